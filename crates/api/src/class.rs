@@ -1,0 +1,163 @@
+//! A RuntimeClass, and the handler behind it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, NodePath, Options, Quantity, ShimType, Text, is_default};
+
+/// One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and `existing` is set.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::class_rules()))]
+#[non_exhaustive]
+pub struct Class {
+    /// The name of the RuntimeClass.
+    pub name: Name,
+    /// The handler's name in the container runtime's config. Default: `name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handler: Option<Name>,
+    /// More RuntimeClasses for the same handler.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "set"))]
+    pub aliases: Vec<Name>,
+    /// A containerd shim, such as Kata's, gVisor's or a Wasm shim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shim: Option<Shim>,
+    /// A runtime with runc's command line, such as crun, run by the node's own runc shim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oci_runtime: Option<OciRuntime>,
+    /// A handler that the node already has. It is proven, and the node is not changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub existing: Option<Existing>,
+    /// The shim's own config file, passed to it as the option `ConfigPath`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_file: Option<NodePath>,
+    /// Keeps the node's devices out of privileged containers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub privileged_without_host_devices: bool,
+    /// Settings for the handler's entry in containerd's config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub containerd: ContainerdSettings,
+    /// What each pod costs beyond its containers: cpu, memory or extended resources.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub overhead: BTreeMap<Text, Quantity>,
+    /// Tolerations that are added to the class's pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub tolerations: Vec<Toleration>,
+    /// How the handler is proven on each node. Default: Sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Verify,
+}
+
+impl Class {
+    /// The handler's name, with the default applied.
+    pub fn handler(&self) -> &Name {
+        self.handler.as_ref().unwrap_or(&self.name)
+    }
+
+    /// The name of every RuntimeClass that this class stands for, its own first.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        std::iter::once(&self.name).chain(&self.aliases)
+    }
+}
+
+/// A containerd shim.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Shim {
+    /// The shim's binary: relative to the runtime's directory, or absolute if the OS supplies it.
+    pub path: NodePath,
+    /// containerd's `runtime_type`. It decides how `options` reach the shim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub r#type: Option<ShimType>,
+}
+
+/// A runtime with runc's command line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OciRuntime {
+    /// The binary: relative to the runtime's directory, or absolute if the OS supplies it.
+    pub path: NodePath,
+}
+
+/// A handler that the node already has.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Existing {}
+
+/// Settings for a handler's entry in containerd's config.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ContainerdSettings {
+    /// The handler's `options` table. Values keep their YAML types in TOML.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+    /// Patterns of the pod annotations that are passed to the runtime.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub pod_annotations: Vec<Text>,
+    /// Patterns of the container annotations that are passed to the runtime.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub container_annotations: Vec<Text>,
+}
+
+/// How a handler is proven.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Verify {
+    /// A sandbox starts under it.
+    #[default]
+    Sandbox,
+    /// The container runtime lists it. No sandbox is started.
+    Handler,
+}
+
+/// A pod's toleration.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::toleration_rules()))]
+#[non_exhaustive]
+pub struct Toleration {
+    /// The taint's key. Absent, with the operator Exists: every key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Text>,
+    /// Default: Equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<TolerationOperator>,
+    /// The taint's value, for the operator Equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Text>,
+    /// Absent: every effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<TaintEffect>,
+    /// How long a NoExecute taint is tolerated. Absent: for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+/// How a toleration matches a taint's value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "Kubernetes' own names")]
+pub enum TolerationOperator {
+    Equal,
+    Exists,
+}
+
+/// What a taint does to pods.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "Kubernetes' own names")]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+crate::display_as_serialized!(TolerationOperator, TaintEffect);

@@ -1,0 +1,216 @@
+//! `NodeInstallation`: the operator's orders for one node, and the installer's answer.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Message, Name, Payload, Phase, Revision, Text};
+
+pub use resource::{NodeInstallation, NodeInstallationSpec};
+
+/// The newest form of [`NodeInstallationSpec`] that this release understands.
+pub const FORMAT_VERSION: i32 = 1;
+
+#[allow(missing_docs, reason = "kube's derive leaves the fields of NodeInstallation undocumented")]
+#[allow(clippy::duplicated_attributes, reason = "columns repeat their types")]
+mod resource {
+    use super::*;
+
+    /// Every runtime that is cleared for one node. Only the operator writes it.
+    #[derive(
+        CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema,
+    )]
+    #[kube(
+        group = "shimwright.dev",
+        version = "v1alpha1",
+        kind = "NodeInstallation",
+        category = "shimwright",
+        doc = "The runtimes of the node of the same name. Written by Shimwright, for you to read.",
+        status = "NodeInstallationStatus",
+        derive = "PartialEq",
+        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+        printcolumn(name = "Runtimes", type_ = "string", json_path = ".status.summary")
+    )]
+    #[non_exhaustive]
+    pub struct NodeInstallationSpec {
+        /// The installer does nothing about a runtime that is not listed.
+        #[serde(default)]
+        #[schemars(
+            length(max = 64),
+            extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
+        )]
+        pub runtimes: Vec<Assignment>,
+    }
+}
+
+impl NodeInstallationSpec {
+    /// The orders about one runtime.
+    pub fn runtime(&self, name: &Name) -> Option<&Assignment> {
+        self.runtimes.iter().find(|each| each.name == *name)
+    }
+}
+
+impl NodeInstallationStatus {
+    /// The report about one runtime.
+    pub fn runtime(&self, name: &Name) -> Option<&RuntimeReport> {
+        self.runtimes.iter().find(|each| each.name == *name)
+    }
+}
+
+/// The orders about one runtime.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Assignment {
+    /// The NodeRuntime's name.
+    pub name: Name,
+    /// Whether the node should have it.
+    pub state: State,
+    /// The payload's revision.
+    pub revision: Revision,
+    /// The NodeRuntime's retry annotation. A failed revision is tried again when it changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Text>,
+    /// What reaches the node.
+    pub payload: Payload,
+}
+
+impl Assignment {
+    /// Orders to install a payload.
+    pub fn new(name: Name, payload: Payload, retry: Option<Text>) -> Self {
+        Self { name, state: State::Present, revision: payload.revision(), retry, payload }
+    }
+}
+
+/// Whether a node should have a runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    /// Install it, and keep it.
+    Present,
+    /// Take it off.
+    Absent,
+}
+
+/// What the node's installer reports.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeInstallationStatus {
+    /// The last generation of the spec that the installer has finished acting on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The boot during which the proofs were made. They do not count after a reboot.
+    #[serde(default, rename = "bootID", skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<Text>,
+    /// The newest form of the spec that the installer understands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format_version: Option<i32>,
+    /// Each runtime and its phase, in one line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Message>,
+    /// One report for each runtime of the spec, until it has been taken off.
+    #[serde(default)]
+    #[schemars(
+        length(max = 64),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
+    )]
+    pub runtimes: Vec<RuntimeReport>,
+}
+
+/// Where one runtime stands on the node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RuntimeReport {
+    /// The NodeRuntime's name.
+    pub name: Name,
+    /// The phase of `revision`.
+    pub phase: Phase,
+    /// The revision that was asked for.
+    pub revision: Revision,
+    /// The retry annotation that it was asked for with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Text>,
+    /// Why it has failed or is waiting, for programs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Why it has failed or is waiting, for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<Message>,
+    /// What the node serves now. After a failed upgrade, that is the revision before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven: Option<Proven>,
+}
+
+impl RuntimeReport {
+    /// A report on `assignment`, with no reason and no proof.
+    pub fn new(assignment: &Assignment, phase: Phase) -> Self {
+        Self {
+            name: assignment.name.clone(),
+            phase,
+            revision: assignment.revision.clone(),
+            retry: assignment.retry.clone(),
+            reason: None,
+            message: None,
+            proven: None,
+        }
+    }
+
+    /// Whether this report is about those orders, and not earlier ones.
+    pub fn answers(&self, assignment: &Assignment) -> bool {
+        let about_removal = matches!(
+            self.phase,
+            Phase::WaitingToUninstall | Phase::Uninstalling | Phase::FailedToUninstall
+        );
+        self.revision == assignment.revision
+            && self.retry == assignment.retry
+            && about_removal == (assignment.state == State::Absent)
+    }
+}
+
+/// A revision that was seen to work on the node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Proven {
+    /// The revision.
+    pub revision: Revision,
+    /// Its handlers.
+    #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "set"))]
+    pub handlers: Vec<Name>,
+}
+
+impl Proven {
+    /// The claim that every handler of `payload` works.
+    pub fn of(payload: &Payload) -> Self {
+        let handlers = payload.handlers.iter().map(|handler| handler.name.clone()).collect();
+        Self { revision: payload.revision(), handlers }
+    }
+}
+
+/// Why a runtime has failed on a node, or is waiting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Pods still use a handler that is to be taken out.
+    PodsRunning,
+    /// Shimwright cannot put this runtime on this node.
+    Unsupported,
+    /// An artifact could not be fetched.
+    DownloadFailed,
+    /// An artifact does not have its digest.
+    DigestMismatch,
+    /// An artifact cannot be unpacked, or lacks a file that a class names.
+    BadArtifact,
+    /// The node's config cannot be edited, or already has the handler.
+    ConfigRefused,
+    /// The new config failed on a throwaway copy of the container runtime.
+    RehearsalFailed,
+    /// The container runtime did not come back with the new config.
+    RestartFailed,
+    /// A handler did not pass its proof.
+    ProofFailed,
+    /// A change could not be undone. The node needs attention.
+    RestoreFailed,
+    /// The node's disk, service manager or container runtime did not do its part.
+    NodeError,
+}
+
+crate::display_as_serialized!(Reason);

@@ -1,0 +1,23 @@
+//! The labels, annotations and finalizer that Shimwright owns.
+
+use crate::Name;
+
+/// On a node that runs the installer. It is the last label to go.
+pub const INSTALLER: &str = "shimwright.dev/installer";
+/// The value of [`INSTALLER`].
+pub const INSTALLER_VALUE: &str = "true";
+/// What the key of every [`class`] label starts with.
+pub const CLASS_PREFIX: &str = "class.shimwright.dev/";
+/// The value of a [`class`] label.
+pub const READY: &str = "ready";
+/// On a RuntimeClass: the name of the NodeRuntime that it belongs to.
+pub const RUNTIME: &str = "shimwright.dev/runtime";
+/// An annotation on a NodeRuntime. Changing it tries a failed revision again.
+pub const RETRY: &str = "shimwright.dev/retry";
+/// Holds a NodeRuntime until it is off every node.
+pub const FINALIZER: &str = "shimwright.dev/uninstall";
+
+/// The key of the label on a node where `class` is proven.
+pub fn class(class: &Name) -> String {
+    format!("{CLASS_PREFIX}{class}")
+}

@@ -1,0 +1,78 @@
+//! Shimwright's Kubernetes API, `shimwright.dev/v1alpha1`. No I/O.
+//!
+//! A user writes a [`NodeRuntime`]. The part of it that reaches a node is its [`Payload`], which a
+//! [`Revision`] names. The operator hands payloads to each node in a [`NodeInstallation`].
+//!
+//! ```
+//! let runtimes = shimwright_api::parse_manifests(
+//!     "
+//! apiVersion: shimwright.dev/v1alpha1
+//! kind: NodeRuntime
+//! metadata: {name: crun}
+//! spec:
+//!   classes:
+//!     - {name: crun, ociRuntime: {path: /usr/bin/crun}}
+//! ",
+//! )?;
+//! let payload = &runtimes[0].payload;
+//! assert_eq!(payload.handlers[0].name, "crun");
+//! assert_eq!(payload.revision().as_str().len(), 16);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod artifact;
+mod class;
+mod crds;
+mod installation;
+pub mod labels;
+mod manifest;
+mod options;
+mod payload;
+mod quantity;
+mod rollout;
+mod runtime;
+mod selector;
+mod status;
+mod text;
+mod validation;
+mod variables;
+
+pub use artifact::{Arch, Artifact};
+pub use class::{
+    Class, ContainerdSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
+    TolerationOperator, Verify,
+};
+pub use crds::crds;
+pub use installation::{
+    Assignment, FORMAT_VERSION, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
+    Proven, Reason, RuntimeReport, State,
+};
+pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
+pub use options::{OptionValue, Options};
+pub use payload::{Binary, Handler, Payload};
+pub use quantity::Quantity;
+pub use rollout::{Budget, Rollout};
+pub use runtime::{NodeRuntime, NodeRuntimeSpec};
+pub use selector::{NodeSelector, Requirement, SelectorOperator};
+pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
+pub use text::{
+    ArtifactUrl, Digest, InnerPath, InvalidText, Message, Name, NodePath, Revision, ShimType, Text,
+};
+pub use validation::SpecError;
+pub use variables::Variables;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Shows an enum's variant under the name that it has in a manifest.
+macro_rules! display_as_serialized {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, formatter)
+            }
+        }
+    )+};
+}
+use display_as_serialized;

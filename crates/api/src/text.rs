@@ -1,0 +1,222 @@
+//! Validated strings. Each rule is written once, and enforced here and by the API server.
+
+use std::borrow::{Borrow, Cow};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// A string that breaks the rule of its field.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidText {
+    /// It has too many characters.
+    #[error("must be at most {0} characters long")]
+    TooLong(usize),
+    /// It has the wrong form.
+    #[error("{0:?} {1}")]
+    Malformed(String, &'static str),
+}
+
+macro_rules! validated_string {
+    ($(#[$doc:meta])* $name:ident, max $max:expr $(, $pattern:expr, $rule:expr)?) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            /// The text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidText;
+
+            fn try_from(text: String) -> Result<Self, InvalidText> {
+                if text.chars().count() > $max {
+                    return Err(InvalidText::TooLong($max));
+                }
+                $(
+                    #[allow(clippy::expect_used, reason = "the pattern is a constant")]
+                    static FORM: LazyLock<Regex> =
+                        LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));
+                    if !FORM.is_match(&text) {
+                        return Err(InvalidText::Malformed(text, $rule));
+                    }
+                )?
+                Ok(Self(text))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidText;
+
+            fn from_str(text: &str) -> Result<Self, InvalidText> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(&self.0)
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl PartialEq<&str> for $name {
+            fn eq(&self, other: &&str) -> bool {
+                self.0 == *other
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            // A CEL rule, not `pattern`, so that the refusal is a sentence and not a regexp.
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({
+                    "type": "string",
+                    "maxLength": $max,
+                    $("x-kubernetes-validations": [
+                        {"rule": format!("self.matches(r'{}')", $pattern), "message": $rule},
+                    ],)?
+                })
+            }
+        }
+    };
+}
+
+/// Any path segment but `..`, for regexp engines with no look-ahead.
+macro_rules! segment {
+    () => {
+        r"(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)"
+    };
+}
+
+pub(crate) const NAME_PATTERN: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+pub(crate) const NAME_RULE: &str =
+    "must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end";
+
+validated_string!(
+    /// The name of a runtime, a class or a handler: a DNS label, so it is safe in paths and labels.
+    Name, max 63, NAME_PATTERN, NAME_RULE
+);
+validated_string!(
+    /// A sha256 or sha512 digest, as `algorithm:hex`.
+    Digest, max 135,
+    "^(?i:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$",
+    "must be 'sha256:' and 64 hex digits, or 'sha512:' and 128"
+);
+validated_string!(
+    /// An `https`, `http` or `file` URL. Every node can read it, so it may not hold a password.
+    ArtifactUrl, max 2048,
+    r"^(https?://[^/@?#\s]+([/?]\S*)?|file:///\S+)$",
+    "must start with https://, http:// or file:///, and hold no space, user name or password"
+);
+validated_string!(
+    /// A path inside the runtime's directory on the node.
+    InnerPath, max 1024,
+    concat!("^", segment!(), "(/+", segment!(), ")*/*$"),
+    "must be a relative path with no '..' in it"
+);
+validated_string!(
+    /// A path inside the runtime's directory or, if absolute, anywhere on the node.
+    NodePath, max 1024,
+    concat!("^/*", segment!(), "(/+", segment!(), ")*$"),
+    "must be the path of a file, with no '..' in it"
+);
+validated_string!(
+    /// The name by which containerd knows a kind of shim.
+    ShimType, max 253,
+    r"^[-\w]+(\.[-\w]+)+$",
+    "must be a dotted name such as io.containerd.kata.v2"
+);
+validated_string!(
+    /// Names one [`Payload`](crate::Payload): the first 16 hex digits of its SHA-256.
+    Revision, max 16, "^[0-9a-f]{16}$", "must be 16 lower-case hex digits"
+);
+validated_string!(
+    /// A short free-form string, long enough for any label key.
+    Text, max 317
+);
+validated_string!(
+    /// A sentence for people, in a status.
+    Message, max Message::MAX_CHARS
+);
+
+impl Digest {
+    pub(crate) fn canonical(&self) -> Self {
+        Self(self.0.to_ascii_lowercase())
+    }
+}
+
+impl Revision {
+    pub(crate) fn from_hash(hash: &[u8; 32]) -> Self {
+        Self(hex::encode(&hash[..8]))
+    }
+}
+
+impl Message {
+    const MAX_CHARS: usize = 2048;
+
+    /// The text, cut short if it is too long for a status.
+    pub fn clipped(text: impl fmt::Display) -> Self {
+        let text = text.to_string();
+        if text.chars().count() <= Self::MAX_CHARS {
+            return Self(text);
+        }
+        Self(text.chars().take(Self::MAX_CHARS - 1).chain(['…']).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_cannot_climb() {
+        for path in ["..", "../x", "a/../b", "a/..", "a//../b", "", "a\0b"] {
+            assert!(path.parse::<InnerPath>().is_err(), "{path:?}");
+            assert!(path.parse::<NodePath>().is_err(), "{path:?}");
+        }
+        for path in [".", "a", "./a", "..a", "a..", ".a/.../b", "$(root)/a b"] {
+            assert!(path.parse::<InnerPath>().is_ok(), "{path:?}");
+            assert!(path.parse::<NodePath>().is_ok(), "{path:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_node_path_may_be_absolute() {
+        assert!("/usr/bin/crun".parse::<NodePath>().is_ok());
+        assert!("/usr/bin/crun".parse::<InnerPath>().is_err());
+    }
+
+    #[test]
+    fn a_url_holds_no_password() {
+        assert!("https://me:secret@example.com/a".parse::<ArtifactUrl>().is_err());
+        assert!("https://example.com/a@1".parse::<ArtifactUrl>().is_ok());
+    }
+
+    #[test]
+    fn a_clipped_message_is_valid() {
+        let message = Message::clipped("é".repeat(5000));
+        assert_eq!(message.as_str().parse(), Ok(message));
+    }
+}

@@ -1,0 +1,170 @@
+//! Rules that span fields. Each is CEL for the API server, and Rust for use with no cluster.
+
+use std::collections::BTreeSet;
+
+use kube::core::Rule;
+
+use crate::{
+    Binary, Class, Name, NodeRuntimeSpec, Requirement, SelectorOperator, TaintEffect, Toleration,
+    TolerationOperator, is_default,
+};
+
+const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
+const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes no configFile, \
+                                containerd or privilegedWithoutHostDevices";
+const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
+const HANDLERS_DIFFER: &str = "each class needs its own handler; use aliases to share one";
+const NAMES_DIFFER: &str = "every class name and alias must be different";
+const VALUES_MATCH_OPERATOR: &str =
+    "In and NotIn need values, and Exists and DoesNotExist take none";
+const TOLERATION_OPERATOR: &str =
+    "a toleration with no key needs the operator Exists, which takes no value";
+const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
+
+/// A spec that cannot be installed anywhere.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpecError {
+    /// A class breaks a rule.
+    #[error("class {0}: {1}")]
+    Class(Name, &'static str),
+    /// The node selector breaks a rule.
+    #[error("nodeSelector: {0}")]
+    Selector(&'static str),
+    /// A list is too short or too long.
+    #[error("{field} must have {least} to {most} entries, and has {found}")]
+    Length {
+        /// The list.
+        field: &'static str,
+        /// Its least length.
+        least: usize,
+        /// Its greatest length.
+        most: usize,
+        /// Its length.
+        found: usize,
+    },
+}
+
+fn rule(cel: &str, message: &str) -> Rule {
+    Rule::new(cel).message(message)
+}
+
+pub(crate) fn class_rules() -> [Rule; 3] {
+    [
+        rule(
+            "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
+            ONE_BINARY,
+        ),
+        rule(
+            "!has(self.existing) || !has(self.containerd) && !has(self.configFile) \
+             && !self.?privilegedWithoutHostDevices.orValue(false)",
+            EXISTING_IS_BARE,
+        ),
+        rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
+    ]
+}
+
+pub(crate) fn class_list_rules() -> [Rule; 2] {
+    [
+        rule(
+            "self.all(a, self.exists_one(b, \
+             (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))",
+            HANDLERS_DIFFER,
+        ),
+        rule(
+            "self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name \
+             && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))",
+            NAMES_DIFFER,
+        ),
+    ]
+}
+
+pub(crate) fn requirement_rules() -> [Rule; 1] {
+    [rule(
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        VALUES_MATCH_OPERATOR,
+    )]
+}
+
+pub(crate) fn toleration_rules() -> [Rule; 2] {
+    [
+        rule(
+            "has(self.operator) && self.operator == 'Exists' \
+             ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''",
+            TOLERATION_OPERATOR,
+        ),
+        rule(
+            "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",
+            TOLERATION_SECONDS,
+        ),
+    ]
+}
+
+fn ensure(holds: bool, rule: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(rule) }
+}
+
+fn bounded<T>(field: &'static str, list: &[T], least: usize, most: usize) -> Result<(), SpecError> {
+    let found = list.len();
+    if (least..=most).contains(&found) {
+        return Ok(());
+    }
+    Err(SpecError::Length { field, least, most, found })
+}
+
+impl NodeRuntimeSpec {
+    pub(crate) fn validate(&self) -> Result<(), SpecError> {
+        bounded("artifacts", &self.artifacts, 0, 32)?;
+        bounded("classes", &self.classes, 1, 64)?;
+        (self.node_selector.match_expressions.iter())
+            .try_for_each(Requirement::validate)
+            .map_err(SpecError::Selector)?;
+        let (mut names, mut handlers) = (BTreeSet::new(), BTreeSet::new());
+        self.classes.iter().try_for_each(|class| {
+            class
+                .validate()
+                .and(ensure(class.names().all(|name| names.insert(name)), NAMES_DIFFER))
+                .and(ensure(handlers.insert(class.handler()), HANDLERS_DIFFER))
+                .map_err(|rule| SpecError::Class(class.name.clone(), rule))
+        })
+    }
+}
+
+impl Class {
+    pub(crate) fn binary(&self) -> Result<Binary, SpecError> {
+        match (&self.shim, &self.oci_runtime, &self.existing) {
+            (Some(shim), None, None) => Ok(Binary::Shim(shim.clone())),
+            (None, Some(runtime), None) => Ok(Binary::OciRuntime(runtime.clone())),
+            (None, None, Some(existing)) => Ok(Binary::Existing(existing.clone())),
+            _ => Err(SpecError::Class(self.name.clone(), ONE_BINARY)),
+        }
+    }
+
+    fn validate(&self) -> Result<(), &'static str> {
+        let bare = is_default(&self.containerd)
+            && self.config_file.is_none()
+            && !self.privileged_without_host_devices;
+        ensure(self.existing.is_none() || bare, EXISTING_IS_BARE)?;
+        ensure(self.config_file.is_none() || self.oci_runtime.is_none(), CONFIG_FILE_NEEDS_SHIM)?;
+        self.tolerations.iter().try_for_each(Toleration::validate)
+    }
+}
+
+impl Requirement {
+    fn validate(&self) -> Result<(), &'static str> {
+        let takes_values = matches!(self.operator, SelectorOperator::In | SelectorOperator::NotIn);
+        ensure(takes_values != self.values.is_empty(), VALUES_MATCH_OPERATOR)
+    }
+}
+
+impl Toleration {
+    fn validate(&self) -> Result<(), &'static str> {
+        let consistent = match self.operator {
+            Some(TolerationOperator::Exists) => self.value.as_ref().is_none_or(|it| *it == ""),
+            Some(TolerationOperator::Equal) | None => self.key.as_ref().is_some_and(|it| *it != ""),
+        };
+        ensure(consistent, TOLERATION_OPERATOR)?;
+        let evicts = self.effect == Some(TaintEffect::NoExecute);
+        ensure(self.toleration_seconds.is_none() || evicts, TOLERATION_SECONDS)
+    }
+}
