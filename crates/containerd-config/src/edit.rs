@@ -1,0 +1,185 @@
+//! Makes a config hold the wanted handlers: take out all that is ours, then add what is wanted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use crate::config::File;
+use crate::handler::{built_in_runc, runs};
+use crate::layout::{Plugin, Target};
+use crate::{Config, Error, Handler, render, tables};
+
+/// All that an edit added to a config. Store it, and pass it to the next edit.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Footprint {
+    /// Each handler and its binary. An entry of that name is ours only while it runs that binary.
+    handlers: BTreeMap<String, String>,
+    scaffolding: Option<Scaffolding>,
+}
+
+/// What was added to hold the handlers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Scaffolding {
+    file: Utf8PathBuf,
+    /// The version that the file was created with, if we created it.
+    created_with_version: Option<i64>,
+    plugin: Plugin,
+    /// How many of the tables down to `runtimes` were there before.
+    tables_found: usize,
+    added_runc: bool,
+}
+
+impl Footprint {
+    /// The name of each handler that was added, and the path of its binary.
+    pub fn binaries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.handlers.iter().map(|(name, binary)| (name.as_str(), binary.as_str()))
+    }
+}
+
+/// The result of [`Config::edit`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Edit {
+    /// The files to write or delete. None if the config already means what is wanted.
+    pub changes: Vec<FileChange>,
+    /// The config after those changes.
+    pub config: Config,
+    /// What in it is ours.
+    pub footprint: Footprint,
+}
+
+/// A change to one file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileChange {
+    /// The file.
+    pub path: Utf8PathBuf,
+    /// Its text now, or `None` if it is to be created.
+    pub before: Option<String>,
+    /// Its new text, or `None` if it is to be deleted.
+    pub after: Option<String>,
+}
+
+impl Config {
+    /// Replaces what `ours` records with `wanted`. Nothing else changes.
+    pub fn edit(&self, ours: &Footprint, wanted: &[Handler]) -> Result<Edit, Error> {
+        let base = self.stripped(ours)?;
+        let (config, footprint) =
+            if wanted.is_empty() { (base, Footprint::default()) } else { base.extended(wanted)? };
+        let paths: BTreeSet<_> = self.files().chain(config.files()).map(|(path, _)| path).collect();
+        let differs = |path: &&_| {
+            let values = |config: &Self| config.file(path).map(|file| file.values.clone());
+            values(self) != values(&config)
+        };
+        let text = |config: &Self, path| config.file(path).map(|file| file.text.clone());
+        let changes: Vec<_> = (paths.into_iter().filter(differs))
+            .map(|path| FileChange {
+                path: path.to_owned(),
+                before: text(self, path),
+                after: text(&config, path),
+            })
+            .filter(|change| change.before != change.after)
+            .collect();
+        Ok(Edit { config: self.changed(&changes)?, changes, footprint })
+    }
+
+    fn changed(&self, changes: &[FileChange]) -> Result<Self, Error> {
+        let mut texts = self.texts();
+        for change in changes {
+            match &change.after {
+                Some(text) => texts.insert(change.path.clone(), text.clone()),
+                None => texts.remove(&change.path),
+            };
+        }
+        Self::load(&self.root, self.release, &texts)
+    }
+
+    /// Looks in every file and under every id, since other tools copy and migrate whole configs.
+    fn stripped(&self, ours: &Footprint) -> Result<Self, Error> {
+        let mut files = Vec::new();
+        for file in &self.files {
+            let mut file = file.clone();
+            for plugin in Plugin::NEWEST_FIRST {
+                for (name, binary) in &ours.handlers {
+                    let path = plugin.handler(name);
+                    if tables::get_table(&file.values, &path).is_some_and(|it| runs(it, binary)) {
+                        file = file.without(&path)?;
+                    }
+                }
+            }
+            match ours.scaffolding.as_ref().filter(|it| it.file == file.path) {
+                Some(scaffolding) => files.extend(scaffolding.take_down(file)?),
+                None => files.push(file),
+            }
+        }
+        Ok(Self { root: self.root.clone(), release: self.release, files })
+    }
+
+    fn extended(&self, wanted: &[Handler]) -> Result<(Self, Footprint), Error> {
+        self.ensure_cri_is_enabled()?;
+        let plugin = self.plugin();
+        let (mut file, created_with_version) = match self.target() {
+            Target::Present(file) => (file.clone(), None),
+            Target::New { path, version } => {
+                (File::parse(path, render::new_file(version))?, Some(version))
+            }
+        };
+        let runtimes = plugin.runtimes();
+        let found = |depth: &usize| tables::get(&file.values, &runtimes[..*depth]).is_some();
+        let tables_found = (1..=runtimes.len()).take_while(found).count();
+        let added_runc = !self.release.keeps_built_in_runc()
+            && tables::get_table(&file.values, &runtimes).is_none_or(toml::Table::is_empty);
+        if added_runc {
+            file = file.with(&plugin.handler("runc"), &built_in_runc())?;
+        }
+        let mut handlers = BTreeMap::new();
+        for handler in wanted {
+            self.ensure_free(plugin, &handler.name)?;
+            if handlers.insert(handler.name.clone(), handler.path().to_owned()).is_some() {
+                return Err(Error::DuplicateHandler(handler.name.clone()));
+            }
+            let entry = handler.entry(self.release, self.systemd_cgroup())?;
+            file = file.with(&plugin.handler(&handler.name), &entry)?;
+        }
+        let change = FileChange { path: file.path.clone(), before: None, after: Some(file.text) };
+        let scaffolding =
+            Scaffolding { file: file.path, created_with_version, plugin, tables_found, added_runc };
+        Ok((self.changed(&[change])?, Footprint { handlers, scaffolding: Some(scaffolding) }))
+    }
+
+    fn ensure_free(&self, plugin: Plugin, name: &str) -> Result<(), Error> {
+        if name == "runc" {
+            return Err(Error::BuiltInHandler);
+        }
+        let defines = |file: &&File| tables::get(&file.values, &plugin.handler(name)).is_some();
+        match self.effective_files(plugin).find(defines) {
+            Some(file) => {
+                Err(Error::HandlerTaken { file: file.path.clone(), handler: name.to_owned() })
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Scaffolding {
+    /// Removes what nobody has come to rely on. Gives `None` if the file itself should go.
+    fn take_down(&self, mut file: File) -> Result<Option<File>, Error> {
+        let runtimes = self.plugin.runtimes();
+        // Beside someone else's handler, runc must stay: without it CRI would not load.
+        let only_our_runc = toml::Table::from_iter([("runc".to_owned(), built_in_runc().into())]);
+        if self.added_runc && tables::get_table(&file.values, &runtimes) == Some(&only_our_runc) {
+            file = file.without(&self.plugin.handler("runc"))?;
+        }
+        for depth in (self.tables_found..runtimes.len()).rev() {
+            let path = &runtimes[..=depth];
+            if tables::get_table(&file.values, path).is_some_and(toml::Table::is_empty) {
+                file = file.without(path)?;
+            }
+        }
+        let as_created = self.created_with_version.map(render::new_file);
+        Ok(Some(file).filter(|file| Some(&file.text) != as_created.as_ref()))
+    }
+}

@@ -1,0 +1,48 @@
+//! Why a config cannot be loaded or edited.
+
+use camino::Utf8PathBuf;
+
+/// Why a config cannot be loaded or edited.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error("cannot read {0}: {1}")]
+    Read(Utf8PathBuf, std::io::Error),
+    #[error("{0} is larger than {limit} MiB, which no containerd config needs", limit = crate::MAX_FILE_BYTES >> 20)]
+    TooLarge(Utf8PathBuf),
+    #[error("{0} leads to more than {1} imported files; narrow its imports")]
+    TooManyImports(Utf8PathBuf, usize),
+    #[error("{file} is not valid TOML, at line {line}: {cause}; mend the file")]
+    Parse { file: Utf8PathBuf, line: usize, cause: String },
+    #[error(
+        "{file} imports {import}, which is missing; containerd will not start until that is mended"
+    )]
+    MissingImport { file: Utf8PathBuf, import: Utf8PathBuf },
+    #[error(
+        "{file} has version = {version}, and only versions 1 to 4 are known; mend the file, or upgrade Shimwright"
+    )]
+    UnknownVersion { file: Utf8PathBuf, version: String },
+    #[error("{0} turns the CRI plugin off; take it out of disabled_plugins")]
+    CriDisabled(Utf8PathBuf),
+    #[error("{file}: {key} is not a table, so no handler can go under it; mend the file")]
+    NotATable { file: Utf8PathBuf, key: String },
+    #[error(
+        "{file} already defines the handler {handler}; choose another handler name, or use `existing` for this class"
+    )]
+    HandlerTaken { file: Utf8PathBuf, handler: String },
+    #[error(
+        "the handler runc is containerd's own; choose another handler name, or use `existing` for this class"
+    )]
+    BuiltInHandler,
+    #[error("the handler {0} is asked for twice; give each its own name")]
+    DuplicateHandler(String),
+    #[error(
+        "handler {0}: containerd 1.6 cannot give options, SystemdCgroup included, to a runc shim other than its own; use ociRuntime, or containerd 1.7 or later"
+    )]
+    RuncShimOptions(String),
+    #[error(
+        "{0} is laid out so that it cannot be edited without changing other settings; please report this, with the file"
+    )]
+    Uneditable(Utf8PathBuf),
+}

@@ -1,0 +1,122 @@
+//! A runtime handler, and its entry in the config.
+
+use toml::{Table, Value};
+
+use crate::{Error, Release, tables};
+
+pub(crate) const RUNC_SHIM: &str = "io.containerd.runc.v2";
+
+/// A runtime handler.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Handler {
+    /// The name that RuntimeClasses give.
+    pub name: String,
+    /// Keeps the node's devices out of privileged containers.
+    pub privileged_without_host_devices: bool,
+    /// Patterns of the pod annotations that reach the runtime.
+    pub pod_annotations: Vec<String>,
+    /// Patterns of the container annotations that reach the runtime.
+    pub container_annotations: Vec<String>,
+    /// The `options` table. A handler of the runc shim's type inherits `SystemdCgroup` from the
+    /// node unless it is set here.
+    pub options: Table,
+    path: String,
+    kind: Kind,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Kind {
+    OciRuntime,
+    Shim { runtime_type: Option<String> },
+}
+
+impl Handler {
+    /// A binary with runc's command line, at an absolute path, run by containerd's runc shim.
+    pub fn oci_runtime(name: &str, path: &str) -> Self {
+        Self::new(name, path, Kind::OciRuntime)
+    }
+
+    /// A shim at an absolute path. `runtime_type` decides how options reach it.
+    pub fn shim(name: &str, path: &str, runtime_type: Option<&str>) -> Self {
+        Self::new(name, path, Kind::Shim { runtime_type: runtime_type.map(str::to_owned) })
+    }
+
+    fn new(name: &str, path: &str, kind: Kind) -> Self {
+        Self {
+            name: name.to_owned(),
+            privileged_without_host_devices: false,
+            pod_annotations: Vec::new(),
+            container_annotations: Vec::new(),
+            options: Table::new(),
+            path: path.to_owned(),
+            kind,
+        }
+    }
+
+    /// The path of the handler's binary.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub(crate) fn entry(&self, release: Release, systemd_cgroup: bool) -> Result<Table, Error> {
+        let mut entry = Table::new();
+        let mut options = self.options.clone();
+        let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));
+        let inherit_driver = |options: &mut Table| {
+            options.entry("SystemdCgroup").or_insert(systemd_cgroup.into());
+        };
+        match &self.kind {
+            Kind::OciRuntime => {
+                set("runtime_type", RUNC_SHIM.into());
+                options.insert("BinaryName".to_owned(), self.path().into());
+                inherit_driver(&mut options);
+            }
+            Kind::Shim { runtime_type: Some(kind) } if release.honours_runtime_path() => {
+                set("runtime_type", kind.as_str().into());
+                set("runtime_path", self.path().into());
+                if kind == RUNC_SHIM {
+                    inherit_driver(&mut options);
+                }
+            }
+            // A path as the type gets generic options, which the runc shim cannot read.
+            Kind::Shim { runtime_type } => {
+                if runtime_type.as_deref() == Some(RUNC_SHIM) {
+                    inherit_driver(&mut options);
+                    options.retain(|_, value| *value != Value::Boolean(false));
+                    if !options.is_empty() {
+                        return Err(Error::RuncShimOptions(self.name.clone()));
+                    }
+                }
+                set("runtime_type", self.path().into());
+            }
+        }
+        if self.privileged_without_host_devices {
+            set("privileged_without_host_devices", true.into());
+        }
+        for (key, patterns) in [
+            ("pod_annotations", &self.pod_annotations),
+            ("container_annotations", &self.container_annotations),
+        ] {
+            if !patterns.is_empty() {
+                set(key, patterns.clone().into());
+            }
+        }
+        if !options.is_empty() {
+            set("options", options.into());
+        }
+        Ok(entry)
+    }
+}
+
+/// containerd's built-in handler, written out.
+pub(crate) fn built_in_runc() -> Table {
+    Table::from_iter([("runtime_type".to_owned(), RUNC_SHIM.into())])
+}
+
+/// Whether an entry of a `runtimes` table runs the binary at `path`.
+pub(crate) fn runs(entry: &Table, path: &str) -> bool {
+    [&["runtime_type"][..], &["runtime_path"], &["options", "BinaryName"]]
+        .iter()
+        .any(|key| tables::get(entry, key).and_then(Value::as_str) == Some(path))
+}

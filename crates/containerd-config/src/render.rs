@@ -1,0 +1,67 @@
+//! Our entries as text, in the plain TOML 1.0 that every containerd reads.
+
+use toml::{Table, Value};
+use toml_edit::{DocumentMut, InlineTable, Item, Key};
+use toml_writer::{ToTomlValue, TomlStringBuilder};
+
+/// The comment above each entry.
+pub(crate) const MARKER: &str = "# Added by Shimwright, which will also remove it.";
+
+/// `[path]` and its keys under the marker, with a header of its own for each table in it.
+pub(crate) fn block(path: &[&str], entry: &Table) -> String {
+    let mut table = toml_edit::Table::new();
+    table.decor_mut().set_prefix(format!("\n{MARKER}\n"));
+    for (key, each) in entry {
+        table[key] = match value(each) {
+            toml_edit::Value::InlineTable(inner) => {
+                let mut inner = inner.into_table();
+                inner.decor_mut().set_prefix("");
+                Item::Table(inner)
+            }
+            other => Item::Value(other),
+        };
+    }
+    let outermost = path.iter().rev().fold(table, |inner, key| {
+        let mut outer = toml_edit::Table::new();
+        outer.set_implicit(true);
+        outer[key] = Item::Table(inner);
+        outer
+    });
+    DocumentMut::from(outermost).to_string()
+}
+
+/// `dotted.key = { nested = { entry } }`, for use inside braces.
+pub(crate) fn pair(dotted: &[&str], nested: &[&str], entry: &Table) -> String {
+    let whole = nested
+        .iter()
+        .rev()
+        .fold(inline(entry), |inner, key| InlineTable::from_iter([(*key, inner)]));
+    format!("{} = {whole}", crate::tables::display(dotted))
+}
+
+/// The start of a file that we create.
+pub(crate) fn new_file(version: i64) -> String {
+    let mut document = DocumentMut::new();
+    document["version"] = toml_edit::value(version);
+    document.to_string()
+}
+
+fn inline(table: &Table) -> InlineTable {
+    table.iter().map(|(key, each)| (Key::new(key), value(each))).collect()
+}
+
+fn value(value: &Value) -> toml_edit::Value {
+    match value {
+        // Always on one line, so that the file's line ends cannot become part of it.
+        Value::String(text) => {
+            let quoted = TomlStringBuilder::new(text).as_basic().to_toml_value();
+            quoted.parse().unwrap_or_else(|_| text.into())
+        }
+        Value::Integer(number) => (*number).into(),
+        Value::Float(number) => (*number).into(),
+        Value::Boolean(flag) => (*flag).into(),
+        Value::Datetime(time) => (*time).into(),
+        Value::Array(items) => items.iter().map(self::value).collect::<toml_edit::Array>().into(),
+        Value::Table(table) => inline(table).into(),
+    }
+}

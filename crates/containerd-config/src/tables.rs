@@ -1,0 +1,36 @@
+//! Paths into parsed TOML.
+
+use toml::{Table, Value};
+
+pub(crate) fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
+    let (last, parents) = path.split_last()?;
+    parents.iter().try_fold(table, |table, key| table.get(*key)?.as_table())?.get(*last)
+}
+
+pub(crate) fn get_table<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Table> {
+    get(table, path)?.as_table()
+}
+
+/// The path as it is written in a header, for messages.
+pub(crate) fn display(path: &[impl AsRef<str>]) -> String {
+    let keys: Vec<_> =
+        path.iter().map(|key| toml_edit::Key::new(key.as_ref()).to_string()).collect();
+    keys.join(".")
+}
+
+/// Every value that is not a table, by its path.
+pub(crate) fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
+    let mut found = Vec::new();
+    let mut pending = vec![(Vec::new(), table)];
+    while let Some((parent, table)) = pending.pop() {
+        for (key, value) in table {
+            let path = [&parent[..], &[key.as_str()]].concat();
+            match value {
+                Value::Table(inner) => pending.push((path, inner)),
+                _ => found.push((path, value)),
+            }
+        }
+    }
+    found.sort_by(|one, other| one.0.cmp(&other.0));
+    found
+}
