@@ -1,0 +1,38 @@
+//! Fetches an artifact, checks its digest, and only then unpacks it into a confined directory.
+//!
+//! Everything is streamed. An archive cannot write or link outside the directory, or create a
+//! device or a setuid file.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use shimwright_artifact::{Tree, Verified};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let (script, directory) = (scratch.path().join("script"), scratch.path());
+//! std::fs::write(&script, "#!/bin/sh\n")?;
+//! let digest = "sha256:a8076d3d28d21e02012b20eaf7dbf75409a6277134439025f282e368e3305abf".parse()?;
+//!
+//! let mut tree = Tree::open(directory)?;
+//! let verified = Verified::copy(&script, &digest, &tree).await?;
+//! tree.unpack(verified, Some("bin/hello".as_ref()))?;
+//! tree.finish()?;
+//! assert!(directory.join("bin/hello").is_file());
+//! # Ok(()) }
+//! ```
+
+mod digest;
+mod error;
+mod fetch;
+mod format;
+mod tree;
+
+pub use digest::Digest;
+pub use error::Error;
+pub use fetch::{Downloader, Verified};
+pub use tree::Tree;
+
+/// The most that one artifact may weigh, and the most that a tree may hold.
+pub const MAX_BYTES: u64 = 32 << 30;
+/// The most files, folders and links that a tree may hold.
+pub const MAX_ENTRIES: u64 = 500_000;

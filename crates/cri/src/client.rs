@@ -1,0 +1,194 @@
+//! The calls.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tonic::Code;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Status, wire};
+
+/// For calls that only read the daemon's memory.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A sandbox may have to pull the pause image and boot a virtual machine.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+/// The kubelet's own limit.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const PROBE_LABEL: &str = "shimwright.dev/probe";
+
+/// A connection to a container runtime.
+#[derive(Debug, Clone)]
+pub struct Client(Channel);
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error("nothing answers on {0}")]
+    Connect(PathBuf),
+    #[error("the daemon is running, but its CRI plugin is not")]
+    NotServed,
+    #[error("the daemon is still loading its pods")]
+    Starting,
+    #[error("{0} got no answer in {seconds} s", seconds = .1.as_secs())]
+    TimedOut(&'static str, Duration),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the daemon's status is not in containerd's form: {0}")]
+    UnknownStatus(serde_json::Error),
+}
+
+/// How cgroups are named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CgroupDriver {
+    /// By path.
+    Cgroupfs,
+    /// By slice and unit.
+    Systemd,
+}
+
+/// The id of a pod's sandbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SandboxId(String);
+
+impl fmt::Display for SandboxId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A running pod's sandbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// Its id.
+    pub id: SandboxId,
+    /// The pod, as `namespace/name`.
+    pub pod: String,
+    /// Its handler. Empty for the default one.
+    pub handler: String,
+}
+
+impl Client {
+    /// Connects to a CRI socket.
+    pub async fn connect(socket: &Path) -> Result<Self, Error> {
+        let connect = async {
+            let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))?;
+            endpoint.connect_timeout(QUERY_TIMEOUT).connect().await
+        };
+        connect.await.map(Self).map_err(|_| Error::Connect(socket.to_owned()))
+    }
+
+    /// What the daemon has loaded. An answer means that CRI is up.
+    pub async fn status(&self) -> Result<Status, Error> {
+        let request = wire::StatusRequest { verbose: true };
+        let response: wire::InfoResponse = self.call("Status", request, QUERY_TIMEOUT).await?;
+        let config = response.info.get("config").map_or("", String::as_str);
+        Status::from_config(config).map_err(Error::UnknownStatus)
+    }
+
+    /// The sandboxes of running pods. Probes are left out.
+    pub async fn running_sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
+        let running = (self.list().await?.into_iter())
+            .filter(|it| it.state == wire::SANDBOX_READY && !it.labels.contains_key(PROBE_LABEL));
+        let describe = |sandbox: wire::PodSandbox| {
+            let metadata = sandbox.metadata.unwrap_or_default();
+            let pod = format!("{}/{}", metadata.namespace, metadata.name);
+            Sandbox { id: SandboxId(sandbox.id), pod, handler: sandbox.runtime_handler }
+        };
+        Ok(running.map(describe).collect())
+    }
+
+    /// Starts an empty sandbox under `handler`. Call [`Self::remove_probes`] whatever the result.
+    ///
+    /// It is on the node's network, because CNI plugins that look a pod up would not find it. A
+    /// kubelet stops it within about two seconds, as it does any sandbox that it does not know.
+    pub async fn run_probe(&self, handler: &str, driver: CgroupDriver) -> Result<SandboxId, Error> {
+        let network = wire::NamespaceOption { network: wire::NAMESPACE_OF_NODE };
+        let config = wire::PodSandboxConfig {
+            metadata: Some(wire::PodSandboxMetadata {
+                name: format!("shimwright-probe-{handler}"),
+                uid: uuid::Uuid::new_v4().to_string(),
+                namespace: "shimwright".to_owned(),
+            }),
+            labels: [(PROBE_LABEL.to_owned(), String::new())].into(),
+            linux: Some(wire::LinuxPodSandboxConfig {
+                cgroup_parent: match driver {
+                    CgroupDriver::Cgroupfs => String::new(),
+                    CgroupDriver::Systemd => "system.slice".to_owned(),
+                },
+                security_context: Some(wire::LinuxSandboxSecurityContext {
+                    namespace_options: Some(network),
+                }),
+            }),
+        };
+        let request = wire::RunPodSandboxRequest {
+            config: Some(config),
+            runtime_handler: handler.to_owned(),
+        };
+        let started: wire::SandboxReference =
+            self.call("RunPodSandbox", request, START_TIMEOUT).await?;
+        Ok(SandboxId(started.pod_sandbox_id))
+    }
+
+    /// The sandbox's first process, while it runs.
+    pub async fn sandbox_pid(&self, sandbox: &SandboxId) -> Result<Option<u64>, Error> {
+        let request =
+            wire::PodSandboxStatusRequest { pod_sandbox_id: sandbox.0.clone(), verbose: true };
+        let response: wire::InfoResponse =
+            self.call("PodSandboxStatus", request, QUERY_TIMEOUT).await?;
+        let info = response.info.get("info").map_or("", String::as_str);
+        let info: serde_json::Value = serde_json::from_str(info).map_err(Error::UnknownStatus)?;
+        Ok(info["pid"].as_u64().filter(|pid| *pid > 0))
+    }
+
+    /// Stops and removes every probe, those of a process that died included.
+    pub async fn remove_probes(&self) -> Result<(), Error> {
+        for probe in self.list().await?.into_iter().filter(|it| it.labels.contains_key(PROBE_LABEL))
+        {
+            let request = wire::SandboxReference { pod_sandbox_id: probe.id };
+            self.call::<_, ()>("StopPodSandbox", request.clone(), STOP_TIMEOUT).await?;
+            self.call::<_, ()>("RemovePodSandbox", request, STOP_TIMEOUT).await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {
+        let response: wire::ListPodSandboxResponse =
+            self.call("ListPodSandbox", (), QUERY_TIMEOUT).await?;
+        Ok(response.items)
+    }
+
+    async fn call<Request, Response>(
+        &self,
+        method: &'static str,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Response, Error>
+    where
+        Request: prost::Message + 'static,
+        Response: prost::Message + Default + 'static,
+    {
+        let call = async {
+            let path = PathAndQuery::try_from(format!("/runtime.v1.RuntimeService/{method}"))
+                .map_err(|error| tonic::Status::internal(error.to_string()))?;
+            let mut grpc = tonic::client::Grpc::new(self.0.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            grpc.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
+            grpc.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await
+        };
+        match tokio::time::timeout(timeout, call).await {
+            Err(_) => Err(Error::TimedOut(method, timeout)),
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            Ok(Err(status)) if status.code() == Code::Unimplemented => Err(Error::NotServed),
+            Ok(Err(status)) if status.message().contains("not initialized yet") => {
+                Err(Error::Starting)
+            }
+            Ok(Err(status)) => Err(Error::Refused(status.message().trim().to_owned())),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The messages of `runtime.v1`, with only the fields that we use. Protobuf skips the rest.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+pub(crate) const SANDBOX_READY: i32 = 0;
+pub(crate) const NAMESPACE_OF_NODE: i32 = 2;
+
+#[derive(Clone, Message)]
+pub(crate) struct StatusRequest {
+    #[prost(bool, tag = "1")]
+    pub(crate) verbose: bool,
+}
+
+/// The answer to both `Status` and `PodSandboxStatus`, as far as `info` goes.
+#[derive(Clone, Message)]
+pub(crate) struct InfoResponse {
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(crate) info: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct RunPodSandboxRequest {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) config: Option<PodSandboxConfig>,
+    #[prost(string, tag = "2")]
+    pub(crate) runtime_handler: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandboxConfig {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) metadata: Option<PodSandboxMetadata>,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub(crate) labels: BTreeMap<String, String>,
+    #[prost(message, optional, tag = "8")]
+    pub(crate) linux: Option<LinuxPodSandboxConfig>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandboxMetadata {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
+    #[prost(string, tag = "2")]
+    pub(crate) uid: String,
+    #[prost(string, tag = "3")]
+    pub(crate) namespace: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct LinuxPodSandboxConfig {
+    #[prost(string, tag = "1")]
+    pub(crate) cgroup_parent: String,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) security_context: Option<LinuxSandboxSecurityContext>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct LinuxSandboxSecurityContext {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) namespace_options: Option<NamespaceOption>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct NamespaceOption {
+    #[prost(int32, tag = "1")]
+    pub(crate) network: i32,
+}
+
+/// The answer to `RunPodSandbox`, and the request of `StopPodSandbox` and `RemovePodSandbox`.
+#[derive(Clone, Message)]
+pub(crate) struct SandboxReference {
+    #[prost(string, tag = "1")]
+    pub(crate) pod_sandbox_id: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandboxStatusRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) pod_sandbox_id: String,
+    #[prost(bool, tag = "2")]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ListPodSandboxResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) items: Vec<PodSandbox>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandbox {
+    #[prost(string, tag = "1")]
+    pub(crate) id: String,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) metadata: Option<PodSandboxMetadata>,
+    #[prost(int32, tag = "3")]
+    pub(crate) state: i32,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub(crate) labels: BTreeMap<String, String>,
+    #[prost(string, tag = "7")]
+    pub(crate) runtime_handler: String,
+}
