@@ -1,0 +1,103 @@
+//! Why a change was not made, by the step that failed.
+
+use std::io;
+use std::path::PathBuf;
+
+use camino::Utf8PathBuf;
+use shimwright_api::{Name, Reason};
+
+/// Why a change was not made. Unless it is [`Error::Restore`], the node is as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error("cannot open the node's root at {0}: {1}")]
+    Root(PathBuf, io::Error),
+    #[error("cannot {action} {path}: {cause}")]
+    File { action: &'static str, path: Utf8PathBuf, cause: io::Error },
+    #[error("another installer has held {0} for too long; let it finish, or stop it")]
+    Busy(Utf8PathBuf),
+    #[error("{0} cannot be understood: {1}")]
+    Record(Utf8PathBuf, String),
+    #[error(
+        "cannot ask the container runtime at {0}: {1}; check that it is running, or name its socket"
+    )]
+    Cri(Utf8PathBuf, String),
+    #[error("cannot ask systemd: {0}")]
+    Systemd(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error(
+        "{0} is there already, and is not Shimwright's; move it, or choose another name or install root"
+    )]
+    Occupied(Utf8PathBuf),
+    #[error("artifact {0}: {1}")]
+    Artifact(String, shimwright_artifact::Error),
+    #[error("artifact {0} is not a usable URL: {1}")]
+    Url(String, String),
+    #[error(
+        "handler {handler} needs {path}, which {problem}; check its path, and what the artifacts hold"
+    )]
+    MissingFile { handler: Name, path: Utf8PathBuf, problem: &'static str },
+    #[error(transparent)]
+    Config(#[from] shimwright_containerd_config::Error),
+    #[error("{0} was changed by someone else during the install; try again")]
+    ConcurrentEdit(Utf8PathBuf),
+    #[error("{} still {}; delete or move {}", listed(.pods), if .pods.len() == 1 { "uses it" } else { "use it" }, if .pods.len() == 1 { "that pod" } else { "those pods" })]
+    PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
+    #[error("cannot run an isolated containerd, which needs root with CAP_SYS_ADMIN: {0}")]
+    Replica(io::Error),
+    #[error(
+        "{0}, as it was before any edit, already fails in a rehearsal, so containerd was not restarted; mend it first: {1}"
+    )]
+    AlreadyBroken(Utf8PathBuf, String),
+    #[error("the new config failed its rehearsal, and was not installed: {0}")]
+    Rehearsal(String),
+    #[error("{unit} did not come back after its restart: {cause}; see journalctl -u {unit}")]
+    Restart { unit: String, cause: String },
+    #[error("handler {0} failed its proof: {1}")]
+    Proof(String, String),
+    #[error(
+        "the node needs attention: a change could not be undone: {cause}. It was being undone because {why}"
+    )]
+    Restore { why: String, cause: Box<Error> },
+}
+
+impl Error {
+    /// The kind of failure, as a status reports it.
+    pub fn reason(&self) -> Reason {
+        use shimwright_artifact::Error as Artifact;
+
+        match self {
+            Self::Root(..)
+            | Self::File { .. }
+            | Self::Busy(_)
+            | Self::Record(..)
+            | Self::Cri(..)
+            | Self::Systemd(_)
+            | Self::ConcurrentEdit(_)
+            | Self::Replica(_)
+            | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
+            Self::Unsupported(_) => Reason::Unsupported,
+            Self::Artifact(_, Artifact::Download(_) | Artifact::Read(_)) => Reason::DownloadFailed,
+            Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
+            Self::Artifact(..) | Self::Url(..) | Self::MissingFile { .. } => Reason::BadArtifact,
+            Self::Config(_) | Self::Occupied(_) => Reason::ConfigRefused,
+            Self::PodsRunning { .. } => Reason::PodsRunning,
+            Self::AlreadyBroken(..) | Self::Rehearsal(_) => Reason::RehearsalFailed,
+            Self::Restart { .. } => Reason::RestartFailed,
+            Self::Proof(..) => Reason::ProofFailed,
+            Self::Restore { .. } => Reason::RestoreFailed,
+        }
+    }
+}
+
+fn listed(pods: &[String]) -> String {
+    const NAMED: usize = 10;
+    match pods.split_at_checked(NAMED) {
+        Some((named, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", named.join(", "), rest.len())
+        }
+        _ => pods.join(", "),
+    }
+}

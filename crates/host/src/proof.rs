@@ -1,0 +1,103 @@
+//! Proves handlers on the live daemon: listed, able to start a sandbox, and with our binary.
+
+use std::fs;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::{Binary, Handler, Verify};
+use shimwright_cri::{Client, SandboxId, Status};
+
+use crate::Error;
+use crate::daemon::Socket;
+use crate::root::Root;
+
+/// The kubelet stops sandboxes that it does not know, and may get to a probe before we do.
+const ATTEMPTS: usize = 5;
+
+pub(crate) struct Prover<'a> {
+    root: &'a Root,
+    client: Client,
+    status: Status,
+}
+
+impl<'a> Prover<'a> {
+    pub(crate) async fn connect(root: &'a Root, socket: &Socket) -> Result<Self, Error> {
+        let client = socket.connect(root).await?;
+        let status = client.status().await.map_err(|cause| socket.error(cause))?;
+        Ok(Self { root, client, status })
+    }
+
+    /// Whether the daemon has a handler of this name that runs `binary`, or any if that is `None`.
+    pub(crate) fn lists(&self, name: &str, binary: Option<&str>) -> bool {
+        self.status.handlers.get(name).is_some_and(|it| binary.is_none_or(|path| it.runs(path)))
+    }
+
+    pub(crate) async fn prove(
+        &self,
+        handler: &Handler,
+        binary: Option<&Utf8Path>,
+    ) -> Result<(), Error> {
+        let name = handler.name.as_str();
+        let verdict = if !self.lists(name, binary.map(Utf8Path::as_str)) {
+            let listed: Vec<_> = self.status.handlers.keys().map(String::as_str).collect();
+            Err(format!("containerd has not loaded it; it has {}", listed.join(", ")))
+        } else if handler.verify == Verify::Handler {
+            Ok(())
+        } else {
+            let verdict = self.probe(handler, binary).await;
+            let removed = self.client.remove_probes().await;
+            verdict.and(removed.map_err(|cause| format!("its sandbox cannot be stopped: {cause}")))
+        };
+        verdict.map_err(|cause| Error::Proof(name.to_owned(), cause))
+    }
+
+    async fn probe(&self, handler: &Handler, binary: Option<&Utf8Path>) -> Result<(), String> {
+        for _ in 0..ATTEMPTS {
+            let started =
+                self.client.run_probe(handler.name.as_str(), self.status.cgroup_driver).await;
+            let sandbox =
+                started.map_err(|cause| format!("no sandbox starts under it: {cause}"))?;
+            let Some(binary) = binary else { return Ok(()) };
+            if let Some(evidence) = self.evidence(&sandbox).await {
+                return evidence.check(&handler.binary, binary);
+            }
+        }
+        Err("its sandboxes end as soon as they start".to_owned())
+    }
+
+    async fn evidence(&self, sandbox: &SandboxId) -> Option<Evidence> {
+        let state = Utf8Path::new(&self.status.state_directory).parent()?;
+        let task = state.join("io.containerd.runtime.v2.task/k8s.io").join(sandbox.to_string());
+        let shim = self.root.text(&task.join("shim-binary-path")).ok()??.into();
+        let pid = self.client.sandbox_pid(sandbox).await.ok()??;
+        // Some shims report a process that is not on the node, which then has nothing to show.
+        let about = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let evidence = Evidence { shim, cgroups: about("cgroup"), process: about("status") };
+        self.client.sandbox_pid(sandbox).await.ok()?.map(|_| evidence)
+    }
+}
+
+/// What a running sandbox shows of how it was started.
+struct Evidence {
+    shim: Utf8PathBuf,
+    cgroups: String,
+    process: String,
+}
+
+impl Evidence {
+    fn check(&self, kind: &Binary, binary: &Utf8Path) -> Result<(), String> {
+        if matches!(kind, Binary::Shim(_)) && self.shim != binary {
+            return Err(format!("containerd ran {} in place of {binary}", self.shim));
+        }
+        // A runtime that takes systemd's `slice:prefix:name` for a path makes a cgroup of that
+        // name, and its pods escape their limits. A virtual machine's limits do not rest on it.
+        let has_own_pids = (self.process.lines())
+            .any(|line| line.starts_with("NSpid:") && line.split_whitespace().count() > 2);
+        if has_own_pids && self.cgroups.contains(".slice:cri-containerd:") {
+            return Err("its pods would run outside their cgroups, because the node uses the \
+                        systemd cgroup driver and the runtime does not; turn that on in the \
+                        runtime's options, as in `SystemdCgroup: $(systemdCgroup)`"
+                .to_owned());
+        }
+        Ok(())
+    }
+}

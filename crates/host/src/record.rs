@@ -1,0 +1,88 @@
+//! What is ours on the node. Removal needs nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use shimwright_api::{Name, Payload, Revision};
+use shimwright_containerd_config::Footprint;
+
+use crate::Error;
+use crate::root::Root;
+
+pub(crate) const STATE_DIRECTORY: &str = "/var/lib/shimwright";
+pub(crate) const RECORD: &str = "/var/lib/shimwright/record.json";
+/// The version of every file in the state directory.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    /// What is installed.
+    pub(crate) runtimes: BTreeMap<Name, Payload>,
+    /// Each runtime's directory, claimed before it is created.
+    pub(crate) directories: BTreeMap<Name, Directory>,
+    /// Other directories that we created, and remove once they are empty.
+    pub(crate) created: BTreeSet<Utf8PathBuf>,
+    pub(crate) config: Footprint,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Directory {
+    pub(crate) path: Utf8PathBuf,
+    /// Replaced revisions, each with the sandboxes that may run from it once those are known.
+    pub(crate) retired: BTreeMap<Revision, Option<BTreeSet<String>>>,
+}
+
+impl Record {
+    pub(crate) fn load(root: &Root) -> Result<Self, Error> {
+        Ok(load(root, RECORD.into())?.unwrap_or_default())
+    }
+
+    /// The file's text. An empty record has no file.
+    pub(crate) fn text(&self) -> Result<Option<String>, Error> {
+        (*self != Self::default()).then(|| text(RECORD.into(), self)).transpose()
+    }
+
+    pub(crate) fn save(&self, root: &Root) -> Result<(), Error> {
+        match self.text()? {
+            text if text == root.text(RECORD.into())? => Ok(()),
+            Some(text) => root.write(RECORD.into(), &text),
+            None => root.remove(RECORD.into()),
+        }
+    }
+
+    /// Creates a directory, having first recorded each level of it that is missing.
+    pub(crate) fn create_directory(&mut self, root: &Root, path: &Utf8Path) -> Result<(), Error> {
+        self.created.extend(path.ancestors().filter(|it| !root.exists(it)).map(Utf8Path::to_owned));
+        self.save(root)?;
+        root.create_directory(path)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub(crate) fn text(path: &Utf8Path, content: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string_pretty(&Versioned { format: FORMAT, content })
+        .map_err(|error| Error::Record(path.to_owned(), error.to_string()))
+}
+
+pub(crate) fn load<T: DeserializeOwned>(root: &Root, path: &Utf8Path) -> Result<Option<T>, Error> {
+    let Some(text) = root.text(path)? else { return Ok(None) };
+    let refuse = |cause: String| Error::Record(path.to_owned(), cause);
+    let damaged = |error: serde_json::Error| refuse(format!("it is damaged: {error}"));
+    let file: Versioned<serde_json::Value> = serde_json::from_str(&text).map_err(damaged)?;
+    if file.format != FORMAT {
+        let format = file.format;
+        return Err(refuse(format!(
+            "it has format {format}, from a newer Shimwright; use that one"
+        )));
+    }
+    serde_json::from_value(file.content).map(Some).map_err(damaged)
+}

@@ -1,0 +1,227 @@
+//! Runs the node's containerd in a throwaway copy of the node.
+//!
+//! A second containerd that can reach the node steals the live one's sockets, and its garbage
+//! collector deletes a proxy snapshotter's data. So this one gets its own mount, network, PID and
+//! IPC namespaces, and sees the node's files through overlays whose writes go to memory. A socket
+//! seen through an overlay is a different inode, so none on the node can be reached, wherever it is.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::{Mode, SFlag, makedev, mknod};
+use tokio::sync::oneshot;
+
+use crate::Error;
+use crate::journal::Swap;
+use crate::root::Root;
+
+/// A directory in memory, as the program in the replica sees it.
+pub(crate) const SCRATCH: &str = "/.shimwright";
+/// Where the replica is put together. It always exists, and never holds the node's root.
+const WORKSHOP: &str = "/proc";
+const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// What a dynamically linked program needs to start.
+const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/usr/lib"];
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const CHECK_EVERY: Duration = Duration::from_millis(2);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Replica {
+    root: Root,
+    program: Utf8PathBuf,
+    /// Paths that must be visible even if they are on a mount of their own.
+    needed: Vec<Utf8PathBuf>,
+    swaps: Vec<Swap>,
+}
+
+/// A program in a replica. Dropping this ends it, and all that it started.
+pub(crate) struct Running {
+    scratch: File,
+    exit: oneshot::Receiver<ExitStatus>,
+    _alive: mpsc::Sender<()>,
+}
+
+impl Replica {
+    pub(crate) fn new(root: &Root, program: &Utf8Path) -> Self {
+        let needed =
+            SYSTEM_DIRECTORIES.map(Utf8PathBuf::from).into_iter().chain([program.to_owned()]);
+        Self {
+            root: root.clone(),
+            program: program.to_owned(),
+            needed: needed.collect(),
+            swaps: Vec::new(),
+        }
+    }
+
+    pub(crate) fn showing<'a>(mut self, paths: impl Iterator<Item = &'a Utf8Path>) -> Self {
+        self.needed.extend(paths.map(Utf8Path::to_owned));
+        self
+    }
+
+    /// The node as it would be after `swaps`.
+    pub(crate) fn after(self, swaps: &[Swap]) -> Self {
+        Self { swaps: swaps.to_vec(), ..self.showing(swaps.iter().map(|it| it.path().as_path())) }
+    }
+
+    /// Runs the program to its end, and gives what it printed or why it failed.
+    pub(crate) async fn output(&self, arguments: &[&str]) -> Result<Result<String, String>, Error> {
+        let mut running = self.start(arguments).await?;
+        Ok(match tokio::time::timeout(COMMAND_TIMEOUT, running.exit()).await {
+            Ok(Some(status)) if status.success() => Ok(running.printed("stdout")),
+            Ok(_) => Err(running.complaint()),
+            Err(_) => Err(format!("it did not end in {} s", COMMAND_TIMEOUT.as_secs())),
+        })
+    }
+
+    pub(crate) async fn start(&self, arguments: &[&str]) -> Result<Running, Error> {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
+        let replica = self.clone();
+        let ((started, start), (exited, exit)) = (oneshot::channel(), oneshot::channel());
+        let (alive, dropped) = mpsc::channel();
+        // Namespaces belong to a thread, so this one is used for nothing else.
+        let supervise = move || match replica.enter().and_then(|()| spawn(command)) {
+            Err(error) => drop(started.send(Err(error))),
+            Ok((child, scratch)) => {
+                drop(started.send(Ok(scratch)));
+                if let Ok(status) = wait_or_kill(child, &dropped) {
+                    let _ = exited.send(status);
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(supervise).map_err(Error::Replica)?;
+        let scratch = start.await.map_err(io::Error::other).flatten().map_err(Error::Replica)?;
+        Ok(Running { scratch, exit, _alive: alive })
+    }
+
+    /// An overlay shows one mount only, so each directory on the way to a needed path gets its own.
+    fn directories(&self) -> io::Result<BTreeSet<Utf8PathBuf>> {
+        let mut directories = BTreeSet::new();
+        for step in self.needed.iter().flat_map(|path| path.ancestors()) {
+            directories.extend(self.root.real(step)?.ancestors().map(Utf8Path::to_owned));
+        }
+        directories.retain(|path| self.root.metadata(path).is_some_and(|found| found.is_dir()));
+        Ok(directories)
+    }
+
+    fn enter(&self) -> io::Result<()> {
+        let namespaces =
+            CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
+        unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWIPC | namespaces)?;
+        remount("/".as_ref(), MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
+        mount_new("tmpfs", WORKSHOP.as_ref(), "size=256m")?;
+        let top = Path::new(WORKSHOP).join("root");
+        for (index, directory) in self.directories()?.iter().enumerate() {
+            let layer = format!("{WORKSHOP}/{index}");
+            ["upper", "work"]
+                .iter()
+                .try_for_each(|it| fs::create_dir_all(Path::new(&layer).join(it)))?;
+            // By way of the working directory, so that no path needs escaping.
+            std::env::set_current_dir(self.root.local(directory)?)?;
+            let options = format!("lowerdir=.,upperdir={layer}/upper,workdir={layer}/work");
+            mount_new("overlay", &top.join(directory.as_str().trim_start_matches('/')), &options)?;
+        }
+        self.mount_kernel_interfaces(&top)?;
+        std::os::unix::fs::chroot(&top)?;
+        std::env::set_current_dir("/")?;
+        mount_new("tmpfs", SCRATCH.as_ref(), "size=256m")?;
+        let root = Root::open("/".as_ref()).map_err(io::Error::other)?;
+        self.swaps.iter().try_for_each(|swap| swap.make(&root)).map_err(io::Error::other)
+    }
+
+    fn mount_kernel_interfaces(&self, top: &Path) -> io::Result<()> {
+        let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+        mount_new("proc", &top.join("proc"), "")?;
+        // For this network namespace alone: the config may listen on the node's own address.
+        fs::write(top.join("proc/sys/net/ipv4/ip_nonlocal_bind"), "1")?;
+        remount(&top.join("proc"), read_only)?;
+        mount_new("sysfs", &top.join("sys"), "")?;
+        remount(&top.join("sys"), read_only)?;
+        // containerd checks some settings against the kind of cgroups that the node has.
+        if self.root.exists("/sys/fs/cgroup") {
+            let (source, target) =
+                (self.root.local("/sys/fs/cgroup".into())?, top.join("sys/fs/cgroup"));
+            mount(Some(&source), &target, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
+            remount(&target, read_only)?;
+        }
+        mount_new("tmpfs", &top.join("dev"), "size=64k")?;
+        for (name, minor) in [("null", 3), ("urandom", 9)] {
+            let mode = Mode::from_bits_truncate(0o666);
+            mknod(&top.join("dev").join(name), SFlag::S_IFCHR, mode, makedev(1, minor))?;
+        }
+        Ok(())
+    }
+}
+
+fn mount_new(kind: &str, target: &Path, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    mount(Some(kind), target, Some(kind), MsFlags::empty(), Some(options)).map_err(|cause| {
+        io::Error::other(format!("mounting {kind} on {}: {cause}", target.display()))
+    })
+}
+
+fn remount(target: &Path, flags: MsFlags) -> io::Result<()> {
+    Ok(mount(None::<&str>, target, None::<&str>, flags, None::<&str>)?)
+}
+
+fn spawn(mut command: Command) -> io::Result<(Child, File)> {
+    let log = |name| File::create(Path::new(SCRATCH).join(name));
+    command.stdin(File::open("/dev/null")?).stdout(log("stdout")?).stderr(log("stderr")?);
+    let die_with_us = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?);
+    #[allow(unsafe_code)]
+    // SAFETY: the hook makes one system call, and neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(die_with_us);
+    }
+    let scratch = File::open(SCRATCH)?;
+    let child = command.spawn().map_err(|cause| {
+        io::Error::other(format!("starting {}: {cause}", command.get_program().display()))
+    })?;
+    Ok((child, scratch))
+}
+
+fn wait_or_kill(mut child: Child, dropped: &mpsc::Receiver<()>) -> io::Result<ExitStatus> {
+    while dropped.recv_timeout(CHECK_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+    }
+    child.kill()?;
+    child.wait()
+}
+
+impl Running {
+    /// Where this process finds a file in the replica's [`SCRATCH`].
+    pub(crate) fn scratch(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.scratch.as_raw_fd()).into()
+    }
+
+    pub(crate) async fn exit(&mut self) -> Option<ExitStatus> {
+        (&mut self.exit).await.ok()
+    }
+
+    fn printed(&self, stream: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.scratch(stream)).unwrap_or_default()).into_owned()
+    }
+
+    /// The line of containerd's log that says why CRI is not there.
+    pub(crate) fn complaint(&self) -> String {
+        let log = self.printed("stderr");
+        let about_cri =
+            |line: &&str| line.contains("failed to load plugin") && line.contains("cri");
+        let line = log.lines().find(about_cri).or_else(|| log.trim_end().lines().next_back());
+        let line = line.unwrap_or("it printed nothing");
+        let cause = line.split_once(" error=").map_or(line, |(_, cause)| cause);
+        cause.replace("\\\"", "'").replace('"', "")
+    }
+}

@@ -1,0 +1,102 @@
+//! systemd, over its private socket: no D-Bus daemon or `systemctl` is needed, and its overall
+//! state, such as `degraded`, does not matter.
+
+mod wire;
+
+use std::io;
+use std::time::Duration;
+
+use serde::Serialize;
+use zvariant::{OwnedObjectPath, OwnedValue, Type};
+
+use crate::Error;
+use crate::root::Root;
+
+const SOCKET: &str = "/run/systemd/private";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+/// systemd answers from memory, but not while it reloads.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(crate) struct Systemd(wire::Connection);
+
+/// The service that a process belongs to.
+pub(crate) struct Unit {
+    pub(crate) name: String,
+    pub(crate) main_pid: u32,
+    pub(crate) kill_mode: String,
+}
+
+/// A job in systemd's queue.
+pub(crate) struct Job(OwnedObjectPath);
+
+async fn in_time<T>(call: impl Future<Output = io::Result<T>>) -> Result<T, Error> {
+    let result = tokio::time::timeout(CALL_TIMEOUT, call).await;
+    result
+        .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        .map_err(|it| Error::Systemd(it.to_string()))
+}
+
+impl Systemd {
+    pub(crate) fn is_running(root: &Root) -> bool {
+        root.exists(SOCKET)
+    }
+
+    pub(crate) async fn connect(root: &Root) -> Result<Self, Error> {
+        in_time(async { wire::Connection::open(&root.local(SOCKET.into())?).await }).await.map(Self)
+    }
+
+    /// The service of a process, or `None` if it is in some other kind of unit.
+    pub(crate) async fn service_of(&mut self, pid: u32) -> Result<Option<Unit>, Error> {
+        in_time(async {
+            let path: OwnedObjectPath = self.manager("GetUnitByPID", &(pid,)).await?.body()?;
+            let name: String = self.property(&path, "org.freedesktop.systemd1.Unit", "Id").await?;
+            if !name.ends_with(".service") {
+                return Ok(None);
+            }
+            let service = "org.freedesktop.systemd1.Service";
+            let main_pid = self.property(&path, service, "MainPID").await?;
+            let kill_mode = self.property(&path, service, "KillMode").await?;
+            Ok(Some(Unit { name, main_pid, kill_mode }))
+        })
+        .await
+    }
+
+    pub(crate) async fn restart(&mut self, unit: &str) -> Result<Job, Error> {
+        in_time(async {
+            // Past its start limit, a unit refuses to start until it is reset.
+            self.manager("ResetFailedUnit", &(unit,)).await?;
+            self.manager("RestartUnit", &(unit, "replace")).await?.body().map(Job)
+        })
+        .await
+    }
+
+    /// Waits for a job, with no deadline, and gives systemd's word for the result if it failed.
+    pub(crate) async fn failure_of(&mut self, job: &Job) -> io::Result<Option<String>> {
+        loop {
+            let signal = self.0.receive().await?;
+            if signal.is("JobRemoved") {
+                let (_, path, _, result): (u32, OwnedObjectPath, String, String) = signal.body()?;
+                if path == job.0 {
+                    return Ok(Some(result).filter(|result| result != "done"));
+                }
+            }
+        }
+    }
+
+    async fn manager(
+        &mut self,
+        method: &str,
+        arguments: &(impl Serialize + Type),
+    ) -> io::Result<wire::Message> {
+        self.0.call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", method, arguments).await
+    }
+
+    async fn property<T>(&mut self, path: &str, interface: &str, name: &str) -> io::Result<T>
+    where
+        T: TryFrom<OwnedValue, Error = zvariant::Error>,
+    {
+        let answer =
+            self.0.call(path, "org.freedesktop.DBus.Properties", "Get", &(interface, name)).await?;
+        answer.body::<OwnedValue>()?.try_into().map_err(io::Error::other)
+    }
+}
