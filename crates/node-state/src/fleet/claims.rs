@@ -1,0 +1,76 @@
+//! Two claims on one class or handler: the incumbent wins.
+
+use std::collections::BTreeMap;
+
+use shimwright_api::Name;
+
+use super::{Node, PresentClass, Runtime};
+
+/// What a runtime claims and cannot have.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Conflict {
+    pub(super) classes: Vec<Name>,
+    /// The first conflict, in words.
+    pub(super) message: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim<'a> {
+    Class(&'a str),
+    Handler(&'a str),
+}
+
+/// One for each runtime, in order.
+pub(super) fn conflicts(
+    runtimes: &[Runtime],
+    nodes: &[Node<'_>],
+    present: &[PresentClass<'_>],
+) -> Vec<Conflict> {
+    let mut holders: BTreeMap<_, _> =
+        present.iter().map(|it| (Claim::Class(it.name), it.owner)).collect();
+    for assignment in nodes.iter().flat_map(Node::assignments) {
+        for handler in assignment.payload.handlers.iter().filter(|it| it.is_installed()) {
+            holders
+                .entry(Claim::Handler(handler.name.as_str()))
+                .or_insert(Some(assignment.name.as_str()));
+        }
+    }
+    let mut conflicts = Vec::new();
+    for runtime in runtimes {
+        let claimant = Some(runtime.name.as_str());
+        let (mut conflict, mut claimed) = (Conflict::default(), Vec::new());
+        for class in
+            runtime.spec.iter().filter(|_| !runtime.deleted).flat_map(|it| &it.written.classes)
+        {
+            let handler =
+                class.existing.is_none().then(|| Claim::Handler(class.handler().as_str()));
+            for claim in class.names().map(|name| Claim::Class(name.as_str())).chain(handler) {
+                match holders.get(&claim) {
+                    Some(holder) if *holder != claimant => {
+                        conflict.classes.push(class.name.clone());
+                        conflict.message.get_or_insert_with(|| describe(claim, *holder));
+                    }
+                    _ => claimed.push((claim, claimant)),
+                }
+            }
+        }
+        if conflict.message.is_none() {
+            holders.extend(claimed);
+        }
+        conflicts.push(conflict);
+    }
+    conflicts
+}
+
+fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
+    let what = match claim {
+        Claim::Class(name) => format!("the RuntimeClass {name}"),
+        Claim::Handler(name) => format!("the handler {name}"),
+    };
+    match holder {
+        Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),
+        None => {
+            format!("{what} exists, and is not Shimwright's; delete it, or choose another name")
+        }
+    }
+}

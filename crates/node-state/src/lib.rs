@@ -1,0 +1,27 @@
+//! Decides what each node does next. No I/O, and time is an argument.
+//!
+//! [`fleet`] is the operator's half: which nodes go next, which labels they get, and what a
+//! runtime's status says. [`installer`] is one node's half: what to do about its orders, and what to
+//! report.
+//!
+//! ```
+//! use shimwright_node_state::fleet::{Node, Runtime, plan};
+//!
+//! let manifest = shimwright_api::parse_manifests(
+//!     "{apiVersion: shimwright.dev/v1alpha1, kind: NodeRuntime, metadata: {name: crun},
+//!       spec: {rollout: {maxUnavailable: 2}, classes: [{name: crun, existing: {}}]}}",
+//! )?
+//! .remove(0);
+//! let mut runtime = Runtime::new(manifest.name, Ok(manifest.spec));
+//! runtime.has_finalizer = true;
+//!
+//! let labels = [("kubernetes.io/os".to_owned(), "linux".to_owned())].into();
+//! let nodes = ["a", "b", "c"].map(|name| Node::new(name, &labels, true, "boot"));
+//! let runtimes = [runtime];
+//! let started: Vec<_> = plan(&runtimes, &nodes, &[]).nodes.iter().map(|it| it.name).collect();
+//! assert_eq!(started, ["a", "b"]);
+//! # Ok::<(), shimwright_api::ManifestError>(())
+//! ```
+
+pub mod fleet;
+pub mod installer;

@@ -1,0 +1,45 @@
+//! A class of a NodeRuntime, as RuntimeClasses.
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::node::v1::{Overhead, RuntimeClass, Scheduling};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use shimwright_api::{Class, Name, Text, Toleration, labels};
+
+/// The RuntimeClass of `class` and one for each alias. They select the nodes where it is proven.
+///
+/// `handler` differs from the class's own while no node has proven a changed one.
+pub fn render(runtime: &Name, class: &Class, handler: &Name) -> Vec<RuntimeClass> {
+    let amounts =
+        class.overhead.iter().map(|(name, it)| (name.to_string(), Quantity(it.to_string())));
+    let overhead =
+        (!class.overhead.is_empty()).then(|| Overhead { pod_fixed: Some(amounts.collect()) });
+    let tolerations: Vec<_> = class.tolerations.iter().map(toleration).collect();
+    let scheduling = Scheduling {
+        node_selector: Some([(labels::class(&class.name), labels::READY.to_owned())].into()),
+        tolerations: Some(tolerations).filter(|it| !it.is_empty()),
+    };
+    let render = |name: &Name| RuntimeClass {
+        metadata: ObjectMeta {
+            name: Some(name.to_string()),
+            labels: Some([(labels::RUNTIME.to_owned(), runtime.to_string())].into()),
+            ..ObjectMeta::default()
+        },
+        handler: handler.to_string(),
+        overhead: overhead.clone(),
+        scheduling: Some(scheduling.clone()),
+    };
+    class.names().map(render).collect()
+}
+
+fn toleration(ours: &Toleration) -> core::Toleration {
+    // The API server stores an empty string as no string.
+    let text = |text: &Option<Text>| text.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
+    core::Toleration {
+        key: text(&ours.key),
+        operator: ours.operator.map(|it| it.to_string()),
+        value: text(&ours.value),
+        effect: ours.effect.map(|it| it.to_string()),
+        toleration_seconds: ours.toleration_seconds,
+    }
+}

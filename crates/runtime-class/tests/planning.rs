@@ -1,0 +1,57 @@
+//! What is written for each difference between wanted and present classes.
+#![cfg(test)]
+
+use k8s_openapi::api::node::v1::RuntimeClass;
+use shimwright_api::Name;
+use shimwright_runtime_class::{Write, plan, render};
+
+fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+fn classes(runtime: &str, fields: &str) -> Vec<RuntimeClass> {
+    let class = serde_saphyr::from_str(&format!("{{name: a, existing: {{}}, {fields}}}")).unwrap();
+    render(&name(runtime), &class, class.handler())
+}
+
+#[test]
+fn an_alias_has_the_handler_and_the_nodes_of_its_class() {
+    let rendered = classes(
+        "kata",
+        "handler: h, aliases: [b], overhead: {cpu: 250m, example.com/key: 1},
+         tolerations: [{key: pool, operator: Exists, value: '', effect: NoSchedule}]",
+    );
+    insta::assert_snapshot!(serde_saphyr::to_string(&rendered).unwrap());
+}
+
+#[test]
+fn an_amount_that_the_api_server_respelt_is_no_difference() {
+    let (wanted, present) =
+        (classes("r", "overhead: {cpu: '0.25'}"), classes("r", "overhead: {cpu: 250m}"));
+    assert_eq!(plan(&name("r"), &wanted, &present), []);
+}
+
+#[test]
+fn an_update_keeps_what_others_put_in_the_metadata() {
+    let (wanted, mut present) = (classes("r", "overhead: {cpu: 1}"), classes("r", ""));
+    present[0].metadata.annotations = Some([("theirs".to_owned(), "kept".to_owned())].into());
+    let expected = RuntimeClass { metadata: present[0].metadata.clone(), ..wanted[0].clone() };
+    assert_eq!(plan(&name("r"), &wanted, &present), [Write::Update(expected)]);
+}
+
+#[test]
+fn a_class_that_is_dropped_or_changes_handler_is_deleted() {
+    let present = classes("r", "aliases: [b]");
+    let deletions: Vec<_> = present.iter().cloned().map(Write::Delete).collect();
+    assert_eq!(plan(&name("r"), &classes("r", "handler: new"), &present), deletions);
+}
+
+#[test]
+fn a_class_of_someone_else_is_never_written() {
+    let mut unlabelled = classes("r", "handler: theirs");
+    unlabelled[0].metadata.labels = None;
+    for present in [unlabelled, classes("other", "handler: theirs")] {
+        assert_eq!(plan(&name("r"), &classes("r", ""), &present), []);
+        assert_eq!(plan(&name("r"), &[], &present), []);
+    }
+}
