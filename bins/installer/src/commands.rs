@@ -1,0 +1,88 @@
+//! Each command: one call into a crate.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use shimwright_api::{MAX_MANIFEST_BYTES, ManifestError, parse_manifests};
+use shimwright_host::{Change, Host};
+
+use crate::args::{Args, Command, Format};
+use crate::output::{self, Applied};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot read {0} as UTF-8 text: {1}")]
+    Read(PathBuf, io::Error),
+    #[error("{0}: {1}")]
+    Manifest(PathBuf, ManifestError),
+    #[error(transparent)]
+    Host(#[from] shimwright_host::Error),
+    #[error(transparent)]
+    Start(#[from] shimwright_process::StartError),
+    #[error("cannot print the result: {0}")]
+    Print(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Read(..) | Self::Manifest(..) | Self::Host(shimwright_host::Error::Root(..)) => {
+                2.into()
+            }
+            Self::Host(_) | Self::Start(_) | Self::Print(_) => ExitCode::FAILURE,
+        }
+    }
+}
+
+pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
+    let host = Host::new(args.settings())?;
+    match args.command {
+        Command::Plan(manifests) => {
+            output::print(&host.plan(&installs(&manifests.file)?).await?, args.output)?
+        }
+        Command::Status => {
+            output::print(&output::Status { runtimes: host.status().await? }, args.output)?
+        }
+        Command::Apply(manifests) => {
+            return apply(&host, &installs(&manifests.file)?, args.output).await;
+        }
+        Command::Remove { mut names, all } => {
+            if all {
+                names = host.status().await?.into_iter().map(|runtime| runtime.name).collect();
+            }
+            return apply(
+                &host,
+                &names.into_iter().map(Change::Remove).collect::<Vec<_>>(),
+                args.output,
+            )
+            .await;
+        }
+        Command::Agent { node_name, pod } => {
+            let pod = pod.start().await?;
+            shimwright_agent::run(pod.client, &node_name, host, pod.on_ready, pod.shutdown).await?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn apply(host: &Host, changes: &[Change], format: Format) -> Result<ExitCode, Error> {
+    shimwright_process::log_to_stderr(tracing::Level::INFO);
+    let applied = Applied::new(changes, host.apply(changes).await?);
+    output::print(&applied, format)?;
+    let failures = applied.failures().map(shimwright_process::fail);
+    Ok(failures.fold(ExitCode::SUCCESS, |_, failure| failure))
+}
+
+fn installs(path: &Path) -> Result<Vec<Change>, Error> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        io::read_to_string(source.take(MAX_MANIFEST_BYTES as u64 + 1))
+    };
+    let text = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
+    let manifests =
+        parse_manifests(&text).map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
+    Ok(manifests.into_iter().map(|it| Change::Install(it.name, it.payload)).collect())
+}

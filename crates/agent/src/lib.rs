@@ -1,0 +1,18 @@
+//! The installer's loop: it watches its node's `NodeInstallation`, applies it, and reports.
+//!
+//! Stopping it changes nothing on the node, and neither does a missing object or entry.
+//!
+//! ```no_run
+//! # async fn example(client: kube::Client) -> Result<(), Box<dyn std::error::Error>> {
+//! use shimwright_host::{Host, Settings};
+//!
+//! let host = Host::new(Settings::new("/host"))?;
+//! let (on_ready, shutdown) = (|| println!("watching"), std::future::pending());
+//! shimwright_agent::run(client, "node-1", host, on_ready, shutdown).await?;
+//! # Ok(()) }
+//! ```
+
+mod watch;
+mod worker;
+
+pub use watch::run;

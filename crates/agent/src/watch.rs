@@ -1,0 +1,57 @@
+//! Wakes the worker when the node's orders change, or a retry is due.
+
+use std::pin::pin;
+
+use futures::{FutureExt, StreamExt};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+use shimwright_api::NodeInstallation;
+use shimwright_host::Host;
+
+use crate::worker::Worker;
+
+/// Serves the node `node` until `shutdown` ends. A change that is under way is finished first.
+///
+/// `on_ready` is called once the API server has answered. It fails only if `host` is not a
+/// running node.
+pub async fn run(
+    client: Client,
+    node: &str,
+    host: Host,
+    on_ready: impl FnOnce(),
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), shimwright_host::Error> {
+    let api = Api::<NodeInstallation>::all(client);
+    let boot_id = host.boot_id()?;
+    let mut updates = pin!(watcher::watch_object(api.clone(), node).default_backoff());
+    let mut shutdown = pin!(shutdown);
+    let mut on_ready = Some(on_ready);
+    let mut worker: Option<Worker<'_>> = None;
+    loop {
+        let due = worker.as_ref().and_then(Worker::next_due);
+        let retry = async { Some(tokio::time::sleep_until(due?.into()).await) };
+        let mut update = tokio::select! {
+            biased;
+            () = &mut shutdown => return Ok(()),
+            update = updates.next() => update,
+            Some(()) = retry => None,
+        };
+        // Orders may have changed several times during a long install, and only the last count.
+        while let Some(result) = update {
+            match result {
+                Err(error) => tracing::warn!(%error, "cannot watch the NodeInstallation"),
+                Ok(latest) => {
+                    on_ready.take().into_iter().for_each(|ready| ready());
+                    worker = latest.map(|object| match worker.take() {
+                        Some(worker) if worker.serves(&object) => worker.with_orders(object),
+                        _ => Worker::new(&api, &host, object, boot_id.clone()),
+                    });
+                }
+            }
+            update = updates.next().now_or_never().flatten();
+        }
+        if let Some(worker) = &mut worker {
+            worker.step().await;
+        }
+    }
+}

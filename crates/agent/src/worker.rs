@@ -1,0 +1,134 @@
+//! Carries out the tasks that the ledger says are due, and reports.
+
+use std::time::{Duration, Instant};
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use shimwright_api::{Assignment, Message, NodeInstallation, NodeInstallationStatus, State, Text};
+use shimwright_host::{Change, Error, Host};
+use shimwright_node_state::installer::{Ledger, Remains, Task};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+const REPORT_RETRY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Worker<'a> {
+    api: &'a Api<NodeInstallation>,
+    host: &'a Host,
+    object: NodeInstallation,
+    ledger: Ledger,
+    /// What the API server has. The watch may still be showing an older one.
+    reported: Option<NodeInstallationStatus>,
+    report_again: Option<Instant>,
+}
+
+impl<'a> Worker<'a> {
+    pub(crate) fn new(
+        api: &'a Api<NodeInstallation>,
+        host: &'a Host,
+        object: NodeInstallation,
+        boot_id: Text,
+    ) -> Self {
+        let reported = object.status.clone();
+        Self {
+            api,
+            host,
+            object,
+            ledger: Ledger::new(reported.clone(), boot_id),
+            reported,
+            report_again: None,
+        }
+    }
+
+    /// Whether this is still the same object, and not a new one of the same name.
+    pub(crate) fn serves(&self, object: &NodeInstallation) -> bool {
+        self.object.uid() == object.uid()
+    }
+
+    pub(crate) fn with_orders(self, object: NodeInstallation) -> Self {
+        Self { object, ..self }
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Instant> {
+        self.ledger.next_due().into_iter().chain(self.report_again).min()
+    }
+
+    pub(crate) async fn step(&mut self) {
+        let spec = self.object.spec.clone();
+        let due = self.ledger.begin(&spec, Instant::now());
+        let of_kind =
+            |kind| due.iter().filter(move |(task, _)| *task == kind).map(|(_, orders)| *orders);
+        let to_apply: Vec<_> = of_kind(Task::Apply).collect();
+        if !to_apply.is_empty() {
+            self.report().await;
+            self.apply(&to_apply).await;
+        }
+        for orders in of_kind(Task::Verify) {
+            self.verify(orders).await;
+        }
+        self.ledger.acknowledge(self.object.metadata.generation);
+        self.report().await;
+    }
+
+    async fn apply(&mut self, batch: &[&Assignment]) {
+        let change = |orders: &&Assignment| match orders.state {
+            State::Present => Change::Install(orders.name.clone(), orders.payload.clone()),
+            State::Absent => Change::Remove(orders.name.clone()),
+        };
+        let results = self.host.apply(&batch.iter().map(change).collect::<Vec<_>>()).await;
+        for (index, orders) in batch.iter().enumerate() {
+            let runtime = orders.name.as_str();
+            match results.as_ref().and_then(|each| each[index].as_ref()) {
+                Ok(outcome) => {
+                    tracing::info!(runtime, revision = %orders.revision, action = ?outcome.action, outcome.restarted, "done");
+                    self.ledger.succeeded(orders);
+                }
+                Err(error @ Error::PodsRunning { handlers, .. }) => {
+                    self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
+                }
+                Err(error) => {
+                    tracing::error!(runtime, revision = %orders.revision, %error, "failed");
+                    self.ledger.failed(orders, error.reason(), Message::clipped(error));
+                    self.verify(orders).await;
+                }
+            }
+        }
+    }
+
+    async fn verify(&mut self, orders: &Assignment) {
+        let broken = |installed, error: Error| {
+            tracing::error!(runtime = orders.name.as_str(), %error, "what is installed does not work");
+            Remains::Broken(installed)
+        };
+        let remains = match self.host.verify(&orders.name).await {
+            Ok(None) => Remains::Nothing,
+            Ok(Some((installed, Ok(())))) => Remains::Working(installed),
+            Ok(Some((installed, Err(error)))) => broken(Some(installed), error),
+            Err(error) => broken(None, error),
+        };
+        self.ledger.verified(orders, remains, Instant::now());
+    }
+
+    async fn report(&mut self) {
+        self.report_again = None;
+        let status = Some(self.ledger.status());
+        if status == self.reported {
+            return;
+        }
+        // The uid keeps a report off a new object of the same name.
+        let patch = Patch::Merge(
+            serde_json::json!({"metadata": {"uid": self.object.uid()}, "status": status}),
+        );
+        let (name, params) = (self.object.name_any(), PatchParams::default());
+        let written =
+            tokio::time::timeout(REPORT_TIMEOUT, self.api.patch_status(&name, &params, &patch))
+                .await;
+        match written.map_err(|it| it.to_string()).and_then(|it| it.map_err(|it| it.to_string())) {
+            Ok(_) => self.reported = status,
+            Err(error) => {
+                tracing::warn!(error, "cannot report; trying again");
+                self.reported = None;
+                self.report_again = Some(Instant::now() + REPORT_RETRY);
+            }
+        }
+    }
+}

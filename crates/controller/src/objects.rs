@@ -1,0 +1,100 @@
+//! The objects that are watched, in the form in which they are kept.
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::TypeMeta;
+use kube::{Resource, ResourceExt};
+use serde::{Deserialize, Serialize};
+use shimwright_api::{NodeInstallation, NodeRuntime, NodeRuntimeStatus, labels};
+use shimwright_node_state::fleet;
+
+use crate::cache::Cached;
+
+/// A NodeRuntime with its spec unparsed, so that one bad spec cannot stop the watch of all.
+#[derive(Debug, Clone, PartialEq, Resource, Serialize, Deserialize)]
+#[resource(inherit = NodeRuntime)]
+pub(crate) struct RawRuntime {
+    #[serde(flatten)]
+    types: Option<TypeMeta>,
+    pub(crate) metadata: ObjectMeta,
+    #[serde(default)]
+    spec: serde_json::Value,
+    pub(crate) status: Option<NodeRuntimeStatus>,
+}
+
+impl RawRuntime {
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|it| it == labels::FINALIZER)
+    }
+
+    /// `None` for a name that the CRD does not admit.
+    pub(crate) fn for_planning(&self) -> Option<fleet::Runtime> {
+        let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
+        let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
+        runtime.deleted = self.metadata.deletion_timestamp.is_some();
+        runtime.has_finalizer = self.has_finalizer();
+        runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
+        Some(runtime)
+    }
+}
+
+/// The little of a Node that the planner reads. The rest is never even parsed.
+#[derive(Debug, Clone, PartialEq, Resource, Deserialize)]
+#[resource(inherit = Node)]
+pub(crate) struct SlimNode {
+    pub(crate) metadata: ObjectMeta,
+    #[serde(default)]
+    status: SlimStatus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SlimStatus {
+    conditions: Vec<SlimCondition>,
+    node_info: SlimInfo,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+struct SlimCondition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+struct SlimInfo {
+    #[serde(default, rename = "bootID")]
+    boot_id: String,
+}
+
+impl SlimNode {
+    pub(crate) fn for_planning(&self) -> fleet::Node<'_> {
+        let ready =
+            self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        fleet::Node::new(name, self.labels(), ready, &self.status.node_info.boot_id)
+    }
+
+    /// False for what is left of an earlier node of the same name.
+    pub(crate) fn owns(&self, installation: &NodeInstallation) -> bool {
+        installation.owner_references().iter().any(|it| Some(&it.uid) == self.metadata.uid.as_ref())
+    }
+}
+
+impl Cached for SlimNode {
+    /// A heartbeat changes none of these.
+    fn same_for_planning(&self, other: &Self) -> bool {
+        (self.uid(), self.labels(), &self.status) == (other.uid(), other.labels(), &other.status)
+    }
+
+    fn trim(&mut self) {
+        let ObjectMeta { name, uid, resource_version, labels, .. } =
+            std::mem::take(&mut self.metadata);
+        self.metadata = ObjectMeta { name, uid, resource_version, labels, ..ObjectMeta::default() };
+        self.status.conditions.retain(|it| it.r#type == "Ready");
+    }
+}
+
+impl Cached for RawRuntime {}
+impl Cached for NodeInstallation {}
+impl Cached for RuntimeClass {}
