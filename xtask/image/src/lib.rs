@@ -1,1 +1,172 @@
-//! x
+//! Writes OCI image archives without a container engine.
+//!
+//! The same files always give the same bytes: nothing records a time or an owner.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tar::{Builder, EntryType, Header};
+
+/// An archive could not be written.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the image {}: {cause}", path.display())]
+pub struct WriteError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A Linux image of one layer, for this machine's architecture.
+#[derive(Default)]
+pub struct Image {
+    entries: Vec<(PathBuf, Entry)>,
+    command: Vec<String>,
+    user: Option<u32>,
+}
+
+enum Entry {
+    File { mode: u32, content: Vec<u8> },
+    Link(PathBuf),
+}
+
+/// This machine's architecture, as Go and OCI name it.
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+impl Image {
+    /// Adds a file. `path` is relative to the image's root.
+    pub fn file(mut self, path: impl Into<PathBuf>, mode: u32, content: Vec<u8>) -> Self {
+        self.entries.push((path.into(), Entry::File { mode, content }));
+        self
+    }
+
+    /// Adds a symbolic link.
+    pub fn link(mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        self.entries.push((path.into(), Entry::Link(target.into())));
+        self
+    }
+
+    /// Sets what runs when a pod names no command.
+    pub fn command(mut self, command: &[&str]) -> Self {
+        self.command = command.iter().map(|it| (*it).to_owned()).collect();
+        self
+    }
+
+    /// Sets the user and group that it runs as.
+    pub fn user(mut self, id: u32) -> Self {
+        self.user = Some(id);
+        self
+    }
+
+    /// Writes the archive, and returns its manifest's digest.
+    pub fn write(&self, path: &Path, name: &str, tag: &str) -> Result<String, WriteError> {
+        let write = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            self.write_to(File::create(path)?, name, tag)
+        };
+        write().map_err(|cause| WriteError { path: path.to_owned(), cause })
+    }
+
+    fn write_to(&self, out: impl Write, name: &str, tag: &str) -> io::Result<String> {
+        let mut archive = Builder::new(out);
+        let layer = self.layer()?;
+        let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
+        compressed.write_all(&layer)?;
+        let config = json!({
+            "architecture": ARCHITECTURE,
+            "os": "linux",
+            "config": {
+                "Env": ["PATH=/usr/bin:/bin"],
+                "Cmd": self.command,
+                "User": self.user.map(|id| format!("{id}:{id}")).unwrap_or_default(),
+            },
+            "rootfs": {"type": "layers", "diff_ids": [sha256(&layer)]},
+        });
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": media_type("manifest.v1+json"),
+            "config": blob(&mut archive, "config.v1+json", config.to_string().as_bytes())?,
+            "layers": [blob(&mut archive, "layer.v1.tar+gzip", &compressed.finish()?)?],
+        })
+        .to_string();
+        let mut descriptor = blob(&mut archive, "manifest.v1+json", manifest.as_bytes())?;
+        descriptor["annotations"] = json!({
+            "org.opencontainers.image.ref.name": tag,
+            // The name that `ctr images import` and `kind load` give it.
+            "io.containerd.image.name": format!("docker.io/library/{name}:{tag}"),
+        });
+        let index = json!({"schemaVersion": 2, "manifests": [descriptor]});
+        append(&mut archive, "index.json", 0o644, index.to_string().as_bytes())?;
+        append(&mut archive, "oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+        archive.into_inner()?.flush()?;
+        Ok(sha256(manifest.as_bytes()))
+    }
+
+    fn layer(&self) -> io::Result<Vec<u8>> {
+        let mut layer = Builder::new(Vec::new());
+        for (path, entry) in &self.entries {
+            match entry {
+                Entry::File { mode, content } => append(&mut layer, path, *mode, content)?,
+                Entry::Link(target) => {
+                    layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?;
+                }
+            }
+        }
+        layer.into_inner()
+    }
+}
+
+/// The digest of some bytes, as `sha256:…`.
+pub fn sha256(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+fn media_type(kind: &str) -> String {
+    format!("application/vnd.oci.image.{kind}")
+}
+
+/// Stores a blob, and returns its descriptor.
+fn blob(archive: &mut Builder<impl Write>, kind: &str, content: &[u8]) -> io::Result<Value> {
+    let digest = sha256(content);
+    append(archive, Path::new("blobs").join(digest.replace(':', "/")), 0o644, content)?;
+    Ok(json!({"mediaType": media_type(kind), "digest": digest, "size": content.len()}))
+}
+
+fn append(
+    archive: &mut Builder<impl Write>,
+    path: impl AsRef<Path>,
+    mode: u32,
+    content: &[u8],
+) -> io::Result<()> {
+    archive.append_data(&mut header(EntryType::Regular, mode, content.len()), path, content)
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(content: &[u8]) -> (String, Vec<u8>) {
+        let image = Image::default().file("bin/a", 0o755, content.to_vec()).link("bin/b", "a");
+        let mut bytes = Vec::new();
+        (image.write_to(&mut bytes, "a", "1").unwrap(), bytes)
+    }
+
+    #[test]
+    fn the_archive_depends_on_the_files_alone() {
+        assert_eq!(archive(b"one"), archive(b"one"));
+        assert_ne!(archive(b"one").0, archive(b"two").0);
+    }
+}
