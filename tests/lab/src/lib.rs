@@ -1,1 +1,42 @@
-//! x
+//! A real Kubernetes cluster on one Debian machine, as root, with no container engine.
+//!
+//! Everything runs in the lab's own PID, mount and network namespaces, with no route out. When
+//! their first process ends, the kernel takes away every process, mount and interface.
+//!
+//! Some steps run in fresh processes, for which the lab starts the current program again. So a
+//! program that uses it must call [`run_helper_if_asked`] first.
+
+mod cache;
+mod cgroups;
+mod cluster;
+mod control_plane;
+mod error;
+mod files;
+mod fixtures;
+mod helper;
+mod node;
+mod pki;
+mod process;
+mod sandbox;
+mod wait;
+
+pub use cache::Containerd;
+pub use cgroups::Driver;
+pub use cluster::Lab;
+pub use error::{LabError, Result};
+pub use fixtures::{BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
+pub use helper::run_helper_if_asked;
+pub use node::{Node, NodeSpec};
+pub use process::Run;
+pub use sandbox::Lifetime;
+pub use wait::{eventually, within};
+
+/// Whether this process may start a lab.
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Tells the user what is taking time.
+pub fn progress(step: impl std::fmt::Display) {
+    eprintln!("==> {step}");
+}

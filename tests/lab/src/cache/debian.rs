@@ -1,0 +1,110 @@
+//! Debian's packages, of several suites, without touching the machine's own sources.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::error::{At, LabError, Result};
+use crate::process::{Run, is_installed};
+use crate::{files, progress};
+
+/// The programs that run on the machine itself, and their packages.
+const TOOLS: [(&str, &str); 6] = [
+    ("curl", "curl"),
+    ("ip", "iproute2"),
+    ("mmdebstrap", "mmdebstrap"),
+    ("mount", "mount"),
+    ("openssl", "openssl"),
+    ("skopeo", "skopeo"),
+];
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+pub(super) fn install_tools() -> Result {
+    let missing: Vec<_> = TOOLS.iter().filter(|it| !is_installed(it.0)).map(|it| it.1).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    progress(format_args!("Installing {}", missing.join(", ")));
+    apt_get().arg("update").run()?;
+    // An old keyring does not know the keys of newer suites.
+    (apt_get().args(["install", "--yes", "--no-install-recommends"]))
+        .args(["ca-certificates", "debian-archive-keyring"])
+        .args(missing)
+        .run()
+}
+
+fn apt_get() -> Command {
+    let mut command = Command::new("apt-get");
+    command.env("DEBIAN_FRONTEND", "noninteractive");
+    command.args(["-qq", "-o", "Acquire::Retries=3", "-o", "DPkg::Lock::Timeout=300"]);
+    command
+}
+
+fn mirror() -> Result<String> {
+    if let Ok(mirror) = std::env::var("SHIMWRIGHT_LAB_MIRROR") {
+        return Ok(mirror);
+    }
+    let known = (apt_get().args(["indextargets", "--no-release-info"]))
+        .args(["--format", "$(REPO_URI)"])
+        .read()?;
+    let is_main = |uri: &&str| uri.ends_with("/debian/") || uri.ends_with("/debian.list/");
+    known.lines().find(is_main).map(str::to_owned).ok_or(LabError::NoMirror)
+}
+
+pub(super) fn bootstrap(suite: &str, packages: &str, to: &Path) -> Result {
+    // In its own mount namespace, an interrupted run leaves nothing mounted.
+    Command::new("unshare")
+        .args(["--mount", "mmdebstrap", "--quiet", "--variant=essential"])
+        .args(["--aptopt=Acquire::Retries \"3\"", "--include", packages, suite])
+        .arg(to)
+        .arg(mirror()?)
+        .run()
+}
+
+/// Package lists and downloads, in a directory for each suite.
+pub(super) struct Archive {
+    dir: PathBuf,
+}
+
+impl Archive {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    pub(super) fn unpack(&self, suite: &str, packages: &[&str], to: &Path) -> Result {
+        let dir = self.dir.join(suite);
+        let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
+        files::write(&dir.join("sources.list"), source)?;
+        files::make_dir(&dir.join("lists/partial"))?;
+        let apt = || {
+            let mut command = apt_get();
+            let places = [
+                ("Dir::Etc::sourcelist", dir.join("sources.list")),
+                ("Dir::Etc::sourceparts", "/dev/null".into()),
+                ("Dir::State::lists", dir.join("lists")),
+                ("Dir::State::status", "/dev/null".into()),
+                ("Dir::Cache", dir.clone()),
+            ];
+            for (option, path) in places {
+                command.arg("-o").arg(format!("{option}={}", path.display()));
+            }
+            command.args(["-o", "APT::Sandbox::User=root"]).current_dir(&dir);
+            command
+        };
+        apt().args(["update", "--error-on=any"]).run()?;
+        apt().arg("download").args(packages).run()?;
+        packages.iter().try_for_each(|package| {
+            Command::new("dpkg-deb").arg("-x").arg(self.downloaded(suite, package)?).arg(to).run()
+        })
+    }
+
+    pub(super) fn downloaded(&self, suite: &str, package: &str) -> Result<PathBuf> {
+        let dir = self.dir.join(suite);
+        let prefix = format!("{package}_");
+        (dir.read_dir().at("list", &dir)?.flatten())
+            .find(|it| it.file_name().to_string_lossy().starts_with(&prefix))
+            .map(|it| it.path())
+            .ok_or(std::io::ErrorKind::NotFound)
+            .at("find", dir.join(package))
+    }
+}

@@ -1,0 +1,152 @@
+//! The programs that the lab runs, downloaded once and kept.
+
+mod debian;
+mod kubernetes;
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{At, LabError, Result};
+use crate::process::Run;
+use crate::{files, progress};
+
+/// Raise it when a part's content changes, so that machines fetch again.
+const LAYOUT: &str = "cache-1";
+
+/// Debian 13, whose crun runs WebAssembly through libwasmedge.
+const NODE_SUITE: &str = "trixie";
+const NODE_PACKAGES: &str =
+    "systemd,dbus,runc,iptables,iproute2,mount,procps,libyajl2,libwasmedge0";
+
+/// A release series of containerd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names are the versions")]
+pub enum Containerd {
+    V1_6,
+    V1_7,
+    V2_1,
+}
+
+impl Containerd {
+    /// Every series that the lab has.
+    pub const ALL: [Self; 3] = [Self::V1_6, Self::V1_7, Self::V2_1];
+
+    fn series(self) -> &'static str {
+        match self {
+            Self::V1_6 => "1.6",
+            Self::V1_7 => "1.7",
+            Self::V2_1 => "2.1",
+        }
+    }
+
+    fn suite(self) -> &'static str {
+        match self {
+            Self::V1_6 => "bookworm",
+            Self::V1_7 => "trixie",
+            Self::V2_1 => "forky",
+        }
+    }
+}
+
+impl fmt::Display for Containerd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.series())
+    }
+}
+
+pub(crate) struct Cache {
+    dir: PathBuf,
+}
+
+impl Cache {
+    pub(crate) fn open() -> Self {
+        Self { dir: files::home().join(LAYOUT) }
+    }
+
+    /// Fetches whatever is missing.
+    pub(crate) fn fill(&self) -> Result {
+        let lock = files::create(&self.dir.join("lock"))?;
+        lock.lock().at("lock", &self.dir)?;
+        debian::install_tools()?;
+        let apt = debian::Archive::new(self.dir.join("apt"));
+        self.part("kubernetes", "Kubernetes and Helm", kubernetes::fetch)?;
+        self.part("rootfs", "the nodes' root file system", |to| {
+            debian::bootstrap(NODE_SUITE, NODE_PACKAGES, to)
+        })?;
+        self.part("tools", "etcd, a registry, CNI plugins, crun and busybox", |to| {
+            apt.unpack(NODE_SUITE, &["etcd-server", "crun"], to)?;
+            let packages = ["busybox-static", "docker-registry", "containernetworking-plugins"];
+            apt.unpack("bookworm", &packages, to)
+        })?;
+        for version in Containerd::ALL {
+            self.part(&format!("containerd-{version}"), &format!("containerd {version}"), |to| {
+                self.containerd_layer(&apt, version, to)
+            })?;
+        }
+        self.part("kubelet", "the kubelet's layer", |to| {
+            files::copy(&self.kubernetes("kubelet"), &to.join("usr/bin/kubelet"))?;
+            ["bridge", "host-local", "loopback"].iter().try_for_each(|plugin| {
+                let from = self.tool("usr/lib/cni").join(plugin);
+                files::copy(&from, &to.join("opt/cni/bin").join(plugin))
+            })
+        })?;
+        files::remove_tree(&self.dir.join("apt"))
+    }
+
+    /// A part gets its name only once it is whole, so an interrupted fetch starts it again.
+    fn part(&self, name: &str, what: &str, fetch: impl FnOnce(&Path) -> Result) -> Result {
+        let (done, partial) = (self.dir.join(name), self.dir.join("partial"));
+        if done.exists() {
+            return Ok(());
+        }
+        progress(format_args!("Fetching {what} (once)"));
+        files::remove_tree(&partial)?;
+        files::make_dir(&partial)?;
+        fetch(&partial)?;
+        fs::rename(&partial, &done).at("create", done)
+    }
+
+    fn containerd_layer(&self, apt: &debian::Archive, version: Containerd, to: &Path) -> Result {
+        let package = to.join("package");
+        apt.unpack(version.suite(), &["containerd"], &package)?;
+        let found = Command::new("dpkg-deb")
+            .args(["--show", "--showformat=${Version}"])
+            .arg(apt.downloaded(version.suite(), "containerd")?)
+            .read()?;
+        if !found.starts_with(&format!("{version}.")) {
+            let (suite, expected) = (version.suite(), version.series());
+            return Err(LabError::ContainerdMoved { suite, expected, found });
+        }
+        for program in ["usr/bin/containerd", "usr/bin/containerd-shim-runc-v2", "usr/bin/ctr"] {
+            files::copy(&package.join(program), &to.join(program))?;
+        }
+        files::remove_tree(&package)
+    }
+
+    /// A Kubernetes program, or Helm.
+    pub(crate) fn kubernetes(&self, program: &str) -> PathBuf {
+        self.dir.join("kubernetes").join(program)
+    }
+
+    /// A file of one of the Debian packages that run outside the nodes.
+    pub(crate) fn tool(&self, path: &str) -> PathBuf {
+        self.dir.join("tools").join(path)
+    }
+
+    pub(crate) fn busybox(&self) -> PathBuf {
+        self.tool("bin/busybox")
+    }
+
+    pub(crate) fn containerd(&self, version: Containerd) -> PathBuf {
+        self.dir.join(format!("containerd-{version}"))
+    }
+
+    /// The read-only layers of a node's disk, top first.
+    pub(crate) fn layers(&self, version: Containerd) -> [PathBuf; 3] {
+        [self.containerd(version), self.dir.join("kubelet"), self.dir.join("rootfs")]
+    }
+}

@@ -1,0 +1,91 @@
+//! A running lab, and the clients that talk to it.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::cache::Cache;
+use crate::error::{LabError, Result};
+use crate::pki::Pki;
+use crate::process::Run;
+use crate::sandbox::{Lifetime, Sandbox};
+use crate::{is_root, progress};
+
+/// A running cluster. Dropping an attached one takes it down.
+pub struct Lab {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) cache: Cache,
+}
+
+fn require_root() -> Result {
+    if is_root() { Ok(()) } else { Err(LabError::NotRoot) }
+}
+
+impl Lab {
+    /// Fetches what is missing, and starts a cluster with no nodes. Labs of different names can
+    /// run side by side.
+    pub fn up(name: &str, lifetime: Lifetime) -> Result<Self> {
+        require_root()?;
+        let cache = Cache::open();
+        cache.fill()?;
+        progress("Starting etcd, the API server and a registry");
+        let lab = Self { sandbox: Sandbox::start(name, lifetime)?, cache };
+        lab.start_control_plane()?;
+        lab.push_busybox()?;
+        Ok(lab)
+    }
+
+    /// Finds a lab that is running.
+    pub fn find(name: &str) -> Result<Self> {
+        require_root()?;
+        Ok(Self { sandbox: Sandbox::find(name)?, cache: Cache::open() })
+    }
+
+    /// Takes a lab down, if it is running, and removes its files.
+    pub fn down(name: &str) -> Result {
+        require_root()?;
+        Sandbox::stop(name)
+    }
+
+    /// Where its logs and disks are, for as long as it runs.
+    pub fn dir(&self) -> &Path {
+        &self.sandbox.dir
+    }
+
+    /// kubectl, as the cluster's administrator.
+    pub fn kubectl(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        self.client("kubectl", args)
+    }
+
+    /// Helm, as the cluster's administrator.
+    pub fn helm(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        self.client("helm", args)
+    }
+
+    /// `kubectl apply`.
+    pub fn apply(&self, object: &Value) -> Result {
+        self.kubectl(&["apply", "--filename=-"]).feed(object.to_string().as_bytes()).map(drop)
+    }
+
+    /// `kubectl get`.
+    pub fn get(&self, what: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_str(&self.kubectl(&["get", "--output=json"]).args(what).read()?)?)
+    }
+
+    fn client(&self, program: &str, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.sandbox.on_network(self.cache.kubernetes(program));
+        command.env("KUBECONFIG", self.pki().file("admin.conf"));
+        command.env("KUBECACHEDIR", self.dir().join("kubectl")).args(args);
+        command
+    }
+
+    pub(crate) fn pki(&self) -> Pki {
+        Pki::new(self.dir())
+    }
+
+    pub(crate) fn ip(&self, args: &[&str]) -> Result {
+        self.sandbox.inside("ip").args(args).run()
+    }
+}

@@ -1,0 +1,128 @@
+//! What the demo and the tests put into a lab: images, artifacts and Shimwright itself.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use shimwright_image::{Image, sha256};
+
+use crate::control_plane::{FILE_SERVER, REGISTRY};
+use crate::error::Result;
+use crate::process::Run;
+use crate::{Containerd, Lab, eventually, files};
+
+/// An image of busybox that sleeps. It is also the nodes' pause image.
+pub const BUSYBOX_IMAGE: &str = "10.77.0.1:5000/busybox:1";
+/// The namespace that Shimwright is installed in.
+pub const NAMESPACE: &str = "shimwright";
+/// What the WebAssembly pod prints.
+pub const WASM_GREETING: &str = "Hello from WebAssembly!\n";
+
+/// It tells crun to run a container as WebAssembly if its command is a `.wasm` file.
+const WASM_ANNOTATION: &str = "module.wasm.image/variant";
+
+/// A file on the lab's web server.
+pub struct Served {
+    /// Where nodes find it.
+    pub url: String,
+    /// `sha256:…`
+    pub digest: String,
+}
+
+impl Lab {
+    /// Puts a file on the lab's web server.
+    pub fn serve(&self, name: &str, content: &[u8]) -> Result<Served> {
+        files::write(&self.dir().join("www").join(name), content)?;
+        Ok(Served { url: format!("http://{FILE_SERVER}/{name}"), digest: sha256(content) })
+    }
+
+    /// Debian's build of crun.
+    pub fn crun(&self) -> Result<Vec<u8>> {
+        files::read(&self.cache.tool("usr/bin/crun"))
+    }
+
+    /// The runc shim that comes with a containerd.
+    pub fn runc_shim(&self, version: Containerd) -> Result<Vec<u8>> {
+        files::read(&self.cache.containerd(version).join("usr/bin/containerd-shim-runc-v2"))
+    }
+
+    /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
+    pub fn crun_runtime(&self) -> Result<Value> {
+        let Served { url, digest } = self.serve("crun", &self.crun()?)?;
+        Ok(json!({
+            "apiVersion": "shimwright.dev/v1alpha1",
+            "kind": "NodeRuntime",
+            "metadata": {"name": "crun"},
+            "spec": {
+                "artifacts": [{"url": url, "digest": digest, "to": "crun"}],
+                "classes": [{
+                    "name": "crun",
+                    "ociRuntime": {"path": "crun"},
+                    "containerd": {"podAnnotations": [WASM_ANNOTATION]},
+                }],
+            },
+        }))
+    }
+
+    /// Runs a pod that is only a WebAssembly module under a class, and returns what it printed.
+    pub fn run_wasm_pod(&self, class: &str) -> Result<String> {
+        let module = wat::parse_str(include_str!("hello.wat"))?;
+        let image = Image::default().file("hello.wasm", 0o755, module).command(&["/hello.wasm"]);
+        self.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "hello", "annotations": {WASM_ANNOTATION: "compat-smart"}},
+            "spec": {
+                "runtimeClassName": class,
+                "restartPolicy": "Never",
+                "containers": [{"name": "hello", "image": self.push_image(&image, "hello")?}],
+            },
+        }))?;
+        let ended = "--for=jsonpath={.status.phase}=Succeeded";
+        self.kubectl(&["wait", "pod/hello", ended, "--timeout=3m"]).run()?;
+        let output = self.kubectl(&["logs", "hello"]).read()?;
+        self.kubectl(&["delete", "pod", "hello"]).run()?;
+        Ok(output)
+    }
+
+    /// Pushes Shimwright's image, and installs or upgrades the chart with it.
+    pub fn install_chart(&self, chart: &Path, image: &Path) -> Result {
+        // A new tag for each build, so that an upgrade replaces the pods.
+        let tag = sha256(&files::read(image)?).replace(':', "-");
+        self.push(image, &format!("{REGISTRY}/shimwright:{tag}"))?;
+        (self.helm(&["upgrade", "--install", "shimwright"]).arg(chart))
+            .args(["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=3m"])
+            .args(["--set", &format!("image.repository={REGISTRY}/shimwright")])
+            .args(["--set", &format!("image.tag={tag}")])
+            .run()
+    }
+
+    pub(crate) fn push_busybox(&self) -> Result {
+        let busybox = self.cache.busybox();
+        let applets = Command::new(&busybox).arg("--list").read()?;
+        let image = (applets.lines().filter(|it| *it != "busybox")).fold(
+            Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
+            |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
+        );
+        let image = image.command(&["sleep", "2147483647"]);
+        eventually("the registry", || self.push_image(&image, "busybox")).map(drop)
+    }
+
+    fn push_image(&self, image: &Image, name: &str) -> Result<String> {
+        let archive = self.dir().join("images").join(name);
+        image.write(&archive, name, "1")?;
+        let reference = format!("{REGISTRY}/{name}:1");
+        self.push(&archive, &reference).map(|()| reference)
+    }
+
+    fn push(&self, archive: &Path, reference: &str) -> Result {
+        let mut source = OsString::from("oci-archive:");
+        source.push(archive);
+        (self.sandbox.on_network("skopeo"))
+            .args(["--insecure-policy", "copy", "--quiet", "--dest-tls-verify=false"])
+            .arg(source)
+            .arg(format!("docker://{reference}"))
+            .run()
+    }
+}

@@ -1,0 +1,85 @@
+//! The files that make a Debian root file system a Kubernetes node.
+
+use serde_json::json;
+
+use super::Node;
+use crate::control_plane::REGISTRY;
+use crate::error::Result;
+use crate::{Driver, files};
+
+/// These would change the kernel or the disks that a node shares with the machine.
+const MASKED_UNITS: [&str; 7] = [
+    "systemd-sysctl.service",
+    "systemd-binfmt.service",
+    "proc-sys-fs-binfmt_misc.automount",
+    "systemd-modules-load.service",
+    "systemd-remount-fs.service",
+    "fstrim.timer",
+    "getty.target",
+];
+
+impl Node<'_> {
+    pub(super) fn fill_disk(&self) -> Result {
+        self.write("/etc/hostname", self.name())?;
+        self.write("/etc/hosts", format!("127.0.0.1 localhost {}\n", self.name()))?;
+        self.write("/etc/resolv.conf", "")?;
+        self.write("/etc/machine-id", format!("{}\n", uuid::Uuid::new_v4().simple()))?;
+        self.set_up_containerd()?;
+        self.set_up_kubelet()?;
+        // No D-Bus daemon unless the cgroup driver needs one, as on kind.
+        let dbus: &[&str] = match self.spec.driver {
+            Driver::Cgroupfs => &["dbus.service", "dbus.socket"],
+            Driver::Systemd => &[],
+        };
+        (MASKED_UNITS.iter().chain(dbus)).try_for_each(|unit| {
+            files::link(&self.path("/etc/systemd/system").join(unit), "/dev/null")
+        })
+    }
+
+    fn set_up_containerd(&self) -> Result {
+        let runc = match self.spec.driver {
+            Driver::Cgroupfs => "",
+            Driver::Systemd => include_str!("systemd-runc.toml"),
+        };
+        self.write("/etc/containerd/config.toml", [include_str!("config.toml"), runc].concat())?;
+        let hosts = format!("/etc/containerd/certs.d/{REGISTRY}/hosts.toml");
+        self.write(&hosts, format!("[host.\"http://{REGISTRY}\"]\n"))?;
+        let ipam = json!({
+            "type": "host-local",
+            "subnet": self.pod_network(),
+            "dataDir": "/run/cni-ipam",
+            "routes": [{"dst": "0.0.0.0/0"}],
+        });
+        let bridge = json!({"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": ipam});
+        let network = json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]});
+        self.write("/etc/cni/net.d/10-lab.conflist", network.to_string())?;
+        self.enable("containerd.service", include_str!("containerd.service"))
+    }
+
+    fn set_up_kubelet(&self) -> Result {
+        let subject = format!("/O=system:nodes/CN=system:node:{}", self.name());
+        self.lab.pki().client(&self.path("/etc/kubernetes"), "kubelet", &subject)?;
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cgroupDriver": self.spec.driver.to_string(),
+            "failSwapOn": false,
+            // Without CAP_SYS_RESOURCE, as in many containers, nothing may lower its OOM score.
+            "oomScoreAdj": 0,
+            // The disk is the machine's, however full that is.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+            "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/ca.crt"}},
+        });
+        self.write("/etc/kubernetes/config.yaml", config.to_string())?;
+        self.write("/etc/default/kubelet", format!("NODE_IP={}\n", self.address()))?;
+        self.enable("kubelet.service", include_str!("kubelet.service"))
+    }
+
+    /// Writes a unit, and has it start at boot.
+    pub fn enable(&self, unit: &str, content: &str) -> Result {
+        self.write(&format!("/etc/systemd/system/{unit}"), content)?;
+        let wanted = self.path("/etc/systemd/system/multi-user.target.wants").join(unit);
+        files::link(&wanted, format!("../{unit}"))
+    }
+}

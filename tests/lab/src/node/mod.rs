@@ -1,0 +1,218 @@
+//! A node: systemd, containerd and a kubelet, in namespaces of their own on an overlay disk.
+
+mod disk;
+mod init;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub(crate) use init::init;
+use serde::{Deserialize, Serialize};
+
+use crate::control_plane::ADDRESS;
+use crate::error::{At, LabError, Result};
+use crate::helper::Helper;
+use crate::process::Run;
+use crate::{Containerd, Driver, Lab, eventually, files};
+
+/// What a node is made of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeSpec {
+    /// Its host name, and its name in the cluster.
+    pub name: String,
+    /// Its containerd.
+    pub containerd: Containerd,
+    /// Its cgroup driver. Only with systemd's does it run a D-Bus daemon.
+    pub driver: Driver,
+}
+
+impl NodeSpec {
+    /// A node.
+    pub fn new(name: &str, containerd: Containerd, driver: Driver) -> Self {
+        Self { name: name.to_owned(), containerd, driver }
+    }
+
+    /// One node for each containerd, with both cgroup drivers among them.
+    pub fn standard() -> Vec<Self> {
+        vec![
+            Self::new("n1", Containerd::V1_6, Driver::Cgroupfs),
+            Self::new("n2", Containerd::V1_7, Driver::Systemd),
+            Self::new("n3", Containerd::V2_1, Driver::Cgroupfs),
+        ]
+    }
+}
+
+/// A node of a lab.
+pub struct Node<'lab> {
+    lab: &'lab Lab,
+    /// It gives the node its addresses.
+    number: u8,
+    /// What it is made of.
+    pub spec: NodeSpec,
+}
+
+impl Lab {
+    /// Makes nodes, boots them, and waits until the cluster has them Ready.
+    pub fn add_nodes(&self, specs: Vec<NodeSpec>) -> Result<Vec<Node<'_>>> {
+        let nodes = specs.into_iter().map(|it| self.create_node(it)).collect::<Result<Vec<_>>>()?;
+        nodes.iter().try_for_each(Node::power_on)?;
+        nodes.iter().try_for_each(Node::wait_until_ready)?;
+        Ok(nodes)
+    }
+
+    /// Makes a node's disk, and leaves it powered off.
+    pub fn create_node(&self, spec: NodeSpec) -> Result<Node<'_>> {
+        files::make_dir(&self.dir().join("nodes"))?;
+        // Making the directory claims the number, even among threads.
+        let number = (2..=254).find(|it| std::fs::create_dir(self.node_dir(*it)).is_ok());
+        let node = Node { lab: self, number: number.ok_or(LabError::Full)?, spec };
+        node.mount_disk()?;
+        node.fill_disk()?;
+        files::write(&node.dir().join("spec.json"), serde_json::to_vec(&node.spec)?)?;
+        Ok(node)
+    }
+
+    /// Finds a node by its name.
+    pub fn node(&self, name: &str) -> Result<Node<'_>> {
+        let open = |number| {
+            let spec = files::read(&self.node_dir(number).join("spec.json")).ok()?;
+            Some(Node { lab: self, number, spec: serde_json::from_slice(&spec).ok()? })
+        };
+        let found = (2..=254).filter_map(open).find(|it| it.name() == name);
+        found.ok_or_else(|| LabError::NoNode(name.to_owned()))
+    }
+
+    fn node_dir(&self, number: u8) -> PathBuf {
+        self.dir().join("nodes").join(number.to_string())
+    }
+}
+
+impl Node<'_> {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// A command on the running node, as root.
+    pub fn command(&self, line: &[impl AsRef<OsStr>]) -> Result<Command> {
+        let mut command = self.lab.sandbox.inside("nsenter");
+        command.args(["--all", "--target", &self.init_pid()?]);
+        command.args(["/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]).args(line);
+        Ok(command)
+    }
+
+    /// Runs a command on the node, and returns what it printed.
+    pub fn run(&self, line: &[&str]) -> Result<String> {
+        self.command(line)?.read()
+    }
+
+    /// Where a file on the node's disk is, seen from this machine. It may be powered off.
+    pub fn path(&self, on_node: &str) -> PathBuf {
+        self.lab.sandbox.path(&self.dir().join("root")).join(on_node.trim_start_matches('/'))
+    }
+
+    /// Reads a file on its disk.
+    pub fn read(&self, path: &str) -> Result<String> {
+        files::read_text(&self.path(path))
+    }
+
+    /// Writes a file on its disk.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
+        files::write(&self.path(path), content)
+    }
+
+    /// Boots it, and returns once it can run commands.
+    pub fn power_on(&self) -> Result {
+        self.connect()?;
+        let lab_cgroup = self.lab.sandbox.cgroup()?;
+        let cgroup = lab_cgroup.child(&self.link());
+        lab_cgroup.create()?;
+        cgroup.create()?;
+        let network = format!("--net=/run/netns/{}", self.link());
+        let enter =
+            ["nsenter", &network, "unshare", "--fork", "--pid", "--mount", "--uts", "--ipc"];
+        let mut line = enter.map(OsString::from).to_vec();
+        line.extend(Helper::Init { dir: self.dir(), cgroup }.command_line()?);
+        self.lab.sandbox.daemon(self.name(), &line)?;
+        eventually(&format!("systemd on {}", self.name()), || {
+            self.run(&["systemctl", "is-active", "basic.target"]).map(drop)
+        })
+    }
+
+    /// Waits until the cluster has it Ready.
+    pub fn wait_until_ready(&self) -> Result {
+        eventually(&format!("{} to be Ready", self.name()), || {
+            self.lab.kubectl(&["wait", "--for=condition=Ready", "node", self.name()]).run()
+        })
+    }
+
+    /// Kills everything on it at once. Its disk keeps all that was written.
+    pub fn power_off(&self) -> Result {
+        let Ok(pid) = self.init_pid() else { return Ok(()) };
+        self.lab.sandbox.inside(self.lab.cache.busybox()).args(["kill", "-KILL", &pid]).run()?;
+        self.lab.sandbox.cgroup()?.child(&self.link()).remove()?;
+        std::fs::remove_file(self.dir().join("pid")).at("remove", self.dir())?;
+        self.lab.ip(&["link", "delete", &self.link()])?;
+        self.lab.ip(&["netns", "delete", &self.link()])
+    }
+
+    /// Powers it off, and deletes its disk and its Node.
+    pub fn remove(self) -> Result {
+        self.power_off()?;
+        self.lab.kubectl(&["delete", "node", self.name(), "--ignore-not-found"]).run()?;
+        self.lab.sandbox.inside("umount").arg(self.dir().join("root")).run()?;
+        files::remove_tree(&self.dir())
+    }
+
+    fn connect(&self) -> Result {
+        let (lab, link) = (self.lab, self.link());
+        let on_node = |args: &[&str]| lab.ip(&[&["-netns", &link], args].concat());
+        // A fixed address keeps the bridge's neighbour cache true across a reboot.
+        let hardware = format!("02:00:00:00:00:{:02x}", self.number);
+        let pair = ["link", "add", &link, "master", "br0", "up", "type", "veth", "peer"];
+        lab.ip(&["netns", "add", &link])?;
+        lab.ip(&[&pair[..], &["name", "eth0", "address", &hardware, "netns", &link]].concat())?;
+        on_node(&["link", "set", "lo", "up"])?;
+        on_node(&["link", "set", "eth0", "up"])?;
+        on_node(&["address", "add", &format!("{}/24", self.address()), "dev", "eth0"])?;
+        on_node(&["route", "add", "default", "via", ADDRESS])?;
+        lab.ip(&["route", "replace", &self.pod_network(), "via", &self.address()])
+    }
+
+    /// The ID of its systemd, in the lab's PID namespace.
+    fn init_pid(&self) -> Result<String> {
+        files::read_text(&self.dir().join("pid"))
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.lab.node_dir(self.number)
+    }
+
+    /// The name of its network namespace, its port on the bridge and its cgroup.
+    fn link(&self) -> String {
+        format!("node{}", self.number)
+    }
+
+    fn address(&self) -> String {
+        format!("10.77.0.{}", self.number)
+    }
+
+    fn pod_network(&self) -> String {
+        format!("10.78.{}.0/24", self.number)
+    }
+
+    fn mount_disk(&self) -> Result {
+        let dir = self.dir();
+        for part in ["upper", "work", "root", "containerd", "kubelet"] {
+            files::make_dir(&dir.join(part))?;
+        }
+        let show = |path: &Path| path.display().to_string();
+        let layers = self.lab.cache.layers(self.spec.containerd).map(|it| show(&it)).join(":");
+        let (upper, work) = (show(&dir.join("upper")), show(&dir.join("work")));
+        (self.lab.sandbox.inside("mount").args(["-t", "overlay", "overlay", "-o"]))
+            .arg(format!("lowerdir={layers},upperdir={upper},workdir={work}"))
+            .arg(dir.join("root"))
+            .run()
+    }
+}
