@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
@@ -29,7 +30,7 @@ pub async fn run(
     let mut worker: Option<Worker<'_>> = None;
     loop {
         let due = worker.as_ref().and_then(Worker::next_due);
-        let retry = async { Some(tokio::time::sleep_until(due?.into()).await) };
+        let retry = OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into())));
         let mut update = tokio::select! {
             biased;
             () = &mut shutdown => return Ok(()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -38,7 +39,7 @@ pub async fn run(client: Client, on_ready: impl FnOnce(), shutdown: impl Future<
             () = &mut shutdown => return,
             () = std::future::ready(()), if dirty && can_plan => {}
             Some(item) = news.next() => dirty |= operator.cluster.observe(item),
-            Some(()) = async { Some(tokio::time::sleep_until(retry?).await) } => dirty = true,
+            Some(()) = OptionFuture::from(retry.map(tokio::time::sleep_until)) => dirty = true,
         }
         // One plan covers all the news that is waiting.
         while let Some(item) = news.next().now_or_never().flatten() {

@@ -6,7 +6,7 @@ use std::{fs, io};
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_containerd_config::Release;
-use shimwright_cri::{Client, Sandbox, Status};
+use shimwright_cri::{Client, Sandbox};
 
 use crate::Error;
 use crate::replica::Replica;
@@ -36,10 +36,6 @@ impl Socket {
     pub(crate) async fn connect(&self, root: &Root) -> Result<Client, Error> {
         let local = root.local(&self.0).map_err(|cause| self.error(cause))?;
         Client::connect(&local).await.map_err(|cause| self.error(cause))
-    }
-
-    pub(crate) async fn status(&self, root: &Root) -> Result<Status, Error> {
-        self.connect(root).await?.status().await.map_err(|cause| self.error(cause))
     }
 
     pub(crate) async fn sandboxes(&self, root: &Root) -> Result<Vec<Sandbox>, Error> {

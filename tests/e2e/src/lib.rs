@@ -1,1 +1,32 @@
-//! x
+//! Shimwright's end-to-end tests, which `cargo xtask e2e` runs in the lab.
+//!
+//! All share one control plane and one release of the chart. Each has nodes of its own.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
+
+mod harness;
+mod node;
+mod pod;
+mod runtime;
+mod scene;
+mod suites;
+
+use std::path::PathBuf;
+
+pub use harness::run;
+
+/// What is tested.
+pub struct Product {
+    /// The Helm chart.
+    pub chart: PathBuf,
+    /// The image's archive.
+    pub image: PathBuf,
+    /// The static installer.
+    pub installer: PathBuf,
+}
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Fails with `what` was seen, for conditions that are waited on.
+fn expect(holds: bool, seen: impl std::fmt::Display) -> Result {
+    if holds { Ok(()) } else { Err(seen.to_string().into()) }
+}

@@ -19,7 +19,8 @@ pub struct Lab {
     pub(crate) cache: Cache,
 }
 
-fn require_root() -> Result {
+/// Fails, with advice, unless this process may start a lab.
+pub fn require_root() -> Result {
     if is_root() { Ok(()) } else { Err(LabError::NotRoot) }
 }
 

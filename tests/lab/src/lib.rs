@@ -22,7 +22,7 @@ mod wait;
 
 pub use cache::Containerd;
 pub use cgroups::Driver;
-pub use cluster::Lab;
+pub use cluster::{Lab, require_root};
 pub use error::{LabError, Result};
 pub use fixtures::{BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
 pub use helper::run_helper_if_asked;

@@ -1,0 +1,114 @@
+//! The command line, on scratch roots with no containerd.
+#![cfg(test)]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const CRUN: &str = "\
+apiVersion: shimwright.dev/v1alpha1
+kind: NodeRuntime
+metadata: {name: crun}
+spec:
+  classes:
+    - {name: crun, ociRuntime: {path: /usr/bin/crun}}
+";
+const CONFIG: &str = "# Ours.\nversion = 2\n";
+
+struct Ran {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn scratch(manifest: &str) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    fs::create_dir_all(directory.path().join("root/etc/containerd")).unwrap();
+    fs::write(config(directory.path()), CONFIG).unwrap();
+    fs::write(directory.path().join("crun.yaml"), manifest).unwrap();
+    directory
+}
+
+fn config(scratch: &Path) -> std::path::PathBuf {
+    scratch.join("root/etc/containerd/config.toml")
+}
+
+fn run(scratch: &TempDir, args: &[&str]) -> Ran {
+    let output = Command::new(env!("CARGO_BIN_EXE_shimwright-installer"))
+        .current_dir(scratch)
+        .arg("--host-root=root")
+        .args(args)
+        .output()
+        .unwrap();
+    let text =
+        |bytes| String::from_utf8(bytes).unwrap().replace(scratch.path().to_str().unwrap(), "");
+    Ran {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+#[test]
+fn plan_prints_a_unified_diff_and_writes_nothing() {
+    let scratch = scratch(CRUN);
+    let ran = run(&scratch, &["plan", "-f", "crun.yaml"]);
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    insta::assert_snapshot!(ran.stdout);
+    assert_eq!(fs::read_to_string(config(scratch.path())).unwrap(), CONFIG);
+    assert_eq!(fs::read_dir(scratch.path().join("root")).unwrap().count(), 1);
+}
+
+#[test]
+fn plan_has_a_json_form() {
+    insta::assert_snapshot!(run(&scratch(CRUN), &["plan", "-f", "crun.yaml", "-o", "json"]).stdout);
+}
+
+#[test]
+fn a_bad_manifest_exits_with_2_and_names_the_field() {
+    let ran = run(
+        &scratch(&CRUN.replace("spec:", "spec:\n  artefacts: []")),
+        &["apply", "-f", "crun.yaml"],
+    );
+    assert_eq!(ran.code, 2);
+    assert!(ran.stderr.contains("artefacts"), "{}", ran.stderr);
+}
+
+#[test]
+fn bad_usage_exits_with_2() {
+    let scratch = scratch(CRUN);
+    for args in [&["remove"][..], &["remove", "../etc"], &["apply", "-f", "missing.yaml"]] {
+        assert_eq!(run(&scratch, args).code, 2, "{args:?}");
+    }
+}
+
+#[test]
+fn apply_with_no_containerd_to_rehearse_on_exits_with_1_and_changes_nothing() {
+    let scratch = scratch(CRUN);
+    let ran = run(&scratch, &["apply", "-f", "crun.yaml"]);
+    assert_eq!(ran.code, 1);
+    assert!(ran.stderr.contains("install containerd first"), "{}", ran.stderr);
+    assert_eq!(fs::read_to_string(config(scratch.path())).unwrap(), CONFIG);
+}
+
+#[test]
+fn a_clean_root_has_nothing_to_show_or_remove() {
+    let scratch = scratch(CRUN);
+    for args in [&["status"][..], &["remove", "--all"]] {
+        let ran = run(&scratch, args);
+        assert_eq!((ran.code, ran.stdout.as_str()), (0, "No runtimes are installed.\n"));
+    }
+}
+
+#[test]
+fn a_record_from_a_newer_release_is_refused() {
+    let scratch = scratch(CRUN);
+    let state = scratch.path().join("root/var/lib/shimwright");
+    fs::create_dir_all(&state).unwrap();
+    fs::write(state.join("record.json"), r#"{"format": 99}"#).unwrap();
+    let ran = run(&scratch, &["remove", "crun"]);
+    assert_eq!(ran.code, 1);
+    assert!(ran.stderr.contains("newer Shimwright"), "{}", ran.stderr);
+}

@@ -1,0 +1,529 @@
+# Written by `cargo xtask crds` from crates/api. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: noderuntimes.shimwright.dev
+spec:
+  group: shimwright.dev
+  names:
+    categories:
+    - shimwright
+    kind: NodeRuntime
+    plural: noderuntimes
+    singular: noderuntime
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.nodes.total
+      name: Nodes
+      type: integer
+    - jsonPath: .status.nodes.updated
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.nodes.ready
+      name: Available
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: .status.runtimeClasses
+      name: Classes
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A container runtime to put on nodes. Whoever can write one is root on those
+          nodes.
+        properties:
+          spec:
+            description: A container runtime, and the nodes that should have it.
+            properties:
+              artifacts:
+                description: >-
+                  The runtime's files. All that match a node are unpacked, in order, into one
+                  directory.
+                items:
+                  description: A tar archive (plain, gzip, zstd, xz or bzip2) or one bare executable.
+                  properties:
+                    arch:
+                      description: "Only nodes of this architecture take the artifact. Absent: every node."
+                      enum:
+                      - amd64
+                      - arm64
+                      - ppc64le
+                      - riscv64
+                      - s390x
+                      - x86_64
+                      - aarch64
+                      - null
+                      nullable: true
+                      type: string
+                    digest:
+                      description: The digest of the download, checked before anything is unpacked.
+                      maxLength: 135
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be 'sha256:' and 64 hex digits, or 'sha512:' and 128
+                        rule: self.matches(r'^(?i:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$')
+                    to:
+                      description: |-
+                        Where it goes in the runtime's directory: a folder for an archive (default: the top), a
+                        file for an executable (default: the last part of the URL).
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no '..' in it
+                        rule: >-
+                          self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                    url:
+                      description: An https or http URL, or a file URL for a path on the node.
+                      maxLength: 2048
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must start with https://, http:// or file:///, and hold no space, user name or
+                          password
+                        rule: self.matches(r'^(https?://[^/@?#\s]+([/?]\S*)?|file:///\S+)$')
+                  required:
+                  - digest
+                  - url
+                  type: object
+                maxItems: 32
+                type: array
+              classes:
+                description: The RuntimeClasses to create, each with its handler.
+                items:
+                  description: >-
+                    One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and
+                    `existing` is set.
+                  properties:
+                    aliases:
+                      description: More RuntimeClasses for the same handler.
+                      items:
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                            each end
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: set
+                    configFile:
+                      description: The shim's own config file, passed to it as the option `ConfigPath`.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the path of a file, with no '..' in it
+                        rule: >-
+                          self.matches(r'^/*(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*$')
+                    containerd:
+                      description: Settings for the handler's entry in containerd's config.
+                      properties:
+                        containerAnnotations:
+                          description: Patterns of the container annotations that are passed to the runtime.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 32
+                          type: array
+                        options:
+                          description: The handler's `options` table. Values keep their YAML types in TOML.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        podAnnotations:
+                          description: Patterns of the pod annotations that are passed to the runtime.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 32
+                          type: array
+                      type: object
+                    existing:
+                      description: A handler that the node already has. It is proven, and the node is not changed.
+                      nullable: true
+                      type: object
+                    handler:
+                      description: "The handler's name in the container runtime's config. Default: `name`."
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                          each end
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    name:
+                      description: The name of the RuntimeClass.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                          each end
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    ociRuntime:
+                      description: >-
+                        A runtime with runc's command line, such as crun, run by the node's own runc
+                        shim.
+                      nullable: true
+                      properties:
+                        path:
+                          description: "The binary: relative to the runtime's directory, or absolute if the OS supplies it."
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the path of a file, with no '..' in it
+                            rule: >-
+                              self.matches(r'^/*(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*$')
+                      required:
+                      - path
+                      type: object
+                    overhead:
+                      additionalProperties:
+                        maxLength: 32
+                        minimum: 0.0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([numkMGTPE]|[KMGTPE]i)?$
+                        x-kubernetes-int-or-string: true
+                      description: "What each pod costs beyond its containers: cpu, memory or extended resources."
+                      maxProperties: 16
+                      type: object
+                    privilegedWithoutHostDevices:
+                      description: Keeps the node's devices out of privileged containers.
+                      type: boolean
+                    shim:
+                      description: A containerd shim, such as Kata's, gVisor's or a Wasm shim.
+                      nullable: true
+                      properties:
+                        path:
+                          description: "The shim's binary: relative to the runtime's directory, or absolute if the OS supplies it."
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the path of a file, with no '..' in it
+                            rule: >-
+                              self.matches(r'^/*(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*$')
+                        type:
+                          description: containerd's `runtime_type`. It decides how `options` reach the shim.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a dotted name such as io.containerd.kata.v2
+                            rule: self.matches(r'^[-\w]+(\.[-\w]+)+$')
+                      required:
+                      - path
+                      type: object
+                    tolerations:
+                      description: Tolerations that are added to the class's pods.
+                      items:
+                        description: A pod's toleration.
+                        properties:
+                          effect:
+                            description: "Absent: every effect."
+                            enum:
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            - null
+                            nullable: true
+                            type: string
+                          key:
+                            description: "The taint's key. Absent, with the operator Exists: every key."
+                            maxLength: 317
+                            nullable: true
+                            type: string
+                          operator:
+                            description: "Default: Equal."
+                            enum:
+                            - Equal
+                            - Exists
+                            - null
+                            nullable: true
+                            type: string
+                          tolerationSeconds:
+                            description: "How long a NoExecute taint is tolerated. Absent: for ever."
+                            format: int64
+                            nullable: true
+                            type: integer
+                          value:
+                            description: The taint's value, for the operator Equal.
+                            maxLength: 317
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a toleration with no key needs the operator Exists, which takes no value
+                          rule: "has(self.operator) && self.operator == 'Exists' ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''"
+                        - message: tolerationSeconds needs the effect NoExecute
+                          rule: "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'"
+                      maxItems: 16
+                      type: array
+                    verify:
+                      description: "How the handler is proven on each node. Default: Sandbox."
+                      enum:
+                      - Sandbox
+                      - Handler
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of shim, ociRuntime and existing
+                    rule: "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)"
+                  - message: >-
+                      an existing handler is not changed, so it takes no configFile, containerd or
+                      privilegedWithoutHostDevices
+                    rule: "!has(self.existing) || !has(self.containerd) && !has(self.configFile) && !self.?privilegedWithoutHostDevices.orValue(false)"
+                  - message: configFile is read by a shim, so it needs shim
+                    rule: "!has(self.configFile) || !has(self.ociRuntime)"
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: each class needs its own handler; use aliases to share one
+                  rule: "self.all(a, self.exists_one(b, (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))"
+                - message: every class name and alias must be different
+                  rule: >-
+                    self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name
+                    && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))
+              nodeSelector:
+                description: "The nodes to install on. Absent: every Linux node."
+                properties:
+                  matchExpressions:
+                    description: Requirements that a node must all meet.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          type: string
+                        operator:
+                          description: How the label is tested.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 317
+                      type: string
+                    description: Labels that a node must have.
+                    maxProperties: 32
+                    type: object
+                type: object
+              rollout:
+                description: How fast a change may spread. Editing it touches no node.
+                properties:
+                  maxUnavailable:
+                    description: |-
+                      How many nodes may be changing at once: a number, or a percentage of the runtime's nodes,
+                      rounded up. Default: 10%.
+                    maxLength: 4
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1, or a percentage from 1% to 100%
+                      rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^(100|[1-9][0-9]?)%$')"
+                type: object
+            required:
+            - classes
+            type: object
+          status:
+            description: How far a runtime has got. Its size does not grow with the cluster's.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodes:
+                description: Counts of the runtime's nodes.
+                nullable: true
+                properties:
+                  ready:
+                    description: Nodes that take the runtime's pods, at any revision.
+                    format: int32
+                    type: integer
+                  total:
+                    description: Nodes that are selected, or still have the runtime.
+                    format: int32
+                    type: integer
+                  updated:
+                    description: Nodes on which the spec's revision is proven.
+                    format: int32
+                    type: integer
+                required:
+                - ready
+                - total
+                - updated
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              phases:
+                description: The nodes in each phase that has any.
+                items:
+                  description: The nodes in one phase.
+                  properties:
+                    count:
+                      description: How many nodes are in it.
+                      format: int32
+                      type: integer
+                    message:
+                      description: Why, from the first of them that gives a reason.
+                      maxLength: 2048
+                      nullable: true
+                      type: string
+                    nodes:
+                      description: The first 20 of them, by name.
+                      items:
+                        maxLength: 317
+                        type: string
+                      maxItems: 20
+                      type: array
+                    phase:
+                      description: The phase.
+                      enum:
+                      - WaitingToInstall
+                      - Installing
+                      - Installed
+                      - FailedToInstall
+                      - WaitingToUninstall
+                      - Uninstalling
+                      - FailedToUninstall
+                      - Ineligible
+                      type: string
+                  required:
+                  - count
+                  - nodes
+                  - phase
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - phase
+                x-kubernetes-list-type: map
+              provenRevision:
+                description: The last revision that was proven on a node.
+                maxLength: 16
+                nullable: true
+                type: string
+              revision:
+                description: The revision that the spec asks for.
+                maxLength: 16
+                nullable: true
+                type: string
+              runtimeClasses:
+                description: The RuntimeClasses that exist for this runtime.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 1152
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodeRuntime
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            metadata.name must be 1 to 63 lower-case letters, digits and '-', with a letter
+            or digit at each end
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

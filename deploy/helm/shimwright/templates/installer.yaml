@@ -1,0 +1,69 @@
+{{- $installer := list . "installer" -}}
+{{ include "shimwright.account" $installer }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "shimwright.metadata" $installer | nindent 2 }}
+rules:
+  - apiGroups: [shimwright.dev]
+    resources: [nodeinstallations]
+    verbs: [list, watch]
+  - apiGroups: [shimwright.dev]
+    resources: [nodeinstallations/status]
+    verbs: [patch]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "shimwright.metadata" $installer | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  selector:
+    matchLabels: {{- include "shimwright.selector" $installer | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "shimwright.labels" $installer | nindent 8 }}
+    spec:
+      {{- include "shimwright.pod" $installer | nindent 6 }}
+      # The operator puts this label on the nodes that have work, and takes it off last.
+      nodeSelector: {shimwright.dev/installer: "true"}
+      tolerations: [{operator: Exists}]
+      # To find containerd's process from its socket.
+      hostPID: true
+      # A change that is under way is finished, or undone, first.
+      terminationGracePeriodSeconds: 180
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+      containers:
+        - {{- include "shimwright.container" $installer | nindent 10 }}
+          args:
+            - agent
+            - --host-root=/host
+            - --log-level={{ .Values.logLevel }}
+            - {{ printf "--install-root=%s" .Values.installer.installRoot | quote }}
+            {{- with .Values.installer.criSocket }}
+            - {{ printf "--cri-socket=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+{{- if .Capabilities.APIVersions.Has "networking.gke.io/v1" }}
+---
+# GKE admits pods of a critical priority only to a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "shimwright.metadata" $installer | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+{{- end }}

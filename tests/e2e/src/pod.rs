@@ -1,0 +1,105 @@
+//! Pods that sleep, and the evidence of how they run.
+
+use serde_json::{Value, json};
+use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
+
+use crate::scene::Scene;
+use crate::{Result, expect};
+
+const MEMORY_LIMIT: u64 = 48 << 20;
+
+pub(crate) struct Pod<'a> {
+    scene: &'a Scene<'a>,
+    node: &'a Node<'a>,
+    pub(crate) name: String,
+    container: String,
+    pid: String,
+}
+
+impl<'a> Scene<'a> {
+    /// Starts a pod on a node by way of the scheduler, which must find the class there.
+    pub(crate) fn pod(&'a self, node: &'a Node<'a>, class: Option<&str>) -> Result<Pod<'a>> {
+        let name = format!("{}-{}", node.name(), class.unwrap_or("plain"));
+        self.apply(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name},
+            "spec": {
+                "runtimeClassName": class,
+                "nodeSelector": {"kubernetes.io/hostname": node.name()},
+                "terminationGracePeriodSeconds": 0,
+                "containers": [{
+                    "name": "main",
+                    "image": BUSYBOX_IMAGE,
+                    "resources": {"limits": {"memory": MEMORY_LIMIT.to_string()}},
+                }],
+            },
+        }))?;
+        let container = eventually(&format!("{name} to run"), || -> Result<String> {
+            let status = &self.lab.get(&["pod", &name])?["status"];
+            expect(status["phase"] == "Running", status)?;
+            let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
+            Ok(id.trim_start_matches("containerd://").to_owned())
+        })?;
+        let pid = node.run(&["cat", &format!("{}/init.pid", bundle(&container))])?;
+        Ok(Pod { scene: self, node, name, container, pid })
+    }
+}
+
+fn bundle(container: &str) -> String {
+    format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{container}")
+}
+
+impl Pod<'_> {
+    /// Its first process still runs, and the kubelet can still reach it.
+    pub(crate) fn assert_undisturbed(&self) -> Result {
+        eventually("exec to work", || self.scene.kubectl(&["exec", &self.name, "--", "true"]))?;
+        assert!(self.cgroups()?.contains(&self.container), "{} lost its process", self.name);
+        let pod = self.scene.lab.get(&["pod", &self.name])?;
+        assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
+        Ok(())
+    }
+
+    /// It is below the cgroup that the kubelet made for it, and has its limit.
+    pub(crate) fn assert_confined(&self) -> Result {
+        let pod: Value = self.scene.lab.get(&["pod", &self.name])?;
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
+        let cgroups = self.cgroups()?;
+        let v1 = cgroups.lines().find_map(|line| line.split_once(":memory:"));
+        let limit = match v1 {
+            Some((_, path)) => format!("/sys/fs/cgroup/memory{path}/memory.limit_in_bytes"),
+            // crun keeps the process one level below the cgroup that has the limits.
+            None => {
+                let path = cgroups.trim().trim_start_matches("0::").trim_end_matches("/container");
+                format!("/sys/fs/cgroup{path}/memory.max")
+            }
+        };
+        let parents = [format!("/pod{uid}/"), format!("-pod{}.slice/", uid.replace('-', "_"))];
+        assert!(parents.iter().any(|it| limit.contains(it)), "{limit} is outside pod {uid}");
+        assert_eq!(self.node.run(&["cat", &limit])?.trim(), MEMORY_LIMIT.to_string());
+        Ok(())
+    }
+
+    /// The executable of its parent process.
+    pub(crate) fn shim(&self) -> Result<String> {
+        let parent = self.node.run(&["ps", "-o", "ppid=", "-p", &self.pid])?;
+        let link = format!("/proc/{}/exe", parent.trim());
+        Ok(self.node.run(&["readlink", &link])?.trim().to_owned())
+    }
+
+    /// Whether `program`, an OCI runtime, is the one that keeps its container's state.
+    pub(crate) fn is_run_by(&self, program: &str) -> Result<bool> {
+        let named = self.node.run(&["cat", &format!("{}/runtime", bundle(&self.container))])?;
+        let state = [program, "--root=/run/containerd/runc/k8s.io", "state", &self.container];
+        Ok(named == program && self.node.run(&state)?.contains("\"running\""))
+    }
+
+    /// Deletes it, and waits until its process has ended.
+    pub(crate) fn delete(self) -> Result {
+        self.scene.kubectl(&["delete", "pod", &self.name]).map(drop)
+    }
+
+    fn cgroups(&self) -> Result<String> {
+        Ok(self.node.run(&["cat", &format!("/proc/{}/cgroup", self.pid)])?)
+    }
+}

@@ -1,0 +1,122 @@
+//! NodeRuntimes, and what the cluster says of them.
+
+use serde_json::{Value, json};
+use shimwright_lab::{Containerd, Node, Served, eventually};
+
+use crate::scene::{LABEL, Scene};
+use crate::{Result, expect};
+
+/// A NodeRuntime for the test's nodes. Its first class has its name.
+pub(crate) struct Runtime<'a> {
+    scene: &'a Scene<'a>,
+    pub(crate) name: String,
+    pub(crate) spec: Value,
+}
+
+impl Scene<'_> {
+    /// One executable, named `program`, as an OCI runtime.
+    pub(crate) fn oci_runtime(&self, short: &str, program: &[u8]) -> Result<Runtime<'_>> {
+        let name = self.name(short);
+        let spec = json!({
+            "nodeSelector": {"matchLabels": {LABEL: self.id}},
+            "classes": [{"name": name, "ociRuntime": {"path": "program"}}],
+        });
+        let mut runtime = Runtime { scene: self, name, spec };
+        runtime.set_program(program).map(|()| runtime)
+    }
+
+    pub(crate) fn crun(&self) -> Result<Runtime<'_>> {
+        self.oci_runtime("crun", &self.lab.crun()?)
+    }
+
+    /// A copy of containerd's runc shim stands in for shims that cannot run in the lab.
+    pub(crate) fn shim(&self, version: Containerd) -> Result<Runtime<'_>> {
+        let short = format!("shim-{version}").replace('.', "-");
+        let mut runtime = self.oci_runtime(&short, &self.lab.runc_shim(version)?)?;
+        let path = "containerd-shim-copy-v2";
+        runtime.spec["artifacts"][0]["to"] = json!(path);
+        runtime.spec["classes"] = json!([{"name": runtime.name, "shim": {"path": path, "type": "io.containerd.runc.v2"}}]);
+        Ok(runtime)
+    }
+}
+
+impl Runtime<'_> {
+    pub(crate) fn set_program(&mut self, program: &[u8]) -> Result {
+        let file = shimwright_image::sha256(program).replace("sha256:", &self.name);
+        let Served { url, digest } = self.scene.lab.serve(&file, program)?;
+        self.spec["artifacts"] = json!([{"url": url, "digest": digest, "to": "program"}]);
+        Ok(())
+    }
+
+    pub(crate) fn manifest(&self) -> Value {
+        json!({
+            "apiVersion": "shimwright.dev/v1alpha1",
+            "kind": "NodeRuntime",
+            "metadata": {"name": self.name},
+            "spec": self.spec,
+        })
+    }
+
+    pub(crate) fn apply(&self) -> Result {
+        self.scene.apply(self.manifest())
+    }
+
+    /// Applies it, and waits until it is Ready.
+    pub(crate) fn install(&self) -> Result {
+        self.apply()?;
+        self.wait_for("Ready", "Proven").map(drop)
+    }
+
+    /// Waits until a condition of the present spec is true for `reason`, and gives the status.
+    pub(crate) fn wait_for(&self, kind: &str, reason: &str) -> Result<Value> {
+        self.wait_until(&format!("{kind} for {reason}"), |status| {
+            let condition = condition(status, kind);
+            condition["status"] == "True" && condition["reason"] == reason
+        })
+    }
+
+    pub(crate) fn wait_until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        Ok(eventually(&format!("{} to be {what}", self.name), || -> Result<Value> {
+            let mut object = self.scene.lab.get(&["noderuntime", &self.name])?;
+            let status = object["status"].take();
+            let is_current = status["observedGeneration"] == object["metadata"]["generation"];
+            expect(is_current && holds(&status), &status).map(|()| status)
+        })?)
+    }
+
+    /// What a node's installer last reported of it.
+    pub(crate) fn report(&self, node: &Node<'_>) -> Result<Value> {
+        let object = self.scene.lab.get(&["nodeinstallation", node.name()])?;
+        Ok(find(&object["status"]["runtimes"], "name", &self.name).clone())
+    }
+
+    pub(crate) fn is_ready_on(&self, node: &Node<'_>) -> Result<bool> {
+        let object = self.scene.lab.get(&["node", node.name()])?;
+        Ok(object["metadata"]["labels"][format!("class.shimwright.dev/{}", self.name)] == "ready")
+    }
+
+    pub(crate) fn has_class(&self) -> Result<bool> {
+        let found =
+            self.scene.kubectl(&["get", "runtimeclass", &self.name, "--ignore-not-found"])?;
+        Ok(!found.is_empty())
+    }
+
+    /// Deletes it, and waits until it is gone.
+    pub(crate) fn delete(&self) -> Result {
+        self.scene.kubectl(&["delete", "noderuntime", &self.name, "--timeout=3m"]).map(drop)
+    }
+}
+
+pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    find(&status["conditions"], "type", kind)
+}
+
+/// The item of a list whose `key` is `value`, or null.
+pub(crate) fn find<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+    list.as_array().into_iter().flatten().find(|it| it[key] == value).unwrap_or(&Value::Null)
+}
+
+#[track_caller]
+pub(crate) fn assert_mentions(text: &Value, words: &str) {
+    assert!(text.as_str().is_some_and(|it| it.contains(words)), "{text} does not say {words:?}");
+}

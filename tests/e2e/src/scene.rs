@@ -1,0 +1,109 @@
+//! One test's share of the cluster: whatever it makes carries its label, and goes with it.
+
+use std::cell::RefCell;
+
+use serde_json::{Value, json};
+use shimwright_lab::{Containerd, Driver, Lab, NAMESPACE, Node, NodeSpec, Run};
+
+use crate::{Product, Result};
+
+pub(crate) const LABEL: &str = "scene";
+
+pub(crate) struct Scene<'a> {
+    pub(crate) lab: &'a Lab,
+    pub(crate) product: &'a Product,
+    pub(crate) id: String,
+    node_names: RefCell<Vec<String>>,
+}
+
+impl<'a> Scene<'a> {
+    pub(crate) fn new(lab: &'a Lab, product: &'a Product, id: String) -> Self {
+        Self { lab, product, id, node_names: RefCell::default() }
+    }
+
+    /// A name that no other test uses.
+    pub(crate) fn name(&self, short: &str) -> String {
+        format!("{}-{short}", self.id)
+    }
+
+    pub(crate) fn kubectl(&self, args: &[&str]) -> Result<String> {
+        Ok(self.lab.kubectl(args).read()?)
+    }
+
+    /// Applies an object as this test's.
+    pub(crate) fn apply(&self, mut object: Value) -> Result {
+        object["metadata"]["labels"][LABEL] = json!(self.id);
+        Ok(self.lab.apply(&object)?)
+    }
+
+    /// A node that is powered off, with the installer at `/usr/local/bin`.
+    pub(crate) fn create_node(&self, containerd: Containerd, driver: Driver) -> Result<Node<'a>> {
+        let name = self.name(&format!("n{}", self.node_names.borrow().len() + 1));
+        let node = self.lab.create_node(NodeSpec::new(&name, containerd, driver))?;
+        self.node_names.borrow_mut().push(name);
+        std::fs::copy(&self.product.installer, node.path("/usr/local/bin/shimwright-installer"))?;
+        Ok(node)
+    }
+
+    /// Boots nodes, and has this test's runtimes select them.
+    pub(crate) fn boot(&self, nodes: &[Node<'_>]) -> Result {
+        nodes.iter().try_for_each(Node::power_on)?;
+        for node in nodes {
+            node.wait_until_ready()?;
+            self.kubectl(&["label", "node", node.name(), &self.selector(), "--overwrite"])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn nodes(&self, kinds: &[(Containerd, Driver)]) -> Result<Vec<Node<'a>>> {
+        let nodes = kinds.iter().map(|(containerd, driver)| self.create_node(*containerd, *driver));
+        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        self.boot(&nodes).map(|()| nodes)
+    }
+
+    pub(crate) fn node(&self, containerd: Containerd) -> Result<Node<'a>> {
+        Ok(self.nodes(&[(containerd, Driver::Cgroupfs)])?.remove(0))
+    }
+
+    /// Shimwright's own pods on a node.
+    pub(crate) fn our_pods(&self, node: &str) -> Result<Vec<Value>> {
+        let on_node = format!("--field-selector=spec.nodeName={node}");
+        let mut list = self.lab.get(&["pods", "--namespace", NAMESPACE, &on_node])?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    fn selector(&self) -> String {
+        format!("{LABEL}={}", self.id)
+    }
+
+    /// What helps to understand a failure.
+    pub(crate) fn describe(&self) -> String {
+        let selector = self.selector();
+        let mut parts = vec![
+            self.kubectl(&["get", "noderuntimes", "-l", &selector, "-o=jsonpath={..status}"]),
+            self.kubectl(&["get", "pods", "-l", &selector, "-o=wide"]),
+        ];
+        for name in self.node_names.borrow().iter() {
+            parts.push(self.kubectl(&["get", "nodeinstallation", name, "-o=jsonpath={.status}"]));
+            for pod in self.our_pods(name).unwrap_or_default() {
+                let pod = pod["metadata"]["name"].as_str().unwrap_or_default();
+                parts.push(self.kubectl(&["logs", "--tail=30", "--namespace", NAMESPACE, pod]));
+            }
+            let journal = ["journalctl", "--lines=15", "--priority=notice", "--no-pager"];
+            parts.push(self.lab.node(name).and_then(|it| it.run(&journal)).map_err(Into::into));
+        }
+        let parts = parts.into_iter().map(|it| it.unwrap_or_else(|error| error.to_string()));
+        parts.collect::<Vec<_>>().join("\n")
+    }
+
+    pub(crate) fn clear(self) -> Result {
+        for name in self.node_names.take() {
+            // The test may have removed it.
+            self.lab.node(&name).map_or(Ok(()), Node::remove)?;
+        }
+        let selector = self.selector();
+        self.kubectl(&["delete", "pods", "-l", &selector, "--force"])?;
+        self.kubectl(&["delete", "noderuntimes,runtimeclasses", "-l", &selector, "--timeout=1m"])?;
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! What the API server itself accepts and refuses.
+
+use serde_json::{Value, json};
+use shimwright_lab::Run;
+
+use crate::Result;
+use crate::harness::tests;
+use crate::runtime::condition;
+use crate::scene::Scene;
+
+tests![a_bad_spec_is_refused_at_once, a_runtime_that_selects_no_node_says_so];
+
+fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
+    let class = |more: Value| {
+        let mut class = json!({"name": "a", "ociRuntime": {"path": "program"}});
+        class.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        ("classes", json!([class]))
+    };
+    let cases = [
+        (class(json!({"existing": {}})), "exactly one"),
+        (class(json!({"ociRuntime": {"path": "../out"}})), "ociRuntime.path"),
+        (class(json!({"name": "Not_A_Name"})), "classes[0].name"),
+        (class(json!({"aliases": ["a"]})), "alias"),
+        (class(json!({"ociRuntim": {}})), "ociRuntim"),
+        (("artifacts", json!([{"url": "https://example.com/a"}])), "digest"),
+        (("artifacts", json!([{"url": "https://example.com/a", "digest": "md5:00"}])), "digest"),
+        (("artifacts", json!([])), "artifact"),
+        (("rollout", json!({"maxUnavailable": 0})), "maxUnavailable"),
+    ];
+    for ((field, value), words) in cases {
+        let mut runtime = scene.oci_runtime("bad", b"")?;
+        runtime.spec[field] = value;
+        let refusal = runtime.apply().expect_err(&runtime.spec.to_string()).to_string();
+        assert!(refusal.contains(words), "{refusal} does not say {words:?}");
+    }
+    Ok(())
+}
+
+fn a_runtime_that_selects_no_node_says_so(scene: &Scene<'_>) -> Result {
+    let runtime = scene.crun()?;
+    runtime.apply()?;
+    runtime.wait_until("reported", |status| condition(status, "Ready")["reason"] == "NoNodes")?;
+    assert!(!runtime.has_class()?);
+
+    let mut manifest = runtime.manifest();
+    manifest["metadata"]["labels"] = json!({"scene": scene.id});
+    // It fails if the stored object differs from what was applied.
+    scene.lab.kubectl(&["diff", "--filename=-"]).feed(manifest.to_string().as_bytes())?;
+    runtime.delete()
+}

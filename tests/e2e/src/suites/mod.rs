@@ -1,0 +1,19 @@
+//! The tests, by topic.
+
+mod api;
+mod failures;
+mod lifecycle;
+mod standalone;
+
+use shimwright_lab::{Containerd, Driver, NodeSpec};
+
+use crate::harness::Test;
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
+    [lifecycle::TESTS, failures::TESTS, standalone::TESTS, api::TESTS].into_iter().flatten()
+}
+
+/// The operator runs here, and no test's runtime selects it.
+pub(crate) fn operator_node() -> NodeSpec {
+    NodeSpec::new("operator", Containerd::V1_7, Driver::Cgroupfs)
+}

@@ -1,0 +1,37 @@
+//! Every check and test, quickest first.
+
+use shimwright_lab::{Run, is_root, progress};
+
+use crate::cargo::{Profile, cargo};
+use crate::error::{Error, Result};
+use crate::{crds, image};
+
+pub(crate) fn everything() -> Result {
+    if !is_root() && std::env::var_os("CI").is_some_and(|it| it == "true") {
+        return Err(Error::IncompleteCi);
+    }
+    progress("rustfmt");
+    cargo(&["fmt", "--all", "--check"]).show()?;
+    progress("The chart's CRDs");
+    crds::check()?;
+    progress("clippy");
+    cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny=warnings"])
+        .show()?;
+    progress("Unit, doc, snapshot and property tests");
+    Profile::Lab.cargo(&["test", "--workspace"]).env("INSTA_UPDATE", "no").show()?;
+    if is_root() {
+        end_to_end(Vec::new())?;
+        progress("Everything passed");
+    } else {
+        progress("Passed, but the end-to-end tests were left out: they need root");
+    }
+    Ok(())
+}
+
+pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
+    shimwright_lab::require_root()?;
+    let image = image::build(Profile::Lab)?;
+    let installer = Profile::Lab.binaries()?.join("shimwright-installer");
+    let product = shimwright_e2e::Product { chart: crate::chart(), image, installer };
+    if shimwright_e2e::run(product, harness)? { Ok(()) } else { Err(Error::EndToEnd) }
+}

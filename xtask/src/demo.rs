@@ -1,0 +1,59 @@
+//! The main job, from start to end, on a throwaway cluster.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use shimwright_lab::{Lab, Lifetime, NAMESPACE, NodeSpec, Run, progress};
+
+use crate::cargo::Profile;
+use crate::error::Result;
+use crate::image;
+
+pub(crate) fn run() -> Result {
+    shimwright_lab::require_root()?;
+    let image = image::build(Profile::Lab)?;
+    let lab = Lab::up("demo", Lifetime::Attached)?;
+    let show = |args: &[&str]| {
+        println!("$ kubectl {}", args.join(" "));
+        lab.kubectl(args).show()
+    };
+    progress("Booting three nodes");
+    lab.add_nodes(NodeSpec::standard())?;
+    let columns = "NAME:.metadata.name,RUNTIME:.status.nodeInfo.containerRuntimeVersion";
+    show(&["get", "nodes", "--output", &format!("custom-columns={columns}")])?;
+
+    progress("Installing the chart");
+    lab.install_chart(&crate::chart(), &image)?;
+
+    progress("Applying a NodeRuntime for crun");
+    let runtime = lab.crun_runtime()?;
+    print!("{}", serde_saphyr::to_string(&runtime)?);
+    lab.apply(&runtime)?;
+    watch_until_ready(&lab)?;
+    show(&["get", "nodes", "--label-columns", "class.shimwright.dev/crun"])?;
+    show(&["get", "runtimeclasses"])?;
+
+    progress("Running a WebAssembly pod under the class crun");
+    print!("{}", lab.run_wasm_pod("crun")?);
+
+    progress("Removing the runtime, the chart and the cluster");
+    show(&["delete", "noderuntime", "crun", "--timeout=3m"])?;
+    show(&["get", "runtimeclasses"])?;
+    Ok(lab.helm(&["uninstall", "shimwright", "--namespace", NAMESPACE]).show()?)
+}
+
+fn watch_until_ready(lab: &Lab) -> Result {
+    println!("$ kubectl get noderuntimes --watch");
+    let watch = ["get", "noderuntimes", "--watch", "--request-timeout=3m"];
+    let mut watcher = lab.kubectl(&watch).stdout(Stdio::piped()).start()?;
+    let rows = watcher.stdout.take().into_iter().flat_map(|it| BufReader::new(it).lines());
+    for row in rows.map_while(std::io::Result::ok) {
+        println!("{row}");
+        if row.split_whitespace().nth(1) == Some("True") {
+            break;
+        }
+    }
+    // It has ended already if it timed out, and then the wait below says so.
+    let _ = watcher.kill().and_then(|()| watcher.wait());
+    Ok(lab.kubectl(&["wait", "--for=condition=Ready", "noderuntime/crun", "--timeout=1s"]).run()?)
+}

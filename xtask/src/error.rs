@@ -1,0 +1,30 @@
+//! Why a task failed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Lab(#[from] shimwright_lab::LabError),
+    #[error(transparent)]
+    Image(#[from] shimwright_image::WriteError),
+    #[error("cannot read or write {0}: {1}")]
+    File(PathBuf, io::Error),
+    #[error("cannot write YAML: {0}")]
+    Yaml(#[from] serde_saphyr::ser::Error),
+    #[error("cannot read Cargo's answer: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("the chart's CRDs are out of date; run `cargo xtask crds`\n{0}")]
+    StaleCrds(String),
+    #[error("CI=true lets nothing be left out, and the end-to-end tests need root; run as root")]
+    IncompleteCi,
+    #[error("some end-to-end tests failed")]
+    EndToEnd,
+}
+
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::File(path.to_owned(), cause)
+}

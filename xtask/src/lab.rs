@@ -1,0 +1,90 @@
+//! A lab that stays up, for work by hand.
+
+use std::ffi::OsString;
+use std::process::{self, ExitCode};
+
+use shimwright_lab::{Lab, Lifetime, NodeSpec, Run, progress};
+
+use crate::cargo::{Profile, target_directory};
+use crate::error::{Result, at};
+use crate::image;
+
+const NAME: &str = "manual";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start three nodes and install the chart. Run it again to install a new build
+    Up,
+    /// Stop the lab, and delete its nodes
+    Down,
+    /// Run kubectl against it
+    Kubectl(Words),
+    /// Run Helm against it
+    Helm(Words),
+    /// Run a command on a node, as root
+    On {
+        /// n1, n2 or n3
+        node: String,
+        #[command(flatten)]
+        command: Words,
+    },
+    /// Put a file on the lab's web server, and print its URL and digest
+    Serve {
+        /// The file
+        file: std::path::PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub(crate) struct Words {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, required = true)]
+    words: Vec<OsString>,
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Up => up()?,
+            Self::Down => Lab::down(NAME)?,
+            Self::Kubectl(it) => return hand_over(Lab::find(NAME)?.kubectl(&it.words)),
+            Self::Helm(it) => return hand_over(Lab::find(NAME)?.helm(&it.words)),
+            Self::On { node, command } => {
+                return hand_over(Lab::find(NAME)?.node(&node)?.command(&command.words)?);
+            }
+            Self::Serve { file } => {
+                let content = std::fs::read(&file).map_err(at(&file))?;
+                let name = file.file_name().unwrap_or_default().to_string_lossy();
+                let served = Lab::find(NAME)?.serve(&name, &content)?;
+                println!("url: {}\ndigest: {}", served.url, served.digest);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn up() -> Result {
+    shimwright_lab::require_root()?;
+    let image = image::build(Profile::Lab)?;
+    let lab = match Lab::find(NAME) {
+        Ok(lab) => lab,
+        Err(_) => Lab::up(NAME, Lifetime::Detached)?,
+    };
+    progress("Booting the nodes");
+    let mut missing = NodeSpec::standard();
+    missing.retain(|it| lab.node(&it.name).is_err());
+    lab.add_nodes(missing)?;
+    progress("Installing the chart");
+    lab.install_chart(&crate::chart(), &image)?;
+    let example = target_directory()?.join("crun.yaml");
+    let manifest = serde_saphyr::to_string(&lab.crun_runtime()?)?;
+    std::fs::write(&example, manifest).map_err(at(&example))?;
+    progress(format_args!("Up. Try: cargo xtask lab kubectl apply -f {}", example.display()));
+    Ok(())
+}
+
+/// Runs a command on this terminal, and ends as it does.
+fn hand_over(mut command: process::Command) -> Result<ExitCode> {
+    let code = command.start()?.wait().ok().and_then(|status| status.code());
+    Ok(code.and_then(|it| u8::try_from(it).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+}
