@@ -33,8 +33,8 @@ fn revisions_never_change() {
        containerd: {options: {b: true, i: 1, f: 1.5, s: $(root), l: [x], t: {k: v}},
                     podAnnotations: [p.*], containerAnnotations: [c.*]}},
       {name: b, existing: {}}]}";
-    insta::assert_snapshot!(payload(SMALLEST).revision(), @"");
-    insta::assert_snapshot!(payload(full).revision(), @"");
+    insta::assert_snapshot!(payload(SMALLEST).revision(), @"40b0de1f34a024c2");
+    insta::assert_snapshot!(payload(full).revision(), @"8da680fa379b2a66");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn only_what_reaches_a_node_counts_in_a_revision() {
     let plain = payload("{classes: [{name: a, existing: {}}, {name: b, existing: {}}]}");
     let dressed = payload(
         "{nodeSelector: {matchLabels: {pool: vm}}, rollout: {maxUnavailable: 3}, classes: [
-          {name: z, handler: b, existing: {}, aliases: [y], overhead: {cpu: 1}, verify: Sandbox},
+          {name: z, handler: b, existing: {}, aliases: [x], overhead: {cpu: 1}, verify: Sandbox},
           {name: a, existing: {}, tolerations: [{operator: Exists}]}]}",
     );
     assert_eq!(plain.revision(), dressed.revision());

@@ -126,7 +126,10 @@ impl Tree {
     fn create_folder(&self, path: &Path) -> Result<(), Error> {
         let created =
             self.directory.create_dir_with(path, DirBuilder::new().recursive(true).mode(0o755));
-        created.map_err(write_error(path))
+        // A link in the way is reported as a file that exists, wherever it leads.
+        let explain =
+            |error| self.directory.metadata(path).err().filter(is_escape).unwrap_or(error);
+        created.map_err(explain).map_err(write_error(path))
     }
 
     /// Creates the parent folders, and takes away a file that an earlier entry put there.

@@ -141,9 +141,12 @@ impl Replica {
 
     fn mount_kernel_interfaces(&self, top: &Path) -> io::Result<()> {
         let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+        // For this network namespace alone: the config may listen on the node's own address. It
+        // has a mount of its own, which another thread's fork may keep busy for a moment.
+        let settings = Path::new(WORKSHOP).join("settings");
+        mount_new("proc", &settings, "")?;
+        fs::write(settings.join("sys/net/ipv4/ip_nonlocal_bind"), "1")?;
         mount_new("proc", &top.join("proc"), "")?;
-        // For this network namespace alone: the config may listen on the node's own address.
-        fs::write(top.join("proc/sys/net/ipv4/ip_nonlocal_bind"), "1")?;
         remount(&top.join("proc"), read_only)?;
         mount_new("sysfs", &top.join("sys"), "")?;
         remount(&top.join("sys"), read_only)?;

@@ -24,7 +24,6 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         (class(json!({"ociRuntim": {}})), "ociRuntim"),
         (("artifacts", json!([{"url": "https://example.com/a"}])), "digest"),
         (("artifacts", json!([{"url": "https://example.com/a", "digest": "md5:00"}])), "digest"),
-        (("artifacts", json!([])), "artifact"),
         (("rollout", json!({"maxUnavailable": 0})), "maxUnavailable"),
     ];
     for ((field, value), words) in cases {

@@ -7,8 +7,8 @@ use crate::control_plane::REGISTRY;
 use crate::error::Result;
 use crate::{Driver, files};
 
-/// These would change the kernel or the disks that a node shares with the machine.
-const MASKED_UNITS: [&str; 7] = [
+/// These would change the kernel, the disks or the terminals that a node shares with the machine.
+const MASKED_UNITS: [&str; 8] = [
     "systemd-sysctl.service",
     "systemd-binfmt.service",
     "proc-sys-fs-binfmt_misc.automount",
@@ -16,6 +16,7 @@ const MASKED_UNITS: [&str; 7] = [
     "systemd-remount-fs.service",
     "fstrim.timer",
     "getty.target",
+    "systemd-logind.service",
 ];
 
 impl Node<'_> {
