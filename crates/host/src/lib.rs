@@ -35,6 +35,7 @@ mod report;
 mod restart;
 mod root;
 mod staging;
+mod strays;
 mod systemd;
 mod transaction;
 

@@ -31,6 +31,7 @@ impl Service {
         tracing::info!(unit = self.unit, "restarting");
         let old = self.socket.pid(root).await.ok();
         let mut systemd = Systemd::connect(root).await?;
+        crate::strays::gather(root);
         let job = systemd.restart(&self.unit).await?;
         let started = async {
             // If systemd hangs up, as it does to re-execute, CRI alone decides.

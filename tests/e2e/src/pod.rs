@@ -1,7 +1,7 @@
 //! Pods that sleep, and the evidence of how they run.
 
 use serde_json::{Value, json};
-use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
+use shimwright_lab::{BUSYBOX_IMAGE, Node, Run, eventually};
 
 use crate::scene::Scene;
 use crate::{Result, expect};
@@ -92,6 +92,15 @@ impl Pod<'_> {
         let named = self.node.run(&["cat", &format!("{}/runtime", bundle(&self.container))])?;
         let state = [program, "--root=/run/containerd/runc/k8s.io", "state", &self.container];
         Ok(named == program && self.node.run(&state)?.contains("\"running\""))
+    }
+
+    /// Does what systemd does to some pods on cgroup v1, where a restart would then kill them.
+    pub(crate) fn move_out_of_its_devices_cgroup(&self) -> Result {
+        for (_, path) in self.cgroups()?.lines().filter_map(|line| line.split_once(":devices:")) {
+            let parent = format!("/sys/fs/cgroup/devices{path}/../cgroup.procs");
+            self.node.command(&["tee", &parent])?.feed(self.pid.as_bytes())?;
+        }
+        Ok(())
     }
 
     /// Deletes it, and waits until its process has ended.

@@ -47,6 +47,9 @@ fn come_and_go(scene: &Scene<'_>, containerd: Containerd, driver: Driver) -> Res
     // On containerd 1.x, a careless edit of a config with no runtimes drops runc.
     assert_eq!(node.read(CONFIG)?.contains(".runtimes."), driver == Systemd);
     let bystander = scene.pod(node, None)?;
+    if driver == Systemd {
+        bystander.move_out_of_its_devices_cgroup()?;
+    }
     let before = node.files()?;
 
     let (crun, shim) = (scene.crun()?, scene.shim(containerd)?);
