@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use camino::Utf8PathBuf;
 use clap::{Parser, Subcommand, ValueEnum};
 use shimwright_api::Name;
-use shimwright_host::{DEFAULT_INSTALL_ROOT, Settings};
+use shimwright_host::Settings;
 
 /// Puts container runtimes on this node. It is either changed and proven to work, or left as it was.
 #[derive(Parser)]
@@ -19,12 +19,18 @@ pub(crate) struct Args {
     /// Where the node's / is mounted
     #[arg(long, global = true, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
-    /// The CRI socket, as the node sees it [default: /run/containerd/containerd.sock]
+    /// The CRI socket, as the node sees it [default: the kubelet's]
     #[arg(long, global = true, value_name = "PATH", value_parser = socket)]
     cri_socket: Option<Utf8PathBuf>,
-    /// The directory on the node for runtimes' files
-    #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_INSTALL_ROOT, value_parser = absolute)]
-    install_root: Utf8PathBuf,
+    /// The config file that containerd or CRI-O loads [default: found from its process]
+    #[arg(long, global = true, value_name = "PATH", value_parser = absolute)]
+    runtime_config: Option<Utf8PathBuf>,
+    /// The systemd or OpenRC service that restarts it [default: found from its process]
+    #[arg(long, global = true, value_name = "NAME")]
+    service: Option<String>,
+    /// The directory for runtimes' files [default: /opt/shimwright, if programs can run there]
+    #[arg(long, global = true, value_name = "DIR", value_parser = absolute)]
+    install_root: Option<Utf8PathBuf>,
     /// How to print the result
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: Format,
@@ -44,6 +50,18 @@ pub(crate) enum Command {
         /// Every runtime that Shimwright put on the node
         #[arg(long, conflicts_with = "names")]
         all: bool,
+        /// The daemon is down: only edit files, with no check for pods and no restart
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Undo a change whose installer died before it was proven
+    Recover {
+        /// Wait for the change that is under way, and undo it only if its installer dies
+        #[arg(long)]
+        wait: bool,
+        /// The daemon is down, or not started yet: only put the files back
+        #[arg(long, conflicts_with = "wait")]
+        offline: bool,
     },
     /// List the runtimes on the node
     Status,
@@ -74,6 +92,9 @@ impl Args {
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::new(&self.host_root);
         settings.cri_socket.clone_from(&self.cri_socket);
+        settings.runtime_config.clone_from(&self.runtime_config);
+        settings.service.clone_from(&self.service);
+        settings.recovery_program = Some("/proc/self/exe".into());
         settings.install_root.clone_from(&self.install_root);
         settings
     }

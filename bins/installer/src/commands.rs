@@ -13,7 +13,7 @@ use crate::output::{self, Applied};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("cannot read {0} as UTF-8 text: {1}")]
+    #[error("cannot read {0}: {1}")]
     Read(PathBuf, io::Error),
     #[error("{0}: {1}")]
     Manifest(PathBuf, ManifestError),
@@ -43,12 +43,21 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             output::print(&host.plan(&installs(&manifests.file)?).await?, args.output)?
         }
         Command::Status => {
-            output::print(&output::Status { runtimes: host.status().await? }, args.output)?
+            let (runtimes, unconfirmed) = (host.status().await?, host.has_unconfirmed_change());
+            output::print(&output::Status { runtimes, unconfirmed }, args.output)?
         }
         Command::Apply(manifests) => {
             return apply(&host, &installs(&manifests.file)?, args.output).await;
         }
-        Command::Remove { mut names, all } => {
+        Command::Recover { wait, offline } => {
+            shimwright_process::log_to_stderr(tracing::Level::INFO);
+            let host = if offline { host.offline() } else { host };
+            let undone =
+                if wait { host.recover_if_abandoned().await? } else { host.recover().await? };
+            output::print(&output::Recovered { undone }, args.output)?
+        }
+        Command::Remove { mut names, all, offline } => {
+            let host = if offline { host.offline() } else { host };
             if all {
                 names = host.status().await?.into_iter().map(|runtime| runtime.name).collect();
             }

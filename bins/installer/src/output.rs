@@ -49,10 +49,17 @@ impl Printable for Plan {
 #[derive(Serialize)]
 pub(crate) struct Status {
     pub(crate) runtimes: Vec<RuntimeStatus>,
+    pub(crate) unconfirmed: bool,
 }
 
 impl Printable for Status {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.unconfirmed {
+            writeln!(
+                out,
+                "A change is not confirmed. If its installer has died, `recover` undoes it."
+            )?;
+        }
         let Some(width) = self.runtimes.iter().map(|it| it.name.as_str().len().max(4)).max() else {
             return writeln!(out, "No runtimes are installed.");
         };
@@ -67,6 +74,25 @@ impl Printable for Status {
             writeln!(out, "{:width$}  {}  {handlers}", runtime.name, runtime.revision)?;
         }
         Ok(())
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Recovered {
+    pub(crate) undone: bool,
+}
+
+impl Printable for Recovered {
+    fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            "{}",
+            if self.undone {
+                "An unconfirmed change was undone."
+            } else {
+                "There is nothing to undo."
+            }
+        )
     }
 }
 
@@ -132,7 +158,7 @@ impl Printable for Applied {
                 };
                 write!(out, ", revision {revision}, {proof}")?;
             }
-            writeln!(out, "{}", if outcome.restarted { "; containerd was restarted" } else { "" })?;
+            writeln!(out, "{}", if outcome.restarted { "; the daemon was restarted" } else { "" })?;
         }
         Ok(())
     }

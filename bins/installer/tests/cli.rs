@@ -89,7 +89,7 @@ fn apply_with_no_containerd_to_rehearse_on_exits_with_1_and_changes_nothing() {
     let scratch = scratch(CRUN);
     let ran = run(&scratch, &["apply", "-f", "crun.yaml"]);
     assert_eq!(ran.code, 1);
-    assert!(ran.stderr.contains("install containerd first"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("install that first"), "{}", ran.stderr);
     assert_eq!(fs::read_to_string(config(scratch.path())).unwrap(), CONFIG);
 }
 

@@ -1,4 +1,4 @@
-//! Wakes the worker when the node's orders change, or a retry is due.
+//! Wakes the worker when the node's orders change, a retry is due, or the node has drifted.
 
 use std::pin::pin;
 
@@ -29,8 +29,7 @@ pub async fn run(
     let mut on_ready = Some(on_ready);
     let mut worker: Option<Worker<'_>> = None;
     loop {
-        let due = worker.as_ref().and_then(Worker::next_due);
-        let retry = OptionFuture::from(due.map(|due| tokio::time::sleep_until(due.into())));
+        let retry = OptionFuture::from(worker.as_mut().map(Worker::due));
         let mut update = tokio::select! {
             biased;
             () = &mut shutdown => return Ok(()),

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use shimwright_api::{Assignment, Message, NodeInstallation, NodeInstallationStatus, State, Text};
-use shimwright_host::{Change, Error, Host};
+use shimwright_host::{Change, Error, Host, Watch};
 use shimwright_node_state::installer::{Ledger, Remains, Task};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +20,8 @@ pub(crate) struct Worker<'a> {
     /// What the API server has. The watch may still be showing an older one.
     reported: Option<NodeInstallationStatus>,
     report_again: Option<Instant>,
+    /// `None` while the node serves nothing.
+    watch: Option<Watch>,
 }
 
 impl<'a> Worker<'a> {
@@ -36,6 +39,7 @@ impl<'a> Worker<'a> {
             ledger: Ledger::new(reported.clone(), boot_id),
             reported,
             report_again: None,
+            watch: None,
         }
     }
 
@@ -48,8 +52,14 @@ impl<'a> Worker<'a> {
         Self { object, ..self }
     }
 
-    pub(crate) fn next_due(&self) -> Option<Instant> {
-        self.ledger.next_due().into_iter().chain(self.report_again).min()
+    /// Ends when a retry is due, or the node may have drifted.
+    pub(crate) async fn due(&mut self) {
+        let next = self.ledger.next_due().into_iter().chain(self.report_again).min();
+        tokio::select! {
+            Some(()) = OptionFuture::from(next.map(|it| tokio::time::sleep_until(it.into()))) => {}
+            Some(()) = OptionFuture::from(self.watch.as_mut().map(Watch::due)) => {}
+            else => std::future::pending().await,
+        }
     }
 
     pub(crate) async fn step(&mut self) {
@@ -62,11 +72,42 @@ impl<'a> Worker<'a> {
             self.report().await;
             self.apply(&to_apply).await;
         }
-        for orders in of_kind(Task::Verify) {
+        for orders in of_kind(Task::Repair) {
+            if let Err(error) = self.host.repair(&orders.name).await {
+                tracing::error!(runtime = orders.name.as_str(), %error, "cannot repair");
+                self.ledger.repair_failed(orders, error.reason());
+            }
+        }
+        for orders in of_kind(Task::Repair).chain(of_kind(Task::Verify)) {
             self.verify(orders).await;
         }
         self.ledger.acknowledge(self.object.metadata.generation);
         self.report().await;
+        // After the report, so that no rollout waits for it.
+        self.inspect().await;
+        self.report().await;
+    }
+
+    async fn inspect(&mut self) {
+        let serving = self.ledger.serving();
+        self.watch = None;
+        if serving.is_empty() {
+            return;
+        }
+        match self.host.inspect(&serving).await {
+            Err(error) => {
+                tracing::warn!(%error, "cannot inspect the node");
+                self.watch = Some(Watch::soon());
+            }
+            Ok(inspection) => {
+                for orders in &self.object.spec.runtimes {
+                    let Some(how) = inspection.drifted.get(&orders.name) else { continue };
+                    tracing::warn!(runtime = orders.name.as_str(), how, "drifted");
+                    self.ledger.drifted(orders, how, Instant::now());
+                }
+                self.watch = Some(inspection.watch);
+            }
+        }
     }
 
     async fn apply(&mut self, batch: &[&Assignment]) {

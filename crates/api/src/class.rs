@@ -40,6 +40,9 @@ pub struct Class {
     /// Settings for the handler's entry in containerd's config.
     #[serde(default, skip_serializing_if = "is_default")]
     pub containerd: ContainerdSettings,
+    /// Settings for the handler's entry in CRI-O's config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crio: CrioSettings,
     /// What each pod costs beyond its containers: cpu, memory or extended resources.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 16))]
@@ -105,6 +108,20 @@ pub struct ContainerdSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub container_annotations: Vec<Text>,
+}
+
+/// Settings for a handler's entry in CRI-O's config.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CrioSettings {
+    /// More keys for the handler's table. Values keep their YAML types in TOML.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+    /// The annotations that its pods may use. CRI-O drops a handler that names one it does not know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub allowed_annotations: Vec<Text>,
 }
 
 /// How a handler is proven.

@@ -191,6 +191,10 @@ impl Proven {
 pub enum Reason {
     /// Pods still use a handler that is to be taken out.
     PodsRunning,
+    /// Someone removed or changed what was installed. It is being put back.
+    Drifted,
+    /// The node has no service manager, so a person must restart it.
+    RestartNeeded,
     /// Shimwright cannot put this runtime on this node.
     Unsupported,
     /// An artifact could not be fetched.

@@ -39,7 +39,7 @@ mod variables;
 
 pub use artifact::{Arch, Artifact};
 pub use class::{
-    Class, ContainerdSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
+    Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
     TolerationOperator, Verify,
 };
 pub use crds::crds;

@@ -68,7 +68,9 @@ pub fn parse_manifests(text: &str) -> Result<Vec<Manifest>, ManifestError> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(ManifestError::TooLarge);
     }
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple(text)
+    // kubectl reads 0755 as octal.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| ManifestError::Syntax(error.to_string()))?;
     let mut manifests = Vec::<Manifest>::new();
     for (number, document) in (1..).zip(documents) {

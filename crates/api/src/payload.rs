@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    Arch, Artifact, Class, ContainerdSettings, Existing, Name, NodePath, NodeRuntimeSpec,
-    OciRuntime, Revision, Shim, SpecError, Verify, is_default,
+    Arch, Artifact, Class, ContainerdSettings, CrioSettings, Existing, Name, NodePath,
+    NodeRuntimeSpec, OciRuntime, Revision, Shim, SpecError, Verify, is_default,
 };
 
 /// What reaches a node, with its variables unexpanded.
@@ -45,6 +45,9 @@ pub struct Handler {
     /// Settings for containerd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub containerd: ContainerdSettings,
+    /// Settings for CRI-O.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crio: CrioSettings,
     /// How it is proven.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
@@ -83,6 +86,7 @@ impl Handler {
             config_file: class.config_file.clone(),
             privileged_without_host_devices: class.privileged_without_host_devices,
             containerd: class.containerd.clone(),
+            crio: class.crio.clone(),
             verify: class.verify,
         })
     }

@@ -51,6 +51,7 @@ mod resource {
         )
     )]
     #[serde(rename_all = "camelCase")]
+    #[schemars(extend("x-kubernetes-validations" = crate::validation::spec_rules()))]
     #[non_exhaustive]
     pub struct NodeRuntimeSpec {
         /// The nodes to install on. Absent: every Linux node.

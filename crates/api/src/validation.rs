@@ -11,8 +11,13 @@ use crate::{
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
 const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes no configFile, \
-                                containerd or privilegedWithoutHostDevices";
+                                containerd, crio or privilegedWithoutHostDevices";
 const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
+const PATH_NEEDS_FILES: &str =
+    "a relative path needs artifacts; give an absolute one for a binary of the OS";
+const OVERHEAD_KEYS: &str =
+    "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
 const HANDLERS_DIFFER: &str = "each class needs its own handler; use aliases to share one";
 const NAMES_DIFFER: &str = "every class name and alias must be different";
 const VALUES_MATCH_OPERATOR: &str =
@@ -49,19 +54,32 @@ fn rule(cel: &str, message: &str) -> Rule {
     Rule::new(cel).message(message)
 }
 
-pub(crate) fn class_rules() -> [Rule; 3] {
+pub(crate) fn class_rules() -> [Rule; 4] {
     [
         rule(
             "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
             ONE_BINARY,
         ),
         rule(
-            "!has(self.existing) || !has(self.containerd) && !has(self.configFile) \
+            "!has(self.existing) || !has(self.containerd) && !has(self.crio) && !has(self.configFile) \
              && !self.?privilegedWithoutHostDevices.orValue(false)",
             EXISTING_IS_BARE,
         ),
         rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
+        rule(
+            "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
+             || key.startsWith('hugepages-') || key.contains('/'))",
+            OVERHEAD_KEYS,
+        ),
     ]
+}
+
+pub(crate) fn spec_rules() -> [Rule; 1] {
+    [rule(
+        "has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it, \
+         (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))",
+        PATH_NEEDS_FILES,
+    )]
 }
 
 pub(crate) fn class_list_rules() -> [Rule; 2] {
@@ -123,6 +141,10 @@ impl NodeRuntimeSpec {
         self.classes.iter().try_for_each(|class| {
             class
                 .validate()
+                .and(ensure(
+                    !self.artifacts.is_empty() || !class.has_relative_binary(),
+                    PATH_NEEDS_FILES,
+                ))
                 .and(ensure(class.names().all(|name| names.insert(name)), NAMES_DIFFER))
                 .and(ensure(handlers.insert(class.handler()), HANDLERS_DIFFER))
                 .map_err(|rule| SpecError::Class(class.name.clone(), rule))
@@ -140,12 +162,31 @@ impl Class {
         }
     }
 
+    fn has_relative_binary(&self) -> bool {
+        let paths =
+            self.shim.iter().map(|it| &it.path).chain(self.oci_runtime.iter().map(|it| &it.path));
+        paths.into_iter().any(|path| !path.as_str().starts_with('/'))
+    }
+
     fn validate(&self) -> Result<(), &'static str> {
         let bare = is_default(&self.containerd)
+            && is_default(&self.crio)
             && self.config_file.is_none()
             && !self.privileged_without_host_devices;
         ensure(self.existing.is_none() || bare, EXISTING_IS_BARE)?;
         ensure(self.config_file.is_none() || self.oci_runtime.is_none(), CONFIG_FILE_NEEDS_SHIM)?;
+        let is_resource = |key: &str| {
+            ["cpu", "memory", "ephemeral-storage"].contains(&key)
+                || key.starts_with("hugepages-")
+                || key.contains('/')
+        };
+        ensure(self.overhead.keys().all(|key| is_resource(key.as_str())), OVERHEAD_KEYS)?;
+        // CEL cannot see into free-form options, so in a cluster this is reported in the status.
+        let has = |key: &str| self.containerd.options.0.contains_key(key);
+        let clashes = self.oci_runtime.is_some() && has("BinaryName")
+            || self.config_file.is_some() && has("ConfigPath")
+            || self.crio.options.0.contains_key("runtime_path");
+        ensure(!clashes, OPTION_IS_SET)?;
         self.tolerations.iter().try_for_each(Toleration::validate)
     }
 }

@@ -98,7 +98,7 @@ fn a_refusal_names_the_cause() {
         class("ociRuntme: {path: a}"),
         class("shim: {pth: a}"),
         class("shim: {path: ../a}"),
-        class("shim: {path: a}, existing: {}"),
+        class("shim: {path: /a}, existing: {}"),
         class("existing: {}, configFile: a"),
         class("ociRuntime: {path: a}, configFile: a"),
         class("existing: {}, aliases: [a]"),
@@ -106,6 +106,9 @@ fn a_refusal_names_the_cause() {
         class("existing: {}, overhead: {memory: 1MB}"),
         class("existing: {}, tolerations: [{value: a}]"),
         class("shim: {path: a}, containerd: {options: {a: null}}"),
+        class("shim: {path: a}"),
+        class("existing: {}, overhead: {cpus: 1}"),
+        class("ociRuntime: {path: /a}, containerd: {options: {BinaryName: b}}"),
         refusal(&manifest("{classes: []}")),
         refusal(&manifest(&SMALLEST.replace("DIGEST", "abc"))),
         refusal(&manifest(SMALLEST).replace("name: a", "name: A")),
@@ -116,4 +119,14 @@ fn a_refusal_names_the_cause() {
         refusal(&" ".repeat(MAX_MANIFEST_BYTES + 1)),
     ];
     insta::assert_snapshot!(refusals.join("\n"));
+}
+
+#[test]
+fn a_number_is_read_as_kubectl_reads_it() {
+    let with = |mode: &str| {
+        payload(&format!(
+            "{{classes: [{{name: a, shim: {{path: /a}}, containerd: {{options: {{m: {mode}}}}}}}]}}"
+        ))
+    };
+    assert_eq!(with("0755"), with("493"));
 }

@@ -7,6 +7,8 @@ use crate::Error;
 
 const TAR_BLOCK: u64 = 512;
 const TAR_MAGIC_OFFSET: usize = 257;
+/// A dictionary of 128 MiB, which is zstd's own limit too, and the decoder's state.
+const XZ_MEMORY_KIB: u32 = 130 << 10;
 
 pub(crate) enum Content {
     Archive(Box<dyn Read>),
@@ -40,7 +42,9 @@ fn decompress(mut reader: BufReader<File>) -> io::Result<Box<dyn Read>> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(reader)?)
         }
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new(reader, true)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(reader, true, XZ_MEMORY_KIB))
+        }
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
         _ => Box::new(reader),
     })

@@ -25,6 +25,7 @@ mod digest;
 mod error;
 mod fetch;
 mod format;
+mod headers;
 mod tree;
 
 pub use digest::Digest;

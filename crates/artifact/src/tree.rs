@@ -7,6 +7,7 @@ use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions, Permissions, Perm
 use tar::EntryType;
 
 use crate::format::{self, Content};
+use crate::headers::Allowance;
 use crate::{Error, MAX_BYTES, MAX_ENTRIES, Verified};
 
 /// A directory that artifacts are unpacked into, one over another.
@@ -41,7 +42,10 @@ impl Tree {
                 self.write_file(&path, 0o755, &mut reader)
             }
             Content::Archive(reader) => {
-                for entry in tar::Archive::new(reader).entries().map_err(Error::Damaged)? {
+                let allowance = Allowance::default();
+                let mut archive = tar::Archive::new(allowance.meter(reader));
+                let mut entries = archive.entries().map_err(Error::Damaged)?;
+                while let Some(entry) = allowance.limit(|| entries.next()) {
                     self.unpack_entry(&mut entry.map_err(Error::Damaged)?, &to)?;
                 }
                 Ok(())

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256, Sha512};
-use shimwright_artifact::{Digest, Downloader, Error, MAX_BYTES, Tree, Verified};
+use shimwright_artifact::{Digest, Downloader, Error, MAX_BYTES, MAX_ENTRIES, Tree, Verified};
 use tar::EntryType::{self, Char, Directory, Link, Regular, Symlink};
 
 const SCRIPT: &[u8] = b"#!/bin/sh\n";
@@ -165,4 +165,31 @@ async fn a_download_is_checked_and_leaves_nothing_behind() {
     let sha512 = format!("sha512:{}", hex::encode_upper(Sha512::digest(SCRIPT))).parse().unwrap();
     scratch.tree().unpack(fetch("tool", sha512).await.unwrap(), None).unwrap();
     assert_eq!(fs::read(scratch.path("tool")).unwrap(), SCRIPT);
+}
+
+#[tokio::test]
+async fn an_archive_cannot_make_us_hold_much_in_memory() {
+    let name = vec![b'a'; 2 << 20];
+    let long_name = header(EntryType::GNULongName, "././@LongLink", "", name.len() as u64);
+    let refusal = Scratch::new().unpack(&[long_name.as_bytes(), &name[..]].concat(), None).await;
+    assert!(refusal.unwrap_err().to_string().contains("limit of 1 MiB"));
+
+    let mut zstd = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    zstd.window_log(28).unwrap();
+    zstd.write_all(SCRIPT).unwrap();
+    let mut options = lzma_rust2::XzOptions::with_preset(0);
+    options.lzma_options.dict_size = 192 << 20;
+    let mut xz = lzma_rust2::XzWriter::new(Vec::new(), options).unwrap();
+    xz.write_all(SCRIPT).unwrap();
+    for bytes in [zstd.finish(), xz.finish()] {
+        let refusal = Scratch::new().unpack(&bytes.unwrap(), None).await.unwrap_err().to_string();
+        assert!(refusal.contains("memory"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn an_archive_of_too_many_entries_is_refused() {
+    let one = zstd::encode_all(&header(Directory, ".", "", 0).as_bytes().repeat(1000)[..], 1);
+    let many = one.unwrap().repeat(MAX_ENTRIES as usize / 1000 + 1);
+    assert!(matches!(Scratch::new().unpack(&many, None).await, Err(Error::TooManyEntries)));
 }

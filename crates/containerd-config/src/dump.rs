@@ -65,6 +65,15 @@ impl Dump {
         Ok(())
     }
 
+    /// The pause image.
+    pub fn sandbox_image(&self) -> Option<&str> {
+        let new = tables::get(
+            &self.0,
+            &["plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox"],
+        );
+        self.cri()?.get("sandbox_image").or(new)?.as_str()
+    }
+
     fn cri(&self) -> Option<&Table> {
         // 1.x prints the ids that it does not know as it found them, but always `version = 2`.
         let version = self.0.get("version").and_then(Value::as_integer);

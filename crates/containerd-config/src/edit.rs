@@ -6,6 +6,7 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::File;
+use crate::generated::Carrier;
 use crate::handler::{built_in_runc, runs};
 use crate::layout::{Plugin, Target};
 use crate::{Config, Error, Handler, render, tables};
@@ -17,6 +18,9 @@ pub struct Footprint {
     /// Each handler and its binary. An entry of that name is ours only while it runs that binary.
     handlers: BTreeMap<String, String>,
     scaffolding: Option<Scaffolding>,
+    /// The file that holds the handlers, if the config is generated from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) carrier: Option<Carrier>,
 }
 
 /// What was added to hold the handlers.
@@ -33,6 +37,12 @@ struct Scaffolding {
 }
 
 impl Footprint {
+    /// The name of every entry that was added, runc's included.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &str> {
+        let runc = self.scaffolding.as_ref().filter(|it| it.added_runc).map(|_| "runc");
+        runc.into_iter().chain(self.handlers.keys().map(String::as_str))
+    }
+
     /// The name of each handler that was added, and the path of its binary.
     pub fn binaries(&self) -> impl Iterator<Item = (&str, &str)> {
         self.handlers.iter().map(|(name, binary)| (name.as_str(), binary.as_str()))
@@ -45,10 +55,16 @@ impl Footprint {
 pub struct Edit {
     /// The files to write or delete. None if the config already means what is wanted.
     pub changes: Vec<FileChange>,
-    /// The config after those changes.
+    /// What the files that containerd loads will come to. It differs from `changes` only where
+    /// the config is generated.
+    pub preview: Vec<FileChange>,
+    /// The config after the edit.
     pub config: Config,
     /// What in it is ours.
     pub footprint: Footprint,
+    /// Whether a daemon that has loaded our handlers now has stale settings. Putting back what
+    /// went missing does not count.
+    pub outdates_daemon: bool,
 }
 
 /// A change to one file.
@@ -83,7 +99,18 @@ impl Config {
             })
             .filter(|change| change.before != change.after)
             .collect();
-        Ok(Edit { config: self.changed(&changes)?, changes, footprint })
+        let config = self.changed(&changes)?;
+        let outdates_daemon = ours
+            .handlers
+            .keys()
+            .any(|name| self.entry(name).is_some_and(|before| Some(before) != config.entry(name)));
+        Ok(Edit { config, preview: changes.clone(), changes, footprint, outdates_daemon })
+    }
+
+    /// The strongest definition of a handler.
+    pub(crate) fn entry(&self, name: &str) -> Option<&toml::Table> {
+        let path = self.plugin().handler(name);
+        self.effective_files(self.plugin()).find_map(|it| tables::get_table(&it.values, &path))
     }
 
     fn changed(&self, changes: &[FileChange]) -> Result<Self, Error> {
@@ -98,7 +125,7 @@ impl Config {
     }
 
     /// Looks in every file and under every id, since other tools copy and migrate whole configs.
-    fn stripped(&self, ours: &Footprint) -> Result<Self, Error> {
+    pub(crate) fn stripped(&self, ours: &Footprint) -> Result<Self, Error> {
         let mut files = Vec::new();
         for file in &self.files {
             let mut file = file.clone();
@@ -147,7 +174,10 @@ impl Config {
         let change = FileChange { path: file.path.clone(), before: None, after: Some(file.text) };
         let scaffolding =
             Scaffolding { file: file.path, created_with_version, plugin, tables_found, added_runc };
-        Ok((self.changed(&[change])?, Footprint { handlers, scaffolding: Some(scaffolding) }))
+        Ok((
+            self.changed(&[change])?,
+            Footprint { handlers, scaffolding: Some(scaffolding), carrier: None },
+        ))
     }
 
     fn ensure_free(&self, plugin: Plugin, name: &str) -> Result<(), Error> {

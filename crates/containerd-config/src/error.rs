@@ -45,4 +45,10 @@ pub enum Error {
         "{0} is laid out so that it cannot be edited without changing other settings; please report this, with the file"
     )]
     Uneditable(Utf8PathBuf),
+    #[error("{0} is there already, and is not Shimwright's; move it")]
+    Foreign(Utf8PathBuf),
+    #[error("{0} has only one of the two comments that enclose Shimwright's part; mend the file")]
+    Unenclosed(Utf8PathBuf),
+    #[error("{0} has not been generated yet; start its service once")]
+    NotGenerated(Utf8PathBuf),
 }

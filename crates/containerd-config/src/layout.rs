@@ -8,7 +8,7 @@ use crate::config::{File, name_matches};
 use crate::handler::RUNC_SHIM;
 use crate::{Config, Error, tables};
 
-const DROP_IN: &str = "shimwright.toml";
+pub(crate) const DROP_IN: &str = "shimwright.toml";
 
 /// The ids that the CRI plugin's runtime settings have had.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,9 @@
 use std::fmt;
 
 /// A minor release of containerd.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Release {
     major: u32,
     minor: u32,

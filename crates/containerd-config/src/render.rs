@@ -5,7 +5,7 @@ use toml_edit::{DocumentMut, InlineTable, Item, Key};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
 /// The comment above each entry.
-pub(crate) const MARKER: &str = "# Added by Shimwright, which will also remove it.";
+pub(crate) const MARKER: &str = "# Added by Shimwright.";
 
 /// `[path]` and its keys under the marker, with a header of its own for each table in it.
 pub(crate) fn block(path: &[&str], entry: &Table) -> String {

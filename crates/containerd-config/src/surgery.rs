@@ -93,7 +93,7 @@ impl File {
 }
 
 /// Appends lines in the file's own style: its line ends, and a final one only if it had one.
-fn append_lines(text: &mut String, lines: &str) {
+pub(crate) fn append_lines(text: &mut String, lines: &str) {
     let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let terminated = text.is_empty() || text.ends_with('\n');
     for line in lines.lines() {
@@ -165,8 +165,13 @@ fn whole_lines(text: &str, statement: Range<usize>) -> Range<usize> {
             _ => break,
         }
     }
-    match text[statement.end..].find('\n') {
-        Some(newline) => start..statement.end + newline + 1,
+    to_end_of_line(text, start..statement.end)
+}
+
+/// Widens whole lines by the one line end that goes with them.
+pub(crate) fn to_end_of_line(text: &str, Range { start, end }: Range<usize>) -> Range<usize> {
+    match text[end..].find('\n') {
+        Some(newline) => start..end + newline + 1,
         None => {
             let kept = text[..start].strip_suffix('\n').unwrap_or_default();
             kept.strip_suffix('\r').unwrap_or(kept).len()..text.len()

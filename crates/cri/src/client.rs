@@ -38,7 +38,7 @@ pub enum Error {
     TimedOut(&'static str, Duration),
     #[error("{0}")]
     Refused(String),
-    #[error("the daemon's status is not in containerd's form: {0}")]
+    #[error("the daemon does not list its handlers as containerd and CRI-O 1.30 do: {0}")]
     UnknownStatus(serde_json::Error),
 }
 
@@ -86,9 +86,23 @@ impl Client {
     /// What the daemon has loaded. An answer means that CRI is up.
     pub async fn status(&self) -> Result<Status, Error> {
         let request = wire::StatusRequest { verbose: true };
-        let response: wire::InfoResponse = self.call("Status", request, QUERY_TIMEOUT).await?;
+        let response: wire::StatusResponse = self.call("Status", request, QUERY_TIMEOUT).await?;
         let config = response.info.get("config").map_or("", String::as_str);
-        Status::from_config(config).map_err(Error::UnknownStatus)
+        match Status::of_containerd(config) {
+            Ok(status) => Ok(status),
+            Err(cause) if response.runtime_handlers.is_empty() => Err(Error::UnknownStatus(cause)),
+            Err(_) => {
+                let names = response.runtime_handlers.into_iter().map(|it| it.name);
+                Ok(Status::of_names(names, self.cgroup_driver().await?))
+            }
+        }
+    }
+
+    async fn cgroup_driver(&self) -> Result<CgroupDriver, Error> {
+        let response: wire::RuntimeConfigResponse =
+            self.call("RuntimeConfig", (), QUERY_TIMEOUT).await?;
+        let is_systemd = response.linux.is_some_and(|it| it.cgroup_driver == wire::DRIVER_SYSTEMD);
+        Ok(if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
     }
 
     /// The sandboxes of running pods. Probes are left out.
@@ -139,7 +153,7 @@ impl Client {
     pub async fn sandbox_pid(&self, sandbox: &SandboxId) -> Result<Option<u64>, Error> {
         let request =
             wire::PodSandboxStatusRequest { pod_sandbox_id: sandbox.0.clone(), verbose: true };
-        let response: wire::InfoResponse =
+        let response: wire::PodSandboxStatusResponse =
             self.call("PodSandboxStatus", request, QUERY_TIMEOUT).await?;
         let info = response.info.get("info").map_or("", String::as_str);
         let info: serde_json::Value = serde_json::from_str(info).map_err(Error::UnknownStatus)?;
@@ -155,6 +169,19 @@ impl Client {
             self.call::<_, ()>("RemovePodSandbox", request, STOP_TIMEOUT).await?;
         }
         Ok(())
+    }
+
+    /// Pulls an image with no credentials, as the daemon pulls its pause image, unless it is there.
+    pub async fn ensure_image(&self, reference: &str) -> Result<(), Error> {
+        let request =
+            wire::ImageRequest { image: Some(wire::Image { name: reference.to_owned() }) };
+        let found: wire::ImageStatusResponse =
+            self.call("ImageStatus", request.clone(), QUERY_TIMEOUT).await?;
+        if found.image.is_some() {
+            Ok(())
+        } else {
+            self.call("PullImage", request, START_TIMEOUT).await
+        }
     }
 
     async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {
@@ -174,7 +201,8 @@ impl Client {
         Response: prost::Message + Default + 'static,
     {
         let call = async {
-            let path = PathAndQuery::try_from(format!("/runtime.v1.RuntimeService/{method}"))
+            let service = if method.contains("Image") { "ImageService" } else { "RuntimeService" };
+            let path = PathAndQuery::try_from(format!("/runtime.v1.{service}/{method}"))
                 .map_err(|error| tonic::Status::internal(error.to_string()))?;
             let mut grpc = tonic::client::Grpc::new(self.0.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -1,4 +1,4 @@
-//! What a running containerd says that it has loaded.
+//! What a running daemon says that it has loaded.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,12 @@ use crate::CgroupDriver;
 pub struct Status {
     /// Its handlers. Being listed means configured, not working.
     pub handlers: BTreeMap<String, LoadedHandler>,
-    /// The CRI plugin's directory in the daemon's state directory.
-    pub state_directory: String,
+    /// On containerd, the CRI plugin's directory in the daemon's state directory.
+    pub state_directory: Option<String>,
     /// The cgroup driver of its default handler or, if that has no say in it, of runc.
     pub cgroup_driver: CgroupDriver,
+    /// The settings that every ordinary pod depends on, unless they are at Go's zero value.
+    vitals: BTreeMap<&'static str, serde_json::Value>,
 }
 
 /// A handler as the daemon has it.
@@ -28,15 +30,39 @@ pub struct LoadedHandler {
 }
 
 impl LoadedHandler {
-    /// Whether it is configured to run the shim or OCI runtime at `path`.
+    /// Whether it is configured to run the shim or OCI runtime at `path`, as far as the daemon
+    /// tells: CRI-O gives only names.
     pub fn runs(&self, path: &str) -> bool {
-        self.runtime_type == path || self.runtime_path == path || self.options["BinaryName"] == path
+        *self == Self::default()
+            || self.runtime_type == path
+            || self.runtime_path == path
+            || self.options["BinaryName"] == path
     }
 }
 
 impl Status {
+    pub(crate) fn of_names(
+        names: impl Iterator<Item = String>,
+        cgroup_driver: CgroupDriver,
+    ) -> Self {
+        // The default handler is listed once more, with no name.
+        let handlers = names.filter(|it| !it.is_empty()).map(|it| (it, LoadedHandler::default()));
+        Self {
+            handlers: handlers.collect(),
+            state_directory: None,
+            cgroup_driver,
+            vitals: BTreeMap::new(),
+        }
+    }
+
+    /// A setting that every ordinary pod depends on, and in which `other` differs.
+    pub fn vital_difference(&self, other: &Self) -> Option<&'static str> {
+        let mut names = self.vitals.keys().chain(other.vitals.keys()).copied();
+        names.find(|name| self.vitals.get(name) != other.vitals.get(name))
+    }
+
     /// Reads the verbose status, because the plain one lists handlers only from containerd 2.0.
-    pub(crate) fn from_config(json: &str) -> serde_json::Result<Self> {
+    pub(crate) fn of_containerd(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Config {
@@ -58,6 +84,21 @@ impl Status {
             Some(true) => CgroupDriver::Systemd,
             _ => CgroupDriver::Cgroupfs,
         };
-        Ok(Self { handlers, state_directory: config.state_dir, cgroup_driver })
+        let all: serde_json::Value = serde_json::from_str(json)?;
+        let default = &all["containerd"]["runtimes"][&default_runtime_name];
+        let vitals = [
+            ("the default handler", &all["containerd"]["defaultRuntimeName"]),
+            ("the default handler's type", &default["runtimeType"]),
+            ("the default handler's binary", &default["options"]["BinaryName"]),
+            ("the cgroup driver", &default["options"]["SystemdCgroup"]),
+            ("the snapshotter", &all["containerd"]["snapshotter"]),
+            ("the CNI config folder", &all["cni"]["confDir"]),
+            ("the CNI plugin folder", &all["cni"]["binDir"]),
+            ("the CNI plugin folders", &all["cni"]["binDirs"]),
+        ];
+        let vitals =
+            vitals.into_iter().filter(|(_, it)| !(it.is_null() || **it == "" || **it == false));
+        let vitals = vitals.map(|(name, value)| (name, value.clone())).collect();
+        Ok(Self { vitals, handlers, state_directory: Some(config.state_dir), cgroup_driver })
     }
 }

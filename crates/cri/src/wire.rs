@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 pub(crate) const SANDBOX_READY: i32 = 0;
+pub(crate) const DRIVER_SYSTEMD: i32 = 0;
 pub(crate) const NAMESPACE_OF_NODE: i32 = 2;
 
 #[derive(Clone, Message)]
@@ -13,9 +14,34 @@ pub(crate) struct StatusRequest {
     pub(crate) verbose: bool,
 }
 
-/// The answer to both `Status` and `PodSandboxStatus`, as far as `info` goes.
 #[derive(Clone, Message)]
-pub(crate) struct InfoResponse {
+pub(crate) struct StatusResponse {
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(crate) info: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) runtime_handlers: Vec<RuntimeHandler>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct RuntimeHandler {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct RuntimeConfigResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) linux: Option<LinuxRuntimeConfiguration>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct LinuxRuntimeConfiguration {
+    #[prost(int32, tag = "1")]
+    pub(crate) cgroup_driver: i32,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandboxStatusResponse {
     #[prost(btree_map = "string, string", tag = "2")]
     pub(crate) info: BTreeMap<String, String>,
 }
@@ -101,4 +127,24 @@ pub(crate) struct PodSandbox {
     pub(crate) labels: BTreeMap<String, String>,
     #[prost(string, tag = "7")]
     pub(crate) runtime_handler: String,
+}
+
+/// The request of `ImageStatus` and of `PullImage`.
+#[derive(Clone, Message)]
+pub(crate) struct ImageRequest {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) image: Option<Image>,
+}
+
+/// An `ImageSpec`, which starts with a reference, or an `Image`, which starts with an id.
+#[derive(Clone, Message)]
+pub(crate) struct Image {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ImageStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) image: Option<Image>,
 }

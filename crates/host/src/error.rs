@@ -1,5 +1,6 @@
 //! Why a change was not made, by the step that failed.
 
+use std::borrow::Borrow;
 use std::io;
 use std::path::PathBuf;
 
@@ -41,20 +42,38 @@ pub enum Error {
     MissingFile { handler: Name, path: Utf8PathBuf, problem: &'static str },
     #[error(transparent)]
     Config(#[from] shimwright_containerd_config::Error),
+    #[error(transparent)]
+    CrioConfig(#[from] shimwright_crio_config::Error),
+    #[error("nothing runs in {0}, and it has no {1} to rehearse a config on; install that first")]
+    NoBinary(PathBuf, String),
+    #[error(
+        "the config differs from what the running daemon has loaded, and a restart might stop pods from starting: {0}; restart the daemon yourself, or take that edit back"
+    )]
+    UnloadedEdit(String),
+    #[error("cannot start the process that would undo the change if the installer died: {0}")]
+    Guard(String),
+    #[error(
+        "the installer died during {0} tries in a row, and each was undone; find out why the restart kills it"
+    )]
+    Interrupted(u32),
+    #[error(
+        "it is in the config, but the node has no service manager; restart the node (in k3d, `docker restart` its container), which ends its pods"
+    )]
+    RestartNeeded,
     #[error("{0} was changed by someone else during the install; try again")]
     ConcurrentEdit(Utf8PathBuf),
-    #[error("{} still {}; delete or move {}", listed(.pods), if .pods.len() == 1 { "uses it" } else { "use it" }, if .pods.len() == 1 { "that pod" } else { "those pods" })]
+    #[error("the handler {} is to be removed, or its binary's path is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
-    #[error("cannot run an isolated containerd, which needs root with CAP_SYS_ADMIN: {0}")]
+    #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
     Replica(io::Error),
     #[error(
-        "{0}, as it was before any edit, already fails in a rehearsal, so containerd was not restarted; mend it first: {1}"
+        "{0}, as it was before any edit, already fails in a rehearsal, so the daemon was not restarted; mend it first: {1}"
     )]
     AlreadyBroken(Utf8PathBuf, String),
     #[error("the new config failed its rehearsal, and was not installed: {0}")]
     Rehearsal(String),
-    #[error("{unit} did not come back after its restart: {cause}; see journalctl -u {unit}")]
-    Restart { unit: String, cause: String },
+    #[error("{service} did not come back after its restart: {cause}; see its log")]
+    Restart { service: String, cause: String },
     #[error("handler {0} failed its proof: {1}")]
     Proof(String, String),
     #[error(
@@ -77,27 +96,30 @@ impl Error {
             | Self::Systemd(_)
             | Self::ConcurrentEdit(_)
             | Self::Replica(_)
+            | Self::Guard(_)
+            | Self::UnloadedEdit(_)
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
-            Self::Unsupported(_) => Reason::Unsupported,
+            Self::RestartNeeded => Reason::RestartNeeded,
+            Self::Unsupported(_) | Self::NoBinary(..) => Reason::Unsupported,
             Self::Artifact(_, Artifact::Download(_) | Artifact::Read(_)) => Reason::DownloadFailed,
             Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
             Self::Artifact(..) | Self::Url(..) | Self::MissingFile { .. } => Reason::BadArtifact,
-            Self::Config(_) | Self::Occupied(_) => Reason::ConfigRefused,
+            Self::Config(_) | Self::CrioConfig(_) | Self::Occupied(_) => Reason::ConfigRefused,
             Self::PodsRunning { .. } => Reason::PodsRunning,
             Self::AlreadyBroken(..) | Self::Rehearsal(_) => Reason::RehearsalFailed,
-            Self::Restart { .. } => Reason::RestartFailed,
+            Self::Restart { .. } | Self::Interrupted(_) => Reason::RestartFailed,
             Self::Proof(..) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
         }
     }
 }
 
-fn listed(pods: &[String]) -> String {
+fn listed(items: &[impl Borrow<str>]) -> String {
     const NAMED: usize = 10;
-    match pods.split_at_checked(NAMED) {
+    match items.split_at_checked(NAMED) {
         Some((named, rest)) if !rest.is_empty() => {
             format!("{} and {} more", named.join(", "), rest.len())
         }
-        _ => pods.join(", "),
+        _ => items.join(", "),
     }
 }

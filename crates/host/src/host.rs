@@ -3,31 +3,39 @@
 use std::path::PathBuf;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Handler, Name, Payload, Proven, Text};
-use shimwright_containerd_config::{Config, Release};
+use shimwright_api::{Handler, Name, Payload, Proven, Revision, Text};
 
-use crate::daemon::{DEFAULT_CONFIG, DEFAULT_SOCKET, Daemon, Socket};
+use crate::journal::JOURNAL;
 use crate::proof::Prover;
 use crate::record::Record;
 use crate::root::Root;
-use crate::systemd::Systemd;
+use crate::socket::Socket;
 use crate::transaction::Transaction;
-use crate::{Action, Error, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, RuntimeStatus};
+use crate::{
+    Action, Error, FileDiff, HandlerStatus, Inspection, Outcome, Plan, PlannedRuntime,
+    RuntimeStatus, guard,
+};
 
-/// Where runtimes' files go unless [`Settings::install_root`] says otherwise.
-pub const DEFAULT_INSTALL_ROOT: &str = "/opt/shimwright";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
-/// Where things are.
+/// Where things are. Paths but `host_root` are as the node sees them, and `None` is found there.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {
     /// Where this process sees the node's `/`.
     pub host_root: PathBuf,
-    /// The CRI socket, as the node sees it. `None` is containerd's usual one.
+    /// The CRI socket.
     pub cri_socket: Option<Utf8PathBuf>,
-    /// The directory on the node that gets one directory for each runtime.
-    pub install_root: Utf8PathBuf,
+    /// The config file that the daemon loads.
+    pub runtime_config: Option<Utf8PathBuf>,
+    /// The systemd or OpenRC service that restarts the daemon.
+    pub service: Option<String>,
+    /// The directory that gets one directory for each runtime.
+    pub install_root: Option<Utf8PathBuf>,
+    /// Where this process finds a static `shimwright-installer`. A copy of it on the node undoes a
+    /// change if this process dies, and kills this process if it freezes. With `None`, such a change
+    /// is undone only by the next call.
+    pub recovery_program: Option<PathBuf>,
 }
 
 impl Settings {
@@ -36,7 +44,10 @@ impl Settings {
         Self {
             host_root: host_root.into(),
             cri_socket: None,
-            install_root: DEFAULT_INSTALL_ROOT.into(),
+            runtime_config: None,
+            service: None,
+            install_root: None,
+            recovery_program: None,
         }
     }
 }
@@ -87,24 +98,32 @@ impl Change {
 #[derive(Debug, Clone)]
 pub struct Host {
     pub(crate) root: Root,
-    /// `None` at rest.
+    /// `None` at rest, and offline.
     pub(crate) socket: Option<Socket>,
-    pub(crate) install_root: Utf8PathBuf,
+    pub(crate) is_offline: bool,
+    pub(crate) settings: Settings,
 }
 
 impl Host {
     /// Opens the node. It is at rest if nothing in it is running and no socket is named.
     pub fn new(settings: Settings) -> Result<Self, Error> {
         let root = Root::open(&settings.host_root)?;
-        let running =
-            root.exists(DEFAULT_SOCKET) || Systemd::is_running(&root) || root.exists(BOOT_ID);
-        let socket = settings.cri_socket.or_else(|| running.then(|| DEFAULT_SOCKET.into()));
         // People give the socket both as the node sees it and as they do.
-        let on_node = |path: Utf8PathBuf| {
-            Utf8Path::new("/").join(path.strip_prefix(root.mount_point()).unwrap_or(&path))
+        let on_node = |path: &Utf8PathBuf| {
+            Socket(Utf8Path::new("/").join(path.strip_prefix(root.mount_point()).unwrap_or(path)))
         };
-        let socket = socket.map(on_node).map(Socket);
-        Ok(Self { root, socket, install_root: Utf8Path::new("/").join(settings.install_root) })
+        let socket = settings.cri_socket.as_ref().map(on_node).or_else(|| {
+            let found = Socket::find(&root);
+            (root.exists(BOOT_ID) || root.exists(&found.0)).then_some(found)
+        });
+        Ok(Self { root, socket, is_offline: false, settings })
+    }
+
+    /// The same node, with a daemon that is down or not started yet. It can only remove and
+    /// recover, from the node's record alone, and asks, rehearses and restarts nothing.
+    #[must_use]
+    pub fn offline(self) -> Self {
+        Self { socket: None, is_offline: true, ..self }
     }
 
     /// The id of the node's current boot, as its kubelet reports it.
@@ -121,7 +140,44 @@ impl Host {
     /// restarted, and the handlers are proven again. Do not drop the future before it ends: the
     /// change in flight would stay unproven until the next call undoes it.
     pub async fn apply(&self, changes: &[Change]) -> Result<Vec<Result<Outcome, Error>>, Error> {
+        if self.is_offline && changes.iter().any(|change| change.payload().is_some()) {
+            return Err(Error::Unsupported("nothing can be installed offline".to_owned()));
+        }
         Ok(Transaction::begin(self).await?.apply(changes).await)
+    }
+
+    /// Undoes a change that was never confirmed, and deletes what a dead installer left behind.
+    /// It says whether there was such a change.
+    pub async fn recover(&self) -> Result<bool, Error> {
+        let mut transaction = Transaction::begin(self).await?;
+        transaction.sweep().await.map(|_| transaction.recovered)
+    }
+
+    /// Waits for the change that is under way, and recovers if its installer dies or freezes.
+    pub async fn recover_if_abandoned(&self) -> Result<bool, Error> {
+        let Some(lock) = guard::wait_until_abandoned(&self.root).await? else { return Ok(false) };
+        let mut transaction = Transaction::holding(self, lock).await?;
+        transaction.sweep().await.map(|_| transaction.recovered)
+    }
+
+    /// Compares the node with the runtimes that it is `expected` to have. [`Self::repair`] mends them.
+    ///
+    /// It starts no sandbox. It deletes replaced revisions whose pods have ended.
+    pub async fn inspect(&self, expected: &[(Name, Revision)]) -> Result<Inspection, Error> {
+        Transaction::begin(self).await?.inspect(expected).await
+    }
+
+    /// Applies again the revision of `name` that the node has recorded, if any.
+    pub async fn repair(&self, name: &Name) -> Result<(), Error> {
+        let transaction = Transaction::begin(self).await?;
+        let recorded = transaction.record.runtimes.get(name).cloned();
+        let keep = recorded.map(|payload| Change::Install(name.clone(), payload));
+        transaction.apply(keep.as_slice()).await.into_iter().try_for_each(|it| it.map(drop))
+    }
+
+    /// Whether a change is under way, or was abandoned and is not undone yet.
+    pub fn has_unconfirmed_change(&self) -> bool {
+        self.root.exists(JOURNAL)
     }
 
     /// The revision of `name` that is on the node, if any, and whether it passes its proof now.
@@ -134,9 +190,13 @@ impl Host {
         let record = Record::load(&self.root)?;
         let mut plan =
             Plan { runtimes: Vec::new(), files: Vec::new(), restart: None, warnings: Vec::new() };
+        if self.has_unconfirmed_change() {
+            plan.warnings
+                .push("an earlier change is not confirmed, and may yet be undone".to_owned());
+        }
         for change in changes {
             if let Some(payload) = change.payload() {
-                self.place(&record, change.name())?.artifacts(payload)?;
+                self.place(&record, change.name(), payload)?.artifacts(payload)?;
             }
             let (name, revision) = (change.name().clone(), change.payload().map(Payload::revision));
             plan.runtimes.push(PlannedRuntime { name, action: change.action(&record), revision });
@@ -144,34 +204,23 @@ impl Host {
         if !changes.iter().any(|change| change.concerns_config(&record)) {
             return Ok(plan);
         }
-        let (config, service) = match Daemon::find(&self.root, self.socket.as_ref()).await {
-            Ok(daemon) => {
-                (Config::load(&daemon.config, daemon.release, &self.root)?, daemon.service)
-            }
-            Err(error) if self.socket.is_none() => {
-                let (config, release) = self.guess_config()?;
-                plan.warnings.push(format!("assuming containerd {release}: {error}"));
-                (config, None)
+        let (engine, daemon) = match self.find_daemon(&record).await {
+            Ok(daemon) => (daemon.engine.clone(), Some(daemon)),
+            Err(error @ (Error::NoBinary(..) | Error::Replica(_))) if self.socket.is_none() => {
+                let engine = self.guess_engine(&record)?;
+                plan.warnings.push(format!("assuming {engine}: {error}"));
+                (engine, None)
             }
             Err(error) => return Err(error),
         };
-        let proposal = self.propose(&record, Some(&config), &changes.iter().collect::<Vec<_>>())?;
-        if let Some(edit) = proposal.changed_config() {
-            plan.files = edit.changes.iter().map(FileDiff::of).collect();
-            plan.restart = service.map(|service| service.unit);
+        let changes: Vec<_> = changes.iter().collect();
+        let proposal = self.propose(&record, Some(&engine), daemon.as_ref(), &changes)?;
+        plan.files = proposal.config_swaps().iter().filter_map(FileDiff::of).collect();
+        if self.needs_restart(&record, &proposal).await? {
+            plan.restart = daemon.and_then(|it| Some(it.running?.service.name));
         }
+        plan.warnings.extend(engine.warning().map(str::to_owned));
         Ok(plan)
-    }
-
-    /// The config as the oldest release that can read it would load it.
-    fn guess_config(&self) -> Result<(Config, Release), Error> {
-        let load = |release| Config::load(DEFAULT_CONFIG.into(), release, &self.root);
-        let release = match load(Release::OLDEST)?.version() {
-            ..=2 => Release::new(1, 7),
-            3 => Release::new(2, 0),
-            _ => Release::new(2, 3),
-        };
-        Ok((load(release)?, release))
     }
 
     /// The runtimes on the node, and whether the daemon has loaded their handlers.
@@ -182,7 +231,7 @@ impl Host {
             None => None,
         };
         let describe = |(name, payload): (&Name, &Payload)| {
-            let placement = self.place(&record, name)?;
+            let placement = self.place(&record, name, payload)?;
             let handlers = payload.handlers.iter().map(|handler| {
                 let binary = placement.binary(handler).map(Utf8PathBuf::into_string);
                 let loaded =

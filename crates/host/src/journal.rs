@@ -1,27 +1,45 @@
 //! The switch from one state of the node's files to another, written down before it is made.
 
-use camino::Utf8PathBuf;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
+use crate::process::Process;
 use crate::root::Root;
+use crate::service::{Direction, Service};
+use crate::socket::Socket;
 use crate::{Error, record};
 
-const JOURNAL: &str = "/var/lib/shimwright/journal.json";
+pub(crate) const JOURNAL: &str = "/var/lib/shimwright/journal.json";
+/// A hung shim must not hold up the way back.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// While this is on disk, the change that it describes is not confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Journal {
     pub(crate) swaps: Vec<Swap>,
     /// The service that is restarted, on the way there and on the way back.
-    pub(crate) restart: Option<crate::restart::Service>,
+    pub(crate) restart: Option<Service>,
+    /// Who is making the change.
+    pub(crate) installer: Option<Process>,
 }
 
 /// One file or link, before and after. `None` is its absence.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind")]
 pub(crate) enum Swap {
-    File { path: Utf8PathBuf, before: Option<String>, after: Option<String> },
+    File { path: Utf8PathBuf, before: Option<String>, after: Option<String>, scratch: Scratch },
     Link { path: Utf8PathBuf, before: Option<Utf8PathBuf>, after: Option<Utf8PathBuf> },
+}
+
+/// Where a file's temporary copies go.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Scratch {
+    Beside,
+    /// Its own folder is one whose every file is read, or watched.
+    Above,
 }
 
 impl Journal {
@@ -29,24 +47,37 @@ impl Journal {
         record::load(root, JOURNAL.into())
     }
 
+    /// Writes it down, and keeps each old file, so that the way back needs no free space.
     pub(crate) fn open(&self, root: &Root) -> Result<(), Error> {
-        root.write(JOURNAL.into(), &record::text(JOURNAL.into(), self)?)
+        root.write(JOURNAL.into(), &record::text(JOURNAL.into(), self)?)?;
+        self.swaps.iter().try_for_each(|swap| match swap {
+            Swap::File { path, before: Some(_), .. } => root.hard_link(path, &swap.spare(root)),
+            _ => Ok(()),
+        })
     }
 
-    pub(crate) fn close(root: &Root) -> Result<(), Error> {
+    pub(crate) fn close(&self, root: &Root) -> Result<(), Error> {
+        for swap in &self.swaps {
+            root.remove(&swap.spare(root))?;
+            root.remove(&swap.draft(root))?;
+        }
         root.remove(JOURNAL.into())
     }
 
-    pub(crate) fn switch(&self, root: &Root) -> Result<(), Error> {
-        self.swaps.iter().try_for_each(|swap| swap.make(root))
-    }
-
     /// Undoes whichever swaps were made. What someone else has written since is left alone.
-    pub(crate) fn switch_back(&self, root: &Root) -> Result<(), Error> {
-        self.swaps.iter().rev().try_for_each(|swap| match swap.reversed().make(root) {
-            Err(Error::ConcurrentEdit(_)) => Ok(()),
-            other => other,
-        })
+    pub(crate) async fn undo(&self, root: &Root, socket: Option<&Socket>) -> Result<(), Error> {
+        if let Some(socket) = socket {
+            // A probe that outlived its handler could never be stopped.
+            let remove = async { socket.connect(root).await.ok()?.remove_probes().await.ok() };
+            let _ = tokio::time::timeout(PROBE_PATIENCE, remove).await;
+        }
+        // The daemon must be put back whatever else cannot be.
+        let undone: Vec<_> = self.swaps.iter().rev().map(|swap| swap.unmake(root)).collect();
+        if let Some(service) = &self.restart {
+            service.restart(root, Direction::Back).await?;
+        }
+        undone.into_iter().collect::<Result<(), _>>()?;
+        self.close(root)
     }
 }
 
@@ -57,13 +88,9 @@ impl Swap {
     }
 
     pub(crate) fn changes_anything(&self) -> bool {
-        *self != self.reversed()
-    }
-
-    fn reversed(&self) -> Self {
-        match self.clone() {
-            Self::File { path, before, after } => Self::File { path, before: after, after: before },
-            Self::Link { path, before, after } => Self::Link { path, before: after, after: before },
+        match self {
+            Self::File { before, after, .. } => before != after,
+            Self::Link { before, after, .. } => before != after,
         }
     }
 
@@ -72,11 +99,47 @@ impl Swap {
             Self::File { path, before, .. } if root.text(path)? != *before => {
                 Err(Error::ConcurrentEdit(path.clone()))
             }
-            Self::File { path, after: Some(text), .. } => root.write(path, text),
-            Self::Link { path, after: Some(target), .. } => root.set_link(path, target),
-            Self::File { path, after: None, .. } | Self::Link { path, after: None, .. } => {
-                root.remove(path)
-            }
+            Self::File { path, after, .. } => self.write(root, path, after.as_deref()),
+            Self::Link { path, after, .. } => point(root, path, after.as_deref()),
         }
     }
+
+    fn unmake(&self, root: &Root) -> Result<(), Error> {
+        let spare = self.spare(root);
+        match self {
+            Self::File { path, after, .. } if root.text(path)? != *after => Ok(()),
+            Self::File { path, before, .. }
+                if before.is_some() && root.text(&spare)? == *before =>
+            {
+                root.rename(&spare, &root.real(path).unwrap_or(path.clone()))
+            }
+            Self::File { path, before, .. } => self.write(root, path, before.as_deref()),
+            Self::Link { path, before, .. } if root.link(path) == *before => Ok(()),
+            Self::Link { path, before, .. } => point(root, path, before.as_deref()),
+        }
+    }
+
+    fn write(&self, root: &Root, path: &Utf8Path, text: Option<&str>) -> Result<(), Error> {
+        match text {
+            Some(text) => root.write_by_way_of(&self.draft(root), path, text.as_bytes(), None),
+            None => root.remove(path),
+        }
+    }
+
+    fn spare(&self, root: &Root) -> Utf8PathBuf {
+        self.draft(root).with_extension("shimwright-old")
+    }
+
+    fn draft(&self, root: &Root) -> Utf8PathBuf {
+        let Self::File { path, scratch, .. } = self else { return crate::root::draft(self.path()) };
+        let draft = crate::root::draft(&root.real(path).unwrap_or(path.clone()));
+        match (scratch, draft.ancestors().nth(2), draft.file_name()) {
+            (Scratch::Above, Some(above), Some(name)) => above.join(name),
+            _ => draft,
+        }
+    }
+}
+
+fn point(root: &Root, link: &Utf8Path, target: Option<&Utf8Path>) -> Result<(), Error> {
+    target.map_or_else(|| root.remove(link), |target| root.set_link(link, target))
 }

@@ -1,6 +1,6 @@
 //! Changes a node's container runtimes in one transaction: proven to work, or undone.
 //!
-//! [`Host::apply`] finds containerd, stages the files, edits the config, rehearses the edit on a
+//! [`Host::apply`] finds containerd or CRI-O, stages the files, edits the config, rehearses the edit on a
 //! throwaway containerd, switches, and proves each handler with a sandbox. If anything fails, the
 //! node is put back as it was. It needs root, and the node's PID namespace.
 //!
@@ -21,24 +21,36 @@
 //! # Ok(()) }
 //! ```
 
+mod attempts;
+mod commit;
+mod config;
 mod daemon;
+mod drift;
 mod error;
+mod guard;
 mod host;
+mod install_root;
+mod inventory;
 mod journal;
 mod lock;
+mod placement;
+mod process;
 mod proof;
 mod proposal;
 mod record;
 mod rehearsal;
 mod replica;
 mod report;
-mod restart;
 mod root;
+mod selinux;
+mod service;
+mod socket;
 mod staging;
-mod strays;
-mod systemd;
+mod sweep;
 mod transaction;
+mod units;
 
+pub use drift::{Inspection, Watch};
 pub use error::Error;
-pub use host::{Change, DEFAULT_INSTALL_ROOT, Host, Settings};
+pub use host::{Change, Host, Settings};
 pub use report::{Action, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, RuntimeStatus};

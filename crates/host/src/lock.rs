@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use camino::Utf8Path;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
@@ -18,37 +19,46 @@ const RETRY_EVERY: Duration = Duration::from_millis(50);
 /// A lock on the state directory itself, so that no lock file is left on a clean node.
 pub(crate) struct Lock {
     root: Root,
+    /// The state directory, and those above it that were made for it.
+    made: Vec<&'static Utf8Path>,
     _directory: File,
 }
 
 impl Lock {
     pub(crate) async fn take(root: &Root) -> Result<Self, Error> {
-        let path = STATE_DIRECTORY.into();
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
-            root.create_directory(path)?;
-            let directory = match root.local(path).and_then(File::open) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                opened => opened.map_err(failed("open", path))?,
-            };
-            match directory.try_lock() {
-                Err(TryLockError::WouldBlock) => sleep(RETRY_EVERY).await,
-                Err(TryLockError::Error(cause)) => return Err(failed("lock", path)(cause)),
-                Ok(()) => {
-                    // The last holder may have removed the directory since we opened it.
-                    let locked = directory.metadata().map_err(failed("lock", path))?;
-                    if root.metadata(path).is_some_and(|now| now.ino() == locked.ino()) {
-                        return Ok(Self { root: root.clone(), _directory: directory });
-                    }
-                }
+            match Self::try_take(root)? {
+                Some(lock) => return Ok(lock),
+                None => sleep(RETRY_EVERY).await,
             }
         }
-        Err(Error::Busy(path.to_owned()))
+        Err(Error::Busy(STATE_DIRECTORY.into()))
+    }
+
+    pub(crate) fn try_take(root: &Root) -> Result<Option<Self>, Error> {
+        let path = Utf8Path::new(STATE_DIRECTORY);
+        let made = path.ancestors().filter(|it| *it == path || !root.exists(it)).collect();
+        root.create_directory(path)?;
+        let directory = match root.local(path).and_then(File::open) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(failed("open", path))?,
+        };
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
+            Ok(()) => {
+                // The last holder may have removed the directory since we opened it.
+                let locked = directory.metadata().map_err(failed("lock", path))?;
+                let is_current = root.metadata(path).is_some_and(|now| now.ino() == locked.ino());
+                Ok(is_current.then(|| Self { root: root.clone(), made, _directory: directory }))
+            }
+        }
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        self.root.remove_if_empty(STATE_DIRECTORY.into());
+        self.made.iter().for_each(|it| _ = self.root.remove_if_empty(it));
     }
 }

@@ -7,8 +7,8 @@ use shimwright_api::{Binary, Handler, Verify};
 use shimwright_cri::{Client, SandboxId, Status};
 
 use crate::Error;
-use crate::daemon::Socket;
 use crate::root::Root;
+use crate::socket::Socket;
 
 /// The kubelet stops sandboxes that it does not know, and may get to a probe before we do.
 const ATTEMPTS: usize = 5;
@@ -39,7 +39,8 @@ impl<'a> Prover<'a> {
         let name = handler.name.as_str();
         let verdict = if !self.lists(name, binary.map(Utf8Path::as_str)) {
             let listed: Vec<_> = self.status.handlers.keys().map(String::as_str).collect();
-            Err(format!("containerd has not loaded it; it has {}", listed.join(", ")))
+            let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
+            Err(format!("the daemon has not loaded it, and has {}{advice}", listed.join(", ")))
         } else if handler.verify == Verify::Handler {
             Ok(())
         } else {
@@ -54,9 +55,14 @@ impl<'a> Prover<'a> {
         for _ in 0..ATTEMPTS {
             let started =
                 self.client.run_probe(handler.name.as_str(), self.status.cgroup_driver).await;
-            let sandbox =
-                started.map_err(|cause| format!("no sandbox starts under it: {cause}"))?;
-            let Some(binary) = binary else { return Ok(()) };
+            let sandbox = match started {
+                Ok(sandbox) => sandbox,
+                Err(cause) => return Err(self.blame(cause).await),
+            };
+            // Only containerd shows how a sandbox was started.
+            let Some(binary) = binary.filter(|_| self.status.state_directory.is_some()) else {
+                return Ok(());
+            };
             if let Some(evidence) = self.evidence(&sandbox).await {
                 return evidence.check(&handler.binary, binary);
             }
@@ -64,8 +70,17 @@ impl<'a> Prover<'a> {
         Err("its sandboxes end as soon as they start".to_owned())
     }
 
+    async fn blame(&self, cause: shimwright_cri::Error) -> String {
+        match self.client.run_probe("", self.status.cgroup_driver).await {
+            Ok(_) => format!("no sandbox starts under it: {cause}"),
+            Err(_) => format!(
+                "no sandbox starts under it, nor under the node's default handler, so check the node: {cause}"
+            ),
+        }
+    }
+
     async fn evidence(&self, sandbox: &SandboxId) -> Option<Evidence> {
-        let state = Utf8Path::new(&self.status.state_directory).parent()?;
+        let state = Utf8Path::new(self.status.state_directory.as_ref()?).parent()?;
         let task = state.join("io.containerd.runtime.v2.task/k8s.io").join(sandbox.to_string());
         let shim = self.root.text(&task.join("shim-binary-path")).ok()??.into();
         let pid = self.client.sandbox_pid(sandbox).await.ok()??;

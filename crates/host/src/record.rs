@@ -9,6 +9,8 @@ use shimwright_api::{Name, Payload, Revision};
 use shimwright_containerd_config::Footprint;
 
 use crate::Error;
+use crate::daemon::Engine;
+use crate::process::Process;
 use crate::root::Root;
 
 pub(crate) const STATE_DIRECTORY: &str = "/var/lib/shimwright";
@@ -25,7 +27,24 @@ pub(crate) struct Record {
     pub(crate) directories: BTreeMap<Name, Directory>,
     /// Other directories that we created, and remove once they are empty.
     pub(crate) created: BTreeSet<Utf8PathBuf>,
+    /// The guard's files.
+    pub(crate) tools: BTreeSet<Utf8PathBuf>,
+    /// The daemon, as it was when its config was last edited.
+    pub(crate) engine: Option<Engine>,
+    /// What is ours in containerd's config.
     pub(crate) config: Footprint,
+    /// Our drop-in for the daemon's unit.
+    pub(crate) command_override: Option<Utf8PathBuf>,
+    pub(crate) unproven: BTreeMap<Name, Unproven>,
+}
+
+/// A runtime that waits for a person to restart the node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unproven {
+    /// What to go back to.
+    pub(crate) previous: Option<Payload>,
+    /// The daemon that has not loaded it.
+    pub(crate) daemon: Process,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,11 +72,23 @@ impl Record {
         }
     }
 
-    /// Creates a directory, having first recorded each level of it that is missing.
-    pub(crate) fn create_directory(&mut self, root: &Root, path: &Utf8Path) -> Result<(), Error> {
-        self.created.extend(path.ancestors().filter(|it| !root.exists(it)).map(Utf8Path::to_owned));
+    pub(crate) fn has_handlers(&self) -> bool {
+        self.runtimes
+            .values()
+            .flat_map(|it| &it.handlers)
+            .any(shimwright_api::Handler::is_installed)
+    }
+
+    /// Creates directories, having first saved the record with each level that is missing.
+    pub(crate) fn create_directories(
+        &mut self,
+        root: &Root,
+        paths: &[Utf8PathBuf],
+    ) -> Result<(), Error> {
+        let levels = paths.iter().flat_map(|path| path.ancestors());
+        self.created.extend(levels.filter(|it| !root.exists(it)).map(Utf8Path::to_owned));
         self.save(root)?;
-        root.create_directory(path)
+        paths.iter().try_for_each(|path| root.create_directory(path))
     }
 }
 

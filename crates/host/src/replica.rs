@@ -1,11 +1,11 @@
-//! Runs the node's containerd in a throwaway copy of the node.
+//! Runs the node's daemon in a throwaway copy of the node.
 //!
 //! A second containerd that can reach the node steals the live one's sockets, and its garbage
 //! collector deletes a proxy snapshotter's data. So this one gets its own mount, network, PID and
 //! IPC namespaces, and sees the node's files through overlays whose writes go to memory. A socket
 //! seen through an overlay is a different inode, so none on the node can be reached, wherever it is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -23,13 +23,14 @@ use tokio::sync::oneshot;
 
 use crate::Error;
 use crate::journal::Swap;
+use crate::process::Process;
 use crate::root::Root;
 
 /// A directory in memory, as the program in the replica sees it.
 pub(crate) const SCRATCH: &str = "/.shimwright";
 /// Where the replica is put together. It always exists, and never holds the node's root.
 const WORKSHOP: &str = "/proc";
-const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a dynamically linked program needs to start.
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/usr/lib"];
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,6 +43,7 @@ pub(crate) struct Replica {
     /// Paths that must be visible even if they are on a mount of their own.
     needed: Vec<Utf8PathBuf>,
     swaps: Vec<Swap>,
+    environment: BTreeMap<&'static str, String>,
 }
 
 /// A program in a replica. Dropping this ends it, and all that it started.
@@ -52,14 +54,24 @@ pub(crate) struct Running {
 }
 
 impl Replica {
-    pub(crate) fn new(root: &Root, program: &Utf8Path) -> Self {
-        let needed =
-            SYSTEM_DIRECTORIES.map(Utf8PathBuf::from).into_iter().chain([program.to_owned()]);
+    /// The program finds its libraries and helpers where `live`, its running self, does.
+    pub(crate) fn new(root: &Root, program: &Utf8Path, live: Option<Process>) -> Self {
+        let mut environment = BTreeMap::from([("PATH", SEARCH_PATH.to_owned())]);
+        environment.extend(
+            ["PATH", "LD_LIBRARY_PATH"]
+                .into_iter()
+                .filter_map(|name| Some((name, live?.variable(name)?))),
+        );
+        let mut needed = live.map(Process::libraries).unwrap_or_default();
+        needed.extend(
+            SYSTEM_DIRECTORIES.map(Utf8PathBuf::from).into_iter().chain([program.to_owned()]),
+        );
         Self {
             root: root.clone(),
             program: program.to_owned(),
-            needed: needed.collect(),
+            needed,
             swaps: Vec::new(),
+            environment,
         }
     }
 
@@ -85,7 +97,7 @@ impl Replica {
 
     pub(crate) async fn start(&self, arguments: &[&str]) -> Result<Running, Error> {
         let mut command = Command::new(&self.program);
-        command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
+        command.args(arguments).env_clear().envs(&self.environment);
         let replica = self.clone();
         let ((started, start), (exited, exit)) = (oneshot::channel(), oneshot::channel());
         let (alive, dropped) = mpsc::channel();
@@ -136,7 +148,11 @@ impl Replica {
         std::env::set_current_dir("/")?;
         mount_new("tmpfs", SCRATCH.as_ref(), "size=256m")?;
         let root = Root::open("/".as_ref()).map_err(io::Error::other)?;
-        self.swaps.iter().try_for_each(|swap| swap.make(&root)).map_err(io::Error::other)
+        let make = |swap: &Swap| {
+            swap.path().parent().map_or(Ok(()), |folder| root.create_directory(folder))?;
+            swap.make(&root)
+        };
+        self.swaps.iter().try_for_each(make).map_err(io::Error::other)
     }
 
     fn mount_kernel_interfaces(&self, top: &Path) -> io::Result<()> {

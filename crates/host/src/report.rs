@@ -4,6 +4,8 @@ use camino::Utf8PathBuf;
 use serde::Serialize;
 use shimwright_api::{Name, Revision};
 
+use crate::journal::Swap;
+
 /// What a change does to a runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +29,7 @@ pub enum Action {
 pub struct Outcome {
     /// What it was.
     pub action: Action,
-    /// Whether containerd was restarted.
+    /// Whether the daemon was restarted.
     pub restarted: bool,
     /// Whether it was checked on the running daemon. In a root at rest, it is only rehearsed.
     pub proven: bool,
@@ -70,15 +72,15 @@ pub struct FileDiff {
 }
 
 impl FileDiff {
-    pub(crate) fn of(change: &shimwright_containerd_config::FileChange) -> Self {
-        let [(old_name, old), (new_name, new)] = [&change.before, &change.after].map(|text| {
-            text.as_deref().map_or(("/dev/null", ""), |text| (change.path.as_str(), text))
-        });
-        let diff = similar::TextDiff::from_lines(old, new)
-            .unified_diff()
-            .header(old_name, new_name)
-            .to_string();
-        Self { path: change.path.clone(), diff }
+    pub(crate) fn of(swap: &Swap) -> Option<Self> {
+        let Swap::File { path, before, after, .. } = swap else { return None };
+        let [(old_name, old), (new_name, new)] = [before, after]
+            .map(|text| text.as_deref().map_or(("/dev/null", ""), |text| (path.as_str(), text)));
+        let diff = similar::TextDiff::from_lines(old, new);
+        Some(Self {
+            path: path.clone(),
+            diff: diff.unified_diff().header(old_name, new_name).to_string(),
+        })
     }
 }
 

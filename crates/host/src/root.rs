@@ -8,6 +8,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use shimwright_containerd_config::{Files, MAX_FILE_BYTES};
 
 use crate::Error;
@@ -102,30 +104,93 @@ impl Root {
         self.list(directory).map_err(failed("list", directory))
     }
 
-    /// Replaces a file in one step, durably. It keeps its mode and owner, and links to it hold.
+    /// Every file in a tree, in the order of Go's `filepath.Walk`.
+    pub(crate) fn files_under(&self, path: &Utf8Path) -> Result<Vec<Utf8PathBuf>, Error> {
+        let mut names = self.names(path)?;
+        names.sort();
+        let mut files = Vec::new();
+        for entry in names.into_iter().map(|name| path.join(name)) {
+            match self.link(&entry).is_none() && self.metadata(&entry).is_some_and(|it| it.is_dir())
+            {
+                true => files.extend(self.files_under(&entry)?),
+                false => files.push(entry),
+            }
+        }
+        Ok(files)
+    }
+
+    /// Of the file system that `path` is on, or would be created on.
+    fn mount_flags(&self, path: &Utf8Path) -> FsFlags {
+        let found = path.ancestors().find_map(|it| statvfs(&self.local(it).ok()?).ok());
+        found.map_or(FsFlags::empty(), |it| it.flags())
+    }
+
+    pub(crate) fn is_read_only(&self, path: &Utf8Path) -> bool {
+        self.mount_flags(path).contains(FsFlags::ST_RDONLY)
+    }
+
+    pub(crate) fn allows_programs(&self, path: &Utf8Path) -> bool {
+        !self.mount_flags(path).contains(FsFlags::ST_NOEXEC)
+    }
+
     pub(crate) fn write(&self, path: &Utf8Path, text: &str) -> Result<(), Error> {
+        let real = self.real(path).map_err(failed("write", path))?;
+        self.write_by_way_of(&draft(&real), path, text.as_bytes(), None)
+    }
+
+    /// Writes a file only if it differs.
+    pub(crate) fn ensure_file(
+        &self,
+        path: &Utf8Path,
+        content: &[u8],
+        mode: u32,
+    ) -> Result<(), Error> {
+        let has_mode = self.metadata(path).is_some_and(|it| it.mode() & 0o777 == mode);
+        if has_mode && self.local(path).and_then(fs::read).is_ok_and(|found| found == content) {
+            return Ok(());
+        }
+        self.write_by_way_of(&draft(path), path, content, Some(mode))
+    }
+
+    /// Replaces a file in one step, durably. It keeps its owner, its label and, unless one is
+    /// given, its mode, and links to it hold.
+    pub(crate) fn write_by_way_of(
+        &self,
+        draft: &Utf8Path,
+        path: &Utf8Path,
+        content: &[u8],
+        mode: Option<u32>,
+    ) -> Result<(), Error> {
         let write = || {
             let target = self.local(path)?;
             let old = unless_missing(fs::metadata(&target))?;
-            replace(&target, |temporary| {
+            replace(&self.local_entry(draft)?, &target, |temporary| {
                 let mut file = File::create_new(temporary)?;
                 if let Some(old) = &old {
                     std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()))?;
                 }
-                file.set_permissions(
-                    old.map_or(Permissions::from_mode(0o644), |it| it.permissions()),
-                )?;
-                file.write_all(text.as_bytes())?;
+                let mode = mode.or(old.map(|it| it.mode())).unwrap_or(0o644);
+                file.set_permissions(Permissions::from_mode(mode))?;
+                crate::selinux::label_as(self, path, draft).map_err(io::Error::other)?;
+                file.write_all(content)?;
                 file.sync_all()
             })
         };
         write().map_err(failed("write", path))
     }
 
+    /// Gives the file that `path` leads to a second name.
+    pub(crate) fn hard_link(&self, path: &Utf8Path, name: &Utf8Path) -> Result<(), Error> {
+        self.remove(name)?;
+        let link = || fs::hard_link(self.local(path)?, self.local_entry(name)?);
+        link().map_err(failed("keep a copy of", path))
+    }
+
     /// Points a link at `target` in one step, durably.
     pub(crate) fn set_link(&self, path: &Utf8Path, target: &Utf8Path) -> Result<(), Error> {
         let create = |temporary: &Path| std::os::unix::fs::symlink(target, temporary);
-        self.local_entry(path).and_then(|link| replace(&link, create)).map_err(failed("link", path))
+        let link = || replace(&self.local_entry(&draft(path))?, &self.local_entry(path)?, create);
+        link().map_err(failed("link", path))
     }
 
     pub(crate) fn rename(&self, from: &Utf8Path, to: &Utf8Path) -> Result<(), Error> {
@@ -135,6 +200,20 @@ impl Root {
             sync_parent(&to)
         };
         rename().map_err(failed("create", to))
+    }
+
+    /// Puts `new` in the place of `path`, which is never missing meanwhile.
+    pub(crate) fn replace_directory(&self, new: &Utf8Path, path: &Utf8Path) -> Result<(), Error> {
+        let exchange = || {
+            let (from, to) = (self.local_entry(new)?, self.local_entry(path)?);
+            io::Result::Ok(renameat2(AT_FDCWD, &from, AT_FDCWD, &to, RenameFlags::RENAME_EXCHANGE)?)
+        };
+        if exchange().is_ok() {
+            return self.remove(new);
+        }
+        // It is missing already, or the file system cannot exchange.
+        self.remove(path)?;
+        self.rename(new, path)
     }
 
     /// Removes a file, a link or a whole directory, durably, if it is there.
@@ -157,16 +236,28 @@ impl Root {
     }
 
     pub(crate) fn create_directory(&self, path: &Utf8Path) -> Result<(), Error> {
-        self.local(path).and_then(fs::create_dir_all).map_err(failed("create", path))
+        let missing: Vec<_> = path.ancestors().take_while(|it| !self.exists(it)).collect();
+        let create = || {
+            fs::create_dir_all(self.local(path)?)?;
+            missing.iter().try_for_each(|it| sync_parent(&self.local(it)?))
+        };
+        create().map_err(failed("create", path))
     }
 }
 
-fn replace(target: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    // The suffix keeps it out of `*.toml` imports.
-    let temporary = target.with_added_extension("shimwright-new");
-    unless_missing(fs::remove_file(&temporary))?;
-    if let Err(error) = create(&temporary).and_then(|()| fs::rename(&temporary, target)) {
-        let _ = fs::remove_file(&temporary);
+/// The name under which a file is written first. Its suffix keeps it out of `*.toml` imports.
+pub(crate) fn draft(path: &Utf8Path) -> Utf8PathBuf {
+    format!("{path}.shimwright-new").into()
+}
+
+fn replace(
+    draft: &Path,
+    target: &Path,
+    create: impl FnOnce(&Path) -> io::Result<()>,
+) -> io::Result<()> {
+    unless_missing(fs::remove_file(draft))?;
+    if let Err(error) = create(draft).and_then(|()| fs::rename(draft, target)) {
+        let _ = fs::remove_file(draft);
         return Err(error);
     }
     sync_parent(target)

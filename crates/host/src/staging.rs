@@ -1,17 +1,17 @@
-//! A runtime's files: put beside the live ones before a switch, and swept up afterwards.
+//! A runtime's files, put beside the live ones before a switch.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Artifact, Handler, Name, Payload};
 use shimwright_artifact::{Downloader, Tree, Verified};
-use shimwright_cri::Sandbox;
 
-use crate::proposal::{CURRENT, Placement, files_of};
+use crate::daemon::Daemon;
+use crate::inventory::Inventory;
+use crate::placement::Placement;
 use crate::record::{Directory, Record};
 use crate::root::failed;
-use crate::{Error, Host};
+use crate::{Error, Host, selinux};
 
 /// A revision gets its name only when it is whole.
 const UNFINISHED: &str = "unfinished";
@@ -23,25 +23,29 @@ impl Host {
         record: &mut Record,
         name: &Name,
         payload: &Payload,
+        daemon: Option<&Daemon>,
     ) -> Result<(), Error> {
-        let placement = self.place(record, name)?;
+        let placement = self.place(record, name, payload)?;
         let artifacts = placement.artifacts(payload)?;
         let revision = payload.revision();
-        let check = || {
-            (payload.handlers.iter())
-                .try_for_each(|handler| self.check_files(&placement, revision.as_str(), handler))
-        };
         let finished = placement.directory.join(revision.as_str());
         if !artifacts.is_empty() {
             self.claim(record, name, &placement.directory)?;
-            if !self.root.exists(&finished) || check().is_err() {
+            if Inventory::damage(&self.root, &finished).is_some() {
                 let unfinished = placement.directory.join(UNFINISHED);
                 self.fill(&unfinished, &placement, &artifacts).await?;
-                self.root.remove(&finished)?;
-                self.root.rename(&unfinished, &finished)?;
+                self.root.replace_directory(&unfinished, &finished)?;
             }
         }
-        check()
+        for handler in &payload.handlers {
+            self.check_files(&placement, revision.as_str(), handler)?;
+            let staged =
+                placement.binary(handler).and_then(|it| placement.within(revision.as_str(), &it));
+            if let Some((daemon, binary)) = daemon.zip(staged) {
+                selinux::label_as(&self.root, &daemon.binary, &binary)?;
+            }
+        }
+        Ok(())
     }
 
     /// Removal deletes the whole directory, so it must never be someone else's.
@@ -53,7 +57,7 @@ impl Host {
             let directory = Directory { path: path.to_owned(), retired: Default::default() };
             record.directories.insert(name.clone(), directory);
         }
-        record.create_directory(&self.root, path)
+        record.create_directories(&self.root, &[path.to_owned()])
     }
 
     async fn fill(
@@ -79,6 +83,9 @@ impl Host {
             tree = blocking(path, unpack).await?.map_err(|cause| Error::Artifact(shown, cause))?;
         }
         tree.finish().map_err(of_tree)?;
+        for program in Inventory::take(&self.root, path)?.programs() {
+            selinux::label_as_program(&self.root, &path.join(program))?;
+        }
         let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
         blocking(path, flush).await?.map_err(failed("write", path))
     }
@@ -132,47 +139,6 @@ impl Host {
             return Err(Error::MissingFile { handler: handler.name.clone(), path, problem });
         }
         Ok(())
-    }
-
-    /// Deletes the files that `record` has no more use for, whatever left them there.
-    ///
-    /// `sandboxes` is `None` if they cannot be listed, and then replaced revisions stay.
-    pub(crate) fn sweep(
-        &self,
-        record: &mut Record,
-        sandboxes: Option<&[Sandbox]>,
-    ) -> Result<(), Error> {
-        for (name, directory) in &mut record.directories {
-            let Some(payload) = record.runtimes.get(name) else {
-                self.root.remove(&directory.path)?;
-                continue;
-            };
-            if let Some(sandboxes) = sandboxes {
-                let users = sandboxes.iter().filter(|it| payload.handler(&it.handler).is_some());
-                let alive: BTreeSet<_> = users.map(|it| it.id.to_string()).collect();
-                directory
-                    .retired
-                    .retain(|_, then| !then.get_or_insert(alive.clone()).is_disjoint(&alive));
-            }
-            let live = files_of(payload);
-            let revisions = directory.retired.keys().chain(&live).map(|it| it.as_str());
-            let mut kept: Vec<_> = revisions.collect();
-            kept.extend(kept.first().map(|_| CURRENT));
-            for entry in self.root.names(&directory.path)? {
-                if !kept.contains(&entry.as_str()) {
-                    self.root.remove(&directory.path.join(entry))?;
-                }
-            }
-        }
-        record.directories.retain(|name, _| record.runtimes.contains_key(name));
-        let deepest_first = record.created.iter().rev();
-        record.created =
-            deepest_first.filter(|it| !self.root.remove_if_empty(it)).cloned().collect();
-        // What holds only other people's files by now is theirs.
-        if record.runtimes.is_empty() {
-            record.created.clear();
-        }
-        record.save(&self.root)
     }
 }
 

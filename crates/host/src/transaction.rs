@@ -1,32 +1,36 @@
-//! One locked visit to the node: rehearse, switch, prove, and then confirm or restore.
+//! One locked visit to the node: prepare each change, commit them, and tidy up.
 
 use shimwright_api::{Name, Payload, Proven};
-use shimwright_containerd_config::Config;
 
+use crate::attempts::Attempts;
 use crate::daemon::Daemon;
-use crate::journal::{Journal, Swap};
+use crate::journal::Journal;
 use crate::lock::Lock;
+use crate::placement::files_of;
 use crate::proof::Prover;
-use crate::proposal::{Proposal, files_of};
-use crate::record::{RECORD, Record};
-use crate::rehearsal::Rehearsal;
-use crate::restart::{FORWARD, LONGEST};
+use crate::record::Record;
 use crate::{Action, Change, Error, Host, Outcome};
 
 pub(crate) struct Transaction<'a> {
-    host: &'a Host,
+    pub(crate) host: &'a Host,
     /// Always what is on disk.
-    record: Record,
-    daemon: Option<Daemon>,
+    pub(crate) record: Record,
+    /// Found once a change concerns it.
+    pub(crate) daemon: Option<Daemon>,
+    /// Whether it began by undoing something.
+    pub(crate) recovered: bool,
     _lock: Lock,
 }
 
 impl<'a> Transaction<'a> {
-    /// Takes the lock, and undoes any change whose installer died before confirming it.
     pub(crate) async fn begin(host: &'a Host) -> Result<Self, Error> {
-        let lock = Lock::take(&host.root).await?;
-        undo_unconfirmed(host).await?;
-        Ok(Self { host, record: Record::load(&host.root)?, daemon: None, _lock: lock })
+        Self::holding(host, Lock::take(&host.root).await?).await
+    }
+
+    /// Starts by undoing any change whose installer died before confirming it.
+    pub(crate) async fn holding(host: &'a Host, lock: Lock) -> Result<Self, Error> {
+        let recovered = host.undo_unconfirmed().await?;
+        Ok(Self { host, record: Record::load(&host.root)?, daemon: None, recovered, _lock: lock })
     }
 
     /// Makes as many of the changes as can be made, with one restart if all of them work.
@@ -46,6 +50,7 @@ impl<'a> Transaction<'a> {
                     Some(restarted) => restarted,
                     None => self.commit(&[change]).await?,
                 };
+                self.prove_after_manual_restart(change.name()).await?;
                 Ok(Outcome { action, restarted, proven: self.host.socket.is_some() })
             };
             results.push(result.await);
@@ -53,8 +58,9 @@ impl<'a> Transaction<'a> {
         if let Err(error) = self.sweep().await {
             // The next visit sweeps again, but a removal is not done while its files are there.
             tracing::warn!(%error, "could not delete unused files");
-            let removal =
-                results.iter_mut().find(|it| matches!(it, Ok(it) if it.action == Action::Remove));
+            let removal = results.iter_mut().find(
+                |it| matches!(it, Ok(it) if matches!(it.action, Action::Remove | Action::Nothing)),
+            );
             removal.into_iter().zip([error]).for_each(|(result, error)| *result = Err(error));
         }
         results
@@ -63,31 +69,43 @@ impl<'a> Transaction<'a> {
     /// Proves what the record says is installed under `name`.
     pub(crate) async fn verify(&self, name: &Name) -> Option<(Proven, Result<(), Error>)> {
         let payload = self.record.runtimes.get(name)?;
-        Some((Proven::of(payload), self.prove_runtime(name, payload).await))
+        Some((Proven::of(payload), self.prove(name, payload).await))
     }
 
     async fn prepare(&mut self, change: &Change) -> Result<Action, Error> {
         let action = change.action(&self.record);
-        if change.concerns_config(&self.record) && self.daemon.is_none() {
-            self.daemon = Some(Daemon::find(&self.host.root, self.host.socket.as_ref()).await?);
-        }
+        Attempts::ensure_room(&self.host.root, change)?;
+        self.find_daemon(&[change]).await?;
         // Before the download too, so that a wait for pods does not fetch again at each try.
         self.ensure_unused(change).await?;
         if let Change::Install(name, payload) = change {
-            self.host.stage(&mut self.record, name, payload).await?;
+            self.host.stage(&mut self.record, name, payload, self.daemon.as_ref()).await?;
         }
         Ok(action)
     }
 
+    /// Finds the daemon if the changes concern it, and again after each restart.
+    pub(crate) async fn find_daemon(&mut self, changes: &[&Change]) -> Result<(), Error> {
+        let is_known = (self.daemon.as_ref())
+            .is_some_and(|it| it.running.as_ref().is_none_or(|it| it.process.is_alive()));
+        if !is_known
+            && !self.host.is_offline
+            && changes.iter().any(|it| it.concerns_config(&self.record))
+        {
+            self.daemon = Some(self.host.find_daemon(&self.record).await?);
+        }
+        Ok(())
+    }
+
     /// A running pod needs its handler to restart a container, and its binary's path to survive a
     /// restart of containerd.
-    async fn ensure_unused(&self, change: &Change) -> Result<(), Error> {
+    pub(crate) async fn ensure_unused(&self, change: &Change) -> Result<(), Error> {
         let (Some(old), Some(socket)) =
             (self.record.runtimes.get(change.name()), &self.host.socket)
         else {
             return Ok(());
         };
-        let placement = self.host.place(&self.record, change.name())?;
+        let placement = self.host.place(&self.record, change.name(), old)?;
         let new = change.payload();
         let going = old.handlers.iter().filter(|handler| {
             let Some(binary) = placement.binary(handler) else { return false };
@@ -106,120 +124,62 @@ impl<'a> Transaction<'a> {
         if pods.is_empty() { Ok(()) } else { Err(Error::PodsRunning { handlers, pods }) }
     }
 
-    /// Makes all of the changes or none, and says whether containerd was restarted.
-    async fn commit(&mut self, changes: &[&Change]) -> Result<bool, Error> {
-        let root = &self.host.root;
-        undo_unconfirmed(self.host).await?;
-        let journal = self.rehearse(changes).await?;
-        for change in changes {
-            self.ensure_unused(change).await?;
-        }
-        if journal.swaps.is_empty() && journal.restart.is_none() {
-            return self.prove(changes).await.map(|()| false);
-        }
-        journal.open(root)?;
-        if let Err(error) = journal.switch(root) {
-            return Err(restore(self.host, &Journal { restart: None, ..journal }, error).await);
-        }
-        let attempt = async {
-            if let Some(service) = &journal.restart {
-                service.restart(root, FORWARD).await?;
-            }
-            self.prove(changes).await?;
-            Journal::close(root)
-        };
-        if let Err(error) = attempt.await {
-            return Err(restore(self.host, &journal, error).await);
-        }
-        self.record = Record::load(root)?;
-        Ok(journal.restart.is_some())
-    }
-
-    async fn rehearse(&mut self, changes: &[&Change]) -> Result<Journal, Error> {
-        let root = &self.host.root;
-        let concerned = changes.iter().any(|change| change.concerns_config(&self.record));
-        let daemon = self.daemon.as_ref().filter(|_| concerned);
-        let config = daemon.map(|it| Config::load(&it.config, it.release, root)).transpose()?;
-        let mut proposal = self.host.propose(&self.record, config.as_ref(), changes)?;
-        for directory in proposal.swaps.iter().filter_map(|swap| swap.path().parent()) {
-            self.record.create_directory(root, directory)?;
-        }
-        proposal.next.created.clone_from(&self.record.created);
-        let mut restart = None;
-        if let (Some(daemon), Some(before), Some(edit)) = (daemon, &config, &proposal.edit)
-            && (proposal.changed_config().is_some() || self.daemon_is_behind(&proposal).await?)
-        {
-            let ours = &self.record.config;
-            Rehearsal { root, daemon, before, ours, edit, swaps: &proposal.swaps }.run().await?;
-            restart.clone_from(&daemon.service);
-        }
-        let (before, after) = (root.text(RECORD.into())?, proposal.next.text()?);
-        let record = Swap::File { path: RECORD.into(), before, after };
-        proposal.swaps.extend(Some(record).filter(Swap::changes_anything));
-        Ok(Journal { swaps: proposal.swaps, restart })
-    }
-
-    /// Whether the running daemon has other handlers of ours than the config is about to have.
-    async fn daemon_is_behind(&self, proposal: &Proposal) -> Result<bool, Error> {
-        let Some(socket) = &self.host.socket else { return Ok(false) };
-        let prover = Prover::connect(&self.host.root, socket).await?;
-        let wanted: Vec<_> = proposal.next.config.binaries().collect();
-        let loaded = |(name, binary): &(&str, &str)| prover.lists(name, Some(binary));
-        Ok(!wanted.iter().all(loaded)
-            || self.record.config.binaries().any(|old| !wanted.contains(&old) && loaded(&old)))
-    }
-
-    async fn prove(&self, changes: &[&Change]) -> Result<(), Error> {
-        let installs = changes.iter().filter_map(|it| Some((it.name(), it.payload()?)));
-        for (name, payload) in installs {
-            self.prove_runtime(name, payload).await?;
-        }
-        Ok(())
-    }
-
-    async fn prove_runtime(&self, name: &Name, payload: &Payload) -> Result<(), Error> {
+    pub(crate) async fn prove(&self, name: &Name, payload: &Payload) -> Result<(), Error> {
         let Some(socket) = &self.host.socket else { return Ok(()) };
         let prover = Prover::connect(&self.host.root, socket).await?;
-        let placement = self.host.place(&self.record, name)?;
+        let placement = self.host.place(&self.record, name, payload)?;
         for handler in &payload.handlers {
             prover.prove(handler, placement.binary(handler).as_deref()).await?;
         }
         Ok(())
     }
 
-    async fn sweep(&mut self) -> Result<(), Error> {
+    /// Where a person restarts the node, the proof and the way back come at a later visit.
+    async fn prove_after_manual_restart(&mut self, name: &Name) -> Result<(), Error> {
+        let Some(unproven) = self.record.unproven.get(name).cloned() else { return Ok(()) };
+        if unproven.daemon.is_alive() {
+            return Err(Error::RestartNeeded);
+        }
+        let proof = self.verify(name).await.map_or(Ok(()), |(_, proof)| proof);
+        if proof.is_err() {
+            let back = unproven.previous.map(|it| Change::Install(name.clone(), it));
+            let back = back.unwrap_or(Change::Remove(name.clone()));
+            self.prepare(&back).await?;
+            self.commit(&[&back]).await?;
+        }
+        self.record.unproven.remove(name);
+        self.record.save(&self.host.root).and(proof)
+    }
+
+    /// Deletes what has no more use, and says whether a replaced revision is still in use.
+    pub(crate) async fn sweep(&mut self) -> Result<bool, Error> {
         // After a failed restore, the node may still run from files that the record has let go.
         if Journal::load(&self.host.root)?.is_some() {
-            return Ok(());
+            return Ok(true);
         }
+        self.record = Record::load(&self.host.root)?;
+        let has_retired =
+            |record: &Record| record.directories.values().any(|it| !it.retired.is_empty());
         let sandboxes = match &self.host.socket {
-            Some(socket) => socket.sandboxes(&self.host.root).await.ok(),
-            None => Some(Vec::new()),
+            Some(socket) if has_retired(&self.record) => {
+                socket.sandboxes(&self.host.root).await.ok()
+            }
+            None if self.host.is_offline => None,
+            _ => Some(Vec::new()),
         };
-        self.host.sweep(&mut self.record, sandboxes.as_deref())
+        self.host.sweep(&mut self.record, sandboxes.as_deref())?;
+        Ok(has_retired(&self.record))
     }
 }
 
-async fn undo_unconfirmed(host: &Host) -> Result<(), Error> {
-    let Some(journal) = Journal::load(&host.root)? else { return Ok(()) };
-    tracing::warn!("undoing a change that was never confirmed");
-    let why = "it was never confirmed".to_owned();
-    undo(host, &journal).await.map_err(|cause| Error::Restore { why, cause: cause.into() })
-}
-
-/// Puts the node back after `error`, and gives the error to report.
-async fn restore(host: &Host, journal: &Journal, error: Error) -> Error {
-    tracing::warn!(%error, "undoing the change");
-    match undo(host, journal).await {
-        Ok(()) => error,
-        Err(cause) => Error::Restore { why: error.to_string(), cause: cause.into() },
+impl Host {
+    /// Says whether there was anything to undo. The caller holds the lock.
+    pub(crate) async fn undo_unconfirmed(&self) -> Result<bool, Error> {
+        let Some(mut journal) = Journal::load(&self.root)? else { return Ok(false) };
+        tracing::warn!("undoing a change that was never confirmed");
+        journal.restart.take_if(|_| self.socket.is_none());
+        let why = "it was never confirmed".to_owned();
+        let undone = journal.undo(&self.root, self.socket.as_ref()).await;
+        undone.map(|()| true).map_err(|cause| Error::Restore { why, cause: cause.into() })
     }
-}
-
-async fn undo(host: &Host, journal: &Journal) -> Result<(), Error> {
-    journal.switch_back(&host.root)?;
-    if let Some(service) = &journal.restart {
-        service.restart(&host.root, LONGEST).await?;
-    }
-    Journal::close(&host.root)
 }

@@ -5,13 +5,18 @@ use std::time::{Duration, Instant};
 
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Message, Name, NodeInstallationSpec, NodeInstallationStatus, Phase,
-    Proven, Reason, RuntimeReport, State, Text,
+    Proven, Reason, Revision, RuntimeReport, State, Text,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 /// CRI has no event for the end of a sandbox on containerd 1.6, and listing them is cheap.
 const POD_CHECK: Duration = Duration::from_secs(1);
+/// A config tool that runs now and then is no fight, so repairs this far apart are not counted.
+const DRIFT_MEMORY: Duration = Duration::from_secs(3600);
+const PROMPT_REPAIRS: u32 = 3;
+const FIRST_REPAIR_DELAY: Duration = Duration::from_secs(30);
+const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(1800);
 
 /// What the installer is to do about an assignment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +26,8 @@ pub enum Task {
     Apply,
     /// Its revision has failed for good, so only find out what the node still serves.
     Verify,
+    /// Its revision has failed for good, so put back the one that the node served, and verify that.
+    Repair,
 }
 
 /// What is on the node of a runtime whose assignment was not carried out.
@@ -48,6 +55,10 @@ struct Visit {
     orders: Assignment,
     next: Option<(Task, Instant)>,
     failures: u32,
+    /// When it was last found to have drifted, and how often lately.
+    drifts: Option<(Instant, u32)>,
+    /// A repair took CRI down, so there will be no other.
+    beyond_repair: bool,
 }
 
 /// Whether trying again, with nothing changed in the spec, might end otherwise.
@@ -58,6 +69,10 @@ fn may_pass(report: &RuntimeReport) -> bool {
         Some(Reason::DownloadFailed | Reason::NodeError | Reason::RestoreFailed) => true,
         _ => report.phase != Phase::FailedToInstall,
     }
+}
+
+fn doubled(first: Duration, times: u32) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times))
 }
 
 impl Ledger {
@@ -116,7 +131,8 @@ impl Ledger {
             report.proven = Some(Proven::of(&orders.payload));
             self.status.runtimes.push(report);
         }
-        self.visit(orders).next = None;
+        let visit = self.visit(orders);
+        (visit.next, visit.failures) = (None, 0);
     }
 
     /// The assignment must wait for the pods of these handlers, which take no new ones meanwhile.
@@ -141,6 +157,7 @@ impl Ledger {
         let phase = match (orders.state, reason) {
             (State::Absent, _) => Phase::FailedToUninstall,
             (State::Present, Reason::Unsupported) => Phase::Ineligible,
+            (State::Present, Reason::RestartNeeded) => Phase::WaitingToInstall,
             (State::Present, _) => Phase::FailedToInstall,
         };
         self.explain(orders, phase, reason, message);
@@ -160,13 +177,57 @@ impl Ledger {
         let passed_before = installed.as_ref().is_some_and(|it| it.revision == orders.revision)
             && report.reason != Some(Reason::RestartFailed);
         let retry = may_pass(report) && report.phase != Phase::Ineligible || passed_before;
+        let is_older = installed.as_ref().is_some_and(|it| it.revision != orders.revision);
         report.proven = installed.filter(|_| works);
-        let task = if retry { Some(Task::Apply) } else { (!works).then_some(Task::Verify) };
         let visit = self.visit(orders);
-        let delay =
-            FIRST_RETRY.saturating_mul(2_u32.saturating_pow(visit.failures)).min(LONGEST_RETRY);
+        let mend = if is_older && !visit.beyond_repair { Task::Repair } else { Task::Verify };
+        let task = if retry { Some(Task::Apply) } else { (!works).then_some(mend) };
+        let delay = doubled(FIRST_RETRY, visit.failures).min(LONGEST_RETRY);
         visit.failures += 1;
         visit.next = task.map(|task| (task, now + delay));
+    }
+
+    /// A [`Task::Repair`] failed. Follow this with [`Self::verified`].
+    pub fn repair_failed(&mut self, orders: &Assignment, reason: Reason) {
+        self.visit(orders).beyond_repair |=
+            matches!(reason, Reason::RestartFailed | Reason::RestoreFailed);
+    }
+
+    /// Each revision that the node is said to serve.
+    pub fn serving(&self) -> Vec<(Name, Revision)> {
+        let served =
+            |it: &RuntimeReport| Some((it.name.clone(), it.proven.as_ref()?.revision.clone()));
+        self.status.runtimes.iter().filter_map(served).collect()
+    }
+
+    /// What was proven is no longer so. It stops being served, and is repaired: at once, or later
+    /// and later if that keeps happening.
+    pub fn drifted(&mut self, orders: &Assignment, how: &str, now: Instant) {
+        let visit = self.visit(orders);
+        let lately =
+            visit.drifts.filter(|(last, _)| now - *last < DRIFT_MEMORY).map_or(0, |it| it.1);
+        visit.drifts = Some((now, lately + 1));
+        let (delay, phase, message) = match lately.checked_sub(PROMPT_REPAIRS) {
+            None => (Duration::ZERO, Phase::Installing, format!("{how}; repairing")),
+            Some(excess) => {
+                let delay = doubled(FIRST_REPAIR_DELAY, excess).min(LONGEST_REPAIR_DELAY);
+                let message = format!(
+                    "{how}, after {lately} repairs, so the next waits {} s; find what keeps undoing them",
+                    delay.as_secs()
+                );
+                (delay, Phase::WaitingToInstall, message)
+            }
+        };
+        let Some(report) = self.status.runtimes.iter_mut().find(|it| it.name == orders.name) else {
+            return;
+        };
+        report.proven = None;
+        if report.phase == Phase::Installed {
+            self.explain(orders, phase, Reason::Drifted, Message::clipped(message));
+            self.visit(orders).next = Some((Task::Apply, now + delay));
+        } else {
+            self.visit(orders).next.get_or_insert((Task::Repair, now + delay));
+        }
     }
 
     /// Every task of this generation of the spec has ended, which frees the node's slot.
@@ -211,7 +272,13 @@ impl Ledger {
     }
 
     fn visit(&mut self, orders: &Assignment) -> &mut Visit {
-        let first = || Visit { orders: orders.clone(), next: None, failures: 0 };
+        let first = || Visit {
+            orders: orders.clone(),
+            next: None,
+            failures: 0,
+            drifts: None,
+            beyond_repair: false,
+        };
         self.visits.entry(orders.name.clone()).or_insert_with(first)
     }
 }

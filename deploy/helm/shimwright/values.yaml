@@ -27,7 +27,14 @@ installer:
     limits: {memory: 512Mi}
   # A change must not lose its installer to an eviction.
   priorityClassName: system-node-critical
-  # The directory on each node for runtimes' files. It must allow programs to run.
-  installRoot: /opt/shimwright
-  # The CRI socket on each node. Empty means the installer finds it.
+  # Each node's own is found where these are empty. One that is set holds for all nodes.
+  # The directory for runtimes' files.
+  installRoot: ""
   criSocket: ""
+  # The config file that containerd or CRI-O loads.
+  runtimeConfig: ""
+  # The systemd or OpenRC service that restarts it.
+  service: ""
+
+# Lets the installer use OpenShift's `privileged` security context constraint.
+openshift: false

@@ -11,6 +11,12 @@ rules:
   - apiGroups: [shimwright.dev]
     resources: [nodeinstallations/status]
     verbs: [patch]
+  {{- if .Values.openshift }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -43,9 +49,10 @@ spec:
             - agent
             - --host-root=/host
             - --log-level={{ .Values.logLevel }}
-            - {{ printf "--install-root=%s" .Values.installer.installRoot | quote }}
-            {{- with .Values.installer.criSocket }}
-            - {{ printf "--cri-socket=%s" . | quote }}
+            {{- range $value, $flag := dict "installRoot" "install-root" "criSocket" "cri-socket" "runtimeConfig" "runtime-config" "service" "service" }}
+            {{- with get $.Values.installer $value }}
+            - {{ printf "--%s=%s" $flag . | replace "$" "$$" | quote }}
+            {{- end }}
             {{- end }}
           env:
             - name: NODE_NAME

@@ -24,6 +24,8 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         (class(json!({"ociRuntim": {}})), "ociRuntim"),
         (("artifacts", json!([{"url": "https://example.com/a"}])), "digest"),
         (("artifacts", json!([{"url": "https://example.com/a", "digest": "md5:00"}])), "digest"),
+        (class(json!({"overhead": {"cpus": 1}})), "overhead takes"),
+        (("artifacts", json!([])), "needs artifacts"),
         (("rollout", json!({"maxUnavailable": 0})), "maxUnavailable"),
     ];
     for ((field, value), words) in cases {

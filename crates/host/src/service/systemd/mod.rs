@@ -6,8 +6,9 @@ mod wire;
 use std::io;
 use std::time::Duration;
 
+use camino::Utf8Path;
 use serde::Serialize;
-use zvariant::{OwnedObjectPath, OwnedValue, Type};
+use zvariant::{OwnedObjectPath, OwnedValue, Type, Value};
 
 use crate::Error;
 use crate::root::Root;
@@ -16,6 +17,8 @@ const SOCKET: &str = "/run/systemd/private";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 /// systemd answers from memory, but not while it reloads.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// Slow enough to stay inside the default start limit.
+const RETRY_MICROSECONDS: u64 = 3_000_000;
 
 pub(crate) struct Systemd(wire::Connection);
 
@@ -47,18 +50,49 @@ impl Systemd {
 
     /// The service of a process, or `None` if it is in some other kind of unit.
     pub(crate) async fn service_of(&mut self, pid: u32) -> Result<Option<Unit>, Error> {
-        in_time(async {
+        let name: String = in_time(async {
             let path: OwnedObjectPath = self.manager("GetUnitByPID", &(pid,)).await?.body()?;
-            let name: String = self.property(&path, "org.freedesktop.systemd1.Unit", "Id").await?;
-            if !name.ends_with(".service") {
-                return Ok(None);
-            }
+            self.property(&path, "org.freedesktop.systemd1.Unit", "Id").await
+        })
+        .await?;
+        if name.ends_with(".service") { self.service(&name).await.map(Some) } else { Ok(None) }
+    }
+
+    pub(crate) async fn service(&mut self, name: &str) -> Result<Unit, Error> {
+        let name = format!("{}.service", name.trim_end_matches(".service"));
+        in_time(async {
+            let path: OwnedObjectPath = self.manager("LoadUnit", &(&name,)).await?.body()?;
             let service = "org.freedesktop.systemd1.Service";
             let main_pid = self.property(&path, service, "MainPID").await?;
             let kill_mode = self.property(&path, service, "KillMode").await?;
-            Ok(Some(Unit { name, main_pid, kill_mode }))
+            Ok(Unit { name, main_pid, kill_mode })
         })
         .await
+    }
+
+    /// Has it read its unit files again.
+    pub(crate) async fn reload(&mut self) -> Result<(), Error> {
+        in_time(self.manager("Reload", &())).await.map(drop)
+    }
+
+    /// Starts a program as a transient service, which is started again for as long as it fails.
+    pub(crate) async fn run(
+        &mut self,
+        name: &str,
+        program: &Utf8Path,
+        arguments: &[&str],
+    ) -> Result<(), Error> {
+        let words = [program.as_str()].into_iter().chain(arguments.iter().copied());
+        let words: Vec<_> = words.map(|word| word.replace('$', "$$")).collect();
+        let properties = vec![
+            ("ExecStart", Value::from(vec![(program.as_str(), words, false)])),
+            ("Restart", Value::from("on-failure")),
+            ("RestartUSec", Value::from(RETRY_MICROSECONDS)),
+        ];
+        let others = Vec::<(&str, Vec<(&str, Value<'_>)>)>::new();
+        in_time(self.manager("StartTransientUnit", &(name, "fail", properties, others)))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn restart(&mut self, unit: &str) -> Result<Job, Error> {

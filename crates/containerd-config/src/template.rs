@@ -1,0 +1,47 @@
+//! One marked block in a template, whose other text is opaque.
+
+use std::ops::Range;
+
+use camino::Utf8Path;
+
+use crate::Error;
+use crate::surgery::{append_lines, to_end_of_line};
+
+const BEGIN: &str = "# Shimwright's part begins here. It will also remove it.";
+const END: &str = "# Shimwright's part ends here.";
+
+/// The template with `content` as our block, where that stood before, or with no block.
+pub(crate) fn with_block(
+    path: &Utf8Path,
+    text: &str,
+    content: Option<&str>,
+) -> Result<String, Error> {
+    let block = content.map(|content| format!("{BEGIN}\n{content}{END}"));
+    let mut text = text.to_owned();
+    match (find(path, &text)?, block) {
+        (Some(old), Some(new)) if text[old.clone()].lines().eq(new.lines()) => {}
+        (Some(old), Some(new)) => {
+            let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+            text.replace_range(old, &new.replace('\n', line_end));
+        }
+        (Some(old), None) => text.replace_range(to_end_of_line(&text, old), ""),
+        (None, Some(new)) => append_lines(&mut text, &new),
+        (None, None) => {}
+    }
+    Ok(text)
+}
+
+fn find(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error> {
+    match (text.find(BEGIN), text.find(END)) {
+        (None, None) => Ok(None),
+        (Some(start), Some(end)) if start < end => Ok(Some(start..end + END.len())),
+        _ => Err(Error::Unenclosed(path.to_owned())),
+    }
+}
+
+/// TOML with the same values, in which neither Go's nor MicroK8s' templates find a marker.
+pub(crate) fn inert(toml: &str) -> Option<String> {
+    let escaped = toml.replace("{{", r"\u007B\u007B").replace("${", r"$\u007B");
+    let values = |text: &str| text.parse::<toml::Table>().ok().map(|it| it.to_string());
+    (values(&escaped)? == values(toml)?).then_some(escaped)
+}

@@ -1,0 +1,28 @@
+//! Why no drop-in can be written.
+
+use camino::Utf8PathBuf;
+
+/// Why no drop-in can be written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error("{0} is larger than {limit} MiB, which no CRI-O config needs", limit = crate::MAX_FILE_BYTES >> 20)]
+    TooLarge(Utf8PathBuf),
+    #[error("{file} is not valid TOML, at line {line}: {cause}; mend the file")]
+    Parse { file: Utf8PathBuf, line: usize, cause: String },
+    #[error(
+        "{file} already defines the handler {handler}; choose another handler name, or use `existing` for this class"
+    )]
+    HandlerTaken { file: Utf8PathBuf, handler: String },
+    #[error(
+        "the handler {0} is CRI-O's own; choose another handler name, or use `existing` for this class"
+    )]
+    BuiltInHandler(String),
+    #[error("the handler {0} is asked for twice; give each its own name")]
+    DuplicateHandler(String),
+    #[error("the drop-in would also change {0}")]
+    SideEffect(String),
+    #[error("CRI-O would not load the handler {0} from the drop-in")]
+    NotLoaded(String),
+}

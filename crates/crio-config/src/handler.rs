@@ -1,0 +1,67 @@
+//! A runtime handler, and its table.
+
+use toml::{Table, Value};
+
+/// A runtime handler.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Handler {
+    /// The name that RuntimeClasses give.
+    pub name: String,
+    /// A shim's own config file.
+    pub config_file: Option<String>,
+    /// Keeps the node's devices out of privileged containers.
+    pub privileged_without_host_devices: bool,
+    /// The annotations, from CRI-O's fixed list, that its pods may use.
+    pub allowed_annotations: Vec<String>,
+    /// More keys for its table. They win over all but its path.
+    pub options: Table,
+    pub(crate) path: String,
+    is_shim: bool,
+}
+
+impl Handler {
+    /// A binary with runc's command line, at an absolute path.
+    pub fn oci_runtime(name: &str, path: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            config_file: None,
+            privileged_without_host_devices: false,
+            allowed_annotations: Vec::new(),
+            options: Table::new(),
+            path: path.to_owned(),
+            is_shim: false,
+        }
+    }
+
+    /// A containerd shim at an absolute path.
+    pub fn shim(name: &str, path: &str) -> Self {
+        Self { is_shim: true, ..Self::oci_runtime(name, path) }
+    }
+
+    /// `default` is the table of the node's default handler.
+    pub(crate) fn entry(&self, default: Option<&Table>) -> Table {
+        let mut entry = Table::new();
+        let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));
+        set("runtime_type", if self.is_shim { "vm" } else { "oci" }.into());
+        set("runtime_root", format!("/run/shimwright-{}", self.name).into());
+        if let Some(file) = &self.config_file {
+            set("runtime_config_path", file.as_str().into());
+        }
+        if self.privileged_without_host_devices {
+            set("privileged_without_host_devices", true.into());
+        }
+        if !self.allowed_annotations.is_empty() {
+            set("allowed_annotations", self.allowed_annotations.clone().into());
+        }
+        // CRI-O does not start if it cannot find conmon for a handler, and it may not be on PATH.
+        let inherited = default.into_iter().flatten().filter(|_| !self.is_shim);
+        for (key, value) in
+            inherited.filter(|(key, _)| key.starts_with("monitor_")).chain(&self.options)
+        {
+            set(key, value.clone());
+        }
+        set("runtime_path", self.path.as_str().into());
+        entry
+    }
+}

@@ -1,0 +1,19 @@
+//! Writes one drop-in that gives CRI-O runtime handlers. No I/O.
+//!
+//! ```
+//! use shimwright_crio_config::{Config, Handler};
+//!
+//! let mut config = Config::default();
+//! config.add("/etc/crio/crio.conf".into(), "[crio.runtime]\ncgroup_manager = 'systemd'\n")?;
+//! let drop_in = config.drop_in(&[Handler::oci_runtime("youki", "/opt/youki")])?;
+//! assert!(drop_in.contains("[crio.runtime.runtimes.youki]"));
+//! # Ok::<(), shimwright_crio_config::Error>(())
+//! ```
+
+mod config;
+mod error;
+mod handler;
+
+pub use config::{Config, DROP_IN, MAX_FILE_BYTES};
+pub use error::Error;
+pub use handler::Handler;

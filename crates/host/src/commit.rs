@@ -1,0 +1,146 @@
+//! All of a batch or none of it: rehearse, arm, switch, prove, and then confirm or restore.
+
+use crate::attempts::Attempts;
+use crate::daemon::{Engine, Running};
+use crate::guard::Guard;
+use crate::journal::{Journal, Scratch, Swap};
+use crate::process::Process;
+use crate::proposal::Proposal;
+use crate::record::{RECORD, Record, Unproven};
+use crate::rehearsal::Rehearsal;
+use crate::service::{Direction, Manager, Service};
+use crate::transaction::Transaction;
+use crate::{Change, Error};
+
+impl Transaction<'_> {
+    /// Says whether the daemon was restarted.
+    pub(crate) async fn commit(&mut self, changes: &[&Change]) -> Result<bool, Error> {
+        let root = &self.host.root;
+        self.host.undo_unconfirmed().await?;
+        self.record = Record::load(root)?;
+        let (proposal, restart) = self.rehearse(changes).await?;
+        for change in changes {
+            self.ensure_unused(change).await?;
+        }
+        let (journal, guard) = self.arm(proposal, restart)?;
+        if journal.swaps.is_empty() && journal.restart.is_none() {
+            return self.prove_installs(changes, &self.record).await.map(|()| false);
+        }
+        if journal.restart.is_some() {
+            Attempts::begin(root, changes)?;
+        }
+        let result = self.carry_out(&journal, guard, changes).await;
+        Attempts::end(root, changes);
+        self.record = Record::load(root)?;
+        result.map(|()| journal.restart.is_some())
+    }
+
+    async fn rehearse(
+        &mut self,
+        changes: &[&Change],
+    ) -> Result<(Proposal, Option<Service>), Error> {
+        self.find_daemon(changes).await?;
+        let (host, record) = (self.host, &self.record);
+        let concerned = changes.iter().any(|change| change.concerns_config(record));
+        let daemon = self.daemon.as_ref().filter(|_| concerned);
+        let engine = daemon.map(|it| &it.engine).or(record.engine.as_ref().filter(|_| concerned));
+        let mut proposal = host.propose(record, engine, daemon, changes)?;
+        let restarts = host.needs_restart(record, &proposal).await?;
+        if let (Some(daemon), Some(edit)) = (daemon, &proposal.config)
+            && (restarts || !edit.swaps.is_empty())
+        {
+            daemon.engine.warning().into_iter().for_each(|warning| tracing::warn!(warning));
+            Rehearsal { host, daemon, links: &proposal.links, edit, restarts }.run().await?;
+        }
+        let restart = match daemon.and_then(|it| it.running.as_ref()).filter(|_| restarts) {
+            Some(Running { process, service }) if service.manager == Manager::Person => {
+                for name in changes.iter().filter(|it| it.payload().is_some()).map(|it| it.name()) {
+                    let previous = match record.unproven.get(name) {
+                        Some(earlier) => earlier.previous.clone(),
+                        None => record.runtimes.get(name).cloned(),
+                    };
+                    proposal
+                        .next
+                        .unproven
+                        .insert(name.clone(), Unproven { previous, daemon: *process });
+                }
+                None
+            }
+            running => running.map(|it| it.service.clone()),
+        };
+        Ok((proposal, restart))
+    }
+
+    /// Puts all that the switch and the way back need on the node. Nothing live changes.
+    fn arm(
+        &mut self,
+        proposal: Proposal,
+        restart: Option<Service>,
+    ) -> Result<(Journal, Option<Guard>), Error> {
+        let root = &self.host.root;
+        let mut swaps = [&proposal.links, proposal.config_swaps()].concat();
+        let folders: Vec<_> =
+            swaps.iter().filter_map(|it| Some(it.path().parent()?.to_owned())).collect();
+        self.record.create_directories(root, &folders)?;
+        let guard = match self.daemon.as_ref().filter(|_| !swaps.is_empty() || restart.is_some()) {
+            Some(daemon) => self.host.install_guard(&mut self.record, daemon)?,
+            None => None,
+        };
+        let (created, tools) = (self.record.created.clone(), self.record.tools.clone());
+        let (before, after) =
+            (root.text(RECORD.into())?, Record { created, tools, ..proposal.next }.text()?);
+        let record = Swap::File { path: RECORD.into(), before, after, scratch: Scratch::Beside };
+        swaps.extend(Some(record).filter(Swap::changes_anything));
+        let installer = Process::open(std::process::id()).ok();
+        Ok((Journal { swaps, restart, installer }, guard))
+    }
+
+    async fn carry_out(
+        &self,
+        journal: &Journal,
+        guard: Option<Guard>,
+        changes: &[&Change],
+    ) -> Result<(), Error> {
+        let root = &self.host.root;
+        // containerd kills the pods of a binary that does not work as it starts, so they keep their
+        // old one until then. CRI-O drops a handler whose files are not there yet.
+        let is_crio =
+            self.daemon.as_ref().is_some_and(|it| matches!(it.engine, Engine::Crio { .. }));
+        let (late, early): (Vec<_>, Vec<_>) = journal
+            .swaps
+            .iter()
+            .partition(|it| !is_crio && matches!(it, Swap::Link { before: Some(_), .. }));
+        let (mut heartbeat, mut restarted) = (None, None);
+        let attempt = async {
+            journal.open(root)?;
+            if let Some(guard) = guard {
+                heartbeat = Some(guard.start(root).await?);
+            }
+            early.iter().try_for_each(|swap| swap.make(root))?;
+            if let Some(service) = &journal.restart {
+                restarted = Some(service.clone());
+                service.restart(root, Direction::Forward).await?;
+            }
+            late.iter().try_for_each(|swap| swap.make(root))?;
+            self.prove_installs(changes, &Record::load(root)?).await?;
+            journal.close(root)
+        };
+        let Err(error) = attempt.await else { return Ok(()) };
+        tracing::warn!(%error, "undoing the change");
+        match (Journal { restart: restarted, ..journal.clone() })
+            .undo(root, self.host.socket.as_ref())
+            .await
+        {
+            Ok(()) => Err(error),
+            Err(cause) => Err(Error::Restore { why: error.to_string(), cause: cause.into() }),
+        }
+    }
+
+    async fn prove_installs(&self, changes: &[&Change], now: &Record) -> Result<(), Error> {
+        let installs = changes.iter().filter_map(|it| Some((it.name(), it.payload()?)));
+        for (name, payload) in installs.filter(|(name, _)| !now.unproven.contains_key(*name)) {
+            self.prove(name, payload).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Notices when what was installed is no longer so.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::time::Duration;
+
+use camino::Utf8PathBuf;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use shimwright_api::{Name, Revision};
+use tokio::io::unix::AsyncFd;
+use tokio::time::{sleep, timeout};
+
+use crate::inventory::Inventory;
+use crate::placement::files_of;
+use crate::record::RECORD;
+use crate::root::Root;
+use crate::transaction::Transaction;
+use crate::{Change, Error};
+
+/// A tool that rewrites a file takes several steps, and may then restart the daemon.
+const SETTLE: Duration = Duration::from_millis(500);
+/// For what no watch shows, such as a mount.
+const RECHECK: Duration = Duration::from_secs(300);
+/// While the daemon is down, or a replaced revision waits for its pods to end.
+const RECHECK_SOON: Duration = Duration::from_secs(5);
+const MAX_WATCHED_PER_RUNTIME: usize = 512;
+
+/// How the node compares with what was installed on it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Each runtime that is no longer as it was installed, and how.
+    pub drifted: BTreeMap<Name, String>,
+    /// Tells when to inspect again.
+    pub watch: Watch,
+}
+
+/// Watches what an [`Inspection`] rests on.
+#[derive(Debug)]
+pub struct Watch {
+    /// `None` if the kernel has no instance left.
+    events: Option<AsyncFd<Events>>,
+    /// The names that matter in each folder. An empty name stands for all.
+    names: BTreeMap<WatchDescriptor, BTreeSet<String>>,
+    deadline: tokio::time::Instant,
+}
+
+#[derive(Debug)]
+struct Events(Inotify);
+
+impl AsRawFd for Events {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_fd().as_raw_fd()
+    }
+}
+
+#[allow(unsafe_code)]
+fn register(inotify: Inotify) -> io::Result<AsyncFd<Events>> {
+    // SAFETY: `Events` owns its descriptor, and never closes or replaces it.
+    Ok(unsafe { AsyncFd::register(Events(inotify)) }?)
+}
+
+impl Watch {
+    /// One that watches nothing, and is due in a few seconds.
+    pub fn soon() -> Self {
+        Self {
+            events: None,
+            names: BTreeMap::new(),
+            deadline: tokio::time::Instant::now() + RECHECK_SOON,
+        }
+    }
+
+    fn new() -> Self {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC);
+        match inotify.map_err(io::Error::from).and_then(register) {
+            Ok(events) => Self {
+                events: Some(events),
+                deadline: tokio::time::Instant::now() + RECHECK,
+                ..Self::soon()
+            },
+            Err(_) => Self::soon(),
+        }
+    }
+
+    fn hurry(&mut self) {
+        self.deadline = Self::soon().deadline;
+    }
+
+    /// Watches a path and each folder on the way to it. One that ends in `/` is watched inside.
+    fn add(&mut self, root: &Root, path: &str) {
+        let Some(events) = &self.events else { return };
+        let changes = AddWatchFlags::IN_CLOSE_WRITE
+            | AddWatchFlags::IN_ATTRIB
+            | AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_DELETE
+            | AddWatchFlags::IN_MOVE;
+        let (given, mut wanted) = (Utf8PathBuf::from(path), Vec::new());
+        wanted.extend(path.ends_with('/').then(|| (given.clone(), String::new())));
+        for path in root.real(&given).into_iter().chain([given]) {
+            wanted.extend(
+                path.ancestors()
+                    .filter_map(|it| Some((it.parent()?.to_owned(), it.file_name()?.to_owned()))),
+            );
+        }
+        for (folder, name) in wanted {
+            if let Some(watch) = root
+                .local(&folder)
+                .ok()
+                .and_then(|it| events.get_ref().0.add_watch(&it, changes).ok())
+            {
+                self.names.entry(watch).or_default().insert(name);
+            }
+        }
+    }
+
+    /// Ends when something has changed, or enough time has passed. It may be dropped and called again.
+    pub async fn due(&mut self) {
+        if timeout(self.deadline - tokio::time::Instant::now(), self.event()).await.is_ok() {
+            self.deadline = tokio::time::Instant::now();
+            sleep(SETTLE).await;
+        }
+    }
+
+    async fn event(&self) {
+        while let Some(Ok(mut ready)) =
+            futures::future::OptionFuture::from(self.events.as_ref().map(AsyncFd::readable)).await
+        {
+            let Ok(Ok(events)) = ready.try_io(|it| Ok(it.get_ref().0.read_events()?)) else {
+                continue;
+            };
+            // An event with no name is about a folder itself, or says that some were lost.
+            let matters = |event: &nix::sys::inotify::InotifyEvent| match (
+                &event.name,
+                self.names.get(&event.wd),
+            ) {
+                (Some(name), Some(names)) => {
+                    names.contains("") || names.contains(&*name.to_string_lossy())
+                }
+                _ => true,
+            };
+            if events.iter().any(matters) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+impl Transaction<'_> {
+    pub(crate) async fn inspect(
+        mut self,
+        expected: &[(Name, Revision)],
+    ) -> Result<Inspection, Error> {
+        let root = &self.host.root;
+        let in_use = self.sweep().await?;
+        let mut inspection = Inspection { drifted: BTreeMap::new(), watch: Watch::new() };
+        // Each path is watched before it is looked at for the last time, so no change is missed.
+        inspection.watch.add(root, RECORD);
+        self.host.socket.iter().for_each(|socket| inspection.watch.add(root, socket.0.as_str()));
+        if in_use {
+            inspection.watch.hurry();
+        }
+        for (name, revision) in expected {
+            let drift = match self.drift(name, revision, &mut inspection.watch).await {
+                Ok(drift) => drift,
+                Err(error @ (Error::Config(_) | Error::CrioConfig(_))) => Some(error.to_string()),
+                Err(error) => {
+                    tracing::debug!(%error, "cannot inspect the node");
+                    inspection.watch.hurry();
+                    None
+                }
+            };
+            inspection.drifted.extend(drift.map(|drift| (name.clone(), drift)));
+        }
+        Ok(inspection)
+    }
+
+    async fn drift(
+        &mut self,
+        name: &Name,
+        revision: &Revision,
+        watch: &mut Watch,
+    ) -> Result<Option<String>, Error> {
+        let (host, root) = (self.host, &self.host.root);
+        let Some(payload) =
+            &self.record.runtimes.get(name).filter(|it| it.revision() == *revision).cloned()
+        else {
+            return Ok(Some(format!("{RECORD} no longer has it")));
+        };
+        let placement = host.place(&self.record, name, payload)?;
+        let binaries: Vec<_> =
+            payload.handlers.iter().filter_map(|it| placement.binary(it)).collect();
+        binaries.iter().for_each(|path| watch.add(root, path.as_str()));
+        if let Some(revision) = files_of(payload) {
+            let directory = placement.directory.join(revision.as_str());
+            let inventory = Inventory::load(root, &directory).unwrap_or_default();
+            let folders =
+                inventory.folders().take(MAX_WATCHED_PER_RUNTIME).map(|it| directory.join(it));
+            folders.chain([directory.clone()]).for_each(|it| watch.add(root, &format!("{it}/")));
+            if let Some(path) = Inventory::damage(root, &directory) {
+                return Ok(Some(format!("{path} was removed or changed")));
+            }
+        }
+        if let Some(path) = binaries.iter().find(|it| !root.exists(it)) {
+            return Ok(Some(format!("{path} was removed")));
+        }
+        let keep = Change::Install(name.clone(), payload.clone());
+        self.find_daemon(&[&keep]).await?;
+        let daemon = self.daemon.as_ref().filter(|_| keep.concerns_config(&self.record));
+        let propose = || host.propose(&self.record, daemon.map(|it| &it.engine), daemon, &[&keep]);
+        let sources = propose()?.config.map(|it| it.sources).unwrap_or_default();
+        sources.iter().for_each(|path| watch.add(root, path.as_str()));
+        // A new file beside an imported one may be imported too.
+        sources
+            .iter()
+            .filter_map(|it| it.parent())
+            .filter(|it| it.as_str().ends_with(".d"))
+            .for_each(|it| watch.add(root, &format!("{it}/")));
+        let proposal = propose()?;
+        if let Some(swap) = proposal.links.iter().chain(proposal.config_swaps()).next() {
+            return Ok(Some(format!("{} was removed or changed", swap.path())));
+        }
+        let Some(socket) = &host.socket else { return Ok(None) };
+        let status = socket.status(root).await?;
+        let is_lost = |handler: &&shimwright_api::Handler| {
+            let loaded = status.handlers.get(handler.name.as_str());
+            !loaded.is_some_and(|it| {
+                placement.binary(handler).is_none_or(|path| it.runs(path.as_str()))
+            })
+        };
+        Ok(payload
+            .handlers
+            .iter()
+            .find(is_lost)
+            .map(|it| format!("the daemon no longer has the handler {}", it.name)))
+    }
+}

@@ -1,0 +1,146 @@
+//! The way back when the installer dies. With CRI down no pod can start, so it runs on the node.
+//!
+//! A waiting process undoes the change as soon as its installer is gone or stuck, and a boot-time
+//! service does the same after a power cut. Both are a copy of the installer.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use nix::sys::signal::{Signal, kill};
+use tokio::time::{Instant, sleep};
+
+use crate::daemon::Daemon;
+use crate::journal::{JOURNAL, Journal};
+use crate::lock::Lock;
+use crate::record::Record;
+use crate::root::{Root, failed};
+use crate::service::systemd::Systemd;
+use crate::service::{Manager, Service, on_node};
+use crate::{Error, Host, selinux, units};
+
+const PROGRAM: &str = ".bin/shimwright-installer";
+const START_TIMEOUT: Duration = Duration::from_secs(15);
+const CHECK_EVERY: Duration = Duration::from_millis(10);
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// An installer that has been frozen this long is killed, since it holds the lock.
+const STUCK: Duration = Duration::from_secs(8);
+
+/// A guard that is on the node, and not yet started.
+pub(crate) struct Guard {
+    program: Utf8PathBuf,
+    service: Service,
+}
+
+/// Tells the waiting process that the installer lives, until it is dropped.
+pub(crate) struct Heartbeat {
+    _alive: mpsc::Sender<()>,
+}
+
+impl Host {
+    /// Puts the program and the boot-time service on the node, where they stay until the last
+    /// runtime goes. There is no guard at rest, or without a program.
+    pub(crate) fn install_guard(
+        &self,
+        record: &mut Record,
+        daemon: &Daemon,
+    ) -> Result<Option<Guard>, Error> {
+        let (Some(source), Some(service)) = (&self.settings.recovery_program, daemon.service())
+        else {
+            return Ok(None);
+        };
+        let root = &self.root;
+        let known = record.tools.iter().find(|it| it.ends_with(PROGRAM)).cloned();
+        let program =
+            known.map_or_else(|| Ok::<_, Error>(self.install_root()?.join(PROGRAM)), Ok)?;
+        let boot = units::at_boot(service, &program);
+        record.tools.insert(program.clone());
+        record.tools.extend(boot.iter().flat_map(|it| [it.path.clone(), it.link.clone()]));
+        record.create_directories(
+            root,
+            &record.tools.iter().filter_map(|it| Some(it.parent()?.to_owned())).collect::<Vec<_>>(),
+        )?;
+
+        let content = std::fs::read(source).map_err(failed("copy the installer to", &program))?;
+        root.ensure_file(&program, &content, 0o755)?;
+        selinux::label_as(root, &daemon.binary, &program)?;
+        if let Some(boot) = boot {
+            root.ensure_file(&boot.path, boot.text.as_bytes(), boot.mode)?;
+            if root.link(&boot.link).as_ref() != Some(&boot.path) {
+                root.set_link(&boot.link, &boot.path)?;
+            }
+        }
+        Ok(Some(Guard { program, service: service.clone() }))
+    }
+}
+
+impl Guard {
+    /// Starts the waiting process for the open journal, and returns once it is at its post.
+    pub(crate) async fn start(&self, root: &Root) -> Result<Heartbeat, Error> {
+        let journal = open_journal(root).map_err(failed("open", JOURNAL.into()))?;
+        let beating = journal.try_clone().map_err(failed("open", JOURNAL.into()))?;
+        let (alive, dropped) = mpsc::channel();
+        // A thread, so that it stops only if the whole process does.
+        let beat = move || {
+            while dropped.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let _ = beating.set_modified(SystemTime::now());
+            }
+        };
+        std::thread::Builder::new().spawn(beat).map_err(|it| Error::Guard(it.to_string()))?;
+
+        let arguments = ["recover", "--wait", "--cri-socket", self.service.socket.0.as_str()];
+        if self.service.manager == Manager::Systemd {
+            let name = format!("shimwright-guard-{}.service", uuid::Uuid::new_v4().simple());
+            Systemd::connect(root).await?.run(&name, &self.program, &arguments).await?;
+        } else {
+            on_node::start(&self.program, &arguments).map_err(|it| Error::Guard(it.to_string()))?;
+        }
+        let deadline = Instant::now() + START_TIMEOUT;
+        while Instant::now() < deadline {
+            match journal.try_lock().and_then(|()| journal.unlock().map_err(TryLockError::Error)) {
+                Err(TryLockError::WouldBlock) => return Ok(Heartbeat { _alive: alive }),
+                Err(TryLockError::Error(cause)) => return Err(Error::Guard(cause.to_string())),
+                Ok(()) => sleep(CHECK_EVERY).await,
+            }
+        }
+        Err(Error::Guard(format!(
+            "{} did not start in {} s",
+            self.program,
+            START_TIMEOUT.as_secs()
+        )))
+    }
+}
+
+fn open_journal(root: &Root) -> std::io::Result<File> {
+    root.local(Utf8Path::new(JOURNAL)).and_then(File::open)
+}
+
+/// The waiting process's half: gives the lock if the change under way is abandoned, and `None` once
+/// it is confirmed or undone.
+pub(crate) async fn wait_until_abandoned(root: &Root) -> Result<Option<Lock>, Error> {
+    let (Ok(file), Some(journal)) = (open_journal(root), Journal::load(root)?) else {
+        return Ok(None);
+    };
+    file.lock().map_err(failed("lock", JOURNAL.into()))?;
+    let mut last_beat = (None, Instant::now());
+    loop {
+        let found = file.metadata().map_err(failed("inspect", JOURNAL.into()))?;
+        if found.nlink() == 0 {
+            return Ok(None);
+        }
+        if let Some(lock) = Lock::try_take(root)? {
+            return Ok(Some(lock));
+        }
+        if found.modified().ok() != last_beat.0 {
+            last_beat = (found.modified().ok(), Instant::now());
+        } else if let Some(stuck) =
+            journal.installer.filter(|it| last_beat.1.elapsed() > STUCK && it.is_alive())
+        {
+            tracing::warn!(pid = stuck.pid, "killing an installer that is stuck");
+            let _ = kill(nix::unistd::Pid::from_raw(stuck.pid.cast_signed()), Signal::SIGKILL);
+        }
+        sleep(CHECK_EVERY).await;
+    }
+}

@@ -1,0 +1,134 @@
+//! The node's processes, as `/proc` shows them.
+
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use crate::root::Root;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) pid: u32,
+    /// In clock ticks since the boot. It tells this process from a later one with its ID.
+    started: u64,
+}
+
+/// A field of `/proc/<pid>/stat`, by its number in proc(5).
+fn stat_field(pid: u32, number: usize) -> io::Result<u64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    // The second field is a name in brackets, which may hold anything.
+    let field = stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(number - 3));
+    field.and_then(|it| it.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+impl Process {
+    pub(crate) fn open(pid: u32) -> io::Result<Self> {
+        Ok(Self { pid, started: stat_field(pid, 22)? })
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|it| Self::open(it.file_name().to_str()?.parse().ok()?).ok())
+    }
+
+    pub(crate) fn is_alive(self) -> bool {
+        Self::open(self.pid).is_ok_and(|now| now == self)
+    }
+
+    pub(crate) fn parent(self) -> Option<Self> {
+        Self::open(stat_field(self.pid, 4).ok()?.try_into().ok()?).ok()
+    }
+
+    pub(crate) fn path(self, file: &str) -> Utf8PathBuf {
+        format!("/proc/{}/{file}", self.pid).into()
+    }
+
+    /// One of its files, or nothing if it has ended.
+    pub(crate) fn text(self, file: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(file)).unwrap_or_default()).into_owned()
+    }
+
+    /// The first 15 bytes of its program's name.
+    pub(crate) fn name(self) -> String {
+        self.text("comm").trim_end().to_owned()
+    }
+
+    pub(crate) fn runs_in(self, root: &Root) -> io::Result<bool> {
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        Ok(root.metadata("/".into()).map(identity)
+            == Some(identity(fs::metadata(self.path("root"))?)))
+    }
+
+    pub(crate) fn executable(self) -> io::Result<Utf8PathBuf> {
+        // A package upgrade replaces the binary under the running process.
+        Ok(self.path("exe").read_link_utf8()?.as_str().trim_end_matches(" (deleted)").into())
+    }
+
+    pub(crate) fn arguments(self) -> Arguments {
+        Arguments(self.text("cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect())
+    }
+
+    /// The value of a flag that names a file, as the process resolves it.
+    pub(crate) fn path_flag(self, names: &[&str]) -> Option<Utf8PathBuf> {
+        let directory = self.path("cwd").read_link_utf8().unwrap_or_default();
+        self.arguments().value(names).filter(|it| !it.is_empty()).map(|it| directory.join(it))
+    }
+
+    pub(crate) fn variable(self, name: &str) -> Option<String> {
+        let environment = self.text("environ");
+        let mut pairs = environment.split('\0').filter_map(|it| it.split_once('='));
+        pairs.find(|(key, _)| *key == name).map(|(_, value)| value.to_owned())
+    }
+
+    /// Its loader and its shared libraries.
+    pub(crate) fn libraries(self) -> Vec<Utf8PathBuf> {
+        let maps = self.text("maps");
+        let code = maps.lines().filter(|it| it.contains(" r-xp "));
+        code.filter_map(|line| Some(line[line.find('/')?..].into())).collect()
+    }
+}
+
+/// A command line, without the program.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Arguments(pub(crate) Vec<String>);
+
+impl Arguments {
+    /// The last value of a flag, in any of the spellings that Go's flags take.
+    pub(crate) fn value(&self, names: &[&str]) -> Option<&str> {
+        let mut words = self.0.iter().map(String::as_str);
+        let mut found = None;
+        while let Some(word) = words.next() {
+            let (flag, value) = word.split_once('=').map_or((word, None), |it| (it.0, Some(it.1)));
+            if flag.starts_with('-') && names.contains(&flag.trim_start_matches('-')) {
+                found = value.or_else(|| words.next());
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_flag_is_read() {
+        let value = |line: &str| {
+            let arguments = Arguments(line.split(' ').map(str::to_owned).collect());
+            arguments.value(&["config", "c"]).map(str::to_owned)
+        };
+        for line in ["-c /a", "--config /a", "--config=/a", "-c=/b --log-level info -config /a"] {
+            assert_eq!(value(line).as_deref(), Some("/a"));
+        }
+        assert_eq!(value("--root c /a"), None);
+    }
+
+    #[test]
+    fn a_process_is_told_from_a_later_one_with_its_id() {
+        let own = Process::open(std::process::id()).unwrap();
+        assert!(own.is_alive() && !Process { started: own.started + 1, ..own }.is_alive());
+        assert_eq!(own.parent().unwrap().pid, std::os::unix::process::parent_id());
+    }
+}

@@ -1,0 +1,106 @@
+//! Finds the service that runs a daemon, and refuses one that is not safe to restart.
+
+use shimwright_containerd_config::Generator;
+
+use super::systemd::Systemd;
+use super::{Manager, Service};
+use crate::daemon::{Engine, unsupported};
+use crate::process::Process;
+use crate::socket::Socket;
+use crate::{Error, Host};
+
+impl Host {
+    pub(crate) async fn service_of(
+        &self,
+        daemon: Process,
+        engine: &Engine,
+        socket: &Socket,
+    ) -> Result<Service, Error> {
+        let generator = match engine {
+            Engine::Containerd { generator, .. } => generator.as_ref(),
+            Engine::Crio { .. } => None,
+        };
+        let reloads = matches!(generator, Some(Generator::Image(_)));
+        let lineage: Vec<_> = std::iter::successors(Some(daemon), |it| it.parent()).collect();
+        // k0s leaves a config alone once its marker is taken out.
+        let embedded =
+            generator.is_some() && !reloads || lineage.iter().any(|it| it.name() == "k0s");
+        let stated = self.settings.service.clone();
+        let (manager, name) = if Systemd::is_running(&self.root) {
+            (Manager::Systemd, self.unit_of(daemon, engine, embedded).await?)
+        } else if let Some(name) = (stated
+            .or_else(|| lineage.iter().find_map(|it| it.variable("RC_SVCNAME"))))
+        .filter(|_| self.root.exists("/run/openrc"))
+        {
+            self.ensure_openrc_spares_pods(&name).map(|()| (Manager::OpenRc, name))?
+        } else if generator == Some(&Generator::K3s) {
+            (Manager::Person, "k3s".to_owned())
+        } else {
+            return unsupported(format!(
+                "neither systemd nor OpenRC runs {engine}, so it cannot be restarted"
+            ));
+        };
+        Ok(Service { manager, name, socket: socket.clone(), embedded, reloads })
+    }
+
+    async fn unit_of(
+        &self,
+        daemon: Process,
+        engine: &Engine,
+        embedded: bool,
+    ) -> Result<String, Error> {
+        let mut systemd = Systemd::connect(&self.root).await?;
+        let unit = match &self.settings.service {
+            Some(name) => Some(systemd.service(name).await?),
+            None => systemd.service_of(daemon.pid).await?,
+        };
+        let Some(unit) = unit else {
+            return unsupported(format!(
+                "no systemd service runs {engine}; set the service that restarts it"
+            ));
+        };
+        let name = &unit.name;
+        if unit.main_pid == 0 {
+            return unsupported(format!("{name} is not running, so it is not what runs {engine}"));
+        }
+        if unit.main_pid != daemon.pid && !embedded && self.settings.service.is_none() {
+            return unsupported(format!(
+                "{engine} is a child of {name}, which may write its config anew at each start; if it does not, set that as the service"
+            ));
+        }
+        // CRI-O moves conmon out of its own cgroup, and containerd keeps its shims there.
+        let is_at_risk = matches!(engine, Engine::Containerd { .. }) || shelters_pods(daemon);
+        if is_at_risk && !["process", "none"].contains(&unit.kill_mode.as_str()) {
+            return unsupported(format!(
+                "{name} has KillMode={}, so a restart would kill pods; set KillMode=process",
+                unit.kill_mode
+            ));
+        }
+        Ok(unit.name)
+    }
+
+    fn ensure_openrc_spares_pods(&self, service: &str) -> Result<(), Error> {
+        let files = ["/etc/rc.conf".to_owned(), format!("/etc/conf.d/{service}")];
+        let texts: Vec<_> =
+            files.iter().filter_map(|it| self.root.text(it.as_ref()).ok()?).collect();
+        let mut lines = texts.iter().flat_map(|it| it.lines()).rev();
+        match lines.find_map(|it| it.strip_prefix("rc_cgroup_cleanup=")) {
+            Some(value) if value.to_lowercase().contains("yes") => unsupported(format!(
+                "{service} has rc_cgroup_cleanup on, so a restart would kill pods; turn it off"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether a process that keeps a container alive shares the daemon's cgroup.
+fn shelters_pods(daemon: Process) -> bool {
+    let unit_of = |process: Process| {
+        let cgroups = process.text("cgroup");
+        let line = |mark| cgroups.lines().find(|it| it.contains(mark)).map(str::to_owned);
+        line(":name=systemd:").or_else(|| line("0::"))
+    };
+    let is_keeper =
+        |it: &Process| ["conmon", "conmonrs", "containerd-shim"].contains(&it.name().as_str());
+    Process::all().filter(is_keeper).any(|it| unit_of(it) == unit_of(daemon))
+}

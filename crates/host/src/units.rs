@@ -1,0 +1,105 @@
+//! The files that service managers get from us.
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::journal::JOURNAL;
+use crate::service::{Manager, Service};
+
+const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
+
+/// A service that starts at boot.
+pub(crate) struct BootService {
+    pub(crate) path: Utf8PathBuf,
+    pub(crate) mode: u32,
+    pub(crate) text: String,
+    /// The link that enables it.
+    pub(crate) link: Utf8PathBuf,
+}
+
+/// Runs `program recover` before the daemon starts, if there is a journal.
+pub(crate) fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootService> {
+    match daemon.manager {
+        // Not wanted by the daemon's own unit, which would also start it at the intended restart.
+        Manager::Systemd => Some(BootService {
+            path: "/etc/systemd/system/shimwright-recover.service".into(),
+            link: "/etc/systemd/system/multi-user.target.wants/shimwright-recover.service".into(),
+            mode: 0o644,
+            text: lines([
+                "[Unit]",
+                &format!("Description={DESCRIPTION}"),
+                &format!("ConditionPathExists={JOURNAL}"),
+                &format!("RequiresMountsFor={JOURNAL} {}", unit_word(program.as_str())),
+                &format!("Before={}", daemon.name.replace('%', "%%")),
+                "[Service]",
+                "Type=oneshot",
+                // Else each later start of multi-user.target would run it again.
+                "RemainAfterExit=yes",
+                "TimeoutStartSec=60",
+                &format!("ExecStart={} recover --offline", unit_word(program.as_str())),
+            ]),
+        }),
+        Manager::OpenRc => Some(BootService {
+            path: "/etc/init.d/shimwright-recover".into(),
+            link: "/etc/runlevels/default/shimwright-recover".into(),
+            mode: 0o755,
+            text: lines([
+                "#!/sbin/openrc-run",
+                &format!("description={}", shell_word(DESCRIPTION)),
+                &format!("depend() {{ after localmount; before {}; }}", shell_word(&daemon.name)),
+                &format!(
+                    "start() {{ [ ! -e {JOURNAL} ] || {} recover --offline; }}",
+                    shell_word(program.as_str())
+                ),
+            ]),
+        }),
+        Manager::Person => None,
+    }
+}
+
+/// The drop-in that replaces a unit's command.
+pub(crate) fn command_override(unit: &str) -> Utf8PathBuf {
+    Utf8Path::new("/etc/systemd/system").join(format!("{unit}.d/shimwright.conf"))
+}
+
+pub(crate) fn command(program: &Utf8Path, arguments: &[String]) -> String {
+    let arguments = arguments.iter().map(|it| unit_word(&it.replace('$', "$$")));
+    let words: Vec<_> = std::iter::once(unit_word(program.as_str())).chain(arguments).collect();
+    lines(["[Service]", "ExecStart=", &format!("ExecStart={}", words.join(" "))])
+}
+
+fn lines<const N: usize>(lines: [&str; N]) -> String {
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
+}
+
+/// One word, by systemd.syntax(7).
+fn unit_word(text: &str) -> String {
+    let escaped = text.chars().map(|it| match it {
+        '%' => "%%".to_owned(),
+        '"' | '\\' => format!("\\{it}"),
+        _ if it.is_ascii_control() => format!("\\x{:02x}", u32::from(it)),
+        _ => it.to_string(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_text_stays_one_word() {
+        let hostile = "a b\"\\%n$X\n[Service]'";
+        insta::assert_snapshot!(command("/opt/my 100%".into(), &[hostile.to_owned()]), @r#"
+        [Service]
+        ExecStart=
+        ExecStart="/opt/my 100%%" "a b\"\\%%n$$X\x0a[Service]'"
+        "#);
+        let script = format!("printf %s {}", shell_word(hostile));
+        let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(printed.stdout, hostile.as_bytes());
+    }
+}
