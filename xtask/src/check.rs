@@ -31,7 +31,8 @@ pub(crate) fn everything() -> Result {
 pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     shimwright_lab::require_root()?;
     let image = image::build(Profile::Lab)?;
-    let installer = Profile::Lab.binaries()?.join("shimwright-installer");
-    let product = shimwright_e2e::Product { chart: crate::chart(), image, installer };
+    let binaries = Profile::Lab.binaries()?;
+    let (installer, crio) = (binaries.join("shimwright-installer"), binaries.join("crio-stand-in"));
+    let product = shimwright_e2e::Product { chart: crate::chart(), image, installer, crio };
     if shimwright_e2e::run(product, harness)? { Ok(()) } else { Err(Error::EndToEnd) }
 }

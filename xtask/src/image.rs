@@ -24,7 +24,7 @@ pub(crate) fn build(profile: Profile) -> Result<PathBuf> {
         Profile::Lab => {
             // With a test among the targets, dependencies get the features that the tests give
             // them, and are built once for both.
-            cargo.args(["--workspace", "--test", "cli"]);
+            cargo.args(["--workspace", "--test", "cli", "--bin", "crio-stand-in"]);
             "lab.tar"
         }
     };

@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod harness;
+mod layouts;
 mod node;
 mod pod;
 mod runtime;
@@ -22,6 +23,8 @@ pub struct Product {
     pub image: PathBuf,
     /// The static installer.
     pub installer: PathBuf,
+    /// The stand-in for CRI-O.
+    pub crio: PathBuf,
 }
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -3,7 +3,7 @@
 use std::process::Output;
 
 use serde_json::Value;
-use shimwright_lab::{Node, Run};
+use shimwright_lab::{Node, Run, eventually};
 
 use crate::Result;
 use crate::runtime::Runtime;
@@ -17,6 +17,18 @@ pub(crate) trait OnNode {
     /// It changes with each restart.
     fn containerd_pid(&self) -> Result<String>;
 
+    /// Runs a shell script, and gives what it printed.
+    fn sh(&self, script: &str) -> Result<String>;
+
+    /// Adds lines to containerd's unit.
+    fn amend_containerd(&self, lines: &str) -> Result;
+
+    /// Whether the running containerd, by its log, has loaded a handler.
+    fn has_loaded(&self, handler: &str) -> Result<bool>;
+
+    /// Waits until no change is under way, and CRI answers.
+    fn wait_until_settled(&self) -> Result;
+
     /// Runs the standalone installer.
     fn installer(&self, args: &[&str]) -> Result<Output>;
 
@@ -26,13 +38,11 @@ pub(crate) trait OnNode {
     /// Saves a manifest on the node, and gives its path.
     fn save(&self, runtime: &Runtime<'_>) -> Result<String>;
 
-    #[track_caller]
     fn assert_files_are(&self, before: &[String]) -> Result {
         let now = self.files()?;
         let new: Vec<_> = now.iter().filter(|it| !before.contains(it)).collect();
         let gone: Vec<_> = before.iter().filter(|it| !now.contains(it)).collect();
-        assert!(new.is_empty() && gone.is_empty(), "new: {new:#?}\ngone: {gone:#?}");
-        Ok(())
+        crate::expect(new.is_empty() && gone.is_empty(), format!("new: {new:#?}\ngone: {gone:#?}"))
     }
 }
 
@@ -41,7 +51,8 @@ impl OnNode for Node<'_> {
         // containerd and the kubelet keep their own state in these.
         let theirs =
             ["/var/lib/containerd", "/var/lib/kubelet", "/var/lib/cni", "/var/lib/systemd"];
-        let mut find = vec!["find", "/etc", "/opt", "/usr/local", "/var/lib"];
+        std::fs::create_dir_all(self.path("/var/snap"))?;
+        let mut find = vec!["find", "/etc", "/opt", "/usr/local", "/home", "/var/lib", "/var/snap"];
         find.extend(theirs.into_iter().flat_map(|it| ["-path", it, "-prune", "-o"]));
         find.extend(["-printf", "%p %y %m %U:%G %l\\n"]);
         find.extend(["-type", "f", "-size", "-100k", "-exec", "md5sum", "{}", "+"]);
@@ -50,6 +61,28 @@ impl OnNode for Node<'_> {
 
     fn containerd_pid(&self) -> Result<String> {
         Ok(self.run(&["systemctl", "show", "--property=MainPID", "--value", "containerd"])?)
+    }
+
+    fn sh(&self, script: &str) -> Result<String> {
+        Ok(self.run(&["bash", "-ec", script])?)
+    }
+
+    fn amend_containerd(&self, lines: &str) -> Result {
+        self.write("/etc/systemd/system/containerd.service.d/test.conf", lines)?;
+        Ok(self.run(&["systemctl", "daemon-reload"]).map(drop)?)
+    }
+
+    fn has_loaded(&self, handler: &str) -> Result<bool> {
+        let of_daemon = format!("_PID={}", self.containerd_pid()?.trim());
+        let search =
+            ["journalctl", "--boot", "--output=cat", "--grep=start(ing)? cri plugin", &of_daemon];
+        Ok(eventually("containerd's log", || self.run(&search))?.contains(handler))
+    }
+
+    fn wait_until_settled(&self) -> Result {
+        let script = "[ ! -e /var/lib/shimwright/journal.json ] && ! pgrep -x shimwright-inst \
+                      && ctr --connect-timeout=1s plugins list | grep 'grpc.v1 *cri .* ok'";
+        Ok(eventually("the node to settle", || self.sh(script)).map(drop)?)
     }
 
     fn installer(&self, args: &[&str]) -> Result<Output> {

@@ -6,6 +6,10 @@ use shimwright_lab::{Containerd, Node, Served, eventually};
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
 
+/// Holds a proof until the test creates /root/go, and says so with /root/waiting. containerd 2 also
+/// runs a runtime as it starts, which this lets through.
+pub(crate) const GATE: &str = r#"case "$*" in *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
+
 /// A NodeRuntime for the test's nodes. Its first class has its name.
 pub(crate) struct Runtime<'a> {
     scene: &'a Scene<'a>,
@@ -27,6 +31,11 @@ impl Scene<'_> {
 
     pub(crate) fn crun(&self) -> Result<Runtime<'_>> {
         self.oci_runtime("crun", &self.lab.crun()?)
+    }
+
+    /// A small OCI runtime that runs `first`, a line of shell, and then is runc.
+    pub(crate) fn wrapper(&self, short: &str, first: &str) -> Result<Runtime<'_>> {
+        self.oci_runtime(short, wrapper(first).as_bytes())
     }
 
     /// A copy of containerd's runc shim stands in for shims that cannot run in the lab.
@@ -90,6 +99,26 @@ impl Runtime<'_> {
         Ok(find(&object["status"]["runtimes"], "name", &self.name).clone())
     }
 
+    /// Waits until a node's installer says something of it in this boot, and gives that report.
+    pub(crate) fn wait_for_report(
+        &self,
+        node: &Node<'_>,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
+        let boot = node.boot_id()?;
+        Ok(eventually(&format!("a report from {}", node.name()), || -> Result<Value> {
+            let status = self.scene.lab.get(&["nodeinstallation", node.name()])?["status"].take();
+            let report = find(&status["runtimes"], "name", &self.name);
+            expect(status["bootID"] == boot && holds(report), &status).map(|()| report.clone())
+        })?)
+    }
+
+    /// Waits until it is proven on a node in this boot, and takes pods there.
+    pub(crate) fn wait_until_ready_on(&self, node: &Node<'_>) -> Result {
+        self.wait_for_report(node, |it| it["phase"] == "Installed")?;
+        Ok(eventually("the ready label", || expect(self.is_ready_on(node)?, "no label"))?)
+    }
+
     pub(crate) fn is_ready_on(&self, node: &Node<'_>) -> Result<bool> {
         let object = self.scene.lab.get(&["node", node.name()])?;
         Ok(object["metadata"]["labels"][format!("class.shimwright.dev/{}", self.name)] == "ready")
@@ -105,6 +134,10 @@ impl Runtime<'_> {
     pub(crate) fn delete(&self) -> Result {
         self.scene.kubectl(&["delete", "noderuntime", &self.name, "--timeout=3m"]).map(drop)
     }
+}
+
+pub(crate) fn wrapper(first: &str) -> String {
+    format!("#!/bin/sh\n{first}\nexec /usr/sbin/runc \"$@\"\n")
 }
 
 pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 use shimwright_lab::{Containerd, Driver, Lab, NAMESPACE, Node, NodeSpec, Run};
 
+use crate::node::OnNode;
 use crate::{Product, Result};
 
 pub(crate) const LABEL: &str = "scene";
@@ -63,6 +64,20 @@ impl<'a> Scene<'a> {
 
     pub(crate) fn node(&self, containerd: Containerd) -> Result<Node<'a>> {
         Ok(self.nodes(&[(containerd, Driver::Cgroupfs)])?.remove(0))
+    }
+
+    /// A running node with no kubelet, and so not in the cluster.
+    pub(crate) fn bare_node(&self, containerd: Containerd) -> Result<Node<'a>> {
+        let node = self.create_node(containerd, Driver::Cgroupfs)?;
+        node.write("/etc/systemd/system/kubelet.service", "")?;
+        node.power_on()?;
+        node.wait_until_settled().map(|()| node)
+    }
+
+    /// Cuts a node's power, and boots it again.
+    pub(crate) fn reboot(&self, node: &Node<'_>) -> Result {
+        node.power_off()?;
+        self.boot(std::slice::from_ref(node))
     }
 
     /// Shimwright's own pods on a node.

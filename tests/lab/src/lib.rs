@@ -26,7 +26,7 @@ pub use cluster::{Lab, require_root};
 pub use error::{LabError, Result};
 pub use fixtures::{BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
 pub use helper::run_helper_if_asked;
-pub use node::{Node, NodeSpec};
+pub use node::{Node, NodeSpec, OTHER_INIT};
 pub use process::Run;
 pub use sandbox::Lifetime;
 pub use wait::{eventually, within};

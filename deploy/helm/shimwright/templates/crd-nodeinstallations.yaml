@@ -156,6 +156,24 @@ spec:
                                     maxItems: 32
                                     type: array
                                 type: object
+                              crio:
+                                description: Settings for CRI-O.
+                                properties:
+                                  allowedAnnotations:
+                                    description: >-
+                                      The annotations that its pods may use. CRI-O drops a handler that names one it
+                                      does not know.
+                                    items:
+                                      maxLength: 317
+                                      type: string
+                                    maxItems: 32
+                                    type: array
+                                  options:
+                                    description: More keys for the handler's table. Values keep their YAML types in TOML.
+                                    maxProperties: 64
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
                               name:
                                 description: The handler's name in the container runtime's config.
                                 maxLength: 63
@@ -278,6 +296,8 @@ spec:
                       description: Why a runtime has failed on a node, or is waiting.
                       enum:
                       - PodsRunning
+                      - Drifted
+                      - RestartNeeded
                       - Unsupported
                       - DownloadFailed
                       - DigestMismatch

@@ -157,6 +157,24 @@ spec:
                           maxItems: 32
                           type: array
                       type: object
+                    crio:
+                      description: Settings for the handler's entry in CRI-O's config.
+                      properties:
+                        allowedAnnotations:
+                          description: >-
+                            The annotations that its pods may use. CRI-O drops a handler that names one it
+                            does not know.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 32
+                          type: array
+                        options:
+                          description: More keys for the handler's table. Values keep their YAML types in TOML.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     existing:
                       description: A handler that the node already has. It is proven, and the node is not changed.
                       nullable: true
@@ -290,11 +308,13 @@ spec:
                   - message: needs exactly one of shim, ociRuntime and existing
                     rule: "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)"
                   - message: >-
-                      an existing handler is not changed, so it takes no configFile, containerd or
-                      privilegedWithoutHostDevices
-                    rule: "!has(self.existing) || !has(self.containerd) && !has(self.configFile) && !self.?privilegedWithoutHostDevices.orValue(false)"
+                      an existing handler is not changed, so it takes no configFile, containerd, crio
+                      or privilegedWithoutHostDevices
+                    rule: "!has(self.existing) || !has(self.containerd) && !has(self.crio) && !has(self.configFile) && !self.?privilegedWithoutHostDevices.orValue(false)"
                   - message: configFile is read by a shim, so it needs shim
                     rule: "!has(self.configFile) || !has(self.ociRuntime)"
+                  - message: overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name
+                    rule: "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -371,6 +391,12 @@ spec:
             required:
             - classes
             type: object
+            x-kubernetes-validations:
+            - message: a relative path needs artifacts; give an absolute one for a binary of the OS
+              rule: >-
+                has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it,
+                (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) ||
+                it.ociRuntime.path.startsWith('/')))
           status:
             description: How far a runtime has got. Its size does not grow with the cluster's.
             nullable: true

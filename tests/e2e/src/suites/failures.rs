@@ -13,6 +13,7 @@ use crate::scene::Scene;
 tests![
     a_bad_download_changes_nothing,
     a_binary_that_starts_no_sandbox_is_taken_off_again,
+    a_restart_never_loads_a_harmful_edit_of_someone_elses,
     a_config_that_would_break_cri_is_never_loaded,
     a_config_that_breaks_cri_only_on_the_real_daemon_is_undone,
 ];
@@ -80,6 +81,18 @@ fn a_config_that_breaks_cri_only_on_the_real_daemon_is_undone(scene: &Scene<'_>)
 /// No rehearsal can foresee this.
 pub(super) fn break_containerd_once_it_has_our_handler(node: &Node<'_>) -> Result {
     let check = "[Service]\nExecStartPre=/bin/sh -c '! grep -r /opt/shimwright /etc/containerd'\n";
-    node.write("/etc/systemd/system/containerd.service.d/check.conf", check)?;
-    Ok(node.run(&["systemctl", "daemon-reload"]).map(drop)?)
+    node.amend_containerd(check)
+}
+
+fn a_restart_never_loads_a_harmful_edit_of_someone_elses(scene: &Scene<'_>) -> Result {
+    let node = scene.node(V2_1)?;
+    let (daemon, config) = (node.containerd_pid()?, node.read(CONFIG)?);
+    for (from, to, words) in
+        [("busybox:1", "nope:1", "pause image"), ("/opt/cni/bin", "/nope", "CNI")]
+    {
+        node.write(CONFIG, config.replace(from, to))?;
+        assert_fails(&scene.crun()?, &node, "NodeError", words)?;
+    }
+    assert_eq!(node.containerd_pid()?, daemon);
+    Ok(())
 }

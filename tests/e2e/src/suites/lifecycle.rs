@@ -7,7 +7,7 @@ use shimwright_lab::{Containerd, Driver, Node, WASM_GREETING, eventually};
 
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
-use crate::runtime::find;
+use crate::runtime::{GATE, find};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -122,8 +122,7 @@ fn nodes_change_one_at_a_time_and_unselected_ones_not_at_all(scene: &Scene<'_>) 
     scene.kubectl(&["label", "node", nodes[2].name(), "scene-"])?;
     let before = nodes[2].files()?;
     // Whichever node goes first stays in its proof for as long as the test likes.
-    let gated = "#!/bin/sh\nuntil [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done\nexec runc \"$@\"\n";
-    let mut runtime = scene.oci_runtime("gated", gated.as_bytes())?;
+    let mut runtime = scene.wrapper("gated", GATE)?;
     runtime.spec["rollout"] = json!({"maxUnavailable": 1});
     runtime.apply()?;
     let is_waiting = |node: &&Node<'_>| node.path("/root/waiting").exists();

@@ -1,7 +1,13 @@
 //! The tests, by topic.
 
 mod api;
+mod configs;
+mod crashes;
+mod crio;
+mod distributions;
+mod drift;
 mod failures;
+mod faults;
 mod lifecycle;
 mod standalone;
 
@@ -10,7 +16,21 @@ use shimwright_lab::{Containerd, Driver, NodeSpec};
 use crate::harness::Test;
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
-    [lifecycle::TESTS, failures::TESTS, standalone::TESTS, api::TESTS].into_iter().flatten()
+    // The longest come first.
+    [
+        faults::TESTS,
+        crashes::TESTS,
+        configs::TESTS,
+        distributions::TESTS,
+        drift::TESTS,
+        crio::TESTS,
+        lifecycle::TESTS,
+        failures::TESTS,
+        standalone::TESTS,
+        api::TESTS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The operator runs here, and no test's runtime selects it.

@@ -20,7 +20,7 @@ const LAYOUT: &str = "cache-1";
 /// Debian 13, whose crun runs WebAssembly through libwasmedge.
 const NODE_SUITE: &str = "trixie";
 const NODE_PACKAGES: &str =
-    "systemd,dbus,runc,iptables,iproute2,mount,procps,libyajl2,libwasmedge0";
+    "systemd,dbus,runc,iptables,iproute2,mount,procps,libyajl2,libwasmedge0,strace,openrc";
 
 /// A release series of containerd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Node;
 use crate::control_plane::REGISTRY;
-use crate::error::Result;
+use crate::error::{At, Result};
 use crate::{Driver, files};
 
 /// These would change the kernel, the disks or the terminals that a node shares with the machine.
@@ -25,6 +25,10 @@ impl Node<'_> {
         self.write("/etc/hosts", format!("127.0.0.1 localhost {}\n", self.name()))?;
         self.write("/etc/resolv.conf", "")?;
         self.write("/etc/machine-id", format!("{}\n", uuid::Uuid::new_v4().simple()))?;
+        // systemd would make units of OpenRC's scripts, and OpenRC would start them.
+        for folder in ["/etc/init.d", "/etc/runlevels"] {
+            files::remove_tree(&self.path(folder))?;
+        }
         self.set_up_containerd()?;
         self.set_up_kubelet()?;
         // No D-Bus daemon unless the cgroup driver needs one, as on kind.
@@ -75,6 +79,13 @@ impl Node<'_> {
         self.write("/etc/kubernetes/config.yaml", config.to_string())?;
         self.write("/etc/default/kubelet", format!("NODE_IP={}\n", self.address()))?;
         self.enable("kubelet.service", include_str!("kubelet.service"))
+    }
+
+    /// Writes an executable file on its disk.
+    pub fn write_program(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
+        self.write(path, content)?;
+        let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        std::fs::set_permissions(self.path(path), executable).at("change the mode of", path)
     }
 
     /// Writes a unit, and has it start at boot.

@@ -14,6 +14,9 @@ use crate::cgroups::Cgroup;
 use crate::error::{At, Result};
 use crate::files;
 
+/// A node that has this program runs it in place of systemd.
+pub const OTHER_INIT: &str = "/usr/local/sbin/init";
+
 const DEVICES: [(&str, u64, u64); 6] = [
     ("null", 1, 3),
     ("zero", 1, 5),
@@ -65,9 +68,10 @@ pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
     std::io::Write::write_all(&mut &pid_file, pid.as_os_str().as_encoded_bytes())
         .at("write", dir)?;
     let options = if let Cgroup::V1(_) = cgroup { LEGACY_CGROUPS } else { "" };
-    let mut systemd = Command::new("/lib/systemd/systemd");
-    systemd.env_clear().env("container", "lab").env("SYSTEMD_PROC_CMDLINE", options);
-    Err(systemd.exec()).at("run", "systemd")
+    let program = if Path::new(OTHER_INIT).exists() { OTHER_INIT } else { "/lib/systemd/systemd" };
+    let mut init = Command::new(program);
+    init.env_clear().env("container", "lab").env("SYSTEMD_PROC_CMDLINE", options);
+    Err(init.exec()).at("run", program)
 }
 
 fn mount_proc() -> Result {

@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use init::OTHER_INIT;
 pub(crate) use init::init;
 use serde::{Deserialize, Serialize};
 
@@ -135,14 +136,24 @@ impl Node<'_> {
         let mut line = enter.map(OsString::from).to_vec();
         line.extend(Helper::Init { dir: self.dir(), cgroup }.command_line()?);
         self.lab.sandbox.daemon(self.name(), &line)?;
-        eventually(&format!("systemd on {}", self.name()), || {
-            self.run(&["systemctl", "is-active", "basic.target"]).map(drop)
-        })
+        let is_up: &[&str] = if self.path(OTHER_INIT).exists() {
+            &["true"]
+        } else {
+            &["systemctl", "is-active", "basic.target"]
+        };
+        eventually(&format!("{} to boot", self.name()), || self.run(is_up).map(drop))
     }
 
-    /// Waits until the cluster has it Ready.
+    /// It is new at each boot.
+    pub fn boot_id(&self) -> Result<String> {
+        Ok(self.run(&["cat", "/proc/sys/kernel/random/boot_id"])?.trim().to_owned())
+    }
+
+    /// Waits until the cluster has it Ready, in its present boot.
     pub fn wait_until_ready(&self) -> Result {
+        let booted = format!("--for=jsonpath={{.status.nodeInfo.bootID}}={}", self.boot_id()?);
         eventually(&format!("{} to be Ready", self.name()), || {
+            self.lab.kubectl(&["wait", &booted, "node", self.name()]).run()?;
             self.lab.kubectl(&["wait", "--for=condition=Ready", "node", self.name()]).run()
         })
     }

@@ -1,0 +1,35 @@
+//! A stand-in for CRI-O, which cannot run in the lab. It starts no container.
+//!
+//! It shares no code with Shimwright, so that it can disagree with it.
+
+mod config;
+mod server;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+#[command(name = "crio", version = "version 1.34.0")]
+struct Args {
+    #[arg(long, short, default_value = "/etc/crio/crio.conf")]
+    config: PathBuf,
+    #[arg(long, short = 'd', default_value = "/etc/crio/crio.conf.d")]
+    config_dir: PathBuf,
+    /// Prints the merged config
+    #[arg(value_parser = ["config"])]
+    command: Option<String>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    let config = config::load(&args.config, &args.config_dir)?;
+    if args.command.is_some() {
+        print!("{config}");
+        return Ok(());
+    }
+    server::serve(config::usable_handlers(&config)?).await
+}

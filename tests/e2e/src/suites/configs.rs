@@ -1,0 +1,195 @@
+//! Configs as people really have them, on each containerd that can start from them.
+//!
+//! The `*.toml` files of the folder in `SHIMWRIGHT_TEST_CONFIGS` are tried as well.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::{Containerd, Node};
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::scene::Scene;
+
+tests![
+    every_kind_installs_and_removes_on_1_6,
+    every_kind_installs_and_removes_on_1_7,
+    every_kind_installs_and_removes_on_2_1,
+    a_config_that_cannot_be_used_is_named_and_not_written,
+    a_linked_config_keeps_its_link_mode_owner_and_label,
+];
+
+/// OLD and NEW stand for the CRI plugin's two long ids. Each has a setting that must survive.
+const KINDS: [(&str, &str); 11] = [
+    ("empty", ""),
+    ("only comments", "# disabled_plugins = [\"cri\"]\n"),
+    ("no version", "[plugins.cri]\n  max_container_log_line_size = 7\n"),
+    ("version 3", "version = 3\n[NEW]\n  max_container_log_line_size = 7\n"),
+    (
+        "version 2 with the new id",
+        "version = 2\n[NEW.containerd.runtimes.runc]\nruntime_type = 'io.containerd.runc.v2'\n",
+    ),
+    (
+        "imports",
+        "version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n[OLD]\nstream_idle_timeout = '7h'\n",
+    ),
+    (
+        "inline tables",
+        "version = 2\n[OLD]\ncontainerd = { runtimes = { runc = { runtime_type = 'io.containerd.runc.v2' } } }\n",
+    ),
+    ("dotted keys", "version = 2\n[OLD]\ncontainerd.discard_unpacked_layers = true\n"),
+    (
+        "single quotes",
+        "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'example.com/pause'\n",
+    ),
+    ("CRLF", "version = 2\r\n[OLD]\r\nmax_container_log_line_size = 7\r\n"),
+    ("no final newline", "version = 2\n[OLD]\nmax_container_log_line_size = 7 # seven"),
+];
+
+fn ids(text: &str) -> String {
+    text.replace("OLD", r#"plugins."io.containerd.grpc.v1.cri""#)
+        .replace("NEW", r#"plugins."io.containerd.cri.v1.runtime""#)
+}
+
+fn every_kind_installs_and_removes_on_1_6(scene: &Scene<'_>) -> Result {
+    every_kind(scene, V1_6)
+}
+
+fn every_kind_installs_and_removes_on_1_7(scene: &Scene<'_>) -> Result {
+    every_kind(scene, V1_7)
+}
+
+fn every_kind_installs_and_removes_on_2_1(scene: &Scene<'_>) -> Result {
+    every_kind(scene, V2_1)
+}
+
+fn every_kind(scene: &Scene<'_>, version: Containerd) -> Result {
+    let node = scene.bare_node(version)?;
+    let mut runtime = scene.wrapper("runc", "")?;
+    // These configs name no pause image that the lab has.
+    runtime.spec["classes"][0]["verify"] = json!("Handler");
+    let manifest = node.save(&runtime)?;
+    node.write(
+        "/etc/containerd/conf.d/a.toml",
+        ids("version = 2\n[OLD]\nstats_collect_period = 7\n"),
+    )?;
+    // Configs of kind and EKS name these.
+    node.sh("cd /etc/containerd; ctr oci spec | tee cri-base.json > base-runtime-spec.json")?;
+
+    let mut configs = vec![("no file".to_owned(), None)];
+    let usable = KINDS.iter().filter(|(name, _)| version == V2_1 || *name != "version 3");
+    configs.extend(usable.map(|(name, text)| ((*name).to_owned(), Some(ids(text)))));
+    let own = configs.len();
+    if let Some(folder) = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS") {
+        for path in std::fs::read_dir(folder)?.flatten().map(|it| it.path()) {
+            let text = path
+                .extension()
+                .is_some_and(|it| it == "toml")
+                .then(|| std::fs::read_to_string(&path));
+            configs.extend(text.transpose()?.map(|text| (path.display().to_string(), Some(text))));
+        }
+    }
+    for (index, (name, text)) in configs.into_iter().enumerate() {
+        node.run(&["rm", "-f", CONFIG])?;
+        text.iter().try_for_each(|text| node.write(CONFIG, text))?;
+        match restart(&node) {
+            Ok(socket) => install_and_remove(&node, &socket, &manifest, &runtime.name)
+                .map_err(|error| format!("{name}: {error}"))?,
+            Err(_) if index >= own => eprintln!("containerd {version} does not start from {name}"),
+            Err(error) => return Err(format!("{name}: {error}").into()),
+        }
+    }
+    Ok(())
+}
+
+/// Gives the socket on which CRI then answers.
+fn restart(node: &Node<'_>) -> Result<String> {
+    node.sh("systemctl reset-failed containerd; systemctl restart containerd
+        socket=$(ss -xlpH | grep '\"containerd\"' | grep -o '/[^ ]*.ttrpc'); socket=${socket%.ttrpc}
+        ctr --address $socket plugins list | grep -q 'grpc.v1 *cri .* ok'; printf $socket")
+}
+
+/// Each setting of containerd's own dump, with the table that it is in.
+fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
+    let mut table = String::new();
+    let mut settings = BTreeSet::new();
+    for line in node.sh("containerd config dump")?.lines().map(str::trim) {
+        let is_zero =
+            ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|it| line.ends_with(it));
+        if line.starts_with('[') {
+            line.clone_into(&mut table);
+        } else if !is_zero && !line.starts_with("imports") && !line.starts_with("sandbox_mode") {
+            settings.insert((table.clone(), line.to_owned()));
+        }
+    }
+    Ok(settings)
+}
+
+fn install_and_remove(node: &Node<'_>, socket: &str, manifest: &str, handler: &str) -> Result {
+    let (files, before) = (node.files()?, settings(node)?);
+    node.installer_json(&["apply", "-f", manifest, "--cri-socket", socket])?;
+    let after = settings(node)?;
+    let lost: Vec<_> = before.difference(&after).collect();
+    crate::expect(lost.is_empty() && node.has_loaded(handler)?, format!("lost {lost:?}"))?;
+    node.installer_json(&["remove", "--all", "--cri-socket", socket])?;
+    crate::expect(!node.has_loaded(handler)?, "the daemon kept the handler")?;
+    node.assert_files_are(&files)
+}
+
+fn a_config_that_cannot_be_used_is_named_and_not_written(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V1_7)?;
+    let (manifest, daemon) = (node.save(&scene.crun()?)?, node.containerd_pid()?);
+    let refuse = |words: &str| -> Result {
+        let before = node.files()?;
+        let refusal = String::from_utf8(node.installer(&["apply", "-f", &manifest])?.stderr)?;
+        assert!(refusal.contains(CONFIG) && refusal.contains(words), "{refusal}");
+        assert_eq!(node.containerd_pid()?, daemon);
+        node.assert_files_are(&before)
+    };
+    let disabled = "disabled_plugins = [\"cri\"]\n";
+    for (text, words) in [
+        ("version = 9\n", "version = 9"),
+        ("[plugins.cri]\n[[plugins]]\n", "line 2"),
+        (disabled, "disabled_plugins"),
+    ] {
+        node.write(CONFIG, text)?;
+        refuse(words)?;
+    }
+    // As Docker's package leaves a node.
+    node.sh("systemctl restart containerd")?;
+    let refusal = String::from_utf8(node.installer(&["apply", "-f", &manifest])?.stderr)?;
+    assert!(refusal.contains(CONFIG) && refusal.contains("disabled_plugins"), "{refusal}");
+    Ok(())
+}
+
+/// The lab has no SELinux, but its files can carry labels.
+fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Result {
+    let (node, crun) = (scene.bare_node(V2_1)?, scene.crun()?);
+    node.sh(&format!("mv {CONFIG} /etc/real.toml; ln -s /etc/real.toml {CONFIG}; chmod 640 /etc/real.toml; chown 7:8 /etc/real.toml"))?;
+    let labels = [
+        ("/etc/real.toml", "container_config_t"),
+        ("/usr/bin/containerd", "container_runtime_exec_t"),
+    ];
+    for (path, label) in labels {
+        xattr::set(node.path(path), "security.selinux", label.as_bytes())?;
+    }
+    let before = node.files()?;
+    node.installer_json(&["apply", "-f", &node.save(&crun)?])?;
+    assert!(node.read("/etc/real.toml")?.contains(&crun.name));
+    assert_eq!(
+        node.sh(&format!("readlink {CONFIG}; stat -Lc '%a %u:%g' {CONFIG}"))?,
+        "/etc/real.toml\n640 7:8\n"
+    );
+    let binary = format!("/opt/shimwright/{}/current/program", crun.name);
+    for (path, label) in [
+        labels[0],
+        (&binary, labels[1].1),
+        ("/opt/shimwright/.bin/shimwright-installer", labels[1].1),
+    ] {
+        assert_eq!(xattr::get(node.path(path), "security.selinux")?, Some(label.into()), "{path}");
+    }
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_files_are(&before)
+}

@@ -1,0 +1,97 @@
+//! CRI-O, against a stand-in that treats its config as CRI-O does.
+//!
+//! The `crio-*.toml` files of the folder in `SHIMWRIGHT_TEST_CONFIGS` are tried as well.
+
+use serde_json::json;
+use shimwright_lab::Containerd::V1_7;
+use shimwright_lab::{Node, eventually};
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::OnNode;
+use crate::runtime::Runtime;
+use crate::scene::Scene;
+
+tests![one_drop_in_comes_and_goes, a_handler_that_does_not_work_is_undone];
+
+const MAIN: &str = "/etc/crio/crio.conf";
+const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
+/// conmon is not on PATH.
+const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
+    [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
+
+fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
+    let node = scene.bare_node(V1_7)?;
+    std::fs::copy(&scene.product.crio, node.path("/usr/bin/crio"))?;
+    node.write("/usr/libexec/crio/conmon", "")?;
+    node.write("/etc/crio/crio.conf.d/10-crio.conf", PACKAGED)?;
+    node.enable(
+        "crio.service",
+        "[Service]\nExecStart=/usr/bin/crio\nRestart=on-failure\nRestartSec=10\n",
+    )?;
+    restart(&node).map(|()| node)
+}
+
+fn restart(node: &Node<'_>) -> Result {
+    node.sh("systemctl daemon-reload; systemctl reset-failed; systemctl restart crio")?;
+    Ok(eventually("the stand-in", || node.sh("ss -xl | grep crio.sock")).map(drop)?)
+}
+
+fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
+    let node = crio_node(scene)?;
+    let mut runtime = scene.wrapper("youki", "")?;
+    runtime.spec["artifacts"][0]["to"] = json!("containerd-shim-vm-v2");
+    runtime.spec["classes"] = json!([
+        {"name": "youki", "ociRuntime": {"path": "containerd-shim-vm-v2"},
+         "crio": {"allowedAnnotations": ["io.kubernetes.cri-o.Devices"], "options": {"container_create_timeout": 9}}},
+        {"name": "vm", "shim": {"path": "containerd-shim-vm-v2"}, "configFile": "/etc/hostname"},
+    ]);
+    let manifest = node.save(&runtime)?;
+    let come_and_go = || -> Result {
+        let before = node.files()?;
+        for restarted in [true, false] {
+            let applied = &node.installer_json(&["apply", "-f", &manifest])?["runtimes"][0];
+            assert_eq!([&applied["proven"], &applied["restarted"]], [true, restarted]);
+        }
+        assert!(node.read(OURS)?.contains("container_create_timeout = 9"));
+        assert!(!node.read(crate::node::CONFIG)?.contains("youki"));
+        node.installer_json(&["remove", "--all"])?;
+        node.assert_files_are(&before)
+    };
+    come_and_go()?;
+    let folder = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS").map(std::fs::read_dir).transpose()?;
+    for file in folder.into_iter().flatten().flatten() {
+        if file.file_name().to_string_lossy().starts_with("crio-") {
+            node.write(MAIN, std::fs::read(file.path())?)?;
+            restart(&node)?;
+            come_and_go()?;
+        }
+    }
+    Ok(())
+}
+
+fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {
+    let node = crio_node(scene)?;
+    let before = node.files()?;
+    let refuse = |runtime: Runtime<'_>, words: &str| -> Result {
+        let refusal = node.installer(&["apply", "-f", &node.save(&runtime)?])?.stderr;
+        let refusal = String::from_utf8(refusal)?;
+        assert!(refusal.contains(words) && !refusal.contains("needs attention"), "{refusal}");
+        node.sh("ss -xl | grep crio.sock")?;
+        node.assert_files_are(&before)
+    };
+    let with = |key: &str, value| -> Result<_> {
+        let mut runtime = scene.wrapper("youki", "")?;
+        runtime.spec["classes"][0][key] = value;
+        Ok(runtime)
+    };
+    refuse(scene.wrapper("false", "exit 1")?, "no sandbox starts")?;
+    refuse(
+        with("crio", json!({"allowedAnnotations": ["io.katacontainers.*"]}))?,
+        "has not loaded it",
+    )?;
+    refuse(with("crio", json!({"options": {"monitor_path": "/nope"}}))?, "did not come back")?;
+    let mut misnamed = with("shim", json!({"path": "program"}))?;
+    misnamed.spec["classes"][0]["ociRuntime"].take();
+    refuse(misnamed, "containerd-shim-<name>-v2")
+}

@@ -1,0 +1,112 @@
+//! A failure after every single step leaves the old state or the new one.
+//!
+//! strace makes one system call of the real installer fail, or kills it there. Each change to a
+//! file is followed by `fsync`, and each request to systemd or CRI starts with `connect`.
+
+use serde_json::{Value, json};
+use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::Node;
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::runtime::wrapper;
+use crate::scene::Scene;
+
+tests![at_any_step_of_an_install, at_any_step_of_an_upgrade, at_any_step_of_a_removal];
+
+/// The call, what happens to it, and a stride: most connections only ask whether CRI is back.
+const FAULTS: [(&str, &str, usize); 4] = [
+    ("fsync", "error=EIO", 1),
+    ("fsync", "signal=KILL", 1),
+    ("connect", "error=EIO", 4),
+    ("connect", "signal=KILL", 4),
+];
+
+/// All that the node's pods can tell.
+#[derive(Debug, PartialEq)]
+pub(super) struct Live {
+    config: String,
+    binary: String,
+    recorded: Value,
+    loaded: [bool; 2],
+}
+
+impl Live {
+    pub(super) fn of(node: &Node<'_>, name: &str) -> Result<Self> {
+        Ok(Self {
+            config: node.read(CONFIG)?,
+            binary: node
+                .read(&format!("/opt/shimwright/{name}/current/program"))
+                .unwrap_or_default(),
+            recorded: node.installer_json(&["status"])?,
+            loaded: [node.has_loaded(name)?, node.has_loaded("upgraded.example")?],
+        })
+    }
+}
+
+fn at_any_step_of_an_install(scene: &Scene<'_>) -> Result {
+    let (node, runtime) = (scene.bare_node(V1_6)?, scene.wrapper("runc", "")?);
+    fail_each_step(
+        &node,
+        &runtime.name,
+        &["remove", "--all"],
+        &["apply", "-f", &node.save(&runtime)?],
+    )
+}
+
+fn at_any_step_of_an_upgrade(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.bare_node(V1_7)?, scene.wrapper("runc", "")?);
+    node.write("/root/old.json", runtime.manifest().to_string())?;
+    runtime.set_program(wrapper("# Newer.").as_bytes())?;
+    runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["upgraded.example"]});
+    let (back, forth) = (["apply", "-f", "/root/old.json"], ["apply", "-f", &node.save(&runtime)?]);
+    fail_each_step(&node, &runtime.name, &back, &forth)
+}
+
+fn at_any_step_of_a_removal(scene: &Scene<'_>) -> Result {
+    let (node, runtime) = (scene.bare_node(V2_1)?, scene.wrapper("runc", "")?);
+    fail_each_step(
+        &node,
+        &runtime.name,
+        &["apply", "-f", &node.save(&runtime)?],
+        &["remove", "--all"],
+    )
+}
+
+fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) -> Result {
+    let state_after = |command| -> Result<_> {
+        node.installer_json(command)?;
+        Ok((Live::of(node, name)?, node.files()?))
+    };
+    let (old, new) = (state_after(back)?, state_after(forth)?);
+    assert_ne!(old.0, new.0);
+    let (mut is_new, mut undone) = (true, 0);
+    for (call, fault, stride) in FAULTS {
+        for number in (1..).step_by(stride) {
+            if is_new {
+                node.installer_json(back)?;
+            }
+            let (trace, inject) =
+                (format!("trace={call}"), format!("inject={call}:{fault}:when={number}"));
+            let strace =
+                ["strace", "-o", "/run/trace", "-e", &trace, "-e", &inject, "shimwright-installer"];
+            let succeeded = node.command(&strace)?.args(forth).output()?.status.success();
+            node.wait_until_settled()?;
+            let now = Live::of(node, name)?;
+            is_new = now == new.0;
+            assert!(is_new || now == old.0 && !succeeded, "{inject} left {now:#?}");
+            undone += usize::from(!is_new);
+
+            let trace =
+                node.sh("shimwright-installer recover; rm -f /run/shimwright-*; cat /run/trace")?;
+            let expected = if is_new { &new.1 } else { &old.1 };
+            node.assert_files_are(expected).map_err(|error| format!("after {inject}: {error}"))?;
+            if !trace.contains("INJECTED") && !trace.contains("killed by") {
+                break;
+            }
+        }
+    }
+    assert!(undone > 10, "only {undone} faults came before the change was confirmed");
+    Ok(())
+}
