@@ -4,7 +4,6 @@ use crate::attempts::Attempts;
 use crate::daemon::{Engine, Running};
 use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
-use crate::process::Process;
 use crate::proposal::Proposal;
 use crate::record::{RECORD, Record, Unproven};
 use crate::rehearsal::Rehearsal;
@@ -91,8 +90,7 @@ impl Transaction<'_> {
             (root.text(RECORD.into())?, Record { created, tools, ..proposal.next }.text()?);
         let record = Swap::File { path: RECORD.into(), before, after, scratch: Scratch::Beside };
         swaps.extend(Some(record).filter(Swap::changes_anything));
-        let installer = Process::open(std::process::id()).ok();
-        Ok((Journal { swaps, restart, installer }, guard))
+        Ok((Journal { swaps, restart }, guard))
     }
 
     async fn carry_out(
@@ -110,12 +108,13 @@ impl Transaction<'_> {
             .swaps
             .iter()
             .partition(|it| !is_crio && matches!(it, Swap::Link { before: Some(_), .. }));
-        let (mut heartbeat, mut restarted) = (None, None);
+        let _heartbeat = match guard {
+            Some(guard) => Some(guard.start(root).await?),
+            None => None,
+        };
+        let mut restarted = None;
         let attempt = async {
             journal.open(root)?;
-            if let Some(guard) = guard {
-                heartbeat = Some(guard.start(root).await?);
-            }
             early.iter().try_for_each(|swap| swap.make(root))?;
             if let Some(service) = &journal.restart {
                 restarted = Some(service.clone());

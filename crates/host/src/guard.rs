@@ -8,20 +8,23 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use nix::sys::signal::{Signal, kill};
 use tokio::time::{Instant, sleep};
 
 use crate::daemon::Daemon;
-use crate::journal::{JOURNAL, Journal};
+use crate::journal::JOURNAL;
 use crate::lock::Lock;
-use crate::record::Record;
+use crate::process::Process;
+use crate::record::{self, Record};
 use crate::root::{Root, failed};
 use crate::service::systemd::Systemd;
 use crate::service::{Manager, Service, on_node};
 use crate::{Error, Host, selinux, units};
 
 const PROGRAM: &str = ".bin/shimwright-installer";
+/// Names the installer that is guarded. That keeps touching it, and the waiting process locks it.
+const POST: &str = "/run/shimwright-guard.json";
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -36,7 +39,17 @@ pub(crate) struct Guard {
 
 /// Tells the waiting process that the installer lives, until it is dropped.
 pub(crate) struct Heartbeat {
+    root: Root,
     _alive: mpsc::Sender<()>,
+}
+
+impl Drop for Heartbeat {
+    /// Dismisses the waiting process, unless it has a failed undo to try again.
+    fn drop(&mut self) {
+        if !self.root.exists(JOURNAL) {
+            let _ = dismiss(&self.root);
+        }
+    }
 }
 
 impl Host {
@@ -77,11 +90,14 @@ impl Host {
 }
 
 impl Guard {
-    /// Starts the waiting process for the open journal, and returns once it is at its post.
+    /// Starts the waiting process, and returns once it is at its post.
     pub(crate) async fn start(&self, root: &Root) -> Result<Heartbeat, Error> {
-        let journal = open_journal(root).map_err(failed("open", JOURNAL.into()))?;
-        let beating = journal.try_clone().map_err(failed("open", JOURNAL.into()))?;
+        let installer =
+            Process::open(std::process::id()).map_err(|it| Error::Guard(it.to_string()))?;
+        root.write(POST.into(), &record::text(POST.into(), &installer)?)?;
         let (alive, dropped) = mpsc::channel();
+        let heartbeat = Heartbeat { root: root.clone(), _alive: alive };
+        let (post, beating) = (open_post(root)?, open_post(root)?);
         // A thread, so that it stops only if the whole process does.
         let beat = move || {
             while dropped.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -99,8 +115,8 @@ impl Guard {
         }
         let deadline = Instant::now() + START_TIMEOUT;
         while Instant::now() < deadline {
-            match journal.try_lock().and_then(|()| journal.unlock().map_err(TryLockError::Error)) {
-                Err(TryLockError::WouldBlock) => return Ok(Heartbeat { _alive: alive }),
+            match post.try_lock().and_then(|()| post.unlock().map_err(TryLockError::Error)) {
+                Err(TryLockError::WouldBlock) => return Ok(heartbeat),
                 Err(TryLockError::Error(cause)) => return Err(Error::Guard(cause.to_string())),
                 Ok(()) => sleep(CHECK_EVERY).await,
             }
@@ -113,20 +129,22 @@ impl Guard {
     }
 }
 
-fn open_journal(root: &Root) -> std::io::Result<File> {
-    root.local(Utf8Path::new(JOURNAL)).and_then(File::open)
+fn open_post(root: &Root) -> Result<File, Error> {
+    root.local(POST.into()).and_then(File::open).map_err(failed("open", POST.into()))
 }
 
-/// The waiting process's half: gives the lock if the change under way is abandoned, and `None` once
-/// it is confirmed or undone.
+/// The waiting process's half: gives the lock if the installer abandons its change, and `None` once
+/// it is dismissed.
 pub(crate) async fn wait_until_abandoned(root: &Root) -> Result<Option<Lock>, Error> {
-    let (Ok(file), Some(journal)) = (open_journal(root), Journal::load(root)?) else {
+    let (Ok(post), Some(installer)) =
+        (open_post(root), record::load::<Process>(root, POST.into())?)
+    else {
         return Ok(None);
     };
-    file.lock().map_err(failed("lock", JOURNAL.into()))?;
+    post.lock().map_err(failed("lock", POST.into()))?;
     let mut last_beat = (None, Instant::now());
     loop {
-        let found = file.metadata().map_err(failed("inspect", JOURNAL.into()))?;
+        let found = post.metadata().map_err(failed("inspect", POST.into()))?;
         if found.nlink() == 0 {
             return Ok(None);
         }
@@ -135,12 +153,15 @@ pub(crate) async fn wait_until_abandoned(root: &Root) -> Result<Option<Lock>, Er
         }
         if found.modified().ok() != last_beat.0 {
             last_beat = (found.modified().ok(), Instant::now());
-        } else if let Some(stuck) =
-            journal.installer.filter(|it| last_beat.1.elapsed() > STUCK && it.is_alive())
-        {
-            tracing::warn!(pid = stuck.pid, "killing an installer that is stuck");
-            let _ = kill(nix::unistd::Pid::from_raw(stuck.pid.cast_signed()), Signal::SIGKILL);
+        } else if last_beat.1.elapsed() > STUCK && installer.is_alive() {
+            tracing::warn!(pid = installer.pid, "killing an installer that is stuck");
+            let _ = kill(nix::unistd::Pid::from_raw(installer.pid.cast_signed()), Signal::SIGKILL);
         }
         sleep(CHECK_EVERY).await;
     }
+}
+
+/// Sends any waiting process away. The caller holds the lock, and has left no journal.
+pub(crate) fn dismiss(root: &Root) -> Result<(), Error> {
+    root.remove(POST.into())
 }

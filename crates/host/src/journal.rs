@@ -5,7 +5,6 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use crate::process::Process;
 use crate::root::Root;
 use crate::service::{Direction, Service};
 use crate::socket::Socket;
@@ -21,8 +20,6 @@ pub(crate) struct Journal {
     pub(crate) swaps: Vec<Swap>,
     /// The service that is restarted, on the way there and on the way back.
     pub(crate) restart: Option<Service>,
-    /// Who is making the change.
-    pub(crate) installer: Option<Process>,
 }
 
 /// One file or link, before and after. `None` is its absence.

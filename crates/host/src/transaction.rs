@@ -9,7 +9,7 @@ use crate::lock::Lock;
 use crate::placement::files_of;
 use crate::proof::Prover;
 use crate::record::Record;
-use crate::{Action, Change, Error, Host, Outcome};
+use crate::{Action, Change, Error, Host, Outcome, guard};
 
 pub(crate) struct Transaction<'a> {
     pub(crate) host: &'a Host,
@@ -30,6 +30,7 @@ impl<'a> Transaction<'a> {
     /// Starts by undoing any change whose installer died before confirming it.
     pub(crate) async fn holding(host: &'a Host, lock: Lock) -> Result<Self, Error> {
         let recovered = host.undo_unconfirmed().await?;
+        guard::dismiss(&host.root)?;
         Ok(Self { host, record: Record::load(&host.root)?, daemon: None, recovered, _lock: lock })
     }
 
@@ -154,7 +155,7 @@ impl<'a> Transaction<'a> {
     /// Deletes what has no more use, and says whether a replaced revision is still in use.
     pub(crate) async fn sweep(&mut self) -> Result<bool, Error> {
         // After a failed restore, the node may still run from files that the record has let go.
-        if Journal::load(&self.host.root)?.is_some() {
+        if self.host.has_unconfirmed_change() {
             return Ok(true);
         }
         self.record = Record::load(&self.host.root)?;
