@@ -27,7 +27,7 @@ enum Task {
     /// Run only the end-to-end tests (as root)
     #[command(disable_help_flag = true)]
     E2e {
-        /// A filter, or any option of `cargo test`'s harness
+        /// Parts of names with commas between them, or any option of `cargo test`'s harness
         #[arg(allow_hyphen_values = true)]
         harness: Vec<String>,
     },

@@ -65,9 +65,21 @@ impl Config {
             (true, 1) if self.release.migrates_version_1() => {
                 Plugin::NEWEST_FIRST.into_iter().find(has_runtimes).unwrap_or(Plugin::V3)
             }
-            (true, 2) if !has_runtimes(&Plugin::V3) => Plugin::V2,
+            (true, 2)
+                if !has_runtimes(&Plugin::V3)
+                    && (has_runtimes(&Plugin::V2) || !self.has_dormant_image_settings()) =>
+            {
+                Plugin::V2
+            }
             (true, _) => Plugin::V3,
         }
+    }
+
+    /// 2.x migrates these only from beside a `runtimes` table, so adding one would switch them on.
+    fn has_dormant_image_settings(&self) -> bool {
+        let paths = ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"]
+            .map(|key| ["plugins", Plugin::V2.id(), "containerd", key]);
+        self.files.iter().any(|file| paths.iter().any(|it| tables::get(&file.values, it).is_some()))
     }
 
     fn version_for_new_root(&self) -> i64 {

@@ -191,3 +191,10 @@ fn a_dump_may_differ_by_our_handlers_alone() {
     assert!(check(crun).unwrap_err().ends_with("runtimes.runc.runtime_type"));
     assert!(check(runc).unwrap_err().contains("would not load the handler crun"));
 }
+
+#[test]
+fn on_2_x_a_first_handler_does_not_wake_a_snapshotter_setting() {
+    let text =
+        written(V2_1, &[(ROOT, "version = 2\n[OLD.containerd]\nsnapshotter = 'zfs'\n")], crun());
+    assert!(text.contains(&ids("[NEW.containerd.runtimes.crun]")), "{text}");
+}

@@ -25,10 +25,13 @@ impl Transaction<'_> {
         if journal.swaps.is_empty() && journal.restart.is_none() {
             return self.prove_installs(changes, &self.record).await.map(|()| false);
         }
+        if let Some(guard) = guard.filter(|_| self.heartbeat.is_none()) {
+            self.heartbeat = Some(guard.start(root).await?);
+        }
         if journal.restart.is_some() {
             Attempts::begin(root, changes)?;
         }
-        let result = self.carry_out(&journal, guard, changes).await;
+        let result = self.carry_out(&journal, changes).await;
         Attempts::end(root, changes);
         self.record = Record::load(root)?;
         result.map(|()| journal.restart.is_some())
@@ -93,12 +96,7 @@ impl Transaction<'_> {
         Ok((Journal { swaps, restart }, guard))
     }
 
-    async fn carry_out(
-        &self,
-        journal: &Journal,
-        guard: Option<Guard>,
-        changes: &[&Change],
-    ) -> Result<(), Error> {
+    async fn carry_out(&self, journal: &Journal, changes: &[&Change]) -> Result<(), Error> {
         let root = &self.host.root;
         // containerd kills the pods of a binary that does not work as it starts, so they keep their
         // old one until then. CRI-O drops a handler whose files are not there yet.
@@ -108,10 +106,6 @@ impl Transaction<'_> {
             .swaps
             .iter()
             .partition(|it| !is_crio && matches!(it, Swap::Link { before: Some(_), .. }));
-        let _heartbeat = match guard {
-            Some(guard) => Some(guard.start(root).await?),
-            None => None,
-        };
         let mut restarted = None;
         let attempt = async {
             journal.open(root)?;

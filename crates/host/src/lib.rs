@@ -33,6 +33,7 @@ mod install_root;
 mod inventory;
 mod journal;
 mod lock;
+mod loopback;
 mod placement;
 mod process;
 mod proof;

@@ -1,12 +1,16 @@
 //! The node's processes, as `/proc` shows them.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 use std::{fs, io};
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::root::Root;
+
+/// `/proc` counts 100 ticks a second, whatever the kernel's own rate.
+const MILLISECONDS_PER_TICK: u128 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
@@ -35,6 +39,11 @@ impl Process {
 
     pub(crate) fn is_alive(self) -> bool {
         Self::open(self.pid).is_ok_and(|now| now == self)
+    }
+
+    /// Whether it started at or after a time since the boot.
+    pub(crate) fn started_since(self, uptime: Duration) -> bool {
+        u128::from(self.started) >= uptime.as_millis() / MILLISECONDS_PER_TICK
     }
 
     pub(crate) fn parent(self) -> Option<Self> {

@@ -128,9 +128,9 @@ impl Rehearsal<'_> {
 }
 
 impl Stage<'_> {
-    /// With no file, containerd must not be told of one: a named file that is missing is fatal.
+    /// An empty file stands for none, since containerd refuses a missing one.
     fn config_flag(&self) -> Vec<&str> {
-        self.config.files().take(1).flat_map(|(path, _)| ["--config", path.as_str()]).collect()
+        vec!["--config", self.config.files().next().map_or("/dev/null", |(path, _)| path.as_str())]
     }
 
     async fn dump(&self) -> Result<Result<Dump, String>, Error> {

@@ -22,7 +22,7 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use tokio::sync::oneshot;
 
 use crate::Error;
-use crate::journal::Swap;
+use crate::journal::{Scratch, Swap};
 use crate::process::Process;
 use crate::root::Root;
 
@@ -130,6 +130,7 @@ impl Replica {
         let namespaces =
             CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
         unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWIPC | namespaces)?;
+        crate::loopback::set_up()?;
         remount("/".as_ref(), MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
         mount_new("tmpfs", WORKSHOP.as_ref(), "size=256m")?;
         let top = Path::new(WORKSHOP).join("root");
@@ -150,6 +151,11 @@ impl Replica {
         let root = Root::open("/".as_ref()).map_err(io::Error::other)?;
         let make = |swap: &Swap| {
             swap.path().parent().map_or(Ok(()), |folder| root.create_directory(folder))?;
+            // Here each folder is a mount of its own.
+            let mut swap = swap.clone();
+            if let Swap::File { scratch, .. } = &mut swap {
+                *scratch = Scratch::Beside;
+            }
             swap.make(&root)
         };
         self.swaps.iter().try_for_each(make).map_err(io::Error::other)

@@ -19,6 +19,8 @@ pub(crate) struct Transaction<'a> {
     pub(crate) daemon: Option<Daemon>,
     /// Whether it began by undoing something.
     pub(crate) recovered: bool,
+    /// Kept until the tidying is done too, and dropped before the lock.
+    pub(crate) heartbeat: Option<guard::Heartbeat>,
     _lock: Lock,
 }
 
@@ -31,7 +33,14 @@ impl<'a> Transaction<'a> {
     pub(crate) async fn holding(host: &'a Host, lock: Lock) -> Result<Self, Error> {
         let recovered = host.undo_unconfirmed().await?;
         guard::dismiss(&host.root)?;
-        Ok(Self { host, record: Record::load(&host.root)?, daemon: None, recovered, _lock: lock })
+        Ok(Self {
+            host,
+            record: Record::load(&host.root)?,
+            daemon: None,
+            recovered,
+            heartbeat: None,
+            _lock: lock,
+        })
     }
 
     /// Makes as many of the changes as can be made, with one restart if all of them work.

@@ -10,7 +10,7 @@ use crate::scene::Scene;
 use crate::{Product, Result, suites};
 
 /// The tests mostly wait, so more run at once than a small machine has cores.
-const THREADS: usize = 3;
+const THREADS: usize = 4;
 
 pub(crate) struct Test {
     pub(crate) name: &'static str,
@@ -53,7 +53,10 @@ pub fn run(product: Product, harness: Vec<String>) -> shimwright_lab::Result<boo
     lab.install_chart(&product.chart, &product.image)?;
     let world = Arc::new(World { lab, product, turn: RwLock::new(()) });
 
-    let mut tests: Vec<_> = suites::all().collect();
+    // The harness takes one filter, and we take several with commas between them.
+    let filter = arguments.filter.take().unwrap_or_default();
+    let is_selected = |test: &&Test| filter.split(',').any(|it| test.name.contains(it));
+    let mut tests: Vec<_> = suites::all().filter(is_selected).collect();
     tests.sort_by_key(|test| test.alone);
     let trials = tests.into_iter().enumerate().map(|(number, test)| {
         let world = Arc::clone(&world);
@@ -68,15 +71,17 @@ impl World {
         let _alone = test.alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
         let _shared =
             (!test.alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
+        let started = std::time::Instant::now();
         let scene = Scene::new(&self.lab, &self.product, format!("t{number}"));
         let result =
             catch_unwind(AssertUnwindSafe(|| (test.body)(&scene))).unwrap_or_else(|panic| {
-                let text =
-                    panic.downcast_ref::<String>().map_or("an assertion failed", String::as_str);
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
                 Err(text.into())
             });
         let result = result.map_err(|error| format!("{error}\n{}", scene.describe()));
         let cleared = scene.clear().map_err(|error| format!("cannot clear up: {error}"));
+        eprintln!("{:>4} s  {}", started.elapsed().as_secs(), test.name);
         Ok(result.and(cleared)?)
     }
 }

@@ -86,7 +86,7 @@ fn embed(
     let other_init = |script: &str| {
         node.write_program(
             OTHER_INIT,
-            format!("#!/bin/bash\nexport PATH=/usr/sbin:/usr/bin\n{script}\n{stay}\n"),
+            format!("#!/bin/bash\nexport PATH=/usr/sbin:/usr/bin\nhostname -F /etc/hostname\n{script}\n{stay}\n"),
         )
     };
     match init {

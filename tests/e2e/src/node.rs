@@ -80,7 +80,7 @@ impl OnNode for Node<'_> {
     }
 
     fn wait_until_settled(&self) -> Result {
-        let script = "[ ! -e /var/lib/shimwright/journal.json ] && ! pgrep -x shimwright-inst \
+        let script = "[ ! -e /var/lib/shimwright/journal.json ] && ! pgrep -x -r RSDT shimwright-inst \
                       && ctr --connect-timeout=1s plugins list | grep 'grpc.v1 *cri .* ok'";
         Ok(eventually("the node to settle", || self.sh(script)).map(drop)?)
     }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use shimwright_lab::{BUSYBOX_IMAGE, Node, Run, eventually};
 
+use crate::node::OnNode;
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -41,7 +42,8 @@ impl<'a> Scene<'a> {
             let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
             Ok(id.trim_start_matches("containerd://").to_owned())
         })?;
-        let pid = node.run(&["cat", &format!("{}/init.pid", bundle(&container))])?;
+        // Each distribution has its own state directory.
+        let pid = node.sh(&format!("cat $(find /run -path '*/k8s.io/{container}/init.pid')"))?;
         Ok(Pod { scene: self, node, name, container, pid })
     }
 }

@@ -105,6 +105,9 @@ impl<'a> Scene<'a> {
                 parts.push(self.kubectl(&["logs", "--tail=30", "--namespace", NAMESPACE, pod]));
             }
             let journal = ["journalctl", "--lines=15", "--priority=notice", "--no-pager"];
+            let console = self.lab.dir().join(format!("logs/{name}.log"));
+            let console = std::fs::read_to_string(console).unwrap_or_default();
+            parts.push(Ok(console.lines().rev().take(8).collect::<Vec<_>>().join("\n")));
             parts.push(self.lab.node(name).and_then(|it| it.run(&journal)).map_err(Into::into));
         }
         let parts = parts.into_iter().map(|it| it.unwrap_or_else(|error| error.to_string()));

@@ -7,12 +7,14 @@ pub(crate) mod systemd;
 
 use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use shimwright_cri::Client;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::systemd::Systemd;
 use crate::Error;
+use crate::process::Process;
 use crate::root::Root;
 use crate::socket::Socket;
 
@@ -62,13 +64,14 @@ impl Service {
             Direction::Forward => FORWARD,
             Direction::Back => LONGEST,
         };
-        let old = self.socket.pid(root).await.ok();
+        // Only a daemon that starts after this can have read the config as it is now.
+        let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
         strays::gather(root);
         let outcome = async {
             // A manager that is content has shown nothing, and may take minutes to say so.
             tokio::select! {
                 Err(cause) = self.ask_manager(root) => Err(cause),
-                answered = self.answers(root, old, patience) => answered,
+                answered = self.answers(root, asked, patience) => answered,
             }
         };
         let too_long = |_| Err(format!("it was still starting after {} s", LONGEST.as_secs()));
@@ -107,7 +110,7 @@ impl Service {
     async fn answers(
         &self,
         root: &Root,
-        old: Option<u32>,
+        asked: Duration,
         patience: Duration,
     ) -> Result<(), String> {
         use shimwright_cri::Error::{NotServed, Starting};
@@ -115,7 +118,13 @@ impl Service {
         let socket = root.local(&self.socket.0).map_err(|cause| cause.to_string())?;
         let mut deadline = Instant::now() + patience;
         while Instant::now() < deadline {
-            if self.socket.pid(root).await.is_ok_and(|pid| Some(pid) != old) {
+            if self
+                .socket
+                .pid(root)
+                .await
+                .and_then(Process::open)
+                .is_ok_and(|it| it.started_since(asked))
+            {
                 let status = async { Client::connect(&socket).await?.status().await };
                 match tokio::time::timeout_at(deadline, status).await {
                     Ok(Ok(_)) => return Ok(()),

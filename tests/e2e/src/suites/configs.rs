@@ -22,7 +22,7 @@ tests![
 ];
 
 /// OLD and NEW stand for the CRI plugin's two long ids. Each has a setting that must survive.
-const KINDS: [(&str, &str); 11] = [
+const KINDS: [(&str, &str); 12] = [
     ("empty", ""),
     ("only comments", "# disabled_plugins = [\"cri\"]\n"),
     ("no version", "[plugins.cri]\n  max_container_log_line_size = 7\n"),
@@ -44,6 +44,7 @@ const KINDS: [(&str, &str); 11] = [
         "single quotes",
         "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'example.com/pause'\n",
     ),
+    ("no stream address", "version = 2\n[OLD]\nstream_server_address = ''\n"),
     ("CRLF", "version = 2\r\n[OLD]\r\nmax_container_log_line_size = 7\r\n"),
     ("no final newline", "version = 2\n[OLD]\nmax_container_log_line_size = 7 # seven"),
 ];
@@ -115,7 +116,9 @@ fn restart(node: &Node<'_>) -> Result<String> {
 fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
     let mut table = String::new();
     let mut settings = BTreeSet::new();
-    for line in node.sh("containerd config dump")?.lines().map(str::trim) {
+    for line in
+        node.sh(&format!("containerd --config <(cat {CONFIG}) config dump"))?.lines().map(str::trim)
+    {
         let is_zero =
             ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|it| line.ends_with(it));
         if line.starts_with('[') {

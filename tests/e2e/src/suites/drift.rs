@@ -30,7 +30,7 @@ fn what_is_removed_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> 
 
     node.write(CONFIG, &stock)?;
     wait_for_repair()?;
-    node.sh("rm -r /opt/shimwright/*/*/program")?;
+    node.sh("rm /opt/shimwright/*/current/program")?;
     wait_for_repair()?;
     assert_eq!(node.containerd_pid()?, daemon, "the daemon had lost nothing");
 
