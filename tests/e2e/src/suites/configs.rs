@@ -117,7 +117,7 @@ fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
     let mut table = String::new();
     let mut settings = BTreeSet::new();
     for line in
-        node.sh(&format!("containerd --config <(cat {CONFIG}) config dump"))?.lines().map(str::trim)
+        node.sh(&format!("containerd --config $(ls {CONFIG} || echo /dev/null) config dump"))?.lines().map(str::trim)
     {
         let is_zero =
             ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|it| line.ends_with(it));
