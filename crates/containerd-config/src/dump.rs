@@ -58,7 +58,7 @@ impl Dump {
             if !entry.is_some_and(|entry| runs(entry, binary)) {
                 return Err(DumpError::NotLoaded(name.to_owned()));
             }
-            if systemd_cgroup(cri.as_slice()) != edit.config.systemd_cgroup() {
+            if systemd_cgroup(edit.config.release, cri.as_slice()) != edit.config.systemd_cgroup() {
                 return Err(DumpError::CgroupDriver);
             }
         }

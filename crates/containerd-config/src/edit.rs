@@ -37,6 +37,11 @@ struct Scaffolding {
 }
 
 impl Footprint {
+    /// Counts an entry as ours if it has this handler's name and binary, and none of that name is.
+    pub fn claim(&mut self, handler: &Handler) {
+        self.handlers.entry(handler.name.clone()).or_insert(handler.path().to_owned());
+    }
+
     /// The name of every entry that was added, runc's included.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &str> {
         let runc = self.scaffolding.as_ref().filter(|it| it.added_runc).map(|_| "runc");

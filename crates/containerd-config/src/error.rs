@@ -20,7 +20,7 @@ pub enum Error {
     )]
     MissingImport { file: Utf8PathBuf, import: Utf8PathBuf },
     #[error(
-        "{file} has version = {version}, and only versions 1 to 4 are known; mend the file, or upgrade Shimwright"
+        "{file} has version = {version}, and only the numbers 1 to 4, with no quotes, are known; mend the file, or upgrade Shimwright"
     )]
     UnknownVersion { file: Utf8PathBuf, version: String },
     #[error("{0} turns the CRI plugin off; take it out of disabled_plugins")]

@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 use crate::config::{File, name_matches};
 use crate::handler::RUNC_SHIM;
-use crate::{Config, Error, tables};
+use crate::{Config, Error, Release, tables};
 
 pub(crate) const DROP_IN: &str = "shimwright.toml";
 
@@ -123,6 +123,7 @@ impl Config {
         let plugin = self.plugin();
         let settings = self.effective_files(plugin);
         systemd_cgroup(
+            self.release,
             &settings
                 .filter_map(|it| tables::get_table(&it.values, &plugin.table()))
                 .collect::<Vec<_>>(),
@@ -139,7 +140,7 @@ fn drop_in_for(import: &Utf8Path) -> Option<Utf8PathBuf> {
 }
 
 /// Reads the driver from layers of the CRI plugin's settings, the strongest first.
-pub(crate) fn systemd_cgroup(layers: &[&Table]) -> bool {
+pub(crate) fn systemd_cgroup(release: Release, layers: &[&Table]) -> bool {
     let get = |path: &[&str]| layers.iter().find_map(|layer| tables::get(layer, path));
     let of_handler =
         |name: &str, key: &[&str]| get(&[&["containerd", "runtimes", name], key].concat());
@@ -149,7 +150,9 @@ pub(crate) fn systemd_cgroup(layers: &[&Table]) -> bool {
         let kind = of_handler(name, &["runtime_type"]).and_then(Value::as_str);
         kind == Some(RUNC_SHIM) || of_handler(name, &["options", "SystemdCgroup"]).is_some()
     };
+    // 2.x ignores this key.
+    let legacy = get(&["systemd_cgroup"]).filter(|_| release < Release::new(2, 0));
     let handler = default.filter(runs_runc).unwrap_or("runc");
-    [of_handler(handler, &["options", "SystemdCgroup"]), get(&["systemd_cgroup"])]
+    [of_handler(handler, &["options", "SystemdCgroup"]), legacy]
         .contains(&Some(&Value::Boolean(true)))
 }

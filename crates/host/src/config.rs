@@ -103,11 +103,15 @@ impl Host {
         }
         let before = containerd::Config::load(path, release, &self.root)?;
         let wanted = self.handlers(next, before.systemd_cgroup(), Placement::for_containerd)?;
+        // Even with the record lost, a handler that runs from our directory is ours.
+        let mut ours = record.config.clone();
+        let is_in_ours = |it: &&containerd::Handler| {
+            next.directories.values().any(|ours| Utf8Path::new(it.path()).starts_with(&ours.path))
+        };
+        wanted.iter().filter(is_in_ours).for_each(|it| ours.claim(it));
         let edit = match generator {
-            Some(generator) => {
-                before.edit_generated(generator, &record.config, &wanted, &self.root)?
-            }
-            None => before.edit(&record.config, &wanted)?,
+            Some(generator) => before.edit_generated(generator, &ours, &wanted, &self.root)?,
+            None => before.edit(&ours, &wanted)?,
         };
         sources.extend(edit.config.files().map(|(path, _)| path.to_owned()));
         next.config = edit.footprint.clone();
@@ -115,11 +119,7 @@ impl Host {
             swaps: swaps(&edit.changes),
             outdates_daemon: edit.outdates_daemon,
             sources,
-            script: Some(Script::Containerd {
-                before,
-                ours: record.config.clone(),
-                edit: edit.into(),
-            }),
+            script: Some(Script::Containerd { before, ours, edit: edit.into() }),
         })
     }
 

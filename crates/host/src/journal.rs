@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::root::Root;
 use crate::service::{Direction, Service};
 use crate::socket::Socket;
+use crate::unedit::unedit;
 use crate::{Error, record};
 
 pub(crate) const JOURNAL: &str = "/var/lib/shimwright/journal.json";
@@ -61,7 +62,7 @@ impl Journal {
         root.remove(JOURNAL.into())
     }
 
-    /// Undoes whichever swaps were made. What someone else has written since is left alone.
+    /// Undoes whichever swaps were made. What someone else has written since stays.
     pub(crate) async fn undo(&self, root: &Root, socket: Option<&Socket>) -> Result<(), Error> {
         if let Some(socket) = socket {
             // A probe that outlived its handler could never be stopped.
@@ -104,7 +105,8 @@ impl Swap {
     fn unmake(&self, root: &Root) -> Result<(), Error> {
         let spare = self.spare(root);
         match self {
-            Self::File { path, after, .. } if root.text(path)? != *after => Ok(()),
+            Self::File { path, before, after, .. } if root.text(path)? != *after => self
+                .unmake_beneath_edit(root, before.as_deref(), after.as_deref().unwrap_or_default()),
             Self::File { path, before, .. }
                 if before.is_some() && root.text(&spare)? == *before =>
             {
@@ -116,10 +118,35 @@ impl Swap {
         }
     }
 
+    /// The swap was never made, or someone has written the file since.
+    fn unmake_beneath_edit(
+        &self,
+        root: &Root,
+        before: Option<&str>,
+        after: &str,
+    ) -> Result<(), Error> {
+        let path = self.path();
+        let Some(now) = root.text(path)?.filter(|now| Some(now.as_str()) != before) else {
+            return Ok(());
+        };
+        match unedit(before.unwrap_or_default(), after, &now) {
+            Some(theirs) if theirs == now => Ok(()),
+            Some(theirs) => self.write(root, path, Some(&theirs)),
+            // The node's life comes before their edit, which is kept beside it.
+            None => {
+                let aside = self.draft(root).with_extension("shimwright-conflict");
+                tracing::warn!(%path, %aside, "someone rewrote the file during the change; setting theirs aside");
+                root.write(&aside, &now)?;
+                self.write(root, path, before)
+            }
+        }
+    }
+
     fn write(&self, root: &Root, path: &Utf8Path, text: Option<&str>) -> Result<(), Error> {
         match text {
             Some(text) => root.write_by_way_of(&self.draft(root), path, text.as_bytes(), None),
-            None => root.remove(path),
+            // A link to it is someone else's.
+            None => root.remove(&root.real(path).unwrap_or(path.to_owned())),
         }
     }
 

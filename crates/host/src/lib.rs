@@ -49,6 +49,7 @@ mod socket;
 mod staging;
 mod sweep;
 mod transaction;
+mod unedit;
 mod units;
 
 pub use drift::{Inspection, Watch};

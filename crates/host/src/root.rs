@@ -183,7 +183,12 @@ impl Root {
     pub(crate) fn hard_link(&self, path: &Utf8Path, name: &Utf8Path) -> Result<(), Error> {
         self.remove(name)?;
         let link = || fs::hard_link(self.local(path)?, self.local_entry(name)?);
-        link().map_err(failed("keep a copy of", path))
+        link().map_err(|cause| match cause.kind() {
+            ErrorKind::CrossesDevices => Error::Unsupported(format!(
+                "{path} or its folder is a mount of its own, so it cannot be replaced in one step; mount a folder above it"
+            )),
+            _ => failed("keep a copy of", path)(cause),
+        })
     }
 
     /// Points a link at `target` in one step, durably.

@@ -8,7 +8,7 @@ use shimwright_artifact::{Downloader, Tree, Verified};
 
 use crate::daemon::Daemon;
 use crate::inventory::Inventory;
-use crate::placement::Placement;
+use crate::placement::{CURRENT, Placement};
 use crate::record::{Directory, Record};
 use crate::root::failed;
 use crate::{Error, Host, selinux};
@@ -51,7 +51,9 @@ impl Host {
     /// Removal deletes the whole directory, so it must never be someone else's.
     fn claim(&self, record: &mut Record, name: &Name, path: &Utf8Path) -> Result<(), Error> {
         if !record.directories.contains_key(name) {
-            if !self.root.names(path)?.is_empty() {
+            // Ours, from before the record was lost.
+            let is_ours = Inventory::load(&self.root, &path.join(CURRENT)).is_some();
+            if !is_ours && !self.root.names(path)?.is_empty() {
                 return Err(Error::Occupied(path.to_owned()));
             }
             let directory = Directory { path: path.to_owned(), retired: Default::default() };

@@ -33,7 +33,12 @@ impl Host {
             ));
         }
         let mut binary = process.executable().map_err(unreadable)?;
-        let stated = self.stated_config(process)?;
+        // With no flag, a containerd that stands alone reads its usual file.
+        let stands_alone =
+            binary.file_name() == Some("containerd") && self.k3s_config(&binary).is_none();
+        let seen =
+            process.path_flag(&CONFIG_FLAG).or(stands_alone.then(|| CONTAINERD_CONFIG.into()));
+        let stated = self.stated_config(seen)?;
         let found = match binary.file_name().unwrap_or_default() {
             "crio" => Found::Crio {
                 config: stated.unwrap_or(CRIO_CONFIG.into()),
@@ -57,10 +62,10 @@ impl Host {
         Ok((binary, found, process))
     }
 
-    /// A setting fills in what the command line leaves out, and may not contradict it.
-    fn stated_config(&self, process: Process) -> Result<Option<Utf8PathBuf>, Error> {
+    /// A setting fills in what the daemon does not show, and may not contradict it.
+    fn stated_config(&self, seen: Option<Utf8PathBuf>) -> Result<Option<Utf8PathBuf>, Error> {
         let real = |path: &Utf8Path| self.root.real(path).ok();
-        match (&self.settings.runtime_config, process.path_flag(&CONFIG_FLAG)) {
+        match (&self.settings.runtime_config, seen) {
             (Some(set), Some(seen)) if real(set) != real(&seen) => unsupported(format!(
                 "the runtime's config is set to {set}, but the daemon reads {seen}; mend or drop the setting"
             )),

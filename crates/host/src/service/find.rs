@@ -21,17 +21,23 @@ impl Host {
             Engine::Crio { .. } => None,
         };
         let reloads = matches!(generator, Some(Generator::Image(_)));
-        let lineage: Vec<_> = std::iter::successors(Some(daemon), |it| it.parent()).collect();
         // k0s leaves a config alone once its marker is taken out.
         let embedded =
-            generator.is_some() && !reloads || lineage.iter().any(|it| it.name() == "k0s");
-        let stated = self.settings.service.clone();
+            generator.is_some() && !reloads || lineage(daemon).any(|it| it.name() == "k0s");
+        let (stated, seen) = (
+            self.settings.service.clone(),
+            lineage(daemon).find_map(|it| it.variable("RC_SVCNAME")),
+        );
         let (manager, name) = if Systemd::is_running(&self.root) {
             (Manager::Systemd, self.unit_of(daemon, engine, embedded).await?)
-        } else if let Some(name) = (stated
-            .or_else(|| lineage.iter().find_map(|it| it.variable("RC_SVCNAME"))))
-        .filter(|_| self.root.exists("/run/openrc"))
+        } else if let Some(name) =
+            stated.or(seen.clone()).filter(|_| self.root.exists("/run/openrc"))
         {
+            if let Some(seen) = seen.filter(|it| *it != name) {
+                return unsupported(format!(
+                    "{seen} runs {engine}, and not {name}; mend or drop the setting of the service"
+                ));
+            }
             self.ensure_openrc_spares_pods(&name).map(|()| (Manager::OpenRc, name))?
         } else if generator == Some(&Generator::K3s) {
             (Manager::Person, "k3s".to_owned())
@@ -60,8 +66,11 @@ impl Host {
             ));
         };
         let name = &unit.name;
-        if unit.main_pid == 0 {
-            return unsupported(format!("{name} is not running, so it is not what runs {engine}"));
+        let is_its_own = systemd.service_of(daemon.pid).await?.is_some_and(|it| it.name == *name);
+        if !is_its_own && !lineage(daemon).any(|it| it.pid == unit.main_pid) {
+            return unsupported(format!(
+                "{name} is not what runs {engine}; mend or drop the setting of the service"
+            ));
         }
         if unit.main_pid != daemon.pid && !embedded && self.settings.service.is_none() {
             return unsupported(format!(
@@ -91,6 +100,10 @@ impl Host {
             _ => Ok(()),
         }
     }
+}
+
+fn lineage(process: Process) -> impl Iterator<Item = Process> {
+    std::iter::successors(Some(process), |it| it.parent())
 }
 
 /// Whether a process that keeps a container alive shares the daemon's cgroup.

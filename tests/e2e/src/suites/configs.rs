@@ -22,7 +22,7 @@ tests![
 ];
 
 /// OLD and NEW stand for the CRI plugin's two long ids. Each has a setting that must survive.
-const KINDS: [(&str, &str); 12] = [
+const KINDS: [(&str, &str); 13] = [
     ("empty", ""),
     ("only comments", "# disabled_plugins = [\"cri\"]\n"),
     ("no version", "[plugins.cri]\n  max_container_log_line_size = 7\n"),
@@ -45,6 +45,7 @@ const KINDS: [(&str, &str); 12] = [
         "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = 'example.com/pause'\n",
     ),
     ("no stream address", "version = 2\n[OLD]\nstream_server_address = ''\n"),
+    ("version 2 with a key that 2.x dropped", "version = 2\n[OLD]\nsystemd_cgroup = true\n"),
     ("CRLF", "version = 2\r\n[OLD]\r\nmax_container_log_line_size = 7\r\n"),
     ("no final newline", "version = 2\n[OLD]\nmax_container_log_line_size = 7 # seven"),
 ];
@@ -80,7 +81,9 @@ fn every_kind(scene: &Scene<'_>, version: Containerd) -> Result {
     node.sh("cd /etc/containerd; ctr oci spec | tee cri-base.json > base-runtime-spec.json")?;
 
     let mut configs = vec![("no file".to_owned(), None)];
-    let usable = KINDS.iter().filter(|(name, _)| version == V2_1 || *name != "version 3");
+    let usable = KINDS.iter().filter(|(name, _)| {
+        version == V2_1 || !["version 3", "version 2 with a key that 2.x dropped"].contains(name)
+    });
     configs.extend(usable.map(|(name, text)| ((*name).to_owned(), Some(ids(text)))));
     let own = configs.len();
     if let Some(folder) = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS") {
@@ -116,8 +119,10 @@ fn restart(node: &Node<'_>) -> Result<String> {
 fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
     let mut table = String::new();
     let mut settings = BTreeSet::new();
-    for line in
-        node.sh(&format!("containerd --config $(ls {CONFIG} || echo /dev/null) config dump"))?.lines().map(str::trim)
+    for line in node
+        .sh(&format!("containerd --config $(ls {CONFIG} || echo /dev/null) config dump"))?
+        .lines()
+        .map(str::trim)
     {
         let is_zero =
             ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|it| line.ends_with(it));
@@ -194,5 +199,12 @@ fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Res
         assert_eq!(xattr::get(node.path(path), "security.selinux")?, Some(label.into()), "{path}");
     }
     node.installer_json(&["remove", "--all"])?;
-    node.assert_files_are(&before)
+    node.assert_files_are(&before)?;
+
+    node.sh("rm /etc/real.toml; systemctl restart containerd")?;
+    let (dangling, mut crun) = (node.files()?, crun);
+    crun.spec["classes"][0]["verify"] = json!("Handler");
+    node.installer_json(&["apply", "-f", &node.save(&crun)?])?;
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_files_are(&dangling)
 }

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{Node, Run, eventually};
 
 use super::failures::assert_fails;
 use super::faults::Live;
 use crate::harness::tests;
+use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::{GATE, assert_mentions, wrapper};
 use crate::scene::Scene;
@@ -21,6 +23,8 @@ tests![
     a_power_cut_in_mid_change_is_undone_before_containerd_starts,
     a_full_disk_stops_neither_the_node_nor_the_way_back,
     systemds_start_limit_does_not_stop_the_way_back,
+    an_edit_in_mid_change_survives_the_undo,
+    under_openrc_a_kill_and_a_power_cut_are_undone,
     two_installers_at_once_take_turns,
     a_restart_that_kills_the_installer_is_tried_only_three_times,
     a_broken_upgrade_with_a_restart_kills_none_of_its_pods;
@@ -197,4 +201,42 @@ fn a_broken_upgrade_with_a_restart_kills_none_of_its_pods(scene: &Scene<'_>) -> 
     assert_mentions(&report["message"], "no sandbox starts under it:");
     assert!(runtime.is_ready_on(&node)?);
     pod.assert_undisturbed()
+}
+
+fn an_edit_in_mid_change_survives_the_undo(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V1_6)?;
+    node.amend_containerd(SILENT_WITH_OUR_HANDLER)?;
+    let stock = node.read(CONFIG)?;
+    let mut installer = start_apply(&node, &node.save(&scene.crun()?)?)?;
+    wait_for_file(&node, "/run/down")?;
+    node.sh(&format!("sed -i '1i # Mine.' {CONFIG}; kill -KILL $(cat /run/installer.pid)"))?;
+    installer.wait()?;
+    node.wait_until_settled()?;
+    assert_eq!(node.read(CONFIG)?, format!("# Mine.\n{stock}"));
+    Ok(())
+}
+
+fn under_openrc_a_kill_and_a_power_cut_are_undone(scene: &Scene<'_>) -> Result {
+    let node = scene.create_node(V2_1, Cgroupfs)?;
+    layouts::k3s(&node, "k3s", Init::OpenRc("k3s"), VERSION_3)?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let gated = scene.wrapper("gated", GATE)?;
+    let (manifest, before) = (node.save(&gated)?, node.files()?);
+    for is_power_cut in [false, true] {
+        let mut installer = start_apply(&node, &manifest)?;
+        wait_for_file(&node, "/root/waiting")?;
+        if is_power_cut {
+            node.power_off()?;
+            node.power_on()?;
+        } else {
+            node.sh("kill -KILL $(cat /run/installer.pid)")?;
+        }
+        installer.wait()?;
+        eventually("the undo", || node.assert_files_are(&before))?;
+        node.sh("pkill -f 'current/[p]rogram' || true; rm /root/waiting")?;
+        eventually("the daemon", || {
+            node.sh("ctr --address /run/k3s/containerd/containerd.sock version")
+        })?;
+    }
+    Ok(())
 }

@@ -179,7 +179,7 @@ fn settings_win_but_never_against_the_evidence(scene: &Scene<'_>) -> Result {
     let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
     let apply = ["apply", "-f", &manifest];
     for (flags, words) in [
-        (["--service=containerd", "--install-root=/srv/a"], "is not running"),
+        (["--service=systemd-journald", "--install-root=/srv/a"], "is not what runs"),
         (
             ["--service=appliance", "--runtime-config=/etc/other.toml"],
             "the daemon reads /etc/appliance.toml",

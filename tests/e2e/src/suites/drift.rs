@@ -15,6 +15,7 @@ tests![
     a_prepared_node_is_adopted_and_then_left_alone,
     someone_elses_later_edit_survives_our_removal,
     the_last_good_revision_is_repaired_after_a_failed_upgrade,
+    a_lost_record_is_made_again,
     an_existing_class_is_withdrawn_when_its_handler_goes,
 ];
 
@@ -116,4 +117,17 @@ fn an_existing_class_is_withdrawn_when_its_handler_goes(scene: &Scene<'_>) -> Re
     let report = borrower.wait_for_report(&node, |it| it["phase"] == "FailedToInstall")?;
     assert_mentions(&report["message"], "has not loaded it");
     Ok(eventually("readiness to be withdrawn", || expect(!borrower.is_ready_on(&node)?, "ready"))?)
+}
+
+fn a_lost_record_is_made_again(scene: &Scene<'_>) -> Result {
+    let (node, crun) = (scene.bare_node(V2_1)?, scene.crun()?);
+    let (stock, manifest) = (node.read(CONFIG)?, node.save(&crun)?);
+    node.installer_json(&["apply", "-f", &manifest])?;
+    let refusal = node.installer(&["plan", "-f", &manifest, "--runtime-config=/etc/other.toml"])?;
+    assert!(String::from_utf8(refusal.stderr)?.contains("the daemon reads"));
+    node.sh("rm -r /var/lib/shimwright")?;
+    node.installer_json(&["apply", "-f", &manifest])?;
+    node.installer_json(&["remove", "--all"])?;
+    assert_eq!(node.read(CONFIG)?, stock);
+    Ok(())
 }
