@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             .await;
         }
         Command::Agent { node_name, pod } => {
-            let pod = pod.start().await?;
+            let pod = pod.start(None).await?;
             shimwright_agent::run(pod.client, &node_name, host, pod.on_ready, pod.shutdown).await?;
         }
     }

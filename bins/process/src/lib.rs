@@ -19,13 +19,25 @@ use tokio::signal::unix::{SignalKind, signal};
 /// The flags of a binary that runs in a pod.
 #[derive(Debug, clap::Args)]
 pub struct PodArgs {
-    /// The port of /healthz and /readyz
+    /// The port of /healthz, /readyz and the operator's /metrics
     #[arg(long, default_value_t = 8081)]
     probe_port: u16,
     /// error, warn, info, debug or trace
     #[arg(long, default_value = "info")]
     log_level: tracing::Level,
+    /// How log lines are written
+    #[arg(long, default_value = "text")]
+    log_format: LogFormat,
 }
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Something that is displayed as OpenMetrics text.
+pub type Metrics = Arc<dyn Display + Send + Sync>;
 
 /// Why a binary cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -51,19 +63,33 @@ pub struct Pod {
 
 impl PodArgs {
     /// Starts logging and the probes, and connects.
-    pub async fn start(&self) -> Result<Pod, StartError> {
-        log_to_stderr(self.log_level);
+    pub async fn start(&self, metrics: Option<Metrics>) -> Result<Pod, StartError> {
+        match self.log_format {
+            LogFormat::Text => log_to_stderr(self.log_level),
+            LogFormat::Json => tracing_subscriber::fmt()
+                .json()
+                .flatten_event(true)
+                .with_max_level(self.log_level)
+                .with_writer(io::stderr)
+                .init(),
+        }
         let shutdown = Box::pin(termination()?);
         let ready = Arc::new(AtomicBool::new(false));
-        serve_probes(self.probe_port, Arc::clone(&ready)).await?;
-        let client =
-            kube::Client::try_default().await.map_err(|it| StartError::Client(it.into()))?;
+        serve_probes(self.probe_port, Arc::clone(&ready), metrics).await?;
+        let client = connect().await.map_err(|it| StartError::Client(it.into()))?;
         Ok(Pod {
             client,
             on_ready: Box::new(move || ready.store(true, Ordering::Relaxed)),
             shutdown,
         })
     }
+}
+
+async fn connect() -> kube::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+    // Every caller retries by itself, and hidden retries would outlast a lease.
+    config.default_retry = false;
+    config.try_into()
 }
 
 /// Sends log lines of `level` and above to standard error.
@@ -92,7 +118,11 @@ fn termination() -> Result<impl Future<Output = ()>, StartError> {
     })
 }
 
-async fn serve_probes(port: u16, ready: Arc<AtomicBool>) -> Result<(), StartError> {
+async fn serve_probes(
+    port: u16,
+    ready: Arc<AtomicBool>,
+    metrics: Option<Metrics>,
+) -> Result<(), StartError> {
     // The first takes both families, but a kernel may have no IPv6.
     let addresses = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
     let listener =
@@ -101,7 +131,13 @@ async fn serve_probes(port: u16, ready: Arc<AtomicBool>) -> Result<(), StartErro
         let is_ready = ready.load(Ordering::Relaxed);
         std::future::ready(if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
-    let routes = Router::new().route("/healthz", get(async || ())).route("/readyz", get(readiness));
+    let mut routes =
+        Router::new().route("/healthz", get(async || ())).route("/readyz", get(readiness));
+    if let Some(metrics) = metrics {
+        let kind = [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+        routes =
+            routes.route("/metrics", get(move || std::future::ready((kind, metrics.to_string()))));
+    }
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }

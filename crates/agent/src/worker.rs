@@ -20,7 +20,8 @@ pub(crate) struct Worker<'a> {
     /// What the API server has. The watch may still be showing an older one.
     reported: Option<NodeInstallationStatus>,
     report_again: Option<Instant>,
-    /// `None` while the node serves nothing.
+    is_held_up: bool,
+    /// `None` while the node serves nothing, or is due to be inspected.
     watch: Option<Watch>,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Worker<'a> {
             ledger: Ledger::new(reported.clone(), boot_id),
             reported,
             report_again: None,
+            is_held_up: false,
             watch: None,
         }
     }
@@ -54,22 +56,33 @@ impl<'a> Worker<'a> {
 
     /// Ends when a retry is due, or the node may have drifted.
     pub(crate) async fn due(&mut self) {
-        let next = self.ledger.next_due().into_iter().chain(self.report_again).min();
+        // A turn that could not be reported holds up all else.
+        let next = self.report_again.filter(|_| self.is_held_up).or(self
+            .ledger
+            .next_due()
+            .into_iter()
+            .chain(self.report_again)
+            .min());
         tokio::select! {
             Some(()) = OptionFuture::from(next.map(|it| tokio::time::sleep_until(it.into()))) => {}
-            Some(()) = OptionFuture::from(self.watch.as_mut().map(Watch::due)) => {}
+            Some(()) = OptionFuture::from(self.watch.as_mut().map(Watch::due)) => self.watch = None,
             else => std::future::pending().await,
         }
     }
 
     pub(crate) async fn step(&mut self) {
-        let spec = self.object.spec.clone();
+        let (spec, earlier) = (self.object.spec.clone(), self.ledger.clone());
         let due = self.ledger.begin(&spec, Instant::now());
         let of_kind =
             |kind| due.iter().filter(move |(task, _)| *task == kind).map(|(_, orders)| *orders);
-        let to_apply: Vec<_> = of_kind(Task::Apply).collect();
+        // The operator may take back a turn that has not begun, so it must know before we do begin.
+        self.is_held_up = of_kind(Task::Start).next().is_some() && !self.report().await;
+        if self.is_held_up {
+            self.ledger = earlier;
+            return;
+        }
+        let to_apply: Vec<_> = of_kind(Task::Start).chain(of_kind(Task::Reapply)).collect();
         if !to_apply.is_empty() {
-            self.report().await;
             self.apply(&to_apply).await;
         }
         for orders in of_kind(Task::Repair) {
@@ -81,11 +94,22 @@ impl<'a> Worker<'a> {
         for orders in of_kind(Task::Repair).chain(of_kind(Task::Verify)) {
             self.verify(orders).await;
         }
-        self.ledger.acknowledge(self.object.metadata.generation);
+        for orders in of_kind(Task::CheckPods) {
+            match self.host.ensure_no_pods_block(&change(orders)).await {
+                Err(ref error @ Error::PodsRunning { ref handlers, .. }) => {
+                    self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
+                }
+                // Any other failure is met again, and reported, in the turn.
+                Ok(()) | Err(_) => self.ledger.unblocked(orders),
+            }
+        }
+        self.ledger.acknowledge(&spec, self.object.metadata.generation);
         self.report().await;
         // After the report, so that no rollout waits for it.
-        self.inspect().await;
-        self.report().await;
+        if self.watch.is_none() || due.iter().any(|(task, _)| *task != Task::CheckPods) {
+            self.inspect().await;
+            self.report().await;
+        }
     }
 
     async fn inspect(&mut self) {
@@ -111,17 +135,13 @@ impl<'a> Worker<'a> {
     }
 
     async fn apply(&mut self, batch: &[&Assignment]) {
-        let change = |orders: &&Assignment| match orders.state {
-            State::Present => Change::Install(orders.name.clone(), orders.payload.clone()),
-            State::Absent => Change::Remove(orders.name.clone()),
-        };
-        let results = self.host.apply(&batch.iter().map(change).collect::<Vec<_>>()).await;
+        let results = self.host.apply(&batch.iter().copied().map(change).collect::<Vec<_>>()).await;
         for (index, orders) in batch.iter().enumerate() {
             let runtime = orders.name.as_str();
             match results.as_ref().and_then(|each| each[index].as_ref()) {
                 Ok(outcome) => {
                     tracing::info!(runtime, revision = %orders.revision, action = ?outcome.action, outcome.restarted, "done");
-                    self.ledger.succeeded(orders);
+                    self.ledger.succeeded(orders, Instant::now());
                 }
                 Err(error @ Error::PodsRunning { handlers, .. }) => {
                     self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
@@ -149,11 +169,12 @@ impl<'a> Worker<'a> {
         self.ledger.verified(orders, remains, Instant::now());
     }
 
-    async fn report(&mut self) {
+    /// Says whether the API server has the status, and still has the orders that it is about.
+    async fn report(&mut self) -> bool {
         self.report_again = None;
         let status = Some(self.ledger.status());
         if status == self.reported {
-            return;
+            return true;
         }
         // The uid keeps a report off a new object of the same name.
         let patch = Patch::Merge(
@@ -164,12 +185,25 @@ impl<'a> Worker<'a> {
             tokio::time::timeout(REPORT_TIMEOUT, self.api.patch_status(&name, &params, &patch))
                 .await;
         match written.map_err(|it| it.to_string()).and_then(|it| it.map_err(|it| it.to_string())) {
-            Ok(_) => self.reported = status,
+            Ok(stored) => {
+                let is_current = stored.metadata.generation == self.object.metadata.generation;
+                self.reported = status.filter(|_| is_current);
+                self.report_again = (!is_current).then(|| Instant::now() + REPORT_RETRY);
+                is_current
+            }
             Err(error) => {
                 tracing::warn!(error, "cannot report; trying again");
                 self.reported = None;
                 self.report_again = Some(Instant::now() + REPORT_RETRY);
+                false
             }
         }
+    }
+}
+
+fn change(orders: &Assignment) -> Change {
+    match orders.state {
+        State::Present => Change::Install(orders.name.clone(), orders.payload.clone()),
+        State::Absent => Change::Remove(orders.name.clone()),
     }
 }

@@ -54,6 +54,10 @@ pub struct Class {
     /// How the handler is proven on each node. Default: Sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
+    /// Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
+    /// this name. Neither is given back on removal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
 }
 
 impl Class {

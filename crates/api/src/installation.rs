@@ -1,5 +1,6 @@
 //! `NodeInstallation`: the operator's orders for one node, and the installer's answer.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,11 @@ mod resource {
         printcolumn(name = "Runtimes", type_ = "string", json_path = ".status.summary")
     )]
     #[non_exhaustive]
+    #[serde(rename_all = "camelCase")]
     pub struct NodeInstallationSpec {
+        /// An installer that understands only an older form does nothing, and says so.
+        #[serde(default)]
+        pub format_version: i32,
         /// The installer does nothing about a runtime that is not listed.
         #[serde(default)]
         #[schemars(
@@ -44,6 +49,11 @@ mod resource {
 }
 
 impl NodeInstallationSpec {
+    /// Orders in this release's form.
+    pub fn new(runtimes: Vec<Assignment>) -> Self {
+        Self { format_version: FORMAT_VERSION, runtimes }
+    }
+
     /// The orders about one runtime.
     pub fn runtime(&self, name: &Name) -> Option<&Assignment> {
         self.runtimes.iter().find(|each| each.name == *name)
@@ -59,6 +69,7 @@ impl NodeInstallationStatus {
 
 /// The orders about one runtime.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Assignment {
     /// The NodeRuntime's name.
@@ -70,15 +81,41 @@ pub struct Assignment {
     /// The NodeRuntime's retry annotation. A failed revision is tried again when it changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Text>,
+    /// When the node was last given a turn to carry this out. It tries once in each turn.
+    pub turn: Time,
+    /// While this is set, the installer does not start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// The turn ends with a second proof, this long after the first.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    #[schemars(with = "i32")]
+    pub min_ready_seconds: u32,
     /// What reaches the node.
     pub payload: Payload,
 }
 
 impl Assignment {
     /// Orders to install a payload.
-    pub fn new(name: Name, payload: Payload, retry: Option<Text>) -> Self {
-        Self { name, state: State::Present, revision: payload.revision(), retry, payload }
+    pub fn new(name: Name, payload: Payload, turn: Time) -> Self {
+        let (state, revision) = (State::Present, payload.revision());
+        Self { name, state, revision, retry: None, turn, hold: None, min_ready_seconds: 0, payload }
     }
+
+    /// Whether both ask for the same thing, in whichever turn.
+    pub fn is_same_work(&self, other: &Self) -> bool {
+        (&self.name, self.state, &self.revision, &self.retry)
+            == (&other.name, other.state, &other.revision, &other.retry)
+    }
+}
+
+/// What orders wait for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Hold {
+    /// The node has its turn, and is being drained.
+    Drain,
+    /// The node lost its turn before it began, and needs another.
+    Turn,
 }
 
 /// Whether a node should have a runtime.
@@ -107,7 +144,7 @@ pub struct NodeInstallationStatus {
     /// Each runtime and its phase, in one line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Message>,
-    /// One report for each runtime of the spec, until it has been taken off.
+    /// One report for each runtime of the spec.
     #[serde(default)]
     #[schemars(
         length(max = 64),
@@ -118,6 +155,7 @@ pub struct NodeInstallationStatus {
 
 /// Where one runtime stands on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RuntimeReport {
     /// The NodeRuntime's name.
@@ -129,6 +167,12 @@ pub struct RuntimeReport {
     /// The retry annotation that it was asked for with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Text>,
+    /// The last turn that has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_turn: Option<Time>,
+    /// Whether another try might now end otherwise.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub wants_turn: bool,
     /// Why it has failed or is waiting, for programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
@@ -148,6 +192,8 @@ impl RuntimeReport {
             phase,
             revision: assignment.revision.clone(),
             retry: assignment.retry.clone(),
+            finished_turn: None,
+            wants_turn: false,
             reason: None,
             message: None,
             proven: None,

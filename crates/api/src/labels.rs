@@ -14,6 +14,10 @@ pub const READY: &str = "ready";
 pub const RUNTIME: &str = "shimwright.dev/runtime";
 /// An annotation on a NodeRuntime. Changing it tries a failed revision again.
 pub const RETRY: &str = "shimwright.dev/retry";
+/// An annotation on a node that Shimwright cordoned, and will uncordon.
+pub const CORDONED: &str = "shimwright.dev/cordoned";
+/// An annotation on a node: the keys, with commas between them, of the `nodeLabels` that were set.
+pub const NODE_LABELS: &str = "shimwright.dev/labels";
 /// Holds a NodeRuntime until it is off every node.
 pub const FINALIZER: &str = "shimwright.dev/uninstall";
 

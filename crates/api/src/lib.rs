@@ -29,8 +29,10 @@ mod manifest;
 mod options;
 mod payload;
 mod quantity;
+mod removal;
 mod rollout;
 mod runtime;
+mod scheduling;
 mod selector;
 mod status;
 mod text;
@@ -44,19 +46,22 @@ pub use class::{
 };
 pub use crds::crds;
 pub use installation::{
-    Assignment, FORMAT_VERSION, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
-    Proven, Reason, RuntimeReport, State,
+    Assignment, FORMAT_VERSION, Hold, NodeInstallation, NodeInstallationSpec,
+    NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
 };
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
 pub use options::{OptionValue, Options};
 pub use payload::{Binary, Handler, Payload};
 pub use quantity::Quantity;
-pub use rollout::{Budget, Rollout};
+pub use removal::{PodPolicy, Removal, RemovalPolicy};
+pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
+pub use scheduling::{Scheduling, SchedulingMode};
 pub use selector::{NodeSelector, Requirement, SelectorOperator};
 pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
 pub use text::{
-    ArtifactUrl, Digest, InnerPath, InvalidText, Message, Name, NodePath, Revision, ShimType, Text,
+    ArtifactUrl, Digest, InnerPath, InvalidText, LabelKey, LabelValue, Message, Name, NodePath,
+    Period, Revision, ShimType, Text,
 };
 pub use validation::SpecError;
 pub use variables::Variables;

@@ -51,6 +51,9 @@ pub struct Handler {
     /// How it is proven.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
+    /// Replaces a handler of this name that someone else put in the config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
 }
 
 /// What runs a handler's pods.
@@ -88,6 +91,7 @@ impl Handler {
             containerd: class.containerd.clone(),
             crio: class.crio.clone(),
             verify: class.verify,
+            adopt: class.adopt && class.existing.is_none(),
         })
     }
 

@@ -1,12 +1,14 @@
 //! How fast a change may spread.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{InvalidText, is_default};
+use crate::{InvalidText, Period, Text, is_default};
 
 /// How fast a change may spread. Editing it touches no node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +19,58 @@ pub struct Rollout {
     /// rounded up. Default: 10%.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_unavailable: Budget,
+    /// A revision that has failed on this many nodes goes to no more. Default: 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1))]
+    pub max_failures: Option<NonZeroU32>,
+    /// A node is proven again this long after its change, and only then makes room for the next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "i32", range(min = 0))]
+    pub min_ready_seconds: u32,
+    /// A node label. All nodes with one value of it are changed before any with the next.
+    #[serde(default, deserialize_with = "key_or_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Text>")]
+    pub topology_key: Option<Text>,
+    /// A node whose drain, or whose change, takes longer counts as a failure. Default: 10m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Period>,
+    /// Which pods are evicted from a node before it is changed. Default: Never.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: Drain,
+    /// No more nodes start to change. New nodes still get the last proven revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: bool,
+}
+
+fn key_or_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Text>, D::Error> {
+    Ok(Option::<Text>::deserialize(deserializer)?.filter(|key| *key != ""))
+}
+
+impl Rollout {
+    /// `maxFailures`, with the default applied.
+    pub fn max_failures(&self) -> usize {
+        self.max_failures.map_or(1, |count| count.get() as usize)
+    }
+
+    /// `timeout`, with the default applied.
+    pub fn timeout(&self) -> Duration {
+        self.timeout.as_ref().map_or(Duration::from_mins(10), Period::duration)
+    }
+}
+
+/// Which pods are evicted from a node before it is changed.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub enum Drain {
+    /// None.
+    #[default]
+    Never,
+    /// Those of this runtime's classes.
+    RuntimePods,
+    /// All but DaemonSets' and static pods.
+    Node,
 }
 
 /// A number of nodes, absolute or relative. It is never zero.

@@ -4,7 +4,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Class, NodeRuntimeStatus, NodeSelector, Rollout, is_default};
+use crate::{
+    Artifact, Class, NodeRuntimeStatus, NodeSelector, Removal, Rollout, Scheduling, is_default,
+};
 
 pub use resource::{NodeRuntime, NodeRuntimeSpec};
 
@@ -74,5 +76,11 @@ mod resource {
         /// How fast a change may spread. Editing it touches no node.
         #[serde(default, skip_serializing_if = "is_default")]
         pub rollout: Rollout,
+        /// What happens when the runtime is deleted, a class is dropped, or a node leaves the selector.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub removal: Removal,
+        /// How pods find the nodes that have the runtime.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub scheduling: Scheduling,
     }
 }

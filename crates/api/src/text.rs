@@ -4,6 +4,7 @@ use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex_lite::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -153,6 +154,24 @@ validated_string!(
     Revision, max 16, "^[0-9a-f]{16}$", "must be 16 lower-case hex digits"
 );
 validated_string!(
+    /// The key of a label or a taint.
+    LabelKey, max 317,
+    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$",
+    "must be a label's key, such as example.com/pool"
+);
+validated_string!(
+    /// The value of a label.
+    LabelValue, max 63,
+    r"^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$",
+    "must be letters, digits, '-', '_' and '.', with a letter or digit at each end"
+);
+validated_string!(
+    /// A length of time, such as `90s` or `1h30m`.
+    Period, max 32,
+    "^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$",
+    "must be a length of time, such as 90s, 10m or 1h30m"
+);
+validated_string!(
     /// A short free-form string, long enough for any label key.
     Text, max 317
 );
@@ -164,6 +183,23 @@ validated_string!(
 impl Digest {
     pub(crate) fn canonical(&self) -> Self {
         Self(self.0.to_ascii_lowercase())
+    }
+}
+
+impl Period {
+    pub(crate) fn duration(&self) -> Duration {
+        let seconds = self.0.split_inclusive(['h', 'm', 's']).map(|part| {
+            let (number, unit) = part.split_at(part.len() - 1);
+            number.parse().unwrap_or(0)
+                * if unit == "h" {
+                    3600
+                } else if unit == "m" {
+                    60
+                } else {
+                    1
+                }
+        });
+        Duration::from_secs(seconds.sum())
     }
 }
 
@@ -206,6 +242,12 @@ mod tests {
     fn only_a_node_path_may_be_absolute() {
         assert!("/usr/bin/crun".parse::<NodePath>().is_ok());
         assert!("/usr/bin/crun".parse::<InnerPath>().is_err());
+    }
+
+    #[test]
+    fn a_period_is_read_as_go_reads_it() {
+        assert_eq!("1h30m5s".parse::<Period>().unwrap().duration().as_secs(), 5405);
+        assert!(["", "0s", "10", "1d", "-1s"].iter().all(|it| it.parse::<Period>().is_err()));
     }
 
     #[test]

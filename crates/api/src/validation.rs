@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kube::core::Rule;
 
 use crate::{
-    Binary, Class, Name, NodeRuntimeSpec, Requirement, SelectorOperator, TaintEffect, Toleration,
-    TolerationOperator, is_default,
+    Binary, Class, Name, NodeRuntimeSpec, Requirement, SchedulingMode, SelectorOperator,
+    TaintEffect, Toleration, TolerationOperator, is_default,
 };
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
@@ -18,6 +18,8 @@ const PATH_NEEDS_FILES: &str =
 const OVERHEAD_KEYS: &str =
     "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
 const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
+const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, since a RuntimeClass can hold no more";
+const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
 const HANDLERS_DIFFER: &str = "each class needs its own handler; use aliases to share one";
 const NAMES_DIFFER: &str = "every class name and alias must be different";
 const VALUES_MATCH_OPERATOR: &str =
@@ -36,6 +38,9 @@ pub enum SpecError {
     /// The node selector breaks a rule.
     #[error("nodeSelector: {0}")]
     Selector(&'static str),
+    /// The scheduling breaks a rule.
+    #[error("scheduling: {0}")]
+    Scheduling(&'static str),
     /// A list is too short or too long.
     #[error("{field} must have {least} to {most} entries, and has {found}")]
     Length {
@@ -74,12 +79,23 @@ pub(crate) fn class_rules() -> [Rule; 4] {
     ]
 }
 
-pub(crate) fn spec_rules() -> [Rule; 1] {
-    [rule(
-        "has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it, \
+pub(crate) fn spec_rules() -> [Rule; 2] {
+    [
+        rule(
+            "has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it, \
          (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))",
-        PATH_NEEDS_FILES,
-    )]
+            PATH_NEEDS_FILES,
+        ),
+        rule(
+            "self.?scheduling.?mode.orValue('') != 'NodeSelector' \
+         || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0",
+            MODE_NEEDS_LABELS,
+        ),
+    ]
+}
+
+pub(crate) fn node_label_rules() -> [Rule; 1] {
+    [rule("self.all(key, !key.contains('shimwright.dev/'))", NODE_LABEL_KEYS)]
 }
 
 pub(crate) fn class_list_rules() -> [Rule; 2] {
@@ -137,6 +153,12 @@ impl NodeRuntimeSpec {
         (self.node_selector.match_expressions.iter())
             .try_for_each(Requirement::validate)
             .map_err(SpecError::Selector)?;
+        let selector = &self.node_selector;
+        let is_plain = !selector.match_labels.is_empty() && selector.match_expressions.is_empty();
+        let mut keys = self.scheduling.node_labels.keys();
+        ensure(self.scheduling.mode != SchedulingMode::NodeSelector || is_plain, MODE_NEEDS_LABELS)
+            .and(ensure(keys.all(|key| !key.as_str().contains("shimwright.dev/")), NODE_LABEL_KEYS))
+            .map_err(SpecError::Scheduling)?;
         let (mut names, mut handlers) = (BTreeSet::new(), BTreeSet::new());
         self.classes.iter().try_for_each(|class| {
             class

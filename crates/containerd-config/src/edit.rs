@@ -88,8 +88,11 @@ impl Config {
     /// Replaces what `ours` records with `wanted`. Nothing else changes.
     pub fn edit(&self, ours: &Footprint, wanted: &[Handler]) -> Result<Edit, Error> {
         let base = self.stripped(ours)?;
-        let (config, footprint) =
-            if wanted.is_empty() { (base, Footprint::default()) } else { base.extended(wanted)? };
+        let (config, footprint) = if wanted.is_empty() {
+            (base, Footprint::default())
+        } else {
+            base.cleared_for(wanted)?.extended(wanted)?
+        };
         let paths: BTreeSet<_> = self.files().chain(config.files()).map(|(path, _)| path).collect();
         let differs = |path: &&_| {
             let values = |config: &Self| config.file(path).map(|file| file.values.clone());
@@ -148,6 +151,19 @@ impl Config {
             }
         }
         Ok(Self { root: self.root.clone(), release: self.release, files })
+    }
+
+    /// Takes out the handlers that are adopted.
+    fn cleared_for(mut self, wanted: &[Handler]) -> Result<Self, Error> {
+        let plugin = self.plugin();
+        for handler in wanted.iter().filter(|it| it.adopt) {
+            let path = plugin.handler(&handler.name);
+            for file in self.files.iter_mut().filter(|it| tables::get(&it.values, &path).is_some())
+            {
+                *file = file.without(&path)?;
+            }
+        }
+        Ok(self)
     }
 
     fn extended(&self, wanted: &[Handler]) -> Result<(Self, Footprint), Error> {

@@ -120,7 +120,10 @@ impl Config {
         if self.files.is_empty() {
             return Err(Error::NotGenerated(self.root.clone()));
         }
-        let mut edit = self.edit(ours, wanted)?;
+        // Someone else's handler would be generated again.
+        let mut wanted = wanted.to_vec();
+        wanted.iter_mut().for_each(|handler| handler.adopt = false);
+        let mut edit = self.edit(ours, &wanted)?;
         let mut texts = ours.withdrawn(files)?;
         if !wanted.is_empty() {
             let (carrier, text) = match generator {

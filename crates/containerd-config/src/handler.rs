@@ -21,6 +21,8 @@ pub struct Handler {
     /// The `options` table. A handler of the runc shim's type inherits `SystemdCgroup` from the
     /// node unless it is set here.
     pub options: Table,
+    /// Replaces someone else's handler of this name, unless the config is generated.
+    pub adopt: bool,
     path: String,
     kind: Kind,
 }
@@ -49,6 +51,7 @@ impl Handler {
             pod_annotations: Vec::new(),
             container_annotations: Vec::new(),
             options: Table::new(),
+            adopt: false,
             path: path.to_owned(),
             kind,
         }

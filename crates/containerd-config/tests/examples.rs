@@ -198,3 +198,15 @@ fn on_2_x_a_first_handler_does_not_wake_a_snapshotter_setting() {
         written(V2_1, &[(ROOT, "version = 2\n[OLD.containerd]\nsnapshotter = 'zfs'\n")], crun());
     assert!(text.contains(&ids("[NEW.containerd.runtimes.crun]")), "{text}");
 }
+
+#[test]
+fn an_adopted_handler_is_replaced_wherever_it_was() {
+    let theirs = "version = 2\n[OLD.containerd.runtimes.crun]\nruntime_type = 'theirs'\n";
+    let files = [(ROOT, "version = 2\nimports = ['/d/*.toml']\n"), ("/d/theirs.toml", theirs)];
+    let mut handler = crun();
+    assert!(matches!(install(V2_1, &files, handler.clone()), Err(Error::HandlerTaken { .. })));
+    handler.adopt = true;
+    let config = install(V2_1, &files, handler).unwrap().config;
+    let text: String = config.files().map(|(_, text)| text).collect();
+    assert!(text.contains("/opt/crun") && !text.contains("'theirs'"), "{text}");
+}

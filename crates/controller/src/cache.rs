@@ -30,7 +30,7 @@ impl<K> Default for Cache<K> {
 }
 
 /// Resource versions of one kind can be ordered as numbers.
-fn version(object: &impl Resource) -> Option<u128> {
+pub(crate) fn version(object: &impl Resource) -> Option<u128> {
     object.meta().resource_version.as_ref()?.parse().ok()
 }
 

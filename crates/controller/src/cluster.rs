@@ -3,14 +3,16 @@
 use std::fmt::Debug;
 
 use futures::stream::{BoxStream, Stream, StreamExt, select_all};
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use shimwright_api::NodeInstallation;
+use shimwright_api::{NodeInstallation, labels};
+use shimwright_node_state::fleet::Reserved;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, version};
 use crate::objects::{RawRuntime, SlimNode};
 
 #[derive(Debug, Default)]
@@ -19,6 +21,7 @@ pub(crate) struct Cluster {
     pub(crate) nodes: Cache<SlimNode>,
     pub(crate) installations: Cache<NodeInstallation>,
     pub(crate) classes: Cache<RuntimeClass>,
+    pub(crate) revisions: Cache<ControllerRevision>,
 }
 
 /// News of an object, from a watch or from our own write.
@@ -27,6 +30,7 @@ pub(crate) enum News {
     Node(Event<SlimNode>),
     Installation(Event<NodeInstallation>),
     Class(Event<RuntimeClass>),
+    Revision(Event<ControllerRevision>),
 }
 
 impl Cluster {
@@ -35,6 +39,23 @@ impl Cluster {
             && self.nodes.is_synced()
             && self.installations.is_synced()
             && self.classes.is_synced()
+            && self.revisions.is_synced()
+    }
+
+    /// The resource version of the object that a kind of write goes to.
+    pub(crate) fn version(&self, kind: Reserved, node: &str) -> Option<u128> {
+        match kind {
+            Reserved::Turn => self.installations.get(node).and_then(version),
+            Reserved::ReadyLabel => self.nodes.get(node).and_then(version),
+        }
+    }
+
+    /// Whether this is a new NodeRuntime, or an edit to one.
+    pub(crate) fn is_edit(&self, news: &News) -> bool {
+        let News::Runtime(Event::Apply(new)) = news else { return false };
+        self.runtimes
+            .get(&new.name_any())
+            .is_none_or(|old| old.metadata.generation < new.metadata.generation)
     }
 
     /// Says whether to plan again.
@@ -44,26 +65,33 @@ impl Cluster {
             News::Node(event) => self.nodes.observe(event),
             News::Installation(event) => self.installations.observe(event),
             News::Class(event) => self.classes.observe(event),
+            News::Revision(event) => self.revisions.observe(event),
         }
     }
 }
 
-/// News of all four kinds. It never ends: a broken watch is started again.
-pub(crate) fn watch(client: &Client) -> impl Stream<Item = News> + Unpin + use<> {
+/// News of every kind. It never ends: a broken watch is started again.
+pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
+    let (all, ours) =
+        (watcher::Config::default, watcher::Config::default().labels(labels::RUNTIME));
     select_all([
-        watch_kind(client, News::Runtime),
-        watch_kind(client, News::Node),
-        watch_kind(client, News::Installation),
-        watch_kind(client, News::Class),
+        watch_kind(Api::all(client.clone()), all(), News::Runtime),
+        watch_kind(Api::all(client.clone()), all(), News::Node),
+        watch_kind(Api::all(client.clone()), all(), News::Installation),
+        watch_kind(Api::all(client.clone()), all(), News::Class),
+        watch_kind(Api::namespaced(client.clone(), namespace), ours, News::Revision),
     ])
 }
 
-fn watch_kind<K>(client: &Client, wrap: fn(Event<K>) -> News) -> BoxStream<'static, News>
+fn watch_kind<K>(
+    api: Api<K>,
+    config: watcher::Config,
+    wrap: fn(Event<K>) -> News,
+) -> BoxStream<'static, News>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let events =
-        watcher(Api::<K>::all(client.clone()), watcher::Config::default()).default_backoff();
+    let events = watcher(api, config).default_backoff();
     let news = events.filter_map(move |result| {
         let logged = result
             .inspect_err(|error| tracing::warn!(kind = %K::kind(&()), %error, "cannot watch"));

@@ -1,19 +1,30 @@
 //! The Shimwright operator: watches the cluster, asks the planner, and makes its writes.
 //!
-//! Run one for each cluster. It keeps no state of its own, so it can be stopped at any moment.
+//! Any number may run, and one leads. It keeps its state in the cluster, so it can be stopped at
+//! any moment.
 //!
 //! ```no_run
 //! # async fn example(client: kube::Client) {
-//! let (on_ready, shutdown) = (|| println!("in sync"), std::future::pending());
-//! shimwright_controller::run(client, on_ready, shutdown).await;
+//! use shimwright_controller::{Metrics, Settings};
+//!
+//! let (settings, metrics) = (Settings::new("shimwright", "replica-1"), Metrics::default());
+//! let (on_ready, shutdown) = (|| println!("ready"), std::future::pending());
+//! shimwright_controller::run(client, &settings, &metrics, on_ready, shutdown).await;
 //! # }
 //! ```
 
 mod cache;
 mod cluster;
+mod events;
+mod evictor;
+mod leader;
+mod lease;
+mod metrics;
 mod objects;
 mod reconcile;
+mod revisions;
 mod run;
 mod write;
 
-pub use run::run;
+pub use metrics::Metrics;
+pub use run::{Settings, run};

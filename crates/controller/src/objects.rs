@@ -1,6 +1,7 @@
 //! The objects that are watched, in the form in which they are kept.
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::core::v1::{Node, Taint};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::TypeMeta;
@@ -32,7 +33,7 @@ impl RawRuntime {
     pub(crate) fn for_planning(&self) -> Option<fleet::Runtime> {
         let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
         let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
-        runtime.deleted = self.metadata.deletion_timestamp.is_some();
+        runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|it| it.0);
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
         Some(runtime)
@@ -45,7 +46,16 @@ impl RawRuntime {
 pub(crate) struct SlimNode {
     pub(crate) metadata: ObjectMeta,
     #[serde(default)]
+    spec: SlimSpec,
+    #[serde(default)]
     status: SlimStatus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct SlimSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -72,7 +82,11 @@ impl SlimNode {
         let ready =
             self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        fleet::Node::new(name, self.labels(), ready, &self.status.node_info.boot_id)
+        let mut node = fleet::Node::new(name, self.labels(), ready, &self.status.node_info.boot_id);
+        (node.annotations, node.taints, node.unschedulable) =
+            (self.annotations(), &self.spec.taints, self.spec.unschedulable);
+        node.created = self.creation_timestamp().map_or(node.created, |it| it.0);
+        node
     }
 
     /// False for what is left of an earlier node of the same name.
@@ -84,13 +98,32 @@ impl SlimNode {
 impl Cached for SlimNode {
     /// A heartbeat changes none of these.
     fn same_for_planning(&self, other: &Self) -> bool {
-        (self.uid(), self.labels(), &self.status) == (other.uid(), other.labels(), &other.status)
+        let marks = |node: &Self| (node.uid(), node.labels().clone(), node.annotations().clone());
+        (marks(self), &self.spec, &self.status) == (marks(other), &other.spec, &other.status)
     }
 
     fn trim(&mut self) {
-        let ObjectMeta { name, uid, resource_version, labels, .. } =
-            std::mem::take(&mut self.metadata);
-        self.metadata = ObjectMeta { name, uid, resource_version, labels, ..ObjectMeta::default() };
+        let ObjectMeta {
+            name,
+            uid,
+            resource_version,
+            creation_timestamp,
+            labels,
+            mut annotations,
+            ..
+        } = std::mem::take(&mut self.metadata);
+        annotations
+            .iter_mut()
+            .for_each(|it| it.retain(|key, _| key.starts_with("shimwright.dev/")));
+        self.metadata = ObjectMeta {
+            name,
+            uid,
+            resource_version,
+            creation_timestamp,
+            labels,
+            annotations,
+            ..ObjectMeta::default()
+        };
         self.status.conditions.retain(|it| it.r#type == "Ready");
     }
 }
@@ -98,3 +131,4 @@ impl Cached for SlimNode {
 impl Cached for RawRuntime {}
 impl Cached for NodeInstallation {}
 impl Cached for RuntimeClass {}
+impl Cached for ControllerRevision {}

@@ -4,38 +4,68 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use shimwright_api::{Name, NodeInstallation, NodeInstallationSpec, labels};
-use shimwright_node_state::fleet::{self, NodePlan, PresentClass, RuntimePlan};
+use shimwright_api::{Name, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, labels};
+use shimwright_node_state::fleet::{
+    self, Evictions, NodePlan, PresentClass, Reservations, Reserved, RuntimePlan,
+};
 use shimwright_runtime_class as runtime_class;
 
 use crate::cluster::Cluster;
+use crate::events;
+use crate::evictor::Evictor;
 use crate::objects::RawRuntime;
+use crate::revisions::History;
 use crate::write::Write;
 
 /// Writes that are made in order, up to the first that fails. Chains are independent.
 pub(crate) type Chain = Vec<Write>;
 
+/// A chain that may be sent only once its reservations are stored.
+pub(crate) struct Guarded {
+    pub(crate) node: String,
+    pub(crate) reserve: Vec<Reserved>,
+    pub(crate) chain: Chain,
+}
+
+#[derive(Default)]
+pub(crate) struct Pass {
+    pub(crate) guarded: Vec<Guarded>,
+    pub(crate) chains: Vec<Chain>,
+    pub(crate) evictions: BTreeMap<String, Evictions>,
+    pub(crate) statuses: Vec<(Name, NodeRuntimeStatus)>,
+    pub(crate) deadline: Option<Timestamp>,
+}
+
 /// `refusals` holds, by runtime, why the API server last refused one of its RuntimeClasses.
-pub(crate) fn writes(
+pub(crate) fn pass(
     cluster: &Cluster,
+    reservations: &Reservations,
+    evictor: &Evictor,
     refusals: &BTreeMap<Name, String>,
-    now: &Time,
-) -> Vec<Chain> {
+    now: Timestamp,
+) -> Pass {
     let mut oldest_first: Vec<_> = cluster.runtimes.values().collect();
     oldest_first.sort_by_key(|it| it.creation_timestamp());
-    let runtimes: Vec<_> = oldest_first.into_iter().filter_map(RawRuntime::for_planning).collect();
+    let with_history = |object: &RawRuntime| {
+        let mut runtime = object.for_planning()?;
+        runtime.proven = History::of(object, &cluster.revisions).proven();
+        Some(runtime)
+    };
+    let runtimes: Vec<_> = oldest_first.into_iter().filter_map(with_history).collect();
 
-    let mut chains = Vec::new();
+    let mut pass = Pass::default();
     let mut nodes = Vec::new();
     for node in cluster.nodes.values() {
         let mut view = node.for_planning();
         view.installation = cluster.installations.get(view.name);
+        view.evicting = evictor.on(view.name);
         match view.installation {
             Some(stale) if !node.owns(stale) => {
                 let emptied =
                     NodeInstallation { spec: NodeInstallationSpec::default(), ..stale.clone() };
-                chains.push(vec![Write::Installation(emptied)]);
+                pass.chains.push(vec![Write::Installation(emptied)]);
             }
             _ => nodes.push(view),
         }
@@ -43,20 +73,32 @@ pub(crate) fn writes(
     let classes: Vec<_> = cluster.classes.values().cloned().collect();
     let present: Vec<_> = classes.iter().map(for_planning).collect();
 
-    let plan = fleet::plan(&runtimes, &nodes, &present);
-    chains.extend(plan.nodes.into_iter().map(|node| node_writes(cluster, node)));
+    let plan = fleet::plan(&runtimes, &nodes, &present, reservations, now);
+    pass.deadline = plan.deadline;
+    pass.evictions = plan.evictions.into_iter().map(|(node, it)| (node.to_owned(), it)).collect();
+    for node in plan.nodes {
+        let (name, reserve) = (node.name.to_owned(), node.reserve.clone());
+        if reserve.is_empty() {
+            pass.chains.push(node_writes(cluster, node));
+        } else {
+            pass.guarded.push(Guarded { node: name, reserve, chain: node_writes(cluster, node) });
+        }
+    }
     for mut runtime in plan.runtimes {
         let of_classes = class_writes(&runtime, &classes);
         if let Some(refusal) = refusals.get(&runtime.name).filter(|_| !of_classes.is_empty()) {
             runtime.progress.class_refused(refusal.clone());
         }
-        let of_object = cluster
-            .runtimes
-            .get(runtime.name.as_str())
-            .and_then(|it| runtime_write(it, &runtime, now));
-        chains.extend(of_classes.into_iter().chain(of_object).map(|write| vec![write]));
+        pass.chains.extend(of_classes.into_iter().map(|write| vec![write]));
+        let Some(object) = cluster.runtimes.get(runtime.name.as_str()) else { continue };
+        let of_history =
+            History::of(object, &cluster.revisions).next_write(object, runtime.newly_proven);
+        let status =
+            runtime.progress.status(object.status.as_ref(), object.metadata.generation, &Time(now));
+        pass.statuses.push((runtime.name.clone(), status.clone()));
+        pass.chains.extend([Vec::from_iter(of_history), runtime_writes(object, &runtime, status)]);
     }
-    chains
+    pass
 }
 
 fn for_planning(class: &RuntimeClass) -> PresentClass<'_> {
@@ -72,41 +114,52 @@ fn node_writes(cluster: &Cluster, plan: NodePlan<'_>) -> Chain {
             new.owner_references_mut().extend(node.owner_ref(&()));
             new
         });
-        installation.spec.runtimes = runtimes;
+        installation.spec = NodeInstallationSpec::new(runtimes);
         Write::Installation(installation)
     });
-    let labels = (!plan.labels.is_empty()).then(|| Write::Labels(node.clone(), plan.labels));
-    orders.into_iter().chain(labels).collect()
+    orders.into_iter().chain(plan.marks.map(|marks| Write::Marks(node.clone(), marks))).collect()
 }
 
 fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> {
-    let served = plan.classes.served.iter();
-    let retained = present
+    let fleet::Classes { served, adopted, retained, closed, .. } = &plan.classes;
+    let is_retained =
+        |it: &&RuntimeClass| retained.iter().any(|name| *name == it.name_any().as_str());
+    let kept = present
         .iter()
-        .filter(|it| plan.classes.retained.iter().any(|name| *name == it.name_any().as_str()));
-    let rendered =
-        served.flat_map(|(class, handler)| runtime_class::render(&plan.name, class, handler));
-    let wanted: Vec<_> = rendered.chain(retained.cloned()).collect();
-    let writes = runtime_class::plan(&plan.name, &wanted, present);
+        .filter(is_retained)
+        .map(|it| if *closed { runtime_class::closed(it) } else { it.clone() });
+    let rendered = (plan.spec.into_iter()).flat_map(|spec| {
+        served
+            .iter()
+            .flat_map(|(class, handler)| runtime_class::render(&plan.name, spec, class, handler))
+    });
+    let writes = runtime_class::plan(
+        &plan.name,
+        &rendered.chain(kept).collect::<Vec<_>>(),
+        present,
+        adopted,
+    );
     writes.into_iter().map(|write| Write::Class(plan.name.clone(), write)).collect()
 }
 
-fn runtime_write(object: &RawRuntime, plan: &RuntimePlan<'_>, now: &Time) -> Option<Write> {
+fn runtime_writes(object: &RawRuntime, plan: &RuntimePlan<'_>, status: NodeRuntimeStatus) -> Chain {
     let mut next = object.clone();
-    match (object.has_finalizer(), object.metadata.deletion_timestamp.is_some()) {
-        (false, true) => None,
-        (false, false) => {
+    let (write, event) = match (object.has_finalizer(), &plan.released) {
+        (false, _) if object.metadata.deletion_timestamp.is_some() => return Vec::new(),
+        (false, _) => {
             next.finalizers_mut().push(labels::FINALIZER.to_owned());
-            Some(Write::Finalizers(next))
+            (Write::Finalizers(next), None)
         }
-        (true, _) if plan.released => {
+        (true, Some(left_behind)) => {
             next.finalizers_mut().retain(|it| it != labels::FINALIZER);
-            Some(Write::Finalizers(next))
+            (Write::Finalizers(next), events::of_abandoning(left_behind))
         }
-        (true, _) => {
-            next.status =
-                Some(plan.progress.status(object.status.as_ref(), object.metadata.generation, now));
-            (next.status != object.status).then_some(Write::Status(next))
+        (true, None) if object.status.as_ref() == Some(&status) => return Vec::new(),
+        (true, None) => {
+            let event = events::of_change(object.status.as_ref(), &status);
+            next.status = Some(status);
+            (Write::Status(next), event)
         }
-    }
+    };
+    std::iter::once(write).chain(event.map(|it| Write::Event(object.object_ref(&()), it))).collect()
 }

@@ -1,18 +1,21 @@
 //! The operator's writes. Each is conditional on the object that it was planned from.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::runtime::events::{self, Recorder, Reporter};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use shimwright_api::{Name, NodeInstallation};
+use shimwright_node_state::fleet::Marks;
 use shimwright_runtime_class as runtime_class;
 
+use crate::Settings;
 use crate::cluster::News;
 use crate::objects::{RawRuntime, SlimNode};
 
@@ -23,8 +26,11 @@ pub(crate) enum Write {
     Status(RawRuntime),
     /// Creates it, replaces it or, if it has no runtimes, deletes it.
     Installation(NodeInstallation),
-    Labels(SlimNode, BTreeMap<String, Option<&'static str>>),
+    Marks(SlimNode, Marks),
     Class(Name, runtime_class::Write),
+    Record(ControllerRevision),
+    Forget(ControllerRevision),
+    Event(ObjectReference, events::Event),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +41,30 @@ pub(crate) enum WriteError {
     Refused(String),
     #[error("{0}")]
     Failed(Box<kube::Error>),
-    #[error("the API server did not answer in {} s", TIMEOUT.as_secs())]
+    #[error("the API server did not answer in time")]
     TimedOut,
+}
+
+impl WriteError {
+    /// Puts a deadline on a request, and sorts its failure.
+    pub(crate) async fn in_time<T>(
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Self> {
+        tokio::time::timeout(TIMEOUT, request).await.map_err(|_| Self::TimedOut)?.map_err(|error| {
+            match error {
+                kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Stale,
+                kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
+                    Self::Refused(status.message)
+                }
+                // A disruption budget names itself among the causes.
+                kube::Error::Api(status) if status.code == 429 => {
+                    let cause = status.details.and_then(|it| it.causes.into_iter().next());
+                    Self::Refused(cause.map_or(status.message, |it| it.message))
+                }
+                other => Self::Failed(other.into()),
+            }
+        })
+    }
 }
 
 impl Write {
@@ -48,66 +76,97 @@ impl Write {
             Self::Finalizers(it) => format!("finalizers of NodeRuntime {}", it.name_any()),
             Self::Status(it) => format!("status of NodeRuntime {}", it.name_any()),
             Self::Installation(it) => format!("NodeInstallation {}", it.name_any()),
-            Self::Labels(it, _) => format!("labels of Node {}", it.name_any()),
+            Self::Marks(it, _) => format!("Node {}", it.name_any()),
             Self::Class(_, Create(it) | Update(it) | Delete(it)) => {
                 format!("RuntimeClass {}", it.name_any())
             }
+            Self::Record(it) | Self::Forget(it) => format!("ControllerRevision {}", it.name_any()),
+            Self::Event(_, it) => format!("Event {}", it.reason),
+        }
+    }
+}
+
+pub(crate) struct Writer {
+    pub(crate) client: Client,
+    pub(crate) namespace: String,
+    recorder: Recorder,
+}
+
+impl Writer {
+    pub(crate) fn new(client: Client, settings: &Settings) -> Self {
+        let reporter = Reporter {
+            controller: "shimwright-operator".to_owned(),
+            instance: Some(settings.identity.clone()),
+        };
+        Self {
+            recorder: Recorder::new(client.clone(), reporter),
+            client,
+            namespace: settings.namespace.clone(),
         }
     }
 
-    pub(crate) async fn send(&self, client: &Client) -> Result<News, WriteError> {
-        match tokio::time::timeout(TIMEOUT, self.request(client.clone())).await {
-            Ok(Ok(news)) => Ok(news),
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-                Err(WriteError::Stale)
-            }
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 422) => {
-                Err(WriteError::Refused(status.message))
-            }
-            Ok(Err(error)) => Err(WriteError::Failed(error.into())),
-            Err(_) => Err(WriteError::TimedOut),
-        }
+    pub(crate) async fn send(&self, write: &Write) -> Result<Option<News>, WriteError> {
+        WriteError::in_time(self.request(write)).await
     }
 
-    async fn request(&self, client: Client) -> kube::Result<News> {
-        let (post, patch) = (PostParams::default(), PatchParams::default());
-        Ok(match self {
-            Self::Finalizers(runtime) => {
+    async fn request(&self, write: &Write) -> kube::Result<Option<News>> {
+        use runtime_class::Write::{Create, Delete, Update};
+
+        let (client, post, patch) =
+            (self.client.clone(), PostParams::default(), PatchParams::default());
+        Ok(Some(match write {
+            Write::Finalizers(runtime) => {
                 let metadata = json!({"resourceVersion": runtime.resource_version(), "finalizers": runtime.finalizers()});
                 let body = Patch::Merge(json!({"metadata": metadata}));
                 News::Runtime(Event::Apply(
                     Api::all(client).patch(&runtime.name_any(), &patch, &body).await?,
                 ))
             }
-            Self::Status(runtime) => News::Runtime(Event::Apply(
+            Write::Status(runtime) => News::Runtime(Event::Apply(
                 Api::all(client).replace_status(&runtime.name_any(), &post, runtime).await?,
             )),
-            // Not conditional on the version, which every heartbeat moves.
-            Self::Labels(node, labels) => {
-                let body = Patch::Merge(json!({"metadata": {"uid": node.uid(), "labels": labels}}));
-                News::Node(Event::Apply(
-                    Api::all(client).patch(&node.name_any(), &patch, &body).await?,
-                ))
+            Write::Marks(node, marks) => News::Node(Event::Apply(
+                Api::all(client).patch(&node.name_any(), &patch, &node_patch(node, marks)).await?,
+            )),
+            Write::Installation(it) if it.spec.runtimes.is_empty() => {
+                News::Installation(delete(Api::all(client), it).await?)
             }
-            Self::Installation(it) if it.spec.runtimes.is_empty() => {
-                News::Installation(delete(client, it).await?)
+            Write::Installation(it) => News::Installation(store(Api::all(client), it).await?),
+            Write::Class(_, Delete(it)) => News::Class(delete(Api::all(client), it).await?),
+            Write::Class(_, Create(it) | Update(it)) => {
+                News::Class(store(Api::all(client), it).await?)
             }
-            Self::Installation(it) => News::Installation(store(client, it).await?),
-            Self::Class(_, runtime_class::Write::Delete(it)) => {
-                News::Class(delete(client, it).await?)
+            Write::Record(it) => {
+                News::Revision(store(Api::namespaced(client, &self.namespace), it).await?)
             }
-            Self::Class(_, runtime_class::Write::Create(it) | runtime_class::Write::Update(it)) => {
-                News::Class(store::<RuntimeClass>(client, it).await?)
+            Write::Forget(it) => {
+                News::Revision(delete(Api::namespaced(client, &self.namespace), it).await?)
             }
-        })
+            Write::Event(about, event) => {
+                return self.recorder.publish(event, about).await.map(|()| None);
+            }
+        }))
     }
 }
 
-async fn store<K>(client: Client, object: &K) -> kube::Result<Event<K>>
+fn node_patch(node: &SlimNode, marks: &Marks) -> Patch<serde_json::Value> {
+    let mut body = json!({
+        "metadata": {"resourceVersion": node.resource_version(), "labels": marks.labels, "annotations": marks.annotations},
+    });
+    if let Some(unschedulable) = marks.unschedulable {
+        body["spec"]["unschedulable"] = json!(unschedulable);
+    }
+    if let Some(taints) = &marks.taints {
+        body["spec"]["taints"] = json!(taints);
+    }
+    Patch::Merge(body)
+}
+
+async fn store<K>(api: Api<K>, object: &K) -> kube::Result<Event<K>>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + serde::Serialize,
+    K: Resource + Clone + Debug + DeserializeOwned + serde::Serialize,
 {
-    let (api, params) = (Api::<K>::all(client), PostParams::default());
+    let params = PostParams::default();
     let stored = match object.resource_version() {
         Some(_) => api.replace(&object.name_any(), &params, object).await,
         None => api.create(&params, object).await,
@@ -115,13 +174,12 @@ where
     stored.map(Event::Apply)
 }
 
-async fn delete<K>(client: Client, object: &K) -> kube::Result<Event<K>>
+async fn delete<K>(api: Api<K>, object: &K) -> kube::Result<Event<K>>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    K: Resource + Clone + Debug + DeserializeOwned,
 {
     let preconditions =
         Preconditions { resource_version: object.resource_version(), uid: object.uid() };
-    let params = DeleteParams::default().preconditions(preconditions);
-    Api::<K>::all(client).delete(&object.name_any(), &params).await?;
+    api.delete(&object.name_any(), &DeleteParams::default().preconditions(preconditions)).await?;
     Ok(Event::Delete(object.clone()))
 }

@@ -67,7 +67,7 @@ impl Config {
         let mut entries = Table::new();
         for handler in wanted {
             let name = handler.name.clone();
-            if let Some((file, _)) = self.handlers.get(&name) {
+            if let Some((file, _)) = self.handlers.get(&name).filter(|_| !handler.adopt) {
                 return Err(Error::HandlerTaken { file: file.clone(), handler: name });
             }
             if BUILT_IN_HANDLERS.contains(&name.as_str()) {

@@ -12,7 +12,7 @@ pub enum Error {
     #[error("{file} is not valid TOML, at line {line}: {cause}; mend the file")]
     Parse { file: Utf8PathBuf, line: usize, cause: String },
     #[error(
-        "{file} already defines the handler {handler}; choose another handler name, or use `existing` for this class"
+        "{file} already defines the handler {handler}; choose another handler name, use `existing` for this class, or take it over with `adopt`"
     )]
     HandlerTaken { file: Utf8PathBuf, handler: String },
     #[error(

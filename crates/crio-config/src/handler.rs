@@ -16,6 +16,8 @@ pub struct Handler {
     pub allowed_annotations: Vec<String>,
     /// More keys for its table. They win over all but its path.
     pub options: Table,
+    /// Hides someone else's handler of this name, if that is in a file that is read earlier.
+    pub adopt: bool,
     pub(crate) path: String,
     is_shim: bool,
 }
@@ -29,6 +31,7 @@ impl Handler {
             privileged_without_host_devices: false,
             allowed_annotations: Vec::new(),
             options: Table::new(),
+            adopt: false,
             path: path.to_owned(),
             is_shim: false,
         }

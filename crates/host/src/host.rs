@@ -167,6 +167,11 @@ impl Host {
         Transaction::begin(self).await?.inspect(expected).await
     }
 
+    /// Fails with [`Error::PodsRunning`] if a change would have to wait for pods.
+    pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
+        Transaction::begin(self).await?.ensure_unused(change).await
+    }
+
     /// Applies again the revision of `name` that the node has recorded, if any.
     pub async fn repair(&self, name: &Name) -> Result<(), Error> {
         let transaction = Transaction::begin(self).await?;

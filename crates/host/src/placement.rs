@@ -103,6 +103,7 @@ impl Placement {
             ),
             _ => containerd::Handler::oci_runtime(name, path.as_str()),
         };
+        entry.adopt = handler.adopt;
         entry.privileged_without_host_devices = handler.privileged_without_host_devices;
         entry.pod_annotations = self.expand_all(&handler.containerd.pod_annotations);
         entry.container_annotations = self.expand_all(&handler.containerd.container_annotations);
@@ -120,6 +121,7 @@ impl Placement {
             _ => crio::Handler::oci_runtime(name, path.as_str()),
         };
         entry.config_file = handler.config_file.as_ref().map(|it| self.resolve(it).into_string());
+        entry.adopt = handler.adopt;
         entry.privileged_without_host_devices = handler.privileged_without_host_devices;
         entry.allowed_annotations = self.expand_all(&handler.crio.allowed_annotations);
         entry.options = table(self.variables.expand_options(&handler.crio.options));

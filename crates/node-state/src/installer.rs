@@ -1,8 +1,12 @@
 //! One node's decisions: what to do about its orders, when to try again, and what to report.
+//!
+//! A node changes what it serves only in a turn that the operator gave it. Outside of one it only
+//! proves and repairs, and asks for another turn.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Message, Name, NodeInstallationSpec, NodeInstallationStatus, Phase,
     Proven, Reason, Revision, RuntimeReport, State, Text,
@@ -22,12 +26,16 @@ const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(1800);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Task {
-    /// Carry it out.
-    Apply,
-    /// Its revision has failed for good, so only find out what the node still serves.
+    /// Its turn has come. Carry it out, but only if a report of that shows the orders unchanged.
+    Start,
+    /// It was carried out before. Do so again, which proves it and puts back what is missing.
+    Reapply,
+    /// Find out what the node still serves.
     Verify,
-    /// Its revision has failed for good, so put back the one that the node served, and verify that.
+    /// Put back the earlier revision that the node served, and verify that.
     Repair,
+    /// Find out whether pods are still in the way.
+    CheckPods,
 }
 
 /// What is on the node of a runtime whose assignment was not carried out.
@@ -53,12 +61,23 @@ pub struct Ledger {
 #[derive(Debug, Clone)]
 struct Visit {
     orders: Assignment,
+    turn: Turn,
     next: Option<(Task, Instant)>,
+    /// When to ask for another turn.
+    ask: Option<Instant>,
     failures: u32,
     /// When it was last found to have drifted, and how often lately.
     drifts: Option<(Instant, u32)>,
     /// A repair took CRI down, so there will be no other.
     beyond_repair: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Turn {
+    None,
+    Started(Time),
+    /// It waits for its second proof.
+    Settling(Time),
 }
 
 /// Whether trying again, with nothing changed in the spec, might end otherwise.
@@ -67,7 +86,7 @@ fn may_pass(report: &RuntimeReport) -> bool {
         // Each try would take the node's CRI down again.
         Some(Reason::RestartFailed) => false,
         Some(Reason::DownloadFailed | Reason::NodeError | Reason::RestoreFailed) => true,
-        _ => report.phase != Phase::FailedToInstall,
+        _ => report.phase == Phase::FailedToUninstall,
     }
 }
 
@@ -75,64 +94,96 @@ fn doubled(first: Duration, times: u32) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times))
 }
 
+/// The phases of waiting for, and of carrying out, the orders.
+fn phases(orders: &Assignment) -> (Phase, Phase) {
+    match orders.state {
+        State::Present => (Phase::WaitingToInstall, Phase::Installing),
+        State::Absent => (Phase::WaitingToUninstall, Phase::Uninstalling),
+    }
+}
+
 impl Ledger {
     /// Starts from what was last reported. Proofs from another boot are dropped.
     pub fn new(reported: Option<NodeInstallationStatus>, boot_id: Text) -> Self {
         let mut status = reported.unwrap_or_default();
-        if status.boot_id.as_ref() != Some(&boot_id) {
-            for report in &mut status.runtimes {
+        for report in &mut status.runtimes {
+            if status.boot_id.as_ref() != Some(&boot_id) {
                 report.proven = None;
                 if report.phase == Phase::Installed {
                     report.phase = Phase::Installing;
                 }
             }
+            // A new installer may have new settings.
+            report.wants_turn |= report.phase == Phase::Ineligible;
         }
         status.boot_id = Some(boot_id);
         status.format_version = Some(FORMAT_VERSION);
         Self { status, visits: BTreeMap::new() }
     }
 
-    /// The tasks that are due, which are marked as under way if they are new orders.
+    /// The tasks that are due. A turn that starts is marked as under way.
     pub fn begin<'a>(
         &mut self,
         spec: &'a NodeInstallationSpec,
         now: Instant,
     ) -> Vec<(Task, &'a Assignment)> {
-        self.status.runtimes.retain(|report| spec.runtime(&report.name).is_some());
-        self.visits.retain(|name, visit| spec.runtime(name) == Some(&visit.orders));
-        let mut due = Vec::new();
-        for orders in &spec.runtimes {
-            let answer = self.status.runtime(&orders.name).filter(|it| it.answers(orders));
-            let task = match (self.visits.get(&orders.name), answer) {
-                (Some(visit), _) => visit.next.filter(|(_, at)| *at <= now).map(|(task, _)| task),
-                (None, Some(report)) if may_pass(report) => Some(Task::Apply),
-                (None, Some(_)) => Some(Task::Verify),
-                (None, None) => {
-                    let phase = match orders.state {
-                        State::Present => Phase::Installing,
-                        State::Absent => Phase::Uninstalling,
-                    };
-                    let mut report = RuntimeReport::new(orders, phase);
-                    report.proven = self.take_report(&orders.name).and_then(|it| it.proven);
-                    self.status.runtimes.push(report);
-                    Some(Task::Apply)
-                }
-            };
-            due.extend(task.map(|task| (task, orders)));
+        if spec.format_version > FORMAT_VERSION {
+            self.visits.clear();
+            return Vec::new();
         }
-        due
+        self.status.runtimes.retain(|report| spec.runtime(&report.name).is_some());
+        self.visits.retain(|name, visit| {
+            spec.runtime(name).is_some_and(|it| it.is_same_work(&visit.orders))
+        });
+        spec.runtimes.iter().filter_map(|orders| Some((self.task(orders, now)?, orders))).collect()
+    }
+
+    fn task(&mut self, orders: &Assignment, now: Instant) -> Option<Task> {
+        let is_first_look = !self.visits.contains_key(&orders.name);
+        let (waiting, working) = phases(orders);
+        let (visit, report) = self.entry(orders);
+        let this_turn = [Turn::Started(orders.turn.clone()), Turn::Settling(orders.turn.clone())];
+        let is_over = report.finished_turn.as_ref() == Some(&orders.turn);
+        if orders.hold.is_none() && !is_over && !this_turn.contains(&visit.turn) {
+            (visit.turn, visit.next, visit.ask) = (Turn::Started(orders.turn.clone()), None, None);
+            report.wants_turn = false;
+            // A failure stands until a try succeeds, so that the rollout stays stopped meanwhile.
+            if report.phase == waiting {
+                (report.phase, report.reason, report.message) = (working, None, None);
+            }
+            return Some(Task::Start);
+        }
+        report.wants_turn |= visit.ask.take_if(|at| *at <= now).is_some();
+        if !is_first_look {
+            return visit.next.take_if(|(_, at)| *at <= now).map(|(task, _)| task);
+        }
+        match (report.phase, report.reason) {
+            (Phase::Installed | Phase::Installing, _) | (_, Some(Reason::Drifted)) if is_over => {
+                Some(Task::Reapply)
+            }
+            (Phase::Uninstalling, _) if is_over => None,
+            _ => Some(Task::Verify),
+        }
     }
 
     /// The assignment was carried out.
-    pub fn succeeded(&mut self, orders: &Assignment) {
-        self.take_report(&orders.name);
-        if orders.state == State::Present {
-            let mut report = RuntimeReport::new(orders, Phase::Installed);
-            report.proven = Some(Proven::of(&orders.payload));
-            self.status.runtimes.push(report);
-        }
-        let visit = self.visit(orders);
+    pub fn succeeded(&mut self, orders: &Assignment, now: Instant) {
+        let (visit, report) = self.entry(orders);
         (visit.next, visit.failures) = (None, 0);
+        (report.reason, report.message, report.wants_turn) = (None, None, false);
+        report.proven = (orders.state == State::Present).then(|| Proven::of(&orders.payload));
+        let settle = Duration::from_secs(orders.min_ready_seconds.into());
+        match (&visit.turn, orders.state) {
+            (Turn::Started(turn), State::Present) if !settle.is_zero() => {
+                (visit.turn, visit.next) =
+                    (Turn::Settling(turn.clone()), Some((Task::Reapply, now + settle)));
+                report.phase = Phase::Installing;
+                report.message =
+                    Some(Message::clipped("proven, and to be proven again after minReadySeconds"));
+            }
+            (_, State::Present) => end_turn(visit, report, Phase::Installed),
+            (_, State::Absent) => end_turn(visit, report, Phase::Uninstalling),
+        }
     }
 
     /// The assignment must wait for the pods of these handlers, which take no new ones meanwhile.
@@ -143,13 +194,18 @@ impl Ledger {
         message: Message,
         now: Instant,
     ) {
-        let phase = match orders.state {
-            State::Present => Phase::WaitingToInstall,
-            State::Absent => Phase::WaitingToUninstall,
-        };
-        let report = self.explain(orders, phase, Reason::PodsRunning, message);
+        let (visit, report) = self.entry(orders);
+        end_turn(visit, report, phases(orders).0);
+        (report.reason, report.message, report.wants_turn) =
+            (Some(Reason::PodsRunning), Some(message), false);
         report.proven.iter_mut().for_each(|it| it.handlers.retain(|it| !handlers.contains(it)));
-        self.visit(orders).next = Some((Task::Apply, now + POD_CHECK));
+        visit.next = Some((Task::CheckPods, now + POD_CHECK));
+    }
+
+    /// No pod is known to be in the way any more.
+    pub fn unblocked(&mut self, orders: &Assignment) {
+        let (_, report) = self.entry(orders);
+        (report.message, report.wants_turn) = (None, true);
     }
 
     /// The assignment failed. Follow this with [`Self::verified`].
@@ -160,50 +216,64 @@ impl Ledger {
             (State::Present, Reason::RestartNeeded) => Phase::WaitingToInstall,
             (State::Present, _) => Phase::FailedToInstall,
         };
-        self.explain(orders, phase, reason, message);
+        let (visit, report) = self.entry(orders);
+        end_turn(visit, report, phase);
+        (report.reason, report.message) = (Some(reason), Some(message));
     }
 
-    /// What the node was found to have of a runtime whose assignment has failed.
+    /// A [`Task::Repair`] failed. Follow this with [`Self::verified`].
+    pub fn repair_failed(&mut self, orders: &Assignment, reason: Reason) {
+        self.entry(orders).0.beyond_repair |=
+            matches!(reason, Reason::RestartFailed | Reason::RestoreFailed);
+    }
+
+    /// What the node was found to have of a runtime whose assignment is not carried out.
     pub fn verified(&mut self, orders: &Assignment, remains: Remains, now: Instant) {
-        let Some(report) = self.status.runtimes.iter_mut().find(|it| it.name == orders.name) else {
-            return;
-        };
         let (installed, works) = match remains {
             Remains::Nothing => (None, true),
             Remains::Working(proven) => (Some(proven), true),
             Remains::Broken(proven) => (proven, false),
         };
-        // A revision that is on the node passed once, so the fault is the node's and may clear.
-        let passed_before = installed.as_ref().is_some_and(|it| it.revision == orders.revision)
-            && report.reason != Some(Reason::RestartFailed);
-        let retry = may_pass(report) && report.phase != Phase::Ineligible || passed_before;
-        let is_older = installed.as_ref().is_some_and(|it| it.revision != orders.revision);
-        report.proven = installed.filter(|_| works);
-        let visit = self.visit(orders);
-        let mend = if is_older && !visit.beyond_repair { Task::Repair } else { Task::Verify };
-        let task = if retry { Some(Task::Apply) } else { (!works).then_some(mend) };
-        let delay = doubled(FIRST_RETRY, visit.failures).min(LONGEST_RETRY);
+        let (visit, report) = self.entry(orders);
+        let later = now + doubled(FIRST_RETRY, visit.failures).min(LONGEST_RETRY);
         visit.failures += 1;
-        visit.next = task.map(|task| (task, now + delay));
+        let is_present = orders.state == State::Present;
+        let is_older = installed.as_ref().map(|it| it.revision != orders.revision);
+        // A revision that is on the node passed once, so the fault is the node's and may clear.
+        let passed_before = is_present
+            && is_older == Some(false)
+            && orders.hold.is_none()
+            && report.reason != Some(Reason::RestartFailed);
+        visit.next = match report.reason {
+            Some(Reason::PodsRunning) if works => Some((Task::CheckPods, now)),
+            _ if passed_before => Some((Task::Reapply, later)),
+            _ if works => None,
+            _ if is_present && is_older == Some(true) && !visit.beyond_repair => {
+                Some((Task::Repair, later))
+            }
+            _ => Some((Task::Verify, later)),
+        };
+        if !passed_before
+            && (may_pass(report) || report.reason == Some(Reason::PodsRunning) && !works)
+        {
+            visit.ask.get_or_insert(later);
+        }
+        report.proven = installed.filter(|_| works);
     }
 
-    /// A [`Task::Repair`] failed. Follow this with [`Self::verified`].
-    pub fn repair_failed(&mut self, orders: &Assignment, reason: Reason) {
-        self.visit(orders).beyond_repair |=
-            matches!(reason, Reason::RestartFailed | Reason::RestoreFailed);
-    }
-
-    /// Each revision that the node is said to serve.
+    /// Each revision that the node is said to serve, and is to keep.
     pub fn serving(&self) -> Vec<(Name, Revision)> {
-        let served =
-            |it: &RuntimeReport| Some((it.name.clone(), it.proven.as_ref()?.revision.clone()));
-        self.status.runtimes.iter().filter_map(served).collect()
+        let kept = self.visits.values().filter(|it| it.orders.state == State::Present);
+        let reports = kept.filter_map(|it| self.status.runtime(&it.orders.name));
+        reports
+            .filter_map(|it| Some((it.name.clone(), it.proven.as_ref()?.revision.clone())))
+            .collect()
     }
 
     /// What was proven is no longer so. It stops being served, and is repaired: at once, or later
     /// and later if that keeps happening.
     pub fn drifted(&mut self, orders: &Assignment, how: &str, now: Instant) {
-        let visit = self.visit(orders);
+        let (visit, report) = self.entry(orders);
         let lately =
             visit.drifts.filter(|(last, _)| now - *last < DRIFT_MEMORY).map_or(0, |it| it.1);
         visit.drifts = Some((now, lately + 1));
@@ -218,26 +288,32 @@ impl Ledger {
                 (delay, Phase::WaitingToInstall, message)
             }
         };
-        let Some(report) = self.status.runtimes.iter_mut().find(|it| it.name == orders.name) else {
-            return;
-        };
         report.proven = None;
         if report.phase == Phase::Installed {
-            self.explain(orders, phase, Reason::Drifted, Message::clipped(message));
-            self.visit(orders).next = Some((Task::Apply, now + delay));
-        } else {
-            self.visit(orders).next.get_or_insert((Task::Repair, now + delay));
+            (report.phase, report.reason, report.message) =
+                (phase, Some(Reason::Drifted), Some(Message::clipped(message)));
+            visit.next = Some((Task::Reapply, now + delay));
+        } else if visit.next.is_none_or(|(task, _)| task != Task::Reapply) {
+            visit.next = Some((Task::Repair, now + delay));
         }
     }
 
-    /// Every task of this generation of the spec has ended, which frees the node's slot.
-    pub fn acknowledge(&mut self, generation: Option<i64>) {
-        self.status.observed_generation = generation;
+    /// Every task of this generation of the spec has run. Unless a turn goes on, that frees the
+    /// node's slot.
+    pub fn acknowledge(&mut self, spec: &NodeInstallationSpec, generation: Option<i64>) {
+        if spec.format_version <= FORMAT_VERSION
+            && self.visits.values().all(|it| it.turn == Turn::None)
+        {
+            self.status.observed_generation = generation;
+        }
     }
 
-    /// When a task will next be due, if the orders stay as they are.
+    /// When something will next be due, if the orders stay as they are.
     pub fn next_due(&self) -> Option<Instant> {
-        self.visits.values().filter_map(|visit| Some(visit.next?.1)).min()
+        self.visits
+            .values()
+            .flat_map(|it| it.next.map(|(_, at)| at).into_iter().chain(it.ask))
+            .min()
     }
 
     /// What to report.
@@ -253,32 +329,38 @@ impl Ledger {
         status
     }
 
-    fn take_report(&mut self, name: &Name) -> Option<RuntimeReport> {
-        self.status.runtimes.extract_if(.., |it| it.name == *name).last()
-    }
-
-    fn explain(
-        &mut self,
-        orders: &Assignment,
-        phase: Phase,
-        reason: Reason,
-        message: Message,
-    ) -> &mut RuntimeReport {
-        let mut report = RuntimeReport::new(orders, phase);
-        report.reason = Some(reason);
-        report.message = Some(message);
-        report.proven = self.take_report(&orders.name).and_then(|it| it.proven);
-        self.status.runtimes.push_mut(report)
-    }
-
-    fn visit(&mut self, orders: &Assignment) -> &mut Visit {
+    /// The visit and the report for these orders, which are new if the work is.
+    fn entry(&mut self, orders: &Assignment) -> (&mut Visit, &mut RuntimeReport) {
+        let earlier = self.status.runtimes.extract_if(.., |it| it.name == orders.name).last();
+        let report = match earlier {
+            Some(report) if report.answers(orders) => report,
+            earlier => {
+                let mut report = RuntimeReport::new(orders, phases(orders).0);
+                report.proven = earlier.and_then(|it| it.proven);
+                report
+            }
+        };
         let first = || Visit {
             orders: orders.clone(),
+            turn: Turn::None,
             next: None,
+            ask: None,
             failures: 0,
             drifts: None,
             beyond_repair: false,
         };
-        self.visits.entry(orders.name.clone()).or_insert_with(first)
+        (
+            self.visits.entry(orders.name.clone()).or_insert_with(first),
+            self.status.runtimes.push_mut(report),
+        )
     }
+}
+
+fn end_turn(visit: &mut Visit, report: &mut RuntimeReport, phase: Phase) {
+    if let Turn::Started(turn) | Turn::Settling(turn) =
+        std::mem::replace(&mut visit.turn, Turn::None)
+    {
+        report.finished_turn = Some(turn);
+    }
+    report.phase = phase;
 }

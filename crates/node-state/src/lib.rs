@@ -9,7 +9,7 @@
 //!
 //! let manifest = shimwright_api::parse_manifests(
 //!     "{apiVersion: shimwright.dev/v1alpha1, kind: NodeRuntime, metadata: {name: crun},
-//!       spec: {rollout: {maxUnavailable: 2}, classes: [{name: crun, existing: {}}]}}",
+//!       spec: {classes: [{name: crun, existing: {}}]}}",
 //! )?
 //! .remove(0);
 //! let mut runtime = Runtime::new(manifest.name, Ok(manifest.spec));
@@ -18,8 +18,9 @@
 //! let labels = [("kubernetes.io/os".to_owned(), "linux".to_owned())].into();
 //! let nodes = ["a", "b", "c"].map(|name| Node::new(name, &labels, true, "boot"));
 //! let runtimes = [runtime];
-//! let started: Vec<_> = plan(&runtimes, &nodes, &[]).nodes.iter().map(|it| it.name).collect();
-//! assert_eq!(started, ["a", "b"]);
+//! let plan = plan(&runtimes, &nodes, &[], &Default::default(), k8s_openapi::jiff::Timestamp::now());
+//! let canaries: Vec<_> = plan.nodes.iter().map(|it| it.name).collect();
+//! assert_eq!(canaries, ["a"]);
 //! # Ok::<(), shimwright_api::ManifestError>(())
 //! ```
 

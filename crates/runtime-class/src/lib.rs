@@ -1,7 +1,7 @@
 //! Plans the writes that turn the RuntimeClasses of a cluster into the wanted ones. No I/O.
 //!
 //! A class is tracked by a label and not an owner reference, so that the garbage collector never
-//! deletes one under running pods. A class without that label is never touched.
+//! deletes one under running pods. A class without that label is touched only to adopt it.
 //!
 //! ```
 //! use shimwright_runtime_class::{Write, plan, render};
@@ -12,10 +12,10 @@
 //! )?
 //! .remove(0);
 //! let class = &manifest.spec.classes[0];
-//! let wanted = render(&manifest.name, class, class.handler());
+//! let wanted = render(&manifest.name, &manifest.spec, class, class.handler());
 //!
-//! assert!(matches!(plan(&manifest.name, &wanted, &[])[..], [Write::Create(_), Write::Create(_)]));
-//! assert!(plan(&manifest.name, &wanted, &wanted).is_empty());
+//! assert!(matches!(plan(&manifest.name, &wanted, &[], &[])[..], [Write::Create(_), Write::Create(_)]));
+//! assert!(plan(&manifest.name, &wanted, &wanted, &[]).is_empty());
 //! # Ok::<(), shimwright_api::ManifestError>(())
 //! ```
 
@@ -23,4 +23,4 @@ mod plan;
 mod render;
 
 pub use plan::{Write, owner, plan};
-pub use render::render;
+pub use render::{closed, render};

@@ -24,23 +24,38 @@ pub fn owner(class: &RuntimeClass) -> Option<&str> {
 
 /// The next writes that leave `runtime` with the `wanted` classes and no others.
 ///
-/// A handler cannot be changed, so such a class is deleted, and created by the next plan.
-pub fn plan(runtime: &Name, wanted: &[RuntimeClass], present: &[RuntimeClass]) -> Vec<Write> {
+/// A handler cannot be changed, so such a class is deleted, and created by the next plan. Of other
+/// owners' classes, only those that are `adopted` are written.
+pub fn plan(
+    runtime: &Name,
+    wanted: &[RuntimeClass],
+    present: &[RuntimeClass],
+    adopted: &[&Name],
+) -> Vec<Write> {
     let same_name =
         |one: &RuntimeClass, other: &RuntimeClass| one.metadata.name == other.metadata.name;
     let missing = wanted.iter().filter(|class| !present.iter().any(|it| same_name(it, class)));
     let mut writes: Vec<_> = missing.cloned().map(Write::Create).collect();
-    for class in present.iter().filter(|class| owner(class) == Some(runtime.as_str())) {
+    let is_own = |class: &RuntimeClass| owner(class) == Some(runtime.as_str());
+    let is_adopted = |class: &RuntimeClass| {
+        adopted.iter().any(|it| class.metadata.name.as_deref() == Some(it.as_str()))
+    };
+    for class in present.iter().filter(|class| is_own(class) || is_adopted(class)) {
         match wanted.iter().find(|it| same_name(it, class) && it.handler == class.handler) {
             None => writes.push(Write::Delete(class.clone())),
             Some(wanted)
-                if wanted.scheduling == class.scheduling && overhead(wanted) == overhead(class) => {
-            }
+                if is_own(class)
+                    && wanted.scheduling == class.scheduling
+                    && overhead(wanted) == overhead(class) => {}
             Some(wanted) => {
-                writes.push(Write::Update(RuntimeClass {
-                    metadata: class.metadata.clone(),
-                    ..wanted.clone()
-                }));
+                let mut metadata = class.metadata.clone();
+                metadata
+                    .labels
+                    .get_or_insert_default()
+                    .insert(labels::RUNTIME.to_owned(), runtime.to_string());
+                // An adopted class must not be collected with the object that made it.
+                metadata.owner_references.take_if(|_| !is_own(class));
+                writes.push(Write::Update(RuntimeClass { metadata, ..wanted.clone() }));
             }
         }
     }

@@ -4,19 +4,32 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::node::v1::{Overhead, RuntimeClass, Scheduling};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use shimwright_api::{Class, Name, Text, Toleration, labels};
+use shimwright_api::{Class, Name, NodeRuntimeSpec, SchedulingMode, Text, Toleration, labels};
 
-/// The RuntimeClass of `class` and one for each alias. They select the nodes where it is proven.
+/// The RuntimeClass of `class` and one for each alias. They select the nodes where it is proven,
+/// or those that `spec` selects if its mode says so.
 ///
 /// `handler` differs from the class's own while no node has proven a changed one.
-pub fn render(runtime: &Name, class: &Class, handler: &Name) -> Vec<RuntimeClass> {
+pub fn render(
+    runtime: &Name,
+    spec: &NodeRuntimeSpec,
+    class: &Class,
+    handler: &Name,
+) -> Vec<RuntimeClass> {
+    let pool = spec.node_selector.match_labels.iter();
+    let node_selector = match spec.scheduling.mode {
+        SchedulingMode::NodeSelector => {
+            pool.map(|(key, it)| (key.to_string(), it.to_string())).collect()
+        }
+        _ => [(labels::class(&class.name), labels::READY.to_owned())].into(),
+    };
     let amounts =
         class.overhead.iter().map(|(name, it)| (name.to_string(), Quantity(it.to_string())));
     let overhead =
         (!class.overhead.is_empty()).then(|| Overhead { pod_fixed: Some(amounts.collect()) });
     let tolerations: Vec<_> = class.tolerations.iter().map(toleration).collect();
     let scheduling = Scheduling {
-        node_selector: Some([(labels::class(&class.name), labels::READY.to_owned())].into()),
+        node_selector: Some(node_selector),
         tolerations: Some(tolerations).filter(|it| !it.is_empty()),
     };
     let render = |name: &Name| RuntimeClass {
@@ -30,6 +43,17 @@ pub fn render(runtime: &Name, class: &Class, handler: &Name) -> Vec<RuntimeClass
         scheduling: Some(scheduling.clone()),
     };
     class.names().map(render).collect()
+}
+
+/// A RuntimeClass that is on its way out. It needs a ready label, which no node has any more.
+pub fn closed(class: &RuntimeClass) -> RuntimeClass {
+    let mut closed = class.clone();
+    let selector = closed.scheduling.get_or_insert_default().node_selector.get_or_insert_default();
+    if !selector.keys().any(|key| key.starts_with(labels::CLASS_PREFIX)) {
+        let name = class.metadata.name.as_deref().unwrap_or_default();
+        selector.insert(format!("{}{name}", labels::CLASS_PREFIX), labels::READY.to_owned());
+    }
+    closed
 }
 
 fn toleration(ours: &Toleration) -> core::Toleration {

@@ -2,16 +2,20 @@
 #![cfg(test)]
 
 use k8s_openapi::api::node::v1::RuntimeClass;
-use shimwright_api::Name;
-use shimwright_runtime_class::{Write, plan, render};
+use shimwright_api::{Name, NodeRuntimeSpec};
+use shimwright_runtime_class::{Write, closed, plan, render};
 
 fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
 fn classes(runtime: &str, fields: &str) -> Vec<RuntimeClass> {
-    let class = serde_saphyr::from_str(&format!("{{name: a, existing: {{}}, {fields}}}")).unwrap();
-    render(&name(runtime), &class, class.handler())
+    classes_of(runtime, &format!("classes: [{{name: a, existing: {{}}, {fields}}}]"))
+}
+
+fn classes_of(runtime: &str, spec: &str) -> Vec<RuntimeClass> {
+    let spec: NodeRuntimeSpec = serde_saphyr::from_str(&format!("{{{spec}}}")).unwrap();
+    render(&name(runtime), &spec, &spec.classes[0], spec.classes[0].handler())
 }
 
 #[test]
@@ -28,7 +32,7 @@ fn an_alias_has_the_handler_and_the_nodes_of_its_class() {
 fn an_amount_that_the_api_server_respelt_is_no_difference() {
     let (wanted, present) =
         (classes("r", "overhead: {cpu: '0.25'}"), classes("r", "overhead: {cpu: 250m}"));
-    assert_eq!(plan(&name("r"), &wanted, &present), []);
+    assert_eq!(plan(&name("r"), &wanted, &present, &[]), []);
 }
 
 #[test]
@@ -36,14 +40,14 @@ fn an_update_keeps_what_others_put_in_the_metadata() {
     let (wanted, mut present) = (classes("r", "overhead: {cpu: 1}"), classes("r", ""));
     present[0].metadata.annotations = Some([("theirs".to_owned(), "kept".to_owned())].into());
     let expected = RuntimeClass { metadata: present[0].metadata.clone(), ..wanted[0].clone() };
-    assert_eq!(plan(&name("r"), &wanted, &present), [Write::Update(expected)]);
+    assert_eq!(plan(&name("r"), &wanted, &present, &[]), [Write::Update(expected)]);
 }
 
 #[test]
 fn a_class_that_is_dropped_or_changes_handler_is_deleted() {
     let present = classes("r", "aliases: [b]");
     let deletions: Vec<_> = present.iter().cloned().map(Write::Delete).collect();
-    assert_eq!(plan(&name("r"), &classes("r", "handler: new"), &present), deletions);
+    assert_eq!(plan(&name("r"), &classes("r", "handler: new"), &present, &[]), deletions);
 }
 
 #[test]
@@ -51,7 +55,27 @@ fn a_class_of_someone_else_is_never_written() {
     let mut unlabelled = classes("r", "handler: theirs");
     unlabelled[0].metadata.labels = None;
     for present in [unlabelled, classes("other", "handler: theirs")] {
-        assert_eq!(plan(&name("r"), &classes("r", ""), &present), []);
-        assert_eq!(plan(&name("r"), &[], &present), []);
+        assert_eq!(plan(&name("r"), &classes("r", ""), &present, &[]), []);
+        assert_eq!(plan(&name("r"), &[], &present, &[]), []);
     }
+}
+
+#[test]
+fn an_adopted_class_gets_our_label() {
+    let (wanted, theirs) = (classes("r", ""), classes("other", ""));
+    assert_eq!(
+        plan(&name("r"), &wanted, &theirs, &[&name("a")]),
+        [Write::Update(wanted[0].clone())]
+    );
+}
+
+#[test]
+fn a_class_that_selects_a_pool_needs_a_ready_label_once_it_is_closed() {
+    let spec = "nodeSelector: {matchLabels: {pool: vm}}, scheduling: {mode: NodeSelector}, classes: [{name: a, existing: {}}]";
+    let keys = |class: RuntimeClass| {
+        Vec::from_iter(class.scheduling.unwrap().node_selector.unwrap().into_keys())
+    };
+    let class = classes_of("r", spec).remove(0);
+    assert_eq!(keys(closed(&class)), ["class.shimwright.dev/a", "pool"]);
+    assert_eq!(keys(class), ["pool"]);
 }

@@ -10,8 +10,11 @@ imagePullSecrets: []
 
 # error, warn, info, debug or trace
 logLevel: info
+# text or json
+logFormat: text
 
 operator:
+  replicas: 2
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -38,3 +41,12 @@ installer:
 
 # Lets the installer use OpenShift's `privileged` security context constraint.
 openshift: false
+
+metrics:
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # More labels for those three, by which Prometheus or Grafana selects them.
+  labels: {}

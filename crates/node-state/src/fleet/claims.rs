@@ -40,12 +40,15 @@ pub(super) fn conflicts(
         let claimant = Some(runtime.name.as_str());
         let (mut conflict, mut claimed) = (Conflict::default(), Vec::new());
         for class in
-            runtime.spec.iter().filter(|_| !runtime.deleted).flat_map(|it| &it.written.classes)
+            runtime.spec.iter().filter(|_| runtime.deleted.is_none()).flat_map(|it| &it.0.classes)
         {
             let handler =
                 class.existing.is_none().then(|| Claim::Handler(class.handler().as_str()));
             for claim in class.names().map(|name| Claim::Class(name.as_str())).chain(handler) {
                 match holders.get(&claim) {
+                    Some(holder) if class.adopt && yields(claim, *holder, runtimes) => {
+                        claimed.push((claim, claimant))
+                    }
                     Some(holder) if *holder != claimant => {
                         conflict.classes.push(class.name.clone());
                         conflict.message.get_or_insert_with(|| describe(claim, *holder));
@@ -55,11 +58,23 @@ pub(super) fn conflicts(
             }
         }
         if conflict.message.is_none() {
-            holders.extend(claimed);
+            // An incumbent keeps serving a class until its adopter has taken it.
+            let is_unheld =
+                |(claim, _): &(Claim<'_>, _)| holders.get(claim).is_none_or(Option::is_none);
+            holders.extend(claimed.into_iter().filter(is_unheld).collect::<Vec<_>>());
         }
         conflicts.push(conflict);
     }
     conflicts
+}
+
+/// A class can be adopted unless its holder would adopt it back. A handler has one runtime's files.
+fn yields(claim: Claim<'_>, holder: Option<&str>, runtimes: &[Runtime]) -> bool {
+    let Claim::Class(name) = claim else { return false };
+    let holders =
+        runtimes.iter().filter(|it| Some(it.name.as_str()) == holder && it.deleted.is_none());
+    let mut classes = holders.flat_map(|it| &it.spec).flat_map(|it| &it.0.classes);
+    !classes.any(|class| class.adopt && class.names().any(|it| *it == name))
 }
 
 fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
@@ -70,7 +85,9 @@ fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
     match holder {
         Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),
         None => {
-            format!("{what} exists, and is not Shimwright's; delete it, or choose another name")
+            format!(
+                "{what} exists, and is not Shimwright's; set `adopt`, delete it, or choose another name"
+            )
         }
     }
 }

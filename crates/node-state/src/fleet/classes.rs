@@ -1,49 +1,66 @@
 //! Which RuntimeClasses a runtime should have now.
 
-use shimwright_api::{Class, Name, Phase};
+use shimwright_api::{Class, Name, Phase, SchedulingMode};
 
-use super::standing::Subject;
+use super::standing::Standing;
+use super::subject::Subject;
 use super::{Node, PresentClass};
 
 /// The RuntimeClasses that a runtime should have now. Any other of its own is to be deleted.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Classes<'a> {
-    /// Each class that a node has proven, with the handler that it has for now.
+    /// Each class that is to take pods, with the handler that it has for now.
     pub served: Vec<(&'a Class, Name)>,
-    /// Classes that are to stay as they are, since pods may still run under them.
+    /// Those of their names that are taken over if they are someone else's.
+    pub adopted: Vec<&'a Name>,
+    /// Classes that are to stay, since pods may still run under them.
     pub retained: Vec<Name>,
+    /// Whether those are to take no new pods.
+    pub closed: bool,
 }
 
 impl<'a> Classes<'a> {
+    /// `standings` leaves out the nodes that a deletion no longer waits for.
     pub(super) fn of(
         subject: &Subject<'a>,
-        nodes: &[Node<'_>],
+        standings: &[(&Node<'_>, &Standing<'_>)],
         present: &[PresentClass<'_>],
     ) -> Self {
-        let written =
-            subject.spec.filter(|_| !subject.leaving).map_or(&[][..], |it| &it.written.classes);
-        let mut classes = Self::default();
-        for class in written.iter().filter(|it| !subject.conflict.classes.contains(&it.name)) {
-            let proven = nodes.iter().any(|node| subject.serves(node, class.handler()));
+        let mut classes =
+            Self { closed: subject.spec.is_some() || subject.leaving.is_some(), ..Self::default() };
+        let spec = subject.live_spec().filter(|_| subject.has_finalizer);
+        // An autoscaler makes the first node only once there is a pod for it.
+        let is_eager = spec.is_some_and(|it| it.scheduling.mode == SchedulingMode::NodeSelector);
+        for class in spec
+            .iter()
+            .flat_map(|it| &it.classes)
+            .filter(|it| !subject.conflict.classes.contains(&it.name))
+        {
+            let is_proven = standings.iter().any(|(node, _)| subject.serves(node, class.handler()));
+            let is_missing = class.names().all(|name| present.iter().all(|it| *name != it.name));
             let so_far = subject
                 .own(present)
                 .find(|it| class.name == it.name)
                 .and_then(|it| it.handler.parse().ok());
-            let handler = if proven { Some(class.handler().clone()) } else { so_far };
+            let handler = if is_proven || is_eager && is_missing {
+                Some(class.handler().clone())
+            } else {
+                so_far
+            };
+            classes.adopted.extend(class.names().filter(|_| class.adopt && handler.is_some()));
             classes.served.extend(handler.map(|handler| (class, handler)));
         }
-        for class in subject.own(present) {
+        // A node that has installed the spec has no handler but the spec's.
+        let may_have_pods = standings.iter().any(|(_, it)| {
+            it.orders.is_some() && (subject.spec.is_none() || it.phase != Phase::Installed)
+        });
+        for class in subject.own(present).filter(|_| may_have_pods) {
             let is_served =
                 classes.served.iter().flat_map(|(it, _)| it.names()).any(|it| *it == class.name);
-            // A node that has installed the spec has no handler but the spec's.
-            let on_node = |node: &Node<'_>| {
-                subject.assignment(node).is_some()
-                    && (subject.spec.is_none() || subject.phase(node).0 != Phase::Installed)
-            };
             // A name that was dropped from a handler that stays has nothing to wait for.
-            let renamed = classes.served.iter().any(|(_, handler)| *handler == class.handler);
-            if !is_served && !renamed && nodes.iter().any(on_node) {
+            let is_renamed = classes.served.iter().any(|(_, handler)| *handler == class.handler);
+            if !is_served && !is_renamed {
                 classes.retained.extend(class.name.parse());
             }
         }

@@ -5,19 +5,30 @@
 
 mod claims;
 mod classes;
+mod dispatch;
+mod evictions;
+mod marks;
 mod model;
 mod progress;
-mod slots;
+mod reservations;
 mod standing;
+mod subject;
+mod verdict;
+mod wave;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use shimwright_api::{Assignment, Name, labels};
+use std::collections::BTreeSet;
 
 pub use classes::Classes;
-pub use model::{Node, PresentClass, Runtime};
+use dispatch::Dispatcher;
+pub use evictions::Evictions;
+use k8s_openapi::jiff::Timestamp;
+pub use marks::Marks;
+pub use model::{Node, PresentClass, Release, Runtime};
 pub use progress::Progress;
-use standing::Subject;
+pub use reservations::{Reservations, Reserved};
+use shimwright_api::{Assignment, Name, NodeRuntimeSpec, Phase, labels};
+use standing::{Activity, Standing, after};
+use subject::Subject;
 
 /// The next writes.
 #[derive(Debug)]
@@ -27,9 +38,13 @@ pub struct Plan<'a> {
     pub nodes: Vec<NodePlan<'a>>,
     /// Every runtime, those whose NodeRuntime is gone included.
     pub runtimes: Vec<RuntimePlan<'a>>,
+    /// The nodes from which pods are to be evicted, for as long as plans say so.
+    pub evictions: Vec<(&'a str, Evictions)>,
+    /// When to plan again, even if nothing has changed.
+    pub deadline: Option<Timestamp>,
 }
 
-/// The writes for one node. Its orders go first, and its labels only if that worked.
+/// The writes for one node. Its orders go first, and its marks only if that worked.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct NodePlan<'a> {
@@ -37,8 +52,10 @@ pub struct NodePlan<'a> {
     pub name: &'a str,
     /// Its NodeInstallation's new runtimes, if they change. With none left, it is deleted.
     pub orders: Option<Vec<Assignment>>,
-    /// The labels to set or, with `None`, to remove.
-    pub labels: BTreeMap<String, Option<&'static str>>,
+    /// The [`Reservations`] that must be stored before these writes are sent.
+    pub reserve: Vec<Reserved>,
+    /// The changes to its Node, if any.
+    pub marks: Option<Marks>,
 }
 
 /// What follows for one runtime.
@@ -47,12 +64,44 @@ pub struct NodePlan<'a> {
 pub struct RuntimePlan<'a> {
     /// The runtime.
     pub name: Name,
+    /// Its spec, if that can be read.
+    pub spec: Option<&'a NodeRuntimeSpec>,
     /// The RuntimeClasses that it should have now.
     pub classes: Classes<'a>,
     /// How far it has got.
     pub progress: Progress,
-    /// Whether it is deleted and no trace of it is left, so that its finalizer can go.
-    pub released: bool,
+    /// A revision to record as its last proven one.
+    pub newly_proven: Option<&'a Release>,
+    /// If its finalizer can go: the nodes that were given up on, and are cleaned if they return.
+    pub released: Option<Vec<&'a str>>,
+}
+
+/// One node, and where each runtime stands on it.
+struct Row<'a, 'n> {
+    node: &'n Node<'a>,
+    /// Whether a turn for it may be on its way.
+    reserved: bool,
+    standings: Vec<Option<Standing<'a>>>,
+}
+
+impl<'a> Row<'a, '_> {
+    fn each(&self) -> impl Iterator<Item = (usize, &Standing<'a>)> {
+        self.standings.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref()?)))
+    }
+
+    fn is(&self, activity: Activity) -> bool {
+        self.each().any(|(_, it)| it.activity == activity)
+    }
+
+    fn holds_slot(&self) -> bool {
+        self.reserved || self.each().any(|(_, it)| it.is_in_flight())
+    }
+
+    /// What a reserved turn is for is not known, so it counts against every runtime.
+    fn counts_against(&self, runtime: usize) -> bool {
+        self.reserved
+            || self.holds_slot() && self.standings[runtime].is_some_and(|it| it.orders.is_some())
+    }
 }
 
 /// Plans the next writes. Where two runtimes make the same new claim, the earlier one wins.
@@ -60,38 +109,100 @@ pub fn plan<'a>(
     runtimes: &'a [Runtime],
     nodes: &[Node<'a>],
     present: &[PresentClass<'_>],
+    reservations: &Reservations,
+    now: Timestamp,
 ) -> Plan<'a> {
     let subjects = subjects(runtimes, nodes, present);
-    let classes: Vec<_> = subjects.iter().map(|it| Classes::of(it, nodes, present)).collect();
-    let labels = |node: &Node<'_>| class_labels(node, &subjects, &classes);
-    let mut orders = slots::dispatch(&subjects, nodes, |node| labels(node).is_empty());
+    let row = |node| Row {
+        node,
+        reserved: reservations.holds(Reserved::Turn, node.name),
+        standings: subjects.iter().map(|it| Standing::of(it, node, now)).collect(),
+    };
+    let rows: Vec<_> = nodes.iter().map(row).collect();
+    let column = |index: usize| -> Vec<_> {
+        rows.iter().filter_map(|it| Some((it.node, it.standings[index].as_ref()?))).collect()
+    };
+    let give_up_at =
+        |subject: &Subject<'_>| Some(after(subject.leaving?, subject.removal.timeout()));
+    let (mut awaited, mut abandoned, mut classes) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, subject) in subjects.iter().enumerate() {
+        let is_late = give_up_at(subject).is_some_and(|at| now >= at);
+        let (lost, rest): (Vec<_>, Vec<_>) = column(index).into_iter().partition(|(node, it)| {
+            is_late
+                && !it.is_droppable
+                && (!node.takes_orders() || it.phase == Phase::FailedToUninstall)
+        });
+        classes.push(Classes::of(subject, &rest, present));
+        awaited.push(rest.len());
+        abandoned.push(lost);
+    }
 
-    let mut node_plans = Vec::new();
-    for node in nodes {
-        let orders = orders.remove(node.name);
-        let mut labels = labels(node);
-        let needs_installer = node.installation.is_some() || orders.is_some();
-        let wanted = needs_installer.then_some(labels::INSTALLER_VALUE);
-        if node.label(labels::INSTALLER) != wanted {
-            labels.insert(labels::INSTALLER.to_owned(), wanted);
-        }
-        if orders.is_some() || !labels.is_empty() {
-            node_plans.push(NodePlan { name: node.name, orders, labels });
+    let mut dispatcher = Dispatcher::new(&subjects, &rows, now);
+    let mut plan =
+        Plan { nodes: Vec::new(), runtimes: Vec::new(), evictions: Vec::new(), deadline: None };
+    for row in Dispatcher::queue(&rows).into_iter().map(|index| &rows[index]) {
+        let mut marks = Marks::of_proofs(row, &subjects, &classes);
+        let evictions = Evictions::on(row, &subjects, present);
+        let is_drained = row.node.unschedulable
+            && row
+                .node
+                .evicting
+                .is_some_and(|(it, pods)| Some(it) == evictions.as_ref() && pods.is_empty());
+        let is_unsettled =
+            marks.withdraws_a_class() || reservations.holds(Reserved::ReadyLabel, row.node.name);
+        let orders = dispatcher.orders(row, !is_unsettled, is_drained);
+        marks.set_installer(row, row.node.installation.is_some() || orders.is_some());
+        marks.set_cordon(row);
+        plan.evictions.extend(evictions.map(|it| (row.node.name, it)));
+        let turn = orders.as_ref().is_some_and(|it| it.start_turn).then_some(Reserved::Turn);
+        let reserve =
+            turn.into_iter().chain(marks.adds_a_class().then_some(Reserved::ReadyLabel)).collect();
+        let marks = Some(marks).filter(|it| *it != Marks::default());
+        if orders.is_some() || marks.is_some() {
+            plan.nodes.push(NodePlan {
+                name: row.node.name,
+                orders: orders.map(|it| it.runtimes),
+                reserve,
+                marks,
+            });
         }
     }
 
-    let installer_lingers = (nodes.iter())
-        .any(|node| node.assignments().is_empty() && node.label(labels::INSTALLER).is_some());
-    let runtime_plans = subjects.iter().zip(classes).map(|(subject, classes)| RuntimePlan {
-        name: subject.name.clone(),
-        progress: Progress::of(subject, nodes, &classes, present),
-        released: subject.leaving
+    let installer_lingers =
+        nodes.iter().any(|it| it.assignments().is_empty() && it.label(labels::INSTALLER).is_some());
+    for (index, (subject, classes)) in subjects.iter().zip(classes).enumerate() {
+        let standings = column(index);
+        let has = |phase| standings.iter().any(|(_, it)| it.phase == phase);
+        let is_gone = subject.leaving.is_some()
+            && awaited[index] == 0
             && !installer_lingers
-            && !subject.is_on_any(nodes)
-            && subject.own(present).next().is_none(),
-        classes,
-    });
-    Plan { nodes: node_plans, runtimes: runtime_plans.collect() }
+            && subject.own(present).next().is_none();
+        let is_recorded =
+            |release: &&Release| subject.proven.is_some_and(|it| it.0.revision == release.revision);
+        let is_overdue = give_up_at(subject).is_some_and(|at| now >= at);
+        let queue = progress::Queue {
+            wait: dispatcher.wait(index),
+            is_halted: dispatcher.is_halted(index),
+            is_overdue,
+        };
+        plan.runtimes.push(RuntimePlan {
+            name: subject.name.clone(),
+            spec: subject.spec,
+            progress: Progress::of(subject, &standings, &classes, present, queue),
+            newly_proven: subject.release.filter(|it| {
+                !is_recorded(it) && has(Phase::Installed) && !has(Phase::FailedToInstall)
+            }),
+            released: is_gone.then(|| abandoned[index].iter().map(|(node, _)| node.name).collect()),
+            classes,
+        });
+    }
+    let of_nodes = rows.iter().flat_map(|row| row.each().filter_map(|(_, it)| it.deadline));
+    plan.deadline = of_nodes
+        .chain(reservations.next_expiry())
+        .chain(subjects.iter().filter_map(give_up_at))
+        .filter(|at| *at > now)
+        .min();
+    plan
 }
 
 /// Every runtime, and one that is leaving for each name that has outlived its NodeRuntime.
@@ -101,31 +212,13 @@ fn subjects<'a>(
     present: &[PresentClass<'_>],
 ) -> Vec<Subject<'a>> {
     let conflicts = claims::conflicts(runtimes, nodes, present);
-    let assigned = nodes.iter().flat_map(Node::assignments).map(|it| it.name.clone());
-    let mut orphans: BTreeSet<_> =
-        assigned.chain(present.iter().filter_map(|it| it.owner?.parse().ok())).collect();
-    orphans.retain(|name| runtimes.iter().all(|runtime| runtime.name != *name));
+    let assigned = nodes.iter().flat_map(Node::assignments).map(|it| it.name.as_str());
+    let names = assigned.chain(present.iter().filter_map(|it| it.owner));
+    let leftovers: BTreeSet<_> =
+        names.filter(|name| runtimes.iter().all(|it| it.name != *name)).collect();
     let known =
         runtimes.iter().zip(conflicts).map(|(runtime, conflict)| Subject::of(runtime, conflict));
-    known.chain(orphans.into_iter().map(Subject::orphan)).collect()
-}
-
-/// The changes that leave a node with a ready label for each class that it has proven.
-fn class_labels(
-    node: &Node<'_>,
-    subjects: &[Subject<'_>],
-    classes: &[Classes<'_>],
-) -> BTreeMap<String, Option<&'static str>> {
-    let present = node.labels.keys().filter(|key| key.starts_with(labels::CLASS_PREFIX));
-    let mut wanted: BTreeMap<_, _> = present.map(|key| (key.clone(), None)).collect();
-    for (subject, classes) in subjects.iter().zip(classes) {
-        // Without a spec that can be read, nothing can be decided about a runtime's labels.
-        if subject.spec.is_none() && !subject.leaving {
-            wanted.retain(|key, _| !classes.retained.iter().any(|it| *key == labels::class(it)));
-        }
-        let proven = classes.served.iter().filter(|(_, handler)| subject.serves(node, handler));
-        wanted.extend(proven.map(|(class, _)| (labels::class(&class.name), Some(labels::READY))));
-    }
-    wanted.retain(|key, value| node.label(key) != *value);
-    wanted
+    known
+        .chain(leftovers.into_iter().filter_map(|it| it.parse().ok()).map(Subject::leftover))
+        .collect()
 }

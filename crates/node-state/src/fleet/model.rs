@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec, Payload, Revision,
-    Text,
+    Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec,
+    Payload, Revision, Text,
 };
+
+use super::Evictions;
 
 /// A NodeRuntime.
 #[derive(Debug, Clone, PartialEq)]
@@ -13,32 +17,45 @@ use shimwright_api::{
 pub struct Runtime {
     /// Its name.
     pub name: Name,
-    /// Whether it has been deleted.
-    pub deleted: bool,
+    /// When it was deleted.
+    pub deleted: Option<Timestamp>,
     /// No node is touched until it has.
     pub has_finalizer: bool,
     /// Its retry annotation.
     pub retry: Option<Text>,
-    pub(super) spec: Result<Spec, String>,
+    /// Its last proven revision, and when that was recorded.
+    pub proven: Option<(Release, Timestamp)>,
+    pub(super) spec: Result<(NodeRuntimeSpec, Release), String>,
 }
 
+/// A payload, with its revision worked out.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Spec {
-    pub(super) written: NodeRuntimeSpec,
-    pub(super) payload: Payload,
-    pub(super) revision: Revision,
+#[non_exhaustive]
+pub struct Release {
+    /// What reaches a node.
+    pub payload: Payload,
+    /// Its name.
+    pub revision: Revision,
+}
+
+impl From<Payload> for Release {
+    fn from(payload: Payload) -> Self {
+        Self { revision: payload.revision(), payload }
+    }
 }
 
 impl Runtime {
     /// A runtime with its spec, or with the reason why that cannot be read.
     pub fn new(name: Name, spec: Result<NodeRuntimeSpec, String>) -> Self {
-        let spec = spec.and_then(|written| {
-            let payload = written.payload().map_err(|error| error.to_string())?;
-            Ok(Spec { revision: payload.revision(), payload, written })
+        let spec = spec.and_then(|spec| {
+            let payload = spec.payload().map_err(|error| error.to_string())?;
+            Ok((spec, payload.into()))
         });
-        Self { name, deleted: false, has_finalizer: false, retry: None, spec }
+        Self { name, deleted: None, has_finalizer: false, retry: None, proven: None, spec }
     }
 }
+
+static NO_ANNOTATIONS: BTreeMap<String, String> = BTreeMap::new();
 
 /// A Node, with its NodeInstallation.
 #[derive(Debug, Clone, Copy)]
@@ -48,23 +65,44 @@ pub struct Node<'a> {
     pub name: &'a str,
     /// Its labels.
     pub labels: &'a BTreeMap<String, String>,
+    /// Its annotations. Only Shimwright's are read.
+    pub annotations: &'a BTreeMap<String, String>,
+    /// Its taints.
+    pub taints: &'a [Taint],
+    /// Whether it is cordoned.
+    pub unschedulable: bool,
+    /// When the Node was created.
+    pub created: Timestamp,
     /// Whether its Ready condition is true.
     pub ready: bool,
     /// The boot that its kubelet reports.
     pub boot_id: &'a str,
     /// Its NodeInstallation.
     pub installation: Option<&'a NodeInstallation>,
+    /// The evictions that are going on there, with a line for each pod that is left.
+    pub evicting: Option<(&'a Evictions, &'a [String])>,
 }
 
 impl<'a> Node<'a> {
-    /// A node with no NodeInstallation.
+    /// A node that has always been there, with no NodeInstallation.
     pub fn new(
         name: &'a str,
         labels: &'a BTreeMap<String, String>,
         ready: bool,
         boot_id: &'a str,
     ) -> Self {
-        Self { name, labels, ready, boot_id, installation: None }
+        Self {
+            name,
+            labels,
+            annotations: &NO_ANNOTATIONS,
+            taints: &[],
+            unschedulable: false,
+            created: Timestamp::MIN,
+            ready,
+            boot_id,
+            installation: None,
+            evicting: None,
+        }
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&'a str> {
@@ -79,15 +117,28 @@ impl<'a> Node<'a> {
         self.installation?.status.as_ref()
     }
 
-    /// Whether its installer has yet to finish with its latest orders.
-    pub(super) fn is_busy(&self) -> bool {
-        let observed = self.status().and_then(|it| it.observed_generation);
-        self.installation.is_some_and(|it| it.metadata.generation != observed)
-    }
-
     /// Whether its reports are from before a reboot.
     pub(super) fn has_rebooted(&self) -> bool {
         self.status().and_then(|it| it.boot_id.as_ref()).is_some_and(|id| *id != self.boot_id)
+    }
+
+    pub(super) fn has_old_installer(&self) -> bool {
+        self.status().and_then(|it| it.format_version).is_some_and(|it| it < FORMAT_VERSION)
+    }
+
+    pub(super) fn takes_orders(&self) -> bool {
+        self.ready && !self.has_old_installer()
+    }
+
+    pub(super) fn is_control_plane(&self) -> bool {
+        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
+            .iter()
+            .any(|key| self.labels.contains_key(*key))
+    }
+
+    /// Nodes of one kind run the same files, so one can be the canary for all.
+    pub(super) fn kind(&self) -> Option<&'a str> {
+        self.label("kubernetes.io/arch")
     }
 }
 

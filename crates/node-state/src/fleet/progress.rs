@@ -3,65 +3,93 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use shimwright_api::{Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Revision, labels};
+use shimwright_api::{
+    Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Revision, labels,
+};
 
-use super::standing::Subject;
+use super::standing::Standing;
+use super::subject::Subject;
+use super::verdict::{Evidence, Kind, Verdict};
+use super::wave::Wait;
 use super::{Classes, Node, PresentClass};
 
 /// How far a runtime has got, by what can be seen in the cluster.
 #[derive(Debug, Clone)]
 pub struct Progress {
     revision: Option<Revision>,
+    proven: Option<Revision>,
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
     classes: Vec<Name>,
     verdict: Verdict,
 }
 
-#[derive(Debug, Clone)]
-struct Verdict {
-    kind: Kind,
-    reason: &'static str,
-    message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Kind {
-    Ready,
-    Reconciling,
-    Stalled,
-    /// Nothing is wrong, and there is nothing to do.
-    Idle,
+/// What holds the runtime as a whole up.
+#[derive(Clone, Copy)]
+pub(super) struct Queue {
+    pub(super) wait: Option<Wait>,
+    pub(super) is_halted: bool,
+    /// Its deletion has taken longer than `removal.timeout`.
+    pub(super) is_overdue: bool,
 }
 
 impl Progress {
     pub(super) fn of(
         subject: &Subject<'_>,
-        nodes: &[Node<'_>],
+        standings: &[(&Node<'_>, &Standing<'_>)],
         classes: &Classes<'_>,
         present: &[PresentClass<'_>],
+        queue: Queue,
     ) -> Self {
-        let mut counts = NodeCounts::default();
-        let mut phases = BTreeMap::new();
+        let (mut counts, mut phases) = (NodeCounts::default(), BTreeMap::new());
+        let (mut unreachable, mut pending, mut is_blocked) = (0, 0, false);
         let keys: Vec<_> =
             classes.served.iter().map(|(class, _)| labels::class(&class.name)).collect();
-        for node in nodes.iter().filter(|node| subject.concerns(node)) {
-            let (phase, why) = subject.phase(node);
-            phases.entry(phase).or_insert_with(|| PhaseSummary::new(phase)).add(node.name, why);
-            counts.total += 1;
-            counts.updated += i32::from(phase == Phase::Installed);
-            let labelled =
+        // What a live node says explains more than that another one is dead.
+        let (live, dead): (Vec<_>, Vec<_>) = standings.iter().partition(|(node, _)| node.ready);
+        for (node, standing) in live.into_iter().chain(dead) {
+            let summary =
+                phases.entry(standing.phase).or_insert_with(|| PhaseSummary::new(standing.phase));
+            let why = summary.message.is_none().then(|| standing.explain(node)).flatten();
+            summary.add(node.name, why.as_deref());
+            let is_labelled =
                 !keys.is_empty() && keys.iter().all(|key| node.label(key) == Some(labels::READY));
-            counts.ready += i32::from(labelled);
+            counts.total += 1;
+            counts.updated += i32::from(standing.phase == Phase::Installed);
+            counts.ready += i32::from(is_labelled);
+            is_blocked |= standing.is_blocked_by_pods();
+            match standing.phase {
+                Phase::Installed if is_labelled => {}
+                Phase::Ineligible | Phase::FailedToInstall | Phase::FailedToUninstall => {}
+                _ if !node.ready && !standing.is_in_flight() => unreachable += 1,
+                _ => pending += 1,
+            }
+        }
+        for waiting in [Phase::WaitingToInstall, Phase::WaitingToUninstall] {
+            if let Some((summary, wait)) = phases.get_mut(&waiting).zip(queue.wait) {
+                summary.message.get_or_insert(Message::clipped(wait.describe()));
+            }
         }
         let exists = |name: &Name, handler: &Name| {
             subject.own(present).any(|it| *name == it.name && *handler == it.handler)
         };
-        let all_exist = (subject.spec.iter().flat_map(|it| &it.written.classes))
-            .all(|class| class.names().all(|name| exists(name, class.handler())));
+        let mut wanted = subject.spec.iter().flat_map(|it| &it.classes);
+        let classes_exist =
+            wanted.all(|class| class.names().all(|name| exists(name, class.handler())));
+        let evidence = Evidence {
+            subject,
+            counts,
+            phases: &phases,
+            queue,
+            unreachable,
+            pending,
+            is_blocked,
+            classes_exist,
+        };
         Self {
-            revision: subject.spec.map(|it| it.revision.clone()),
-            verdict: judge(subject, counts, &phases, all_exist),
+            revision: subject.release.map(|it| it.revision.clone()),
+            proven: subject.proven.map(|it| it.0.revision.clone()),
+            verdict: evidence.judge(),
             classes: subject.own(present).filter_map(|it| it.name.parse().ok()).collect(),
             counts,
             phases,
@@ -96,8 +124,7 @@ impl Progress {
         let mut status = NodeRuntimeStatus::default();
         status.observed_generation = generation;
         status.revision = self.revision.clone();
-        let proven = self.revision.clone().filter(|_| self.counts.updated > 0);
-        status.proven_revision = proven.or_else(|| previous?.proven_revision.clone());
+        status.proven_revision = self.proven.clone();
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
         status.phases = self.phases.values().cloned().collect();
@@ -109,75 +136,4 @@ impl Progress {
         }
         status
     }
-}
-
-fn judge(
-    subject: &Subject<'_>,
-    counts: NodeCounts,
-    phases: &BTreeMap<Phase, PhaseSummary>,
-    classes_exist: bool,
-) -> Verdict {
-    let verdict = |kind, reason, message| Verdict { kind, reason, message };
-    let NodeCounts { total, updated, ready, .. } = counts;
-    let count = |phase| phases.get(&phase).map_or(0, |it| it.count);
-    let explained = |headline: String, of: &[Phase]| match of
-        .iter()
-        .find_map(|phase| phases.get(phase)?.message.as_ref())
-    {
-        Some(why) => format!("{headline}; {why}"),
-        None => headline,
-    };
-    let eligible = total - count(Phase::Ineligible);
-
-    if let Some(cause) = subject.invalid.filter(|_| !subject.leaving) {
-        return verdict(Kind::Stalled, "InvalidSpec", cause.to_owned());
-    }
-    if let Some(conflict) = &subject.conflict.message {
-        return verdict(Kind::Stalled, "Conflict", conflict.clone());
-    }
-    for (phase, reason, verb) in [
-        (Phase::FailedToInstall, "FailedToInstall", "install"),
-        (Phase::FailedToUninstall, "FailedToUninstall", "uninstall"),
-    ] {
-        if count(phase) > 0 {
-            let headline = format!("failed to {verb} on {}", nodes(count(phase)));
-            return verdict(Kind::Stalled, reason, explained(headline, &[phase]));
-        }
-    }
-    let leaving = count(Phase::WaitingToUninstall) + count(Phase::Uninstalling);
-    if subject.leaving || leaving > 0 && updated + leaving == eligible {
-        let headline = format!("uninstalling from {}", nodes(leaving));
-        return verdict(
-            Kind::Reconciling,
-            "Uninstalling",
-            explained(headline, &[Phase::WaitingToUninstall]),
-        );
-    }
-    if total == 0 {
-        return verdict(Kind::Idle, "NoNodes", "nodeSelector matches no Linux node".to_owned());
-    }
-    if eligible == 0 {
-        return verdict(
-            Kind::Idle,
-            "NoEligibleNodes",
-            explained("no node is eligible".to_owned(), &[Phase::Ineligible]),
-        );
-    }
-    if updated < eligible || ready < eligible || !classes_exist {
-        let headline = format!("installed on {updated} of {}", nodes(eligible - leaving));
-        return verdict(
-            Kind::Reconciling,
-            "Installing",
-            explained(headline, &[Phase::WaitingToInstall]),
-        );
-    }
-    let headline = match total - eligible {
-        0 => format!("proven on {}", nodes(updated)),
-        others => format!("proven on {}, and {others} ineligible", nodes(updated)),
-    };
-    verdict(Kind::Ready, "Proven", explained(headline, &[Phase::Ineligible]))
-}
-
-fn nodes(count: i32) -> String {
-    if count == 1 { "1 node".to_owned() } else { format!("{count} nodes") }
 }

@@ -1,155 +1,172 @@
 //! Where one runtime stands on one node.
 
-use shimwright_api::{Assignment, Budget, Name, Phase, RuntimeReport, State, Text};
+use std::time::Duration;
 
-use super::claims::Conflict;
-use super::model::Spec;
-use super::{Node, PresentClass, Runtime};
+use k8s_openapi::jiff::Timestamp;
+use shimwright_api::{Assignment, Hold, Phase, Reason, RemovalPolicy, RuntimeReport, State};
 
-/// A runtime, as it is planned for.
-pub(super) struct Subject<'a> {
-    pub(super) name: Name,
-    pub(super) leaving: bool,
-    pub(super) spec: Option<&'a Spec>,
-    pub(super) invalid: Option<&'a str>,
-    pub(super) conflict: Conflict,
-    has_finalizer: bool,
-    retry: Option<&'a Text>,
+use super::Node;
+use super::subject::Subject;
+
+/// What the node is doing about the runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Activity {
+    Idle,
+    /// It has orders, and lost its turn.
+    Parked,
+    Draining,
+    Working,
+    /// It has had its turn for too long, and no longer holds up others.
+    Overdue,
 }
 
-impl<'a> Subject<'a> {
-    pub(super) fn of(runtime: &'a Runtime, conflict: Conflict) -> Self {
-        Self {
-            name: runtime.name.clone(),
-            leaving: runtime.deleted,
-            spec: runtime.spec.as_ref().ok(),
-            invalid: runtime.spec.as_ref().err().map(String::as_str),
-            conflict,
-            has_finalizer: runtime.has_finalizer,
-            retry: runtime.retry.as_ref(),
-        }
-    }
+#[derive(Clone, Copy)]
+pub(super) struct Standing<'a> {
+    pub(super) is_wanted: bool,
+    pub(super) orders: Option<&'a Assignment>,
+    /// The report on those orders.
+    pub(super) answer: Option<&'a RuntimeReport>,
+    pub(super) activity: Activity,
+    /// When its drain or its turn will have taken too long.
+    pub(super) deadline: Option<Timestamp>,
+    /// Whether its orders ask for something other than they should.
+    pub(super) is_outdated: bool,
+    /// Whether its entry can go with nothing more done on the node.
+    pub(super) is_droppable: bool,
+    pub(super) phase: Phase,
+}
 
-    pub(super) fn orphan(name: Name) -> Self {
-        let conflict = Conflict::default();
-        Self {
-            name,
-            leaving: true,
-            spec: None,
-            invalid: None,
-            conflict,
-            has_finalizer: false,
-            retry: None,
-        }
-    }
+pub(super) fn after(start: Timestamp, wait: Duration) -> Timestamp {
+    start.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
 
-    pub(super) fn budget(&self) -> Budget {
-        self.spec.map(|it| it.written.rollout.max_unavailable).unwrap_or_default()
-    }
-
-    pub(super) fn own<'b>(
-        &self,
-        classes: &'b [PresentClass<'b>],
-    ) -> impl Iterator<Item = &'b PresentClass<'b>> {
-        classes.iter().filter(|class| class.owner == Some(self.name.as_str()))
-    }
-
-    /// With a spec that cannot be read, a node that has the runtime keeps it.
-    pub(super) fn wants(&self, node: &Node<'_>) -> bool {
-        match self.spec {
-            _ if self.leaving => false,
-            Some(spec) => {
-                node.label("kubernetes.io/os") == Some("linux")
-                    && spec.written.node_selector.matches(node.labels)
-            }
-            None => self.assignment(node).is_some_and(|it| it.state == State::Present),
-        }
-    }
-
-    pub(super) fn assignment<'b>(&self, node: &Node<'b>) -> Option<&'b Assignment> {
-        node.installation?.spec.runtime(&self.name)
-    }
-
-    pub(super) fn concerns(&self, node: &Node<'_>) -> bool {
-        self.assignment(node).is_some() || self.wants(node)
-    }
-
-    pub(super) fn is_on_any(&self, nodes: &[Node<'_>]) -> bool {
-        nodes.iter().any(|node| self.assignment(node).is_some())
-    }
-
-    pub(super) fn report<'b>(&self, node: &Node<'b>) -> Option<&'b RuntimeReport> {
-        node.status()?.runtime(&self.name)
-    }
-
-    /// The report on the node's present orders.
-    pub(super) fn answer<'b>(&self, node: &Node<'b>) -> Option<&'b RuntimeReport> {
-        self.report(node)
-            .filter(|report| self.assignment(node).is_some_and(|it| report.answers(it)))
-    }
-
-    /// Whether the node has proven the handler since it booted, and is to keep it.
-    pub(super) fn serves(&self, node: &Node<'_>, handler: &Name) -> bool {
-        let keeps = |it: &Assignment| {
-            it.state == State::Present && it.payload.handler(handler.as_str()).is_some()
+impl<'a> Standing<'a> {
+    /// `None` if the runtime has nothing to do with the node.
+    pub(super) fn of(subject: &Subject<'_>, node: &Node<'a>, now: Timestamp) -> Option<Self> {
+        let (is_wanted, orders, report) =
+            (subject.wants(node), subject.assignment(node), subject.report(node));
+        let waiting = if is_wanted { Phase::WaitingToInstall } else { Phase::WaitingToUninstall };
+        let mut standing = Self {
+            is_wanted,
+            orders,
+            answer: None,
+            activity: Activity::Idle,
+            deadline: None,
+            is_outdated: true,
+            is_droppable: false,
+            phase: waiting,
         };
-        self.wants(node)
-            && !node.has_rebooted()
-            && self.assignment(node).is_some_and(keeps)
-            && self
-                .report(node)
-                .and_then(|it| it.proven.as_ref())
-                .is_some_and(|it| it.handlers.contains(handler))
-    }
+        let Some(orders) = orders else { return is_wanted.then_some(standing) };
+        standing.answer = report.filter(|it| it.answers(orders));
+        let is_over =
+            standing.answer.is_some_and(|it| it.finished_turn.as_ref() == Some(&orders.turn));
+        let settling = Duration::from_secs(orders.min_ready_seconds.into());
+        let deadline = after(orders.turn.0, subject.rollout.timeout() + settling);
+        let is_late = now >= deadline;
+        standing.activity = match orders.hold {
+            Some(Hold::Drain) => Activity::Draining,
+            Some(_) => Activity::Parked,
+            None if is_over => Activity::Idle,
+            None if is_late => Activity::Overdue,
+            None => Activity::Working,
+        };
+        standing.deadline = (standing.is_in_flight() && !is_late).then_some(deadline);
 
-    /// Whether the node's orders are other than the ones that it should have.
-    pub(super) fn is_behind(&self, node: &Node<'_>) -> bool {
-        let Some(assignment) = self.assignment(node) else { return self.wants(node) };
-        let gave_up = self.answer(node).is_some_and(|report| {
-            matches!(
-                report.phase,
-                Phase::FailedToInstall | Phase::FailedToUninstall | Phase::Ineligible
-            )
-        });
-        let differs = match assignment.state {
+        let reported = standing.answer.map(|it| it.phase);
+        let is_timed_out = is_late
+            && node.takes_orders()
+            && matches!(standing.activity, Activity::Draining | Activity::Overdue);
+        let is_stuck = is_timed_out
+            || standing.has_reason(Reason::Drifted)
+            || matches!(
+                reported,
+                Some(Phase::FailedToInstall | Phase::FailedToUninstall | Phase::Ineligible)
+            );
+        let differs = match orders.state {
             State::Present => {
-                !self.wants(node) || self.spec.is_some_and(|it| it.revision != assignment.revision)
+                !is_wanted || subject.release.is_some_and(|it| it.revision != orders.revision)
             }
-            State::Absent => self.wants(node),
+            State::Absent => is_wanted,
         };
-        differs || gave_up && assignment.retry.as_ref() != self.retry
-    }
+        standing.is_outdated = differs || is_stuck && orders.retry.as_ref() != subject.retry;
 
-    /// The orders that would bring a node that is behind up to date, if any may be given.
-    pub(super) fn next_orders(&self, node: &Node<'_>) -> Option<Assignment> {
-        if !self.wants(node) {
-            let mut removal = self.assignment(node)?.clone();
-            removal.state = State::Absent;
-            removal.retry = self.retry.cloned();
-            return Some(removal);
-        }
-        let spec = self.spec.filter(|_| self.has_finalizer && self.conflict.message.is_none())?;
-        Some(Assignment::new(self.name.clone(), spec.payload.clone(), self.retry.cloned()))
-    }
-
-    /// Whether the node has done with a removal, so that its entry can go.
-    pub(super) fn is_removed(&self, node: &Node<'_>) -> bool {
-        let ordered = self.assignment(node).is_some_and(|it| it.state == State::Absent);
-        ordered && !node.is_busy() && self.report(node).is_none()
-    }
-
-    /// The node's phase, and why it is in it.
-    pub(super) fn phase<'b>(&self, node: &Node<'b>) -> (Phase, Option<&'b str>) {
-        let waiting =
-            if self.wants(node) { Phase::WaitingToInstall } else { Phase::WaitingToUninstall };
-        match self.answer(node).filter(|_| !self.is_behind(node)) {
-            Some(report) if report.phase != Phase::Installed || !node.has_rebooted() => {
-                (report.phase, report.message.as_ref().map(|it| it.as_str()))
+        // An installer reports before it starts, so with no report it has done nothing.
+        let is_clean = report.is_none() || is_over && reported == Some(Phase::Uninstalling);
+        standing.is_droppable =
+            !is_wanted && (is_clean || subject.removal.policy == RemovalPolicy::Orphan);
+        standing.phase = match reported {
+            _ if standing.is_outdated => waiting,
+            _ if is_timed_out && is_wanted => Phase::FailedToInstall,
+            _ if is_timed_out => Phase::FailedToUninstall,
+            Some(Phase::Installed)
+                if node.has_rebooted() || standing.activity != Activity::Idle =>
+            {
+                waiting
             }
-            _ if !node.ready => (waiting, Some("the node is not Ready")),
-            Some(_) => (waiting, Some("it has rebooted, and is to be proven again")),
-            None if self.is_behind(node) || self.is_removed(node) => (waiting, None),
-            None => (waiting, Some("waiting for its installer pod to report")),
-        }
+            reported => reported.unwrap_or(waiting),
+        };
+        Some(standing)
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        matches!(self.activity, Activity::Draining | Activity::Working)
+    }
+
+    pub(super) fn has_reason(&self, reason: Reason) -> bool {
+        self.answer.is_some_and(|it| it.reason == Some(reason))
+    }
+
+    pub(super) fn is_blocked_by_pods(&self) -> bool {
+        !self.is_outdated && self.has_reason(Reason::PodsRunning) && !self.needs_turn()
+    }
+
+    pub(super) fn needs_turn(&self) -> bool {
+        let asks = self.activity == Activity::Idle && self.answer.is_some_and(|it| it.wants_turn);
+        // One change at a time: new orders could lose their turn while the old ones still ran.
+        let is_settling = |it: &RuntimeReport| {
+            it.proven.as_ref().is_some_and(|proven| proven.revision == it.revision)
+        };
+        let is_changing = self.activity == Activity::Working
+            && self.has_started()
+            && !(self.answer.is_some_and(is_settling)
+                && self.orders.is_some_and(|it| it.min_ready_seconds > 0));
+        !is_changing
+            && !self.is_droppable
+            && (self.is_outdated || asks || self.activity == Activity::Parked)
+    }
+
+    /// Whether the installer has said that it is at work on this turn.
+    pub(super) fn has_started(&self) -> bool {
+        let is_waiting = |it: &RuntimeReport| {
+            matches!(it.phase, Phase::WaitingToInstall | Phase::WaitingToUninstall)
+        };
+        self.answer.is_some_and(|it| !it.wants_turn && !is_waiting(it))
+    }
+
+    /// Why the node is in its phase, if it is for a reason of its own.
+    pub(super) fn explain(&self, node: &Node<'_>) -> Option<String> {
+        let reported = self.answer.filter(|it| !self.is_outdated && it.phase == self.phase);
+        let is_failed = matches!(self.phase, Phase::FailedToInstall | Phase::FailedToUninstall);
+        let why = match (self.activity, reported.and_then(|it| it.message.as_ref())) {
+            _ if self.phase == Phase::Installed => return None,
+            (Activity::Draining, _) => {
+                let late = if is_failed { " for longer than rollout.timeout" } else { "" };
+                let pods = node.evicting.map(|(_, pods)| pods).unwrap_or_default();
+                let named = pods.iter().take(10).map(|it| format!("; {it}")).collect::<String>();
+                return Some(format!("draining{late}{named}"));
+            }
+            (Activity::Overdue, _) if is_failed => {
+                "its installer has not finished within rollout.timeout; see that pod and its log"
+            }
+            (_, Some(message)) if node.ready || is_failed => message.as_str(),
+            _ if !node.ready => "the node is not Ready",
+            _ if node.has_old_installer() => {
+                "its installer is older than the operator; waiting for the DaemonSet to replace it"
+            }
+            _ if self.needs_turn() || self.has_started() && !node.has_rebooted() => return None,
+            (Activity::Idle, _) => "it has rebooted, and is to be proven again",
+            _ => "waiting for its installer pod to report",
+        };
+        Some(why.to_owned())
     }
 }

@@ -32,12 +32,28 @@ spec:
           spec:
             description: Every runtime that is cleared for one node. Only the operator writes it.
             properties:
+              formatVersion:
+                default: 0
+                description: An installer that understands only an older form does nothing, and says so.
+                format: int32
+                type: integer
               runtimes:
                 default: []
                 description: The installer does nothing about a runtime that is not listed.
                 items:
                   description: The orders about one runtime.
                   properties:
+                    hold:
+                      description: What orders wait for.
+                      enum:
+                      - Drain
+                      - Turn
+                      nullable: true
+                      type: string
+                    minReadySeconds:
+                      description: The turn ends with a second proof, this long after the first.
+                      format: int32
+                      type: integer
                     name:
                       description: The NodeRuntime's name.
                       maxLength: 63
@@ -89,6 +105,9 @@ spec:
                           items:
                             description: The part of a class that reaches a node.
                             properties:
+                              adopt:
+                                description: Replaces a handler of this name that someone else put in the config.
+                                type: boolean
                               binary:
                                 description: What runs its pods.
                                 oneOf:
@@ -214,11 +233,18 @@ spec:
                       - Present
                       - Absent
                       type: string
+                    turn:
+                      description: >-
+                        When the node was last given a turn to carry this out. It tries once in each
+                        turn.
+                      format: date-time
+                      type: string
                   required:
                   - name
                   - payload
                   - revision
                   - state
+                  - turn
                   type: object
                 maxItems: 64
                 type: array
@@ -247,10 +273,15 @@ spec:
                 type: integer
               runtimes:
                 default: []
-                description: One report for each runtime of the spec, until it has been taken off.
+                description: One report for each runtime of the spec.
                 items:
                   description: Where one runtime stands on the node.
                   properties:
+                    finishedTurn:
+                      description: The last turn that has ended.
+                      format: date-time
+                      nullable: true
+                      type: string
                     message:
                       description: Why it has failed or is waiting, for people.
                       maxLength: 2048
@@ -319,6 +350,9 @@ spec:
                       description: The revision that was asked for.
                       maxLength: 16
                       type: string
+                    wantsTurn:
+                      description: Whether another try might now end otherwise.
+                      type: boolean
                   required:
                   - name
                   - phase

@@ -112,6 +112,11 @@ spec:
                     One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and
                     `existing` is set.
                   properties:
+                    adopt:
+                      description: |-
+                        Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
+                        this name. Neither is given back on removal.
+                      type: boolean
                     aliases:
                       description: More RuntimeClasses for the same handler.
                       items:
@@ -374,9 +379,48 @@ spec:
                     maxProperties: 32
                     type: object
                 type: object
+              removal:
+                description: >-
+                  What happens when the runtime is deleted, a class is dropped, or a node leaves
+                  the selector.
+                properties:
+                  pods:
+                    description: "What becomes of the pods that use a handler that is to go. Default: Wait."
+                    enum:
+                    - Wait
+                    - Evict
+                    type: string
+                  policy:
+                    description: "Default: Uninstall."
+                    enum:
+                    - Uninstall
+                    - Orphan
+                    type: string
+                  timeout:
+                    description: "How long a deletion waits for nodes that are dead or keep failing. Default: 30m."
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time, such as 90s, 10m or 1h30m
+                      rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                type: object
               rollout:
                 description: How fast a change may spread. Editing it touches no node.
                 properties:
+                  drain:
+                    description: "Which pods are evicted from a node before it is changed. Default: Never."
+                    enum:
+                    - Never
+                    - RuntimePods
+                    - Node
+                    type: string
+                  maxFailures:
+                    description: "A revision that has failed on this many nodes goes to no more. Default: 1."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   maxUnavailable:
                     description: |-
                       How many nodes may be changing at once: a number, or a percentage of the runtime's nodes,
@@ -387,6 +431,70 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number from 1, or a percentage from 1% to 100%
                       rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^(100|[1-9][0-9]?)%$')"
+                  minReadySeconds:
+                    description: >-
+                      A node is proven again this long after its change, and only then makes room for
+                      the next.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  paused:
+                    description: No more nodes start to change. New nodes still get the last proven revision.
+                    type: boolean
+                  timeout:
+                    description: "A node whose drain, or whose change, takes longer counts as a failure. Default: 10m."
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time, such as 90s, 10m or 1h30m
+                      rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                  topologyKey:
+                    description: >-
+                      A node label. All nodes with one value of it are changed before any with the
+                      next.
+                    maxLength: 317
+                    nullable: true
+                    type: string
+                type: object
+              scheduling:
+                description: How pods find the nodes that have the runtime.
+                properties:
+                  mode:
+                    description: "What the RuntimeClasses select. Default: ReadyLabel."
+                    enum:
+                    - ReadyLabel
+                    - NodeSelector
+                    type: string
+                  nodeLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
+                        rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
+                    description: >-
+                      More labels for each node while it is ready. A label that a node has already is
+                      left alone.
+                    maxProperties: 16
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a label's, and not under shimwright.dev
+                      rule: self.all(key, !key.contains('shimwright.dev/'))
+                  startupTaints:
+                    description: >-
+                      The keys of taints that new nodes come with. They are lifted once the runtime
+                      is proven.
+                    items:
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a label's key, such as example.com/pool
+                        rule: >-
+                          self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
             required:
             - classes
@@ -397,6 +505,13 @@ spec:
                 has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it,
                 (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) ||
                 it.ociRuntime.path.startsWith('/')))
+            - message: >-
+                the mode NodeSelector needs a nodeSelector of matchLabels alone, since a
+                RuntimeClass can hold no more
+              rule: >-
+                self.?scheduling.?mode.orValue('') != 'NodeSelector' ||
+                size(self.?nodeSelector.?matchLabels.orValue({})) > 0 &&
+                size(self.?nodeSelector.?matchExpressions.orValue([])) == 0
           status:
             description: How far a runtime has got. Its size does not grow with the cluster's.
             nullable: true

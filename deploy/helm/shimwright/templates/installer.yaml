@@ -49,6 +49,7 @@ spec:
             - agent
             - --host-root=/host
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
             {{- range $value, $flag := dict "installRoot" "install-root" "criSocket" "cri-socket" "runtimeConfig" "runtime-config" "service" "service" }}
             {{- with get $.Values.installer $value }}
             - {{ printf "--%s=%s" $flag . | replace "$" "$$" | quote }}

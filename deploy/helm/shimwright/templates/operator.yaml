@@ -16,10 +16,57 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch] # patch: its labels
+    verbs: [list, watch, patch] # patch: its labels, startup taints and cordons
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch] # only those of a node that is being drained
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "shimwright.metadata" $operator | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [shimwright-operator]
+    verbs: [get, update]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "shimwright.metadata" $operator | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shimwright-operator}
+subjects:
+  - kind: ServiceAccount
+    name: shimwright-operator
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "shimwright.metadata" $operator | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "shimwright.selector" $operator | nindent 6 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -27,8 +74,7 @@ metadata:
   {{- include "shimwright.metadata" $operator | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "shimwright.selector" $operator | nindent 6 }}
   template:
@@ -38,10 +84,20 @@ spec:
       {{- include "shimwright.pod" $operator | nindent 6 }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "shimwright.selector" $operator | nindent 14 }}
       containers:
         - {{- include "shimwright.container" $operator | nindent 10 }}
           args:
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

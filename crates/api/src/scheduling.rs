@@ -1,0 +1,37 @@
+//! How pods find the nodes that have a runtime.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{LabelKey, LabelValue, is_default};
+
+/// How pods find the nodes that have the runtime. Editing it touches no node's files.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Scheduling {
+    /// What the RuntimeClasses select. Default: ReadyLabel.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: SchedulingMode,
+    /// The keys of taints that new nodes come with. They are lifted once the runtime is proven.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "set"))]
+    pub startup_taints: Vec<LabelKey>,
+    /// More labels for each node while it is ready. A label that a node has already is left alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = crate::validation::node_label_rules()))]
+    pub node_labels: BTreeMap<LabelKey, LabelValue>,
+}
+
+/// What the RuntimeClasses select.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum SchedulingMode {
+    /// The nodes on which the class is proven.
+    #[default]
+    ReadyLabel,
+    /// The labels of `nodeSelector`, which an autoscaler knows of a node that does not exist yet.
+    NodeSelector,
+}

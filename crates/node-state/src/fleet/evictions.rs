@@ -1,0 +1,59 @@
+//! Which pods must leave a node.
+
+use std::collections::BTreeSet;
+
+use shimwright_api::{Drain, PodPolicy};
+
+use super::standing::Activity;
+use super::subject::Subject;
+use super::{PresentClass, Row};
+
+/// The pods to evict from a node.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evictions {
+    /// Every pod but those of DaemonSets.
+    pub everything: bool,
+    /// The pods of these RuntimeClasses, but for those of DaemonSets.
+    pub drained: BTreeSet<String>,
+    /// Every pod of these RuntimeClasses, whose handlers are to go.
+    pub closed: BTreeSet<String>,
+}
+
+impl Evictions {
+    /// `None` if there is nothing to evict and no drain to see the end of.
+    pub(super) fn on(
+        row: &Row<'_, '_>,
+        subjects: &[Subject<'_>],
+        present: &[PresentClass<'_>],
+    ) -> Option<Self> {
+        // Evicted pods would come straight back to a node that is not cordoned yet.
+        let is_draining = row.is(Activity::Draining) && row.node.unschedulable;
+        let mut evictions = Self::default();
+        for (index, standing) in row.each().filter(|(_, it)| it.orders.is_some()) {
+            let subject = &subjects[index];
+            let name = |class: &PresentClass<'_>| class.name.to_owned();
+            match subject.rollout.drain {
+                _ if !is_draining || !standing.is_wanted => {}
+                Drain::Node => evictions.everything = true,
+                Drain::RuntimePods => evictions.drained.extend(subject.own(present).map(name)),
+                _ => {}
+            }
+            if standing.is_blocked_by_pods() && subject.removal.pods == PodPolicy::Evict {
+                let stays = |handler: &str| {
+                    subject.served(row.node).is_some_and(|mut it| it.any(|it| *it == handler))
+                };
+                evictions
+                    .closed
+                    .extend(subject.own(present).filter(|it| !stays(it.handler)).map(name));
+            }
+        }
+        (is_draining || !evictions.closed.is_empty()).then_some(evictions)
+    }
+
+    /// Whether a pod of this RuntimeClass must go.
+    pub fn takes(&self, class: Option<&str>, is_of_daemon_set: bool) -> bool {
+        let is_in = |classes: &BTreeSet<String>| class.is_some_and(|it| classes.contains(it));
+        is_in(&self.closed) || !is_of_daemon_set && (self.everything || is_in(&self.drained))
+    }
+}

@@ -1,0 +1,139 @@
+//! A runtime's state in one sentence.
+
+use std::collections::BTreeMap;
+
+use shimwright_api::{NodeCounts, Phase, PhaseSummary};
+
+use super::progress::Queue;
+use super::subject::Subject;
+use super::wave::Wait;
+
+#[derive(Debug, Clone)]
+pub(super) struct Verdict {
+    pub(super) kind: Kind,
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Ready,
+    Reconciling,
+    Stalled,
+    /// Nothing is wrong, and there is nothing to do.
+    Idle,
+}
+
+pub(super) struct Evidence<'a> {
+    pub(super) subject: &'a Subject<'a>,
+    pub(super) counts: NodeCounts,
+    pub(super) phases: &'a BTreeMap<Phase, PhaseSummary>,
+    pub(super) queue: Queue,
+    /// Nodes that have something left to do, and are not Ready.
+    pub(super) unreachable: i32,
+    /// The other nodes that have something left to do.
+    pub(super) pending: i32,
+    pub(super) is_blocked: bool,
+    pub(super) classes_exist: bool,
+}
+
+impl Evidence<'_> {
+    fn count(&self, phase: Phase) -> i32 {
+        self.phases.get(&phase).map_or(0, |it| it.count)
+    }
+
+    /// The headline, and the reason of the first of `phases` that has one.
+    fn verdict(
+        &self,
+        kind: Kind,
+        reason: &'static str,
+        headline: String,
+        phases: &[Phase],
+    ) -> Verdict {
+        let message = match phases.iter().find_map(|it| self.phases.get(it)?.message.as_ref()) {
+            Some(why) => format!("{headline}; {why}"),
+            None => headline,
+        };
+        Verdict { kind, reason, message }
+    }
+
+    pub(super) fn judge(&self) -> Verdict {
+        use Phase::{
+            FailedToInstall, FailedToUninstall, Ineligible, Installing, Uninstalling,
+            WaitingToInstall, WaitingToUninstall,
+        };
+
+        let Self { subject, counts: NodeCounts { total, updated, .. }, .. } = *self;
+        if let Some(cause) = subject.invalid.filter(|_| subject.leaving.is_none()) {
+            return self.verdict(Kind::Stalled, "InvalidSpec", cause.to_owned(), &[]);
+        }
+        if let Some(conflict) = &subject.conflict.message {
+            return self.verdict(Kind::Stalled, "Conflict", conflict.clone(), &[]);
+        }
+        for (phase, reason, verb) in [
+            (FailedToInstall, "FailedToInstall", "install"),
+            (FailedToUninstall, "FailedToUninstall", "uninstall"),
+        ] {
+            if self.count(phase) > 0 && (self.queue.is_halted || self.pending == 0) {
+                let headline = format!("failed to {verb} on {}", nodes(self.count(phase)));
+                return self.verdict(Kind::Stalled, reason, headline, &[phase]);
+            }
+        }
+        let leaving = self.count(WaitingToUninstall)
+            + self.count(Uninstalling)
+            + self.count(FailedToUninstall);
+        let eligible = total - leaving - self.count(Ineligible);
+        let installed = format!("installed on {updated} of {}", nodes(eligible));
+        if self.queue.wait == Some(Wait::Paused) {
+            return self.verdict(Kind::Idle, "Paused", format!("paused, and {installed}"), &[]);
+        }
+        if subject.leaving.is_some() || leaving > 0 && self.pending > 0 && updated == eligible {
+            let headline = format!("uninstalling from {}", nodes(leaving));
+            let (kind, reason) = if self.queue.is_overdue && self.is_blocked {
+                (Kind::Stalled, "PodsRunning")
+            } else {
+                (Kind::Reconciling, "Uninstalling")
+            };
+            return self.verdict(kind, reason, headline, &[FailedToUninstall, WaitingToUninstall]);
+        }
+        if total == leaving {
+            return self.verdict(
+                Kind::Idle,
+                "NoNodes",
+                "nodeSelector matches no Linux node".to_owned(),
+                &[],
+            );
+        }
+        if eligible == 0 {
+            return self.verdict(
+                Kind::Idle,
+                "NoEligibleNodes",
+                "no node is eligible".to_owned(),
+                &[Ineligible],
+            );
+        }
+        if self.pending > 0 || updated == 0 || !self.classes_exist {
+            return self.verdict(
+                Kind::Reconciling,
+                "Installing",
+                installed,
+                &[FailedToInstall, Installing, WaitingToInstall],
+            );
+        }
+        let others = [(self.count(Ineligible), "ineligible"), (self.unreachable, "not Ready")];
+        let others = others
+            .into_iter()
+            .filter(|it| it.0 > 0)
+            .map(|(count, what)| format!(", and {count} {what}"));
+        self.verdict(
+            Kind::Ready,
+            "Proven",
+            format!("proven on {}{}", nodes(updated), others.collect::<String>()),
+            &[Ineligible],
+        )
+    }
+}
+
+fn nodes(count: i32) -> String {
+    if count == 1 { "1 node".to_owned() } else { format!("{count} nodes") }
+}

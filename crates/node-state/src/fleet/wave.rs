@@ -1,0 +1,153 @@
+//! In which order one runtime's nodes go: canaries first, then twice as many, the control plane last.
+
+use std::collections::BTreeMap;
+
+use shimwright_api::Phase;
+
+use super::Node;
+use super::standing::Standing;
+use super::subject::Subject;
+
+/// Why a node that needs a turn gets none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Paused,
+    Halted,
+    Domain,
+    Canary,
+    Window,
+    ControlPlane,
+    Budget,
+    OtherBudget,
+}
+
+impl Wait {
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::Paused => "the rollout is paused",
+            Self::Halted => "the rollout has stopped at maxFailures",
+            Self::Domain => "another topology domain goes first",
+            Self::Canary => "a canary goes first",
+            Self::Window => "the nodes that are changing must succeed first",
+            Self::ControlPlane => "control-plane nodes go last, one at a time",
+            Self::Budget => "maxUnavailable nodes are changing already",
+            Self::OtherBudget => "another runtime on the node is at its maxUnavailable",
+        }
+    }
+}
+
+/// The nodes of one kind, or of one domain.
+#[derive(Default)]
+struct Group {
+    done: usize,
+    failed: usize,
+    /// Done, failed, ineligible or waiting for pods.
+    tried: usize,
+    in_flight: usize,
+    /// Workers that are in flight, or could take a turn.
+    pending: usize,
+}
+
+pub(super) struct Wave<'a> {
+    subject: &'a Subject<'a>,
+    all: Group,
+    kinds: BTreeMap<Option<&'a str>, Group>,
+    /// The topology domain whose nodes may start, once one is.
+    domain: Option<Option<&'a str>>,
+    /// Whether a kind that has nodes to change in that domain has not been tried.
+    awaits_canary: bool,
+}
+
+impl Group {
+    fn count(&mut self, node: &Node<'_>, standing: &Standing<'_>) {
+        let is_active = standing.is_in_flight() && !standing.is_outdated;
+        let is_queued = standing.needs_turn() && node.takes_orders();
+        let is_settled =
+            matches!(standing.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
+        self.done += usize::from(standing.phase == Phase::Installed);
+        self.failed += usize::from(standing.phase == Phase::FailedToInstall);
+        self.tried += usize::from(is_settled || standing.is_blocked_by_pods());
+        self.in_flight += usize::from(is_active && standing.is_wanted);
+        self.pending += usize::from((is_active || is_queued) && !node.is_control_plane());
+    }
+}
+
+impl<'a> Wave<'a> {
+    pub(super) fn new(subject: &'a Subject<'a>, standings: &[(&Node<'a>, &Standing<'_>)]) -> Self {
+        let mut wave = Self {
+            subject,
+            all: Group::default(),
+            kinds: BTreeMap::new(),
+            domain: None,
+            awaits_canary: false,
+        };
+        let mut domains = BTreeMap::<_, (Group, bool, bool)>::new();
+        for (node, standing) in standings {
+            wave.all.count(node, standing);
+            wave.kinds.entry(node.kind()).or_default().count(node, standing);
+            let (group, is_busy, was_failing) = domains.entry(wave.domain_of(node)).or_default();
+            group.count(node, standing);
+            *is_busy |= standing.is_in_flight();
+            *was_failing |= has_failed(standing);
+        }
+        let open = domains.into_iter().filter(|(_, it)| it.0.pending > 0 || it.1);
+        let first = open.min_by_key(|(name, (group, is_busy, was_failing))| {
+            (!is_busy, !was_failing, group.done == 0, *name)
+        });
+        wave.domain = first.map(|(name, _)| name);
+        wave.awaits_canary = standings.iter().any(|(node, standing)| {
+            let is_next = standing.is_in_flight() || standing.needs_turn() && node.takes_orders();
+            is_next
+                && standing.is_wanted
+                && !node.is_control_plane()
+                && wave.domain == Some(wave.domain_of(node))
+                && wave.kinds[&node.kind()].tried == 0
+        });
+        wave
+    }
+
+    fn domain_of(&self, node: &Node<'a>) -> Option<&'a str> {
+        node.label(self.subject.rollout.topology_key.as_ref()?.as_str())
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        self.all.failed >= self.subject.rollout.max_failures()
+    }
+
+    /// Whether a node may start now, budgets aside.
+    pub(super) fn admits(&self, node: &Node<'a>, standing: &Standing<'_>) -> Result<(), Wait> {
+        let refuse_if = |holds: bool, wait| if holds { Err(wait) } else { Ok(()) };
+        refuse_if(self.subject.rollout.paused && self.subject.leaving.is_none(), Wait::Paused)?;
+        // A node on which the revision has failed has nothing to lose by another try.
+        let is_new_ground = standing.is_wanted && standing.phase != Phase::FailedToInstall;
+        refuse_if(is_new_ground && self.is_halted(), Wait::Halted)?;
+        if standing.phase == Phase::FailedToInstall {
+            return Ok(());
+        }
+        refuse_if(node.is_control_plane() && self.all.pending > 0, Wait::ControlPlane)?;
+        refuse_if(self.domain.is_some_and(|it| it != self.domain_of(node)), Wait::Domain)?;
+        if !is_new_ground {
+            return Ok(());
+        }
+        match self.kinds.get(&node.kind()).filter(|kind| kind.done > 0) {
+            None => refuse_if(
+                self.kinds.get(&node.kind()).is_some_and(|it| it.in_flight > 0),
+                Wait::Canary,
+            ),
+            Some(_) if self.awaits_canary => Err(Wait::Canary),
+            // Each success makes room for two, so each wave is twice the last.
+            Some(_) => refuse_if(self.all.in_flight > self.all.done, Wait::Window),
+        }
+    }
+
+    pub(super) fn start(&mut self, node: &Node<'a>, standing: &Standing<'_>) {
+        self.domain.get_or_insert(self.domain_of(node));
+        self.all.in_flight += usize::from(standing.is_wanted);
+        self.kinds.entry(node.kind()).or_default().in_flight += usize::from(standing.is_wanted);
+    }
+}
+
+/// Whether the last try failed, whatever is asked now. A fix is tried there first.
+pub(super) fn has_failed(standing: &Standing<'_>) -> bool {
+    standing.answer.is_some_and(|it| it.phase == Phase::FailedToInstall)
+}

@@ -1,0 +1,29 @@
+groups:
+  - name: shimwright
+    rules:
+      - alert: ShimwrightRolloutStalled
+        expr: max by (runtime) (shimwright_runtime_condition{condition="Stalled"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.runtime }} needs a person. See kubectl describe noderuntime {{ $labels.runtime }}."
+      - alert: ShimwrightRuntimeHasNoReadyNode
+        expr: >-
+          max by (runtime) (shimwright_runtime_ready_nodes) == 0
+          and on (runtime) shimwright_runtime_nodes{phase=~"WaitingToInstall|Installing|FailedToInstall"}
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node takes the pods of {{ $labels.runtime }}."
+      - alert: ShimwrightHasNoLeader
+        expr: absent(shimwright_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No operator leads, so new nodes get no runtimes.
+      - alert: ShimwrightWritesFail
+        expr: sum(rate(shimwright_api_writes_total{result="failed"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server keeps refusing the operator's writes. See its log.
