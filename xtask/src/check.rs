@@ -1,6 +1,6 @@
 //! Every check and test, quickest first.
 
-use shimwright_lab::{Run, is_root, progress};
+use shimwright_lab::{Lab, Run, is_root, progress};
 
 use crate::cargo::{Profile, cargo};
 use crate::error::{Error, Result};
@@ -10,6 +10,8 @@ pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|it| it == "true") {
         return Err(Error::IncompleteCi);
     }
+    // Downloads leave the cores idle, so they go on beside the builds. A failure is met again later.
+    let fetching = is_root().then(|| std::thread::spawn(Lab::fetch));
     progress("rustfmt");
     cargo(&["fmt", "--all", "--check"]).show()?;
     progress("The chart's CRDs");
@@ -19,7 +21,8 @@ pub(crate) fn everything() -> Result {
         .show()?;
     progress("Unit, doc, snapshot and property tests");
     Profile::Lab.cargo(&["test", "--workspace"]).env("INSTA_UPDATE", "no").show()?;
-    if is_root() {
+    if let Some(fetching) = fetching {
+        drop(fetching.join());
         end_to_end(Vec::new())?;
         progress("Everything passed");
     } else {

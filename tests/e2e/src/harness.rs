@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use shimwright_lab::{Lab, Lifetime, progress};
+use shimwright_lab::{Lab, Lifetime, NAMESPACE, Run, progress};
 
 use crate::scene::Scene;
 use crate::{Product, Result, suites};
@@ -51,6 +51,14 @@ pub fn run(product: Product, harness: Vec<String>) -> shimwright_lab::Result<boo
     progress("Installing the chart");
     lab.add_nodes(vec![suites::operator_node()])?;
     lab.install_chart(&product.chart, &product.image)?;
+    // Else an operator that is replaced could land on a test's node.
+    let pinned = format!(
+        "--set-string=operator.nodeSelector.kubernetes\\.io/hostname={}",
+        suites::operator_node().name
+    );
+    let upgrade =
+        ["upgrade", "shimwright", "--namespace", NAMESPACE, "--reuse-values", "--wait", &pinned];
+    lab.helm(&upgrade).arg(&product.chart).run()?;
     let world = Arc::new(World { lab, product, turn: RwLock::new(()) });
 
     // The harness takes one filter, and we take several with commas between them.

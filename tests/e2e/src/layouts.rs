@@ -6,7 +6,7 @@ use std::path::Path;
 use shimwright_lab::{Node, OTHER_INIT};
 
 use crate::Result;
-use crate::node::CONFIG;
+use crate::node::{CONFIG, OnNode};
 
 const START: &str = "/usr/local/bin/start-node";
 const K3S_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
@@ -165,9 +165,7 @@ pub(crate) fn microk8s(node: &Node<'_>, base: &str) -> Result {
     node.write_program(START, format!("#!/bin/bash -e
         sed 's@${{CNI}}@/opt/cni@' {data}/args/containerd-template.toml > {data}/args/containerd.toml
         exec /snap/microk8s/42/bin/containerd --config {data}/args/containerd.toml --address {socket}"))?;
-    let kubelet = node.read("/etc/kubernetes/config.yaml")?;
-    let endpoint = format!("{{\"containerRuntimeEndpoint\": \"unix://{socket}\",");
-    node.write("/etc/kubernetes/config.yaml", kubelet.replacen('{', &endpoint, 1))?;
+    node.set_kubelet("containerRuntimeEndpoint", format!("unix://{socket}").into())?;
     let unit = format!("[Service]\nExecStart={START}\nKillMode=process\nDelegate=yes\n");
     Ok(node.enable("snap.microk8s.daemon-containerd.service", &unit)?)
 }

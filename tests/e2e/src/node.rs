@@ -20,6 +20,12 @@ pub(crate) trait OnNode {
     /// Runs a shell script, and gives what it printed.
     fn sh(&self, script: &str) -> Result<String>;
 
+    /// Sets a field of the kubelet's config, for its next start.
+    fn set_kubelet(&self, field: &str, value: Value) -> Result;
+
+    /// Waits until a file is there.
+    fn wait_for_file(&self, path: &str) -> Result;
+
     /// Adds lines to containerd's unit.
     fn amend_containerd(&self, lines: &str) -> Result;
 
@@ -65,6 +71,16 @@ impl OnNode for Node<'_> {
 
     fn sh(&self, script: &str) -> Result<String> {
         Ok(self.run(&["bash", "-ec", script])?)
+    }
+
+    fn set_kubelet(&self, field: &str, value: Value) -> Result {
+        let mut config: Value = serde_json::from_str(&self.read("/etc/kubernetes/config.yaml")?)?;
+        config[field] = value;
+        Ok(self.write("/etc/kubernetes/config.yaml", config.to_string())?)
+    }
+
+    fn wait_for_file(&self, path: &str) -> Result {
+        Ok(eventually(path, || self.run(&["test", "-e", path])).map(drop)?)
     }
 
     fn amend_containerd(&self, lines: &str) -> Result {

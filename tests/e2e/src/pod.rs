@@ -24,7 +24,7 @@ impl<'a> Scene<'a> {
         self.apply(json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name},
+            "metadata": {"name": name, "labels": {"pod": name}},
             "spec": {
                 "runtimeClassName": class,
                 "nodeSelector": {"kubernetes.io/hostname": node.name()},
@@ -103,6 +103,16 @@ impl Pod<'_> {
             self.node.command(&["tee", &parent])?.feed(self.pid.as_bytes())?;
         }
         Ok(())
+    }
+
+    /// Gives it a disruption budget that lets it go, or does not.
+    pub(crate) fn protect(&self, is_protected: bool) -> Result {
+        let spec = json!({"minAvailable": u8::from(is_protected), "selector": {"matchLabels": {"pod": self.name}}});
+        self.scene.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name}, "spec": spec}))
+    }
+
+    pub(crate) fn exists(&self) -> Result<bool> {
+        Ok(!self.scene.kubectl(&["get", "pod", &self.name, "--ignore-not-found"])?.is_empty())
     }
 
     /// Deletes it, and waits until its process has ended.

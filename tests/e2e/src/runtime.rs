@@ -93,6 +93,38 @@ impl Runtime<'_> {
         })?)
     }
 
+    /// Waits until `kubectl get` says something of it.
+    pub(crate) fn wait_until_it_says(&self, words: &str) -> Result<Value> {
+        self.wait_until(&format!("saying {words:?}"), |status| {
+            condition(status, "Ready")["message"].as_str().is_some_and(|it| it.contains(words))
+        })
+    }
+
+    /// Waits until `kubectl describe` shows an Event.
+    pub(crate) fn wait_for_event(&self, reason: &str) -> Result {
+        let selector =
+            format!("--field-selector=involvedObject.name={},reason={reason}", self.name);
+        Ok(eventually(reason, || {
+            expect(!self.scene.kubectl(&["get", "events", &selector])?.is_empty(), "no Event")
+        })?)
+    }
+
+    /// The program that a node runs for it now.
+    pub(crate) fn program_on(&self, node: &Node<'_>) -> String {
+        node.read(&format!("/opt/shimwright/{}/current/program", self.name)).unwrap_or_default()
+    }
+
+    /// Deletes it, and does not wait.
+    pub(crate) fn start_deleting(&self) -> Result {
+        self.scene.kubectl(&["delete", "noderuntime", &self.name, "--wait=false"]).map(drop)
+    }
+
+    pub(crate) fn wait_until_gone(&self) -> Result {
+        self.scene
+            .kubectl(&["wait", "--for=delete", "noderuntime", &self.name, "--timeout=3m"])
+            .map(drop)
+    }
+
     /// What a node's installer last reported of it.
     pub(crate) fn report(&self, node: &Node<'_>) -> Result<Value> {
         let object = self.scene.lab.get(&["nodeinstallation", node.name()])?;
@@ -138,6 +170,11 @@ impl Runtime<'_> {
 
 pub(crate) fn wrapper(first: &str) -> String {
     format!("#!/bin/sh\n{first}\nexec /usr/sbin/runc \"$@\"\n")
+}
+
+/// The nodes in a phase.
+pub(crate) fn nodes_in<'a>(status: &'a Value, phase: &str) -> &'a Value {
+    &find(&status["phases"], "phase", phase)["nodes"]
 }
 
 pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {

@@ -40,8 +40,12 @@ impl<'a> Scene<'a> {
     /// A node that is powered off, with the installer at `/usr/local/bin`.
     pub(crate) fn create_node(&self, containerd: Containerd, driver: Driver) -> Result<Node<'a>> {
         let name = self.name(&format!("n{}", self.node_names.borrow().len() + 1));
-        let node = self.lab.create_node(NodeSpec::new(&name, containerd, driver))?;
-        self.node_names.borrow_mut().push(name);
+        self.create_node_as(NodeSpec::new(&name, containerd, driver))
+    }
+
+    pub(crate) fn create_node_as(&self, spec: NodeSpec) -> Result<Node<'a>> {
+        self.node_names.borrow_mut().push(spec.name.clone());
+        let node = self.lab.create_node(spec)?;
         std::fs::copy(&self.product.installer, node.path("/usr/local/bin/shimwright-installer"))?;
         Ok(node)
     }
@@ -72,6 +76,15 @@ impl<'a> Scene<'a> {
         node.write("/etc/systemd/system/kubelet.service", "")?;
         node.power_on()?;
         node.wait_until_settled().map(|()| node)
+    }
+
+    /// Several nodes of one kind.
+    pub(crate) fn fleet(&self, count: usize) -> Result<Vec<Node<'a>>> {
+        self.nodes(&vec![(Containerd::V1_7, Driver::Cgroupfs); count])
+    }
+
+    pub(crate) fn node_object(&self, node: &Node<'_>) -> Result<Value> {
+        Ok(self.lab.get(&["node", node.name()])?)
     }
 
     /// Cuts a node's power, and boots it again.
@@ -121,7 +134,13 @@ impl<'a> Scene<'a> {
         }
         let selector = self.selector();
         self.kubectl(&["delete", "pods", "-l", &selector, "--force"])?;
-        self.kubectl(&["delete", "noderuntimes,runtimeclasses", "-l", &selector, "--timeout=1m"])?;
+        self.kubectl(&[
+            "delete",
+            "noderuntimes,runtimeclasses,pdb",
+            "-l",
+            &selector,
+            "--timeout=1m",
+        ])?;
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::cache::Cache;
+use crate::control_plane::SERVICE_ADDRESS;
 use crate::error::{LabError, Result};
 use crate::pki::Pki;
 use crate::process::Run;
@@ -25,12 +26,17 @@ pub fn require_root() -> Result {
 }
 
 impl Lab {
+    /// Fetches what is missing, as [`Self::up`] would.
+    pub fn fetch() -> Result {
+        require_root()?;
+        Cache::open().fill()
+    }
+
     /// Fetches what is missing, and starts a cluster with no nodes. Labs of different names can
     /// run side by side.
     pub fn up(name: &str, lifetime: Lifetime) -> Result<Self> {
-        require_root()?;
+        Self::fetch()?;
         let cache = Cache::open();
-        cache.fill()?;
         progress("Starting etcd, the API server and a registry");
         let lab = Self { sandbox: Sandbox::start(name, lifetime)?, cache };
         lab.start_control_plane()?;
@@ -70,9 +76,36 @@ impl Lab {
         self.kubectl(&["apply", "--filename=-"]).feed(object.to_string().as_bytes()).map(drop)
     }
 
-    /// `kubectl get`.
+    /// `kubectl get`. A common object is read with curl, which starts much faster.
     pub fn get(&self, what: &[&str]) -> Result<Value> {
-        Ok(serde_json::from_str(&self.kubectl(&["get", "--output=json"]).args(what).read()?)?)
+        let path = match what {
+            ["node", name] => format!("/api/v1/nodes/{name}"),
+            ["pod", name] => format!("/api/v1/namespaces/default/pods/{name}"),
+            ["runtimeclass", name] => format!("/apis/node.k8s.io/v1/runtimeclasses/{name}"),
+            [kind @ ("noderuntime" | "nodeinstallation"), name] => {
+                format!("/apis/shimwright.dev/v1alpha1/{kind}s/{name}")
+            }
+            _ => {
+                return Ok(serde_json::from_str(
+                    &self.kubectl(&["get", "--output=json"]).args(what).read()?,
+                )?);
+            }
+        };
+        let mut curl = self.curl(&path);
+        curl.arg("--fail")
+            .arg("--cert")
+            .arg(self.pki().file("admin.crt"))
+            .arg("--key")
+            .arg(self.pki().file("admin.key"));
+        Ok(serde_json::from_str(&curl.read()?)?)
+    }
+
+    /// A request to the API server, with no credentials.
+    pub fn curl(&self, path: &str) -> Command {
+        let mut command = self.sandbox.on_network("curl");
+        command.args(["--silent", "--show-error", "--cacert"]).arg(self.pki().file("ca.crt"));
+        command.arg(format!("https://{SERVICE_ADDRESS}{path}"));
+        command
     }
 
     fn client(&self, program: &str, args: &[impl AsRef<OsStr>]) -> Command {

@@ -47,7 +47,10 @@ impl Lab {
             Line::new(self.cache.kubernetes(program), &["--leader-elect=false", "--secure-port=0"])
                 .path("--kubeconfig", self.pki().file("admin.conf"))
         };
-        let controllers = client("kube-controller-manager")
+        let mut controllers = client("kube-controller-manager");
+        // A dead node is NotReady in 20 s, and not in 50.
+        controllers.0.push("--node-monitor-grace-period=20s".into());
+        let controllers = controllers
             .path("--service-account-private-key-file", self.pki().file("tokens.key"))
             .path("--root-ca-file", self.pki().file("ca.crt"));
         self.sandbox.daemon("controller-manager", &controllers.0)?;
@@ -76,7 +79,14 @@ impl Lab {
         self.sandbox.daemon("files", &server.path("-h", dir.join("www")).0)
     }
 
-    fn start_api_server(&self) -> Result {
+    /// Kills the API server. etcd keeps all that it had.
+    pub fn stop_api_server(&self) -> Result {
+        // The lab has a PID namespace of its own, so there is no other of this name.
+        self.sandbox.inside(self.cache.busybox()).args(["killall", "-KILL", "kube-apiserver"]).run()
+    }
+
+    /// Starts the API server, and waits until it is ready.
+    pub fn start_api_server(&self) -> Result {
         let flags = [
             "--etcd-servers=http://127.0.0.1:2379",
             &format!("--advertise-address={ADDRESS}"),

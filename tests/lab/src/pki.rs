@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::files;
 use crate::process::Run;
 
+/// A node's name may be longer than OpenSSL lets a common name be.
+const LONG_NAMES: &str = "openssl_conf = init\n[init]\nstbl_section = limits\n[limits]\ncommonName = max:300\n[req]\ndistinguished_name = init\n";
+
 pub(crate) struct Pki {
     dir: PathBuf,
 }
@@ -25,7 +28,7 @@ impl Pki {
 
     /// Makes the authority, and what the control plane and its administrator need.
     pub(crate) fn create(&self) -> Result {
-        files::make_dir(&self.dir)?;
+        files::write(&self.file("openssl.cnf"), LONG_NAMES)?;
         certificate(&self.dir, "ca", "/CN=lab").run()?;
         certificate(&self.dir, "tokens", "/CN=tokens").run()?;
         let names = format!("subjectAltName=IP:{ADDRESS},IP:{SERVICE_ADDRESS}");
@@ -51,11 +54,14 @@ impl Pki {
     }
 
     fn sign(&self, dir: &Path, name: &str, subject: &str, extension: &str) -> Result {
-        (certificate(dir, name, subject).arg("-CA").arg(self.file("ca.crt")))
-            .arg("-CAkey")
-            .arg(self.file("ca.key"))
-            .args(["-addext", "basicConstraints=CA:FALSE", "-addext", extension])
-            .run()
+        (certificate(dir, name, subject)
+            .env("OPENSSL_CONF", self.file("openssl.cnf"))
+            .arg("-CA")
+            .arg(self.file("ca.crt")))
+        .arg("-CAkey")
+        .arg(self.file("ca.key"))
+        .args(["-addext", "basicConstraints=CA:FALSE", "-addext", extension])
+        .run()
     }
 }
 

@@ -7,6 +7,8 @@ use crate::error::{LabError, Result};
 
 /// Long enough for a loaded machine. Only a failure ever takes this long.
 const PATIENCE: Duration = Duration::from_secs(180);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Tries `attempt` until it succeeds.
 pub fn eventually<T, E: Display>(what: &str, attempt: impl FnMut() -> Result<T, E>) -> Result<T> {
@@ -27,7 +29,10 @@ pub fn within<T, E: Display>(
                 let (what, last) = (what.to_owned(), last.to_string());
                 return Err(LabError::Timeout { what, seconds: limit.as_secs(), last });
             }
-            Err(_) => std::thread::sleep(Duration::from_millis(200)),
+            // A try often starts kubectl, which takes the CPU from what is waited for.
+            Err(_) => {
+                std::thread::sleep((started.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+            }
         }
     }
 }

@@ -26,6 +26,13 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         (("artifacts", json!([{"url": "https://example.com/a", "digest": "md5:00"}])), "digest"),
         (class(json!({"overhead": {"cpus": 1}})), "overhead takes"),
         (("artifacts", json!([])), "needs artifacts"),
+        (("rollout", json!({"timeout": "10"})), "length of time"),
+        (("rollout", json!({"maxFailures": 0})), "maxFailures"),
+        (
+            ("scheduling", json!({"nodeLabels": {"shimwright.dev/installer": "x"}})),
+            "not under shimwright.dev",
+        ),
+        (("scheduling", json!({"startupTaints": ["a b"]})), "label's key"),
         (("rollout", json!({"maxUnavailable": 0})), "maxUnavailable"),
     ];
     for ((field, value), words) in cases {

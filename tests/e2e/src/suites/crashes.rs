@@ -44,10 +44,6 @@ fn start_apply(node: &Node<'_>, manifest: &str) -> Result<Child> {
         .start()?)
 }
 
-fn wait_for_file(node: &Node<'_>, path: &str) -> Result {
-    Ok(eventually(path, || node.run(&["test", "-e", path])).map(drop)?)
-}
-
 fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
     let bystander = scene.pod(&node, None)?;
@@ -55,7 +51,7 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
     let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
     for signal in ["KILL", "STOP", "0"] {
         let mut installer = start_apply(&node, &manifest)?;
-        wait_for_file(&node, "/run/down")?;
+        node.wait_for_file("/run/down")?;
         let down = Instant::now();
         node.sh(&format!("rm /run/down; kill -{signal} $(cat /run/installer.pid)"))?;
         node.wait_until_settled()?;
@@ -98,7 +94,7 @@ fn a_power_cut_in_mid_change_is_undone_before_containerd_starts(scene: &Scene<'_
     node.amend_containerd(SILENT_WITH_OUR_HANDLER)?;
     let before = node.files()?;
     let mut installer = start_apply(&node, &node.save(&scene.crun()?)?)?;
-    wait_for_file(&node, "/run/down")?;
+    node.wait_for_file("/run/down")?;
     node.power_off()?;
     installer.wait()?;
     assert!(node.read(CONFIG)?.contains("/opt/shimwright"));
@@ -162,7 +158,7 @@ fn two_installers_at_once_take_turns(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
     let (slow, quick, before) = (scene.wrapper("slow", GATE)?, scene.crun()?, node.files()?);
     let mut first = start_apply(&node, &node.save(&slow)?)?;
-    wait_for_file(&node, "/root/waiting")?;
+    node.wait_for_file("/root/waiting")?;
     let mut second = start_apply(&node, &node.save(&quick)?)?;
     eventually("both installers", || node.sh("[ $(pgrep -cf 'installer [a]pply') = 2 ]"))?;
     node.write("/root/go", "")?;
@@ -208,7 +204,7 @@ fn an_edit_in_mid_change_survives_the_undo(scene: &Scene<'_>) -> Result {
     node.amend_containerd(SILENT_WITH_OUR_HANDLER)?;
     let stock = node.read(CONFIG)?;
     let mut installer = start_apply(&node, &node.save(&scene.crun()?)?)?;
-    wait_for_file(&node, "/run/down")?;
+    node.wait_for_file("/run/down")?;
     node.sh(&format!("sed -i '1i # Mine.' {CONFIG}; kill -KILL $(cat /run/installer.pid)"))?;
     installer.wait()?;
     node.wait_until_settled()?;
@@ -224,7 +220,7 @@ fn under_openrc_a_kill_and_a_power_cut_are_undone(scene: &Scene<'_>) -> Result {
     let (manifest, before) = (node.save(&gated)?, node.files()?);
     for is_power_cut in [false, true] {
         let mut installer = start_apply(&node, &manifest)?;
-        wait_for_file(&node, "/root/waiting")?;
+        node.wait_for_file("/root/waiting")?;
         if is_power_cut {
             node.power_off()?;
             node.power_on()?;

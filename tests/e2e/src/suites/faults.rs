@@ -19,8 +19,8 @@ tests![at_any_step_of_an_install, at_any_step_of_an_upgrade, at_any_step_of_a_re
 const FAULTS: [(&str, &str, usize); 4] = [
     ("fsync", "error=EIO", 1),
     ("fsync", "signal=KILL", 1),
-    ("connect", "error=EIO", 4),
-    ("connect", "signal=KILL", 4),
+    ("connect", "error=EIO", 6),
+    ("connect", "signal=KILL", 6),
 ];
 
 /// All that the node's pods can tell.

@@ -1,14 +1,20 @@
 //! The tests, by topic.
 
 mod api;
+mod classes;
 mod configs;
 mod crashes;
 mod crio;
 mod distributions;
+mod drain;
 mod drift;
 mod failures;
 mod faults;
 mod lifecycle;
+mod membership;
+mod operator;
+mod removal;
+mod rollouts;
 mod standalone;
 
 use shimwright_lab::{Containerd, Driver, NodeSpec};
@@ -20,6 +26,12 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     [
         faults::TESTS,
         crashes::TESTS,
+        removal::TESTS,
+        rollouts::TESTS,
+        drain::TESTS,
+        membership::TESTS,
+        classes::TESTS,
+        operator::TESTS,
         configs::TESTS,
         distributions::TESTS,
         drift::TESTS,

@@ -21,7 +21,8 @@ const MASKED_UNITS: [&str; 8] = [
 
 impl Node<'_> {
     pub(super) fn fill_disk(&self) -> Result {
-        self.write("/etc/hostname", self.name())?;
+        // A node's name may be longer than a host's.
+        self.write("/etc/hostname", self.name().split('.').next().unwrap_or_default())?;
         self.write("/etc/hosts", format!("127.0.0.1 localhost {}\n", self.name()))?;
         self.write("/etc/resolv.conf", "")?;
         self.write("/etc/machine-id", format!("{}\n", uuid::Uuid::new_v4().simple()))?;
@@ -68,6 +69,7 @@ impl Node<'_> {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "cgroupDriver": self.spec.driver.to_string(),
+            "nodeLeaseDurationSeconds": 16,
             "failSwapOn": false,
             // Without CAP_SYS_RESOURCE, as in many containers, nothing may lower its OOM score.
             "oomScoreAdj": 0,
@@ -77,7 +79,10 @@ impl Node<'_> {
             "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/ca.crt"}},
         });
         self.write("/etc/kubernetes/config.yaml", config.to_string())?;
-        self.write("/etc/default/kubelet", format!("NODE_IP={}\n", self.address()))?;
+        self.write(
+            "/etc/default/kubelet",
+            format!("NODE_IP={}\nNODE_NAME={}\n", self.address(), self.name()),
+        )?;
         self.enable("kubelet.service", include_str!("kubelet.service"))
     }
 

@@ -151,10 +151,15 @@ impl Node<'_> {
 
     /// Waits until the cluster has it Ready, in its present boot.
     pub fn wait_until_ready(&self) -> Result {
-        let booted = format!("--for=jsonpath={{.status.nodeInfo.bootID}}={}", self.boot_id()?);
+        let boot_id = self.boot_id()?;
         eventually(&format!("{} to be Ready", self.name()), || {
-            self.lab.kubectl(&["wait", &booted, "node", self.name()]).run()?;
-            self.lab.kubectl(&["wait", "--for=condition=Ready", "node", self.name()]).run()
+            let status =
+                self.lab.get(&["node", self.name()]).map_err(|it| it.to_string())?["status"].take();
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+            (is_ready && status["nodeInfo"]["bootID"] == boot_id)
+                .then_some(())
+                .ok_or_else(|| status["conditions"].to_string())
         })
     }
 

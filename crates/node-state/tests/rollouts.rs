@@ -1,0 +1,96 @@
+//! The order in which nodes get their turns.
+#![cfg(test)]
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use shimwright_api::{Message, NodeInstallation, NodeInstallationSpec, Reason};
+use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
+use shimwright_node_state::installer::Ledger;
+
+/// The nodes of each wave, until no more start. Those whose names start with `x` fail.
+fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
+    let spec = json!({"rollout": rollout, "classes": [{"name": "a", "existing": {}}]});
+    let mut runtime = Runtime::new("a".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
+    runtime.has_finalizer = true;
+    let labels_of = |more: &[(&str, &str)]| -> BTreeMap<_, _> {
+        more.iter()
+            .chain(&[("kubernetes.io/os", "linux")])
+            .map(|it| (it.0.to_owned(), it.1.to_owned()))
+            .collect()
+    };
+    let labels: Vec<_> = nodes.iter().map(|it| (it.0, labels_of(it.1))).collect();
+    let (runtimes, mut done, mut waves) = ([runtime], BTreeMap::new(), Vec::new());
+    loop {
+        let mut nodes: Vec<_> =
+            labels.iter().map(|(name, labels)| Node::new(name, labels, true, "boot")).collect();
+        nodes.iter_mut().for_each(|node| node.installation = done.get(node.name));
+        let started =
+            plan(&runtimes, &nodes, &[], &Reservations::default(), Timestamp::UNIX_EPOCH).nodes;
+        let wave: Vec<_> = started
+            .into_iter()
+            .filter_map(|it| Some(carry_out(it.name, NodeInstallationSpec::new(it.orders?))))
+            .collect();
+        if wave.is_empty() {
+            return waves;
+        }
+        waves.push(wave.iter().map(|it| it.0.as_str()).collect::<Vec<_>>().join(" "));
+        done.extend(wave);
+    }
+}
+
+fn carry_out(node: &str, spec: NodeInstallationSpec) -> (String, NodeInstallation) {
+    let mut ledger = Ledger::new(None, "boot".parse().unwrap());
+    let orders = ledger.begin(&spec, Instant::now())[0].1;
+    match node.starts_with('x') {
+        true => ledger.failed(orders, Reason::ProofFailed, Message::clipped("no")),
+        false => ledger.succeeded(orders, Instant::now()),
+    }
+    let mut installation = NodeInstallation::new(node, spec);
+    installation.status = Some(ledger.status());
+    (node.to_owned(), installation)
+}
+
+fn plain(names: &str) -> Vec<(&str, &[(&str, &str)])> {
+    names.split(' ').map(|name| (name, &[][..])).collect()
+}
+
+#[test]
+fn waves_double_up_to_the_budget() {
+    let nodes = plain("a b c d e f g h i j k l m");
+    assert_eq!(
+        waves(json!({"maxUnavailable": 5}), &nodes),
+        ["a", "b c", "d e f g", "h i j k l", "m"]
+    );
+    assert_eq!(waves(json!({"maxUnavailable": "20%"}), &nodes)[2], "d e f");
+}
+
+#[test]
+fn each_architecture_has_a_canary_and_the_control_plane_goes_last_alone() {
+    let (arm, control) = (
+        &[("kubernetes.io/arch", "arm64")][..],
+        &[("node-role.kubernetes.io/control-plane", "")][..],
+    );
+    let nodes = [("a", control), ("b", control), ("c", &[]), ("d", &[]), ("e", arm), ("f", arm)];
+    assert_eq!(waves(json!({"maxUnavailable": "100%"}), &nodes), ["c e", "d f", "a", "b"]);
+}
+
+#[test]
+fn one_topology_domain_is_finished_before_the_next() {
+    let (east, west) = (&[("zone", "east")][..], &[("zone", "west")][..]);
+    let nodes = [("a", west), ("b", east), ("c", west), ("d", east)];
+    assert_eq!(
+        waves(json!({"maxUnavailable": 4, "topologyKey": "zone"}), &nodes),
+        ["b", "d", "a c"]
+    );
+}
+
+#[test]
+fn a_rollout_stops_at_max_failures_or_when_it_is_paused() {
+    let nodes = plain("x1 x2 x3 y");
+    assert_eq!(waves(json!({"maxUnavailable": 4}), &nodes), ["x1"]);
+    assert_eq!(waves(json!({"maxUnavailable": 4, "maxFailures": 2}), &nodes), ["x1", "x2"]);
+    assert_eq!(waves(json!({"paused": true}), &nodes), [""; 0]);
+}
