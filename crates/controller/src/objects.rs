@@ -34,6 +34,7 @@ impl RawRuntime {
         let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
         let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
         runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|it| it.0);
+        runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
         Some(runtime)

@@ -10,7 +10,7 @@ use shimwright_api::{Message, NodeInstallation, NodeInstallationSpec, Reason};
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
 use shimwright_node_state::installer::Ledger;
 
-/// The nodes of each wave, until no more start. Those whose names start with `x` fail.
+/// The nodes of each wave, until no more start. Names that start with `x` fail, and with `p` meet pods.
 fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
     let spec = json!({"rollout": rollout, "classes": [{"name": "a", "existing": {}}]});
     let mut runtime = Runtime::new("a".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
@@ -44,9 +44,10 @@ fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
 fn carry_out(node: &str, spec: NodeInstallationSpec) -> (String, NodeInstallation) {
     let mut ledger = Ledger::new(None, "boot".parse().unwrap());
     let orders = ledger.begin(&spec, Instant::now())[0].1;
-    match node.starts_with('x') {
-        true => ledger.failed(orders, Reason::ProofFailed, Message::clipped("no")),
-        false => ledger.succeeded(orders, Instant::now()),
+    match &node[..1] {
+        "p" => ledger.blocked(orders, &[], Message::clipped("pods"), Instant::now()),
+        "x" => ledger.failed(orders, Reason::ProofFailed, Message::clipped("no")),
+        _ => ledger.succeeded(orders, Instant::now()),
     }
     let mut installation = NodeInstallation::new(node, spec);
     installation.status = Some(ledger.status());
@@ -93,4 +94,10 @@ fn a_rollout_stops_at_max_failures_or_when_it_is_paused() {
     assert_eq!(waves(json!({"maxUnavailable": 4}), &nodes), ["x1"]);
     assert_eq!(waves(json!({"maxUnavailable": 4, "maxFailures": 2}), &nodes), ["x1", "x2"]);
     assert_eq!(waves(json!({"paused": true}), &nodes), [""; 0]);
+}
+
+#[test]
+fn a_node_that_waits_for_pods_keeps_its_place() {
+    assert_eq!(waves(json!({"maxUnavailable": 4}), &plain("p1 p2 p3")), ["p1"]);
+    assert_eq!(waves(json!({"maxUnavailable": 2}), &plain("a b p1 p2 p3")), ["a", "b p1", "p2"]);
 }

@@ -16,6 +16,8 @@ struct Account<'a> {
     limit: usize,
     /// New nodes need no room, so this can be past the limit.
     held: usize,
+    /// Nodes that wait for pods in mid-upgrade. They hold up that upgrade, and no other runtime.
+    withdrawn: usize,
     /// Why the first node that had to wait did.
     wait: Option<Wait>,
 }
@@ -55,7 +57,14 @@ impl<'a> Dispatcher<'a> {
                 .count();
             let held = rows.iter().filter(|it| it.counts_against(index)).count();
             let limit = subject.rollout.max_unavailable.of(total);
-            Account { subject, wave: Wave::new(subject, &own), limit, held, wait: None }
+            let withdrawn = rows
+                .iter()
+                .filter(|it| {
+                    !it.counts_against(index)
+                        && it.standings[index].is_some_and(|it| it.is_withdrawn())
+                })
+                .count();
+            Account { subject, wave: Wave::new(subject, &own), limit, held, withdrawn, wait: None }
         };
         let control_plane_is_busy =
             rows.iter().any(|it| it.node.is_control_plane() && it.holds_slot());
@@ -138,7 +147,9 @@ impl<'a> Dispatcher<'a> {
     ) -> Option<Hold> {
         let Account { subject, wave, .. } = &self.accounts[index];
         let is_stopped = subject.rollout.paused && subject.leaving.is_none()
-            || wave.is_halted() && standing.phase == Phase::WaitingToInstall;
+            || wave.is_halted()
+                && standing.phase == Phase::WaitingToInstall
+                && !standing.is_withdrawn();
         match standing.activity {
             Activity::Draining
                 if !row.node.takes_orders() || is_stopped || standing.is_outdated =>
@@ -224,7 +235,10 @@ impl<'a> Dispatcher<'a> {
             on_node.map(|(index, _)| (index, usize::from(!row.counts_against(index)))).collect();
         if !self.is_welcome(row, turns) {
             let is_full = |(index, charge): &&(usize, usize)| {
-                self.accounts[*index].held + charge > self.accounts[*index].limit
+                let Account { held, withdrawn, limit, .. } = self.accounts[*index];
+                let is_new_ground = starts(*index)
+                    && row.standings[*index].is_some_and(|it| it.is_wanted && !it.is_withdrawn());
+                held + charge + if is_new_ground { withdrawn } else { 0 } > limit
             };
             if let Some((full, _)) = charges.iter().find(is_full) {
                 return Err(if starts(*full) { Wait::Budget } else { Wait::OtherBudget });
@@ -256,7 +270,7 @@ impl<'a> Dispatcher<'a> {
             let has_pods = subject.report(row.node).is_some_and(|it| it.proven.is_some());
             let is_on_node =
                 standing.orders.is_some() || turns.iter().any(|it| it.account == index);
-            // What becomes of a departing runtime's pods is for `removal` to say.
+            // A departing runtime asks for no drain: `removal` speaks for it.
             is_on_node
                 && standing.is_wanted
                 && (subject.rollout.drain == Drain::Node

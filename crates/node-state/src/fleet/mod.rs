@@ -179,7 +179,15 @@ pub fn plan<'a>(
             && subject.own(present).next().is_none();
         let is_recorded =
             |release: &&Release| subject.proven.is_some_and(|it| it.0.revision == release.revision);
-        let is_overdue = give_up_at(subject).is_some_and(|at| now >= at);
+        let is_overdue = give_up_at(subject).is_some_and(|at| now >= at)
+            || standings.iter().any(|(_, it)| it.has_waited_too_long);
+        let is_spreading = standings.iter().any(|(node, it)| {
+            node.takes_orders() && matches!(it.phase, Phase::WaitingToInstall | Phase::Installing)
+        });
+        // One success is enough only while new nodes have nothing better to get.
+        let is_first = subject.proven.is_none() && !has(Phase::FailedToInstall);
+        let is_proven =
+            has(Phase::Installed) && !dispatcher.is_halted(index) && (is_first || !is_spreading);
         let queue = progress::Queue {
             wait: dispatcher.wait(index),
             is_halted: dispatcher.is_halted(index),
@@ -189,9 +197,7 @@ pub fn plan<'a>(
             name: subject.name.clone(),
             spec: subject.spec,
             progress: Progress::of(subject, &standings, &classes, present, queue),
-            newly_proven: subject.release.filter(|it| {
-                !is_recorded(it) && has(Phase::Installed) && !has(Phase::FailedToInstall)
-            }),
+            newly_proven: subject.release.filter(|it| !is_recorded(it) && is_proven),
             released: is_gone.then(|| abandoned[index].iter().map(|(node, _)| node.name).collect()),
             classes,
         });

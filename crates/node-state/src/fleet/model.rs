@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec,
-    Payload, Revision, Text,
+    Payload, Removal, Revision, Text,
 };
 
 use super::Evictions;
@@ -25,6 +25,8 @@ pub struct Runtime {
     pub retry: Option<Text>,
     /// Its last proven revision, and when that was recorded.
     pub proven: Option<(Release, Timestamp)>,
+    /// Its `removal`, which holds even if the rest of its spec cannot be used.
+    pub removal: Removal,
     pub(super) spec: Result<(NodeRuntimeSpec, Release), String>,
 }
 
@@ -47,11 +49,12 @@ impl From<Payload> for Release {
 impl Runtime {
     /// A runtime with its spec, or with the reason why that cannot be read.
     pub fn new(name: Name, spec: Result<NodeRuntimeSpec, String>) -> Self {
+        let removal = spec.as_ref().map(|it| it.removal.clone()).unwrap_or_default();
         let spec = spec.and_then(|spec| {
             let payload = spec.payload().map_err(|error| error.to_string())?;
             Ok((spec, payload.into()))
         });
-        Self { name, deleted: None, has_finalizer: false, retry: None, proven: None, spec }
+        Self { name, deleted: None, has_finalizer: false, retry: None, proven: None, removal, spec }
     }
 }
 

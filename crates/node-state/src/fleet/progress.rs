@@ -29,7 +29,7 @@ pub struct Progress {
 pub(super) struct Queue {
     pub(super) wait: Option<Wait>,
     pub(super) is_halted: bool,
-    /// Its deletion has taken longer than `removal.timeout`.
+    /// Its deletion, or a wait for pods, has taken longer than `removal.timeout`.
     pub(super) is_overdue: bool,
 }
 

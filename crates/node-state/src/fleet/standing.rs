@@ -27,12 +27,14 @@ pub(super) struct Standing<'a> {
     /// The report on those orders.
     pub(super) answer: Option<&'a RuntimeReport>,
     pub(super) activity: Activity,
-    /// When its drain or its turn will have taken too long.
+    /// When its drain, its turn or its wait for pods will have taken too long.
     pub(super) deadline: Option<Timestamp>,
     /// Whether its orders ask for something other than they should.
     pub(super) is_outdated: bool,
     /// Whether its entry can go with nothing more done on the node.
     pub(super) is_droppable: bool,
+    /// Whether it has waited for pods for longer than `removal.timeout`.
+    pub(super) has_waited_too_long: bool,
     pub(super) phase: Phase,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Standing<'a> {
             deadline: None,
             is_outdated: true,
             is_droppable: false,
+            has_waited_too_long: false,
             phase: waiting,
         };
         let Some(orders) = orders else { return is_wanted.then_some(standing) };
@@ -105,7 +108,16 @@ impl<'a> Standing<'a> {
             }
             reported => reported.unwrap_or(waiting),
         };
+        if standing.is_blocked_by_pods() && standing.activity == Activity::Idle {
+            let deadline = after(orders.turn.0, subject.removal.timeout());
+            (standing.deadline, standing.has_waited_too_long) = (Some(deadline), now >= deadline);
+        }
         Some(standing)
+    }
+
+    /// Whether it has stopped taking pods for an upgrade that had to wait for the old ones.
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.is_wanted && !self.is_outdated && self.has_reason(Reason::PodsRunning)
     }
 
     pub(super) fn is_in_flight(&self) -> bool {

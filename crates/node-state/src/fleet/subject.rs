@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Name, NodeRuntimeSpec, Removal, Rollout, RuntimeReport, State, Text,
+    Assignment, Name, NodeRuntimeSpec, Phase, Removal, Rollout, RuntimeReport, State, Text,
 };
 
 use super::claims::Conflict;
@@ -41,7 +41,7 @@ impl<'a> Subject<'a> {
             has_finalizer: runtime.has_finalizer,
             retry: runtime.retry.as_ref(),
             rollout: spec.map_or(&DEFAULTS.0, |it| &it.rollout),
-            removal: spec.map_or(&DEFAULTS.1, |it| &it.removal),
+            removal: &runtime.removal,
         }
     }
 
@@ -113,7 +113,16 @@ impl<'a> Subject<'a> {
             .proven
             .as_ref()
             .filter(|_| self.wants(node) && !node.has_rebooted())?;
-        Some(proven.handlers.iter().filter(|it| orders.payload.handler(it.as_str()).is_some()))
+        // A failed upgrade drops nothing.
+        let has_failed = self.report(node).is_some_and(|it| {
+            it.phase == Phase::FailedToInstall && it.finished_turn.as_ref() == Some(&orders.turn)
+        });
+        Some(
+            proven
+                .handlers
+                .iter()
+                .filter(move |it| has_failed || orders.payload.handler(it.as_str()).is_some()),
+        )
     }
 
     pub(super) fn serves(&self, node: &Node<'_>, handler: &Name) -> bool {

@@ -87,14 +87,23 @@ impl Evidence<'_> {
         if self.queue.wait == Some(Wait::Paused) {
             return self.verdict(Kind::Idle, "Paused", format!("paused, and {installed}"), &[]);
         }
+        if self.queue.is_overdue && self.is_blocked {
+            let headline = "pods are in the way for longer than removal.timeout".to_owned();
+            return self.verdict(
+                Kind::Stalled,
+                "PodsRunning",
+                headline,
+                &[WaitingToUninstall, WaitingToInstall],
+            );
+        }
         if subject.leaving.is_some() || leaving > 0 && self.pending > 0 && updated == eligible {
             let headline = format!("uninstalling from {}", nodes(leaving));
-            let (kind, reason) = if self.queue.is_overdue && self.is_blocked {
-                (Kind::Stalled, "PodsRunning")
-            } else {
-                (Kind::Reconciling, "Uninstalling")
-            };
-            return self.verdict(kind, reason, headline, &[FailedToUninstall, WaitingToUninstall]);
+            return self.verdict(
+                Kind::Reconciling,
+                "Uninstalling",
+                headline,
+                &[FailedToUninstall, WaitingToUninstall],
+            );
         }
         if total == leaving {
             return self.verdict(

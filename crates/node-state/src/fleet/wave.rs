@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::Phase;
+use shimwright_api::{Phase, Reason};
 
 use super::Node;
 use super::standing::Standing;
@@ -41,7 +41,7 @@ impl Wait {
 struct Group {
     done: usize,
     failed: usize,
-    /// Done, failed, ineligible or waiting for pods.
+    /// Done, failed or ineligible.
     tried: usize,
     in_flight: usize,
     /// Workers that are in flight, or could take a turn.
@@ -60,13 +60,13 @@ pub(super) struct Wave<'a> {
 
 impl Group {
     fn count(&mut self, node: &Node<'_>, standing: &Standing<'_>) {
-        let is_active = standing.is_in_flight() && !standing.is_outdated;
+        let is_active = standing.is_in_flight() && !standing.is_outdated || standing.is_withdrawn();
         let is_queued = standing.needs_turn() && node.takes_orders();
         let is_settled =
             matches!(standing.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
         self.done += usize::from(standing.phase == Phase::Installed);
         self.failed += usize::from(standing.phase == Phase::FailedToInstall);
-        self.tried += usize::from(is_settled || standing.is_blocked_by_pods());
+        self.tried += usize::from(is_settled);
         self.in_flight += usize::from(is_active && standing.is_wanted);
         self.pending += usize::from((is_active || is_queued) && !node.is_control_plane());
     }
@@ -87,7 +87,7 @@ impl<'a> Wave<'a> {
             wave.kinds.entry(node.kind()).or_default().count(node, standing);
             let (group, is_busy, was_failing) = domains.entry(wave.domain_of(node)).or_default();
             group.count(node, standing);
-            *is_busy |= standing.is_in_flight();
+            *is_busy |= standing.is_in_flight() || standing.is_withdrawn();
             *was_failing |= has_failed(standing);
         }
         let open = domains.into_iter().filter(|(_, it)| it.0.pending > 0 || it.1);
@@ -118,15 +118,14 @@ impl<'a> Wave<'a> {
     pub(super) fn admits(&self, node: &Node<'a>, standing: &Standing<'_>) -> Result<(), Wait> {
         let refuse_if = |holds: bool, wait| if holds { Err(wait) } else { Ok(()) };
         refuse_if(self.subject.rollout.paused && self.subject.leaving.is_none(), Wait::Paused)?;
-        // A node on which the revision has failed has nothing to lose by another try.
-        let is_new_ground = standing.is_wanted && standing.phase != Phase::FailedToInstall;
-        refuse_if(is_new_ground && self.is_halted(), Wait::Halted)?;
-        if standing.phase == Phase::FailedToInstall {
+        // These have nothing to lose by another try.
+        if standing.phase == Phase::FailedToInstall || standing.is_withdrawn() {
             return Ok(());
         }
+        refuse_if(standing.is_wanted && self.is_halted(), Wait::Halted)?;
         refuse_if(node.is_control_plane() && self.all.pending > 0, Wait::ControlPlane)?;
         refuse_if(self.domain.is_some_and(|it| it != self.domain_of(node)), Wait::Domain)?;
-        if !is_new_ground {
+        if !standing.is_wanted {
             return Ok(());
         }
         match self.kinds.get(&node.kind()).filter(|kind| kind.done > 0) {
@@ -147,7 +146,8 @@ impl<'a> Wave<'a> {
     }
 }
 
-/// Whether the last try failed, whatever is asked now. A fix is tried there first.
+/// Whether the last try failed or met pods, whatever is asked now. A fix is tried there first.
 pub(super) fn has_failed(standing: &Standing<'_>) -> bool {
     standing.answer.is_some_and(|it| it.phase == Phase::FailedToInstall)
+        || standing.is_wanted && standing.has_reason(Reason::PodsRunning)
 }

@@ -30,7 +30,19 @@ fn a_class_is_repaired_and_follows_its_handler(scene: &Scene<'_>) -> Result {
         wait_for_class(scene, &runtime.name, |it| it["scheduling"] == wanted)?;
     }
     let handler = scene.name("renamed");
+    let (pod, artifacts) =
+        (scene.pod(node, Some(&runtime.name))?, runtime.spec["artifacts"].clone());
     runtime.spec["classes"][0]["handler"] = json!(handler);
+    runtime.spec["removal"] = json!({"timeout": "1s"});
+    runtime.spec["artifacts"][0]["digest"] = json!(shimwright_image::sha256(b""));
+    runtime.apply()?;
+    runtime.wait_for("Stalled", "PodsRunning")?;
+    pod.delete()?;
+    runtime.wait_for("Stalled", "FailedToInstall")?;
+    eventually("the old handler to serve again", || {
+        expect(runtime.is_ready_on(node)?, "no label")
+    })?;
+    runtime.spec["artifacts"] = artifacts;
     runtime.install()?;
     wait_for_class(scene, &runtime.name, |it| it["handler"] == handler)?;
     scene.pod(node, Some(&runtime.name)).map(drop)

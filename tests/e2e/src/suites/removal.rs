@@ -97,6 +97,9 @@ fn orphan_leaves_the_node_alone(scene: &Scene<'_>) -> Result {
     runtime.install()?;
     let (pod, files, daemon) =
         (scene.pod(node, Some(&runtime.name))?, node.files()?, node.containerd_pid()?);
+    runtime.spec["scheduling"] = json!({"nodeLabels": {"not a key": "x"}});
+    runtime.apply()?;
+    runtime.wait_for("Stalled", "InvalidSpec")?;
     runtime.delete()?;
     assert_nothing_is_left(scene, node)?;
     eventually("the class to go", || expect(!runtime.has_class()?, "a class"))?;
