@@ -15,23 +15,32 @@ const THREADS: usize = 4;
 pub(crate) struct Test {
     pub(crate) name: &'static str,
     pub(crate) body: fn(&Scene<'_>) -> Result,
-    /// It changes the whole cluster, or measures time, so nothing runs beside it.
-    pub(crate) alone: bool,
+    pub(crate) needs: Needs,
+}
+
+/// In the order in which they are run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Needs {
+    /// It stops the operator or the API server.
+    OwnCluster,
+    OwnNodes,
+    /// It measures time, so nothing runs beside it.
+    Quiet,
 }
 
 /// Lists a module's tests.
 macro_rules! tests {
-    ($($body:ident),* $(,)? $(; alone: $($alone:ident),* $(,)?)?) => {
+    ($($body:ident),* $(,)? $(; $needs:ident: $($special:ident),* $(,)?)?) => {
         pub(super) const TESTS: &[crate::harness::Test] = &[
-            $(crate::harness::tests!(@one $body, false),)*
-            $($(crate::harness::tests!(@one $alone, true),)*)?
+            $(crate::harness::tests!(@one $body, OwnNodes),)*
+            $($(crate::harness::tests!(@one $special, $needs),)*)?
         ];
     };
-    (@one $body:ident, $alone:literal) => {
+    (@one $body:ident, $needs:ident) => {
         crate::harness::Test {
             name: concat!(module_path!(), "::", stringify!($body)),
             body: $body,
-            alone: $alone,
+            needs: crate::harness::Needs::$needs,
         }
     };
 }
@@ -47,7 +56,24 @@ struct World {
 pub fn run(product: Product, harness: Vec<String>) -> shimwright_lab::Result<bool> {
     let mut arguments = Arguments::from_iter(std::iter::once("e2e".to_owned()).chain(harness));
     arguments.test_threads.get_or_insert(THREADS);
-    let lab = Lab::up("e2e", Lifetime::Attached)?;
+    let lab = start_cluster("e2e", &product)?;
+    let world = Arc::new(World { lab, product, turn: RwLock::new(()) });
+
+    // The harness takes one filter, and we take several with commas between them.
+    let filter = arguments.filter.take().unwrap_or_default();
+    let is_selected = |test: &&Test| filter.split(',').any(|it| test.name.contains(it));
+    let mut tests: Vec<_> = suites::all().filter(is_selected).collect();
+    tests.sort_by_key(|test| test.needs);
+    let trials = tests.into_iter().enumerate().map(|(number, test)| {
+        let world = Arc::clone(&world);
+        let name = test.name.trim_start_matches("shimwright_e2e::suites::");
+        Trial::test(name, move || world.run(number, test))
+    });
+    Ok(!libtest_mimic::run(&arguments, trials.collect()).has_failed())
+}
+
+fn start_cluster(name: &str, product: &Product) -> shimwright_lab::Result<Lab> {
+    let lab = Lab::up(name, Lifetime::Attached)?;
     progress("Installing the chart");
     lab.add_nodes(vec![suites::operator_node()])?;
     lab.install_chart(&product.chart, &product.image)?;
@@ -59,28 +85,20 @@ pub fn run(product: Product, harness: Vec<String>) -> shimwright_lab::Result<boo
     let upgrade =
         ["upgrade", "shimwright", "--namespace", NAMESPACE, "--reuse-values", "--wait", &pinned];
     lab.helm(&upgrade).arg(&product.chart).run()?;
-    let world = Arc::new(World { lab, product, turn: RwLock::new(()) });
-
-    // The harness takes one filter, and we take several with commas between them.
-    let filter = arguments.filter.take().unwrap_or_default();
-    let is_selected = |test: &&Test| filter.split(',').any(|it| test.name.contains(it));
-    let mut tests: Vec<_> = suites::all().filter(is_selected).collect();
-    tests.sort_by_key(|test| test.alone);
-    let trials = tests.into_iter().enumerate().map(|(number, test)| {
-        let world = Arc::clone(&world);
-        let name = test.name.trim_start_matches("shimwright_e2e::suites::");
-        Trial::test(name, move || world.run(number, test))
-    });
-    Ok(!libtest_mimic::run(&arguments, trials.collect()).has_failed())
+    Ok(lab)
 }
 
 impl World {
     fn run(&self, number: usize, test: &Test) -> std::result::Result<(), Failed> {
-        let _alone = test.alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
-        let _shared =
-            (!test.alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
+        let is_alone = test.needs == Needs::Quiet;
+        let _alone = is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
+        let _shared = (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
         let started = std::time::Instant::now();
-        let scene = Scene::new(&self.lab, &self.product, format!("t{number}"));
+        let own = (test.needs == Needs::OwnCluster)
+            .then(|| start_cluster(&format!("e2e-{number}"), &self.product));
+        let own = own.transpose()?;
+        let scene =
+            Scene::new(own.as_ref().unwrap_or(&self.lab), &self.product, format!("t{number}"));
         let result =
             catch_unwind(AssertUnwindSafe(|| (test.body)(&scene))).unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -1,6 +1,6 @@
 //! Shimwright's end-to-end tests, which `cargo xtask e2e` runs in the lab.
 //!
-//! All share one control plane and one release of the chart. Each has nodes of its own.
+//! Most share one control plane and one release of the chart. Each has nodes of its own.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod harness;

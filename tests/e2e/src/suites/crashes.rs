@@ -28,7 +28,7 @@ tests![
     two_installers_at_once_take_turns,
     a_restart_that_kills_the_installer_is_tried_only_three_times,
     a_broken_upgrade_with_a_restart_kills_none_of_its_pods;
-    alone: cri_is_back_in_20_s_whatever_becomes_of_the_installer,
+    Quiet: cri_is_back_in_20_s_whatever_becomes_of_the_installer,
 ];
 
 /// With our handler in its config, containerd's unit is active and nothing listens.

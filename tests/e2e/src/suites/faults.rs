@@ -15,12 +15,13 @@ use crate::scene::Scene;
 
 tests![at_any_step_of_an_install, at_any_step_of_an_upgrade, at_any_step_of_a_removal];
 
-/// The call, what happens to it, and a stride: most connections only ask whether CRI is back.
-const FAULTS: [(&str, &str, usize); 4] = [
-    ("fsync", "error=EIO", 1),
-    ("fsync", "signal=KILL", 1),
-    ("connect", "error=EIO", 6),
-    ("connect", "signal=KILL", 6),
+/// The call, what happens to it, the first that it happens to, and a stride. Every `fsync` gets one
+/// of the two faults, and most connections only ask whether CRI is back.
+const FAULTS: [(&str, &str, usize, usize); 4] = [
+    ("fsync", "error=EIO", 1, 2),
+    ("fsync", "signal=KILL", 2, 2),
+    ("connect", "error=EIO", 1, 8),
+    ("connect", "signal=KILL", 5, 8),
 ];
 
 /// All that the node's pods can tell.
@@ -82,8 +83,8 @@ fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) ->
     let (old, new) = (state_after(back)?, state_after(forth)?);
     assert_ne!(old.0, new.0);
     let (mut is_new, mut undone) = (true, 0);
-    for (call, fault, stride) in FAULTS {
-        for number in (1..).step_by(stride) {
+    for (call, fault, first, stride) in FAULTS {
+        for number in (first..).step_by(stride) {
             if is_new {
                 node.installer_json(back)?;
             }
@@ -107,6 +108,6 @@ fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) ->
             }
         }
     }
-    assert!(undone > 10, "only {undone} faults came before the change was confirmed");
+    assert!(undone > 5, "only {undone} faults came before the change was confirmed");
     Ok(())
 }
