@@ -1,11 +1,14 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use camino::Utf8PathBuf;
 use clap::{Parser, Subcommand, ValueEnum};
 use shimwright_api::Name;
-use shimwright_host::Settings;
+use shimwright_host::{Mirror, SecretFolder, Settings};
+
+use crate::commands::Error;
 
 /// Puts container runtimes on this node. It is either changed and proven to work, or left as it was.
 #[derive(Parser)]
@@ -34,6 +37,37 @@ pub(crate) struct Args {
     /// How to print the result
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: Format,
+    #[command(flatten)]
+    downloads: Downloads,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Downloads")]
+struct Downloads {
+    /// The proxy for http and https [default: as HTTPS_PROXY, HTTP_PROXY and NO_PROXY say]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "SHIMWRIGHT_PROXY",
+        hide_env_values = true
+    )]
+    proxy: Option<String>,
+    /// Hosts, domains and CIDR ranges that are reached without --proxy
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
+    no_proxy: Vec<String>,
+    /// A PEM file of more authorities to trust
+    #[arg(long, global = true, value_name = "FILE")]
+    ca_bundle: Option<PathBuf>,
+    /// A copy of a registry to try first; repeat it for more
+    #[arg(long, global = true, value_name = "REGISTRY=MIRROR")]
+    registry_mirror: Vec<Mirror>,
+    /// A registry to speak to without TLS; repeat it for more
+    #[arg(long, global = true, value_name = "HOST[:PORT]", value_parser = registry)]
+    plain_http_registry: Vec<String>,
+    /// Where a secretRef is found, as DIR/NAME/KEY. The agent asks the cluster instead
+    #[arg(long, global = true, value_name = "DIR")]
+    secret_dir: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -89,15 +123,41 @@ pub(crate) enum Format {
 }
 
 impl Args {
-    pub(crate) fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> Result<Settings, Error> {
         let mut settings = Settings::new(&self.host_root);
         settings.cri_socket.clone_from(&self.cri_socket);
         settings.runtime_config.clone_from(&self.runtime_config);
         settings.service.clone_from(&self.service);
         settings.recovery_program = Some("/proc/self/exe".into());
         settings.install_root.clone_from(&self.install_root);
-        settings
+        let (downloads, network) = (&self.downloads, &mut settings.network);
+        network.proxy = downloads
+            .proxy
+            .as_deref()
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned);
+        network.no_proxy.clone_from(&downloads.no_proxy);
+        network.mirrors.clone_from(&downloads.registry_mirror);
+        network.plain_http.clone_from(&downloads.plain_http_registry);
+        if let Some(path) = &downloads.ca_bundle {
+            network.certificates =
+                std::fs::read(path).map_err(|cause| Error::Read(path.clone(), cause))?;
+        }
+        if let Some(folder) = &downloads.secret_dir {
+            settings.secrets = Some(Arc::new(SecretFolder(folder.clone())));
+        }
+        Ok(settings)
     }
+}
+
+/// Also takes it as a URL.
+fn registry(text: &str) -> Result<String, &'static str> {
+    let host = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let is_host = !host.is_empty() && !host.contains(['/', '@', ',', ' ']);
+    is_host
+        .then(|| host.to_owned())
+        .ok_or("it must be one host, with its port if image names have one")
 }
 
 fn absolute(text: &str) -> Result<Utf8PathBuf, &'static str> {

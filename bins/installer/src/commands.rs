@@ -28,7 +28,9 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
-            Self::Read(..) | Self::Manifest(..) | Self::Host(shimwright_host::Error::Root(..)) => {
+            Self::Read(..)
+            | Self::Manifest(..)
+            | Self::Host(shimwright_host::Error::Root(..) | shimwright_host::Error::Network(_)) => {
                 2.into()
             }
             Self::Host(_) | Self::Start(_) | Self::Print(_) => ExitCode::FAILURE,
@@ -37,7 +39,7 @@ impl Error {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
-    let host = Host::new(args.settings())?;
+    let host = Host::new(args.settings()?)?;
     match args.command {
         Command::Plan(manifests) => {
             output::print(&host.plan(&installs(&manifests.file)?).await?, args.output)?
@@ -59,7 +61,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
         Command::Remove { mut names, all, offline } => {
             let host = if offline { host.offline() } else { host };
             if all {
-                names = host.status().await?.into_iter().map(|runtime| runtime.name).collect();
+                names = host.known_runtimes()?.into_iter().collect();
             }
             return apply(
                 &host,

@@ -30,10 +30,11 @@ impl Printable for Plan {
                 Action::Upgrade => "upgrade to",
                 _ => "keep",
             };
-            runtime
+            let revision = runtime
                 .revision
-                .iter()
-                .try_for_each(|it| writeln!(out, "# {}: {verb} revision {it}", runtime.name))?;
+                .as_ref()
+                .map_or("a new revision".to_owned(), |it| format!("revision {it}"));
+            writeln!(out, "# {}: {verb} {revision}", runtime.name)?;
         }
         match &self.restart {
             Some(unit) => writeln!(out, "# restart {unit}")?,
@@ -121,8 +122,14 @@ impl Applied {
     pub(crate) fn new(changes: &[Change], results: Vec<Result<Outcome, Error>>) -> Self {
         let describe = |(change, result): (&Change, Result<Outcome, Error>)| AppliedRuntime {
             name: change.name().clone(),
-            revision: change.payload().map(|payload| payload.revision()),
-            outcome: result.as_ref().ok().copied(),
+            revision: match &result {
+                Ok(outcome) => outcome.installed.as_ref().map(|it| it.revision.clone()),
+                Err(_) => change
+                    .payload()
+                    .filter(|it| it.unpinned().next().is_none())
+                    .map(|it| it.revision()),
+            },
+            outcome: result.as_ref().ok().cloned(),
             error: result.err().map(|it| Failure { reason: it.reason(), message: it.to_string() }),
         };
         Self { runtimes: changes.iter().zip(results).map(describe).collect() }
@@ -141,7 +148,7 @@ impl Printable for Applied {
             writeln!(out, "No runtimes are installed.")?;
         }
         for runtime in &self.runtimes {
-            let Some(outcome) = runtime.outcome else { continue };
+            let Some(outcome) = &runtime.outcome else { continue };
             let verb = match outcome.action {
                 Action::Install => "installed",
                 Action::Upgrade => "upgraded",
@@ -159,6 +166,7 @@ impl Printable for Applied {
                 write!(out, ", revision {revision}, {proof}")?;
             }
             writeln!(out, "{}", if outcome.restarted { "; the daemon was restarted" } else { "" })?;
+            outcome.left_out.iter().try_for_each(|it| writeln!(out, "{}: {it}", runtime.name))?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@
 //! # Ok(()) }
 //! ```
 
+mod secrets;
 mod watch;
 mod worker;
 

@@ -9,12 +9,13 @@ use kube::{Api, Client};
 use shimwright_api::NodeInstallation;
 use shimwright_host::Host;
 
+use crate::secrets::ClusterSecrets;
 use crate::worker::Worker;
 
 /// Serves the node `node` until `shutdown` ends. A change that is under way is finished first.
 ///
 /// `on_ready` is called once the API server has answered. It fails only if `host` is not a
-/// running node.
+/// running node. A `secretRef` is looked up in the default namespace of `client`.
 pub async fn run(
     client: Client,
     node: &str,
@@ -22,6 +23,7 @@ pub async fn run(
     on_ready: impl FnOnce(),
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), shimwright_host::Error> {
+    let host = host.with_secrets(ClusterSecrets::new(client.clone()));
     let api = Api::<NodeInstallation>::all(client);
     let boot_id = host.boot_id()?;
     let mut updates = pin!(watcher::watch_object(api.clone(), node).default_backoff());

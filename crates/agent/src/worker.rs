@@ -6,7 +6,7 @@ use futures::future::OptionFuture;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use shimwright_api::{Assignment, Message, NodeInstallation, NodeInstallationStatus, State, Text};
-use shimwright_host::{Change, Error, Host, Watch};
+use shimwright_host::{Change, Error, Host, LeftOut, Watch};
 use shimwright_node_state::installer::{Ledger, Remains, Task};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -76,7 +76,8 @@ impl<'a> Worker<'a> {
         let of_kind =
             |kind| due.iter().filter(move |(task, _)| *task == kind).map(|(_, orders)| *orders);
         // The operator may take back a turn that has not begun, so it must know before we do begin.
-        self.is_held_up = of_kind(Task::Start).next().is_some() && !self.report().await;
+        self.is_held_up = of_kind(Task::Start).chain(of_kind(Task::Fetch)).next().is_some()
+            && !self.report().await;
         if self.is_held_up {
             self.ledger = earlier;
             return;
@@ -84,6 +85,18 @@ impl<'a> Worker<'a> {
         let to_apply: Vec<_> = of_kind(Task::Start).chain(of_kind(Task::Reapply)).collect();
         if !to_apply.is_empty() {
             self.apply(&to_apply).await;
+        }
+        for orders in of_kind(Task::Fetch) {
+            match self.host.fetch(&change(orders)).await {
+                Ok(images) => self.ledger.fetched(orders, images, Instant::now()),
+                Err(error) => self.fail(orders, &error).await,
+            }
+        }
+        for orders in of_kind(Task::CheckRequirements) {
+            match self.host.ensure_eligible(&orders.name, &orders.payload).await {
+                Ok(()) => self.ledger.unblocked(orders),
+                Err(_) => self.ledger.still_ineligible(orders, Instant::now()),
+            }
         }
         for orders in of_kind(Task::Repair) {
             if let Err(error) = self.host.repair(&orders.name).await {
@@ -125,6 +138,9 @@ impl<'a> Worker<'a> {
             }
             Ok(inspection) => {
                 for orders in &self.object.spec.runtimes {
+                    if inspection.outgrown.contains(&orders.name) {
+                        self.ledger.outgrown(orders);
+                    }
                     let Some(how) = inspection.drifted.get(&orders.name) else { continue };
                     tracing::warn!(runtime = orders.name.as_str(), how, "drifted");
                     self.ledger.drifted(orders, how, Instant::now());
@@ -142,17 +158,28 @@ impl<'a> Worker<'a> {
                 Ok(outcome) => {
                     tracing::info!(runtime, revision = %orders.revision, action = ?outcome.action, outcome.restarted, "done");
                     self.ledger.succeeded(orders, Instant::now());
+                    if !outcome.left_out.is_empty() {
+                        let handlers: Vec<_> =
+                            outcome.left_out.iter().map(|it| it.handler.clone()).collect();
+                        self.ledger.left_out(
+                            orders,
+                            &handlers,
+                            Message::clipped(LeftOut::describe(&outcome.left_out)),
+                        );
+                    }
                 }
                 Err(error @ Error::PodsRunning { handlers, .. }) => {
                     self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
                 }
-                Err(error) => {
-                    tracing::error!(runtime, revision = %orders.revision, %error, "failed");
-                    self.ledger.failed(orders, error.reason(), Message::clipped(error));
-                    self.verify(orders).await;
-                }
+                Err(error) => self.fail(orders, error).await,
             }
         }
+    }
+
+    async fn fail(&mut self, orders: &Assignment, error: &Error) {
+        tracing::error!(runtime = orders.name.as_str(), revision = %orders.revision, %error, "failed");
+        self.ledger.failed(orders, error.reason(), Message::clipped(error));
+        self.verify(orders).await;
     }
 
     async fn verify(&mut self, orders: &Assignment) {

@@ -5,23 +5,77 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{ArtifactUrl, Digest, InnerPath};
+use crate::{ArtifactUrl, Digest, ImageName, InnerPath, PublicKey, SecretName};
 
-/// A tar archive (plain, gzip, zstd, xz or bzip2) or one bare executable.
+/// A tar archive (plain, gzip, zstd, xz or bzip2), one bare executable, or the files of an image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::artifact_rules()))]
 #[non_exhaustive]
 pub struct Artifact {
     /// An https or http URL, or a file URL for a path on the node.
-    pub url: ArtifactUrl,
-    /// The digest of the download, checked before anything is unpacked.
-    pub digest: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<ArtifactUrl>,
+    /// An image in an OCI registry. A tag is resolved when this string changes, and only then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageName>,
+    /// The digest of the download, or of the image. It is checked before anything is unpacked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
     /// Only nodes of this architecture take the artifact. Absent: every node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arch: Option<Arch>,
-    /// Where it goes in the runtime's directory: a folder for an archive (default: the top), a
-    /// file for an executable (default: the last part of the URL).
+    /// Patterns of archives inside the artifact. What they hold takes the artifact's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub unpack: Vec<InnerPath>,
+    /// The one folder or file to take. Default: everything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<InnerPath>,
+    /// Where it goes in the runtime's directory. Default: the top, where one file keeps its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<InnerPath>,
+    /// A Secret in the operator's namespace: an image pull secret, `username` and `password`, or
+    /// `token`. Absent: for an image, the kubelet's credential provider, if the node has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretName>,
+    /// The signature that the image must have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+}
+
+/// The signature that an image must have.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Signature {
+    /// The public half of the key that `cosign sign --key` was given.
+    pub cosign_key: PublicKey,
+}
+
+/// The digest that an image's tag was resolved to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Pin {
+    /// The image, as the spec names it.
+    pub image: ImageName,
+    /// Its digest.
+    pub digest: Digest,
+}
+
+impl Pin {
+    /// An image and its digest.
+    pub fn new(image: ImageName, digest: Digest) -> Self {
+        Self { image, digest }
+    }
+}
+
+impl Artifact {
+    /// The same artifact, with its digest in lower case and in its own field.
+    pub(crate) fn canonical(&self) -> Self {
+        let named = self.image.as_ref().and_then(|it| it.as_str().split_once('@')?.1.parse().ok());
+        Self { digest: self.digest.as_ref().map(Digest::canonical).or(named), ..self.clone() }
+    }
 }
 
 /// A CPU architecture, under Kubernetes' name for it.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, NodePath, Options, Quantity, ShimType, Text, is_default};
+use crate::{
+    Name, NodePath, NodeSelector, Options, Quantity, Requires, ShimType, Text, is_default,
+};
 
 /// One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and `existing` is set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +53,12 @@ pub struct Class {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub tolerations: Vec<Toleration>,
+    /// Of the runtime's nodes, only these get this class.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_selector: NodeSelector,
+    /// What a node must have to get this class. One that lacks it still gets the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Requires,
     /// How the handler is proven on each node. Default: Sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
@@ -64,6 +72,11 @@ impl Class {
     /// The handler's name, with the default applied.
     pub fn handler(&self) -> &Name {
         self.handler.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Whether some of the runtime's nodes may be without it.
+    pub fn is_narrowed(&self) -> bool {
+        !(is_default(&self.node_selector) && is_default(&self.requires))
     }
 
     /// The name of every RuntimeClass that this class stands for, its own first.
@@ -112,6 +125,9 @@ pub struct ContainerdSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub container_annotations: Vec<Text>,
+    /// The snapshotter of its pods: one of `snapshotters`, or one that the node has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshotter: Option<Name>,
 }
 
 /// Settings for a handler's entry in CRI-O's config.
@@ -126,6 +142,10 @@ pub struct CrioSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub allowed_annotations: Vec<Text>,
+    /// Takes the place of the class's `verify` under CRI-O, where some shims refuse a sandbox that
+    /// is on the node's network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
 }
 
 /// How a handler is proven.

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Name, Payload, Phase, Revision, Text};
+use crate::{Message, Name, Payload, Phase, Pin, Revision, Text};
 
 pub use resource::{NodeInstallation, NodeInstallationSpec};
 
@@ -83,7 +83,7 @@ pub struct Assignment {
     pub retry: Option<Text>,
     /// When the node was last given a turn to carry this out. It tries once in each turn.
     pub turn: Time,
-    /// While this is set, the installer does not start.
+    /// While this is set, the installer changes nothing that is live.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// The turn ends with a second proof, this long after the first.
@@ -101,10 +101,16 @@ impl Assignment {
         Self { name, state, revision, retry: None, turn, hold: None, min_ready_seconds: 0, payload }
     }
 
+    /// The handlers that the classes' selectors leave out.
+    pub fn unselected(&self) -> impl Iterator<Item = &Name> {
+        self.payload.unselected.iter().map(|it| &it.name)
+    }
+
     /// Whether both ask for the same thing, in whichever turn.
     pub fn is_same_work(&self, other: &Self) -> bool {
         (&self.name, self.state, &self.revision, &self.retry)
             == (&other.name, other.state, &other.revision, &other.retry)
+            && self.unselected().eq(other.unselected())
     }
 }
 
@@ -112,6 +118,8 @@ impl Assignment {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum Hold {
+    /// The node has its turn, and is only to get the files, and resolve any tag.
+    Fetch,
     /// The node has its turn, and is being drained.
     Drain,
     /// The node lost its turn before it began, and needs another.
@@ -167,9 +175,20 @@ pub struct RuntimeReport {
     /// The retry annotation that it was asked for with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Text>,
+    /// The handlers that the classes' selectors left out of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub unselected: Vec<Name>,
     /// The last turn that has ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_turn: Option<Time>,
+    /// The last turn in which the files were got, under the hold Fetch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetched_turn: Option<Time>,
+    /// The digests that the images had then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub images: Vec<Pin>,
     /// Whether another try might now end otherwise.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub wants_turn: bool,
@@ -192,7 +211,10 @@ impl RuntimeReport {
             phase,
             revision: assignment.revision.clone(),
             retry: assignment.retry.clone(),
+            unselected: assignment.unselected().cloned().collect(),
             finished_turn: None,
+            fetched_turn: None,
+            images: Vec::new(),
             wants_turn: false,
             reason: None,
             message: None,
@@ -208,6 +230,7 @@ impl RuntimeReport {
         );
         self.revision == assignment.revision
             && self.retry == assignment.retry
+            && self.unselected.iter().eq(assignment.unselected())
             && about_removal == (assignment.state == State::Absent)
     }
 }
@@ -243,10 +266,18 @@ pub enum Reason {
     RestartNeeded,
     /// Shimwright cannot put this runtime on this node.
     Unsupported,
+    /// The node fails `requires`.
+    RequirementUnmet,
     /// An artifact could not be fetched.
     DownloadFailed,
     /// An artifact does not have its digest.
     DigestMismatch,
+    /// An image has no signature by the key that was given.
+    SignatureInvalid,
+    /// A hook failed, or took too long.
+    HookFailed,
+    /// A snapshotter did not start, or does not serve containerd.
+    SnapshotterFailed,
     /// An artifact cannot be unpacked, or lacks a file that a class names.
     BadArtifact,
     /// The node's config cannot be edited, or already has the handler.

@@ -23,13 +23,16 @@
 mod artifact;
 mod class;
 mod crds;
+mod files;
 mod installation;
 pub mod labels;
 mod manifest;
 mod options;
 mod payload;
+mod programs;
 mod quantity;
 mod removal;
+mod requires;
 mod rollout;
 mod runtime;
 mod scheduling;
@@ -39,12 +42,13 @@ mod text;
 mod validation;
 mod variables;
 
-pub use artifact::{Arch, Artifact};
+pub use artifact::{Arch, Artifact, Pin, Signature};
 pub use class::{
     Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
     TolerationOperator, Verify,
 };
 pub use crds::crds;
+pub use files::{File, Link};
 pub use installation::{
     Assignment, FORMAT_VERSION, Hold, NodeInstallation, NodeInstallationSpec,
     NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
@@ -52,16 +56,19 @@ pub use installation::{
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
 pub use options::{OptionValue, Options};
 pub use payload::{Binary, Handler, Payload};
+pub use programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
 pub use quantity::Quantity;
 pub use removal::{PodPolicy, Removal, RemovalPolicy};
+pub use requires::Requires;
 pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use scheduling::{Scheduling, SchedulingMode};
 pub use selector::{NodeSelector, Requirement, SelectorOperator};
 pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
 pub use text::{
-    ArtifactUrl, Digest, InnerPath, InvalidText, LabelKey, LabelValue, Message, Name, NodePath,
-    Period, Revision, ShimType, Text,
+    AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, InnerPath, InvalidText, LabelKey,
+    LabelValue, Message, Name, NodePath, Period, PublicKey, Revision, SecretName, ShimType, Text,
+    VariableName, VersionRange, Word,
 };
 pub use validation::SpecError;
 pub use variables::Variables;

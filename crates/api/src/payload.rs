@@ -5,26 +5,63 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    Arch, Artifact, Class, ContainerdSettings, CrioSettings, Existing, Name, NodePath,
-    NodeRuntimeSpec, OciRuntime, Revision, Shim, SpecError, Verify, is_default,
+    Arch, Artifact, Class, ContainerdSettings, CrioSettings, Existing, File, Hooks, ImageName,
+    Link, LogLevel, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin, ReplaceContainerd, Requires,
+    Revision, Shim, Snapshotter, SpecError, Verify, is_default,
 };
 
 /// What reaches a node, with its variables unexpanded.
 // Revisions are stored, so a field that is added later must be left out while it has its default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Payload {
     /// The runtime's files, for every architecture.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub artifacts: Vec<Artifact>,
-    /// The handlers, sorted by name.
+    /// Files that are written, in order, over the artifacts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub files: Vec<File>,
+    /// Symbolic links on the node that lead into the runtime's directory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+    pub links: Vec<Link>,
+    /// What a node must have. One that lacks it is Ineligible, and is not touched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Requires,
+    /// Snapshotters to run for containerd. A node with CRI-O runs none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub snapshotters: Vec<Snapshotter>,
+    /// A containerd to run where the node's own fails `requires.containerd`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replace_containerd: Option<ReplaceContainerd>,
+    /// The value of `$(debug)`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub debug: bool,
+    /// The log level of containerd or CRI-O itself. Of those on a node, the most verbose wins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime_log_level: Option<LogLevel>,
+    /// Commands that run on the node. What they do is not rolled back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Hooks,
+    /// The handlers that this node is to have, sorted by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 64),
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
     )]
     pub handlers: Vec<Handler>,
+    /// The handlers of classes whose `nodeSelector` leaves this node out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub unselected: Vec<Handler>,
+    /// The handlers whose `requires` this node fails. Only the node knows of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub unmet: Vec<Handler>,
 }
 
 /// The part of a class that reaches a node.
@@ -48,6 +85,9 @@ pub struct Handler {
     /// Settings for CRI-O.
     #[serde(default, skip_serializing_if = "is_default")]
     pub crio: CrioSettings,
+    /// What a node must have to get it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Requires,
     /// How it is proven.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
@@ -74,10 +114,20 @@ impl NodeRuntimeSpec {
         self.validate()?;
         let mut handlers = self.classes.iter().map(Handler::of).collect::<Result<Vec<_>, _>>()?;
         handlers.sort_by(|one, other| one.name.cmp(&other.name));
-        let artifacts = (self.artifacts.iter())
-            .map(|artifact| Artifact { digest: artifact.digest.canonical(), ..artifact.clone() })
-            .collect();
-        Ok(Payload { artifacts, handlers })
+        Ok(Payload {
+            artifacts: self.artifacts.iter().map(Artifact::canonical).collect(),
+            files: self.files.clone(),
+            links: self.links.clone(),
+            requires: self.requires.clone(),
+            snapshotters: self.snapshotters.clone(),
+            replace_containerd: self.replace_containerd.clone(),
+            debug: self.debug,
+            runtime_log_level: self.runtime_log_level,
+            hooks: self.hooks.clone(),
+            handlers,
+            unselected: Vec::new(),
+            unmet: Vec::new(),
+        })
     }
 }
 
@@ -90,6 +140,7 @@ impl Handler {
             privileged_without_host_devices: class.privileged_without_host_devices,
             containerd: class.containerd.clone(),
             crio: class.crio.clone(),
+            requires: class.requires.clone(),
             verify: class.verify,
             adopt: class.adopt && class.existing.is_none(),
         })
@@ -102,8 +153,12 @@ impl Handler {
 }
 
 impl Payload {
-    /// The payload's name: a hash of its JSON with sorted keys. It is the same in every release.
+    /// The payload's name: a hash of its JSON with sorted keys. It is the same in every release,
+    /// and whichever handlers a node leaves out.
     pub fn revision(&self) -> Revision {
+        if !(self.unselected.is_empty() && self.unmet.is_empty()) {
+            return self.clone().meeting(|_| true).selecting(|_| true).revision();
+        }
         #[allow(clippy::expect_used, reason = "every map in a payload has string keys")]
         let mut json = serde_json::to_value(self).expect("a payload is JSON");
         json.sort_all_objects();
@@ -119,8 +174,52 @@ impl Payload {
         served.then(|| self.artifacts.iter().filter(matches).collect())
     }
 
+    /// The payload of a node for which the classes' selectors decide so.
+    #[must_use]
+    pub fn selecting(mut self, is_selected: impl FnMut(&Handler) -> bool) -> Self {
+        divide(&mut self.handlers, &mut self.unselected, is_selected);
+        self
+    }
+
+    /// The payload of a node for which the handlers' requirements decide so.
+    #[must_use]
+    pub fn meeting(mut self, is_met: impl FnMut(&Handler) -> bool) -> Self {
+        divide(&mut self.handlers, &mut self.unmet, is_met);
+        self
+    }
+
+    /// The images whose tags are still to be resolved.
+    pub fn unpinned(&self) -> impl Iterator<Item = &ImageName> {
+        self.artifacts.iter().filter(|it| it.digest.is_none()).filter_map(|it| it.image.as_ref())
+    }
+
+    /// The images whose digests are known.
+    pub fn pins(&self) -> Vec<Pin> {
+        let pin = |it: &Artifact| Some(Pin::new(it.image.clone()?, it.digest.clone()?));
+        let mut pins: Vec<_> = self.artifacts.iter().filter_map(pin).collect();
+        pins.sort_by(|one, other| one.image.cmp(&other.image));
+        pins.dedup_by(|one, other| one.image == other.image);
+        pins
+    }
+
+    /// Gives each image that has no digest the first that `pins` has for it.
+    #[must_use]
+    pub fn pinned(mut self, pins: &[Pin]) -> Self {
+        for artifact in self.artifacts.iter_mut().filter(|it| it.digest.is_none()) {
+            let pin = pins.iter().find(|it| Some(&it.image) == artifact.image.as_ref());
+            artifact.digest = pin.map(|it| it.digest.clone());
+        }
+        self
+    }
+
     /// The handler of that name.
     pub fn handler(&self, name: &str) -> Option<&Handler> {
         self.handlers.iter().find(|handler| handler.name == name)
     }
+}
+
+fn divide(kept: &mut Vec<Handler>, left: &mut Vec<Handler>, keeps: impl FnMut(&Handler) -> bool) {
+    kept.append(left);
+    kept.sort_by(|one, other| one.name.cmp(&other.name));
+    (*kept, *left) = kept.drain(..).partition(keeps);
 }

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Class, NodeRuntimeStatus, NodeSelector, Removal, Rollout, Scheduling, is_default,
+    Artifact, Class, File, Hooks, Link, LogLevel, NodeRuntimeStatus, NodeSelector, Removal,
+    ReplaceContainerd, Requires, Rollout, Scheduling, Snapshotter, is_default,
 };
 
 pub use resource::{NodeRuntime, NodeRuntimeSpec};
@@ -63,6 +64,33 @@ mod resource {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(length(max = 32))]
         pub artifacts: Vec<Artifact>,
+        /// Files that are written, in order, over the artifacts.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 64))]
+        pub files: Vec<File>,
+        /// Symbolic links on the node that lead into the runtime's directory.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+        pub links: Vec<Link>,
+        /// What a node must have. One that lacks it is Ineligible, and is not touched.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub requires: Requires,
+        /// Snapshotters to run for containerd. A node with CRI-O runs none.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        pub snapshotters: Vec<Snapshotter>,
+        /// A containerd to run where the node's own fails `requires.containerd`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub replace_containerd: Option<ReplaceContainerd>,
+        /// The value of `$(debug)`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub debug: bool,
+        /// The log level of containerd or CRI-O itself. Of those on a node, the most verbose wins.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub runtime_log_level: Option<LogLevel>,
+        /// Commands that run on the node. What they do is not rolled back.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub hooks: Hooks,
         /// The RuntimeClasses to create, each with its handler.
         #[schemars(
             length(min = 1, max = 64),

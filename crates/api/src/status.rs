@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Name, Revision, Text};
+use crate::{Message, Name, Pin, Revision, Text};
 
 /// How far a runtime has got. Its size does not grow with the cluster's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,12 +14,16 @@ pub struct NodeRuntimeStatus {
     /// The generation of the spec that this status describes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// The revision that the spec asks for.
+    /// The revision that the spec asks for, once its images are pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
     /// The last revision that was proven on a node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven_revision: Option<Revision>,
+    /// The digest that every node installs for each image of the spec.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub images: Vec<Pin>,
     /// The RuntimeClasses that exist for this runtime.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1152))]

@@ -22,6 +22,15 @@ pub enum InvalidText {
     Malformed(String, &'static str),
 }
 
+impl InvalidText {
+    /// A password or a key that was put in the wrong place must not go on into a log.
+    fn malformed(text: String, rule: &'static str) -> Self {
+        let is_secret =
+            text.contains("PRIVATE KEY") || text.contains("://") && text.contains(['@', '?']);
+        Self::Malformed(if is_secret { "…".to_owned() } else { text }, rule)
+    }
+}
+
 macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, max $max:expr $(, $pattern:expr, $rule:expr)?) => {
         $(#[$doc])*
@@ -48,7 +57,7 @@ macro_rules! validated_string {
                     static FORM: LazyLock<Regex> =
                         LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));
                     if !FORM.is_match(&text) {
-                        return Err(InvalidText::Malformed(text, $rule));
+                        return Err(InvalidText::malformed(text, $rule));
                     }
                 )?
                 Ok(Self(text))
@@ -114,6 +123,8 @@ macro_rules! segment {
 pub(crate) const NAME_PATTERN: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 pub(crate) const NAME_RULE: &str =
     "must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end";
+pub(crate) const VARIABLE_RULE: &str =
+    "must be the name of an environment variable: letters, digits and '_', with no digit first";
 
 validated_string!(
     /// The name of a runtime, a class or a handler: a DNS label, so it is safe in paths and labels.
@@ -142,6 +153,48 @@ validated_string!(
     NodePath, max 1024,
     concat!("^/*", segment!(), "(/+", segment!(), ")*$"),
     "must be the path of a file, with no '..' in it"
+);
+validated_string!(
+    /// A path anywhere on the node.
+    AbsolutePath, max 1024,
+    concat!("^(/+", segment!(), ")+$"),
+    "must be an absolute path, with no '..' in it and no '/' at its end"
+);
+validated_string!(
+    /// An image in a registry, with a tag, a digest, both or neither.
+    ImageName, max 512,
+    r"^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$",
+    "must be an image such as example.com/kata:1.2, with no scheme, and no variable, since it is pinned once for all nodes"
+);
+validated_string!(
+    /// The name of a Secret.
+    SecretName, max 253,
+    r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$",
+    "must be the name of a Secret in the operator's namespace"
+);
+validated_string!(
+    /// A public key in PEM form. Every node can read it, so it may not be a private one.
+    PublicKey, max 4096,
+    r"^\s*-----BEGIN PUBLIC KEY-----[\sA-Za-z0-9+/=]+-----END PUBLIC KEY-----\s*$",
+    "must be the text of cosign.pub, from -----BEGIN PUBLIC KEY----- to -----END PUBLIC KEY-----"
+);
+validated_string!(
+    /// Comparisons that a version must all pass.
+    VersionRange, max 64,
+    r"^([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2}( *, *([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2})*$",
+    "must be comparisons such as '>=1.7' or '>=1.7.25, <3'"
+);
+validated_string!(
+    /// The name of an environment variable.
+    VariableName, max 253, r"^[A-Za-z_]\w*$", VARIABLE_RULE
+);
+validated_string!(
+    /// One argument of a command, or the value of an environment variable.
+    Word, max 4096, r"^[^\x00]*$", "may hold no NUL character"
+);
+validated_string!(
+    /// The text of a file.
+    FileContent, max 65536
 );
 validated_string!(
     /// The name by which containerd knows a kind of shim.
@@ -252,7 +305,8 @@ mod tests {
 
     #[test]
     fn a_url_holds_no_password() {
-        assert!("https://me:secret@example.com/a".parse::<ArtifactUrl>().is_err());
+        let refusal = "https://me:hunter2@example.com/a".parse::<ArtifactUrl>().unwrap_err();
+        assert!(!refusal.to_string().contains("hunter2"), "{refusal}");
         assert!("https://example.com/a@1".parse::<ArtifactUrl>().is_ok());
     }
 

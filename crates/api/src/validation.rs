@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kube::core::Rule;
 
 use crate::{
-    Binary, Class, Name, NodeRuntimeSpec, Requirement, SchedulingMode, SelectorOperator,
-    TaintEffect, Toleration, TolerationOperator, is_default,
+    Artifact, Binary, Class, File, Name, NodeRuntimeSpec, NodeSelector, Requirement, Requires,
+    SchedulingMode, SelectorOperator, TaintEffect, Toleration, TolerationOperator, is_default,
 };
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
@@ -14,11 +14,25 @@ const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes 
                                 containerd, crio or privilegedWithoutHostDevices";
 const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
 const PATH_NEEDS_FILES: &str =
-    "a relative path needs artifacts; give an absolute one for a binary of the OS";
+    "a relative path needs artifacts or files; give an absolute one for a binary of the OS";
 const OVERHEAD_KEYS: &str =
     "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
 const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
-const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, since a RuntimeClass can hold no more";
+const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
+const ONE_SOURCE: &str = "needs exactly one of url and image";
+const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
+const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
+const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
+const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
+const REPLACEMENT_NEEDS_RANGE: &str =
+    "replaceContainerd needs requires.containerd, which says where the node's own will not do";
+const OWN_FILES: &str = "links and replaceContainerd need artifacts or files";
+const LINKS_DIFFER: &str = "each link needs its own path";
+const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
+/// Every node's orders hold them, and an object holds about 1.5 MiB.
+const MAX_CONTENT_CHARS: usize = 262_144;
+const TOO_MUCH_CONTENT: &str =
+    "files may hold 262144 characters in all; put larger ones in an artifact";
 const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
 const HANDLERS_DIFFER: &str = "each class needs its own handler; use aliases to share one";
 const NAMES_DIFFER: &str = "every class name and alias must be different";
@@ -35,6 +49,15 @@ pub enum SpecError {
     /// A class breaks a rule.
     #[error("class {0}: {1}")]
     Class(Name, &'static str),
+    /// An artifact, counted from 0, breaks a rule.
+    #[error("artifacts[{0}]: {1}")]
+    Artifact(usize, &'static str),
+    /// A file breaks a rule.
+    #[error("file {0}: {1}")]
+    File(crate::InnerPath, &'static str),
+    /// Fields of the spec do not go together.
+    #[error("{0}")]
+    Spec(&'static str),
     /// The node selector breaks a rule.
     #[error("nodeSelector: {0}")]
     Selector(&'static str),
@@ -79,19 +102,68 @@ pub(crate) fn class_rules() -> [Rule; 4] {
     ]
 }
 
-pub(crate) fn spec_rules() -> [Rule; 2] {
+pub(crate) fn spec_rules() -> [Rule; 6] {
+    let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
     [
         rule(
-            "has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it, \
-         (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))",
+            &format!(
+                "{has_files} || self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) \
+                      && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))"
+            ),
             PATH_NEEDS_FILES,
         ),
         rule(
+            &format!(
+                "{has_files} || size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd)"
+            ),
+            OWN_FILES,
+        ),
+        rule(
             "self.?scheduling.?mode.orValue('') != 'NodeSelector' \
-         || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0",
+             || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 \
+             && self.classes.all(it, size(it.?nodeSelector.?matchExpressions.orValue([])) == 0)",
             MODE_NEEDS_LABELS,
         ),
+        rule(
+            "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()",
+            REPLACEMENT_NEEDS_RANGE,
+        ),
+        rule(
+            "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))",
+            SNAPSHOTTERS_DIFFER,
+        ),
+        rule(
+            &format!(
+                "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= {MAX_CONTENT_CHARS}"
+            ),
+            TOO_MUCH_CONTENT,
+        ),
     ]
+}
+
+pub(crate) fn artifact_rules() -> [Rule; 3] {
+    [
+        rule("has(self.url) != has(self.image)", ONE_SOURCE),
+        rule("!has(self.url) || has(self.digest) && !has(self.signature)", URL_NEEDS_DIGEST),
+        rule(
+            "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71",
+            ONE_DIGEST,
+        ),
+    ]
+}
+
+pub(crate) fn file_rules() -> [Rule; 1] {
+    [rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT)]
+}
+
+pub(crate) fn env_rules() -> [Rule; 1] {
+    let message = format!("a key {}", crate::text::VARIABLE_RULE);
+    [rule(r"self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))", &message)]
+}
+
+/// Either answer will do: it is the evaluation that fails for a bad pattern.
+pub(crate) fn requires_rules() -> [Rule; 1] {
+    [rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN)]
 }
 
 pub(crate) fn node_label_rules() -> [Rule; 1] {
@@ -150,11 +222,26 @@ impl NodeRuntimeSpec {
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         bounded("artifacts", &self.artifacts, 0, 32)?;
         bounded("classes", &self.classes, 1, 64)?;
-        (self.node_selector.match_expressions.iter())
-            .try_for_each(Requirement::validate)
-            .map_err(SpecError::Selector)?;
-        let selector = &self.node_selector;
-        let is_plain = !selector.match_labels.is_empty() && selector.match_expressions.is_empty();
+        bounded("files", &self.files, 0, 64)?;
+        bounded("links", &self.links, 0, 16)?;
+        bounded("snapshotters", &self.snapshotters, 0, 8)?;
+        let hooks = [&self.hooks.pre_install, &self.hooks.post_uninstall].into_iter().flatten();
+        let mut commands =
+            hooks.map(|it| &it.command).chain(self.snapshotters.iter().map(|it| &it.command));
+        commands.try_for_each(|it| bounded("a command", it, 1, 64))?;
+        for (index, artifact) in self.artifacts.iter().enumerate() {
+            bounded("unpack", &artifact.unpack, 0, 32)?;
+            artifact.validate().map_err(|rule| SpecError::Artifact(index, rule))?;
+        }
+        (self.files.iter()).try_for_each(|it| {
+            it.validate().map_err(|rule| SpecError::File(it.path.clone(), rule))
+        })?;
+        self.validate_whole().map_err(SpecError::Spec)?;
+        self.node_selector.validate().map_err(SpecError::Selector)?;
+        let mut selectors =
+            self.classes.iter().map(|it| &it.node_selector).chain([&self.node_selector]);
+        let is_plain = !self.node_selector.match_labels.is_empty()
+            && selectors.all(|it| it.match_expressions.is_empty());
         let mut keys = self.scheduling.node_labels.keys();
         ensure(self.scheduling.mode != SchedulingMode::NodeSelector || is_plain, MODE_NEEDS_LABELS)
             .and(ensure(keys.all(|key| !key.as_str().contains("shimwright.dev/")), NODE_LABEL_KEYS))
@@ -163,14 +250,71 @@ impl NodeRuntimeSpec {
         self.classes.iter().try_for_each(|class| {
             class
                 .validate()
-                .and(ensure(
-                    !self.artifacts.is_empty() || !class.has_relative_binary(),
-                    PATH_NEEDS_FILES,
-                ))
+                .and(ensure(self.has_files() || !class.has_relative_binary(), PATH_NEEDS_FILES))
                 .and(ensure(class.names().all(|name| names.insert(name)), NAMES_DIFFER))
                 .and(ensure(handlers.insert(class.handler()), HANDLERS_DIFFER))
                 .map_err(|rule| SpecError::Class(class.name.clone(), rule))
         })
+    }
+
+    fn has_files(&self) -> bool {
+        !(self.artifacts.is_empty() && self.files.is_empty())
+    }
+
+    fn validate_whole(&self) -> Result<(), &'static str> {
+        self.requires.validate()?;
+        let replaces = self.replace_containerd.is_some();
+        ensure(self.has_files() || self.links.is_empty() && !replaces, OWN_FILES)?;
+        ensure(!replaces || self.requires.containerd.is_some(), REPLACEMENT_NEEDS_RANGE)?;
+        ensure(all_differ(self.links.iter().map(|it| &it.path)), LINKS_DIFFER)?;
+        let services = || self.snapshotters.iter();
+        let differ = all_differ(services().map(|it| &it.name))
+            && all_differ(services().map(|it| &it.socket));
+        ensure(differ, SNAPSHOTTERS_DIFFER)?;
+        let contents = self.files.iter().filter_map(|it| it.content.as_ref());
+        ensure(
+            contents.map(|it| it.as_str().chars().count()).sum::<usize>() <= MAX_CONTENT_CHARS,
+            TOO_MUCH_CONTENT,
+        )
+    }
+}
+
+fn all_differ<T: Ord>(mut items: impl Iterator<Item = T>) -> bool {
+    let mut seen = BTreeSet::new();
+    items.all(|it| seen.insert(it))
+}
+
+impl Artifact {
+    fn validate(&self) -> Result<(), &'static str> {
+        match (&self.url, &self.image, &self.digest) {
+            (Some(_), None, digest) => {
+                ensure(digest.is_some() && self.signature.is_none(), URL_NEEDS_DIGEST)
+            }
+            (None, Some(_), None) => Ok(()),
+            (None, Some(image), Some(digest)) => ensure(
+                !image.as_str().contains('@') && digest.canonical().as_str().starts_with("sha256:"),
+                ONE_DIGEST,
+            ),
+            _ => Err(ONE_SOURCE),
+        }
+    }
+}
+
+impl File {
+    fn validate(&self) -> Result<(), &'static str> {
+        ensure(self.content.is_some() != self.copy_from.is_some(), ONE_CONTENT)
+    }
+}
+
+impl Requires {
+    fn validate(&self) -> Result<(), &'static str> {
+        ensure(self.kernel_pattern().is_none_or(|it| it.is_ok()), KERNEL_PATTERN)
+    }
+}
+
+impl NodeSelector {
+    fn validate(&self) -> Result<(), &'static str> {
+        self.match_expressions.iter().try_for_each(Requirement::validate)
     }
 }
 
@@ -209,6 +353,7 @@ impl Class {
             || self.config_file.is_some() && has("ConfigPath")
             || self.crio.options.0.contains_key("runtime_path");
         ensure(!clashes, OPTION_IS_SET)?;
+        self.requires.validate().and(self.node_selector.validate())?;
         self.tolerations.iter().try_for_each(Toleration::validate)
     }
 }

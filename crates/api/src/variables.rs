@@ -14,12 +14,14 @@ pub struct Variables {
     pub kernel: String,
     /// `$(systemdCgroup)`: whether the node uses the systemd cgroup driver.
     pub systemd_cgroup: bool,
+    /// `$(debug)`.
+    pub debug: bool,
 }
 
 impl Variables {
     /// The variables of a node.
     pub fn new(root: String, arch: Arch, kernel: String, systemd_cgroup: bool) -> Self {
-        Self { root, arch, kernel, systemd_cgroup }
+        Self { root, arch, kernel, systemd_cgroup, debug: false }
     }
 
     fn get(&self, name: &str) -> Option<String> {
@@ -28,6 +30,7 @@ impl Variables {
             "arch" => Some(self.arch.to_string()),
             "kernel" => Some(self.kernel.clone()),
             "systemdCgroup" => Some(self.systemd_cgroup.to_string()),
+            "debug" => Some(self.debug.to_string()),
             _ => None,
         }
     }
@@ -64,6 +67,7 @@ impl Variables {
             OptionValue::String(text) if text == "$(systemdCgroup)" => {
                 OptionValue::Boolean(self.systemd_cgroup)
             }
+            OptionValue::String(text) if text == "$(debug)" => OptionValue::Boolean(self.debug),
             OptionValue::String(text) => OptionValue::String(self.expand(text)),
             OptionValue::Array(items) => {
                 OptionValue::Array(items.iter().map(|item| self.expand_value(item)).collect())
@@ -102,8 +106,8 @@ mod tests {
 
     #[test]
     fn only_a_lone_boolean_variable_changes_type() {
-        let options = json!({"a": "$(systemdCgroup)", "b": ["x=$(systemdCgroup)"], "c": "true"});
+        let options = json!({"a": "$(systemdCgroup)", "b": ["x=$(systemdCgroup)"], "c": "true", "d": "$(debug)"});
         let expanded = variables().expand_options(&serde_json::from_value(options).unwrap());
-        assert_eq!(json!(expanded), json!({"a": true, "b": ["x=true"], "c": "true"}));
+        assert_eq!(json!(expanded), json!({"a": true, "b": ["x=true"], "c": "true", "d": false}));
     }
 }

@@ -66,8 +66,12 @@ fn a_node_takes_its_own_and_the_common_artifacts() {
           {url: 'file:///x86', digest: 'DIGEST', arch: amd64},
           {url: 'file:///arm', digest: 'DIGEST', arch: arm64}, {url: 'file:///any', digest: 'DIGEST'}]}",
     );
-    let urls: Vec<_> =
-        payload.artifacts_for(Arch::Arm64).unwrap().iter().map(|it| it.url.as_str()).collect();
+    let urls: Vec<_> = payload
+        .artifacts_for(Arch::Arm64)
+        .unwrap()
+        .iter()
+        .map(|it| it.url.as_ref().unwrap().as_str())
+        .collect();
     assert_eq!(urls, ["file:///arm", "file:///any"]);
     assert_eq!(payload.artifacts_for(Arch::S390x), None);
 }

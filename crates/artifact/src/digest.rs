@@ -8,7 +8,8 @@ use sha2::{Digest as _, Sha256, Sha512};
 use crate::Error;
 
 /// A SHA-256 or SHA-512 digest, written `sha256:…` or `sha512:…`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub struct Digest {
     algorithm: Algorithm,
     bytes: Vec<u8>,
@@ -39,6 +40,20 @@ impl FromStr for Digest {
     }
 }
 
+impl TryFrom<String> for Digest {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+impl Digest {
+    pub(crate) fn sha256(bytes: &[u8]) -> Self {
+        Self { algorithm: Algorithm::Sha256, bytes: Sha256::digest(bytes).to_vec() }
+    }
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.algorithm {
@@ -49,6 +64,7 @@ impl fmt::Display for Digest {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Hasher {
     Sha256(Sha256),
     Sha512(Sha512),

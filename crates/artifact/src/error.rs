@@ -12,8 +12,52 @@ use crate::{Digest, MAX_BYTES, MAX_ENTRIES};
 pub enum Error {
     #[error("{0:?} is not 'sha256:' or 'sha512:' and a digest in hex")]
     BadDigest(String),
-    #[error("the download failed: {0}; check the URL, and that the node can reach it")]
+    #[error("the proxy is not a URL such as http://proxy.example.com:3128")]
+    BadProxy,
+    #[error(
+        "a mirror is written registry=mirror, as in quay.io=mirror.example.com/quay, with no scheme or password"
+    )]
+    BadMirror,
+    #[error("the CA bundle does not hold certificates in PEM form")]
+    BadCertificates,
+    #[error("its Secret cannot be used: {0}")]
+    BadSecret(&'static str),
+    #[error("its cosignKey is not a public key; paste all of cosign.pub")]
+    BadKey,
+    #[error("the download failed: {0}; check the address, and that the node can reach it")]
     Download(String),
+    #[error(
+        "the server answered 404 Not Found; check the address, and whether it needs a secretRef"
+    )]
+    NotFound,
+    #[error("the server answered {0}; check the address, and that a secretRef has a login for it")]
+    Refused(String),
+    #[error(
+        "the server is not trusted: {0}; if a private authority signed it, add that to the CA bundle"
+    )]
+    Untrusted(String),
+    #[error(
+        "the server does not speak TLS; if it is a registry, list it among the plain-HTTP ones"
+    )]
+    NoTls,
+    #[error("{}", .0.iter().map(|(host, error)| format!("at {host}, {error}")).collect::<Vec<_>>().join(". And "))]
+    Nowhere(Vec<(String, Error)>),
+    #[error("it is not a usable image: {0}")]
+    BadImage(String),
+    #[error(
+        "it has no image for linux/{0}; push one, or set `arch` if the image is for that all the same"
+    )]
+    NoPlatform(String),
+    #[error(
+        "{digest} is not signed with the cosignKey ({others} other signatures were found); check the key, and sign that digest"
+    )]
+    Unsigned { digest: Digest, others: usize },
+    #[error("{field} {path:?} matches nothing in it")]
+    NoMatch { field: &'static str, path: PathBuf },
+    #[error("unpack {0:?} is not a pattern: {1}")]
+    BadPattern(String, &'static str),
+    #[error("{0:?} in it: {1}")]
+    Nested(PathBuf, Box<Error>),
     #[error("it cannot be read: {0}")]
     Read(io::Error),
     #[error("its digest is {found}, and not {expected}; check the URL and the digest")]
@@ -26,6 +70,8 @@ pub enum Error {
     Damaged(io::Error),
     #[error("its entry {0:?} leads outside the runtime's directory")]
     Escapes(PathBuf),
+    #[error("{0:?} is to be both a file and a folder; check `to`, and the paths of `files`")]
+    Clash(PathBuf),
     #[error("its entry {0:?} is a device or a pipe, which is never unpacked")]
     SpecialFile(PathBuf),
     #[error("it is past the limit of {} GiB", MAX_BYTES >> 30)]
@@ -34,4 +80,23 @@ pub enum Error {
     TooManyEntries,
     #[error("cannot write {0:?}: {1}")]
     Write(PathBuf, io::Error),
+}
+
+impl Error {
+    /// Whether it is a failure to get the bytes, which says nothing about them.
+    pub fn may_pass(&self) -> bool {
+        use Error::{BadSecret, Download, NoTls, NotFound, Nowhere, Read, Refused, Untrusted};
+
+        matches!(
+            self,
+            BadSecret(_)
+                | Download(_)
+                | NoTls
+                | NotFound
+                | Nowhere(_)
+                | Read(_)
+                | Refused(_)
+                | Untrusted(_)
+        )
+    }
 }

@@ -1,7 +1,7 @@
 //! Tells what an artifact is by its first bytes, since URLs often have no extension.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
 use crate::Error;
 
@@ -15,12 +15,15 @@ pub(crate) enum Content {
     Executable(Box<dyn Read>),
 }
 
-pub(crate) fn open(file: File) -> Result<Content, Error> {
+pub(crate) fn open(file: &File) -> Result<Content, Error> {
+    let mut file = file.try_clone().map_err(Error::Damaged)?;
+    file.rewind().map_err(Error::Damaged)?;
     let mut plain =
         decompress(BufReader::with_capacity(128 << 10, file)).map_err(Error::Damaged)?;
     let mut head = Vec::new();
     plain.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
-    let content = if is_tar(&head) {
+    // An archive of nothing is all zeros.
+    let content = if is_tar(&head) || head == [0; TAR_BLOCK as usize] {
         Content::Archive
     } else if head.starts_with(b"\x7fELF") || head.starts_with(b"#!") {
         Content::Executable

@@ -1,4 +1,4 @@
-//! Fetches an artifact, checks its digest, and only then unpacks it into a confined directory.
+//! Fetches an archive, a program or an OCI image, checks its digest, and only then unpacks it into a confined directory.
 //!
 //! Everything is streamed. An archive cannot write or link outside the directory, or create a
 //! device or a setuid file.
@@ -6,7 +6,7 @@
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! use shimwright_artifact::{Tree, Verified};
+//! use shimwright_artifact::{Selection, Tree, Verified};
 //!
 //! # let scratch = tempfile::tempdir()?;
 //! # let (script, directory) = (scratch.path().join("script"), scratch.path());
@@ -15,7 +15,9 @@
 //!
 //! let mut tree = Tree::open(directory)?;
 //! let verified = Verified::copy(&script, &digest, &tree).await?;
-//! tree.unpack(verified, Some("bin/hello".as_ref()))?;
+//! let mut selection = Selection::default();
+//! selection.to = "bin/hello".into();
+//! tree.unpack(verified, &selection)?;
 //! tree.finish()?;
 //! assert!(directory.join("bin/hello").is_file());
 //! # Ok(()) }
@@ -23,14 +25,28 @@
 
 mod digest;
 mod error;
+mod extract;
 mod fetch;
 mod format;
 mod headers;
+mod keyring;
+mod layers;
+mod network;
+mod registry;
+mod selection;
+mod session;
+mod spool;
+mod store;
 mod tree;
 
 pub use digest::Digest;
 pub use error::Error;
 pub use fetch::{Downloader, Verified};
+pub use keyring::Keyring;
+pub use network::{Mirror, Network};
+pub use registry::{Architecture, Repository};
+pub use selection::Selection;
+pub use store::Store;
 pub use tree::Tree;
 
 /// The most that one artifact may weigh, and the most that a tree may hold.

@@ -1,14 +1,14 @@
 //! The directory that artifacts are unpacked into.
 
 use std::io::{self, Read, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions, Permissions, PermissionsExt};
-use tar::EntryType;
 
-use crate::format::{self, Content};
-use crate::headers::Allowance;
-use crate::{Error, MAX_BYTES, MAX_ENTRIES, Verified};
+use crate::extract::Extraction;
+use crate::fetch::{Blob, Source};
+use crate::selection::{Route, is_match, plain};
+use crate::{Error, MAX_BYTES, MAX_ENTRIES, Selection, Verified};
 
 /// A directory that artifacts are unpacked into, one over another.
 ///
@@ -27,30 +27,73 @@ impl Tree {
         Ok(Self { directory: directory.map_err(write_error(path))?, bytes: 0, entries: 0 })
     }
 
-    /// Unpacks an archive into the folder `to`, or writes an executable to the file `to`.
-    ///
-    /// With no `to`, an archive goes to the top, and an executable keeps its name. This blocks.
-    pub fn unpack(&mut self, artifact: Verified, to: Option<&Path>) -> Result<(), Error> {
-        // `bin/` and `.` can only mean a folder.
-        let is_folder =
-            to.is_none_or(|to| to.file_name().is_none() || to.to_string_lossy().ends_with('/'));
-        let to = inside(Path::new(""), to.unwrap_or(Path::new("")))?;
-        match format::open(artifact.file)? {
-            Content::Executable(mut reader) => {
-                let path =
-                    if is_folder { to.join(artifact.name.ok_or(Error::Unnamed)?) } else { to };
-                self.write_file(&path, 0o755, &mut reader)
-            }
-            Content::Archive(reader) => {
-                let allowance = Allowance::default();
-                let mut archive = tar::Archive::new(allowance.meter(reader));
-                let mut entries = archive.entries().map_err(Error::Damaged)?;
-                while let Some(entry) = allowance.limit(|| entries.next()) {
-                    self.unpack_entry(&mut entry.map_err(Error::Damaged)?, &to)?;
-                }
-                Ok(())
+    /// Unpacks part of an artifact over what is there. This blocks.
+    pub fn unpack(&mut self, artifact: Verified, selection: &Selection) -> Result<(), Error> {
+        let route = selection.route()?;
+        let is_empty = if selection.unpack.is_empty() {
+            Extraction::run(self, &artifact.0, &route)?.is_empty()
+        } else {
+            self.unpack_nested(&artifact.0, selection, &route)? == 0
+        };
+        if is_empty {
+            return Err(Error::NoMatch {
+                field: "from",
+                path: Path::new(".").join(&selection.from).components().collect(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Says how many entries were taken.
+    fn unpack_nested(
+        &mut self,
+        source: &Source,
+        selection: &Selection,
+        route: &Route,
+    ) -> Result<usize, Error> {
+        let scratch =
+            cap_tempfile::TempDir::new_in(&self.directory).map_err(crate::spool::spool_error)?;
+        let directory = scratch.try_clone().map_err(crate::spool::spool_error)?;
+        let (mut archives, patterns) =
+            (Self { directory, bytes: 0, entries: 0 }, selection.patterns()?);
+        let mut found = Extraction::run(&mut archives, source, &Route::Matching(patterns.clone()))?;
+        if let Some(idle) = patterns.iter().find(|it| !found.iter().any(|path| is_match(it, path)))
+        {
+            return Err(Error::NoMatch { field: "unpack", path: idle.as_str().into() });
+        }
+        let mut taken = 0;
+        for pattern in &patterns {
+            for path in found.extract_if(.., |path| is_match(pattern, path)) {
+                let mut unpack = || {
+                    let file = archives.directory.open(&path).map_err(Error::Read)?.into_std();
+                    let name = path.file_name().map(PathBuf::from);
+                    Extraction::run(self, &Source::File(Blob { file, name }), route)
+                };
+                taken += unpack()
+                    .map_err(|cause| match cause {
+                        full @ Error::Write(..) => full,
+                        cause => Error::Nested(path.clone(), cause.into()),
+                    })?
+                    .len();
             }
         }
+        Ok(taken)
+    }
+
+    /// Writes a file over what is there. This blocks.
+    pub fn write(
+        &mut self,
+        path: &Path,
+        mut content: impl Read,
+        is_program: bool,
+    ) -> Result<(), Error> {
+        self.write_file(&plain(path)?, if is_program { 0o755 } else { 0o644 }, &mut content)
+            .map(drop)
+    }
+
+    /// Opens one of its files, by way of any link that stays inside.
+    pub fn open_file(&self, path: &Path) -> io::Result<std::fs::File> {
+        self.directory.open(path).map(cap_std::fs::File::into_std)
     }
 
     /// Checks that no link leads outside. Only the finished tree can tell, since links chain.
@@ -59,7 +102,7 @@ impl Tree {
         while let Some(folder) = folders.pop() {
             for entry in self.directory.read_dir(&folder).map_err(write_error(&folder))? {
                 let entry = entry.map_err(write_error(&folder))?;
-                let path = inside(&folder, entry.file_name().as_ref())?;
+                let path = plain(&folder.join(entry.file_name()))?;
                 let kind = entry.file_type().map_err(write_error(&path))?;
                 if kind.is_dir() {
                     folders.push(path);
@@ -73,46 +116,36 @@ impl Tree {
         Ok(())
     }
 
-    fn unpack_entry(
-        &mut self,
-        entry: &mut tar::Entry<'_, impl Read>,
-        to: &Path,
-    ) -> Result<(), Error> {
+    pub(crate) fn count_entry(&mut self, size: u64) -> Result<(), Error> {
         self.entries += 1;
-        if self.entries > MAX_ENTRIES {
-            return Err(Error::TooManyEntries);
-        }
-        if self.bytes.saturating_add(entry.size()) > MAX_BYTES {
-            return Err(Error::TooLarge);
-        }
-        let path = inside(to, &entry.path().map_err(Error::Damaged)?)?;
-        let target = entry.link_name().map_err(Error::Damaged)?.unwrap_or_default().into_owned();
-        match entry.header().entry_type() {
-            EntryType::Directory => self.create_folder(&path),
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let (mode, end) =
-                    (entry.header().mode().map_err(Error::Damaged)?, self.bytes + entry.size());
-                self.write_file(&path, mode, entry)?;
-                let cut_short = || Error::Damaged(io::ErrorKind::UnexpectedEof.into());
-                (self.bytes == end).then_some(()).ok_or_else(cut_short)
-            }
-            EntryType::Symlink if target.is_absolute() => Err(Error::Escapes(path)),
-            EntryType::Symlink => {
-                self.make_room(&path)?;
-                self.directory.symlink(&target, &path).map_err(write_error(&path))
-            }
-            EntryType::Link => {
-                let target = inside(to, &target)?;
-                self.make_room(&path)?;
-                self.directory.hard_link(target, &self.directory, &path).map_err(write_error(&path))
-            }
-            EntryType::Char | EntryType::Block | EntryType::Fifo => Err(Error::SpecialFile(path)),
-            // What is left describes the archive, as the header that git writes does.
-            _ => Ok(()),
+        match () {
+            () if self.entries > MAX_ENTRIES => Err(Error::TooManyEntries),
+            () if self.bytes.saturating_add(size) > MAX_BYTES => Err(Error::TooLarge),
+            () => Ok(()),
         }
     }
 
-    fn write_file(&mut self, path: &Path, mode: u32, content: &mut impl Read) -> Result<(), Error> {
+    pub(crate) fn link(&self, path: &Path, target: &Path) -> Result<(), Error> {
+        self.make_room(path)?;
+        self.directory.symlink(target, path).map_err(write_error(path))
+    }
+
+    pub(crate) fn hard_link(&self, path: &Path, file: &Path) -> Result<(), Error> {
+        if path == file {
+            return Ok(());
+        }
+        self.make_room(path)?;
+        self.directory.hard_link(file, &self.directory, path).map_err(write_error(path))
+    }
+
+    /// Says how long the file is.
+    pub(crate) fn write_file(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        content: &mut impl Read,
+    ) -> Result<u64, Error> {
+        let start = self.bytes;
         self.make_room(path)?;
         let file = self.directory.open_with(path, OpenOptions::new().write(true).create_new(true));
         let mut file = file.map_err(write_error(path))?;
@@ -124,10 +157,11 @@ impl Tree {
             }
             file.write_all(&buffer[..count]).map_err(write_error(path))?;
         }
-        file.set_permissions(Permissions::from_mode(mode & 0o755)).map_err(write_error(path))
+        file.set_permissions(Permissions::from_mode(mode & 0o755)).map_err(write_error(path))?;
+        Ok(self.bytes - start)
     }
 
-    fn create_folder(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn create_folder(&self, path: &Path) -> Result<(), Error> {
         let created =
             self.directory.create_dir_with(path, DirBuilder::new().recursive(true).mode(0o755));
         // A link in the way is reported as a file that exists, wherever it leads.
@@ -146,19 +180,6 @@ impl Tree {
     }
 }
 
-/// `path` under `base`, if it is relative and does not climb.
-fn inside(base: &Path, path: &Path) -> Result<PathBuf, Error> {
-    let mut joined = PathBuf::new();
-    for component in base.components().chain(path.components()) {
-        match component {
-            Component::Normal(name) => joined.push(name),
-            Component::CurDir => {}
-            _ => return Err(Error::Escapes(path.to_owned())),
-        }
-    }
-    Ok(joined)
-}
-
 /// cap-std reports an escape as a refusal that the kernel did not make.
 fn is_escape(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
@@ -168,6 +189,13 @@ fn write_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| {
         if is_escape(&cause) {
             Error::Escapes(path.to_owned())
+        } else if matches!(
+            cause.kind(),
+            io::ErrorKind::IsADirectory
+                | io::ErrorKind::NotADirectory
+                | io::ErrorKind::AlreadyExists
+        ) {
+            Error::Clash(path.to_owned())
         } else {
             Error::Write(path.to_owned(), cause)
         }

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use toml::{Table, Value};
 
 use crate::handler::runs;
-use crate::layout::{Plugin, systemd_cgroup};
+use crate::layout::{IMAGES, Plugin, systemd_cgroup};
+use crate::settings::Setting;
 use crate::{Edit, Footprint, tables};
 
 /// What `containerd config dump` printed: the effective config.
@@ -24,6 +25,8 @@ pub enum DumpError {
     SideEffects(Vec<String>),
     #[error("containerd would not load the handler {0} from the edited config")]
     NotLoaded(String),
+    #[error("containerd would not load {0} from the edited config")]
+    NotSet(String),
     #[error(
         "containerd and Shimwright read different cgroup drivers from the config; set SystemdCgroup on the default handler"
     )]
@@ -40,17 +43,24 @@ impl FromStr for Dump {
 }
 
 impl Dump {
-    /// Checks that `after` differs from this dump by our handlers alone: those that were `ours`,
+    /// Checks that `after` differs from this dump by our handlers and settings alone: those that were `ours`,
     /// and those of `edit`.
     pub fn check(&self, after: &Self, ours: &Footprint, edit: &Edit) -> Result<(), DumpError> {
         let handlers: BTreeSet<_> =
             ours.binaries().chain(edit.footprint.binaries()).map(|(name, _)| name).collect();
         let (old, new) = (self.settings_but(&handlers), after.settings_but(&handlers));
         let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-        let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+        let is_ours = |key: &[&str]| {
+            ours.settings.iter().chain(&edit.footprint.settings).any(|it| it.locate(key).is_some())
+        };
+        let changed =
+            keys.into_iter().filter(|key| old.get(*key) != new.get(*key) && !is_ours(key));
         let named: Vec<_> = changed.take(5).map(|key| tables::display(key)).collect();
         if !named.is_empty() {
             return Err(DumpError::SideEffects(named));
+        }
+        if let Some(ignored) = edit.footprint.settings.iter().find(|it| !after.has(it)) {
+            return Err(DumpError::NotSet(tables::display(&ignored.path())));
         }
         let cri = after.cri();
         for (name, binary) in edit.footprint.binaries() {
@@ -65,12 +75,24 @@ impl Dump {
         Ok(())
     }
 
+    fn has(&self, setting: &Setting) -> bool {
+        tables::leaves(&self.0).iter().any(|(path, found)| {
+            match (setting.locate(path), &setting.value) {
+                (Some(inner), Value::Table(entry)) => tables::get(entry, inner) == Some(found),
+                (inner, value) => inner.is_some() && value == *found,
+            }
+        })
+    }
+
+    /// The default snapshotter.
+    pub fn snapshotter(&self) -> Option<&str> {
+        let old = self.cri().and_then(|it| tables::get(it, &["containerd", "snapshotter"]));
+        old.or(tables::get(&self.0, &["plugins", IMAGES, "snapshotter"]))?.as_str()
+    }
+
     /// The pause image.
     pub fn sandbox_image(&self) -> Option<&str> {
-        let new = tables::get(
-            &self.0,
-            &["plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox"],
-        );
+        let new = tables::get(&self.0, &["plugins", IMAGES, "pinned_images", "sandbox"]);
         self.cri()?.get("sandbox_image").or(new)?.as_str()
     }
 

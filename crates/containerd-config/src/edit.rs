@@ -9,15 +9,19 @@ use crate::config::File;
 use crate::generated::Carrier;
 use crate::handler::{built_in_runc, runs};
 use crate::layout::{Plugin, Target};
-use crate::{Config, Error, Handler, render, tables};
+use crate::settings::Setting;
+use crate::{Config, Error, Handler, Wanted, render, tables};
 
 /// All that an edit added to a config. Store it, and pass it to the next edit.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Footprint {
     /// Each handler and its binary. An entry of that name is ours only while it runs that binary.
     handlers: BTreeMap<String, String>,
     scaffolding: Option<Scaffolding>,
+    /// In the order in which they were made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) settings: Vec<Setting>,
     /// The file that holds the handlers, if the config is generated from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) carrier: Option<Carrier>,
@@ -46,6 +50,11 @@ impl Footprint {
     pub(crate) fn entries(&self) -> impl Iterator<Item = &str> {
         let runc = self.scaffolding.as_ref().filter(|it| it.added_runc).map(|_| "runc");
         runc.into_iter().chain(self.handlers.keys().map(String::as_str))
+    }
+
+    /// The file that the handlers went to.
+    pub(crate) fn file(&self) -> Option<&Utf8PathBuf> {
+        self.scaffolding.as_ref().map(|it| &it.file)
     }
 
     /// The name of each handler that was added, and the path of its binary.
@@ -86,12 +95,12 @@ pub struct FileChange {
 
 impl Config {
     /// Replaces what `ours` records with `wanted`. Nothing else changes.
-    pub fn edit(&self, ours: &Footprint, wanted: &[Handler]) -> Result<Edit, Error> {
+    pub fn edit(&self, ours: &Footprint, wanted: &Wanted) -> Result<Edit, Error> {
         let base = self.stripped(ours)?;
-        let (config, footprint) = if wanted.is_empty() {
+        let (config, footprint) = if *wanted == Wanted::default() {
             (base, Footprint::default())
         } else {
-            base.cleared_for(wanted)?.extended(wanted)?
+            base.cleared_for(&wanted.handlers)?.extended(wanted)?
         };
         let paths: BTreeSet<_> = self.files().chain(config.files()).map(|(path, _)| path).collect();
         let differs = |path: &&_| {
@@ -136,7 +145,8 @@ impl Config {
     pub(crate) fn stripped(&self, ours: &Footprint) -> Result<Self, Error> {
         let mut files = Vec::new();
         for file in &self.files {
-            let mut file = file.clone();
+            let mut file =
+                ours.settings.iter().rev().try_fold(file.clone(), |file, it| it.take_from(file))?;
             for plugin in Plugin::NEWEST_FIRST {
                 for (name, binary) in &ours.handlers {
                     let path = plugin.handler(name);
@@ -166,7 +176,7 @@ impl Config {
         Ok(self)
     }
 
-    fn extended(&self, wanted: &[Handler]) -> Result<(Self, Footprint), Error> {
+    fn extended(&self, wanted: &Wanted) -> Result<(Self, Footprint), Error> {
         self.ensure_cri_is_enabled()?;
         let plugin = self.plugin();
         let (mut file, created_with_version) = match self.target() {
@@ -176,15 +186,15 @@ impl Config {
             }
         };
         let runtimes = plugin.runtimes();
-        let found = |depth: &usize| tables::get(&file.values, &runtimes[..*depth]).is_some();
-        let tables_found = (1..=runtimes.len()).take_while(found).count();
-        let added_runc = !self.release.keeps_built_in_runc()
+        let tables_found = file.tables_on(&runtimes);
+        let added_runc = !wanted.handlers.is_empty()
+            && !self.release.keeps_built_in_runc()
             && tables::get_table(&file.values, &runtimes).is_none_or(toml::Table::is_empty);
         if added_runc {
             file = file.with(&plugin.handler("runc"), &built_in_runc())?;
         }
         let mut handlers = BTreeMap::new();
-        for handler in wanted {
+        for handler in &wanted.handlers {
             self.ensure_free(plugin, &handler.name)?;
             if handlers.insert(handler.name.clone(), handler.path().to_owned()).is_some() {
                 return Err(Error::DuplicateHandler(handler.name.clone()));
@@ -193,11 +203,12 @@ impl Config {
             file = file.with(&plugin.handler(&handler.name), &entry)?;
         }
         let change = FileChange { path: file.path.clone(), before: None, after: Some(file.text) };
+        let (config, settings) = self.changed(&[change])?.set(&file.path, plugin, wanted)?;
         let scaffolding =
             Scaffolding { file: file.path, created_with_version, plugin, tables_found, added_runc };
         Ok((
-            self.changed(&[change])?,
-            Footprint { handlers, scaffolding: Some(scaffolding), carrier: None },
+            config,
+            Footprint { handlers, scaffolding: Some(scaffolding), settings, carrier: None },
         ))
     }
 
@@ -224,12 +235,7 @@ impl Scaffolding {
         if self.added_runc && tables::get_table(&file.values, &runtimes) == Some(&only_our_runc) {
             file = file.without(&self.plugin.handler("runc"))?;
         }
-        for depth in (self.tables_found..runtimes.len()).rev() {
-            let path = &runtimes[..=depth];
-            if tables::get_table(&file.values, path).is_some_and(toml::Table::is_empty) {
-                file = file.without(path)?;
-            }
-        }
+        let file = file.pruned(&runtimes, self.tables_found)?;
         let as_created = self.created_with_version.map(render::new_file);
         Ok(Some(file).filter(|file| Some(&file.text) != as_created.as_ref()))
     }

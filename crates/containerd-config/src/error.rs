@@ -45,6 +45,16 @@ pub enum Error {
         "{0} is laid out so that it cannot be edited without changing other settings; please report this, with the file"
     )]
     Uneditable(Utf8PathBuf),
+    #[error(
+        "handler {0}: containerd 1.6 cannot give a handler a snapshotter; set requires.containerd to '>=1.7', and perhaps replaceContainerd"
+    )]
+    HandlerSnapshotter(String),
+    #[error("{file} already defines {key}; choose another name, or take that out")]
+    SettingTaken { file: Utf8PathBuf, key: String },
+    #[error(
+        "{file} is generated, and {key} cannot be set from outside its template; set it to {value} there yourself"
+    )]
+    Unsettable { file: Utf8PathBuf, key: String, value: String },
     #[error("{0} is there already, and is not Shimwright's; move it")]
     Foreign(Utf8PathBuf),
     #[error("{0} has only one of the two comments that enclose Shimwright's part; mend the file")]

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::File;
 use crate::layout::{DROP_IN, Target};
+use crate::settings::Setting;
 use crate::{
-    Config, Edit, Error, FileChange, Files, Footprint, Handler, MAX_FILE_BYTES, render, template,
+    Config, Edit, Error, FileChange, Files, Footprint, MAX_FILE_BYTES, Wanted, render, tables,
+    template,
 };
 
 const K3S_V3: &str = "config-v3.toml.tmpl";
@@ -114,18 +116,23 @@ impl Config {
         &self,
         generator: &Generator,
         ours: &Footprint,
-        wanted: &[Handler],
+        wanted: &Wanted,
         files: &impl Files,
     ) -> Result<Edit, Error> {
         if self.files.is_empty() {
             return Err(Error::NotGenerated(self.root.clone()));
         }
         // Someone else's handler would be generated again.
-        let mut wanted = wanted.to_vec();
-        wanted.iter_mut().for_each(|handler| handler.adopt = false);
+        let mut wanted = wanted.clone();
+        wanted.handlers.iter_mut().for_each(|handler| handler.adopt = false);
         let mut edit = self.edit(ours, &wanted)?;
         let mut texts = ours.withdrawn(files)?;
-        if !wanted.is_empty() {
+        if wanted != Wanted::default() {
+            let is_copied = matches!(generator, Generator::Image(_));
+            let mut settings = edit.footprint.settings.iter().filter(|_| !is_copied);
+            if let Some(overruled) = settings.find(|it| Some(&it.file) != edit.footprint.file()) {
+                return Err(self.unsettable(overruled));
+            }
             let (carrier, text) = match generator {
                 Generator::K3s => match self.stripped(ours)?.target() {
                     Target::New { path, .. } => drop_in(path, &edit)?,
@@ -168,6 +175,11 @@ impl Config {
         Ok(edit)
     }
 
+    fn unsettable(&self, setting: &Setting) -> Error {
+        let (key, value) = (tables::display(&setting.path()), setting.value.to_string());
+        Error::Unsettable { file: self.root.clone(), key, value }
+    }
+
     /// The template that k3s reads, or else the one that keeps the config's version.
     fn k3s_template(&self, files: &impl Files) -> Result<Utf8PathBuf, Error> {
         let (v3, v2) = (self.root.with_file_name(K3S_V3), self.root.with_file_name(K3S_V2));
@@ -196,8 +208,18 @@ impl Config {
         }
         // The block follows whatever the template renders to, which must leave room for it.
         let rendered = self.stripped(ours)?.files.swap_remove(0).text;
-        File::parse(path.clone(), format!("{rendered}\n{content}"))
-            .map_err(|_| Error::Uneditable(path.clone()))?;
+        let fits =
+            |content: &str| File::parse(path.clone(), format!("{rendered}\n{content}")).is_ok();
+        if let Some(setting) =
+            edit.footprint.settings.iter().find(|it| !fits(&setting_blocks([*it])))
+        {
+            return Err(self.unsettable(setting));
+        }
+        let inert = template::inert(&setting_blocks(&edit.footprint.settings));
+        let content = inert
+            .map(|it| content + &it)
+            .filter(|it| fits(it))
+            .ok_or_else(|| Error::Uneditable(path.clone()))?;
 
         let present = read(files, &path)?;
         let created = present.is_none()
@@ -215,9 +237,24 @@ fn blocks(edit: &Edit) -> impl Iterator<Item = (&str, String)> {
     })
 }
 
+/// Values of one table share its header.
+fn setting_blocks<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> String {
+    let mut tables = BTreeMap::<_, toml::Table>::new();
+    for setting in settings {
+        let mut path = setting.path();
+        let entry = match &setting.value {
+            toml::Value::Table(entry) => entry.clone(),
+            value => path.pop().map(|key| (key.to_owned(), value.clone())).into_iter().collect(),
+        };
+        tables.entry(path).or_default().extend(entry);
+    }
+    tables.iter().map(|(path, entry)| render::block(path, entry)).collect()
+}
+
 fn drop_in(path: Utf8PathBuf, edit: &Edit) -> Result<(Carrier, String), Error> {
     let head = format!("{OWNED}{}", render::new_file(edit.config.version()));
-    let text = blocks(edit).fold(head, |text, (_, block)| text + &block);
+    let text = blocks(edit).fold(head, |text, (_, block)| text + &block)
+        + &setting_blocks(&edit.footprint.settings);
     File::parse(path, text).map(|file| (Carrier::File(file.path), file.text))
 }
 

@@ -18,6 +18,8 @@ pub struct Handler {
     pub pod_annotations: Vec<String>,
     /// Patterns of the container annotations that reach the runtime.
     pub container_annotations: Vec<String>,
+    /// The snapshotter of its pods.
+    pub snapshotter: Option<String>,
     /// The `options` table. A handler of the runc shim's type inherits `SystemdCgroup` from the
     /// node unless it is set here.
     pub options: Table,
@@ -50,6 +52,7 @@ impl Handler {
             privileged_without_host_devices: false,
             pod_annotations: Vec::new(),
             container_annotations: Vec::new(),
+            snapshotter: None,
             options: Table::new(),
             adopt: false,
             path: path.to_owned(),
@@ -96,6 +99,13 @@ impl Handler {
         }
         if self.privileged_without_host_devices {
             set("privileged_without_host_devices", true.into());
+        }
+        match &self.snapshotter {
+            Some(name) if release.has_handler_snapshotters() => {
+                set("snapshotter", name.as_str().into())
+            }
+            Some(_) => return Err(Error::HandlerSnapshotter(self.name.clone())),
+            None => {}
         }
         for (key, patterns) in [
             ("pod_annotations", &self.pod_annotations),

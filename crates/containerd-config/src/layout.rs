@@ -9,6 +9,7 @@ use crate::handler::RUNC_SHIM;
 use crate::{Config, Error, Release, tables};
 
 pub(crate) const DROP_IN: &str = "shimwright.toml";
+pub(crate) const IMAGES: &str = "io.containerd.cri.v1.images";
 
 /// The ids that the CRI plugin's runtime settings have had.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ fn inline(table: &Table) -> InlineTable {
     table.iter().map(|(key, each)| (Key::new(key), value(each))).collect()
 }
 
-fn value(value: &Value) -> toml_edit::Value {
+pub(crate) fn value(value: &Value) -> toml_edit::Value {
     match value {
         // Always on one line, so that the file's line ends cannot become part of it.
         Value::String(text) => {

@@ -14,16 +14,16 @@ use crate::render::{self, MARKER};
 use crate::{Error, tables};
 
 /// How far a path leads into a document.
-struct Walk<'a> {
+pub(crate) struct Walk<'a> {
     /// How many of the path's keys were found as tables.
-    depth: usize,
+    pub(crate) depth: usize,
     /// The last of those tables.
-    table: &'a dyn TableLike,
+    pub(crate) table: &'a dyn TableLike,
     /// The innermost `{ }` on the way, and the depth inside it.
-    braces: Option<(&'a InlineTable, usize)>,
+    pub(crate) braces: Option<(&'a InlineTable, usize)>,
 }
 
-fn walk<'a>(root: &'a toml_edit::Table, path: &[&str]) -> Walk<'a> {
+pub(crate) fn walk<'a>(root: &'a toml_edit::Table, path: &[&str]) -> Walk<'a> {
     let mut walk = Walk { depth: 0, table: root, braces: None };
     for key in path {
         let item = walk.table.get(key);
@@ -57,7 +57,7 @@ impl File {
                 text.insert_str(start, &(render::pair(dotted, nested, entry) + comma));
             }
         }
-        self.checked(text, path, Some(entry))
+        self.checked(text, path, Some(&entry.clone().into()))
     }
 
     /// Deletes what is at `path`, however it is written.
@@ -69,8 +69,30 @@ impl File {
         self.checked(text, path, None)
     }
 
+    /// How many of the tables on `path` are there.
+    pub(crate) fn tables_on(&self, path: &[&str]) -> usize {
+        (1..=path.len())
+            .take_while(|depth| tables::get(&self.values, &path[..*depth]).is_some())
+            .count()
+    }
+
+    /// Deletes the tables on `path` that are empty, but for the first `kept`.
+    pub(crate) fn pruned(mut self, path: &[&str], kept: usize) -> Result<Self, Error> {
+        for depth in (kept..path.len()).rev() {
+            if tables::get_table(&self.values, &path[..=depth]).is_some_and(Table::is_empty) {
+                self = self.without(&path[..=depth])?;
+            }
+        }
+        Ok(self)
+    }
+
     /// Accepts `text` if it has `entry` at `path`, and otherwise the values of this file.
-    fn checked(&self, text: String, path: &[&str], entry: Option<&Table>) -> Result<Self, Error> {
+    pub(crate) fn checked(
+        &self,
+        text: String,
+        path: &[&str],
+        entry: Option<&Value>,
+    ) -> Result<Self, Error> {
         let edited = Self::parse(self.path.clone(), text).map_err(|error| match error {
             Error::Parse { .. } => self.uneditable(),
             other => other,
@@ -80,32 +102,35 @@ impl File {
             // As text, because NaN differs from itself.
             leaves.filter(|(key, _)| !key.starts_with(path)).map(|it| format!("{it:?}")).collect()
         };
-        let found = tables::get(&edited.values, path).map(Value::as_table);
-        if found == entry.map(Some) && others(&edited) == others(self) {
+        if tables::get(&edited.values, path) == entry && others(&edited) == others(self) {
             return Ok(edited);
         }
         Err(self.uneditable())
     }
 
-    fn uneditable(&self) -> Error {
+    pub(crate) fn uneditable(&self) -> Error {
         Error::Uneditable(self.path.clone())
     }
 }
 
 /// Appends lines in the file's own style: its line ends, and a final one only if it had one.
 pub(crate) fn append_lines(text: &mut String, lines: &str) {
-    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let line_end = line_end(text);
     let terminated = text.is_empty() || text.ends_with('\n');
     for line in lines.lines() {
         text.extend(if terminated { [line, line_end] } else { [line_end, line] });
     }
 }
 
+pub(crate) fn line_end(text: &str) -> &'static str {
+    if text.contains("\r\n") { "\r\n" } else { "\n" }
+}
+
 fn skip_blanks(text: &str, from: usize) -> usize {
     text.len() - text[from..].trim_start_matches([' ', '\t']).len()
 }
 
-fn first_entry(text: &str, braces: &InlineTable) -> Option<usize> {
+pub(crate) fn first_entry(text: &str, braces: &InlineTable) -> Option<usize> {
     Some(skip_blanks(text, braces.span()?.start + 1))
 }
 
@@ -156,7 +181,7 @@ fn last_statement(key: &toml_edit::Key, item: &Item) -> Option<Range<usize>> {
 }
 
 /// Widens a statement to its lines, and to our marker above it: the reverse of [`append_lines`].
-fn whole_lines(text: &str, statement: Range<usize>) -> Range<usize> {
+pub(crate) fn whole_lines(text: &str, statement: Range<usize>) -> Range<usize> {
     let line_start = |at: usize| text[..at].rfind('\n').map_or(0, |newline| newline + 1);
     let mut start = line_start(statement.start);
     for above in [MARKER, ""] {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use camino::Utf8Path;
 
 use crate::Error;
-use crate::surgery::{append_lines, to_end_of_line};
+use crate::surgery::{append_lines, line_end, to_end_of_line};
 
 const BEGIN: &str = "# Shimwright's part begins here. It will also remove it.";
 const END: &str = "# Shimwright's part ends here.";
@@ -21,7 +21,7 @@ pub(crate) fn with_block(
     match (find(path, &text)?, block) {
         (Some(old), Some(new)) if text[old.clone()].lines().eq(new.lines()) => {}
         (Some(old), Some(new)) => {
-            let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+            let line_end = line_end(&text);
             text.replace_range(old, &new.replace('\n', line_end));
         }
         (Some(old), None) => text.replace_range(to_end_of_line(&text, old), ""),

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use insta::assert_snapshot;
-use shimwright_containerd_config::{Config, Dump, Edit, Error, Footprint, Handler, Release};
+use shimwright_containerd_config::{
+    Config, Dump, Edit, Error, Footprint, Handler, Release, Wanted,
+};
 
 const ROOT: &str = "/etc/containerd/config.toml";
 const V1_6: Release = Release::new(1, 6);
@@ -28,13 +30,13 @@ fn crun() -> Handler {
 }
 
 fn install(release: Release, files: &[(&str, &str)], handler: Handler) -> Result<Edit, Error> {
-    load(release, files)?.edit(&Footprint::default(), &[handler])
+    load(release, files)?.edit(&Footprint::default(), &Wanted::of(&[handler]))
 }
 
 /// The one file that installing writes. Removing must give back the files as they were.
 fn written(release: Release, files: &[(&str, &str)], handler: Handler) -> String {
     let added = install(release, files, handler).unwrap();
-    let removed = added.config.edit(&added.footprint, &[]).unwrap();
+    let removed = added.config.edit(&added.footprint, &Wanted::default()).unwrap();
     assert!(removed.config.files().eq(load(release, files).unwrap().files()));
     let [change] = &added.changes[..] else { panic!("{:?}", added.changes) };
     format!("--- {}\n{}", change.path, change.after.as_deref().unwrap())
@@ -124,7 +126,7 @@ fn removed_after(meddle: impl Fn(&str) -> String) -> String {
     let added = install(V1_7, &[(ROOT, "version = 2\n")], crun()).unwrap();
     let meddled =
         load(V1_7, &[(ROOT, &meddle(added.changes[0].after.as_deref().unwrap()))]).unwrap();
-    let removed = meddled.edit(&added.footprint, &[]).unwrap();
+    let removed = meddled.edit(&added.footprint, &Wanted::default()).unwrap();
     removed.config.files().map(|(_, text)| text).collect()
 }
 

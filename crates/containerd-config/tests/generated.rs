@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use camino::Utf8PathBuf;
 use insta::assert_snapshot;
-use shimwright_containerd_config::{Config, Edit, Error, Footprint, Generator, Handler, Release};
+use shimwright_containerd_config::{
+    Config, Edit, Error, Footprint, Generator, Handler, Release, Wanted,
+};
 
 type Disk = BTreeMap<Utf8PathBuf, String>;
 
@@ -35,8 +37,12 @@ fn edit(
     wanted: &[Handler],
 ) -> Result<Edit, Error> {
     let generator = Generator::of(root.into(), disk)?.unwrap_or(Generator::Image("/copy".into()));
-    let edit =
-        Config::load(root.into(), release, disk)?.edit_generated(&generator, ours, wanted, disk)?;
+    let edit = Config::load(root.into(), release, disk)?.edit_generated(
+        &generator,
+        ours,
+        &Wanted::of(wanted),
+        disk,
+    )?;
     for change in edit.changes.iter().cloned() {
         assert_ne!(change.path, root);
         match change.after {

@@ -7,7 +7,7 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use shimwright_containerd_config::{Config, Footprint, Handler, Release};
+use shimwright_containerd_config::{Config, Footprint, Handler, Release, Snapshotter, Wanted};
 use toml::{Table, Value};
 
 const ROOT: &str = "/etc/containerd/config.toml";
@@ -30,9 +30,14 @@ enum Style {
 }
 
 fn tree(children: impl Strategy<Value = Vec<(&'static str, Tree)>>) -> impl Strategy<Value = Tree> {
-    let values = ["1", "true", "nan", "'é # }'", "[ 1,2 ]", "\"\"\"\n[not.a.table]\n\"\"\"", "{}"];
+    let values =
+        ["1", "true", "nan", "'é # }'", "[ 1,2 ]", "false", "\"\"\"\n[not.a.table]\n\"\"\"", "{}"];
     let styles = [Style::Header, Style::Header, Style::Dotted, Style::Inline];
-    let settings = btree_map("k[a-c]", select(values.to_vec()), 0..3);
+    let settings = btree_map(
+        "k[a-c]|level|disable_snapshot_annotations|discard_unpacked_layers",
+        select(values.to_vec()),
+        0..3,
+    );
     (select(styles.to_vec()), select(vec!['"', '\'']), settings, children)
         .prop_map(|(style, quote, settings, children)| Tree { style, quote, settings, children })
 }
@@ -91,7 +96,9 @@ fn document() -> impl Strategy<Value = String> {
     let runtimes = tree(some_of(&["runc", "theirs"], leaf)).boxed();
     let plugin =
         tree(some_of(&["containerd"], tree(some_of(&["runtimes"], runtimes)).boxed())).boxed();
-    let root = tree(some_of(&["plugins"], tree(some_of(&IDS, plugin)).boxed()));
+    const ALL: [&str; 4] = [IDS[0], IDS[1], IDS[2], "io.containerd.cri.v1.images"];
+    let root =
+        tree(some_of(&["debug", "plugins", "proxy_plugins"], tree(some_of(&ALL, plugin)).boxed()));
     let version =
         select(vec!["", "version = 1\n", "version=2\n", "version = 3\n", "version = 4\n"]);
     let imports = select(vec!["", "", "imports = ['conf.d/*.toml']\n"]);
@@ -143,6 +150,19 @@ fn handlers() -> impl Strategy<Value = Vec<Handler>> {
     })
 }
 
+/// Handlers that use a snapshotter where the release lets them, and a log level.
+fn everything(config: &Config, mut handlers: Vec<Handler>) -> Wanted {
+    let mut with_snapshotter = handlers.clone();
+    with_snapshotter.iter_mut().for_each(|it| it.snapshotter = Some("remote".to_owned()));
+    if config.edit(&Footprint::default(), &Wanted::of(&with_snapshotter)).is_ok() {
+        handlers = with_snapshotter;
+    }
+    let mut wanted = Wanted::of(&handlers[1..]);
+    wanted.snapshotters.push(Snapshotter::new("remote", handlers[0].path()));
+    wanted.log_level = Some("debug".to_owned());
+    wanted
+}
+
 fn texts(config: &Config) -> Vec<(String, String)> {
     config.files().map(|(path, text)| (path.to_string(), text.to_owned())).collect()
 }
@@ -157,19 +177,29 @@ proptest! {
 
     #[test]
     fn add_then_remove_is_the_identity(config in config(), first in handlers(), second in handlers()) {
-        let added = config.edit(&Footprint::default(), &first).unwrap();
-        let replaced = added.config.edit(&added.footprint, &second).unwrap();
+        let added = config.edit(&Footprint::default(), &Wanted::of(&first)).unwrap();
+        let replaced = added.config.edit(&added.footprint, &Wanted::of(&second)).unwrap();
         for edit in [added, replaced] {
-            let removed = edit.config.edit(&edit.footprint, &[]).unwrap();
+            let removed = edit.config.edit(&edit.footprint, &Wanted::default()).unwrap();
             prop_assert_eq!(texts(&removed.config), texts(&config));
             prop_assert_eq!(removed.footprint, Footprint::default());
         }
     }
 
     #[test]
+    fn settings_are_taken_back_byte_for_byte(config in config(), handlers in handlers()) {
+        let wanted = everything(&config, handlers);
+        let once = config.edit(&Footprint::default(), &wanted).unwrap();
+        let twice = once.config.edit(&once.footprint, &wanted).unwrap();
+        prop_assert_eq!(twice.changes, []);
+        let removed = twice.config.edit(&twice.footprint, &Wanted::default()).unwrap();
+        prop_assert_eq!(texts(&removed.config), texts(&config));
+    }
+
+    #[test]
     fn adding_twice_equals_adding_once(config in config(), handlers in handlers()) {
-        let once = config.edit(&Footprint::default(), &handlers).unwrap();
-        let twice = once.config.edit(&once.footprint, &handlers).unwrap();
+        let once = config.edit(&Footprint::default(), &Wanted::of(&handlers)).unwrap();
+        let twice = once.config.edit(&once.footprint, &Wanted::of(&handlers)).unwrap();
         prop_assert_eq!(twice.changes, []);
         prop_assert_eq!(twice.footprint, once.footprint);
     }
@@ -177,7 +207,7 @@ proptest! {
     /// The new text is the old with one stretch inserted, so no key or comment can have changed.
     #[test]
     fn other_keys_and_comments_never_change(config in config(), handlers in handlers()) {
-        for change in config.edit(&Footprint::default(), &handlers).unwrap().changes {
+        for change in config.edit(&Footprint::default(), &Wanted::of(&handlers)).unwrap().changes {
             let (before, after) = (change.before.unwrap_or_default(), change.after.unwrap());
             let kept = before.bytes().zip(after.bytes()).take_while(|(old, new)| old == new).count();
             let inserted_inside = after.as_bytes().ends_with(&before.as_bytes()[kept..]);
@@ -187,7 +217,7 @@ proptest! {
 
     #[test]
     fn any_string_stays_one_value(config in config(), handlers in handlers()) {
-        let edit = config.edit(&Footprint::default(), &handlers).unwrap();
+        let edit = config.edit(&Footprint::default(), &Wanted::of(&handlers)).unwrap();
         let written: Table = edit.changes[0].after.as_ref().unwrap().parse().unwrap();
         for handler in &handlers {
             let mut expected = Table::from_iter([("runtime_type".to_owned(), handler.path().into())]);

@@ -35,6 +35,7 @@ impl RawRuntime {
         let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
         runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|it| it.0);
         runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
+        runtime.pin(self.status.as_ref().map_or(&[], |it| &it.images));
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
         Some(runtime)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tonic::Code;
 use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{Status, wire};
@@ -96,6 +97,22 @@ impl Client {
                 Ok(Status::of_names(names, self.cgroup_driver().await?))
             }
         }
+    }
+
+    /// The version of the running daemon, if that is containerd.
+    pub async fn containerd_version(&self) -> Result<Option<String>, Error> {
+        let response: wire::VersionResponse = self.call("Version", (), QUERY_TIMEOUT).await?;
+        Ok((response.runtime_name == "containerd").then_some(response.runtime_version))
+    }
+
+    /// Has containerd make an empty snapshot with a snapshotter. CRI has no such call.
+    pub async fn try_snapshotter(&self, name: &str) -> Result<(), Error> {
+        let key = format!("shimwright-probe-{}", uuid::Uuid::new_v4());
+        let request = wire::SnapshotRequest { snapshotter: name.to_owned(), key };
+        self.call::<_, ()>("Prepare", request.clone(), QUERY_TIMEOUT).await?;
+        // Nothing holds it, so the garbage collector takes it if this fails, or has already.
+        let _ = self.call::<_, ()>("Remove", request, QUERY_TIMEOUT).await;
+        Ok(())
     }
 
     async fn cgroup_driver(&self) -> Result<CgroupDriver, Error> {
@@ -201,13 +218,21 @@ impl Client {
         Response: prost::Message + Default + 'static,
     {
         let call = async {
-            let service = if method.contains("Image") { "ImageService" } else { "RuntimeService" };
-            let path = PathAndQuery::try_from(format!("/runtime.v1.{service}/{method}"))
+            let service = match method {
+                "Prepare" | "Remove" => "containerd.services.snapshots.v1.Snapshots",
+                "ImageStatus" | "PullImage" => "runtime.v1.ImageService",
+                _ => "runtime.v1.RuntimeService",
+            };
+            let mut request = tonic::Request::new(request);
+            request
+                .metadata_mut()
+                .insert("containerd-namespace", MetadataValue::from_static("k8s.io"));
+            let path = PathAndQuery::try_from(format!("/{service}/{method}"))
                 .map_err(|error| tonic::Status::internal(error.to_string()))?;
             let mut grpc = tonic::client::Grpc::new(self.0.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
             grpc.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
-            grpc.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await
+            grpc.unary(request, path, tonic_prost::ProstCodec::default()).await
         };
         match tokio::time::timeout(timeout, call).await {
             Err(_) => Err(Error::TimedOut(method, timeout)),

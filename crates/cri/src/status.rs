@@ -6,6 +6,8 @@ use serde::Deserialize;
 
 use crate::CgroupDriver;
 
+const SNAPSHOTTER: &str = "the snapshotter";
+
 /// What the running daemon has loaded.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -32,7 +34,7 @@ pub struct LoadedHandler {
 impl LoadedHandler {
     /// Whether it is configured to run the shim or OCI runtime at `path`, as far as the daemon
     /// tells: CRI-O gives only names.
-    pub fn runs(&self, path: &str) -> bool {
+    fn runs(&self, path: &str) -> bool {
         *self == Self::default()
             || self.runtime_type == path
             || self.runtime_path == path
@@ -55,10 +57,19 @@ impl Status {
         }
     }
 
+    /// Whether it has a handler of this name that runs `binary`, or any if that is `None`.
+    pub fn lists(&self, name: &str, binary: Option<&str>) -> bool {
+        self.handlers.get(name).is_some_and(|it| binary.is_none_or(|path| it.runs(path)))
+    }
+
     /// A setting that every ordinary pod depends on, and in which `other` differs.
     pub fn vital_difference(&self, other: &Self) -> Option<&'static str> {
         let mut names = self.vitals.keys().chain(other.vitals.keys()).copied();
-        names.find(|name| self.vitals.get(name) != other.vitals.get(name))
+        // containerd 2 does not tell its snapshotter.
+        names.find(|name| match (self.vitals.get(name), other.vitals.get(name)) {
+            (None, _) | (_, None) if *name == SNAPSHOTTER => false,
+            (one, other) => one != other,
+        })
     }
 
     /// Reads the verbose status, because the plain one lists handlers only from containerd 2.0.
@@ -86,15 +97,19 @@ impl Status {
         };
         let all: serde_json::Value = serde_json::from_str(json)?;
         let default = &all["containerd"]["runtimes"][&default_runtime_name];
+        // 2.1 turns the one folder into a list.
+        let plugins = match &all["cni"]["binDir"] {
+            serde_json::Value::String(one) if !one.is_empty() => serde_json::json!([one]),
+            _ => all["cni"]["binDirs"].clone(),
+        };
         let vitals = [
             ("the default handler", &all["containerd"]["defaultRuntimeName"]),
             ("the default handler's type", &default["runtimeType"]),
             ("the default handler's binary", &default["options"]["BinaryName"]),
             ("the cgroup driver", &default["options"]["SystemdCgroup"]),
-            ("the snapshotter", &all["containerd"]["snapshotter"]),
+            (SNAPSHOTTER, &all["containerd"]["snapshotter"]),
             ("the CNI config folder", &all["cni"]["confDir"]),
-            ("the CNI plugin folder", &all["cni"]["binDir"]),
-            ("the CNI plugin folders", &all["cni"]["binDirs"]),
+            ("the CNI plugin folders", &plugins),
         ];
         let vitals =
             vitals.into_iter().filter(|(_, it)| !(it.is_null() || **it == "" || **it == false));

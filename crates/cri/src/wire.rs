@@ -148,3 +148,20 @@ pub(crate) struct ImageStatusResponse {
     #[prost(message, optional, tag = "1")]
     pub(crate) image: Option<Image>,
 }
+
+#[derive(Clone, Message)]
+pub(crate) struct VersionResponse {
+    #[prost(string, tag = "2")]
+    pub(crate) runtime_name: String,
+    #[prost(string, tag = "3")]
+    pub(crate) runtime_version: String,
+}
+
+/// Of `containerd.services.snapshots.v1`: what both Prepare and Remove take.
+#[derive(Clone, Message)]
+pub(crate) struct SnapshotRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) snapshotter: String,
+    #[prost(string, tag = "2")]
+    pub(crate) key: String,
+}

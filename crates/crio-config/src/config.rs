@@ -60,8 +60,8 @@ impl Config {
         self.text("crio.runtime.cgroup_manager") != Some("cgroupfs")
     }
 
-    /// The text of a drop-in that adds these handlers, and nothing else.
-    pub fn drop_in(&self, wanted: &[Handler]) -> Result<String, Error> {
+    /// The text of a drop-in that adds these handlers and sets any log level, and nothing else.
+    pub fn drop_in(&self, wanted: &[Handler], log_level: Option<&str>) -> Result<String, Error> {
         let names = self.text("crio.runtime.default_runtime").into_iter().chain(BUILT_IN_HANDLERS);
         let default = names.filter_map(|name| self.handlers.get(name)).map(|it| &it.1).next();
         let mut entries = Table::new();
@@ -78,10 +78,13 @@ impl Config {
             }
         }
         let wrap = |inner: Table, key: &str| Table::from_iter([(key.to_owned(), inner.into())]);
-        Ok(format!("{HEADER}{}", ["runtimes", "runtime", "crio"].into_iter().fold(entries, wrap)))
+        let mut runtime = wrap(entries, "runtimes");
+        runtime.extend(log_level.map(|it| ("log_level".to_owned(), it.into())));
+        Ok(format!("{HEADER}{}", ["runtime", "crio"].into_iter().fold(runtime, wrap)))
     }
 
-    /// Checks that `after` has `wanted`, and otherwise differs from this only in `replaced`.
+    /// Checks that `after` has `wanted`, and otherwise differs from this only in `replaced` and its
+    /// log level.
     ///
     /// Both are what `crio config` printed. It comments out a list of handlers that is all its own.
     pub fn check(
@@ -90,7 +93,11 @@ impl Config {
         replaced: &[Handler],
         wanted: &[Handler],
     ) -> Result<(), Error> {
-        let mut keys = self.settings.keys().chain(after.settings.keys());
+        let mut keys = self
+            .settings
+            .keys()
+            .chain(after.settings.keys())
+            .filter(|it| *it != "crio.runtime.log_level");
         if let Some(key) = keys.find(|it| self.settings.get(*it) != after.settings.get(*it)) {
             return Err(Error::SideEffect(key.clone()));
         }

@@ -5,7 +5,7 @@
 //!
 //! let mut config = Config::default();
 //! config.add("/etc/crio/crio.conf".into(), "[crio.runtime]\ncgroup_manager = 'systemd'\n")?;
-//! let drop_in = config.drop_in(&[Handler::oci_runtime("youki", "/opt/youki")])?;
+//! let drop_in = config.drop_in(&[Handler::oci_runtime("youki", "/opt/youki")], None)?;
 //! assert!(drop_in.contains("[crio.runtime.runtimes.youki]"));
 //! # Ok::<(), shimwright_crio_config::Error>(())
 //! ```

@@ -32,7 +32,7 @@ fn an_oci_runtime_inherits_the_monitor_and_a_shim_does_not() {
     kata.privileged_without_host_devices = true;
     kata.allowed_annotations = vec!["io.kubernetes.cri-o.Devices".to_owned()];
     kata.options.insert("runtime_pull_image".to_owned(), true.into());
-    assert_snapshot!(config(&[NODE]).unwrap().drop_in(&[youki(), kata]).unwrap());
+    assert_snapshot!(config(&[NODE]).unwrap().drop_in(&[youki(), kata], Some("debug")).unwrap());
 }
 
 #[test]
@@ -46,15 +46,15 @@ fn a_later_file_decides_the_cgroup_driver() {
 #[test]
 fn a_refusal_names_the_cause() {
     let node = config(&[NODE]).unwrap();
-    let drop_in = node.drop_in(&[youki()]).unwrap();
+    let drop_in = node.drop_in(&[youki()], None).unwrap();
     let check = |after: &[&str]| node.check(&config(after).unwrap(), &[], &[youki()]);
     check(&[NODE, &drop_in]).unwrap();
     let refusals = [
         config(&["\n[crio"]).unwrap_err(),
         config(&[&" ".repeat(2 << 20)]).unwrap_err(),
-        node.drop_in(&[Handler::oci_runtime("main", "/a")]).unwrap_err(),
-        node.drop_in(&[Handler::oci_runtime("crun", "/a")]).unwrap_err(),
-        node.drop_in(&[youki(), youki()]).unwrap_err(),
+        node.drop_in(&[Handler::oci_runtime("main", "/a")], None).unwrap_err(),
+        node.drop_in(&[Handler::oci_runtime("crun", "/a")], None).unwrap_err(),
+        node.drop_in(&[youki(), youki()], None).unwrap_err(),
         check(&[NODE]).unwrap_err(),
         check(&[NODE, &drop_in, "crio.runtime.log_level = 'debug'"]).unwrap_err(),
         check(&[NODE, &drop_in, "[crio.runtime.runtimes.main]"]).unwrap_err(),
@@ -70,7 +70,7 @@ proptest! {
         let mut handler = Handler::oci_runtime(&name, &text);
         handler.options.insert(key.clone(), text.clone().into());
         let node = config(&[NODE]).unwrap();
-        let drop_in = node.drop_in(std::slice::from_ref(&handler)).unwrap();
+        let drop_in = node.drop_in(std::slice::from_ref(&handler), None).unwrap();
         let parsed: toml::Table = drop_in.parse().unwrap();
         prop_assert_eq!(parsed["crio"]["runtime"]["runtimes"][&name][&key].as_str(), Some(&*text));
         node.check(&config(&[NODE, &drop_in]).unwrap(), &[], &[handler]).unwrap();

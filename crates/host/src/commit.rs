@@ -1,12 +1,13 @@
 //! All of a batch or none of it: rehearse, arm, switch, prove, and then confirm or restore.
 
 use crate::attempts::Attempts;
-use crate::daemon::{Engine, Running};
+use crate::daemon::{Binary, Daemon, Engine, Running};
 use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
 use crate::proposal::Proposal;
 use crate::record::{RECORD, Record, Unproven};
 use crate::rehearsal::Rehearsal;
+use crate::service::systemd::Systemd;
 use crate::service::{Direction, Manager, Service};
 use crate::transaction::Transaction;
 use crate::{Change, Error};
@@ -21,8 +22,10 @@ impl Transaction<'_> {
         for change in changes {
             self.ensure_unused(change).await?;
         }
+        self.host.label_supplied(&proposal.next)?;
+        let successor = proposal.successor.clone();
         let (journal, guard) = self.arm(proposal, restart)?;
-        if journal.swaps.is_empty() && journal.restart.is_none() {
+        if journal.is_empty() {
             return self.prove_installs(changes, &self.record).await.map(|()| false);
         }
         if let Some(guard) = guard.filter(|_| self.heartbeat.is_none()) {
@@ -31,10 +34,22 @@ impl Transaction<'_> {
         if journal.restart.is_some() {
             Attempts::begin(root, changes)?;
         }
-        let result = self.carry_out(&journal, changes).await;
+        let result = self.carry_out(&journal, successor.as_ref(), changes).await;
         Attempts::end(root, changes);
         self.record = Record::load(root)?;
         result.map(|()| journal.restart.is_some())
+    }
+
+    /// It also gives the daemon, which must have been found, if the changes concern that.
+    pub(crate) fn propose(
+        &self,
+        changes: &[&Change],
+    ) -> Result<(Proposal, Option<&Daemon>), Error> {
+        let concerned = changes.iter().any(|change| change.concerns_config(&self.record));
+        let daemon = self.daemon.as_ref().filter(|_| concerned);
+        let engine =
+            daemon.map(|it| &it.engine).or(self.record.engine.as_ref().filter(|_| concerned));
+        Ok((self.host.propose(&self.record, engine, daemon, changes)?, daemon))
     }
 
     async fn rehearse(
@@ -43,16 +58,22 @@ impl Transaction<'_> {
     ) -> Result<(Proposal, Option<Service>), Error> {
         self.find_daemon(changes).await?;
         let (host, record) = (self.host, &self.record);
-        let concerned = changes.iter().any(|change| change.concerns_config(record));
-        let daemon = self.daemon.as_ref().filter(|_| concerned);
-        let engine = daemon.map(|it| &it.engine).or(record.engine.as_ref().filter(|_| concerned));
-        let mut proposal = host.propose(record, engine, daemon, changes)?;
+        let (mut proposal, daemon) = self.propose(changes)?;
         let restarts = host.needs_restart(record, &proposal).await?;
         if let (Some(daemon), Some(edit)) = (daemon, &proposal.config)
             && (restarts || !edit.swaps.is_empty())
         {
             daemon.engine.warning().into_iter().for_each(|warning| tracing::warn!(warning));
-            Rehearsal { host, daemon, links: &proposal.links, edit, restarts }.run().await?;
+            Rehearsal {
+                host,
+                daemon,
+                links: &proposal.links,
+                edit,
+                restarts,
+                successor: proposal.successor.as_ref(),
+            }
+            .run()
+            .await?;
         }
         let restart = match daemon.and_then(|it| it.running.as_ref()).filter(|_| restarts) {
             Some(Running { process, service }) if service.manager == Manager::Person => {
@@ -80,11 +101,15 @@ impl Transaction<'_> {
         restart: Option<Service>,
     ) -> Result<(Journal, Option<Guard>), Error> {
         let root = &self.host.root;
-        let mut swaps = [&proposal.links, proposal.config_swaps()].concat();
+        let (mut swaps, snapshotters) = (proposal.swaps(), proposal.snapshotters().to_vec());
         let folders: Vec<_> =
             swaps.iter().filter_map(|it| Some(it.path().parent()?.to_owned())).collect();
         self.record.create_directories(root, &folders)?;
-        let guard = match self.daemon.as_ref().filter(|_| !swaps.is_empty() || restart.is_some()) {
+        let guard = match self
+            .daemon
+            .as_ref()
+            .filter(|_| !swaps.is_empty() || restart.is_some() || !snapshotters.is_empty())
+        {
             Some(daemon) => self.host.install_guard(&mut self.record, daemon)?,
             None => None,
         };
@@ -93,10 +118,15 @@ impl Transaction<'_> {
             (root.text(RECORD.into())?, Record { created, tools, ..proposal.next }.text()?);
         let record = Swap::File { path: RECORD.into(), before, after, scratch: Scratch::Beside };
         swaps.extend(Some(record).filter(Swap::changes_anything));
-        Ok((Journal { swaps, restart }, guard))
+        Ok((Journal { swaps, restart, snapshotters }, guard))
     }
 
-    async fn carry_out(&self, journal: &Journal, changes: &[&Change]) -> Result<(), Error> {
+    async fn carry_out(
+        &self,
+        journal: &Journal,
+        successor: Option<&Binary>,
+        changes: &[&Change],
+    ) -> Result<(), Error> {
         let root = &self.host.root;
         // containerd kills the pods of a binary that does not work as it starts, so they keep their
         // old one until then. CRI-O drops a handler whose files are not there yet.
@@ -110,12 +140,26 @@ impl Transaction<'_> {
         let attempt = async {
             journal.open(root)?;
             early.iter().try_for_each(|swap| swap.make(root))?;
+            journal.reload_units(root).await?;
+            for snapshotter in
+                journal.snapshotters.iter().filter(|it| it.after && self.host.socket.is_some())
+            {
+                snapshotter.restart(root).await?;
+            }
             if let Some(service) = &journal.restart {
                 restarted = Some(service.clone());
                 service.restart(root, Direction::Forward).await?;
+                if let Some(successor) = successor {
+                    service.ensure_it_runs(root, &successor.path).await?;
+                }
             }
             late.iter().try_for_each(|swap| swap.make(root))?;
             self.prove_installs(changes, &Record::load(root)?).await?;
+            for snapshotter in
+                journal.snapshotters.iter().filter(|it| !it.after && Systemd::is_running(root))
+            {
+                snapshotter.stop(root).await?;
+            }
             journal.close(root)
         };
         let Err(error) = attempt.await else { return Ok(()) };

@@ -3,7 +3,7 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::Binary;
 use shimwright_containerd_config::{
-    self as containerd, FileChange, Files, Footprint, Generator, Release,
+    self as containerd, FileChange, Files, Footprint, Generator, Release, Wanted,
 };
 use shimwright_crio_config as crio;
 
@@ -12,11 +12,13 @@ use crate::journal::{Scratch, Swap};
 use crate::placement::Placement;
 use crate::record::Record;
 use crate::root::failed;
-use crate::{Error, Host, units};
+use crate::snapshotters::{Supervised, Supervision};
+use crate::{Change, Error, Host};
 
 /// From here on, CRI-O takes a shim of any name.
 const CRIO_ANY_SHIM: Release = Release::new(1, 37);
 
+#[derive(Default)]
 pub(crate) struct ConfigEdit {
     pub(crate) swaps: Vec<Swap>,
     /// Whether the settings of a handler that was already there change.
@@ -25,6 +27,17 @@ pub(crate) struct ConfigEdit {
     pub(crate) sources: Vec<Utf8PathBuf>,
     /// `None` for a removal from a config that is not there to be loaded.
     pub(crate) script: Option<Script>,
+    /// The snapshotters' units, which the daemon does not read.
+    pub(crate) units: Vec<Swap>,
+    pub(crate) snapshotters: Vec<Supervised>,
+}
+
+/// containerd's config, and who reads and writes it.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    release: Release,
+    path: &'a Utf8Path,
+    generator: Option<&'a Generator>,
 }
 
 /// What a rehearsal needs.
@@ -46,33 +59,52 @@ impl Host {
         daemon: Option<&Daemon>,
         record: &Record,
         next: &mut Record,
+        changes: &[&Change],
     ) -> Result<ConfigEdit, Error> {
         let mut edit = match engine {
             Engine::Containerd { release, config, generator } => {
-                self.edit_containerd(*release, config, generator.as_ref(), record, next)?
+                let source =
+                    Source { release: *release, path: config, generator: generator.as_ref() };
+                let mut edit = self.edit_containerd(&source, daemon, record, next, changes)?;
+                let copy = match generator {
+                    Some(Generator::Image(copy)) => Some(copy.as_path()),
+                    _ => None,
+                };
+                let command = self.override_command(daemon, copy, next)?;
+                edit.sources.extend(command.iter().chain(&edit.units).map(|it| it.path().clone()));
+                edit.swaps.extend(command);
+                edit
             }
             Engine::Crio { release, config, drop_ins } => {
                 self.edit_crio(*release, config, drop_ins, record, next)?
             }
         };
-        let has_handlers = next.has_handlers();
-        if let Engine::Containerd { generator: Some(Generator::Image(copy)), .. } = engine {
-            let command = daemon.filter(|_| has_handlers).and_then(|it| command_loading(it, copy));
-            let path = command.as_ref().map(|it| it.0.clone()).or(record.command_override.clone());
-            next.command_override = path.clone().filter(|_| has_handlers);
-            if let Some(path) = path.filter(|_| command.is_some() || !has_handlers) {
-                edit.swaps.push(self.own_file(&path, command.map(|it| it.1), Scratch::Beside)?);
-                edit.sources.push(path);
-            }
-        }
         edit.swaps.retain(Swap::changes_anything);
-        if !edit.swaps.is_empty() || !has_handlers {
-            next.engine = has_handlers.then(|| engine.clone());
+        edit.units.retain(Swap::changes_anything);
+        if !edit.swaps.is_empty() || !next.concerns_daemon() {
+            next.engine = next.concerns_daemon().then(|| engine.clone());
         }
         Ok(edit)
     }
 
-    fn own_file(
+    /// Whether pods use the systemd cgroup driver: as the daemon says, or else as its config does.
+    pub(crate) async fn systemd_cgroup(&self, daemon: Option<&Daemon>) -> Result<bool, Error> {
+        Ok(match (&self.socket, daemon.map(|it| &it.engine)) {
+            (Some(socket), _) => {
+                socket.status(&self.root).await?.cgroup_driver
+                    == shimwright_cri::CgroupDriver::Systemd
+            }
+            (None, Some(Engine::Containerd { release, config, .. })) => {
+                containerd::Config::load(config, *release, &self.root)?.systemd_cgroup()
+            }
+            (None, Some(Engine::Crio { config, drop_ins, .. })) => {
+                self.load_crio(config, drop_ins)?.0.systemd_cgroup()
+            }
+            (None, None) => false,
+        })
+    }
+
+    pub(crate) fn own_file(
         &self,
         path: &Utf8Path,
         after: Option<String>,
@@ -83,12 +115,13 @@ impl Host {
 
     fn edit_containerd(
         &self,
-        release: Release,
-        path: &Utf8Path,
-        generator: Option<&Generator>,
+        source: &Source<'_>,
+        daemon: Option<&Daemon>,
         record: &Record,
         next: &mut Record,
+        changes: &[&Change],
     ) -> Result<ConfigEdit, Error> {
+        let Source { release, path, generator } = *source;
         // k0s restarts containerd at any change in its drop-in folder.
         let scratch =
             if generator == Some(&Generator::K0s) { Scratch::Above } else { Scratch::Beside };
@@ -96,19 +129,31 @@ impl Host {
             |changes: &[FileChange]| changes.iter().map(|it| swap(it, scratch.clone())).collect();
         let mut sources = vec![path.to_owned()];
         sources.extend(generator.iter().flat_map(|it| it.sources(path)));
-        if generator.is_some() && self.socket.is_none() && !next.has_handlers() {
+        if generator.is_some() && self.socket.is_none() && !next.concerns_daemon() {
             next.config = Footprint::default();
             let swaps = swaps(&record.config.withdraw(&self.root)?);
-            return Ok(ConfigEdit { swaps, outdates_daemon: true, sources, script: None });
+            let Supervision { swaps: units, services: snapshotters, .. } =
+                self.supervise(daemon, false, next, changes)?;
+            return Ok(ConfigEdit {
+                swaps,
+                outdates_daemon: true,
+                sources,
+                script: None,
+                units,
+                snapshotters,
+            });
         }
         let before = containerd::Config::load(path, release, &self.root)?;
-        let wanted = self.handlers(next, before.systemd_cgroup(), Placement::for_containerd)?;
+        let supervision = self.supervise(daemon, before.systemd_cgroup(), next, changes)?;
+        let mut wanted =
+            Wanted::of(&self.handlers(next, before.systemd_cgroup(), Placement::for_containerd)?);
+        (wanted.snapshotters, wanted.log_level) = (supervision.plugins, log_level(next));
         // Even with the record lost, a handler that runs from our directory is ours.
         let mut ours = record.config.clone();
         let is_in_ours = |it: &&containerd::Handler| {
             next.directories.values().any(|ours| Utf8Path::new(it.path()).starts_with(&ours.path))
         };
-        wanted.iter().filter(is_in_ours).for_each(|it| ours.claim(it));
+        wanted.handlers.iter().filter(is_in_ours).for_each(|it| ours.claim(it));
         let edit = match generator {
             Some(generator) => before.edit_generated(generator, &ours, &wanted, &self.root)?,
             None => before.edit(&ours, &wanted)?,
@@ -120,7 +165,31 @@ impl Host {
             outdates_daemon: edit.outdates_daemon,
             sources,
             script: Some(Script::Containerd { before, ours, edit: edit.into() }),
+            units: supervision.swaps,
+            snapshotters: supervision.services,
         })
+    }
+
+    /// All but our own drop-in, and the files that it is from.
+    fn load_crio(
+        &self,
+        main: &Utf8Path,
+        drop_ins: &Utf8Path,
+    ) -> Result<(crio::Config, Vec<Utf8PathBuf>), Error> {
+        let mut sources = vec![main.to_owned()];
+        sources.extend(
+            self.root
+                .files_under(drop_ins)?
+                .into_iter()
+                .filter(|it| *it != drop_ins.join(crio::DROP_IN)),
+        );
+        let mut config = crio::Config::default();
+        for path in &sources {
+            if let Some(text) = self.root.read(path).map_err(failed("read", path))? {
+                config.add(path, &text)?;
+            }
+        }
+        Ok((config, sources))
     }
 
     fn edit_crio(
@@ -132,20 +201,16 @@ impl Host {
         next: &Record,
     ) -> Result<ConfigEdit, Error> {
         let ours = drop_ins.join(crio::DROP_IN);
-        let mut sources = vec![main.to_owned()];
-        sources.extend(self.root.files_under(drop_ins)?.into_iter().filter(|it| *it != ours));
-        let mut config = crio::Config::default();
-        for path in &sources {
-            if let Some(text) = self.root.read(path).map_err(failed("read", path))? {
-                config.add(path, &text)?;
-            }
-        }
+        let (config, mut sources) = self.load_crio(main, drop_ins)?;
         if release < CRIO_ANY_SHIM {
             ensure_shims_suit_crio(release, next)?;
         }
         let handlers = |record| self.handlers(record, config.systemd_cgroup(), Placement::for_crio);
         let (replaced, wanted) = (handlers(record)?, handlers(next)?);
-        let text = (!wanted.is_empty()).then(|| config.drop_in(&wanted)).transpose()?;
+        let level = log_level(next);
+        let text = (!wanted.is_empty() || level.is_some())
+            .then(|| config.drop_in(&wanted, level.as_deref()))
+            .transpose()?;
         let swap = self.own_file(&ours, text, Scratch::Above)?;
         let outdates_daemon = self.root.exists(&ours) && swap.changes_anything();
         let mut flags = vec![format!("--config-dir={drop_ins}")];
@@ -153,7 +218,13 @@ impl Host {
         flags.extend(self.root.exists(main).then(|| format!("--config={main}")));
         sources.push(ours);
         let script = Some(Script::Crio { flags, replaced, wanted });
-        Ok(ConfigEdit { swaps: vec![swap], outdates_daemon, sources, script })
+        Ok(ConfigEdit {
+            swaps: vec![swap],
+            outdates_daemon,
+            sources,
+            script,
+            ..ConfigEdit::default()
+        })
     }
 }
 
@@ -170,16 +241,6 @@ fn ensure_shims_suit_crio(release: Release, record: &Record) -> Result<(), Error
     Ok(())
 }
 
-/// The drop-in that has the daemon's unit load `config`. Of two such flags, the last one counts.
-fn command_loading(daemon: &Daemon, config: &Utf8Path) -> Option<(Utf8PathBuf, String)> {
-    let running = daemon.running.as_ref()?;
-    let mut arguments = running.process.arguments().0;
-    let short = arguments.iter().any(|it| it == "-c" || it.starts_with("-c="));
-    let flag = format!("{}={config}", if short { "-c" } else { "--config" });
-    arguments.retain(|it| *it != flag);
-    arguments.push(flag);
-    Some((
-        units::command_override(&running.service.name),
-        units::command(&daemon.binary, &arguments),
-    ))
+fn log_level(record: &Record) -> Option<String> {
+    record.runtimes.values().filter_map(|it| it.runtime_log_level).max().map(|it| it.to_string())
 }

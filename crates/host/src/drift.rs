@@ -32,6 +32,8 @@ const MAX_WATCHED_PER_RUNTIME: usize = 512;
 pub struct Inspection {
     /// Each runtime that is no longer as it was installed, and how.
     pub drifted: BTreeMap<Name, String>,
+    /// Each runtime with a class that was left out, and whose `requires` the node now meets.
+    pub outgrown: BTreeSet<Name>,
     /// Tells when to inspect again.
     pub watch: Watch,
 }
@@ -154,7 +156,8 @@ impl Transaction<'_> {
     ) -> Result<Inspection, Error> {
         let root = &self.host.root;
         let in_use = self.sweep().await?;
-        let mut inspection = Inspection { drifted: BTreeMap::new(), watch: Watch::new() };
+        let mut inspection =
+            Inspection { drifted: BTreeMap::new(), outgrown: BTreeSet::new(), watch: Watch::new() };
         // Each path is watched before it is looked at for the last time, so no change is missed.
         inspection.watch.add(root, RECORD);
         self.host.socket.iter().for_each(|socket| inspection.watch.add(root, socket.0.as_str()));
@@ -162,9 +165,14 @@ impl Transaction<'_> {
             inspection.watch.hurry();
         }
         for (name, revision) in expected {
-            let drift = match self.drift(name, revision, &mut inspection.watch).await {
+            let drift = match self.drift(name, revision, &mut inspection).await {
                 Ok(drift) => drift,
-                Err(error @ (Error::Config(_) | Error::CrioConfig(_))) => Some(error.to_string()),
+                Err(
+                    error @ (Error::Config(_)
+                    | Error::CrioConfig(_)
+                    | Error::Taken(_)
+                    | Error::Unmet(_)),
+                ) => Some(error.to_string()),
                 Err(error) => {
                     tracing::debug!(%error, "cannot inspect the node");
                     inspection.watch.hurry();
@@ -180,8 +188,9 @@ impl Transaction<'_> {
         &mut self,
         name: &Name,
         revision: &Revision,
-        watch: &mut Watch,
+        inspection: &mut Inspection,
     ) -> Result<Option<String>, Error> {
+        let Inspection { watch, outgrown, .. } = inspection;
         let (host, root) = (self.host, &self.host.root);
         let Some(payload) =
             &self.record.runtimes.get(name).filter(|it| it.revision() == *revision).cloned()
@@ -194,22 +203,27 @@ impl Transaction<'_> {
         binaries.iter().for_each(|path| watch.add(root, path.as_str()));
         if let Some(revision) = files_of(payload) {
             let directory = placement.directory.join(revision.as_str());
-            let inventory = Inventory::load(root, &directory).unwrap_or_default();
+            let Some(inventory) = Inventory::load(root, &directory) else {
+                return Ok(Some(format!("{directory} was removed or changed")));
+            };
             let folders =
                 inventory.folders().take(MAX_WATCHED_PER_RUNTIME).map(|it| directory.join(it));
             folders.chain([directory.clone()]).for_each(|it| watch.add(root, &format!("{it}/")));
-            if let Some(path) = Inventory::damage(root, &directory) {
+            if let Some(path) = inventory.damage(root, &directory) {
                 return Ok(Some(format!("{path} was removed or changed")));
             }
         }
         if let Some(path) = binaries.iter().find(|it| !root.exists(it)) {
             return Ok(Some(format!("{path} was removed")));
         }
+        let may_grow = self.ensure_still_eligible(name, payload).await?;
+        outgrown.extend(may_grow.then(|| name.clone()));
         let keep = Change::Install(name.clone(), payload.clone());
         self.find_daemon(&[&keep]).await?;
-        let daemon = self.daemon.as_ref().filter(|_| keep.concerns_config(&self.record));
-        let propose = || host.propose(&self.record, daemon.map(|it| &it.engine), daemon, &[&keep]);
-        let sources = propose()?.config.map(|it| it.sources).unwrap_or_default();
+        let propose = || self.propose(&[&keep]).map(|it| it.0);
+        let mut sources = propose()?.config.map(|it| it.sources).unwrap_or_default();
+        sources.extend(payload.links.iter().map(|it| placement.inside(it.path.as_str())));
+        sources.extend(payload.snapshotters.iter().map(|it| placement.inside(it.socket.as_str())));
         sources.iter().for_each(|path| watch.add(root, path.as_str()));
         // A new file beside an imported one may be imported too.
         sources
@@ -218,16 +232,22 @@ impl Transaction<'_> {
             .filter(|it| it.as_str().ends_with(".d"))
             .for_each(|it| watch.add(root, &format!("{it}/")));
         let proposal = propose()?;
-        if let Some(swap) = proposal.links.iter().chain(proposal.config_swaps()).next() {
+        if let Some(swap) = proposal.swaps().first() {
             return Ok(Some(format!("{} was removed or changed", swap.path())));
+        }
+        if let Some(snapshotter) = proposal.snapshotters().first() {
+            return Ok(Some(format!("the snapshotter {} is not running", snapshotter.name)));
+        }
+        if let Some(successor) = proposal.successor {
+            return Ok(Some(format!("the daemon that runs is not {}", successor.path)));
         }
         let Some(socket) = &host.socket else { return Ok(None) };
         let status = socket.status(root).await?;
         let is_lost = |handler: &&shimwright_api::Handler| {
-            let loaded = status.handlers.get(handler.name.as_str());
-            !loaded.is_some_and(|it| {
-                placement.binary(handler).is_none_or(|path| it.runs(path.as_str()))
-            })
+            !status.lists(
+                handler.name.as_str(),
+                placement.binary(handler).as_ref().map(|it| it.as_str()),
+            )
         };
         Ok(payload
             .handlers

@@ -28,6 +28,24 @@ pub enum Error {
     Systemd(String),
     #[error("{0}")]
     Unsupported(String),
+    #[error(transparent)]
+    Network(shimwright_artifact::Error),
+    #[error("{0}")]
+    Unmet(String),
+    #[error(
+        "{0} is there already, and is not this runtime's; remove whatever put it there, or choose another path"
+    )]
+    Taken(Utf8PathBuf),
+    #[error("cannot get the credentials for {0}: {1}")]
+    Credentials(String, String),
+    #[error("file {0}: {1}")]
+    Files(String, String),
+    #[error("the {0} hook failed: {1}")]
+    Hook(&'static str, String),
+    #[error("the snapshotter {0} {1}")]
+    Snapshotter(String, String),
+    #[error("the supplied containerd cannot be used: {0}")]
+    Replacement(String),
     #[error(
         "{0} is there already, and is not Shimwright's; move it, or choose another name or install root"
     )]
@@ -36,10 +54,8 @@ pub enum Error {
     Artifact(String, shimwright_artifact::Error),
     #[error("artifact {0} is not a usable URL: {1}")]
     Url(String, String),
-    #[error(
-        "handler {handler} needs {path}, which {problem}; check its path, and what the artifacts hold"
-    )]
-    MissingFile { handler: Name, path: Utf8PathBuf, problem: &'static str },
+    #[error("{user} needs {path}, which {problem}; check its path, and what the artifacts hold")]
+    MissingFile { user: String, path: Utf8PathBuf, problem: &'static str },
     #[error(transparent)]
     Config(#[from] shimwright_containerd_config::Error),
     #[error(transparent)]
@@ -62,7 +78,7 @@ pub enum Error {
     RestartNeeded,
     #[error("{0} was changed by someone else during the install; try again")]
     ConcurrentEdit(Utf8PathBuf),
-    #[error("the handler {} is to be removed, or its binary's path is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
+    #[error("the handler {} is to be removed, or its binary's path or its snapshotter is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
     #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
     Replica(io::Error),
@@ -97,14 +113,30 @@ impl Error {
             | Self::ConcurrentEdit(_)
             | Self::Replica(_)
             | Self::Guard(_)
+            | Self::Network(_)
             | Self::UnloadedEdit(_)
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
             Self::RestartNeeded => Reason::RestartNeeded,
-            Self::Unsupported(_) | Self::NoBinary(..) => Reason::Unsupported,
-            Self::Artifact(_, Artifact::Download(_) | Artifact::Read(_)) => Reason::DownloadFailed,
+            Self::Unsupported(_)
+            | Self::NoBinary(..)
+            | Self::Artifact(_, Artifact::NoPlatform(_)) => Reason::Unsupported,
+            Self::Unmet(_) => Reason::RequirementUnmet,
+            Self::Hook(..) => Reason::HookFailed,
+            Self::Snapshotter(..) => Reason::SnapshotterFailed,
+            Self::Credentials(..) => Reason::DownloadFailed,
+            Self::Artifact(_, Artifact::Unsigned { .. } | Artifact::BadKey) => {
+                Reason::SignatureInvalid
+            }
+            Self::Artifact(_, cause) if cause.may_pass() => Reason::DownloadFailed,
             Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
-            Self::Artifact(..) | Self::Url(..) | Self::MissingFile { .. } => Reason::BadArtifact,
-            Self::Config(_) | Self::CrioConfig(_) | Self::Occupied(_) => Reason::ConfigRefused,
+            Self::Artifact(..)
+            | Self::Url(..)
+            | Self::MissingFile { .. }
+            | Self::Files(..)
+            | Self::Replacement(_) => Reason::BadArtifact,
+            Self::Config(_) | Self::CrioConfig(_) | Self::Occupied(_) | Self::Taken(_) => {
+                Reason::ConfigRefused
+            }
             Self::PodsRunning { .. } => Reason::PodsRunning,
             Self::AlreadyBroken(..) | Self::Rehearsal(_) => Reason::RehearsalFailed,
             Self::Restart { .. } | Self::Interrupted(_) => Reason::RestartFailed,

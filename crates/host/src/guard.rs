@@ -78,7 +78,7 @@ impl Host {
 
         let content = std::fs::read(source).map_err(failed("copy the installer to", &program))?;
         root.ensure_file(&program, &content, 0o755)?;
-        selinux::label_as(root, &daemon.binary, &program)?;
+        selinux::label_as(root, &daemon.own.path, &program)?;
         if let Some(boot) = boot {
             root.ensure_file(&boot.path, boot.text.as_bytes(), boot.mode)?;
             if root.link(&boot.link).as_ref() != Some(&boot.path) {

@@ -1,19 +1,19 @@
 //! The node, and what can be asked of it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Handler, Name, Payload, Proven, Revision, Text};
+use shimwright_api::{Name, Payload, Pin, Proven, Revision, Text};
 
 use crate::journal::JOURNAL;
-use crate::proof::Prover;
-use crate::record::Record;
+use crate::record::{Record, concerns_daemon};
 use crate::root::Root;
 use crate::socket::Socket;
 use crate::transaction::Transaction;
 use crate::{
-    Action, Error, FileDiff, HandlerStatus, Inspection, Outcome, Plan, PlannedRuntime,
-    RuntimeStatus, guard,
+    Action, Error, HandlerStatus, Inspection, Network, Outcome, RuntimeStatus, Secrets, guard,
 };
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -36,6 +36,10 @@ pub struct Settings {
     /// change if this process dies, and kills this process if it freezes. With `None`, such a change
     /// is undone only by the next call.
     pub recovery_program: Option<PathBuf>,
+    /// How downloads reach their servers.
+    pub network: Network,
+    /// Where a `secretRef` is looked up.
+    pub secrets: Option<Arc<dyn Secrets>>,
 }
 
 impl Settings {
@@ -48,6 +52,8 @@ impl Settings {
             service: None,
             install_root: None,
             recovery_program: None,
+            network: Network::default(),
+            secrets: None,
         }
     }
 }
@@ -55,6 +61,7 @@ impl Settings {
 /// A change to one runtime.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "a node has a handful")]
 pub enum Change {
     /// Put it on the node, or move it to this payload.
     Install(Name, Payload),
@@ -87,10 +94,8 @@ impl Change {
         }
     }
 
-    /// Handlers that the node already has need no daemon that we can edit or restart.
     pub(crate) fn concerns_config(&self, record: &Record) -> bool {
-        let payloads = record.runtimes.get(self.name()).into_iter().chain(self.payload());
-        payloads.flat_map(|payload| &payload.handlers).any(Handler::is_installed)
+        record.runtimes.get(self.name()).into_iter().chain(self.payload()).any(concerns_daemon)
     }
 }
 
@@ -108,6 +113,7 @@ impl Host {
     /// Opens the node. It is at rest if nothing in it is running and no socket is named.
     pub fn new(settings: Settings) -> Result<Self, Error> {
         let root = Root::open(&settings.host_root)?;
+        settings.network.check().map_err(Error::Network)?;
         // People give the socket both as the node sees it and as they do.
         let on_node = |path: &Utf8PathBuf| {
             Socket(Utf8Path::new("/").join(path.strip_prefix(root.mount_point()).unwrap_or(path)))
@@ -124,6 +130,13 @@ impl Host {
     #[must_use]
     pub fn offline(self) -> Self {
         Self { socket: None, is_offline: true, ..self }
+    }
+
+    /// The same node, with another place to look a `secretRef` up.
+    #[must_use]
+    pub fn with_secrets(mut self, secrets: impl Secrets + 'static) -> Self {
+        self.settings.secrets = Some(Arc::new(secrets));
+        self
     }
 
     /// The id of the node's current boot, as its kubelet reports it.
@@ -144,6 +157,28 @@ impl Host {
             return Err(Error::Unsupported("nothing can be installed offline".to_owned()));
         }
         Ok(Transaction::begin(self).await?.apply(changes).await)
+    }
+
+    /// Downloads and unpacks what a change needs, and gives the digests of its images. Nothing
+    /// live changes, and the files stay until the next [`Self::apply`] for that runtime.
+    pub async fn fetch(&self, change: &Change) -> Result<Vec<Pin>, Error> {
+        Transaction::begin(self).await?.fetch(change).await
+    }
+
+    /// Fails with [`Error::Unmet`] if the node fails a payload's `requires`.
+    pub async fn ensure_eligible(&self, name: &Name, payload: &Payload) -> Result<(), Error> {
+        Transaction::begin(self).await?.narrow(name, payload).await.map(drop)
+    }
+
+    /// Every runtime of which the node has anything: installed, fetched or half removed.
+    pub fn known_runtimes(&self) -> Result<BTreeSet<Name>, Error> {
+        let Record { runtimes, directories, leftovers, .. } = Record::load(&self.root)?;
+        Ok(runtimes
+            .into_keys()
+            .chain(directories.into_keys())
+            .chain(leftovers.into_keys())
+            .chain(self.downloaders())
+            .collect())
     }
 
     /// Undoes a change that was never confirmed, and deletes what a dead installer left behind.
@@ -169,7 +204,12 @@ impl Host {
 
     /// Fails with [`Error::PodsRunning`] if a change would have to wait for pods.
     pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
-        Transaction::begin(self).await?.ensure_unused(change).await
+        let mut transaction = Transaction::begin(self).await?;
+        let Change::Install(name, payload) = change else {
+            return transaction.ensure_unused(change).await;
+        };
+        let narrowed = transaction.narrow(name, payload).await?.0;
+        transaction.ensure_unused(&Change::Install(name.clone(), narrowed)).await
     }
 
     /// Applies again the revision of `name` that the node has recorded, if any.
@@ -190,49 +230,11 @@ impl Host {
         Ok(Transaction::begin(self).await?.verify(name).await)
     }
 
-    /// What [`Self::apply`] would do. It fetches nothing, and writes nothing.
-    pub async fn plan(&self, changes: &[Change]) -> Result<Plan, Error> {
-        let record = Record::load(&self.root)?;
-        let mut plan =
-            Plan { runtimes: Vec::new(), files: Vec::new(), restart: None, warnings: Vec::new() };
-        if self.has_unconfirmed_change() {
-            plan.warnings
-                .push("an earlier change is not confirmed, and may yet be undone".to_owned());
-        }
-        for change in changes {
-            if let Some(payload) = change.payload() {
-                self.place(&record, change.name(), payload)?.artifacts(payload)?;
-            }
-            let (name, revision) = (change.name().clone(), change.payload().map(Payload::revision));
-            plan.runtimes.push(PlannedRuntime { name, action: change.action(&record), revision });
-        }
-        if !changes.iter().any(|change| change.concerns_config(&record)) {
-            return Ok(plan);
-        }
-        let (engine, daemon) = match self.find_daemon(&record).await {
-            Ok(daemon) => (daemon.engine.clone(), Some(daemon)),
-            Err(error @ (Error::NoBinary(..) | Error::Replica(_))) if self.socket.is_none() => {
-                let engine = self.guess_engine(&record)?;
-                plan.warnings.push(format!("assuming {engine}: {error}"));
-                (engine, None)
-            }
-            Err(error) => return Err(error),
-        };
-        let changes: Vec<_> = changes.iter().collect();
-        let proposal = self.propose(&record, Some(&engine), daemon.as_ref(), &changes)?;
-        plan.files = proposal.config_swaps().iter().filter_map(FileDiff::of).collect();
-        if self.needs_restart(&record, &proposal).await? {
-            plan.restart = daemon.and_then(|it| Some(it.running?.service.name));
-        }
-        plan.warnings.extend(engine.warning().map(str::to_owned));
-        Ok(plan)
-    }
-
     /// The runtimes on the node, and whether the daemon has loaded their handlers.
     pub async fn status(&self) -> Result<Vec<RuntimeStatus>, Error> {
         let record = Record::load(&self.root)?;
-        let prover = match &self.socket {
-            Some(socket) => Prover::connect(&self.root, socket).await.ok(),
+        let status = match &self.socket {
+            Some(socket) => socket.status(&self.root).await.ok(),
             None => None,
         };
         let describe = |(name, payload): (&Name, &Payload)| {
@@ -240,7 +242,7 @@ impl Host {
             let handlers = payload.handlers.iter().map(|handler| {
                 let binary = placement.binary(handler).map(Utf8PathBuf::into_string);
                 let loaded =
-                    prover.as_ref().map(|it| it.lists(handler.name.as_str(), binary.as_deref()));
+                    status.as_ref().map(|it| it.lists(handler.name.as_str(), binary.as_deref()));
                 HandlerStatus { name: handler.name.clone(), loaded }
             });
             Ok(RuntimeStatus {

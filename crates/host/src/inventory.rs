@@ -1,12 +1,13 @@
 //! What a revision's directory held when it was staged, so that later damage can be told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
+use crate::daemon::Version;
 use crate::root::{Root, failed};
 use crate::{Error, record};
 
@@ -16,6 +17,18 @@ const FILE: &str = ".shimwright-inventory.json";
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inventory {
     entries: BTreeMap<Utf8PathBuf, Entry>,
+    #[serde(default)]
+    pub(crate) origin: Origin,
+}
+
+/// What the directory was made from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The values, in its `files`, of the variables that can change on one node.
+    pub(crate) texts: Vec<String>,
+    pub(crate) downloads: BTreeSet<String>,
+    /// What its containerd, if it supplies one, says to `--version`.
+    pub(crate) containerd: Option<Result<Version, String>>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -40,9 +53,10 @@ impl Entry {
 
 impl Inventory {
     /// Lists a directory, and saves the list in it.
-    pub(crate) fn take(root: &Root, directory: &Utf8Path) -> Result<Self, Error> {
+    pub(crate) fn take(root: &Root, directory: &Utf8Path, origin: Origin) -> Result<Self, Error> {
         let top = root.local(directory).map_err(failed("list", directory))?;
-        let (mut inventory, mut folders) = (Self::default(), vec![Utf8PathBuf::new()]);
+        let (mut inventory, mut folders) =
+            (Self { origin, ..Self::default() }, vec![Utf8PathBuf::new()]);
         while let Some(folder) = folders.pop() {
             for entry in top.join(&folder).read_dir().map_err(failed("list", directory))? {
                 let entry = entry.map_err(failed("list", directory))?;
@@ -63,14 +77,11 @@ impl Inventory {
     }
 
     /// The first path in `directory` that is not as it was staged.
-    pub(crate) fn damage(root: &Root, directory: &Utf8Path) -> Option<Utf8PathBuf> {
-        let (Some(inventory), Ok(top)) = (Self::load(root, directory), root.local(directory))
-        else {
-            return Some(directory.to_owned());
-        };
+    pub(crate) fn damage(&self, root: &Root, directory: &Utf8Path) -> Option<Utf8PathBuf> {
+        let Ok(top) = root.local(directory) else { return Some(directory.to_owned()) };
         let found =
             |path: &Utf8Path| top.join(path).symlink_metadata().ok().as_ref().map(Entry::of);
-        let mut entries = inventory.entries.iter();
+        let mut entries = self.entries.iter();
         entries
             .find(|(path, entry)| found(path).as_ref() != Some(entry))
             .map(|it| directory.join(it.0))

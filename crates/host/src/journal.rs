@@ -6,10 +6,12 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::root::Root;
+use crate::service::systemd::Systemd;
 use crate::service::{Direction, Service};
+use crate::snapshotters::Supervised;
 use crate::socket::Socket;
 use crate::unedit::unedit;
-use crate::{Error, record};
+use crate::{Error, record, units};
 
 pub(crate) const JOURNAL: &str = "/var/lib/shimwright/journal.json";
 /// A hung shim must not hold up the way back.
@@ -21,6 +23,8 @@ pub(crate) struct Journal {
     pub(crate) swaps: Vec<Swap>,
     /// The service that is restarted, on the way there and on the way back.
     pub(crate) restart: Option<Service>,
+    #[serde(default)]
+    pub(crate) snapshotters: Vec<Supervised>,
 }
 
 /// One file or link, before and after. `None` is its absence.
@@ -62,6 +66,20 @@ impl Journal {
         root.remove(JOURNAL.into())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.swaps.is_empty() && self.restart.is_none() && self.snapshotters.is_empty()
+    }
+
+    /// Has systemd see the units as they are now. It must at boot too, having read them already.
+    pub(crate) async fn reload_units(&self, root: &Root) -> Result<(), Error> {
+        if self.swaps.iter().any(|it| it.path().starts_with(units::UNITS))
+            && Systemd::is_running(root)
+        {
+            Systemd::connect(root).await?.reload().await?;
+        }
+        Ok(())
+    }
+
     /// Undoes whichever swaps were made. What someone else has written since stays.
     pub(crate) async fn undo(&self, root: &Root, socket: Option<&Socket>) -> Result<(), Error> {
         if let Some(socket) = socket {
@@ -70,7 +88,19 @@ impl Journal {
             let _ = tokio::time::timeout(PROBE_PATIENCE, remove).await;
         }
         // The daemon must be put back whatever else cannot be.
-        let undone: Vec<_> = self.swaps.iter().rev().map(|swap| swap.unmake(root)).collect();
+        let mut undone = Vec::new();
+        // While systemd still has their units, and before one that hangs can hold the daemon up.
+        for new in self.snapshotters.iter().filter(|it| !it.before && Systemd::is_running(root)) {
+            undone.push(new.stop(root).await);
+        }
+        undone.extend(self.swaps.iter().rev().map(|swap| swap.unmake(root)));
+        undone.push(self.reload_units(root).await);
+        // At boot they start after us. One that was down before the change need not come up.
+        for old in self.snapshotters.iter().filter(|it| it.before && socket.is_some()) {
+            if let Err(error) = old.restart(root).await {
+                tracing::warn!(%error, "cannot put a snapshotter back");
+            }
+        }
         if let Some(service) = &self.restart {
             service.restart(root, Direction::Back).await?;
         }

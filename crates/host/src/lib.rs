@@ -22,29 +22,40 @@
 //! ```
 
 mod attempts;
+mod cache;
+mod command;
 mod commit;
 mod config;
+mod credentials;
 mod daemon;
+mod download;
 mod drift;
+mod eligibility;
 mod error;
 mod guard;
+mod hooks;
 mod host;
 mod install_root;
 mod inventory;
 mod journal;
+mod links;
 mod lock;
 mod loopback;
 mod placement;
+mod plan;
+mod preparation;
 mod process;
 mod proof;
 mod proposal;
 mod record;
 mod rehearsal;
+mod replacement;
 mod replica;
 mod report;
 mod root;
 mod selinux;
 mod service;
+mod snapshotters;
 mod socket;
 mod staging;
 mod sweep;
@@ -52,7 +63,11 @@ mod transaction;
 mod unedit;
 mod units;
 
+pub use credentials::{SecretData, SecretFolder, Secrets};
 pub use drift::{Inspection, Watch};
 pub use error::Error;
 pub use host::{Change, Host, Settings};
-pub use report::{Action, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, RuntimeStatus};
+pub use report::{
+    Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus,
+};
+pub use shimwright_artifact::{Mirror, Network};

@@ -1,14 +1,18 @@
 //! One runtime's place on this node, and its handlers as each daemon's config has them.
 
+use std::collections::BTreeMap;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{
-    Arch, Binary, Handler, Name, NodePath, Options, Payload, Revision, Text, Variables,
+    Arch, Binary, Handler, Name, NodePath, Options, Payload, Revision, Text, VariableName,
+    Variables, Word,
 };
 use {shimwright_containerd_config as containerd, shimwright_crio_config as crio};
 
 use crate::daemon::unsupported;
 use crate::record::Record;
 use crate::root::failed;
+use crate::service::on_node::Program;
 use crate::{Error, Host};
 
 /// The link to the live revision. The config names it, so a new revision needs no restart.
@@ -16,12 +20,20 @@ pub(crate) const CURRENT: &str = "current";
 
 pub(crate) struct Placement {
     pub(crate) directory: Utf8PathBuf,
+    /// As the daemon's config has them.
     pub(crate) variables: Variables,
+    revision: Option<Revision>,
 }
 
 /// The revision that names a payload's directory, if it has files.
 pub(crate) fn files_of(payload: &Payload) -> Option<Revision> {
-    (!payload.artifacts.is_empty()).then(|| payload.revision())
+    (!(payload.artifacts.is_empty() && payload.files.is_empty())).then(|| payload.revision())
+}
+
+/// The kernel's release.
+pub(crate) fn kernel() -> Result<String, Error> {
+    let path = Utf8Path::new("/proc/sys/kernel/osrelease");
+    std::fs::read_to_string(path).map(|it| it.trim().to_owned()).map_err(failed("read", path))
 }
 
 impl Host {
@@ -43,13 +55,10 @@ impl Host {
                 std::env::consts::ARCH
             ));
         };
-        let release = Utf8Path::new("/proc/sys/kernel/osrelease");
-        let kernel = std::fs::read_to_string(release).map_err(failed("read", release))?;
         let root = directory.join(CURRENT).into_string();
-        Ok(Placement {
-            directory,
-            variables: Variables::new(root, arch, kernel.trim().to_owned(), false),
-        })
+        let mut variables = Variables::new(root, arch, kernel()?, false);
+        variables.debug = payload.debug;
+        Ok(Placement { directory, variables, revision: files_of(payload) })
     }
 
     /// What `describe` makes of each handler of `record`.
@@ -72,17 +81,42 @@ impl Host {
 impl Placement {
     /// A path as the daemon's config has it.
     pub(crate) fn resolve(&self, path: &NodePath) -> Utf8PathBuf {
-        self.directory
-            .join(CURRENT)
-            .join(self.variables.expand(path.as_str()))
-            .components()
-            .collect()
+        self.inside(path.as_str())
     }
 
-    /// The same path in another revision's directory, if it is one of the runtime's own.
-    pub(crate) fn within(&self, revision: &str, path: &Utf8Path) -> Option<Utf8PathBuf> {
-        let inner = path.strip_prefix(self.directory.join(CURRENT)).ok()?;
-        Some(self.directory.join(revision).join(inner))
+    /// A path that, unless it is absolute, is in the live revision.
+    pub(crate) fn inside(&self, path: &str) -> Utf8PathBuf {
+        self.directory.join(CURRENT).join(self.variables.expand(path)).components().collect()
+    }
+
+    /// The same path in this revision's own directory, if it is one of the runtime's.
+    pub(crate) fn staged(&self, path: &Utf8Path) -> Option<Utf8PathBuf> {
+        Some(self.own_directory().join(path.strip_prefix(self.directory.join(CURRENT)).ok()?))
+    }
+
+    pub(crate) fn own_directory(&self) -> Utf8PathBuf {
+        self.directory.join(self.revision.as_ref().map_or(CURRENT, Revision::as_str))
+    }
+
+    /// For what belongs to this revision, whether that is live or not.
+    pub(crate) fn own_variables(&self) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.root = self.own_directory().into_string();
+        variables
+    }
+
+    /// A command of this revision's.
+    pub(crate) fn program(&self, command: &[Word], env: &BTreeMap<VariableName, Word>) -> Program {
+        let variables = self.own_variables();
+        let mut words = command.iter().map(|it| variables.expand(it.as_str()));
+        let mut program = Program::new(
+            self.own_directory().join(words.next().unwrap_or_default()),
+            words.collect(),
+        );
+        program
+            .environment
+            .extend(env.iter().map(|(key, it)| (key.to_string(), variables.expand(it.as_str()))));
+        program
     }
 
     pub(crate) fn binary(&self, handler: &Handler) -> Option<Utf8PathBuf> {
@@ -107,6 +141,7 @@ impl Placement {
         entry.privileged_without_host_devices = handler.privileged_without_host_devices;
         entry.pod_annotations = self.expand_all(&handler.containerd.pod_annotations);
         entry.container_annotations = self.expand_all(&handler.containerd.container_annotations);
+        entry.snapshotter = handler.containerd.snapshotter.as_ref().map(Name::to_string);
         entry.options = table(self.variables.expand_options(&handler.containerd.options));
         if let Some(file) = &handler.config_file {
             entry.options.insert("ConfigPath".to_owned(), self.resolve(file).into_string().into());

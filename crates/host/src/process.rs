@@ -1,5 +1,6 @@
 //! The node's processes, as `/proc` shows them.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, io};
@@ -35,6 +36,11 @@ impl Process {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|it| Self::open(it.file_name().to_str()?.parse().ok()?).ok())
+    }
+
+    /// k3s and MicroK8s have none of its own.
+    pub(crate) fn kubelet(root: &Root) -> Option<Self> {
+        Self::all().find(|it| it.name() == "kubelet" && it.runs_in(root).unwrap_or(false))
     }
 
     pub(crate) fn is_alive(self) -> bool {
@@ -85,10 +91,14 @@ impl Process {
         self.arguments().value(names).filter(|it| !it.is_empty()).map(|it| directory.join(it))
     }
 
+    pub(crate) fn environment(self) -> BTreeMap<String, String> {
+        let pair =
+            |it: &str| it.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+        self.text("environ").split('\0').filter_map(pair).collect()
+    }
+
     pub(crate) fn variable(self, name: &str) -> Option<String> {
-        let environment = self.text("environ");
-        let mut pairs = environment.split('\0').filter_map(|it| it.split_once('='));
-        pairs.find(|(key, _)| *key == name).map(|(_, value)| value.to_owned())
+        self.environment().remove(name)
     }
 
     /// Its loader and its shared libraries.

@@ -1,17 +1,21 @@
 //! Proves handlers on the live daemon: listed, able to start a sandbox, and with our binary.
 
 use std::fs;
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Binary, Handler, Verify};
+use shimwright_api::{Binary, Handler, Name, Verify};
 use shimwright_cri::{Client, SandboxId, Status};
+use tokio::time::{Instant, sleep};
 
 use crate::Error;
 use crate::root::Root;
+use crate::service::ASK_EVERY;
 use crate::socket::Socket;
 
 /// The kubelet stops sandboxes that it does not know, and may get to a probe before we do.
 const ATTEMPTS: usize = 5;
+const REDIAL: Duration = Duration::from_secs(6);
 
 pub(crate) struct Prover<'a> {
     root: &'a Root,
@@ -26,9 +30,25 @@ impl<'a> Prover<'a> {
         Ok(Self { root, client, status })
     }
 
-    /// Whether the daemon has a handler of this name that runs `binary`, or any if that is `None`.
-    pub(crate) fn lists(&self, name: &str, binary: Option<&str>) -> bool {
-        self.status.handlers.get(name).is_some_and(|it| binary.is_none_or(|path| it.runs(path)))
+    /// containerd dials a snapshotter that was restarted again only after a pause of up to 3 s.
+    pub(crate) async fn prove_snapshotter(&self, name: &Name) -> Result<(), Error> {
+        let deadline = Instant::now() + REDIAL;
+        while self.is_containerd()
+            && let Err(cause) = self.client.try_snapshotter(name.as_str()).await
+        {
+            if Instant::now() > deadline || !cause.to_string().contains("connection") {
+                return Err(Error::Snapshotter(
+                    name.to_string(),
+                    format!("does not serve containerd: {cause}"),
+                ));
+            }
+            sleep(ASK_EVERY).await;
+        }
+        Ok(())
+    }
+
+    fn is_containerd(&self) -> bool {
+        self.status.state_directory.is_some()
     }
 
     pub(crate) async fn prove(
@@ -37,11 +57,13 @@ impl<'a> Prover<'a> {
         binary: Option<&Utf8Path>,
     ) -> Result<(), Error> {
         let name = handler.name.as_str();
-        let verdict = if !self.lists(name, binary.map(Utf8Path::as_str)) {
+        let verdict = if !self.status.lists(name, binary.map(Utf8Path::as_str)) {
             let listed: Vec<_> = self.status.handlers.keys().map(String::as_str).collect();
             let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
             Err(format!("the daemon has not loaded it, and has {}{advice}", listed.join(", ")))
-        } else if handler.verify == Verify::Handler {
+        } else if handler.crio.verify.filter(|_| !self.is_containerd()).unwrap_or(handler.verify)
+            == Verify::Handler
+        {
             Ok(())
         } else {
             let verdict = self.probe(handler, binary).await;
@@ -60,7 +82,7 @@ impl<'a> Prover<'a> {
                 Err(cause) => return Err(self.blame(cause).await),
             };
             // Only containerd shows how a sandbox was started.
-            let Some(binary) = binary.filter(|_| self.status.state_directory.is_some()) else {
+            let Some(binary) = binary.filter(|_| self.is_containerd()) else {
                 return Ok(());
             };
             if let Some(evidence) = self.evidence(&sandbox).await {

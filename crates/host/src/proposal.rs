@@ -1,10 +1,11 @@
 //! Works out what a batch of changes would do to the node. It writes nothing.
 
 use crate::config::ConfigEdit;
-use crate::daemon::{Daemon, Engine};
+use crate::daemon::{Binary, Daemon, Engine};
 use crate::journal::Swap;
 use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::Record;
+use crate::snapshotters::Supervised;
 use crate::{Action, Change, Error, Host};
 
 /// What a batch of changes comes to.
@@ -13,6 +14,8 @@ pub(crate) struct Proposal {
     pub(crate) links: Vec<Swap>,
     /// `None` if the changes do not concern the config.
     pub(crate) config: Option<ConfigEdit>,
+    /// The containerd that is to run, if that is another than runs now.
+    pub(crate) successor: Option<Binary>,
     /// Whether the daemon must load the config again, going by the files alone.
     outdates_daemon: bool,
 }
@@ -33,11 +36,18 @@ impl Host {
                 Some(payload) => next.runtimes.insert(name.clone(), payload.clone()),
                 None => next.runtimes.remove(name),
             };
+            match (&old, change.payload()) {
+                (_, Some(_)) => drop(next.leftovers.remove(name)),
+                (Some(old), None)
+                    if old.hooks.post_uninstall.is_some() && !record.unhooked.contains(name) =>
+                {
+                    next.leftovers.insert(name.clone(), old.clone());
+                }
+                (_, None) => drop(next.unhooked.remove(name)),
+            }
             let (old, new) = (old.as_ref().and_then(files_of), change.payload().and_then(files_of));
             if let Some(directory) = next.directories.get_mut(name) {
-                directory
-                    .retired
-                    .extend(old.filter(|it| Some(it) != new.as_ref()).map(|it| (it, None)));
+                directory.retired.extend(old.map(|it| (it, None)));
                 directory.retired.retain(|revision, _| Some(revision) != new.as_ref());
             }
             if let Some((revision, payload)) = new.zip(change.payload()) {
@@ -45,16 +55,26 @@ impl Host {
                 let (before, after) = (self.root.link(&path), Some(revision.as_str().into()));
                 links.push(Swap::Link { path, before, after });
             }
+            links.extend(self.relink(&mut next, change)?);
         }
         links.retain(Swap::changes_anything);
         next.unproven.retain(|name, _| next.runtimes.contains_key(name));
-        let config =
-            engine.map(|it| self.edit_config(it, daemon, record, &mut next)).transpose()?;
+        let (mut config, mut successor) = (None, None);
+        if let Some(mut engine) = engine.cloned() {
+            let chosen = self.choose_containerd(daemon, record, &mut next, changes)?;
+            if let (Engine::Containerd { release, .. }, Some(chosen)) = (&mut engine, &chosen) {
+                *release = chosen.version.release();
+            }
+            successor =
+                chosen.filter(|it| daemon.is_some_and(|daemon| daemon.binary.path != it.path));
+            config = Some(self.edit_config(&engine, daemon, record, &mut next, changes)?);
+        }
         let is_repair = changes.iter().all(|it| it.action(record) == Action::Keep);
-        let outdates_daemon = config
-            .as_ref()
-            .is_some_and(|it| it.outdates_daemon || !is_repair && !it.swaps.is_empty());
-        Ok(Proposal { next, links, config, outdates_daemon })
+        let outdates_daemon = successor.is_some()
+            || config
+                .as_ref()
+                .is_some_and(|it| it.outdates_daemon || !is_repair && !it.swaps.is_empty());
+        Ok(Proposal { next, links, config, successor, outdates_daemon })
     }
 
     /// Whether the running daemon must be restarted for a proposal to take effect.
@@ -73,7 +93,7 @@ impl Host {
             self.handlers(&proposal.next, false, identify)?,
         );
         let is_loaded = |(name, binary): &(shimwright_api::Name, camino::Utf8PathBuf)| {
-            status.handlers.get(name.as_str()).is_some_and(|it| it.runs(binary.as_str()))
+            status.lists(name.as_str(), Some(binary.as_str()))
         };
         Ok(proposal.outdates_daemon
             || !new.iter().all(is_loaded)
@@ -84,5 +104,15 @@ impl Host {
 impl Proposal {
     pub(crate) fn config_swaps(&self) -> &[Swap] {
         self.config.as_ref().map_or(&[], |it| &it.swaps)
+    }
+
+    /// Every file and link that changes, but for the record.
+    pub(crate) fn swaps(&self) -> Vec<Swap> {
+        let units = self.config.as_ref().map_or(&[][..], |it| &it.units);
+        [&self.links, units, self.config_swaps()].concat()
+    }
+
+    pub(crate) fn snapshotters(&self) -> &[Supervised] {
+        self.config.as_ref().map_or(&[], |it| &it.snapshotters)
     }
 }

@@ -9,8 +9,10 @@ use shimwright_api::{Name, Payload, Revision};
 use shimwright_containerd_config::Footprint;
 
 use crate::Error;
+use crate::command::Command;
 use crate::daemon::Engine;
 use crate::process::Process;
+use crate::replacement::Replacement;
 use crate::root::Root;
 
 pub(crate) const STATE_DIRECTORY: &str = "/var/lib/shimwright";
@@ -19,7 +21,7 @@ pub(crate) const RECORD: &str = "/var/lib/shimwright/record.json";
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
     /// What is installed.
     pub(crate) runtimes: BTreeMap<Name, Payload>,
@@ -33,8 +35,15 @@ pub(crate) struct Record {
     pub(crate) engine: Option<Engine>,
     /// What is ours in containerd's config.
     pub(crate) config: Footprint,
-    /// Our drop-in for the daemon's unit.
-    pub(crate) command_override: Option<Utf8PathBuf>,
+    /// The daemon's own command, while a drop-in of ours stands in for it.
+    pub(crate) command: Option<Command>,
+    pub(crate) replacement: Option<Replacement>,
+    /// The socket of each snapshotter that has a unit.
+    pub(crate) snapshotters: BTreeMap<Name, Utf8PathBuf>,
+    /// Runtimes that were installed at rest, where `preInstall` cannot run.
+    pub(crate) unhooked: BTreeSet<Name>,
+    /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.
+    pub(crate) leftovers: BTreeMap<Name, Payload>,
     pub(crate) unproven: BTreeMap<Name, Unproven>,
 }
 
@@ -47,11 +56,17 @@ pub(crate) struct Unproven {
     pub(crate) daemon: Process,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Directory {
     pub(crate) path: Utf8PathBuf,
     /// Replaced revisions, each with the sandboxes that may run from it once those are known.
     pub(crate) retired: BTreeMap<Revision, Option<BTreeSet<String>>>,
+    /// A revision that was fetched ahead of its turn.
+    #[serde(default)]
+    pub(crate) staged: Option<Revision>,
+    /// The links on the node that lead into it.
+    #[serde(default)]
+    pub(crate) links: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
 }
 
 impl Record {
@@ -72,11 +87,8 @@ impl Record {
         }
     }
 
-    pub(crate) fn has_handlers(&self) -> bool {
-        self.runtimes
-            .values()
-            .flat_map(|it| &it.handlers)
-            .any(shimwright_api::Handler::is_installed)
+    pub(crate) fn concerns_daemon(&self) -> bool {
+        self.runtimes.values().any(concerns_daemon)
     }
 
     /// Creates directories, having first saved the record with each level that is missing.
@@ -90,6 +102,14 @@ impl Record {
         self.save(root)?;
         paths.iter().try_for_each(|path| root.create_directory(path))
     }
+}
+
+/// Handlers that the node already has need no daemon that we can edit or restart.
+pub(crate) fn concerns_daemon(payload: &Payload) -> bool {
+    payload.handlers.iter().any(shimwright_api::Handler::is_installed)
+        || !payload.snapshotters.is_empty()
+        || payload.runtime_log_level.is_some()
+        || payload.replace_containerd.is_some()
 }
 
 #[derive(Serialize, Deserialize)]

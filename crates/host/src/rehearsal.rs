@@ -7,7 +7,7 @@ use shimwright_cri::{Client, Status};
 use shimwright_crio_config as crio;
 
 use crate::config::{ConfigEdit, Script, swap};
-use crate::daemon::Daemon;
+use crate::daemon::{Binary, Daemon};
 use crate::journal::{Scratch, Swap};
 use crate::replica::{Replica, Running, SCRATCH};
 use crate::service::ASK_EVERY;
@@ -22,6 +22,8 @@ pub(crate) struct Rehearsal<'a> {
     pub(crate) links: &'a [Swap],
     pub(crate) edit: &'a ConfigEdit,
     pub(crate) restarts: bool,
+    /// The containerd that is to take over, if any.
+    pub(crate) successor: Option<&'a Binary>,
 }
 
 /// A replica, and the config that it holds.
@@ -45,9 +47,13 @@ impl Rehearsal<'_> {
 
     /// The node as it is, and as it would be after `swaps`.
     fn replicas(&self, swaps: &[Swap]) -> (Replica, Replica) {
-        let now =
-            self.daemon.replica(self.host).showing(self.edit.sources.iter().map(AsRef::as_ref));
-        (now.clone(), now.after(&[self.links, swaps].concat()))
+        let replica = |binary: &Binary| {
+            self.daemon
+                .replica(self.host, &binary.path)
+                .showing(self.edit.sources.iter().map(AsRef::as_ref))
+        };
+        let then = replica(self.successor.unwrap_or(&self.daemon.binary));
+        (replica(&self.daemon.binary), then.after(&[self.links, swaps].concat()))
     }
 
     fn already_broken(&self, cause: String) -> Error {
@@ -65,6 +71,9 @@ impl Rehearsal<'_> {
         let (before, after) =
             (Stage { replica: now, config }, Stage { replica: then, config: &edit.config });
 
+        if let Some(successor) = self.successor {
+            return self.succession(successor, &before, &after, ours, edit).await;
+        }
         let (old, new, served) = tokio::try_join!(before.dump(), after.dump(), after.serve())?;
         let (old, new) =
             (old.map_err(|it| self.already_broken(it))?, new.map_err(Error::Rehearsal)?);
@@ -76,6 +85,40 @@ impl Rehearsal<'_> {
             }
         };
         old.check(&new, ours, edit).map_err(|cause| Error::Rehearsal(cause.to_string()))?;
+        self.ensure_restart_is_harmless(&status, new.sandbox_image()).await
+    }
+
+    /// The dumps of two releases differ all over, so only what every pod needs is compared.
+    async fn succession(
+        &self,
+        successor: &Binary,
+        before: &Stage<'_>,
+        after: &Stage<'_>,
+        ours: &Footprint,
+        edit: &Edit,
+    ) -> Result<(), Error> {
+        let refuse = |cause: String| {
+            Error::Rehearsal(format!("under containerd {}, {cause}", successor.version))
+        };
+        let (from, to) = (self.daemon.binary.version.0[0], successor.version.0[0]);
+        if from < 2
+            && to >= 2
+            && before.config.files().next().is_some()
+            && before.config.version() < 2
+        {
+            return Err(refuse(
+                "a config of version 1 loses its settings; move it to `version = 2` first"
+                    .to_owned(),
+            ));
+        }
+        // The one that runs may have lost its files, which is why it is being replaced.
+        let old = before.dump().await.ok().and_then(Result::ok);
+        let (new, served) = tokio::try_join!(after.dump(), after.serve())?;
+        let (new, status) = (new.map_err(refuse)?, served.map_err(refuse)?);
+        new.check(&new, ours, edit).map_err(|cause| refuse(cause.to_string()))?;
+        if old.is_some_and(|it| it.snapshotter() != new.snapshotter()) {
+            return Err(refuse("the default snapshotter would change".to_owned()));
+        }
         self.ensure_restart_is_harmless(&status, new.sandbox_image()).await
     }
 

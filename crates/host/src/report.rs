@@ -2,7 +2,7 @@
 
 use camino::Utf8PathBuf;
 use serde::Serialize;
-use shimwright_api::{Name, Revision};
+use shimwright_api::{Name, Proven, Revision};
 
 use crate::journal::Swap;
 
@@ -24,7 +24,8 @@ pub enum Action {
 }
 
 /// A change that was made.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Outcome {
     /// What it was.
@@ -33,6 +34,35 @@ pub struct Outcome {
     pub restarted: bool,
     /// Whether it was checked on the running daemon. In a root at rest, it is only rehearsed.
     pub proven: bool,
+    /// What the node has now: the revision with its images pinned, and the handlers that it got.
+    #[serde(skip)]
+    pub installed: Option<Proven>,
+    /// The handlers that it did not get.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// A handler whose `requires` the node fails.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LeftOut {
+    /// Its name.
+    pub handler: Name,
+    /// What the node lacks.
+    pub why: String,
+}
+
+impl LeftOut {
+    /// All of them, in one line.
+    pub fn describe(all: &[Self]) -> String {
+        Vec::from_iter(all.iter().map(Self::to_string)).join("; ")
+    }
+}
+
+impl std::fmt::Display for LeftOut {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} is left out, since {}", self.handler, self.why)
+    }
 }
 
 /// What a set of changes would do.
@@ -57,7 +87,7 @@ pub struct PlannedRuntime {
     pub name: Name,
     /// What would be done.
     pub action: Action,
-    /// The revision that it would have.
+    /// The revision that it would have, unless a tag is still to be resolved.
     pub revision: Option<Revision>,
 }
 

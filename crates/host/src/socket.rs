@@ -28,8 +28,7 @@ pub(crate) struct Socket(pub(crate) Utf8PathBuf);
 impl Socket {
     /// The kubelet's, or else a usual one: k3s and MicroK8s have no kubelet process to ask.
     pub(crate) fn find(root: &Root) -> Self {
-        let kubelet =
-            Process::all().find(|it| it.name() == "kubelet" && it.runs_in(root).unwrap_or(false));
+        let kubelet = Process::kubelet(root);
         let usual = || USUAL.into_iter().map(Utf8PathBuf::from);
         let found = (kubelet.and_then(|it| endpoint_of(it, root)))
             .or_else(|| usual().find(|it| root.local(it).and_then(UnixStream::connect).is_ok()))

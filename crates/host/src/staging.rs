@@ -3,18 +3,21 @@
 use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Artifact, Handler, Name, Payload};
-use shimwright_artifact::{Downloader, Tree, Verified};
+use shimwright_api::{Artifact, File, Name, Payload, Reason, Variables};
+use shimwright_artifact::{Selection, Store, Tree};
 
-use crate::daemon::Daemon;
-use crate::inventory::Inventory;
-use crate::placement::{CURRENT, Placement};
+use crate::daemon::{Daemon, Engine};
+use crate::download::shown;
+use crate::inventory::{Inventory, Origin};
+use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::{Directory, Record};
 use crate::root::failed;
 use crate::{Error, Host, selinux};
 
 /// A revision gets its name only when it is whole.
 const UNFINISHED: &str = "unfinished";
+const PROGRAM: u32 = 0o100;
+const DATA: u32 = 0o400;
 
 impl Host {
     /// Makes sure that all the files of `payload` are on the node. Nothing live changes.
@@ -26,26 +29,50 @@ impl Host {
         daemon: Option<&Daemon>,
     ) -> Result<(), Error> {
         let placement = self.place(record, name, payload)?;
-        let artifacts = placement.artifacts(payload)?;
-        let revision = payload.revision();
-        let finished = placement.directory.join(revision.as_str());
-        if !artifacts.is_empty() {
+        placement.artifacts(payload)?;
+        let finished = placement.own_directory();
+        if files_of(payload).is_some() {
             self.claim(record, name, &placement.directory)?;
-            if Inventory::damage(&self.root, &finished).is_some() {
-                let unfinished = placement.directory.join(UNFINISHED);
-                self.fill(&unfinished, &placement, &artifacts).await?;
+            let mut variables = placement.own_variables();
+            variables.systemd_cgroup =
+                !payload.files.is_empty() && self.systemd_cgroup(daemon).await?;
+            let texts = expansions(payload, &variables);
+            let is_whole = Inventory::load(&self.root, &finished).is_some_and(|it| {
+                it.origin.texts == texts && it.damage(&self.root, &finished).is_none()
+            });
+            if !is_whole {
+                let (unfinished, mut store) =
+                    (placement.directory.join(UNFINISHED), self.open_store(record, name)?);
+                let filled =
+                    self.fill(&unfinished, &placement, payload, &variables, &mut store).await;
+                // The next try goes on from what a broken download has got.
+                if !filled.as_ref().is_err_and(|it| it.reason() == Reason::DownloadFailed) {
+                    self.keep_downloads(name, &(store.used() | &self.live_downloads(record, name)));
+                }
+                filled?;
+                let containerd =
+                    self.examine_supplied(&unfinished, &placement, payload, daemon).await;
+                self.seal(
+                    &unfinished,
+                    Origin { texts, downloads: store.used().clone(), containerd },
+                )
+                .await?;
                 self.root.replace_directory(&unfinished, &finished)?;
             }
         }
-        for handler in &payload.handlers {
-            self.check_files(&placement, revision.as_str(), handler)?;
-            let staged =
-                placement.binary(handler).and_then(|it| placement.within(revision.as_str(), &it));
-            if let Some((daemon, binary)) = daemon.zip(staged) {
-                selinux::label_as(&self.root, &daemon.binary, &binary)?;
-            }
-        }
-        Ok(())
+        self.check_files(&placement, payload, daemon)
+    }
+
+    /// The downloads that the installed revision was made from.
+    pub(crate) fn live_downloads(
+        &self,
+        record: &Record,
+        name: &Name,
+    ) -> std::collections::BTreeSet<String> {
+        let directory = record.directories.get(name).filter(|_| record.runtimes.contains_key(name));
+        let inventory =
+            directory.and_then(|it| Inventory::load(&self.root, &it.path.join(CURRENT)));
+        inventory.map(|it| it.origin.downloads).unwrap_or_default()
     }
 
     /// Removal deletes the whole directory, so it must never be someone else's.
@@ -56,7 +83,7 @@ impl Host {
             if !is_ours && !self.root.names(path)?.is_empty() {
                 return Err(Error::Occupied(path.to_owned()));
             }
-            let directory = Directory { path: path.to_owned(), retired: Default::default() };
+            let directory = Directory { path: path.to_owned(), ..Directory::default() };
             record.directories.insert(name.clone(), directory);
         }
         record.create_directories(&self.root, &[path.to_owned()])
@@ -66,82 +93,168 @@ impl Host {
         &self,
         path: &Utf8Path,
         placement: &Placement,
-        artifacts: &[&Artifact],
+        payload: &Payload,
+        variables: &Variables,
+        store: &mut Store,
     ) -> Result<(), Error> {
         self.root.remove(path)?;
         self.root.create_directory(path)?;
         let local = self.root.local(path).map_err(failed("open", path))?;
         let of_tree = |cause| Error::Artifact(format!("in {path}"), cause);
         let mut tree = Tree::open(&local).map_err(of_tree)?;
-        for artifact in artifacts {
-            let url = placement.variables.expand(artifact.url.as_str());
-            // A query may hold a signature.
-            let shown = url.split(['?', '#']).next().unwrap_or_default().to_owned();
-            tracing::info!(url = shown, "fetching");
-            let verified = self.fetch(&url, &shown, artifact, &tree).await?;
-            let to = artifact.to.as_ref().map(|to| placement.variables.expand(to.as_str()));
-            let unpack =
-                move || tree.unpack(verified, to.as_deref().map(AsRef::as_ref)).map(|()| tree);
-            tree = blocking(path, unpack).await?.map_err(|cause| Error::Artifact(shown, cause))?;
+        for artifact in placement.artifacts(payload)? {
+            let verified = self.download(artifact, variables, &tree, store).await?;
+            let selection = selection(artifact, variables);
+            let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
+            tree = blocking(path, unpack)
+                .await?
+                .map_err(|cause| Error::Artifact(shown(artifact).to_owned(), cause))?;
         }
-        tree.finish().map_err(of_tree)?;
-        for program in Inventory::take(&self.root, path)?.programs() {
-            selinux::label_as_program(&self.root, &path.join(program))?;
+        for file in &payload.files {
+            self.write_file(&mut tree, file, variables)?;
         }
-        let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
-        blocking(path, flush).await?.map_err(failed("write", path))
+        tree.finish().map_err(of_tree)
     }
 
-    async fn fetch(
-        &self,
-        url: &str,
-        shown: &str,
-        artifact: &Artifact,
-        tree: &Tree,
-    ) -> Result<Verified, Error> {
-        let unusable = |cause: String| Error::Url(shown.to_owned(), cause);
-        let url = url::Url::parse(url).map_err(|cause| unusable(cause.to_string()))?;
-        let on_node = url.to_file_path().ok().filter(|_| url.scheme() == "file");
-        let on_node = on_node
-            .map(Utf8PathBuf::try_from)
-            .transpose()
-            .map_err(|it| unusable(it.to_string()))?;
-        let fetched = async {
-            let digest = artifact.digest.as_str().parse()?;
-            match on_node {
-                Some(path) => {
-                    let local = self.root.local(&path).map_err(shimwright_artifact::Error::Read)?;
-                    Verified::copy(&local, &digest, tree).await
-                }
-                None => Downloader::new()?.fetch(&url, &digest, tree).await,
+    fn write_file(&self, tree: &mut Tree, file: &File, variables: &Variables) -> Result<(), Error> {
+        let refuse = |cause: String| Error::Files(file.path.to_string(), cause);
+        let inner = |path: &str| {
+            let path = Utf8PathBuf::from(variables.expand(path));
+            path.strip_prefix(&variables.root).map(Utf8Path::to_owned).unwrap_or(path.clone())
+        };
+        let path = inner(file.path.as_str());
+        let written = match (&file.content, &file.copy_from) {
+            (_, Some(source)) => {
+                let source = inner(source.as_str());
+                let open = || {
+                    // A pipe would never open, and a device never end.
+                    let opened = match source.is_absolute() {
+                        true if self.root.metadata(&source).is_some_and(|it| !it.is_file()) => {
+                            return Err(std::io::Error::other("it is not a file"));
+                        }
+                        true => std::fs::File::open(self.root.local(&source)?)?,
+                        false => tree.open_file(source.as_ref())?,
+                    };
+                    opened.metadata().map(|it| (opened, it.permissions().mode() & 0o100 != 0))
+                };
+                let (opened, is_program) = open().map_err(|cause| {
+                    refuse(format!("cannot read its copyFrom, {source}: {cause}"))
+                })?;
+                tree.write(path.as_ref(), opened, is_program || file.executable)
+            }
+            (content, None) => {
+                let text = variables.expand(content.as_ref().map_or("", |it| it.as_str()));
+                tree.write(path.as_ref(), text.as_bytes(), file.executable)
             }
         };
-        fetched.await.map_err(|cause| Error::Artifact(shown.to_owned(), cause))
+        written.map_err(|cause| match cause {
+            shimwright_artifact::Error::Write(_, cause) => failed("write", &path)(cause),
+            cause => refuse(cause.to_string()),
+        })
+    }
+
+    async fn seal(&self, path: &Utf8Path, origin: Origin) -> Result<(), Error> {
+        for program in Inventory::take(&self.root, path, origin)?.programs() {
+            selinux::label_as_program(&self.root, &path.join(program))?;
+        }
+        let local = self.root.local(path).map_err(failed("open", path))?;
+        let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
+        blocking(path, flush).await?.map_err(failed("write", path))
     }
 
     /// containerd would load a handler with missing files, and fail only when a pod starts.
     fn check_files(
         &self,
         placement: &Placement,
-        revision: &str,
-        handler: &Handler,
+        payload: &Payload,
+        daemon: Option<&Daemon>,
     ) -> Result<(), Error> {
-        let binary = placement.binary(handler).map(|path| (path, 0o100));
-        let config = handler.config_file.as_ref().map(|path| (placement.resolve(path), 0o400));
-        for (path, needed_mode) in binary.into_iter().chain(config) {
-            let staged = placement.within(revision, &path);
-            let problem = match self.root.metadata(staged.as_ref().unwrap_or(&path)) {
-                None => "is not there",
-                Some(found) if !found.is_file() => "is not a file",
-                Some(found) if found.permissions().mode() & needed_mode == 0 => {
-                    "lacks permission to be used"
+        // A file of the node's may be one that preInstall is yet to put there.
+        let check = |user: &str, path: &Utf8Path, mode| match placement.staged(path) {
+            None if payload.hooks.pre_install.is_some() => Ok(()),
+            _ => self.check_file(placement, user, path, mode),
+        };
+        for handler in &payload.handlers {
+            let user = format!("handler {}", handler.name);
+            if let Some(binary) = placement.binary(handler) {
+                check(&user, &binary, PROGRAM)?;
+                if let Some((daemon, staged)) = daemon.zip(placement.staged(&binary)) {
+                    selinux::label_as(&self.root, &daemon.own.path, &staged)?;
                 }
-                Some(_) => continue,
-            };
-            return Err(Error::MissingFile { handler: handler.name.clone(), path, problem });
+            }
+            handler
+                .config_file
+                .iter()
+                .try_for_each(|it| check(&user, &placement.resolve(it), DATA))?;
+        }
+        for link in &payload.links {
+            let target = placement.inside(link.target.as_str());
+            if !placement.staged(&target).is_some_and(|it| self.root.exists(it)) {
+                return Err(Error::MissingFile {
+                    user: format!("link {}", link.path),
+                    path: target,
+                    problem: "is not there",
+                });
+            }
+        }
+        let runs_snapshotters =
+            daemon.is_some_and(|it| matches!(it.engine, Engine::Containerd { .. }));
+        let services = payload
+            .snapshotters
+            .iter()
+            .filter(|_| runs_snapshotters)
+            .map(|it| ("a snapshotter", &it.command));
+        let hooks =
+            [&payload.hooks.pre_install, &payload.hooks.post_uninstall].into_iter().flatten();
+        for (user, command) in services.chain(hooks.map(|it| ("a hook", &it.command))) {
+            command
+                .first()
+                .into_iter()
+                .try_for_each(|it| check(user, &placement.inside(it.as_str()), PROGRAM))?;
         }
         Ok(())
     }
+
+    fn check_file(
+        &self,
+        placement: &Placement,
+        user: &str,
+        path: &Utf8Path,
+        mode: u32,
+    ) -> Result<(), Error> {
+        let problem = match self.root.metadata(placement.staged(path).as_deref().unwrap_or(path)) {
+            None => "is not there",
+            Some(found) if !found.is_file() => "is not a file",
+            Some(found) if found.permissions().mode() & mode == 0 => "lacks permission to be used",
+            Some(_) => return Ok(()),
+        };
+        Err(Error::MissingFile { user: user.to_owned(), path: path.to_owned(), problem })
+    }
+}
+
+/// Tells when the node has changed so that a revision's `files` would come out otherwise.
+fn expansions(payload: &Payload, variables: &Variables) -> Vec<String> {
+    let is_used = |name: &&str| {
+        payload
+            .files
+            .iter()
+            .filter_map(|it| it.content.as_ref())
+            .any(|it| it.as_str().contains(name))
+    };
+    ["$(kernel)", "$(systemdCgroup)"]
+        .into_iter()
+        .filter(is_used)
+        .map(|it| variables.expand(it))
+        .collect()
+}
+
+fn selection(artifact: &Artifact, variables: &Variables) -> Selection {
+    let expand = |path: &shimwright_api::InnerPath| variables.expand(path.as_str());
+    let mut selection = Selection::default();
+    selection.unpack = artifact.unpack.iter().map(expand).collect();
+    [selection.from, selection.to] =
+        [&artifact.from, &artifact.to].map(|it| it.as_ref().map(expand).unwrap_or_default().into());
+    selection
 }
 
 impl Placement {

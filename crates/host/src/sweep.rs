@@ -19,29 +19,41 @@ impl Host {
         record: &mut Record,
         sandboxes: Option<&[Sandbox]>,
     ) -> Result<(), Error> {
+        let mut gone = Vec::new();
         for (name, directory) in &mut record.directories {
-            let Some(payload) = record.runtimes.get(name) else {
+            let payload = record.runtimes.get(name);
+            let waiting = directory
+                .staged
+                .iter()
+                .cloned()
+                .chain(record.leftovers.get(name).and_then(files_of));
+            let waiting: Vec<_> = waiting.collect();
+            if payload.is_none() && waiting.is_empty() {
                 self.root.remove(&directory.path)?;
+                gone.push(name.clone());
                 continue;
-            };
+            }
             if let Some(sandboxes) = sandboxes {
-                let users = sandboxes.iter().filter(|it| payload.handler(&it.handler).is_some());
+                let users = sandboxes.iter().filter(|it| {
+                    payload.is_some_and(|payload| payload.handler(&it.handler).is_some())
+                });
                 let alive: BTreeSet<_> = users.map(|it| it.id.to_string()).collect();
                 directory
                     .retired
                     .retain(|_, then| !then.get_or_insert(alive.clone()).is_disjoint(&alive));
             }
-            let live = files_of(payload);
+            let live = payload.and_then(files_of);
             let revisions = directory.retired.keys().chain(&live).map(|it| it.as_str());
             let mut kept: Vec<_> = revisions.collect();
             kept.extend(kept.first().map(|_| CURRENT));
+            kept.extend(waiting.iter().map(|it| it.as_str()));
             for entry in self.root.names(&directory.path)? {
                 if !kept.contains(&entry.as_str()) {
                     self.root.remove(&directory.path.join(entry))?;
                 }
             }
         }
-        record.directories.retain(|name, _| record.runtimes.contains_key(name));
+        record.directories.retain(|name, _| !gone.contains(name));
         for path in record.tools.iter().map(AsRef::as_ref).chain([RECORD.into(), JOURNAL.into()]) {
             self.root.remove(&draft(path))?;
         }
@@ -55,7 +67,7 @@ impl Host {
         record.created =
             deepest_first.filter(|it| !self.root.remove_if_empty(it)).cloned().collect();
         // What holds only other people's files by now is theirs.
-        if record.runtimes.is_empty() {
+        if record.runtimes.is_empty() && record.directories.is_empty() {
             record.created.clear();
         }
         record.save(&self.root)

@@ -2,11 +2,11 @@
 
 use shimwright_api::{Name, Payload, Proven};
 
-use crate::attempts::Attempts;
 use crate::daemon::Daemon;
 use crate::journal::Journal;
 use crate::lock::Lock;
 use crate::placement::files_of;
+use crate::preparation::Prepared;
 use crate::proof::Prover;
 use crate::record::Record;
 use crate::{Action, Change, Error, Host, Outcome, guard};
@@ -49,21 +49,15 @@ impl<'a> Transaction<'a> {
         for change in changes {
             prepared.push(self.prepare(change).await);
         }
-        let ready = changes.iter().zip(&prepared).filter(|(_, action)| action.is_ok());
-        let batch: Vec<_> = ready.map(|(change, _)| change).collect();
+        let batch: Vec<_> = prepared.iter().flatten().map(|it| &it.change).collect();
         let together = if batch.len() > 1 { self.commit(&batch).await.ok() } else { None };
         let mut results = Vec::new();
-        for (change, action) in changes.iter().zip(prepared) {
-            let result = async {
-                let action = action?;
-                let restarted = match together {
-                    Some(restarted) => restarted,
-                    None => self.commit(&[change]).await?,
-                };
-                self.prove_after_manual_restart(change.name()).await?;
-                Ok(Outcome { action, restarted, proven: self.host.socket.is_some() })
-            };
-            results.push(result.await);
+        for (name, prepared) in changes.iter().map(Change::name).zip(prepared) {
+            let result = async { self.finish(prepared?, together).await }.await;
+            if let Err(error) = self.tidy(name, result.as_ref().err()) {
+                tracing::warn!(%error, "could not let go of what was fetched");
+            }
+            results.push(result);
         }
         if let Err(error) = self.sweep().await {
             // The next visit sweeps again, but a removal is not done while its files are there.
@@ -76,22 +70,31 @@ impl<'a> Transaction<'a> {
         results
     }
 
-    /// Proves what the record says is installed under `name`.
-    pub(crate) async fn verify(&self, name: &Name) -> Option<(Proven, Result<(), Error>)> {
-        let payload = self.record.runtimes.get(name)?;
-        Some((Proven::of(payload), self.prove(name, payload).await))
+    /// Commits a change, unless its batch was: then `together` says whether that took a restart.
+    async fn finish(
+        &mut self,
+        prepared: Prepared,
+        together: Option<bool>,
+    ) -> Result<Outcome, Error> {
+        let Prepared { change, action, left_out } = prepared;
+        let restarted = match together {
+            Some(restarted) => restarted,
+            None => self.commit(&[&change]).await?,
+        };
+        self.prove_after_manual_restart(change.name()).await?;
+        self.post_uninstall(change.name()).await?;
+        let installed = change.payload().map(Proven::of);
+        Ok(Outcome { action, restarted, proven: self.host.socket.is_some(), installed, left_out })
     }
 
-    async fn prepare(&mut self, change: &Change) -> Result<Action, Error> {
-        let action = change.action(&self.record);
-        Attempts::ensure_room(&self.host.root, change)?;
-        self.find_daemon(&[change]).await?;
-        // Before the download too, so that a wait for pods does not fetch again at each try.
-        self.ensure_unused(change).await?;
-        if let Change::Install(name, payload) = change {
-            self.host.stage(&mut self.record, name, payload, self.daemon.as_ref()).await?;
-        }
-        Ok(action)
+    /// Proves what the record says is installed under `name`.
+    pub(crate) async fn verify(&mut self, name: &Name) -> Option<(Proven, Result<(), Error>)> {
+        let payload = self.record.runtimes.get(name)?.clone();
+        let proof = async {
+            self.ensure_still_eligible(name, &payload).await?;
+            self.prove(name, &payload).await
+        };
+        Some((Proven::of(&payload), proof.await))
     }
 
     /// Finds the daemon if the changes concern it, and again after each restart.
@@ -121,7 +124,14 @@ impl<'a> Transaction<'a> {
             let Some(binary) = placement.binary(handler) else { return false };
             let successor = new.and_then(|it| placement.binary(it.handler(handler.name.as_str())?));
             let is_ours = files_of(old).is_some() && binary.starts_with(&placement.directory);
+            let has = |payload: &Payload| {
+                payload
+                    .snapshotters
+                    .iter()
+                    .any(|it| handler.containerd.snapshotter.as_ref() == Some(&it.name))
+            };
             successor.is_none_or(|successor| is_ours && successor != binary)
+                || has(old) && !new.is_some_and(has)
         });
         let handlers: Vec<_> = going.map(|handler| handler.name.clone()).collect();
         if handlers.is_empty() {
@@ -138,6 +148,12 @@ impl<'a> Transaction<'a> {
         let Some(socket) = &self.host.socket else { return Ok(()) };
         let prover = Prover::connect(&self.host.root, socket).await?;
         let placement = self.host.place(&self.record, name, payload)?;
+        let named = payload.handlers.iter().filter_map(|it| it.containerd.snapshotter.as_ref());
+        for snapshotter in std::collections::BTreeSet::from_iter(
+            payload.snapshotters.iter().map(|it| &it.name).chain(named),
+        ) {
+            prover.prove_snapshotter(snapshotter).await?;
+        }
         for handler in &payload.handlers {
             prover.prove(handler, placement.binary(handler).as_deref()).await?;
         }
@@ -154,7 +170,7 @@ impl<'a> Transaction<'a> {
         if proof.is_err() {
             let back = unproven.previous.map(|it| Change::Install(name.clone(), it));
             let back = back.unwrap_or(Change::Remove(name.clone()));
-            self.prepare(&back).await?;
+            let back = self.prepare(&back).await?.change;
             self.commit(&[&back]).await?;
         }
         self.record.unproven.remove(name);

@@ -1,10 +1,14 @@
 //! The files that service managers get from us.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::Name;
 
 use crate::journal::JOURNAL;
+use crate::service::on_node::Program;
 use crate::service::{Manager, Service};
 
+pub(crate) const UNITS: &str = "/etc/systemd/system";
+const RECOVER: &str = "shimwright-recover.service";
 const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
 
 /// A service that starts at boot.
@@ -21,8 +25,8 @@ pub(crate) fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootServic
     match daemon.manager {
         // Not wanted by the daemon's own unit, which would also start it at the intended restart.
         Manager::Systemd => Some(BootService {
-            path: "/etc/systemd/system/shimwright-recover.service".into(),
-            link: "/etc/systemd/system/multi-user.target.wants/shimwright-recover.service".into(),
+            path: path(RECOVER),
+            link: enabling_link(RECOVER),
             mode: 0o644,
             text: lines([
                 "[Unit]",
@@ -56,15 +60,73 @@ pub(crate) fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootServic
     }
 }
 
+pub(crate) fn path(unit: &str) -> Utf8PathBuf {
+    Utf8Path::new(UNITS).join(unit)
+}
+
+/// The link that has a unit start at boot.
+pub(crate) fn enabling_link(unit: &str) -> Utf8PathBuf {
+    path("multi-user.target.wants").join(unit)
+}
+
 /// The drop-in that replaces a unit's command.
 pub(crate) fn command_override(unit: &str) -> Utf8PathBuf {
-    Utf8Path::new("/etc/systemd/system").join(format!("{unit}.d/shimwright.conf"))
+    path(&format!("{unit}.d")).join("shimwright.conf")
 }
 
 pub(crate) fn command(program: &Utf8Path, arguments: &[String]) -> String {
+    lines([
+        "[Unit]",
+        &mounts_for(program),
+        "[Service]",
+        "ExecStart=",
+        &format!("ExecStart={}", command_line(program, arguments)),
+    ])
+}
+
+/// It counts as started once its socket is there. `daemons` wait for that, and start either way.
+pub(crate) fn snapshotter(
+    name: &Name,
+    program: &Program,
+    socket: &Utf8Path,
+    daemons: &str,
+) -> String {
+    let on_socket = |script: &str| {
+        command_line("/bin/sh".into(), &["-c", script, socket.as_str()].map(str::to_owned))
+    };
+    let environment =
+        program.environment.iter().map(|(key, value)| unit_word(&format!("{key}={value}")));
+    lines([
+        "[Unit]",
+        &format!("Description=The snapshotter {name}, from Shimwright"),
+        &mounts_for(&program.path),
+        &format!("After=network.target {RECOVER}"),
+        &format!("Before={}", daemons.replace('%', "%%")),
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        &format!("Environment={}", Vec::from_iter(environment).join(" ")),
+        &format!("ExecStartPre={}", on_socket(r#"mkdir -p "${0%/*}/"; [ ! -S "$0" ] || rm "$0""#)),
+        &format!("ExecStart={}", command_line(&program.path, &program.arguments)),
+        &format!(
+            "ExecStartPost={}",
+            on_socket(r#"until [ -S "$0" ]; do kill -0 "$MAINPID" || exit; sleep 0.05; done"#)
+        ),
+        "TimeoutStartSec=20",
+        "TimeoutStopSec=10",
+        "Restart=always",
+        "RestartSec=1",
+        // Its children serve the mounts of running containers.
+        "KillMode=process",
+    ])
+}
+
+fn mounts_for(program: &Utf8Path) -> String {
+    format!("RequiresMountsFor={}", unit_word(program.as_str()))
+}
+
+fn command_line(program: &Utf8Path, arguments: &[String]) -> String {
     let arguments = arguments.iter().map(|it| unit_word(&it.replace('$', "$$")));
-    let words: Vec<_> = std::iter::once(unit_word(program.as_str())).chain(arguments).collect();
-    lines(["[Service]", "ExecStart=", &format!("ExecStart={}", words.join(" "))])
+    Vec::from_iter(std::iter::once(unit_word(program.as_str())).chain(arguments)).join(" ")
 }
 
 fn lines<const N: usize>(lines: [&str; N]) -> String {
@@ -94,6 +156,8 @@ mod tests {
     fn a_users_text_stays_one_word() {
         let hostile = "a b\"\\%n$X\n[Service]'";
         insta::assert_snapshot!(command("/opt/my 100%".into(), &[hostile.to_owned()]), @r#"
+        [Unit]
+        RequiresMountsFor="/opt/my 100%%"
         [Service]
         ExecStart=
         ExecStart="/opt/my 100%%" "a b\"\\%%n$$X\x0a[Service]'"

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use shimwright_api::{
-    Assignment, FORMAT_VERSION, Message, Name, NodeInstallationSpec, NodeInstallationStatus, Phase,
-    Proven, Reason, Revision, RuntimeReport, State, Text,
+    Assignment, FORMAT_VERSION, Hold, Message, Name, NodeInstallationSpec, NodeInstallationStatus,
+    Phase, Pin, Proven, Reason, Revision, RuntimeReport, State, Text,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -28,6 +28,8 @@ const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(1800);
 pub enum Task {
     /// Its turn has come. Carry it out, but only if a report of that shows the orders unchanged.
     Start,
+    /// Its turn has come, but only to get its files. Report that first too.
+    Fetch,
     /// It was carried out before. Do so again, which proves it and puts back what is missing.
     Reapply,
     /// Find out what the node still serves.
@@ -36,6 +38,8 @@ pub enum Task {
     Repair,
     /// Find out whether pods are still in the way.
     CheckPods,
+    /// Find out whether the node meets `requires` by now.
+    CheckRequirements,
 }
 
 /// What is on the node of a runtime whose assignment was not carried out.
@@ -78,6 +82,14 @@ enum Turn {
     Started(Time),
     /// It waits for its second proof.
     Settling(Time),
+}
+
+impl Visit {
+    /// Counts a failure, and says when to try next.
+    fn back_off(&mut self, now: Instant) -> Instant {
+        self.failures = self.failures.saturating_add(1);
+        now + doubled(FIRST_RETRY, self.failures - 1).min(LONGEST_RETRY)
+    }
 }
 
 /// Whether trying again, with nothing changed in the spec, might end otherwise.
@@ -144,14 +156,21 @@ impl Ledger {
         let (visit, report) = self.entry(orders);
         let this_turn = [Turn::Started(orders.turn.clone()), Turn::Settling(orders.turn.clone())];
         let is_over = report.finished_turn.as_ref() == Some(&orders.turn);
-        if orders.hold.is_none() && !is_over && !this_turn.contains(&visit.turn) {
+        let start = match orders.hold {
+            None => Some(Task::Start),
+            Some(Hold::Fetch) if report.fetched_turn.as_ref() != Some(&orders.turn) => {
+                Some(Task::Fetch)
+            }
+            Some(_) => None,
+        };
+        if start.is_some() && !is_over && !this_turn.contains(&visit.turn) {
             (visit.turn, visit.next, visit.ask) = (Turn::Started(orders.turn.clone()), None, None);
             report.wants_turn = false;
             // A failure stands until a try succeeds, so that the rollout stays stopped meanwhile.
-            if report.phase == waiting {
+            if report.phase == waiting && start == Some(Task::Start) {
                 (report.phase, report.reason, report.message) = (working, None, None);
             }
-            return Some(Task::Start);
+            return start;
         }
         report.wants_turn |= visit.ask.take_if(|at| *at <= now).is_some();
         if !is_first_look {
@@ -186,6 +205,37 @@ impl Ledger {
         }
     }
 
+    /// The assignment was carried out without these handlers, whose `requires` the node fails.
+    pub fn left_out(&mut self, orders: &Assignment, handlers: &[Name], why: Message) {
+        let (_, report) = self.entry(orders);
+        report.proven.iter_mut().for_each(|it| it.handlers.retain(|it| !handlers.contains(it)));
+        report.message = Some(why);
+    }
+
+    /// The node could now have a handler that it left out. That takes a turn.
+    pub fn outgrown(&mut self, orders: &Assignment) {
+        let (_, report) = self.entry(orders);
+        report.wants_turn |= report.phase == Phase::Installed;
+    }
+
+    /// A [`Task::Fetch`] got the files, and found these digests for the images.
+    pub fn fetched(&mut self, orders: &Assignment, images: Vec<Pin>, now: Instant) {
+        let (visit, report) = self.entry(orders);
+        (visit.turn, report.fetched_turn, report.images) =
+            (Turn::None, Some(orders.turn.clone()), images);
+        // After a reboot, what the node has is to serve for as long as the drain takes.
+        visit.next = report.proven.is_none().then_some((Task::Verify, now));
+        if report.phase == Phase::Ineligible || report.reason == Some(Reason::DownloadFailed) {
+            (report.phase, report.reason, report.message) = (phases(orders).0, None, None);
+        }
+    }
+
+    /// A [`Task::CheckRequirements`] found nothing new.
+    pub fn still_ineligible(&mut self, orders: &Assignment, now: Instant) {
+        let (visit, _) = self.entry(orders);
+        visit.next = Some((Task::CheckRequirements, visit.back_off(now)));
+    }
+
     /// The assignment must wait for the pods of these handlers, which take no new ones meanwhile.
     pub fn blocked(
         &mut self,
@@ -202,17 +252,18 @@ impl Ledger {
         visit.next = Some((Task::CheckPods, now + POD_CHECK));
     }
 
-    /// No pod is known to be in the way any more.
+    /// Neither a pod nor a requirement is known to be in the way any more.
     pub fn unblocked(&mut self, orders: &Assignment) {
         let (_, report) = self.entry(orders);
-        (report.message, report.wants_turn) = (None, true);
+        report.message.take_if(|_| report.reason == Some(Reason::PodsRunning));
+        report.wants_turn = true;
     }
 
     /// The assignment failed. Follow this with [`Self::verified`].
     pub fn failed(&mut self, orders: &Assignment, reason: Reason, message: Message) {
         let phase = match (orders.state, reason) {
             (State::Absent, _) => Phase::FailedToUninstall,
-            (State::Present, Reason::Unsupported) => Phase::Ineligible,
+            (State::Present, Reason::Unsupported | Reason::RequirementUnmet) => Phase::Ineligible,
             (State::Present, Reason::RestartNeeded) => Phase::WaitingToInstall,
             (State::Present, _) => Phase::FailedToInstall,
         };
@@ -235,18 +286,25 @@ impl Ledger {
             Remains::Broken(proven) => (proven, false),
         };
         let (visit, report) = self.entry(orders);
-        let later = now + doubled(FIRST_RETRY, visit.failures).min(LONGEST_RETRY);
-        visit.failures += 1;
+        let later = visit.back_off(now);
         let is_present = orders.state == State::Present;
         let is_older = installed.as_ref().map(|it| it.revision != orders.revision);
+        // Each try to add or drop a handler restarts the daemon twice.
+        let would_change = installed
+            .as_ref()
+            .is_some_and(|it| it.handlers != Proven::of(&orders.payload).handlers);
         // A revision that is on the node passed once, so the fault is the node's and may clear.
         let passed_before = is_present
+            && !(would_change && works && visit.failures > 1)
             && is_older == Some(false)
             && orders.hold.is_none()
             && report.reason != Some(Reason::RestartFailed);
         visit.next = match report.reason {
             Some(Reason::PodsRunning) if works => Some((Task::CheckPods, now)),
             _ if passed_before => Some((Task::Reapply, later)),
+            Some(Reason::RequirementUnmet) if is_present && works => {
+                Some((Task::CheckRequirements, later))
+            }
             _ if works => None,
             _ if is_present && is_older == Some(true) && !visit.beyond_repair => {
                 Some((Task::Repair, later))
@@ -298,8 +356,7 @@ impl Ledger {
         }
     }
 
-    /// Every task of this generation of the spec has run. Unless a turn goes on, that frees the
-    /// node's slot.
+    /// Every task of this generation of the spec has run. Unless a turn goes on, the status says so.
     pub fn acknowledge(&mut self, spec: &NodeInstallationSpec, generation: Option<i64>) {
         if spec.format_version <= FORMAT_VERSION
             && self.visits.values().all(|it| it.turn == Turn::None)

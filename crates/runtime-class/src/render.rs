@@ -16,7 +16,7 @@ pub fn render(
     class: &Class,
     handler: &Name,
 ) -> Vec<RuntimeClass> {
-    let pool = spec.node_selector.match_labels.iter();
+    let pool = spec.node_selector.match_labels.iter().chain(&class.node_selector.match_labels);
     let node_selector = match spec.scheduling.mode {
         SchedulingMode::NodeSelector => {
             pool.map(|(key, it)| (key.to_string(), it.to_string())).collect()

@@ -39,6 +39,19 @@ installer:
   # The systemd or OpenRC service that restarts it.
   service: ""
 
+# How installers reach the servers and registries that artifacts come from.
+downloads:
+  # For http and https: http://user:password@proxy.example.com:3128
+  proxy: ""
+  # Hosts, domains and CIDR ranges that are reached without it.
+  noProxy: []
+  # More authorities to trust, as PEM: --set-file downloads.caBundle=ca.crt
+  caBundle: ""
+  # Copies that are tried first, in order: ["quay.io=mirror.example.com/quay"]
+  registryMirrors: []
+  # Registries and mirrors to speak to without TLS: ["registry.example.com:5000"]
+  plainHttpRegistries: []
+
 # Lets the installer use OpenShift's `privileged` security context constraint.
 openshift: false
 

@@ -2,13 +2,16 @@
 
 mod at_rest;
 mod running;
+mod version;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_containerd_config::{Generator, Release};
 
+pub(crate) use self::version::{Binary, Version};
 use crate::process::Process;
 use crate::record::Record;
+use crate::replacement::Replacement;
 use crate::replica::Replica;
 use crate::service::Service;
 use crate::{Error, Host};
@@ -25,7 +28,9 @@ const SEALED_SYSTEMS: [(&str, &str); 2] = [
 /// The daemon whose config is edited.
 #[derive(Debug, Clone)]
 pub(crate) struct Daemon {
-    pub(crate) binary: Utf8PathBuf,
+    pub(crate) binary: Binary,
+    /// The node's own, which differs while it runs one that a runtime supplied.
+    pub(crate) own: Binary,
     pub(crate) engine: Engine,
     /// `None` in a root that is not running.
     pub(crate) running: Option<Running>,
@@ -57,9 +62,9 @@ pub(crate) fn unsupported<T>(why: impl Into<String>) -> Result<T, Error> {
 }
 
 impl Daemon {
-    /// Its binary, in a throwaway copy of the node.
-    pub(crate) fn replica(&self, host: &Host) -> Replica {
-        Replica::new(&host.root, &self.binary, self.running.as_ref().map(|it| it.process))
+    /// `binary` in its place, in a throwaway copy of the node.
+    pub(crate) fn replica(&self, host: &Host, binary: &Utf8Path) -> Replica {
+        Replica::new(&host.root, binary, self.running.as_ref().map(|it| it.process))
     }
 
     pub(crate) fn service(&self) -> Option<&Service> {
@@ -77,15 +82,29 @@ impl Host {
             Some(socket) => self.running_daemon(socket).await.map(|it| (it.0, it.1, Some(it.2)))?,
             None => self.installed_daemon().map(|it| (it.0, it.1, None))?,
         };
-        let release = release_of(&Replica::new(&self.root, &binary, process), &binary).await?;
-        let engine = self.engine(found, release, record)?;
+        let examine = async |path: &Utf8Path| {
+            let version = Version::of(&Replica::new(&self.root, path, process)).await?;
+            let version =
+                version.or_else(|cause| unsupported(format!("`{path} --version` {cause}")))?;
+            Ok::<_, Error>(Binary { path: path.to_owned(), version })
+        };
+        let (binary, own) = match &record.replacement {
+            // An upgrade of the OS may have changed its own, and ours may be gone or damaged.
+            Some(Replacement { supplied, own, .. })
+                if self.root.real(&supplied.path).is_ok_and(|it| it == binary) =>
+            {
+                (supplied.clone(), examine(&own.path).await.unwrap_or(own.clone()))
+            }
+            _ => examine(&binary).await.map(|it| (it.clone(), it))?,
+        };
+        let engine = self.engine(found, binary.version.release(), record)?;
         let running = match process.zip(self.socket.as_ref()) {
             Some((process, socket)) => {
                 Some(Running { process, service: self.service_of(process, &engine, socket).await? })
             }
             None => None,
         };
-        Ok(Daemon { binary, engine, running })
+        Ok(Daemon { binary, own, engine, running })
     }
 
     fn engine(&self, found: Found, release: Release, record: &Record) -> Result<Engine, Error> {
@@ -133,14 +152,6 @@ impl Host {
         let text = files.filter_map(|path| self.root.text(path.into()).ok()?).next();
         let id = text.iter().flat_map(|it| it.lines()).find_map(|it| it.strip_prefix("ID="));
         id.unwrap_or_default().trim_matches(['"', '\'', ' ']).to_owned()
-    }
-}
-
-async fn release_of(replica: &Replica, binary: &Utf8Path) -> Result<Release, Error> {
-    match replica.output(&["--version"]).await?.as_deref().map(Release::find) {
-        Ok(Some(release)) => Ok(release),
-        Ok(None) => unsupported(format!("`{binary} --version` names no release")),
-        Err(cause) => unsupported(format!("`{binary} --version` failed: {cause}")),
     }
 }
 

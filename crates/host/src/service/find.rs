@@ -20,14 +20,15 @@ impl Host {
             Engine::Containerd { generator, .. } => generator.as_ref(),
             Engine::Crio { .. } => None,
         };
-        let reloads = matches!(generator, Some(Generator::Image(_)));
+        let is_copied = matches!(generator, Some(Generator::Image(_)));
         // k0s leaves a config alone once its marker is taken out.
         let embedded =
-            generator.is_some() && !reloads || lineage(daemon).any(|it| it.name() == "k0s");
+            generator.is_some() && !is_copied || lineage(daemon).any(|it| it.name() == "k0s");
         let (stated, seen) = (
             self.settings.service.clone(),
             lineage(daemon).find_map(|it| it.variable("RC_SVCNAME")),
         );
+        let is_its_own = !embedded && daemon.parent().is_some_and(|it| it.pid == 1);
         let (manager, name) = if Systemd::is_running(&self.root) {
             (Manager::Systemd, self.unit_of(daemon, engine, embedded).await?)
         } else if let Some(name) =
@@ -46,7 +47,7 @@ impl Host {
                 "neither systemd nor OpenRC runs {engine}, so it cannot be restarted"
             ));
         };
-        Ok(Service { manager, name, socket: socket.clone(), embedded, reloads })
+        Ok(Service { manager, name, socket: socket.clone(), embedded, is_its_own })
     }
 
     async fn unit_of(

@@ -36,8 +36,9 @@ pub(crate) struct Service {
     pub(crate) socket: Socket,
     /// The service is a distribution's, which starts the daemon in its own time.
     embedded: bool,
-    /// Its unit changes with the config.
-    reloads: bool,
+    /// The daemon is its main process, and not a child of that.
+    #[serde(default)]
+    pub(crate) is_its_own: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -79,14 +80,28 @@ impl Service {
         result.map_err(|cause| Error::Restart { service: self.name.clone(), cause })
     }
 
+    /// A drop-in that is read after ours may name a binary too.
+    pub(crate) async fn ensure_it_runs(
+        &self,
+        root: &Root,
+        binary: &camino::Utf8Path,
+    ) -> Result<(), Error> {
+        let running =
+            self.socket.pid(root).await.and_then(Process::open).and_then(Process::executable);
+        match running.map_err(|cause| self.socket.error(cause))? {
+            running if root.real(binary).is_ok_and(|it| it == running) => Ok(()),
+            other => Err(Error::Restart {
+                service: self.name.clone(),
+                cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins"),
+            }),
+        }
+    }
+
     async fn ask_manager(&self, root: &Root) -> Result<(), String> {
         match self.manager {
             Manager::Systemd => {
                 let queued = async {
                     let mut systemd = Systemd::connect(root).await?;
-                    if self.reloads {
-                        systemd.reload().await?;
-                    }
                     systemd.restart(&self.name).await.map(|job| (systemd, job))
                 };
                 let (mut systemd, job) = queued.await.map_err(|cause| cause.to_string())?;

@@ -1,8 +1,8 @@
-//! Two claims on one class or handler: the incumbent wins.
+//! Two claims on one class, handler, link or snapshotter: the incumbent wins.
 
 use std::collections::BTreeMap;
 
-use shimwright_api::Name;
+use shimwright_api::{Name, Payload};
 
 use super::{Node, PresentClass, Runtime};
 
@@ -18,6 +18,40 @@ pub(super) struct Conflict {
 enum Claim<'a> {
     Class(&'a str),
     Handler(&'a str),
+    Link(&'a str),
+    Snapshotter(&'a str),
+}
+
+/// What only one runtime can have on a node, and another can have on the next.
+fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
+    let links = payload.links.iter().map(|it| Claim::Link(it.path.as_str()));
+    links.chain(payload.snapshotters.iter().map(|it| Claim::Snapshotter(it.name.as_str())))
+}
+
+/// `earlier` are the runtimes that go before it, and have no conflict themselves.
+fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
+    let (spec, release) = runtime.spec.as_ref().ok().filter(|_| runtime.deleted.is_none())?;
+    for claim in local_claims(&release.payload) {
+        let makes_it = |payload: &Payload| local_claims(payload).any(|it| it == claim);
+        for node in nodes.iter().filter(|it| it.is_selected_by(spec)) {
+            let incumbent =
+                node.assignments().iter().find(|it| makes_it(&it.payload)).map(|it| &it.name);
+            let is_rival = |it: &&&Runtime| {
+                it.spec
+                    .as_ref()
+                    .is_ok_and(|it| makes_it(&it.1.payload) && node.is_selected_by(&it.0))
+            };
+            let holder = incumbent.or_else(|| earlier.iter().find(is_rival).map(|it| &it.name));
+            if let Some(holder) = holder.filter(|it| **it != runtime.name) {
+                return Some(format!(
+                    "on {}, {}, or keep their nodes apart",
+                    node.name,
+                    describe(claim, Some(holder.as_str()))
+                ));
+            }
+        }
+    }
+    None
 }
 
 /// One for each runtime, in order.
@@ -35,7 +69,7 @@ pub(super) fn conflicts(
                 .or_insert(Some(assignment.name.as_str()));
         }
     }
-    let mut conflicts = Vec::new();
+    let (mut conflicts, mut unopposed) = (Vec::new(), Vec::new());
     for runtime in runtimes {
         let claimant = Some(runtime.name.as_str());
         let (mut conflict, mut claimed) = (Conflict::default(), Vec::new());
@@ -57,7 +91,9 @@ pub(super) fn conflicts(
                 }
             }
         }
+        conflict.message = conflict.message.or_else(|| local_conflict(runtime, &unopposed, nodes));
         if conflict.message.is_none() {
+            unopposed.extend(runtime.deleted.is_none().then_some(runtime));
             // An incumbent keeps serving a class until its adopter has taken it.
             let is_unheld =
                 |(claim, _): &(Claim<'_>, _)| holders.get(claim).is_none_or(Option::is_none);
@@ -81,6 +117,8 @@ fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
     let what = match claim {
         Claim::Class(name) => format!("the RuntimeClass {name}"),
         Claim::Handler(name) => format!("the handler {name}"),
+        Claim::Link(path) => format!("the link {path}"),
+        Claim::Snapshotter(name) => format!("the snapshotter {name}"),
     };
     match holder {
         Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),

@@ -32,6 +32,10 @@ impl<'a> Classes<'a> {
         let spec = subject.live_spec().filter(|_| subject.has_finalizer);
         // An autoscaler makes the first node only once there is a pod for it.
         let is_eager = spec.is_some_and(|it| it.scheduling.mode == SchedulingMode::NodeSelector);
+        let is_installed = standings.iter().any(|(_, it)| it.phase == Phase::Installed);
+        let is_settled = standings
+            .iter()
+            .all(|(_, it)| matches!(it.phase, Phase::Installed | Phase::Ineligible));
         for class in spec
             .iter()
             .flat_map(|it| &it.classes)
@@ -39,11 +43,13 @@ impl<'a> Classes<'a> {
         {
             let is_proven = standings.iter().any(|(node, _)| subject.serves(node, class.handler()));
             let is_missing = class.names().all(|name| present.iter().all(|it| *name != it.name));
+            // A class that no node can have would otherwise never appear. Its pods wait for one.
+            let is_idle = class.is_narrowed() && is_installed && (is_missing || is_settled);
             let so_far = subject
                 .own(present)
                 .find(|it| class.name == it.name)
                 .and_then(|it| it.handler.parse().ok());
-            let handler = if is_proven || is_eager && is_missing {
+            let handler = if is_proven || is_idle || is_eager && is_missing {
                 Some(class.handler().clone())
             } else {
                 so_far

@@ -2,9 +2,9 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use shimwright_api::{Assignment, Drain, Hold, Phase, State};
+use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
 
-use super::standing::{Activity, Standing};
+use super::standing::{Activity, Standing, only_resolves};
 use super::subject::Subject;
 use super::wave::{Wait, Wave, has_failed};
 use super::{Release, Row};
@@ -105,7 +105,12 @@ impl<'a> Dispatcher<'a> {
         if let Err(wait) = self.charge(row, &turns) {
             turns.drain(..).for_each(|it| _ = self.accounts[it.account].wait.get_or_insert(wait));
         }
-        let hold = self.needs_drain(row, &turns).then_some(Hold::Drain);
+        let installs = |it: &Turn| it.orders.state == State::Present && !only_resolves(&it.orders);
+        let first = if turns.iter().any(installs) { Hold::Fetch } else { Hold::Drain };
+        let hold = self.needs_drain(row, &turns).then_some(first);
+        // All that change together share one drain, which begins once the last has its files.
+        let is_fetched = hold != Some(Hold::Fetch)
+            && row.each().all(|(_, it)| !it.fetches_for_drain() || it.has_fetched());
         let (start_turn, mut runtimes) = (!turns.is_empty(), Vec::new());
         let mut is_changed =
             start_turn || row.node.installation.is_some_and(|it| it.spec.runtimes.is_empty());
@@ -114,7 +119,12 @@ impl<'a> Dispatcher<'a> {
             row.each().filter(|(index, _)| turns.iter().all(|it| it.account != *index))
         {
             let Some(orders) = standing.orders else { continue };
-            let next = self.next_hold(index, row, standing, is_drained && hold.is_none());
+            let next = match self.next_hold(index, row, standing, is_drained && hold.is_none()) {
+                Some(Hold::Fetch) if standing.fetches_for_drain() && is_fetched => {
+                    Some(Hold::Drain)
+                }
+                next => next,
+            };
             let is_dropped = standing.is_droppable && may_remove;
             is_changed |= is_dropped || next != orders.hold;
             kept.extend((!is_dropped).then_some((orders, next)));
@@ -124,14 +134,15 @@ impl<'a> Dispatcher<'a> {
         }
         for (orders, next) in kept {
             let mut orders = orders.clone();
-            if orders.hold.is_some() && next.is_none() {
+            // Each stage has `rollout.timeout` to itself.
+            if orders.hold != next && next != Some(Hold::Turn) {
                 orders.turn = self.next_turn(Some(&orders));
             }
             orders.hold = next;
             runtimes.push(orders);
         }
         for mut turn in turns {
-            turn.orders.hold = hold;
+            turn.orders.hold = if only_resolves(&turn.orders) { Some(Hold::Fetch) } else { hold };
             runtimes.push(turn.orders);
         }
         runtimes.sort_by(|one, other| one.name.cmp(&other.name));
@@ -151,7 +162,7 @@ impl<'a> Dispatcher<'a> {
                 && standing.phase == Phase::WaitingToInstall
                 && !standing.is_withdrawn();
         match standing.activity {
-            Activity::Draining
+            Activity::Fetching | Activity::Draining
                 if !row.node.takes_orders() || is_stopped || standing.is_outdated =>
             {
                 Some(Hold::Turn)
@@ -163,8 +174,7 @@ impl<'a> Dispatcher<'a> {
             {
                 Some(Hold::Turn)
             }
-            Activity::Parked => Some(Hold::Turn),
-            _ => None,
+            _ => standing.orders.and_then(|it| it.hold),
         }
     }
 
@@ -176,7 +186,9 @@ impl<'a> Dispatcher<'a> {
         may_remove: bool,
     ) -> Option<Turn> {
         let subject = self.accounts[account].subject;
-        let may_install = subject.has_finalizer && subject.conflict.message.is_none();
+        let may_install = subject.has_finalizer
+            && subject.conflict.message.is_none()
+            && !subject.is_being_pinned();
         let is_allowed = may_remove && (may_install || !standing.is_wanted);
         if !(standing.needs_turn() && row.node.takes_orders() && is_allowed) {
             return None;
@@ -190,7 +202,9 @@ impl<'a> Dispatcher<'a> {
         }
         let turn = self.next_turn(standing.orders);
         let install = |release: &Release| {
-            Assignment::new(subject.name.clone(), release.payload.clone(), turn.clone())
+            let payload =
+                release.payload.clone().selecting(|it| subject.selects_handler(row.node, &it.name));
+            Assignment::new(subject.name.clone(), payload, turn.clone())
         };
         let mut orders = if standing.is_wanted {
             install(proven.or(subject.release)?)
@@ -258,9 +272,13 @@ impl<'a> Dispatcher<'a> {
     fn needs_drain(&self, row: &Row<'_, '_>, turns: &[Turn]) -> bool {
         let changes_node = |turn: &Turn| {
             let report = self.accounts[turn.account].subject.report(row.node);
-            match report.and_then(|it| it.proven.as_ref()) {
-                Some(proven) => {
-                    turn.orders.state == State::Absent || proven.revision != turn.orders.revision
+            match report.and_then(|it| it.proven.as_ref().zip(Some(it))) {
+                _ if only_resolves(&turn.orders) => false,
+                Some((proven, report)) => {
+                    turn.orders.state == State::Absent
+                        || proven.revision != turn.orders.revision
+                        || proven.handlers != Proven::of(&turn.orders.payload).handlers
+                            && (report.wants_turn || !report.answers(&turn.orders))
                 }
                 None => turn.orders.state == State::Present,
             }

@@ -9,6 +9,7 @@ mod dispatch;
 mod evictions;
 mod marks;
 mod model;
+mod pins;
 mod progress;
 mod reservations;
 mod standing;
@@ -222,8 +223,10 @@ fn subjects<'a>(
     let names = assigned.chain(present.iter().filter_map(|it| it.owner));
     let leftovers: BTreeSet<_> =
         names.filter(|name| runtimes.iter().all(|it| it.name != *name)).collect();
-    let known =
-        runtimes.iter().zip(conflicts).map(|(runtime, conflict)| Subject::of(runtime, conflict));
+    let known = runtimes
+        .iter()
+        .zip(conflicts)
+        .map(|(runtime, conflict)| Subject::of(runtime, conflict, pins::wanted(runtime, nodes)));
     known
         .chain(leftovers.into_iter().filter_map(|it| it.parse().ok()).map(Subject::leftover))
         .collect()

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec,
-    Payload, Removal, Revision, Text,
+    Payload, Pin, Removal, Revision, Text,
 };
 
 use super::Evictions;
@@ -27,6 +27,7 @@ pub struct Runtime {
     pub proven: Option<(Release, Timestamp)>,
     /// Its `removal`, which holds even if the rest of its spec cannot be used.
     pub removal: Removal,
+    pins: Vec<Pin>,
     pub(super) spec: Result<(NodeRuntimeSpec, Release), String>,
 }
 
@@ -54,8 +55,35 @@ impl Runtime {
             let payload = spec.payload().map_err(|error| error.to_string())?;
             Ok((spec, payload.into()))
         });
-        Self { name, deleted: None, has_finalizer: false, retry: None, proven: None, removal, spec }
+        Self {
+            name,
+            deleted: None,
+            has_finalizer: false,
+            retry: None,
+            proven: None,
+            removal,
+            pins: Vec::new(),
+            spec,
+        }
     }
+
+    /// The digests that it was given.
+    pub fn pins(&self) -> &[Pin] {
+        &self.pins
+    }
+
+    /// Gives its images the digests that its status records.
+    pub fn pin(&mut self, pins: &[Pin]) {
+        self.pins = pins.to_vec();
+        if let Some((_, release)) = self.spec.as_mut().ok().filter(|it| !is_pinned(&it.1.payload)) {
+            *release = release.payload.clone().pinned(pins).into();
+        }
+    }
+}
+
+/// Until it is, a payload is only ever fetched.
+pub(super) fn is_pinned(payload: &Payload) -> bool {
+    payload.unpinned().next().is_none()
 }
 
 static NO_ANNOTATIONS: BTreeMap<String, String> = BTreeMap::new();
@@ -139,9 +167,11 @@ impl<'a> Node<'a> {
             .any(|key| self.labels.contains_key(*key))
     }
 
-    /// Nodes of one kind run the same files, so one can be the canary for all.
-    pub(super) fn kind(&self) -> Option<&'a str> {
-        self.label("kubernetes.io/arch")
+    /// Whether the spec, and at least one of its classes, selects it.
+    pub(super) fn is_selected_by(&self, spec: &NodeRuntimeSpec) -> bool {
+        self.label("kubernetes.io/os") == Some("linux")
+            && spec.node_selector.matches(self.labels)
+            && spec.classes.iter().any(|it| it.node_selector.matches(self.labels))
     }
 }
 

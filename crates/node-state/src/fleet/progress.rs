@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use shimwright_api::{
-    Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Revision, labels,
+    Class, Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, labels,
 };
 
 use super::standing::Standing;
@@ -18,6 +18,7 @@ use super::{Classes, Node, PresentClass};
 pub struct Progress {
     revision: Option<Revision>,
     proven: Option<Revision>,
+    images: Vec<Pin>,
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
     classes: Vec<Name>,
@@ -52,8 +53,12 @@ impl Progress {
                 phases.entry(standing.phase).or_insert_with(|| PhaseSummary::new(standing.phase));
             let why = summary.message.is_none().then(|| standing.explain(node)).flatten();
             summary.add(node.name, why.as_deref());
+            let is_due = |(class, handler): &(&Class, Name)| {
+                !class.is_narrowed() || subject.serves(node, handler)
+            };
+            let mut due = classes.served.iter().zip(&keys).filter(|it| is_due(it.0)).peekable();
             let is_labelled =
-                !keys.is_empty() && keys.iter().all(|key| node.label(key) == Some(labels::READY));
+                due.peek().is_some() && due.all(|(_, key)| node.label(key) == Some(labels::READY));
             counts.total += 1;
             counts.updated += i32::from(standing.phase == Phase::Installed);
             counts.ready += i32::from(is_labelled);
@@ -87,7 +92,11 @@ impl Progress {
             classes_exist,
         };
         Self {
-            revision: subject.release.map(|it| it.revision.clone()),
+            revision: subject
+                .release
+                .filter(|it| super::model::is_pinned(&it.payload))
+                .map(|it| it.revision.clone()),
+            images: subject.pins.clone(),
             proven: subject.proven.map(|it| it.0.revision.clone()),
             verdict: evidence.judge(),
             classes: subject.own(present).filter_map(|it| it.name.parse().ok()).collect(),
@@ -125,6 +134,7 @@ impl Progress {
         status.observed_generation = generation;
         status.revision = self.revision.clone();
         status.proven_revision = self.proven.clone();
+        status.images = self.images.clone();
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
         status.phases = self.phases.values().cloned().collect();

@@ -14,6 +14,8 @@ pub(super) enum Activity {
     Idle,
     /// It has orders, and lost its turn.
     Parked,
+    /// It gets its files, so as not to be drained in vain, or to resolve a tag.
+    Fetching,
     Draining,
     Working,
     /// It has had its turn for too long, and no longer holds up others.
@@ -42,6 +44,11 @@ pub(super) fn after(start: Timestamp, wait: Duration) -> Timestamp {
     start.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
+/// Orders with a tag in them are never carried out.
+pub(super) fn only_resolves(orders: &Assignment) -> bool {
+    orders.state == State::Present && !super::model::is_pinned(&orders.payload)
+}
+
 impl<'a> Standing<'a> {
     /// `None` if the runtime has nothing to do with the node.
     pub(super) fn of(subject: &Subject<'_>, node: &Node<'a>, now: Timestamp) -> Option<Self> {
@@ -68,6 +75,8 @@ impl<'a> Standing<'a> {
         let is_late = now >= deadline;
         standing.activity = match orders.hold {
             Some(Hold::Drain) => Activity::Draining,
+            Some(Hold::Fetch) if is_over => Activity::Idle,
+            Some(Hold::Fetch) => Activity::Fetching,
             Some(_) => Activity::Parked,
             None if is_over => Activity::Idle,
             None if is_late => Activity::Overdue,
@@ -78,7 +87,10 @@ impl<'a> Standing<'a> {
         let reported = standing.answer.map(|it| it.phase);
         let is_timed_out = is_late
             && node.takes_orders()
-            && matches!(standing.activity, Activity::Draining | Activity::Overdue);
+            && matches!(
+                standing.activity,
+                Activity::Fetching | Activity::Draining | Activity::Overdue
+            );
         let is_stuck = is_timed_out
             || standing.has_reason(Reason::Drifted)
             || matches!(
@@ -87,7 +99,15 @@ impl<'a> Standing<'a> {
             );
         let differs = match orders.state {
             State::Present => {
-                !is_wanted || subject.release.is_some_and(|it| it.revision != orders.revision)
+                let is_selected = |handler| subject.selects_handler(node, handler);
+                let has_its_classes = || {
+                    orders.payload.handlers.iter().all(|it| is_selected(&it.name))
+                        && !orders.unselected().any(is_selected)
+                };
+                !is_wanted
+                    || subject
+                        .release
+                        .is_some_and(|it| it.revision != orders.revision || !has_its_classes())
             }
             State::Absent => is_wanted,
         };
@@ -121,7 +141,18 @@ impl<'a> Standing<'a> {
     }
 
     pub(super) fn is_in_flight(&self) -> bool {
-        matches!(self.activity, Activity::Draining | Activity::Working)
+        matches!(self.activity, Activity::Fetching | Activity::Draining | Activity::Working)
+    }
+
+    /// Whether it is getting files that it could then install.
+    pub(super) fn fetches_for_drain(&self) -> bool {
+        self.activity == Activity::Fetching && self.orders.is_some_and(|it| !only_resolves(it))
+    }
+
+    pub(super) fn has_fetched(&self) -> bool {
+        self.answer
+            .zip(self.orders)
+            .is_some_and(|(it, orders)| it.fetched_turn.as_ref() == Some(&orders.turn))
     }
 
     pub(super) fn has_reason(&self, reason: Reason) -> bool {
@@ -159,15 +190,18 @@ impl<'a> Standing<'a> {
     pub(super) fn explain(&self, node: &Node<'_>) -> Option<String> {
         let reported = self.answer.filter(|it| !self.is_outdated && it.phase == self.phase);
         let is_failed = matches!(self.phase, Phase::FailedToInstall | Phase::FailedToUninstall);
+        let late = if self.deadline.is_none() { " for longer than rollout.timeout" } else { "" };
         let why = match (self.activity, reported.and_then(|it| it.message.as_ref())) {
-            _ if self.phase == Phase::Installed => return None,
+            (_, message) if self.phase == Phase::Installed => message?.as_str(),
+            (Activity::Fetching, None) if self.answer.is_some() => {
+                return Some(format!("downloading{late}"));
+            }
             (Activity::Draining, _) => {
-                let late = if is_failed { " for longer than rollout.timeout" } else { "" };
                 let pods = node.evicting.map(|(_, pods)| pods).unwrap_or_default();
                 let named = pods.iter().take(10).map(|it| format!("; {it}")).collect::<String>();
                 return Some(format!("draining{late}{named}"));
             }
-            (Activity::Overdue, _) if is_failed => {
+            (Activity::Overdue, _) | (Activity::Fetching, None) if is_failed => {
                 "its installer has not finished within rollout.timeout; see that pod and its log"
             }
             (_, Some(message)) if node.ready || is_failed => message.as_str(),

@@ -4,13 +4,16 @@ use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Name, NodeRuntimeSpec, Phase, Removal, Rollout, RuntimeReport, State, Text,
+    Assignment, Name, NodeRuntimeSpec, Phase, Pin, Removal, Rollout, RuntimeReport, State, Text,
 };
 
 use super::claims::Conflict;
 use super::{Node, PresentClass, Release, Runtime};
 
 static DEFAULTS: LazyLock<(Rollout, Removal)> = LazyLock::new(Default::default);
+
+/// A node's architecture, and a bit for each class.
+pub(super) type Kind<'a> = (Option<&'a str>, u64);
 
 pub(super) struct Subject<'a> {
     pub(super) name: Name,
@@ -19,6 +22,8 @@ pub(super) struct Subject<'a> {
     pub(super) spec: Option<&'a NodeRuntimeSpec>,
     pub(super) release: Option<&'a Release>,
     pub(super) proven: Option<&'a (Release, Timestamp)>,
+    /// What its status is to record of its images.
+    pub(super) pins: Vec<Pin>,
     pub(super) invalid: Option<&'a str>,
     pub(super) conflict: Conflict,
     pub(super) has_finalizer: bool,
@@ -28,7 +33,7 @@ pub(super) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn of(runtime: &'a Runtime, conflict: Conflict) -> Self {
+    pub(super) fn of(runtime: &'a Runtime, conflict: Conflict, pins: Vec<Pin>) -> Self {
         let (spec, release) = runtime.spec.as_ref().ok().map(|it| (&it.0, &it.1)).unzip();
         Self {
             name: runtime.name.clone(),
@@ -38,6 +43,7 @@ impl<'a> Subject<'a> {
             proven: runtime.proven.as_ref(),
             invalid: runtime.spec.as_ref().err().map(String::as_str),
             conflict,
+            pins,
             has_finalizer: runtime.has_finalizer,
             retry: runtime.retry.as_ref(),
             rollout: spec.map_or(&DEFAULTS.0, |it| &it.rollout),
@@ -53,6 +59,7 @@ impl<'a> Subject<'a> {
             spec: None,
             release: None,
             proven: None,
+            pins: Vec::new(),
             invalid: None,
             conflict: Conflict::default(),
             has_finalizer: false,
@@ -75,8 +82,28 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn selects(&self, node: &Node<'_>) -> bool {
-        node.label("kubernetes.io/os") == Some("linux")
-            && self.spec.is_some_and(|it| it.node_selector.matches(node.labels))
+        self.spec.is_some_and(|it| node.is_selected_by(it))
+    }
+
+    /// Whether no class of this handler leaves the node out.
+    pub(super) fn selects_handler(&self, node: &Node<'_>, handler: &Name) -> bool {
+        let mut classes = self.spec.iter().flat_map(|it| &it.classes);
+        classes.all(|it| it.node_selector.matches(node.labels) || it.handler() != handler)
+    }
+
+    /// Nodes of one kind run the same files and classes, so one can be the canary for all.
+    pub(super) fn kind<'b>(&self, node: &Node<'b>) -> Kind<'b> {
+        let classes = self.spec.iter().flat_map(|it| &it.classes);
+        let selected = classes
+            .fold(0, |bits, it| bits << 1 | u64::from(it.node_selector.matches(node.labels)));
+        (node.label("kubernetes.io/arch"), selected)
+    }
+
+    /// Whether a digest is known that its status does not hold yet.
+    pub(super) fn is_being_pinned(&self) -> bool {
+        self.release.is_some_and(|it| {
+            it.payload.unpinned().any(|image| self.pins.iter().any(|it| it.image == *image))
+        })
     }
 
     /// With a spec that cannot be read, a node that has the runtime keeps it.
@@ -115,7 +142,8 @@ impl<'a> Subject<'a> {
             .filter(|_| self.wants(node) && !node.has_rebooted())?;
         // A failed upgrade drops nothing.
         let has_failed = self.report(node).is_some_and(|it| {
-            it.phase == Phase::FailedToInstall && it.finished_turn.as_ref() == Some(&orders.turn)
+            matches!(it.phase, Phase::FailedToInstall | Phase::Ineligible)
+                && it.finished_turn.as_ref() == Some(&orders.turn)
         });
         Some(
             proven

@@ -6,7 +6,7 @@ use shimwright_api::{Phase, Reason};
 
 use super::Node;
 use super::standing::Standing;
-use super::subject::Subject;
+use super::subject::{Kind, Subject};
 
 /// Why a node that needs a turn gets none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ struct Group {
 pub(super) struct Wave<'a> {
     subject: &'a Subject<'a>,
     all: Group,
-    kinds: BTreeMap<Option<&'a str>, Group>,
+    kinds: BTreeMap<Kind<'a>, Group>,
     /// The topology domain whose nodes may start, once one is.
     domain: Option<Option<&'a str>>,
     /// Whether a kind that has nodes to change in that domain has not been tried.
@@ -84,7 +84,7 @@ impl<'a> Wave<'a> {
         let mut domains = BTreeMap::<_, (Group, bool, bool)>::new();
         for (node, standing) in standings {
             wave.all.count(node, standing);
-            wave.kinds.entry(node.kind()).or_default().count(node, standing);
+            wave.kinds.entry(subject.kind(node)).or_default().count(node, standing);
             let (group, is_busy, was_failing) = domains.entry(wave.domain_of(node)).or_default();
             group.count(node, standing);
             *is_busy |= standing.is_in_flight() || standing.is_withdrawn();
@@ -101,7 +101,7 @@ impl<'a> Wave<'a> {
                 && standing.is_wanted
                 && !node.is_control_plane()
                 && wave.domain == Some(wave.domain_of(node))
-                && wave.kinds[&node.kind()].tried == 0
+                && wave.kinds[&subject.kind(node)].tried == 0
         });
         wave
     }
@@ -128,9 +128,9 @@ impl<'a> Wave<'a> {
         if !standing.is_wanted {
             return Ok(());
         }
-        match self.kinds.get(&node.kind()).filter(|kind| kind.done > 0) {
+        match self.kinds.get(&self.subject.kind(node)).filter(|kind| kind.done > 0) {
             None => refuse_if(
-                self.kinds.get(&node.kind()).is_some_and(|it| it.in_flight > 0),
+                self.kinds.get(&self.subject.kind(node)).is_some_and(|it| it.in_flight > 0),
                 Wait::Canary,
             ),
             Some(_) if self.awaits_canary => Err(Wait::Canary),
@@ -142,7 +142,8 @@ impl<'a> Wave<'a> {
     pub(super) fn start(&mut self, node: &Node<'a>, standing: &Standing<'_>) {
         self.domain.get_or_insert(self.domain_of(node));
         self.all.in_flight += usize::from(standing.is_wanted);
-        self.kinds.entry(node.kind()).or_default().in_flight += usize::from(standing.is_wanted);
+        self.kinds.entry(self.subject.kind(node)).or_default().in_flight +=
+            usize::from(standing.is_wanted);
     }
 }
 

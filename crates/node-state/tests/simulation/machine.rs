@@ -7,7 +7,7 @@ use shimwright_api::{Assignment, Message, Name, Proven, Reason, State};
 use shimwright_node_state::installer::{Ledger, Remains, Task};
 
 use crate::api::{Installation, Kind};
-use crate::specs::is_broken;
+use crate::specs::{is_broken, resolve};
 
 #[derive(Default)]
 pub(crate) struct Machine {
@@ -82,7 +82,9 @@ impl Machine {
         let earlier = installer.ledger.clone();
         let due = installer.ledger.begin(&installer.seen.object.spec, now);
         installer.tasks = due.into_iter().map(|(task, orders)| (task, orders.clone())).collect();
-        if !installer.report(name, server) && installer.tasks.iter().any(|it| it.0 == Task::Start) {
+        if !installer.report(name, server)
+            && installer.tasks.iter().any(|it| matches!(it.0, Task::Start | Task::Fetch))
+        {
             (installer.ledger, installer.tasks) = (earlier, Vec::new());
         }
     }
@@ -114,6 +116,11 @@ impl Machine {
                     ledger.unblocked(orders);
                     continue;
                 }
+                Task::Fetch if next.is_some() && is_unlucky => Some(Reason::DownloadFailed),
+                Task::Fetch => {
+                    ledger.fetched(orders, resolve(&orders.payload, name), now);
+                    continue;
+                }
                 Task::Start if next.is_some() && is_broken(&orders.payload) => {
                     Some(Reason::ProofFailed)
                 }
@@ -124,6 +131,10 @@ impl Machine {
                     assert!(
                         *task == Task::Start || next == old,
                         "{name} changed outside of a turn"
+                    );
+                    assert!(
+                        next.is_none() || orders.payload.unpinned().next().is_none(),
+                        "{name} installed a tag"
                     );
                     self.installed.remove(&orders.name);
                     self.installed.extend(next.map(|it| (orders.name.clone(), it)));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{NodeInstallation, NodeInstallationSpec};
 use shimwright_node_state::fleet::{
@@ -161,11 +162,16 @@ fn runtime_writes(cache: &Store, plan: &RuntimePlan<'_>, now: Timestamp) -> Vec<
     let mut writes: Vec<_> =
         classes::plan(&plan.name, &wanted, &present, &[]).into_iter().map(of_class).collect();
     let name = plan.name.to_string();
+    let images = plan.progress.status(None, None, &Time(now)).images;
     let is_due = |it: &&fleet::Runtime| {
-        !it.has_finalizer || plan.newly_proven.is_some() || plan.released.is_some()
+        !it.has_finalizer
+            || plan.newly_proven.is_some()
+            || plan.released.is_some()
+            || it.pins() != images
     };
     if let Some(mut next) = cache.runtimes.get(&name).filter(is_due).cloned() {
         next.has_finalizer = true;
+        next.pin(&images);
         next.proven = plan.newly_proven.map(|it| (it.clone(), now)).or(next.proven);
         writes.push(Write {
             version: cache.runtimes.version(&name),

@@ -1,6 +1,6 @@
 //! What must hold of the machines themselves, whatever any operator believes.
 
-use shimwright_api::{Assignment, Name, Proven, labels};
+use shimwright_api::{Assignment, Handler, Name, Proven, labels};
 
 use crate::machine::Machine;
 use crate::specs::TIMEOUT_SECONDS;
@@ -53,8 +53,19 @@ impl World {
     pub(crate) fn has_converged(&self) -> bool {
         let is_as_wanted = |(name, machine): (&&str, &Machine)| {
             let node = self.server.nodes.get(name).unwrap();
-            let specs = self.specs.values().filter(|spec| spec.node_selector.matches(&node.labels));
-            let wanted: Vec<_> = specs.map(|spec| Proven::of(&spec.payload().unwrap())).collect();
+            let specs =
+                self.specs.iter().filter(|(_, spec)| spec.node_selector.matches(&node.labels));
+            let wanted: Vec<_> = specs
+                .map(|(name, spec)| {
+                    let pins = self.server.runtimes.get(name).map_or(&[][..], |it| it.pins());
+                    let is_selected = |it: &Handler| {
+                        spec.classes.iter().any(|class| {
+                            class.name == it.name && class.node_selector.matches(&node.labels)
+                        })
+                    };
+                    Proven::of(&spec.payload().unwrap().pinned(pins).selecting(is_selected))
+                })
+                .collect();
             let ready = node.labels.keys().filter_map(|key| key.strip_prefix(labels::CLASS_PREFIX));
             let handlers = || wanted.iter().flat_map(|it| &it.handlers).map(Name::as_str);
             machine.installed.values().eq(&wanted)

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use shimwright_api::{Binary, NodeRuntimeSpec, Payload};
+use shimwright_api::{Binary, NodeRuntimeSpec, Payload, Pin};
 
 pub(crate) const TIMEOUT_SECONDS: i64 = 600;
 /// The release that fails its proof everywhere.
@@ -47,6 +47,12 @@ impl Policy {
         if rng.u8(..4) == 0 {
             spec["nodeSelector"] = json!({"matchLabels": {"zone": "east"}});
         }
+        if rng.u8(..4) == 0 {
+            spec["artifacts"] = json!([{"image": format!("payload:{release}")}]);
+        }
+        if let Some(second) = spec["classes"].get_mut(1).filter(|_| rng.bool()) {
+            second["nodeSelector"] = json!({"matchLabels": {"zone": "east"}});
+        }
         serde_json::from_value(spec).unwrap()
     }
 }
@@ -57,4 +63,11 @@ pub(crate) fn is_broken(payload: &Payload) -> bool {
         .handlers
         .iter()
         .any(|it| matches!(&it.binary, Binary::OciRuntime(it) if it.path == &*broken))
+}
+
+/// Tags move all the time, so that each node is told another digest.
+pub(crate) fn resolve(payload: &Payload, node: &str) -> Vec<Pin> {
+    let digest =
+        || format!("sha256:{:064}", node.bytes().map(u64::from).sum::<u64>()).parse().unwrap();
+    payload.unpinned().map(|it| Pin::new(it.clone(), digest())).collect()
 }

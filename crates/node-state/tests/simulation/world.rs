@@ -225,6 +225,7 @@ impl World {
         if let Some(old) = self.server.runtimes.get(name) {
             (next.deleted, next.has_finalizer, next.proven) =
                 (old.deleted, old.has_finalizer, old.proven.clone());
+            next.pin(old.pins());
         }
         if next.deleted.is_none() {
             self.tell(|| {

@@ -37,6 +37,21 @@ subjects:
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 
+{{/* Gives the account the Role of its name. */}}
+{{- define "shimwright.binding" -}}
+{{- $ := first . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "shimwright.metadata" . | nindent 2 }}
+  namespace: {{ $.Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shimwright-{{ last . }}}
+subjects:
+  - kind: ServiceAccount
+    name: shimwright-{{ last . }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+
 {{- define "shimwright.pod" -}}
 {{- $ := first . -}}
 serviceAccountName: shimwright-{{ last . }}

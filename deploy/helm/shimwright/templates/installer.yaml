@@ -18,6 +18,34 @@ rules:
     verbs: [use]
   {{- end }}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "shimwright.metadata" $installer | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get] # those that a secretRef names
+---
+{{ include "shimwright.binding" $installer }}
+{{- $downloads := .Values.downloads }}
+{{- $private := pick $downloads "proxy" "caBundle" }}
+{{- $hasPrivate := or $downloads.proxy $downloads.caBundle }}
+{{- if $hasPrivate }}
+---
+# A proxy's URL may hold a password.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "shimwright.metadata" $installer | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+data:
+  {{- range $key, $value := $private }}
+  {{ $key }}: {{ b64enc $value | quote }}
+  {{- end }}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -31,6 +59,10 @@ spec:
   template:
     metadata:
       labels: {{- include "shimwright.labels" $installer | nindent 8 }}
+      {{- if $hasPrivate }}
+      annotations:
+        shimwright.dev/downloads: {{ toJson $private | sha256sum | quote }}
+      {{- end }}
     spec:
       {{- include "shimwright.pod" $installer | nindent 6 }}
       # The operator puts this label on the nodes that have work, and takes it off last.
@@ -43,6 +75,12 @@ spec:
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
+        {{- if $downloads.caBundle }}
+        - name: authorities
+          secret:
+            secretName: shimwright-installer
+            items: [{key: caBundle, path: ca.crt}]
+        {{- end }}
       containers:
         - {{- include "shimwright.container" $installer | nindent 10 }}
           args:
@@ -55,12 +93,27 @@ spec:
             - {{ printf "--%s=%s" $flag . | replace "$" "$$" | quote }}
             {{- end }}
             {{- end }}
+            {{- range $value, $flag := dict "noProxy" "no-proxy" "registryMirrors" "registry-mirror" "plainHttpRegistries" "plain-http-registry" }}
+            {{- range get $downloads $value }}
+            - {{ printf "--%s=%s" $flag . | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $downloads.caBundle }}
+            - --ca-bundle=/authorities/ca.crt
+            {{- end }}
           env:
+            {{- if $downloads.proxy }}
+            - name: SHIMWRIGHT_PROXY
+              valueFrom: {secretKeyRef: {name: shimwright-installer, key: proxy}}
+            {{- end }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            {{- if $downloads.caBundle }}
+            - {name: authorities, mountPath: /authorities, readOnly: true}
+            {{- end }}
 {{- if .Capabilities.APIVersions.Has "networking.gke.io/v1" }}
 ---
 # GKE admits pods of a critical priority only to a namespace that has a quota for them.

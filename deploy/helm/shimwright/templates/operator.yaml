@@ -47,16 +47,7 @@ rules:
     resources: [controllerrevisions]
     verbs: [list, watch, create, delete]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  {{- include "shimwright.metadata" $operator | nindent 2 }}
-  namespace: {{ .Release.Namespace | quote }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shimwright-operator}
-subjects:
-  - kind: ServiceAccount
-    name: shimwright-operator
-    namespace: {{ .Release.Namespace | quote }}
+{{ include "shimwright.binding" $operator }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -17,6 +17,7 @@ const SOCKET: &str = "/run/systemd/private";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 /// systemd answers from memory, but not while it reloads.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const JOB_TIMEOUT: Duration = Duration::from_secs(45);
 /// Slow enough to stay inside the default start limit.
 const RETRY_MICROSECONDS: u64 = 3_000_000;
 
@@ -97,11 +98,36 @@ impl Systemd {
 
     pub(crate) async fn restart(&mut self, unit: &str) -> Result<Job, Error> {
         in_time(async {
-            // Past its start limit, a unit refuses to start until it is reset.
-            self.manager("ResetFailedUnit", &(unit,)).await?;
+            // Past its start limit, a unit refuses to start until it is reset. A new one has no state.
+            let _ = self.manager("ResetFailedUnit", &(unit,)).await;
             self.manager("RestartUnit", &(unit, "replace")).await?.body().map(Job)
         })
         .await
+    }
+
+    /// Stops a unit and forgets any failure of it. One that systemd does not know is stopped.
+    pub(crate) async fn stop(&mut self, unit: &str) -> Result<(), Error> {
+        if in_time(self.manager("GetUnit", &(unit,))).await.is_ok() {
+            let job = in_time(async {
+                self.manager("StopUnit", &(unit, "replace")).await?.body().map(Job)
+            })
+            .await;
+            match job {
+                Ok(job) => drop(self.outcome_of(&job).await?),
+                Err(error) if self.service(unit).await?.main_pid != 0 => return Err(error),
+                Err(_) => {}
+            }
+            let _ = in_time(self.manager("ResetFailedUnit", &(unit,))).await;
+        }
+        Ok(())
+    }
+
+    /// [`Self::failure_of`], for a unit of ours, whose own deadlines are shorter than this one.
+    pub(crate) async fn outcome_of(&mut self, job: &Job) -> Result<Option<String>, Error> {
+        let outcome = tokio::time::timeout(JOB_TIMEOUT, self.failure_of(job)).await;
+        outcome
+            .unwrap_or(Ok(Some("timeout".to_owned())))
+            .map_err(|it| Error::Systemd(it.to_string()))
     }
 
     /// Waits for a job, with no deadline, and gives systemd's word for the result if it failed.

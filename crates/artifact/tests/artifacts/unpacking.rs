@@ -1,73 +1,13 @@
-//! Artifacts, good and hostile, from a file and from a server.
-#![cfg(test)]
+//! What is taken from an archive, and what is refused.
 
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 
-use sha2::{Digest as _, Sha256, Sha512};
-use shimwright_artifact::{Digest, Downloader, Error, MAX_BYTES, MAX_ENTRIES, Tree, Verified};
+use shimwright_artifact::{Error, MAX_BYTES, MAX_ENTRIES};
 use tar::EntryType::{self, Char, Directory, Link, Regular, Symlink};
 
-const SCRIPT: &[u8] = b"#!/bin/sh\n";
-
-fn digest(bytes: &[u8]) -> Digest {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes))).parse().unwrap()
-}
-
-/// Fills the fields by hand, because the library refuses to write hostile ones.
-fn header(kind: EntryType, path: &str, target: &str, size: u64) -> tar::Header {
-    let mut header = tar::Header::new_gnu();
-    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
-    header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
-    header.set_entry_type(kind);
-    header.set_mode(0o6777);
-    header.set_size(size);
-    header.set_cksum();
-    header
-}
-
-/// Each entry is a kind, a path, and a content or a link's target.
-fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(Vec::new());
-    for &(kind, path, rest) in entries {
-        let (content, target) = if kind == Regular { (rest, "") } else { ("", rest) };
-        builder
-            .append(&header(kind, path, target, content.len() as u64), content.as_bytes())
-            .unwrap();
-    }
-    builder.into_inner().unwrap()
-}
-
-/// A tree, with a folder around it that nothing may reach.
-struct Scratch(tempfile::TempDir);
-
-impl Scratch {
-    fn new() -> Self {
-        let scratch = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(scratch.path("")).unwrap();
-        scratch
-    }
-
-    fn path(&self, inside: &str) -> PathBuf {
-        self.0.path().join("tree").join(inside)
-    }
-
-    fn tree(&self) -> Tree {
-        Tree::open(&self.path("")).unwrap()
-    }
-
-    async fn unpack(&self, bytes: &[u8], to: Option<&str>) -> Result<(), Error> {
-        let source = self.0.path().join("download");
-        fs::write(&source, bytes).unwrap();
-        let mut tree = self.tree();
-        let verified = Verified::copy(&source, &digest(bytes), &tree).await?;
-        let unpacked = tree.unpack(verified, to.map(Path::new)).and_then(|()| tree.finish());
-        assert_eq!(fs::read_dir(self.0.path()).unwrap().count(), 2, "something escaped");
-        unpacked
-    }
-}
+use crate::fixtures::{SCRIPT, Scratch, archive, header};
 
 #[tokio::test]
 async fn every_compression_unpacks_alike() {
@@ -146,28 +86,6 @@ async fn what_is_not_a_sound_artifact_is_refused() {
 }
 
 #[tokio::test]
-async fn a_download_is_checked_and_leaves_nothing_behind() {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    let server = axum::Router::new().route("/tool", axum::routing::get(async || SCRIPT));
-    tokio::spawn(axum::serve(listener, server).into_future());
-    let scratch = Scratch::new();
-    let fetch = async |path: &str, digest: Digest| {
-        let url = format!("http://{address}/{path}?signature=secret").parse().unwrap();
-        Downloader::new().unwrap().fetch(&url, &digest, &scratch.tree()).await
-    };
-
-    assert!(matches!(fetch("tool", digest(b"")).await, Err(Error::DigestMismatch { .. })));
-    let missing = fetch("gone", digest(SCRIPT)).await.unwrap_err().to_string();
-    assert!(missing.contains("404") && !missing.contains("secret"), "{missing}");
-    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 0);
-
-    let sha512 = format!("sha512:{}", hex::encode_upper(Sha512::digest(SCRIPT))).parse().unwrap();
-    scratch.tree().unpack(fetch("tool", sha512).await.unwrap(), None).unwrap();
-    assert_eq!(fs::read(scratch.path("tool")).unwrap(), SCRIPT);
-}
-
-#[tokio::test]
 async fn an_archive_cannot_make_us_hold_much_in_memory() {
     let name = vec![b'a'; 2 << 20];
     let long_name = header(EntryType::GNULongName, "././@LongLink", "", name.len() as u64);
@@ -192,4 +110,54 @@ async fn an_archive_of_too_many_entries_is_refused() {
     let one = zstd::encode_all(&header(Directory, ".", "", 0).as_bytes().repeat(1000)[..], 1);
     let many = one.unwrap().repeat(MAX_ENTRIES as usize / 1000 + 1);
     assert!(matches!(Scratch::new().unpack(&many, None).await, Err(Error::TooManyEntries)));
+}
+
+#[tokio::test]
+async fn from_takes_one_folder_with_its_links_or_one_file() {
+    let large = "x".repeat(2 << 20);
+    let bytes = archive(&[
+        (Regular, "./large", &large),
+        (Regular, "./outside", "shared"),
+        (Char, "./dev/null", ""),
+        (Regular, "./opt/kata/bin/shim", "shim"),
+        (Regular, "./opt/katana", "other"),
+        (Link, "./opt/kata/hard", "./outside"),
+        (Symlink, "./opt/kata/lib/absolute", "/opt/kata/bin/shim"),
+    ]);
+    for (from, to, expected) in [
+        ("opt/kata/", "k", &["k/bin/shim=shim", "k/hard=shared", "k/lib/absolute=shim"][..]),
+        ("./opt/katana", "bin/", &["bin/katana=other"]),
+        ("opt/katana", "renamed", &["renamed=other"]),
+    ] {
+        let scratch = Scratch::new();
+        scratch.take(&bytes, &[], from, to).await.unwrap();
+        assert_eq!(scratch.files(), expected);
+    }
+    let refusal = Scratch::new().take(&bytes, &[], "opt/kat", "").await.unwrap_err();
+    assert_eq!(refusal.to_string(), "from \"./opt/kat\" matches nothing in it");
+}
+
+#[tokio::test]
+async fn nested_archives_are_unpacked_in_the_order_of_their_patterns() {
+    let nested = |name: &str| {
+        let bytes =
+            archive(&[(Regular, &format!("opt/{name}"), name), (Regular, "opt/last", name)]);
+        String::from_utf8(bytes).unwrap()
+    };
+    let [a, b, c] = ["a", "b", "c"].map(nested);
+    let bytes = archive(&[
+        (Regular, "t/a.tar", &a),
+        (Regular, "t/b.tar", &b),
+        (Regular, "t/deep/c.tar", &c),
+        (Regular, "notes", ""),
+    ]);
+    let scratch = Scratch::new();
+    scratch.take(&bytes, &["t/b.tar", "t/*.tar"], "opt", "").await.unwrap();
+    assert_eq!(scratch.files(), ["a=a", "b=b", "last=a"]);
+    for (pattern, words) in
+        [("t/z*", "\"t/z*\" matches nothing"), ("notes", "\"notes\" in it"), ("[", "not a pattern")]
+    {
+        let refusal = Scratch::new().take(&bytes, &["t/a.tar", pattern], "", "").await.unwrap_err();
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    }
 }

@@ -1,0 +1,66 @@
+//! What a node must have.
+
+use regex_lite::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsolutePath, Text, VersionRange};
+
+/// What a node must have.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::requires_rules()))]
+#[non_exhaustive]
+pub struct Requires {
+    /// The versions of containerd that will do, such as `>=1.7`. It does not concern CRI-O.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containerd: Option<VersionRange>,
+    /// A regular expression that must match somewhere in the kernel's release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Text>,
+    /// Devices, or other paths, that must exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub devices: Vec<AbsolutePath>,
+}
+
+impl Requires {
+    /// Whether this version of containerd, as major, minor and patch, will do.
+    pub fn admits_containerd(&self, version: [u32; 3]) -> bool {
+        let [major, minor, patch] = version.map(u64::from);
+        let range = self.containerd.as_ref().map(|it| semver::VersionReq::parse(it.as_str()));
+        range.is_none_or(|it| {
+            it.is_ok_and(|it| it.matches(&semver::Version::new(major, minor, patch)))
+        })
+    }
+
+    /// Whether this release of the kernel will do.
+    pub fn admits_kernel(&self, release: &str) -> bool {
+        self.kernel_pattern().is_none_or(|it| it.is_ok_and(|it| it.is_match(release)))
+    }
+
+    pub(crate) fn kernel_pattern(&self) -> Option<Result<Regex, regex_lite::Error>> {
+        self.kernel.as_ref().map(|it| Regex::new(it.as_str()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_with_parts_left_out_stands_for_its_whole_series() {
+        for (range, version, expected) in [
+            (">=1.7", [1, 6, 39], false),
+            (">=1.7", [2, 0, 0], true),
+            (">= 1.7.25, <2", [1, 7, 24], false),
+            (">= 1.7.25, <2", [1, 7, 25], true),
+            ("<=2.1", [2, 1, 9], true),
+            (">2.1", [2, 1, 9], false),
+            ("=1.7", [1, 7, 3], true),
+        ] {
+            let requires =
+                Requires { containerd: Some(range.parse().unwrap()), ..Requires::default() };
+            assert_eq!(requires.admits_containerd(version), expected, "{range} {version:?}");
+        }
+    }
+}

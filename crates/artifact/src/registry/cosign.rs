@@ -1,0 +1,170 @@
+//! Signatures that `cosign sign --key` made: under a `.sig` tag, or as a Sigstore bundle.
+//!
+//! The key is the whole of the trust, so no transparency log is asked.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer};
+use serde_json::Value;
+use webpki::{RawPublicKeyEntity, ring};
+
+use super::endpoint::Endpoint;
+use super::manifest::Manifest;
+use crate::{Digest, Error, Store};
+
+const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
+const IN_TOTO: &str = "application/vnd.in-toto+json";
+/// An attestation by the same key, such as a scan's report, is no approval.
+const APPROVAL: &str = "https://sigstore.dev/cosign/sign/v1";
+static ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
+    ring::ECDSA_P256_SHA256,
+    ring::ECDSA_P384_SHA256,
+    ring::ECDSA_P384_SHA384,
+    ring::ED25519,
+    ring::RSA_PKCS1_2048_8192_SHA256,
+];
+
+pub(super) struct Key(SubjectPublicKeyInfoDer<'static>);
+
+fn or_empty(found: Result<Manifest, Error>) -> Result<Manifest, Error> {
+    match found {
+        Err(Error::NotFound) => Ok(Manifest::default()),
+        other => other,
+    }
+}
+
+fn json(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap_or_default()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Key {
+    pub(super) fn parse(text: &str) -> Result<Self, Error> {
+        // YAML may have indented the lines, or folded them into one.
+        let lines =
+            text.replace("-----BEGIN PUBLIC KEY-----", "").replace("-----END PUBLIC KEY-----", "");
+        let key = STANDARD
+            .decode(String::from_iter(lines.split_whitespace()))
+            .ok()
+            .map(SubjectPublicKeyInfoDer::from);
+        key.filter(|it| RawPublicKeyEntity::try_from(it).is_ok()).map(Self).ok_or(Error::BadKey)
+    }
+
+    pub(super) async fn verify(
+        &self,
+        endpoint: &mut Endpoint,
+        digest: &Digest,
+        store: &mut Store,
+    ) -> Result<(), Error> {
+        let mut others = 0;
+        let tag = format!("{}.sig", digest.to_string().replace(':', "-"));
+        for layer in or_empty(endpoint.tagged(&tag).await.map(|it| it.1))?.layers {
+            let Some(signature) = layer.annotations.get(SIGNATURE) else { continue };
+            if self.approves_payload(
+                &endpoint.small_blob(&layer.digest, store).await?,
+                signature,
+                digest,
+            ) {
+                return Ok(());
+            }
+            others += 1;
+        }
+        // An index may give the wrong type for what it lists.
+        for referrer in or_empty(endpoint.referrers(digest).await)?.manifests {
+            let layers = or_empty(endpoint.manifest(&referrer.digest, store).await)?.layers;
+            for layer in layers.iter().filter(|it| it.media_type.starts_with(BUNDLE)) {
+                if self.approves_bundle(
+                    &json(&endpoint.small_blob(&layer.digest, store).await?),
+                    digest,
+                ) {
+                    return Ok(());
+                }
+                others += 1;
+            }
+        }
+        Err(Error::Unsigned { digest: digest.clone(), others })
+    }
+
+    fn approves_payload(&self, payload: &[u8], signature: &str, digest: &Digest) -> bool {
+        let claim = &json(payload)["critical"];
+        self.has_signed(payload, signature)
+            && claim["type"] == "cosign container image signature"
+            && claim["image"]["docker-manifest-digest"] == digest.to_string()
+    }
+
+    fn approves_bundle(&self, bundle: &Value, digest: &Digest) -> bool {
+        let envelope = &bundle["dsseEnvelope"];
+        let Some(Ok(payload)) = envelope["payload"].as_str().map(|it| STANDARD.decode(it)) else {
+            return false;
+        };
+        let signed =
+            [format!("DSSEv1 {} {IN_TOTO} {} ", IN_TOTO.len(), payload.len()).as_bytes(), &payload]
+                .concat();
+        let statement = json(&payload);
+        let mut subjects =
+            items(&statement["subject"]).filter_map(|it| it["digest"]["sha256"].as_str());
+        items(&envelope["signatures"])
+            .filter_map(|it| it["sig"].as_str())
+            .any(|it| self.has_signed(&signed, it))
+            && statement["predicateType"] == APPROVAL
+            && subjects.any(|hex| format!("sha256:{hex}") == digest.to_string())
+    }
+
+    fn has_signed(&self, message: &[u8], signature: &str) -> bool {
+        let (Ok(key), Ok(signature)) =
+            (RawPublicKeyEntity::try_from(&self.0), STANDARD.decode(signature))
+        else {
+            return false;
+        };
+        ALGORITHMS.iter().any(|it| key.verify_signature(*it, message, &signature).is_ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// cosign 3.1.1 made the key, and both forms of the signature of this digest.
+    const DIGEST: &str = "sha256:f1565d520eaf7ddd2fc26bce69e4454ce5bbdc3b2dda9745514a80bb8b78e5b3";
+    const KEY: &str = include_str!("../../tests/fixtures/cosign.pub");
+    const PAYLOAD: &[u8] = include_bytes!("../../tests/fixtures/payload.json");
+    const PAYLOAD_SIGNATURE: &str = "MEYCIQCUKyyXcnfMa3i/KX20ZEFogQr4C202IyXJUCZzAEedlgIhAJbzojigMthl3roez6AxS+/Shs6/kQ0eVXT0zKZYdilm";
+    const SIGNED_BUNDLE: &[u8] = include_bytes!("../../tests/fixtures/bundle.json");
+
+    #[test]
+    fn a_signature_approves_its_own_digest_alone() {
+        let key = Key::parse(KEY).unwrap();
+        for (digest, expected) in
+            [(DIGEST.parse().unwrap(), true), (Digest::sha256(b"other"), false)]
+        {
+            assert_eq!(key.approves_payload(PAYLOAD, PAYLOAD_SIGNATURE, &digest), expected);
+            assert_eq!(key.approves_bundle(&json(SIGNED_BUNDLE), &digest), expected);
+        }
+    }
+
+    #[test]
+    fn a_claim_that_was_altered_approves_nothing() {
+        let (key, other) = (Key::parse(KEY).unwrap(), Digest::sha256(b"other"));
+        let alter = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes).replace(&DIGEST[7..], &other.to_string()[7..])
+        };
+        assert!(!key.approves_payload(alter(PAYLOAD).as_bytes(), PAYLOAD_SIGNATURE, &other));
+        let mut bundle = json(SIGNED_BUNDLE);
+        let payload = &mut bundle["dsseEnvelope"]["payload"];
+        *payload =
+            STANDARD.encode(alter(&STANDARD.decode(payload.as_str().unwrap()).unwrap())).into();
+        assert!(!key.approves_bundle(&bundle, &other));
+    }
+
+    #[test]
+    fn a_key_is_read_however_yaml_laid_it_out() {
+        for text in [KEY.replace('\n', " "), KEY.replace('\n', "\r\n  ")] {
+            assert_eq!(Key::parse(&text).unwrap().0, Key::parse(KEY).unwrap().0);
+        }
+        assert!(Key::parse(&KEY.replace("MFkw", "AAAA")).is_err());
+    }
+}

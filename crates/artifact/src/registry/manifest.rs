@@ -1,0 +1,81 @@
+//! The little of an index or a manifest, OCI's or Docker's, that a pull needs.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{Digest, Error};
+
+pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+const IMAGE_CONFIGS: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+/// Each is an open file while the image is unpacked.
+const MAX_LAYERS: usize = 256;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Manifest {
+    schema_version: u32,
+    /// If it is an index.
+    pub(super) manifests: Vec<Descriptor>,
+    config: Option<Descriptor>,
+    pub(super) layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Descriptor {
+    #[serde(default)]
+    pub(super) media_type: String,
+    pub(super) digest: Digest,
+    platform: Option<Platform>,
+    #[serde(default)]
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Platform {
+    pub(super) architecture: String,
+    os: String,
+    variant: String,
+}
+
+impl Platform {
+    pub(super) fn suits(&self, architecture: &str) -> bool {
+        self.os == "linux" && self.architecture == architecture
+    }
+}
+
+impl Manifest {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let manifest: Self = serde_json::from_slice(bytes)
+            .map_err(|it| Error::BadImage(format!("its manifest: {it}")))?;
+        if manifest.schema_version != 2 {
+            return Err(Error::BadImage(
+                "its manifest is not of schema version 2; push it again".to_owned(),
+            ));
+        }
+        if manifest.layers.len() > MAX_LAYERS {
+            return Err(Error::BadImage(format!("it is past the limit of {MAX_LAYERS} layers")));
+        }
+        Ok(manifest)
+    }
+
+    /// The lowest variant runs on every CPU, and an entry that names no platform may suit any.
+    pub(super) fn entry_for(&self, architecture: &str) -> Option<&Descriptor> {
+        let suitable = self
+            .manifests
+            .iter()
+            .filter(|it| it.platform.as_ref().is_none_or(|it| it.suits(architecture)));
+        suitable
+            .min_by_key(|it| (it.platform.is_none(), it.platform.as_ref().map(|it| &it.variant)))
+    }
+
+    pub(super) fn image_config(&self) -> Option<&Descriptor> {
+        self.config.as_ref().filter(|it| IMAGE_CONFIGS.contains(&it.media_type.as_str()))
+    }
+}

@@ -1,0 +1,115 @@
+//! Downloads from web servers.
+
+use std::path::Path;
+
+use sha2::{Digest as _, Sha512};
+use shimwright_artifact::{Digest, Downloader, Error, Keyring, Network, Selection, Store};
+
+use crate::fixtures::{SCRIPT, Scratch, digest};
+use crate::server::{Server, answer};
+
+/// Always says which way to go, so that the machine's own proxy variables have no say.
+pub(crate) fn direct() -> Network {
+    let mut network = Network::default();
+    (network.proxy, network.no_proxy) =
+        (Some("127.0.0.1:1".to_owned()), vec!["127.0.0.0/8".to_owned()]);
+    network
+}
+
+async fn fetch(
+    server: &Server,
+    digest: &Digest,
+    keyring: &Keyring,
+    store: &Path,
+) -> Result<Vec<String>, Error> {
+    let url = format!("http://{}/tool?signature=hunter2", server.host).parse().unwrap();
+    let verified =
+        Downloader::new(&direct())?.fetch(&url, digest, keyring, &mut Store::new(store)).await?;
+    let scratch = Scratch::new();
+    scratch.tree().unpack(verified, &Selection::default()).map(|()| scratch.files())
+}
+
+async fn fetch_script(server: &Server, store: &Path) -> Result<Vec<String>, Error> {
+    fetch(server, &digest(SCRIPT), &Keyring::default(), store).await
+}
+
+#[tokio::test]
+async fn a_download_is_checked_and_then_shared() {
+    let (server, cache) = (Server::start(|it| it.part_of(SCRIPT)), tempfile::tempdir().unwrap());
+    let wrong =
+        fetch(&server, &digest(b"other"), &Keyring::default(), &cache.path().join("a")).await;
+    assert!(matches!(wrong, Err(Error::DigestMismatch { .. })));
+    server.requests();
+    let sha512 = format!("sha512:{}", hex::encode_upper(Sha512::digest(SCRIPT))).parse().unwrap();
+    for owner in ["a", "a", "b"] {
+        let files = fetch(&server, &sha512, &Keyring::default(), &cache.path().join(owner)).await;
+        assert_eq!(files.unwrap(), ["tool=#!/bin/sh\n"]);
+    }
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_download_goes_on_where_it_broke_off() {
+    let mut script = [Some(7), None, Some(0), Some(0)].into_iter();
+    let server =
+        Server::start(move |request| match (script.next().flatten(), request.part_of(SCRIPT)) {
+            (Some(lost), whole) => whole[..whole.len() - lost].to_vec(),
+            (None, _) => answer(404, "", b""),
+        });
+    let cache = tempfile::tempdir().unwrap();
+    let failure = fetch_script(&server, &cache.path().join("a")).await.unwrap_err();
+    assert!(failure.may_pass() && !failure.to_string().contains("hunter2"), "{failure}");
+    fetch_script(&server, &cache.path().join("a")).await.unwrap();
+    let requests = server.requests();
+    assert_eq!(
+        Vec::from_iter(requests.iter().map(|it| it.header("range"))),
+        [None, Some("bytes=3-"), Some("bytes=3-")]
+    );
+}
+
+#[tokio::test]
+async fn a_kept_file_that_is_damaged_is_fetched_anew() {
+    let servers =
+        [Server::start(|it| it.part_of(SCRIPT)), Server::start(|_| answer(200, "", SCRIPT))];
+    for (server, damage) in
+        servers.iter().flat_map(|it| [(it, "xx"), (it, "longer than the script")])
+    {
+        let cache = tempfile::tempdir().unwrap();
+        let store = cache.path().join("a");
+        std::fs::create_dir(&store).unwrap();
+        std::fs::write(store.join(digest(SCRIPT).to_string().replace(':', "-")), damage).unwrap();
+        assert_eq!(fetch_script(server, &store).await.unwrap(), ["tool=#!/bin/sh\n"]);
+    }
+}
+
+#[tokio::test]
+async fn a_token_does_not_follow_a_redirect_to_another_host() {
+    let storage = Server::start(|it| it.part_of(SCRIPT));
+    let moved = format!("location: http://{}/tool\r\n", storage.host);
+    let server = Server::start(move |_| answer(302, &moved, b""));
+    let keyring =
+        Keyring::from_secret(&[("token".to_owned(), b"hunter2\n".to_vec())].into()).unwrap();
+    let cache = tempfile::tempdir().unwrap();
+    fetch(&server, &digest(SCRIPT), &keyring, &cache.path().join("a")).await.unwrap();
+    assert_eq!(server.requests()[0].header("authorization"), Some("Bearer hunter2"));
+    assert!(!format!("{:?}", storage.requests()).contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_proxy_is_used_with_its_password() {
+    let (proxy, cache) = (Server::start(|it| it.part_of(SCRIPT)), tempfile::tempdir().unwrap());
+    let mut network = Network::default();
+    network.proxy = Some(format!("http://me:pw@{}", proxy.host));
+    let (url, mut store) =
+        ("http://files.example/tool".parse().unwrap(), Store::new(&cache.path().join("a")));
+    Downloader::new(&network)
+        .unwrap()
+        .fetch(&url, &digest(SCRIPT), &Keyring::default(), &mut store)
+        .await
+        .unwrap();
+    let seen = proxy.requests().remove(0);
+    assert_eq!(
+        (seen.target(), seen.header("proxy-authorization")),
+        (url.as_str(), Some("Basic bWU6cHc="))
+    );
+}

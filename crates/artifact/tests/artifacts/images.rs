@@ -1,0 +1,203 @@
+//! Images, from a registry that hands out tokens.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shimwright_artifact::{Architecture, Downloader, Error, Keyring, Network, Selection, Store};
+use tar::EntryType::{Directory, Link, Regular, Symlink};
+
+use crate::downloads::direct;
+use crate::fixtures::{SCRIPT, Scratch, archive, digest};
+use crate::server::{Server, answer};
+
+/// Each document by the last part of its URL.
+#[derive(Default)]
+struct Registry(BTreeMap<String, Vec<u8>>);
+
+impl Registry {
+    fn add(&mut self, bytes: &[u8]) -> Value {
+        self.0.insert(digest(bytes).to_string(), bytes.to_vec());
+        json!({"digest": digest(bytes).to_string()})
+    }
+
+    /// The last document that is added gets the tag.
+    fn tag(&mut self, mut document: Value) -> Value {
+        document["schemaVersion"] = json!(2);
+        self.0.insert("1".to_owned(), document.to_string().into());
+        self.add(document.to_string().as_bytes())
+    }
+
+    fn image(&mut self, architecture: &str, layers: &[Vec<u8>]) -> Value {
+        let platform = json!({"os": "linux", "architecture": architecture});
+        let mut config = self.add(platform.to_string().as_bytes());
+        config["mediaType"] = json!("application/vnd.oci.image.config.v1+json");
+        let layers: Vec<_> = layers.iter().map(|it| self.add(it)).collect();
+        let mut descriptor = self.tag(json!({"config": config, "layers": layers}));
+        descriptor["platform"] = platform;
+        descriptor
+    }
+
+    /// Each token is good for one request.
+    fn serve(self) -> Server {
+        let mut token = 0;
+        Server::start(move |request| match (request.target(), request.header("authorization")) {
+            ("/login?service=lab&scope=repository%3Ateam%2Fa%3Apull", Some("Basic bWU6cHc=")) => {
+                answer(200, "", json!({"access_token": token.to_string()}).to_string().as_bytes())
+            }
+            (target, Some(sent)) if sent == format!("Bearer {token}") => {
+                token += 1;
+                self.0
+                    .get(target.rsplit('/').next().unwrap())
+                    .map_or(answer(404, "", b""), |it| request.part_of(it))
+            }
+            _ => {
+                let realm = format!("http://{}/login", request.header("host").unwrap());
+                answer(
+                    401,
+                    &format!("www-authenticate: Bearer realm=\"{realm}\",service=\"lab\"\r\n"),
+                    b"",
+                )
+            }
+        })
+    }
+}
+
+async fn pull_by_way_of(
+    mut network: Network,
+    server: &Server,
+    password: &str,
+    architecture: Architecture<'_>,
+) -> Result<Vec<String>, Error> {
+    network.plain_http.push(server.host.clone());
+    let mut keyring = Keyring::default();
+    keyring.add(&server.host, "me".to_owned(), password.to_owned());
+    let (cache, scratch) = (tempfile::tempdir().unwrap(), Scratch::new());
+    let mut repository =
+        Downloader::new(&network)?.repository(&format!("{}/team/a:1", server.host), &keyring);
+    let pinned = repository.resolve().await?;
+    let verified =
+        repository.pull(&pinned, architecture, &mut Store::new(&cache.path().join("a"))).await?;
+    let mut tree = scratch.tree();
+    tree.unpack(verified, &Selection::default())?;
+    tree.finish().map(|()| scratch.files())
+}
+
+async fn pull(server: &Server, architecture: Architecture<'_>) -> Result<Vec<String>, Error> {
+    pull_by_way_of(direct(), server, "pw", architecture).await
+}
+
+fn one_file(content: &str) -> [Vec<u8>; 1] {
+    [archive(&[(Regular, "file", content)])]
+}
+
+#[tokio::test]
+async fn layers_hide_and_delete_what_is_beneath_them() {
+    let lower = archive(&[
+        (Regular, "kept", "lower"),
+        (Regular, "replaced", "lower"),
+        (Link, "twin", "replaced"),
+        (Regular, "deleted/file", "lower"),
+        (Regular, "opaque/old", "lower"),
+        (Regular, "merged/old", "lower"),
+        (Regular, "was-folder/file", "lower"),
+        (Regular, "was-file", "lower"),
+        (Regular, "again/old", "lower"),
+    ]);
+    let middle = archive(&[
+        (Regular, "./replaced", "middle"),
+        (Regular, ".wh.deleted", ""),
+        (Regular, ".wh.again", ""),
+        (Regular, "opaque/new", "middle"),
+        (Regular, "opaque/.wh..wh..opq", ""),
+        (Directory, "merged", ""),
+        (Regular, "was-folder", "middle"),
+        (Regular, "was-file/file", "middle"),
+    ]);
+    let upper = archive(&[(Regular, "again/new", "upper"), (Symlink, "merged/absolute", "/kept")]);
+    let mut registry = Registry::default();
+    registry.image("amd64", &[lower, middle, archive(&[]), upper]);
+    assert_eq!(
+        pull(&registry.serve(), Architecture::Only("amd64")).await.unwrap().join(" "),
+        "again/new=upper kept=lower merged/absolute=lower merged/old=lower opaque/new=middle replaced=middle twin=lower was-file/file=middle was-folder=middle"
+    );
+}
+
+#[tokio::test]
+async fn an_index_gives_each_architecture_its_own_image() {
+    let mut registry = Registry::default();
+    let mut manifests =
+        ["unknown", "amd64", "amd64", "arm64"].map(|it| registry.image(it, &one_file(it)));
+    manifests[1] = registry.image("amd64", &one_file("for newer processors"));
+    manifests[1]["platform"]["variant"] = json!("v3");
+    registry.tag(json!({"manifests": manifests}));
+    let server = registry.serve();
+    for architecture in ["amd64", "arm64"] {
+        assert_eq!(
+            pull(&server, Architecture::Only(architecture)).await.unwrap(),
+            [format!("file={architecture}")]
+        );
+    }
+    assert!(matches!(
+        pull(&server, Architecture::Preferably("s390x")).await,
+        Err(Error::NoPlatform(_))
+    ));
+}
+
+#[tokio::test]
+async fn a_lone_image_of_another_architecture_is_taken_only_on_request() {
+    let mut registry = Registry::default();
+    registry.image("arm64", &one_file("data"));
+    let server = registry.serve();
+    assert!(matches!(pull(&server, Architecture::Only("amd64")).await, Err(Error::NoPlatform(_))));
+    assert_eq!(pull(&server, Architecture::Preferably("amd64")).await.unwrap(), ["file=data"]);
+}
+
+#[tokio::test]
+async fn a_layer_that_is_a_program_keeps_its_title() {
+    let mut registry = Registry::default();
+    let mut layer = registry.add(SCRIPT);
+    layer["annotations"] = json!({"org.opencontainers.image.title": "tool"});
+    registry.tag(json!({"layers": [layer]}));
+    assert_eq!(
+        pull(&registry.serve(), Architecture::Only("amd64")).await.unwrap(),
+        ["tool=#!/bin/sh\n"]
+    );
+}
+
+#[tokio::test]
+async fn a_layer_that_was_swapped_is_refused() {
+    let mut registry = Registry::default();
+    registry.image("amd64", &one_file("good"));
+    registry.0.insert(digest(&one_file("good")[0]).to_string(), one_file("evil")[0].clone());
+    assert!(matches!(
+        pull(&registry.serve(), Architecture::Only("amd64")).await,
+        Err(Error::DigestMismatch { .. })
+    ));
+}
+
+#[tokio::test]
+async fn a_mirror_that_lacks_the_image_is_passed_over_and_gets_no_password() {
+    let mut registry = Registry::default();
+    registry.image("amd64", &one_file("data"));
+    let (server, mirror) = (
+        registry.serve(),
+        Server::start(|_| answer(401, "www-authenticate: Basic realm=\"m\"\r\n", b"")),
+    );
+    let mut network = direct();
+    network.mirrors.push(format!("{}={}/copy", server.host, mirror.host).parse().unwrap());
+    network.plain_http.push(mirror.host.clone());
+    let pull = async |password| {
+        pull_by_way_of(network.clone(), &server, password, Architecture::Only("amd64")).await
+    };
+    assert_eq!(pull("pw").await.unwrap(), ["file=data"]);
+    let asked = mirror.requests();
+    assert_eq!(asked[0].target(), "/v2/copy/team/a/manifests/1");
+    assert!(asked.iter().all(|it| it.header("authorization").is_none()));
+
+    let refusal = pull("hunter2").await.unwrap_err().to_string();
+    assert!(
+        [&mirror.host, &server.host, "secretRef"].iter().all(|it| refusal.contains(it)),
+        "{refusal}"
+    );
+    assert!(!refusal.contains("hunter2"));
+}

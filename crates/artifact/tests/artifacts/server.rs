@@ -1,0 +1,70 @@
+//! A web server that can misbehave.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request(Vec<String>);
+
+impl Request {
+    pub(crate) fn target(&self) -> &str {
+        self.0[0].split(' ').nth(1).unwrap()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.0.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    /// The part of `body` that it asks for.
+    pub(crate) fn part_of(&self, body: &[u8]) -> Vec<u8> {
+        let start = self
+            .header("range")
+            .map(|it| it.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap());
+        match start {
+            None => answer(200, "", body),
+            Some(start) if start >= body.len() => answer(416, "", b""),
+            Some(start) => answer(
+                206,
+                &format!("content-range: bytes {start}-{}/{}\r\n", body.len() - 1, body.len()),
+                &body[start..],
+            ),
+        }
+    }
+}
+
+pub(crate) fn answer(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
+    let head = format!(
+        "HTTP/1.1 {status} -\r\nconnection: close\r\n{headers}content-length: {}\r\n\r\n",
+        body.len()
+    );
+    [head.as_bytes(), body].concat()
+}
+
+pub(crate) struct Server {
+    pub(crate) host: String,
+    seen: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Server {
+    pub(crate) fn start(mut respond: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server =
+            Self { host: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+        let seen = Arc::clone(&server.seen);
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let request = Request(lines.take_while(|it| !it.is_empty()).collect());
+                seen.lock().unwrap().push(request.clone());
+                drop(stream.write_all(&respond(&request)));
+            }
+        });
+        server
+    }
+
+    /// The requests since the last call.
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.seen.lock().unwrap())
+    }
+}

@@ -1,0 +1,47 @@
+//! A runtime's symbolic links outside its own directory.
+
+use std::collections::BTreeMap;
+
+use camino::Utf8PathBuf;
+
+use crate::journal::Swap;
+use crate::record::Record;
+use crate::{Change, Error, Host};
+
+impl Host {
+    /// Gives the runtime the links of its new payload, and notes them in `next`.
+    pub(crate) fn relink(&self, next: &mut Record, change: &Change) -> Result<Vec<Swap>, Error> {
+        let mut wanted = BTreeMap::<Utf8PathBuf, _>::new();
+        if let Some(payload) = change.payload() {
+            let placement = self.place(next, change.name(), payload)?;
+            let links = payload.links.iter().map(|it| {
+                (placement.inside(it.path.as_str()), placement.inside(it.target.as_str()))
+            });
+            wanted.extend(links);
+        }
+        let others = next.directories.iter().filter(|it| it.0 != change.name());
+        if let Some(path) =
+            others.flat_map(|it| it.1.links.keys()).find(|it| wanted.contains_key(*it))
+        {
+            return Err(Error::Taken(path.clone()));
+        }
+        let directory = next.directories.get_mut(change.name());
+        let old = directory
+            .map(|it| std::mem::replace(&mut it.links, wanted.clone()))
+            .unwrap_or_default();
+        let mut swaps = Vec::new();
+        for path in old.keys().filter(|it| !wanted.contains_key(*it)).chain(wanted.keys()) {
+            let (before, after) = (self.root.link(path), wanted.get(path).cloned());
+            let is_ours = match &before {
+                Some(target) => old.get(path) == Some(target) || before == after,
+                None => !self.root.exists(path),
+            };
+            match after {
+                _ if is_ours => swaps.push(Swap::Link { path: path.clone(), before, after }),
+                Some(_) => return Err(Error::Taken(path.clone())),
+                None => {}
+            }
+        }
+        Ok(swaps)
+    }
+}
