@@ -97,12 +97,15 @@ impl File {
             Error::Parse { .. } => self.uneditable(),
             other => other,
         })?;
+        // Values are compared as text, because NaN differs from itself.
         let others = |file: &Self| -> Vec<String> {
             let leaves = tables::leaves(&file.values).into_iter();
-            // As text, because NaN differs from itself.
             leaves.filter(|(key, _)| !key.starts_with(path)).map(|it| format!("{it:?}")).collect()
         };
-        if tables::get(&edited.values, path) == entry && others(&edited) == others(self) {
+        let found = tables::get(&edited.values, path);
+        if (found == entry || format!("{found:?}") == format!("{entry:?}"))
+            && others(&edited) == others(self)
+        {
             return Ok(edited);
         }
         Err(self.uneditable())

@@ -62,6 +62,10 @@ pub(crate) fn pass(
         view.installation = cluster.installations.get(view.name);
         view.evicting = evictor.on(view.name);
         match view.installation {
+            // It may be our copy of the Node that is old. If not, the garbage collector sees to it.
+            Some(other)
+                if !node.owns(other) && other.creation_timestamp() >= node.creation_timestamp() => {
+            }
             Some(stale) if !node.owns(stale) => {
                 let emptied =
                     NodeInstallation { spec: NodeInstallationSpec::default(), ..stale.clone() };

@@ -56,7 +56,7 @@ fn a_refusal_names_the_cause() {
         node.drop_in(&[Handler::oci_runtime("crun", "/a")], None).unwrap_err(),
         node.drop_in(&[youki(), youki()], None).unwrap_err(),
         check(&[NODE]).unwrap_err(),
-        check(&[NODE, &drop_in, "crio.runtime.log_level = 'debug'"]).unwrap_err(),
+        check(&[NODE, &drop_in, "crio.runtime.selinux = true"]).unwrap_err(),
         check(&[NODE, &drop_in, "[crio.runtime.runtimes.main]"]).unwrap_err(),
     ];
     assert_snapshot!(refusals.map(|it| it.to_string()).join("\n"));

@@ -42,7 +42,9 @@ impl Marks {
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (index, _) in row.each().filter(|(_, it)| it.is_wanted) {
             let (subject, classes) = (&subjects[index], &classes[index]);
-            let proven = classes.served.iter().filter(|(_, handler)| subject.serves(node, handler));
+            let proven = classes.served.iter().filter(|(class, handler)| {
+                class.node_selector.matches(node.labels) && subject.serves(node, handler)
+            });
             wanted
                 .extend(proven.map(|(class, _)| {
                     (labels::class(&class.name), Some(labels::READY.to_owned()))

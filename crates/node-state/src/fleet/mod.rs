@@ -151,7 +151,8 @@ pub fn plan<'a>(
                 .is_some_and(|(it, pods)| Some(it) == evictions.as_ref() && pods.is_empty());
         let is_unsettled =
             marks.withdraws_a_class() || reservations.holds(Reserved::ReadyLabel, row.node.name);
-        let orders = dispatcher.orders(row, !is_unsettled, is_drained);
+        let orders = (dispatcher.orders(row, !is_unsettled, is_drained))
+            .filter(|it| !(it.runtimes.is_empty() && reservations.may_recreate(row.node.name)));
         marks.set_installer(row, row.node.installation.is_some() || orders.is_some());
         marks.set_cordon(row);
         plan.evictions.extend(evictions.map(|it| (row.node.name, it)));

@@ -18,7 +18,14 @@ const CAPACITY: usize = 256;
 /// A leader stores them with its lease before it sends them, which fails once it is deposed. So its
 /// successor knows of each: it is in the lists that the successor starts from, or it is here.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reservations(BTreeMap<Reserved, BTreeMap<String, Reservation>>);
+#[serde(default)]
+pub struct Reservations {
+    writes: BTreeMap<Reserved, BTreeMap<String, Reservation>>,
+    /// The nodes whose NodeInstallation was asked for twice, and until when. The second request
+    /// would hold if the object were deleted before it came.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    repeated: BTreeMap<String, i64>,
+}
 
 /// A kind of write that needs a reservation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,20 +54,22 @@ impl Reservations {
         version: Option<u128>,
         now: Timestamp,
     ) -> bool {
-        let of_kind = self.0.entry(kind).or_default();
-        let has_room = of_kind.len() < CAPACITY || of_kind.contains_key(node);
+        let (of_kind, until) =
+            (self.writes.entry(kind).or_default(), after(now, LIFETIME).as_second());
+        let is_repeat = version.is_none() && of_kind.contains_key(node);
+        let has_room = (of_kind.len() < CAPACITY || of_kind.contains_key(node))
+            && (!is_repeat || self.repeated.len() < CAPACITY || self.repeated.contains_key(node));
         if has_room {
-            of_kind.insert(
-                node.to_owned(),
-                Reservation { version, until: after(now, LIFETIME).as_second() },
-            );
+            of_kind.insert(node.to_owned(), Reservation { version, until });
+            self.repeated.extend(is_repeat.then(|| (node.to_owned(), until)));
         }
         has_room
     }
 
     /// Drops each whose write has landed or no longer can, going by its object's present version.
     pub fn settle(&mut self, version_of: impl Fn(Reserved, &str) -> Option<u128>, now: Timestamp) {
-        for (kind, of_kind) in &mut self.0 {
+        self.repeated.retain(|_, until| now.as_second() < *until);
+        for (kind, of_kind) in &mut self.writes {
             of_kind.retain(|node, it| {
                 it.version == version_of(*kind, node) && now.as_second() < it.until
             });
@@ -68,12 +77,17 @@ impl Reservations {
     }
 
     pub(super) fn holds(&self, kind: Reserved, node: &str) -> bool {
-        self.0.get(&kind).is_some_and(|it| it.contains_key(node))
+        self.writes.get(&kind).is_some_and(|it| it.contains_key(node))
+    }
+
+    /// Whether the node's NodeInstallation could come back if it were deleted now.
+    pub(super) fn may_recreate(&self, node: &str) -> bool {
+        self.repeated.contains_key(node)
     }
 
     /// When the first one lapses.
     pub(super) fn next_expiry(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.0.values().flat_map(|it| it.values()).map(|it| it.until).min()?)
-            .ok()
+        let of_writes = self.writes.values().flat_map(|it| it.values()).map(|it| it.until);
+        Timestamp::from_second(of_writes.chain(self.repeated.values().copied()).min()?).ok()
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct Installation {
     pub(crate) uid: u128,
     /// The uid of its Node.
     pub(crate) owner: u128,
+    pub(crate) created: Timestamp,
     pub(crate) object: NodeInstallation,
 }
 

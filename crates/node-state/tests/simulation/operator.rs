@@ -51,12 +51,14 @@ impl Operator {
         let (mut chains, mut nodes) = (Vec::new(), Vec::new());
         for (name, node) in cache.nodes.iter() {
             let installation = cache.installations.get(name);
-            if installation.is_some_and(|it| it.owner != node.uid) {
-                chains.push(vec![Write {
-                    name: name.to_owned(),
-                    version: cache.installations.version(name),
-                    object: Object::Installation(None),
-                }]);
+            if let Some(other) = installation.filter(|it| it.owner != node.uid) {
+                chains.extend((other.created < node.created).then(|| {
+                    vec![Write {
+                        name: name.to_owned(),
+                        version: cache.installations.version(name),
+                        object: Object::Installation(None),
+                    }]
+                }));
                 continue;
             }
             let mut view = fleet::Node::new(name, &node.labels, node.ready, &node.boot_id);
@@ -81,7 +83,7 @@ impl Operator {
                 assert!(self.reservations.reserve(*kind, node.name, version(*kind, node.name), now))
             });
             if leads || node.reserve.is_empty() {
-                chains.push(node_writes(cache, node));
+                chains.push(node_writes(cache, node, now));
             }
         }
         if leads {
@@ -100,13 +102,14 @@ impl Operator {
     }
 }
 
-fn node_writes(cache: &Store, plan: NodePlan<'_>) -> Chain {
+fn node_writes(cache: &Store, plan: NodePlan<'_>, now: Timestamp) -> Chain {
     let (name, mut node) = (plan.name.to_owned(), cache.nodes.get(plan.name).unwrap().clone());
     let mut chain = Vec::new();
     if let Some(orders) = plan.orders {
         let new = || Installation {
             uid: 0,
             owner: node.uid,
+            created: now,
             object: NodeInstallation::new(&name, NodeInstallationSpec::default()),
         };
         let mut next = cache.installations.get(&name).cloned().unwrap_or_else(new);

@@ -298,6 +298,15 @@ impl World {
         self.machines.insert(name, machine);
     }
 
+    fn collect_garbage(&mut self) {
+        for name in NODES {
+            let uid = self.server.nodes.get(name).map(|it| it.uid);
+            if self.server.installations.get(name).is_some_and(|it| Some(it.owner) != uid) {
+                self.server.installations.set(name, None);
+            }
+        }
+    }
+
     fn calm_down(&mut self) {
         self.tell(|| "the faults stop".to_owned());
         self.operators.drain(..self.operators.len() - 1);
@@ -310,6 +319,7 @@ impl World {
         down.into_iter().for_each(|name| self.toggle_power(name));
         self.machines.values_mut().for_each(|it| it.pods.clear());
         for _ in 0..CALM_ROUNDS {
+            self.collect_garbage();
             self.operators[0].cache = self.server.clone();
             self.pass(0);
             let is_quiet = self.network.iter().all(|it| it.2.is_empty());

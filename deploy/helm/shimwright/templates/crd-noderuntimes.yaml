@@ -57,7 +57,9 @@ spec:
                   The runtime's files. All that match a node are unpacked, in order, into one
                   directory.
                 items:
-                  description: A tar archive (plain, gzip, zstd, xz or bzip2) or one bare executable.
+                  description: >-
+                    A tar archive (plain, gzip, zstd, xz or bzip2), one bare executable, or the
+                    files of an image.
                   properties:
                     arch:
                       description: "Only nodes of this architecture take the artifact. Absent: every node."
@@ -73,16 +75,17 @@ spec:
                       nullable: true
                       type: string
                     digest:
-                      description: The digest of the download, checked before anything is unpacked.
+                      description: >-
+                        The digest of the download, or of the image. It is checked before anything is
+                        unpacked.
                       maxLength: 135
+                      nullable: true
                       type: string
                       x-kubernetes-validations:
                       - message: must be 'sha256:' and 64 hex digits, or 'sha512:' and 128
                         rule: self.matches(r'^(?i:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$')
-                    to:
-                      description: |-
-                        Where it goes in the runtime's directory: a folder for an archive (default: the top), a
-                        file for an executable (default: the last part of the URL).
+                    from:
+                      description: "The one folder or file to take. Default: everything."
                       maxLength: 1024
                       nullable: true
                       type: string
@@ -90,19 +93,87 @@ spec:
                       - message: must be a relative path with no '..' in it
                         rule: >-
                           self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                    image:
+                      description: >-
+                        An image in an OCI registry. A tag is resolved when this string changes, and
+                        only then.
+                      maxLength: 512
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be an image such as example.com/kata:1.2, with no scheme, and no variable,
+                          since it is pinned once for all nodes
+                        rule: >-
+                          self.matches(r'^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$')
+                    secretRef:
+                      description: |-
+                        A Secret in the operator's namespace: an image pull secret, `username` and `password`, or
+                        `token`. Absent: for an image, the kubelet's credential provider, if the node has one.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the name of a Secret in the operator's namespace
+                        rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    signature:
+                      description: The signature that the image must have.
+                      nullable: true
+                      properties:
+                        cosignKey:
+                          description: The public half of the key that `cosign sign --key` was given.
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be the text of cosign.pub, from -----BEGIN PUBLIC KEY----- to -----END
+                              PUBLIC KEY-----
+                            rule: >-
+                              self.matches(r'^\s*-----BEGIN PUBLIC KEY-----[\sA-Za-z0-9+/=]+-----END PUBLIC
+                              KEY-----\s*$')
+                      required:
+                      - cosignKey
+                      type: object
+                    to:
+                      description: "Where it goes in the runtime's directory. Default: the top, where one file keeps its name."
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no '..' in it
+                        rule: >-
+                          self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                    unpack:
+                      description: >-
+                        Patterns of archives inside the artifact. What they hold takes the artifact's
+                        place.
+                      items:
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a relative path with no '..' in it
+                          rule: >-
+                            self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                      maxItems: 32
+                      type: array
                     url:
                       description: An https or http URL, or a file URL for a path on the node.
                       maxLength: 2048
+                      nullable: true
                       type: string
                       x-kubernetes-validations:
                       - message: >-
                           must start with https://, http:// or file:///, and hold no space, user name or
                           password
                         rule: self.matches(r'^(https?://[^/@?#\s]+([/?]\S*)?|file:///\S+)$')
-                  required:
-                  - digest
-                  - url
                   type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of url and image
+                    rule: has(self.url) != has(self.image)
+                  - message: a url needs a digest, and takes no signature
+                    rule: "!has(self.url) || has(self.digest) && !has(self.signature)"
+                  - message: "an image takes one sha256 digest: after its '@', or in digest"
+                    rule: "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71"
                 maxItems: 32
                 type: array
               classes:
@@ -161,6 +232,16 @@ spec:
                             type: string
                           maxItems: 32
                           type: array
+                        snapshotter:
+                          description: "The snapshotter of its pods: one of `snapshotters`, or one that the node has."
+                          maxLength: 63
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                              each end
+                            rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
                       type: object
                     crio:
                       description: Settings for the handler's entry in CRI-O's config.
@@ -179,6 +260,13 @@ spec:
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        verify:
+                          description: How a handler is proven.
+                          enum:
+                          - Sandbox
+                          - Handler
+                          nullable: true
+                          type: string
                       type: object
                     existing:
                       description: A handler that the node already has. It is proven, and the node is not changed.
@@ -203,6 +291,52 @@ spec:
                           must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
                           each end
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    nodeSelector:
+                      description: Of the runtime's nodes, only these get this class.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that a node must all meet.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                type: string
+                              operator:
+                                description: How the label is tested.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 317
+                                  type: string
+                                maxItems: 256
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 317
+                            type: string
+                          description: Labels that a node must have.
+                          maxProperties: 32
+                          type: object
+                      type: object
                     ociRuntime:
                       description: >-
                         A runtime with runc's command line, such as crun, run by the node's own runc
@@ -232,6 +366,42 @@ spec:
                     privilegedWithoutHostDevices:
                       description: Keeps the node's devices out of privileged containers.
                       type: boolean
+                    requires:
+                      description: >-
+                        What a node must have to get this class. One that lacks it still gets the
+                        others.
+                      properties:
+                        containerd:
+                          description: >-
+                            The versions of containerd that will do, such as `>=1.7`. It does not concern
+                            CRI-O.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be comparisons such as '>=1.7' or '>=1.7.25, <3'
+                            rule: >-
+                              self.matches(r'^([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2}( *,
+                              *([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2})*$')
+                        devices:
+                          description: Devices, or other paths, that must exist.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an absolute path, with no '..' in it and no '/' at its end
+                              rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                          maxItems: 16
+                          type: array
+                        kernel:
+                          description: A regular expression that must match somewhere in the kernel's release.
+                          maxLength: 317
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: requires.kernel must be a regular expression
+                        rule: "!has(self.kernel) || '6'.matches(self.kernel) in [true, false]"
                     shim:
                       description: A containerd shim, such as Kata's, gVisor's or a Wasm shim.
                       nullable: true
@@ -333,6 +503,162 @@ spec:
                   rule: >-
                     self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name
                     && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))
+              debug:
+                description: The value of `$(debug)`.
+                type: boolean
+              files:
+                description: Files that are written, in order, over the artifacts.
+                items:
+                  description: >-
+                    A file in the runtime's directory, written after the artifacts. It has
+                    `content` or `copyFrom`.
+                  properties:
+                    content:
+                      description: Its text, in which variables are expanded.
+                      maxLength: 65536
+                      nullable: true
+                      type: string
+                    copyFrom:
+                      description: "The file to copy as it is: in the runtime's directory or, if absolute, anywhere on the node."
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the path of a file, with no '..' in it
+                        rule: >-
+                          self.matches(r'^/*(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*$')
+                    executable:
+                      description: Makes it a program. A copy of a program is one anyway.
+                      type: boolean
+                    path:
+                      description: Where it goes. It replaces a file of an artifact that is there.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no '..' in it
+                        rule: >-
+                          self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of content and copyFrom
+                    rule: has(self.content) != has(self.copyFrom)
+                maxItems: 64
+                type: array
+              hooks:
+                description: Commands that run on the node. What they do is not rolled back.
+                properties:
+                  postUninstall:
+                    description: Runs once the handlers are gone, and before the files are. It may run again.
+                    nullable: true
+                    properties:
+                      command:
+                        description: The program and its arguments. A relative program is in the runtime's directory.
+                        items:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may hold no NUL character
+                            rule: self.matches(r'^[^\x00]*$')
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      env:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may hold no NUL character
+                            rule: self.matches(r'^[^\x00]*$')
+                        description: Its environment.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                          rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                      timeout:
+                        description: "It is killed, and has failed, after this long. Default: 5m."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 90s, 10m or 1h30m
+                          rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    required:
+                    - command
+                    type: object
+                  preInstall:
+                    description: >-
+                      Runs before each revision is switched to, once its files are there. It may run
+                      again.
+                    nullable: true
+                    properties:
+                      command:
+                        description: The program and its arguments. A relative program is in the runtime's directory.
+                        items:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may hold no NUL character
+                            rule: self.matches(r'^[^\x00]*$')
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      env:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                          x-kubernetes-validations:
+                          - message: may hold no NUL character
+                            rule: self.matches(r'^[^\x00]*$')
+                        description: Its environment.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                          rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                      timeout:
+                        description: "It is killed, and has failed, after this long. Default: 5m."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 90s, 10m or 1h30m
+                          rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    required:
+                    - command
+                    type: object
+                type: object
+              links:
+                description: Symbolic links on the node that lead into the runtime's directory.
+                items:
+                  description: A symbolic link on the node, for software with a built-in prefix.
+                  properties:
+                    path:
+                      description: Where the link goes. Nothing may be there yet.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                    target:
+                      description: What it leads to, in the runtime's directory.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no '..' in it
+                        rule: >-
+                          self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                  required:
+                  - path
+                  - target
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
               nodeSelector:
                 description: "The nodes to install on. Absent: every Linux node."
                 properties:
@@ -405,6 +731,55 @@ spec:
                     - message: must be a length of time, such as 90s, 10m or 1h30m
                       rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
                 type: object
+              replaceContainerd:
+                description: A containerd to run where the node's own fails `requires.containerd`.
+                nullable: true
+                properties:
+                  path:
+                    description: The folder, in the runtime's directory, that holds the program `containerd`.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a relative path with no '..' in it
+                      rule: >-
+                        self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                required:
+                - path
+                type: object
+              requires:
+                description: What a node must have. One that lacks it is Ineligible, and is not touched.
+                properties:
+                  containerd:
+                    description: >-
+                      The versions of containerd that will do, such as `>=1.7`. It does not concern
+                      CRI-O.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be comparisons such as '>=1.7' or '>=1.7.25, <3'
+                      rule: >-
+                        self.matches(r'^([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2}( *,
+                        *([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2})*$')
+                  devices:
+                    description: Devices, or other paths, that must exist.
+                    items:
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                    maxItems: 16
+                    type: array
+                  kernel:
+                    description: A regular expression that must match somewhere in the kernel's release.
+                    maxLength: 317
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: requires.kernel must be a regular expression
+                  rule: "!has(self.kernel) || '6'.matches(self.kernel) in [true, false]"
               rollout:
                 description: How fast a change may spread. Editing it touches no node.
                 properties:
@@ -457,6 +832,21 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              runtimeLogLevel:
+                description: >-
+                  The log level of containerd or CRI-O itself. Of those on a node, the most
+                  verbose wins.
+                enum:
+                - panic
+                - fatal
+                - error
+                - warn
+                - info
+                - debug
+                - trace
+                - null
+                nullable: true
+                type: string
               scheduling:
                 description: How pods find the nodes that have the runtime.
                 properties:
@@ -496,22 +886,104 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+              snapshotters:
+                description: Snapshotters to run for containerd. A node with CRI-O runs none.
+                items:
+                  description: >-
+                    A snapshotter that runs as a service, and that containerd uses as a proxy
+                    plugin.
+                  properties:
+                    command:
+                      description: The program and its arguments. A relative program is in the runtime's directory.
+                      items:
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    dataDirectory:
+                      description: |-
+                        Where it keeps its data, so that the kubelet can be told how full that disk is. The data
+                        stays when the runtime is removed.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                    env:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      description: Its environment.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                        rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                    name:
+                      description: The name that a class's `containerd.snapshotter` gives.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                          each end
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    socket:
+                      description: The socket that it listens on.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                  required:
+                  - command
+                  - name
+                  - socket
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             required:
             - classes
             type: object
             x-kubernetes-validations:
-            - message: a relative path needs artifacts; give an absolute one for a binary of the OS
-              rule: >-
-                has(self.artifacts) && size(self.artifacts) > 0 || self.classes.all(it,
-                (!has(it.shim) || it.shim.path.startsWith('/')) && (!has(it.ociRuntime) ||
-                it.ociRuntime.path.startsWith('/')))
             - message: >-
-                the mode NodeSelector needs a nodeSelector of matchLabels alone, since a
-                RuntimeClass can hold no more
+                a relative path needs artifacts or files; give an absolute one for a binary of
+                the OS
+              rule: >-
+                size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0 ||
+                self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) &&
+                (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))
+            - message: links and replaceContainerd need artifacts or files
+              rule: >-
+                size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0 ||
+                size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd)
+            - message: >-
+                the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes
+                too, since a RuntimeClass can hold no more
               rule: >-
                 self.?scheduling.?mode.orValue('') != 'NodeSelector' ||
                 size(self.?nodeSelector.?matchLabels.orValue({})) > 0 &&
-                size(self.?nodeSelector.?matchExpressions.orValue([])) == 0
+                size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 && self.classes.all(it,
+                size(it.?nodeSelector.?matchExpressions.orValue([])) == 0)
+            - message: >-
+                replaceContainerd needs requires.containerd, which says where the node's own
+                will not do
+              rule: "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()"
+            - message: each snapshotter needs its own name and socket
+              rule: "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))"
+            - message: files may hold 262144 characters in all; put larger ones in an artifact
+              rule: "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= 262144"
           status:
             description: How far a runtime has got. Its size does not grow with the cluster's.
             nullable: true
@@ -568,6 +1040,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              images:
+                description: The digest that every node installs for each image of the spec.
+                items:
+                  description: The digest that an image's tag was resolved to.
+                  properties:
+                    digest:
+                      description: Its digest.
+                      maxLength: 135
+                      type: string
+                    image:
+                      description: The image, as the spec names it.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - digest
+                  - image
+                  type: object
+                maxItems: 32
+                type: array
               nodes:
                 description: Counts of the runtime's nodes.
                 nullable: true
@@ -643,7 +1134,7 @@ spec:
                 nullable: true
                 type: string
               revision:
-                description: The revision that the spec asks for.
+                description: The revision that the spec asks for, once its images are pinned.
                 maxLength: 16
                 nullable: true
                 type: string
