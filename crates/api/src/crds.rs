@@ -1,7 +1,8 @@
 //! The CustomResourceDefinitions.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, ValidationRule,
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    ValidationRule,
 };
 use kube::CustomResourceExt;
 
@@ -35,5 +36,8 @@ fn drop_rules(schema: &mut JSONSchemaProps) {
     schema.properties.iter_mut().flat_map(|it| it.values_mut()).for_each(drop_rules);
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         drop_rules(items);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
+        drop_rules(values);
     }
 }

@@ -206,10 +206,11 @@ validated_string!(
     /// Names one [`Payload`](crate::Payload): the first 16 hex digits of its SHA-256.
     Revision, max 16, "^[0-9a-f]{16}$", "must be 16 lower-case hex digits"
 );
+pub(crate) const LABEL_KEY_PATTERN: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$";
 validated_string!(
     /// The key of a label or a taint.
     LabelKey, max 317,
-    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$",
+    LABEL_KEY_PATTERN,
     "must be a label's key, such as example.com/pool"
 );
 validated_string!(

@@ -167,7 +167,13 @@ pub(crate) fn requires_rules() -> [Rule; 1] {
 }
 
 pub(crate) fn node_label_rules() -> [Rule; 1] {
-    [rule("self.all(key, !key.contains('shimwright.dev/'))", NODE_LABEL_KEYS)]
+    [rule(
+        &format!(
+            "self.all(key, key.matches(r'{}') && !key.contains('shimwright.dev/'))",
+            crate::text::LABEL_KEY_PATTERN
+        ),
+        NODE_LABEL_KEYS,
+    )]
 }
 
 pub(crate) fn class_list_rules() -> [Rule; 2] {

@@ -98,6 +98,9 @@ fn every_way_of_saving_a_manifest_reads_the_same() {
 #[test]
 fn a_refusal_names_the_cause() {
     let class = |fields: &str| refusal(&manifest(&format!("{{classes: [{{name: a, {fields}}}]}}")));
+    let beside = |fields: &str| {
+        refusal(&manifest(&format!("{{classes: [{{name: a, existing: {{}}}}], {fields}}}")))
+    };
     let refusals = [
         class("ociRuntme: {path: a}"),
         class("shim: {pth: a}"),
@@ -113,6 +116,19 @@ fn a_refusal_names_the_cause() {
         class("shim: {path: a}"),
         class("existing: {}, overhead: {cpus: 1}"),
         class("ociRuntime: {path: /a}, containerd: {options: {BinaryName: b}}"),
+        beside("artifacts: [{image: a/b, url: 'file:///a'}]"),
+        beside("artifacts: [{image: 'https://example.com/a:1'}]"),
+        beside("artifacts: [{url: 'file:///a'}]"),
+        beside("artifacts: [{image: a/b, signature: {cosignKey: '-----BEGIN PRIVATE KEY-----'}}]"),
+        beside("files: [{path: a, content: b, copyFrom: c}]"),
+        beside("links: [{path: /opt/a, target: .}]"),
+        beside("requires: {kernel: '('}"),
+        beside("requires: {containerd: latest}"),
+        beside("files: [{path: a, content: b}], replaceContainerd: {path: .}"),
+        beside("hooks: {preInstall: {command: []}}"),
+        beside(
+            "snapshotters: [{name: a, command: [/a], socket: /s}, {name: b, command: [/b], socket: /s}]",
+        ),
         refusal(&manifest("{classes: []}")),
         refusal(&manifest(&SMALLEST.replace("DIGEST", "abc"))),
         refusal(&manifest(SMALLEST).replace("name: a", "name: A")),

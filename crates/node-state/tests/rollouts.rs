@@ -12,15 +12,19 @@ use shimwright_node_state::installer::Ledger;
 
 /// The nodes of each wave, until no more start. Names that start with `x` fail, and with `p` meet pods.
 fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
-    let spec = json!({"rollout": rollout, "classes": [{"name": "a", "existing": {}}]});
+    waves_of(json!({"rollout": rollout, "classes": [{"name": "a", "existing": {}}]}), nodes)
+}
+
+fn labels_of(more: &[(&str, &str)]) -> BTreeMap<String, String> {
+    more.iter()
+        .chain(&[("kubernetes.io/os", "linux")])
+        .map(|it| (it.0.to_owned(), it.1.to_owned()))
+        .collect()
+}
+
+fn waves_of(spec: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
     let mut runtime = Runtime::new("a".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
     runtime.has_finalizer = true;
-    let labels_of = |more: &[(&str, &str)]| -> BTreeMap<_, _> {
-        more.iter()
-            .chain(&[("kubernetes.io/os", "linux")])
-            .map(|it| (it.0.to_owned(), it.1.to_owned()))
-            .collect()
-    };
     let labels: Vec<_> = nodes.iter().map(|it| (it.0, labels_of(it.1))).collect();
     let (runtimes, mut done, mut waves) = ([runtime], BTreeMap::new(), Vec::new());
     loop {
@@ -100,4 +104,40 @@ fn a_rollout_stops_at_max_failures_or_when_it_is_paused() {
 fn a_node_that_waits_for_pods_keeps_its_place() {
     assert_eq!(waves(json!({"maxUnavailable": 4}), &plain("p1 p2 p3")), ["p1"]);
     assert_eq!(waves(json!({"maxUnavailable": 2}), &plain("a b p1 p2 p3")), ["a", "b p1", "p2"]);
+}
+
+#[test]
+fn nodes_with_other_classes_have_their_own_canary() {
+    let (snp, tdx) = (&[("tee", "snp")][..], &[("tee", "tdx")][..]);
+    let class = |name: &str| json!({"name": name, "existing": {}, "nodeSelector": {"matchLabels": {"tee": name}}});
+    let spec = json!({"rollout": {"maxUnavailable": 4}, "classes": [class("snp"), class("tdx")]});
+    assert_eq!(waves_of(spec, &[("a", snp), ("b", snp), ("c", tdx), ("d", tdx)]), ["a c", "b d"]);
+}
+
+#[test]
+fn two_runtimes_with_one_link_never_share_a_node() {
+    let runtime = |name: &str, pool: &str| {
+        let spec = json!({
+            "nodeSelector": {"matchLabels": {pool: "yes"}},
+            "files": [{"path": "a", "content": ""}],
+            "links": [{"path": "/opt/kata", "target": "."}],
+            "classes": [{"name": name, "existing": {}}],
+        });
+        let mut runtime =
+            Runtime::new(name.parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
+        runtime.has_finalizer = true;
+        runtime
+    };
+    let runtimes = [runtime("first", "vm"), runtime("second", "tee")];
+    let ordered = |pools: [&[(&str, &str)]; 2]| {
+        let labels = pools.map(labels_of);
+        let nodes =
+            [Node::new("a", &labels[0], true, "boot"), Node::new("b", &labels[1], true, "boot")];
+        let plan = plan(&runtimes, &nodes, &[], &Reservations::default(), Timestamp::UNIX_EPOCH);
+        let orders = plan.nodes.into_iter().flat_map(|it| it.orders).flatten();
+        orders.map(|it| it.name.to_string()).collect::<Vec<_>>()
+    };
+    let (vm, tee) = (("vm", "yes"), ("tee", "yes"));
+    assert_eq!(ordered([&[vm], &[tee]]), ["first", "second"]);
+    assert_eq!(ordered([&[vm, tee], &[]]), ["first"]);
 }

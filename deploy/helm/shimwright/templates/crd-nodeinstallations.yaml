@@ -342,9 +342,6 @@ spec:
                                   additionalProperties:
                                     maxLength: 4096
                                     type: string
-                                    x-kubernetes-validations:
-                                    - message: may hold no NUL character
-                                      rule: self.matches(r'^[^\x00]*$')
                                   description: Its environment.
                                   maxProperties: 64
                                   type: object
@@ -374,9 +371,6 @@ spec:
                                   additionalProperties:
                                     maxLength: 4096
                                     type: string
-                                    x-kubernetes-validations:
-                                    - message: may hold no NUL character
-                                      rule: self.matches(r'^[^\x00]*$')
                                   description: Its environment.
                                   maxProperties: 64
                                   type: object
@@ -486,9 +480,6 @@ spec:
                                 additionalProperties:
                                   maxLength: 4096
                                   type: string
-                                  x-kubernetes-validations:
-                                  - message: may hold no NUL character
-                                    rule: self.matches(r'^[^\x00]*$')
                                 description: Its environment.
                                 maxProperties: 64
                                 type: object

@@ -870,7 +870,10 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key must be a label's, and not under shimwright.dev
-                      rule: self.all(key, !key.contains('shimwright.dev/'))
+                      rule: >-
+                        self.all(key,
+                        key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$') &&
+                        !key.contains('shimwright.dev/'))
                   startupTaints:
                     description: >-
                       The keys of taints that new nodes come with. They are lifted once the runtime
