@@ -36,6 +36,12 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     let image = image::build(Profile::Lab)?;
     let binaries = Profile::Lab.binaries()?;
     let (installer, crio) = (binaries.join("shimwright-installer"), binaries.join("crio-stand-in"));
-    let product = shimwright_e2e::Product { chart: crate::chart(), image, installer, crio };
+    let product = shimwright_e2e::Product {
+        chart: crate::chart(),
+        catalog: crate::workspace().join("deploy/catalog"),
+        image,
+        installer,
+        crio,
+    };
     if shimwright_e2e::run(product, harness)? { Ok(()) } else { Err(Error::EndToEnd) }
 }

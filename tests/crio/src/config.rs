@@ -53,7 +53,7 @@ pub(crate) fn usable_handlers(config: &Table) -> Result<BTreeMap<String, PathBuf
         let annotations = handler.get("allowed_annotations").and_then(Value::as_array);
         let is_known = |it: &Value| KNOWN_ANNOTATIONS.contains(&it.as_str().unwrap_or_default());
         if path.exists()
-            && (!is_vm || path.to_string_lossy().ends_with("-v2"))
+            && (!is_vm || crate::is_new() || path.to_string_lossy().ends_with("-v2"))
             && text("runtime_config_path").is_none_or(|it| is_vm && Path::new(it).exists())
             && annotations.into_iter().flatten().all(is_known)
         {

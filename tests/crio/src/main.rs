@@ -11,8 +11,13 @@ use clap::Parser;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// From 1.37, a shim may have any name.
+fn is_new() -> bool {
+    std::path::Path::new("/etc/crio/as-1.37").exists()
+}
+
 #[derive(Parser)]
-#[command(name = "crio", version = "version 1.34.0")]
+#[command(name = "crio", version = if is_new() { "version 1.37.0" } else { "version 1.34.0" })]
 struct Args {
     #[arg(long, short, default_value = "/etc/crio/crio.conf")]
     config: PathBuf,

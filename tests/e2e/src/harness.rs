@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use shimwright_lab::{Lab, Lifetime, NAMESPACE, Run, progress};
+use serde_json::json;
+use shimwright_lab::{Lab, Lifetime, NAMESPACE, REGISTRY, Run, progress};
 
 use crate::scene::Scene;
 use crate::{Product, Result, suites};
@@ -84,7 +85,17 @@ fn start_cluster(name: &str, product: &Product) -> shimwright_lab::Result<Lab> {
     );
     let upgrade =
         ["upgrade", "shimwright", "--namespace", NAMESPACE, "--reuse-values", "--wait", &pinned];
-    lab.helm(&upgrade).arg(&product.chart).run()?;
+    // So the lab's first address is reached directly, and its second through the proxy.
+    let downloads = json!({
+        "proxy": lab.start_proxy()?,
+        "noProxy": ["10.77.0.0/24"],
+        "registryMirrors": [format!("quay.io={REGISTRY}/quay")],
+        "plainHttpRegistries": [REGISTRY],
+    });
+    (lab.helm(&upgrade).arg(&product.chart))
+        .arg(format!("--set-json=downloads={downloads}"))
+        .arg(format!("--set-file=downloads.caBundle={}", lab.authority().display()))
+        .run()?;
     Ok(lab)
 }
 

@@ -6,6 +6,7 @@
 mod harness;
 mod layouts;
 mod node;
+mod payloads;
 mod pod;
 mod runtime;
 mod scene;
@@ -19,6 +20,8 @@ pub use harness::run;
 pub struct Product {
     /// The Helm chart.
     pub chart: PathBuf,
+    /// The folder of the catalog's manifests.
+    pub catalog: PathBuf,
     /// The image's archive.
     pub image: PathBuf,
     /// The static installer.

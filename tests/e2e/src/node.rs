@@ -50,6 +50,19 @@ pub(crate) trait OnNode {
         let gone: Vec<_> = before.iter().filter(|it| !now.contains(it)).collect();
         crate::expect(new.is_empty() && gone.is_empty(), format!("new: {new:#?}\ngone: {gone:#?}"))
     }
+
+    /// It has those files, and keeps no download either.
+    fn assert_is_clean(&self, before: &[String]) -> Result {
+        self.assert_files_are(before)?;
+        self.sh("! find /var/cache/shimwright >&2").map(drop)
+    }
+
+    /// Has the installer apply a runtime, and gives what it says as it fails.
+    fn refusal_of(&self, runtime: &Runtime<'_>) -> Result<String> {
+        let output = self.installer(&["apply", "-f", &self.save(runtime)?])?;
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        Ok(String::from_utf8(output.stderr)?)
+    }
 }
 
 impl OnNode for Node<'_> {

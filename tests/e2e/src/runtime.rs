@@ -1,7 +1,7 @@
 //! NodeRuntimes, and what the cluster says of them.
 
 use serde_json::{Value, json};
-use shimwright_lab::{Containerd, Node, Served, eventually};
+use shimwright_lab::{Containerd, Node, Run, Served, eventually};
 
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
@@ -27,6 +27,16 @@ impl Scene<'_> {
         });
         let mut runtime = Runtime { scene: self, name, spec };
         runtime.set_program(program).map(|()| runtime)
+    }
+
+    /// An entry of the catalog, for the test's nodes. It keeps its name.
+    pub(crate) fn catalog_entry(&self, entry: &str) -> Result<Runtime<'_>> {
+        let file = self.product.catalog.join(entry).with_extension("yaml");
+        self.lab.kubectl(&["apply", "--dry-run=server", "--filename"]).arg(&file).run()?;
+        let mut manifest: Value = serde_saphyr::from_str(&std::fs::read_to_string(file)?)?;
+        manifest["spec"]["nodeSelector"]["matchLabels"][LABEL] = json!(self.id);
+        let name = serde_json::from_value(manifest["metadata"]["name"].take())?;
+        Ok(Runtime { scene: self, name, spec: manifest["spec"].take() })
     }
 
     pub(crate) fn crun(&self) -> Result<Runtime<'_>> {
@@ -91,6 +101,14 @@ impl Runtime<'_> {
             let is_current = status["observedGeneration"] == object["metadata"]["generation"];
             expect(is_current && holds(&status), &status).map(|()| status)
         })?)
+    }
+
+    /// Waits until a node has failed at the present spec, and gives the node's message.
+    pub(crate) fn wait_for_failure(&self, node: &Node<'_>, reason: &str) -> Result<Value> {
+        self.wait_until("FailedToInstall", |it| {
+            *nodes_in(it, "FailedToInstall") == json!([node.name()])
+        })?;
+        Ok(self.wait_for_report(node, |it| it["reason"] == reason)?["message"].take())
     }
 
     /// Waits until `kubectl get` says something of it.

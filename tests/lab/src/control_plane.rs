@@ -14,7 +14,8 @@ use crate::{Lab, eventually, files};
 pub(crate) const ADDRESS: &str = "10.77.0.1";
 /// The API server listens on its Service's own address, so pods need no kube-proxy.
 pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
-pub(crate) const REGISTRY: &str = "10.77.0.1:5000";
+/// The registry that needs neither TLS nor a login.
+pub const REGISTRY: &str = "10.77.0.1:5000";
 pub(crate) const FILE_SERVER: &str = "10.77.0.1:8000";
 
 /// A program's arguments, some of which are paths.

@@ -1,7 +1,7 @@
 //! What the demo and the tests put into a lab: images, artifacts and Shimwright itself.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -47,6 +47,16 @@ impl Lab {
         files::read(&self.cache.containerd(version).join("usr/bin/containerd-shim-runc-v2"))
     }
 
+    /// The daemon itself.
+    pub fn containerd(&self, version: Containerd) -> Result<Vec<u8>> {
+        files::read(&self.cache.containerd(version).join("usr/bin/containerd"))
+    }
+
+    /// One of the nydus snapshotter's programs.
+    pub fn nydus(&self, program: &str) -> Result<Vec<u8>> {
+        files::read(&self.cache.extra(program))
+    }
+
     /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
     pub fn crun_runtime(&self) -> Result<Value> {
         let Served { url, digest } = self.serve("crun", &self.crun()?)?;
@@ -76,7 +86,7 @@ impl Lab {
             "spec": {
                 "runtimeClassName": class,
                 "restartPolicy": "Never",
-                "containers": [{"name": "hello", "image": self.push_image(&image, "hello")?}],
+                "containers": [{"name": "hello", "image": self.push_images(&[image], "hello:1")?}],
             },
         }))?;
         let ended = "--for=jsonpath={.status.phase}=Succeeded";
@@ -90,7 +100,7 @@ impl Lab {
     pub fn install_chart(&self, chart: &Path, image: &Path) -> Result {
         // A new tag for each build, so that an upgrade replaces the pods.
         let tag = sha256(&files::read(image)?).replace(':', "-");
-        self.push(image, &format!("{REGISTRY}/shimwright:{tag}"))?;
+        self.push(image, &format!("{REGISTRY}/shimwright:{tag}")).run()?;
         (self.helm(&["upgrade", "--install", "shimwright"]).arg(chart))
             .args(["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=3m"])
             .args(["--set", &format!("image.repository={REGISTRY}/shimwright")])
@@ -105,24 +115,30 @@ impl Lab {
             Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
             |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
         );
-        let image = image.command(&["sleep", "2147483647"]);
-        eventually("the registry", || self.push_image(&image, "busybox")).map(drop)
+        let images = [image.command(&["sleep", "2147483647"])];
+        eventually("the registry", || self.push_images(&images, "busybox:1")).map(drop)
     }
 
-    fn push_image(&self, image: &Image, name: &str) -> Result<String> {
-        let archive = self.dir().join("images").join(name);
-        image.write(&archive, name, "1")?;
-        let reference = format!("{REGISTRY}/{name}:1");
-        self.push(&archive, &reference).map(|()| reference)
+    /// Pushes one image, or an index of several, to the open registry as `name:tag`, and returns
+    /// its whole name.
+    pub fn push_images(&self, images: &[Image], name: &str) -> Result<String> {
+        let reference = format!("{REGISTRY}/{name}");
+        self.push(&self.archive(images)?.0, &reference).run().map(|()| reference)
     }
 
-    fn push(&self, archive: &Path, reference: &str) -> Result {
+    /// Also gives its digest.
+    pub(crate) fn archive(&self, images: &[Image]) -> Result<(PathBuf, String)> {
+        let path = self.dir().join("images").join(uuid::Uuid::new_v4().to_string());
+        let digest = shimwright_image::write(images, &path, "image", "1")?;
+        Ok((path, digest))
+    }
+
+    pub(crate) fn push(&self, archive: &Path, reference: &str) -> Command {
         let mut source = OsString::from("oci-archive:");
         source.push(archive);
-        (self.sandbox.on_network("skopeo"))
-            .args(["--insecure-policy", "copy", "--quiet", "--dest-tls-verify=false"])
-            .arg(source)
-            .arg(format!("docker://{reference}"))
-            .run()
+        let mut skopeo = self.sandbox.on_network("skopeo");
+        skopeo.args(["--insecure-policy", "copy", "--quiet", "--all", "--dest-tls-verify=false"]);
+        skopeo.arg(source).arg(format!("docker://{reference}"));
+        skopeo
     }
 }

@@ -17,17 +17,21 @@ mod helper;
 mod node;
 mod pki;
 mod process;
+mod proxy;
+mod registry;
 mod sandbox;
 mod wait;
 
 pub use cache::Containerd;
 pub use cgroups::Driver;
 pub use cluster::{Lab, require_root};
+pub use control_plane::REGISTRY;
 pub use error::{LabError, Result};
 pub use fixtures::{BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
 pub use helper::run_helper_if_asked;
 pub use node::{Node, NodeSpec, OTHER_INIT};
 pub use process::Run;
+pub use registry::{PASSWORD, PrivateRegistry, SigningKey, USER};
 pub use sandbox::Lifetime;
 pub use wait::{eventually, within};
 

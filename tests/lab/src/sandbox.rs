@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -104,6 +105,12 @@ impl Sandbox {
     /// A command on the lab's network, with this machine's files and working directory.
     pub(crate) fn on_network(&self, program: impl AsRef<OsStr>) -> Command {
         self.enter(&[("net", "net")], program)
+    }
+
+    /// Moves the calling thread, and those that it starts, onto the lab's network.
+    pub(crate) fn join_network(&self) -> Result {
+        let path = format!("/proc/{}/ns/net", self.holder);
+        setns(File::open(&path).at("open", &path)?, CloneFlags::CLONE_NEWNET).at("join", &path)
     }
 
     /// A command in all of the lab's namespaces.

@@ -20,13 +20,17 @@ pub struct WriteError {
     cause: io::Error,
 }
 
-/// A Linux image of one layer, for this machine's architecture.
+/// A Linux image.
 #[derive(Default)]
 pub struct Image {
-    entries: Vec<(PathBuf, Entry)>,
+    lower_layers: Vec<Layer>,
+    entries: Layer,
+    architecture: Option<&'static str>,
     command: Vec<String>,
     user: Option<u32>,
 }
+
+type Layer = Vec<(PathBuf, Entry)>;
 
 enum Entry {
     File { mode: u32, content: Vec<u8> },
@@ -49,6 +53,18 @@ impl Image {
         self
     }
 
+    /// Ends a layer. What is added next goes above it.
+    pub fn layer(mut self) -> Self {
+        self.lower_layers.push(std::mem::take(&mut self.entries));
+        self
+    }
+
+    /// Sets the architecture that it claims. Default: this machine's.
+    pub fn architecture(mut self, name: &'static str) -> Self {
+        self.architecture = Some(name);
+        self
+    }
+
     /// Sets what runs when a pod names no command.
     pub fn command(mut self, command: &[&str]) -> Self {
         self.command = command.iter().map(|it| (*it).to_owned()).collect();
@@ -63,60 +79,84 @@ impl Image {
 
     /// Writes the archive, and returns its manifest's digest.
     pub fn write(&self, path: &Path, name: &str, tag: &str) -> Result<String, WriteError> {
-        let write = || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            self.write_to(File::create(path)?, name, tag)
-        };
-        write().map_err(|cause| WriteError { path: path.to_owned(), cause })
+        write(std::slice::from_ref(self), path, name, tag)
     }
 
-    fn write_to(&self, out: impl Write, name: &str, tag: &str) -> io::Result<String> {
-        let mut archive = Builder::new(out);
-        let layer = self.layer()?;
-        let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
-        compressed.write_all(&layer)?;
+    /// Stores its blobs, and returns its manifest's descriptor.
+    fn store(&self, archive: &mut Builder<impl Write>) -> io::Result<Value> {
+        let (mut diff_ids, mut layers) = (Vec::new(), Vec::new());
+        for entries in self.lower_layers.iter().chain([&self.entries]) {
+            let (layer, mut compressed) =
+                (tar(entries)?, GzEncoder::new(Vec::new(), Compression::default()));
+            compressed.write_all(&layer)?;
+            diff_ids.push(sha256(&layer));
+            layers.push(blob(archive, "layer.v1.tar+gzip", &compressed.finish()?)?);
+        }
+        let architecture = self.architecture.unwrap_or(ARCHITECTURE);
         let config = json!({
-            "architecture": ARCHITECTURE,
+            "architecture": architecture,
             "os": "linux",
             "config": {
                 "Env": ["PATH=/usr/bin:/bin"],
                 "Cmd": self.command,
                 "User": self.user.map(|id| format!("{id}:{id}")).unwrap_or_default(),
             },
-            "rootfs": {"type": "layers", "diff_ids": [sha256(&layer)]},
+            "rootfs": {"type": "layers", "diff_ids": diff_ids},
         });
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": media_type("manifest.v1+json"),
-            "config": blob(&mut archive, "config.v1+json", config.to_string().as_bytes())?,
-            "layers": [blob(&mut archive, "layer.v1.tar+gzip", &compressed.finish()?)?],
-        })
-        .to_string();
-        let mut descriptor = blob(&mut archive, "manifest.v1+json", manifest.as_bytes())?;
-        descriptor["annotations"] = json!({
-            "org.opencontainers.image.ref.name": tag,
-            // The name that `ctr images import` and `kind load` give it.
-            "io.containerd.image.name": format!("docker.io/library/{name}:{tag}"),
+            "config": blob(archive, "config.v1+json", config.to_string().as_bytes())?,
+            "layers": layers,
         });
-        let index = json!({"schemaVersion": 2, "manifests": [descriptor]});
-        append(&mut archive, "index.json", 0o644, index.to_string().as_bytes())?;
-        append(&mut archive, "oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-        archive.into_inner()?.flush()?;
-        Ok(sha256(manifest.as_bytes()))
+        let mut descriptor = blob(archive, "manifest.v1+json", manifest.to_string().as_bytes())?;
+        descriptor["platform"] = json!({"architecture": architecture, "os": "linux"});
+        Ok(descriptor)
     }
+}
 
-    fn layer(&self) -> io::Result<Vec<u8>> {
-        let mut layer = Builder::new(Vec::new());
-        for (path, entry) in &self.entries {
-            match entry {
-                Entry::File { mode, content } => append(&mut layer, path, *mode, content)?,
-                Entry::Link(target) => {
-                    layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?;
-                }
+/// Writes an archive of one image, or of an index of several, and returns the digest of that.
+pub fn write(images: &[Image], path: &Path, name: &str, tag: &str) -> Result<String, WriteError> {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        write_to(images, File::create(path)?, name, tag)
+    };
+    write().map_err(|cause| WriteError { path: path.to_owned(), cause })
+}
+
+fn write_to(images: &[Image], out: impl Write, name: &str, tag: &str) -> io::Result<String> {
+    let mut archive = Builder::new(out);
+    let manifests =
+        images.iter().map(|it| it.store(&mut archive)).collect::<io::Result<Vec<_>>>()?;
+    let index = |manifests: &[Value]| {
+        json!({"schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": manifests}).to_string()
+    };
+    let mut top = match &manifests[..] {
+        [one] => one.clone(),
+        several => blob(&mut archive, "index.v1+json", index(several).as_bytes())?,
+    };
+    top["annotations"] = json!({
+        "org.opencontainers.image.ref.name": tag,
+        // The name that `ctr images import` and `kind load` give it.
+        "io.containerd.image.name": format!("docker.io/library/{name}:{tag}"),
+    });
+    let digest = top["digest"].as_str().unwrap_or_default().to_owned();
+    append(&mut archive, "index.json", 0o644, index(&[top]).as_bytes())?;
+    append(&mut archive, "oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+    archive.into_inner()?.flush().map(|()| digest)
+}
+
+fn tar(entries: &Layer) -> io::Result<Vec<u8>> {
+    let mut layer = Builder::new(Vec::new());
+    for (path, entry) in entries {
+        match entry {
+            Entry::File { mode, content } => append(&mut layer, path, *mode, content)?,
+            Entry::Link(target) => {
+                layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?
             }
         }
-        layer.into_inner()
     }
+    layer.into_inner()
 }
 
 /// The digest of some bytes, as `sha256:…`.
@@ -161,7 +201,7 @@ mod tests {
     fn archive(content: &[u8]) -> (String, Vec<u8>) {
         let image = Image::default().file("bin/a", 0o755, content.to_vec()).link("bin/b", "a");
         let mut bytes = Vec::new();
-        (image.write_to(&mut bytes, "a", "1").unwrap(), bytes)
+        (write_to(&[image], &mut bytes, "a", "1").unwrap(), bytes)
     }
 
     #[test]

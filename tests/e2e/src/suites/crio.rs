@@ -15,12 +15,12 @@ use crate::scene::Scene;
 tests![one_drop_in_comes_and_goes, a_handler_that_does_not_work_is_undone];
 
 const MAIN: &str = "/etc/crio/crio.conf";
-const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
+pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
 /// conmon is not on PATH.
 const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
     [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
 
-fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
+pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
     let node = scene.bare_node(V1_7)?;
     std::fs::copy(&scene.product.crio, node.path("/usr/bin/crio"))?;
     node.write("/usr/libexec/crio/conmon", "")?;

@@ -33,7 +33,7 @@ pub(super) fn assert_fails(
     assert_eq!(runtime.report(node)?["reason"], reason);
     assert!(!runtime.has_class()? && !runtime.is_ready_on(node)?);
     runtime.delete()?;
-    node.assert_files_are(&before)
+    node.assert_is_clean(&before)
 }
 
 fn a_bad_download_changes_nothing(scene: &Scene<'_>) -> Result {

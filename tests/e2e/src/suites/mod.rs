@@ -1,6 +1,7 @@
 //! The tests, by topic.
 
 mod api;
+mod catalog;
 mod classes;
 mod configs;
 mod crashes;
@@ -10,11 +11,15 @@ mod drain;
 mod drift;
 mod failures;
 mod faults;
+mod files;
+mod images;
 mod lifecycle;
 mod membership;
 mod operator;
 mod removal;
+mod replacement;
 mod rollouts;
+mod snapshotters;
 mod standalone;
 
 use shimwright_lab::{Containerd, Driver, NodeSpec};
@@ -26,6 +31,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     [
         faults::TESTS,
         crashes::TESTS,
+        catalog::TESTS,
+        images::TESTS,
+        snapshotters::TESTS,
+        replacement::TESTS,
         removal::TESTS,
         rollouts::TESTS,
         drain::TESTS,
@@ -38,6 +47,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         crio::TESTS,
         lifecycle::TESTS,
         failures::TESTS,
+        files::TESTS,
         standalone::TESTS,
         api::TESTS,
     ]

@@ -8,13 +8,15 @@ use crate::process::{Run, is_installed};
 use crate::{files, progress};
 
 /// The programs that run on the machine itself, and their packages.
-const TOOLS: [(&str, &str); 6] = [
+const TOOLS: [(&str, &str); 8] = [
+    ("bzip2", "bzip2"),
     ("curl", "curl"),
     ("ip", "iproute2"),
     ("mmdebstrap", "mmdebstrap"),
     ("mount", "mount"),
     ("openssl", "openssl"),
     ("skopeo", "skopeo"),
+    ("zstd", "zstd"),
 ];
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";

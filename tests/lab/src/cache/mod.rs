@@ -82,6 +82,10 @@ impl Cache {
             let packages = ["busybox-static", "docker-registry", "containernetworking-plugins"];
             apt.unpack("bookworm", &packages, to)
         })?;
+        self.part("extras", "cosign, the nydus snapshotter and a proxy", |to| {
+            apt.unpack("forky", &["cosign", "nydus-snapshotter"], to)?;
+            apt.unpack("bookworm", &["tinyproxy-bin"], to)
+        })?;
         for version in Containerd::ALL {
             self.part(&format!("containerd-{version}"), &format!("containerd {version}"), |to| {
                 self.containerd_layer(&apt, version, to)
@@ -135,6 +139,11 @@ impl Cache {
     /// A file of one of the Debian packages that run outside the nodes.
     pub(crate) fn tool(&self, path: &str) -> PathBuf {
         self.dir.join("tools").join(path)
+    }
+
+    /// A program that only the tests of downloads and snapshotters need.
+    pub(crate) fn extra(&self, program: &str) -> PathBuf {
+        self.dir.join("extras/usr/bin").join(program)
     }
 
     pub(crate) fn busybox(&self) -> PathBuf {

@@ -1,0 +1,90 @@
+# Confidential containers: AMD SEV-SNP, Intel TDX, IBM Secure Execution, and a class for development.
+# Guide: docs/runtimes/kata-confidential.md
+apiVersion: shimwright.dev/v1alpha1
+kind: NodeRuntime
+metadata: {name: kata-confidential}
+spec:
+  requires: {containerd: ">=1.7", devices: [/dev/kvm]}
+  debug: false # turns on the logs of the shim and the hypervisor
+  artifacts:
+    - arch: amd64
+      image: &payload quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
+      unpack:
+        - "**/kata-static-shim-v2-go.tar.zst"
+        - "**/kata-static-qemu*.tar.zst"
+        - "**/kata-static-ovmf-*.tar.zst"
+        - "**/kata-static-kernel.tar.zst"
+        - "**/kata-static-rootfs-image-confidential.tar.zst"
+      from: opt/kata
+    - arch: s390x
+      image: *payload
+      unpack:
+        - "**/kata-static-shim-v2-go.tar.zst"
+        - "**/kata-static-qemu.tar.zst"
+        - "**/kata-static-kernel.tar.zst"
+        - "**/kata-static-rootfs-*-confidential.tar.zst"
+        - "**/kata-static-boot-image-se.tar.zst"
+      from: opt/kata
+    - {image: *payload, from: opt/kata-artifacts/nydus-snapshotter, to: nydus}
+  # Kata's programs and configs name this path.
+  links: [{path: /opt/kata, target: .}]
+  files:
+    # All four classes read this config.d. The agent's settings are left alone: they are measured.
+    - path: share/defaults/kata-containers/config.d/20-debug.toml
+      content: |
+        hypervisor.qemu.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+    # Guest pull: the snapshotter fetches nothing, and hands the image's name to the guest.
+    - path: nydus/config.toml
+      content: |
+        version = 1
+        root = "/var/lib/nydus-confidential"
+        address = "/run/nydus-confidential/grpc.sock"
+        daemon_mode = "none"
+        daemon.fs_driver = "proxy"
+        snapshot.enable_kata_volume = true
+        snapshot.nydus_overlayfs_path = "$(root)/nydus/nydus-overlayfs"
+  snapshotters:
+    - name: nydus-confidential
+      command: [nydus/containerd-nydus-grpc, --config, $(root)/nydus/config.toml, --log-to-stdout]
+      socket: /run/nydus-confidential/grpc.sock
+      dataDirectory: /var/lib/nydus-confidential
+  # Node Feature Discovery sets these labels. The overheads count the hardware's few keys.
+  classes:
+    - name: kata-qemu-snp
+      nodeSelector: {matchLabels: {amd.feature.node.kubernetes.io/snp: "true"}}
+      configFile: share/defaults/kata-containers/configuration-qemu-snp.toml
+      overhead: {cpu: "1", memory: 2048Mi, sev-snp.amd.com/esids: "1"}
+      shim: &shim {path: bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
+      privilegedWithoutHostDevices: true
+      containerd: &containerd
+        snapshotter: nydus-confidential
+        podAnnotations: ["io.katacontainers.*"]
+        containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
+      # Under CRI-O, Kata refuses the probe, which is on the node's network.
+      crio: &crio {verify: Handler, options: {runtime_pull_image: true}}
+    - name: kata-qemu-tdx
+      nodeSelector: {matchLabels: {intel.feature.node.kubernetes.io/tdx: "true"}}
+      configFile: share/defaults/kata-containers/configuration-qemu-tdx.toml
+      overhead: {cpu: "1", memory: 2048Mi, tdx.intel.com/keys: "1"}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+      crio: *crio
+    - name: kata-qemu-se
+      nodeSelector: {matchLabels: {feature.node.kubernetes.io/cpu-security.se.enabled: "true"}}
+      configFile: share/defaults/kata-containers/configuration-qemu-se.toml
+      overhead: {cpu: "1", memory: 1024Mi}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+      crio: *crio
+    - name: kata-qemu-coco-dev # needs no such hardware, and protects nothing
+      configFile: share/defaults/kata-containers/configuration-qemu-coco-dev.toml
+      overhead: {cpu: 250m, memory: 160Mi}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+      crio: *crio
+  scheduling:
+    nodeLabels: {katacontainers.io/kata-runtime: "true"} # as kata-deploy labels its nodes

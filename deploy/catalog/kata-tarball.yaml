@@ -1,0 +1,53 @@
+# Kata Containers, with QEMU and Cloud Hypervisor, from Kata's release tarball.
+# It is kata.yaml with another source: apply one or the other.
+# Guide: docs/runtimes/kata.md
+apiVersion: shimwright.dev/v1alpha1
+kind: NodeRuntime
+metadata: {name: kata}
+spec:
+  requires: {devices: [/dev/kvm]}
+  debug: false # turns on the logs of the shim, the hypervisor and the guest's agent
+  artifacts:
+    - arch: amd64
+      url: https://github.com/kata-containers/kata-containers/releases/download/4.4.0/kata-go-static-4.4.0-amd64.tar.zst
+      digest: sha256:240723fd052e538acf2c95a0126abda77d41078702a65783ebc2967f4829a0d6
+      from: opt/kata
+  # Kata's programs and configs name this path.
+  links: [{path: /opt/kata, target: .}]
+  # Kata reads the config.d beside its config. Add your own settings there.
+  files:
+    - {path: etc/qemu/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-qemu.toml}
+    - {path: etc/clh/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-clh.toml}
+    - path: etc/qemu/config.d/20-debug.toml
+      content: |
+        hypervisor.qemu.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+        agent.kata.enable_debug = $(debug)
+        agent.kata.debug_console_enabled = $(debug)
+    - path: etc/clh/config.d/20-debug.toml
+      content: |
+        hypervisor.clh.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+        agent.kata.enable_debug = $(debug)
+        agent.kata.debug_console_enabled = $(debug)
+  classes:
+    - name: kata-qemu
+      aliases: [kata] # the default class
+      configFile: etc/qemu/configuration.toml
+      overhead: {cpu: 250m, memory: 320Mi}
+      shim: &shim {path: bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
+      privilegedWithoutHostDevices: true
+      containerd: &containerd
+        podAnnotations: ["io.katacontainers.*"]
+        containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
+      # Under CRI-O, Kata refuses the probe, which is on the node's network.
+      crio: &crio {verify: Handler}
+    - name: kata-clh
+      configFile: etc/clh/configuration.toml
+      overhead: {cpu: 250m, memory: 130Mi}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+      crio: *crio
+  scheduling:
+    nodeLabels: {katacontainers.io/kata-runtime: "true"} # as kata-deploy labels its nodes

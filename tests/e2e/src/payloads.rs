@@ -1,0 +1,143 @@
+//! Payloads that are laid out as their makers publish them. The runc shim stands in for each shim,
+//! and a line of text for what a shim would run.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use shimwright_image::{ARCHITECTURE, Image};
+use shimwright_lab::{Containerd, Lab, Run};
+
+use crate::Result;
+
+/// The archive's members. `a -> b` is a link.
+type Members = &'static [&'static str];
+
+const KATA_SHIM: Members = &[
+    "bin/containerd-shim-kata-v2",
+    "bin/kata-runtime",
+    "share/defaults/kata-containers/configuration.toml -> configuration-qemu.toml",
+    "share/defaults/kata-containers/configuration-clh.toml",
+    "share/defaults/kata-containers/configuration-qemu.toml",
+    "share/defaults/kata-containers/configuration-qemu-coco-dev.toml",
+    "share/defaults/kata-containers/configuration-qemu-snp.toml",
+    "share/defaults/kata-containers/configuration-qemu-tdx.toml",
+    "share/defaults/kata-containers/configuration-remote.toml",
+];
+
+/// Each is under `./opt/kata`.
+const KATA_COMPONENTS: [(&str, Members); 16] = [
+    ("shim-v2-go", KATA_SHIM),
+    ("shim-v2-rust", &["runtime-rs/bin/containerd-shim-kata-v2.unused"]),
+    ("qemu", &["bin/qemu-system-x86_64", "share/kata-qemu/qemu/bios-256k.bin"]),
+    ("qemu-snp-experimental", &["bin/qemu-system-x86_64-snp-experimental"]),
+    ("qemu-tdx-experimental", &["bin/qemu-system-x86_64-tdx-experimental"]),
+    ("cloud-hypervisor", &["bin/cloud-hypervisor"]),
+    ("virtiofsd", &["libexec/virtiofsd"]),
+    ("ovmf", &["share/ovmf/OVMF.fd"]),
+    ("ovmf-sev", &["share/ovmf/AMDSEV.fd"]),
+    ("ovmf-tdx", &["share/ovmf/OVMF.inteltdx.fd"]),
+    (
+        "kernel",
+        &[
+            "share/kata-containers/vmlinux-1",
+            "share/kata-containers/vmlinux.container -> vmlinux-1",
+        ],
+    ),
+    ("kernel-nvidia-gpu", &["share/kata-containers/vmlinux-nvidia-gpu.container"]),
+    (
+        "rootfs-image",
+        &[
+            "share/kata-containers/kata-1.image",
+            "share/kata-containers/kata-containers.img -> kata-1.image",
+        ],
+    ),
+    ("rootfs-initrd", &["share/kata-containers/kata-containers-initrd.img"]),
+    ("rootfs-image-confidential", &["share/kata-containers/kata-containers-confidential.img"]),
+    ("nydus", &["libexec/nydusd"]),
+];
+
+/// What `tar` makes of these members, under `folder`, compressed as the end of `name` says.
+fn tarball(lab: &Lab, name: &str, folder: &str, members: &[&str]) -> Result<Vec<u8>> {
+    let scratch = tempfile::tempdir()?;
+    let (top, archive) = (scratch.path().join("top"), scratch.path().join(name));
+    for member in members {
+        let (member, target) = member.split_once(" -> ").unwrap_or((member, ""));
+        let path = top.join(folder).join(member);
+        std::fs::create_dir_all(path.parent().unwrap())?;
+        let file = path.file_name().unwrap().to_string_lossy();
+        if !target.is_empty() {
+            symlink(target, &path)?;
+            continue;
+        }
+        let is_shim = file.starts_with("containerd-shim-") && !file.contains('.');
+        std::fs::write(
+            &path,
+            if is_shim { lab.runc_shim(Containerd::V1_7)? } else { format!("# {file}\n").into() },
+        )?;
+        std::fs::set_permissions(
+            &path,
+            PermissionsExt::from_mode(if file.contains('.') { 0o644 } else { 0o755 }),
+        )?;
+    }
+    Command::new("tar").arg("-caf").arg(&archive).arg("-C").arg(top).arg(".").run()?;
+    Ok(std::fs::read(archive)?)
+}
+
+/// What a catalog entry's URL leads to.
+pub(crate) fn download(lab: &Lab, url: &str) -> Result<Vec<u8>> {
+    let name = url.rsplit('/').next().unwrap_or_default();
+    let is = |start| name.starts_with(start);
+    match () {
+        () if is("crun-") => Ok(lab.crun()?),
+        () if is("kata-go-static-") => {
+            let parts = KATA_COMPONENTS.iter().filter(|it| it.0 != "shim-v2-rust");
+            let members: Vec<_> =
+                parts.flat_map(|it| it.1).chain(&["VERSION", "versions.yaml"]).copied().collect();
+            tarball(lab, name, "opt/kata", &members)
+        }
+        () if is("gvisor.") => {
+            tarball(lab, name, "", &["runsc", "containerd-shim-runsc-v1", "gvisor-bin/sidecar"])
+        }
+        () if is("containerd-shim-spin-") => tarball(lab, name, "", &["containerd-shim-spin-v2"]),
+        () if is("containerd-shim-wasmtime-") => {
+            tarball(lab, name, "", &["containerd-shim-wasmtime-v1"])
+        }
+        () => Err(format!("the layout of {url} is not known").into()),
+    }
+}
+
+/// Puts Kata's payload image, with the real nydus snapshotter, in the lab's mirror of quay.io.
+pub(crate) fn mirror_kata(lab: &Lab, image: &str) -> Result {
+    static IS_PUSHED: Mutex<bool> = Mutex::new(false);
+    let mut is_pushed = IS_PUSHED.lock().unwrap_or_else(PoisonError::into_inner);
+    if *is_pushed {
+        return Ok(());
+    }
+    let folder = std::path::Path::new("opt/kata-artifacts");
+    let mut payload = Image::default().file("usr/bin/kata-deploy", 0o755, Vec::new()).layer();
+    for (component, members) in KATA_COMPONENTS {
+        let name = format!("kata-static-{component}.tar.zst");
+        payload = payload.file(
+            folder.join("tarballs").join(&name),
+            0o644,
+            tarball(lab, &name, "opt/kata", members)?,
+        );
+    }
+    payload = payload.layer();
+    for program in ["containerd-nydus-grpc", "nydus-overlayfs"] {
+        payload = payload.file(
+            folder.join("nydus-snapshotter").join(program),
+            0o755,
+            lab.nydus(program)?,
+        );
+    }
+    for file in ["shim-components.json", "versions.yaml"] {
+        payload = payload.file(folder.join(file), 0o644, Vec::new());
+    }
+    let other =
+        Image::default().architecture(if ARCHITECTURE == "arm64" { "amd64" } else { "arm64" });
+    lab.push_images(&[other, payload], &image.replace("quay.io/", "quay/"))?;
+    *is_pushed = true;
+    Ok(())
+}

@@ -1,0 +1,234 @@
+//! The catalog's entries, on payloads with their makers' layouts.
+//!
+//! The runc shim refuses the options that containerd gives any other type of shim. So an entry is
+//! installed as it is written but with no sandbox, for the snapshot, and then with that shim's type.
+
+use serde_json::{Value, json};
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::Driver::{Cgroupfs, Systemd};
+use shimwright_lab::{BUSYBOX_IMAGE, Node, REGISTRY, Run, eventually};
+
+use super::crio::{OURS, crio_node};
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::runtime::{Runtime, assert_mentions, find, nodes_in};
+use crate::scene::Scene;
+use crate::{Result, expect, payloads};
+
+tests![
+    kata_installs_from_its_image_and_from_its_tarball,
+    one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods,
+    gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver,
+    crio_is_served_where_the_runtime_allows_it,
+];
+
+/// The entry, with what it downloads put in the lab.
+fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
+    let mut runtime = scene.catalog_entry(name)?;
+    for artifact in runtime.spec["artifacts"].as_array_mut().unwrap() {
+        match artifact["url"].as_str() {
+            Some(url) if artifact["arch"] == shimwright_image::ARCHITECTURE => {
+                let served =
+                    scene.lab.serve(&scene.name(name), &payloads::download(scene.lab, url)?)?;
+                (artifact["url"], artifact["digest"]) = (json!(served.url), json!(served.digest));
+            }
+            Some(_) => {}
+            None => payloads::mirror_kata(scene.lab, artifact["image"].as_str().unwrap())?,
+        }
+    }
+    Ok(runtime)
+}
+
+fn shim_classes<'a>(runtime: &'a mut Runtime<'_>) -> impl Iterator<Item = &'a mut Value> {
+    runtime.spec["classes"].as_array_mut().unwrap().iter_mut().filter(|it| it["shim"].is_object())
+}
+
+fn without_sandbox(mut runtime: Runtime<'_>) -> Runtime<'_> {
+    shim_classes(&mut runtime).for_each(|it| it["verify"] = json!("Handler"));
+    runtime
+}
+
+fn as_runc_shim(runtime: &mut Runtime<'_>) {
+    for class in shim_classes(runtime) {
+        (class["verify"], class["shim"]["type"]) =
+            (json!("Sandbox"), json!("io.containerd.runc.v2"));
+    }
+}
+
+fn snapshot(name: &str, text: &str) {
+    insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false}, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+/// Its RuntimeClasses, and on each node its part of the config and its files.
+fn assert_snapshot(
+    name: &str,
+    scene: &Scene<'_>,
+    runtime: &Runtime<'_>,
+    nodes: &[Node<'_>],
+) -> Result {
+    let mut text = String::new();
+    let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
+    for class in scene.lab.get(&["runtimeclasses", &own])?["items"].as_array().unwrap() {
+        let shown = json!({"handler": class["handler"], "overhead": class["overhead"], "scheduling": class["scheduling"]});
+        text += &format!("RuntimeClass {}\n{shown}\n", class["metadata"]["name"]);
+    }
+    for node in nodes {
+        let config = node.read(CONFIG)?;
+        let ours = &config[config.find("# Added by Shimwright").unwrap()..];
+        text +=
+            &format!("\n--- containerd {}, {}\n{ours}\n", node.spec.containerd, node.spec.driver);
+    }
+    let in_directory = |script: &str| {
+        nodes[0].sh(&format!("cd /opt/shimwright/{}/current; {script}", runtime.name))
+    };
+    text += "--- files\n";
+    text += &in_directory("find * ! -type d -printf '%p %m %l\\n' | sed 's/ $//' | LC_ALL=C sort")?;
+    for file in
+        runtime.spec["files"].as_array().into_iter().flatten().filter_map(|it| it["path"].as_str())
+    {
+        text += &format!("\n--- {file}\n{}", in_directory(&format!("cat {file}"))?);
+    }
+    snapshot(name, &text.replace(in_directory("basename $(pwd -P)")?.trim(), "<revision>"));
+    Ok(())
+}
+
+fn label(scene: &Scene<'_>, node: &Node<'_>, key: &str) -> Result<Value> {
+    Ok(scene.node_object(node)?["metadata"]["labels"][key].take())
+}
+
+fn kata_installs_from_its_image_and_from_its_tarball(scene: &Scene<'_>) -> Result {
+    let nodes = scene.fleet(1)?;
+    let (node, before) = (&nodes[0], nodes[0].files()?);
+    let mut kata = without_sandbox(entry(scene, "kata")?);
+    kata.apply()?;
+    let status =
+        kata.wait_until("Ineligible", |it| *nodes_in(it, "Ineligible") == json!([node.name()]))?;
+    assert_mentions(&find(&status["phases"], "phase", "Ineligible")["message"], "has no /dev/kvm");
+    node.assert_is_clean(&before)?;
+
+    node.sh("touch /dev/kvm")?;
+    kata.wait_for("Ready", "Proven")?;
+    assert_snapshot("kata", scene, &kata, &nodes)?;
+    assert_eq!(label(scene, node, "katacontainers.io/kata-runtime")?, "true");
+    node.sh("test -x /opt/kata/bin/cloud-hypervisor -a -f /opt/kata/share/kata-containers/vmlinux.container")?;
+
+    let daemon = node.containerd_pid()?;
+    kata = without_sandbox(entry(scene, "kata-tarball")?);
+    kata.spec["debug"] = json!(true);
+    kata.install()?;
+    assert_snapshot("kata-tarball", scene, &kata, &nodes)?;
+    assert_eq!(node.containerd_pid()?, daemon);
+
+    as_runc_shim(&mut kata);
+    kata.install()?;
+    let pod = scene.pod(node, Some("kata"))?;
+    assert!(pod.shim()?.ends_with("/bin/containerd-shim-kata-v2"));
+    pod.delete()?;
+    kata.delete()?;
+    node.assert_is_clean(&before)
+}
+
+fn one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods(scene: &Scene<'_>) -> Result {
+    let nodes = scene.nodes(&[(V1_7, Cgroupfs), (V2_1, Cgroupfs)])?;
+    let peer_pods = entry(scene, "kata-peer-pods")?;
+    peer_pods.install()?;
+    assert_snapshot("kata-peer-pods", scene, &peer_pods, &nodes)?;
+    assert_eq!(label(scene, &nodes[0], "node.kubernetes.io/worker")?, "");
+    assert_pod_machines_are_limited(scene, &nodes[0])?;
+    peer_pods.delete()?;
+
+    let kinds = [("amd", "snp"), ("intel", "tdx")];
+    for (node, (maker, kind)) in nodes.iter().zip(kinds) {
+        node.sh("touch /dev/kvm")?;
+        scene.kubectl(&[
+            "label",
+            "node",
+            node.name(),
+            &format!("{maker}.feature.node.kubernetes.io/{kind}=true"),
+        ])?;
+    }
+    let confidential = without_sandbox(entry(scene, "kata-confidential")?);
+    confidential.install()?;
+    assert_snapshot("kata-confidential", scene, &confidential, &nodes)?;
+    for (node, (_, own)) in nodes.iter().zip(kinds) {
+        for kind in ["snp", "tdx", "se", "coco-dev"] {
+            let is_ready =
+                label(scene, node, &format!("class.shimwright.dev/kata-qemu-{kind}"))? == "ready";
+            assert_eq!(is_ready, [own, "coco-dev"].contains(&kind), "{kind} on the {own} node");
+        }
+    }
+    Ok(())
+}
+
+/// The test advertises one machine, as the cloud API adaptor would.
+fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    let one = json!({"kata.peerpods.io/vm": "1"});
+    let patch = json!({"status": {"capacity": one, "allocatable": one}}).to_string();
+    scene.kubectl(&[
+        "patch",
+        "node",
+        node.name(),
+        "--subresource=status",
+        "--type=merge",
+        "--patch",
+        &patch,
+    ])?;
+    let names = ["first", "second"].map(|it| scene.name(it));
+    for (name, words) in names.iter().zip(["", "Insufficient kata.peerpods.io/vm"]) {
+        let spec = json!({"runtimeClassName": "kata-remote", "containers": [{"name": "main", "image": BUSYBOX_IMAGE}]});
+        scene.apply(
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}),
+        )?;
+        eventually("the scheduler", || -> Result {
+            let pod = scene.lab.get(&["pod", name])?;
+            let scheduled = find(&pod["status"]["conditions"], "type", "PodScheduled");
+            let is_refused = scheduled["message"].as_str().is_some_and(|it| it.contains(words));
+            expect(
+                if words.is_empty() { scheduled["status"] == "True" } else { is_refused },
+                scheduled,
+            )
+        })?;
+    }
+    scene.kubectl(&["delete", "pod", "--force", &names[1], &names[0]]).map(drop)
+}
+
+fn gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver(scene: &Scene<'_>) -> Result {
+    let nodes = scene.nodes(&[(V2_1, Systemd)])?;
+    let (node, before) = (&nodes[0], nodes[0].files()?);
+    for name in ["gvisor", "spin", "wasmtime", "crun"] {
+        let mut runtime = without_sandbox(entry(scene, name)?);
+        runtime.install()?;
+        assert_snapshot(name, scene, &runtime, &nodes)?;
+        as_runc_shim(&mut runtime);
+        runtime.install()?;
+        let pod = scene.pod(node, runtime.spec["classes"][0]["name"].as_str())?;
+        pod.assert_confined()?;
+        pod.delete()?;
+        runtime.delete()?;
+    }
+    node.assert_is_clean(&before)
+}
+
+fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
+    let node = crio_node(scene)?;
+    node.sh("touch /dev/kvm /etc/crio/as-1.37")?;
+    let (before, mut text) = (node.files()?, String::new());
+    let mirror = [
+        format!("--registry-mirror=quay.io={REGISTRY}/quay"),
+        format!("--plain-http-registry={REGISTRY}"),
+    ];
+    for name in ["kata", "kata-confidential", "kata-peer-pods", "gvisor", "crun"] {
+        let mut runtime = without_sandbox(entry(scene, name)?);
+        // By hand, a node has no labels to leave a class out by.
+        runtime.spec["classes"].as_array_mut().unwrap().retain(|it| it["name"] != "kata-qemu-se");
+        node.command(&["shimwright-installer", "apply", "-f", &node.save(&runtime)?])?
+            .args(&mirror)
+            .run()?;
+        text += &format!("--- {name}\n{}\n", node.read(OURS)?);
+        node.installer_json(&["remove", name])?;
+    }
+    snapshot("crio", &text);
+    node.assert_is_clean(&before)
+}

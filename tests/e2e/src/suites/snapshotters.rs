@@ -1,0 +1,109 @@
+//! The real nydus snapshotter, as a service of the node.
+
+use serde_json::json;
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::{Node, eventually};
+
+use crate::harness::tests;
+use crate::node::OnNode;
+use crate::runtime::Runtime;
+use crate::scene::Scene;
+use crate::{Result, expect};
+
+tests![
+    nydus_serves_pods_survives_a_reboot_and_is_removed,
+    a_snapshotter_that_does_not_serve_is_undone
+];
+
+const UNIT: &str = "shimwright-snapshotter-nydus.service";
+/// The rest of a lab node's disk is an overlay, which cannot hold another's upper layer.
+const DATA: &str = "/var/lib/containerd/nydus";
+
+/// With no daemon and no guest, it keeps ordinary layers, from which runc can run a pod.
+fn with_nydus<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
+    let mut runtime = scene.wrapper("nydus", "")?;
+    let served =
+        scene.lab.serve(&scene.name("nydus"), &scene.lab.nydus("containerd-nydus-grpc")?)?;
+    runtime.spec["artifacts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"url": served.url, "digest": served.digest, "to": "nydus"}));
+    let socket = "/run/nydus/grpc.sock";
+    let command = [
+        "nydus",
+        "--root",
+        DATA,
+        "--address",
+        socket,
+        "--daemon-mode=none",
+        "--fs-driver=nodev",
+        "--log-to-stdout",
+    ];
+    runtime.spec["snapshotters"] =
+        json!([{"name": "nydus", "command": command, "socket": socket, "dataDirectory": DATA}]);
+    runtime.spec["classes"][0]["containerd"] = json!({"snapshotter": "nydus"});
+    Ok(runtime)
+}
+
+fn property(node: &Node<'_>, unit: &str, name: &str) -> Result<u64> {
+    Ok(node.run(&["systemctl", "show", "--value", "--property", name, unit])?.trim().parse()?)
+}
+
+fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Result {
+    let node = scene.node(V1_7)?;
+    let (before, runtime) = (node.files()?, with_nydus(scene)?);
+    runtime.install()?;
+    let run_pod = || {
+        let pod = scene.pod(&node, Some(&runtime.name))?;
+        node.sh(&format!("grep 'rootfs overlay.*upperdir={DATA}/' /proc/mounts"))?;
+        pod.delete()
+    };
+    run_pod()?;
+
+    let first = property(&node, UNIT, "MainPID")?;
+    node.run(&["kill", "-KILL", &first.to_string()])?;
+    eventually("systemd to start it again", || -> Result {
+        let now = property(&node, UNIT, "MainPID")?;
+        expect(now != 0 && now != first, now)
+    })?;
+
+    scene.reboot(&node)?;
+    runtime.wait_until_ready_on(&node)?;
+    let was_up = property(&node, UNIT, "ActiveEnterTimestampMonotonic")?;
+    assert!(
+        (1..=property(&node, "containerd", "ExecMainStartTimestampMonotonic")?).contains(&was_up)
+    );
+    run_pod()?;
+
+    runtime.delete()?;
+    node.sh(&format!("! pgrep -x nydus && test -s {DATA}/metadata.db"))?;
+    node.assert_is_clean(&before)?;
+    // containerd remembers the snapshots, so a second install works only if their data stayed.
+    runtime.install()?;
+    run_pod()
+}
+
+fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V2_1)?;
+    let (before, daemon, mut runtime) = (node.files()?, node.containerd_pid()?, with_nydus(scene)?);
+    let working = runtime.spec.clone();
+    let refuse = |runtime: &mut Runtime<'_>| -> Result {
+        runtime.spec["snapshotters"][0]["command"][1] = json!("--no-such-flag");
+        let refusal = node.refusal_of(runtime)?;
+        expect(refusal.contains(&format!("journalctl -u {UNIT}")), refusal)
+    };
+    refuse(&mut runtime)?;
+    node.assert_is_clean(&before)?;
+    assert_eq!(node.containerd_pid()?, daemon);
+
+    runtime.spec = working;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    let installed = node.files()?;
+    refuse(&mut runtime)?;
+    node.assert_files_are(&installed)?;
+    eventually("the old one to serve", || {
+        node.sh("ctr -n k8s.io snapshots --snapshotter nydus list | grep Committed")
+    })?;
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_is_clean(&before)
+}

@@ -1,0 +1,181 @@
+//! Registries with TLS and a login, and signatures for their images.
+
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::mpsc;
+use std::thread;
+
+use serde_json::json;
+use shimwright_image::Image;
+
+use crate::control_plane::{ADDRESS, SERVICE_ADDRESS};
+use crate::error::{At, LabError, Result};
+use crate::process::Run;
+use crate::{Lab, eventually, files};
+
+/// The user of the private registries and of the proxy.
+pub const USER: &str = "robot";
+/// That user's password.
+pub const PASSWORD: &str = "open0sesame";
+/// The registry takes only bcrypt.
+const PASSWORD_HASH: &str = "$2b$04$tPK.943IsXl5VKXSRO3dauDDagyKKWJERF5wE5WkMV1HOC1xdzJIu";
+
+/// A registry whose certificate is from the lab's own authority, and that wants a login.
+pub struct PrivateRegistry<'lab> {
+    lab: &'lab Lab,
+    port: u16,
+}
+
+/// A key pair of cosign's.
+pub struct SigningKey {
+    private: PathBuf,
+    /// The text of `cosign.pub`.
+    pub public: String,
+}
+
+impl Lab {
+    /// Starts another.
+    pub fn private_registry(&self) -> Result<PrivateRegistry<'_>> {
+        files::make_dir(&self.dir().join("registries"))?;
+        // Making the directory claims the port, even among threads.
+        let mut all = (5001..6000).map(|port| PrivateRegistry { lab: self, port });
+        let registry =
+            all.find(|it| std::fs::create_dir(it.dir()).is_ok()).ok_or(LabError::Full)?;
+        let (dir, pki) = (registry.dir(), self.pki());
+        let config = json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": dir}},
+            "auth": {"htpasswd": {"realm": "lab", "path": dir.join("users")}},
+            "http": {
+                "addr": format!("0.0.0.0:{}", registry.port),
+                "tls": {"certificate": pki.file("server.crt"), "key": pki.file("server.key")},
+            },
+        });
+        files::write(&dir.join("users"), format!("{USER}:{PASSWORD_HASH}\n"))?;
+        files::write(&dir.join("config.json"), config.to_string())?;
+        registry.start().map(|()| registry)
+    }
+}
+
+impl PrivateRegistry<'_> {
+    /// Its address and port.
+    pub fn host(&self) -> String {
+        format!("{ADDRESS}:{}", self.port)
+    }
+
+    /// Another, for clients that are to be told apart from those of the first.
+    pub fn second_host(&self) -> String {
+        format!("{SERVICE_ADDRESS}:{}", self.port)
+    }
+
+    /// Starts it, with the images that it had.
+    pub fn start(&self) -> Result {
+        let script = r#"echo $$ > "$1/pid"; exec "$0" serve "$1/config.json""#;
+        let program = self.lab.cache.tool("usr/bin/docker-registry");
+        self.lab.sandbox.daemon(
+            &self.name(),
+            &["sh".into(), "-c".into(), script.into(), program, self.dir()],
+        )?;
+        let url = format!("https://{}/", self.host());
+        eventually("a private registry", || {
+            self.lab.sandbox.on_network("curl").args(["--insecure", &url]).run()
+        })
+    }
+
+    /// Each request that it has answered, with its status.
+    pub fn log(&self) -> Result<String> {
+        files::read_text(&self.lab.dir().join("logs").join(self.name() + ".log"))
+    }
+
+    /// Pushes one image, or an index of several, as `name:tag`, and returns its digest.
+    pub fn push(&self, images: &[Image], name: &str) -> Result<String> {
+        let (archive, digest) = self.lab.archive(images)?;
+        let mut skopeo = self.lab.push(&archive, &format!("{}/{name}", self.host()));
+        skopeo.arg(format!("--dest-creds={USER}:{PASSWORD}")).run().map(|()| digest)
+    }
+
+    /// Makes a key pair.
+    pub fn new_key(&self) -> Result<SigningKey> {
+        let prefix = self.dir().join(uuid::Uuid::new_v4().simple().to_string());
+        self.cosign().args(["generate-key-pair", "--output-key-prefix"]).arg(&prefix).run()?;
+        Ok(SigningKey {
+            private: prefix.with_extension("key"),
+            public: files::read_text(&prefix.with_extension("pub"))?,
+        })
+    }
+
+    /// Signs `name@digest`, as cosign 3 does or, without `as_bundle`, as earlier releases do.
+    pub fn sign(&self, image: &str, key: &SigningKey, as_bundle: bool) -> Result {
+        (self.cosign().args(["sign", "--yes", "--use-signing-config=false", "--tlog-upload=false"]))
+            .args(["--registry-username", USER, "--registry-password", PASSWORD])
+            .arg(format!("--new-bundle-format={as_bundle}"))
+            .arg("--key")
+            .arg(&key.private)
+            .arg(format!("{}/{image}", self.host()))
+            .run()
+    }
+
+    /// Gives another host for it. Once one answer from there has reached `bytes`, it is killed.
+    pub fn host_that_dies_after(&self, bytes: u64) -> Result<String> {
+        let mut kill = self.lab.sandbox.inside(self.lab.cache.busybox());
+        kill.args(["kill", "-KILL", files::read_text(&self.dir().join("pid"))?.trim()]);
+        let (reached, killer) = mpsc::channel();
+        thread::spawn(move || killer.recv().map(|_done: mpsc::Sender<()>| kill.run()));
+        let (server, sandbox) = (self.host(), &self.lab.sandbox);
+        let listen = || {
+            sandbox.join_network()?;
+            let listener = TcpListener::bind((ADDRESS, 0)).at("listen on", ADDRESS)?;
+            let host = listener.local_addr().at("listen on", ADDRESS)?.to_string();
+            thread::spawn(move || {
+                for client in listener.incoming().flatten() {
+                    let (server, reached) = (server.clone(), reached.clone());
+                    thread::spawn(move || relay(client, &server, bytes, &reached));
+                }
+            });
+            Ok(host)
+        };
+        thread::scope(|scope| scope.spawn(listen).join())
+            .unwrap_or_else(|it| std::panic::resume_unwind(it))
+    }
+
+    fn cosign(&self) -> Command {
+        let mut command = self.lab.sandbox.on_network(self.lab.cache.extra("cosign"));
+        command
+            .env("COSIGN_PASSWORD", "")
+            .env("HOME", self.dir())
+            .env("SSL_CERT_FILE", self.lab.authority());
+        command
+    }
+
+    fn name(&self) -> String {
+        format!("registry-{}", self.port)
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.lab.dir().join("registries").join(self.port.to_string())
+    }
+}
+
+/// At `bytes` it says so, and goes on only when the sender that it hands over is dropped.
+fn relay(
+    mut client: TcpStream,
+    server: &str,
+    bytes: u64,
+    reached: &mpsc::Sender<mpsc::Sender<()>>,
+) -> io::Result<()> {
+    let server = TcpStream::connect(server)?;
+    let (mut requests, mut upstream) = (client.try_clone()?, server.try_clone()?);
+    thread::spawn(move || {
+        io::copy(&mut requests, &mut upstream).and(upstream.shutdown(Shutdown::Write))
+    });
+    let copied = io::copy(&mut (&server).take(bytes), &mut client).and_then(|count| {
+        let (done, wait) = mpsc::channel();
+        if count == bytes && reached.send(done).is_ok() {
+            let _ = wait.recv();
+        }
+        io::copy(&mut &server, &mut client)
+    });
+    client.shutdown(Shutdown::Both).and(copied.map(drop))
+}
