@@ -70,6 +70,15 @@ impl Marks {
             let keys = spec.scheduling.startup_taints.iter().map(|it| it.as_str());
             if is_ready { lifted.extend(keys) } else { unproven.extend(keys) }
         }
+        // A helper that selects these labels, such as an adaptor, must outlast the runtime's pods.
+        for (index, _) in row.each().filter(|(_, it)| !it.is_wanted && !it.is_droppable) {
+            let keys = subjects[index].spec.iter().flat_map(|it| it.scheduling.node_labels.keys());
+            for key in keys.map(|it| it.as_str()).filter(|it| was_set.contains(it)) {
+                if is_set.insert(key) {
+                    wanted.remove(key);
+                }
+            }
+        }
         // Orders that are on their way may take off what a new label would promise.
         wanted.retain(|key, value| {
             node.label(key) != value.as_deref()

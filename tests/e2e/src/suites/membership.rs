@@ -69,8 +69,10 @@ fn a_pool_grows_from_zero_behind_a_startup_taint(scene: &Scene<'_>) -> Result {
     let pod = scene.pod(&node, Some(&runtime.name))?;
     assert_eq!(state()?, (false, json!("ready")));
 
-    pod.delete()?;
     scene.kubectl(&["label", "node", node.name(), "scene-"])?;
+    runtime.wait_until_it_says(&pod.name)?;
+    assert_eq!(state()?, (false, json!("ready")), "it went before the runtime's pods");
+    pod.delete()?;
     assert_nothing_is_left(scene, &node)?;
     assert_eq!((state()?, runtime.program_on(&node)), ((false, json!(null)), String::new()));
     Ok(())
