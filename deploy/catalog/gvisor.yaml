@@ -4,7 +4,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: gvisor}
 spec:
-  debug: false # turns on runsc's debug logging
+  debug: false # for a log of it, also add debug-log = "/var/log/runsc/%ID%/" to runsc_config
   artifacts:
     - arch: amd64
       url: https://storage.googleapis.com/gvisor/releases/release/20261109.0/x86_64/gvisor.tar.bz2

@@ -61,7 +61,7 @@ struct Downloads {
     ca_bundle: Option<PathBuf>,
     /// A copy of a registry to try first; repeat it for more
     #[arg(long, global = true, value_name = "REGISTRY=MIRROR")]
-    registry_mirror: Vec<Mirror>,
+    registry_mirror: Vec<String>,
     /// A registry to speak to without TLS; repeat it for more
     #[arg(long, global = true, value_name = "HOST[:PORT]", value_parser = registry)]
     plain_http_registry: Vec<String>,
@@ -138,7 +138,10 @@ impl Args {
             .filter(|it| !it.is_empty())
             .map(str::to_owned);
         network.no_proxy.clone_from(&downloads.no_proxy);
-        network.mirrors.clone_from(&downloads.registry_mirror);
+        // Not clap's job, since it would print a value that wrongly holds a password.
+        let mirrors = downloads.registry_mirror.iter().map(|it| it.parse::<Mirror>());
+        network.mirrors =
+            mirrors.collect::<Result<_, _>>().map_err(shimwright_host::Error::Network)?;
         network.plain_http.clone_from(&downloads.plain_http_registry);
         if let Some(path) = &downloads.ca_bundle {
             network.certificates =

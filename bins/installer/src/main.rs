@@ -11,6 +11,8 @@ use clap::Parser;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     use_built_in_resolver();
+    // Some runtimes give up root, and then run their own files again.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     match commands::run(args::Args::parse()).await {
         Ok(code) => code,
         Err(error) => {

@@ -112,3 +112,9 @@ fn a_record_from_a_newer_release_is_refused() {
     assert_eq!(ran.code, 1);
     assert!(ran.stderr.contains("newer Shimwright"), "{}", ran.stderr);
 }
+
+#[test]
+fn a_password_in_a_mirror_is_refused_and_not_printed() {
+    let ran = run(&scratch(CRUN), &["status", "--registry-mirror=a=me:hunter2@b"]);
+    assert!(ran.code == 2 && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+}

@@ -114,7 +114,7 @@ impl NodeRuntimeSpec {
         self.validate()?;
         let mut handlers = self.classes.iter().map(Handler::of).collect::<Result<Vec<_>, _>>()?;
         handlers.sort_by(|one, other| one.name.cmp(&other.name));
-        Ok(Payload {
+        let payload = Payload {
             artifacts: self.artifacts.iter().map(Artifact::canonical).collect(),
             files: self.files.clone(),
             links: self.links.clone(),
@@ -127,7 +127,10 @@ impl NodeRuntimeSpec {
             handlers,
             unselected: Vec::new(),
             unmet: Vec::new(),
-        })
+        };
+        // Else two artifacts of one image could come from two releases.
+        let given = payload.pins();
+        Ok(payload.pinned(&given))
     }
 }
 

@@ -150,3 +150,17 @@ fn a_number_is_read_as_kubectl_reads_it() {
     };
     assert_eq!(with("0755"), with("493"));
 }
+
+#[test]
+fn a_digest_holds_for_every_artifact_of_its_image() {
+    let manifest = format!(
+        "{{apiVersion: shimwright.dev/v1alpha1, kind: NodeRuntime, metadata: {{name: a}}, spec: {{
+            artifacts: [{{image: 'a:1'}}, {{image: 'a:1', digest: 'sha256:{}'}}],
+            classes: [{{name: a, existing: {{}}}}]}}}}",
+        "0".repeat(64)
+    );
+    assert_eq!(
+        shimwright_api::parse_manifests(&manifest).unwrap()[0].payload.unpinned().count(),
+        0
+    );
+}

@@ -32,6 +32,8 @@ pub enum Error {
     NotFound,
     #[error("the server answered {0}; check the address, and that a secretRef has a login for it")]
     Refused(String),
+    #[error("the server answered {0}; check the address")]
+    Declined(String),
     #[error(
         "the server is not trusted: {0}; if a private authority signed it, add that to the CA bundle"
     )]
@@ -85,11 +87,14 @@ pub enum Error {
 impl Error {
     /// Whether it is a failure to get the bytes, which says nothing about them.
     pub fn may_pass(&self) -> bool {
-        use Error::{BadSecret, Download, NoTls, NotFound, Nowhere, Read, Refused, Untrusted};
+        use Error::{
+            BadSecret, Declined, Download, NoTls, NotFound, Nowhere, Read, Refused, Untrusted,
+        };
 
         matches!(
             self,
             BadSecret(_)
+                | Declined(_)
                 | Download(_)
                 | NoTls
                 | NotFound

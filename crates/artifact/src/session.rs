@@ -25,6 +25,13 @@ pub(crate) struct Session {
     login: Option<(Option<Credential>, String)>,
 }
 
+/// What one answer held of a file.
+struct Part {
+    start: u64,
+    /// It ended when the connection did, and gave no length.
+    may_be_cut: bool,
+}
+
 enum Failure {
     /// Another try may end otherwise.
     Passing(String),
@@ -88,7 +95,7 @@ fn accepted(response: Response) -> Result<Response, Failure> {
         401 | 403 => Err(Error::Refused(status.to_string()).into()),
         404 => Err(Error::NotFound.into()),
         408 | 429 | 500.. => Err(Failure::Passing(format!("the server answered {status}"))),
-        _ => Err(Error::Download(format!("the server answered {status}")).into()),
+        _ => Err(Error::Declined(status.to_string()).into()),
     }
 }
 
@@ -144,12 +151,14 @@ impl Session {
     ) -> Result<std::fs::File, Error> {
         let mut spool = Spool::open(store.open(digest)?, digest).await?;
         let (mut tries, mut furthest) = (0, spool.length);
+        let mut may_ask_for_more = true;
         while !spool.is_whole() {
             let outcome = self.append(url, accept, &mut spool).await;
             spool.flush().await?;
             match outcome {
                 // What was kept from before may be what is wrong.
-                Ok(start) if start > 0 && !spool.is_whole() => spool.clear().await?,
+                Ok(Part { start: 1.., .. }) if !spool.is_whole() => spool.clear().await?,
+                Ok(Part { may_be_cut: true, .. }) if may_ask_for_more => may_ask_for_more = false,
                 Ok(_) => break,
                 Err(failure) => {
                     if spool.length > furthest {
@@ -162,20 +171,20 @@ impl Session {
         spool.finish().await
     }
 
-    /// Adds all that the server has, and says where that began.
+    /// Adds all that the server has.
     async fn append(
         &mut self,
         url: &Url,
         accept: &str,
         spool: &mut Spool<'_>,
-    ) -> Result<u64, Failure> {
+    ) -> Result<Part, Failure> {
         let response = self.get(url, accept, spool.length).await?;
         let range = response.headers().get(CONTENT_RANGE).and_then(|it| it.to_str().ok());
         let fits = range.is_some_and(|it| it.starts_with(&format!("bytes {}-", spool.length)));
         let mut response = match response.status() {
             StatusCode::PARTIAL_CONTENT if fits => response,
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if spool.length > 0 => {
-                return Ok(spool.length);
+                return Ok(Part { start: spool.length, may_be_cut: false });
             }
             _ => {
                 let whole = accepted(response)?;
@@ -186,10 +195,12 @@ impl Session {
         if response.content_length().is_some_and(|it| it.saturating_add(start) > MAX_BYTES) {
             return Err(Error::TooLarge.into());
         }
+        let may_be_cut = response.content_length().is_none()
+            && !response.headers().contains_key(reqwest::header::TRANSFER_ENCODING);
         while let Some(chunk) = response.chunk().await? {
             spool.write(&chunk).await?;
         }
-        Ok(start)
+        Ok(Part { start, may_be_cut })
     }
 
     /// A registry's token may expire between any two requests.

@@ -80,15 +80,9 @@ impl Tree {
         Ok(taken)
     }
 
-    /// Writes a file over what is there. This blocks.
-    pub fn write(
-        &mut self,
-        path: &Path,
-        mut content: impl Read,
-        is_program: bool,
-    ) -> Result<(), Error> {
-        self.write_file(&plain(path)?, if is_program { 0o755 } else { 0o644 }, &mut content)
-            .map(drop)
+    /// Writes a file over what is there, with as much of `mode` as lets no one else write. This blocks.
+    pub fn write(&mut self, path: &Path, mut content: impl Read, mode: u32) -> Result<(), Error> {
+        self.write_file(&plain(path)?, mode, &mut content).map(drop)
     }
 
     /// Opens one of its files, by way of any link that stays inside.

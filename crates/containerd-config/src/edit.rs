@@ -117,6 +117,7 @@ impl Config {
             .filter(|change| change.before != change.after)
             .collect();
         let config = self.changed(&changes)?;
+        config.ensure_snapshotters_outlast_users(self)?;
         let outdates_daemon = ours
             .handlers
             .keys()

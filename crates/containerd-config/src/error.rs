@@ -49,6 +49,10 @@ pub enum Error {
         "handler {0}: containerd 1.6 cannot give a handler a snapshotter; set requires.containerd to '>=1.7', and perhaps replaceContainerd"
     )]
     HandlerSnapshotter(String),
+    #[error(
+        "{file} still has snapshotter = {name:?}, which is to be removed; take that out first, or the class that sets it"
+    )]
+    SnapshotterInUse { file: Utf8PathBuf, name: String },
     #[error("{file} already defines {key}; choose another name, or take that out")]
     SettingTaken { file: Utf8PathBuf, key: String },
     #[error(

@@ -90,6 +90,26 @@ impl Config {
         Ok((self, settings))
     }
 
+    /// containerd starts no pod, or no CRI at all, with a snapshotter that it does not have.
+    pub(crate) fn ensure_snapshotters_outlast_users(&self, before: &Self) -> Result<(), Error> {
+        let defined = |config: &Self| {
+            let plugins = config
+                .files
+                .iter()
+                .filter_map(|it| tables::get_table(&it.values, &[PROXY_PLUGINS]));
+            plugins.flat_map(|it| it.keys().cloned()).collect::<std::collections::BTreeSet<_>>()
+        };
+        for name in defined(before).difference(&defined(self)) {
+            if let Some(file) = self.files.iter().find(|it| names_snapshotter(&it.values, name)) {
+                return Err(Error::SnapshotterInUse {
+                    file: file.path.clone(),
+                    name: name.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+
     /// The value that takes effect, and the index of its file.
     fn strongest(&self, path: &[&str]) -> Option<(usize, &Value)> {
         let replaces_all = |file: &File| {
@@ -129,4 +149,9 @@ impl Config {
         settings.extend(wanted.log_level.as_deref().map(|it| (vec!["debug", "level"], it.into())));
         settings
     }
+}
+
+fn names_snapshotter(table: &toml::Table, name: &str) -> bool {
+    table.get("snapshotter").and_then(Value::as_str) == Some(name)
+        || table.values().filter_map(Value::as_table).any(|it| names_snapshotter(it, name))
 }

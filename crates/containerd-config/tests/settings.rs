@@ -90,3 +90,12 @@ fn what_cannot_work_is_refused() {
     let taken = written(ROOT, (2, 1), "version = 3\n[proxy_plugins.remote]\naddress = '/theirs'");
     assert!(matches!(taken, Err(Error::SettingTaken { .. })));
 }
+
+#[test]
+fn a_snapshotter_that_was_made_the_default_is_not_removed() {
+    let added = edit(ROOT, (1, 7), THEIRS, &Footprint::default(), &wanted()).unwrap();
+    let text = added.changes[0].after.as_ref().unwrap();
+    let text = text.replace("  discard_unpacked", "  snapshotter = 'remote'\n  discard_unpacked");
+    let refusal = edit(ROOT, (1, 7), &text, &added.footprint, &Wanted::default()).unwrap_err();
+    assert!(matches!(refusal, Error::SnapshotterInUse { .. }), "{refusal}");
+}

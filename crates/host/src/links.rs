@@ -18,6 +18,17 @@ impl Host {
                 (placement.inside(it.path.as_str()), placement.inside(it.target.as_str()))
             });
             wanted.extend(links);
+            // It would be swept away, or end up among another runtime's files.
+            let top = placement.directory.parent().and_then(|it| self.root.real(it).ok());
+            let folder = |path: &Utf8PathBuf| self.root.real(path.parent()?).ok();
+            for (path, top) in wanted.keys().filter_map(|it| Some((it, top.as_ref()?))) {
+                if folder(path).is_some_and(|it| it.starts_with(top) && it != *top) {
+                    return Err(Error::Files(
+                        path.to_string(),
+                        format!("the link is inside {top}; choose a path outside it"),
+                    ));
+                }
+            }
         }
         let others = next.directories.iter().filter(|it| it.0 != change.name());
         if let Some(path) =

@@ -242,8 +242,10 @@ impl Running {
     /// The line of containerd's log that says why CRI is not there.
     pub(crate) fn complaint(&self) -> String {
         let log = self.printed("stderr");
-        let about_cri =
-            |line: &&str| line.contains("failed to load plugin") && line.contains("cri");
+        let about_cri = |line: &&str| {
+            line.starts_with("panic:")
+                || line.contains("failed to load plugin") && line.contains("cri")
+        };
         let line = log.lines().find(about_cri).or_else(|| log.trim_end().lines().next_back());
         let line = line.unwrap_or("it printed nothing");
         let cause = line.split_once(" error=").map_or(line, |(_, cause)| cause);

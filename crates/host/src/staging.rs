@@ -123,6 +123,8 @@ impl Host {
             path.strip_prefix(&variables.root).map(Utf8Path::to_owned).unwrap_or(path.clone())
         };
         let path = inner(file.path.as_str());
+        let with_execute =
+            |mode: u32| if file.executable { mode | (mode & 0o444) >> 2 } else { mode };
         let written = match (&file.content, &file.copy_from) {
             (_, Some(source)) => {
                 let source = inner(source.as_str());
@@ -135,16 +137,17 @@ impl Host {
                         true => std::fs::File::open(self.root.local(&source)?)?,
                         false => tree.open_file(source.as_ref())?,
                     };
-                    opened.metadata().map(|it| (opened, it.permissions().mode() & 0o100 != 0))
+                    opened.metadata().map(|it| (opened, it.permissions().mode()))
                 };
-                let (opened, is_program) = open().map_err(|cause| {
+                let (opened, mode) = open().map_err(|cause| {
                     refuse(format!("cannot read its copyFrom, {source}: {cause}"))
                 })?;
-                tree.write(path.as_ref(), opened, is_program || file.executable)
+                // It may be a key, which no more users may read than before.
+                tree.write(path.as_ref(), opened, with_execute(mode))
             }
             (content, None) => {
                 let text = variables.expand(content.as_ref().map_or("", |it| it.as_str()));
-                tree.write(path.as_ref(), text.as_bytes(), file.executable)
+                tree.write(path.as_ref(), text.as_bytes(), with_execute(0o644))
             }
         };
         written.map_err(|cause| match cause {

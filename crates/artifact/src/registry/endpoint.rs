@@ -46,7 +46,11 @@ impl Endpoint {
         match self.session.read(&self.url("referrers", &digest.to_string())?, MEDIA_TYPES).await {
             Ok(bytes) => Manifest::parse(&bytes),
             // Registries without this call refuse it in many ways, and have a tag in its place.
-            Err(_) => self.tagged(&digest.to_string().replace(':', "-")).await.map(|it| it.1),
+            Err(first) => match self.tagged(&digest.to_string().replace(':', "-")).await {
+                // One that is only busy has not said that there are none.
+                Err(Error::NotFound) if matches!(first, Error::Download(_)) => Err(first),
+                tagged => tagged.map(|it| it.1),
+            },
         }
     }
 

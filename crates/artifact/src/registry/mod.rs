@@ -50,7 +50,12 @@ macro_rules! from_first {
 
 /// A verdict on the image says more than that some place could not be reached.
 fn most_telling(mut failures: Vec<(String, Error)>) -> Error {
-    match failures.iter().position(|it| failures.len() == 1 || !it.1.may_pass()) {
+    // A mirror may have an image without its signatures.
+    let is_unasked = failures.iter().any(|it| matches!(it.1, Error::Download(_)));
+    let is_verdict = |error: &Error| {
+        !(error.may_pass() || is_unasked && matches!(error, Error::Unsigned { others: 0, .. }))
+    };
+    match failures.iter().position(|it| failures.len() == 1 || is_verdict(&it.1)) {
         Some(index) => failures.swap_remove(index).1,
         None => Error::Nowhere(failures),
     }

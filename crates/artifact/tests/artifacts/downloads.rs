@@ -113,3 +113,13 @@ async fn a_proxy_is_used_with_its_password() {
         (url.as_str(), Some("Basic bWU6cHc="))
     );
 }
+
+#[tokio::test]
+async fn a_download_of_no_stated_length_goes_on_too() {
+    let server = Server::start(|request| match request.header("range") {
+        None => [b"HTTP/1.1 200 -\r\n\r\n", &SCRIPT[..3]].concat(),
+        Some(_) => request.part_of(SCRIPT),
+    });
+    fetch_script(&server, &tempfile::tempdir().unwrap().path().join("a")).await.unwrap();
+    assert_eq!(server.requests().len(), 2);
+}

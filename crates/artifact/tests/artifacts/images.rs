@@ -201,3 +201,24 @@ async fn a_mirror_that_lacks_the_image_is_passed_over_and_gets_no_password() {
     );
     assert!(!refusal.contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_registry_that_is_busy_does_not_make_an_image_unsigned() {
+    let [bare, busy] = [404, 429].map(|status| {
+        Server::start(move |it| {
+            answer(if it.target().contains("/referrers/") { status } else { 404 }, "", b"")
+        })
+    });
+    let verify = async |origin: &Server| {
+        let mut network = direct();
+        network.plain_http = vec![bare.host.clone(), busy.host.clone()];
+        network.mirrors.push(format!("{}={}", origin.host, bare.host).parse().unwrap());
+        let (image, cache) = (format!("{}/a:1", origin.host), tempfile::tempdir().unwrap());
+        let mut repository =
+            Downloader::new(&network).unwrap().repository(&image, &Keyring::default());
+        let key = include_str!("../fixtures/cosign.pub");
+        repository.verify(&digest(SCRIPT), key, &mut Store::new(cache.path())).await.unwrap_err()
+    };
+    assert!(matches!(verify(&bare).await, Error::Unsigned { .. }));
+    assert!(verify(&busy).await.may_pass());
+}

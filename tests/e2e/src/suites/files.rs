@@ -16,6 +16,7 @@ tests![
 
 fn files_links_hooks_and_the_log_level_come_and_go(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
+    node.sh("chmod 600 /etc/hostname")?;
     let (before, mut runtime) = (node.files()?, scene.wrapper("files", "")?);
     let hook = |script: &str| json!({"command": ["/bin/sh", "-c", script, "a 'b' $$(root)"], "env": {"AT": "$(root)"}});
     runtime.spec["artifacts"] = json!([]);
@@ -40,9 +41,17 @@ fn files_links_hooks_and_the_log_level_come_and_go(scene: &Scene<'_>) -> Result 
     assert!(refusal.contains("/usr/local/made/for/it"), "{refusal}");
     node.sh("rm -r /usr/local/made")?;
 
-    for _ in 0..2 {
-        node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
-    }
+    runtime.spec["links"][0]["path"] = json!("/opt/shimwright/other/link");
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("is inside /opt/shimwright"), "{refusal}");
+    runtime.spec["links"][0]["path"] = json!("/usr/local/made/for/it");
+
+    node.sh(&format!("umask 077; shimwright-installer apply -f {}", node.save(&runtime)?))?;
+    assert_eq!(
+        node.sh("stat -Lc %a /opt/shimwright /usr/local/made/for/it/{,name}")?,
+        "755\n755\n600\n"
+    );
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     assert_eq!(
         node.sh("cat /usr/local/made/for/it/{settings,name}")?,
         format!("true false $(debug){}", node.name())

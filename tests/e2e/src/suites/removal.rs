@@ -97,7 +97,7 @@ fn orphan_leaves_the_node_alone(scene: &Scene<'_>) -> Result {
     runtime.install()?;
     let (pod, files, daemon) =
         (scene.pod(node, Some(&runtime.name))?, node.files()?, node.containerd_pid()?);
-    runtime.spec["scheduling"] = json!({"nodeLabels": {"not a key": "x"}});
+    runtime.spec["classes"][0]["containerd"] = json!({"options": {"unreadable": [null]}});
     runtime.apply()?;
     runtime.wait_for("Stalled", "InvalidSpec")?;
     runtime.delete()?;
