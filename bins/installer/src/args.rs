@@ -97,6 +97,8 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "wait")]
         offline: bool,
     },
+    /// Load the installed kernel modules, as the node does at boot
+    LoadModules,
     /// List the runtimes on the node
     Status,
     /// Follow the operator's orders for this node, as the chart's DaemonSet does

@@ -58,6 +58,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
                 if wait { host.recover_if_abandoned().await? } else { host.recover().await? };
             output::print(&output::Recovered { undone }, args.output)?
         }
+        Command::LoadModules => {
+            shimwright_process::log_to_stderr(tracing::Level::INFO);
+            host.offline().load_modules().await?;
+        }
         Command::Remove { mut names, all, offline } => {
             let host = if offline { host.offline() } else { host };
             if all {

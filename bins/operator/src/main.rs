@@ -13,6 +13,9 @@ struct Args {
     /// What tells this replica from the others
     #[arg(long, env = "POD_NAME")]
     identity: String,
+    /// The image, with buildah, that builds kernel modules
+    #[arg(long, value_name = "IMAGE", default_value = Settings::BUILDER_IMAGE)]
+    builder_image: String,
     #[command(flatten)]
     pod: shimwright_process::PodArgs,
 }
@@ -24,7 +27,8 @@ async fn main() -> ExitCode {
         Ok(pod) => pod,
         Err(error) => return shimwright_process::fail(error),
     };
-    let settings = Settings::new(pod.client.default_namespace(), args.identity);
+    let mut settings = Settings::new(pod.client.default_namespace(), args.identity);
+    settings.builder_image = args.builder_image;
     shimwright_controller::run(pod.client, &settings, &metrics, pod.on_ready, pod.shutdown).await;
     ExitCode::SUCCESS
 }

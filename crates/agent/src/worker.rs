@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use futures::future::OptionFuture;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use shimwright_api::{Assignment, Message, NodeInstallation, NodeInstallationStatus, State, Text};
-use shimwright_host::{Change, Error, Host, LeftOut, Watch};
+use shimwright_api::{
+    Assignment, Message, NodeInstallation, NodeInstallationStatus, Reason, State, Text,
+};
+use shimwright_host::{Change, DevicePlugins, Error, Host, LeftOut, Watch};
 use shimwright_node_state::installer::{Ledger, Remains, Task};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +25,7 @@ pub(crate) struct Worker<'a> {
     is_held_up: bool,
     /// `None` while the node serves nothing, or is due to be inspected.
     watch: Option<Watch>,
+    plugins: DevicePlugins,
 }
 
 impl<'a> Worker<'a> {
@@ -42,6 +45,7 @@ impl<'a> Worker<'a> {
             report_again: None,
             is_held_up: false,
             watch: None,
+            plugins: DevicePlugins::default(),
         }
     }
 
@@ -82,7 +86,13 @@ impl<'a> Worker<'a> {
             self.ledger = earlier;
             return;
         }
-        let to_apply: Vec<_> = of_kind(Task::Start).chain(of_kind(Task::Reapply)).collect();
+        let mut to_apply = Vec::new();
+        for orders in of_kind(Task::Start).chain(of_kind(Task::Reapply)) {
+            match self.make_way(orders).await {
+                Ok(()) => to_apply.push(orders),
+                Err(error) => self.fail(orders, &error).await,
+            }
+        }
         if !to_apply.is_empty() {
             self.apply(&to_apply).await;
         }
@@ -108,21 +118,47 @@ impl<'a> Worker<'a> {
             self.verify(orders).await;
         }
         for orders in of_kind(Task::CheckPods) {
-            match self.host.ensure_no_pods_block(&change(orders)).await {
-                Err(ref error @ Error::PodsRunning { ref handlers, .. }) => {
-                    self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
-                }
-                // Any other failure is met again, and reported, in the turn.
-                Ok(()) | Err(_) => self.ledger.unblocked(orders),
+            let result = self.host.ensure_no_pods_block(&change(orders)).await;
+            // Any other failure is met again, and reported, in the turn.
+            if !result.is_err_and(|error| self.waits_for_pods(orders, &error)) {
+                self.ledger.unblocked(orders);
             }
         }
         self.ledger.acknowledge(&spec, self.object.metadata.generation);
+        self.plugins.retain(|name| spec.runtime(name).is_some());
+        self.plugins.offer(self.host, &self.ledger.offering());
         self.report().await;
         // After the report, so that no rollout waits for it.
         if self.watch.is_none() || due.iter().any(|(task, _)| *task != Task::CheckPods) {
             self.inspect().await;
+            self.plugins.offer(self.host, &self.ledger.offering());
             self.report().await;
         }
+    }
+
+    /// Withdraws a resource that no pod may hold during the change, but not for a mere download.
+    async fn make_way(&mut self, orders: &Assignment) -> Result<(), Error> {
+        let change = change(orders);
+        if self.host.needs_resource_withdrawn(&change) {
+            self.host.fetch(&change).await?;
+            self.plugins.withdraw(&orders.name);
+        }
+        Ok(())
+    }
+
+    /// Notes an error that says that pods are in the way, and says whether it was one.
+    fn waits_for_pods(&mut self, orders: &Assignment, error: &Error) -> bool {
+        let (message, now) = (Message::clipped(error), Instant::now());
+        match error {
+            Error::PodsRunning { handlers, .. } => {
+                self.ledger.blocked(orders, handlers, message, now)
+            }
+            Error::ResourceInUse { resource, .. } => {
+                self.ledger.blocked_by_resource(orders, resource, message, now)
+            }
+            _ => return false,
+        }
+        true
     }
 
     async fn inspect(&mut self) {
@@ -168,8 +204,8 @@ impl<'a> Worker<'a> {
                         );
                     }
                 }
-                Err(error @ Error::PodsRunning { handlers, .. }) => {
-                    self.ledger.blocked(orders, handlers, Message::clipped(error), Instant::now());
+                Err(error) if error.reason() == Reason::PodsRunning => {
+                    _ = self.waits_for_pods(orders, error)
                 }
                 Err(error) => self.fail(orders, error).await,
             }

@@ -113,6 +113,14 @@ impl Arch {
 
 crate::display_as_serialized!(Arch);
 
+impl std::str::FromStr for Arch {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
 // By hand, because a derived schema leaves out the aliases.
 impl JsonSchema for Arch {
     fn schema_name() -> Cow<'static, str> {

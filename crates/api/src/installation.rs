@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Name, Payload, Phase, Pin, Revision, Text};
+use crate::{Message, Name, Payload, Phase, Pin, ResourceName, Revision, Text};
 
 pub use resource::{NodeInstallation, NodeInstallationSpec};
 
@@ -198,6 +198,9 @@ pub struct RuntimeReport {
     /// Why it has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
+    /// The resource that the node has stopped offering, and whose pods it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<ResourceName>,
     /// What the node serves now. After a failed upgrade, that is the revision before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven: Option<Proven>,
@@ -218,6 +221,7 @@ impl RuntimeReport {
             wants_turn: false,
             reason: None,
             message: None,
+            withdrawn: None,
             proven: None,
         }
     }
@@ -258,7 +262,7 @@ impl Proven {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum Reason {
-    /// Pods still use a handler that is to be taken out.
+    /// Pods still use a handler that is to be taken out, or a resource whose files are to change.
     PodsRunning,
     /// Someone removed or changed what was installed. It is being put back.
     Drifted,
@@ -270,6 +274,12 @@ pub enum Reason {
     RequirementUnmet,
     /// An artifact could not be fetched.
     DownloadFailed,
+    /// The registry has no module image for the node's kernel.
+    ImageMissing,
+    /// A kernel module could not be loaded.
+    ModuleFailed,
+    /// A kernel module is in use, and so was not unloaded.
+    ModuleBusy,
     /// An artifact does not have its digest.
     DigestMismatch,
     /// An image has no signature by the key that was given.
@@ -286,7 +296,7 @@ pub enum Reason {
     RehearsalFailed,
     /// The container runtime did not come back with the new config.
     RestartFailed,
-    /// A handler did not pass its proof.
+    /// A handler did not pass its proof, or a device is missing.
     ProofFailed,
     /// A change could not be undone. The node needs attention.
     RestoreFailed,

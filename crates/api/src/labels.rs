@@ -10,7 +10,7 @@ pub const INSTALLER_VALUE: &str = "true";
 pub const CLASS_PREFIX: &str = "class.shimwright.dev/";
 /// The value of a [`class`] label.
 pub const READY: &str = "ready";
-/// On a RuntimeClass: the name of the NodeRuntime that it belongs to.
+/// On a RuntimeClass, or a build's Job: the name of the NodeRuntime that it belongs to.
 pub const RUNTIME: &str = "shimwright.dev/runtime";
 /// An annotation on a NodeRuntime. Changing it tries a failed revision again.
 pub const RETRY: &str = "shimwright.dev/retry";

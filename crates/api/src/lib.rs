@@ -23,10 +23,12 @@
 mod artifact;
 mod class;
 mod crds;
+mod device_plugin;
 mod files;
 mod installation;
 pub mod labels;
 mod manifest;
+mod modules;
 mod options;
 mod payload;
 mod programs;
@@ -48,12 +50,14 @@ pub use class::{
     TolerationOperator, Verify,
 };
 pub use crds::crds;
+pub use device_plugin::{DevicePlugin, Mount};
 pub use files::{File, Link};
 pub use installation::{
     Assignment, FORMAT_VERSION, Hold, NodeInstallation, NodeInstallationSpec,
     NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
 };
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
+pub use modules::{Build, KernelMapping, KernelModules, Module, ModuleSet, Parameter};
 pub use options::{OptionValue, Options};
 pub use payload::{Binary, Handler, Payload};
 pub use programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
@@ -66,9 +70,10 @@ pub use scheduling::{Scheduling, SchedulingMode};
 pub use selector::{NodeSelector, Requirement, SelectorOperator};
 pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
 pub use text::{
-    AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, InnerPath, InvalidText, LabelKey,
-    LabelValue, Message, Name, NodePath, Period, PublicKey, Revision, SecretName, ShimType, Text,
-    VariableName, VersionRange, Word,
+    AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,
+    InvalidText, LabelKey, LabelValue, Message, ModuleName, Name, NodePath, ObjectName, Period,
+    PublicKey, ResourceName, Revision, SecretName, ShimType, Text, VariableName, VersionRange,
+    Word,
 };
 pub use validation::SpecError;
 pub use variables::Variables;

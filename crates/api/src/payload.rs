@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    Arch, Artifact, Class, ContainerdSettings, CrioSettings, Existing, File, Hooks, ImageName,
-    Link, LogLevel, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin, ReplaceContainerd, Requires,
-    Revision, Shim, Snapshotter, SpecError, Verify, is_default,
+    Arch, Artifact, Class, ContainerdSettings, CrioSettings, DevicePlugin, Existing, File, Hooks,
+    ImageName, Link, LogLevel, ModuleSet, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin,
+    ReplaceContainerd, Requires, Revision, Shim, Snapshotter, SpecError, Verify, is_default,
 };
 
 /// What reaches a node, with its variables unexpanded.
@@ -47,6 +47,13 @@ pub struct Payload {
     /// Commands that run on the node. What they do is not rolled back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hooks: Hooks,
+    /// A node takes the first that is for its kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub kernel_modules: Vec<ModuleSet>,
+    /// A resource through which pods get devices and libraries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_plugin: Option<DevicePlugin>,
     /// The handlers that this node is to have, sorted by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
@@ -124,6 +131,8 @@ impl NodeRuntimeSpec {
             debug: self.debug,
             runtime_log_level: self.runtime_log_level,
             hooks: self.hooks.clone(),
+            kernel_modules: self.mappings().iter().map(ModuleSet::of).collect(),
+            device_plugin: self.device_plugin.clone(),
             handlers,
             unselected: Vec::new(),
             unmet: Vec::new(),
@@ -175,6 +184,11 @@ impl Payload {
         let served = named.peek().is_none() || named.any(|each| each == arch);
         let matches = |artifact: &&Artifact| artifact.arch.is_none_or(|each| each == arch);
         served.then(|| self.artifacts.iter().filter(matches).collect())
+    }
+
+    /// The modules that a node with this kernel takes.
+    pub fn modules_for(&self, release: &str) -> Option<&ModuleSet> {
+        self.kernel_modules.iter().find(|it| it.is_for(release))
     }
 
     /// The payload of a node for which the classes' selectors decide so.

@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Class, File, Hooks, Link, LogLevel, NodeRuntimeStatus, NodeSelector, Removal,
-    ReplaceContainerd, Requires, Rollout, Scheduling, Snapshotter, is_default,
+    Artifact, Class, DevicePlugin, File, Hooks, KernelModules, Link, LogLevel, NodeRuntimeStatus,
+    NodeSelector, Removal, ReplaceContainerd, Requires, Rollout, Scheduling, Snapshotter,
+    is_default,
 };
 
 pub use resource::{NodeRuntime, NodeRuntimeSpec};
@@ -91,9 +92,16 @@ mod resource {
         /// Commands that run on the node. What they do is not rolled back.
         #[serde(default, skip_serializing_if = "is_default")]
         pub hooks: Hooks,
+        /// Kernel modules to load.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub kernel_modules: Option<KernelModules>,
+        /// A resource through which pods get devices and libraries.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_plugin: Option<DevicePlugin>,
         /// The RuntimeClasses to create, each with its handler.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(
-            length(min = 1, max = 64),
+            length(max = 64),
             extend(
                 "x-kubernetes-list-type" = "map",
                 "x-kubernetes-list-map-keys" = ["name"],

@@ -123,6 +123,7 @@ macro_rules! segment {
 pub(crate) const NAME_PATTERN: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 pub(crate) const NAME_RULE: &str =
     "must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at each end";
+pub(crate) const TEMPLATE_RULE: &str = "must be an image such as example.com/modules:$(kernel), with no scheme, and no variable but $(kernel) and $(arch)";
 pub(crate) const VARIABLE_RULE: &str =
     "must be the name of an environment variable: letters, digits and '_', with no digit first";
 
@@ -165,6 +166,28 @@ validated_string!(
     ImageName, max 512,
     r"^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$",
     "must be an image such as example.com/kata:1.2, with no scheme, and no variable, since it is pinned once for all nodes"
+);
+validated_string!(
+    /// An image whose name may depend on the node.
+    ImageTemplate, max 512,
+    r"^([-.\w:/@\[\]]|\$\((kernel|arch)\))+$", TEMPLATE_RULE
+);
+validated_string!(
+    /// The name of a kernel module, or of one of its parameters.
+    ModuleName, max 55, r"^\w[-\w]*$",
+    "must be letters, digits, '_' and '-', with no '.ko' at the end"
+);
+validated_string!(
+    /// The name of an extended resource.
+    ResourceName, max 253,
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$",
+    "must be a domain and a name, such as amd.com/onload"
+);
+validated_string!(
+    /// The name of a ConfigMap or a ServiceAccount.
+    ObjectName, max 253,
+    r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$",
+    "must be the name of an object in the operator's namespace"
 );
 validated_string!(
     /// The name of a Secret.

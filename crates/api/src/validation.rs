@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use kube::core::Rule;
 
 use crate::{
-    Artifact, Binary, Class, File, Name, NodeRuntimeSpec, NodeSelector, Requirement, Requires,
-    SchedulingMode, SelectorOperator, TaintEffect, Toleration, TolerationOperator, is_default,
+    Arch, Artifact, Binary, Class, DevicePlugin, File, KernelMapping, Name, NodeRuntimeSpec,
+    NodeSelector, Requirement, Requires, SchedulingMode, SelectorOperator, TaintEffect, Toleration,
+    TolerationOperator, is_default,
 };
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
@@ -26,7 +27,14 @@ const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
 const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
 const REPLACEMENT_NEEDS_RANGE: &str =
     "replaceContainerd needs requires.containerd, which says where the node's own will not do";
-const OWN_FILES: &str = "links and replaceContainerd need artifacts or files";
+const OWN_FILES: &str =
+    "links, replaceContainerd and the mounts of devicePlugin need artifacts or files";
+const MAPPING_PATTERN: &str = "regexp must be a regular expression";
+const MODULES_DIFFER: &str = "load may name each module only once";
+const BUILD_NEEDS_KERNEL: &str =
+    "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
+const RESOURCE_IS_EXTENDED: &str = "devicePlugin.resource may not be under kubernetes.io";
+const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
 const LINKS_DIFFER: &str = "each link needs its own path";
 const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
 /// Every node's orders hold them, and an object holds about 1.5 MiB.
@@ -52,6 +60,9 @@ pub enum SpecError {
     /// An artifact, counted from 0, breaks a rule.
     #[error("artifacts[{0}]: {1}")]
     Artifact(usize, &'static str),
+    /// A kernel mapping, counted from 0, breaks a rule.
+    #[error("kernelModules.mappings[{0}]: {1}")]
+    Mapping(usize, &'static str),
     /// A file breaks a rule.
     #[error("file {0}: {1}")]
     File(crate::InnerPath, &'static str),
@@ -102,26 +113,31 @@ pub(crate) fn class_rules() -> [Rule; 4] {
     ]
 }
 
-pub(crate) fn spec_rules() -> [Rule; 6] {
+pub(crate) fn spec_rules() -> [Rule; 7] {
     let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
     [
         rule(
             &format!(
-                "{has_files} || self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) \
+                "{has_files} || !has(self.classes) || self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) \
                       && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))"
             ),
             PATH_NEEDS_FILES,
         ),
         rule(
             &format!(
-                "{has_files} || size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd)"
+                "{has_files} || size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd) \
+                 && size(self.?devicePlugin.?mounts.orValue([])) == 0"
             ),
             OWN_FILES,
         ),
         rule(
+            "!has(self.devicePlugin) || !self.devicePlugin.resource.contains('kubernetes.io/')",
+            RESOURCE_IS_EXTENDED,
+        ),
+        rule(
             "self.?scheduling.?mode.orValue('') != 'NodeSelector' \
              || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 \
-             && self.classes.all(it, size(it.?nodeSelector.?matchExpressions.orValue([])) == 0)",
+             && (!has(self.classes) || self.classes.all(it, size(it.?nodeSelector.?matchExpressions.orValue([])) == 0))",
             MODE_NEEDS_LABELS,
         ),
         rule(
@@ -164,6 +180,17 @@ pub(crate) fn env_rules() -> [Rule; 1] {
 /// Either answer will do: it is the evaluation that fails for a bad pattern.
 pub(crate) fn requires_rules() -> [Rule; 1] {
     [rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN)]
+}
+
+pub(crate) fn mapping_rules() -> [Rule; 3] {
+    [
+        rule("'6'.matches(self.regexp) in [true, false]", MAPPING_PATTERN),
+        rule("self.load.all(a, self.load.exists_one(b, a.name == b.name))", MODULES_DIFFER),
+        rule(
+            "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')",
+            BUILD_NEEDS_KERNEL,
+        ),
+    ]
 }
 
 pub(crate) fn node_label_rules() -> [Rule; 1] {
@@ -227,7 +254,7 @@ fn bounded<T>(field: &'static str, list: &[T], least: usize, most: usize) -> Res
 impl NodeRuntimeSpec {
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         bounded("artifacts", &self.artifacts, 0, 32)?;
-        bounded("classes", &self.classes, 1, 64)?;
+        bounded("classes", &self.classes, 0, 64)?;
         bounded("files", &self.files, 0, 64)?;
         bounded("links", &self.links, 0, 16)?;
         bounded("snapshotters", &self.snapshotters, 0, 8)?;
@@ -239,6 +266,12 @@ impl NodeRuntimeSpec {
             bounded("unpack", &artifact.unpack, 0, 32)?;
             artifact.validate().map_err(|rule| SpecError::Artifact(index, rule))?;
         }
+        bounded("mappings", self.mappings(), usize::from(self.kernel_modules.is_some()), 32)?;
+        for (index, mapping) in self.mappings().iter().enumerate() {
+            bounded("load", &mapping.load, 1, 16)?;
+            mapping.validate().map_err(|rule| SpecError::Mapping(index, rule))?;
+        }
+        self.device_plugin.iter().try_for_each(DevicePlugin::validate)?;
         (self.files.iter()).try_for_each(|it| {
             it.validate().map_err(|rule| SpecError::File(it.path.clone(), rule))
         })?;
@@ -263,6 +296,10 @@ impl NodeRuntimeSpec {
         })
     }
 
+    pub(crate) fn mappings(&self) -> &[KernelMapping] {
+        self.kernel_modules.as_ref().map_or(&[], |it| &it.mappings)
+    }
+
     fn has_files(&self) -> bool {
         !(self.artifacts.is_empty() && self.files.is_empty())
     }
@@ -270,7 +307,8 @@ impl NodeRuntimeSpec {
     fn validate_whole(&self) -> Result<(), &'static str> {
         self.requires.validate()?;
         let replaces = self.replace_containerd.is_some();
-        ensure(self.has_files() || self.links.is_empty() && !replaces, OWN_FILES)?;
+        let mounts = self.device_plugin.as_ref().is_some_and(|it| !it.mounts.is_empty());
+        ensure(self.has_files() || self.links.is_empty() && !replaces && !mounts, OWN_FILES)?;
         ensure(!replaces || self.requires.containerd.is_some(), REPLACEMENT_NEEDS_RANGE)?;
         ensure(all_differ(self.links.iter().map(|it| &it.path)), LINKS_DIFFER)?;
         let services = || self.snapshotters.iter();
@@ -303,6 +341,27 @@ impl Artifact {
             ),
             _ => Err(ONE_SOURCE),
         }
+    }
+}
+
+impl KernelMapping {
+    fn validate(&self) -> Result<(), &'static str> {
+        ensure(regex_lite::Regex::new(self.regexp.as_str()).is_ok(), MAPPING_PATTERN)?;
+        ensure(all_differ(self.load.iter().map(|it| it.name.in_kernel())), MODULES_DIFFER)?;
+        ensure(self.image.expand("6.1.0", Arch::Amd64).is_ok(), crate::text::TEMPLATE_RULE)?;
+        let image = self.image.as_str();
+        let is_per_kernel = image.contains("$(kernel)") && !image.contains('@');
+        ensure(self.build.is_none() || is_per_kernel, BUILD_NEEDS_KERNEL)
+    }
+}
+
+impl DevicePlugin {
+    fn validate(&self) -> Result<(), SpecError> {
+        bounded("devices", &self.devices, 0, 16)?;
+        bounded("mounts", &self.mounts, 0, 16)?;
+        ensure(!self.resource.as_str().contains("kubernetes.io/"), RESOURCE_IS_EXTENDED)
+            .and(ensure((1..=Self::MAX_COUNT).contains(&self.count), COUNT_RANGE))
+            .map_err(SpecError::Spec)
     }
 }
 

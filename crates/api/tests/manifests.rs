@@ -129,7 +129,14 @@ fn a_refusal_names_the_cause() {
         beside(
             "snapshotters: [{name: a, command: [/a], socket: /s}, {name: b, command: [/b], socket: /s}]",
         ),
-        refusal(&manifest("{classes: []}")),
+        refusal(&manifest("{kernelModules: {mappings: []}}")),
+        refusal(&manifest(
+            "{kernelModules: {mappings: [{regexp: ., image: a, load: [{name: a, parameters: {b: 'c\" d=e'}}]}]}}",
+        )),
+        refusal(&manifest(
+            "{kernelModules: {mappings: [{regexp: ., image: a, load: [{name: a-b}, {name: a_b}]}]}}",
+        )),
+        refusal(&manifest("{devicePlugin: {resource: kubernetes.io/a, count: 1}}")),
         refusal(&manifest(&SMALLEST.replace("DIGEST", "abc"))),
         refusal(&manifest(SMALLEST).replace("name: a", "name: A")),
         refusal(&manifest(SMALLEST).replace("v1alpha1", "v1")),

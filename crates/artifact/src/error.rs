@@ -85,6 +85,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the server itself, and not just a mirror, says that there is no such thing.
+    pub fn is_not_found(&self) -> bool {
+        match self {
+            Self::Nowhere(failures) => failures.last().is_some_and(|it| it.1.is_not_found()),
+            other => matches!(other, Self::NotFound),
+        }
+    }
+
     /// Whether it is a failure to get the bytes, which says nothing about them.
     pub fn may_pass(&self) -> bool {
         use Error::{

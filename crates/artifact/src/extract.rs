@@ -118,6 +118,11 @@ impl<'a> Extraction<'a> {
                 self.files.insert(inner, path);
                 Ok(())
             }
+            EntryType::Symlink
+                if matches!(self.route, Route::Subtree { skips_links: true, .. }) =>
+            {
+                Ok(())
+            }
             EntryType::Symlink => {
                 self.tree.link(&path, &self.route.target(&path, &target, self.mask.is_some())?)
             }

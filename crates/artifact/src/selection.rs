@@ -16,6 +16,8 @@ pub struct Selection {
     pub from: PathBuf,
     /// A folder or, for one file, its path. If that ends in `/`, the file keeps its name.
     pub to: PathBuf,
+    /// Leaves symbolic links out, wherever they lead.
+    pub skips_links: bool,
 }
 
 /// From an entry's path in an artifact to its path in a tree.
@@ -24,6 +26,7 @@ pub(crate) enum Route {
         from: PathBuf,
         to: PathBuf,
         to_is_folder: bool,
+        skips_links: bool,
     },
     /// The files that match keep their paths.
     Matching(Vec<Pattern>),
@@ -40,7 +43,12 @@ impl Selection {
     pub(crate) fn route(&self) -> Result<Route, Error> {
         let to_is_folder =
             self.to.file_name().is_none() || self.to.to_string_lossy().ends_with('/');
-        Ok(Route::Subtree { from: plain(&self.from)?, to: plain(&self.to)?, to_is_folder })
+        Ok(Route::Subtree {
+            from: plain(&self.from)?,
+            to: plain(&self.to)?,
+            to_is_folder,
+            skips_links: self.skips_links,
+        })
     }
 
     pub(crate) fn patterns(&self) -> Result<Vec<Pattern>, Error> {
@@ -58,7 +66,7 @@ impl Route {
             Self::Matching(patterns) => (!is_folder
                 && patterns.iter().any(|it| is_match(it, path)))
             .then(|| path.to_owned()),
-            Self::Subtree { from, to, to_is_folder } => match path.strip_prefix(from).ok()? {
+            Self::Subtree { from, to, to_is_folder, .. } => match path.strip_prefix(from).ok()? {
                 rest if rest != Path::new("") => Some(to.join(rest)),
                 _ if *to_is_folder && !is_folder => Some(to.join(path.file_name()?)),
                 _ => Some(to.clone()),
@@ -69,7 +77,7 @@ impl Route {
     /// Where an artifact that is one executable goes.
     pub(crate) fn of_executable(&self, name: Option<&Path>) -> Result<Option<PathBuf>, Error> {
         match self {
-            Self::Subtree { from, to, to_is_folder: false } if from == Path::new("") => {
+            Self::Subtree { from, to, to_is_folder: false, .. } if from == Path::new("") => {
                 Ok(Some(to.clone()))
             }
             _ => Ok(self.of(&plain(name.ok_or(Error::Unnamed)?)?, false)),

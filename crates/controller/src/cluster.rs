@@ -4,6 +4,8 @@ use std::fmt::Debug;
 
 use futures::stream::{BoxStream, Stream, StreamExt, select_all};
 use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -22,6 +24,8 @@ pub(crate) struct Cluster {
     pub(crate) installations: Cache<NodeInstallation>,
     pub(crate) classes: Cache<RuntimeClass>,
     pub(crate) revisions: Cache<ControllerRevision>,
+    pub(crate) jobs: Cache<Job>,
+    pub(crate) build_pods: Cache<Pod>,
 }
 
 /// News of an object, from a watch or from our own write.
@@ -31,6 +35,8 @@ pub(crate) enum News {
     Installation(Event<NodeInstallation>),
     Class(Event<RuntimeClass>),
     Revision(Event<ControllerRevision>),
+    Job(Box<Event<Job>>),
+    BuildPod(Box<Event<Pod>>),
 }
 
 impl Cluster {
@@ -40,6 +46,8 @@ impl Cluster {
             && self.installations.is_synced()
             && self.classes.is_synced()
             && self.revisions.is_synced()
+            && self.jobs.is_synced()
+            && self.build_pods.is_synced()
     }
 
     /// The resource version of the object that a kind of write goes to.
@@ -66,6 +74,8 @@ impl Cluster {
             News::Installation(event) => self.installations.observe(event),
             News::Class(event) => self.classes.observe(event),
             News::Revision(event) => self.revisions.observe(event),
+            News::Job(event) => self.jobs.observe(*event),
+            News::BuildPod(event) => self.build_pods.observe(*event),
         }
     }
 }
@@ -79,7 +89,13 @@ pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News
         watch_kind(Api::all(client.clone()), all(), News::Node),
         watch_kind(Api::all(client.clone()), all(), News::Installation),
         watch_kind(Api::all(client.clone()), all(), News::Class),
-        watch_kind(Api::namespaced(client.clone(), namespace), ours, News::Revision),
+        watch_kind(Api::namespaced(client.clone(), namespace), ours.clone(), News::Revision),
+        watch_kind(Api::namespaced(client.clone(), namespace), ours.clone(), |it| {
+            News::Job(it.into())
+        }),
+        watch_kind(Api::namespaced(client.clone(), namespace), ours, |it| {
+            News::BuildPod(it.into())
+        }),
     ])
 }
 

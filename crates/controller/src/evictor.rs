@@ -155,10 +155,19 @@ impl Work {
             && pod.labels().get("app.kubernetes.io/name").is_some_and(|it| it == "shimwright");
         let class = pod.spec.as_ref().and_then(|it| it.runtime_class_name.as_deref());
         let is_of_daemon_set = pod.owner_references().iter().any(|it| it.kind == "DaemonSet");
+        let containers = pod
+            .spec
+            .iter()
+            .flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
+        // An extended resource is always among the limits.
+        let mut limits =
+            containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+        let has_resource =
+            limits.any(|(name, count)| self.evictions.resources.contains(name) && count.0 != "0");
         !matches!(phase, Some("Succeeded" | "Failed"))
             && !is_static
             && !is_ours
-            && self.evictions.takes(class, is_of_daemon_set)
+            && (has_resource || self.evictions.takes(class, is_of_daemon_set))
     }
 
     async fn evict(&mut self) {

@@ -28,6 +28,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Leader<'a> {
     writer: Writer,
+    settings: &'a Settings,
     metrics: &'a Metrics,
     term: &'a Mutex<Term>,
     cluster: Cluster,
@@ -44,13 +45,14 @@ pub(crate) struct Leader<'a> {
 impl<'a> Leader<'a> {
     pub(crate) fn new(
         client: Client,
-        settings: &Settings,
+        settings: &'a Settings,
         metrics: &'a Metrics,
         term: &'a Mutex<Term>,
     ) -> Self {
         Self {
             evictor: Evictor::new(client.clone(), settings.namespace.clone()),
             writer: Writer::new(client, settings),
+            settings,
             metrics,
             term,
             cluster: Cluster::default(),
@@ -114,8 +116,14 @@ impl<'a> Leader<'a> {
         let now = Timestamp::now();
         let mut term = self.term.lock().await;
         term.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
-        let mut pass =
-            reconcile::pass(&self.cluster, &term.reservations, &self.evictor, &self.refusals, now);
+        let mut pass = reconcile::pass(
+            self.settings,
+            &self.cluster,
+            &term.reservations,
+            &self.evictor,
+            &self.refusals,
+            now,
+        );
         self.metrics.set_statuses(&pass.statuses);
         pass.guarded.retain(|it| {
             let mut reserve = |kind| {

@@ -13,6 +13,7 @@
 //! # }
 //! ```
 
+mod builds;
 mod cache;
 mod cluster;
 mod events;

@@ -1,7 +1,8 @@
 //! The objects that are watched, in the form in which they are kept.
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::TypeMeta;
@@ -65,6 +66,14 @@ struct SlimSpec {
 struct SlimStatus {
     conditions: Vec<SlimCondition>,
     node_info: SlimInfo,
+    #[serde(deserialize_with = "extended_resources")]
+    allocatable: Vec<String>,
+}
+
+/// The names of those of which there are any.
+fn extended_resources<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let all = std::collections::BTreeMap::<String, String>::deserialize(from)?.into_iter();
+    Ok(all.filter(|(name, count)| name.contains('/') && count != "0").map(|it| it.0).collect())
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -77,6 +86,8 @@ struct SlimCondition {
 struct SlimInfo {
     #[serde(default, rename = "bootID")]
     boot_id: String,
+    #[serde(default, rename = "kernelVersion")]
+    kernel: String,
 }
 
 impl SlimNode {
@@ -87,6 +98,7 @@ impl SlimNode {
         let mut node = fleet::Node::new(name, self.labels(), ready, &self.status.node_info.boot_id);
         (node.annotations, node.taints, node.unschedulable) =
             (self.annotations(), &self.spec.taints, self.spec.unschedulable);
+        (node.kernel, node.resources) = (&self.status.node_info.kernel, &self.status.allocatable);
         node.created = self.creation_timestamp().map_or(node.created, |it| it.0);
         node
     }
@@ -134,3 +146,5 @@ impl Cached for RawRuntime {}
 impl Cached for NodeInstallation {}
 impl Cached for RuntimeClass {}
 impl Cached for ControllerRevision {}
+impl Cached for Job {}
+impl Cached for Pod {}

@@ -13,11 +13,11 @@ use shimwright_node_state::fleet::{
 use shimwright_runtime_class as runtime_class;
 
 use crate::cluster::Cluster;
-use crate::events;
 use crate::evictor::Evictor;
 use crate::objects::RawRuntime;
 use crate::revisions::History;
 use crate::write::Write;
+use crate::{Settings, builds, events};
 
 /// Writes that are made in order, up to the first that fails. Chains are independent.
 pub(crate) type Chain = Vec<Write>;
@@ -40,6 +40,7 @@ pub(crate) struct Pass {
 
 /// `refusals` holds, by runtime, why the API server last refused one of its RuntimeClasses.
 pub(crate) fn pass(
+    settings: &Settings,
     cluster: &Cluster,
     reservations: &Reservations,
     evictor: &Evictor,
@@ -51,6 +52,7 @@ pub(crate) fn pass(
     let with_history = |object: &RawRuntime| {
         let mut runtime = object.for_planning()?;
         runtime.proven = History::of(object, &cluster.revisions).proven();
+        runtime.builds = builds::states(cluster, object);
         Some(runtime)
     };
     let runtimes: Vec<_> = oldest_first.into_iter().filter_map(with_history).collect();
@@ -95,6 +97,8 @@ pub(crate) fn pass(
         }
         pass.chains.extend(of_classes.into_iter().map(|write| vec![write]));
         let Some(object) = cluster.runtimes.get(runtime.name.as_str()) else { continue };
+        let of_builds = build_writes(settings, cluster, object, &runtime);
+        pass.chains.extend(of_builds.into_iter().map(|write| vec![write]));
         let of_history =
             History::of(object, &cluster.revisions).next_write(object, runtime.newly_proven);
         let status =
@@ -122,6 +126,23 @@ fn node_writes(cluster: &Cluster, plan: NodePlan<'_>) -> Chain {
         Write::Installation(installation)
     });
     orders.into_iter().chain(plan.marks.map(|marks| Write::Marks(node.clone(), marks))).collect()
+}
+
+fn build_writes(
+    settings: &Settings,
+    cluster: &Cluster,
+    object: &RawRuntime,
+    plan: &RuntimePlan<'_>,
+) -> Vec<Write> {
+    let jobs = plan.builds.create.iter().filter_map(|order| {
+        let job = builds::job(object, plan.spec?, order, &settings.builder_image);
+        job.inspect_err(|error| tracing::error!(job = order.name, %error, "cannot describe it"))
+            .ok()
+    });
+    let done = plan.builds.delete.iter().filter_map(|name| cluster.jobs.get(name).cloned());
+    jobs.map(|it| Write::StartBuild(it.into()))
+        .chain(done.map(|it| Write::EndBuild(it.into())))
+        .collect()
 }
 
 fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> {

@@ -16,16 +16,25 @@ use crate::write::WriteError;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Where it keeps its Lease and its ControllerRevisions.
+    /// Where it keeps its Lease, its ControllerRevisions and its builds.
     pub namespace: String,
     /// What tells it from the other replicas, such as its pod's name.
     pub identity: String,
+    /// The image, with `buildah`, that builds module images.
+    pub builder_image: String,
 }
 
 impl Settings {
+    /// The default of `builder_image`.
+    pub const BUILDER_IMAGE: &str = "quay.io/buildah/stable:v1.43.5";
+
     /// An operator's settings.
     pub fn new(namespace: impl Into<String>, identity: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), identity: identity.into() }
+        Self {
+            namespace: namespace.into(),
+            identity: identity.into(),
+            builder_image: Self::BUILDER_IMAGE.to_owned(),
+        }
     }
 }
 

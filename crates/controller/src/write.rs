@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::{self, Recorder, Reporter};
@@ -30,6 +31,8 @@ pub(crate) enum Write {
     Class(Name, runtime_class::Write),
     Record(ControllerRevision),
     Forget(ControllerRevision),
+    StartBuild(Box<Job>),
+    EndBuild(Box<Job>),
     Event(ObjectReference, events::Event),
 }
 
@@ -81,6 +84,7 @@ impl Write {
                 format!("RuntimeClass {}", it.name_any())
             }
             Self::Record(it) | Self::Forget(it) => format!("ControllerRevision {}", it.name_any()),
+            Self::StartBuild(it) | Self::EndBuild(it) => format!("Job {}", it.name_any()),
             Self::Event(_, it) => format!("Event {}", it.reason),
         }
     }
@@ -142,6 +146,12 @@ impl Writer {
             Write::Forget(it) => {
                 News::Revision(delete(Api::namespaced(client, &self.namespace), it).await?)
             }
+            Write::StartBuild(it) => {
+                News::Job(store(Api::namespaced(client, &self.namespace), &**it).await?.into())
+            }
+            Write::EndBuild(it) => {
+                News::Job(delete(Api::namespaced(client, &self.namespace), &**it).await?.into())
+            }
             Write::Event(about, event) => {
                 return self.recorder.publish(event, about).await.map(|()| None);
             }
@@ -180,6 +190,8 @@ where
 {
     let preconditions =
         Preconditions { resource_version: object.resource_version(), uid: object.uid() };
-    api.delete(&object.name_any(), &DeleteParams::default().preconditions(preconditions)).await?;
+    // By default, a Job would leave its pods behind.
+    api.delete(&object.name_any(), &DeleteParams::background().preconditions(preconditions))
+        .await?;
     Ok(Event::Delete(object.clone()))
 }

@@ -1,6 +1,6 @@
-//! Counts the restarts that an installer did not live to see the end of.
+//! Counts the tries that an installer did not live to see the end of.
 //!
-//! If each restart kills the installer, each new one would otherwise restart the daemon again.
+//! If a restart kills the installer, or a module the kernel, each new installer would try it again.
 
 use std::collections::BTreeMap;
 
@@ -10,55 +10,68 @@ use shimwright_api::{Name, Payload, Revision};
 use crate::root::Root;
 use crate::{Change, Error, record};
 
-/// In memory, so that it is no trace on a node that is otherwise as it was.
-const FILE: &str = "/run/shimwright-attempts.json";
-const LIMIT: u32 = 3;
+/// One kind of try.
+pub(crate) struct Attempts {
+    file: &'static str,
+    limit: u32,
+}
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Attempts {
+struct Counts {
     runtimes: BTreeMap<Name, (Option<Revision>, u32)>,
 }
 
-impl Attempts {
-    fn count(&self, change: &Change) -> u32 {
+impl Counts {
+    fn of(&self, change: &Change) -> u32 {
         let revision = change.payload().map(Payload::revision);
         self.runtimes.get(change.name()).filter(|it| it.0 == revision).map_or(0, |it| it.1)
     }
+}
 
-    fn load(root: &Root) -> Self {
-        record::load(root, FILE.into()).ok().flatten().unwrap_or_default()
+impl Attempts {
+    /// In memory, so that it is no trace on a node that is otherwise as it was.
+    pub(crate) const RESTARTS: Self = Self { file: "/run/shimwright-attempts.json", limit: 3 };
+    /// On disk, to outlast a panic.
+    pub(crate) const LOADS: Self = Self { file: "/var/lib/shimwright/loads.json", limit: 2 };
+    const ALL: [Self; 2] = [Self::RESTARTS, Self::LOADS];
+
+    fn load(&self, root: &Root) -> Counts {
+        record::load(root, self.file.into()).ok().flatten().unwrap_or_default()
     }
 
-    fn save(&self, root: &Root) -> Result<(), Error> {
-        if self.runtimes.is_empty() {
-            return root.remove(FILE.into());
+    fn save(&self, root: &Root, counts: &Counts) -> Result<(), Error> {
+        if counts.runtimes.is_empty() {
+            return root.remove(self.file.into());
         }
-        root.write(FILE.into(), &record::text(FILE.into(), self)?)
+        root.write(self.file.into(), &record::text(self.file.into(), counts)?)
     }
 
     /// Fails once at the limit. Whoever asks again after that has seen the error.
     pub(crate) fn ensure_room(root: &Root, change: &Change) -> Result<(), Error> {
-        if Self::load(root).count(change) < LIMIT {
+        let Some(spent) = Self::ALL.into_iter().find(|it| it.load(root).of(change) >= it.limit)
+        else {
             return Ok(());
-        }
+        };
         Self::end(root, &[change]);
-        Err(Error::Interrupted(LIMIT))
+        Err(Error::Interrupted(spent.limit))
     }
 
-    pub(crate) fn begin(root: &Root, changes: &[&Change]) -> Result<(), Error> {
-        let mut attempts = Self::load(root);
+    pub(crate) fn begin(&self, root: &Root, changes: &[&Change]) -> Result<(), Error> {
+        let mut counts = self.load(root);
         for change in changes {
-            let entry = (change.payload().map(Payload::revision), attempts.count(change) + 1);
-            attempts.runtimes.insert(change.name().clone(), entry);
+            let entry = (change.payload().map(Payload::revision), counts.of(change) + 1);
+            counts.runtimes.insert(change.name().clone(), entry);
         }
-        attempts.save(root)
+        self.save(root, &counts)
     }
 
     pub(crate) fn end(root: &Root, changes: &[&Change]) {
-        let mut attempts = Self::load(root);
-        attempts.runtimes.retain(|name, _| changes.iter().all(|it| it.name() != name));
-        if let Err(error) = attempts.save(root) {
-            tracing::warn!(%error, "cannot reset the count of attempts");
+        for kind in Self::ALL {
+            let mut counts = kind.load(root);
+            counts.runtimes.retain(|name, _| changes.iter().all(|it| it.name() != name));
+            if let Err(error) = kind.save(root, &counts) {
+                tracing::warn!(%error, "cannot reset the count of attempts");
+            }
         }
     }
 }

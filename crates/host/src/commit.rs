@@ -4,6 +4,7 @@ use crate::attempts::Attempts;
 use crate::daemon::{Binary, Daemon, Engine, Running};
 use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
+use crate::modules::Shift;
 use crate::proposal::Proposal;
 use crate::record::{RECORD, Record, Unproven};
 use crate::rehearsal::Rehearsal;
@@ -26,13 +27,21 @@ impl Transaction<'_> {
         let successor = proposal.successor.clone();
         let (journal, guard) = self.arm(proposal, restart)?;
         if journal.is_empty() {
+            // A removal after a try that died has nothing else to do.
+            Attempts::end(
+                root,
+                &Vec::from_iter(changes.iter().copied().filter(|it| it.payload().is_none())),
+            );
             return self.prove_installs(changes, &self.record).await.map(|()| false);
         }
         if let Some(guard) = guard.filter(|_| self.heartbeat.is_none()) {
             self.heartbeat = Some(guard.start(root).await?);
         }
         if journal.restart.is_some() {
-            Attempts::begin(root, changes)?;
+            Attempts::RESTARTS.begin(root, changes)?;
+        }
+        if journal.modules.iter().any(Shift::loads_anything) {
+            Attempts::LOADS.begin(root, changes)?;
         }
         let result = self.carry_out(&journal, successor.as_ref(), changes).await;
         Attempts::end(root, changes);
@@ -105,20 +114,23 @@ impl Transaction<'_> {
         let folders: Vec<_> =
             swaps.iter().filter_map(|it| Some(it.path().parent()?.to_owned())).collect();
         self.record.create_directories(root, &folders)?;
-        let guard = match self
-            .daemon
-            .as_ref()
-            .filter(|_| !swaps.is_empty() || restart.is_some() || !snapshotters.is_empty())
-        {
-            Some(daemon) => self.host.install_guard(&mut self.record, daemon)?,
-            None => None,
+        let modules = proposal.modules;
+        let is_guarded = !modules.is_empty()
+            || self.daemon.is_some()
+                && (!swaps.is_empty() || restart.is_some() || !snapshotters.is_empty());
+        let loads_at_boot = !proposal.next.modules.is_empty();
+        let guard = match is_guarded {
+            true => {
+                self.host.install_guard(&mut self.record, self.daemon.as_ref(), loads_at_boot)?
+            }
+            false => None,
         };
         let (created, tools) = (self.record.created.clone(), self.record.tools.clone());
         let (before, after) =
             (root.text(RECORD.into())?, Record { created, tools, ..proposal.next }.text()?);
         let record = Swap::File { path: RECORD.into(), before, after, scratch: Scratch::Beside };
         swaps.extend(Some(record).filter(Swap::changes_anything));
-        Ok((Journal { swaps, restart, snapshotters }, guard))
+        Ok((Journal { swaps, restart, snapshotters, modules }, guard))
     }
 
     async fn carry_out(
@@ -141,6 +153,9 @@ impl Transaction<'_> {
             journal.open(root)?;
             early.iter().try_for_each(|swap| swap.make(root))?;
             journal.reload_units(root).await?;
+            for shift in &journal.modules {
+                shift.make(root).await?;
+            }
             for snapshotter in
                 journal.snapshotters.iter().filter(|it| it.after && self.host.socket.is_some())
             {
@@ -176,7 +191,7 @@ impl Transaction<'_> {
     async fn prove_installs(&self, changes: &[&Change], now: &Record) -> Result<(), Error> {
         let installs = changes.iter().filter_map(|it| Some((it.name(), it.payload()?)));
         for (name, payload) in installs.filter(|(name, _)| !now.unproven.contains_key(*name)) {
-            self.prove(name, payload).await?;
+            self.prove(now, name, payload).await?;
         }
         Ok(())
     }

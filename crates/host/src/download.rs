@@ -1,7 +1,7 @@
 //! Gets a payload's artifacts, from wherever each is.
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Artifact, Name, Payload, Pin, Variables};
+use shimwright_api::{Artifact, Digest, ImageName, Name, Payload, Pin, Variables};
 use shimwright_artifact::{Architecture, Downloader, Store, Tree, Verified};
 
 use crate::record::Record;
@@ -32,18 +32,22 @@ impl Host {
             .iter()
             .find_map(|it| it.image.as_ref().filter(|_| it.digest.is_none()).zip(Some(it)))
         {
-            let keyring = self.keyring(artifact, image.as_str()).await?;
-            let digest = self.downloader()?.repository(image.as_str(), &keyring).resolve().await;
-            let digest = digest.map_err(|cause| Error::Artifact(image.to_string(), cause))?;
-            tracing::info!(%image, %digest, "resolved");
-            let digest = digest
-                .to_string()
-                .parse()
-                .map_err(|_| Error::Url(image.to_string(), digest.to_string()))?;
-            let pin = Pin::new(image.clone(), digest);
+            let pin = Pin::new(image.clone(), self.digest_of(artifact, image).await?);
             payload = payload.pinned(&[pin]);
         }
         Ok(payload)
+    }
+
+    pub(crate) async fn digest_of(
+        &self,
+        artifact: &Artifact,
+        image: &ImageName,
+    ) -> Result<Digest, Error> {
+        let keyring = self.keyring(artifact, image.as_str()).await?;
+        let digest = self.downloader()?.repository(image.as_str(), &keyring).resolve().await;
+        let digest = digest.map_err(|cause| Error::Artifact(image.to_string(), cause))?;
+        tracing::info!(%image, %digest, "resolved");
+        digest.to_string().parse().map_err(|_| Error::Url(image.to_string(), digest.to_string()))
     }
 
     pub(crate) async fn download(

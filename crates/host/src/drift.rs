@@ -171,6 +171,7 @@ impl Transaction<'_> {
                     error @ (Error::Config(_)
                     | Error::CrioConfig(_)
                     | Error::Taken(_)
+                    | Error::Module(..)
                     | Error::Unmet(_)),
                 ) => Some(error.to_string()),
                 Err(error) => {
@@ -201,6 +202,8 @@ impl Transaction<'_> {
         let binaries: Vec<_> =
             payload.handlers.iter().filter_map(|it| placement.binary(it)).collect();
         binaries.iter().for_each(|path| watch.add(root, path.as_str()));
+        // sysfs tells of no module that is unloaded, but its devices go with it.
+        placement.devices(payload).iter().for_each(|path| watch.add(root, path.as_str()));
         if let Some(revision) = files_of(payload) {
             let directory = placement.directory.join(revision.as_str());
             let Some(inventory) = Inventory::load(root, &directory) else {
@@ -238,10 +241,15 @@ impl Transaction<'_> {
         if let Some(snapshotter) = proposal.snapshotters().first() {
             return Ok(Some(format!("the snapshotter {} is not running", snapshotter.name)));
         }
+        if let Some(shift) = proposal.modules.first() {
+            return Ok(Some(format!("not all of the modules {} are loaded", shift.names())));
+        }
         if let Some(successor) = proposal.successor {
             return Ok(Some(format!("the daemon that runs is not {}", successor.path)));
         }
-        let Some(socket) = &host.socket else { return Ok(None) };
+        let Some(socket) = host.socket.as_ref().filter(|_| !payload.handlers.is_empty()) else {
+            return Ok(None);
+        };
         let status = socket.status(root).await?;
         let is_lost = |handler: &&shimwright_api::Handler| {
             !status.lists(

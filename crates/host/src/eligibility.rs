@@ -39,6 +39,14 @@ impl Facts<'_> {
         if let Some(lack) = self.lack(&payload.requires) {
             return Err(Error::Unmet(lack));
         }
+        let lacks_modules =
+            !payload.kernel_modules.is_empty() && payload.modules_for(&self.kernel).is_none();
+        if lacks_modules && self.host.socket.is_some() {
+            return Err(Error::Unmet(format!(
+                "no mapping of kernelModules matches the kernel {}",
+                self.kernel
+            )));
+        }
         let mut left_out = Vec::new();
         let payload = payload.meeting(|handler| {
             let lack = self.lack(&handler.requires);

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Name, Reason};
+use shimwright_api::{Name, Reason, ResourceName};
 
 /// Why a change was not made. Unless it is [`Error::Restore`], the node is as it was.
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +69,7 @@ pub enum Error {
     #[error("cannot start the process that would undo the change if the installer died: {0}")]
     Guard(String),
     #[error(
-        "the installer died during {0} tries in a row, and each was undone; find out why the restart kills it"
+        "the installer or the node died during {0} tries in a row, and each was undone; find out why the change kills it"
     )]
     Interrupted(u32),
     #[error(
@@ -80,6 +80,18 @@ pub enum Error {
     ConcurrentEdit(Utf8PathBuf),
     #[error("the handler {} is to be removed, or its binary's path or its snapshotter is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
+    #[error("the resource {resource} is in use by {}, and its files are to change or go", listed(.pods))]
+    ResourceInUse { resource: ResourceName, pods: Vec<String> },
+    #[error("cannot ask the kubelet which pods use {0}: {1}; check that it is running")]
+    Kubelet(ResourceName, shimwright_device_plugin::Error),
+    #[error("the node has no device {0}; check the hardware, and the modules that are loaded")]
+    NoDevice(Utf8PathBuf),
+    #[error("the registry has no module image {0}; push it, or have the operator build it")]
+    ImageMissing(String),
+    #[error("the module {0} {1}")]
+    Module(String, String),
+    #[error("the module {0} is in use by {1}, and is never forced out; end that use, and retry")]
+    ModuleBusy(String, String),
     #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
     Replica(io::Error),
     #[error(
@@ -110,6 +122,7 @@ impl Error {
             | Self::Record(..)
             | Self::Cri(..)
             | Self::Systemd(_)
+            | Self::Kubelet(..)
             | Self::ConcurrentEdit(_)
             | Self::Replica(_)
             | Self::Guard(_)
@@ -137,10 +150,13 @@ impl Error {
             Self::Config(_) | Self::CrioConfig(_) | Self::Occupied(_) | Self::Taken(_) => {
                 Reason::ConfigRefused
             }
-            Self::PodsRunning { .. } => Reason::PodsRunning,
+            Self::PodsRunning { .. } | Self::ResourceInUse { .. } => Reason::PodsRunning,
+            Self::ImageMissing(_) => Reason::ImageMissing,
+            Self::Module(..) => Reason::ModuleFailed,
+            Self::ModuleBusy(..) => Reason::ModuleBusy,
             Self::AlreadyBroken(..) | Self::Rehearsal(_) => Reason::RehearsalFailed,
             Self::Restart { .. } | Self::Interrupted(_) => Reason::RestartFailed,
-            Self::Proof(..) => Reason::ProofFailed,
+            Self::Proof(..) | Self::NoDevice(_) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
         }
     }

@@ -19,7 +19,8 @@ use crate::process::Process;
 use crate::record::{self, Record};
 use crate::root::{Root, failed};
 use crate::service::systemd::Systemd;
-use crate::service::{Manager, Service, on_node};
+use crate::service::{Manager, on_node};
+use crate::socket::Socket;
 use crate::{Error, Host, selinux, units};
 
 const PROGRAM: &str = ".bin/shimwright-installer";
@@ -34,7 +35,7 @@ const STUCK: Duration = Duration::from_secs(8);
 /// A guard that is on the node, and not yet started.
 pub(crate) struct Guard {
     program: Utf8PathBuf,
-    service: Service,
+    socket: Socket,
 }
 
 /// Tells the waiting process that the installer lives, until it is dropped.
@@ -53,22 +54,24 @@ impl Drop for Heartbeat {
 }
 
 impl Host {
-    /// Puts the program and the boot-time service on the node, where they stay until the last
+    /// Puts the program and the boot-time services on the node, where they stay until the last
     /// runtime goes. There is no guard at rest, or without a program.
     pub(crate) fn install_guard(
         &self,
         record: &mut Record,
-        daemon: &Daemon,
+        daemon: Option<&Daemon>,
+        loads_modules: bool,
     ) -> Result<Option<Guard>, Error> {
-        let (Some(source), Some(service)) = (&self.settings.recovery_program, daemon.service())
-        else {
+        let (Some(source), Some(socket)) = (&self.settings.recovery_program, &self.socket) else {
             return Ok(None);
         };
         let root = &self.root;
         let known = record.tools.iter().find(|it| it.ends_with(PROGRAM)).cloned();
         let program =
             known.map_or_else(|| Ok::<_, Error>(self.install_root()?.join(PROGRAM)), Ok)?;
-        let boot = units::at_boot(service, &program);
+        let recovery = daemon.and_then(Daemon::service).and_then(|it| units::at_boot(it, &program));
+        let loading = units::modules_at_boot(Manager::of(root), &program).filter(|_| loads_modules);
+        let boot: Vec<_> = recovery.into_iter().chain(loading).collect();
         record.tools.insert(program.clone());
         record.tools.extend(boot.iter().flat_map(|it| [it.path.clone(), it.link.clone()]));
         record.create_directories(
@@ -78,14 +81,17 @@ impl Host {
 
         let content = std::fs::read(source).map_err(failed("copy the installer to", &program))?;
         root.ensure_file(&program, &content, 0o755)?;
-        selinux::label_as(root, &daemon.own.path, &program)?;
-        if let Some(boot) = boot {
+        match daemon {
+            Some(daemon) => selinux::label_as(root, &daemon.own.path, &program)?,
+            None => selinux::label_as_program(root, &program)?,
+        }
+        for boot in boot {
             root.ensure_file(&boot.path, boot.text.as_bytes(), boot.mode)?;
             if root.link(&boot.link).as_ref() != Some(&boot.path) {
                 root.set_link(&boot.link, &boot.path)?;
             }
         }
-        Ok(Some(Guard { program, service: service.clone() }))
+        Ok(Some(Guard { program, socket: socket.clone() }))
     }
 }
 
@@ -106,8 +112,8 @@ impl Guard {
         };
         std::thread::Builder::new().spawn(beat).map_err(|it| Error::Guard(it.to_string()))?;
 
-        let arguments = ["recover", "--wait", "--cri-socket", self.service.socket.0.as_str()];
-        if self.service.manager == Manager::Systemd {
+        let arguments = ["recover", "--wait", "--cri-socket", self.socket.0.as_str()];
+        if Systemd::is_running(root) {
             let name = format!("shimwright-guard-{}.service", uuid::Uuid::new_v4().simple());
             Systemd::connect(root).await?.run(&name, &self.program, &arguments).await?;
         } else {

@@ -16,7 +16,7 @@ use crate::{
     Action, Error, HandlerStatus, Inspection, Network, Outcome, RuntimeStatus, Secrets, guard,
 };
 
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+pub(crate) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// Where things are. Paths but `host_root` are as the node sees them, and `None` is found there.
 #[derive(Debug, Clone)]
@@ -33,8 +33,8 @@ pub struct Settings {
     /// The directory that gets one directory for each runtime.
     pub install_root: Option<Utf8PathBuf>,
     /// Where this process finds a static `shimwright-installer`. A copy of it on the node undoes a
-    /// change if this process dies, and kills this process if it freezes. With `None`, such a change
-    /// is undone only by the next call.
+    /// change if this process dies, and kills this process if it freezes. It also loads kernel
+    /// modules at boot. With `None`, both are left to the next call.
     pub recovery_program: Option<PathBuf>,
     /// How downloads reach their servers.
     pub network: Network,
@@ -202,7 +202,7 @@ impl Host {
         Transaction::begin(self).await?.inspect(expected).await
     }
 
-    /// Fails with [`Error::PodsRunning`] if a change would have to wait for pods.
+    /// Fails with [`Error::PodsRunning`] or [`Error::ResourceInUse`] if a change would have to wait for pods.
     pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
         let mut transaction = Transaction::begin(self).await?;
         let Change::Install(name, payload) = change else {

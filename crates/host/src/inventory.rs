@@ -8,6 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::Version;
+use crate::modules::Loadout;
 use crate::root::{Root, failed};
 use crate::{Error, record};
 
@@ -24,11 +25,12 @@ pub(crate) struct Inventory {
 /// What the directory was made from.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Origin {
-    /// The values, in its `files`, of the variables that can change on one node.
+    /// The values, in its `files` and its modules, of the variables that can change on one node.
     pub(crate) texts: Vec<String>,
     pub(crate) downloads: BTreeSet<String>,
     /// What its containerd, if it supplies one, says to `--version`.
     pub(crate) containerd: Option<Result<Version, String>>,
+    pub(crate) modules: Option<Loadout>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +87,10 @@ impl Inventory {
         entries
             .find(|(path, entry)| found(path).as_ref() != Some(entry))
             .map(|it| directory.join(it.0))
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.entries.keys()
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Utf8PathBuf> {

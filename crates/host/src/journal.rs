@@ -5,6 +5,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
+use crate::modules::Shift;
 use crate::root::Root;
 use crate::service::systemd::Systemd;
 use crate::service::{Direction, Service};
@@ -25,6 +26,8 @@ pub(crate) struct Journal {
     pub(crate) restart: Option<Service>,
     #[serde(default)]
     pub(crate) snapshotters: Vec<Supervised>,
+    #[serde(default)]
+    pub(crate) modules: Vec<Shift>,
 }
 
 /// One file or link, before and after. `None` is its absence.
@@ -67,7 +70,10 @@ impl Journal {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.swaps.is_empty() && self.restart.is_none() && self.snapshotters.is_empty()
+        self.swaps.is_empty()
+            && self.restart.is_none()
+            && self.snapshotters.is_empty()
+            && self.modules.is_empty()
     }
 
     /// Has systemd see the units as they are now. It must at boot too, having read them already.
@@ -95,6 +101,9 @@ impl Journal {
         }
         undone.extend(self.swaps.iter().rev().map(|swap| swap.unmake(root)));
         undone.push(self.reload_units(root).await);
+        for shift in self.modules.iter().rev() {
+            undone.push(shift.unmake(root).await);
+        }
         // At boot they start after us. One that was down before the change need not come up.
         for old in self.snapshotters.iter().filter(|it| it.before && socket.is_some()) {
             if let Err(error) = old.restart(root).await {

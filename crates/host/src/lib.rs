@@ -41,6 +41,7 @@ mod journal;
 mod links;
 mod lock;
 mod loopback;
+mod modules;
 mod placement;
 mod plan;
 mod preparation;
@@ -52,6 +53,7 @@ mod rehearsal;
 mod replacement;
 mod replica;
 mod report;
+mod resource;
 mod root;
 mod selinux;
 mod service;
@@ -70,4 +72,5 @@ pub use host::{Change, Host, Settings};
 pub use report::{
     Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus,
 };
+pub use resource::DevicePlugins;
 pub use shimwright_artifact::{Mirror, Network};

@@ -27,7 +27,10 @@ pub(crate) struct Placement {
 
 /// The revision that names a payload's directory, if it has files.
 pub(crate) fn files_of(payload: &Payload) -> Option<Revision> {
-    (!(payload.artifacts.is_empty() && payload.files.is_empty())).then(|| payload.revision())
+    let is_bare = payload.artifacts.is_empty()
+        && payload.files.is_empty()
+        && payload.kernel_modules.is_empty();
+    (!is_bare).then(|| payload.revision())
 }
 
 /// The kernel's release.

@@ -87,8 +87,14 @@ impl Host {
         );
         let revision = payload.unpinned().next().is_none().then(|| payload.revision());
         let has_hook = payload.hooks.pre_install.is_some();
+        let kernel = self.socket.as_ref().map(|_| crate::placement::kernel()).transpose()?;
+        let modules = kernel.and_then(|it| payload.modules_for(&it).cloned());
         let change = Change::Install(name.clone(), payload);
         let action = change.action(record);
+        for module in modules.iter().flat_map(|it| &it.load).filter(|_| action != Action::Keep) {
+            let how = if module.replace_in_tree { ", in place of the node's own" } else { "" };
+            plan.warnings.push(format!("the module {} would be loaded{how}", module.name));
+        }
         plan.warnings.extend(
             (has_hook && action != Action::Keep)
                 .then(|| format!("the preInstall hook of {name} would run")),

@@ -88,6 +88,10 @@ impl Transaction<'_> {
         if !self.record.runtimes.contains_key(name) {
             self.record.unhooked.remove(name);
         }
+        // The pods will go, and then the files are needed at once.
+        if failure.is_some_and(|it| it.reason() == Reason::PodsRunning) {
+            return self.record.save(&self.host.root);
+        }
         self.set_staged(name, None)
     }
 }

@@ -3,6 +3,7 @@
 use crate::config::ConfigEdit;
 use crate::daemon::{Binary, Daemon, Engine};
 use crate::journal::Swap;
+use crate::modules::Shift;
 use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::Record;
 use crate::snapshotters::Supervised;
@@ -12,6 +13,7 @@ use crate::{Action, Change, Error, Host};
 pub(crate) struct Proposal {
     pub(crate) next: Record,
     pub(crate) links: Vec<Swap>,
+    pub(crate) modules: Vec<Shift>,
     /// `None` if the changes do not concern the config.
     pub(crate) config: Option<ConfigEdit>,
     /// The containerd that is to run, if that is another than runs now.
@@ -29,7 +31,7 @@ impl Host {
         changes: &[&Change],
     ) -> Result<Proposal, Error> {
         let mut next = record.clone();
-        let mut links = Vec::new();
+        let (mut links, mut modules) = (Vec::new(), Vec::new());
         for change in changes {
             let name = change.name();
             let old = match change.payload() {
@@ -56,6 +58,7 @@ impl Host {
                 links.push(Swap::Link { path, before, after });
             }
             links.extend(self.relink(&mut next, change)?);
+            modules.extend(self.shift_modules(&mut next, change)?);
         }
         links.retain(Swap::changes_anything);
         next.unproven.retain(|name, _| next.runtimes.contains_key(name));
@@ -74,7 +77,7 @@ impl Host {
             || config
                 .as_ref()
                 .is_some_and(|it| it.outdates_daemon || !is_repair && !it.swaps.is_empty());
-        Ok(Proposal { next, links, config, successor, outdates_daemon })
+        Ok(Proposal { next, links, modules, config, successor, outdates_daemon })
     }
 
     /// Whether the running daemon must be restarted for a proposal to take effect.

@@ -11,6 +11,7 @@ use shimwright_containerd_config::Footprint;
 use crate::Error;
 use crate::command::Command;
 use crate::daemon::Engine;
+use crate::modules::Loadout;
 use crate::process::Process;
 use crate::replacement::Replacement;
 use crate::root::Root;
@@ -40,6 +41,8 @@ pub(crate) struct Record {
     pub(crate) replacement: Option<Replacement>,
     /// The socket of each snapshotter that has a unit.
     pub(crate) snapshotters: BTreeMap<Name, Utf8PathBuf>,
+    /// What each runtime has loaded, and loads again at boot.
+    pub(crate) modules: BTreeMap<Name, Loadout>,
     /// Runtimes that were installed at rest, where `preInstall` cannot run.
     pub(crate) unhooked: BTreeSet<Name>,
     /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.

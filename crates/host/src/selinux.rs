@@ -28,3 +28,8 @@ pub(crate) fn label_as(root: &Root, model: &Utf8Path, path: &Utf8Path) -> Result
 pub(crate) fn label_as_program(root: &Root, path: &Utf8Path) -> Result<(), Error> {
     label_as(root, PROGRAMS.into(), path)
 }
+
+/// The policy lets the kernel load only what is labelled as the node's own modules are.
+pub(crate) fn label_as_module(root: &Root, path: &Utf8Path) -> Result<(), Error> {
+    label_as(root, "/lib/modules".into(), path)
+}

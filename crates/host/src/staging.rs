@@ -9,6 +9,7 @@ use shimwright_artifact::{Selection, Store, Tree};
 use crate::daemon::{Daemon, Engine};
 use crate::download::shown;
 use crate::inventory::{Inventory, Origin};
+use crate::modules::{self, Kernel};
 use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::{Directory, Record};
 use crate::root::failed;
@@ -36,7 +37,10 @@ impl Host {
             let mut variables = placement.own_variables();
             variables.systemd_cgroup =
                 !payload.files.is_empty() && self.systemd_cgroup(daemon).await?;
-            let texts = expansions(payload, &variables);
+            let mut texts = expansions(payload, &variables);
+            if !payload.kernel_modules.is_empty() {
+                texts.extend(Kernel::of(&self.root)?.map(|it| it.release));
+            }
             let is_whole = Inventory::load(&self.root, &finished).is_some_and(|it| {
                 it.origin.texts == texts && it.damage(&self.root, &finished).is_none()
             });
@@ -46,15 +50,19 @@ impl Host {
                 let filled =
                     self.fill(&unfinished, &placement, payload, &variables, &mut store).await;
                 // The next try goes on from what a broken download has got.
-                if !filled.as_ref().is_err_and(|it| it.reason() == Reason::DownloadFailed) {
+                let is_cut_short = |it: &Error| {
+                    matches!(it.reason(), Reason::DownloadFailed | Reason::ImageMissing)
+                };
+                if !filled.as_ref().is_err_and(is_cut_short) {
                     self.keep_downloads(name, &(store.used() | &self.live_downloads(record, name)));
                 }
                 filled?;
                 let containerd =
                     self.examine_supplied(&unfinished, &placement, payload, daemon).await;
+                let modules = self.examine_modules(&unfinished, &placement, payload).await?;
                 self.seal(
                     &unfinished,
-                    Origin { texts, downloads: store.used().clone(), containerd },
+                    Origin { texts, downloads: store.used().clone(), containerd, modules },
                 )
                 .await?;
                 self.root.replace_directory(&unfinished, &finished)?;
@@ -102,13 +110,16 @@ impl Host {
         let local = self.root.local(path).map_err(failed("open", path))?;
         let of_tree = |cause| Error::Artifact(format!("in {path}"), cause);
         let mut tree = Tree::open(&local).map_err(of_tree)?;
-        for artifact in placement.artifacts(payload)? {
-            let verified = self.download(artifact, variables, &tree, store).await?;
-            let selection = selection(artifact, variables);
+        let modules = self.module_image(payload, variables).await?;
+        let artifacts = placement.artifacts(payload)?.into_iter();
+        let parts: Vec<_> =
+            artifacts.map(|it| (it.clone(), selection(it, variables))).chain(modules).collect();
+        for (artifact, selection) in parts {
+            let verified = self.download(&artifact, variables, &tree, store).await?;
             let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
             tree = blocking(path, unpack)
                 .await?
-                .map_err(|cause| Error::Artifact(shown(artifact).to_owned(), cause))?;
+                .map_err(|cause| Error::Artifact(shown(&artifact).to_owned(), cause))?;
         }
         for file in &payload.files {
             self.write_file(&mut tree, file, variables)?;
@@ -157,8 +168,12 @@ impl Host {
     }
 
     async fn seal(&self, path: &Utf8Path, origin: Origin) -> Result<(), Error> {
-        for program in Inventory::take(&self.root, path, origin)?.programs() {
+        let inventory = Inventory::take(&self.root, path, origin)?;
+        for program in inventory.programs() {
             selinux::label_as_program(&self.root, &path.join(program))?;
+        }
+        for module in inventory.paths().filter(|it| it.starts_with(modules::IN_REVISION)) {
+            selinux::label_as_module(&self.root, &path.join(module))?;
         }
         let local = self.root.local(path).map_err(failed("open", path))?;
         let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
@@ -200,6 +215,7 @@ impl Host {
                 });
             }
         }
+        payload.device_plugin.iter().try_for_each(|it| self.offer(placement, it).map(drop))?;
         let runs_snapshotters =
             daemon.is_some_and(|it| matches!(it.engine, Engine::Containerd { .. }));
         let services = payload

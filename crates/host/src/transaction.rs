@@ -92,7 +92,7 @@ impl<'a> Transaction<'a> {
         let payload = self.record.runtimes.get(name)?.clone();
         let proof = async {
             self.ensure_still_eligible(name, &payload).await?;
-            self.prove(name, &payload).await
+            self.prove(&self.record, name, &payload).await
         };
         Some((Proven::of(&payload), proof.await))
     }
@@ -110,9 +110,14 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    pub(crate) async fn ensure_unused(&self, change: &Change) -> Result<(), Error> {
+        self.host.ensure_resource_unused(&self.record, change).await?;
+        self.ensure_handlers_unused(change).await
+    }
+
     /// A running pod needs its handler to restart a container, and its binary's path to survive a
     /// restart of containerd.
-    pub(crate) async fn ensure_unused(&self, change: &Change) -> Result<(), Error> {
+    async fn ensure_handlers_unused(&self, change: &Change) -> Result<(), Error> {
         let (Some(old), Some(socket)) =
             (self.record.runtimes.get(change.name()), &self.host.socket)
         else {
@@ -144,10 +149,20 @@ impl<'a> Transaction<'a> {
         if pods.is_empty() { Ok(()) } else { Err(Error::PodsRunning { handlers, pods }) }
     }
 
-    pub(crate) async fn prove(&self, name: &Name, payload: &Payload) -> Result<(), Error> {
+    pub(crate) async fn prove(
+        &self,
+        record: &Record,
+        name: &Name,
+        payload: &Payload,
+    ) -> Result<(), Error> {
         let Some(socket) = &self.host.socket else { return Ok(()) };
+        let placement = self.host.place(record, name, payload)?;
+        self.host.prove_modules(record, name, payload)?;
+        self.host.prove_devices(&placement, payload).await?;
+        if payload.handlers.is_empty() && payload.snapshotters.is_empty() {
+            return Ok(());
+        }
         let prover = Prover::connect(&self.host.root, socket).await?;
-        let placement = self.host.place(&self.record, name, payload)?;
         let named = payload.handlers.iter().filter_map(|it| it.containerd.snapshotter.as_ref());
         for snapshotter in std::collections::BTreeSet::from_iter(
             payload.snapshotters.iter().map(|it| &it.name).chain(named),

@@ -60,6 +60,46 @@ pub(crate) fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootServic
     }
 }
 
+/// Runs `program load-modules` after udev has loaded the node's own, and before the network is set up.
+pub(crate) fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootService> {
+    const UNIT: &str = "shimwright-modules.service";
+    const DESCRIPTION: &str = "Load the kernel modules that Shimwright installed";
+    match manager {
+        Manager::Systemd => Some(BootService {
+            path: path(UNIT),
+            link: enabling_link(UNIT),
+            mode: 0o644,
+            text: lines([
+                "[Unit]",
+                &format!("Description={DESCRIPTION}"),
+                // cloud-init sets the network up before the usual services may start.
+                "DefaultDependencies=no",
+                &format!("RequiresMountsFor={JOURNAL} {}", unit_word(program.as_str())),
+                "After=local-fs.target systemd-modules-load.service systemd-udev-trigger.service",
+                "Wants=network-pre.target",
+                &format!("Before=network-pre.target kubelet.service {RECOVER}"),
+                "[Service]",
+                "Type=oneshot",
+                "RemainAfterExit=yes",
+                "TimeoutStartSec=180",
+                &format!("ExecStart={} load-modules", unit_word(program.as_str())),
+            ]),
+        }),
+        Manager::OpenRc => Some(BootService {
+            path: "/etc/init.d/shimwright-modules".into(),
+            link: "/etc/runlevels/boot/shimwright-modules".into(),
+            mode: 0o755,
+            text: lines([
+                "#!/sbin/openrc-run",
+                &format!("description={}", shell_word(DESCRIPTION)),
+                "depend() { after localmount modules hwdrivers; before net; }",
+                &format!("start() {{ {} load-modules; }}", shell_word(program.as_str())),
+            ]),
+        }),
+        Manager::Person => None,
+    }
+}
+
 pub(crate) fn path(unit: &str) -> Utf8PathBuf {
     Utf8Path::new(UNITS).join(unit)
 }

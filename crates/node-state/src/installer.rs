@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Hold, Message, Name, NodeInstallationSpec, NodeInstallationStatus,
-    Phase, Pin, Proven, Reason, Revision, RuntimeReport, State, Text,
+    Phase, Pin, Proven, Reason, ResourceName, Revision, RuntimeReport, State, Text,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -97,7 +97,12 @@ fn may_pass(report: &RuntimeReport) -> bool {
     match report.reason {
         // Each try would take the node's CRI down again.
         Some(Reason::RestartFailed) => false,
-        Some(Reason::DownloadFailed | Reason::NodeError | Reason::RestoreFailed) => true,
+        Some(
+            Reason::DownloadFailed
+            | Reason::ImageMissing
+            | Reason::NodeError
+            | Reason::RestoreFailed,
+        ) => true,
         _ => report.phase == Phase::FailedToUninstall,
     }
 }
@@ -190,6 +195,7 @@ impl Ledger {
         let (visit, report) = self.entry(orders);
         (visit.next, visit.failures) = (None, 0);
         (report.reason, report.message, report.wants_turn) = (None, None, false);
+        report.withdrawn = None;
         report.proven = (orders.state == State::Present).then(|| Proven::of(&orders.payload));
         let settle = Duration::from_secs(orders.min_ready_seconds.into());
         match (&visit.turn, orders.state) {
@@ -225,7 +231,9 @@ impl Ledger {
             (Turn::None, Some(orders.turn.clone()), images);
         // After a reboot, what the node has is to serve for as long as the drain takes.
         visit.next = report.proven.is_none().then_some((Task::Verify, now));
-        if report.phase == Phase::Ineligible || report.reason == Some(Reason::DownloadFailed) {
+        if report.phase == Phase::Ineligible
+            || matches!(report.reason, Some(Reason::DownloadFailed | Reason::ImageMissing))
+        {
             (report.phase, report.reason, report.message) = (phases(orders).0, None, None);
         }
     }
@@ -252,6 +260,18 @@ impl Ledger {
         visit.next = Some((Task::CheckPods, now + POD_CHECK));
     }
 
+    /// The assignment must wait for the pods of a resource, which is not offered meanwhile.
+    pub fn blocked_by_resource(
+        &mut self,
+        orders: &Assignment,
+        resource: &ResourceName,
+        message: Message,
+        now: Instant,
+    ) {
+        self.blocked(orders, &[], message, now);
+        self.entry(orders).1.withdrawn = Some(resource.clone());
+    }
+
     /// Neither a pod nor a requirement is known to be in the way any more.
     pub fn unblocked(&mut self, orders: &Assignment) {
         let (_, report) = self.entry(orders);
@@ -269,7 +289,7 @@ impl Ledger {
         };
         let (visit, report) = self.entry(orders);
         end_turn(visit, report, phase);
-        (report.reason, report.message) = (Some(reason), Some(message));
+        (report.reason, report.message, report.withdrawn) = (Some(reason), Some(message), None);
     }
 
     /// A [`Task::Repair`] failed. Follow this with [`Self::verified`].
@@ -326,6 +346,13 @@ impl Ledger {
         reports
             .filter_map(|it| Some((it.name.clone(), it.proven.as_ref()?.revision.clone())))
             .collect()
+    }
+
+    /// Those of [`Self::serving`] whose resource, if they have one, new pods may get.
+    pub fn offering(&self) -> Vec<(Name, Revision)> {
+        let mut serving = self.serving();
+        serving.retain(|it| self.status.runtime(&it.0).is_some_and(|it| it.withdrawn.is_none()));
+        serving
     }
 
     /// What was proven is no longer so. It stops being served, and is repaired: at once, or later

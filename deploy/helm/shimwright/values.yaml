@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# Secrets for pulling that image: [{name: regcred}]
+# Secrets for pulling that image, and the builder's: [{name: regcred}]
 imagePullSecrets: []
 
 # error, warn, info, debug or trace
@@ -39,7 +39,11 @@ installer:
   # The systemd or OpenRC service that restarts it.
   service: ""
 
-# How installers reach the servers and registries that artifacts come from.
+builder:
+  # Builds the images of kernel modules. It needs `buildah` on its PATH.
+  image: quay.io/buildah/stable:v1.43.5
+
+# How installers and builds reach the servers and registries that artifacts come from.
 downloads:
   # For http and https: http://user:password@proxy.example.com:3128
   proxy: ""
@@ -52,7 +56,7 @@ downloads:
   # Registries and mirrors to speak to without TLS: ["registry.example.com:5000"]
   plainHttpRegistries: []
 
-# Lets the installer use OpenShift's `privileged` security context constraint.
+# Lets the installer and builds use OpenShift's `privileged` security context constraint.
 openshift: false
 
 metrics:

@@ -32,7 +32,7 @@ impl Host {
         let (manager, name) = if Systemd::is_running(&self.root) {
             (Manager::Systemd, self.unit_of(daemon, engine, embedded).await?)
         } else if let Some(name) =
-            stated.or(seen.clone()).filter(|_| self.root.exists("/run/openrc"))
+            stated.or(seen.clone()).filter(|_| Manager::of(&self.root) == Manager::OpenRc)
         {
             if let Some(seen) = seen.filter(|it| *it != name) {
                 return unsupported(format!(

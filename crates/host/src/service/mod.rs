@@ -50,6 +50,17 @@ pub(crate) enum Manager {
     Person,
 }
 
+impl Manager {
+    /// The one that runs the node.
+    pub(crate) fn of(root: &Root) -> Self {
+        match () {
+            () if Systemd::is_running(root) => Self::Systemd,
+            () if root.exists("/run/openrc") => Self::OpenRc,
+            () => Self::Person,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
     Forward,

@@ -1,4 +1,4 @@
-//! Two claims on one class, handler, link or snapshotter: the incumbent wins.
+//! Two claims on one class, handler, link, snapshotter, resource or module: the incumbent wins.
 
 use std::collections::BTreeMap;
 
@@ -20,18 +20,26 @@ enum Claim<'a> {
     Handler(&'a str),
     Link(&'a str),
     Snapshotter(&'a str),
+    Resource(&'a str),
+    Module(&'a str),
 }
 
 /// What only one runtime can have on a node, and another can have on the next.
 fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
     let links = payload.links.iter().map(|it| Claim::Link(it.path.as_str()));
-    links.chain(payload.snapshotters.iter().map(|it| Claim::Snapshotter(it.name.as_str())))
+    let snapshotters = payload.snapshotters.iter().map(|it| Claim::Snapshotter(it.name.as_str()));
+    let resource = payload.device_plugin.iter().map(|it| Claim::Resource(it.resource.as_str()));
+    let modules = payload.kernel_modules.iter().flat_map(|it| &it.load);
+    links
+        .chain(snapshotters)
+        .chain(resource)
+        .chain(modules.map(|it| Claim::Module(it.name.as_str())))
 }
 
 /// `earlier` are the runtimes that go before it, and have no conflict themselves.
 fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
     let (spec, release) = runtime.spec.as_ref().ok().filter(|_| runtime.deleted.is_none())?;
-    for claim in local_claims(&release.payload) {
+    for claim in std::collections::BTreeSet::from_iter(local_claims(&release.payload)) {
         let makes_it = |payload: &Payload| local_claims(payload).any(|it| it == claim);
         for node in nodes.iter().filter(|it| it.is_selected_by(spec)) {
             let incumbent =
@@ -119,6 +127,8 @@ fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
         Claim::Handler(name) => format!("the handler {name}"),
         Claim::Link(path) => format!("the link {path}"),
         Claim::Snapshotter(name) => format!("the snapshotter {name}"),
+        Claim::Resource(name) => format!("the resource {name}"),
+        Claim::Module(name) => format!("the module {name}"),
     };
     match holder {
         Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),

@@ -18,6 +18,8 @@ pub struct Evictions {
     pub drained: BTreeSet<String>,
     /// Every pod of these RuntimeClasses, whose handlers are to go.
     pub closed: BTreeSet<String>,
+    /// Every pod that requests one of these resources.
+    pub resources: BTreeSet<String>,
 }
 
 impl Evictions {
@@ -39,6 +41,17 @@ impl Evictions {
                 Drain::RuntimePods => evictions.drained.extend(subject.own(present).map(name)),
                 _ => {}
             }
+            // While the Node shows the resource, their successors would be sent back to it.
+            let withdrawn = standing.answer.and_then(|it| it.withdrawn.as_ref());
+            let may_evict = match standing.is_wanted {
+                true => !subject.rollout.paused,
+                false => subject.removal.pods == PodPolicy::Evict,
+            };
+            if standing.is_blocked_by_pods() && may_evict {
+                evictions
+                    .resources
+                    .extend(withdrawn.filter(|it| !row.node.offers(it)).map(ToString::to_string));
+            }
             if standing.is_blocked_by_pods() && subject.removal.pods == PodPolicy::Evict {
                 let stays = |handler: &str| {
                     subject.served(row.node).is_some_and(|mut it| it.any(|it| *it == handler))
@@ -48,7 +61,7 @@ impl Evictions {
                     .extend(subject.own(present).filter(|it| !stays(it.handler)).map(name));
             }
         }
-        (is_draining || !evictions.closed.is_empty()).then_some(evictions)
+        (is_draining || evictions != Self::default()).then_some(evictions)
     }
 
     /// Whether a pod of this RuntimeClass must go.

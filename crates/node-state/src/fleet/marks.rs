@@ -60,7 +60,9 @@ impl Marks {
                 }
                 continue;
             };
-            let is_ready = subject.served(node).is_some_and(|mut it| it.next().is_some());
+            let is_ready = subject.is_usable_on(node)
+                && (spec.classes.is_empty()
+                    || subject.served(node).is_some_and(|mut it| it.next().is_some()));
             for (key, value) in spec.scheduling.node_labels.iter().filter(|_| is_ready) {
                 let is_free = node.label(key.as_str()).is_none() || was_set.contains(key.as_str());
                 if is_free && is_set.insert(key.as_str()) {

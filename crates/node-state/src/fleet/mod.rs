@@ -3,6 +3,7 @@
 //! It remembers nothing, so a new operator carries on where the last one stopped. A step that must
 //! follow another is planned only once the first one can be seen.
 
+mod builds;
 mod claims;
 mod classes;
 mod dispatch;
@@ -19,6 +20,7 @@ mod wave;
 
 use std::collections::BTreeSet;
 
+pub use builds::{BuildOrder, BuildPlan, BuildState};
 pub use classes::Classes;
 use dispatch::Dispatcher;
 pub use evictions::Evictions;
@@ -69,6 +71,8 @@ pub struct RuntimePlan<'a> {
     pub spec: Option<&'a NodeRuntimeSpec>,
     /// The RuntimeClasses that it should have now.
     pub classes: Classes<'a>,
+    /// The changes to its builds.
+    pub builds: BuildPlan<'a>,
     /// How far it has got.
     pub progress: Progress,
     /// A revision to record as its last proven one.
@@ -82,11 +86,11 @@ struct Row<'a, 'n> {
     node: &'n Node<'a>,
     /// Whether a turn for it may be on its way.
     reserved: bool,
-    standings: Vec<Option<Standing<'a>>>,
+    standings: Vec<Option<Standing<'n>>>,
 }
 
-impl<'a> Row<'a, '_> {
-    fn each(&self) -> impl Iterator<Item = (usize, &Standing<'a>)> {
+impl<'n> Row<'_, 'n> {
+    fn each(&self) -> impl Iterator<Item = (usize, &Standing<'n>)> {
         self.standings.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref()?)))
     }
 
@@ -198,6 +202,7 @@ pub fn plan<'a>(
         plan.runtimes.push(RuntimePlan {
             name: subject.name.clone(),
             spec: subject.spec,
+            builds: subject.builds.plan(&standings),
             progress: Progress::of(subject, &standings, &classes, present, queue),
             newly_proven: subject.release.filter(|it| !is_recorded(it) && is_proven),
             released: is_gone.then(|| abandoned[index].iter().map(|(node, _)| node.name).collect()),
@@ -227,7 +232,7 @@ fn subjects<'a>(
     let known = runtimes
         .iter()
         .zip(conflicts)
-        .map(|(runtime, conflict)| Subject::of(runtime, conflict, pins::wanted(runtime, nodes)));
+        .map(|(runtime, conflict)| Subject::of(runtime, conflict, nodes));
     known
         .chain(leftovers.into_iter().filter_map(|it| it.parse().ok()).map(Subject::leftover))
         .collect()

@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec,
-    Payload, Pin, Removal, Revision, Text,
+    Payload, Pin, Removal, ResourceName, Revision, Text,
 };
 
-use super::Evictions;
+use super::{BuildState, Evictions};
 
 /// A NodeRuntime.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +27,8 @@ pub struct Runtime {
     pub proven: Option<(Release, Timestamp)>,
     /// Its `removal`, which holds even if the rest of its spec cannot be used.
     pub removal: Removal,
+    /// The Jobs that build its module images, by name.
+    pub builds: BTreeMap<String, BuildState>,
     pins: Vec<Pin>,
     pub(super) spec: Result<(NodeRuntimeSpec, Release), String>,
 }
@@ -62,6 +64,7 @@ impl Runtime {
             retry: None,
             proven: None,
             removal,
+            builds: BTreeMap::new(),
             pins: Vec::new(),
             spec,
         }
@@ -108,6 +111,10 @@ pub struct Node<'a> {
     pub ready: bool,
     /// The boot that its kubelet reports.
     pub boot_id: &'a str,
+    /// The release of its kernel.
+    pub kernel: &'a str,
+    /// The extended resources of which it has any to allocate.
+    pub resources: &'a [String],
     /// Its NodeInstallation.
     pub installation: Option<&'a NodeInstallation>,
     /// The evictions that are going on there, with a line for each pod that is left.
@@ -131,6 +138,8 @@ impl<'a> Node<'a> {
             created: Timestamp::MIN,
             ready,
             boot_id,
+            kernel: "",
+            resources: &[],
             installation: None,
             evicting: None,
         }
@@ -138,6 +147,10 @@ impl<'a> Node<'a> {
 
     pub(super) fn label(&self, key: &str) -> Option<&'a str> {
         self.labels.get(key).map(String::as_str)
+    }
+
+    pub(super) fn offers(&self, resource: &ResourceName) -> bool {
+        self.resources.iter().any(|it| it == resource.as_str())
     }
 
     pub(super) fn assignments(&self) -> &'a [Assignment] {
@@ -167,11 +180,12 @@ impl<'a> Node<'a> {
             .any(|key| self.labels.contains_key(*key))
     }
 
-    /// Whether the spec, and at least one of its classes, selects it.
+    /// Whether the spec, and one of its classes if it has any, selects it.
     pub(super) fn is_selected_by(&self, spec: &NodeRuntimeSpec) -> bool {
         self.label("kubernetes.io/os") == Some("linux")
             && spec.node_selector.matches(self.labels)
-            && spec.classes.iter().any(|it| it.node_selector.matches(self.labels))
+            && (spec.classes.is_empty()
+                || spec.classes.iter().any(|it| it.node_selector.matches(self.labels)))
     }
 }
 

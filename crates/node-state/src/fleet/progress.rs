@@ -51,7 +51,17 @@ impl Progress {
         for (node, standing) in live.into_iter().chain(dead) {
             let summary =
                 phases.entry(standing.phase).or_insert_with(|| PhaseSummary::new(standing.phase));
-            let why = summary.message.is_none().then(|| standing.explain(node)).flatten();
+            let unoffered = || {
+                let resource = &subject.spec?.device_plugin.as_ref()?.resource;
+                (standing.phase == Phase::Installed && !node.offers(resource)).then(|| {
+                    format!("its kubelet does not offer {resource} yet, or a device is missing")
+                })
+            };
+            let why = summary
+                .message
+                .is_none()
+                .then(|| standing.explain(node).or_else(unoffered))
+                .flatten();
             summary.add(node.name, why.as_deref());
             let is_due = |(class, handler): &(&Class, Name)| {
                 !class.is_narrowed() || subject.serves(node, handler)
@@ -59,12 +69,19 @@ impl Progress {
             let mut due = classes.served.iter().zip(&keys).filter(|it| is_due(it.0)).peekable();
             let is_labelled =
                 due.peek().is_some() && due.all(|(_, key)| node.label(key) == Some(labels::READY));
+            let is_ready = match subject.spec {
+                Some(spec) if spec.classes.is_empty() => subject.is_usable_on(node),
+                Some(spec) if spec.device_plugin.is_some() => {
+                    is_labelled && subject.is_usable_on(node)
+                }
+                _ => is_labelled,
+            };
             counts.total += 1;
             counts.updated += i32::from(standing.phase == Phase::Installed);
-            counts.ready += i32::from(is_labelled);
+            counts.ready += i32::from(is_ready);
             is_blocked |= standing.is_blocked_by_pods();
             match standing.phase {
-                Phase::Installed if is_labelled => {}
+                Phase::Installed if is_ready => {}
                 Phase::Ineligible | Phase::FailedToInstall | Phase::FailedToUninstall => {}
                 _ if !node.ready && !standing.is_in_flight() => unreachable += 1,
                 _ => pending += 1,

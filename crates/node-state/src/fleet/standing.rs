@@ -5,8 +5,9 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{Assignment, Hold, Phase, Reason, RemovalPolicy, RuntimeReport, State};
 
-use super::Node;
+use super::builds::Awaited;
 use super::subject::Subject;
+use super::{BuildState, Node};
 
 /// What the node is doing about the runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,8 @@ pub(super) struct Standing<'a> {
     pub(super) is_droppable: bool,
     /// Whether it has waited for pods for longer than `removal.timeout`.
     pub(super) has_waited_too_long: bool,
+    /// The build of the module image that it has found missing.
+    pub(super) build: Option<Awaited<'a>>,
     pub(super) phase: Phase,
 }
 
@@ -51,7 +54,7 @@ pub(super) fn only_resolves(orders: &Assignment) -> bool {
 
 impl<'a> Standing<'a> {
     /// `None` if the runtime has nothing to do with the node.
-    pub(super) fn of(subject: &Subject<'_>, node: &Node<'a>, now: Timestamp) -> Option<Self> {
+    pub(super) fn of(subject: &'a Subject<'a>, node: &Node<'a>, now: Timestamp) -> Option<Self> {
         let (is_wanted, orders, report) =
             (subject.wants(node), subject.assignment(node), subject.report(node));
         let waiting = if is_wanted { Phase::WaitingToInstall } else { Phase::WaitingToUninstall };
@@ -64,6 +67,7 @@ impl<'a> Standing<'a> {
             is_outdated: true,
             is_droppable: false,
             has_waited_too_long: false,
+            build: None,
             phase: waiting,
         };
         let Some(orders) = orders else { return is_wanted.then_some(standing) };
@@ -117,10 +121,23 @@ impl<'a> Standing<'a> {
         let is_clean = report.is_none() || is_over && reported == Some(Phase::Uninstalling);
         standing.is_droppable =
             !is_wanted && (is_clean || subject.removal.policy == RemovalPolicy::Orphan);
+        if standing.has_reason(Reason::ImageMissing) && !standing.is_outdated {
+            standing.build = subject.builds.awaited(node, orders);
+        }
         standing.phase = match reported {
             _ if standing.is_outdated => waiting,
             _ if is_timed_out && is_wanted => Phase::FailedToInstall,
             _ if is_timed_out => Phase::FailedToUninstall,
+            _ if standing.awaits_build() || standing.has_fresh_build() => waiting,
+            // The last failure stands in its report until this try ends.
+            _ if standing.is_in_flight()
+                && matches!(
+                    standing.build.and_then(|it| it.state),
+                    Some(BuildState::Succeeded(_))
+                ) =>
+            {
+                Phase::Installing
+            }
             Some(Phase::Installed)
                 if node.has_rebooted() || standing.activity != Activity::Idle =>
             {
@@ -138,6 +155,14 @@ impl<'a> Standing<'a> {
     /// Whether it has stopped taking pods for an upgrade that had to wait for the old ones.
     pub(super) fn is_withdrawn(&self) -> bool {
         self.is_wanted && !self.is_outdated && self.has_reason(Reason::PodsRunning)
+    }
+
+    pub(super) fn awaits_build(&self) -> bool {
+        self.build.is_some_and(|it| it.is_under_way())
+    }
+
+    fn has_fresh_build(&self) -> bool {
+        self.build.zip(self.orders).is_some_and(|(it, orders)| it.is_news_to(orders))
     }
 
     pub(super) fn is_in_flight(&self) -> bool {
@@ -164,7 +189,9 @@ impl<'a> Standing<'a> {
     }
 
     pub(super) fn needs_turn(&self) -> bool {
-        let asks = self.activity == Activity::Idle && self.answer.is_some_and(|it| it.wants_turn);
+        let asks = self.activity == Activity::Idle
+            && !self.awaits_build()
+            && (self.answer.is_some_and(|it| it.wants_turn) || self.has_fresh_build());
         // One change at a time: new orders could lose their turn while the old ones still ran.
         let is_settling = |it: &RuntimeReport| {
             it.proven.as_ref().is_some_and(|proven| proven.revision == it.revision)
@@ -188,6 +215,9 @@ impl<'a> Standing<'a> {
 
     /// Why the node is in its phase, if it is for a reason of its own.
     pub(super) fn explain(&self, node: &Node<'_>) -> Option<String> {
+        if let Some(why) = self.build.and_then(|it| it.explain()) {
+            return Some(why);
+        }
         let reported = self.answer.filter(|it| !self.is_outdated && it.phase == self.phase);
         let is_failed = matches!(self.phase, Phase::FailedToInstall | Phase::FailedToUninstall);
         let late = if self.deadline.is_none() { " for longer than rollout.timeout" } else { "" };

@@ -7,13 +7,14 @@ use shimwright_api::{
     Assignment, Name, NodeRuntimeSpec, Phase, Pin, Removal, Rollout, RuntimeReport, State, Text,
 };
 
+use super::builds::Builds;
 use super::claims::Conflict;
 use super::{Node, PresentClass, Release, Runtime};
 
 static DEFAULTS: LazyLock<(Rollout, Removal)> = LazyLock::new(Default::default);
 
-/// A node's architecture, and a bit for each class.
-pub(super) type Kind<'a> = (Option<&'a str>, u64);
+/// A node's architecture, its kernel if that matters, and a bit for each class.
+pub(super) type Kind<'a> = (Option<&'a str>, Option<&'a str>, u64);
 
 pub(super) struct Subject<'a> {
     pub(super) name: Name,
@@ -24,6 +25,7 @@ pub(super) struct Subject<'a> {
     pub(super) proven: Option<&'a (Release, Timestamp)>,
     /// What its status is to record of its images.
     pub(super) pins: Vec<Pin>,
+    pub(super) builds: Builds<'a>,
     pub(super) invalid: Option<&'a str>,
     pub(super) conflict: Conflict,
     pub(super) has_finalizer: bool,
@@ -33,7 +35,7 @@ pub(super) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn of(runtime: &'a Runtime, conflict: Conflict, pins: Vec<Pin>) -> Self {
+    pub(super) fn of(runtime: &'a Runtime, conflict: Conflict, nodes: &[Node<'_>]) -> Self {
         let (spec, release) = runtime.spec.as_ref().ok().map(|it| (&it.0, &it.1)).unzip();
         Self {
             name: runtime.name.clone(),
@@ -43,7 +45,8 @@ impl<'a> Subject<'a> {
             proven: runtime.proven.as_ref(),
             invalid: runtime.spec.as_ref().err().map(String::as_str),
             conflict,
-            pins,
+            pins: super::pins::wanted(runtime, nodes),
+            builds: Builds::of(runtime, nodes),
             has_finalizer: runtime.has_finalizer,
             retry: runtime.retry.as_ref(),
             rollout: spec.map_or(&DEFAULTS.0, |it| &it.rollout),
@@ -60,6 +63,7 @@ impl<'a> Subject<'a> {
             release: None,
             proven: None,
             pins: Vec::new(),
+            builds: Builds::default(),
             invalid: None,
             conflict: Conflict::default(),
             has_finalizer: false,
@@ -96,7 +100,8 @@ impl<'a> Subject<'a> {
         let classes = self.spec.iter().flat_map(|it| &it.classes);
         let selected = classes
             .fold(0, |bits, it| bits << 1 | u64::from(it.node_selector.matches(node.labels)));
-        (node.label("kubernetes.io/arch"), selected)
+        let kernel = self.spec.and_then(|it| it.kernel_modules.as_ref()).map(|_| node.kernel);
+        (node.label("kubernetes.io/arch"), kernel, selected)
     }
 
     /// Whether a digest is known that its status does not hold yet.
@@ -151,6 +156,12 @@ impl<'a> Subject<'a> {
                 .iter()
                 .filter(move |it| has_failed || orders.payload.handler(it.as_str()).is_some()),
         )
+    }
+
+    /// Whether the node has proven something, and its kubelet offers the resource if there is one.
+    pub(super) fn is_usable_on(&self, node: &Node<'_>) -> bool {
+        let plugin = self.spec.and_then(|it| it.device_plugin.as_ref());
+        self.served(node).is_some() && plugin.is_none_or(|it| node.offers(&it.resource))
     }
 
     pub(super) fn serves(&self, node: &Node<'_>, handler: &Name) -> bool {

@@ -126,7 +126,7 @@ impl Evidence<'_> {
                 Kind::Reconciling,
                 "Installing",
                 installed,
-                &[FailedToInstall, Installing, WaitingToInstall],
+                &[FailedToInstall, Installing, WaitingToInstall, Phase::Installed],
             );
         }
         let others = [(self.count(Ineligible), "ineligible"), (self.unreachable, "not Ready")];

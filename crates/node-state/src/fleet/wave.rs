@@ -60,7 +60,9 @@ pub(super) struct Wave<'a> {
 
 impl Group {
     fn count(&mut self, node: &Node<'_>, standing: &Standing<'_>) {
-        let is_active = standing.is_in_flight() && !standing.is_outdated || standing.is_withdrawn();
+        let is_active = standing.is_in_flight() && !standing.is_outdated
+            || standing.is_withdrawn()
+            || standing.awaits_build();
         let is_queued = standing.needs_turn() && node.takes_orders();
         let is_settled =
             matches!(standing.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);

@@ -144,6 +144,61 @@ spec:
                         debug:
                           description: The value of `$(debug)`.
                           type: boolean
+                        devicePlugin:
+                          description: A resource through which pods get devices and libraries.
+                          nullable: true
+                          properties:
+                            count:
+                              description: How many of it each node has.
+                              format: int32
+                              maximum: 10000.0
+                              minimum: 1.0
+                              type: integer
+                            devices:
+                              description: >-
+                                Device nodes, at the same paths in the container. While one is missing, none is
+                                allocated.
+                              items:
+                                maxLength: 1024
+                                type: string
+                              maxItems: 16
+                              type: array
+                            env:
+                              additionalProperties:
+                                maxLength: 4096
+                                type: string
+                              description: The container's environment.
+                              maxProperties: 64
+                              type: object
+                            mounts:
+                              description: Files of the runtime's, mounted read-only.
+                              items:
+                                description: Files to mount into a container.
+                                properties:
+                                  containerPath:
+                                    description: The folder in the container where each of them appears, under its own name.
+                                    maxLength: 1024
+                                    type: string
+                                  path:
+                                    description: >-
+                                      A pattern of files or folders in the runtime's directory. It must match
+                                      something.
+                                    maxLength: 1024
+                                    type: string
+                                required:
+                                - containerPath
+                                - path
+                                type: object
+                              maxItems: 16
+                              type: array
+                            resource:
+                              description: The resource, such as `amd.com/onload`.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - count
+                          - resource
+                          type: object
                         files:
                           description: Files that are written, in order, over the artifacts.
                           items:
@@ -383,6 +438,56 @@ spec:
                               - command
                               type: object
                           type: object
+                        kernelModules:
+                          description: A node takes the first that is for its kernel.
+                          items:
+                            description: The part of a [`KernelMapping`] that reaches a node.
+                            properties:
+                              image:
+                                description: The image.
+                                maxLength: 512
+                                type: string
+                              load:
+                                description: The modules to load.
+                                items:
+                                  description: A module to load.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      maxLength: 55
+                                      type: string
+                                    parameters:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: Its parameters.
+                                      maxProperties: 64
+                                      type: object
+                                    replaceInTree:
+                                      description: >-
+                                        Unloads a module of this name that the node has loaded, and puts that back on
+                                        removal.
+                                      type: boolean
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 16
+                                type: array
+                              regexp:
+                                description: The kernels that it is for.
+                                maxLength: 317
+                                type: string
+                              secretRef:
+                                description: The Secret to pull it with.
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            required:
+                            - image
+                            - load
+                            - regexp
+                            type: object
+                          maxItems: 32
+                          type: array
                         links:
                           description: Symbolic links on the node that lead into the runtime's directory.
                           items:
@@ -789,6 +894,9 @@ spec:
                       - Unsupported
                       - RequirementUnmet
                       - DownloadFailed
+                      - ImageMissing
+                      - ModuleFailed
+                      - ModuleBusy
                       - DigestMismatch
                       - SignatureInvalid
                       - HookFailed
@@ -821,6 +929,11 @@ spec:
                     wantsTurn:
                       description: Whether another try might now end otherwise.
                       type: boolean
+                    withdrawn:
+                      description: The resource that the node has stopped offering, and whose pods it waits for.
+                      maxLength: 253
+                      nullable: true
+                      type: string
                   required:
                   - name
                   - phase

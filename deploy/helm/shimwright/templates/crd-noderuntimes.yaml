@@ -491,7 +491,6 @@ spec:
                   - message: overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name
                     rule: "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                 maxItems: 64
-                minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -506,6 +505,81 @@ spec:
               debug:
                 description: The value of `$(debug)`.
                 type: boolean
+              devicePlugin:
+                description: A resource through which pods get devices and libraries.
+                nullable: true
+                properties:
+                  count:
+                    description: How many of it each node has.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  devices:
+                    description: >-
+                      Device nodes, at the same paths in the container. While one is missing, none is
+                      allocated.
+                    items:
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                    maxItems: 16
+                    type: array
+                  env:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                      x-kubernetes-validations:
+                      - message: may hold no NUL character
+                        rule: self.matches(r'^[^\x00]*$')
+                    description: The container's environment.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                      rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                  mounts:
+                    description: Files of the runtime's, mounted read-only.
+                    items:
+                      description: Files to mount into a container.
+                      properties:
+                        containerPath:
+                          description: The folder in the container where each of them appears, under its own name.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an absolute path, with no '..' in it and no '/' at its end
+                            rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                        path:
+                          description: >-
+                            A pattern of files or folders in the runtime's directory. It must match
+                            something.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no '..' in it
+                            rule: >-
+                              self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
+                      required:
+                      - containerPath
+                      - path
+                      type: object
+                    maxItems: 16
+                    type: array
+                  resource:
+                    description: The resource, such as `amd.com/onload`.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a domain and a name, such as amd.com/onload
+                      rule: >-
+                        self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                required:
+                - count
+                - resource
+                type: object
               files:
                 description: Files that are written, in order, over the artifacts.
                 items:
@@ -629,6 +703,124 @@ spec:
                     required:
                     - command
                     type: object
+                type: object
+              kernelModules:
+                description: Kernel modules to load.
+                nullable: true
+                properties:
+                  mappings:
+                    description: A node takes the first that matches its kernel. With none, it is Ineligible.
+                    items:
+                      description: The modules for some kernels.
+                      properties:
+                        build:
+                          description: How to make the image where it is missing. Editing this touches no node.
+                          nullable: true
+                          properties:
+                            args:
+                              additionalProperties:
+                                maxLength: 4096
+                                type: string
+                                x-kubernetes-validations:
+                                - message: may hold no NUL character
+                                  rule: self.matches(r'^[^\x00]*$')
+                              description: Build arguments, beside `KERNEL_VERSION` and `KERNEL_FULL_VERSION`.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-validations:
+                              - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                                rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                            dockerfileConfigMap:
+                              description: >-
+                                A ConfigMap in the operator's namespace, with the key `dockerfile` or
+                                `Dockerfile`.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of an object in the operator's namespace
+                                rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                            serviceAccountName:
+                              description: "The Job's service account. Default: the chart's `shimwright-builder`."
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of an object in the operator's namespace
+                                rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                          required:
+                          - dockerfileConfigMap
+                          type: object
+                        image:
+                          description: >-
+                            The image with `/opt/lib/modules/<release>/`. It may hold `$(kernel)` and
+                            `$(arch)`.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an image such as example.com/modules:$(kernel), with no scheme, and no
+                              variable but $(kernel) and $(arch)
+                            rule: self.matches(r'^([-.\w:/@\[\]]|\$\((kernel|arch)\))+$')
+                        load:
+                          description: The modules to load, in order, each after those that it depends on.
+                          items:
+                            description: A module to load.
+                            properties:
+                              name:
+                                description: Its name.
+                                maxLength: 55
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be letters, digits, '_' and '-', with no '.ko' at the end
+                                  rule: self.matches(r'^\w[-\w]*$')
+                              parameters:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: Its parameters.
+                                maxProperties: 64
+                                type: object
+                              replaceInTree:
+                                description: >-
+                                  Unloads a module of this name that the node has loaded, and puts that back on
+                                  removal.
+                                type: boolean
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        regexp:
+                          description: A regular expression that must match somewhere in the kernel's release.
+                          maxLength: 317
+                          type: string
+                        secretRef:
+                          description: An image pull secret in the operator's namespace. A build pushes with it too.
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a Secret in the operator's namespace
+                            rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      required:
+                      - image
+                      - load
+                      - regexp
+                      type: object
+                      x-kubernetes-validations:
+                      - message: regexp must be a regular expression
+                        rule: "'6'.matches(self.regexp) in [true, false]"
+                      - message: load may name each module only once
+                        rule: self.load.all(a, self.load.exists_one(b, a.name == b.name))
+                      - message: >-
+                          build needs $(kernel) in image, and no digest, since it pushes one image for
+                          each kernel
+                        rule: "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')"
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                required:
+                - mappings
                 type: object
               links:
                 description: Symbolic links on the node that lead into the runtime's directory.
@@ -956,8 +1148,6 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            required:
-            - classes
             type: object
             x-kubernetes-validations:
             - message: >-
@@ -965,20 +1155,23 @@ spec:
                 the OS
               rule: >-
                 size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0 ||
-                self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) &&
-                (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))
-            - message: links and replaceContainerd need artifacts or files
+                !has(self.classes) || self.classes.all(it, (!has(it.shim) ||
+                it.shim.path.startsWith('/')) && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))
+            - message: links, replaceContainerd and the mounts of devicePlugin need artifacts or files
               rule: >-
                 size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0 ||
-                size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd)
+                size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd) &&
+                size(self.?devicePlugin.?mounts.orValue([])) == 0
+            - message: devicePlugin.resource may not be under kubernetes.io
+              rule: "!has(self.devicePlugin) || !self.devicePlugin.resource.contains('kubernetes.io/')"
             - message: >-
                 the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes
                 too, since a RuntimeClass can hold no more
               rule: >-
                 self.?scheduling.?mode.orValue('') != 'NodeSelector' ||
                 size(self.?nodeSelector.?matchLabels.orValue({})) > 0 &&
-                size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 && self.classes.all(it,
-                size(it.?nodeSelector.?matchExpressions.orValue([])) == 0)
+                size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 && (!has(self.classes) || self.classes.all(it,
+                size(it.?nodeSelector.?matchExpressions.orValue([])) == 0))
             - message: >-
                 replaceContainerd needs requires.containerd, which says where the node's own
                 will not do

@@ -22,7 +22,7 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch] # only those of a node that is being drained
+    verbs: [list, watch] # only those of a build, or of a node that is being drained
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -46,6 +46,9 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list, watch, create, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, create, delete] # builds of kernel modules
 ---
 {{ include "shimwright.binding" $operator }}
 ---
@@ -86,6 +89,7 @@ spec:
           args:
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            - {{ printf "--builder-image=%s" .Values.builder.image | quote }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

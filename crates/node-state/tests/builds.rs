@@ -1,0 +1,78 @@
+//! Builds of module images, and the nodes that wait for them.
+#![cfg(test)]
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+use shimwright_api::{
+    Assignment, Message, NodeInstallation, NodeInstallationSpec, NodeRuntimeSpec, Reason,
+};
+use shimwright_node_state::fleet::{BuildState, Node, Reservations, Runtime, plan};
+use shimwright_node_state::installer::Ledger;
+
+const KERNELS: [(&str, &str); 3] = [("a", "6.1.0"), ("b", "6.1.0"), ("c", "6.12.1+deb")];
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn spec() -> NodeRuntimeSpec {
+    let mapping = json!({"regexp": ".", "image": "m:$(kernel)", "build": {"dockerfileConfigMap": "m"}, "load": [{"name": "m"}]});
+    serde_json::from_value(
+        json!({"kernelModules": {"mappings": [mapping]}, "rollout": {"maxUnavailable": 3}}),
+    )
+    .unwrap()
+}
+
+fn missing_its_image() -> NodeInstallation {
+    let orders = Assignment::new("m".parse().unwrap(), spec().payload().unwrap(), Time(at(10)));
+    let (spec, mut ledger) =
+        (NodeInstallationSpec::new(vec![orders]), Ledger::new(None, "boot".parse().unwrap()));
+    let orders = ledger.begin(&spec, Instant::now())[0].1;
+    ledger.failed(orders, Reason::ImageMissing, Message::clipped("missing"));
+    let mut installation = NodeInstallation::new("node", spec);
+    installation.status = Some(ledger.status());
+    installation
+}
+
+/// The Jobs that are created, by image; the nodes that get a turn; and the Ready condition's reason.
+fn next(jobs: BTreeMap<String, BuildState>) -> (BTreeMap<String, String>, Vec<String>, String) {
+    let mut runtime = Runtime::new("m".parse().unwrap(), Ok(spec()));
+    (runtime.has_finalizer, runtime.builds) = (true, jobs);
+    let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")]
+        .map(|it| (it.0.into(), it.1.into()))
+        .into();
+    let (runtimes, installation) = ([runtime], missing_its_image());
+    let nodes = KERNELS.map(|(name, kernel)| {
+        let mut node = Node::new(name, &labels, true, "boot");
+        (node.kernel, node.installation) = (kernel, Some(&installation));
+        node
+    });
+    let plan = plan(&runtimes, &nodes, &[], &Reservations::default(), at(30));
+    let created =
+        plan.runtimes[0].builds.create.iter().map(|it| (it.image.to_string(), it.name.clone()));
+    let turns = plan.nodes.iter().filter(|it| it.orders.is_some()).map(|it| it.name.to_owned());
+    let status = plan.runtimes[0].progress.status(None, None, &Time(at(30)));
+    (created.collect(), turns.collect(), status.conditions[0].reason.clone())
+}
+
+#[test]
+fn each_kernel_has_one_build_and_then_one_canary() {
+    let (jobs, turns, reason) = next(BTreeMap::new());
+    assert_eq!(Vec::from_iter(jobs.keys()), ["m:6.1.0", "m:6.12.1_deb"]);
+    assert_eq!((turns.len(), &*reason), (0, "Installing"));
+    let when = |state: BuildState| {
+        let (created, turns, reason) =
+            next(jobs.values().map(|it| (it.clone(), state.clone())).collect());
+        assert!(created.is_empty());
+        format!("{turns:?} {reason}")
+    };
+    assert_eq!(when(BuildState::Running(None)), "[] Installing");
+    assert_eq!(when(BuildState::Succeeded(at(20))), r#"["a", "c"] Installing"#);
+    assert_eq!(when(BuildState::Failed("log".to_owned())), "[] FailedToInstall");
+    // The nodes have looked since, so the image went somewhere that they do not see.
+    assert_eq!(when(BuildState::Succeeded(at(5))), "[] FailedToInstall");
+}
