@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::json;
-use shimwright_lab::{Lab, Lifetime, NAMESPACE, REGISTRY, Run, progress};
+use shimwright_lab::{BUILDER_IMAGE, Lab, Lifetime, NAMESPACE, REGISTRY, Run, progress};
 
 use crate::scene::Scene;
 use crate::{Product, Result, suites};
@@ -93,6 +93,7 @@ fn start_cluster(name: &str, product: &Product) -> shimwright_lab::Result<Lab> {
         "plainHttpRegistries": [REGISTRY],
     });
     (lab.helm(&upgrade).arg(&product.chart))
+        .arg(format!("--set=builder.image={BUILDER_IMAGE}"))
         .arg(format!("--set-json=downloads={downloads}"))
         .arg(format!("--set-file=downloads.caBundle={}", lab.authority().display()))
         .run()?;

@@ -20,7 +20,19 @@ pub(crate) struct Pod<'a> {
 impl<'a> Scene<'a> {
     /// Starts a pod on a node by way of the scheduler, which must find the class there.
     pub(crate) fn pod(&'a self, node: &'a Node<'a>, class: Option<&str>) -> Result<Pod<'a>> {
-        let name = format!("{}-{}", node.name(), class.unwrap_or("plain"));
+        self.pod_with(node, class.unwrap_or("plain"), class, json!({}))
+    }
+
+    /// Starts one that has these limits too.
+    pub(crate) fn pod_with(
+        &'a self,
+        node: &'a Node<'a>,
+        short: &str,
+        class: Option<&str>,
+        mut limits: Value,
+    ) -> Result<Pod<'a>> {
+        let name = format!("{}-{short}", node.name());
+        limits["memory"] = json!(MEMORY_LIMIT.to_string());
         self.apply(json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -32,7 +44,7 @@ impl<'a> Scene<'a> {
                 "containers": [{
                     "name": "main",
                     "image": BUSYBOX_IMAGE,
-                    "resources": {"limits": {"memory": MEMORY_LIMIT.to_string()}},
+                    "resources": {"limits": limits},
                 }],
             },
         }))?;
@@ -109,6 +121,13 @@ impl Pod<'_> {
     pub(crate) fn protect(&self, is_protected: bool) -> Result {
         let spec = json!({"minAvailable": u8::from(is_protected), "selector": {"matchLabels": {"pod": self.name}}});
         self.scene.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name}, "spec": spec}))
+    }
+
+    /// Runs a shell script in it, and gives what that printed.
+    pub(crate) fn sh(&self, script: &str) -> Result<String> {
+        Ok(eventually("exec to work", || {
+            self.scene.kubectl(&["exec", &self.name, "--", "sh", "-ec", script])
+        })?)
     }
 
     pub(crate) fn exists(&self) -> Result<bool> {

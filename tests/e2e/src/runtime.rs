@@ -21,11 +21,10 @@ impl Scene<'_> {
     /// One executable, named `program`, as an OCI runtime.
     pub(crate) fn oci_runtime(&self, short: &str, program: &[u8]) -> Result<Runtime<'_>> {
         let name = self.name(short);
-        let spec = json!({
-            "nodeSelector": {"matchLabels": {LABEL: self.id}},
-            "classes": [{"name": name, "ociRuntime": {"path": "program"}}],
-        });
-        let mut runtime = Runtime { scene: self, name, spec };
+        let mut runtime = self.runtime(
+            short,
+            json!({"classes": [{"name": name, "ociRuntime": {"path": "program"}}]}),
+        );
         runtime.set_program(program).map(|()| runtime)
     }
 
@@ -37,6 +36,12 @@ impl Scene<'_> {
         manifest["spec"]["nodeSelector"]["matchLabels"][LABEL] = json!(self.id);
         let name = serde_json::from_value(manifest["metadata"]["name"].take())?;
         Ok(Runtime { scene: self, name, spec: manifest["spec"].take() })
+    }
+
+    /// A spec, for the test's nodes.
+    pub(crate) fn runtime(&self, short: &str, mut spec: Value) -> Runtime<'_> {
+        spec["nodeSelector"] = json!({"matchLabels": {LABEL: self.id}});
+        Runtime { scene: self, name: self.name(short), spec }
     }
 
     pub(crate) fn crun(&self) -> Result<Runtime<'_>> {

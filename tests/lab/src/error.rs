@@ -35,6 +35,10 @@ pub enum LabError {
     NotUp,
     #[error("the lab has no node {0:?}")]
     NoNode(String),
+    #[error("`{script}` failed on the virtual machine:\n{printed}")]
+    OnMachine { script: String, printed: String },
+    #[error("the virtual machine is down; its console says:\n{0}")]
+    MachineDown(String),
     #[error("the lab has no address left for another node; remove one")]
     Full,
     #[error(transparent)]

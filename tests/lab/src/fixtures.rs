@@ -14,6 +14,8 @@ use crate::{Containerd, Lab, eventually, files};
 
 /// An image of busybox that sleeps. It is also the nodes' pause image.
 pub const BUSYBOX_IMAGE: &str = "10.77.0.1:5000/busybox:1";
+/// Where [`Lab::push_builder`] puts buildah.
+pub const BUILDER_IMAGE: &str = "10.77.0.1:5000/buildah:1";
 /// The namespace that Shimwright is installed in.
 pub const NAMESPACE: &str = "shimwright";
 /// What the WebAssembly pod prints.
@@ -108,14 +110,51 @@ impl Lab {
             .run()
     }
 
-    pub(crate) fn push_busybox(&self) -> Result {
+    /// Pushes an image of Debian's buildah.
+    pub fn push_builder(&self) -> Result {
+        let top = self.cache.buildah();
+        let mut find = Command::new("find");
+        find.arg(&top).args(["-name", "gconv", "-prune", "-o", "-name", "share", "-prune", "-o"]);
+        let listed = find.args(["!", "-type", "d", "-printf", "%P %l\n"]).read()?;
+        let mut image = Image::default();
+        for (path, target) in listed.lines().filter_map(|it| it.split_once(' ')) {
+            image = match target {
+                "" => image.file(path, 0o755, files::read(&top.join(path))?),
+                _ => image.link(path, target),
+            };
+        }
+        let storage = "[storage]\ndriver = 'vfs'\nrunroot = '/run/containers'\ngraphroot = '/var/lib/containers'\n";
+        let texts = [
+            ("etc/containers/policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#),
+            ("etc/containers/storage.conf", storage),
+            // Without CAP_SYS_RESOURCE, as in many containers, nothing may raise a limit.
+            (
+                "etc/containers/containers.conf",
+                "[containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=1024:1024']\n",
+            ),
+            ("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
+            ("tmp/.keep", ""),
+            ("var/tmp/.keep", ""),
+        ];
+        let image = texts
+            .into_iter()
+            .fold(image, |image, (path, text)| image.file(path, 0o644, text.into()));
+        self.push(&self.archive(&[image])?.0, BUILDER_IMAGE).run()
+    }
+
+    /// The image that is at [`BUSYBOX_IMAGE`].
+    pub fn busybox(&self) -> Result<Image> {
         let busybox = self.cache.busybox();
         let applets = Command::new(&busybox).arg("--list").read()?;
         let image = (applets.lines().filter(|it| *it != "busybox")).fold(
             Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
             |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
         );
-        let images = [image.command(&["sleep", "2147483647"])];
+        Ok(image.command(&["sleep", "2147483647"]))
+    }
+
+    pub(crate) fn push_busybox(&self) -> Result {
+        let images = [self.busybox()?];
         eventually("the registry", || self.push_images(&images, "busybox:1")).map(drop)
     }
 

@@ -16,6 +16,11 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         class.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         ("classes", json!([class]))
     };
+    let mapping = |field: &str, value: Value| {
+        let mut mapping = json!({"regexp": ".", "image": "a:1", "load": [{"name": "a"}]});
+        mapping[field] = value;
+        ("kernelModules", json!({"mappings": [mapping]}))
+    };
     let cases = [
         (class(json!({"existing": {}})), "exactly one"),
         (class(json!({"ociRuntime": {"path": "../out"}})), "ociRuntime.path"),
@@ -39,6 +44,12 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         ),
         (("artifacts", json!([{"image": "https://example.com/a"}])), "artifacts[0].image"),
         (("artifacts", json!([{"image": "a/b:1", "signature": {"cosignKey": "a"}}])), "cosignKey"),
+        (mapping("regexp", json!("(")), "regular expression"),
+        (mapping("image", json!("a:$(root)")), "no variable but"),
+        (mapping("load", json!([{"name": "a.ko"}])), "no '.ko'"),
+        (mapping("build", json!({"dockerfileConfigMap": "a"})), "needs $(kernel)"),
+        (("devicePlugin", json!({"resource": "onload", "count": 1})), "a domain and a name"),
+        (("devicePlugin", json!({"resource": "a.b/c", "count": 0})), "devicePlugin.count"),
         (("files", json!([{"path": "a"}])), "content and copyFrom"),
         (("links", json!([{"path": "a", "target": "."}])), "links[0].path"),
         (("requires", json!({"kernel": "("})), "regular expression"),

@@ -37,7 +37,7 @@ fn layered(remark: &str) -> [Image; 2] {
 }
 
 /// Makes a Secret of that kind, and gives its name.
-fn secret(scene: &Scene<'_>, kind: &str, flags: &[String]) -> Result<String> {
+pub(super) fn secret(scene: &Scene<'_>, kind: &str, flags: &[String]) -> Result<String> {
     let name = scene.name("login");
     scene
         .lab

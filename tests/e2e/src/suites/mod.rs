@@ -13,8 +13,10 @@ mod failures;
 mod faults;
 mod files;
 mod images;
+mod kernel;
 mod lifecycle;
 mod membership;
+mod onload;
 mod operator;
 mod removal;
 mod replacement;
@@ -30,6 +32,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     // The longest come first.
     [
         faults::TESTS,
+        if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
+        onload::TESTS,
         crashes::TESTS,
         catalog::TESTS,
         images::TESTS,

@@ -8,13 +8,16 @@ use crate::process::{Run, is_installed};
 use crate::{files, progress};
 
 /// The programs that run on the machine itself, and their packages.
-const TOOLS: [(&str, &str); 8] = [
+const TOOLS: [(&str, &str); 11] = [
     ("bzip2", "bzip2"),
     ("curl", "curl"),
+    ("debugfs", "e2fsprogs"),
+    ("depmod", "kmod"),
     ("ip", "iproute2"),
     ("mmdebstrap", "mmdebstrap"),
     ("mount", "mount"),
     ("openssl", "openssl"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
     ("skopeo", "skopeo"),
     ("zstd", "zstd"),
 ];
@@ -100,7 +103,16 @@ impl Archive {
         })
     }
 
-    pub(super) fn downloaded(&self, suite: &str, package: &str) -> Result<PathBuf> {
+    /// A field of a package that was unpacked.
+    pub(super) fn field(&self, suite: &str, package: &str, field: &str) -> Result<String> {
+        Command::new("dpkg-deb")
+            .arg("--field")
+            .arg(self.downloaded(suite, package)?)
+            .arg(field)
+            .read()
+    }
+
+    fn downloaded(&self, suite: &str, package: &str) -> Result<PathBuf> {
         let dir = self.dir.join(suite);
         let prefix = format!("{package}_");
         (dir.read_dir().at("list", &dir)?.flatten())

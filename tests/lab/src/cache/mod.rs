@@ -2,16 +2,15 @@
 
 mod debian;
 mod kubernetes;
+mod machine;
 
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, LabError, Result};
-use crate::process::Run;
 use crate::{files, progress};
 
 /// Raise it when a part's content changes, so that machines fetch again.
@@ -21,6 +20,20 @@ const LAYOUT: &str = "cache-1";
 const NODE_SUITE: &str = "trixie";
 const NODE_PACKAGES: &str =
     "systemd,dbus,runc,iptables,iproute2,mount,procps,libyajl2,libwasmedge0,strace,openrc";
+
+/// buildah, and the libraries that it loads.
+const BUILDAH_PACKAGES: [&str; 10] = [
+    "buildah",
+    "libassuan0",
+    "libc6",
+    "libdevmapper1.02.1",
+    "libgpg-error0",
+    "libgpgme11",
+    "libpcre2-8-0",
+    "libseccomp2",
+    "libselinux1",
+    "libudev1",
+];
 
 /// A release series of containerd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +111,12 @@ impl Cache {
                 files::copy(&from, &to.join("opt/cni/bin").join(plugin))
             })
         })?;
+        self.part("buildah", "buildah", |to| apt.unpack("bookworm", &BUILDAH_PACKAGES, to))?;
+        if crate::HAS_MACHINES {
+            self.part("machine", "two kernels, for a virtual machine", |to| {
+                machine::build(&apt, &self.dir.join("rootfs"), to)
+            })?;
+        }
         files::remove_tree(&self.dir.join("apt"))
     }
 
@@ -117,10 +136,7 @@ impl Cache {
     fn containerd_layer(&self, apt: &debian::Archive, version: Containerd, to: &Path) -> Result {
         let package = to.join("package");
         apt.unpack(version.suite(), &["containerd"], &package)?;
-        let found = Command::new("dpkg-deb")
-            .args(["--show", "--showformat=${Version}"])
-            .arg(apt.downloaded(version.suite(), "containerd")?)
-            .read()?;
+        let found = apt.field(version.suite(), "containerd", "Version")?;
         if !found.starts_with(&format!("{version}.")) {
             let (suite, expected) = (version.suite(), version.series());
             return Err(LabError::ContainerdMoved { suite, expected, found });
@@ -144,6 +160,15 @@ impl Cache {
     /// A program that only the tests of downloads and snapshotters need.
     pub(crate) fn extra(&self, program: &str) -> PathBuf {
         self.dir.join("extras/usr/bin").join(program)
+    }
+
+    pub(crate) fn buildah(&self) -> PathBuf {
+        self.dir.join("buildah")
+    }
+
+    /// The virtual machine's `disk`, and a folder for each suite's kernel.
+    pub(crate) fn machine(&self, name: &str) -> PathBuf {
+        self.dir.join("machine").join(name)
     }
 
     pub(crate) fn busybox(&self) -> PathBuf {

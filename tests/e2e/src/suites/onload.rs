@@ -1,0 +1,242 @@
+//! The catalog's Onload, with the real operator, kubelet and buildah.
+//!
+//! Lab nodes share a kernel that loads no modules. So scripts stand in for kmod, and each module is
+//! a script that makes its devices.
+
+use serde_json::{Value, json};
+use shimwright_image::Image;
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{
+    BUSYBOX_IMAGE, Containerd, NAMESPACE, Node, PASSWORD, REGISTRY, USER, eventually,
+};
+
+use super::lifecycle::assert_nothing_is_left;
+use crate::harness::tests;
+use crate::node::OnNode;
+use crate::pod::Pod;
+use crate::runtime::{Runtime, assert_mentions, find};
+use crate::scene::Scene;
+use crate::{Result, expect};
+
+tests![
+    pods_get_the_resource_and_make_way_for_an_upgrade,
+    a_missing_image_is_built_once_for_all_nodes,
+];
+
+const RESOURCE: &str = "amd.com/onload";
+const KMOD: [(&str, &str); 3] = [
+    ("modinfo", ""),
+    (
+        "insmod",
+        r#"m=/sys/module/$(basename "$1" .ko); sh "$1"; mkdir -p $m/holders; echo 0 > $m/refcnt; echo "$@" > $m/loaded"#,
+    ),
+    ("rmmod", r#"rm -r /sys/module/$1; [ $1 = sfc ] || rm /dev/onload* /dev/sfc_char"#),
+];
+const MAKE_DEVICES: &str = "for it in onload onload_epoll sfc_char; do mknod /dev/$it c 1 5; done";
+
+fn nodes<'a>(scene: &Scene<'a>, versions: &[Containerd]) -> Result<Vec<Node<'a>>> {
+    let nodes =
+        versions.iter().map(|it| scene.create_node(*it, Cgroupfs)).collect::<Result<Vec<_>>>()?;
+    for node in &nodes {
+        node.set_kubelet("nodeStatusUpdateFrequency", json!("1s"))?;
+        node.set_kubelet("nodeStatusReportFrequency", json!("5m"))?;
+        for (program, script) in KMOD {
+            node.write_program(
+                &format!("/usr/local/sbin/{program}"),
+                format!("#!/bin/sh -e\n{script}\n"),
+            )?;
+        }
+    }
+    scene.boot(&nodes)?;
+    nodes.iter().try_for_each(|it| it.sh("mount -t tmpfs tmpfs /sys/module").map(drop))?;
+    Ok(nodes)
+}
+
+/// With a userland that is laid out as AMD's is.
+fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
+    let mut spec = scene.catalog_entry(name)?.spec;
+    let files = [
+        "usr/lib64/libonload.so",
+        "usr/lib64/libonload_ext.so.2.0.0",
+        "usr/lib64/libciul.so",
+        "usr/bin/onload",
+        "sbin/onload_cp_server",
+    ];
+    let image = files.into_iter().fold(Image::default(), |image, it| {
+        image.file(format!("opt/onload/{it}"), 0o755, it.into())
+    });
+    let image = image.link("opt/onload/usr/lib64/libonload_ext.so", "libonload_ext.so.2.0.0");
+    spec["artifacts"][0]["image"] =
+        json!(scene.lab.push_images(&[image], &format!("{}:1", scene.name("user")))?);
+    Ok(scene.runtime("onload", spec))
+}
+
+fn mapping<'a>(runtime: &'a mut Runtime<'_>) -> &'a mut Value {
+    &mut runtime.spec["kernelModules"]["mappings"][0]
+}
+
+fn kernel(node: &Node<'_>) -> Result<String> {
+    Ok(node.sh("uname -r")?.trim().to_owned())
+}
+
+/// Gives the runtime a module image, whose onload module is this script.
+fn set_modules(
+    scene: &Scene<'_>,
+    runtime: &mut Runtime<'_>,
+    node: &Node<'_>,
+    tag: &str,
+    script: &str,
+) -> Result {
+    let file = |name: &str| kernel(node).map(|it| format!("opt/lib/modules/{it}/extra/{name}.ko"));
+    let image = Image::default().file(file("sfc")?, 0o644, Vec::new()).file(
+        file("onload")?,
+        0o644,
+        script.into(),
+    );
+    mapping(runtime)["image"] =
+        json!(scene.lab.push_images(&[image], &format!("{}:{tag}", scene.name("modules")))?);
+    Ok(())
+}
+
+fn pod<'a>(scene: &'a Scene<'a>, node: &'a Node<'a>, short: &str) -> Result<Pod<'a>> {
+    scene.pod_with(node, short, None, json!({RESOURCE: 1}))
+}
+
+/// Waits until the Node shows this capacity, and this much of it allocatable.
+fn wait_for_offer(scene: &Scene<'_>, node: &Node<'_>, expected: [&str; 2]) -> Result {
+    Ok(eventually("the offer", || {
+        let status = &scene.node_object(node)?["status"];
+        let found =
+            ["capacity", "allocatable"].map(|it| status[it][RESOURCE].as_str().unwrap_or("0"));
+        expect(found == expected, format!("{found:?}"))
+    })?)
+}
+
+const LOOK_AROUND: &str = "cd /opt/onload; head -c 1 /dev/onload | wc -c; ls /dev/onload* /dev/sfc* usr/*/*
+    cat usr/lib64/libonload_ext.so; echo; env | grep PRELOAD; ! touch usr/lib64/libonload.so 2>/dev/null";
+
+fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Result {
+    let nodes = nodes(scene, &[V1_7, V2_1])?;
+    let (first, second) = (&nodes[0], &nodes[1]);
+    let (before, daemon, mut runtime) =
+        (first.files()?, first.containerd_pid()?, entry(scene, "onload")?);
+    set_modules(scene, &mut runtime, first, "1", MAKE_DEVICES)?;
+    mapping(&mut runtime)["regexp"] = json!(r"^2\.");
+    runtime.apply()?;
+    runtime.wait_until_it_says(&format!("matches the kernel {}", kernel(first)?))?;
+    mapping(&mut runtime)["regexp"] = json!(".*");
+    runtime.install()?;
+    let server = format!(
+        r#"cplane_server_path="/opt/shimwright/{}/current/sbin/onload_cp_server""#,
+        runtime.name
+    );
+    assert!(first.sh("cat /sys/module/onload/loaded")?.contains(&server));
+    let (held, bystander) = (pod(scene, first, "held")?, scene.pod(first, None)?);
+    let seen = held.sh(LOOK_AROUND)?;
+    insta::assert_snapshot!("onload", seen);
+
+    first.sh("systemctl restart kubelet")?;
+    eventually("a new registration", || {
+        first.sh("journalctl -u kubelet _PID=$(pidof kubelet) | grep -q 'Got registration'")
+    })?;
+    assert_eq!(pod(scene, first, "later")?.sh(LOOK_AROUND)?, seen);
+    held.assert_undisturbed()?;
+
+    second.sh("mv /dev/sfc_char /dev/aside")?;
+    wait_for_offer(scene, second, ["100", "0"])?;
+    runtime.wait_until_it_says("a device is missing")?;
+    second.sh("mv /dev/aside /dev/sfc_char")?;
+    let other = pod(scene, second, "held")?;
+    // Someone unloads it.
+    second.sh("/usr/local/sbin/rmmod onload")?;
+    eventually("a repair", || second.sh("test -c /dev/sfc_char"))?;
+    runtime.wait_for("Ready", "Proven")?;
+
+    // The canary's pods are evicted within their budget, and no other node starts meanwhile.
+    held.protect(true)?;
+    set_modules(scene, &mut runtime, first, "2", "echo 'Unknown symbol in module' >&2; exit 1")?;
+    runtime.apply()?;
+    runtime.wait_until_it_says(&format!("in use by default/{},", held.name))?;
+    wait_for_offer(scene, first, ["0", "0"])?;
+    held.protect(false)?;
+    assert_mentions(&runtime.wait_for_failure(first, "ModuleFailed")?, "Unknown symbol");
+    wait_for_offer(scene, first, ["100", "100"])?;
+    assert!(!held.exists()?);
+    other.assert_undisturbed()?;
+
+    let driver = first.sh("stat -c %i /sys/module/sfc")?;
+    runtime.spec["devicePlugin"] = entry(scene, "onload-wrapper")?.spec["devicePlugin"].take();
+    set_modules(
+        scene,
+        &mut runtime,
+        first,
+        "3",
+        &format!("{MAKE_DEVICES}; touch /dev/onload_newer"),
+    )?;
+    runtime.install()?;
+    assert!(!other.exists()?);
+    second.sh("test -e /dev/onload_newer")?;
+    assert_eq!(first.sh("stat -c %i /sys/module/sfc")?, driver);
+    let last = pod(scene, first, "last")?;
+    insta::assert_snapshot!("onload-wrapper", last.sh(LOOK_AROUND)?);
+
+    runtime.start_deleting()?;
+    runtime.wait_until_it_says(&last.name)?;
+    wait_for_offer(scene, first, ["0", "0"])?;
+    last.sh("test -c /dev/onload")?;
+    last.delete()?;
+    runtime.wait_until_gone()?;
+    assert_nothing_is_left(scene, first)?;
+    assert_eq!(
+        first.sh("ls /sys/module; ls /var/lib/kubelet/device-plugins | grep shimwright || true")?,
+        ""
+    );
+    assert_eq!(first.containerd_pid()?, daemon);
+    bystander.assert_undisturbed()?;
+    first.assert_is_clean(&before)
+}
+
+fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
+    scene.lab.push_builder()?;
+    let (registry, nodes) = (scene.lab.private_registry()?, nodes(scene, &[V1_7, V1_7])?);
+    let (name, mut runtime) = (scene.name("dockerfile"), entry(scene, "onload")?);
+    let set_dockerfile = |key: &str, last_step: &str| {
+        // By way of the mirror.
+        let base = BUSYBOX_IMAGE.replace(REGISTRY, "quay.io");
+        let text = format!(
+            "FROM {base}\nARG KERNEL_VERSION\nARG SCRIPT\nWORKDIR /opt/lib/modules/$KERNEL_VERSION\nRUN {last_step}\n"
+        );
+        scene.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": NAMESPACE}, "data": {key: text}}))
+    };
+    scene.lab.push_images(&[scene.lab.busybox()?], "quay/busybox:1")?;
+    let host = registry.host();
+    let login = [("server", &*host), ("username", USER), ("password", PASSWORD)]
+        .map(|it| format!("--docker-{}={}", it.0, it.1));
+    let script = format!("{MAKE_DEVICES}; echo '$(NO_PROXY) $(arch)' > /dev/onload_built");
+    let mapping = mapping(&mut runtime);
+    mapping["secretRef"] = json!(super::images::secret(scene, "docker-registry", &login)?);
+    mapping["image"] = json!(format!("{host}/modules:$(kernel)"));
+    mapping["build"] = json!({"dockerfileConfigMap": name, "args": {"SCRIPT": script}});
+    set_dockerfile("dockerfile", "seq 1000; echo no headers for $KERNEL_VERSION; exit 1")?;
+    runtime.apply()?;
+    let status = runtime.wait_for("Stalled", "FailedToInstall")?;
+    let message = &find(&status["phases"], "phase", "FailedToInstall")["message"];
+    assert_mentions(message, &format!("1000\nno headers for {}", kernel(&nodes[0])?));
+
+    set_dockerfile("Dockerfile", r#"touch sfc.ko && echo "$SCRIPT" > onload.ko"#)?;
+    scene.kubectl(&["annotate", "noderuntime", &runtime.name, "shimwright.dev/retry=1"])?;
+    runtime.wait_for("Ready", "Proven")?;
+    for node in &nodes {
+        assert_eq!(
+            node.sh("cat /dev/onload_built")?,
+            format!("$(NO_PROXY) {}\n", shimwright_image::ARCHITECTURE)
+        );
+    }
+    assert_eq!(registry.log()?.matches("\"PUT /v2/modules/manifests/").count(), 1);
+    let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
+    Ok(eventually("the Jobs to go", || {
+        let left = scene.kubectl(&["get", "jobs,pods", "--namespace", NAMESPACE, &own])?;
+        expect(left.is_empty(), left)
+    })?)
+}

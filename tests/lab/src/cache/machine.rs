@@ -1,0 +1,60 @@
+//! The disk and the kernels of the virtual machine.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::NODE_SUITE;
+use super::debian::Archive;
+use crate::error::{At, Result};
+use crate::process::Run;
+use crate::{Kernel, files};
+
+const KERNEL_PACKAGE: &str = "linux-image-cloud-amd64";
+/// Nothing but the shell is wanted, and each would cost seconds under emulation.
+const MASKED_UNITS: [&str; 6] = [
+    "dbus.service",
+    "dbus.socket",
+    "getty.target",
+    "ldconfig.service",
+    "systemd-logind.service",
+    "timers.target",
+];
+
+pub(super) fn build(apt: &Archive, rootfs: &Path, to: &Path) -> Result {
+    let (root, package) = (to.join("root"), to.join("package"));
+    Command::new("cp").arg("-a").arg(rootfs).arg(&root).run()?;
+    apt.unpack(NODE_SUITE, &["kmod", "libkmod2"], &root)?;
+    for suite in Kernel::ALL.map(Kernel::suite) {
+        apt.unpack(suite, &[KERNEL_PACKAGE], &package)?;
+        let depends = apt.field(suite, KERNEL_PACKAGE, "Depends")?;
+        let image =
+            depends.split([' ', ',']).find(|it| it.starts_with("linux-image-")).unwrap_or_default();
+        apt.unpack(suite, &[image], &package)?;
+        let release = image.trim_start_matches("linux-image-");
+        files::write(&to.join(suite).join("release"), release)?;
+        files::copy(
+            &package.join(format!("boot/vmlinuz-{release}")),
+            &to.join(suite).join("vmlinuz"),
+        )?;
+        let places = ["lib/modules", "usr/lib/modules"].map(|it| package.join(it).join(release));
+        let modules = places.iter().find(|it| it.exists()).unwrap_or(&places[0]);
+        files::make_dir(&root.join("usr/lib/modules"))?;
+        Command::new("cp").arg("-al").arg(modules).arg(root.join("usr/lib/modules")).run()?;
+        fs::rename(modules, to.join(suite).join("modules")).at("move", modules)?;
+        Command::new("depmod").arg("--basedir").arg(&root).arg(release).run()?;
+    }
+    let units = root.join("etc/systemd/system");
+    files::write(&units.join("shell.service"), include_str!("shell.service"))?;
+    files::link(&units.join("multi-user.target.wants/shell.service"), "../shell.service")?;
+    MASKED_UNITS.iter().try_for_each(|it| files::link(&units.join(it), "/dev/null"))?;
+    files::write(&root.join("etc/machine-id"), format!("{}\n", uuid::Uuid::new_v4().simple()))?;
+    files::remove_tree(&root.join("etc/init.d"))?;
+    Command::new("mke2fs")
+        .args(["-q", "-t", "ext4", "-d"])
+        .arg(&root)
+        .arg(to.join("disk"))
+        .arg("1G")
+        .run()?;
+    files::remove_tree(&root).and(files::remove_tree(&package))
+}

@@ -1,0 +1,177 @@
+//! A virtual machine with a kernel of its own, under QEMU's software emulation.
+//!
+//! It runs systemd from a node's root file system, and reaches the lab's network. It has neither
+//! containerd nor a kubelet, which would take minutes to start.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use crate::error::{At, LabError, Result};
+use crate::process::Run;
+use crate::{Lab, files};
+
+/// Whether the lab can run one here. Its programs are this machine's, and its kernels are x86's.
+pub const HAS_MACHINES: bool = cfg!(target_arch = "x86_64");
+
+const PATIENCE: Duration = Duration::from_secs(180);
+const END: &str = "exit-status=";
+
+/// Debian's cloud kernels.
+#[derive(Clone, Copy, Debug)]
+pub enum Kernel {
+    /// 6.1, with plain modules.
+    Bookworm,
+    /// 6.12, with compressed ones.
+    Trixie,
+}
+
+impl Kernel {
+    pub(crate) const ALL: [Self; 2] = [Self::Bookworm, Self::Trixie];
+
+    pub(crate) fn suite(self) -> &'static str {
+        match self {
+            Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
+        }
+    }
+}
+
+/// A virtual machine's disk.
+pub struct Machine<'lab> {
+    lab: &'lab Lab,
+    dir: PathBuf,
+}
+
+/// One boot of it. Dropping this cuts the power.
+pub struct Boot {
+    qemu: Child,
+    lines: Receiver<String>,
+    console: PathBuf,
+}
+
+impl Lab {
+    /// Makes a disk, with `program` in `/usr/local/bin`.
+    pub fn machine(&self, program: &Path) -> Result<Machine<'_>> {
+        let dir = self.dir().join("machines").join(uuid::Uuid::new_v4().to_string());
+        files::make_dir(&dir)?;
+        Command::new("cp")
+            .arg("--sparse=always")
+            .arg(self.cache.machine("disk"))
+            .arg(&dir)
+            .run()?;
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let mut debugfs = Command::new("debugfs");
+        debugfs
+            .current_dir(program.parent().unwrap_or(program))
+            .args(["-w", "-f", "-"])
+            .arg(dir.join("disk"));
+        debugfs.feed(format!("cd /usr/local/bin\nwrite {name} {name}\n").as_bytes())?;
+        Ok(Machine { lab: self, dir })
+    }
+
+    /// What `uname -r` says under it.
+    pub fn release_of(&self, kernel: Kernel) -> Result<String> {
+        files::read_text(&self.cache.machine(kernel.suite()).join("release"))
+    }
+
+    /// The file name and the content of one of its modules, such as `drivers/net/dummy`.
+    pub fn module_of(&self, kernel: Kernel, module: &str) -> Result<(String, Vec<u8>)> {
+        let path = format!("{module}.{}", if let Kernel::Trixie = kernel { "ko.xz" } else { "ko" });
+        let content =
+            files::read(&self.cache.machine(kernel.suite()).join("modules/kernel").join(&path))?;
+        Ok((path.rsplit('/').next().unwrap_or_default().to_owned(), content))
+    }
+}
+
+impl Machine<'_> {
+    /// Returns once it has reached `multi-user.target`.
+    pub fn boot(&self, kernel: Kernel) -> Result<Boot> {
+        let mut command = self.lab.sandbox.on_network("qemu-system-x86_64");
+        command
+            .current_dir(&self.dir)
+            .arg("-kernel")
+            .arg(self.lab.cache.machine(kernel.suite()).join("vmlinuz"));
+        command.args([
+            "-nodefaults",
+            "-display",
+            "none",
+            "-no-reboot",
+            "-m",
+            "512",
+            "-cpu",
+            "qemu64,+rdrand",
+        ]);
+        command.args(["-append", "root=/dev/nvme0n1 rw rootwait init=/usr/lib/systemd/systemd console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]);
+        command.args([
+            "-drive",
+            "file=disk,format=raw,if=none,id=disk,cache=unsafe",
+            "-device",
+            "nvme,serial=1,drive=disk",
+        ]);
+        command.args(["-netdev", "user,id=lab", "-device", "virtio-net-pci,netdev=lab,romfile="]);
+        command.args(["-serial", "file:console", "-serial", "stdio"]);
+        let mut qemu = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
+        let (sender, lines) = mpsc::channel();
+        let output = qemu.stdout.take().map(BufReader::new);
+        std::thread::spawn(move || {
+            output
+                .into_iter()
+                .flat_map(BufRead::lines)
+                .map_while(Result::ok)
+                .try_for_each(|it| sender.send(it))
+        });
+        let boot = Boot { qemu, lines, console: self.dir.join("console") };
+        while !boot.line()?.ends_with("ready") {}
+        Ok(boot)
+    }
+}
+
+impl Boot {
+    /// Runs a script, and gives all that it printed. A failure is an error.
+    pub fn sh(&self, script: &str) -> Result<String> {
+        let quoted = script.replace('\'', r"'\''");
+        let line = format!("bash -ec '{quoted}' </dev/null 2>&1; echo {END}$?\n");
+        self.qemu
+            .stdin
+            .as_ref()
+            .map_or(Ok(()), |mut it| it.write_all(line.as_bytes()))
+            .at("write to", "QEMU")?;
+        let mut printed = String::new();
+        loop {
+            let line = self.line()?;
+            match line.split_once(END) {
+                None => printed += &(line + "\n"),
+                Some((last, "0")) => return Ok(printed + last),
+                Some((last, _)) => {
+                    return Err(LabError::OnMachine {
+                        script: script.to_owned(),
+                        printed: printed + last,
+                    });
+                }
+            }
+        }
+    }
+
+    fn line(&self) -> Result<String> {
+        self.lines.recv_timeout(PATIENCE).map_err(|cause| {
+            let last = files::read_text(&self.console).unwrap_or_default();
+            match cause {
+                RecvTimeoutError::Disconnected => LabError::MachineDown(last),
+                RecvTimeoutError::Timeout => LabError::Timeout {
+                    what: "the virtual machine".to_owned(),
+                    seconds: PATIENCE.as_secs(),
+                    last,
+                },
+            }
+        })
+    }
+}
+
+impl Drop for Boot {
+    fn drop(&mut self) {
+        let _ = self.qemu.kill().and_then(|()| self.qemu.wait());
+    }
+}
