@@ -15,7 +15,7 @@ spec:
     mappings:
       - regexp: ".*"
         # Your own registry. The modules must be of the same version as the image above.
-        image: registry.example.com/onload-module:8.2.0-$(kernel)
+        image: registry.example.com/onload-module:8.2.0-$(kernel)-$(arch)
         # build: {dockerfileConfigMap: onload-module}
         load:
           # Onload needs its own driver. The NIC is down for a moment while that is swapped in.

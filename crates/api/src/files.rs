@@ -19,6 +19,9 @@ pub struct File {
     /// The file to copy as it is: in the runtime's directory or, if absolute, anywhere on the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_from: Option<NodePath>,
+    /// Leaves it out on a node that lacks its `copyFrom`, such as one of another architecture.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
     /// Makes it a program. A copy of a program is one anyway.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executable: bool,
@@ -28,8 +31,11 @@ pub struct File {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Link {
-    /// Where the link goes. Nothing may be there yet.
+    /// Where the link goes. Without `adopt`, nothing may be there yet.
     pub path: AbsolutePath,
     /// What it leads to, in the runtime's directory.
     pub target: InnerPath,
+    /// Renames what someone else has put there to `<path>.before-shimwright`, where it stays.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
 }

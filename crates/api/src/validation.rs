@@ -24,6 +24,7 @@ const ONE_SOURCE: &str = "needs exactly one of url and image";
 const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
 const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
 const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
+const OPTIONAL_COPY: &str = "optional needs copyFrom";
 const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
 const REPLACEMENT_NEEDS_RANGE: &str =
     "replaceContainerd needs requires.containerd, which says where the node's own will not do";
@@ -168,8 +169,11 @@ pub(crate) fn artifact_rules() -> [Rule; 3] {
     ]
 }
 
-pub(crate) fn file_rules() -> [Rule; 1] {
-    [rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT)]
+pub(crate) fn file_rules() -> [Rule; 2] {
+    [
+        rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT),
+        rule("!self.?optional.orValue(false) || has(self.copyFrom)", OPTIONAL_COPY),
+    ]
 }
 
 pub(crate) fn env_rules() -> [Rule; 1] {
@@ -367,7 +371,8 @@ impl DevicePlugin {
 
 impl File {
     fn validate(&self) -> Result<(), &'static str> {
-        ensure(self.content.is_some() != self.copy_from.is_some(), ONE_CONTENT)
+        ensure(self.content.is_some() != self.copy_from.is_some(), ONE_CONTENT)?;
+        ensure(!self.optional || self.copy_from.is_some(), OPTIONAL_COPY)
     }
 }
 

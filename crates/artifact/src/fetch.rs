@@ -77,10 +77,21 @@ impl Downloader {
         keyring: &Keyring,
         store: &mut Store,
     ) -> Result<Verified, Error> {
+        Ok(Verified::of(
+            self.session(url, keyring).save(url, "*/*", digest, store).await?,
+            url.path().as_ref(),
+        ))
+    }
+
+    /// The SHA-256 digest of what a URL leads to now. Nothing is kept.
+    pub async fn digest_of(&self, url: &url::Url, keyring: &Keyring) -> Result<Digest, Error> {
+        self.session(url, keyring).hash(url).await
+    }
+
+    fn session(&self, url: &url::Url, keyring: &Keyring) -> Session {
         let credential =
             keyring.for_named(&url[url::Position::BeforeHost..url::Position::AfterPath]);
-        let mut session = Session::for_server(self.client.clone(), credential);
-        Ok(Verified::of(session.save(url, "*/*", digest, store).await?, url.path().as_ref()))
+        Session::for_server(self.client.clone(), credential)
     }
 
     /// The repository of an image such as `example.com/kata:1.2`, with its mirrors.

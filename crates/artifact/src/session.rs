@@ -141,6 +141,29 @@ impl Session {
         }
     }
 
+    pub(crate) async fn hash(&mut self, url: &Url) -> Result<Digest, Error> {
+        let mut tries = 0;
+        loop {
+            let attempt = async {
+                let mut response = accepted(self.get(url, "*/*", 0).await?)?;
+                let (mut hasher, mut length) =
+                    (crate::digest::Hasher::Sha256(Default::default()), 0);
+                while let Some(chunk) = response.chunk().await? {
+                    hasher.update(&chunk);
+                    length += chunk.len() as u64;
+                    if length > MAX_BYTES {
+                        return Err(Error::TooLarge.into());
+                    }
+                }
+                Ok::<_, Failure>(hasher.finish())
+            };
+            match attempt.await {
+                Ok(digest) => return Ok(digest),
+                Err(failure) => failure.outlast(&mut tries).await?,
+            }
+        }
+    }
+
     /// The file of that digest, of which only what `store` lacks is downloaded.
     pub(crate) async fn save(
         &mut self,

@@ -48,12 +48,16 @@ impl Attempts {
 
     /// Fails once at the limit. Whoever asks again after that has seen the error.
     pub(crate) fn ensure_room(root: &Root, change: &Change) -> Result<(), Error> {
-        let Some(spent) = Self::ALL.into_iter().find(|it| it.load(root).of(change) >= it.limit)
-        else {
-            return Ok(());
-        };
-        Self::end(root, &[change]);
-        Err(Error::Interrupted(spent.limit))
+        let room = Self::ALL.iter().try_for_each(|it| it.ensure_unspent(root, change));
+        room.inspect_err(|_| Self::end(root, &[change]))
+    }
+
+    pub(crate) fn ensure_unspent(&self, root: &Root, change: &Change) -> Result<(), Error> {
+        if self.load(root).of(change) < self.limit {
+            Ok(())
+        } else {
+            Err(Error::Interrupted(self.limit))
+        }
     }
 
     pub(crate) fn begin(&self, root: &Root, changes: &[&Change]) -> Result<(), Error> {

@@ -34,8 +34,22 @@ pub(crate) struct Journal {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind")]
 pub(crate) enum Swap {
-    File { path: Utf8PathBuf, before: Option<String>, after: Option<String>, scratch: Scratch },
-    Link { path: Utf8PathBuf, before: Option<Utf8PathBuf>, after: Option<Utf8PathBuf> },
+    File {
+        path: Utf8PathBuf,
+        before: Option<String>,
+        after: Option<String>,
+        scratch: Scratch,
+    },
+    Link {
+        path: Utf8PathBuf,
+        before: Option<Utf8PathBuf>,
+        after: Option<Utf8PathBuf>,
+    },
+    /// Someone else's file or folder makes way for a link.
+    Aside {
+        path: Utf8PathBuf,
+        to: Utf8PathBuf,
+    },
 }
 
 /// Where a file's temporary copies go.
@@ -101,8 +115,9 @@ impl Journal {
         }
         undone.extend(self.swaps.iter().rev().map(|swap| swap.unmake(root)));
         undone.push(self.reload_units(root).await);
+        let mut modules = Ok(());
         for shift in self.modules.iter().rev() {
-            undone.push(shift.unmake(root).await);
+            modules = modules.and(shift.unmake(root).await);
         }
         // At boot they start after us. One that was down before the change need not come up.
         for old in self.snapshotters.iter().filter(|it| it.before && socket.is_some()) {
@@ -114,13 +129,14 @@ impl Journal {
             service.restart(root, Direction::Back).await?;
         }
         undone.into_iter().collect::<Result<(), _>>()?;
-        self.close(root)
+        // A module that stays wrong fails its own runtime's proof, and must hold up no other change.
+        self.close(root).and(modules)
     }
 }
 
 impl Swap {
     pub(crate) fn path(&self) -> &Utf8PathBuf {
-        let (Self::File { path, .. } | Self::Link { path, .. }) = self;
+        let (Self::File { path, .. } | Self::Link { path, .. } | Self::Aside { path, .. }) = self;
         path
     }
 
@@ -128,6 +144,7 @@ impl Swap {
         match self {
             Self::File { before, after, .. } => before != after,
             Self::Link { before, after, .. } => before != after,
+            Self::Aside { .. } => true,
         }
     }
 
@@ -138,6 +155,7 @@ impl Swap {
             }
             Self::File { path, after, .. } => self.write(root, path, after.as_deref()),
             Self::Link { path, after, .. } => point(root, path, after.as_deref()),
+            Self::Aside { path, to } => root.rename(path, to),
         }
     }
 
@@ -152,8 +170,13 @@ impl Swap {
                 root.rename(&spare, &root.real(path).unwrap_or(path.clone()))
             }
             Self::File { path, before, .. } => self.write(root, path, before.as_deref()),
-            Self::Link { path, before, .. } if root.link(path) == *before => Ok(()),
+            // It was never made, and what is there may be what it was to adopt.
+            Self::Link { path, after, .. } if root.link(path) != *after => Ok(()),
             Self::Link { path, before, .. } => point(root, path, before.as_deref()),
+            Self::Aside { path, to } if root.has_entry(to) && !root.has_entry(path) => {
+                root.rename(to, path)
+            }
+            Self::Aside { .. } => Ok(()),
         }
     }
 

@@ -11,13 +11,20 @@ use crate::{Change, Error, Host};
 impl Host {
     /// Gives the runtime the links of its new payload, and notes them in `next`.
     pub(crate) fn relink(&self, next: &mut Record, change: &Change) -> Result<Vec<Swap>, Error> {
-        let mut wanted = BTreeMap::<Utf8PathBuf, _>::new();
+        let (mut wanted, mut adopted) = (BTreeMap::<Utf8PathBuf, _>::new(), Vec::new());
         if let Some(payload) = change.payload() {
             let placement = self.place(next, change.name(), payload)?;
             let links = payload.links.iter().map(|it| {
                 (placement.inside(it.path.as_str()), placement.inside(it.target.as_str()))
             });
             wanted.extend(links);
+            adopted.extend(
+                payload
+                    .links
+                    .iter()
+                    .filter(|it| it.adopt)
+                    .map(|it| placement.inside(it.path.as_str())),
+            );
             // It would be swept away, or end up among another runtime's files.
             let top = placement.directory.parent().and_then(|it| self.root.real(it).ok());
             let folder = |path: &Utf8PathBuf| self.root.real(path.parent()?).ok();
@@ -49,6 +56,14 @@ impl Host {
             };
             match after {
                 _ if is_ours => swaps.push(Swap::Link { path: path.clone(), before, after }),
+                Some(_) if adopted.contains(path) => {
+                    let to = Utf8PathBuf::from(format!("{path}.before-shimwright"));
+                    if self.root.has_entry(&to) {
+                        return Err(Error::Taken(to));
+                    }
+                    swaps.push(Swap::Aside { path: path.clone(), to });
+                    swaps.push(Swap::Link { path: path.clone(), before: None, after });
+                }
                 Some(_) => return Err(Error::Taken(path.clone())),
                 None => {}
             }

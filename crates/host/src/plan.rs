@@ -31,9 +31,13 @@ impl Host {
         for swap in
             proposal.links.iter().filter(|it| !it.path().ends_with(crate::placement::CURRENT))
         {
-            if let Swap::Link { path, after: Some(target), .. } = swap {
-                plan.warnings.push(format!("{path} would become a link to {target}"));
-            }
+            plan.warnings.extend(match swap {
+                Swap::Link { path, after: Some(target), .. } => {
+                    Some(format!("{path} would become a link to {target}"))
+                }
+                Swap::Aside { path, to } => Some(format!("{path} would be renamed to {to}")),
+                _ => None,
+            });
         }
         plan.warnings
             .extend(proposal.successor.iter().map(|it| format!("the node would run {}", it.path)));

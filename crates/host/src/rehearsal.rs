@@ -53,7 +53,14 @@ impl Rehearsal<'_> {
                 .showing(self.edit.sources.iter().map(AsRef::as_ref))
         };
         let then = replica(self.successor.unwrap_or(&self.daemon.binary));
-        (replica(&self.daemon.binary), then.after(&[self.links, swaps].concat()))
+        // An overlay cannot rename a folder, so what is adopted stays as it is.
+        let is_adopted = |swap: &Swap| {
+            self.links
+                .iter()
+                .any(|it| matches!(it, Swap::Aside { path, .. } if path == swap.path()))
+        };
+        let links = self.links.iter().filter(|it| !is_adopted(it));
+        (replica(&self.daemon.binary), then.after(&Vec::from_iter(links.chain(swaps).cloned())))
     }
 
     fn already_broken(&self, cause: String) -> Error {

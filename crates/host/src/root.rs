@@ -92,6 +92,11 @@ impl Root {
         self.metadata(path.as_ref()).is_some()
     }
 
+    /// True of a link that leads nowhere too.
+    pub(crate) fn has_entry(&self, path: &Utf8Path) -> bool {
+        self.exists(path) || self.link(path).is_some()
+    }
+
     pub(crate) fn text(&self, path: &Utf8Path) -> Result<Option<String>, Error> {
         unless_missing(self.local(path).and_then(fs::read_to_string)).map_err(failed("read", path))
     }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Artifact, File, Name, Payload, Reason, Variables};
+use shimwright_api::{Artifact, File, Name, Payload, Pin, Reason, Variables};
 use shimwright_artifact::{Selection, Store, Tree};
 
 use crate::daemon::{Daemon, Engine};
@@ -47,8 +47,10 @@ impl Host {
             if !is_whole {
                 let (unfinished, mut store) =
                     (placement.directory.join(UNFINISHED), self.open_store(record, name)?);
-                let filled =
-                    self.fill(&unfinished, &placement, payload, &variables, &mut store).await;
+                let known = record.modules.get(name).map(|it| &it.image);
+                let filled = self
+                    .fill(&unfinished, &placement, payload, &variables, known, &mut store)
+                    .await;
                 // The next try goes on from what a broken download has got.
                 let is_cut_short = |it: &Error| {
                     matches!(it.reason(), Reason::DownloadFailed | Reason::ImageMissing)
@@ -56,10 +58,11 @@ impl Host {
                 if !filled.as_ref().is_err_and(is_cut_short) {
                     self.keep_downloads(name, &(store.used() | &self.live_downloads(record, name)));
                 }
-                filled?;
+                let module_image = filled?;
                 let containerd =
                     self.examine_supplied(&unfinished, &placement, payload, daemon).await;
-                let modules = self.examine_modules(&unfinished, &placement, payload).await?;
+                let modules =
+                    self.examine_modules(&unfinished, &placement, payload, module_image).await?;
                 self.seal(
                     &unfinished,
                     Origin { texts, downloads: store.used().clone(), containerd, modules },
@@ -97,20 +100,25 @@ impl Host {
         record.create_directories(&self.root, &[path.to_owned()])
     }
 
+    /// Gives the module image that it took, if any.
     async fn fill(
         &self,
         path: &Utf8Path,
         placement: &Placement,
         payload: &Payload,
         variables: &Variables,
+        known_modules: Option<&Pin>,
         store: &mut Store,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<Pin>, Error> {
         self.root.remove(path)?;
         self.root.create_directory(path)?;
         let local = self.root.local(path).map_err(failed("open", path))?;
         let of_tree = |cause| Error::Artifact(format!("in {path}"), cause);
         let mut tree = Tree::open(&local).map_err(of_tree)?;
-        let modules = self.module_image(payload, variables).await?;
+        let modules = self.module_image(payload, variables, known_modules).await?;
+        let pin = modules
+            .as_ref()
+            .and_then(|(it, _)| Some(Pin::new(it.image.clone()?, it.digest.clone()?)));
         let artifacts = placement.artifacts(payload)?.into_iter();
         let parts: Vec<_> =
             artifacts.map(|it| (it.clone(), selection(it, variables))).chain(modules).collect();
@@ -124,7 +132,7 @@ impl Host {
         for file in &payload.files {
             self.write_file(&mut tree, file, variables)?;
         }
-        tree.finish().map_err(of_tree)
+        tree.finish().map(|()| pin).map_err(of_tree)
     }
 
     fn write_file(&self, tree: &mut Tree, file: &File, variables: &Variables) -> Result<(), Error> {
@@ -150,9 +158,14 @@ impl Host {
                     };
                     opened.metadata().map(|it| (opened, it.permissions().mode()))
                 };
-                let (opened, mode) = open().map_err(|cause| {
-                    refuse(format!("cannot read its copyFrom, {source}: {cause}"))
-                })?;
+                let (opened, mode) = match open() {
+                    Err(cause) if file.optional && cause.kind() == std::io::ErrorKind::NotFound => {
+                        return Ok(());
+                    }
+                    other => other.map_err(|cause| {
+                        refuse(format!("cannot read its copyFrom, {source}: {cause}"))
+                    })?,
+                };
                 // It may be a key, which no more users may read than before.
                 tree.write(path.as_ref(), opened, with_execute(mode))
             }

@@ -82,6 +82,7 @@ pub(crate) fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<Bo
                 "Type=oneshot",
                 "RemainAfterExit=yes",
                 "TimeoutStartSec=180",
+                "ExecStartPre=-/bin/sh -c 'udevadm settle --timeout=30'",
                 &format!("ExecStart={} load-modules", unit_word(program.as_str())),
             ]),
         }),

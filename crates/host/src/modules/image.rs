@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use sha2::{Digest, Sha256};
-use shimwright_api::{Artifact, Payload, Variables};
+use shimwright_api::{Artifact, Payload, Pin, Variables};
 use shimwright_artifact::Selection;
 
 use super::{Kernel, Loadout, Module, Role};
@@ -28,6 +28,7 @@ impl Host {
         &self,
         payload: &Payload,
         variables: &Variables,
+        known: Option<&Pin>,
     ) -> Result<Option<(Artifact, Selection)>, Error> {
         let release = &variables.kernel;
         let Some(set) = Kernel::of(&self.root)?.and_then(|_| payload.modules_for(release)) else {
@@ -36,6 +37,8 @@ impl Host {
         let mut artifact = set.artifact(release, variables.arch).map_err(|cause| {
             Error::Unsupported(format!("the kernel {release} makes no image's name: {cause}"))
         })?;
+        let known = known.filter(|it| Some(&it.image) == artifact.image.as_ref());
+        artifact.digest = artifact.digest.or(known.map(|it| it.digest.clone()));
         if let (Some(image), None) = (&artifact.image, &artifact.digest) {
             artifact.digest =
                 Some(self.digest_of(&artifact, image).await.map_err(|error| match error {
@@ -59,8 +62,9 @@ impl Host {
         unfinished: &Utf8Path,
         placement: &Placement,
         payload: &Payload,
+        image: Option<Pin>,
     ) -> Result<Option<Loadout>, Error> {
-        let Some(kernel) = Kernel::of(&self.root)? else { return Ok(None) };
+        let Some((kernel, image)) = Kernel::of(&self.root)?.zip(image) else { return Ok(None) };
         let Some(set) = payload.modules_for(&kernel.release) else { return Ok(None) };
         let files = self.module_files(unfinished)?;
         let mut visits: Vec<_> =
@@ -108,7 +112,7 @@ impl Host {
                 }
             }
         }
-        Ok(Some(Loadout { kernel: kernel.release, modules }))
+        Ok(Some(Loadout { kernel: kernel.release, image, modules }))
     }
 
     /// By name. As with depmod, one in `updates` goes before any other, and one in `kernel` last.

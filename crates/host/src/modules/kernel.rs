@@ -98,10 +98,16 @@ impl<'a> Kernel<'a> {
         runtime: &Name,
         steps: Vec<Step<'_>>,
     ) -> Result<(), Error> {
+        for step in &steps {
+            if let Step::Displace(name) = step {
+                let failure = "is loaded, and the node has no copy to put back; unload it yourself";
+                self.kmod(name, failure, "modinfo", &[name]).await?;
+            }
+        }
         let going = self.wait_until_unused(&steps).await?;
         for step in &steps {
             match step {
-                Step::Unload(name) | Step::Release(name) => {
+                Step::Unload(name) | Step::Release(name) | Step::Displace(name) => {
                     if going.contains(&name) {
                         tracing::info!(module = name, "unloading");
                         self.kmod(name, "did not unload", "rmmod", &[name.as_str()]).await?;
@@ -112,6 +118,12 @@ impl<'a> Kernel<'a> {
                         .values_mut()
                         .for_each(|it| it.retain(|it| it.module.name != *name));
                     self.save(&loaded)?;
+                }
+                // An upgrade of the OS may have taken it away.
+                Step::Restore(name)
+                    if self.kmod(name, "", "modinfo", &[name]).await.is_err() =>
+                {
+                    tracing::warn!(module = name, "the node no longer has one of its own");
                 }
                 Step::Restore(name) => {
                     tracing::info!(module = name, "loading the node's own");
@@ -160,7 +172,9 @@ impl<'a> Kernel<'a> {
         'again: loop {
             let mut going = Vec::new();
             for step in steps {
-                let (Step::Unload(name) | Step::Release(name)) = step else { continue };
+                let (Step::Unload(name) | Step::Release(name) | Step::Displace(name)) = step else {
+                    continue;
+                };
                 let user = match self.use_of(name, &going)? {
                     None => {
                         going.push(name);

@@ -10,6 +10,8 @@ pub(super) enum Step<'a> {
     Unload(String),
     /// Unloads a dependency, unless something else has come to use it.
     Release(String),
+    /// Unloads the node's own.
+    Displace(String),
     /// Loads the node's own.
     Restore(&'a str),
     Load(&'a Module),
@@ -48,7 +50,7 @@ pub(super) fn between<'a>(
             let why = "is loaded already, and not by Shimwright; unload it, or set replaceInTree";
             return Err(Error::Module(module.name.clone(), why.to_owned()));
         }
-        steps.push(Step::Unload(module.name.clone()));
+        steps.push(Step::Displace(module.name.clone()));
     }
     let missed = displaced.iter().filter(|it| !is_wanted(it) && !is_foreign(it));
     steps.extend(missed.map(|it| Step::Restore(it)));
@@ -83,6 +85,7 @@ mod tests {
         let describe = |step: Step<'_>| match step {
             Step::Unload(name) => format!("unload {name}"),
             Step::Release(name) => format!("release {name}"),
+            Step::Displace(name) => format!("displace {name}"),
             Step::Restore(name) => format!("restore {name}"),
             Step::Load(module) => format!("load {}", module.name),
         };
@@ -116,7 +119,7 @@ mod tests {
     #[test]
     fn someone_elses_module_is_borrowed_replaced_or_refused() {
         assert_eq!(way("", "a", "", "?a:1 b:1"), "load b");
-        assert_eq!(way("", "a b", "a b", "+a:1 +b:1"), "unload b, unload a, load a, load b");
+        assert_eq!(way("", "a b", "a b", "+a:1 +b:1"), "displace b, displace a, load a, load b");
         assert!(way("", "a", "", "a:1").contains("set replaceInTree"));
     }
 }

@@ -167,7 +167,8 @@ impl Awaited<'_> {
     }
 
     pub(super) fn explain(&self) -> Option<String> {
-        let BuildOrder { name, image, .. } = self.order;
+        let BuildOrder { name, image, build, .. } = self.order;
+        let source = &build.dockerfile_config_map;
         match self.state {
             Some(BuildState::Succeeded(_)) => None,
             None => Some(format!("{image} is missing, and the Job {name} is to build it")),
@@ -176,7 +177,7 @@ impl Awaited<'_> {
                 Some(format!("the Job {name} is to build {image}, and {why}"))
             }
             Some(BuildState::Failed(log)) => Some(format!(
-                "the Job {name} failed to build {image}; mend it, and retry. Its log ends:\n{log}"
+                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry. Its log ends:\n{log}"
             )),
         }
     }

@@ -121,7 +121,7 @@ impl<'a> Standing<'a> {
         let is_clean = report.is_none() || is_over && reported == Some(Phase::Uninstalling);
         standing.is_droppable =
             !is_wanted && (is_clean || subject.removal.policy == RemovalPolicy::Orphan);
-        if standing.has_reason(Reason::ImageMissing) && !standing.is_outdated {
+        if standing.has_reason(Reason::ImageMissing) && is_wanted {
             standing.build = subject.builds.awaited(node, orders);
         }
         standing.phase = match reported {

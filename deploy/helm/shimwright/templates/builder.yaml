@@ -14,7 +14,7 @@ imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 {{- end }}
 {{- $plain := keys $registries }}
 {{- range $downloads.registryMirrors }}
-{{- $pair := splitn "=" 2 . }}
+{{- $pair := replace "https://" "" . | replace "/=" "=" | trimSuffix "/" | nospace | splitn "=" 2 }}
 {{- $registry := get $registries $pair._0 | default (dict "location" $pair._0) }}
 {{- $mirror := dict "location" $pair._1 "insecure" (has (splitList "/" $pair._1 | first) $plain) }}
 {{- $_ := set $registries $pair._0 (set $registry "mirror" (append (get $registry "mirror" | default list) $mirror)) }}

@@ -604,6 +604,11 @@ spec:
                     executable:
                       description: Makes it a program. A copy of a program is one anyway.
                       type: boolean
+                    optional:
+                      description: >-
+                        Leaves it out on a node that lacks its `copyFrom`, such as one of another
+                        architecture.
+                      type: boolean
                     path:
                       description: Where it goes. It replaces a file of an artifact that is there.
                       maxLength: 1024
@@ -618,6 +623,8 @@ spec:
                   x-kubernetes-validations:
                   - message: needs exactly one of content and copyFrom
                     rule: has(self.content) != has(self.copyFrom)
+                  - message: optional needs copyFrom
+                    rule: "!self.?optional.orValue(false) || has(self.copyFrom)"
                 maxItems: 64
                 type: array
               hooks:
@@ -827,8 +834,13 @@ spec:
                 items:
                   description: A symbolic link on the node, for software with a built-in prefix.
                   properties:
+                    adopt:
+                      description: >-
+                        Renames what someone else has put there to `<path>.before-shimwright`, where it
+                        stays.
+                      type: boolean
                     path:
-                      description: Where the link goes. Nothing may be there yet.
+                      description: Where the link goes. Without `adopt`, nothing may be there yet.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:

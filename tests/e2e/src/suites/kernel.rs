@@ -89,6 +89,9 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     boot.sh("dmesg | grep \"x y' invalid for parameter\"")?;
 
     set(&mut runtime, DUMMIES, json!(3));
+    boot.sh("mv /lib/modules/$(uname -r)/kernel/drivers/net/dummy.ko /root")?;
+    assert_refused(apply(&boot, &runtime), "no copy to put back");
+    boot.sh("mv /root/dummy.ko /lib/modules/$(uname -r)/kernel/drivers/net")?;
     apply(&boot, &runtime)?;
     assert_eq!(state(&boot)?, with_dummies(3));
     let instance = "stat -c %i /sys/module/vhost_net";

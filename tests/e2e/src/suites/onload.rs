@@ -22,6 +22,7 @@ use crate::{Result, expect};
 tests![
     pods_get_the_resource_and_make_way_for_an_upgrade,
     a_missing_image_is_built_once_for_all_nodes,
+    a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix,
 ];
 
 const RESOURCE: &str = "amd.com/onload";
@@ -239,4 +240,41 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
         let left = scene.kubectl(&["get", "jobs,pods", "--namespace", NAMESPACE, &own])?;
         expect(left.is_empty(), left)
     })?)
+}
+
+fn a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix(scene: &Scene<'_>) -> Result {
+    let node = &nodes(scene, &[V1_7])?[0];
+    let (before, mut runtime) = (node.files()?, entry(scene, "onload")?);
+    let plain = format!("--plain-http-registry={REGISTRY}");
+    let apply =
+        |runtime: &Runtime<'_>| node.installer(&["apply", &plain, "-f", &node.save(runtime)?]);
+    let script = |tag| format!("# {tag}\n. /root/fate || exit; {MAKE_DEVICES}");
+    node.write("/root/fate", "")?;
+    set_modules(scene, &mut runtime, node, "1", &script(1))?;
+    assert!(apply(&runtime)?.status.success());
+
+    // A repair does not follow a tag that has moved.
+    set_modules(scene, &mut runtime, node, "1", "exit 1")?;
+    node.sh(&format!("rm /opt/shimwright/{}/current/usr/bin/onload", runtime.name))?;
+    assert!(apply(&runtime)?.status.success());
+
+    // The old one cannot come back either.
+    node.write("/root/fate", "false")?;
+    set_modules(scene, &mut runtime, node, "2", &script(2))?;
+    for words in ["needs attention", "did not load"] {
+        let refusal = String::from_utf8(apply(&runtime)?.stderr)?;
+        assert!(refusal.contains(words) && !refusal.contains("never confirmed"), "{refusal}");
+    }
+    node.write("/root/fate", "")?;
+    assert!(apply(&runtime)?.status.success());
+
+    node.write("/root/fate", "echo tried >> /root/tries; pkill -KILL -x shimwright-inst; exit 1")?;
+    node.sh("/usr/local/sbin/rmmod onload")?;
+    let boots = node.sh("for boot in 1 2 3 4; do shimwright-installer load-modules 2>&1 || true; done; cat /root/tries")?;
+    assert!(
+        boots.contains("died during 2 tries") && boots.matches("tried").count() == 2,
+        "{boots}"
+    );
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_is_clean(&before)
 }
