@@ -16,6 +16,36 @@ pub(crate) enum Profile {
     Lab,
 }
 
+/// What they are built for.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    pub(crate) const HERE: Self =
+        if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    fn cpu(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.cpu())
+    }
+}
+
 impl Profile {
     fn name(self) -> &'static str {
         match self {
@@ -25,24 +55,39 @@ impl Profile {
     }
 
     /// A Cargo command that links statically. Naming the target keeps that off build scripts.
-    pub(crate) fn cargo(self, args: &[&str]) -> Command {
-        let target = target();
+    pub(crate) fn cargo(self, arch: Arch, args: &[&str]) -> Command {
+        let target = arch.target();
         let flags = format!("target.{target}.rustflags=['-C', 'target-feature=+crt-static']");
         let mut command = cargo(args);
         // Either would silently replace the flags above.
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
         command.args(["--locked", "--profile", self.name(), "--target", &target]);
         command.args(["--config", &flags]);
+        if arch != Arch::HERE {
+            command.args([
+                "--config",
+                &format!("target.{target}.linker='{}-linux-gnu-gcc'", arch.cpu()),
+            ]);
+        }
         command
     }
 
-    pub(crate) fn binaries(self) -> Result<PathBuf> {
-        Ok(target_directory()?.join(target()).join(self.name()))
+    /// Builds the programs of these packages, and says where they are.
+    pub(crate) fn build(self, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
+        let mut cargo = self.cargo(arch, &["build", "--bins"]);
+        match self {
+            Self::Release => cargo.args(packages.iter().flat_map(|name| ["--package", name])),
+            // With a test among the targets, dependencies get the features that the tests give
+            // them, and are built once for both.
+            Self::Lab => cargo.args(["--workspace", "--test", "cli"]),
+        };
+        cargo.show()?;
+        self.binaries(arch)
     }
-}
 
-fn target() -> String {
-    format!("{}-unknown-linux-gnu", std::env::consts::ARCH)
+    pub(crate) fn binaries(self, arch: Arch) -> Result<PathBuf> {
+        Ok(target_directory()?.join(arch.target()).join(self.name()))
+    }
 }
 
 pub(crate) fn cargo(args: &[&str]) -> Command {

@@ -2,9 +2,9 @@
 
 use shimwright_lab::{Lab, Run, is_root, progress};
 
-use crate::cargo::{Profile, cargo};
+use crate::cargo::{Arch, Profile, cargo};
 use crate::error::{Error, Result};
-use crate::{crds, image};
+use crate::{crds, dist};
 
 pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|it| it == "true") {
@@ -19,8 +19,11 @@ pub(crate) fn everything() -> Result {
     progress("clippy");
     cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny=warnings"])
         .show()?;
+    progress("rustdoc");
+    let documented = ["doc", "--locked", "--workspace", "--lib", "--no-deps"];
+    cargo(&documented).env("RUSTDOCFLAGS", "--deny=warnings").show()?;
     progress("Unit, doc, snapshot and property tests");
-    Profile::Lab.cargo(&["test", "--workspace"]).env("INSTA_UPDATE", "no").show()?;
+    Profile::Lab.cargo(Arch::HERE, &["test", "--workspace"]).env("INSTA_UPDATE", "no").show()?;
     if let Some(fetching) = fetching {
         drop(fetching.join());
         end_to_end(Vec::new())?;
@@ -33,13 +36,17 @@ pub(crate) fn everything() -> Result {
 
 pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     shimwright_lab::require_root()?;
-    let image = image::build(Profile::Lab)?;
-    let binaries = Profile::Lab.binaries()?;
+    Lab::fetch()?;
+    let reference = format!("{}/shimwright", shimwright_lab::REGISTRY);
+    let dist = dist::build(Profile::Lab, &[Arch::HERE], &reference, &Lab::helm_program())?;
+    let binaries = Profile::Lab.binaries(Arch::HERE)?;
     let (installer, crio) = (binaries.join("shimwright-installer"), binaries.join("crio-stand-in"));
     let product = shimwright_e2e::Product {
+        source: crate::workspace().to_owned(),
         chart: crate::chart(),
-        catalog: crate::workspace().join("deploy/catalog"),
-        image,
+        image: dist.join(format!("shimwright-{}-image.tar", crate::VERSION)),
+        dist,
+        cli: binaries.join("shimwright"),
         installer,
         crio,
     };

@@ -1,4 +1,4 @@
-//! The chart's copy of the CRDs, which is their only one.
+//! What is written from the CRDs: the chart's copy, and the API reference.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,9 @@ fn files() -> Result<Vec<(PathBuf, String)>> {
         let path = crate::chart().join(format!("templates/crd-{}.yaml", crd.spec.names.plural));
         Ok((path, format!("{HEADER}{}", serde_saphyr::to_string(&crd)?)))
     };
-    shimwright_api::crds().into_iter().map(file).collect()
+    let crds = shimwright_api::crds();
+    let reference = (crate::workspace().join("docs/api.md"), crate::reference::page(&crds));
+    crds.into_iter().map(file).chain([Ok(reference)]).collect()
 }
 
 pub(crate) fn write() -> Result {

@@ -5,13 +5,13 @@ use std::process::Stdio;
 
 use shimwright_lab::{Lab, Lifetime, NAMESPACE, NodeSpec, Run, progress};
 
-use crate::cargo::Profile;
+use crate::cargo::{Arch, Profile};
 use crate::error::Result;
 use crate::image;
 
 pub(crate) fn run() -> Result {
     shimwright_lab::require_root()?;
-    let image = image::build(Profile::Lab)?;
+    let image = image::build(Profile::Lab, &[Arch::HERE])?;
     let lab = Lab::up("demo", Lifetime::Attached)?;
     let show = |args: &[&str]| {
         println!("$ kubectl {}", args.join(" "));

@@ -17,10 +17,12 @@ pub(crate) enum Error {
     Yaml(#[from] serde_saphyr::ser::Error),
     #[error("cannot read Cargo's answer: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("the chart's CRDs are out of date; run `cargo xtask crds`\n{0}")]
+    #[error("the chart's CRDs or the API reference are out of date; run `cargo xtask crds`\n{0}")]
     StaleCrds(String),
     #[error("CI=true lets nothing be left out, and the end-to-end tests need root; run as root")]
     IncompleteCi,
+    #[error("this needs {0}; install it")]
+    Missing(&'static str),
     #[error("some end-to-end tests failed")]
     EndToEnd,
 }

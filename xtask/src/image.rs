@@ -1,46 +1,68 @@
 //! Shimwright's image: its static binaries and CA certificates, and nothing else.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use shimwright_image::Image;
 use shimwright_lab::{Run, progress};
 
-use crate::cargo::{Profile, target_directory};
-use crate::error::{Result, at};
+use crate::cargo::{Arch, Profile, target_directory};
+use crate::error::{Error, Result, at};
 
-const BINARIES: [&str; 2] = ["shimwright-operator", "shimwright-installer"];
+pub(crate) const BINARIES: [&str; 2] = ["shimwright-operator", "shimwright-installer"];
 const NON_ROOT: u32 = 65532;
 
-/// Builds the image, and says where its archive is.
-pub(crate) fn build(profile: Profile) -> Result<PathBuf> {
+/// Builds the image, as an index if it is for several architectures, and says where its archive is.
+pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     progress("Building the static binaries (minutes, the first time)");
-    let mut cargo = profile.cargo(&["build"]);
-    cargo.args(BINARIES.iter().flat_map(|name| ["--bin", name]));
-    let name = match profile {
-        Profile::Release => {
-            cargo.args(BINARIES.iter().flat_map(|name| ["--package", name]));
-            "shimwright.tar"
+    let mut images = Vec::new();
+    for arch in arches {
+        let directory = profile.build(*arch, &BINARIES)?;
+        let mut image =
+            Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
+        image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
+        for binary in BINARIES {
+            let path = directory.join(binary);
+            image = image.file(
+                format!("usr/bin/{binary}"),
+                0o755,
+                std::fs::read(&path).map_err(at(&path))?,
+            );
         }
-        Profile::Lab => {
-            // With a test among the targets, dependencies get the features that the tests give
-            // them, and are built once for both.
-            cargo.args(["--workspace", "--test", "cli", "--bin", "crio-stand-in"]);
-            "lab.tar"
-        }
-    };
-    cargo.show()?;
-
-    let mut image = Image::default().user(NON_ROOT).command(&[BINARIES[0]]);
-    image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
-    let directory = profile.binaries()?;
-    for binary in BINARIES {
-        let path = directory.join(binary);
-        let content = std::fs::read(&path).map_err(at(&path))?;
-        image = image.file(format!("usr/bin/{binary}"), 0o755, content);
+        images.push(image);
     }
+    let name = if let Profile::Lab = profile { "lab.tar" } else { "shimwright.tar" };
     let archive = target_directory()?.join("image").join(name);
-    image.write(&archive, "shimwright", env!("CARGO_PKG_VERSION"))?;
+    shimwright_image::write(&images, &archive, "shimwright", crate::VERSION)?;
     Ok(archive)
+}
+
+/// A reference's repository, and its tag or else this release's.
+pub(crate) fn split(reference: &str) -> (&str, &str) {
+    reference
+        .rsplit_once(':')
+        .filter(|it| !it.1.contains('/'))
+        .unwrap_or((reference, crate::VERSION))
+}
+
+/// Asked before a build of minutes, and not after it.
+pub(crate) fn require(program: &'static str, argument: &str) -> Result {
+    Command::new(program).arg(argument).run().map_err(|_| Error::Missing(program))
+}
+
+/// skopeo uses the logins of `docker login` and `podman login`.
+pub(crate) fn push(archive: &Path, reference: &str, is_plain_http: bool) -> Result {
+    let (mut source, (repository, tag)) = (OsString::from("oci-archive:"), split(reference));
+    source.push(archive);
+    let mut skopeo = Command::new("skopeo");
+    skopeo.args(["--insecure-policy", "copy", "--all", "--preserve-digests"]);
+    skopeo.args(is_plain_http.then_some("--dest-tls-verify=false"));
+    skopeo.arg(source).arg(format!("docker://{repository}:{tag}")).show()?;
+    println!(
+        "Pushed. Install it with:\n  helm install shimwright deploy/helm/shimwright --namespace shimwright --create-namespace \\\n    --set image.repository={repository} --set-string image.tag={tag}"
+    );
+    Ok(())
 }
 
 /// Mozilla's roots. The building machine's own may include private authorities.

@@ -5,7 +5,7 @@ use std::process::{self, ExitCode};
 
 use shimwright_lab::{Lab, Lifetime, NodeSpec, Run, progress};
 
-use crate::cargo::{Profile, target_directory};
+use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Result, at};
 use crate::image;
 
@@ -21,6 +21,8 @@ pub(crate) enum Command {
     Kubectl(Words),
     /// Run Helm against it
     Helm(Words),
+    /// Run shimwright against it
+    Shimwright(Words),
     /// Run a command on a node, as root
     On {
         /// n1, n2 or n3
@@ -49,6 +51,10 @@ impl Command {
             Self::Down => Lab::down(NAME)?,
             Self::Kubectl(it) => return hand_over(Lab::find(NAME)?.kubectl(&it.words)),
             Self::Helm(it) => return hand_over(Lab::find(NAME)?.helm(&it.words)),
+            Self::Shimwright(it) => {
+                let program = Profile::Lab.binaries(Arch::HERE)?.join("shimwright");
+                return hand_over(Lab::find(NAME)?.client(&program, &it.words));
+            }
             Self::On { node, command } => {
                 return hand_over(Lab::find(NAME)?.node(&node)?.command(&command.words)?);
             }
@@ -65,7 +71,7 @@ impl Command {
 
 fn up() -> Result {
     shimwright_lab::require_root()?;
-    let image = image::build(Profile::Lab)?;
+    let image = image::build(Profile::Lab, &[Arch::HERE])?;
     let lab = match Lab::find(NAME) {
         Ok(lab) => lab,
         Err(_) => Lab::up(NAME, Lifetime::Detached)?,

@@ -4,17 +4,22 @@ mod cargo;
 mod check;
 mod crds;
 mod demo;
+mod dist;
 mod error;
 mod image;
 mod lab;
+mod outside;
+mod reference;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cargo::Profile;
+use crate::cargo::{Arch, Profile};
 use crate::error::Result;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Shimwright's development tasks
 #[derive(Parser)]
@@ -31,17 +36,43 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         harness: Vec<String>,
     },
-    /// Write the CRDs into the chart
+    /// Write the CRDs into the chart, and the API reference
     Crds {
         /// Write nothing, and fail if the chart's differ
         #[arg(long)]
         check: bool,
     },
     /// Write the image to target/image/shimwright.tar, as an OCI archive
-    Image,
+    Image {
+        #[command(flatten)]
+        arches: Arches,
+        /// Also push it there, with skopeo
+        #[arg(long, value_name = "REPOSITORY[:TAG]")]
+        push: Option<String>,
+        /// That registry has no TLS
+        #[arg(long, requires = "push")]
+        plain_http: bool,
+    },
+    /// Write a release's files to target/dist
+    Dist {
+        #[command(flatten)]
+        arches: Arches,
+        /// Where the image is to be pushed, for the chart and install.yaml to name
+        #[arg(long, value_name = "REPOSITORY[:TAG]")]
+        image: String,
+    },
+    /// Build the examples, and install the programs, from the last commit's git URL
+    Outside,
     /// Keep a cluster for work by hand (as root)
     #[command(subcommand)]
     Lab(lab::Command),
+}
+
+#[derive(clap::Args)]
+struct Arches {
+    /// The nodes' architectures. Another than this machine's needs its Rust target and its gcc
+    #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',', default_value = Arch::HERE.name())]
+    all: Vec<Arch>,
 }
 
 /// The top of the repository.
@@ -60,7 +91,21 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::E2e { harness } => check::end_to_end(harness)?,
         Task::Crds { check: true } => crds::check()?,
         Task::Crds { check: false } => crds::write()?,
-        Task::Image => println!("{}", image::build(Profile::Release)?.display()),
+        Task::Image { arches, push: None, .. } => {
+            println!("{}", image::build(Profile::Release, &arches.all)?.display())
+        }
+        Task::Image { arches, push: Some(reference), plain_http } => {
+            image::require("skopeo", "--version")?;
+            image::push(&image::build(Profile::Release, &arches.all)?, &reference, plain_http)?;
+        }
+        Task::Dist { arches, image } => {
+            image::require("helm", "version")?;
+            println!(
+                "{}",
+                dist::build(Profile::Release, &arches.all, &image, "helm".as_ref())?.display()
+            );
+        }
+        Task::Outside => outside::check()?,
         Task::Lab(command) => return command.run(),
     }
     Ok(ExitCode::SUCCESS)

@@ -12,10 +12,11 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use shimwright_api::{NodeInstallation, labels};
-use shimwright_node_state::fleet::Reserved;
+use shimwright_node_state::fleet::{self, Reserved};
 
 use crate::cache::{Cache, version};
 use crate::objects::{RawRuntime, SlimNode};
+use crate::revisions::History;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -48,6 +49,19 @@ impl Cluster {
             && self.revisions.is_synced()
             && self.jobs.is_synced()
             && self.build_pods.is_synced()
+    }
+
+    /// The oldest first, since that wins a conflict.
+    pub(crate) fn runtimes_for_planning(&self) -> Vec<fleet::Runtime> {
+        let mut objects: Vec<_> = self.runtimes.values().collect();
+        objects.sort_by_key(|it| it.creation_timestamp());
+        let whole = |object: &RawRuntime| {
+            let mut runtime = object.for_planning()?;
+            runtime.proven = History::of(object, &self.revisions).proven();
+            runtime.builds = crate::builds::states(self, object);
+            Some(runtime)
+        };
+        objects.into_iter().filter_map(whole).collect()
     }
 
     /// The resource version of the object that a kind of write goes to.

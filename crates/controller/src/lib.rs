@@ -22,10 +22,12 @@ mod leader;
 mod lease;
 mod metrics;
 mod objects;
+mod preview;
 mod reconcile;
 mod revisions;
 mod run;
 mod write;
 
 pub use metrics::Metrics;
+pub use preview::{ClassChange, Preview, preview};
 pub use run::{Settings, run};

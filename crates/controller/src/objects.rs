@@ -88,6 +88,8 @@ struct SlimInfo {
     boot_id: String,
     #[serde(default, rename = "kernelVersion")]
     kernel: String,
+    #[serde(default, rename = "containerRuntimeVersion")]
+    container_runtime: String,
 }
 
 impl SlimNode {
@@ -99,6 +101,7 @@ impl SlimNode {
         (node.annotations, node.taints, node.unschedulable) =
             (self.annotations(), &self.spec.taints, self.spec.unschedulable);
         (node.kernel, node.resources) = (&self.status.node_info.kernel, &self.status.allocatable);
+        node.container_runtime = &self.status.node_info.container_runtime;
         node.created = self.creation_timestamp().map_or(node.created, |it| it.0);
         node
     }

@@ -47,15 +47,7 @@ pub(crate) fn pass(
     refusals: &BTreeMap<Name, String>,
     now: Timestamp,
 ) -> Pass {
-    let mut oldest_first: Vec<_> = cluster.runtimes.values().collect();
-    oldest_first.sort_by_key(|it| it.creation_timestamp());
-    let with_history = |object: &RawRuntime| {
-        let mut runtime = object.for_planning()?;
-        runtime.proven = History::of(object, &cluster.revisions).proven();
-        runtime.builds = builds::states(cluster, object);
-        Some(runtime)
-    };
-    let runtimes: Vec<_> = oldest_first.into_iter().filter_map(with_history).collect();
+    let runtimes = cluster.runtimes_for_planning();
 
     let mut pass = Pass::default();
     let mut nodes = Vec::new();
@@ -109,7 +101,7 @@ pub(crate) fn pass(
     pass
 }
 
-fn for_planning(class: &RuntimeClass) -> PresentClass<'_> {
+pub(crate) fn for_planning(class: &RuntimeClass) -> PresentClass<'_> {
     let name = class.metadata.name.as_deref().unwrap_or_default();
     PresentClass::new(name, &class.handler, runtime_class::owner(class))
 }

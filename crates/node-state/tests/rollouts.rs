@@ -141,3 +141,24 @@ fn two_runtimes_with_one_link_never_share_a_node() {
     assert_eq!(ordered([&[vm], &[tee]]), ["first", "second"]);
     assert_eq!(ordered([&[vm, tee], &[]]), ["first"]);
 }
+
+#[test]
+fn a_forecast_has_the_waves_that_the_rollout_has() {
+    let spec = json!({"rollout": {"maxUnavailable": 3, "drain": "Node"}, "requires": {"containerd": ">=1.7"},
+        "artifacts": [{"image": "a:1"}], "classes": [{"name": "a", "ociRuntime": {"path": "a"}}]});
+    let runtimes = [Runtime::new("a".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()))];
+    let labels = labels_of(&[]);
+    let nodes = ["a", "b", "c", "d", "e", "f", "g", "down", "old"].map(|name| {
+        let mut node = Node::new(name, &labels, name != "down", "boot");
+        node.container_runtime =
+            if name == "old" { "containerd://1.6.20~ds1" } else { "containerd://2.1.4-k3s1" };
+        node
+    });
+    let forecast =
+        shimwright_node_state::fleet::forecast(&runtimes, &nodes, &[], Timestamp::UNIX_EPOCH)
+            .remove(0);
+    let order = forecast.changes.iter().map(|it| format!("{}{}", it.node, it.wave.unwrap_or(0)));
+    assert_eq!(Vec::from_iter(order).join(" "), "a1 b2 c2 d3 e3 f3 g4 down0");
+    assert!(forecast.changes.iter().all(|it| it.restarts));
+    assert_eq!(forecast.ineligible["old"], "containerd 1.6.20~ds1 is not >=1.7");
+}

@@ -24,6 +24,8 @@ pub(crate) struct Test {
 pub(crate) enum Needs {
     /// It stops the operator or the API server.
     OwnCluster,
+    /// It installs Shimwright itself.
+    EmptyCluster,
     OwnNodes,
     /// It measures time, so nothing runs beside it.
     Quiet,
@@ -106,9 +108,11 @@ impl World {
         let _alone = is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
         let _shared = (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
         let started = std::time::Instant::now();
-        let own = (test.needs == Needs::OwnCluster)
-            .then(|| start_cluster(&format!("e2e-{number}"), &self.product));
-        let own = own.transpose()?;
+        let own = match test.needs {
+            Needs::OwnCluster => Some(start_cluster(&format!("e2e-{number}"), &self.product)?),
+            Needs::EmptyCluster => Some(Lab::up(&format!("e2e-{number}"), Lifetime::Attached)?),
+            Needs::OwnNodes | Needs::Quiet => None,
+        };
         let scene =
             Scene::new(own.as_ref().unwrap_or(&self.lab), &self.product, format!("t{number}"));
         let result =

@@ -20,8 +20,12 @@ pub use harness::run;
 pub struct Product {
     /// The Helm chart.
     pub chart: PathBuf,
-    /// The folder of the catalog's manifests.
-    pub catalog: PathBuf,
+    /// The top of the repository, for its catalog and its docs.
+    pub source: PathBuf,
+    /// A release's files, for an image in the lab's registry.
+    pub dist: PathBuf,
+    /// The `shimwright` command.
+    pub cli: PathBuf,
     /// The image's archive.
     pub image: PathBuf,
     /// The static installer.

@@ -30,7 +30,7 @@ impl Scene<'_> {
 
     /// An entry of the catalog, for the test's nodes. It keeps its name.
     pub(crate) fn catalog_entry(&self, entry: &str) -> Result<Runtime<'_>> {
-        let file = self.product.catalog.join(entry).with_extension("yaml");
+        let file = self.product.source.join("deploy/catalog").join(entry).with_extension("yaml");
         self.lab.kubectl(&["apply", "--dry-run=server", "--filename"]).arg(&file).run()?;
         let mut manifest: Value = serde_saphyr::from_str(&std::fs::read_to_string(file)?)?;
         manifest["spec"]["nodeSelector"]["matchLabels"][LABEL] = json!(self.id);

@@ -63,12 +63,17 @@ impl Lab {
 
     /// kubectl, as the cluster's administrator.
     pub fn kubectl(&self, args: &[impl AsRef<OsStr>]) -> Command {
-        self.client("kubectl", args)
+        self.client(&self.cache.kubernetes("kubectl"), args)
     }
 
     /// Helm, as the cluster's administrator.
     pub fn helm(&self, args: &[impl AsRef<OsStr>]) -> Command {
-        self.client("helm", args)
+        self.client(&Self::helm_program(), args)
+    }
+
+    /// Where [`Self::fetch`] puts Helm.
+    pub fn helm_program() -> std::path::PathBuf {
+        Cache::open().kubernetes("helm")
     }
 
     /// `kubectl apply`.
@@ -108,8 +113,9 @@ impl Lab {
         command
     }
 
-    fn client(&self, program: &str, args: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = self.sandbox.on_network(self.cache.kubernetes(program));
+    /// A program of this machine's, on the lab's network, as the cluster's administrator.
+    pub fn client(&self, program: &Path, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.sandbox.on_network(program);
         command.env("KUBECONFIG", self.pki().file("admin.conf"));
         command.env("KUBECACHEDIR", self.dir().join("kubectl")).args(args);
         command

@@ -172,7 +172,8 @@ impl Lab {
         Ok((path, digest))
     }
 
-    pub(crate) fn push(&self, archive: &Path, reference: &str) -> Command {
+    /// The command that pushes an OCI archive.
+    pub fn push(&self, archive: &Path, reference: &str) -> Command {
         let mut source = OsString::from("oci-archive:");
         source.push(archive);
         let mut skopeo = self.sandbox.on_network("skopeo");

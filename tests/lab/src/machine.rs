@@ -104,7 +104,7 @@ impl Machine<'_> {
             "-cpu",
             "qemu64,+rdrand",
         ]);
-        command.args(["-append", "root=/dev/nvme0n1 rw rootwait init=/usr/lib/systemd/systemd console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]);
+        command.args(["-append", "root=/dev/nvme0n1 rw rootwait init=/usr/lib/systemd/systemd console=ttyS0 panic=-1 mitigations=off no_timer_check"]);
         command.args([
             "-drive",
             "file=disk,format=raw,if=none,id=disk,cache=unsafe",
@@ -124,7 +124,7 @@ impl Machine<'_> {
                 .try_for_each(|it| sender.send(it))
         });
         let boot = Boot { qemu, lines, console: self.dir.join("console") };
-        while !boot.line()?.ends_with("ready") {}
+        while !boot.line("a shell")?.ends_with("ready") {}
         Ok(boot)
     }
 }
@@ -141,7 +141,7 @@ impl Boot {
             .at("write to", "QEMU")?;
         let mut printed = String::new();
         loop {
-            let line = self.line()?;
+            let line = self.line(script)?;
             match line.split_once(END) {
                 None => printed += &(line + "\n"),
                 Some((last, "0")) => return Ok(printed + last),
@@ -155,13 +155,15 @@ impl Boot {
         }
     }
 
-    fn line(&self) -> Result<String> {
+    fn line(&self, awaited: &str) -> Result<String> {
         self.lines.recv_timeout(PATIENCE).map_err(|cause| {
-            let last = files::read_text(&self.console).unwrap_or_default();
+            let console = String::from_utf8_lossy(&files::read(&self.console).unwrap_or_default()).into_owned();
+ let lines = Vec::from_iter(console.lines());
+ let last = lines[lines.len().saturating_sub(30)..].join("\n");
             match cause {
                 RecvTimeoutError::Disconnected => LabError::MachineDown(last),
                 RecvTimeoutError::Timeout => LabError::Timeout {
-                    what: "the virtual machine".to_owned(),
+                    what: format!("{awaited:?} on the virtual machine"),
                     seconds: PATIENCE.as_secs(),
                     last,
                 },

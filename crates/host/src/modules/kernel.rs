@@ -120,9 +120,7 @@ impl<'a> Kernel<'a> {
                     self.save(&loaded)?;
                 }
                 // An upgrade of the OS may have taken it away.
-                Step::Restore(name)
-                    if self.kmod(name, "", "modinfo", &[name]).await.is_err() =>
-                {
+                Step::Restore(name) if self.kmod(name, "", "modinfo", &[name]).await.is_err() => {
                     tracing::warn!(module = name, "the node no longer has one of its own");
                 }
                 Step::Restore(name) => {

@@ -113,6 +113,8 @@ pub struct Node<'a> {
     pub boot_id: &'a str,
     /// The release of its kernel.
     pub kernel: &'a str,
+    /// Its container runtime, as `name://version`.
+    pub container_runtime: &'a str,
     /// The extended resources of which it has any to allocate.
     pub resources: &'a [String],
     /// Its NodeInstallation.
@@ -139,6 +141,7 @@ impl<'a> Node<'a> {
             ready,
             boot_id,
             kernel: "",
+            container_runtime: "",
             resources: &[],
             installation: None,
             evicting: None,

@@ -48,7 +48,7 @@ fn without_sandbox(mut runtime: Runtime<'_>) -> Runtime<'_> {
     runtime
 }
 
-fn as_runc_shim(runtime: &mut Runtime<'_>) {
+pub(super) fn as_runc_shim(runtime: &mut Runtime<'_>) {
     for class in shim_classes(runtime) {
         (class["verify"], class["shim"]["type"]) =
             (json!("Sandbox"), json!("io.containerd.runc.v2"));

@@ -3,10 +3,12 @@
 mod api;
 mod catalog;
 mod classes;
+mod command;
 mod configs;
 mod crashes;
 mod crio;
 mod distributions;
+mod docs;
 mod drain;
 mod drift;
 mod failures;
@@ -23,6 +25,7 @@ mod replacement;
 mod rollouts;
 mod snapshotters;
 mod standalone;
+mod takeover;
 
 use shimwright_lab::{Containerd, Driver, NodeSpec};
 
@@ -36,6 +39,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         onload::TESTS,
         crashes::TESTS,
         catalog::TESTS,
+        command::TESTS,
+        takeover::TESTS,
         images::TESTS,
         snapshotters::TESTS,
         replacement::TESTS,
@@ -53,6 +58,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         failures::TESTS,
         files::TESTS,
         standalone::TESTS,
+        docs::TESTS,
         api::TESTS,
     ]
     .into_iter()

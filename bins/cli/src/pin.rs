@@ -1,0 +1,203 @@
+//! Puts digests into a manifest's text, and changes no other byte. No I/O.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
+
+/// The documents of a text as one list, so that a JSON pointer leads anywhere in it.
+pub(crate) fn documents(text: &str) -> Result<Value, String> {
+    Outline::of(text)?
+        .documents
+        .into_iter()
+        .map(|it| serde_saphyr::from_str::<Value>(&text[it]).map_err(|it| it.to_string()))
+        .collect()
+}
+
+/// The pointer of each artifact of each NodeRuntime.
+pub(crate) fn artifacts(value: &Value, at: &str) -> Vec<String> {
+    let inner = |value: &Value, at: &str| {
+        Vec::from_iter((0..value.as_array().map_or(0, Vec::len)).map(|it| format!("{at}/{it}")))
+    };
+    match value {
+        Value::Array(items) => {
+            items.iter().zip(inner(value, at)).flat_map(|(item, at)| artifacts(item, &at)).collect()
+        }
+        _ if value["kind"] == "NodeRuntime" => {
+            inner(&value["spec"]["artifacts"], &format!("{at}/spec/artifacts"))
+        }
+        _ if value["items"].is_array() => artifacts(&value["items"], &format!("{at}/items")),
+        _ => Vec::new(),
+    }
+}
+
+/// Gives the artifact at `pointer` its digest. `None` if that would change anything else, as it may
+/// with an alias.
+pub(crate) fn insert(text: &str, pointer: &str, digest: &str) -> Option<String> {
+    let mut expected = documents(text).ok()?;
+    expected.pointer_mut(pointer)?["digest"] = digest.into();
+    let fields = Outline::of(text).ok()?.fields;
+    let field = |key: &str| fields.get(&format!("{pointer}/{key}"));
+    let (range, new) = match (field("digest"), field("url").or(field("image"))) {
+        (Some(blank), _) => {
+            (blank.key.end..blank.value_end.max(blank.key.end + 1), format!(": \"{digest}\""))
+        }
+        (None, Some(source)) if source.is_in_flow => {
+            let key = if source.has_quoted_key { "\"digest\"" } else { "digest" };
+            (source.value_end..source.value_end, format!(", {key}: \"{digest}\""))
+        }
+        (None, Some(source)) => {
+            let last = text[..source.value_end].trim_end().len();
+            let end = text[last..].find(['\r', '\n']).map_or(text.len(), |it| last + it);
+            let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+            (end..end, format!("{newline}{:1$}digest: {digest}", "", source.column))
+        }
+        (None, None) => return None,
+    };
+    let edited = [text.get(..range.start)?, &new, text.get(range.end..)?].concat();
+    (documents(&edited).ok()? == expected).then_some(edited)
+}
+
+/// Where things are in a text.
+#[derive(Default)]
+struct Outline {
+    documents: Vec<Range<usize>>,
+    /// Those whose value is a scalar or an alias, by pointer.
+    fields: BTreeMap<String, Field>,
+}
+
+#[derive(Clone)]
+struct Field {
+    key: Range<usize>,
+    column: usize,
+    has_quoted_key: bool,
+    is_in_flow: bool,
+    value_end: usize,
+}
+
+/// A collection that is being read.
+struct Open {
+    pointer: String,
+    next: Next,
+    is_flow: bool,
+}
+
+enum Next {
+    Item(usize),
+    Key,
+    Value(String, Field),
+}
+
+impl Outline {
+    fn of(text: &str) -> Result<Self, String> {
+        let mut outline = Self::default();
+        let mut open = vec![Open { pointer: String::new(), next: Next::Item(0), is_flow: false }];
+        for event in Parser::new_from_str(text) {
+            let (event, span) = event.map_err(|it| it.to_string())?;
+            let (range, Some(parent)) = (span.byte_range().unwrap_or_default(), open.last_mut())
+            else {
+                break;
+            };
+            let (next, style) = match event {
+                Event::DocumentStart(..) => {
+                    let start = outline.documents.last_mut().map_or(0, |last| {
+                        last.end = range.start;
+                        last.end
+                    });
+                    outline.documents.push(start..text.len());
+                    continue;
+                }
+                Event::SequenceEnd | Event::MappingEnd => {
+                    open.pop();
+                    continue;
+                }
+                Event::Scalar(key, style, ..) if matches!(parent.next, Next::Key) => {
+                    let (column, has_quoted_key) = (span.start.col(), style != ScalarStyle::Plain);
+                    let field = Field {
+                        key: range,
+                        column,
+                        has_quoted_key,
+                        is_in_flow: parent.is_flow,
+                        value_end: 0,
+                    };
+                    parent.next = Next::Value(key.into_owned(), field);
+                    continue;
+                }
+                Event::Scalar(..) | Event::Alias(_) => (None, StructureStyle::Block),
+                Event::SequenceStart(style, ..) => (Some(Next::Item(0)), style),
+                Event::MappingStart(style, ..) => (Some(Next::Key), style),
+                _ => continue,
+            };
+            let pointer = match std::mem::replace(&mut parent.next, Next::Key) {
+                Next::Item(index) => {
+                    parent.next = Next::Item(index + 1);
+                    format!("{}/{index}", parent.pointer)
+                }
+                Next::Value(key, field) => {
+                    let pointer = format!("{}/{key}", parent.pointer);
+                    outline.fields.extend(
+                        next.is_none()
+                            .then(|| (pointer.clone(), Field { value_end: range.end, ..field })),
+                    );
+                    pointer
+                }
+                Next::Key => return Err("a key is not plain text".to_owned()),
+            };
+            open.extend(next.map(|next| Open {
+                pointer,
+                next,
+                is_flow: style == StructureStyle::Flow,
+            }));
+        }
+        Ok(outline)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pinned(text: &str) -> Option<String> {
+        let pointers = artifacts(&documents(text).unwrap(), "");
+        pointers.iter().try_fold(text.to_owned(), |text, it| insert(&text, it, "sha256:1"))
+    }
+
+    const MANIFEST: &str = r#"# Café.
+kind: Other
+---
+---
+kind: NodeRuntime
+spec:
+  artifacts:
+    - url: https://a # why
+      to: a
+    -   image: &image "b:1"
+    - {image: *image, to: c} # flow
+    - url: >-
+        https://d
+
+    - digest: # later
+      url: https://e
+    - {"url": "https://f", "digest": ""}
+    - {"url": "https://g"}"#;
+
+    #[test]
+    fn only_the_digests_are_new() {
+        insta::assert_snapshot!(pinned(MANIFEST).unwrap());
+        let on_windows = |text: &str| text.replace('\n', "\r\n");
+        assert_eq!(pinned(&on_windows(MANIFEST)), pinned(MANIFEST).map(|it| on_windows(&it)));
+        assert_eq!(
+            pinned(&format!("\u{feff}{MANIFEST}")),
+            pinned(MANIFEST).map(|it| format!("\u{feff}{it}"))
+        );
+    }
+
+    #[test]
+    fn an_artifact_that_is_used_elsewhere_too_is_left_alone() {
+        assert_eq!(
+            pinned("{kind: NodeRuntime, spec: {artifacts: [&a {url: a}], other: *a}}"),
+            None
+        );
+    }
+}

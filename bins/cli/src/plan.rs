@@ -1,0 +1,186 @@
+//! `plan`: what applying a file would do.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use console::style;
+use serde::Serialize;
+use shimwright_api::{Drain, Manifest, Name};
+use shimwright_controller::{ClassChange, Preview};
+use shimwright_node_state::fleet::Effect;
+
+use crate::args::Format;
+use crate::cluster::Cluster;
+use crate::error::{Error, Exit};
+use crate::output::{self, nodes, some_of, tame};
+
+/// Any more are summed up in one line.
+const SHOWN_WAVES: usize = 12;
+
+#[derive(Serialize)]
+struct Plan {
+    runtimes: Vec<RuntimePlan>,
+}
+
+#[derive(Serialize)]
+struct RuntimePlan {
+    name: Name,
+    conflict: Option<String>,
+    changes: Vec<Change>,
+    unchanged: usize,
+    ineligible: BTreeMap<String, String>,
+    classes: BTreeMap<String, &'static str>,
+    notes: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    node: String,
+    wave: Option<usize>,
+    action: &'static str,
+    restart: bool,
+}
+
+pub(crate) async fn run(
+    cluster: &Cluster,
+    manifests: &[Manifest],
+    format: Format,
+) -> Result<Exit, Error> {
+    let previews =
+        shimwright_controller::preview(&cluster.client, &cluster.namespace().await?, manifests)
+            .await;
+    let previews = previews.map_err(|it| cluster.error(it))?;
+    let plan = Plan {
+        runtimes: manifests
+            .iter()
+            .zip(previews)
+            .map(|(manifest, it)| RuntimePlan::new(manifest, it))
+            .collect(),
+    };
+    output::print(&plan, format)?;
+    Ok(if plan.runtimes.iter().any(|it| it.conflict.is_some()) {
+        Exit::Stalled
+    } else {
+        Exit::Success
+    })
+}
+
+impl RuntimePlan {
+    fn new(manifest: &Manifest, Preview { nodes, classes, .. }: Preview) -> Self {
+        let change = |it: shimwright_node_state::fleet::NodeChange| {
+            let action = match it.effect {
+                Effect::Install => "install",
+                Effect::Remove => "remove",
+                _ => "upgrade",
+            };
+            Change { node: it.node, wave: it.wave, action, restart: it.restarts }
+        };
+        let verb = |change| match change {
+            ClassChange::Create => "create",
+            ClassChange::Adopt => "adopt",
+            ClassChange::Replace => "replace",
+            ClassChange::Delete => "delete",
+            _ => "update",
+        };
+        let (spec, changes) =
+            (&manifest.spec, Vec::from_iter(nodes.changes.into_iter().map(change)));
+        let requires = spec.classes.iter().map(|it| &it.requires).chain([&spec.requires]);
+        let notes = [
+            (spec.rollout.paused, "the rollout is paused"),
+            (spec.rollout.drain != Drain::Never, "nodes are drained first"),
+            (
+                spec.device_plugin.is_some() && changes.iter().any(|it| it.action == "upgrade"),
+                "pods that have its resource are evicted",
+            ),
+            (spec.hooks.pre_install.is_some(), "its preInstall hook runs, and is not rolled back"),
+            (
+                requires.into_iter().any(|it| !it.devices.is_empty()),
+                "only a node can tell whether it has the devices in `requires`",
+            ),
+        ];
+        Self {
+            name: manifest.name.clone(),
+            conflict: nodes.conflict,
+            notes: notes
+                .into_iter()
+                .filter(|it| it.0 && !changes.is_empty())
+                .map(|it| it.1)
+                .collect(),
+            changes,
+            unchanged: nodes.unchanged,
+            ineligible: nodes.ineligible,
+            classes: classes.into_iter().map(|(name, it)| (name, verb(it))).collect(),
+        }
+    }
+
+    fn headline(&self) -> String {
+        let restarts = self.changes.iter().filter(|it| it.restart).count();
+        let change = match (self.changes.len(), restarts) {
+            (0, _) if self.unchanged + self.ineligible.len() == 0 => {
+                "its nodeSelector matches no node".to_owned()
+            }
+            (0, _) => "no node would change".to_owned(),
+            (count, 0) => format!("{} would change, with no restart", nodes(count)),
+            (count, restarts) => format!(
+                "{} would change, {restarts} with a restart of the container runtime",
+                nodes(count)
+            ),
+        };
+        if self.unchanged > 0 { format!("{change}; {} up to date", self.unchanged) } else { change }
+    }
+}
+
+impl fmt::Display for RuntimePlan {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(conflict) = &self.conflict {
+            return writeln!(
+                out,
+                "{}: {} {conflict}",
+                style(&self.name).bold(),
+                style("it would not start:").red()
+            );
+        }
+        writeln!(out, "{}: {}", style(&self.name).bold(), self.headline())?;
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for change in &self.changes {
+            let wave = change.wave.map_or(usize::MAX, |it| it.min(SHOWN_WAVES + 1));
+            groups.entry((wave, change.action, change.restart)).or_default().push(&change.node);
+        }
+        let last = self.changes.iter().filter_map(|it| it.wave).max().unwrap_or(0);
+        for ((wave, action, restart), names) in groups {
+            let when = match wave {
+                usize::MAX => "later".to_owned(),
+                _ if wave > SHOWN_WAVES && last > wave => format!("waves {wave}-{last}"),
+                _ => format!("wave {wave}"),
+            };
+            let action = format!("{action}{}", if restart { ", restart" } else { "" });
+            writeln!(
+                out,
+                "  {when:12}{:18}{}",
+                style(action).cyan(),
+                some_of(&names, names.len())
+            )?;
+        }
+        let mut causes = BTreeMap::<_, Vec<_>>::new();
+        self.ineligible.iter().for_each(|(node, why)| causes.entry(why).or_default().push(node));
+        for (why, names) in causes {
+            writeln!(
+                out,
+                "  {:12}{}: {}",
+                style("ineligible").yellow(),
+                some_of(&names, names.len()),
+                tame(why, 14)
+            )?;
+        }
+        self.classes.iter().try_for_each(|(name, verb)| {
+            writeln!(out, "  {:12}{:18}{name}", "class", style(verb).cyan())
+        })?;
+        self.notes.iter().try_for_each(|it| writeln!(out, "  {:12}{it}", "note"))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.runtimes.iter().try_for_each(|it| it.fmt(out))
+    }
+}

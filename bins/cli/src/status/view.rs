@@ -1,0 +1,245 @@
+//! A runtime's status for people: of the same size at 3 nodes and at 5,000. No I/O.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use console::{Style, style};
+use kube::ResourceExt;
+use serde::Serialize;
+use shimwright_api::{NodeCounts, Phase, PhaseSummary, Revision};
+
+use super::Runtime;
+use crate::error::Exit;
+use crate::output::{some_of, tame};
+
+const BAR: usize = 30;
+const SHOWN_REASONS: usize = 10;
+
+#[derive(Default, Serialize)]
+pub(crate) struct Report {
+    pub(crate) runtimes: Vec<View>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct View {
+    pub(crate) name: String,
+    pub(crate) state: State,
+    pub(crate) message: String,
+    revision: Option<Revision>,
+    nodes: NodeCounts,
+    phases: Vec<PhaseSummary>,
+    /// By phase, each failing node and its reason.
+    failures: BTreeMap<Phase, BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub(crate) enum State {
+    Ready,
+    Progressing,
+    /// It is paused, or has no node.
+    Idle,
+    Stalled,
+}
+
+impl Report {
+    pub(crate) fn exit(&self) -> Exit {
+        let exit = |it: &View| match it.state {
+            State::Ready => Exit::Success,
+            State::Progressing | State::Idle => Exit::NotReady,
+            State::Stalled => Exit::Stalled,
+        };
+        self.runtimes.iter().map(exit).max().unwrap_or(Exit::Success)
+    }
+}
+
+impl View {
+    pub(crate) fn new(
+        runtime: &Runtime,
+        mut failures: BTreeMap<Phase, BTreeMap<String, String>>,
+    ) -> Self {
+        let status = runtime.status.clone().unwrap_or_default();
+        let holds =
+            |kind: &str| status.conditions.iter().any(|it| it.type_ == kind && it.status == "True");
+        let is_current = status.observed_generation == runtime.metadata.generation;
+        let state = match () {
+            () if !is_current || holds("Reconciling") => State::Progressing,
+            () if holds("Stalled") => State::Stalled,
+            () if holds("Ready") => State::Ready,
+            () => State::Idle,
+        };
+        // The operator knows of timeouts and builds, which no node reports.
+        for summary in &status.phases {
+            let reason = summary.message.as_ref().and_then(|it| it.as_str().split_once(": "));
+            if let Some((reasons, (node, why))) = failures.get_mut(&summary.phase).zip(reason) {
+                reasons.insert(node.to_owned(), why.to_owned());
+            }
+        }
+        let ready = status.conditions.iter().find(|it| it.type_ == "Ready").filter(|_| is_current);
+        Self {
+            name: runtime.name_any(),
+            state,
+            message: ready.map_or("waiting for the operator".to_owned(), |it| it.message.clone()),
+            revision: status.revision,
+            nodes: status.nodes.unwrap_or_default(),
+            phases: status.phases,
+            failures,
+        }
+    }
+
+    pub(crate) fn line(&self) -> String {
+        format!("{}: {}\n", self.name, tame(&self.message, 2))
+    }
+
+    fn count(&self, phases: &[Phase]) -> usize {
+        self.phases
+            .iter()
+            .filter(|it| phases.contains(&it.phase))
+            .map(|it| it.count.unsigned_abs() as usize)
+            .sum()
+    }
+
+    fn bar(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total = (self.nodes.total.unsigned_abs() as usize)
+            .saturating_sub(self.count(&[Phase::Ineligible]));
+        if total == 0 {
+            return Ok(());
+        }
+        let done = self.count(&[Phase::Installed]);
+        // One node in thousands is still seen.
+        let cells = |phases: &[Phase]| (self.count(phases) * BAR).div_ceil(total);
+        let failed = cells(&[Phase::FailedToInstall, Phase::FailedToUninstall]).min(BAR);
+        let working = cells(&[Phase::Installing, Phase::Uninstalling]).min(BAR - failed);
+        let full = (done * BAR / total).min(BAR - failed - working);
+        let parts = [
+            style("#".repeat(full)).green(),
+            style("!".repeat(failed)).red(),
+            style(">".repeat(working)).cyan(),
+            style(".".repeat(BAR - full - failed - working)).dim(),
+        ];
+        let revision = self.revision.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        let bar = String::from_iter(parts.iter().map(ToString::to_string));
+        writeln!(out, "  [{bar}] {done}/{total}{revision}, {} taking pods", self.nodes.ready)
+    }
+
+    fn phase(&self, summary: &PhaseSummary, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reasons = self.failures.get(&summary.phase);
+        let name = if reasons.is_some() { Style::new().red() } else { Style::new() }
+            .apply_to(summary.phase.to_string());
+        writeln!(
+            out,
+            "  {name:19}{:>5}  {}",
+            summary.count,
+            some_of(&summary.nodes, summary.count.unsigned_abs() as usize)
+        )?;
+        let Some(reasons) = reasons else {
+            return summary
+                .message
+                .iter()
+                .try_for_each(|it| writeln!(out, "    {}", style(tame(it.as_str(), 6)).dim()));
+        };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        reasons.iter().for_each(|(node, why)| groups.entry(why).or_default().push(node));
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by_key(|it| (std::cmp::Reverse(it.1.len()), it.1[0]));
+        for (why, nodes) in groups.iter().take(SHOWN_REASONS) {
+            writeln!(out, "    {}: {}", some_of(nodes, nodes.len()), tame(why, 6))?;
+        }
+        match groups.len().saturating_sub(SHOWN_REASONS) {
+            0 => Ok(()),
+            more => writeln!(out, "    and {more} other reasons; `-o json` has them all"),
+        }
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = match self.state {
+            State::Ready => style("Ready").green(),
+            State::Progressing => style("Progressing").cyan(),
+            State::Idle => style("Idle").yellow(),
+            State::Stalled => style("Stalled").red(),
+        };
+        // The reason that it ends in is shown below, under its phase.
+        let mut reasons = self.phases.iter().filter_map(|it| it.message.as_ref());
+        let headline =
+            reasons.find_map(|it| self.message.strip_suffix(it.as_str())?.strip_suffix("; "));
+        writeln!(
+            out,
+            "{}: {state}, {}",
+            style(&self.name).bold(),
+            tame(headline.unwrap_or(&self.message), 2)
+        )?;
+        self.bar(out)?;
+        self.phases.iter().try_for_each(|it| self.phase(it, out))?;
+        if self.state == State::Stalled && self.failures.contains_key(&Phase::FailedToInstall) {
+            writeln!(
+                out,
+                "  Apply a mended or the earlier manifest, or run `shimwright retry {}`.",
+                self.name
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.runtimes.is_empty() {
+            return writeln!(
+                out,
+                "There are no NodeRuntimes. `shimwright init` lists the catalog."
+            );
+        }
+        self.runtimes.iter().try_for_each(|it| it.fmt(out))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn five_thousand_nodes_fit_on_a_screen() {
+        let names = |from: usize, count: usize| {
+            Vec::from_iter((from..from + count).map(|it| format!("node-{it:04}")))
+        };
+        let phase = |phase: &str, from, count: usize, message: Option<&str>| json!({"phase": phase, "count": count, "nodes": names(from, count.min(20)), "message": message});
+        let runtime = json!({"metadata": {"name": "kata", "generation": 2}, "status": {
+            "observedGeneration": 2,
+            "revision": "0123456789abcdef",
+            "nodes": {"total": 5000, "updated": 3000, "ready": 4990},
+            "phases": [
+                phase("WaitingToInstall", 3050, 1940, Some("the rollout has stopped at maxFailures")),
+                phase("Installed", 0, 3000, None),
+                phase("FailedToInstall", 3000, 50, Some("node-3000: draining for too long")),
+                phase("Ineligible", 4990, 10, Some("node-4990: the node has no /dev/kvm")),
+            ],
+            "conditions": (["Ready", "Stalled"].map(|kind| json!({
+                "type": kind, "status": if kind == "Ready" { "False" } else { "True" }, "reason": "FailedToInstall",
+                "message": "failed to install on 50 nodes; node-3000: draining for too long", "lastTransitionTime": "2026-01-01T00:00:00Z",
+            }))),
+        }});
+        let reason = |(index, node)| {
+            (
+                node,
+                if index < 38 {
+                    "no space\x1b[2J\nleft".to_owned()
+                } else {
+                    format!("fault {index}")
+                },
+            )
+        };
+        let failures = [(
+            Phase::FailedToInstall,
+            names(3000, 50).into_iter().enumerate().map(reason).collect(),
+        )];
+        let report = Report {
+            runtimes: vec![View::new(&serde_json::from_value(runtime).unwrap(), failures.into())],
+        };
+        console::set_colors_enabled(false);
+        insta::assert_snapshot!(report.to_string());
+        assert_eq!(report.exit(), Exit::Stalled);
+    }
+}

@@ -1,0 +1,57 @@
+//! `customRuntimes`: a shim's config with a drop-in, under a RuntimeClass that the user wrote.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::Error;
+use crate::kata::{Class, Kata, READY_LABEL};
+use crate::source::{Source, segment};
+
+pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
+    if source.flag("/customRuntimes/enabled")? != Some(true) {
+        source.leave("/customRuntimes", &["runtimes"], "customRuntimes is not enabled");
+    }
+    for key in source.keys("/customRuntimes/runtimes") {
+        let at = |field: &str| format!("/customRuntimes/runtimes/{}/{field}", segment(&key));
+        let base: String = source.require(&at("baseConfig"))?;
+        let flavour = kata.flavour(&base).ok_or_else(|| {
+            source.error(&at("baseConfig"), format_args!("{base} is not a known shim"))
+        })?;
+        let text: String = source.require(&at("runtimeClass"))?;
+        let document: Value =
+            serde_saphyr::from_str(&text).map_err(|it| source.error(&at("runtimeClass"), it))?;
+        source.put(&at("runtimeClass"), document);
+        let of_class = |field: &str| at(&format!("runtimeClass/{field}"));
+        source.take::<Value>(&of_class("apiVersion"))?;
+        source.take::<Value>(&of_class("kind"))?;
+
+        let mut class = Class::new(flavour, source.require(&of_class("metadata/name"))?);
+        class.handler = source.take(&of_class("handler"))?;
+        if source.flag(&at("inheritBaseOverhead"))? == Some(false) {
+            class.overhead.clear();
+        }
+        class
+            .overhead
+            .extend(source.take_or_default::<BTreeMap<_, _>>(&of_class("overhead/podFixed"))?);
+        class.labels = source.take_or_default(&of_class("scheduling/nodeSelector"))?;
+        // A node gets these by being installed, so it could never have them before.
+        class.labels.retain(|key, _| {
+            key != READY_LABEL && !key.starts_with("kata-deploy.katacontainers.io/")
+        });
+        class.tolerations = source.take_or_default(&of_class("scheduling/tolerations"))?;
+        source.leave(
+            &at("runtimeClass"),
+            &["metadata"],
+            "a class that is taken over keeps its labels and annotations",
+        );
+        class.drop_in = source.take(&at("dropIn"))?;
+        class.snapshotter = source.text(&at("containerd/snapshotter"))?;
+        class.guest_pull = source.text(&at("crio/pullType"))?.is_some_and(|it| it == "guest-pull");
+        if let Some(base) = kata.classes.iter().find(|it| it.flavour.name == base) {
+            class.settings.clone_from(&base.settings);
+        }
+        kata.classes.push(class);
+    }
+    Ok(())
+}

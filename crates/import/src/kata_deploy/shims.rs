@@ -1,0 +1,187 @@
+//! A class for each shim that is enabled.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shimwright_api::Arch;
+
+use super::env::Settings;
+use crate::Error;
+use crate::kata::{Class, FLAVOURS, Flavour, Kata};
+use crate::source::{Source, segment};
+
+pub(super) const ONE_DEFAULT: &str = "the cluster has one default class, which follows amd64";
+pub(super) const AGENT_PROXY: &str = "it goes into kernel_params, which a drop-in replaces whole; write one with Kata's own and agent.https_proxy";
+
+pub(super) fn add(
+    source: &mut Source,
+    kata: &mut Kata,
+    old: &Settings,
+    suffix: &str,
+) -> Result<(), Error> {
+    let has_overhead = source.flag("/runtimeClasses/overheadEnabled")?.unwrap_or(true);
+    let knows_hardware = source.peek("/node-feature-discovery/enabled") == true;
+    for (shim, arches) in enabled(source, kata, old)? {
+        let path = format!("/shims/{}", segment(&shim));
+        let Some(flavour) = kata.flavour(&shim) else {
+            source.take::<Value>(&path)?;
+            source.note(
+                &path,
+                format_args!("left out: {} is not known to have this shim", kata.image),
+            );
+            continue;
+        };
+        let mut class = Class::new(flavour, format!("kata-{shim}{suffix}"));
+        if let Some((label, key)) = flavour.tee().filter(|_| knows_hardware || flavour.has_gpu()) {
+            class.labels.insert(label.to_owned(), json!("true"));
+            class
+                .overhead
+                .extend(key.filter(|_| knows_hardware).map(|it| (it.to_owned(), json!("1"))));
+        }
+        if flavour.has_gpu() {
+            class.labels.insert(
+                "nvidia.com/cc.ready.state".to_owned(),
+                json!(flavour.tee().is_some().to_string()),
+            );
+        }
+        if let Some(arches) = arches.or(source.take(&format!("{path}/supportedArches"))?) {
+            class.arches.retain(|it| arches.contains(it));
+        }
+        apply_old(&mut class, old);
+        apply(source, &path, &mut class, old, has_overhead)?;
+        class.aliases.extend(
+            (kata.debug && old.debug.is_none()).then(|| format!("kata-{shim}-debug{suffix}")),
+        );
+        match class.arches.is_empty() {
+            true => source.note(&path, "left out: Kata does not build it for those architectures"),
+            false => kata.classes.push(class),
+        }
+    }
+    if kata.debug && old.debug.is_none() {
+        source.note("/debug", "holds for each class itself, and its -debug name is an alias; a confidential guest's own settings stay");
+    }
+    source.leave("", &["shims"], "the rest of it is about shims that are not enabled");
+    add_default(source, kata, old, suffix)
+}
+
+fn enabled(
+    source: &mut Source,
+    kata: &Kata,
+    old: &Settings,
+) -> Result<BTreeMap<String, Option<Vec<Arch>>>, Error> {
+    let is_opt_in = source.flag("/shims/disableAll")?.unwrap_or(false);
+    if let Some(listed) = &old.shims {
+        return Ok(listed
+            .iter()
+            .map(|(name, arches)| (name.clone(), Some(arches.clone())))
+            .collect());
+    }
+    // Kata 3 lacks many of today's shims, so there only those that the values name count.
+    let usual =
+        FLAVOURS.iter().filter(|it| !kata.is_kata_3() || ["qemu", "clh"].contains(&it.name));
+    let mut names = source.keys("/shims");
+    if kata.is_kata_3() && names.len() < 2 && !is_opt_in {
+        source.note("/shims", "names none, so only qemu and clh are taken; import `helm get values --all` for the rest");
+    }
+    names.retain(|it| it != "disableAll");
+    let mut enabled = BTreeMap::new();
+    for name in
+        std::collections::BTreeSet::from_iter(usual.map(|it| it.name.to_owned()).chain(names))
+    {
+        let by_default = !is_opt_in && name != "remote";
+        if source.flag(&format!("/shims/{}/enabled", segment(&name)))?.unwrap_or(by_default) {
+            enabled.insert(name, None);
+        }
+    }
+    Ok(enabled)
+}
+
+fn apply_old(class: &mut Class, old: &Settings) {
+    let Flavour { name, .. } = *class.flavour;
+    if old.shims.is_some() {
+        (class.snapshotter, class.guest_pull) = (None, false);
+    } else if name == "fc" {
+        class.snapshotter = Some("devmapper".to_owned());
+    }
+    class.snapshotter = old.snapshotters.get(name).cloned().or(class.snapshotter.take());
+    class.guest_pull |= old.pull_types.get(name).is_some_and(|it| it == "guest-pull");
+}
+
+fn apply(
+    source: &mut Source,
+    path: &str,
+    class: &mut Class,
+    old: &Settings,
+    has_overhead: bool,
+) -> Result<(), Error> {
+    let (at, flavour) = (|field: &str| format!("{path}/{field}"), class.flavour);
+    if !source.peek(&at("containerd/snapshotter")).is_null() {
+        class.snapshotter = source.text(&at("containerd/snapshotter"))?;
+    }
+    class.guest_pull = source.flag(&at("crio/guestPull"))?.unwrap_or(class.guest_pull);
+    if source.flag(&at("containerd/forceGuestPull"))? == Some(true)
+        || old.forced_guest_pull.iter().any(|it| it == flavour.name)
+    {
+        class.set(&["runtime", "experimental_force_guest_pull"], true);
+    }
+    let mut annotations = old.annotations_of(flavour.name);
+    annotations.extend(source.take_or_default::<Vec<String>>(&at("allowedHypervisorAnnotations"))?);
+    if !annotations.is_empty() {
+        source.note(
+            &at("allowedHypervisorAnnotations"),
+            "is the whole of enable_annotations now; add those of Kata's defaults that pods use",
+        );
+        class.set(&["hypervisor", flavour.hypervisor, "enable_annotations"], annotations);
+    }
+    class.drop_in = source.take(&at("dropIn"))?;
+    for key in source.keys(&at("runtimeClass/nodeSelector")) {
+        // As in Helm, null takes a default away.
+        match source.text(&at(&format!("runtimeClass/nodeSelector/{}", segment(&key))))? {
+            Some(value) => class.labels.insert(key, value.into()),
+            None => class.labels.remove(&key),
+        };
+    }
+    class.overhead.extend(source.take_or_default::<BTreeMap<_, _>>(&at("runtimeClass/overhead"))?);
+    if !source.flag(&at("runtimeClass/overheadEnabled"))?.unwrap_or(has_overhead) {
+        class.overhead.clear();
+    }
+    source.leave(path, &["agent"], AGENT_PROXY);
+    source.name_the_unknown(path);
+    Ok(())
+}
+
+fn add_default(
+    source: &mut Source,
+    kata: &mut Kata,
+    old: &Settings,
+    suffix: &str,
+) -> Result<(), Error> {
+    let is_wanted =
+        old.creates_default.or(source.flag("/runtimeClasses/createDefault")?).unwrap_or(false);
+    if !is_wanted || !suffix.is_empty() {
+        let why = if is_wanted {
+            "with a suffix, kata-deploy makes no default class either"
+        } else {
+            "no default class is asked for"
+        };
+        source.leave("", &["defaultShim", "runtimeClasses/defaultName"], why);
+        old.default_shim
+            .iter()
+            .for_each(|_| source.note("/env/defaultShim", format_args!("left out: {why}")));
+        return Ok(());
+    }
+    let field =
+        if source.peek("/defaultShim").is_string() { "/defaultShim" } else { "/defaultShim/amd64" };
+    let usual = if kata.is_kata_3() || old.shims.is_some() { "qemu" } else { "qemu-runtime-rs" };
+    let shim = old.default_shim.clone().or(source.text(field)?).unwrap_or(usual.to_owned());
+    source.leave("", &["defaultShim"], ONE_DEFAULT);
+    let alias = source.text("/runtimeClasses/defaultName")?.unwrap_or("kata".to_owned());
+    let class = kata.classes.iter_mut().find(|it| it.flavour.name == shim);
+    class
+        .ok_or_else(|| {
+            source.error(field, format_args!("the default shim, {shim}, is not enabled"))
+        })?
+        .aliases
+        .push(alias);
+    Ok(())
+}

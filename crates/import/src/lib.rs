@@ -1,0 +1,27 @@
+//! Converts other installers' manifests to NodeRuntimes. No I/O.
+//!
+//! It reads `Shim`, `CcRuntime`, `KataConfig`, `Onload` and kata-deploy's Helm values. A field is
+//! either carried over or named in a [`Note`].
+//!
+//! ```
+//! let imported = shimwright_import::import(
+//!     "{apiVersion: kataconfiguration.openshift.io/v1, kind: KataConfig, metadata: {name: kata},
+//!       spec: {logLevel: debug, colour: red}}",
+//! )?;
+//! assert_eq!(imported.runtimes[0]["spec"]["runtimeLogLevel"], "debug");
+//! assert!(imported.notes.iter().any(|it| it.field == "spec.colour"));
+//! # Ok::<(), shimwright_import::Error>(())
+//! ```
+
+mod cc_runtime;
+mod enclave;
+mod kata;
+mod kata_config;
+mod kata_deploy;
+mod onload;
+mod shim;
+mod source;
+mod stream;
+
+pub use source::Note;
+pub use stream::{Error, Imported, import};

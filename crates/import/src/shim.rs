@@ -1,0 +1,111 @@
+//! runtime-class-manager's `Shim`, and kwasm's before it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shimwright_api::{Arch, Name};
+
+use crate::Error;
+use crate::source::{Source, literal, segment};
+
+pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
+    let class = source.take("/spec/runtimeClass/name")?.unwrap_or(name.clone());
+    let handler = source.take("/spec/runtimeClass/handler")?.unwrap_or(name.clone());
+    if handler != *name {
+        let message = format_args!(
+            "is installed as {handler}, which pods ask for; the old installer named it {name}"
+        );
+        source.note("/spec/runtimeClass/handler", message);
+    }
+    Ok(json!({
+        "nodeSelector": {"matchLabels": source.take::<BTreeMap<String, String>>("/spec/nodeSelector")?},
+        "artifacts": artifacts(source)?,
+        "classes": [{
+            "name": class,
+            "handler": handler,
+            "adopt": true,
+            "shim": {"path": format!("containerd-shim-{name}")},
+            "containerd": {"options": options(source)?},
+        }],
+        "scheduling": {"nodeLabels": {name.as_str(): "provisioned"}},
+        "rollout": {"maxUnavailable": budget(source)?},
+    }))
+}
+
+fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
+    const FETCH: &str = "/spec/fetchStrategy";
+    source.leave(FETCH, &["type"], "the old installer ignores it too");
+    let platforms = source.items(&format!("{FETCH}/platforms"))?;
+    if platforms.is_empty() {
+        return Ok(vec![
+            json!({"url": literal(&source.require::<String>(&format!("{FETCH}/anonHttp/location"))?)}),
+        ]);
+    }
+    source.leave(FETCH, &["anonHttp"], "platforms goes before it");
+    let mut artifacts = Vec::<Value>::new();
+    for (index, path) in platforms.iter().enumerate() {
+        let arch: Arch = source.require(&format!("{path}/arch"))?;
+        let is_linux = source.text(&format!("{path}/os"))?.is_none_or(|it| it == "linux");
+        if !is_linux || artifacts.iter().any(|it| it["arch"] == json!(arch)) {
+            source.leave(
+                FETCH,
+                &[&format!("platforms/{index}")],
+                "only the first for Linux on each architecture is used",
+            );
+            continue;
+        }
+        let digest = source.take::<String>(&format!("{path}/sha256"))?;
+        artifacts.push(json!({
+            "arch": arch,
+            "url": literal(&source.require::<String>(&format!("{path}/location"))?),
+            "digest": digest.map(|it| format!("sha256:{}", it.trim_start_matches("sha256:"))),
+        }));
+    }
+    Ok(artifacts)
+}
+
+/// Each value is raw TOML.
+fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
+    let mut options = BTreeMap::new();
+    for field in ["/spec/runtimeOptions", "/spec/containerdRuntimeOptions"] {
+        for key in source.keys(field) {
+            let path = format!("{field}/{}", segment(&key));
+            let text = source.text(&path)?.unwrap_or_default();
+            let value = text.trim().parse::<toml::Value>().unwrap_or_else(|_| {
+                source.note(&path, "is not TOML, and is taken as a string");
+                text.into()
+            });
+            if options.insert(key, from_toml(value)).is_some() {
+                source.note(&path, "takes the place of the same option in runtimeOptions");
+            }
+        }
+    }
+    Ok(options)
+}
+
+fn from_toml(value: toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => literal(&text).into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
+        toml::Value::Table(table) => {
+            table.into_iter().map(|(key, it)| (key, from_toml(it))).collect()
+        }
+        plain => json!(plain),
+    }
+}
+
+fn budget(source: &mut Source) -> Result<Value, Error> {
+    const STRATEGY: &str = "/spec/rolloutStrategy";
+    match source.text(&format!("{STRATEGY}/type"))?.as_deref() {
+        Some("recreate") => {
+            source.leave(STRATEGY, &["rolling"], "the type is recreate");
+            Ok(json!("100%"))
+        }
+        Some("rolling") | None => source.take_or_default(&format!("{STRATEGY}/rolling/maxUpdate")),
+        Some(other) => Err(source.error(
+            &format!("{STRATEGY}/type"),
+            format_args!("{other:?} is neither recreate nor rolling"),
+        )),
+    }
+}

@@ -1,0 +1,94 @@
+//! Each installer's manifests, in their older and newer shapes.
+#![cfg(test)]
+
+use serde_json::Value;
+use shimwright_import::import;
+
+fn sources() -> impl Iterator<Item = (String, String)> {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sources")).unwrap();
+    folder.map(|it| it.unwrap().path()).map(|it| {
+        (it.file_stem().unwrap().to_str().unwrap().to_owned(), std::fs::read_to_string(it).unwrap())
+    })
+}
+
+#[test]
+fn each_source_gives_its_runtimes_and_notes() {
+    for (name, text) in sources() {
+        let imported = import(&text).unwrap();
+        let notes = String::from_iter(imported.notes.iter().map(|it| format!("# {it}\n")));
+        let runtimes = imported
+            .runtimes
+            .iter()
+            .map(|it| format!("---\n{}", serde_saphyr::to_string(it).unwrap()));
+        insta::assert_snapshot!(name, notes + &String::from_iter(runtimes));
+    }
+}
+
+fn leaves(value: &Value, path: String) -> Vec<String> {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, it)| leaves(it, format!("{path}/{}", key.replace('/', "~1"))))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(index, it)| leaves(it, format!("{path}/{index}")))
+            .collect(),
+        _ => vec![path],
+    }
+}
+
+#[test]
+fn no_field_is_dropped_in_silence() {
+    let documents =
+        sources().flat_map(|it| serde_saphyr::from_str_multiple::<Value, Vec<_>>(&it.1).unwrap());
+    for document in documents {
+        let Ok(before) = import(&document.to_string()) else { continue };
+        for path in leaves(&document, String::new()) {
+            let mut edited = document.clone();
+            match edited.pointer_mut(&path).unwrap() {
+                Value::Bool(flag) => *flag ^= true,
+                Value::String(text) if text.is_empty() => continue,
+                Value::String(text) => text.push('x'),
+                other => *other = 7.into(),
+            }
+            let field = path.replace('/', ".").replace("~1", "/").replace(".items.0", "");
+            let is_named = before
+                .notes
+                .iter()
+                .map(|it| it.field.replace('[', ".").replace(']', ""))
+                .any(|it| !it.is_empty() && field[1..].starts_with(&it));
+            let is_wrapper = document["kind"] == "List" && !path.starts_with("/items");
+            let matters = import(&edited.to_string()).ok().as_ref() != Some(&before);
+            assert!(
+                matters || is_named || is_wrapper || path.ends_with("apiVersion"),
+                "{path} of {document}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_defaults_of_kata_deploy_fit_in_one_runtime() {
+    let imported = import("{shims: {}, debug: true}").unwrap();
+    assert_eq!(imported.runtimes[0]["spec"]["classes"].as_array().unwrap().len(), 25);
+}
+
+#[test]
+fn a_refusal_names_the_cause() {
+    let onload = |plugin: &str| {
+        format!("{{apiVersion: onload.amd.com/v1alpha1, kind: Onload, metadata: {{name: a}}, spec: {{devicePlugin: {plugin},
+            onload: {{userImage: a, kernelMappings: [{{regexp: a, kernelModuleImage: a}}]}}}}}}")
+    };
+    let inputs = [
+        "kind: Pod".to_owned(),
+        onload("{mountOnload: true}"),
+        onload("{maxPodsPerNode: many}"),
+        onload("{maxPodsPerNode: 0}"),
+        format!("{}\n---\n{}", onload("{}"), onload("{}")),
+        "{shims: {disableAll: true}}".to_owned(),
+        "{shims: {}, image: {tag: 3.20}}".to_owned(),
+    ];
+    insta::assert_snapshot!(inputs.map(|it| import(&it).unwrap_err().to_string()).join("\n"));
+}

@@ -1,0 +1,152 @@
+//! A release's files and the `shimwright` command, used as the README has it.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use shimwright_image::ARCHITECTURE;
+use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{NAMESPACE, NodeSpec, REGISTRY, Run, eventually};
+
+use crate::harness::tests;
+use crate::runtime::wrapper;
+use crate::scene::Scene;
+use crate::{Result, expect};
+
+tests![; EmptyCluster: a_release_installs_rolls_out_fails_reverts_and_removes];
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A user's terminal, in a folder that has only the release.
+struct Shell<'a> {
+    scene: &'a Scene<'a>,
+    folder: &'a Path,
+    transcript: RefCell<String>,
+}
+
+impl Shell<'_> {
+    /// Gives the exit status, and all that was printed.
+    fn try_run(&self, script: &str) -> Result<(i32, String)> {
+        let tools = shimwright_lab::Lab::helm_program().with_file_name("");
+        let path =
+            std::env::join_paths([self.folder, &tools, "/usr/bin".as_ref(), "/bin".as_ref()])?;
+        let mut bash = self
+            .scene
+            .lab
+            .client("bash".as_ref(), &["-eo", "pipefail", "-c", &format!("exec 2>&1; {script}")]);
+        let output = bash
+            .env("PATH", path)
+            .env("TERM", "xterm")
+            .env_remove("NO_COLOR")
+            .current_dir(self.folder)
+            .stdin(Stdio::null())
+            .output()?;
+        Ok((output.status.code().unwrap_or(-1), String::from_utf8(output.stdout)?))
+    }
+
+    fn run(&self, script: &str) -> Result<String> {
+        let (code, printed) = self.try_run(script)?;
+        expect(code == 0, format!("`{script}` ended with {code}:\n{printed}")).map(|()| printed)
+    }
+
+    /// Runs it for the transcript.
+    fn show(&self, script: &str) -> Result {
+        let (code, printed) = self.try_run(script)?;
+        *self.transcript.borrow_mut() += &format!("$ {script}\n{printed}[{code}]\n\n");
+        Ok(())
+    }
+
+    fn wait_for(&self, script: &str, code: i32, words: &str) -> Result {
+        Ok(eventually(script, || {
+            let (ended, printed) = self.try_run(script)?;
+            expect(ended == code && printed.contains(words), printed)
+        })?)
+    }
+
+    /// Points crun.yaml at a program in the lab, with no digest.
+    fn offer(&self, name: &str, program: &str) -> Result {
+        let url = self.scene.lab.serve(name, program.as_bytes())?.url;
+        self.run(&format!(
+            "shimwright init crun | sed '/digest:/d; s|url: .*|url: {url}|' > {name}.yaml"
+        ))
+        .map(drop)
+    }
+}
+
+fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> Result {
+    let folder = tempfile::tempdir()?;
+    let shell = Shell { scene, folder: folder.path(), transcript: RefCell::default() };
+    Command::new("cp").arg("-r").arg(scene.product.dist.join(".")).arg(folder.path()).run()?;
+    shell.run(&format!(
+        "sha256sum --check SHA256SUMS; tar -xf shimwright-{VERSION}-linux-{ARCHITECTURE}.tar.gz"
+    ))?;
+    shell.show("shimwright status")?;
+    shell.wait_for("shimwright doctor", 4, "noderuntimes.shimwright.dev is missing")?;
+
+    let specs =
+        [("a", V1_6), ("b", V1_7), ("c", V2_1)].map(|(name, it)| NodeSpec::new(name, it, Cgroupfs));
+    let _nodes = scene.lab.add_nodes(specs.into())?;
+    shell.run("kubectl apply -f install.yaml")?;
+    shell.wait_for("shimwright doctor", 4, "pull")?;
+    scene.lab.push(&scene.product.image, &format!("{REGISTRY}/shimwright:{VERSION}")).run()?;
+    shell.run(&format!("kubectl delete pods --all --namespace {NAMESPACE}"))?;
+    shell.wait_for("kubectl shimwright doctor", 0, "leads")?;
+
+    shell.offer("good", &wrapper(""))?;
+    shell.show("shimwright plan -f good.yaml")?;
+    shell.show("shimwright pin -f good.yaml")?;
+    shell.show("shimwright plan -f good.yaml")?;
+    shell.run(&format!("kubectl label --overwrite namespace {NAMESPACE} pod-security.kubernetes.io/enforce=baseline; kubectl apply -f good.yaml"))?;
+    shell.wait_for("shimwright status crun --watch --timeout 1s", 3, "the time is up")?;
+    shell.wait_for("shimwright doctor", 4, "enforce=privileged")?;
+    shell
+        .run("eval $(shimwright doctor | sed -n 's/.*-> kubectl label/kubectl label/p' || true)")?;
+    let live =
+        shell.run("script --quiet --return --command 'shimwright status --watch' /dev/null")?;
+    assert!(live.contains("\x1b[32mReady") && live.contains("\x1b[2K"), "{live:?}");
+    shell.show("shimwright status")?;
+    shell.show("shimwright plan -f good.yaml")?;
+
+    shell.offer("bad", &wrapper("case \"$*\" in *create*) echo out of luck >&2; exit 1; esac"))?;
+    shell.run("shimwright pin -f bad.yaml")?;
+    shell.show("shimwright plan -f bad.yaml")?;
+    shell.run("kubectl apply -f bad.yaml")?;
+    for script in
+        ["shimwright status crun --watch", "shimwright retry crun; shimwright status crun --watch"]
+    {
+        let (code, printed) = shell.try_run(script)?;
+        assert!(
+            code == 4
+                && printed.contains("    a: handler shimwright-crun failed its proof")
+                && !printed.contains('\x1b'),
+            "{printed}"
+        );
+    }
+    let json: serde_json::Value =
+        serde_json::from_str(&shell.try_run("shimwright status -o json")?.1)?;
+    assert!(json["runtimes"][0]["failures"]["FailedToInstall"]["a"].is_string(), "{json}");
+    shell.wait_for("shimwright doctor", 4, "shimwright status crun")?;
+
+    shell.show("shimwright pause crun")?;
+    shell.wait_for("kubectl apply -f good.yaml; shimwright status --watch", 3, "paused")?;
+    shell.show("shimwright resume crun")?;
+    shell.run("file=$KUBECONFIG; KUBECONFIG=/nonexistent shimwright --kubeconfig $file status crun --watch")?;
+    shell.show("shimwright --context nowhere status")?;
+    shell.run("kubectl label node a pool=one; sed 's/^spec:/spec:\\n  nodeSelector: {matchLabels: {pool: one}}/; s/name: crun$/name: small/' good.yaml > less.yaml")?;
+    shell.show("shimwright plan -f less.yaml")?;
+    shell.show("sed 's/{name: crun}/{name: rival}/' good.yaml | shimwright plan -f -")?;
+    shell.show("shimwright status typo")?;
+
+    shell.run("kubectl delete -f good.yaml --wait=false")?;
+    assert!(shell.run("shimwright status crun --watch")?.ends_with("crun: removed\n"));
+    // The packaged chart makes the same objects.
+    shell.run(&format!("helm template shimwright shimwright-{VERSION}.tgz --namespace {NAMESPACE} | kubectl diff -f -"))?;
+    // A revision's name is a hash of the catalog's entry too.
+    let transcript = shell.transcript.take();
+    let lines = transcript
+        .lines()
+        .map(|it| it.split_once(" at ").filter(|it| it.0.contains("] ")).map_or(it, |it| it.0));
+    insta::assert_snapshot!("transcript", Vec::from_iter(lines).join("\n"));
+    Ok(())
+}

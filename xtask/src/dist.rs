@@ -1,0 +1,91 @@
+//! A release's files: archives of the programs, the image, the chart, and one plain manifest.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+use shimwright_lab::{NAMESPACE, Run, progress};
+
+use crate::cargo::{Arch, Profile, target_directory};
+use crate::error::{Result, at};
+use crate::{VERSION, image};
+
+/// `reference` is where the image is to be pushed, which the chart and the manifest then name.
+pub(crate) fn build(
+    profile: Profile,
+    arches: &[Arch],
+    reference: &str,
+    helm: &Path,
+) -> Result<PathBuf> {
+    let out =
+        target_directory()?.join(if let Profile::Lab = profile { "dist-lab" } else { "dist" });
+    let _ = fs::remove_dir_all(&out);
+    fs::create_dir_all(&out).map_err(at(&out))?;
+    let image = out.join(format!("shimwright-{VERSION}-image.tar"));
+    fs::copy(image::build(profile, arches)?, &image).map_err(at(&image))?;
+    for arch in arches {
+        // By itself, so that its features for kubeconfigs stay out of the image.
+        let programs = profile.build(*arch, &["shimwright-cli"])?;
+        let mut tar = Command::new("tar");
+        tar.args([
+            "--owner=0",
+            "--group=0",
+            "--numeric-owner",
+            "--mtime=@0",
+            "--use-compress-program=gzip -n",
+            "-cf",
+        ]);
+        tar.arg(out.join(format!("shimwright-{VERSION}-linux-{}.tar.gz", arch.name())));
+        tar.arg("-C").arg(programs).args([
+            "shimwright",
+            "kubectl-shimwright",
+            "shimwright-installer",
+        ]);
+        tar.arg("-C").arg(crate::workspace()).arg("LICENSE").run()?;
+    }
+    progress("Packaging the chart");
+    let chart = package_chart(&out, reference, helm)?;
+    let privileged = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": privileged}});
+    let objects = Command::new(helm)
+        .args(["template", "shimwright", "--namespace", NAMESPACE])
+        .arg(chart)
+        .read()?;
+    write(&out.join("install.yaml"), &(serde_saphyr::to_string(&namespace)? + &objects))?;
+
+    let mut names: Vec<_> =
+        out.read_dir().map_err(at(&out))?.flatten().map(|it| it.file_name()).collect();
+    names.sort();
+    write(
+        &out.join("SHA256SUMS"),
+        &Command::new("sha256sum").current_dir(&out).args(names).read()?,
+    )?;
+    Ok(out)
+}
+
+fn write(path: &Path, text: &str) -> Result {
+    fs::write(path, text).map_err(at(path))
+}
+
+fn package_chart(out: &Path, reference: &str, helm: &Path) -> Result<PathBuf> {
+    let (copy, (repository, tag)) = (out.join("shimwright"), image::split(reference));
+    Command::new("cp").arg("-r").arg(crate::chart()).arg(&copy).run()?;
+    let path = copy.join("values.yaml");
+    // By its lines, so that the comments stay.
+    let values = fs::read_to_string(&path).map_err(at(&path))?;
+    let values = values.replacen(
+        "  repository: shimwright\n",
+        &format!("  repository: {}\n", json!(repository)),
+        1,
+    );
+    write(&path, &values.replacen("  tag: \"\"\n", &format!("  tag: {}\n", json!(tag)), 1))?;
+    let mut package = Command::new(helm);
+    package
+        .args(["package", "--version", VERSION, "--app-version", VERSION, "--destination"])
+        .arg(out)
+        .arg(&copy)
+        .run()?;
+    fs::remove_dir_all(&copy).map_err(at(&copy))?;
+    Ok(out.join(format!("shimwright-{VERSION}.tgz")))
+}
