@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::Value;
-use shimwright_api::{Arch, Variables};
+use shimwright_api::{Arch, ArtifactUrl, Variables};
 use shimwright_artifact::{Downloader, Keyring, Network};
 
 use crate::args::{ClusterFlags, DownloadFlags};
@@ -27,9 +27,18 @@ pub(crate) fn unpinned(artifact: &Value) -> Option<&str> {
     source.filter(|_| artifact["digest"].as_str().is_none_or(str::is_empty))
 }
 
-/// A query may hold a signature.
+/// Without a password, or a query that may hold a signature.
 pub(crate) fn shown(source: &str) -> String {
-    source.split('?').next().unwrap_or_default().to_owned()
+    let source = source.split('?').next().unwrap_or_default();
+    match source
+        .split_once("://")
+        .and_then(|(scheme, rest)| Some((scheme, rest.split_once('@')?.1)))
+    {
+        Some((scheme, rest)) if source.parse::<ArtifactUrl>().is_err() => {
+            format!("{scheme}://{rest}")
+        }
+        _ => source.to_owned(),
+    }
 }
 
 impl<'a> Finder<'a> {
@@ -115,6 +124,7 @@ impl<'a> Finder<'a> {
 
 /// The one URL that every node which takes the artifact would get.
 fn expanded(url: &str, arch: Option<&str>) -> Result<url::Url, String> {
+    url.parse::<ArtifactUrl>().map_err(|it| it.to_string())?;
     let arch = arch.map(str::parse::<Arch>).transpose().map_err(|it| it.to_string())?;
     let one = Variables::new("a".to_owned(), arch.unwrap_or(Arch::Amd64), "a".to_owned(), false);
     let other = Variables::new("b".to_owned(), arch.unwrap_or(Arch::Arm64), "b".to_owned(), true);

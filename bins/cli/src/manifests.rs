@@ -126,7 +126,9 @@ pub(crate) async fn pin(path: &Path, mut finder: Finder<'_>, format: Format) -> 
     Ok(output::write(&match format {
         Format::Json => output::json(&pinned)?,
         Format::Yaml => output::yaml(&pinned)?,
-        Format::Text if added.is_empty() => format!("{} lacks no digest\n", path.display()),
+        Format::Text if added.is_empty() => {
+            format!("{} lacks no digest; to have one found anew, delete it\n", path.display())
+        }
         Format::Text => {
             added.iter().map(|(source, digest)| format!("{source} is {digest}\n")).collect()
         }

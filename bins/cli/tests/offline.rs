@@ -104,6 +104,7 @@ fn an_error_says_what_to_do_next() {
         shimwright(&["plan", "-f", "-"], &MANIFEST.replace("URL", "https://example.com/a")),
         shimwright(&["pin", "-f", "-"], &MANIFEST.replace("URL", "https://example.com/$(arch)")),
         shimwright(&["pin", "-f", "-"], &MANIFEST.replace("URL", "file:///a")),
+        shimwright(&["pin", "-f", "-"], &MANIFEST.replace("URL", "http://me:hunter2@127.0.0.1/a")),
         shimwright(&["init", "crun", "--version", "1\nspec: x"], ""),
         shimwright(&["import", "-f", "-"], "kind: Pod"),
         shimwright(&["status"], ""),

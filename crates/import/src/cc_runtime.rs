@@ -88,6 +88,16 @@ pub(crate) fn classes(source: &mut Source) -> Result<Vec<(String, String)>, Erro
 }
 
 fn kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
+    // The operator's contract ends with Kata 3.
+    kata.is_one_tree |= crate::kata::major_of(&kata.image).is_none();
+    if kata.image.contains("/runtime-payload") {
+        let note = format!(
+            "is {} now: the operator's early payloads are laid out for its own fork of containerd",
+            crate::kata::IMAGE
+        );
+        source.note(&at("payloadImage"), note);
+        (kata.image, kata.is_one_tree) = (crate::kata::IMAGE.to_owned(), false);
+    }
     let mut listed = classes(source)?;
     if listed.is_empty() {
         source.note(&at("runtimeClasses"), "it has none, so the old defaults are used; if an overlay adds them, import what `kubectl kustomize` prints");
@@ -118,8 +128,7 @@ fn kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
         class.aliases.extend((default.as_ref() == Some(&class.name)).then(|| "kata".to_owned()));
         if source.peek(&path).is_object() {
             class.snapshotter = source.text(&format!("{path}/snapshotter"))?;
-            class.guest_pull =
-                source.text(&format!("{path}/pulltype"))?.is_some_and(|it| it == "guest-pull");
+            class.guest_pull = source.is_guest_pull(&format!("{path}/pulltype"))?;
         }
         kata.classes.push(class);
     }

@@ -30,12 +30,18 @@ pub(crate) fn convert(
         let is_carried = ["DECRYPT_CONFIG", "OCICRYPT_CONFIG"]
             .iter()
             .any(|it| source.peek(&item)["name"] == *it);
+        if is_carried {
+            source.leave(&item, &["valueFrom"], "a hook takes only plain values");
+        }
         if is_carried && let Some(value) = source.text(&format!("{item}/value"))? {
             env.insert(source.require(&format!("{item}/name"))?, literal(&value).into());
             source.note(&item, "is in a hook's env now, which every node can read");
         }
     }
-    let mut names: Vec<_> = classes(source)?.into_iter().map(|it| it.1).collect();
+    let (paths, mut names): (Vec<_>, Vec<_>) = classes(source)?.into_iter().unzip();
+    paths.iter().for_each(|it| {
+        source.leave(it, &["snapshotter", "pulltype"], "enclave-cc's shim pulls images itself")
+    });
     names.extend(names.is_empty().then(|| "enclave-cc".to_owned()));
     let name = names.remove(0);
     source.note(

@@ -25,6 +25,7 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
     let mut labels: BTreeMap<String, String> =
         source.take_or_default(&format!("{POOL}/matchLabels"))?;
     labels.insert("node-role.kubernetes.io/worker".to_owned(), String::new());
+    source.note(POOL, "selects among workers; where the masters take pods too, edit nodeSelector");
     if source.flag("/spec/checkNodeEligibility")? == Some(true) {
         labels.insert("feature.node.kubernetes.io/runtime.kata".to_owned(), "true".to_owned());
     }

@@ -49,25 +49,33 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
     }))
 }
 
-/// KMM's variables, as ours.
-fn templated(text: &str) -> String {
+/// A field's text, with KMM's variables as ours.
+fn templated(source: &mut Source, path: &str) -> Result<String, Error> {
     let names = ["KERNEL_FULL_VERSION", "KERNEL_VERSION"].into_iter();
     let forms = names.flat_map(|it| [format!("$${{{it}}}"), format!("$${it}")]);
-    forms.fold(literal(text), |text, form| text.replace(&form, "$(kernel)"))
+    let text = literal(&source.text(path)?.unwrap_or_default());
+    let text = forms.fold(text, |text, form| text.replace(&form, "$(kernel)"));
+    match ["$$KERNEL_", "$${KERNEL_", "$$MOD_", "$${MOD_"].iter().any(|it| text.contains(it)) {
+        true => Err(source.error(path, "of KMM's variables, only KERNEL_FULL_VERSION and KERNEL_VERSION are carried over; write the others out")),
+        false => Ok(text),
+    }
 }
 
 fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value, Error> {
     let at = |field: &str| format!("{path}/{field}");
     let regexp: String = source.require(&at("regexp"))?;
-    let mut image = templated(&source.require::<String>(&at("kernelModuleImage"))?);
+    let mut image = templated(source, &at("kernelModuleImage"))?;
+    if image.is_empty() {
+        return Err(source.error(&at("kernelModuleImage"), "it is missing, and has no default"));
+    }
     let mut build = Value::Null;
     if !source.peek(&at("build")).is_null() {
         let config_map: String = source.require(&at("build/dockerfileConfigMap/name"))?;
         source.note(&at("build"), format_args!("copy the ConfigMap {config_map} to Shimwright's namespace, and set secretRef if pushing needs a login"));
         let mut arguments = BTreeMap::new();
         for item in source.items(&at("build/buildArgs"))? {
-            let value = source.text(&format!("{item}/value"))?.unwrap_or_default();
-            arguments.insert(source.require::<String>(&format!("{item}/name"))?, templated(&value));
+            let value = templated(source, &format!("{item}/value"))?;
+            arguments.insert(source.require::<String>(&format!("{item}/name"))?, value);
         }
         if !image.contains("$(kernel)") {
             image += if image.rsplit('/').next().is_some_and(|it| it.contains(':')) {
@@ -82,8 +90,9 @@ fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value,
         }
         build = json!({"dockerfileConfigMap": config_map, "args": arguments});
     }
-    let driver =
-        source.take::<Value>(&at("sfc"))?.map(|_| json!({"name": "sfc", "replaceInTree": true}));
+    let driver = source
+        .take::<serde_json::Map<_, _>>(&at("sfc"))?
+        .map(|_| json!({"name": "sfc", "replaceInTree": true}));
     let load: Vec<_> =
         driver.into_iter().chain([json!({"name": "onload", "parameters": parameters})]).collect();
     Ok(json!({"regexp": regexp, "image": image, "build": build, "load": load}))

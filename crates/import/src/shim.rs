@@ -61,6 +61,9 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
             "digest": digest.map(|it| format!("sha256:{}", it.trim_start_matches("sha256:"))),
         }));
     }
+    if artifacts.is_empty() {
+        return Err(source.error(&format!("{FETCH}/platforms"), "none is for Linux"));
+    }
     Ok(artifacts)
 }
 
@@ -68,7 +71,7 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
 fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
     let mut options = BTreeMap::new();
     for field in ["/spec/runtimeOptions", "/spec/containerdRuntimeOptions"] {
-        for key in source.keys(field) {
+        for key in source.keys(field)? {
             let path = format!("{field}/{}", segment(&key));
             let text = source.text(&path)?.unwrap_or_default();
             let value = text.trim().parse::<toml::Value>().unwrap_or_else(|_| {
@@ -102,7 +105,9 @@ fn budget(source: &mut Source) -> Result<Value, Error> {
             source.leave(STRATEGY, &["rolling"], "the type is recreate");
             Ok(json!("100%"))
         }
-        Some("rolling") | None => source.take_or_default(&format!("{STRATEGY}/rolling/maxUpdate")),
+        Some("rolling") | None => source
+            .take::<shimwright_api::Budget>(&format!("{STRATEGY}/rolling/maxUpdate"))
+            .map(|it| json!(it)),
         Some(other) => Err(source.error(
             &format!("{STRATEGY}/type"),
             format_args!("{other:?} is neither recreate nor rolling"),

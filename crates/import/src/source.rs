@@ -130,8 +130,39 @@ impl Source {
         }
     }
 
-    pub(crate) fn keys(&self, path: &str) -> Vec<String> {
-        self.peek(path).as_object().into_iter().flat_map(|it| it.keys().cloned()).collect()
+    pub(crate) fn keys(&self, path: &str) -> Result<Vec<String>, Error> {
+        match self.peek(path) {
+            Value::Object(fields) => Ok(fields.keys().cloned().collect()),
+            Value::Null => Ok(Vec::new()),
+            _ => Err(self.error(path, "it must be a map")),
+        }
+    }
+
+    /// Whether a field asks for the guest to pull images.
+    pub(crate) fn is_guest_pull(&mut self, path: &str) -> Result<bool, Error> {
+        let text = self.text(path)?;
+        self.pull_type(path, text.as_deref())
+    }
+
+    pub(crate) fn pull_type(&self, path: &str, text: Option<&str>) -> Result<bool, Error> {
+        match text {
+            None | Some("" | "default") => Ok(false),
+            Some("guest-pull") => Ok(true),
+            Some(other) => Err(self.error(path, format_args!("{other:?} is not guest-pull"))),
+        }
+    }
+
+    /// Of a setting that is given in both shapes, the older.
+    pub(crate) fn older_or<T: PartialEq>(
+        &mut self,
+        older: Option<T>,
+        path: &str,
+        newer: Option<T>,
+    ) -> Option<T> {
+        if older.is_some() && newer.is_some() && older != newer {
+            self.note(path, "left out: the same setting under `env` goes before it");
+        }
+        older.or(newer)
     }
 
     pub(crate) fn note(&mut self, path: &str, message: impl fmt::Display) {
@@ -166,7 +197,8 @@ impl Source {
             Vec::from_iter(self.left.pointer_mut(path).map(|it| (path.to_owned(), it.take())));
         while let Some((path, value)) = open.pop() {
             match value {
-                _ if is_blank(&value) => {}
+                // Not an empty string, which is the usual value of a role's label.
+                Value::Null => {}
                 Value::Object(fields) => {
                     open.extend(
                         fields
@@ -175,7 +207,7 @@ impl Source {
                             .map(|(key, it)| (format!("{path}/{}", segment(&key)), it)),
                     );
                 }
-                Value::Array(items) if items.iter().any(Value::is_object) => {
+                Value::Array(items) if items.iter().all(|it| it.is_object() || it.is_null()) => {
                     open.extend(
                         items
                             .into_iter()

@@ -87,8 +87,22 @@ fn a_refusal_names_the_cause() {
         onload("{maxPodsPerNode: many}"),
         onload("{maxPodsPerNode: 0}"),
         format!("{}\n---\n{}", onload("{}"), onload("{}")),
+        onload("{}").replace("regexp: a,", "regexp: a, sfc: false,"),
+        onload("{}").replace("kernelModuleImage: a", "kernelModuleImage: 'a:${KERNEL_XYZ}'"),
+        "{shims: {}, nodeSelector: kata=true}".to_owned(),
+        "{shims: [qemu]}".to_owned(),
+        "{env: {shims: qemu, pullTypeMapping: 'qemu:guestpull'}}".to_owned(),
         "{shims: {disableAll: true}}".to_owned(),
         "{shims: {}, image: {tag: 3.20}}".to_owned(),
     ];
     insta::assert_snapshot!(inputs.map(|it| import(&it).unwrap_err().to_string()).join("\n"));
+}
+
+#[test]
+fn what_loses_or_is_mistyped_is_named() {
+    let values = "{nodeselector: {role: ''}, debug: true, image: {tag: latest}, shims: {qemu: {supportedArches: [riscv64]}},
+        env: {debug: 'false', shims: qemu, snapshotterHandlerMapping: 'qemo:nydus'}}";
+    insta::assert_snapshot!(
+        Vec::from_iter(import(values).unwrap().notes.iter().map(ToString::to_string)).join("\n")
+    );
 }

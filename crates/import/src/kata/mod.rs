@@ -24,6 +24,8 @@ pub(crate) struct Kata {
     pub(crate) secret: Option<String>,
     pub(crate) classes: Vec<Class>,
     pub(crate) debug: bool,
+    /// Its payload is one tree, where a later one holds a tarball for each part.
+    pub(crate) is_one_tree: bool,
     /// Whether /opt/kata is the old installer's, and not that of another installation.
     pub(crate) owns_prefix: bool,
 }
@@ -167,9 +169,15 @@ fn set(table: &mut toml::Table, path: &[&str], value: toml::Value) {
     }
 }
 
+pub(crate) fn major_of(image: &str) -> Option<u32> {
+    let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
+    tag.trim_start_matches('v').split_once('.')?.0.parse().ok()
+}
+
 impl Kata {
     pub(crate) fn new(name: &str, image: String) -> Self {
         Self {
+            is_one_tree: major_of(&image).is_some_and(|it| it < 4),
             name: name.to_owned(),
             image,
             secret: None,
@@ -179,15 +187,8 @@ impl Kata {
         }
     }
 
-    /// Its payload is one tree, where a later one holds a tarball for each part.
-    pub(crate) fn is_kata_3(&self) -> bool {
-        let name = self.image.split('@').next().unwrap_or_default().rsplit('/').next();
-        name.and_then(|it| it.split_once(':'))
-            .is_some_and(|(_, tag)| tag.trim_start_matches('v').starts_with("3."))
-    }
-
     pub(crate) fn flavour(&self, name: &str) -> Option<&'static Flavour> {
-        Flavour::named(name, self.is_kata_3())
+        Flavour::named(name, self.is_one_tree)
     }
 
     fn artifacts(&self) -> Vec<Value> {
@@ -200,7 +201,7 @@ impl Kata {
                 parts.iter().map(|it| format!("**/kata-static-{it}.tar.zst")).collect();
             json!({"arch": arch, "image": self.image, "secretRef": self.secret, "unpack": unpack, "from": "opt/kata"})
         };
-        match self.is_kata_3() {
+        match self.is_one_tree {
             true => vec![
                 json!({"image": self.image, "secretRef": self.secret, "from": "opt/kata-artifacts/opt/kata"}),
             ],
@@ -221,7 +222,7 @@ impl Kata {
         }
         if self.classes.iter().any(Class::uses_nydus) {
             let (image, secret) =
-                if self.is_kata_3() { (IMAGE, &None) } else { (self.image.as_str(), &self.secret) };
+                if self.is_one_tree { (IMAGE, &None) } else { (self.image.as_str(), &self.secret) };
             let (socket, data) = (format!("/run/{nydus}/grpc.sock"), format!("/var/lib/{nydus}"));
             let (address, root) = (socket.as_str(), data.as_str());
             let config = toml::toml! {
@@ -257,6 +258,20 @@ impl Kata {
 
     /// Says what a user could not guess from the source.
     pub(crate) fn remark(&self, source: &mut crate::source::Source) {
+        if major_of(&self.image).is_none() {
+            let layout = if self.is_one_tree {
+                "as one tree, as Kata 3 does"
+            } else {
+                "as tarballs, as Kata 4 does"
+            };
+            source.note(
+                "",
+                format_args!(
+                    "{} shows no version, and is taken to hold its files {layout}",
+                    self.image
+                ),
+            );
+        }
         let unproven: Vec<_> = self
             .classes
             .iter()
@@ -269,7 +284,7 @@ impl Kata {
         if self.classes.iter().any(|it| it.flavour.is_remote()) {
             source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");
         }
-        if self.is_kata_3() && self.classes.iter().any(Class::uses_nydus) {
+        if self.is_one_tree && self.classes.iter().any(Class::uses_nydus) {
             source.note("", format_args!("the nydus snapshotter comes from {IMAGE}"));
         }
     }

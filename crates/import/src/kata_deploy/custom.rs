@@ -12,7 +12,7 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
     if source.flag("/customRuntimes/enabled")? != Some(true) {
         source.leave("/customRuntimes", &["runtimes"], "customRuntimes is not enabled");
     }
-    for key in source.keys("/customRuntimes/runtimes") {
+    for key in source.keys("/customRuntimes/runtimes")? {
         let at = |field: &str| format!("/customRuntimes/runtimes/{}/{field}", segment(&key));
         let base: String = source.require(&at("baseConfig"))?;
         let flavour = kata.flavour(&base).ok_or_else(|| {
@@ -47,7 +47,7 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
         );
         class.drop_in = source.take(&at("dropIn"))?;
         class.snapshotter = source.text(&at("containerd/snapshotter"))?;
-        class.guest_pull = source.text(&at("crio/pullType"))?.is_some_and(|it| it == "guest-pull");
+        class.guest_pull = source.is_guest_pull(&at("crio/pullType"))?;
         if let Some(base) = kata.classes.iter().find(|it| it.flavour.name == base) {
             class.settings.clone_from(&base.settings);
         }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use shimwright_api::Arch;
 
 use crate::Error;
+use crate::kata::Kata;
 use crate::source::Source;
 
 const ARCHES: [(&str, Arch); 4] = [
@@ -92,19 +93,44 @@ impl Settings {
         );
         source.leave("/env", &["agentHttpsProxy", "agentNoProxy"], super::shims::AGENT_PROXY);
         let annotations = source.text("/env/allowedHypervisorAnnotations")?.unwrap_or_default();
+        let pull_types = mapping(source, "pullTypeMapping")?;
+        pull_types
+            .values()
+            .try_for_each(|it| source.pull_type("/env/pullTypeMapping", Some(it)).map(drop))?;
         Ok(Self {
             debug: source.flag("/env/debug")?,
             shims: Some(shims).filter(|it| !it.is_empty()),
             default_shim,
             creates_default: source.flag("/env/createDefaultRuntimeClass")?,
             snapshotters: mapping(source, "snapshotterHandlerMapping")?,
-            pull_types: mapping(source, "pullTypeMapping")?,
+            pull_types,
             forced_guest_pull: by_arch(source, "_experimentalForceGuestPull")?
                 .into_iter()
                 .flat_map(|it| it.1)
                 .collect(),
             annotations: annotations.split_whitespace().map(str::to_owned).collect(),
         })
+    }
+
+    /// Names the entries that are about a shim which has no class.
+    pub(super) fn name_the_unused(&self, source: &mut Source, kata: &Kata) {
+        let mut named: Vec<_> =
+            self.snapshotters.keys().map(|it| ("snapshotterHandlerMapping", it.as_str())).collect();
+        named.extend(self.pull_types.keys().map(|it| ("pullTypeMapping", it.as_str())));
+        named.extend(
+            self.annotations
+                .iter()
+                .filter_map(|it| Some(("allowedHypervisorAnnotations", it.split_once(':')?.0))),
+        );
+        for (key, shim) in named
+            .into_iter()
+            .filter(|(_, shim)| kata.classes.iter().all(|it| it.flavour.name != *shim))
+        {
+            source.note(
+                &format!("/env/{key}"),
+                format_args!("the entry for {shim} is left out: that shim is not enabled"),
+            );
+        }
     }
 
     pub(super) fn annotations_of(&self, shim: &str) -> Vec<String> {

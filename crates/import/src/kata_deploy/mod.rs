@@ -52,11 +52,20 @@ pub(crate) fn convert(source: &mut Source) -> Result<(Name, Value), Error> {
     source.leave("", &["imagePullSecrets"], "an artifact takes one Secret, and has the first");
 
     let old = env::Settings::take(source)?;
-    kata.debug = old.debug.or(source.flag("/debug")?).unwrap_or(false);
+    let debug = source.flag("/debug")?;
+    kata.debug = source.older_or(old.debug, "/debug", debug).unwrap_or(false);
     shims::add(source, &mut kata, &old, &suffix)?;
     custom::add(source, &mut kata)?;
     if kata.classes.is_empty() {
         return Err(source.error("/shims", "none that is known is enabled"));
+    }
+    old.name_the_unused(source, &kata);
+    if kata
+        .classes
+        .iter()
+        .any(|it| it.snapshotter.as_deref().is_some_and(|it| ["nydus", "erofs"].contains(&it)))
+    {
+        source.note("", "kata-deploy's own snapshotters go when it is uninstalled; move the pods that use them first");
     }
     kata.remark(source);
     let mut spec = kata.spec();

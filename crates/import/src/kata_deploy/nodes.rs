@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shimwright_api::Requirement;
+use shimwright_api::{Budget, Requirement};
 
 use crate::Error;
 use crate::source::{Source, segment};
@@ -22,7 +22,7 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
     } else {
         1
     }) {
-        for key in source.keys(field) {
+        for key in source.keys(field)? {
             let value = source.text(&format!("{field}/{}", segment(&key)))?;
             labels.insert(key, value.unwrap_or_default());
         }
@@ -40,14 +40,15 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
         let names: Vec<String> = source.take_or_default("/job/nodes")?;
         if !names.is_empty() {
             source.note("/job/nodes", "selects by the label kubernetes.io/hostname now, which on some clouds is not the node's name");
-            return Ok(
-                json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]}),
-            );
+            expressions
+                .push(json!({"key": "kubernetes.io/hostname", "operator": "In", "values": names}));
+            source.leave("/job", &["nodeSelectorExpressions"], "job.nodes goes before it");
         }
         lists.push("/job/nodeSelectorExpressions".to_owned());
     }
     for path in lists {
-        expressions.extend(source.take_or_default::<Vec<Requirement>>(&path)?);
+        expressions
+            .extend(source.take_or_default::<Vec<Requirement>>(&path)?.iter().map(|it| json!(it)));
     }
     Ok(json!({"matchLabels": labels, "matchExpressions": expressions}))
 }
@@ -64,9 +65,10 @@ pub(super) fn startup_taints(source: &mut Source) -> Result<BTreeSet<String>, Er
 }
 
 pub(super) fn budget(source: &mut Source) -> Result<Value, Error> {
-    source.take_or_default(if uses_jobs(source) {
+    let path = if uses_jobs(source) {
         "/job/parallelism"
     } else {
         "/updateStrategy/rollingUpdate/maxUnavailable"
-    })
+    };
+    source.take::<Budget>(path).map(|it| json!(it))
 }

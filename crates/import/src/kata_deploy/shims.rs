@@ -44,7 +44,17 @@ pub(super) fn add(
                 json!(flavour.tee().is_some().to_string()),
             );
         }
-        if let Some(arches) = arches.or(source.take(&format!("{path}/supportedArches"))?) {
+        let field = format!("{path}/supportedArches");
+        let given: Option<Vec<Arch>> = source.take(&field)?;
+        for arch in given.iter().flatten().filter(|it| !flavour.arches.contains(it)) {
+            source.note(
+                &field,
+                format_args!(
+                    "{arch} is left out: the payload is not known to have this shim for it"
+                ),
+            );
+        }
+        if let Some(arches) = source.older_or(arches, &field, given) {
             class.arches.retain(|it| arches.contains(it));
         }
         apply_old(&mut class, old);
@@ -60,7 +70,12 @@ pub(super) fn add(
     if kata.debug && old.debug.is_none() {
         source.note("/debug", "holds for each class itself, and its -debug name is an alias; a confidential guest's own settings stay");
     }
-    source.leave("", &["shims"], "the rest of it is about shims that are not enabled");
+    let why = if old.shims.is_some() {
+        "the rest of it is about shims that env.shims does not list"
+    } else {
+        "the rest of it is about shims that are not enabled"
+    };
+    source.leave("", &["shims"], why);
     add_default(source, kata, old, suffix)
 }
 
@@ -78,10 +93,10 @@ fn enabled(
     }
     // Kata 3 lacks many of today's shims, so there only those that the values name count.
     let usual =
-        FLAVOURS.iter().filter(|it| !kata.is_kata_3() || ["qemu", "clh"].contains(&it.name));
-    let mut names = source.keys("/shims");
-    if kata.is_kata_3() && names.len() < 2 && !is_opt_in {
-        source.note("/shims", "names none, so only qemu and clh are taken; import `helm get values --all` for the rest");
+        FLAVOURS.iter().filter(|it| !kata.is_one_tree || ["qemu", "clh"].contains(&it.name));
+    let mut names = source.keys("/shims")?;
+    if kata.is_one_tree && !is_opt_in {
+        source.note("/shims", "beside qemu and clh, only the shims that it names are taken; `helm get values --all` names them all");
     }
     names.retain(|it| it != "disableAll");
     let mut enabled = BTreeMap::new();
@@ -134,7 +149,7 @@ fn apply(
         class.set(&["hypervisor", flavour.hypervisor, "enable_annotations"], annotations);
     }
     class.drop_in = source.take(&at("dropIn"))?;
-    for key in source.keys(&at("runtimeClass/nodeSelector")) {
+    for key in source.keys(&at("runtimeClass/nodeSelector"))? {
         // As in Helm, null takes a default away.
         match source.text(&at(&format!("runtimeClass/nodeSelector/{}", segment(&key))))? {
             Some(value) => class.labels.insert(key, value.into()),
@@ -156,8 +171,9 @@ fn add_default(
     old: &Settings,
     suffix: &str,
 ) -> Result<(), Error> {
-    let is_wanted =
-        old.creates_default.or(source.flag("/runtimeClasses/createDefault")?).unwrap_or(false);
+    const WANTED: &str = "/runtimeClasses/createDefault";
+    let is_wanted = source.flag(WANTED)?;
+    let is_wanted = source.older_or(old.creates_default, WANTED, is_wanted).unwrap_or(false);
     if !is_wanted || !suffix.is_empty() {
         let why = if is_wanted {
             "with a suffix, kata-deploy makes no default class either"
@@ -172,8 +188,9 @@ fn add_default(
     }
     let field =
         if source.peek("/defaultShim").is_string() { "/defaultShim" } else { "/defaultShim/amd64" };
-    let usual = if kata.is_kata_3() || old.shims.is_some() { "qemu" } else { "qemu-runtime-rs" };
-    let shim = old.default_shim.clone().or(source.text(field)?).unwrap_or(usual.to_owned());
+    let usual = if kata.is_one_tree || old.shims.is_some() { "qemu" } else { "qemu-runtime-rs" };
+    let shim = source.text(field)?;
+    let shim = source.older_or(old.default_shim.clone(), field, shim).unwrap_or(usual.to_owned());
     source.leave("", &["defaultShim"], ONE_DEFAULT);
     let alias = source.text("/runtimeClasses/defaultName")?.unwrap_or("kata".to_owned());
     let class = kata.classes.iter_mut().find(|it| it.flavour.name == shim);
