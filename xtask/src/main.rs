@@ -1,5 +1,6 @@
 //! Shimwright's development tasks: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod check;
 mod crds;
@@ -35,6 +36,14 @@ enum Task {
         /// Parts of names with commas between them, or any option of `cargo test`'s harness
         #[arg(allow_hyphen_values = true)]
         harness: Vec<String>,
+    },
+    /// Measure the release build (as root)
+    Bench {
+        /// node, artifact or fleet, with commas between them [default: all]
+        parts: Option<String>,
+        /// The size of the larger fleet
+        #[arg(long, default_value_t = 5000)]
+        nodes: usize,
     },
     /// Write the CRDs into the chart, and the API reference
     Crds {
@@ -89,6 +98,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test => check::everything()?,
         Task::E2e { harness } => check::end_to_end(harness)?,
+        Task::Bench { parts, nodes } => bench::run(parts, nodes)?,
         Task::Crds { check: true } => crds::check()?,
         Task::Crds { check: false } => crds::write()?,
         Task::Image { arches, push: None, .. } => {

@@ -38,8 +38,8 @@ fn rows(object: &Value, prefix: &str, page: &mut String) {
         let _ =
             writeln!(page, "| `{prefix}{name}` | {}{required} | {} |", kind(field), words(field));
         match field.get("items") {
-            // The first is the spec over again, and the second is Kubernetes' own.
-            _ if ["payload", "conditions"].contains(&name.as_str()) => {}
+            // They are Kubernetes' own.
+            _ if name == "conditions" => {}
             Some(items) => rows(items, &format!("{prefix}{name}[]."), page),
             None => rows(field, &format!("{prefix}{name}."), page),
         }

@@ -266,7 +266,7 @@ impl<'a> Worker<'a> {
 
 fn change(orders: &Assignment) -> Change {
     match orders.state {
-        State::Present => Change::Install(orders.name.clone(), orders.payload.clone()),
+        State::Present => Change::Install(orders.name.clone(), (*orders.payload).clone()),
         State::Absent => Change::Remove(orders.name.clone()),
     }
 }

@@ -1,5 +1,7 @@
 //! `NodeInstallation`: the operator's orders for one node, and the installer's answer.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -90,14 +92,21 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[schemars(with = "i32")]
     pub min_ready_seconds: u32,
-    /// What reaches the node.
-    pub payload: Payload,
+    /// What reaches the node: the spec's part for it, with its images pinned.
+    // Many nodes share one. The API server neither checks it nor tracks its fields at each write.
+    #[schemars(schema_with = "opaque")]
+    pub payload: Arc<Payload>,
+}
+
+fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
 }
 
 impl Assignment {
     /// Orders to install a payload.
     pub fn new(name: Name, payload: Payload, turn: Time) -> Self {
         let (state, revision) = (State::Present, payload.revision());
+        let payload = Arc::new(payload);
         Self { name, state, revision, retry: None, turn, hold: None, min_ready_seconds: 0, payload }
     }
 

@@ -67,7 +67,7 @@ pub use requires::Requires;
 pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use scheduling::{Scheduling, SchedulingMode};
-pub use selector::{NodeSelector, Requirement, SelectorOperator};
+pub use selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
 pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
 pub use text::{
     AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,

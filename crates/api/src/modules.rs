@@ -80,7 +80,7 @@ pub struct Module {
 pub struct Parameter(String);
 
 /// The part of a [`KernelMapping`] that reaches a node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ModuleSet {
@@ -92,7 +92,6 @@ pub struct ModuleSet {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretName>,
     /// The modules to load.
-    #[schemars(length(max = 16))]
     pub load: Vec<Module>,
 }
 

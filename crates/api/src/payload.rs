@@ -1,6 +1,5 @@
 //! The part of a spec that reaches a node, in canonical form, and its hash.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -12,28 +11,24 @@ use crate::{
 
 /// What reaches a node, with its variables unexpanded.
 // Revisions are stored, so a field that is added later must be left out while it has its default.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Payload {
     /// The runtime's files, for every architecture.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 32))]
     pub artifacts: Vec<Artifact>,
     /// Files that are written, in order, over the artifacts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64))]
     pub files: Vec<File>,
     /// Symbolic links on the node that lead into the runtime's directory.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
     pub links: Vec<Link>,
     /// What a node must have. One that lacks it is Ineligible, and is not touched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Requires,
     /// Snapshotters to run for containerd. A node with CRI-O runs none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub snapshotters: Vec<Snapshotter>,
     /// A containerd to run where the node's own fails `requires.containerd`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,30 +44,23 @@ pub struct Payload {
     pub hooks: Hooks,
     /// A node takes the first that is for its kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 32))]
     pub kernel_modules: Vec<ModuleSet>,
     /// A resource through which pods get devices and libraries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_plugin: Option<DevicePlugin>,
     /// The handlers that this node is to have, sorted by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(
-        length(max = 64),
-        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
-    )]
     pub handlers: Vec<Handler>,
     /// The handlers of classes whose `nodeSelector` leaves this node out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64))]
     pub unselected: Vec<Handler>,
     /// The handlers whose `requires` this node fails. Only the node knows of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(skip)]
     pub unmet: Vec<Handler>,
 }
 
 /// The part of a class that reaches a node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Handler {
@@ -104,7 +92,7 @@ pub struct Handler {
 }
 
 /// What runs a handler's pods.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Binary {
     /// A containerd shim.

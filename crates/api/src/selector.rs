@@ -48,10 +48,28 @@ pub enum SelectorOperator {
     DoesNotExist,
 }
 
+/// A node's labels, however they are kept.
+pub trait NodeLabels: std::fmt::Debug + Sync {
+    /// The value of one.
+    fn get(&self, key: &str) -> Option<&str>;
+    /// The keys of all.
+    fn keys(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+}
+
+impl NodeLabels for BTreeMap<String, String> {
+    fn get(&self, key: &str) -> Option<&str> {
+        BTreeMap::get(self, key).map(String::as_str)
+    }
+
+    fn keys(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(BTreeMap::keys(self).map(String::as_str))
+    }
+}
+
 impl NodeSelector {
     /// Whether a node with these labels is selected.
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        let label = |key: &Text| labels.get(key.as_str()).map(String::as_str);
+    pub fn matches(&self, labels: &dyn NodeLabels) -> bool {
+        let label = |key: &Text| labels.get(key.as_str());
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value.as_str()))
             && self.match_expressions.iter().all(|each| each.holds_for(label(&each.key)))
     }

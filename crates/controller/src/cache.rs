@@ -19,7 +19,8 @@ pub(crate) trait Cached: Resource + PartialEq {
 
 #[derive(Debug)]
 pub(crate) struct Cache<K> {
-    objects: BTreeMap<String, K>,
+    /// Boxed, since a tree's nodes are half empty.
+    objects: BTreeMap<String, Box<K>>,
     synced: bool,
 }
 
@@ -41,11 +42,11 @@ impl<K: Cached> Cache<K> {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&K> {
-        self.objects.get(name)
+        self.objects.get(name).map(Box::as_ref)
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &K> {
-        self.objects.values()
+        self.objects.values().map(Box::as_ref)
     }
 
     /// Takes in an event or the result of a write, and says whether to plan again.
@@ -63,7 +64,7 @@ impl<K: Cached> Cache<K> {
                 object.trim();
                 let name = object.name_any();
                 let same = self.get(&name).is_some_and(|old| old.same_for_planning(&object));
-                self.objects.insert(name, object);
+                self.objects.insert(name, object.into());
                 return !same;
             }
         }

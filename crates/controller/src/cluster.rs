@@ -1,12 +1,14 @@
 //! The operator's view of the cluster.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::stream::{BoxStream, Stream, StreamExt, select_all};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::api::{WatchEvent, WatchParams};
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -17,6 +19,10 @@ use shimwright_node_state::fleet::{self, Reserved};
 use crate::cache::{Cache, version};
 use crate::objects::{RawRuntime, SlimNode};
 use crate::revisions::History;
+use crate::shared::Pool;
+
+/// A page is held whole, as text and parsed, before its objects are trimmed.
+const PAGE: u32 = 100;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -27,6 +33,7 @@ pub(crate) struct Cluster {
     pub(crate) revisions: Cache<ControllerRevision>,
     pub(crate) jobs: Cache<Job>,
     pub(crate) build_pods: Cache<Pod>,
+    pool: Pool,
 }
 
 /// News of an object, from a watch or from our own write.
@@ -84,8 +91,12 @@ impl Cluster {
     pub(crate) fn observe(&mut self, news: News) -> bool {
         match news {
             News::Runtime(event) => self.runtimes.observe(event),
-            News::Node(event) => self.nodes.observe(event),
-            News::Installation(event) => self.installations.observe(event),
+            News::Node(event) => {
+                self.nodes.observe(event.modify(|it| it.share_labels(&mut self.pool)))
+            }
+            News::Installation(event) => {
+                self.installations.observe(event.modify(|it| self.pool.share_payloads(it)))
+            }
             News::Class(event) => self.classes.observe(event),
             News::Revision(event) => self.revisions.observe(event),
             News::Job(event) => self.jobs.observe(*event),
@@ -95,9 +106,15 @@ impl Cluster {
 }
 
 /// News of every kind. It never ends: a broken watch is started again.
-pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
-    let (all, ours) =
-        (watcher::Config::default, watcher::Config::default().labels(labels::RUNTIME));
+pub(crate) async fn watch(
+    client: &Client,
+    namespace: &str,
+) -> impl Stream<Item = News> + Unpin + use<> {
+    let mut config = watcher::Config::default().page_size(PAGE);
+    if streams_lists(client).await {
+        config = config.streaming_lists();
+    }
+    let (all, ours) = (|| config.clone(), config.clone().labels(labels::RUNTIME));
     select_all([
         watch_kind(Api::all(client.clone()), all(), News::Runtime),
         watch_kind(Api::all(client.clone()), all(), News::Node),
@@ -111,6 +128,16 @@ pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News
             News::BuildPod(it.into())
         }),
     ])
+}
+
+/// Whether the API server can send a list from its cache, one object at a time. Not all releases can.
+async fn streams_lists(client: &Client) -> bool {
+    let first = async {
+        let api = Api::<RuntimeClass>::all(client.clone());
+        api.watch(&WatchParams::streaming_lists(), "0").await.ok()?.boxed().next().await?.ok()
+    };
+    let first = tokio::time::timeout(Duration::from_secs(5), first).await;
+    matches!(first, Ok(Some(WatchEvent::Added(_) | WatchEvent::Bookmark(_))))
 }
 
 fn watch_kind<K>(

@@ -23,6 +23,8 @@ const CONCURRENT_WRITES: usize = 16;
 /// kubectl sends a file's objects one by one. Planned together, they share one restart.
 const GATHER_EDITS: Duration = Duration::from_millis(200);
 const LONGEST_GATHERING: Duration = Duration::from_secs(3);
+/// In a large cluster there is always news. Between plans it is gathered for this many times as long as one took.
+const REST_PER_PLAN: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -38,7 +40,7 @@ pub(crate) struct Leader<'a> {
     backoff: Option<Duration>,
     /// When to plan again without news.
     wake: Option<Instant>,
-    /// Until when more edits are waited for.
+    /// Until when more news is waited for.
     gathering: Option<Instant>,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Leader<'a> {
 
     /// Writes that are under way when `shutdown` ends are finished first.
     pub(crate) async fn lead(mut self, mut shutdown: impl Future<Output = ()> + Unpin) {
-        let mut news = cluster::watch(&self.writer.client, &self.writer.namespace);
+        let mut news = cluster::watch(&self.writer.client, &self.writer.namespace).await;
         let mut dirty = false;
         loop {
             let can_plan = self.cluster.is_synced();
@@ -115,22 +117,20 @@ impl<'a> Leader<'a> {
     async fn pass(&mut self) -> bool {
         let now = Timestamp::now();
         let mut term = self.term.lock().await;
+        let started = Instant::now();
         term.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
         let mut pass = reconcile::pass(
             self.settings,
             &self.cluster,
-            &term.reservations,
+            &mut term.reservations,
             &self.evictor,
             &self.refusals,
             now,
         );
         self.metrics.set_statuses(&pass.statuses);
-        pass.guarded.retain(|it| {
-            let mut reserve = |kind| {
-                term.reservations.reserve(kind, &it.node, self.cluster.version(kind, &it.node), now)
-            };
-            it.reserve.iter().all(|kind| reserve(*kind))
-        });
+        self.metrics.count_plan();
+        self.gathering =
+            self.gathering.max(Some(Instant::now() + started.elapsed() * REST_PER_PLAN));
         let (mut dirty, mut failed) = (false, false);
         if !pass.guarded.is_empty()
             && let Err(error) = term.renew().await
@@ -141,11 +141,11 @@ impl<'a> Leader<'a> {
         drop(term);
         self.evictor.set(pass.evictions);
 
-        let chains = pass.guarded.into_iter().map(|it| it.chain).chain(pass.chains);
+        let chains = pass.guarded.into_iter().chain(pass.chains);
         let sent = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
-        let results: Vec<_> = sent.buffered(CONCURRENT_WRITES).collect().await;
+        let mut results = sent.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
         let mut refusals = BTreeMap::new();
-        for (write, result) in results.into_iter().flatten() {
+        while let Some((write, result)) = results.next().await {
             failed |= result.is_err();
             match (result, write) {
                 (Ok(news), _) => dirty |= news.is_some_and(|it| self.cluster.observe(it)),

@@ -26,6 +26,7 @@ mod preview;
 mod reconcile;
 mod revisions;
 mod run;
+mod shared;
 mod write;
 
 pub use metrics::Metrics;

@@ -21,6 +21,7 @@ pub struct Metrics {
     ready_nodes: Family<Labels, Gauge>,
     conditions: Family<Labels, Gauge>,
     writes: Family<Labels, Counter>,
+    plans: Counter,
 }
 
 impl Default for Metrics {
@@ -32,6 +33,7 @@ impl Default for Metrics {
             ready_nodes: Family::default(),
             conditions: Family::default(),
             writes: Family::default(),
+            plans: Counter::default(),
         };
         it.registry.register("leader", "Whether this replica leads", it.leader.clone());
         it.registry.register("runtime_nodes", "A runtime's nodes in each phase", it.nodes.clone());
@@ -46,6 +48,7 @@ impl Default for Metrics {
             it.conditions.clone(),
         );
         it.registry.register("api_writes", "Writes to the API server", it.writes.clone());
+        it.registry.register("plans", "Plans for the whole cluster", it.plans.clone());
         it
     }
 }
@@ -83,6 +86,10 @@ impl Metrics {
                     .set(holds.into());
             }
         }
+    }
+
+    pub(crate) fn count_plan(&self) {
+        self.plans.inc();
     }
 
     pub(crate) fn count_write(&self, error: Option<&WriteError>) {

@@ -12,6 +12,7 @@ use shimwright_api::{NodeInstallation, NodeRuntime, NodeRuntimeStatus, labels};
 use shimwright_node_state::fleet;
 
 use crate::cache::Cached;
+use crate::shared::{Pool, SharedLabels};
 
 /// A NodeRuntime with its spec unparsed, so that one bad spec cannot stop the watch of all.
 #[derive(Debug, Clone, PartialEq, Resource, Serialize, Deserialize)]
@@ -48,6 +49,9 @@ impl RawRuntime {
 #[resource(inherit = Node)]
 pub(crate) struct SlimNode {
     pub(crate) metadata: ObjectMeta,
+    /// Those of `metadata`, once they are shared.
+    #[serde(skip)]
+    labels: SharedLabels,
     #[serde(default)]
     spec: SlimSpec,
     #[serde(default)]
@@ -93,11 +97,15 @@ struct SlimInfo {
 }
 
 impl SlimNode {
+    pub(crate) fn share_labels(&mut self, pool: &mut Pool) {
+        self.labels = pool.labels(self.metadata.labels.take().unwrap_or_default());
+    }
+
     pub(crate) fn for_planning(&self) -> fleet::Node<'_> {
         let ready =
             self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        let mut node = fleet::Node::new(name, self.labels(), ready, &self.status.node_info.boot_id);
+        let mut node = fleet::Node::new(name, &self.labels, ready, &self.status.node_info.boot_id);
         (node.annotations, node.taints, node.unschedulable) =
             (self.annotations(), &self.spec.taints, self.spec.unschedulable);
         (node.kernel, node.resources) = (&self.status.node_info.kernel, &self.status.allocatable);
@@ -115,38 +123,46 @@ impl SlimNode {
 impl Cached for SlimNode {
     /// A heartbeat changes none of these.
     fn same_for_planning(&self, other: &Self) -> bool {
-        let marks = |node: &Self| (node.uid(), node.labels().clone(), node.annotations().clone());
-        (marks(self), &self.spec, &self.status) == (marks(other), &other.spec, &other.status)
+        let (one, other) = [self, other]
+            .map(|it| (&it.metadata.uid, &it.labels, it.annotations(), &it.spec, &it.status))
+            .into();
+        one == other
     }
 
     fn trim(&mut self) {
-        let ObjectMeta {
-            name,
-            uid,
-            resource_version,
-            creation_timestamp,
-            labels,
-            mut annotations,
-            ..
-        } = std::mem::take(&mut self.metadata);
+        let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } =
+            std::mem::take(&mut self.metadata);
         annotations
             .iter_mut()
             .for_each(|it| it.retain(|key, _| key.starts_with("shimwright.dev/")));
+        annotations.take_if(|it| it.is_empty());
         self.metadata = ObjectMeta {
             name,
             uid,
             resource_version,
             creation_timestamp,
-            labels,
             annotations,
             ..ObjectMeta::default()
         };
         self.status.conditions.retain(|it| it.r#type == "Ready");
+        self.status.conditions.shrink_to_fit();
+    }
+}
+
+impl Cached for NodeInstallation {
+    /// A list that was parsed has room for four, or for twice what it holds.
+    fn trim(&mut self) {
+        self.metadata.managed_fields = None;
+        self.metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
+        self.spec.runtimes.shrink_to_fit();
+        if let Some(status) = &mut self.status {
+            status.summary = None;
+            status.runtimes.shrink_to_fit();
+        }
     }
 }
 
 impl Cached for RawRuntime {}
-impl Cached for NodeInstallation {}
 impl Cached for RuntimeClass {}
 impl Cached for ControllerRevision {}
 impl Cached for Job {}

@@ -13,8 +13,7 @@ use shimwright_api::{Manifest, labels};
 use shimwright_node_state::fleet::{self, Forecast};
 use shimwright_runtime_class::{self as runtime_class, Write};
 
-use crate::cache::{Cache, Cached};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, News};
 
 const PAGE: u32 = 500;
 
@@ -48,35 +47,36 @@ pub async fn preview(
     manifests: &[Manifest],
 ) -> kube::Result<Vec<Preview>> {
     let (all, ours) = (ListParams::default, ListParams::default().labels(labels::RUNTIME));
-    let (runtimes, nodes, installations, classes, revisions) = futures::future::try_join5(
-        list(Api::all(client.clone()), all()),
-        list(Api::all(client.clone()), all()),
-        list(Api::all(client.clone()), all()),
-        list(Api::all(client.clone()), all()),
-        list(Api::namespaced(client.clone(), namespace), ours),
-    )
-    .await?;
-    let cluster =
-        Cluster { runtimes, nodes, installations, classes, revisions, ..Cluster::default() };
+    let mut cluster = Cluster::default();
+    cluster.list(Api::all(client.clone()), all(), News::Runtime).await?;
+    cluster.list(Api::all(client.clone()), all(), News::Node).await?;
+    cluster.list(Api::all(client.clone()), all(), News::Installation).await?;
+    cluster.list(Api::all(client.clone()), all(), News::Class).await?;
+    cluster.list(Api::namespaced(client.clone(), namespace), ours, News::Revision).await?;
     Ok(cluster.preview(manifests))
 }
 
-async fn list<K>(api: Api<K>, params: ListParams) -> kube::Result<Cache<K>>
-where
-    K: Cached + Resource + Clone + Debug + DeserializeOwned,
-{
-    let (mut cache, mut params) = (Cache::default(), params.limit(PAGE));
-    loop {
-        let page = api.list(&params).await?;
-        page.items.into_iter().for_each(|it| _ = cache.observe(Event::Apply(it)));
-        params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(cache);
+impl Cluster {
+    async fn list<K>(
+        &mut self,
+        api: Api<K>,
+        params: ListParams,
+        wrap: fn(Event<K>) -> News,
+    ) -> kube::Result<()>
+    where
+        K: Resource + Clone + Debug + DeserializeOwned,
+    {
+        let mut params = params.limit(PAGE);
+        loop {
+            let page = api.list(&params).await?;
+            page.items.into_iter().for_each(|it| _ = self.observe(wrap(Event::Apply(it))));
+            params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
         }
     }
-}
 
-impl Cluster {
     fn preview(&self, manifests: &[Manifest]) -> Vec<Preview> {
         let mut runtimes = self.runtimes_for_planning();
         let mut place = |manifest: &Manifest| {

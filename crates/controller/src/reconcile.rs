@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use shimwright_api::{Name, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, labels};
 use shimwright_node_state::fleet::{
-    self, Evictions, NodePlan, PresentClass, Reservations, Reserved, RuntimePlan,
+    self, Evictions, NodePlan, PresentClass, Reservations, RuntimePlan,
 };
 use shimwright_runtime_class as runtime_class;
 
@@ -22,16 +22,10 @@ use crate::{Settings, builds, events};
 /// Writes that are made in order, up to the first that fails. Chains are independent.
 pub(crate) type Chain = Vec<Write>;
 
-/// A chain that may be sent only once its reservations are stored.
-pub(crate) struct Guarded {
-    pub(crate) node: String,
-    pub(crate) reserve: Vec<Reserved>,
-    pub(crate) chain: Chain,
-}
-
 #[derive(Default)]
 pub(crate) struct Pass {
-    pub(crate) guarded: Vec<Guarded>,
+    /// These may be sent only once the reservations are stored.
+    pub(crate) guarded: Vec<Chain>,
     pub(crate) chains: Vec<Chain>,
     pub(crate) evictions: BTreeMap<String, Evictions>,
     pub(crate) statuses: Vec<(Name, NodeRuntimeStatus)>,
@@ -42,7 +36,7 @@ pub(crate) struct Pass {
 pub(crate) fn pass(
     settings: &Settings,
     cluster: &Cluster,
-    reservations: &Reservations,
+    reservations: &mut Reservations,
     evictor: &Evictor,
     refusals: &BTreeMap<Name, String>,
     now: Timestamp,
@@ -63,7 +57,7 @@ pub(crate) fn pass(
             Some(stale) if !node.owns(stale) => {
                 let emptied =
                     NodeInstallation { spec: NodeInstallationSpec::default(), ..stale.clone() };
-                pass.chains.push(vec![Write::Installation(emptied)]);
+                pass.chains.push(vec![Write::Installation(emptied.into())]);
             }
             _ => nodes.push(view),
         }
@@ -78,8 +72,11 @@ pub(crate) fn pass(
         let (name, reserve) = (node.name.to_owned(), node.reserve.clone());
         if reserve.is_empty() {
             pass.chains.push(node_writes(cluster, node));
-        } else {
-            pass.guarded.push(Guarded { node: name, reserve, chain: node_writes(cluster, node) });
+        } else if reserve
+            .iter()
+            .all(|kind| reservations.reserve(*kind, &name, cluster.version(*kind, &name), now))
+        {
+            pass.guarded.push(node_writes(cluster, node));
         }
     }
     for mut runtime in plan.runtimes {
@@ -115,9 +112,16 @@ fn node_writes(cluster: &Cluster, plan: NodePlan<'_>) -> Chain {
             new
         });
         installation.spec = NodeInstallationSpec::new(runtimes);
-        Write::Installation(installation)
+        Write::Installation(installation.into())
     });
-    orders.into_iter().chain(plan.marks.map(|marks| Write::Marks(node.clone(), marks))).collect()
+    orders
+        .into_iter()
+        .chain(plan.marks.map(|marks| Write::Marks {
+            node: node.name_any(),
+            version: node.resource_version(),
+            marks,
+        }))
+        .collect()
 }
 
 fn build_writes(
@@ -160,7 +164,7 @@ fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> 
 }
 
 fn runtime_writes(object: &RawRuntime, plan: &RuntimePlan<'_>, status: NodeRuntimeStatus) -> Chain {
-    let mut next = object.clone();
+    let mut next = Box::new(object.clone());
     let (write, event) = match (object.has_finalizer(), &plan.released) {
         (false, _) if object.metadata.deletion_timestamp.is_some() => return Vec::new(),
         (false, _) => {

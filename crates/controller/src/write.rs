@@ -18,16 +18,20 @@ use shimwright_runtime_class as runtime_class;
 
 use crate::Settings;
 use crate::cluster::News;
-use crate::objects::{RawRuntime, SlimNode};
+use crate::objects::RawRuntime;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Write {
-    Finalizers(RawRuntime),
-    Status(RawRuntime),
+    Finalizers(Box<RawRuntime>),
+    Status(Box<RawRuntime>),
     /// Creates it, replaces it or, if it has no runtimes, deletes it.
-    Installation(NodeInstallation),
-    Marks(SlimNode, Marks),
+    Installation(Box<NodeInstallation>),
+    Marks {
+        node: String,
+        version: Option<String>,
+        marks: Marks,
+    },
     Class(Name, runtime_class::Write),
     Record(ControllerRevision),
     Forget(ControllerRevision),
@@ -79,7 +83,7 @@ impl Write {
             Self::Finalizers(it) => format!("finalizers of NodeRuntime {}", it.name_any()),
             Self::Status(it) => format!("status of NodeRuntime {}", it.name_any()),
             Self::Installation(it) => format!("NodeInstallation {}", it.name_any()),
-            Self::Marks(it, _) => format!("Node {}", it.name_any()),
+            Self::Marks { node, .. } => format!("Node {node}"),
             Self::Class(_, Create(it) | Update(it) | Delete(it)) => {
                 format!("RuntimeClass {}", it.name_any())
             }
@@ -127,15 +131,17 @@ impl Writer {
                 ))
             }
             Write::Status(runtime) => News::Runtime(Event::Apply(
-                Api::all(client).replace_status(&runtime.name_any(), &post, runtime).await?,
+                Api::all(client).replace_status(&runtime.name_any(), &post, &**runtime).await?,
             )),
-            Write::Marks(node, marks) => News::Node(Event::Apply(
-                Api::all(client).patch(&node.name_any(), &patch, &node_patch(node, marks)).await?,
+            Write::Marks { node, version, marks } => News::Node(Event::Apply(
+                Api::all(client)
+                    .patch(node, &patch, &node_patch(version.as_deref(), marks))
+                    .await?,
             )),
             Write::Installation(it) if it.spec.runtimes.is_empty() => {
-                News::Installation(delete(Api::all(client), it).await?)
+                News::Installation(delete(Api::all(client), &**it).await?)
             }
-            Write::Installation(it) => News::Installation(store(Api::all(client), it).await?),
+            Write::Installation(it) => News::Installation(store(Api::all(client), &**it).await?),
             Write::Class(_, Delete(it)) => News::Class(delete(Api::all(client), it).await?),
             Write::Class(_, Create(it) | Update(it)) => {
                 News::Class(store(Api::all(client), it).await?)
@@ -159,9 +165,9 @@ impl Writer {
     }
 }
 
-fn node_patch(node: &SlimNode, marks: &Marks) -> Patch<serde_json::Value> {
+fn node_patch(version: Option<&str>, marks: &Marks) -> Patch<serde_json::Value> {
     let mut body = json!({
-        "metadata": {"resourceVersion": node.resource_version(), "labels": marks.labels, "annotations": marks.annotations},
+        "metadata": {"resourceVersion": version, "labels": marks.labels, "annotations": marks.annotations},
     });
     if let Some(unschedulable) = marks.unschedulable {
         body["spec"]["unschedulable"] = json!(unschedulable);

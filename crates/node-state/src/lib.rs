@@ -15,7 +15,7 @@
 //! let mut runtime = Runtime::new(manifest.name, Ok(manifest.spec));
 //! runtime.has_finalizer = true;
 //!
-//! let labels = [("kubernetes.io/os".to_owned(), "linux".to_owned())].into();
+//! let labels = std::collections::BTreeMap::from([("kubernetes.io/os".to_owned(), "linux".to_owned())]);
 //! let nodes = ["a", "b", "c"].map(|name| Node::new(name, &labels, true, "boot"));
 //! let runtimes = [runtime];
 //! let plan = plan(&runtimes, &nodes, &[], &Default::default(), k8s_openapi::jiff::Timestamp::now());

@@ -42,9 +42,10 @@ fn missing_its_image() -> NodeInstallation {
 fn next(jobs: BTreeMap<String, BuildState>) -> (BTreeMap<String, String>, Vec<String>, String) {
     let mut runtime = Runtime::new("m".parse().unwrap(), Ok(spec()));
     (runtime.has_finalizer, runtime.builds) = (true, jobs);
-    let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")]
-        .map(|it| (it.0.into(), it.1.into()))
-        .into();
+    let labels: BTreeMap<String, String> =
+        [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")]
+            .map(|it| (it.0.into(), it.1.into()))
+            .into();
     let (runtimes, installation) = ([runtime], missing_its_image());
     let nodes = KERNELS.map(|(name, kernel)| {
         let mut node = Node::new(name, &labels, true, "boot");

@@ -15,18 +15,20 @@ logFormat: text
 
 operator:
   replicas: 2
+  # The request covers 5,000 nodes with three runtimes, as docs/performance.md measures.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 256Mi}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
   priorityClassName: ""
 
 installer:
-  # The limit also covers the throwaway containerd that rehearses a config.
+  # The request covers it at rest. The limit covers a change, with the largest xz dictionary and the
+  # throwaway containerd that rehearses a config.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 24Mi}
     limits: {memory: 512Mi}
   # A change must not lose its installer to an eviction.
   priorityClassName: system-node-critical

@@ -18,6 +18,8 @@ pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
 pub const REGISTRY: &str = "10.77.0.1:5000";
 pub(crate) const FILE_SERVER: &str = "10.77.0.1:8000";
 
+const AUDIT_LOG: &str = "logs/audit.log";
+
 /// A program's arguments, some of which are paths.
 struct Line(Vec<OsString>);
 
@@ -80,6 +82,26 @@ impl Lab {
         self.sandbox.daemon("files", &server.path("-h", dir.join("www")).0)
     }
 
+    /// The audit event of each request that the operator and the installers have made.
+    pub fn requests(&self) -> Result<Vec<serde_json::Value>> {
+        let log = files::read_text(&self.dir().join(AUDIT_LOG))?;
+        Ok(log.lines().filter_map(|it| serde_json::from_str(it).ok()).collect())
+    }
+
+    /// Kills the controller manager and the scheduler, which would act on nodes that are only objects.
+    pub fn stop_controllers(&self) -> Result {
+        self.sandbox
+            .inside(self.cache.busybox())
+            .args(["killall", "-KILL", "kube-controller-manager", "kube-scheduler"])
+            .run()
+    }
+
+    /// Moves the calling thread, and what it starts, onto the lab's network, and gives the
+    /// administrator's kubeconfig.
+    pub fn join(&self) -> Result<PathBuf> {
+        self.sandbox.join_network().map(|()| self.pki().file("admin.conf"))
+    }
+
     /// Kills the API server. etcd keeps all that it had.
     pub fn stop_api_server(&self) -> Result {
         // The lab has a PID namespace of its own, so there is no other of this name.
@@ -112,6 +134,18 @@ impl Lab {
             Line::new(self.cache.kubernetes("kube-apiserver"), &flags),
             |line, (flag, file)| line.path(flag, self.pki().file(file)),
         );
+        let accounts = ["operator", "installer"]
+            .map(|it| format!("system:serviceaccount:{}:shimwright-{it}", crate::NAMESPACE));
+        let rule =
+            json!({"level": "Metadata", "users": accounts, "omitStages": ["RequestReceived"]});
+        let policy = self.dir().join("audit.json");
+        files::write(
+            &policy,
+            json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}).to_string(),
+        )?;
+        let line = line
+            .path("--audit-policy-file", policy)
+            .path("--audit-log-path", self.dir().join(AUDIT_LOG));
         self.sandbox.daemon("apiserver", &line.0)?;
         eventually("the API server", || self.kubectl(&["get", "--raw", "/readyz"]).run())
     }

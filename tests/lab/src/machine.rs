@@ -94,6 +94,7 @@ impl Machine<'_> {
             .current_dir(&self.dir)
             .arg("-kernel")
             .arg(self.lab.cache.machine(kernel.suite()).join("vmlinuz"));
+        command.arg("-initrd").arg(self.lab.cache.machine(kernel.suite()).join("initrd"));
         command.args([
             "-nodefaults",
             "-display",
@@ -104,13 +105,8 @@ impl Machine<'_> {
             "-cpu",
             "qemu64,+rdrand",
         ]);
-        command.args(["-append", "root=/dev/nvme0n1 rw rootwait init=/usr/lib/systemd/systemd console=ttyS0 panic=-1 mitigations=off no_timer_check"]);
-        command.args([
-            "-drive",
-            "file=disk,format=raw,if=none,id=disk,cache=unsafe",
-            "-device",
-            "nvme,serial=1,drive=disk",
-        ]);
+        command.args(["-append", "console=ttyS0 panic=-1 mitigations=off no_timer_check"]);
+        command.args(["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"]);
         command.args(["-netdev", "user,id=lab", "-device", "virtio-net-pci,netdev=lab,romfile="]);
         command.args(["-serial", "file:console", "-serial", "stdio"]);
         let mut qemu = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
@@ -157,9 +153,10 @@ impl Boot {
 
     fn line(&self, awaited: &str) -> Result<String> {
         self.lines.recv_timeout(PATIENCE).map_err(|cause| {
-            let console = String::from_utf8_lossy(&files::read(&self.console).unwrap_or_default()).into_owned();
- let lines = Vec::from_iter(console.lines());
- let last = lines[lines.len().saturating_sub(30)..].join("\n");
+            let console = String::from_utf8_lossy(&files::read(&self.console).unwrap_or_default())
+                .into_owned();
+            let lines = Vec::from_iter(console.lines());
+            let last = lines[lines.len().saturating_sub(30)..].join("\n");
             match cause {
                 RecvTimeoutError::Disconnected => LabError::MachineDown(last),
                 RecvTimeoutError::Timeout => LabError::Timeout {

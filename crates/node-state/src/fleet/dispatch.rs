@@ -1,5 +1,7 @@
 //! Gives nodes their turns. Every budget is spent here, and nowhere else.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
@@ -20,6 +22,8 @@ struct Account<'a> {
     withdrawn: usize,
     /// Why the first node that had to wait did.
     wait: Option<Wait>,
+    /// Orders, by whether they are for the proven revision, and by the classes that select a node.
+    templates: BTreeMap<(bool, u64), Assignment>,
 }
 
 /// A node's new orders.
@@ -64,7 +68,15 @@ impl<'a> Dispatcher<'a> {
                         && it.standings[index].is_some_and(|it| it.is_withdrawn())
                 })
                 .count();
-            Account { subject, wave: Wave::new(subject, &own), limit, held, withdrawn, wait: None }
+            Account {
+                subject,
+                wave: Wave::new(subject, &own),
+                limit,
+                held,
+                withdrawn,
+                wait: None,
+                templates: BTreeMap::new(),
+            }
         };
         let control_plane_is_busy =
             rows.iter().any(|it| it.node.is_control_plane() && it.holds_slot());
@@ -201,10 +213,16 @@ impl<'a> Dispatcher<'a> {
             return None;
         }
         let turn = self.next_turn(standing.orders);
-        let install = |release: &Release| {
-            let payload =
-                release.payload.clone().selecting(|it| subject.selects_handler(row.node, &it.name));
-            Assignment::new(subject.name.clone(), payload, turn.clone())
+        let mut install = |release: &Release| {
+            let key = (proven.is_some(), subject.kind(row.node).2);
+            let template = self.accounts[account].templates.entry(key).or_insert_with(|| {
+                let payload = release
+                    .payload
+                    .clone()
+                    .selecting(|it| subject.selects_handler(row.node, &it.name));
+                Assignment::new(subject.name.clone(), payload, turn.clone())
+            });
+            template.clone()
         };
         let mut orders = if standing.is_wanted {
             install(proven.or(subject.release)?)

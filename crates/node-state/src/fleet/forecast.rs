@@ -104,10 +104,14 @@ fn waves(
     present: &[PresentClass<'_>],
     now: Timestamp,
 ) -> BTreeMap<(Name, String), usize> {
-    let mut world: BTreeMap<_, _> = nodes
-        .iter()
-        .map(|it| (it.name, (it, it.labels.clone(), it.installation.cloned())))
-        .collect();
+    let copy = |node: &Node<'_>| -> BTreeMap<_, _> {
+        node.labels
+            .keys()
+            .filter_map(|key| Some((key.to_owned(), node.label(key)?.to_owned())))
+            .collect()
+    };
+    let mut world: BTreeMap<_, _> =
+        nodes.iter().map(|it| (it.name, (it, copy(it), it.installation.cloned()))).collect();
     // What is under way ends first.
     for (node, _, installation) in world.values_mut() {
         installation.iter_mut().for_each(|it| finish(it, node));
@@ -239,7 +243,7 @@ impl Forecast {
         let installed = known.and_then(|it| it.1?.proven.as_ref()).map(|it| &it.revision);
         // After a failed upgrade, its orders no longer say what it has.
         let candidates = [
-            known.map(|it| (&it.0.revision, &it.0.payload)),
+            known.map(|it| (&it.0.revision, &*it.0.payload)),
             runtime.proven.as_ref().map(|it| (&it.0.revision, &it.0.payload)),
         ];
         let old = candidates.into_iter().flatten().find(|it| Some(it.0) == installed).map(|it| {

@@ -36,8 +36,8 @@ impl Marks {
         let ours = node
             .labels
             .keys()
-            .filter(|key| key.starts_with(labels::CLASS_PREFIX) || was_set.contains(key.as_str()));
-        let mut wanted: BTreeMap<_, _> = ours.map(|key| (key.clone(), None)).collect();
+            .filter(|key| key.starts_with(labels::CLASS_PREFIX) || was_set.contains(key));
+        let mut wanted: BTreeMap<_, _> = ours.map(|key| (key.to_owned(), None)).collect();
         let (mut is_set, mut lifted, mut unproven) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (index, _) in row.each().filter(|(_, it)| it.is_wanted) {

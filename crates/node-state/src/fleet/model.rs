@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeRuntimeSpec,
-    Payload, Pin, Removal, ResourceName, Revision, Text,
+    Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
+    NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Text,
 };
 
 use super::{BuildState, Evictions};
@@ -98,7 +98,7 @@ pub struct Node<'a> {
     /// Its name.
     pub name: &'a str,
     /// Its labels.
-    pub labels: &'a BTreeMap<String, String>,
+    pub labels: &'a dyn NodeLabels,
     /// Its annotations. Only Shimwright's are read.
     pub annotations: &'a BTreeMap<String, String>,
     /// Its taints.
@@ -125,12 +125,7 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     /// A node that has always been there, with no NodeInstallation.
-    pub fn new(
-        name: &'a str,
-        labels: &'a BTreeMap<String, String>,
-        ready: bool,
-        boot_id: &'a str,
-    ) -> Self {
+    pub fn new(name: &'a str, labels: &'a dyn NodeLabels, ready: bool, boot_id: &'a str) -> Self {
         Self {
             name,
             labels,
@@ -149,7 +144,7 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&'a str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 
     pub(super) fn offers(&self, resource: &ResourceName) -> bool {
@@ -180,7 +175,7 @@ impl<'a> Node<'a> {
     pub(super) fn is_control_plane(&self) -> bool {
         ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
             .iter()
-            .any(|key| self.labels.contains_key(*key))
+            .any(|key| self.label(key).is_some())
     }
 
     /// Whether the spec, and one of its classes if it has any, selects it.

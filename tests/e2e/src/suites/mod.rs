@@ -22,6 +22,7 @@ mod onload;
 mod operator;
 mod removal;
 mod replacement;
+mod requests;
 mod rollouts;
 mod snapshotters;
 mod standalone;
@@ -41,6 +42,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         catalog::TESTS,
         command::TESTS,
         takeover::TESTS,
+        requests::TESTS,
         images::TESTS,
         snapshotters::TESTS,
         replacement::TESTS,

@@ -21,7 +21,7 @@ const MASKED_UNITS: [&str; 6] = [
     "timers.target",
 ];
 
-pub(super) fn build(apt: &Archive, rootfs: &Path, to: &Path) -> Result {
+pub(super) fn build(apt: &Archive, rootfs: &Path, busybox: &Path, to: &Path) -> Result {
     let (root, package) = (to.join("root"), to.join("package"));
     Command::new("cp").arg("-a").arg(rootfs).arg(&root).run()?;
     apt.unpack(NODE_SUITE, &["kmod", "libkmod2"], &root)?;
@@ -43,6 +43,7 @@ pub(super) fn build(apt: &Archive, rootfs: &Path, to: &Path) -> Result {
         Command::new("cp").arg("-al").arg(modules).arg(root.join("usr/lib/modules")).run()?;
         fs::rename(modules, to.join(suite).join("modules")).at("move", modules)?;
         Command::new("depmod").arg("--basedir").arg(&root).arg(release).run()?;
+        make_initrd(&root, release, busybox, &to.join(suite))?;
     }
     let units = root.join("etc/systemd/system");
     files::write(&units.join("shell.service"), include_str!("shell.service"))?;
@@ -57,4 +58,25 @@ pub(super) fn build(apt: &Archive, rootfs: &Path, to: &Path) -> Result {
         .arg("1G")
         .run()?;
     files::remove_tree(&root).and(files::remove_tree(&package))
+}
+
+/// The kernels have only NVMe built in, whose emulation loses requests when the machine is busy.
+fn make_initrd(root: &Path, release: &str, busybox: &Path, to: &Path) -> Result {
+    let folder = to.join("initrd.d");
+    files::copy(busybox, &folder.join("busybox"))?;
+    let mut modprobe = Command::new("modprobe");
+    modprobe.args(["--show-depends", "--all", "--set-version", release, "--dirname"]).arg(root);
+    let steps = modprobe.args(["virtio_pci", "virtio_blk"]).read()?;
+    for (number, module) in steps.lines().filter_map(|it| it.strip_prefix("insmod ")).enumerate() {
+        files::copy(module.trim().as_ref(), &folder.join(format!("{number:02}.ko")))?;
+    }
+    let init = "#!/busybox sh
+        for it in /*.ko; do /busybox insmod $it; done
+        /busybox mount -t devtmpfs dev /dev
+        /busybox mount -t ext4 /dev/vda /root
+        exec /busybox switch_root /root /usr/lib/systemd/systemd";
+    files::write(&folder.join("init"), init)?;
+    let pack = "chmod +x init; ls | ./busybox cpio -o -H newc > ../initrd";
+    Command::new("sh").args(["-ec", pack]).current_dir(&folder).run()?;
+    files::remove_tree(&folder)
 }

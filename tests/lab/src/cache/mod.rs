@@ -114,7 +114,7 @@ impl Cache {
         self.part("buildah", "buildah", |to| apt.unpack("bookworm", &BUILDAH_PACKAGES, to))?;
         if crate::HAS_MACHINES {
             self.part("machine", "two kernels, for a virtual machine", |to| {
-                machine::build(&apt, &self.dir.join("rootfs"), to)
+                machine::build(&apt, &self.dir.join("rootfs"), &self.busybox(), to)
             })?;
         }
         files::remove_tree(&self.dir.join("apt"))

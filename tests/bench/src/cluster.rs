@@ -1,0 +1,34 @@
+//! A client for a lab's API server.
+
+use std::time::Duration;
+
+use kube::config::Kubeconfig;
+use kube::runtime::wait::await_condition;
+use kube::{Api, Client, Config};
+use shimwright_api::NodeRuntime;
+use shimwright_lab::Lab;
+
+use crate::Result;
+
+const PATIENCE: Duration = Duration::from_mins(20);
+
+pub(crate) async fn connect(lab: &Lab) -> Result<Client> {
+    let mut config =
+        Config::from_custom_kubeconfig(Kubeconfig::read_from(lab.join()?)?, &Default::default())
+            .await?;
+    config.proxy_url = None;
+    Ok(config.try_into()?)
+}
+
+/// Ends once the status is about a later generation than `after`, and says Ready.
+pub(crate) async fn ready(client: &Client, name: &str, after: i64) -> Result {
+    let is_ready = |it: Option<&NodeRuntime>| {
+        it.and_then(|it| it.status.as_ref()).is_some_and(|status| {
+            status.observed_generation > Some(after)
+                && status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
+        })
+    };
+    tokio::time::timeout(PATIENCE, await_condition(Api::all(client.clone()), name, is_ready))
+        .await??;
+    Ok(())
+}

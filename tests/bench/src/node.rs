@@ -1,0 +1,92 @@
+//! One real node: from `kubectl apply` to Ready, and its installer at rest.
+
+use std::time::{Duration, Instant};
+
+use kube::Client;
+use serde_json::{Value, json};
+use shimwright_lab::{Containerd, Driver, Lab, Lifetime, Node, NodeSpec, Run};
+
+use crate::{Product, Result, against, cluster, mebibytes, median, report};
+
+const ROUNDS: usize = 7;
+const MAIN_PID: [&str; 4] = ["systemctl", "show", "--property=MainPID", "containerd"];
+const REST: Duration = Duration::from_secs(30);
+
+pub(crate) async fn run(product: &Product) -> Result {
+    let lab = Lab::up("bench", Lifetime::Attached)?;
+    let node =
+        lab.add_nodes(vec![NodeSpec::new("node", Containerd::V2_1, Driver::Cgroupfs)])?.remove(0);
+    lab.install_chart(&product.chart(), &product.image)?;
+    let (client, mut crun) = (cluster::connect(&lab).await?, lab.crun_runtime()?);
+    // It keeps the installer on the node.
+    let mut anchor = crun.clone();
+    (anchor["metadata"]["name"], anchor["spec"]) =
+        (json!("runc"), json!({"classes": [{"name": "runc", "existing": {}}]}));
+    apply(&lab, &client, &anchor, 0).await?;
+    let newer = lab.serve("newer", &[lab.crun()?, vec![0]].concat())?;
+
+    let (mut floors, mut installs, mut upgrades, first) =
+        (Vec::new(), Vec::new(), Vec::new(), crun.clone());
+    (crun["spec"]["artifacts"][0]["url"], crun["spec"]["artifacts"][0]["digest"]) =
+        (json!(newer.url), json!(newer.digest));
+    for _ in 0..ROUNDS {
+        floors.push(restart(&node)?);
+        installs.push(apply(&lab, &client, &first, 0).await?);
+        let daemon = node.run(&MAIN_PID)?;
+        upgrades.push(apply(&lab, &client, &crun, 1).await?);
+        if node.run(&MAIN_PID)? != daemon {
+            return Err("the upgrade restarted containerd".into());
+        }
+        lab.kubectl(&["delete", "noderuntime", "crun"]).run()?;
+    }
+    let floor = median(floors);
+    report("Install, to Ready, against a restart", against(median(installs), floor));
+    report("New binary, to Ready, against a restart", against(median(upgrades), floor));
+
+    apply(&lab, &client, &first, 0).await?;
+    settle();
+    let pid = node.run(&["pgrep", "-f", "shimwright-installer agent"])?;
+    let read = |file: &str| node.run(&["cat", &format!("/proc/{}/{file}", pid.trim())]);
+    let busy = || {
+        Ok::<_, Box<dyn std::error::Error>>(
+            read("schedstat")?.split(' ').next().unwrap_or_default().parse::<u64>()?,
+        )
+    };
+    let before = busy()?;
+    std::thread::sleep(REST);
+    report(
+        "Installer at rest, CPU",
+        format_args!("{:.1?} in {REST:?}", Duration::from_nanos(busy()? - before)),
+    );
+    let status = read("status")?;
+    report(
+        "Installer at rest, memory",
+        format_args!(
+            "{}, of which {} is not its program",
+            mebibytes(&status, "VmRSS")?,
+            mebibytes(&status, "RssAnon")?
+        ),
+    );
+    report("Installer, peak memory", mebibytes(&status, "VmHWM")?);
+    Ok(())
+}
+
+/// So that one measurement does not meet the tail of the last.
+fn settle() {
+    std::thread::sleep(Duration::from_secs(2));
+}
+
+fn restart(node: &Node<'_>) -> Result<Duration> {
+    settle();
+    let script = "systemctl reset-failed; start=$(date +%s%N); systemctl restart containerd; echo $(($(date +%s%N) - start))";
+    Ok(Duration::from_nanos(node.run(&["sh", "-ec", script])?.trim().parse()?))
+}
+
+async fn apply(lab: &Lab, client: &Client, runtime: &Value, generation: i64) -> Result<Duration> {
+    settle();
+    let started = Instant::now();
+    lab.apply(runtime)?;
+    cluster::ready(client, runtime["metadata"]["name"].as_str().unwrap_or_default(), generation)
+        .await?;
+    Ok(started.elapsed())
+}

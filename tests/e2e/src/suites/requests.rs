@@ -1,0 +1,70 @@
+//! What Shimwright asks of the API server, by that server's audit log.
+
+use serde_json::{Value, json};
+use shimwright_lab::eventually;
+
+use super::lifecycle::assert_nothing_is_left;
+use crate::harness::tests;
+use crate::runtime::wrapper;
+use crate::scene::Scene;
+use crate::{Result, expect};
+
+tests![; OwnCluster: a_node_costs_five_three_and_six_writes_and_rest_costs_none];
+
+/// All but the lease, and the watches that go on. A write that met a conflict changed nothing.
+fn since(scene: &Scene<'_>, seen: &mut usize) -> Result<Vec<Value>> {
+    let mut events = scene.lab.requests()?.split_off(*seen);
+    *seen += events.len();
+    events.retain(|it| {
+        it["objectRef"]["resource"] != "leases"
+            && it["verb"] != "watch"
+            && it["responseStatus"]["code"] != 409
+    });
+    Ok(events)
+}
+
+fn a_node_costs_five_three_and_six_writes_and_rest_costs_none(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
+    let mut seen = scene.lab.requests()?.len();
+    // The most lists are those of an installer that starts.
+    let cost = |seen: &mut usize, most_lists: usize| -> Result<_> {
+        let events = since(scene, seen)?;
+        let (reads, writes): (Vec<_>, Vec<_>) =
+            events.iter().partition(|it| it["verb"] == "get" || it["verb"] == "list");
+        assert!(reads.len() <= most_lists, "{reads:#?}");
+        Ok(writes.into_iter().filter(|it| it["objectRef"]["name"] == node.name()).count())
+    };
+    // The operator has listed all that it watches once it has answered.
+    let idle = scene.runtime("idle", json!({"classes": [{"name": "idle", "existing": {}, "nodeSelector": {"matchLabels": {"no": "node"}}}]}));
+    idle.apply()?;
+    idle.wait_until_it_says("matches no")?;
+    since(scene, &mut seen)?;
+
+    runtime.install()?;
+    assert_eq!(cost(&mut seen, 1)?, 5);
+    runtime.set_program(wrapper("# Newer.").as_bytes())?;
+    runtime.install()?;
+    assert_eq!(cost(&mut seen, 0)?, 3);
+
+    // A heartbeat, and then an edit whose answer shows that it has been seen.
+    let beat = json!({"status": {"conditions": [{"type": "MemoryPressure", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}});
+    scene.kubectl(&[
+        "patch",
+        "node",
+        node.name(),
+        "--subresource=status",
+        "--patch",
+        &beat.to_string(),
+    ])?;
+    runtime.spec["rollout"] = json!({"timeout": "11m"});
+    runtime.install()?;
+    assert_eq!(cost(&mut seen, 0)?, 0);
+
+    runtime.delete()?;
+    assert_nothing_is_left(scene, node)?;
+    let mut total = 0;
+    Ok(eventually("six writes", || {
+        total += cost(&mut seen, 0)?;
+        expect(total == 6, total)
+    })?)
+}
