@@ -1,14 +1,12 @@
 //! The operator's view of the cluster.
 
 use std::fmt::Debug;
-use std::time::Duration;
 
 use futures::stream::{BoxStream, Stream, StreamExt, select_all};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::api::{WatchEvent, WatchParams};
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -22,7 +20,7 @@ use crate::revisions::History;
 use crate::shared::Pool;
 
 /// A page is held whole, as text and parsed, before its objects are trimmed.
-const PAGE: u32 = 100;
+pub(crate) const PAGE: u32 = 100;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -106,14 +104,9 @@ impl Cluster {
 }
 
 /// News of every kind. It never ends: a broken watch is started again.
-pub(crate) async fn watch(
-    client: &Client,
-    namespace: &str,
-) -> impl Stream<Item = News> + Unpin + use<> {
-    let mut config = watcher::Config::default().page_size(PAGE);
-    if streams_lists(client).await {
-        config = config.streaming_lists();
-    }
+pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
+    // Not a streamed list, which kube starts from any cached version: a new leader must see every write.
+    let config = watcher::Config::default().page_size(PAGE);
     let (all, ours) = (|| config.clone(), config.clone().labels(labels::RUNTIME));
     select_all([
         watch_kind(Api::all(client.clone()), all(), News::Runtime),
@@ -128,16 +121,6 @@ pub(crate) async fn watch(
             News::BuildPod(it.into())
         }),
     ])
-}
-
-/// Whether the API server can send a list from its cache, one object at a time. Not all releases can.
-async fn streams_lists(client: &Client) -> bool {
-    let first = async {
-        let api = Api::<RuntimeClass>::all(client.clone());
-        api.watch(&WatchParams::streaming_lists(), "0").await.ok()?.boxed().next().await?.ok()
-    };
-    let first = tokio::time::timeout(Duration::from_secs(5), first).await;
-    matches!(first, Ok(Some(WatchEvent::Added(_) | WatchEvent::Bookmark(_))))
 }
 
 fn watch_kind<K>(

@@ -67,7 +67,7 @@ impl<'a> Leader<'a> {
 
     /// Writes that are under way when `shutdown` ends are finished first.
     pub(crate) async fn lead(mut self, mut shutdown: impl Future<Output = ()> + Unpin) {
-        let mut news = cluster::watch(&self.writer.client, &self.writer.namespace).await;
+        let mut news = cluster::watch(&self.writer.client, &self.writer.namespace);
         let mut dirty = false;
         loop {
             let can_plan = self.cluster.is_synced();
@@ -144,13 +144,15 @@ impl<'a> Leader<'a> {
         let chains = pass.guarded.into_iter().chain(pass.chains);
         let sent = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
         let mut results = sent.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
-        let mut refusals = BTreeMap::new();
+        let mut refusals = BTreeMap::<_, String>::new();
         while let Some((write, result)) = results.next().await {
             failed |= result.is_err();
             match (result, write) {
                 (Ok(news), _) => dirty |= news.is_some_and(|it| self.cluster.observe(it)),
                 (Err(WriteError::Refused(message)), Write::Class(runtime, _)) => {
-                    refusals.entry(runtime).or_insert(message);
+                    // The same one in each pass, whichever answer comes first.
+                    let known = refusals.entry(runtime).or_insert(message.clone());
+                    *known = message.min(known.clone());
                 }
                 (Err(_), _) => {}
             }

@@ -49,7 +49,7 @@ impl RawRuntime {
 #[resource(inherit = Node)]
 pub(crate) struct SlimNode {
     pub(crate) metadata: ObjectMeta,
-    /// Those of `metadata`, once they are shared.
+    /// They are moved here from `metadata`, so `ResourceExt::labels` gives none.
     #[serde(skip)]
     labels: SharedLabels,
     #[serde(default)]

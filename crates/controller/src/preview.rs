@@ -13,9 +13,7 @@ use shimwright_api::{Manifest, labels};
 use shimwright_node_state::fleet::{self, Forecast};
 use shimwright_runtime_class::{self as runtime_class, Write};
 
-use crate::cluster::{Cluster, News};
-
-const PAGE: u32 = 500;
+use crate::cluster::{Cluster, News, PAGE};
 
 /// What applying one manifest would do.
 #[derive(Debug, Clone, PartialEq)]

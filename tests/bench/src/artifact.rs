@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use shimwright_lab::{Lab, Lifetime, Run};
 
-use crate::{Product, Result, against, mebibytes, median, report};
+use crate::{Product, Result, against, median, memory, report};
 
 const BYTES: usize = 1 << 30;
 const ROUNDS: usize = 3;
@@ -27,7 +27,7 @@ pub(crate) fn run(product: &Product) -> Result {
         });
         fs::write(scratch.path().join("large.json"), manifest.to_string())?;
         let (mut ours, mut floors, mut flushed, mut peak) =
-            (Vec::new(), Vec::new(), Vec::new(), String::new());
+            (Vec::new(), Vec::new(), Vec::new(), 0.0);
         for _ in 0..ROUNDS {
             let fresh = |program: &Path| {
                 Command::new("sh")
@@ -51,7 +51,8 @@ pub(crate) fn run(product: &Product) -> Result {
             flushed.push(started.elapsed());
 
             let (mut installer, started) = fresh(&product.programs.join("shimwright-installer"))?;
-            peak = peak_of(installer.args(["--host-root=root", "apply", "-f", "large.json"]))?;
+            peak = peak_of(installer.args(["--host-root=root", "apply", "-f", "large.json"]))?
+                .max(peak);
             ours.push(started.elapsed());
         }
         let ours = median(ours);
@@ -60,7 +61,7 @@ pub(crate) fn run(product: &Product) -> Result {
             against(ours, median(floors)),
         );
         report("  against those and sync", against(ours, median(flushed)));
-        report("  peak memory", peak);
+        report("  peak memory", format_args!("{peak:.1} MiB"));
     }
     Ok(())
 }
@@ -81,12 +82,12 @@ fn archive(folder: &Path, entries: usize) -> Result<Vec<u8>> {
 }
 
 /// Runs it, and gives its high-water mark as last seen.
-fn peak_of(command: &mut Command) -> Result<String> {
+fn peak_of(command: &mut Command) -> Result<f64> {
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).start()?;
-    let mut peak = String::new();
+    let mut peak = 0.0;
     loop {
         let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        peak = mebibytes(&status, "VmHWM").unwrap_or(peak);
+        peak = memory(&status, "VmHWM").unwrap_or(peak);
         match child.try_wait()? {
             Some(status) if status.success() => return Ok(peak),
             Some(status) => return Err(format!("the installer ended with {status}").into()),

@@ -70,14 +70,15 @@ fn median(mut times: Vec<Duration>) -> Duration {
     times.get(times.len() / 2).copied().unwrap_or_default()
 }
 
-/// A line of /proc/PID/status, such as `VmHWM`.
-fn mebibytes(status: &str, field: &str) -> Result<String> {
+/// A line of /proc/PID/status, such as `VmHWM`, in MiB.
+fn memory(status: &str, field: &str) -> Result<f64> {
     let line =
         status.lines().find_map(|it| it.strip_prefix(field)).ok_or("the process has ended")?;
-    Ok(format!(
-        "{:.1} MiB",
-        line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? / 1024.0
-    ))
+    Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? / 1024.0)
+}
+
+fn mebibytes(status: &str, field: &str) -> Result<String> {
+    memory(status, field).map(|it| format!("{it:.1} MiB"))
 }
 
 fn run(Args { parts, nodes, product }: Args) -> Result {

@@ -44,19 +44,19 @@ pub(crate) async fn run(product: &Product) -> Result {
     report("New binary, to Ready, against a restart", against(median(upgrades), floor));
 
     apply(&lab, &client, &first, 0).await?;
-    settle();
+    // Until its idle worker threads have ended.
+    std::thread::sleep(REST / 2);
     let pid = node.run(&["pgrep", "-f", "shimwright-installer agent"])?;
     let read = |file: &str| node.run(&["cat", &format!("/proc/{}/{file}", pid.trim())]);
-    let busy = || {
-        Ok::<_, Box<dyn std::error::Error>>(
-            read("schedstat")?.split(' ').next().unwrap_or_default().parse::<u64>()?,
-        )
+    let busy = || -> Result<u64> {
+        let threads = node.run(&["sh", "-c", "cat /proc/$0/task/*/schedstat", pid.trim()])?;
+        Ok(threads.lines().filter_map(|it| it.split(' ').next()?.parse::<u64>().ok()).sum())
     };
     let before = busy()?;
     std::thread::sleep(REST);
     report(
         "Installer at rest, CPU",
-        format_args!("{:.1?} in {REST:?}", Duration::from_nanos(busy()? - before)),
+        format_args!("{:.1?} in {REST:?}", Duration::from_nanos(busy()?.saturating_sub(before))),
     );
     let status = read("status")?;
     report(

@@ -1,13 +1,12 @@
 //! What Shimwright asks of the API server, by that server's audit log.
 
 use serde_json::{Value, json};
-use shimwright_lab::eventually;
 
 use super::lifecycle::assert_nothing_is_left;
+use crate::Result;
 use crate::harness::tests;
 use crate::runtime::wrapper;
 use crate::scene::Scene;
-use crate::{Result, expect};
 
 tests![; OwnCluster: a_node_costs_five_three_and_six_writes_and_rest_costs_none];
 
@@ -15,6 +14,8 @@ tests![; OwnCluster: a_node_costs_five_three_and_six_writes_and_rest_costs_none]
 fn since(scene: &Scene<'_>, seen: &mut usize) -> Result<Vec<Value>> {
     let mut events = scene.lab.requests()?.split_off(*seen);
     *seen += events.len();
+    let conflicts = events.iter().filter(|it| it["responseStatus"]["code"] == 409).count();
+    assert!(conflicts < 10, "{events:#?}");
     events.retain(|it| {
         it["objectRef"]["resource"] != "leases"
             && it["verb"] != "watch"
@@ -35,7 +36,7 @@ fn a_node_costs_five_three_and_six_writes_and_rest_costs_none(scene: &Scene<'_>)
         Ok(writes.into_iter().filter(|it| it["objectRef"]["name"] == node.name()).count())
     };
     // The operator has listed all that it watches once it has answered.
-    let idle = scene.runtime("idle", json!({"classes": [{"name": "idle", "existing": {}, "nodeSelector": {"matchLabels": {"no": "node"}}}]}));
+    let mut idle = scene.runtime("idle", json!({"classes": [{"name": "idle", "existing": {}, "nodeSelector": {"matchLabels": {"no": "node"}}}]}));
     idle.apply()?;
     idle.wait_until_it_says("matches no")?;
     since(scene, &mut seen)?;
@@ -48,6 +49,14 @@ fn a_node_costs_five_three_and_six_writes_and_rest_costs_none(scene: &Scene<'_>)
 
     // A heartbeat, and then an edit whose answer shows that it has been seen.
     let beat = json!({"status": {"conditions": [{"type": "MemoryPressure", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}});
+    let mut edits = 0;
+    let mut edit_idle = || {
+        edits += 1;
+        idle.spec["rollout"] = json!({"maxFailures": edits});
+        idle.apply().and_then(|()| idle.wait_until_it_says("matches no"))
+    };
+    edit_idle()?;
+    since(scene, &mut seen)?;
     scene.kubectl(&[
         "patch",
         "node",
@@ -56,15 +65,14 @@ fn a_node_costs_five_three_and_six_writes_and_rest_costs_none(scene: &Scene<'_>)
         "--patch",
         &beat.to_string(),
     ])?;
-    runtime.spec["rollout"] = json!({"timeout": "11m"});
-    runtime.install()?;
-    assert_eq!(cost(&mut seen, 0)?, 0);
+    edit_idle()?;
+    let is_answer = |it: &Value| it["objectRef"]["name"] == scene.name("idle");
+    let at_rest = since(scene, &mut seen)?;
+    assert!(at_rest.len() <= 2 && at_rest.iter().all(is_answer), "{at_rest:#?}");
 
     runtime.delete()?;
     assert_nothing_is_left(scene, node)?;
-    let mut total = 0;
-    Ok(eventually("six writes", || {
-        total += cost(&mut seen, 0)?;
-        expect(total == 6, total)
-    })?)
+    edit_idle()?;
+    assert_eq!(cost(&mut seen, 0)?, 6);
+    Ok(())
 }
