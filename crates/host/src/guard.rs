@@ -4,6 +4,7 @@
 //! service does the same after a power cut. Both are a copy of the installer.
 
 use std::fs::{File, TryLockError};
+use std::io::Cursor;
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
@@ -79,14 +80,14 @@ impl Host {
             &record.tools.iter().filter_map(|it| Some(it.parent()?.to_owned())).collect::<Vec<_>>(),
         )?;
 
-        let content = std::fs::read(source).map_err(failed("copy the installer to", &program))?;
-        root.ensure_file(&program, &content, 0o755)?;
+        let content = File::open(source).map_err(failed("copy the installer to", &program))?;
+        root.ensure_file(&program, content, 0o755)?;
         match daemon {
             Some(daemon) => selinux::label_as(root, &daemon.own.path, &program)?,
             None => selinux::label_as_program(root, &program)?,
         }
         for boot in boot {
-            root.ensure_file(&boot.path, boot.text.as_bytes(), boot.mode)?;
+            root.ensure_file(&boot.path, Cursor::new(boot.text), boot.mode)?;
             if root.link(&boot.link).as_ref() != Some(&boot.path) {
                 root.set_link(&boot.link, &boot.path)?;
             }

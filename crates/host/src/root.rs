@@ -3,7 +3,7 @@
 //! A `Utf8Path` is a path as the node sees it, and a `Path` is one that this process can open.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -147,13 +147,15 @@ impl Root {
     pub(crate) fn ensure_file(
         &self,
         path: &Utf8Path,
-        content: &[u8],
+        mut content: impl Read + Seek,
         mode: u32,
     ) -> Result<(), Error> {
         let has_mode = self.metadata(path).is_some_and(|it| it.mode() & 0o777 == mode);
-        if has_mode && self.local(path).and_then(fs::read).is_ok_and(|found| found == content) {
+        let found = self.local(path).and_then(File::open);
+        if has_mode && found.and_then(|it| have_same_bytes(it, &mut content)).unwrap_or(false) {
             return Ok(());
         }
+        content.rewind().map_err(failed("write", path))?;
         self.write_by_way_of(&draft(path), path, content, Some(mode))
     }
 
@@ -163,10 +165,10 @@ impl Root {
         &self,
         draft: &Utf8Path,
         path: &Utf8Path,
-        content: &[u8],
+        mut content: impl Read,
         mode: Option<u32>,
     ) -> Result<(), Error> {
-        let write = || {
+        let mut write = || {
             let target = self.local(path)?;
             let old = unless_missing(fs::metadata(&target))?;
             replace(&self.local_entry(draft)?, &target, |temporary| {
@@ -177,7 +179,7 @@ impl Root {
                 let mode = mode.or(old.map(|it| it.mode())).unwrap_or(0o644);
                 file.set_permissions(Permissions::from_mode(mode))?;
                 crate::selinux::label_as(self, path, draft).map_err(io::Error::other)?;
-                file.write_all(content)?;
+                io::copy(&mut content, &mut file)?;
                 file.sync_all()
             })
         };
@@ -273,6 +275,20 @@ fn replace(
     sync_parent(target)
 }
 
+/// A piece at a time, since one of them may be a whole program.
+fn have_same_bytes(one: impl Read, other: impl Read) -> io::Result<bool> {
+    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    loop {
+        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
+        let common = left.len().min(right.len());
+        if common == 0 || left[..common] != right[..common] {
+            return Ok(left == right);
+        }
+        one.consume(common);
+        other.consume(common);
+    }
+}
+
 fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
@@ -310,6 +326,23 @@ mod tests {
         root.set_link("/etc/loop".into(), "loop".into()).unwrap();
         assert_eq!(root.real("/etc/climbing/new".into()).unwrap(), "/etc/real/new");
         assert!(root.real("/etc/loop".into()).is_err());
+    }
+
+    #[test]
+    fn a_file_is_replaced_only_if_it_differs() {
+        let (_directory, root) = scratch();
+        let path = Utf8Path::new("/etc/program");
+        let ensure = |content: &[u8], mode| {
+            let before = root.metadata(path).map(|it| it.ino());
+            root.ensure_file(path, io::Cursor::new(content), mode).unwrap();
+            assert!(fs::read(root.local(path).unwrap()).unwrap() == content);
+            root.metadata(path).map(|it| it.ino()) != before
+        };
+        let long = vec![1; 100_000];
+        assert!(ensure(&long, 0o755) && !ensure(&long, 0o755) && ensure(&long, 0o700));
+        for other in [&long[1..], &[&long[1..], &[2]].concat(), &[]] {
+            assert!(ensure(other, 0o700) && ensure(&long, 0o700));
+        }
     }
 
     #[test]
