@@ -25,6 +25,7 @@ mod class;
 mod crds;
 mod device_plugin;
 mod files;
+mod form;
 mod installation;
 pub mod labels;
 mod manifest;

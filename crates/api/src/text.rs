@@ -6,9 +6,10 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use regex_lite::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::form::Form;
 
 /// A string that breaks the rule of its field.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -53,10 +54,8 @@ macro_rules! validated_string {
                     return Err(InvalidText::TooLong($max));
                 }
                 $(
-                    #[allow(clippy::expect_used, reason = "the pattern is a constant")]
-                    static FORM: LazyLock<Regex> =
-                        LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));
-                    if !FORM.is_match(&text) {
+                    static FORM: LazyLock<Form> = LazyLock::new(|| Form::new($pattern));
+                    if !FORM.admits(&text) {
                         return Err(InvalidText::malformed(text, $rule));
                     }
                 )?
