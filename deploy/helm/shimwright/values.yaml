@@ -28,7 +28,7 @@ installer:
   # The request covers it at rest. The limit covers a change, with the largest xz dictionary and the
   # throwaway containerd that rehearses a config.
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 512Mi}
   # A change must not lose its installer to an eviction.
   priorityClassName: system-node-critical
