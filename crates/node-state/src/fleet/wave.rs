@@ -30,7 +30,7 @@ impl Wait {
             Self::Canary => "a canary goes first",
             Self::Window => "the nodes that are changing must succeed first",
             Self::ControlPlane => "control-plane nodes go last, one at a time",
-            Self::Budget => "maxUnavailable nodes are changing already",
+            Self::Budget => "maxUnavailable allows no more at once",
             Self::OtherBudget => "another runtime on the node is at its maxUnavailable",
         }
     }
