@@ -223,7 +223,9 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     runtime.apply()?;
     let status = runtime.wait_for("Stalled", "FailedToInstall")?;
     let message = &find(&status["phases"], "phase", "FailedToInstall")["message"];
-    assert_mentions(message, &format!("1000\nno headers for {}", kernel(&nodes[0])?));
+    // The builder's own lines may come between these.
+    assert_mentions(message, "\n1000\n");
+    assert_mentions(message, &format!("\nno headers for {}", kernel(&nodes[0])?));
 
     set_dockerfile("Dockerfile", r#"touch sfc.ko && echo "$SCRIPT" > onload.ko"#)?;
     scene.kubectl(&["annotate", "noderuntime", &runtime.name, "shimwright.dev/retry=1"])?;

@@ -72,13 +72,14 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     let new = scene.pod_with(&node, "new", Some(&class), json!({}))?;
     assert!(new.shim()?.starts_with("/opt/shimwright/"));
 
-    // What kata-deploy does as it is uninstalled.
+    // What kata-deploy does as it is uninstalled. containerd drops a pod whose shim's file is gone.
+    old.delete()?;
     node.sh(&format!("cp {CONFIG}.bak {CONFIG}; rm -rf /opt/kata; systemctl restart containerd"))?;
     scene.kubectl(&["delete", "runtimeclass", &class])?;
     eventually("a repair", || node.sh(&format!("test -e {SHIM}; grep -q {class} {CONFIG}")))?;
     runtime.wait_for("Ready", "Proven")?;
     scene.pod_with(&node, "last", Some(&class), json!({}))?;
-    old.assert_undisturbed().and(new.assert_undisturbed())
+    new.assert_undisturbed()
 }
 
 fn runtime_class_managers_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
