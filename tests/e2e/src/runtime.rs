@@ -125,10 +125,10 @@ impl Runtime<'_> {
 
     /// Waits until `kubectl describe` shows an Event.
     pub(crate) fn wait_for_event(&self, reason: &str) -> Result {
-        let selector =
-            format!("--field-selector=involvedObject.name={},reason={reason}", self.name);
+        let fields = format!("involvedObject.name={},reason={reason}", self.name);
+        let path = format!("/api/v1/namespaces/default/events?fieldSelector={fields}");
         Ok(eventually(reason, || {
-            expect(!self.scene.kubectl(&["get", "events", &selector])?.is_empty(), "no Event")
+            expect(self.scene.lab.read(&path)?["items"][0].is_object(), "no Event")
         })?)
     }
 

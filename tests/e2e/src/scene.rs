@@ -95,8 +95,9 @@ impl<'a> Scene<'a> {
 
     /// Shimwright's own pods on a node.
     pub(crate) fn our_pods(&self, node: &str) -> Result<Vec<Value>> {
-        let on_node = format!("--field-selector=spec.nodeName={node}");
-        let mut list = self.lab.get(&["pods", "--namespace", NAMESPACE, &on_node])?;
+        let path =
+            format!("/api/v1/namespaces/{NAMESPACE}/pods?fieldSelector=spec.nodeName={node}");
+        let mut list = self.lab.read(&path)?;
         Ok(serde_json::from_value(list["items"].take())?)
     }
 

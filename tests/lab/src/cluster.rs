@@ -1,14 +1,16 @@
 //! A running lab, and the clients that talk to it.
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::cache::Cache;
-use crate::control_plane::SERVICE_ADDRESS;
-use crate::error::{LabError, Result};
+use crate::control_plane::{API_SOCKET, SERVICE_ADDRESS};
+use crate::error::{At, LabError, Result};
 use crate::pki::Pki;
 use crate::process::Run;
 use crate::sandbox::{Lifetime, Sandbox};
@@ -81,7 +83,7 @@ impl Lab {
         self.kubectl(&["apply", "--filename=-"]).feed(object.to_string().as_bytes()).map(drop)
     }
 
-    /// `kubectl get`. A common object is read with curl, which starts much faster.
+    /// `kubectl get`. A common object is read with [`Self::read`].
     pub fn get(&self, what: &[&str]) -> Result<Value> {
         let path = match what {
             ["node", name] => format!("/api/v1/nodes/{name}"),
@@ -96,13 +98,24 @@ impl Lab {
                 )?);
             }
         };
-        let mut curl = self.curl(&path);
-        curl.arg("--fail")
-            .arg("--cert")
-            .arg(self.pki().file("admin.crt"))
-            .arg("--key")
-            .arg(self.pki().file("admin.key"));
-        Ok(serde_json::from_str(&curl.read()?)?)
+        self.read(&path)
+    }
+
+    /// Reads a path of the API by way of `kubectl proxy`. Tests poll, and a process for each try
+    /// would take a tenth of the machine.
+    pub fn read(&self, path: &str) -> Result<Value> {
+        let (socket, mut answer) = (self.dir().join(API_SOCKET), String::new());
+        let mut proxy = UnixStream::connect(&socket).at("connect to", &socket)?;
+        // In HTTP/1.0 the body is all that follows the head.
+        write!(proxy, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
+            .and_then(|()| proxy.read_to_string(&mut answer))
+            .at("ask", &socket)?;
+        match answer.split_once("\r\n\r\n") {
+            Some((head, body)) if head.starts_with("HTTP/1.0 200") => {
+                Ok(serde_json::from_str(body)?)
+            }
+            _ => Err(LabError::Refused { path: path.to_owned(), answer }),
+        }
     }
 
     /// A request to the API server, with no credentials.

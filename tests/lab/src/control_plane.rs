@@ -18,6 +18,8 @@ pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
 pub const REGISTRY: &str = "10.77.0.1:5000";
 pub(crate) const FILE_SERVER: &str = "10.77.0.1:8000";
 
+/// Where `kubectl proxy` listens, in the lab's directory.
+pub(crate) const API_SOCKET: &str = "api.sock";
 const AUDIT_LOG: &str = "logs/audit.log";
 
 /// A program's arguments, some of which are paths.
@@ -58,8 +60,12 @@ impl Lab {
             .path("--root-ca-file", self.pki().file("ca.crt"));
         self.sandbox.daemon("controller-manager", &controllers.0)?;
         self.sandbox.daemon("scheduler", &client("kube-scheduler").0)?;
+        let proxy = Line::new(self.cache.kubernetes("kubectl"), &["proxy"])
+            .path("--kubeconfig", self.pki().file("admin.conf"))
+            .path("--unix-socket", dir.join(API_SOCKET));
+        self.sandbox.daemon("kubectl-proxy", &proxy.0)?;
         eventually("the controller manager", || {
-            self.kubectl(&["get", "serviceaccount", "default"]).run()
+            self.read("/api/v1/namespaces/default/serviceaccounts/default").map(drop)
         })
     }
 

@@ -19,6 +19,8 @@ pub enum LabError {
     Start { command: String, cause: io::Error },
     #[error("`{command}` failed ({status}):\n{stderr}")]
     Command { command: String, status: ExitStatus, stderr: String },
+    #[error("cannot get {path}: {answer}")]
+    Refused { path: String, answer: String },
     #[error("cannot read JSON: {0}")]
     Json(#[from] serde_json::Error),
     #[error("waited {seconds} s for {what}; last seen: {last}")]
