@@ -40,8 +40,9 @@ pub(crate) fn check() -> Result {
         ours.push(format!("shimwright-{folder}"));
     }
     ours.iter().try_for_each(|it| outside(&["add", "--git", &url, it]).run())?;
-    let features = "k8s-openapi/v1_33,tokio/macros,tokio/rt,tokio/signal";
-    outside(&["add", "k8s-openapi@0.29", "kube@5", "tokio@1", "--features", features]).run()?;
+    outside(&["add", "k8s-openapi@0.29", "--features=v1_33"]).run()?;
+    outside(&["add", "kube@5"]).run()?;
+    outside(&["add", "tokio@1", "--features=macros,rt,signal"]).run()?;
     outside(&["build", "--bins"]).show()?;
     outside(&["run", "--bin=plan_classes"]).show()?;
 
