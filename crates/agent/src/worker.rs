@@ -8,7 +8,7 @@ use kube::{Api, ResourceExt};
 use shimwright_api::{
     Assignment, Message, NodeInstallation, NodeInstallationStatus, Reason, State, Text,
 };
-use shimwright_host::{Change, DevicePlugins, Error, Host, LeftOut, Watch};
+use shimwright_host::{Change, DevicePlugins, Error, Host, LeftOut, Restart, Watch};
 use shimwright_node_state::installer::{Ledger, Remains, Task};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -109,7 +109,7 @@ impl<'a> Worker<'a> {
             }
         }
         for orders in of_kind(Task::Repair) {
-            if let Err(error) = self.host.repair(&orders.name).await {
+            if let Err(error) = self.host.repair(&orders.name, Restart::Allowed).await {
                 tracing::error!(runtime = orders.name.as_str(), %error, "cannot repair");
                 self.ledger.repair_failed(orders, error.reason());
             }

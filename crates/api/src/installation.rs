@@ -88,6 +88,9 @@ pub struct Assignment {
     /// While this is set, the installer changes nothing that is live.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// When the node was last cleared to restart its container runtime, to put back what it had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair_turn: Option<Time>,
     /// The turn ends with a second proof, this long after the first.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[schemars(with = "i32")]
@@ -107,7 +110,17 @@ impl Assignment {
     pub fn new(name: Name, payload: Payload, turn: Time) -> Self {
         let (state, revision) = (State::Present, payload.revision());
         let payload = Arc::new(payload);
-        Self { name, state, revision, retry: None, turn, hold: None, min_ready_seconds: 0, payload }
+        Self {
+            name,
+            state,
+            revision,
+            retry: None,
+            turn,
+            hold: None,
+            repair_turn: None,
+            min_ready_seconds: 0,
+            payload,
+        }
     }
 
     /// The handlers that the classes' selectors leave out.
@@ -201,6 +214,12 @@ pub struct RuntimeReport {
     /// Whether another try might now end otherwise.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub wants_turn: bool,
+    /// Whether putting back what the node had needs a restart, and so a `repairTurn`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub wants_repair: bool,
+    /// The last `repairTurn` that has ended, whether or not the repair worked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repaired_turn: Option<Time>,
     /// Why it has failed or is waiting, for programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
@@ -228,6 +247,8 @@ impl RuntimeReport {
             fetched_turn: None,
             images: Vec::new(),
             wants_turn: false,
+            wants_repair: false,
+            repaired_turn: None,
             reason: None,
             message: None,
             withdrawn: None,

@@ -76,6 +76,8 @@ pub enum Error {
         "it is in the config, but the node has no service manager; restart the node (in k3d, `docker restart` its container), which ends its pods"
     )]
     RestartNeeded,
+    #[error("putting it back takes a restart of the container runtime, which waits for its turn")]
+    RepairNeedsRestart,
     #[error("{0} was changed by someone else during the install; try again")]
     ConcurrentEdit(Utf8PathBuf),
     #[error("the handler {} is to be removed, or its binary's path or its snapshotter is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
@@ -130,6 +132,7 @@ impl Error {
             | Self::UnloadedEdit(_)
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
             Self::RestartNeeded => Reason::RestartNeeded,
+            Self::RepairNeedsRestart => Reason::Drifted,
             Self::Unsupported(_)
             | Self::NoBinary(..)
             | Self::Artifact(_, Artifact::NoPlatform(_)) => Reason::Unsupported,

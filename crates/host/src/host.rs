@@ -99,6 +99,15 @@ impl Change {
     }
 }
 
+/// Whether a repair may restart the container runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restart {
+    /// It may.
+    Allowed,
+    /// A repair that needs a restart fails with [`Error::RepairNeedsRestart`], and changes nothing.
+    Forbidden,
+}
+
 /// A node: one that is running, or a root file system at rest, such as an image being baked.
 #[derive(Debug, Clone)]
 pub struct Host {
@@ -212,12 +221,12 @@ impl Host {
         transaction.ensure_unused(&Change::Install(name.clone(), narrowed)).await
     }
 
-    /// Applies again the revision of `name` that the node has recorded, if any.
-    pub async fn repair(&self, name: &Name) -> Result<(), Error> {
-        let transaction = Transaction::begin(self).await?;
-        let recorded = transaction.record.runtimes.get(name).cloned();
-        let keep = recorded.map(|payload| Change::Install(name.clone(), payload));
-        transaction.apply(keep.as_slice()).await.into_iter().try_for_each(|it| it.map(drop))
+    /// Puts back whatever is missing of the runtime exactly as the node has recorded it, and gives
+    /// what the node then serves. `None` if the record does not have it.
+    ///
+    /// It adds no handler and runs no hook. With nothing missing, it starts no sandbox either.
+    pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Proven>, Error> {
+        Transaction::begin(self).await?.repair(name, restart).await
     }
 
     /// Whether a change is under way, or was abandoned and is not undone yet.

@@ -50,6 +50,7 @@ mod proof;
 mod proposal;
 mod record;
 mod rehearsal;
+mod repair;
 mod replacement;
 mod replica;
 mod report;
@@ -68,7 +69,7 @@ mod units;
 pub use credentials::{SecretData, SecretFolder, Secrets};
 pub use drift::{Inspection, Watch};
 pub use error::Error;
-pub use host::{Change, Host, Settings};
+pub use host::{Change, Host, Restart, Settings};
 pub use report::{
     Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus,
 };

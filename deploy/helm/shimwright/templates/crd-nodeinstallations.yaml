@@ -64,6 +64,13 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
+                    repairTurn:
+                      description: >-
+                        When the node was last cleared to restart its container runtime, to put back
+                        what it had.
+                      format: date-time
+                      nullable: true
+                      type: string
                     retry:
                       description: >-
                         The NodeRuntime's retry annotation. A failed revision is tried again when it
@@ -220,6 +227,11 @@ spec:
                       - NodeError
                       nullable: true
                       type: string
+                    repairedTurn:
+                      description: The last `repairTurn` that has ended, whether or not the repair worked.
+                      format: date-time
+                      nullable: true
+                      type: string
                     retry:
                       description: The retry annotation that it was asked for with.
                       maxLength: 317
@@ -236,6 +248,9 @@ spec:
                         type: string
                       maxItems: 64
                       type: array
+                    wantsRepair:
+                      description: Whether putting back what the node had needs a restart, and so a `repairTurn`.
+                      type: boolean
                     wantsTurn:
                       description: Whether another try might now end otherwise.
                       type: boolean

@@ -9,24 +9,33 @@ mod crashes;
 mod crio;
 mod distributions;
 mod docs;
+mod downloads;
 mod drain;
 mod drift;
 mod failures;
 mod faults;
 mod files;
+mod fleet;
 mod images;
 mod kernel;
+mod labels;
+mod leftovers;
 mod lifecycle;
+mod main_job;
 mod membership;
 mod onload;
 mod operator;
+mod rehearsals;
 mod removal;
+mod repairs;
 mod replacement;
 mod requests;
+mod restarts;
 mod rollouts;
 mod snapshotters;
 mod standalone;
 mod takeover;
+mod usage;
 
 use shimwright_lab::{Containerd, Driver, NodeSpec};
 
@@ -35,6 +44,7 @@ use crate::harness::Test;
 pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     // The longest come first.
     [
+        main_job::TESTS,
         faults::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
         onload::TESTS,
@@ -46,6 +56,14 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         images::TESTS,
         snapshotters::TESTS,
         replacement::TESTS,
+        labels::TESTS,
+        fleet::TESTS,
+        repairs::TESTS,
+        leftovers::TESTS,
+        downloads::TESTS,
+        restarts::TESTS,
+        usage::TESTS,
+        rehearsals::TESTS,
         removal::TESTS,
         rollouts::TESTS,
         drain::TESTS,

@@ -1,0 +1,3 @@
+//! Downloads that fail, crawl or do not fit.
+
+crate::harness::tests! {}

@@ -1,0 +1,3 @@
+//! Two pods that live through everything that Shimwright does.
+
+crate::harness::tests! {}

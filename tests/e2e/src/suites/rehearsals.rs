@@ -1,0 +1,3 @@
+//! Healthy nodes whose config needs what a rehearsal lacks.
+
+crate::harness::tests! {}

@@ -1,0 +1,3 @@
+//! What a restart of the daemon brings with it.
+
+crate::harness::tests! {}

@@ -1,0 +1,3 @@
+//! Which pods keep a runtime's files on a node.
+
+crate::harness::tests! {}
