@@ -43,8 +43,12 @@ impl Evictor {
         Self { client, namespace, jobs: BTreeMap::new(), reports: SelectAll::new() }
     }
 
-    pub(crate) fn on(&self, node: &str) -> Option<(&Evictions, &[String])> {
-        self.jobs.get(node).and_then(|job| Some((&job.evictions, job.left.as_deref()?)))
+    /// For each node whose pods have been listed: its evictions, and the pods that are left.
+    pub(crate) fn progress(&self) -> BTreeMap<String, (Evictions, Vec<String>)> {
+        let listed = self.jobs.iter().filter_map(|(node, job)| {
+            Some((node.clone(), (job.evictions.clone(), job.left.clone()?)))
+        });
+        listed.collect()
     }
 
     /// Starts and stops jobs, so that exactly these go on.
@@ -133,7 +137,9 @@ impl Work {
         match event {
             watcher::Event::Init => (self.pods, self.is_listed) = (BTreeMap::new(), false),
             watcher::Event::InitDone => self.is_listed = true,
-            watcher::Event::Apply(pod) | watcher::Event::InitApply(pod) if self.must_go(&pod) => {
+            watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)
+                if must_go(&pod, &self.evictions, &self.namespace) =>
+            {
                 let fate = self.pods.entry(key(&pod)).or_insert(Fate::New);
                 if pod.metadata.deletion_timestamp.is_some() {
                     *fate = Fate::Ending;
@@ -145,29 +151,6 @@ impl Work {
                 self.pods.remove(&key(&pod));
             }
         }
-    }
-
-    fn must_go(&self, pod: &Pod) -> bool {
-        let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
-        let is_static = pod.annotations().contains_key("kubernetes.io/config.mirror");
-        // In a small cluster, an evicted operator would have nowhere to go, and nobody to uncordon.
-        let is_ours = pod.namespace().as_ref() == Some(&self.namespace)
-            && pod.labels().get("app.kubernetes.io/name").is_some_and(|it| it == "shimwright");
-        let class = pod.spec.as_ref().and_then(|it| it.runtime_class_name.as_deref());
-        let is_of_daemon_set = pod.owner_references().iter().any(|it| it.kind == "DaemonSet");
-        let containers = pod
-            .spec
-            .iter()
-            .flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
-        // An extended resource is always among the limits.
-        let mut limits =
-            containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
-        let has_resource =
-            limits.any(|(name, count)| self.evictions.resources.contains(name) && count.0 != "0");
-        !matches!(phase, Some("Succeeded" | "Failed"))
-            && !is_static
-            && !is_ours
-            && (has_resource || self.evictions.takes(class, is_of_daemon_set))
     }
 
     async fn evict(&mut self) {
@@ -194,4 +177,25 @@ impl Work {
             };
         }
     }
+}
+
+/// Whether `evictions` take a pod. `namespace` is the operator's own.
+pub(crate) fn must_go(pod: &Pod, evictions: &Evictions, namespace: &str) -> bool {
+    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
+    let is_static = pod.annotations().contains_key("kubernetes.io/config.mirror");
+    // In a small cluster, an evicted operator would have nowhere to go, and nobody to uncordon.
+    let is_ours = pod.namespace().as_deref() == Some(namespace)
+        && pod.labels().get("app.kubernetes.io/name").is_some_and(|it| it == "shimwright");
+    let class = pod.spec.as_ref().and_then(|it| it.runtime_class_name.as_deref());
+    let is_of_daemon_set = pod.owner_references().iter().any(|it| it.kind == "DaemonSet");
+    let containers =
+        pod.spec.iter().flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
+    // An extended resource is always among the limits.
+    let mut limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    let has_resource =
+        limits.any(|(name, count)| evictions.resources.contains(name) && count.0 != "0");
+    !matches!(phase, Some("Succeeded" | "Failed"))
+        && !is_static
+        && !is_ours
+        && (has_resource || evictions.takes(class, is_of_daemon_set))
 }

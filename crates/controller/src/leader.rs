@@ -7,13 +7,13 @@ use futures::future::OptionFuture;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use shimwright_api::Name;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::cluster::{self, Cluster, News};
 use crate::evictor::Evictor;
 use crate::lease::Term;
+use crate::observations::Observations;
 use crate::reconcile::{self, Chain};
 use crate::write::{Write, WriteError, Writer};
 use crate::{Metrics, Settings};
@@ -35,7 +35,7 @@ pub(crate) struct Leader<'a> {
     term: &'a Mutex<Term>,
     cluster: Cluster,
     evictor: Evictor,
-    refusals: BTreeMap<Name, String>,
+    observations: Observations,
     /// How long the wait after the last failed write was.
     backoff: Option<Duration>,
     /// When to plan again without news.
@@ -58,7 +58,7 @@ impl<'a> Leader<'a> {
             metrics,
             term,
             cluster: Cluster::default(),
-            refusals: BTreeMap::new(),
+            observations: Observations::default(),
             backoff: None,
             wake: None,
             gathering: None,
@@ -119,12 +119,12 @@ impl<'a> Leader<'a> {
         let mut term = self.term.lock().await;
         let started = Instant::now();
         term.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
+        self.observations.evicting = self.evictor.progress();
         let mut pass = reconcile::pass(
             self.settings,
             &self.cluster,
             &mut term.reservations,
-            &self.evictor,
-            &self.refusals,
+            &self.observations,
             now,
         );
         self.metrics.set_statuses(&pass.statuses);
@@ -139,6 +139,7 @@ impl<'a> Leader<'a> {
             (pass.guarded, failed) = (Vec::new(), true);
         }
         drop(term);
+        tracing::debug!(nodes = pass.pod_watches.len(), "need their pods known");
         self.evictor.set(pass.evictions);
 
         let chains = pass.guarded.into_iter().chain(pass.chains);
@@ -157,8 +158,8 @@ impl<'a> Leader<'a> {
                 (Err(_), _) => {}
             }
         }
-        dirty |= refusals != self.refusals;
-        self.refusals = refusals;
+        dirty |= refusals != self.observations.refusals;
+        self.observations.refusals = refusals;
         self.backoff =
             failed.then(|| self.backoff.map_or(FIRST_RETRY, |it| (it * 2).min(LONGEST_RETRY)));
         let until_deadline = pass

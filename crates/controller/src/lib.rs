@@ -22,11 +22,15 @@ mod leader;
 mod lease;
 mod metrics;
 mod objects;
+mod observations;
 mod preview;
 mod reconcile;
+mod refusals;
 mod revisions;
 mod run;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod write;
 
 pub use metrics::Metrics;

@@ -1,6 +1,6 @@
 //! Turns the planner's decisions into writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,8 +13,8 @@ use shimwright_node_state::fleet::{
 use shimwright_runtime_class as runtime_class;
 
 use crate::cluster::Cluster;
-use crate::evictor::Evictor;
 use crate::objects::RawRuntime;
+use crate::observations::Observations;
 use crate::revisions::History;
 use crate::write::Write;
 use crate::{Settings, builds, events};
@@ -28,17 +28,18 @@ pub(crate) struct Pass {
     pub(crate) guarded: Vec<Chain>,
     pub(crate) chains: Vec<Chain>,
     pub(crate) evictions: BTreeMap<String, Evictions>,
+    /// The nodes whose pods the next passes need to know.
+    pub(crate) pod_watches: BTreeSet<String>,
     pub(crate) statuses: Vec<(Name, NodeRuntimeStatus)>,
     pub(crate) deadline: Option<Timestamp>,
 }
 
-/// `refusals` holds, by runtime, why the API server last refused one of its RuntimeClasses.
+/// Decides the next writes, and reserves those that need it. It does no I/O.
 pub(crate) fn pass(
     settings: &Settings,
     cluster: &Cluster,
     reservations: &mut Reservations,
-    evictor: &Evictor,
-    refusals: &BTreeMap<Name, String>,
+    observations: &Observations,
     now: Timestamp,
 ) -> Pass {
     let runtimes = cluster.runtimes_for_planning();
@@ -48,7 +49,9 @@ pub(crate) fn pass(
     for node in cluster.nodes.values() {
         let mut view = node.for_planning();
         view.installation = cluster.installations.get(view.name);
-        view.evicting = evictor.on(view.name);
+        view.pods = observations.pods.get(view.name);
+        view.evicting =
+            observations.evicting.get(view.name).map(|(evictions, left)| (evictions, &left[..]));
         match view.installation {
             // It may be our copy of the Node that is old. If not, the garbage collector sees to it.
             Some(other)
@@ -68,6 +71,7 @@ pub(crate) fn pass(
     let plan = fleet::plan(&runtimes, &nodes, &present, reservations, now);
     pass.deadline = plan.deadline;
     pass.evictions = plan.evictions.into_iter().map(|(node, it)| (node.to_owned(), it)).collect();
+    pass.pod_watches = plan.pod_watches.into_iter().map(str::to_owned).collect();
     for node in plan.nodes {
         let (name, reserve) = (node.name.to_owned(), node.reserve.clone());
         if reserve.is_empty() {
@@ -81,7 +85,9 @@ pub(crate) fn pass(
     }
     for mut runtime in plan.runtimes {
         let of_classes = class_writes(&runtime, &classes);
-        if let Some(refusal) = refusals.get(&runtime.name).filter(|_| !of_classes.is_empty()) {
+        if let Some(refusal) =
+            observations.refusals.get(&runtime.name).filter(|_| !of_classes.is_empty())
+        {
             runtime.progress.class_refused(refusal.clone());
         }
         pass.chains.extend(of_classes.into_iter().map(|write| vec![write]));

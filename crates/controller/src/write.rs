@@ -135,7 +135,7 @@ impl Writer {
             )),
             Write::Marks { node, version, marks } => News::Node(Event::Apply(
                 Api::all(client)
-                    .patch(node, &patch, &node_patch(version.as_deref(), marks))
+                    .patch(node, &patch, &Patch::Merge(node_patch(version.as_deref(), marks)))
                     .await?,
             )),
             Write::Installation(it) if it.spec.runtimes.is_empty() => {
@@ -165,7 +165,8 @@ impl Writer {
     }
 }
 
-fn node_patch(version: Option<&str>, marks: &Marks) -> Patch<serde_json::Value> {
+/// The body of a merge patch.
+pub(crate) fn node_patch(version: Option<&str>, marks: &Marks) -> serde_json::Value {
     let mut body = json!({
         "metadata": {"resourceVersion": version, "labels": marks.labels, "annotations": marks.annotations},
     });
@@ -175,7 +176,7 @@ fn node_patch(version: Option<&str>, marks: &Marks) -> Patch<serde_json::Value> 
     if let Some(taints) = &marks.taints {
         body["spec"]["taints"] = json!(taints);
     }
-    Patch::Merge(body)
+    body
 }
 
 async fn store<K>(api: Api<K>, object: &K) -> kube::Result<Event<K>>

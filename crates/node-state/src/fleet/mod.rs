@@ -12,6 +12,7 @@ mod forecast;
 mod marks;
 mod model;
 mod pins;
+mod pods;
 mod progress;
 mod reservations;
 mod standing;
@@ -29,6 +30,7 @@ pub use forecast::{Effect, Forecast, NodeChange, forecast};
 use k8s_openapi::jiff::Timestamp;
 pub use marks::Marks;
 pub use model::{Node, PresentClass, Release, Runtime};
+pub use pods::{BoundPod, NodePods};
 pub use progress::Progress;
 pub use reservations::{Reservations, Reserved};
 use shimwright_api::{Assignment, Name, NodeRuntimeSpec, Phase, labels};
@@ -45,6 +47,8 @@ pub struct Plan<'a> {
     pub runtimes: Vec<RuntimePlan<'a>>,
     /// The nodes from which pods are to be evicted, for as long as plans say so.
     pub evictions: Vec<(&'a str, Evictions)>,
+    /// The nodes whose pods the next plans need to know.
+    pub pod_watches: Vec<&'a str>,
     /// When to plan again, even if nothing has changed.
     pub deadline: Option<Timestamp>,
 }
@@ -145,8 +149,13 @@ pub fn plan<'a>(
     }
 
     let mut dispatcher = Dispatcher::new(&subjects, &rows, now);
-    let mut plan =
-        Plan { nodes: Vec::new(), runtimes: Vec::new(), evictions: Vec::new(), deadline: None };
+    let mut plan = Plan {
+        nodes: Vec::new(),
+        runtimes: Vec::new(),
+        evictions: Vec::new(),
+        pod_watches: Vec::new(),
+        deadline: None,
+    };
     for row in Dispatcher::queue(&rows).into_iter().map(|index| &rows[index]) {
         let mut marks = Marks::of_proofs(row, &subjects, &classes);
         let evictions = Evictions::on(row, &subjects, present);

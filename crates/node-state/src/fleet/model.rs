@@ -9,7 +9,7 @@ use shimwright_api::{
     NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Text,
 };
 
-use super::{BuildState, Evictions};
+use super::{BuildState, Evictions, NodePods};
 
 /// A NodeRuntime.
 #[derive(Debug, Clone, PartialEq)]
@@ -121,6 +121,8 @@ pub struct Node<'a> {
     pub installation: Option<&'a NodeInstallation>,
     /// The evictions that are going on there, with a line for each pod that is left.
     pub evicting: Option<(&'a Evictions, &'a [String])>,
+    /// Its pods, if they have been looked at.
+    pub pods: Option<&'a NodePods>,
 }
 
 impl<'a> Node<'a> {
@@ -140,6 +142,7 @@ impl<'a> Node<'a> {
             resources: &[],
             installation: None,
             evicting: None,
+            pods: None,
         }
     }
 

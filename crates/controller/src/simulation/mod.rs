@@ -1,0 +1,1 @@
+//! The operator and the installers, run against a simulated cluster.
