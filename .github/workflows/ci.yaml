@@ -15,5 +15,9 @@ jobs:
       options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test builds the last release from the history
+      # The checkout is the runner's, and the tests run as root.
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - run: .ci/run

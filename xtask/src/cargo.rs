@@ -1,6 +1,6 @@
 //! Runs Cargo.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use shimwright_lab::Run;
@@ -86,7 +86,11 @@ impl Profile {
     }
 
     pub(crate) fn binaries(self, arch: Arch) -> Result<PathBuf> {
-        Ok(target_directory()?.join(arch.target()).join(self.name()))
+        Ok(self.binaries_in(&target_directory()?, arch))
+    }
+
+    pub(crate) fn binaries_in(self, target_directory: &Path, arch: Arch) -> PathBuf {
+        target_directory.join(arch.target()).join(self.name())
     }
 }
 
@@ -103,8 +107,31 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
     command
 }
 
+/// What Cargo says of a workspace.
+#[derive(serde::Deserialize)]
+pub(crate) struct Metadata {
+    target_directory: PathBuf,
+    build_directory: PathBuf,
+    /// Its members.
+    pub(crate) packages: Vec<Package>,
+}
+
+#[derive(serde::Deserialize)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+}
+
+pub(crate) fn metadata(workspace: &Path) -> Result<Metadata> {
+    let mut cargo = cargo(&["metadata", "--format-version=1", "--no-deps"]);
+    Ok(serde_json::from_str(&cargo.current_dir(workspace).read()?)?)
+}
+
+/// Where the programs go.
 pub(crate) fn target_directory() -> Result<PathBuf> {
-    let metadata = cargo(&["metadata", "--format-version=1", "--no-deps"]).read()?;
-    let mut metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    Ok(serde_json::from_value(metadata["target_directory"].take())?)
+    Ok(metadata(crate::workspace())?.target_directory)
+}
+
+/// Where the compiled crates go. It is the target directory, unless the user's config moves it.
+pub(crate) fn build_directory() -> Result<PathBuf> {
+    Ok(metadata(crate::workspace())?.build_directory)
 }

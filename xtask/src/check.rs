@@ -1,10 +1,11 @@
 //! Every check and test, quickest first.
 
+use shimwright_e2e::Selection;
 use shimwright_lab::{Lab, Run, is_root, progress};
 
 use crate::cargo::{Arch, Profile, cargo};
 use crate::error::{Error, Result};
-use crate::{crds, dist};
+use crate::{crds, dist, last_release};
 
 pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|it| it == "true") {
@@ -35,6 +36,11 @@ pub(crate) fn everything() -> Result {
 }
 
 pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
+    let selection = Selection::parse(harness)?;
+    if let Some(names) = selection.listing() {
+        println!("{}", names.join("\n"));
+        return Ok(());
+    }
     shimwright_lab::require_root()?;
     Lab::fetch()?;
     let reference = format!("{}/shimwright", shimwright_lab::REGISTRY);
@@ -49,6 +55,7 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
         cli: binaries.join("shimwright"),
         installer,
         crio,
+        last_release: selection.needs_last_release().then(last_release::build).transpose()?,
     };
-    if shimwright_e2e::run(product, harness)? { Ok(()) } else { Err(Error::EndToEnd) }
+    if shimwright_e2e::run(product, selection)? { Ok(()) } else { Err(Error::EndToEnd) }
 }

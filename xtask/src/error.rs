@@ -23,6 +23,14 @@ pub(crate) enum Error {
     IncompleteCi,
     #[error("this needs {0}; install it")]
     Missing(&'static str),
+    #[error(transparent)]
+    Selection(#[from] shimwright_e2e::SelectionError),
+    #[error(
+        "the upgrade test needs the last release, commit {commit}, and git cannot read it here; \
+         use a clone with the whole history (`git fetch --unshallow`)\n{0}",
+        commit = crate::last_release::COMMIT
+    )]
+    NoLastRelease(#[source] shimwright_lab::LabError),
     #[error("some end-to-end tests failed")]
     EndToEnd,
 }

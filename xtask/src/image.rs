@@ -18,24 +18,25 @@ pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
     for arch in arches {
-        let directory = profile.build(*arch, &BINARIES)?;
-        let mut image =
-            Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
-        image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
-        for binary in BINARIES {
-            let path = directory.join(binary);
-            image = image.file(
-                format!("usr/bin/{binary}"),
-                0o755,
-                std::fs::read(&path).map_err(at(&path))?,
-            );
-        }
-        images.push(image);
+        images.push(assemble(&profile.build(*arch, &BINARIES)?, *arch)?);
     }
     let name = if let Profile::Lab = profile { "lab.tar" } else { "shimwright.tar" };
     let archive = target_directory()?.join("image").join(name);
     shimwright_image::write(&images, &archive, "shimwright", crate::VERSION)?;
     Ok(archive)
+}
+
+/// The image of the programs in `directory`.
+pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
+    let mut image =
+        Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
+    image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
+    for binary in BINARIES {
+        let path = directory.join(binary);
+        let content = std::fs::read(&path).map_err(at(&path))?;
+        image = image.file(format!("usr/bin/{binary}"), 0o755, content);
+    }
+    Ok(image)
 }
 
 /// A reference's repository, and its tag or else this release's.

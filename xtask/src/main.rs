@@ -9,6 +9,7 @@ mod dist;
 mod error;
 mod image;
 mod lab;
+mod last_release;
 mod outside;
 mod reference;
 
@@ -21,6 +22,8 @@ use crate::cargo::{Arch, Profile};
 use crate::error::Result;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Where the chart is in the repository.
+const CHART: &str = "deploy/helm/shimwright";
 
 /// Shimwright's development tasks
 #[derive(Parser)]
@@ -90,7 +93,7 @@ fn workspace() -> &'static Path {
 }
 
 fn chart() -> std::path::PathBuf {
-    workspace().join("deploy/helm/shimwright")
+    workspace().join(CHART)
 }
 
 fn run(task: Task) -> Result<ExitCode> {

@@ -1,27 +1,38 @@
 //! Starts the lab once, and runs the tests in it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Failed, Trial};
 use serde_json::json;
-use shimwright_lab::{BUILDER_IMAGE, Lab, Lifetime, NAMESPACE, REGISTRY, Run, progress};
+use shimwright_lab::{BUILDER_IMAGE, Lab, Lifetime, REGISTRY, Run, progress};
 
 use crate::scene::Scene;
-use crate::{Product, Result, suites};
+use crate::{Product, Result, Selection, suites};
 
 /// The tests mostly wait, so more run at once than a small machine has cores.
 const THREADS: usize = 4;
 
 pub(crate) struct Test {
-    pub(crate) name: &'static str,
+    /// The path of its function.
+    pub(crate) path: &'static str,
     pub(crate) body: fn(&Scene<'_>) -> Result,
     pub(crate) needs: Needs,
+}
+
+impl Test {
+    /// Its suite and its function.
+    pub(crate) fn name(&self) -> &'static str {
+        self.path.trim_start_matches("shimwright_e2e::suites::")
+    }
 }
 
 /// In the order in which they are run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Needs {
+    /// It has a cluster of its own, which runs the last release.
+    LastRelease,
     /// It stops the operator or the API server.
     OwnCluster,
     /// It installs Shimwright itself.
@@ -33,15 +44,15 @@ pub(crate) enum Needs {
 
 /// Lists a module's tests.
 macro_rules! tests {
-    ($($body:ident),* $(,)? $(; $needs:ident: $($special:ident),* $(,)?)?) => {
+    ($($body:ident),* $(,)? $(; $needs:ident: $($special:ident),* $(,)?)*) => {
         pub(super) const TESTS: &[crate::harness::Test] = &[
             $(crate::harness::tests!(@one $body, OwnNodes),)*
-            $($(crate::harness::tests!(@one $special, $needs),)*)?
+            $($(crate::harness::tests!(@one $special, $needs),)*)*
         ];
     };
     (@one $body:ident, $needs:ident) => {
         crate::harness::Test {
-            name: concat!(module_path!(), "::", stringify!($body)),
+            path: concat!(module_path!(), "::", stringify!($body)),
             body: $body,
             needs: crate::harness::Needs::$needs,
         }
@@ -50,43 +61,38 @@ macro_rules! tests {
 pub(crate) use tests;
 
 struct World {
-    lab: Lab,
+    /// The cluster of the tests that need none of their own, if any is selected.
+    shared: Option<Lab>,
     product: Product,
     turn: RwLock<()>,
 }
 
-/// Runs the tests that `harness`, the options of `cargo test`'s harness, selects.
-pub fn run(product: Product, harness: Vec<String>) -> shimwright_lab::Result<bool> {
-    let mut arguments = Arguments::from_iter(std::iter::once("e2e".to_owned()).chain(harness));
+/// Runs the selected tests, and says whether all passed.
+pub fn run(product: Product, selection: Selection) -> shimwright_lab::Result<bool> {
+    let Selection { tests, mut arguments } = selection;
     arguments.test_threads.get_or_insert(THREADS);
-    let lab = start_cluster("e2e", &product)?;
-    let world = Arc::new(World { lab, product, turn: RwLock::new(()) });
-
-    // The harness takes one filter, and we take several with commas between them.
-    let filter = arguments.filter.take().unwrap_or_default();
-    let is_selected = |test: &&Test| filter.split(',').any(|it| test.name.contains(it));
-    let mut tests: Vec<_> = suites::all().filter(is_selected).collect();
-    tests.sort_by_key(|test| test.needs);
+    let shared = if tests.iter().any(|test| test.needs >= Needs::OwnNodes) {
+        Some(start_cluster("e2e", &product.chart, &product.image)?)
+    } else {
+        None
+    };
+    let world = Arc::new(World { shared, product, turn: RwLock::new(()) });
     let trials = tests.into_iter().enumerate().map(|(number, test)| {
         let world = Arc::clone(&world);
-        let name = test.name.trim_start_matches("shimwright_e2e::suites::");
-        Trial::test(name, move || world.run(number, test))
+        Trial::test(test.name(), move || world.run(number, test))
     });
     Ok(!libtest_mimic::run(&arguments, trials.collect()).has_failed())
 }
 
-fn start_cluster(name: &str, product: &Product) -> shimwright_lab::Result<Lab> {
+fn start_cluster(name: &str, chart: &Path, image: &Path) -> shimwright_lab::Result<Lab> {
     let lab = Lab::up(name, Lifetime::Attached)?;
     progress("Installing the chart");
     lab.add_nodes(vec![suites::operator_node()])?;
-    lab.install_chart(&product.chart, &product.image)?;
     // Else an operator that is replaced could land on a test's node.
     let pinned = format!(
         "--set-string=operator.nodeSelector.kubernetes\\.io/hostname={}",
         suites::operator_node().name
     );
-    let upgrade =
-        ["upgrade", "shimwright", "--namespace", NAMESPACE, "--reuse-values", "--wait", &pinned];
     // So the lab's first address is reached directly, and its second through the proxy.
     let downloads = json!({
         "proxy": lab.start_proxy()?,
@@ -94,7 +100,8 @@ fn start_cluster(name: &str, product: &Product) -> shimwright_lab::Result<Lab> {
         "registryMirrors": [format!("quay.io={REGISTRY}/quay")],
         "plainHttpRegistries": [REGISTRY],
     });
-    (lab.helm(&upgrade).arg(&product.chart))
+    lab.chart_command(chart, image)?
+        .arg(pinned)
         .arg(format!("--set=builder.image={BUILDER_IMAGE}"))
         .arg(format!("--set-json=downloads={downloads}"))
         .arg(format!("--set-file=downloads.caBundle={}", lab.authority().display()))
@@ -108,13 +115,18 @@ impl World {
         let _alone = is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
         let _shared = (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
         let started = std::time::Instant::now();
+        let (name, product) = (format!("e2e-{number}"), &self.product);
         let own = match test.needs {
-            Needs::OwnCluster => Some(start_cluster(&format!("e2e-{number}"), &self.product)?),
-            Needs::EmptyCluster => Some(Lab::up(&format!("e2e-{number}"), Lifetime::Attached)?),
+            Needs::LastRelease => {
+                let last = product.last_release.as_ref().ok_or("the last release is not built")?;
+                Some(start_cluster(&name, &last.chart, &last.image)?)
+            }
+            Needs::OwnCluster => Some(start_cluster(&name, &product.chart, &product.image)?),
+            Needs::EmptyCluster => Some(Lab::up(&name, Lifetime::Attached)?),
             Needs::OwnNodes | Needs::Quiet => None,
         };
-        let scene =
-            Scene::new(own.as_ref().unwrap_or(&self.lab), &self.product, format!("t{number}"));
+        let lab = own.as_ref().or(self.shared.as_ref()).ok_or("no cluster is running")?;
+        let scene = Scene::new(lab, product, format!("t{number}"));
         let result =
             catch_unwind(AssertUnwindSafe(|| (test.body)(&scene))).unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -123,7 +135,7 @@ impl World {
             });
         let result = result.map_err(|error| format!("{error}\n{}", scene.describe()));
         let cleared = scene.clear().map_err(|error| format!("cannot clear up: {error}"));
-        eprintln!("{:>4} s  {}", started.elapsed().as_secs(), test.name);
+        eprintln!("{:>4} s  {}", started.elapsed().as_secs(), test.name());
         Ok(result.and(cleared)?)
     }
 }

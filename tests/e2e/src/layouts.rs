@@ -11,6 +11,9 @@ use crate::node::{CONFIG, OnNode};
 const START: &str = "/usr/local/bin/start-node";
 const K3S_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
 
+/// What [`eks`] makes the config of.
+pub(crate) const EKS_STOCK_CONFIG: &str = "/usr/share/eks-config.toml";
+
 /// The lab's config, at version 3.
 pub(crate) const VERSION_3: &str = r#"version = 3
 [plugins.'io.containerd.cri.v1.images']
@@ -168,6 +171,19 @@ pub(crate) fn microk8s(node: &Node<'_>, base: &str) -> Result {
     node.set_kubelet("containerRuntimeEndpoint", format!("unix://{socket}").into())?;
     let unit = format!("[Service]\nExecStart={START}\nKillMode=process\nDelegate=yes\n");
     Ok(node.enable("snap.microk8s.daemon-containerd.service", &unit)?)
+}
+
+/// As on EKS, the kubelet stops and restarts with containerd, and each boot writes the config anew:
+/// as the node, which has not booted yet, has it now.
+pub(crate) fn eks(node: &Node<'_>) -> Result {
+    let requires = "[Unit]\nRequires=containerd.service\n";
+    node.write("/etc/systemd/system/kubelet.service.d/eks.conf", requires)?;
+    node.write(EKS_STOCK_CONFIG, node.read(CONFIG)?)?;
+    let unit = format!(
+        "[Unit]\nBefore=containerd.service\n\
+         [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=cp {EKS_STOCK_CONFIG} {CONFIG}\n"
+    );
+    Ok(node.enable("nodeadm-config.service", &unit)?)
 }
 
 pub(crate) fn flatcar(node: &Node<'_>) -> Result {

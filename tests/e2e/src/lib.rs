@@ -10,11 +10,13 @@ mod payloads;
 mod pod;
 mod runtime;
 mod scene;
+mod selection;
 mod suites;
 
 use std::path::PathBuf;
 
 pub use harness::run;
+pub use selection::{Selection, SelectionError};
 
 /// What is tested.
 pub struct Product {
@@ -32,6 +34,16 @@ pub struct Product {
     pub installer: PathBuf,
     /// The stand-in for CRI-O.
     pub crio: PathBuf,
+    /// What users upgrade from, if [`Selection::needs_last_release`].
+    pub last_release: Option<Release>,
+}
+
+/// What Helm installs.
+pub struct Release {
+    /// The chart.
+    pub chart: PathBuf,
+    /// The image's archive.
+    pub image: PathBuf,
 }
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -74,7 +74,7 @@ impl OnNode for Node<'_> {
         let mut find = vec!["find", "/etc", "/opt", "/usr/local", "/home", "/var/lib", "/var/snap"];
         find.extend(theirs.into_iter().flat_map(|it| ["-path", it, "-prune", "-o"]));
         find.extend(["-printf", "%p %y %m %U:%G %l\\n"]);
-        find.extend(["-type", "f", "-size", "-100k", "-exec", "md5sum", "{}", "+"]);
+        find.extend(["-type", "f", "-exec", "sha256sum", "{}", "+"]);
         Ok(self.run(&find)?.lines().map(str::to_owned).collect())
     }
 

@@ -15,6 +15,7 @@ pub(crate) struct Pod<'a> {
     pub(crate) name: String,
     container: String,
     pid: String,
+    restarts: u64,
 }
 
 impl<'a> Scene<'a> {
@@ -48,16 +49,16 @@ impl<'a> Scene<'a> {
                 }],
             },
         }))?;
-        let container = eventually(&format!("{name} to run"), || -> Result<String> {
-            let status = &self.lab.get(&["pod", &name])?["status"];
-            expect(status["phase"] == "Running", status)?;
-            let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
-            Ok(id.trim_start_matches("containerd://").to_owned())
-        })?;
-        // Each distribution has its own state directory.
-        let pid = node.sh(&format!("cat $(find /run -path '*/k8s.io/{container}/init.pid')"))?;
-        Ok(Pod { scene: self, node, name, container, pid })
+        let (container, pid) = (String::new(), String::new());
+        let mut pod = Pod { scene: self, node, name, container, pid, restarts: 0 };
+        pod.find_new_container()?;
+        Ok(pod)
     }
+}
+
+fn container_of(status: &Value) -> &str {
+    let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
+    id.trim_start_matches("containerd://")
 }
 
 fn bundle(container: &str) -> String {
@@ -65,13 +66,46 @@ fn bundle(container: &str) -> String {
 }
 
 impl Pod<'_> {
-    /// Its first process still runs, and the kubelet can still reach it.
+    /// It has the same container, whose process still runs, and the kubelet can still reach it.
     pub(crate) fn assert_undisturbed(&self) -> Result {
-        eventually("exec to work", || self.scene.kubectl(&["exec", &self.name, "--", "true"]))?;
-        assert!(self.cgroups()?.contains(&self.container), "{} lost its process", self.name);
-        let pod = self.scene.lab.get(&["pod", &self.name])?;
-        assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
+        eventually("exec to work", || match self.status() {
+            // Waiting would not bring it back.
+            Ok(status) if status["phase"] == "Failed" => Ok(String::new()),
+            _ => self.scene.kubectl(&["exec", &self.name, "--", "true"]),
+        })?;
+        let status = self.status()?;
+        let is_same = status["phase"] == "Running"
+            && container_of(&status) == self.container
+            && status["containerStatuses"][0]["restartCount"] == self.restarts;
+        expect(is_same, format!("{} had the container {}: {status}", self.name, self.container))?;
+        expect(self.cgroups()?.contains(&self.container), format!("{} lost its process", self.name))
+    }
+
+    /// After a reboot, waits until it runs in a new container, and knows it by that one from then on.
+    pub(crate) fn wait_until_it_runs_again(&mut self) -> Result {
+        let status = self.find_new_container()?;
+        self.restarts = status["containerStatuses"][0]["restartCount"].as_u64().unwrap_or_default();
         Ok(())
+    }
+
+    /// Gives the status that shows the container.
+    fn find_new_container(&mut self) -> Result<Value> {
+        let status = eventually(&format!("{} to run", self.name), || -> Result<Value> {
+            let status = self.status()?;
+            let is_running = status["containerStatuses"][0]["state"]["running"].is_object();
+            let is_new = is_running && container_of(&status) != self.container;
+            expect(is_new || status["phase"] == "Failed", &status).map(|()| status)
+        })?;
+        expect(status["phase"] != "Failed", format!("{} has failed: {status}", self.name))?;
+        self.container = container_of(&status).to_owned();
+        // Each distribution has its own state directory.
+        let pid_file = format!("*/k8s.io/{}/init.pid", self.container);
+        self.pid = self.node.sh(&format!("cat $(find /run -path '{pid_file}')"))?;
+        Ok(status)
+    }
+
+    fn status(&self) -> Result<Value> {
+        Ok(self.scene.lab.get(&["pod", &self.name])?["status"].take())
     }
 
     /// It is below the cgroup that the kubelet made for it, and has its limit.

@@ -100,14 +100,20 @@ impl Lab {
 
     /// Pushes Shimwright's image, and installs or upgrades the chart with it.
     pub fn install_chart(&self, chart: &Path, image: &Path) -> Result {
+        self.chart_command(chart, image)?.run()
+    }
+
+    /// Pushes Shimwright's image, and gives the Helm command that installs or upgrades to it.
+    pub fn chart_command(&self, chart: &Path, image: &Path) -> Result<Command> {
         // A new tag for each build, so that an upgrade replaces the pods.
         let tag = sha256(&files::read(image)?).replace(':', "-");
         self.push(image, &format!("{REGISTRY}/shimwright:{tag}")).run()?;
-        (self.helm(&["upgrade", "--install", "shimwright"]).arg(chart))
+        let mut helm = self.helm(&["upgrade", "--install", "shimwright"]);
+        helm.arg(chart)
             .args(["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=3m"])
             .args(["--set", &format!("image.repository={REGISTRY}/shimwright")])
-            .args(["--set", &format!("image.tag={tag}")])
-            .run()
+            .args(["--set", &format!("image.tag={tag}")]);
+        Ok(helm)
     }
 
     /// Pushes an image of Debian's buildah.

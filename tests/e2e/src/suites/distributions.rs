@@ -96,16 +96,18 @@ fn flatcar(scene: &Scene<'_>) -> Result {
     lives_through_a_reboot(scene, V1_7, "/etc/containerd/shimwright-config.toml", layouts::flatcar)
 }
 
-/// On GKE's Container-Optimized OS, programs also run from one folder only.
+/// The hard parts of both. On GKE's Container-Optimized OS, programs run from one folder only.
 fn gke_and_eks_which_rewrite_the_config_at_boot(scene: &Scene<'_>) -> Result {
     lives_through_a_reboot(scene, V2_1, CONFIG, |node| {
-        node.write(
-            "/usr/share/stock.toml",
-            VERSION_3.replace("disable_app", "cni.bin_dir = '/home/kubernetes/bin'\ndisable_app"),
-        )?;
-        layouts::at_boot(node, &format!("cp /usr/share/stock.toml {CONFIG}
-            mkdir -p /home/kubernetes/bin /opt/containerd/{{bin,lib}}; cp /opt/cni/bin/* /home/kubernetes/bin
-            mount --bind -o noexec /opt /opt"))
+        let plugins = "cni.bin_dir = '/home/kubernetes/bin'\ndisable_app";
+        node.write(CONFIG, VERSION_3.replace("disable_app", plugins))?;
+        layouts::eks(node)?;
+        layouts::at_boot(
+            node,
+            "mkdir -p /home/kubernetes/bin /opt/containerd/{bin,lib}
+            cp /opt/cni/bin/* /home/kubernetes/bin
+            mount --bind -o noexec /opt /opt",
+        )
     })
 }
 

@@ -1,0 +1,111 @@
+//! Which tests a command line asks for.
+
+use libtest_mimic::Arguments;
+
+use crate::harness::{Needs, Test};
+use crate::suites;
+
+/// The tests to run, of which there is at least one, and the options to run them with.
+pub struct Selection {
+    pub(crate) tests: Vec<&'static Test>,
+    pub(crate) arguments: Arguments,
+}
+
+/// A command line that would test less than it seems to.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SelectionError {
+    /// One of the filter's parts.
+    #[error("no end-to-end test matches {0:?}; `cargo xtask e2e --list` names them all")]
+    NoMatch(String),
+    /// The options leave nothing of what the filter matches.
+    #[error("these options leave no end-to-end test to run")]
+    NothingLeft,
+}
+
+impl Selection {
+    /// Reads the options of `cargo test`'s harness. The filter may have commas between its parts.
+    pub fn parse(words: Vec<String>) -> Result<Self, SelectionError> {
+        let mut arguments = Arguments::from_iter(std::iter::once("e2e".to_owned()).chain(words));
+        let mut tests = select(suites::all().collect(), &arguments)?;
+        tests.sort_by_key(|test| test.needs);
+        // The harness would take it as one part.
+        arguments.filter = None;
+        Ok(Self { tests, arguments })
+    }
+
+    /// The tests' names, if `--list` asks for them in place of a run.
+    pub fn listing(&self) -> Option<Vec<&'static str>> {
+        self.arguments.list.then(|| self.tests.iter().map(|test| test.name()).collect())
+    }
+
+    /// Whether [`crate::Product::last_release`] must be given.
+    pub fn needs_last_release(&self) -> bool {
+        self.tests.iter().any(|test| test.needs == Needs::LastRelease)
+    }
+}
+
+fn select<'a>(
+    mut tests: Vec<&'a Test>,
+    arguments: &Arguments,
+) -> Result<Vec<&'a Test>, SelectionError> {
+    let matches = |test: &Test, part: &str| {
+        // A stray comma must not select everything.
+        if arguments.exact || part.is_empty() {
+            test.name() == part
+        } else {
+            test.name().contains(part)
+        }
+    };
+    if let Some(filter) = &arguments.filter {
+        for part in filter.split(',') {
+            if !tests.iter().any(|test| matches(test, part)) {
+                return Err(SelectionError::NoMatch(part.to_owned()));
+            }
+        }
+        tests.retain(|test| filter.split(',').any(|part| matches(test, part)));
+    }
+    tests.retain(|test| !arguments.skip.iter().any(|part| matches(test, part)));
+    // No test is ignored, and none is a benchmark.
+    if tests.is_empty() || arguments.ignored || arguments.bench {
+        return Err(SelectionError::NothingLeft);
+    }
+    Ok(tests)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(line: &[&str]) -> Result<Vec<&'static str>, SelectionError> {
+        let tests = ["drift::repairs", "drift::adopts", "removal::waits"].map(|path| Test {
+            path,
+            body: |_scene| Ok(()),
+            needs: Needs::OwnNodes,
+        });
+        let arguments = Arguments::from_iter(["e2e"].iter().chain(line));
+        let selected = select(tests.iter().collect(), &arguments)?;
+        Ok(selected.into_iter().map(Test::name).collect())
+    }
+
+    #[test]
+    fn each_part_of_a_filter_adds_its_tests() {
+        assert_eq!(names(&[]).unwrap().len(), 3);
+        assert_eq!(names(&["waits,adopts"]).unwrap(), ["drift::adopts", "removal::waits"]);
+        assert_eq!(names(&["drift", "--skip=adopts"]).unwrap(), ["drift::repairs"]);
+    }
+
+    #[test]
+    fn a_part_that_matches_nothing_is_named() {
+        let no_match = |part: &str| Err(SelectionError::NoMatch(part.to_owned()));
+        assert_eq!(names(&["dirft"]), no_match("dirft"));
+        assert_eq!(names(&["drift,remvoal"]), no_match("remvoal"));
+        assert_eq!(names(&["drift,"]), no_match(""));
+        assert_eq!(names(&["drift", "--exact"]), no_match("drift"));
+    }
+
+    #[test]
+    fn options_may_not_leave_nothing() {
+        assert_eq!(names(&["waits", "--skip=removal"]), Err(SelectionError::NothingLeft));
+        assert_eq!(names(&["--ignored"]), Err(SelectionError::NothingLeft));
+    }
+}

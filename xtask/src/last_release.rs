@@ -1,0 +1,68 @@
+//! The last release's chart and image, built from this repository's history, for upgrade tests.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use shimwright_e2e::Release;
+use shimwright_lab::{Run, progress};
+
+use crate::cargo::{Arch, Profile, build_directory, metadata, target_directory};
+use crate::error::{Error, Result, at};
+use crate::image;
+
+/// The commit that users upgrade from.
+pub(crate) const COMMIT: &str = "e4b936e7eaee23acf421b8bd5566eaea0355aac9";
+
+/// Builds it once, and keeps it in the target directory.
+pub(crate) fn build() -> Result<Release> {
+    let folder = target_directory()?.join("last-release").join(COMMIT);
+    let source = folder.join("source");
+    let release = Release { chart: source.join(crate::CHART), image: folder.join("image.tar") };
+    if release.image.exists() {
+        return Ok(release);
+    }
+    progress("Building the last release (once)");
+    check_out(&source)?;
+    let target = folder.join("target");
+    compile(&source, &target)?;
+    let programs = Profile::Lab.binaries_in(&target, Arch::HERE);
+    // The image gets its name only once it is whole.
+    let partial = folder.join("partial.tar");
+    image::assemble(&programs, Arch::HERE)?.write(&partial, "shimwright", COMMIT)?;
+    fs::rename(&partial, &release.image).map_err(at(&release.image))?;
+    Ok(release)
+}
+
+fn check_out(to: &Path) -> Result {
+    let git = || {
+        let mut git = Command::new("git");
+        git.current_dir(crate::workspace());
+        git
+    };
+    git().args(["cat-file", "commit", COMMIT]).run().map_err(Error::NoLastRelease)?;
+    fs::create_dir_all(to).map_err(at(to))?;
+    let archive = to.with_extension("tar");
+    git().args(["archive", COMMIT, "--output"]).arg(&archive).run()?;
+    Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(to).run()?;
+    fs::remove_file(&archive).map_err(at(&archive))
+}
+
+/// Shares the work tree's build directory, for its compiled dependencies, and puts the programs
+/// under `target`.
+fn compile(source: &Path, target: &Path) -> Result {
+    let mut cargo = Profile::Lab.cargo(Arch::HERE, &["build", "--workspace"]);
+    cargo.current_dir(source).env("CARGO_BUILD_BUILD_DIR", build_directory()?);
+    cargo.env("CARGO_TARGET_DIR", target);
+    cargo.args(image::BINARIES.map(|program| format!("--bin={program}")));
+    // With an example among the targets, dependencies get the features that the work tree's tests
+    // give them. This one is small.
+    cargo.arg("--example=plan_classes");
+    // Cargo tells a workspace's crates apart by their relative paths, which both trees share, and
+    // by their profiles. With no profile of their own, these would be taken for the work tree's.
+    for package in metadata(source)?.packages {
+        cargo.arg(format!("--config=profile.lab.package.{}.codegen-units=7", package.name));
+        cargo.arg(format!("--config=profile.lab.package.{}.incremental=false", package.name));
+    }
+    Ok(cargo.show()?)
+}
