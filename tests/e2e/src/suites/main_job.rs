@@ -1,3 +1,186 @@
 //! Two pods that live through everything that Shimwright does.
 
-crate::harness::tests! {}
+use serde_json::{Value, json};
+use shimwright_lab::Containerd::V2_1;
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{NAMESPACE, Node, Run, eventually, progress};
+
+use super::lifecycle::assert_nothing_is_left;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::pod::Pod;
+use crate::runtime::{Runtime, wrapper};
+use crate::scene::Scene;
+use crate::{Result, expect, layouts};
+
+tests![; LastRelease: two_pods_live_through_everything_and_the_node_is_left_as_it_was];
+
+/// An EKS node with a runtime and two bare pods. The operator runs on another node.
+struct Job<'a> {
+    scene: &'a Scene<'a>,
+    node: &'a Node<'a>,
+    runtime: Runtime<'a>,
+    of_class: Pod<'a>,
+    ordinary: Pod<'a>,
+}
+
+fn two_pods_live_through_everything_and_the_node_is_left_as_it_was(scene: &Scene<'_>) -> Result {
+    let node = &scene.create_node(V2_1, Cgroupfs)?;
+    layouts::eks(node)?;
+    scene.boot(std::slice::from_ref(node))?;
+    let (ordinary, before) = (scene.pod(node, None)?, node.files()?);
+    let runtime = scene.wrapper("main", "")?;
+    runtime.install()?;
+    let of_class = scene.pod(node, Some(&runtime.name))?;
+    let mut job = Job { scene, node, runtime, of_class, ordinary };
+
+    job.live_through("helm upgrade", Job::upgrade_shimwright)?;
+    let other = scene.crun()?;
+    job.live_through("another runtime's install", |_job| other.install())?;
+    job.live_through("an upgrade", Job::upgrade)?;
+    let good_spec = job.runtime.spec.clone();
+    job.live_through("a failed upgrade", Job::fail_to_upgrade)?;
+    job.live_through("a repair", Job::repair)?;
+    job.live_through("a return to the good spec", |job| {
+        job.runtime.spec = good_spec;
+        job.runtime.install()
+    })?;
+    job.live_through("a restart of the kubelet", Job::restart_kubelet)?;
+    job.live_through("a reboot", Job::reboot)?;
+
+    job.live_through("a removal that waits", Job::start_removal)?;
+    job.live_through("a restart of the kubelet while it waits", Job::restart_kubelet)?;
+    job.live_through("the other runtime's removal", |_job| other.delete())?;
+    job.wait_until_removal_names_the_pod()?;
+    job.of_class.delete()?;
+    job.runtime.wait_until_gone()?;
+    assert!(!job.runtime.has_class()?);
+    assert_nothing_is_left(scene, node)?;
+    node.assert_is_clean(&before)?;
+    wait_for_admission(scene, node)?;
+    job.ordinary.assert_undisturbed()
+}
+
+impl Job<'_> {
+    /// Takes a step, after which each pod must have the container that it is known by.
+    fn live_through(&mut self, name: &str, step: impl FnOnce(&mut Self) -> Result) -> Result {
+        progress(format_args!("The main job: {name}"));
+        let kubelet = kubelet_run(self.node)?;
+        let attempt = || {
+            step(self)?;
+            if kubelet_run(self.node)? != kubelet {
+                wait_for_admission(self.scene, self.node)?;
+            }
+            self.of_class.assert_undisturbed()?;
+            self.ordinary.assert_undisturbed()
+        };
+        attempt().map_err(|error| format!("at {name}: {error}").into())
+    }
+
+    /// From the last release to this tree. It changes nothing that the daemon reads or runs.
+    fn upgrade_shimwright(&mut self) -> Result {
+        let Self { scene, node, runtime, .. } = self;
+        let state = || -> Result<_> {
+            let proven = runtime.wait_for_report(node, |report| report["phase"] == "Installed")?;
+            let daemons = (node.containerd_pid()?, kubelet_run(node)?);
+            Ok((daemons, node.read(CONFIG)?, proven["proven"]["revision"].clone()))
+        };
+        let before = state()?;
+        assert!(before.2.is_string(), "{before:?}");
+        let old_image = scene.our_pods(node.name())?[0]["spec"]["containers"][0]["image"].take();
+
+        let mut helm = scene.lab.chart_command(&scene.product.chart, &scene.product.image)?;
+        helm.arg("--reuse-values").run()?;
+        eventually("every pod of the last release to go", || {
+            let pods = scene.lab.read(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
+            let is_old = |pod: &Value| pod["spec"]["containers"][0]["image"] == old_image;
+            expect(!pods["items"].as_array().into_iter().flatten().any(is_old), "an old pod")
+        })?;
+        eventually("the new installer to look the node over", || {
+            let pods = scene.our_pods(node.name())?;
+            let name = pods.first().and_then(|pod| pod["metadata"]["name"].as_str());
+            let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, name.ok_or("no pod")?])?;
+            expect(log.contains("action=Keep"), log)
+        })?;
+        runtime.wait_for("Ready", "Proven")?;
+        assert_eq!(state()?, before);
+        Ok(())
+    }
+
+    /// A new program and a new setting, for which the daemon restarts.
+    fn upgrade(&mut self) -> Result {
+        let (daemon, program) = (self.node.containerd_pid()?, wrapper("# Newer."));
+        self.runtime.set_program(program.as_bytes())?;
+        self.runtime.spec["classes"][0]["containerd"] =
+            json!({"podAnnotations": ["newer.example"]});
+        self.runtime.install()?;
+        assert_eq!(self.runtime.program_on(self.node), program);
+        assert_ne!(self.node.containerd_pid()?, daemon);
+        Ok(())
+    }
+
+    /// A program that starts no container, and again a new setting.
+    fn fail_to_upgrade(&mut self) -> Result {
+        let before = (self.runtime.program_on(self.node), self.node.read(CONFIG)?);
+        self.runtime.set_program(wrapper("exit 1").as_bytes())?;
+        self.runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["bad.example"]});
+        self.runtime.apply()?;
+        self.runtime.wait_for_failure(self.node, "ProofFailed")?;
+        assert_eq!((self.runtime.program_on(self.node), self.node.read(CONFIG)?), before);
+        Ok(())
+    }
+
+    /// Someone puts the node's own config back and restarts containerd, which so loses the handler.
+    fn repair(&mut self) -> Result {
+        let Self { node, runtime, .. } = self;
+        // The lock keeps the installer from mending the file before the daemon has read it.
+        let stock = layouts::EKS_STOCK_CONFIG;
+        let overwrite = format!("cp {stock} {CONFIG}; systemctl restart containerd");
+        node.run(&["flock", "/var/lib/shimwright", "sh", "-ec", &overwrite])?;
+        eventually("the handler to be back", || expect(node.has_loaded(&runtime.name)?, "none"))?;
+        node.wait_until_settled()?;
+        runtime.wait_for_report(node, |report| report["proven"].is_object())?;
+        assert!(node.has_loaded("newer.example")? && !node.has_loaded("bad.example")?);
+        Ok(())
+    }
+
+    fn restart_kubelet(&mut self) -> Result {
+        self.node.sh("systemctl restart kubelet").map(drop)
+    }
+
+    /// The node comes back with its own config, and so without the handler.
+    fn reboot(&mut self) -> Result {
+        let first_boot = self.node.boot_id()?;
+        self.scene.reboot(self.node)?;
+        assert_ne!(self.node.boot_id()?, first_boot);
+        self.ordinary.wait_until_it_runs_again()?;
+        self.of_class.wait_until_it_runs_again()?;
+        let program = format!("/opt/shimwright/{}/current/program", self.runtime.name);
+        assert!(self.of_class.is_run_by(&program)?);
+        self.runtime.wait_until_ready_on(self.node)?;
+        self.node.wait_until_settled()
+    }
+
+    fn start_removal(&mut self) -> Result {
+        self.runtime.start_deleting()?;
+        self.wait_until_removal_names_the_pod()
+    }
+
+    fn wait_until_removal_names_the_pod(&self) -> Result {
+        self.runtime.wait_until_it_says(&format!("default/{}", self.of_class.name))?;
+        assert!(self.runtime.has_class()? && self.node.has_loaded(&self.runtime.name)?);
+        assert_ne!(self.runtime.program_on(self.node), "");
+        Ok(())
+    }
+}
+
+/// It is new each time that the kubelet starts.
+fn kubelet_run(node: &Node<'_>) -> Result<String> {
+    node.sh("systemctl is-active kubelet && systemctl show --property=InvocationID kubelet")
+}
+
+/// A kubelet that starts admits its pods anew, and ends those that no longer fit the node. It takes
+/// them in order of age, so it has judged them all once a new pod runs.
+fn wait_for_admission(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    scene.pod_with(node, "newcomer", None, json!({}))?.delete()
+}
