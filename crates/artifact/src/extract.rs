@@ -11,7 +11,10 @@ use crate::format::{self, Content};
 use crate::headers::Allowance;
 use crate::layers::Mask;
 use crate::selection::{Route, plain};
-use crate::{Error, Tree};
+use crate::{Error, Space, Tree};
+
+/// A file of this size is begun only if all of it will fit.
+const WORTH_MEASURING: u64 = 1 << 20;
 
 type Entry<'a, 'r> = tar::Entry<'a, crate::headers::Metered<'r, Box<dyn Read>>>;
 
@@ -143,6 +146,9 @@ impl<'a> Extraction<'a> {
 
     fn write(&mut self, entry: &mut Entry<'_, '_>, path: &Path) -> Result<(), Error> {
         let (mode, size) = (entry.header().mode().map_err(Error::Damaged)?, entry.size());
+        if size >= WORTH_MEASURING {
+            self.tree.room.ensure(Space::of_bytes(size), path)?;
+        }
         let is_whole = self.tree.write_file(path, mode, entry)? == size;
         is_whole
             .then_some(())

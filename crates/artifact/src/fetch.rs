@@ -43,7 +43,9 @@ impl Verified {
         }
         let mut source = tokio::fs::File::open(path).await.map_err(Error::Read)?;
         let copy = cap_tempfile::TempFile::new_anonymous(&tree.directory).map_err(spool_error)?;
-        let mut spool = Spool::open(copy.into_std(), digest).await?;
+        let room = tree.room.try_clone().map_err(spool_error)?;
+        let mut spool = Spool::open(copy.into_std(), digest, room).await?;
+        spool.expect(metadata.len())?;
         let mut buffer = vec![0; CHUNK_BYTES];
         while let count @ 1.. = source.read(&mut buffer).await.map_err(Error::Read)? {
             spool.write(&buffer[..count]).await?;

@@ -172,7 +172,10 @@ impl Session {
         digest: &Digest,
         store: &mut Store,
     ) -> Result<std::fs::File, Error> {
-        let mut spool = Spool::open(store.open(digest)?, digest).await?;
+        if let Some(file) = store.whole(digest).await? {
+            return Ok(file);
+        }
+        let mut spool = store.partial(digest).await?;
         let (mut tries, mut furthest) = (0, spool.length);
         let mut may_ask_for_more = true;
         while !spool.is_whole() {
@@ -191,7 +194,9 @@ impl Session {
                 }
             }
         }
-        spool.finish().await
+        let file = spool.finish().await?;
+        store.complete(digest)?;
+        Ok(file)
     }
 
     /// Adds all that the server has.
@@ -218,6 +223,7 @@ impl Session {
         if response.content_length().is_some_and(|it| it.saturating_add(start) > MAX_BYTES) {
             return Err(Error::TooLarge.into());
         }
+        spool.expect(response.content_length().unwrap_or(0))?;
         let may_be_cut = response.content_length().is_none()
             && !response.headers().contains_key(reqwest::header::TRANSFER_ENCODING);
         while let Some(chunk) = response.chunk().await? {

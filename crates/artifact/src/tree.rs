@@ -7,8 +7,9 @@ use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions, Permissions, Perm
 
 use crate::extract::Extraction;
 use crate::fetch::{Blob, Source};
+use crate::room::Room;
 use crate::selection::{Route, is_match, plain};
-use crate::{Error, MAX_BYTES, MAX_ENTRIES, Selection, Verified};
+use crate::{Error, MAX_BYTES, MAX_ENTRIES, Reserve, Selection, Space, Verified};
 
 /// A directory that artifacts are unpacked into, one over another.
 ///
@@ -16,6 +17,7 @@ use crate::{Error, MAX_BYTES, MAX_ENTRIES, Selection, Verified};
 #[derive(Debug)]
 pub struct Tree {
     pub(crate) directory: Dir,
+    pub(crate) room: Room,
     bytes: u64,
     entries: u64,
 }
@@ -23,8 +25,15 @@ pub struct Tree {
 impl Tree {
     /// Opens a directory that exists.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let directory = Dir::open_ambient_dir(path, cap_std::ambient_authority());
-        Ok(Self { directory: directory.map_err(write_error(path))?, bytes: 0, entries: 0 })
+        Self::open_keeping(path, Reserve::default())
+    }
+
+    /// Opens a directory that exists, and will write nothing that leaves less than `reserve` free.
+    pub fn open_keeping(path: &Path, reserve: Reserve) -> Result<Self, Error> {
+        let directory =
+            Dir::open_ambient_dir(path, cap_std::ambient_authority()).map_err(write_error(path))?;
+        let room = Room::new(std::fs::File::open(path).map_err(write_error(path))?, reserve);
+        Ok(Self { directory, room, bytes: 0, entries: 0 })
     }
 
     /// Unpacks part of an artifact over what is there. This blocks.
@@ -54,8 +63,9 @@ impl Tree {
         let scratch =
             cap_tempfile::TempDir::new_in(&self.directory).map_err(crate::spool::spool_error)?;
         let directory = scratch.try_clone().map_err(crate::spool::spool_error)?;
-        let (mut archives, patterns) =
-            (Self { directory, bytes: 0, entries: 0 }, selection.patterns()?);
+        let room = self.room.try_clone().map_err(crate::spool::spool_error)?;
+        let mut archives = Self { directory, room, bytes: 0, entries: 0 };
+        let patterns = selection.patterns()?;
         let mut found = Extraction::run(&mut archives, source, &Route::Matching(patterns.clone()))?;
         if let Some(idle) = patterns.iter().find(|it| !found.iter().any(|path| is_match(it, path)))
         {
@@ -119,16 +129,16 @@ impl Tree {
         }
     }
 
-    pub(crate) fn link(&self, path: &Path, target: &Path) -> Result<(), Error> {
-        self.make_room(path)?;
+    pub(crate) fn link(&mut self, path: &Path, target: &Path) -> Result<(), Error> {
+        self.make_way(path)?;
         self.directory.symlink(target, path).map_err(write_error(path))
     }
 
-    pub(crate) fn hard_link(&self, path: &Path, file: &Path) -> Result<(), Error> {
+    pub(crate) fn hard_link(&mut self, path: &Path, file: &Path) -> Result<(), Error> {
         if path == file {
             return Ok(());
         }
-        self.make_room(path)?;
+        self.make_way(path)?;
         self.directory.hard_link(file, &self.directory, path).map_err(write_error(path))
     }
 
@@ -140,7 +150,7 @@ impl Tree {
         content: &mut impl Read,
     ) -> Result<u64, Error> {
         let start = self.bytes;
-        self.make_room(path)?;
+        self.make_way(path)?;
         let file = self.directory.open_with(path, OpenOptions::new().write(true).create_new(true));
         let mut file = file.map_err(write_error(path))?;
         let mut buffer = vec![0; 64 << 10];
@@ -149,13 +159,16 @@ impl Tree {
             if self.bytes > MAX_BYTES {
                 return Err(Error::TooLarge);
             }
+            self.room.take(Space::of_bytes(count as u64), path)?;
             file.write_all(&buffer[..count]).map_err(write_error(path))?;
         }
         file.set_permissions(Permissions::from_mode(mode & 0o755)).map_err(write_error(path))?;
         Ok(self.bytes - start)
     }
 
-    pub(crate) fn create_folder(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn create_folder(&mut self, path: &Path) -> Result<(), Error> {
+        // This is also called once for each file and link, as its parent is made.
+        self.room.take(Space::ENTRY, path)?;
         let created =
             self.directory.create_dir_with(path, DirBuilder::new().recursive(true).mode(0o755));
         // A link in the way is reported as a file that exists, wherever it leads.
@@ -165,7 +178,7 @@ impl Tree {
     }
 
     /// Creates the parent folders, and takes away a file that an earlier entry put there.
-    fn make_room(&self, path: &Path) -> Result<(), Error> {
+    fn make_way(&mut self, path: &Path) -> Result<(), Error> {
         path.parent().map_or(Ok(()), |parent| self.create_folder(parent))?;
         match self.directory.remove_file(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(write_error(path)(error)),

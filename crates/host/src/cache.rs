@@ -14,7 +14,7 @@ use crate::root::failed;
 use crate::{Error, Host};
 
 const CACHES: &str = "/var/cache";
-const DOWNLOADS: &str = "/var/cache/shimwright";
+pub(crate) const DOWNLOADS: &str = "/var/cache/shimwright";
 
 fn folder_of(name: &Name) -> Utf8PathBuf {
     Utf8Path::new(DOWNLOADS).join(name.as_str())
@@ -23,8 +23,12 @@ fn folder_of(name: &Name) -> Utf8PathBuf {
 impl Host {
     pub(crate) fn open_store(&self, record: &mut Record, name: &Name) -> Result<Store, Error> {
         record.create_directories(&self.root, &[CACHES.into()])?;
-        let folder = folder_of(name);
-        Ok(Store::new(&self.root.local(&folder).map_err(failed("open", &folder))?))
+        self.store_in(&folder_of(name))
+    }
+
+    pub(crate) fn store_in(&self, folder: &Utf8Path) -> Result<Store, Error> {
+        let local = self.root.local(folder).map_err(failed("open", folder))?;
+        Ok(Store::new(&local).keeping(self.reserve_for(DOWNLOADS.into())))
     }
 
     /// Deletes all of a runtime's downloads but `kept`.
@@ -44,6 +48,6 @@ impl Host {
             .names(DOWNLOADS.into())
             .unwrap_or_default()
             .into_iter()
-            .filter_map(|it| it.parse().ok())
+            .filter_map(|folder| folder.split('.').next()?.parse().ok())
     }
 }

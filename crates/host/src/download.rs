@@ -1,11 +1,44 @@
 //! Gets a payload's artifacts, from wherever each is.
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Artifact, Digest, ImageName, Name, Payload, Pin, Variables};
-use shimwright_artifact::{Architecture, Downloader, Store, Tree, Verified};
+use shimwright_api::{Artifact, Digest, ImageName, Name, Payload, Pin, Reason, Variables};
+use shimwright_artifact::{Architecture, Downloader, Keyring, Store, Tree, Verified};
+use url::Url;
 
-use crate::record::Record;
+use crate::incoming::{Incoming, Purpose, Receipt};
+use crate::inventory::Inventory;
+use crate::placement::files_of;
+use crate::record::{Record, concerns_daemon};
 use crate::{Error, Host};
+
+/// Whether [`Host::download`] has got an artifact already, and checked its signature.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Supply {
+    Downloaded,
+    Remote,
+}
+
+/// Where an artifact is.
+enum Place {
+    Node(Utf8PathBuf),
+    Web(Url),
+    Registry,
+}
+
+impl Place {
+    fn of(artifact: &Artifact, variables: &Variables) -> Result<Self, Error> {
+        let Some(url) = &artifact.url else { return Ok(Self::Registry) };
+        let unusable = |cause: String| Error::Url(shown(artifact).to_owned(), cause);
+        let url = Url::parse(&variables.expand(url.as_str()))
+            .map_err(|cause| unusable(cause.to_string()))?;
+        match url.to_file_path() {
+            Ok(path) if url.scheme() == "file" => Utf8PathBuf::try_from(path)
+                .map(Self::Node)
+                .map_err(|cause| unusable(cause.to_string())),
+            _ => Ok(Self::Web(url)),
+        }
+    }
+}
 
 /// An artifact's name in messages. A query may hold a signature.
 pub(crate) fn shown(artifact: &Artifact) -> &str {
@@ -21,6 +54,121 @@ impl Record {
 }
 
 impl Host {
+    /// Gets all that `payload` needs from the network, and gives the digests of its images. A later
+    /// [`Self::fetch`] or [`Self::apply`] of it asks no server.
+    ///
+    /// It takes no lock on the node, so repairs and other changes go on meanwhile. It does nothing
+    /// if the revision is on the node and whole.
+    ///
+    /// # Errors
+    ///
+    /// An ineligible node fails before anything is downloaded. After a failure of the network, what
+    /// was got stays for a retry, until [`Self::discard_download`]. Any other leaves nothing.
+    ///
+    /// # Cancellation
+    ///
+    /// It may be dropped at any time, and then leaves nothing.
+    pub async fn download(&self, name: &Name, payload: &Payload) -> Result<Vec<Pin>, Error> {
+        self.download_for(Purpose::Change, name, payload).await
+    }
+
+    /// Like [`Self::download`], for what [`Self::repair`] would need of the recorded payload. The
+    /// two can run at the same time.
+    pub async fn download_recorded(&self, name: &Name) -> Result<(), Error> {
+        match Record::load(&self.root)?.runtimes.get(name) {
+            Some(payload) => self.download_for(Purpose::Repair, name, payload).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn download_for(
+        &self,
+        purpose: Purpose,
+        name: &Name,
+        payload: &Payload,
+    ) -> Result<Vec<Pin>, Error> {
+        if files_of(payload).is_none() {
+            return Ok(Vec::new());
+        }
+        let mut record = Record::load(&self.root)?;
+        let mut payload = record.pin(name, payload);
+        self.note_cgroup_driver(&mut record, name, &payload, None).await?;
+        if payload.unpinned().next().is_some() || !self.is_staged(&record, name, &payload)? {
+            self.ensure_worth_downloading(&record, &payload).await?;
+            payload = self.resolve(payload).await?;
+        }
+        if self.is_staged(&record, name, &payload)? {
+            return Ok(payload.pins());
+        }
+        let incoming = Incoming::take(&self.root, name, purpose).await?;
+        let result = self.fill_incoming(&incoming, &record, name, &payload).await;
+        if result.as_ref().err().is_none_or(|error| error.reason() == Reason::DownloadFailed) {
+            incoming.keep();
+        }
+        result.map(|()| payload.pins())
+    }
+
+    fn is_staged(&self, record: &Record, name: &Name, payload: &Payload) -> Result<bool, Error> {
+        let placement = self.place(record, name, payload)?;
+        Inventory::ensure_understood(&self.root, &placement.directory)?;
+        self.is_whole(&placement, payload)
+    }
+
+    /// Fails only for a node that cannot have the runtime. Its daemon may be down for a repair.
+    async fn ensure_worth_downloading(
+        &self,
+        record: &Record,
+        payload: &Payload,
+    ) -> Result<(), Error> {
+        let check = async {
+            let daemon = match concerns_daemon(payload) {
+                true => Some(self.find_daemon(record).await?),
+                false => None,
+            };
+            self.facts(payload, daemon.as_ref()).await?.narrow(payload.clone())
+        };
+        match check.await {
+            Err(error)
+                if matches!(error.reason(), Reason::RequirementUnmet | Reason::Unsupported) =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn fill_incoming(
+        &self,
+        incoming: &Incoming<'_>,
+        record: &Record,
+        name: &Name,
+        payload: &Payload,
+    ) -> Result<(), Error> {
+        let placement = self.place(record, name, payload)?;
+        let variables = placement.own_variables();
+        let artifacts = placement.artifacts(payload)?;
+        let known = record.modules.get(name).map(|loadout| &loadout.image);
+        let modules = self.module_image(payload, &variables, known).await?;
+        let modules = modules.map(|(artifact, _)| artifact);
+        let receipt = Receipt {
+            revision: payload.revision(),
+            pins: payload.pins(),
+            module_image: modules.as_ref().and_then(pin_of),
+            is_complete: false,
+        };
+        incoming.dedicate(&receipt)?;
+        let mut store = self.store_in(&incoming.folder)?;
+        for artifact in artifacts.into_iter().chain(&modules) {
+            let url = match Place::of(artifact, &variables)? {
+                Place::Node(_) => continue,
+                Place::Web(url) => Some(url),
+                Place::Registry => None,
+            };
+            self.pull(artifact, url, &variables, Supply::Remote, &mut store).await?;
+        }
+        incoming.dedicate(&Receipt { is_complete: true, ..receipt })
+    }
+
     fn downloader(&self) -> Result<Downloader, Error> {
         Downloader::new(&self.settings.network).map_err(Error::Network)
     }
@@ -50,36 +198,56 @@ impl Host {
         digest.to_string().parse().map_err(|_| Error::Url(image.to_string(), digest.to_string()))
     }
 
-    pub(crate) async fn download(
+    /// Gets an artifact ready to be unpacked into `tree`.
+    pub(crate) async fn obtain(
         &self,
         artifact: &Artifact,
         variables: &Variables,
+        supply: Supply,
         tree: &Tree,
         store: &mut Store,
     ) -> Result<Verified, Error> {
-        let name = shown(artifact);
-        tracing::info!(artifact = name, "fetching");
-        let (keyring, downloader) = (self.keyring(artifact, name).await?, self.downloader()?);
-        let unusable = |cause: String| Error::Url(name.to_owned(), cause);
-        let url = artifact.url.as_ref().map(|it| url::Url::parse(&variables.expand(it.as_str())));
-        let url = url.transpose().map_err(|cause| unusable(cause.to_string()))?;
-        let on_node =
-            url.as_ref().filter(|it| it.scheme() == "file").and_then(|it| it.to_file_path().ok());
-        let on_node = on_node
-            .map(Utf8PathBuf::try_from)
-            .transpose()
-            .map_err(|it| unusable(it.to_string()))?;
-        let fetched = async {
-            let digest = artifact.digest.as_ref().map_or("", |it| it.as_str()).parse()?;
-            if let Some(path) = on_node {
-                let local = self.root.local(&path).map_err(shimwright_artifact::Error::Read)?;
-                return Verified::copy(&local, &digest, tree).await;
+        let path = match Place::of(artifact, variables)? {
+            Place::Node(path) => path,
+            Place::Web(url) => {
+                return self.pull(artifact, Some(url), variables, supply, store).await;
             }
+            Place::Registry => return self.pull(artifact, None, variables, supply, store).await,
+        };
+        let copied = async {
+            let local = self.root.local(&path).map_err(shimwright_artifact::Error::Read)?;
+            Verified::copy(&local, &expected_digest(artifact)?, tree).await
+        };
+        copied.await.map_err(|cause| Error::Artifact(shown(artifact).to_owned(), cause))
+    }
+
+    /// Downloads what `store` lacks of an artifact: from `url`, or else from its registry.
+    async fn pull(
+        &self,
+        artifact: &Artifact,
+        url: Option<Url>,
+        variables: &Variables,
+        supply: Supply,
+        store: &mut Store,
+    ) -> Result<Verified, Error> {
+        let name = shown(artifact);
+        let keyring = match supply {
+            Supply::Downloaded => Keyring::default(),
+            Supply::Remote => {
+                tracing::info!(artifact = name, "fetching");
+                self.keyring(artifact, name).await?
+            }
+        };
+        let downloader = self.downloader()?;
+        let fetched = async {
+            let digest = expected_digest(artifact)?;
             if let Some(url) = url {
                 return downloader.fetch(&url, &digest, &keyring, store).await;
             }
             let mut repository = downloader.repository(name, &keyring);
-            if let Some(signature) = &artifact.signature {
+            if supply == Supply::Remote
+                && let Some(signature) = &artifact.signature
+            {
                 repository.verify(&digest, signature.cosign_key.as_str(), store).await?;
             }
             let arch = variables.arch.to_string();
@@ -89,4 +257,14 @@ impl Host {
         };
         fetched.await.map_err(|cause| Error::Artifact(name.to_owned(), cause))
     }
+}
+
+fn expected_digest(
+    artifact: &Artifact,
+) -> Result<shimwright_artifact::Digest, shimwright_artifact::Error> {
+    artifact.digest.as_ref().map_or("", Digest::as_str).parse()
+}
+
+pub(crate) fn pin_of(artifact: &Artifact) -> Option<Pin> {
+    Some(Pin::new(artifact.image.clone()?, artifact.digest.clone()?))
 }

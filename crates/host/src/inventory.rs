@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::daemon::Version;
 use crate::modules::Loadout;
 use crate::root::{Root, failed};
+use crate::stored::{self, Unreadable};
 use crate::{Error, record};
 
 const FILE: &str = ".shimwright-inventory.json";
@@ -25,7 +26,7 @@ pub(crate) struct Inventory {
 /// What the directory was made from.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Origin {
-    /// The values, in its `files` and its modules, of the variables that can change on one node.
+    /// The values of the variables that it depends on and that can change on one node.
     pub(crate) texts: Vec<String>,
     pub(crate) downloads: BTreeSet<String>,
     /// What its containerd, if it supplies one, says to `--version`.
@@ -74,6 +75,21 @@ impl Inventory {
         root.write(&path, &record::text(&path, &inventory)?).map(|()| inventory)
     }
 
+    /// Fails if a newer installer has staged any revision in a runtime's `directory`. An inventory
+    /// that is only damaged passes, since staging mends that.
+    pub(crate) fn ensure_understood(root: &Root, directory: &Utf8Path) -> Result<(), Error> {
+        for revision in root.names(directory)? {
+            let path = directory.join(revision).join(FILE);
+            let Ok(Some(text)) = root.text(&path) else { continue };
+            match stored::parse::<Self>(&text) {
+                Ok(_) | Err(Unreadable::Damaged(_)) => {}
+                Err(cause) => return Err(cause.of(&path)),
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if it is missing, or cannot be read.
     pub(crate) fn load(root: &Root, directory: &Utf8Path) -> Option<Self> {
         record::load(root, &directory.join(FILE)).ok()?
     }

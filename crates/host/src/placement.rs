@@ -59,7 +59,8 @@ impl Host {
             ));
         };
         let root = directory.join(CURRENT).into_string();
-        let mut variables = Variables::new(root, arch, kernel()?, false);
+        let systemd_cgroup = record.systemd_cgroup.contains(name);
+        let mut variables = Variables::new(root, arch, kernel()?, systemd_cgroup);
         variables.debug = payload.debug;
         Ok(Placement { directory, variables, revision: files_of(payload) })
     }

@@ -1,10 +1,15 @@
 //! All that comes before a switch: `requires`, tags, files and `preInstall`.
 
+use std::collections::BTreeSet;
+
 use shimwright_api::{Name, Payload, Pin, Reason};
 
 use crate::attempts::Attempts;
+use crate::incoming::Purpose;
+use crate::inventory::Inventory;
 use crate::placement::files_of;
 use crate::transaction::Transaction;
+use crate::variables::uses_cgroup_driver;
 use crate::{Action, Change, Error, LeftOut};
 
 /// A change as it is for this node, with its files in place.
@@ -53,10 +58,17 @@ impl Transaction<'_> {
             Change::Install(name, payload) => {
                 let (payload, left_out) = self.narrow(name, payload).await?;
                 self.find_daemon(&[&Change::Install(name.clone(), payload.clone())]).await?;
-                let payload = self.host.resolve(self.record.pin(name, &payload)).await?;
+                let mut payload = self.record.pin(name, &payload);
+                if let Some(receipt) = self.host.receipt_for(name, &payload) {
+                    payload = payload.pinned(&receipt.pins);
+                }
+                let payload = self.host.resolve(payload).await?;
                 (Change::Install(name.clone(), payload), left_out)
             }
-            Change::Remove(_) => {
+            Change::Remove(name) => {
+                if let Some(directory) = self.record.directories.get(name) {
+                    Inventory::ensure_understood(&self.host.root, &directory.path)?;
+                }
                 self.find_daemon(&[change]).await.map(|()| (change.clone(), Vec::new()))?
             }
         };
@@ -75,23 +87,28 @@ impl Transaction<'_> {
         if self.host.has_unconfirmed_change() {
             return Ok(());
         }
-        // A try after a broken download goes on from it, and a mended upgrade needs the same files.
-        let may_go_on = failure.is_some_and(|it| {
-            it.reason() == Reason::DownloadFailed || self.record.runtimes.contains_key(name)
-        });
-        // An image that is being baked would carry everything twice.
-        if self.host.socket.is_none() && !self.host.is_offline {
-            self.host.keep_downloads(name, &Default::default());
-        } else if !may_go_on {
-            self.host.keep_downloads(name, &self.host.live_downloads(&self.record, name));
-        }
         if !self.record.runtimes.contains_key(name) {
             self.record.unhooked.remove(name);
         }
         // The pods will go, and then the files are needed at once.
-        if failure.is_some_and(|it| it.reason() == Reason::PodsRunning) {
+        if failure.is_some_and(|error| error.reason() == Reason::PodsRunning) {
             return self.record.save(&self.host.root);
         }
-        self.set_staged(name, None)
+        let payload = self.record.runtimes.get(name).or(self.record.leftovers.get(name));
+        if !payload.is_some_and(uses_cgroup_driver) {
+            self.record.systemd_cgroup.remove(name);
+        }
+        let unstaged = self.set_staged(name, None);
+        // An image that is being baked would carry everything twice.
+        let is_at_rest = self.host.socket.is_none() && !self.host.is_offline;
+        let kept = match is_at_rest {
+            true => BTreeSet::new(),
+            false => self.host.needed_downloads(&self.record, name),
+        };
+        self.host.keep_downloads(name, &kept);
+        for purpose in Purpose::ALL {
+            self.host.discard_incoming(name, purpose);
+        }
+        unstaged
     }
 }

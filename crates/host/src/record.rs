@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shimwright_api::{Name, Payload, Revision};
 use shimwright_containerd_config::Footprint;
@@ -15,11 +14,10 @@ use crate::modules::Loadout;
 use crate::process::Process;
 use crate::replacement::Replacement;
 use crate::root::Root;
+pub(crate) use crate::stored::{load, text};
 
 pub(crate) const STATE_DIRECTORY: &str = "/var/lib/shimwright";
 pub(crate) const RECORD: &str = "/var/lib/shimwright/record.json";
-/// The version of every file in the state directory.
-const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -48,6 +46,9 @@ pub(crate) struct Record {
     /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.
     pub(crate) leftovers: BTreeMap<Name, Payload>,
     pub(crate) unproven: BTreeMap<Name, Unproven>,
+    /// Runtimes that use `$(systemdCgroup)`, and for which it was true when they were last staged.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) systemd_cgroup: BTreeSet<Name>,
 }
 
 /// A runtime that waits for a person to restart the node.
@@ -113,30 +114,4 @@ pub(crate) fn concerns_daemon(payload: &Payload) -> bool {
         || !payload.snapshotters.is_empty()
         || payload.runtime_log_level.is_some()
         || payload.replace_containerd.is_some()
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
-pub(crate) fn text(path: &Utf8Path, content: &impl Serialize) -> Result<String, Error> {
-    serde_json::to_string_pretty(&Versioned { format: FORMAT, content })
-        .map_err(|error| Error::Record(path.to_owned(), error.to_string()))
-}
-
-pub(crate) fn load<T: DeserializeOwned>(root: &Root, path: &Utf8Path) -> Result<Option<T>, Error> {
-    let Some(text) = root.text(path)? else { return Ok(None) };
-    let refuse = |cause: String| Error::Record(path.to_owned(), cause);
-    let damaged = |error: serde_json::Error| refuse(format!("it is damaged: {error}"));
-    let file: Versioned<serde_json::Value> = serde_json::from_str(&text).map_err(damaged)?;
-    if file.format != FORMAT {
-        let format = file.format;
-        return Err(refuse(format!(
-            "it has format {format}, from a newer Shimwright; use that one"
-        )));
-    }
-    serde_json::from_value(file.content).map(Some).map_err(damaged)
 }

@@ -1,18 +1,21 @@
 //! A runtime's files, put beside the live ones before a switch.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Artifact, File, Name, Payload, Pin, Reason, Variables};
+use shimwright_api::{Artifact, File, Name, Payload, Pin, Variables};
 use shimwright_artifact::{Selection, Store, Tree};
 
 use crate::daemon::{Daemon, Engine};
-use crate::download::shown;
+use crate::download::{Supply, pin_of, shown};
+use crate::incoming::Purpose;
 use crate::inventory::{Inventory, Origin};
 use crate::modules::{self, Kernel};
 use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::{Directory, Record};
 use crate::root::failed;
+use crate::variables::{Noted, expansions};
 use crate::{Error, Host, selinux};
 
 /// A revision gets its name only when it is whole.
@@ -29,61 +32,84 @@ impl Host {
         payload: &Payload,
         daemon: Option<&Daemon>,
     ) -> Result<(), Error> {
+        if self.note_cgroup_driver(record, name, payload, daemon).await? == Noted::Changed {
+            record.save(&self.root)?;
+        }
         let placement = self.place(record, name, payload)?;
         placement.artifacts(payload)?;
-        let finished = placement.own_directory();
         if files_of(payload).is_some() {
+            Inventory::ensure_understood(&self.root, &placement.directory)?;
             self.claim(record, name, &placement.directory)?;
-            let mut variables = placement.own_variables();
-            variables.systemd_cgroup =
-                !payload.files.is_empty() && self.systemd_cgroup(daemon).await?;
-            let mut texts = expansions(payload, &variables);
-            if !payload.kernel_modules.is_empty() {
-                texts.extend(Kernel::of(&self.root)?.map(|it| it.release));
-            }
-            let is_whole = Inventory::load(&self.root, &finished).is_some_and(|it| {
-                it.origin.texts == texts && it.damage(&self.root, &finished).is_none()
-            });
-            if !is_whole {
-                let (unfinished, mut store) =
-                    (placement.directory.join(UNFINISHED), self.open_store(record, name)?);
-                let known = record.modules.get(name).map(|it| &it.image);
-                let filled = self
-                    .fill(&unfinished, &placement, payload, &variables, known, &mut store)
-                    .await;
-                // The next try goes on from what a broken download has got.
-                let is_cut_short = |it: &Error| {
-                    matches!(it.reason(), Reason::DownloadFailed | Reason::ImageMissing)
-                };
-                if !filled.as_ref().is_err_and(is_cut_short) {
-                    self.keep_downloads(name, &(store.used() | &self.live_downloads(record, name)));
+            if !self.is_whole(&placement, payload)? {
+                let mut store = self.open_store(record, name)?;
+                let built = self.build(record, name, &placement, payload, daemon, &mut store).await;
+                let mut kept = self.needed_downloads(record, name);
+                if built.is_ok() {
+                    kept.extend(store.used().iter().cloned());
                 }
-                let module_image = filled?;
-                let containerd =
-                    self.examine_supplied(&unfinished, &placement, payload, daemon).await;
-                let modules =
-                    self.examine_modules(&unfinished, &placement, payload, module_image).await?;
-                self.seal(
-                    &unfinished,
-                    Origin { texts, downloads: store.used().clone(), containerd, modules },
-                )
-                .await?;
-                self.root.replace_directory(&unfinished, &finished)?;
+                self.keep_downloads(name, &kept);
+                self.discard_incoming(name, Purpose::Repair);
+                built?;
             }
         }
         self.check_files(&placement, payload, daemon)
     }
 
-    /// The downloads that the installed revision was made from.
-    pub(crate) fn live_downloads(
+    /// Whether the revision's directory has all that staging would put there now.
+    pub(crate) fn is_whole(&self, placement: &Placement, payload: &Payload) -> Result<bool, Error> {
+        let directory = placement.own_directory();
+        let texts = self.texts(placement, payload)?;
+        Ok(Inventory::load(&self.root, &directory).is_some_and(|inventory| {
+            inventory.origin.texts == texts && inventory.damage(&self.root, &directory).is_none()
+        }))
+    }
+
+    fn texts(&self, placement: &Placement, payload: &Payload) -> Result<Vec<String>, Error> {
+        let mut texts = expansions(payload, &placement.variables);
+        if !payload.kernel_modules.is_empty() {
+            texts.extend(Kernel::of(&self.root)?.map(|kernel| kernel.release));
+        }
+        Ok(texts)
+    }
+
+    /// Makes the revision's directory anew.
+    async fn build(
         &self,
         record: &Record,
         name: &Name,
-    ) -> std::collections::BTreeSet<String> {
-        let directory = record.directories.get(name).filter(|_| record.runtimes.contains_key(name));
-        let inventory =
-            directory.and_then(|it| Inventory::load(&self.root, &it.path.join(CURRENT)));
-        inventory.map(|it| it.origin.downloads).unwrap_or_default()
+        placement: &Placement,
+        payload: &Payload,
+        daemon: Option<&Daemon>,
+        store: &mut Store,
+    ) -> Result<(), Error> {
+        let unfinished = placement.directory.join(UNFINISHED);
+        let receipt = self.receipt_for(name, payload);
+        let supply = if receipt.is_some() { Supply::Downloaded } else { Supply::Remote };
+        let known_modules = (receipt.and_then(|receipt| receipt.module_image))
+            .or_else(|| record.modules.get(name).map(|loadout| loadout.image.clone()));
+        let module_image = self
+            .fill(&unfinished, placement, payload, supply, known_modules.as_ref(), store)
+            .await?;
+        let origin = Origin {
+            texts: self.texts(placement, payload)?,
+            downloads: store.used().clone(),
+            containerd: self.examine_supplied(&unfinished, placement, payload, daemon).await,
+            modules: self.examine_modules(&unfinished, placement, payload, module_image).await?,
+        };
+        self.seal(&unfinished, origin).await?;
+        self.root.replace_directory(&unfinished, &placement.own_directory())
+    }
+
+    /// The downloads that the installed revision was made from, and one that waits for its turn.
+    pub(crate) fn needed_downloads(&self, record: &Record, name: &Name) -> BTreeSet<String> {
+        let Some(directory) = record.directories.get(name) else { return BTreeSet::new() };
+        let live = record.runtimes.get(name).and_then(files_of);
+        (live.iter().chain(&directory.staged))
+            .filter_map(|revision| {
+                Inventory::load(&self.root, &directory.path.join(revision.as_str()))
+            })
+            .flat_map(|inventory| inventory.origin.downloads)
+            .collect()
     }
 
     /// Removal deletes the whole directory, so it must never be someone else's.
@@ -106,7 +132,7 @@ impl Host {
         path: &Utf8Path,
         placement: &Placement,
         payload: &Payload,
-        variables: &Variables,
+        supply: Supply,
         known_modules: Option<&Pin>,
         store: &mut Store,
     ) -> Result<Option<Pin>, Error> {
@@ -114,16 +140,19 @@ impl Host {
         self.root.create_directory(path)?;
         let local = self.root.local(path).map_err(failed("open", path))?;
         let of_tree = |cause| Error::Artifact(format!("in {path}"), cause);
-        let mut tree = Tree::open(&local).map_err(of_tree)?;
+        let mut tree =
+            Tree::open_keeping(&local, self.reserve_for(&placement.directory)).map_err(of_tree)?;
+        let variables = &placement.own_variables();
         let modules = self.module_image(payload, variables, known_modules).await?;
-        let pin = modules
-            .as_ref()
-            .and_then(|(it, _)| Some(Pin::new(it.image.clone()?, it.digest.clone()?)));
+        let pin = modules.as_ref().and_then(|(artifact, _)| pin_of(artifact));
+        // A new kernel since the download has another image, whose signature is still unchecked.
+        let supply =
+            if pin.is_some() && pin.as_ref() != known_modules { Supply::Remote } else { supply };
         let artifacts = placement.artifacts(payload)?.into_iter();
         let parts: Vec<_> =
             artifacts.map(|it| (it.clone(), selection(it, variables))).chain(modules).collect();
         for (artifact, selection) in parts {
-            let verified = self.download(&artifact, variables, &tree, store).await?;
+            let verified = self.obtain(&artifact, variables, supply, &tree, store).await?;
             let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
             tree = blocking(path, unpack)
                 .await?
@@ -262,22 +291,6 @@ impl Host {
         };
         Err(Error::MissingFile { user: user.to_owned(), path: path.to_owned(), problem })
     }
-}
-
-/// Tells when the node has changed so that a revision's `files` would come out otherwise.
-fn expansions(payload: &Payload, variables: &Variables) -> Vec<String> {
-    let is_used = |name: &&str| {
-        payload
-            .files
-            .iter()
-            .filter_map(|it| it.content.as_ref())
-            .any(|it| it.as_str().contains(name))
-    };
-    ["$(kernel)", "$(systemdCgroup)"]
-        .into_iter()
-        .filter(is_used)
-        .map(|it| variables.expand(it))
-        .collect()
 }
 
 fn selection(artifact: &Artifact, variables: &Variables) -> Selection {

@@ -31,6 +31,8 @@ pub(super) struct Descriptor {
     #[serde(default)]
     pub(super) media_type: String,
     pub(super) digest: Digest,
+    #[serde(default)]
+    pub(super) size: u64,
     platform: Option<Platform>,
     #[serde(default)]
     pub(super) annotations: BTreeMap<String, String>,

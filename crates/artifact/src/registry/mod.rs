@@ -120,8 +120,10 @@ async fn pull(
     architecture: Architecture<'_>,
     store: &mut Store,
 ) -> Result<Verified, Error> {
+    let manifest = choose(endpoint, digest, architecture, store).await?;
+    store.ensure_room_for(manifest.layers.iter().map(|layer| (&layer.digest, layer.size)))?;
     let mut layers = Vec::new();
-    for layer in choose(endpoint, digest, architecture, store).await?.layers {
+    for layer in manifest.layers {
         let name = layer.annotations.get(TITLE).map(PathBuf::from);
         layers.push(Blob { file: endpoint.blob(&layer.digest, store).await?, name });
     }
