@@ -1,0 +1,78 @@
+//! What an undo must come to, by the values of a TOML file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toml::{Table, Value};
+
+/// Each value that is not a table, by its path. They are text, because NaN differs from itself.
+type Leaves<'a> = BTreeMap<Vec<&'a str>, String>;
+
+/// The file before our edit, after it, and as someone has left it since.
+pub(super) struct Versions {
+    pub(super) before: Table,
+    pub(super) after: Table,
+    pub(super) now: Table,
+}
+
+impl Versions {
+    /// Whether any value is still as our edit made it.
+    pub(super) fn holds_our_edit(&self) -> bool {
+        self.undone() != leaves(&self.now)
+    }
+
+    pub(super) fn is_now(&self, values: &Table) -> bool {
+        leaves(values) == leaves(&self.now)
+    }
+
+    /// Whether `values` lack all of our edit, have all of theirs, and leave that nothing to miss.
+    pub(super) fn is_undone_in(&self, values: &Table) -> bool {
+        leaves(values) == self.undone() && !self.strands_their_edit(values)
+    }
+
+    /// The values of `now`, with those that are still ours put back.
+    fn undone(&self) -> Leaves<'_> {
+        let (before, after) = (leaves(&self.before), leaves(&self.after));
+        let mut undone = leaves(&self.now);
+        for path in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            if undone.get(path) == after.get(path) {
+                match before.get(path) {
+                    Some(value) => undone.insert(path.clone(), value.clone()),
+                    None => undone.remove(path),
+                };
+            }
+        }
+        undone
+    }
+
+    /// They may have made our handler the default, named our snapshotter, or added a handler beside
+    /// the `runc` that we wrote out, without which containerd 1.x then serves no CRI.
+    fn strands_their_edit(&self, values: &Table) -> bool {
+        let (before, now, left) = (leaves(&self.before), leaves(&self.now), leaves(values));
+        let has_table =
+            |leaves: &Leaves<'_>, table: &[&str]| leaves.keys().any(|path| path.starts_with(table));
+        let tables = now.keys().flat_map(|path| (1..path.len()).map(|depth| &path[..depth]));
+        tables.filter(|table| !has_table(&left, table)).any(|gone| match gone {
+            [.., "runtimes", "runc"] => has_table(&left, &gone[..gone.len() - 1]),
+            [.., "runtimes" | "proxy_plugins", name] => {
+                let quoted = Value::from(*name).to_string();
+                left.iter().any(|(path, value)| *value == quoted && before.get(path) != Some(value))
+            }
+            _ => false,
+        })
+    }
+}
+
+fn leaves(table: &Table) -> Leaves<'_> {
+    let mut found = Leaves::new();
+    let mut pending = vec![(Vec::new(), table)];
+    while let Some((parent, table)) = pending.pop() {
+        for (key, value) in table {
+            let path = [&parent[..], &[key.as_str()]].concat();
+            match value {
+                Value::Table(inner) => pending.push((path, inner)),
+                _ => drop(found.insert(path, value.to_string())),
+            }
+        }
+    }
+    found
+}
