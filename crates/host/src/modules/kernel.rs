@@ -10,6 +10,7 @@ use shimwright_api::Name;
 use tokio::time::{Instant, sleep};
 
 use super::Module;
+use super::fitness::{Build, Demands, enforces_signatures};
 use super::steps::Step;
 use crate::host::BOOT_ID;
 use crate::root::Root;
@@ -17,6 +18,10 @@ use crate::service::on_node::Program;
 use crate::{Error, record};
 
 const MODULES: &str = "/sys/module";
+const SIG_ENFORCE: &str = "/sys/module/module/parameters/sig_enforce";
+const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
+/// How a signed file ends, unless it is compressed.
+const SIGNATURE_TRAILER: &[u8] = b"~Module signature appended~\n";
 /// It is gone after a reboot, as the modules are.
 const LOADED: &str = "/run/shimwright-modules.json";
 /// A driver may load firmware, and probe its hardware.
@@ -104,6 +109,7 @@ impl<'a> Kernel<'a> {
                 self.kmod(name, failure, "modinfo", &[name]).await?;
             }
         }
+        self.ensure_loadable(&steps).await?;
         let going = self.wait_until_unused(&steps).await?;
         for step in &steps {
             match step {
@@ -131,6 +137,51 @@ impl<'a> Kernel<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A driver that is unloaded takes its devices down, so a refusal is foreseen where it can be.
+    async fn ensure_loadable(&self, steps: &[Step<'_>]) -> Result<(), Error> {
+        if !steps.iter().any(|step| matches!(step, Step::Unload(_) | Step::Displace(_))) {
+            return Ok(());
+        }
+        let read = |path: &str| self.root.text(path.into()).ok().flatten().unwrap_or_default();
+        let needs_signature = enforces_signatures(&read(SIG_ENFORCE), &read(LOCKDOWN));
+        for step in steps {
+            let Step::Load(module) = step else { continue };
+            let own = self.printed("modinfo", &["-F", "filename", &module.name]).await;
+            let sample = match own.trim() {
+                file if file.starts_with('/') => Some(self.build_of(file.into()).await),
+                _ => None,
+            };
+            let demands =
+                Demands { release: &self.release, sample: sample.as_ref(), needs_signature };
+            demands.check(&self.build_of(&module.file).await).map_err(|misfit| {
+                let why = format!("did not load, and nothing was unloaded for it: {misfit}");
+                Error::Module(module.name.clone(), why)
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn build_of(&self, file: &Utf8Path) -> Build {
+        let versions = self.printed("modprobe", &["--dump-modversions", file.as_str()]).await;
+        let layout = versions.lines().find_map(|line| line.strip_suffix("module_layout"));
+        let is_signed = match file.extension() {
+            Some("ko") => (self.root.local(file).and_then(std::fs::read))
+                .is_ok_and(|content| content.ends_with(SIGNATURE_TRAILER)),
+            _ => !self.printed("modinfo", &["-F", "sig_id", file.as_str()]).await.is_empty(),
+        };
+        Build {
+            vermagic: self.printed("modinfo", &["-F", "vermagic", file.as_str()]).await,
+            layout: layout.map(|checksum| checksum.trim().to_owned()),
+            is_signed,
+        }
+    }
+
+    /// Nothing, if the node's program cannot tell.
+    async fn printed(&self, program: &str, arguments: &[&str]) -> String {
+        let output = self.ask("", "", program, arguments).await.unwrap_or_default();
+        String::from_utf8_lossy(&output).into_owned()
     }
 
     async fn load(&self, runtime: &Name, module: &Module) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! A runtime's kernel modules: which it is to have, and the way there and back.
 
+mod fitness;
 mod image;
 mod kernel;
 mod steps;
