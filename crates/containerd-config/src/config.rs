@@ -81,8 +81,11 @@ impl Config {
         self.files.iter().map(|file| (file.path.as_path(), file.text.as_str()))
     }
 
-    /// The config's version. The last file that states one decides for all.
+    /// The config's version: the root's from containerd 2.3, and before that the last one stated.
     pub fn version(&self) -> i64 {
+        if self.release.migrates_each_file() {
+            return self.files.first().and_then(|root| root.version).unwrap_or(1);
+        }
         self.files.iter().rev().find_map(|file| file.version).unwrap_or(1)
     }
 

@@ -109,8 +109,10 @@ impl Dump {
             (["plugins", _, "containerd", "runtimes", name, ..], _) if handlers.contains(name) => {
                 false
             }
-            // 1.7 fills this default in after the dump for a written handler, and before for runc.
-            ([.., "sandbox_mode"], Value::String(mode)) if mode == "podsandbox" => false,
+            // This default is filled in after the dump for a written handler, and before for runc.
+            ([.., "sandbox_mode" | "sandboxer"], Value::String(mode)) if mode == "podsandbox" => {
+                false
+            }
             (_, Value::String(text)) => !text.is_empty(),
             (_, Value::Array(items)) => !items.is_empty(),
             (_, other) => !matches!(other, Value::Boolean(false) | Value::Integer(0)),

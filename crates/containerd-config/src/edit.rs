@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
+use crate::adoption::Displaced;
 use crate::config::File;
 use crate::generated::Carrier;
 use crate::handler::{built_in_runc, runs};
@@ -25,6 +26,9 @@ pub struct Footprint {
     /// The file that holds the handlers, if the config is generated from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) carrier: Option<Carrier>,
+    /// The default handler as it was, if ours adopted it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    displaced: Vec<Displaced>,
 }
 
 /// What was added to hold the handlers.
@@ -100,7 +104,7 @@ impl Config {
         let (config, footprint) = if *wanted == Wanted::default() {
             (base, Footprint::default())
         } else {
-            base.cleared_for(&wanted.handlers)?.extended(wanted)?
+            base.extended(wanted)?
         };
         let paths: BTreeSet<_> = self.files().chain(config.files()).map(|(path, _)| path).collect();
         let differs = |path: &&_| {
@@ -118,6 +122,8 @@ impl Config {
             .collect();
         let config = self.changed(&changes)?;
         config.ensure_snapshotters_outlast_users(self)?;
+        config.ensure_default_outlasts(self)?;
+        // An entry that only moves, to another file or id, is the same to the daemon.
         let outdates_daemon = ours
             .handlers
             .keys()
@@ -127,8 +133,12 @@ impl Config {
 
     /// The strongest definition of a handler.
     pub(crate) fn entry(&self, name: &str) -> Option<&toml::Table> {
-        let path = self.plugin().handler(name);
-        self.effective_files(self.plugin()).find_map(|it| tables::get_table(&it.values, &path))
+        self.definition(name)?.1.as_table()
+    }
+
+    fn definition(&self, name: &str) -> Option<(&File, &toml::Value)> {
+        let path = ["containerd", "runtimes", name];
+        self.layers().find_map(|(file, layer)| Some((file, tables::get(layer, &path)?)))
     }
 
     fn changed(&self, changes: &[FileChange]) -> Result<Self, Error> {
@@ -156,47 +166,46 @@ impl Config {
                     }
                 }
             }
-            match ours.scaffolding.as_ref().filter(|it| it.file == file.path) {
-                Some(scaffolding) => files.extend(scaffolding.take_down(file)?),
-                None => files.push(file),
+            let file = match ours.scaffolding.as_ref().filter(|built| built.file == file.path) {
+                Some(scaffolding) => scaffolding.take_down(file)?,
+                None => Some(file),
+            };
+            if let Some(file) = file {
+                let mut displaced = ours.displaced.iter().rev();
+                files.push(displaced.try_fold(file, |file, theirs| theirs.return_to(file))?);
             }
         }
         Ok(Self { root: self.root.clone(), release: self.release, files })
     }
 
-    /// Takes out the handlers that are adopted.
-    fn cleared_for(mut self, wanted: &[Handler]) -> Result<Self, Error> {
-        let plugin = self.plugin();
-        for handler in wanted.iter().filter(|it| it.adopt) {
-            let path = plugin.handler(&handler.name);
-            for file in self.files.iter_mut().filter(|it| tables::get(&it.values, &path).is_some())
-            {
-                *file = file.without(&path)?;
-            }
-        }
-        Ok(self)
-    }
-
     fn extended(&self, wanted: &Wanted) -> Result<(Self, Footprint), Error> {
         self.ensure_cri_is_enabled()?;
+        // The place and the cgroup driver go by the config with any adopted handler still in it.
         let plugin = self.plugin();
+        let (cleared, displaced) = self.cleared_for(&wanted.handlers)?;
+        let runtimes = plugin.runtimes();
+        let mut has_runtimes = false;
         let (mut file, created_with_version) = match self.target() {
-            Target::Present(file) => (file.clone(), None),
+            Target::Present(file) => {
+                has_runtimes = tables::get_table(&file.values, &runtimes)
+                    .is_some_and(|table| !table.is_empty());
+                (cleared.file(&file.path).unwrap_or(file).clone(), None)
+            }
             Target::New { path, version } => {
                 (File::parse(path, render::new_file(version))?, Some(version))
             }
         };
-        let runtimes = plugin.runtimes();
         let tables_found = file.tables_on(&runtimes);
         let added_runc = !wanted.handlers.is_empty()
-            && !self.release.keeps_built_in_runc()
-            && tables::get_table(&file.values, &runtimes).is_none_or(toml::Table::is_empty);
+            && wanted.handlers.iter().all(|handler| handler.name != "runc")
+            && self.is_read_by_1_x(plugin)
+            && !has_runtimes;
         if added_runc {
             file = file.with(&plugin.handler("runc"), &built_in_runc())?;
         }
         let mut handlers = BTreeMap::new();
         for handler in &wanted.handlers {
-            self.ensure_free(plugin, &handler.name)?;
+            cleared.ensure_free(handler)?;
             if handlers.insert(handler.name.clone(), handler.path().to_owned()).is_some() {
                 return Err(Error::DuplicateHandler(handler.name.clone()));
             }
@@ -204,23 +213,28 @@ impl Config {
             file = file.with(&plugin.handler(&handler.name), &entry)?;
         }
         let change = FileChange { path: file.path.clone(), before: None, after: Some(file.text) };
-        let (config, settings) = self.changed(&[change])?.set(&file.path, plugin, wanted)?;
+        let (config, settings) = cleared.changed(&[change])?.set(&file.path, plugin, wanted)?;
         let scaffolding =
             Scaffolding { file: file.path, created_with_version, plugin, tables_found, added_runc };
         Ok((
             config,
-            Footprint { handlers, scaffolding: Some(scaffolding), settings, carrier: None },
+            Footprint {
+                handlers,
+                scaffolding: Some(scaffolding),
+                settings,
+                carrier: None,
+                displaced,
+            },
         ))
     }
 
-    fn ensure_free(&self, plugin: Plugin, name: &str) -> Result<(), Error> {
-        if name == "runc" {
+    fn ensure_free(&self, handler: &Handler) -> Result<(), Error> {
+        if handler.name == "runc" && !handler.adopt {
             return Err(Error::BuiltInHandler);
         }
-        let defines = |file: &&File| tables::get(&file.values, &plugin.handler(name)).is_some();
-        match self.effective_files(plugin).find(defines) {
-            Some(file) => {
-                Err(Error::HandlerTaken { file: file.path.clone(), handler: name.to_owned() })
+        match self.definition(&handler.name) {
+            Some((file, _)) => {
+                Err(Error::HandlerTaken { file: file.path.clone(), handler: handler.name.clone() })
             }
             None => Ok(()),
         }

@@ -35,6 +35,10 @@ pub enum Error {
         "the handler runc is containerd's own; choose another handler name, or use `existing` for this class"
     )]
     BuiltInHandler,
+    #[error(
+        "{file} makes {handler} the default handler, and containerd would serve no CRI without it; set default_runtime_name to another first"
+    )]
+    DefaultHandler { file: Utf8PathBuf, handler: String },
     #[error("the handler {0} is asked for twice; give each its own name")]
     DuplicateHandler(String),
     #[error(

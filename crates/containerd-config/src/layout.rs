@@ -6,9 +6,12 @@ use toml::{Table, Value};
 
 use crate::config::{File, name_matches};
 use crate::handler::RUNC_SHIM;
+use crate::render::NO_VERSION;
 use crate::{Config, Error, Release, tables};
 
 pub(crate) const DROP_IN: &str = "shimwright.toml";
+/// The one version that every release reads.
+const NEW_ROOT_VERSION: i64 = 2;
 pub(crate) const IMAGES: &str = "io.containerd.cri.v1.images";
 
 /// The ids that the CRI plugin's runtime settings have had.
@@ -51,24 +54,46 @@ pub(crate) enum Target<'a> {
 }
 
 impl Config {
-    /// The id under which this release reads handlers from this config.
+    /// The id under which our handlers go, for this release to read them from this config.
     pub(crate) fn plugin(&self) -> Plugin {
-        let version =
-            if self.files.is_empty() { self.version_for_new_root() } else { self.version() };
-        let has_runtimes = |plugin: &Plugin| {
-            self.files.iter().any(|file| tables::get(&file.values, &plugin.runtimes()).is_some())
-        };
+        match self.files.first() {
+            None => Plugin::V2,
+            // A config that 1.x can load must be written to as 1.x reads it.
+            Some(root) if self.release.migrates_each_file() && !self.suits_1_x() => {
+                self.plugin_among(std::slice::from_ref(root), self.version())
+            }
+            Some(_) => self.plugin_among(&self.files, self.version()),
+        }
+    }
+
+    /// The id under which this release reads handlers from one file.
+    pub(crate) fn plugin_of(&self, file: &File) -> Plugin {
+        match self.release.migrates_each_file() {
+            true => self.plugin_among(std::slice::from_ref(file), file.version.unwrap_or(1)),
+            false => self.plugin(),
+        }
+    }
+
+    fn plugin_among(&self, files: &[File], version: i64) -> Plugin {
+        let has =
+            |path: &[&str]| files.iter().any(|file| tables::get(&file.values, path).is_some());
+        let has_runtimes = |plugin: &Plugin| has(&plugin.runtimes());
+        // 2.x migrates these only from beside a `runtimes` table, so adding one would switch them on.
+        let has_dormant_image_settings =
+            ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"]
+                .into_iter()
+                .any(|key| has(&["plugins", Plugin::V2.id(), "containerd", key]));
         // Migration copies an older id's runtimes only if the newer id has none, so handlers must
         // join the ones that are there, whatever the version says.
         match (self.release.merges_imports(), version) {
             (false, 1) => Plugin::V1,
             (false, _) => Plugin::V2,
-            (true, 1) if self.release.migrates_version_1() => {
+            (true, 1) if self.release.migrates_each_file() => {
                 Plugin::NEWEST_FIRST.into_iter().find(has_runtimes).unwrap_or(Plugin::V3)
             }
             (true, 2)
                 if !has_runtimes(&Plugin::V3)
-                    && (has_runtimes(&Plugin::V2) || !self.has_dormant_image_settings()) =>
+                    && (has_runtimes(&Plugin::V2) || !has_dormant_image_settings) =>
             {
                 Plugin::V2
             }
@@ -76,36 +101,49 @@ impl Config {
         }
     }
 
-    /// 2.x migrates these only from beside a `runtimes` table, so adding one would switch them on.
-    fn has_dormant_image_settings(&self) -> bool {
-        let paths = ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"]
-            .map(|key| ["plugins", Plugin::V2.id(), "containerd", key]);
-        self.files.iter().any(|file| paths.iter().any(|it| tables::get(&file.values, it).is_some()))
+    fn suits_1_x(&self) -> bool {
+        self.files.iter().all(|file| file.version <= Some(2))
     }
 
-    fn version_for_new_root(&self) -> i64 {
-        if self.release.merges_imports() { 3 } else { 2 }
+    /// Whether containerd 1.x reads what goes under `plugin`, now or after a downgrade. There, the
+    /// last file that mentions the plugin replaces all of its settings, and any `runtimes` table
+    /// replaces the built-in one, and runc with it.
+    pub(crate) fn is_read_by_1_x(&self, plugin: Plugin) -> bool {
+        !self.release.merges_imports() || plugin != Plugin::V3 && self.suits_1_x()
     }
 
-    /// The files whose settings for `plugin` take effect, the strongest first.
-    pub(crate) fn effective_files(&self, plugin: Plugin) -> impl Iterator<Item = &File> {
-        let mentions = move |file: &&File| tables::get(&file.values, &plugin.table()).is_some();
+    /// The CRI plugin's runtime settings in each file whose settings take effect, the strongest first.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = (&File, &Table)> {
         let count = if self.release.merges_imports() { usize::MAX } else { 1 };
-        self.files.iter().rev().filter(mentions).take(count)
+        let files = self.files.iter().rev();
+        files
+            .filter_map(|file| {
+                Some((file, tables::get_table(&file.values, &self.plugin_of(file).table())?))
+            })
+            .take(count)
+    }
+
+    /// The handler of pods that name none.
+    pub(crate) fn default_handler(&self) -> &str {
+        let key = ["containerd", "default_runtime_name"];
+        self.layers().find_map(|(_, layer)| tables::get(layer, &key)?.as_str()).unwrap_or("runc")
     }
 
     pub(crate) fn target(&self) -> Target<'_> {
         let Some(root) = self.files.first() else {
-            return Target::New { path: self.root.clone(), version: self.version_for_new_root() };
+            return Target::New { path: self.root.clone(), version: NEW_ROOT_VERSION };
         };
-        if !self.release.merges_imports() {
-            return Target::Present(self.effective_files(self.plugin()).next().unwrap_or(root));
+        let plugin = self.plugin();
+        if self.is_read_by_1_x(plugin) {
+            let mentions = |file: &&File| tables::get(&file.values, &plugin.table()).is_some();
+            return Target::Present(self.files.iter().rfind(mentions).unwrap_or(root));
         }
-        // A drop-in states the root's version, and must not thereby change the config's.
-        let version = root.version.filter(|version| *version == self.version() && *version > 1);
-        match version.zip(root.imports().find_map(|import| drop_in_for(&import))) {
-            Some((version, path)) => {
-                self.file(&path).map_or(Target::New { path, version }, Target::Present)
+        // A drop-in that states no version takes the root's, whatever that becomes. One that is
+        // newer than the root stops 1.x, and 2.3.0 to 2.3.4.
+        let drop_in = root.imports().find_map(|import| drop_in_for(&import));
+        match drop_in.filter(|_| plugin == Plugin::V3 && root.version > Some(1)) {
+            Some(path) => {
+                self.file(&path).map_or(Target::New { path, version: NO_VERSION }, Target::Present)
             }
             None => Target::Present(root),
         }
@@ -121,14 +159,7 @@ impl Config {
 
     /// Whether the node's pods use the systemd cgroup driver, by its default handler.
     pub fn systemd_cgroup(&self) -> bool {
-        let plugin = self.plugin();
-        let settings = self.effective_files(plugin);
-        systemd_cgroup(
-            self.release,
-            &settings
-                .filter_map(|it| tables::get_table(&it.values, &plugin.table()))
-                .collect::<Vec<_>>(),
-        )
+        systemd_cgroup(self.release, &Vec::from_iter(self.layers().map(|(_, layer)| layer)))
     }
 }
 

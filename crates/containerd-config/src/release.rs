@@ -25,9 +25,10 @@ impl Release {
         self.major >= 2
     }
 
-    /// Before 2.0, any `runtimes` table replaces the built-in one, and runc with it.
-    pub(crate) fn keeps_built_in_runc(self) -> bool {
-        self.major >= 2
+    /// From 2.3 each file is migrated from its own version, and the results are merged. Before,
+    /// 2.x drops the CRI settings of a version 1 file unless they are under the newest id.
+    pub(crate) fn migrates_each_file(self) -> bool {
+        self >= Self::new(2, 3)
     }
 
     /// 1.6 accepts and lists `runtime_path`, and then runs another shim.
@@ -43,11 +44,6 @@ impl Release {
     /// In 2.0 to 2.2 a pull knows of a handler's snapshotter only from a table of its own.
     pub(crate) fn pulls_by_runtime_platform(self) -> bool {
         (Self::new(2, 0)..Self::new(2, 3)).contains(&self)
-    }
-
-    /// 2.0 to 2.2 drop the CRI settings of a version 1 file unless they are under the newest id.
-    pub(crate) fn migrates_version_1(self) -> bool {
-        self >= Self::new(2, 3)
     }
 }
 

@@ -39,8 +39,14 @@ pub(crate) fn pair(dotted: &[&str], nested: &[&str], entry: &Table) -> String {
     format!("{} = {whole}", crate::tables::display(dotted))
 }
 
+/// To containerd, this is the same as stating no version.
+pub(crate) const NO_VERSION: i64 = 0;
+
 /// The start of a file that we create.
 pub(crate) fn new_file(version: i64) -> String {
+    if version == NO_VERSION {
+        return String::new();
+    }
     let mut document = DocumentMut::new();
     document["version"] = toml_edit::value(version);
     document.to_string()

@@ -13,6 +13,13 @@ use crate::config::File;
 use crate::render::{self, MARKER};
 use crate::{Error, tables};
 
+/// Text that was taken out of a file.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Cut {
+    pub(crate) offset: usize,
+    pub(crate) text: String,
+}
+
 /// How far a path leads into a document.
 pub(crate) struct Walk<'a> {
     /// How many of the path's keys were found as tables.
@@ -62,11 +69,17 @@ impl File {
 
     /// Deletes what is at `path`, however it is written.
     pub(crate) fn without(&self, path: &[&str]) -> Result<Self, Error> {
+        self.cut(path).map(|(file, _)| file)
+    }
+
+    /// Like [`Self::without`], and also gives what was deleted, in order.
+    pub(crate) fn cut(&self, path: &[&str]) -> Result<(Self, Vec<Cut>), Error> {
         let mut text = self.text.clone();
+        let mut cuts = Vec::new();
         while let Some(piece) = last_piece(&text, path) {
-            text.replace_range(piece, "");
+            cuts.push(Cut { offset: piece.start, text: text.drain(piece).collect() });
         }
-        self.checked(text, path, None)
+        Ok((self.checked(text, path, None)?, cuts))
     }
 
     /// How many of the tables on `path` are there.

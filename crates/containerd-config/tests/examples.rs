@@ -88,7 +88,9 @@ fn on_1_x_the_import_that_wins_is_edited() {
 
 #[test]
 fn on_2_x_an_imported_directory_gets_a_drop_in() {
-    assert_snapshot!(written(V2_1, &IMPORTING, crun()));
+    let root = (ROOT, "version = 3\nimports = ['conf.d/*.toml']\n");
+    let theirs = (IMPORTING[1].0, "[NEW.containerd.runtimes.runc.options]\nSystemdCgroup = true\n");
+    assert_snapshot!(written(V2_1, &[root, theirs], crun()));
 }
 
 #[test]

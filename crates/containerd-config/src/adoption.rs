@@ -1,0 +1,91 @@
+//! Someone else's handler that ours takes the place of.
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use crate::config::File;
+use crate::layout::Plugin;
+use crate::surgery::Cut;
+use crate::{Config, Error, Handler, tables};
+
+/// One file's definition of the default handler, which must come back when ours goes: containerd
+/// serves no CRI without its default handler.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Displaced {
+    file: Utf8PathBuf,
+    plugin: Plugin,
+    name: String,
+    entry: Table,
+    /// How it was written, in the order in which it was taken out.
+    cuts: Vec<Cut>,
+    /// The file's length without it. If that has changed, the cuts no longer fit.
+    length: usize,
+}
+
+impl Displaced {
+    /// Puts it back, unless someone has defined the handler there since.
+    pub(crate) fn return_to(&self, file: File) -> Result<File, Error> {
+        let path = self.plugin.handler(&self.name);
+        if file.path != self.file || tables::get(&file.values, &path).is_some() {
+            return Ok(file);
+        }
+        let entry = self.entry.clone().into();
+        let as_written = self.text_with_cuts(&file.text);
+        match as_written.and_then(|text| file.checked(text, &path, Some(&entry)).ok()) {
+            Some(restored) => Ok(restored),
+            None => file.with(&path, &self.entry),
+        }
+    }
+
+    fn text_with_cuts(&self, text: &str) -> Option<String> {
+        if text.len() != self.length {
+            return None;
+        }
+        self.cuts.iter().rev().try_fold(text.to_owned(), |text, cut| {
+            let (head, tail) = text.split_at_checked(cut.offset)?;
+            Some([head, &cut.text, tail].concat())
+        })
+    }
+}
+
+impl Config {
+    /// Takes out the handlers that are adopted, and gives those that are to come back.
+    pub(crate) fn cleared_for(&self, wanted: &[Handler]) -> Result<(Self, Vec<Displaced>), Error> {
+        let mut cleared = self.clone();
+        let mut displaced = Vec::new();
+        for handler in wanted.iter().filter(|handler| handler.adopt) {
+            let name = handler.name.as_str();
+            for (original, file) in self.files.iter().zip(&mut cleared.files) {
+                let plugin = self.plugin_of(original);
+                let path = plugin.handler(name);
+                let Some(found) = tables::get(&original.values, &path) else { continue };
+                let cuts;
+                (*file, cuts) = file.cut(&path)?;
+                if let Some(entry) = found.as_table()
+                    && [self.default_handler(), "runc"].contains(&name)
+                {
+                    displaced.push(Displaced {
+                        file: file.path.clone(),
+                        plugin,
+                        name: name.to_owned(),
+                        entry: entry.clone(),
+                        cuts,
+                        length: file.text.len(),
+                    });
+                }
+            }
+        }
+        Ok((cleared, displaced))
+    }
+
+    /// Someone may have made one of our handlers the default.
+    pub(crate) fn ensure_default_outlasts(&self, before: &Self) -> Result<(), Error> {
+        let default = self.default_handler();
+        if default == "runc" || before.entry(default).is_none() || self.entry(default).is_some() {
+            return Ok(());
+        }
+        Err(Error::DefaultHandler { file: self.root.clone(), handler: default.to_owned() })
+    }
+}
