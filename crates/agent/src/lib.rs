@@ -1,5 +1,6 @@
 //! The installer's loop: it watches its node's `NodeInstallation`, applies it, and reports.
 //!
+//! What to do is decided by `shimwright_node_state::installer`. This crate does the I/O.
 //! Stopping it changes nothing on the node, and neither does a missing object or entry.
 //!
 //! ```no_run
@@ -12,6 +13,8 @@
 //! # Ok(()) }
 //! ```
 
+mod downloads;
+mod jobs;
 mod secrets;
 mod watch;
 mod worker;

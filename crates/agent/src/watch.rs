@@ -1,18 +1,20 @@
-//! Wakes the worker when the node's orders change, a retry is due, or the node has drifted.
+//! Watches the node's NodeInstallation, and serves each object of that name in turn.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 
-use futures::future::OptionFuture;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
+use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use shimwright_api::NodeInstallation;
-use shimwright_host::Host;
+use shimwright_host::{DevicePlugins, Host};
 
+use crate::jobs::Runner;
 use crate::secrets::ClusterSecrets;
-use crate::worker::Worker;
+use crate::worker;
 
-/// Serves the node `node` until `shutdown` ends. A change that is under way is finished first.
+/// Serves the node `node` until `shutdown` ends. A change that is under way is finished first, and
+/// a download is abandoned.
 ///
 /// `on_ready` is called once the API server has answered. It fails only if `host` is not a
 /// running node. A `secretRef` is looked up in the default namespace of `client`.
@@ -24,36 +26,67 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), shimwright_host::Error> {
     let host = host.with_secrets(ClusterSecrets::new(client.clone()));
-    let api = Api::<NodeInstallation>::all(client);
+    // Untyped, since one value that this release does not know would fail every list.
+    let api = Api::all_with(client, &ApiResource::erase::<NodeInstallation>(&()));
     let boot_id = host.boot_id()?;
-    let mut updates = pin!(watcher::watch_object(api.clone(), node).default_backoff());
-    let mut shutdown = pin!(shutdown);
-    let mut on_ready = Some(on_ready);
-    let mut worker: Option<Worker<'_>> = None;
+    let updates = watcher::watch_object(api.clone(), node).default_backoff();
+    let mut inputs = Inputs { updates: updates.boxed(), shutdown: pin!(shutdown) };
+    let mut input = inputs.next().await;
+    if !matches!(input, Input::Shutdown) {
+        on_ready();
+    }
     loop {
-        let retry = OptionFuture::from(worker.as_mut().map(Worker::due));
-        let mut update = tokio::select! {
-            biased;
-            () = &mut shutdown => return Ok(()),
-            update = updates.next() => update,
-            Some(()) = retry => None,
-        };
-        // Orders may have changed several times during a long install, and only the last count.
-        while let Some(result) = update {
-            match result {
-                Err(error) => tracing::warn!(%error, "cannot watch the NodeInstallation"),
-                Ok(latest) => {
-                    on_ready.take().into_iter().for_each(|ready| ready());
-                    worker = latest.map(|object| match worker.take() {
-                        Some(worker) if worker.serves(&object) => worker.with_orders(object),
-                        _ => Worker::new(&api, &host, object, boot_id.clone()),
-                    });
-                }
+        input = match input {
+            Input::Shutdown => return Ok(()),
+            Input::Gone => inputs.next().await,
+            Input::Object(object) => {
+                let runner = Runner {
+                    host: &host,
+                    api: &api,
+                    node,
+                    uid: object.uid(),
+                    plugins: DevicePlugins::default(),
+                    drift: None,
+                };
+                worker::serve(&object, runner, &mut inputs, boot_id.clone()).await
             }
-            update = updates.next().now_or_never().flatten();
-        }
-        if let Some(worker) = &mut worker {
-            worker.step().await;
+        };
+    }
+}
+
+/// News from outside the node.
+pub(crate) enum Input {
+    Object(Box<DynamicObject>),
+    Gone,
+    Shutdown,
+}
+
+pub(crate) struct Inputs<'a, Shutdown> {
+    updates: Pin<Box<dyn Stream<Item = watcher::Result<Option<DynamicObject>>> + Send>>,
+    shutdown: Pin<&'a mut Shutdown>,
+}
+
+impl<Shutdown: Future<Output = ()>> Inputs<'_, Shutdown> {
+    /// The latest input. It may be dropped and called again, but not after [`Input::Shutdown`].
+    pub(crate) async fn next(&mut self) -> Input {
+        loop {
+            let mut update = tokio::select! {
+                biased;
+                () = &mut self.shutdown => return Input::Shutdown,
+                Some(update) = self.updates.next() => Some(update),
+            };
+            let mut latest = None;
+            while let Some(result) = update {
+                match result {
+                    Ok(Some(object)) => latest = Some(Input::Object(object.into())),
+                    Ok(None) => latest = Some(Input::Gone),
+                    Err(error) => tracing::warn!(%error, "cannot watch the NodeInstallation"),
+                }
+                update = self.updates.next().now_or_never().flatten();
+            }
+            if let Some(input) = latest {
+                return input;
+            }
         }
     }
 }

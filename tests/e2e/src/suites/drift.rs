@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
-use shimwright_lab::{NAMESPACE, eventually};
+use shimwright_lab::eventually;
 
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
@@ -40,7 +40,7 @@ fn what_is_removed_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> 
         "flock /var/lib/shimwright sh -c 'cp /root/stock {CONFIG}; systemctl restart containerd'"
     ))?;
     wait_for_repair()?;
-    scene.pod(&node, Some(&crun.name))?;
+    scene.pod(&node, Some(&crun.name))?.delete()?;
 
     node.write(CONFIG, &stock)?;
     let report = crun.wait_for_report(&node, |it| it["phase"] == "WaitingToInstall")?;
@@ -62,14 +62,7 @@ fn a_prepared_node_is_adopted_and_then_left_alone(scene: &Scene<'_>) -> Result {
     node.write("/root/mark", "")?;
     let daemon = node.containerd_pid()?;
     crun.install()?;
-    let installer = scene.our_pods(node.name())?[0]["metadata"]["name"].clone();
-    scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, installer.as_str().unwrap()])?;
-    eventually("a new installer to finish", || {
-        let pods = scene.our_pods(node.name())?;
-        let name = pods.first().and_then(|it| it["metadata"]["name"].as_str()).ok_or("no pod")?;
-        let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, name])?;
-        expect(log.contains("action=Keep"), log)
-    })?;
+    super::repairs::replace_installer(scene, &node)?;
     assert_untouched(daemon)?;
 
     node.power_off()?;

@@ -1,0 +1,52 @@
+//! The downloads that are under way. They make progress only while [`Downloads::next`] is awaited.
+
+use std::collections::BTreeMap;
+use std::task::Poll;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use shimwright_api::Pin;
+use shimwright_host::{Error, Host};
+use shimwright_node_state::installer::{Download, DownloadId, Event};
+
+use crate::jobs::failure;
+
+#[derive(Default)]
+pub(crate) struct Downloads<'a>(BTreeMap<DownloadId, BoxFuture<'a, Result<Vec<Pin>, Error>>>);
+
+impl<'a> Downloads<'a> {
+    pub(crate) fn start(&mut self, host: &'a Host, id: DownloadId, download: Download) {
+        let run = async move {
+            let (name, result) = match &download {
+                Download::Ordered(name, payload) => (name, host.download(name, payload).await),
+                Download::Recorded(name) => {
+                    (name, host.download_recorded(name).await.map(|()| Vec::new()))
+                }
+            };
+            result.inspect_err(|error| {
+                tracing::error!(runtime = name.as_str(), %error, "cannot get its files");
+            })
+        };
+        self.0.insert(id, run.boxed());
+    }
+
+    /// A download that is dropped deletes what it had got.
+    pub(crate) fn cancel(&mut self, id: DownloadId) {
+        self.0.remove(&id);
+    }
+
+    /// Runs all until one ends. It may be dropped and called again.
+    pub(crate) async fn next(&mut self) -> Event {
+        let (id, result) = std::future::poll_fn(|context| {
+            for (id, download) in &mut self.0 {
+                if let Poll::Ready(result) = download.poll_unpin(context) {
+                    return Poll::Ready((*id, result));
+                }
+            }
+            Poll::Pending
+        })
+        .await;
+        self.0.remove(&id);
+        Event::Downloaded(id, result.map_err(|error| failure(&error)))
+    }
+}

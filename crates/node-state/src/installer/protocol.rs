@@ -1,0 +1,148 @@
+//! What an [`Installer`](super::Installer) is told, and what it asks for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use shimwright_api::{
+    Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proven, Reason, ResourceName,
+    Revision,
+};
+
+use super::Orders;
+
+/// Something that has happened.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// The watch has shown the NodeInstallation.
+    Orders(Orders),
+    /// The status on the API server cannot be read, and must be written again.
+    StatusDamaged,
+    /// The time that `Installer::next_due` gave has come.
+    Tick,
+    /// Something on the node has changed, or it has not been inspected for long.
+    MayHaveDrifted,
+    /// A download has ended, with the digests of its images.
+    Downloaded(DownloadId, Result<Vec<Pin>, Failure>),
+    /// The job has ended.
+    Finished(Outcome),
+    /// The installer is to report on the job that is under way, and begin nothing else.
+    Stop,
+}
+
+/// Something to do.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Command {
+    /// Run the job to its end, and answer with [`Event::Finished`]. No other comes before that.
+    Run(Job),
+    /// Download beside all else, and answer with [`Event::Downloaded`].
+    Download(DownloadId, Download),
+    /// Abandon a download. It needs no answer.
+    Cancel(DownloadId),
+    /// Delete what was downloaded for a runtime's earlier orders, and has not been used.
+    Discard(Name),
+}
+
+/// Tells a download from an earlier one of the same runtime.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DownloadId(pub(super) u64);
+
+/// What to download.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Download {
+    /// The files of a payload that the orders name.
+    Ordered(Name, Arc<Payload>),
+    /// Whatever a repair of the runtime would need. Mostly that is nothing.
+    Recorded(Name),
+}
+
+/// One call to the node or the API server.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Job {
+    /// Write the status. It ends with [`Outcome::Reported`] or [`Outcome::NotReported`].
+    Report(NodeInstallationStatus),
+    /// Find out whether the node meets `requires`. It ends with [`Outcome::Checked`].
+    CheckRequirements(Assignment),
+    /// Find out whether pods are in the way. It ends with [`Outcome::Checked`].
+    CheckPods(Assignment),
+    /// Unpack what was downloaded, and change nothing live. It ends with [`Outcome::Fetched`].
+    Fetch(Assignment),
+    /// Carry these out together, in their turn. It ends with [`Outcome::Applied`].
+    Apply(Vec<Assignment>),
+    /// Put back what the node has recorded. It ends with [`Outcome::Repaired`].
+    Repair(Name, Restart),
+    /// Prove what the node has recorded. It ends with [`Outcome::Verified`].
+    Verify(Name),
+    /// Compare the node with these revisions. It ends with [`Outcome::Inspected`].
+    Inspect(Vec<(Name, Revision)>),
+}
+
+/// Whether a repair may restart the container runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restart {
+    /// The node has a `repairTurn`.
+    Allowed,
+    /// A repair that needs a restart changes nothing, and fails with [`Reason::Drifted`].
+    Forbidden,
+}
+
+/// How a [`Job`] ended.
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    /// The API server has the status.
+    Reported {
+        /// The generation of the spec that it had at that moment.
+        generation: Option<i64>,
+    },
+    /// The API server may not have the status.
+    NotReported,
+    /// What is in the way, if anything.
+    Checked(Result<(), Failure>),
+    /// The digests of the images.
+    Fetched(Result<Vec<Pin>, Failure>),
+    /// One result for each assignment, in order.
+    Applied(Vec<Result<Option<LeftOut>, Failure>>),
+    /// What the node serves now, or `None` if its record does not have the runtime.
+    Repaired(Result<Option<Proven>, Failure>),
+    /// What passed its proof, or `None` if the node's record does not have the runtime.
+    Verified(Result<Option<Proven>, Failure>),
+    /// What differs.
+    Inspected(Findings),
+}
+
+/// What an inspection has found.
+#[derive(Debug, Clone, Default)]
+pub struct Findings {
+    /// Each runtime that is no longer as it was installed, and how.
+    pub drifted: BTreeMap<Name, String>,
+    /// Each runtime with a class that was left out, and whose `requires` the node now meets.
+    pub outgrown: BTreeSet<Name>,
+}
+
+/// The handlers that an install left out, because the node fails their `requires`.
+#[derive(Debug, Clone)]
+pub struct LeftOut {
+    /// Their names.
+    pub handlers: Vec<Name>,
+    /// What the node lacks.
+    pub message: Message,
+}
+
+/// Why a job or a download did not succeed.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// Why, for programs.
+    pub reason: Reason,
+    /// Why, for people.
+    pub message: Message,
+    /// With [`Reason::PodsRunning`]: the handlers whose pods are in the way.
+    pub handlers: Vec<Name>,
+    /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
+    pub resource: Option<ResourceName>,
+}
+
+impl Failure {
+    /// A failure that names no handler and no resource.
+    pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
+        Self { reason, message: Message::clipped(message), handlers: Vec::new(), resource: None }
+    }
+}

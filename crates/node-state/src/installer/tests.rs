@@ -1,0 +1,482 @@
+//! The installer, with a node and an API server that answer at once.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use shimwright_api::{
+    Assignment, Hold, Name, NodeInstallationSpec, NodeInstallationStatus, NodeRuntimeSpec, Phase,
+    Proven, Reason, RuntimeReport, State,
+};
+
+use super::downloads::BATCH_PATIENCE;
+use super::*;
+
+fn stamp(second: i64) -> Time {
+    Time(Timestamp::from_second(second).unwrap())
+}
+
+/// Each release has its own turn.
+fn orders(name: &str, release: i64) -> Assignment {
+    let class = json!({"name": name, "ociRuntime": {"path": format!("/{release}")}});
+    let spec: NodeRuntimeSpec = serde_json::from_value(json!({"classes": [class]})).unwrap();
+    Assignment::new(name.parse().unwrap(), spec.payload().unwrap(), stamp(release))
+}
+
+fn removal(name: &str, turn: i64) -> Assignment {
+    let mut removal = orders(name, 1);
+    (removal.state, removal.turn) = (State::Absent, stamp(turn));
+    removal
+}
+
+fn with_repair_turn(mut orders: Assignment, second: i64) -> Assignment {
+    orders.repair_turn = Some(stamp(second));
+    orders
+}
+
+struct Bench {
+    installer: Installer,
+    now: Instant,
+    seen: Orders,
+    /// Of the spec on the API server.
+    generation: i64,
+    status: Option<NodeInstallationStatus>,
+    record: BTreeMap<Name, Proven>,
+    /// The runtimes whose ordered downloads never end, and those downloads.
+    crawling: Vec<&'static str>,
+    downloads: Vec<DownloadId>,
+    /// What the next inspection finds, for every runtime.
+    drift: Option<&'static str>,
+    needs_restart: bool,
+    has_pods: bool,
+    apply_fails: Option<Reason>,
+    repair_fails: Option<Reason>,
+    verify_fails: Option<Reason>,
+    /// The jobs that may change the node or start a sandbox.
+    log: Vec<String>,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self {
+            installer: Installer::new(Orders::default(), StoredStatus::Whole(None), boot("first")),
+            now: Instant::now(),
+            seen: Orders::default(),
+            generation: 0,
+            status: None,
+            record: BTreeMap::new(),
+            crawling: Vec::new(),
+            downloads: Vec::new(),
+            drift: None,
+            needs_restart: false,
+            has_pods: false,
+            apply_fails: None,
+            repair_fails: None,
+            verify_fails: None,
+            log: Vec::new(),
+        }
+    }
+
+    /// A node that has release 1 of `a`.
+    fn installed() -> Self {
+        let mut bench = Self::new();
+        bench.order([orders("a", 1)]);
+        assert_eq!(bench.jobs(), ["apply a"]);
+        bench
+    }
+
+    fn order(&mut self, runtimes: impl Into<Vec<Assignment>>) {
+        self.order_json(&json!(NodeInstallationSpec::new(runtimes.into())));
+    }
+
+    fn order_json(&mut self, spec: &Value) {
+        self.generation += 1;
+        self.seen = Orders::decode(Some(self.generation), spec);
+        self.send(Event::Orders(self.seen.clone()));
+    }
+
+    fn restart_installer(&mut self, boot_id: &str) {
+        let status = StoredStatus::decode(&json!(self.status));
+        self.installer = Installer::new(self.seen.clone(), status, boot(boot_id));
+        self.send(Event::Tick);
+    }
+
+    fn drifts(&mut self) {
+        self.drift = Some("the config was changed");
+        self.send(Event::MayHaveDrifted);
+    }
+
+    fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(due) = self.installer.next_due().filter(|due| *due <= end) {
+            assert!(due > self.now, "it would spin");
+            self.now = due;
+            self.send(Event::Tick);
+        }
+        self.now = end;
+    }
+
+    fn send(&mut self, event: Event) {
+        let mut events = std::collections::VecDeque::from([event]);
+        while let Some(event) = events.pop_front() {
+            for command in self.installer.handle(event, self.now) {
+                match command {
+                    Command::Run(job) => events.push_back(Event::Finished(self.run(job))),
+                    Command::Download(id, Download::Ordered(name, _))
+                        if self.crawling.contains(&name.as_str()) =>
+                    {
+                        self.downloads.push(id);
+                    }
+                    Command::Download(id, _) => {
+                        events.push_back(Event::Downloaded(id, Ok(Vec::new())));
+                    }
+                    Command::Cancel(id) => self.downloads.retain(|running| *running != id),
+                    Command::Discard(_) => {}
+                }
+            }
+        }
+    }
+
+    fn run(&mut self, job: Job) -> Outcome {
+        let unless = |reason: Option<Reason>| match reason {
+            Some(reason) => Err(Failure::new(reason, "because")),
+            None => Ok(()),
+        };
+        let pods = self.has_pods.then_some(Reason::PodsRunning);
+        match job {
+            Job::Report(status) => {
+                self.status = Some(status);
+                Outcome::Reported { generation: Some(self.generation) }
+            }
+            Job::CheckRequirements(_) => Outcome::Checked(Ok(())),
+            Job::CheckPods(_) => Outcome::Checked(unless(pods)),
+            Job::Fetch(_) => Outcome::Fetched(Ok(Vec::new())),
+            Job::Apply(batch) => {
+                let names = Vec::from_iter(batch.iter().map(|orders| orders.name.as_str()));
+                self.log.push(format!("apply {}", names.join(" ")));
+                let apply = |orders: &Assignment| {
+                    unless(pods.or(self.apply_fails))?;
+                    self.record.insert(orders.name.clone(), Proven::of(&orders.payload));
+                    Ok(None)
+                };
+                Outcome::Applied(batch.iter().map(apply).collect())
+            }
+            Job::Repair(name, restart) => {
+                let verb = if restart == Restart::Allowed { "restart" } else { "repair" };
+                self.log.push(format!("{verb} {name}"));
+                let result = match restart {
+                    Restart::Forbidden if self.needs_restart => unless(Some(Reason::Drifted)),
+                    _ => unless(self.repair_fails),
+                };
+                self.needs_restart &= result.is_err();
+                Outcome::Repaired(result.map(|()| self.record.get(&name).cloned()))
+            }
+            Job::Verify(name) => {
+                self.log.push(format!("verify {name}"));
+                Outcome::Verified(
+                    unless(self.verify_fails).map(|()| self.record.get(&name).cloned()),
+                )
+            }
+            Job::Inspect(serving) => {
+                let how = self.drift.take();
+                let drifted =
+                    serving.into_iter().filter_map(|(name, _)| Some((name, how?.to_owned())));
+                Outcome::Inspected(Findings { drifted: drifted.collect(), ..Findings::default() })
+            }
+        }
+    }
+
+    fn jobs(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.log)
+    }
+
+    fn report(&self) -> &RuntimeReport {
+        &self.status.as_ref().unwrap().runtimes[0]
+    }
+
+    fn state(&self) -> (Phase, Option<Reason>) {
+        (self.report().phase, self.report().reason)
+    }
+
+    fn message(&self) -> &str {
+        self.report().message.as_ref().unwrap().as_str()
+    }
+
+    fn serves(&self, release: i64) -> bool {
+        self.report().proven == Some(Proven::of(&orders("a", release).payload))
+    }
+}
+
+fn boot(id: &str) -> shimwright_api::Text {
+    id.parse().unwrap()
+}
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[test]
+fn a_new_installer_and_a_reboot_go_by_the_record_and_start_no_sandbox() {
+    let mut bench = Bench::installed();
+    for boot_id in ["first", "second"] {
+        bench.restart_installer(boot_id);
+        bench.wait(HOUR);
+        assert_eq!(bench.jobs(), ["repair a"]);
+        assert!(bench.serves(1) && bench.state() == (Phase::Installed, None));
+    }
+}
+
+#[test]
+fn the_second_proof_changes_nothing_and_ends_the_turn() {
+    for (failure, phase) in
+        [(None, Phase::Installed), (Some(Reason::ProofFailed), Phase::FailedToInstall)]
+    {
+        let (mut bench, mut settling) = (Bench::new(), orders("a", 1));
+        settling.min_ready_seconds = 60;
+        bench.order([settling]);
+        assert_eq!(bench.report().finished_turn, None);
+        bench.verify_fails = failure;
+        bench.wait(MINUTE);
+        assert_eq!(bench.jobs(), ["apply a", "verify a"]);
+        assert_eq!(bench.state(), (phase, failure));
+        assert_eq!(bench.report().finished_turn, Some(stamp(1)));
+    }
+}
+
+#[test]
+fn a_lost_record_asks_for_a_turn() {
+    let mut bench = Bench::installed();
+    bench.record.clear();
+    bench.drifts();
+    bench.restart_installer("first");
+    bench.wait(HOUR);
+    assert_eq!(bench.jobs(), ["repair a", "repair a"]);
+    assert!(bench.report().wants_turn && bench.report().proven.is_none());
+}
+
+#[test]
+fn a_failed_turn_is_ended_only_by_another_turn() {
+    let mut bench = Bench::new();
+    bench.record.insert("a".parse().unwrap(), Proven::of(&orders("a", 1).payload));
+    bench.apply_fails = Some(Reason::HookFailed);
+    bench.order([orders("a", 1)]);
+    bench.wait(HOUR);
+    assert_eq!(bench.jobs(), ["apply a", "verify a"]);
+    assert!(bench.report().wants_turn && bench.report().phase == Phase::FailedToInstall);
+}
+
+#[test]
+fn a_daemon_that_is_slow_after_a_boot_is_no_failure_until_that_lasts() {
+    let mut bench = Bench::installed();
+    bench.repair_fails = Some(Reason::NodeError);
+    bench.restart_installer("second");
+    bench.wait(4 * MINUTE);
+    assert_eq!(bench.report().phase, Phase::Installing);
+    bench.wait(2 * MINUTE);
+    assert_eq!(bench.state(), (Phase::FailedToInstall, Some(Reason::NodeError)));
+    bench.repair_fails = None;
+    bench.wait(5 * MINUTE);
+    assert!(bench.serves(1) && bench.state() == (Phase::Installed, None));
+}
+
+#[test]
+fn whole_files_do_not_outweigh_a_failed_proof() {
+    let mut bench = Bench::installed();
+    (bench.apply_fails, bench.verify_fails) =
+        (Some(Reason::ProofFailed), Some(Reason::ProofFailed));
+    bench.order([orders("a", 2)]);
+    bench.restart_installer("first");
+    bench.wait(HOUR);
+    assert_eq!(bench.report().proven, None);
+    bench.verify_fails = None;
+    bench.wait(HOUR);
+    assert!(bench.serves(1) && bench.report().phase == Phase::FailedToInstall);
+}
+
+#[test]
+fn a_repair_restarts_the_daemon_only_in_a_repair_turn() {
+    let mut bench = Bench::installed();
+    bench.needs_restart = true;
+    bench.drifts();
+    bench.wait(HOUR);
+    assert!(bench.jobs().iter().all(|job| job == "repair a"));
+    assert!(bench.report().wants_repair && bench.report().proven.is_none());
+    assert_eq!(bench.state(), (Phase::WaitingToInstall, Some(Reason::Drifted)));
+
+    bench.order([with_repair_turn(orders("a", 1), 7)]);
+    assert_eq!(bench.jobs(), ["restart a"]);
+    assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
+    assert!(bench.serves(1) && !bench.report().wants_repair);
+    assert_eq!(bench.state(), (Phase::Installed, None));
+}
+
+#[test]
+fn a_repair_turn_that_is_not_needed_is_echoed_across_orders_and_restarts() {
+    let mut bench = Bench::installed();
+    let mut held = with_repair_turn(orders("a", 2), 7);
+    held.hold = Some(Hold::Turn);
+    bench.order([held]);
+    bench.status = None;
+    bench.restart_installer("first");
+    assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
+    assert_eq!(bench.jobs(), ["repair a", "verify a"]);
+}
+
+#[test]
+fn a_repair_that_took_the_daemon_down_frees_its_slot_and_is_not_asked_for_again() {
+    let mut bench = Bench::installed();
+    (bench.needs_restart, bench.repair_fails) = (true, Some(Reason::RestartFailed));
+    bench.drifts();
+    bench.order([with_repair_turn(orders("a", 1), 7)]);
+    for _ in 0..2 {
+        bench.wait(HOUR);
+        assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
+        assert_eq!(bench.state(), (Phase::FailedToInstall, Some(Reason::RestartFailed)));
+        assert!(!bench.report().wants_repair);
+        bench.restart_installer("first");
+    }
+}
+
+#[test]
+fn one_restart_does_for_every_runtime_that_wanted_one() {
+    let mut bench = Bench::new();
+    bench.order([orders("a", 1), orders("b", 1)]);
+    bench.needs_restart = true;
+    bench.drifts();
+    bench.jobs();
+    bench.order([with_repair_turn(orders("a", 1), 7), orders("b", 1)]);
+    assert_eq!(bench.jobs(), ["restart a", "repair b"]);
+    assert!(bench.status.unwrap().runtimes.iter().all(|report| report.proven.is_some()));
+}
+
+#[test]
+fn nothing_live_changes_under_orders_that_the_api_server_has_replaced() {
+    let mut bench = Bench::installed();
+    (bench.needs_restart, bench.crawling) = (true, vec!["a"]);
+    bench.drifts();
+    bench.order([orders("a", 2)]);
+    bench.jobs();
+    bench.generation += 1;
+    bench.send(Event::Downloaded(bench.downloads[0], Ok(Vec::new())));
+    let spec = NodeInstallationSpec::new(vec![with_repair_turn(orders("a", 2), 7)]);
+    bench.send(Event::Orders(Orders::new(Some(bench.generation - 1), spec)));
+    bench.wait(MINUTE / 2);
+    assert_eq!(bench.jobs(), [""; 0]);
+    assert_eq!(bench.report().phase, Phase::WaitingToInstall);
+}
+
+#[test]
+fn a_removal_that_waits_for_pods_is_still_repaired() {
+    let mut bench = Bench::installed();
+    bench.has_pods = true;
+    bench.order([removal("a", 2)]);
+    bench.drifts();
+    assert_eq!(bench.jobs(), ["apply a", "repair a"]);
+    bench.needs_restart = true;
+    bench.restart_installer("second");
+    assert!(bench.report().wants_repair);
+    bench.order([with_repair_turn(removal("a", 2), 7)]);
+    assert_eq!(bench.jobs(), ["repair a", "restart a"]);
+    assert_eq!(bench.state(), (Phase::WaitingToUninstall, Some(Reason::PodsRunning)));
+}
+
+#[test]
+fn a_download_holds_up_no_repair_and_yields_to_new_orders_and_to_a_stop() {
+    let mut bench = Bench::installed();
+    bench.crawling = vec!["a"];
+    bench.order([orders("a", 2)]);
+    assert_eq!((bench.report().phase, bench.message()), (Phase::WaitingToInstall, "downloading"));
+    let download = bench.downloads.clone();
+    bench.drifts();
+    assert_eq!(bench.jobs(), ["repair a"]);
+    assert!(bench.serves(1) && bench.downloads == download);
+
+    bench.order([orders("a", 3)]);
+    assert!(bench.downloads.len() == 1 && bench.downloads != download);
+    bench.send(Event::Downloaded(download[0], Ok(Vec::new())));
+    bench.send(Event::Stop);
+    assert!(bench.downloads.is_empty() && bench.jobs().is_empty());
+}
+
+#[test]
+fn a_retry_that_downloads_keeps_its_failure_and_does_not_look_started() {
+    let mut bench = Bench::new();
+    bench.crawling = vec!["a"];
+    bench.order([orders("a", 1)]);
+    let failure = Failure::new(Reason::DownloadFailed, "no answer");
+    bench.send(Event::Downloaded(bench.downloads[0], Err(failure)));
+    assert_eq!(bench.report().finished_turn, Some(stamp(1)));
+    let mut again = orders("a", 1);
+    again.turn = stamp(2);
+    bench.order([again]);
+    assert!(bench.report().wants_turn && bench.report().phase == Phase::FailedToInstall);
+}
+
+#[test]
+fn changes_share_a_restart_unless_one_download_takes_long() {
+    for (delay, jobs) in
+        [(BATCH_PATIENCE / 2, vec!["apply a b"]), (BATCH_PATIENCE * 2, vec!["apply a", "apply b"])]
+    {
+        let mut bench = Bench::new();
+        bench.crawling = vec!["b"];
+        bench.order([orders("a", 1), orders("b", 1)]);
+        bench.wait(delay);
+        bench.send(Event::Downloaded(bench.downloads[0], Ok(Vec::new())));
+        assert_eq!(bench.jobs(), jobs);
+    }
+}
+
+#[test]
+fn orders_with_anything_unknown_are_refused_and_the_rest_goes_on() {
+    let edits: [(&str, &str, Value); 6] = [
+        ("/runtimes/0", "window", json!("night")),
+        ("/runtimes/0", "hold", json!("Approval")),
+        ("/runtimes/0", "state", json!("Frozen")),
+        ("/runtimes/0/payload", "sysctls", json!({"a": "1"})),
+        ("/runtimes/0/payload/handlers/0", "verify", json!("Pod")),
+        ("/runtimes/0", "revision", json!(orders("a", 3).revision)),
+    ];
+    let above: [(&str, &str, Value); 2] =
+        [("", "formatVersion", json!(2)), ("", "frozen", json!(true))];
+    for (path, key, value) in edits.into_iter().chain(above) {
+        let mut bench = Bench::installed();
+        let mut spec = json!(NodeInstallationSpec::new(vec![orders("a", 2), orders("b", 1)]));
+        spec.pointer_mut(path).unwrap()[key] = value;
+        bench.order_json(&spec);
+        bench.drifts();
+        let jobs = bench.jobs();
+        assert_eq!(jobs.contains(&"apply b".to_owned()), !path.is_empty(), "{key}");
+        assert!(jobs.contains(&"repair a".to_owned()) && bench.serves(1), "{key}");
+        assert_eq!(bench.state(), (Phase::WaitingToInstall, Some(Reason::Unsupported)), "{key}");
+        assert!(bench.message().contains("upgrade the installer"), "{key}");
+        assert_eq!(bench.status.unwrap().observed_generation, Some(1), "{key}");
+    }
+}
+
+#[test]
+fn an_entry_that_cannot_be_read_at_all_keeps_its_report() {
+    let mut bench = Bench::installed();
+    let mut spec = json!(NodeInstallationSpec::new(vec![orders("a", 2)]));
+    spec["runtimes"][0]["revision"] = json!("x");
+    bench.order_json(&spec);
+    assert!(bench.serves(1) && bench.jobs().is_empty());
+    assert!(bench.status.unwrap().summary.unwrap().as_str().contains("cannot read its orders"));
+}
+
+#[test]
+fn a_status_that_cannot_be_read_is_replaced_and_repeats_no_turn() {
+    let mut bench = Bench::installed();
+    let whole = bench.status.take();
+    let mut damaged = json!(whole);
+    damaged["runtimes"][0]["reason"] = json!("FromTheFuture");
+    let stranger = json!({"name": "Not A Name", "phase": "Installed", "revision": "x"});
+    damaged["runtimes"].as_array_mut().unwrap().push(stranger);
+    let status = StoredStatus::decode(&damaged);
+    bench.installer = Installer::new(bench.seen.clone(), status, boot("first"));
+    bench.send(Event::Tick);
+    assert_eq!(bench.jobs(), ["repair a"]);
+    assert_eq!(bench.status.take(), whole);
+    bench.send(Event::StatusDamaged);
+    assert_eq!(bench.status, whole);
+}
