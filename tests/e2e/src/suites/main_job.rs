@@ -66,8 +66,10 @@ impl Job<'_> {
     fn live_through(&mut self, name: &str, step: impl FnOnce(&mut Self) -> Result) -> Result {
         progress(format_args!("The main job: {name}"));
         let kubelet = kubelet_run(self.node)?;
+        let node_before = self.scene.node_object(self.node)?;
         let attempt = || {
             step(self)?;
+            self.assert_node_has_fitted_since(&node_before)?;
             if kubelet_run(self.node)? != kubelet {
                 wait_for_admission(self.scene, self.node)?;
             }
@@ -75,6 +77,26 @@ impl Job<'_> {
             self.ordinary.assert_undisturbed()
         };
         attempt().map_err(|error| format!("at {name}: {error}").into())
+    }
+
+    /// Every version of the Node had the labels that the pod of the class selects. Whether a short
+    /// lapse ends the pod is a race with the kubelet, which a node as quick as the lab's often wins.
+    fn assert_node_has_fitted_since(&self, node_before: &Value) -> Result {
+        let pod = self.scene.lab.get(&["pod", &self.of_class.name])?;
+        let selector = pod["spec"]["nodeSelector"].as_object().ok_or("the pod selects nothing")?;
+        let watch = format!(
+            "/api/v1/nodes?watch=true&timeoutSeconds=1&fieldSelector=metadata.name={}&resourceVersion={}",
+            self.node.name(),
+            node_before["metadata"]["resourceVersion"].as_str().unwrap_or_default(),
+        );
+        for event in self.scene.kubectl(&["get", "--raw", &watch])?.lines() {
+            let labels =
+                serde_json::from_str::<Value>(event)?["object"]["metadata"]["labels"].take();
+            for (key, value) in selector {
+                expect(labels[key] == *value, format!("the node lost the label {key}: {labels}"))?;
+            }
+        }
+        Ok(())
     }
 
     /// From the last release to this tree. It changes nothing that the daemon reads or runs.
@@ -138,7 +160,7 @@ impl Job<'_> {
         let overwrite = format!("cp {stock} {CONFIG}; systemctl restart containerd");
         node.run(&["flock", "/var/lib/shimwright", "sh", "-ec", &overwrite])?;
         eventually("the handler to be back", || expect(node.has_loaded(&runtime.name)?, "none"))?;
-        node.wait_until_settled()?;
+        eventually("the repair to end", || node.sh("test ! -e /var/lib/shimwright/journal.json"))?;
         runtime.wait_for_report(node, |report| report["proven"].is_object())?;
         assert!(node.has_loaded("newer.example")? && !node.has_loaded("bad.example")?);
         Ok(())
@@ -157,8 +179,7 @@ impl Job<'_> {
         self.of_class.wait_until_it_runs_again()?;
         let program = format!("/opt/shimwright/{}/current/program", self.runtime.name);
         assert!(self.of_class.is_run_by(&program)?);
-        self.runtime.wait_until_ready_on(self.node)?;
-        self.node.wait_until_settled()
+        self.runtime.wait_until_ready_on(self.node)
     }
 
     fn start_removal(&mut self) -> Result {
