@@ -33,7 +33,11 @@ pub(crate) fn build(
             "--group=0",
             "--numeric-owner",
             "--mtime=@0",
-            "--use-compress-program=gzip -n",
+            match profile {
+                Profile::Release => "--use-compress-program=gzip -n",
+                // Each run of the end-to-end tests packs these anew.
+                Profile::Lab => "--use-compress-program=gzip -n --fast",
+            },
             "-cf",
         ]);
         tar.arg(out.join(format!("shimwright-{VERSION}-linux-{}.tar.gz", arch.name())));
