@@ -20,6 +20,8 @@ pub(crate) enum Helper {
     Anchor { name: String, lifetime: Lifetime },
     /// The first process of a node, until it becomes systemd.
     Init { dir: PathBuf, cgroup: Cgroup },
+    /// Runs the arguments that follow on a node under QEMU.
+    Relay { address: String },
 }
 
 impl Helper {
@@ -28,12 +30,14 @@ impl Helper {
         Ok([program.into(), FLAG.into(), serde_json::to_string(self)?.into()])
     }
 
-    fn run(request: &[u8]) -> Result {
+    fn run(request: &[u8], arguments: &[OsString]) -> Result<ExitCode> {
         match serde_json::from_slice(request)? {
-            Self::Supervise { name, lifetime } => sandbox::supervise(&name, lifetime),
-            Self::Anchor { name, lifetime } => sandbox::anchor(&name, lifetime),
-            Self::Init { dir, cgroup } => crate::node::init(&dir, &cgroup),
+            Self::Supervise { name, lifetime } => sandbox::supervise(&name, lifetime)?,
+            Self::Anchor { name, lifetime } => sandbox::anchor(&name, lifetime)?,
+            Self::Init { dir, cgroup } => crate::node::init(&dir, &cgroup)?,
+            Self::Relay { address } => return crate::node::relay(&address, arguments),
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -41,8 +45,8 @@ impl Helper {
 pub fn run_helper_if_asked() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     let request = args.next().filter(|it| it == FLAG).and(args.next())?;
-    Some(match Helper::run(request.as_encoded_bytes()) {
-        Ok(()) => ExitCode::SUCCESS,
+    Some(match Helper::run(request.as_encoded_bytes(), &Vec::from_iter(args)) {
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE

@@ -31,7 +31,7 @@ pub use error::{LabError, Result};
 pub use fixtures::{BUILDER_IMAGE, BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
 pub use helper::run_helper_if_asked;
 pub use machine::{Boot, HAS_MACHINES, Kernel, Machine};
-pub use node::{Node, NodeSpec, OTHER_INIT};
+pub use node::{Node, NodeSpec, OTHER_INIT, Platform};
 pub use process::Run;
 pub use registry::{PASSWORD, PrivateRegistry, SigningKey, USER};
 pub use sandbox::Lifetime;

@@ -1,7 +1,7 @@
 //! A virtual machine with a kernel of its own, under QEMU's software emulation.
 //!
 //! It runs systemd from a node's root file system, and reaches the lab's network. It has neither
-//! containerd nor a kubelet, which would take minutes to start.
+//! containerd nor a kubelet, and so boots much sooner than [a node](crate::Platform::Qemu) does.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

@@ -43,7 +43,10 @@ pub(super) fn build(apt: &Archive, rootfs: &Path, busybox: &Path, to: &Path) -> 
         Command::new("cp").arg("-al").arg(modules).arg(root.join("usr/lib/modules")).run()?;
         fs::rename(modules, to.join(suite).join("modules")).at("move", modules)?;
         Command::new("depmod").arg("--basedir").arg(&root).arg(release).run()?;
-        make_initrd(&root, release, busybox, &to.join(suite))?;
+        let (modules, mount) =
+            (["virtio_pci", "virtio_blk"], "/busybox mount -t ext4 /dev/vda /root");
+        // The kernels have only NVMe built in, whose emulation loses requests on a busy machine.
+        make_initrd(&root, release, busybox, &modules, mount, &to.join(suite))?;
     }
     let units = root.join("etc/systemd/system");
     files::write(&units.join("shell.service"), include_str!("shell.service"))?;
@@ -60,21 +63,36 @@ pub(super) fn build(apt: &Archive, rootfs: &Path, busybox: &Path, to: &Path) -> 
     files::remove_tree(&root).and(files::remove_tree(&package))
 }
 
-/// The kernels have only NVMe built in, whose emulation loses requests when the machine is busy.
-fn make_initrd(root: &Path, release: &str, busybox: &Path, to: &Path) -> Result {
+/// Writes `to/initrd`, which loads `modules` from `root`, has `set_up` mount /root, and starts the
+/// systemd that is there.
+pub(super) fn make_initrd(
+    root: &Path,
+    release: &str,
+    busybox: &Path,
+    modules: &[&str],
+    set_up: &str,
+    to: &Path,
+) -> Result {
     let folder = to.join("initrd.d");
     files::copy(busybox, &folder.join("busybox"))?;
     let mut modprobe = Command::new("modprobe");
     modprobe.args(["--show-depends", "--all", "--set-version", release, "--dirname"]).arg(root);
-    let steps = modprobe.args(["virtio_pci", "virtio_blk"]).read()?;
-    for (number, module) in steps.lines().filter_map(|it| it.strip_prefix("insmod ")).enumerate() {
-        files::copy(module.trim().as_ref(), &folder.join(format!("{number:02}.ko")))?;
+    let steps = modprobe.args(modules).read()?;
+    let mut packed = Vec::new();
+    for module in steps.lines().filter_map(|step| step.strip_prefix("insmod ")) {
+        // One that several others need is listed for each.
+        if !packed.contains(&module) {
+            files::copy(module.trim().as_ref(), &folder.join(format!("{:02}.ko", packed.len())))?;
+            packed.push(module);
+        }
     }
-    let init = "#!/busybox sh
+    let init = format!(
+        "#!/busybox sh
         for it in /*.ko; do /busybox insmod $it; done
         /busybox mount -t devtmpfs dev /dev
-        /busybox mount -t ext4 /dev/vda /root
-        exec /busybox switch_root /root /usr/lib/systemd/systemd";
+        {set_up}
+        exec /busybox switch_root /root /usr/lib/systemd/systemd"
+    );
     files::write(&folder.join("init"), init)?;
     let pack = "chmod +x init; ls | ./busybox cpio -o -H newc > ../initrd";
     Command::new("sh").args(["-ec", pack]).current_dir(&folder).run()?;

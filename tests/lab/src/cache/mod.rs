@@ -3,7 +3,9 @@
 mod debian;
 mod kubernetes;
 mod machine;
+mod qemu_node;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -116,6 +118,9 @@ impl Cache {
             self.part("machine", "two kernels, for a virtual machine", |to| {
                 machine::build(&apt, &self.dir.join("rootfs"), &self.busybox(), to)
             })?;
+            self.part("qemu-node", "what a node needs under QEMU", |to| {
+                qemu_node::build(&apt, self, to)
+            })?;
         }
         files::remove_tree(&self.dir.join("apt"))
     }
@@ -169,6 +174,21 @@ impl Cache {
     /// The virtual machine's `disk`, and a folder for each suite's kernel.
     pub(crate) fn machine(&self, name: &str) -> PathBuf {
         self.dir.join("machine").join(name)
+    }
+
+    /// The `layer` or the `initrd` of a node under QEMU.
+    pub(crate) fn qemu_node(&self, name: &str) -> PathBuf {
+        self.dir.join("qemu-node").join(name)
+    }
+
+    /// The words that start virtiofsd. It runs on the nodes' libraries, which are of its suite.
+    pub(crate) fn virtiofsd(&self) -> Vec<OsString> {
+        let libraries = self.dir.join("rootfs/usr/lib/x86_64-linux-gnu");
+        let (loader, program) = (
+            libraries.join("ld-linux-x86-64.so.2"),
+            self.qemu_node("virtiofsd/usr/libexec/virtiofsd"),
+        );
+        vec![loader.into(), "--library-path".into(), libraries.into(), program.into()]
     }
 
     pub(crate) fn busybox(&self) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Node;
+use super::{Node, Platform};
 use crate::control_plane::REGISTRY;
 use crate::error::{At, Result};
 use crate::{Driver, files};
@@ -17,6 +17,16 @@ const MASKED_UNITS: [&str; 8] = [
     "fstrim.timer",
     "getty.target",
     "systemd-logind.service",
+];
+
+/// No test needs these, and each would cost seconds under emulation.
+const MASKED_UNDER_QEMU: [&str; 6] = [
+    "getty.target",
+    "ldconfig.service",
+    "systemd-journal-catalog-update.service",
+    "systemd-logind.service",
+    "systemd-remount-fs.service",
+    "timers.target",
 ];
 
 impl Node<'_> {
@@ -37,7 +47,14 @@ impl Node<'_> {
             Driver::Cgroupfs => &["dbus.service", "dbus.socket"],
             Driver::Systemd => &[],
         };
-        (MASKED_UNITS.iter().chain(dbus)).try_for_each(|unit| {
+        let masked: &[&str] = match self.spec.platform {
+            Platform::Namespaces => &MASKED_UNITS,
+            Platform::Qemu => {
+                self.equip_for_qemu()?;
+                &MASKED_UNDER_QEMU
+            }
+        };
+        (masked.iter().chain(dbus)).try_for_each(|unit| {
             files::link(&self.path("/etc/systemd/system").join(unit), "/dev/null")
         })
     }
@@ -71,6 +88,8 @@ impl Node<'_> {
             "cgroupDriver": self.spec.driver.to_string(),
             "nodeLeaseDurationSeconds": 16,
             "failSwapOn": false,
+            // The lab has no kube-proxy to use them.
+            "makeIPTablesUtilChains": false,
             // Without CAP_SYS_RESOURCE, as in many containers, nothing may lower its OOM score.
             "oomScoreAdj": 0,
             // The disk is the machine's, however full that is.
@@ -89,6 +108,9 @@ impl Node<'_> {
     /// Writes an executable file on its disk.
     pub fn write_program(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
         self.write(path, content)?;
+        if self.is_running_under_qemu() {
+            return self.run(&["chmod", "755", path]).map(drop);
+        }
         let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
         std::fs::set_permissions(self.path(path), executable).at("change the mode of", path)
     }

@@ -1,19 +1,22 @@
-//! A node: systemd, containerd and a kubelet, in namespaces of their own on an overlay disk.
+//! A node: systemd, containerd and a kubelet, on an overlay disk, in namespaces or under QEMU.
 
 mod disk;
 mod init;
+mod namespaces;
+mod qemu;
+mod remote;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use init::OTHER_INIT;
 pub(crate) use init::init;
+pub(crate) use qemu::KERNEL as QEMU_KERNEL;
+pub(crate) use remote::relay;
 use serde::{Deserialize, Serialize};
 
-use crate::control_plane::ADDRESS;
-use crate::error::{At, LabError, Result};
-use crate::helper::Helper;
+use crate::error::{LabError, Result};
 use crate::process::Run;
 use crate::{Containerd, Driver, Lab, eventually, files};
 
@@ -26,12 +29,28 @@ pub struct NodeSpec {
     pub containerd: Containerd,
     /// Its cgroup driver. Only with systemd's does it run a D-Bus daemon.
     pub driver: Driver,
+    /// What it runs on.
+    pub platform: Platform,
+}
+
+/// What a node runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Platform {
+    /// Namespaces of this machine's kernel, whose cgroup version it shares.
+    Namespaces,
+    /// A virtual machine with Debian's kernel 6.1 and cgroup v2, where [`crate::HAS_MACHINES`].
+    Qemu,
 }
 
 impl NodeSpec {
     /// A node.
     pub fn new(name: &str, containerd: Containerd, driver: Driver) -> Self {
-        Self { name: name.to_owned(), containerd, driver }
+        Self { name: name.to_owned(), containerd, driver, platform: Platform::Namespaces }
+    }
+
+    /// A node with a kernel of its own, and the systemd cgroup driver.
+    pub fn under_qemu(name: &str, containerd: Containerd) -> Self {
+        Self { platform: Platform::Qemu, ..Self::new(name, containerd, Driver::Systemd) }
     }
 
     /// One node for each containerd, with both cgroup drivers among them.
@@ -97,8 +116,10 @@ impl Node<'_> {
 
     /// A command on the running node, as root.
     pub fn command(&self, line: &[impl AsRef<OsStr>]) -> Result<Command> {
-        let mut command = self.lab.sandbox.inside("nsenter");
-        command.args(["--all", "--target", &self.init_pid()?]);
+        let mut command = match self.spec.platform {
+            Platform::Namespaces => self.entering_command()?,
+            Platform::Qemu => self.remote_command()?,
+        };
         command.args(["/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]).args(line);
         Ok(command)
     }
@@ -109,6 +130,8 @@ impl Node<'_> {
     }
 
     /// Where a file on the node's disk is, seen from this machine. It may be powered off.
+    ///
+    /// A node that is running under QEMU does not notice changes made there: use [`Self::write`].
     pub fn path(&self, on_node: &str) -> PathBuf {
         self.lab.sandbox.path(&self.dir().join("root")).join(on_node.trim_start_matches('/'))
     }
@@ -120,22 +143,20 @@ impl Node<'_> {
 
     /// Writes a file on its disk.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
+        if self.is_running_under_qemu() {
+            let script = r#"mkdir -p "$(dirname "$0")"; cat > "$0""#;
+            return self.command(&["sh", "-ec", script, path])?.feed(content.as_ref()).map(drop);
+        }
         files::write(&self.path(path), content)
     }
 
     /// Boots it, and returns once it can run commands.
     pub fn power_on(&self) -> Result {
-        self.connect()?;
-        let lab_cgroup = self.lab.sandbox.cgroup()?;
-        let cgroup = lab_cgroup.child(&self.link());
-        lab_cgroup.create()?;
-        cgroup.create()?;
-        let network = format!("--net=/run/netns/{}", self.link());
-        let enter =
-            ["nsenter", &network, "unshare", "--fork", "--pid", "--mount", "--uts", "--ipc"];
-        let mut line = enter.map(OsString::from).to_vec();
-        line.extend(Helper::Init { dir: self.dir(), cgroup }.command_line()?);
-        self.lab.sandbox.daemon(self.name(), &line)?;
+        match self.spec.platform {
+            Platform::Namespaces => self.start_in_namespaces()?,
+            Platform::Qemu => self.start_qemu()?,
+        }
+        self.lab.ip(&["route", "replace", &self.pod_network(), "via", &self.address()])?;
         let is_up: &[&str] = if self.path(OTHER_INIT).exists() {
             &["true"]
         } else {
@@ -166,11 +187,10 @@ impl Node<'_> {
     /// Kills everything on it at once. Its disk keeps all that was written.
     pub fn power_off(&self) -> Result {
         let Ok(pid) = self.init_pid() else { return Ok(()) };
-        self.lab.sandbox.inside(self.lab.cache.busybox()).args(["kill", "-KILL", &pid]).run()?;
-        self.lab.sandbox.cgroup()?.child(&self.link()).remove()?;
-        std::fs::remove_file(self.dir().join("pid")).at("remove", self.dir())?;
-        self.lab.ip(&["link", "delete", &self.link()])?;
-        self.lab.ip(&["netns", "delete", &self.link()])
+        match self.spec.platform {
+            Platform::Namespaces => self.stop_in_namespaces(&pid),
+            Platform::Qemu => self.stop_qemu(),
+        }
     }
 
     /// Powers it off, and deletes its disk and its Node.
@@ -181,22 +201,11 @@ impl Node<'_> {
         files::remove_tree(&self.dir())
     }
 
-    fn connect(&self) -> Result {
-        let (lab, link) = (self.lab, self.link());
-        let on_node = |args: &[&str]| lab.ip(&[&["-netns", &link], args].concat());
-        // A fixed address keeps the bridge's neighbour cache true across a reboot.
-        let hardware = format!("02:00:00:00:00:{:02x}", self.number);
-        let pair = ["link", "add", &link, "master", "br0", "up", "type", "veth", "peer"];
-        lab.ip(&["netns", "add", &link])?;
-        lab.ip(&[&pair[..], &["name", "eth0", "address", &hardware, "netns", &link]].concat())?;
-        on_node(&["link", "set", "lo", "up"])?;
-        on_node(&["link", "set", "eth0", "up"])?;
-        on_node(&["address", "add", &format!("{}/24", self.address()), "dev", "eth0"])?;
-        on_node(&["route", "add", "default", "via", ADDRESS])?;
-        lab.ip(&["route", "replace", &self.pod_network(), "via", &self.address()])
+    fn is_running_under_qemu(&self) -> bool {
+        self.spec.platform == Platform::Qemu && self.init_pid().is_ok()
     }
 
-    /// The ID of its systemd, in the lab's PID namespace.
+    /// The ID of its systemd, or of its QEMU, in the lab's PID namespace.
     fn init_pid(&self) -> Result<String> {
         files::read_text(&self.dir().join("pid"))
     }
@@ -214,6 +223,11 @@ impl Node<'_> {
         format!("10.77.0.{}", self.number)
     }
 
+    /// A fixed one keeps the bridge's neighbour cache true across a reboot.
+    fn hardware_address(&self) -> String {
+        format!("02:00:00:00:00:{:02x}", self.number)
+    }
+
     fn pod_network(&self) -> String {
         format!("10.78.{}.0/24", self.number)
     }
@@ -224,7 +238,12 @@ impl Node<'_> {
             files::make_dir(&dir.join(part))?;
         }
         let show = |path: &Path| path.display().to_string();
-        let layers = self.lab.cache.layers(self.spec.containerd).map(|it| show(&it)).join(":");
+        let mut layers =
+            self.lab.cache.layers(self.spec.containerd).map(|layer| show(&layer)).to_vec();
+        if self.spec.platform == Platform::Qemu {
+            layers.insert(0, show(&self.lab.cache.qemu_node("layer")));
+        }
+        let layers = layers.join(":");
         let (upper, work) = (show(&dir.join("upper")), show(&dir.join("work")));
         (self.lab.sandbox.inside("mount").args(["-t", "overlay", "overlay", "-o"]))
             .arg(format!("lowerdir={layers},upperdir={upper},workdir={work}"))

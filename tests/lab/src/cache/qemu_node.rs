@@ -1,0 +1,44 @@
+//! What a node needs under QEMU: a layer with its kernel's modules, an initrd, and virtiofsd.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::debian::Archive;
+use super::machine::make_initrd;
+use super::{Cache, NODE_SUITE};
+use crate::error::Result;
+use crate::files;
+use crate::node::QEMU_KERNEL;
+use crate::process::Run;
+
+const MODULES: [&str; 5] = ["virtio_pci", "virtio_blk", "virtio_net", "virtiofs", "overlay"];
+
+/// `address` and `gateway` come from the kernel's command line.
+const SET_UP: &str = "
+    /busybox ip link set eth0 up
+    /busybox ip address add $address dev eth0
+    /busybox ip route add default via $gateway
+    /busybox mount -t virtiofs root /root
+    /busybox mkdir /stores
+    /busybox mount -t ext4 -o noinit_itable /dev/vda /stores
+    for store in containerd kubelet; do
+        /busybox mkdir -p /stores/$store /root/var/lib/$store
+        /busybox mount --bind /stores/$store /root/var/lib/$store
+    done
+    /busybox umount /stores";
+
+pub(super) fn build(apt: &Archive, cache: &Cache, to: &Path) -> Result {
+    let (layer, kernel) = (to.join("layer"), cache.machine(QEMU_KERNEL.suite()));
+    apt.unpack(NODE_SUITE, &["virtiofsd"], &to.join("virtiofsd"))?;
+    apt.unpack(NODE_SUITE, &["kmod", "libkmod2"], &layer)?;
+    files::copy(&cache.busybox(), &layer.join("usr/lib/lab/busybox"))?;
+
+    let release = files::read_text(&kernel.join("release"))?;
+    let modules = layer.join("usr/lib/modules");
+    files::make_dir(&modules)?;
+    Command::new("cp").arg("-a").arg(kernel.join("modules")).arg(modules.join(&release)).run()?;
+    // As in the root file system below, so that kmod finds them in the layer alone.
+    files::link(&layer.join("lib"), "usr/lib")?;
+    Command::new("depmod").arg("--basedir").arg(&layer).arg(&release).run()?;
+    make_initrd(&layer, &release, &cache.busybox(), &MODULES, SET_UP, to)
+}

@@ -1,0 +1,158 @@
+//! Boots a node under QEMU, with its own kernel and cgroup v2.
+//!
+//! Its root file system is the same overlay as any node's, served by virtiofsd. The stores of
+//! containerd and the kubelet are on an ext4 disk.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::{Node, remote};
+use crate::control_plane::ADDRESS;
+use crate::error::{At, Result};
+use crate::helper::Helper;
+use crate::process::Run;
+use crate::{Kernel, eventually, files};
+
+/// gVisor as Debian has it runs on this one unchanged.
+pub(crate) const KERNEL: Kernel = Kernel::Bookworm;
+
+/// With `norandmaps` a program has the same addresses at each start, and the emulator translates it
+/// only once. The others leave out work that no test needs, and checks that a busy machine fails.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off audit=0 \
+    init_on_alloc=0 cryptomgr.notests no_timer_check nowatchdog tsc=reliable";
+/// Programs prefer these features where they are offered, and emulated they are the slower way.
+const EMULATED_PROCESSOR: &str =
+    "max,la57=off,erms=off,avx=off,avx2=off,bmi2=off,smap=off,smep=off";
+const MEMORY: &str = "2G";
+const SERVE_COMMAND: &str = "/usr/lib/lab/serve-command";
+/// The processes that are the node, each with its ID in a file of that name.
+const QEMU: &str = "pid";
+const FILE_SERVER: &str = "virtiofsd-pid";
+
+impl Node<'_> {
+    /// Adds what only such a node has to its files.
+    pub(super) fn equip_for_qemu(&self) -> Result {
+        self.write_program(SERVE_COMMAND, include_str!("serve-command.sh"))?;
+        let listen = format!("/usr/lib/lab/busybox nc -ll -p {} -e {SERVE_COMMAND}", remote::PORT);
+        self.enable("lab-commands.service", &format!("[Service]\nExecStart={listen}\n"))?;
+        // The journal then stays in memory. It maps its files, which is slow through virtiofsd.
+        files::remove_tree(&self.path("/var/log/journal"))?;
+        let mut mke2fs = Command::new("mke2fs");
+        mke2fs.args(["-q", "-t", "ext4"]).arg(self.dir().join("stores")).arg("4G").run()
+    }
+
+    pub(super) fn start_qemu(&self) -> Result {
+        let link = self.link();
+        self.lab.ip(&["tuntap", "add", &link, "mode", "tap"])?;
+        self.lab.ip(&["link", "set", &link, "master", "br0", "up"])?;
+        self.start_process(FILE_SERVER, self.file_server_line())?;
+        let socket = self.dir().join("root.sock");
+        eventually("virtiofsd", || fs::metadata(&socket).map(drop))?;
+        self.start_process(QEMU, self.qemu_line())?;
+        eventually("QEMU", || self.init_pid().map(drop))
+    }
+
+    pub(super) fn stop_qemu(&self) -> Result {
+        // As on any node, the disk keeps all that was written. One that has crashed cannot do this.
+        drop(self.run(&["sync"]));
+        for process in [QEMU, FILE_SERVER] {
+            let pid_file = self.dir().join(process);
+            let pid = files::read_text(&pid_file)?;
+            eventually(&format!("{} to stop", self.name()), || {
+                let mut kill = self.lab.sandbox.inside(self.lab.cache.busybox());
+                // It fails once the process is gone.
+                if kill.args(["kill", "-KILL", &pid]).run().is_ok() { Err(&pid) } else { Ok(()) }
+            })?;
+            fs::remove_file(&pid_file).at("remove", pid_file)?;
+        }
+        // So that the next boot waits for a new one. virtiofsd may have removed it.
+        drop(fs::remove_file(self.dir().join("root.sock")));
+        self.lab.ip(&["link", "delete", &self.link()])
+    }
+
+    /// A command that runs its arguments on the node.
+    pub(super) fn remote_command(&self) -> Result<Command> {
+        let [program, request @ ..] = Helper::Relay { address: self.address() }.command_line()?;
+        let mut command = self.lab.sandbox.on_network(program);
+        command.args(request);
+        Ok(command)
+    }
+
+    /// Leaves it running in the node's directory.
+    fn start_process(&self, pid_file: &str, line: Vec<OsString>) -> Result {
+        let script = r#"cd "$0"; printf $$ > "$1.new"; mv "$1.new" "$1"; shift; exec "$@""#;
+        let start = ["sh".into(), "-ec".into(), script.into(), self.dir().into(), pid_file.into()];
+        self.lab.sandbox.daemon(self.name(), &[&start[..], &line].concat())
+    }
+
+    fn file_server_line(&self) -> Vec<OsString> {
+        let mut line = self.lab.cache.virtiofsd();
+        // Only the node writes to its files while it runs, so it may keep all that it has read.
+        let options = ["--shared-dir=root", "--socket-path=root.sock", "--cache=always", "--xattr"];
+        line.extend(
+            options
+                .into_iter()
+                .chain(["--sandbox=chroot", "--log-level=error"])
+                .map(OsString::from),
+        );
+        line
+    }
+
+    fn qemu_line(&self) -> Vec<OsString> {
+        let boot = format!("{KERNEL_OPTIONS} address={}/24 gateway={ADDRESS}", self.address());
+        let tap = format!("tap,id=lab,ifname={},script=no,downscript=no", self.link());
+        let card = format!("virtio-net-pci,netdev=lab,romfile=,mac={}", self.hardware_address());
+        let (accelerator, processor) =
+            if has_kvm() { ("kvm", "host") } else { ("tcg,tb-size=1024", EMULATED_PROCESSOR) };
+        let options = [
+            ("-accel", accelerator),
+            ("-cpu", processor),
+            ("-m", MEMORY),
+            // virtiofsd reads and writes the node's memory.
+            ("-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")),
+            ("-machine", "pc,memory-backend=memory"),
+            ("-chardev", "socket,id=root,path=root.sock"),
+            ("-device", "vhost-user-fs-pci,chardev=root,tag=root"),
+            ("-drive", "file=stores,format=raw,if=virtio,cache=unsafe"),
+            ("-netdev", &tap),
+            ("-device", &card),
+            ("-display", "none"),
+            ("-serial", "stdio"),
+            ("-append", &boot),
+        ];
+        // The node's deadlines run on the real clock, so it goes first on a busy machine.
+        let program = ["nice", "-n", "-10", "qemu-system-x86_64", "-nodefaults", "-no-reboot"];
+        let words = program.into_iter().chain(options.into_iter().flat_map(<[&str; 2]>::from));
+        let mut line: Vec<_> = words.map(OsString::from).collect();
+        let cache = &self.lab.cache;
+        line.extend(["-kernel".into(), cache.machine(KERNEL.suite()).join("vmlinuz").into()]);
+        line.extend(["-initrd".into(), cache.qemu_node("initrd").into()]);
+        line
+    }
+}
+
+fn has_kvm() -> bool {
+    let processors = files::read_text(Path::new("/proc/cpuinfo")).unwrap_or_default();
+    has_hardware_virtualization(&processors)
+        && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+/// Without it a machine may still have `/dev/kvm`, from PVM, which cannot boot Debian's kernel.
+fn has_hardware_virtualization(cpuinfo: &str) -> bool {
+    let flags = cpuinfo.lines().filter(|line| line.starts_with("flags"));
+    flags.flat_map(str::split_whitespace).any(|flag| flag == "vmx" || flag == "svm")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kvm_needs_the_processors_help() {
+        assert!(has_hardware_virtualization("processor\t: 0\nflags\t\t: fpu svm sha_ni\n"));
+        assert!(has_hardware_virtualization("flags\t\t: fpu vmx\n"));
+        assert!(!has_hardware_virtualization("flags\t\t: fpu hypervisor svm_lock\n"));
+    }
+}
