@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// Where the node's / is mounted
     #[arg(long, global = true, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
+    /// Nothing runs in that root, though it has this machine's /run mounted, as a chroot may
+    #[arg(long, global = true, conflicts_with = "cri_socket")]
+    at_rest: bool,
     /// The CRI socket, as the node sees it [default: the kubelet's]
     #[arg(long, global = true, value_name = "PATH", value_parser = socket)]
     cri_socket: Option<Utf8PathBuf>,
@@ -127,6 +130,7 @@ pub(crate) enum Format {
 impl Args {
     pub(crate) fn settings(&self) -> Result<Settings, Error> {
         let mut settings = Settings::new(&self.host_root);
+        settings.at_rest = self.at_rest;
         settings.cri_socket.clone_from(&self.cri_socket);
         settings.runtime_config.clone_from(&self.runtime_config);
         settings.service.clone_from(&self.service);

@@ -118,3 +118,17 @@ fn a_password_in_a_mirror_is_refused_and_not_printed() {
     let ran = run(&scratch(CRUN), &["status", "--registry-mirror=a=me:hunter2@b"]);
     assert!(ran.code == 2 && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
 }
+
+#[test]
+fn a_root_that_is_being_baked_may_have_proc_and_run_mounted() {
+    let scratch = scratch(CRUN);
+    let add = |path: &str| {
+        let path = scratch.path().join("root").join(path);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, "")).unwrap();
+    };
+    add("proc/sys/kernel/random/boot_id");
+    assert_eq!(run(&scratch, &["plan", "-f", "crun.yaml"]).code, 0);
+    add("run/systemd/private");
+    assert!(run(&scratch, &["plan", "-f", "crun.yaml"]).stderr.contains("cannot ask"));
+    assert_eq!(run(&scratch, &["plan", "-f", "crun.yaml", "--at-rest"]).code, 0);
+}

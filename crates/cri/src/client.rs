@@ -1,6 +1,5 @@
-//! The calls.
+//! The connection, and the calls of CRI itself.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,16 +8,45 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{Status, wire};
+use crate::{Sandbox, SandboxHandler, SandboxId, Status, wire};
 
 /// For calls that only read the daemon's memory.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A sandbox may have to pull the pause image and boot a virtual machine.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 /// The kubelet's own limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const PROBE_LABEL: &str = "shimwright.dev/probe";
+/// The containerd namespace that holds the kubelet's pods.
+pub const KUBERNETES_NAMESPACE: &str = "k8s.io";
+
+/// A gRPC service on the daemon's socket.
+#[derive(Clone, Copy)]
+pub(crate) enum Service<'a> {
+    Runtime,
+    Images,
+    Snapshots,
+    Tasks { namespace: &'a str },
+}
+
+impl Service<'_> {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Runtime => "runtime.v1.RuntimeService",
+            Self::Images => "runtime.v1.ImageService",
+            Self::Snapshots => "containerd.services.snapshots.v1.Snapshots",
+            Self::Tasks { .. } => "containerd.services.tasks.v1.Tasks",
+        }
+    }
+
+    fn namespace(&self) -> &str {
+        match self {
+            Self::Tasks { namespace } => namespace,
+            Self::Runtime | Self::Images | Self::Snapshots => KUBERNETES_NAMESPACE,
+        }
+    }
+}
 
 /// A connection to a container runtime.
 #[derive(Debug, Clone)]
@@ -38,7 +66,11 @@ pub enum Error {
     #[error("{0} got no answer in {seconds} s", seconds = .1.as_secs())]
     TimedOut(&'static str, Duration),
     #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
     Refused(String),
+    #[error("CRI-O did not give its config: {0}")]
+    CrioConfig(#[source] std::io::Error),
     #[error("the daemon does not list its handlers as containerd and CRI-O 1.30 do: {0}")]
     UnknownStatus(serde_json::Error),
 }
@@ -50,28 +82,6 @@ pub enum CgroupDriver {
     Cgroupfs,
     /// By slice and unit.
     Systemd,
-}
-
-/// The id of a pod's sandbox.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SandboxId(String);
-
-impl fmt::Display for SandboxId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-/// A running pod's sandbox.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sandbox {
-    /// Its id.
-    pub id: SandboxId,
-    /// The pod, as `namespace/name`.
-    pub pod: String,
-    /// Its handler. Empty for the default one.
-    pub handler: String,
 }
 
 impl Client {
@@ -87,7 +97,8 @@ impl Client {
     /// What the daemon has loaded. An answer means that CRI is up.
     pub async fn status(&self) -> Result<Status, Error> {
         let request = wire::StatusRequest { verbose: true };
-        let response: wire::StatusResponse = self.call("Status", request, QUERY_TIMEOUT).await?;
+        let response: wire::StatusResponse =
+            self.call(Service::Runtime, "Status", request, QUERY_TIMEOUT).await?;
         let config = response.info.get("config").map_or("", String::as_str);
         match Status::of_containerd(config) {
             Ok(status) => Ok(status),
@@ -101,37 +112,56 @@ impl Client {
 
     /// The version of the running daemon, if that is containerd.
     pub async fn containerd_version(&self) -> Result<Option<String>, Error> {
-        let response: wire::VersionResponse = self.call("Version", (), QUERY_TIMEOUT).await?;
+        let response: wire::VersionResponse =
+            self.call(Service::Runtime, "Version", (), QUERY_TIMEOUT).await?;
         Ok((response.runtime_name == "containerd").then_some(response.runtime_version))
     }
 
-    /// Has containerd make an empty snapshot with a snapshotter. CRI has no such call.
-    pub async fn try_snapshotter(&self, name: &str) -> Result<(), Error> {
-        let key = format!("shimwright-probe-{}", uuid::Uuid::new_v4());
-        let request = wire::SnapshotRequest { snapshotter: name.to_owned(), key };
-        self.call::<_, ()>("Prepare", request.clone(), QUERY_TIMEOUT).await?;
-        // Nothing holds it, so the garbage collector takes it if this fails, or has already.
-        let _ = self.call::<_, ()>("Remove", request, QUERY_TIMEOUT).await;
-        Ok(())
+    /// Where the images of the default snapshotter are kept.
+    pub async fn image_store(&self) -> Result<Option<String>, Error> {
+        let response: wire::ImageFsInfoResponse =
+            self.call(Service::Images, "ImageFsInfo", (), QUERY_TIMEOUT).await?;
+        let first = response.image_filesystems.into_iter().next();
+        Ok(first.and_then(|usage| usage.fs_id).map(|id| id.mountpoint))
     }
 
     async fn cgroup_driver(&self) -> Result<CgroupDriver, Error> {
         let response: wire::RuntimeConfigResponse =
-            self.call("RuntimeConfig", (), QUERY_TIMEOUT).await?;
+            self.call(Service::Runtime, "RuntimeConfig", (), QUERY_TIMEOUT).await?;
         let is_systemd = response.linux.is_some_and(|it| it.cgroup_driver == wire::DRIVER_SYSTEMD);
         Ok(if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
     }
 
-    /// The sandboxes of running pods. Probes are left out.
-    pub async fn running_sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
-        let running = (self.list().await?.into_iter())
-            .filter(|it| it.state == wire::SANDBOX_READY && !it.labels.contains_key(PROBE_LABEL));
-        let describe = |sandbox: wire::PodSandbox| {
-            let metadata = sandbox.metadata.unwrap_or_default();
+    /// The sandboxes of running pods, on the daemon whose `status` this is. Probes are left out.
+    pub async fn running_sandboxes(&self, status: &Status) -> Result<Vec<Sandbox>, Error> {
+        let mut running = Vec::new();
+        for listed in self.list().await? {
+            if listed.state != wire::SANDBOX_READY || listed.labels.contains_key(PROBE_LABEL) {
+                continue;
+            }
+            let id = SandboxId(listed.id);
+            let handler = if status.containerd.is_some() {
+                SandboxHandler::named(&listed.runtime_handler)
+            } else {
+                // CRI-O leaves the handler out of its list.
+                match self.sandbox_info(&id).await {
+                    Ok(info) => SandboxHandler::of_crio(&info),
+                    Err(Error::NotFound(_)) => continue,
+                    Err(_) => SandboxHandler::Unknown,
+                }
+            };
+            let metadata = listed.metadata.unwrap_or_default();
             let pod = format!("{}/{}", metadata.namespace, metadata.name);
-            Sandbox { id: SandboxId(sandbox.id), pod, handler: sandbox.runtime_handler }
-        };
-        Ok(running.map(describe).collect())
+            running.push(Sandbox { id, pod, uid: metadata.uid, handler });
+        }
+        Ok(running)
+    }
+
+    /// Every probe that the daemon still has, running or not.
+    pub async fn probes(&self) -> Result<Vec<SandboxId>, Error> {
+        let all = self.list().await?.into_iter();
+        let probes = all.filter(|listed| listed.labels.contains_key(PROBE_LABEL));
+        Ok(probes.map(|probe| SandboxId(probe.id)).collect())
     }
 
     /// Starts an empty sandbox under `handler`. Call [`Self::remove_probes`] whatever the result.
@@ -162,28 +192,31 @@ impl Client {
             runtime_handler: handler.to_owned(),
         };
         let started: wire::SandboxReference =
-            self.call("RunPodSandbox", request, START_TIMEOUT).await?;
+            self.call(Service::Runtime, "RunPodSandbox", request, START_TIMEOUT).await?;
         Ok(SandboxId(started.pod_sandbox_id))
     }
 
     /// The sandbox's first process, while it runs.
     pub async fn sandbox_pid(&self, sandbox: &SandboxId) -> Result<Option<u64>, Error> {
+        Ok(self.sandbox_info(sandbox).await?["pid"].as_u64().filter(|pid| *pid > 0))
+    }
+
+    async fn sandbox_info(&self, sandbox: &SandboxId) -> Result<serde_json::Value, Error> {
         let request =
             wire::PodSandboxStatusRequest { pod_sandbox_id: sandbox.0.clone(), verbose: true };
         let response: wire::PodSandboxStatusResponse =
-            self.call("PodSandboxStatus", request, QUERY_TIMEOUT).await?;
+            self.call(Service::Runtime, "PodSandboxStatus", request, QUERY_TIMEOUT).await?;
         let info = response.info.get("info").map_or("", String::as_str);
-        let info: serde_json::Value = serde_json::from_str(info).map_err(Error::UnknownStatus)?;
-        Ok(info["pid"].as_u64().filter(|pid| *pid > 0))
+        serde_json::from_str(info).map_err(Error::UnknownStatus)
     }
 
     /// Stops and removes every probe, those of a process that died included.
     pub async fn remove_probes(&self) -> Result<(), Error> {
-        for probe in self.list().await?.into_iter().filter(|it| it.labels.contains_key(PROBE_LABEL))
-        {
-            let request = wire::SandboxReference { pod_sandbox_id: probe.id };
-            self.call::<_, ()>("StopPodSandbox", request.clone(), STOP_TIMEOUT).await?;
-            self.call::<_, ()>("RemovePodSandbox", request, STOP_TIMEOUT).await?;
+        for probe in self.probes().await? {
+            let request = wire::SandboxReference { pod_sandbox_id: probe.0 };
+            self.call::<_, ()>(Service::Runtime, "StopPodSandbox", request.clone(), STOP_TIMEOUT)
+                .await?;
+            self.call::<_, ()>(Service::Runtime, "RemovePodSandbox", request, STOP_TIMEOUT).await?;
         }
         Ok(())
     }
@@ -193,22 +226,23 @@ impl Client {
         let request =
             wire::ImageRequest { image: Some(wire::Image { name: reference.to_owned() }) };
         let found: wire::ImageStatusResponse =
-            self.call("ImageStatus", request.clone(), QUERY_TIMEOUT).await?;
+            self.call(Service::Images, "ImageStatus", request.clone(), QUERY_TIMEOUT).await?;
         if found.image.is_some() {
             Ok(())
         } else {
-            self.call("PullImage", request, START_TIMEOUT).await
+            self.call(Service::Images, "PullImage", request, START_TIMEOUT).await
         }
     }
 
     async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {
         let response: wire::ListPodSandboxResponse =
-            self.call("ListPodSandbox", (), QUERY_TIMEOUT).await?;
+            self.call(Service::Runtime, "ListPodSandbox", (), QUERY_TIMEOUT).await?;
         Ok(response.items)
     }
 
-    async fn call<Request, Response>(
+    pub(crate) async fn call<Request, Response>(
         &self,
+        service: Service<'_>,
         method: &'static str,
         request: Request,
         timeout: Duration,
@@ -218,16 +252,11 @@ impl Client {
         Response: prost::Message + Default + 'static,
     {
         let call = async {
-            let service = match method {
-                "Prepare" | "Remove" => "containerd.services.snapshots.v1.Snapshots",
-                "ImageStatus" | "PullImage" => "runtime.v1.ImageService",
-                _ => "runtime.v1.RuntimeService",
-            };
             let mut request = tonic::Request::new(request);
-            request
-                .metadata_mut()
-                .insert("containerd-namespace", MetadataValue::from_static("k8s.io"));
-            let path = PathAndQuery::try_from(format!("/{service}/{method}"))
+            let namespace = MetadataValue::try_from(service.namespace())
+                .map_err(|error| tonic::Status::invalid_argument(error.to_string()))?;
+            request.metadata_mut().insert("containerd-namespace", namespace);
+            let path = PathAndQuery::try_from(format!("/{}/{method}", service.name()))
                 .map_err(|error| tonic::Status::internal(error.to_string()))?;
             let mut grpc = tonic::client::Grpc::new(self.0.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -238,6 +267,9 @@ impl Client {
             Err(_) => Err(Error::TimedOut(method, timeout)),
             Ok(Ok(response)) => Ok(response.into_inner()),
             Ok(Err(status)) if status.code() == Code::Unimplemented => Err(Error::NotServed),
+            Ok(Err(status)) if status.code() == Code::NotFound => {
+                Err(Error::NotFound(status.message().trim().to_owned()))
+            }
             Ok(Err(status)) if status.message().contains("not initialized yet") => {
                 Err(Error::Starting)
             }

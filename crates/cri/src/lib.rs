@@ -13,8 +13,14 @@
 //! ```
 
 mod client;
+mod containerd;
+mod crio;
+mod sandbox;
 mod status;
 mod wire;
 
-pub use client::{CgroupDriver, Client, Error, Sandbox, SandboxId};
-pub use status::{LoadedHandler, Status};
+pub use client::{CgroupDriver, Client, Error, KUBERNETES_NAMESPACE};
+pub use containerd::{TaskId, TaskState};
+pub use crio::crio_config;
+pub use sandbox::{Sandbox, SandboxHandler, SandboxId};
+pub use status::{ContainerdSettings, LoadedHandler, Status};

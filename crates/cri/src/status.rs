@@ -1,12 +1,11 @@
 //! What a running daemon says that it has loaded.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::CgroupDriver;
-
-const SNAPSHOTTER: &str = "the snapshotter";
 
 /// What the running daemon has loaded.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,26 +13,53 @@ const SNAPSHOTTER: &str = "the snapshotter";
 pub struct Status {
     /// Its handlers. Being listed means configured, not working.
     pub handlers: BTreeMap<String, LoadedHandler>,
-    /// On containerd, the CRI plugin's directory in the daemon's state directory.
-    pub state_directory: Option<String>,
     /// The cgroup driver of its default handler or, if that has no say in it, of runc.
     pub cgroup_driver: CgroupDriver,
-    /// The settings that every ordinary pod depends on, unless they are at Go's zero value.
-    vitals: BTreeMap<&'static str, serde_json::Value>,
+    /// `None` on CRI-O.
+    pub containerd: Option<ContainerdSettings>,
 }
 
-/// A handler as the daemon has it.
+/// The settings of containerd that running pods depend on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ContainerdSettings {
+    /// The directory of what outlasts a boot.
+    pub root: String,
+    /// The directory of what does not, such as the tasks' bundles.
+    pub state: String,
+    /// Its socket.
+    pub address: String,
+    /// The handler of pods that ask for none.
+    pub default_handler: String,
+    /// The default snapshotter. containerd 2 does not tell.
+    pub snapshotter: Option<String>,
+    /// The pause image. containerd 2 does not tell.
+    pub sandbox_image: Option<String>,
+    /// Where CNI's networks are defined.
+    pub cni_config_folder: String,
+    /// Where CNI's plugins are.
+    pub cni_plugin_folders: Vec<String>,
+    /// Whether containers get SELinux labels.
+    pub enable_selinux: bool,
+    /// Whether pods' network namespaces are mounted under `state`.
+    pub netns_mounts_under_state_dir: bool,
+}
+
+/// A handler as the daemon has it. CRI-O gives only names, so there all of this is empty.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoadedHandler {
-    runtime_type: String,
-    runtime_path: String,
-    options: serde_json::Value,
+    /// The name of its shim or, on containerd 1.6, that shim's path.
+    pub runtime_type: String,
+    /// The path of its shim, if the config gives one.
+    pub runtime_path: String,
+    /// Its own snapshotter, if it has one.
+    pub snapshotter: String,
+    /// What its shim is told.
+    pub options: serde_json::Value,
 }
 
 impl LoadedHandler {
-    /// Whether it is configured to run the shim or OCI runtime at `path`, as far as the daemon
-    /// tells: CRI-O gives only names.
+    /// Whether it is configured to run the shim or OCI runtime at `path`, as far as the daemon tells.
     fn runs(&self, path: &str) -> bool {
         *self == Self::default()
             || self.runtime_type == path
@@ -42,78 +68,87 @@ impl LoadedHandler {
     }
 }
 
+/// The `config` of containerd's verbose status.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CriConfig {
+    containerd: Runtimes,
+    /// The CRI plugin's own directory, inside the daemon's.
+    state_dir: String,
+    #[serde(default)]
+    containerd_root_dir: String,
+    #[serde(default)]
+    containerd_endpoint: String,
+    sandbox_image: Option<String>,
+    #[serde(default)]
+    cni: Cni,
+    #[serde(default)]
+    enable_selinux: bool,
+    #[serde(default)]
+    netns_mounts_under_state_dir: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Runtimes {
+    default_runtime_name: String,
+    runtimes: BTreeMap<String, LoadedHandler>,
+    snapshotter: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Cni {
+    conf_dir: String,
+    bin_dir: String,
+    /// From 2.1, in place of `bin_dir`.
+    bin_dirs: Option<Vec<String>>,
+}
+
 impl Status {
     pub(crate) fn of_names(
         names: impl Iterator<Item = String>,
         cgroup_driver: CgroupDriver,
     ) -> Self {
         // The default handler is listed once more, with no name.
-        let handlers = names.filter(|it| !it.is_empty()).map(|it| (it, LoadedHandler::default()));
-        Self {
-            handlers: handlers.collect(),
-            state_directory: None,
-            cgroup_driver,
-            vitals: BTreeMap::new(),
-        }
+        let named = names.filter(|name| !name.is_empty());
+        let handlers = named.map(|name| (name, LoadedHandler::default())).collect();
+        Self { handlers, cgroup_driver, containerd: None }
     }
 
     /// Whether it has a handler of this name that runs `binary`, or any if that is `None`.
     pub fn lists(&self, name: &str, binary: Option<&str>) -> bool {
-        self.handlers.get(name).is_some_and(|it| binary.is_none_or(|path| it.runs(path)))
+        let handler = self.handlers.get(name);
+        handler.is_some_and(|handler| binary.is_none_or(|path| handler.runs(path)))
     }
 
-    /// A setting that every ordinary pod depends on, and in which `other` differs.
-    pub fn vital_difference(&self, other: &Self) -> Option<&'static str> {
-        let mut names = self.vitals.keys().chain(other.vitals.keys()).copied();
-        // containerd 2 does not tell its snapshotter.
-        names.find(|name| match (self.vitals.get(name), other.vitals.get(name)) {
-            (None, _) | (_, None) if *name == SNAPSHOTTER => false,
-            (one, other) => one != other,
-        })
-    }
-
-    /// Reads the verbose status, because the plain one lists handlers only from containerd 2.0.
-    pub(crate) fn of_containerd(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Config {
-            containerd: Containerd,
-            state_dir: String,
-        }
-
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Containerd {
-            default_runtime_name: String,
-            runtimes: BTreeMap<String, LoadedHandler>,
-        }
-
-        let config: Config = serde_json::from_str(json)?;
-        let Containerd { default_runtime_name, runtimes: handlers } = config.containerd;
+    /// Reads the `config` of containerd's verbose status. The plain one lists handlers only from 2.0.
+    pub fn of_containerd(json: &str) -> serde_json::Result<Self> {
+        let config: CriConfig = serde_json::from_str(json)?;
+        let Runtimes { default_runtime_name, runtimes: handlers, snapshotter } = config.containerd;
         let systemd = |name: &str| handlers.get(name)?.options["SystemdCgroup"].as_bool();
         let cgroup_driver = match systemd(&default_runtime_name).or_else(|| systemd("runc")) {
             Some(true) => CgroupDriver::Systemd,
             _ => CgroupDriver::Cgroupfs,
         };
-        let all: serde_json::Value = serde_json::from_str(json)?;
-        let default = &all["containerd"]["runtimes"][&default_runtime_name];
-        // 2.1 turns the one folder into a list.
-        let plugins = match &all["cni"]["binDir"] {
-            serde_json::Value::String(one) if !one.is_empty() => serde_json::json!([one]),
-            _ => all["cni"]["binDirs"].clone(),
+        let cni_plugin_folders = if config.cni.bin_dir.is_empty() {
+            config.cni.bin_dirs.unwrap_or_default()
+        } else {
+            vec![config.cni.bin_dir]
         };
-        let vitals = [
-            ("the default handler", &all["containerd"]["defaultRuntimeName"]),
-            ("the default handler's type", &default["runtimeType"]),
-            ("the default handler's binary", &default["options"]["BinaryName"]),
-            ("the cgroup driver", &default["options"]["SystemdCgroup"]),
-            (SNAPSHOTTER, &all["containerd"]["snapshotter"]),
-            ("the CNI config folder", &all["cni"]["confDir"]),
-            ("the CNI plugin folders", &plugins),
-        ];
-        let vitals =
-            vitals.into_iter().filter(|(_, it)| !(it.is_null() || **it == "" || **it == false));
-        let vitals = vitals.map(|(name, value)| (name, value.clone())).collect();
-        Ok(Self { vitals, handlers, state_directory: Some(config.state_dir), cgroup_driver })
+        let state = Path::new(&config.state_dir).parent().and_then(Path::to_str);
+        let settings = ContainerdSettings {
+            root: config.containerd_root_dir,
+            state: state.unwrap_or_default().to_owned(),
+            address: config.containerd_endpoint,
+            default_handler: default_runtime_name,
+            snapshotter: snapshotter.filter(|name| !name.is_empty()),
+            sandbox_image: config.sandbox_image.filter(|image| !image.is_empty()),
+            cni_config_folder: config.cni.conf_dir,
+            cni_plugin_folders,
+            enable_selinux: config.enable_selinux,
+            netns_mounts_under_state_dir: config.netns_mounts_under_state_dir,
+        };
+        Ok(Self { handlers, cgroup_driver, containerd: Some(settings) })
     }
 }

@@ -7,6 +7,8 @@ use prost::Message;
 pub(crate) const SANDBOX_READY: i32 = 0;
 pub(crate) const DRIVER_SYSTEMD: i32 = 0;
 pub(crate) const NAMESPACE_OF_NODE: i32 = 2;
+pub(crate) const TASK_UNKNOWN: i32 = 0;
+pub(crate) const TASK_STOPPED: i32 = 3;
 
 #[derive(Clone, Message)]
 pub(crate) struct StatusRequest {
@@ -164,4 +166,47 @@ pub(crate) struct SnapshotRequest {
     pub(crate) snapshotter: String,
     #[prost(string, tag = "2")]
     pub(crate) key: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ImageFsInfoResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) image_filesystems: Vec<FilesystemUsage>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct FilesystemUsage {
+    #[prost(message, optional, tag = "2")]
+    pub(crate) fs_id: Option<FilesystemIdentifier>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct FilesystemIdentifier {
+    #[prost(string, tag = "1")]
+    pub(crate) mountpoint: String,
+}
+
+/// Of `containerd.services.tasks.v1`: what Get, ListPids and Delete take.
+#[derive(Clone, Message)]
+pub(crate) struct TaskRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) container_id: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct GetTaskResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) process: Option<TaskProcess>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct TaskProcess {
+    #[prost(int32, tag = "4")]
+    pub(crate) status: i32,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ListPidsResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) processes: Vec<()>,
 }

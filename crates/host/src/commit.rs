@@ -5,17 +5,25 @@ use crate::daemon::{Binary, Daemon, Engine, Running};
 use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
 use crate::modules::Shift;
+use crate::preflight::Preflight;
+use crate::proof::Depth;
 use crate::proposal::Proposal;
 use crate::record::{RECORD, Record, Unproven};
 use crate::rehearsal::Rehearsal;
+use crate::reload::{self, Reload};
 use crate::service::systemd::Systemd;
 use crate::service::{Direction, Manager, Service};
 use crate::transaction::Transaction;
 use crate::{Change, Error};
 
 impl Transaction<'_> {
-    /// Says whether the daemon was restarted.
-    pub(crate) async fn commit(&mut self, changes: &[&Change]) -> Result<bool, Error> {
+    /// Says whether the daemon was restarted. `if_unchanged` is the proof for a node that already
+    /// has all of it.
+    pub(crate) async fn commit(
+        &mut self,
+        changes: &[&Change],
+        if_unchanged: Depth,
+    ) -> Result<bool, Error> {
         let root = &self.host.root;
         self.host.undo_unconfirmed().await?;
         self.record = Record::load(root)?;
@@ -32,7 +40,7 @@ impl Transaction<'_> {
                 root,
                 &Vec::from_iter(changes.iter().copied().filter(|it| it.payload().is_none())),
             );
-            return self.prove_installs(changes, &self.record).await.map(|()| false);
+            return self.prove_installs(changes, &self.record, if_unchanged).await.map(|()| false);
         }
         if let Some(guard) = guard.filter(|_| self.heartbeat.is_none()) {
             self.heartbeat = Some(guard.start(root).await?);
@@ -69,11 +77,12 @@ impl Transaction<'_> {
         let (host, record) = (self.host, &self.record);
         let (mut proposal, daemon) = self.propose(changes)?;
         let restarts = host.needs_restart(record, &proposal).await?;
+        let mut next_config = None;
         if let (Some(daemon), Some(edit)) = (daemon, &proposal.config)
             && (restarts || !edit.swaps.is_empty())
         {
             daemon.engine.warning().into_iter().for_each(|warning| tracing::warn!(warning));
-            Rehearsal {
+            next_config = Rehearsal {
                 host,
                 daemon,
                 links: &proposal.links,
@@ -83,6 +92,20 @@ impl Transaction<'_> {
             }
             .run()
             .await?;
+        }
+        if restarts
+            && let Some(daemon) = daemon
+            && let Some(running) = &daemon.running
+        {
+            let payloads = record.runtimes.values().chain(proposal.next.runtimes.values());
+            let handlers = payloads.flat_map(|payload| &payload.handlers);
+            let written = handlers.filter(|handler| handler.is_installed());
+            let ours = written.map(|handler| handler.name.to_string()).collect();
+            let preflight =
+                Preflight { root: &host.root, daemon, running, proposal: &proposal, ours };
+            let verdict = preflight.run(next_config.as_ref()).await;
+            host.restart_waits.note(changes, verdict.as_ref().err());
+            verdict?;
         }
         let restart = match daemon.and_then(|it| it.running.as_ref()).filter(|_| restarts) {
             Some(Running { process, service }) if service.manager == Manager::Person => {
@@ -98,7 +121,8 @@ impl Transaction<'_> {
                 }
                 None
             }
-            running => running.map(|it| it.service.clone()),
+            Some(running) => Some(running.service.clone().with_dependents(&host.root).await?),
+            None => None,
         };
         Ok((proposal, restart))
     }
@@ -152,7 +176,15 @@ impl Transaction<'_> {
         let attempt = async {
             journal.open(root)?;
             early.iter().try_for_each(|swap| swap.make(root))?;
-            journal.reload_units(root).await?;
+            let reloaded = reload::if_needed(root, &journal.swaps, Direction::Forward).await?;
+            if reloaded == Reload::Done
+                && !is_crio
+                && let Some(service) = &journal.restart
+                && let Some(running) =
+                    self.daemon.as_ref().and_then(|daemon| daemon.running.as_ref())
+            {
+                service.check_reloaded_unit(root, running.process).await?;
+            }
             for shift in &journal.modules {
                 shift.make(root).await?;
             }
@@ -164,12 +196,13 @@ impl Transaction<'_> {
             if let Some(service) = &journal.restart {
                 restarted = Some(service.clone());
                 service.restart(root, Direction::Forward).await?;
+                service.revive_dependents(root).await?;
                 if let Some(successor) = successor {
                     service.ensure_it_runs(root, &successor.path).await?;
                 }
             }
             late.iter().try_for_each(|swap| swap.make(root))?;
-            self.prove_installs(changes, &Record::load(root)?).await?;
+            self.prove_installs(changes, &Record::load(root)?, Depth::Sandbox).await?;
             for snapshotter in
                 journal.snapshotters.iter().filter(|it| !it.after && Systemd::is_running(root))
             {
@@ -188,10 +221,15 @@ impl Transaction<'_> {
         }
     }
 
-    async fn prove_installs(&self, changes: &[&Change], now: &Record) -> Result<(), Error> {
+    async fn prove_installs(
+        &self,
+        changes: &[&Change],
+        now: &Record,
+        depth: Depth,
+    ) -> Result<(), Error> {
         let installs = changes.iter().filter_map(|it| Some((it.name(), it.payload()?)));
         for (name, payload) in installs.filter(|(name, _)| !now.unproven.contains_key(*name)) {
-            self.prove(now, name, payload).await?;
+            self.prove(now, name, payload, depth).await?;
         }
         Ok(())
     }

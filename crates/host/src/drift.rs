@@ -8,9 +8,11 @@ use std::time::Duration;
 use camino::Utf8PathBuf;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use shimwright_api::{Name, Revision};
+use shimwright_cri::Status;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
+use crate::bundle::Bundle;
 use crate::inventory::Inventory;
 use crate::placement::files_of;
 use crate::record::RECORD;
@@ -22,7 +24,7 @@ use crate::{Change, Error};
 const SETTLE: Duration = Duration::from_millis(500);
 /// For what no watch shows, such as a mount.
 const RECHECK: Duration = Duration::from_secs(300);
-/// While the daemon is down, or a replaced revision waits for its pods to end.
+/// While the daemon is down.
 const RECHECK_SOON: Duration = Duration::from_secs(5);
 const MAX_WATCHED_PER_RUNTIME: usize = 512;
 
@@ -155,15 +157,16 @@ impl Transaction<'_> {
         expected: &[(Name, Revision)],
     ) -> Result<Inspection, Error> {
         let root = &self.host.root;
-        let in_use = self.sweep().await?;
+        let swept = self.sweep().await?;
         let mut inspection =
             Inspection { drifted: BTreeMap::new(), outgrown: BTreeSet::new(), watch: Watch::new() };
         // Each path is watched before it is looked at for the last time, so no change is missed.
         inspection.watch.add(root, RECORD);
         self.host.socket.iter().for_each(|socket| inspection.watch.add(root, socket.0.as_str()));
-        if in_use {
+        if swept.is_incomplete {
             inspection.watch.hurry();
         }
+        self.watch_keepers_of_retired(&mut inspection.watch).await;
         for (name, revision) in expected {
             let drift = match self.drift(name, revision, &mut inspection).await {
                 Ok(drift) => drift,
@@ -175,7 +178,7 @@ impl Transaction<'_> {
                     | Error::Unmet(_)),
                 ) => Some(error.to_string()),
                 Err(error) => {
-                    tracing::debug!(%error, "cannot inspect the node");
+                    tracing::warn!(%error, runtime = name.as_str(), "cannot inspect the node");
                     inspection.watch.hurry();
                     None
                 }
@@ -183,6 +186,27 @@ impl Transaction<'_> {
             inspection.drifted.extend(drift.map(|drift| (name.clone(), drift)));
         }
         Ok(inspection)
+    }
+
+    /// containerd deletes a task's bundle as the task ends, which is when a replaced revision may go.
+    /// CRI-O has no such place, so there it goes at the next look.
+    async fn watch_keepers_of_retired(&self, watch: &mut Watch) {
+        let directories = self.record.directories.values();
+        let keepers = directories.flat_map(|directory| directory.retired.values().flatten());
+        let keepers: Vec<&String> = keepers.flatten().collect();
+        let root = &self.host.root;
+        if !keepers.is_empty()
+            && let Some(socket) = &self.host.socket
+            && let Ok(Status { containerd: Some(containerd), .. }) = socket.status(root).await
+        {
+            let mut bundles = Bundle::all(root, &containerd).unwrap_or_default();
+            bundles.retain(|bundle| keepers.contains(&&bundle.task.container));
+            bundles.iter().for_each(|bundle| watch.add(root, bundle.path().as_str()));
+            // One has ended since the sweep looked.
+            if bundles.len() < BTreeSet::from_iter(keepers).len() {
+                watch.hurry();
+            }
+        }
     }
 
     async fn drift(

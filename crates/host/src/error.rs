@@ -7,6 +7,28 @@ use std::path::PathBuf;
 use camino::Utf8PathBuf;
 use shimwright_api::{Name, Reason, ResourceName};
 
+use crate::preflight::UnloadedEdit;
+use crate::replica::PATIENCE;
+
+/// Why a pod would not live through a restart of the daemon.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Fragility {
+    #[error(
+        "their shim lists no process, as Wasm shims do not, so containerd would take them for dead; delete or move those pods, or set rollout.drain to Node"
+    )]
+    ListsNoProcesses,
+    #[error(
+        "their shim's file is gone from the node, so containerd could not take them over again; put that file back, or delete or move those pods"
+    )]
+    ShimIsGone,
+    #[error(
+        "their shim is in the daemon's cgroup, all of which its unit kills; set KillMode=process on the unit, or delete or move those pods"
+    )]
+    InDaemonsCgroup,
+}
+
 /// Why a change was not made. Unless it is [`Error::Restore`], the node is as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -63,9 +85,32 @@ pub enum Error {
     #[error("nothing runs in {0}, and it has no {1} to rehearse a config on; install that first")]
     NoBinary(PathBuf, String),
     #[error(
-        "the config differs from what the running daemon has loaded, and a restart might stop pods from starting: {0}; restart the daemon yourself, or take that edit back"
+        "a restart would also load someone else's edit, which running pods would notice: {0}. Nothing was restarted; take that edit back, or drain the node and restart the daemon yourself"
     )]
-    UnloadedEdit(String),
+    UnloadedEdit(#[from] UnloadedEdit),
+    #[error(
+        "containerd would not start again: {0}. Nothing was restarted; mend that in its config"
+    )]
+    WouldNotStart(String),
+    #[error(
+        "the pause image {image}, which containerd's config names, is not on the node and cannot be pulled, so no pod could start after a restart: {cause}"
+    )]
+    PauseImage {
+        image: String,
+        #[source]
+        cause: shimwright_cri::Error,
+    },
+    #[error(
+        "the shim of {} does not answer, and would hang containerd as it starts. Nothing was restarted; find why it hangs, or kill that shim",
+        listed(.tasks)
+    )]
+    ShimHangs { tasks: Vec<String> },
+    #[error("a restart of the container runtime would kill {}: {why}", listed(.pods))]
+    RestartWouldKill { pods: Vec<String>, why: Fragility },
+    #[error(
+        "{unit} went down with the container runtime, and its start ended as {result:?}; see `journalctl -u {unit}` on the node"
+    )]
+    DependentDown { unit: String, result: String },
     #[error("cannot start the process that would undo the change if the installer died: {0}")]
     Guard(String),
     #[error(
@@ -82,6 +127,8 @@ pub enum Error {
     ConcurrentEdit(Utf8PathBuf),
     #[error("the handler {} is to be removed, or its binary's path or its snapshotter is to change, and is in use by {}; delete or move those pods", listed(.handlers), listed(.pods))]
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
+    #[error("a program or a link of the runtime is to go, and is in use by {}; delete or move those pods", listed(.pods))]
+    FilesInUse { pods: Vec<String> },
     #[error("the resource {resource} is in use by {}, and its files are to change or go", listed(.pods))]
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
     #[error("cannot ask the kubelet which pods use {0}: {1}; check that it is running")]
@@ -100,6 +147,15 @@ pub enum Error {
         "{0}, as it was before any edit, already fails in a rehearsal, so the daemon was not restarted; mend it first: {1}"
     )]
     AlreadyBroken(Utf8PathBuf, String),
+    #[error(
+        "{file} has changed since the daemon started, and the daemon does not start from it in a rehearsal, even without our edit. Nothing was restarted; mend the file or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
+    )]
+    EditedAndFailing { file: Utf8PathBuf, complaint: String },
+    #[error(
+        "a throwaway copy of {program} was not done in {} s, so the node may be overloaded. Nothing was changed. Its last words: {last_words}",
+        PATIENCE.as_secs()
+    )]
+    RehearsalTooSlow { program: Utf8PathBuf, last_words: String },
     #[error("the new config failed its rehearsal, and was not installed: {0}")]
     Rehearsal(String),
     #[error("{service} did not come back after its restart: {cause}; see its log")]
@@ -130,6 +186,10 @@ impl Error {
             | Self::Guard(_)
             | Self::Network(_)
             | Self::UnloadedEdit(_)
+            | Self::WouldNotStart(_)
+            | Self::PauseImage { .. }
+            | Self::ShimHangs { .. }
+            | Self::RehearsalTooSlow { .. }
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
             Self::RestartNeeded => Reason::RestartNeeded,
             Self::RepairNeedsRestart => Reason::Drifted,
@@ -153,12 +213,19 @@ impl Error {
             Self::Config(_) | Self::CrioConfig(_) | Self::Occupied(_) | Self::Taken(_) => {
                 Reason::ConfigRefused
             }
-            Self::PodsRunning { .. } | Self::ResourceInUse { .. } => Reason::PodsRunning,
+            Self::PodsRunning { .. }
+            | Self::FilesInUse { .. }
+            | Self::RestartWouldKill { .. }
+            | Self::ResourceInUse { .. } => Reason::PodsRunning,
             Self::ImageMissing(_) => Reason::ImageMissing,
             Self::Module(..) => Reason::ModuleFailed,
             Self::ModuleBusy(..) => Reason::ModuleBusy,
-            Self::AlreadyBroken(..) | Self::Rehearsal(_) => Reason::RehearsalFailed,
-            Self::Restart { .. } | Self::Interrupted(_) => Reason::RestartFailed,
+            Self::AlreadyBroken(..) | Self::EditedAndFailing { .. } | Self::Rehearsal(_) => {
+                Reason::RehearsalFailed
+            }
+            Self::Restart { .. } | Self::DependentDown { .. } | Self::Interrupted(_) => {
+                Reason::RestartFailed
+            }
             Self::Proof(..) | Self::NoDevice(_) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
         }

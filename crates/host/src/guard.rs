@@ -6,12 +6,12 @@
 use std::fs::{File, TryLockError};
 use std::io::Cursor;
 use std::os::unix::fs::MetadataExt;
-use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
 use camino::Utf8PathBuf;
 use nix::sys::signal::{Signal, kill};
-use tokio::time::{Instant, sleep};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::daemon::Daemon;
 use crate::journal::JOURNAL;
@@ -30,8 +30,12 @@ const POST: &str = "/run/shimwright-guard.json";
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// An installer that has been frozen this long is killed, since it holds the lock.
+/// An installer that has been frozen or blocked this long with CRI down is killed, since it holds
+/// the lock.
 const STUCK: Duration = Duration::from_secs(8);
+/// While CRI answers there is no hurry, and the installer may only be waiting for a slow disk.
+const STUCK_WITH_CRI_UP: Duration = Duration::from_secs(60);
+const ASK_CRI_FOR: Duration = Duration::from_secs(2);
 
 /// A guard that is on the node, and not yet started.
 pub(crate) struct Guard {
@@ -42,12 +46,13 @@ pub(crate) struct Guard {
 /// Tells the waiting process that the installer lives, until it is dropped.
 pub(crate) struct Heartbeat {
     root: Root,
-    _alive: mpsc::Sender<()>,
+    beating: AbortHandle,
 }
 
 impl Drop for Heartbeat {
     /// Dismisses the waiting process, unless it has a failed undo to try again.
     fn drop(&mut self) {
+        self.beating.abort();
         if !self.root.exists(JOURNAL) {
             let _ = dismiss(&self.root);
         }
@@ -102,16 +107,15 @@ impl Guard {
         let installer =
             Process::open(std::process::id()).map_err(|it| Error::Guard(it.to_string()))?;
         root.write(POST.into(), &record::text(POST.into(), &installer)?)?;
-        let (alive, dropped) = mpsc::channel();
-        let heartbeat = Heartbeat { root: root.clone(), _alive: alive };
-        let (post, beating) = (open_post(root)?, open_post(root)?);
-        // A thread, so that it stops only if the whole process does.
-        let beat = move || {
-            while dropped.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let _ = beating.set_modified(SystemTime::now());
+        let (post, touched) = (open_post(root)?, open_post(root)?);
+        // A task and no thread, so that it also stops when the installer blocks in a system call.
+        let beating = tokio::spawn(async move {
+            loop {
+                sleep(HEARTBEAT).await;
+                let _ = touched.set_modified(SystemTime::now());
             }
-        };
-        std::thread::Builder::new().spawn(beat).map_err(|it| Error::Guard(it.to_string()))?;
+        });
+        let heartbeat = Heartbeat { root: root.clone(), beating: beating.abort_handle() };
 
         let arguments = ["recover", "--wait", "--cri-socket", self.socket.0.as_str()];
         if Systemd::is_running(root) {
@@ -142,7 +146,10 @@ fn open_post(root: &Root) -> Result<File, Error> {
 
 /// The waiting process's half: gives the lock if the installer abandons its change, and `None` once
 /// it is dismissed.
-pub(crate) async fn wait_until_abandoned(root: &Root) -> Result<Option<Lock>, Error> {
+pub(crate) async fn wait_until_abandoned(
+    root: &Root,
+    socket: Option<&Socket>,
+) -> Result<Option<Lock>, Error> {
     let (Ok(post), Some(installer)) =
         (open_post(root), record::load::<Process>(root, POST.into())?)
     else {
@@ -160,11 +167,28 @@ pub(crate) async fn wait_until_abandoned(root: &Root) -> Result<Option<Lock>, Er
         }
         if found.modified().ok() != last_beat.0 {
             last_beat = (found.modified().ok(), Instant::now());
-        } else if last_beat.1.elapsed() > STUCK && installer.is_alive() {
+        } else if is_stuck(root, socket, last_beat.1.elapsed()).await
+            && post.metadata().and_then(|now| now.modified()).ok() == last_beat.0
+            && installer.is_alive()
+        {
             tracing::warn!(pid = installer.pid, "killing an installer that is stuck");
             let _ = kill(nix::unistd::Pid::from_raw(installer.pid.cast_signed()), Signal::SIGKILL);
         }
         sleep(CHECK_EVERY).await;
+    }
+}
+
+async fn is_stuck(root: &Root, socket: Option<&Socket>, silence: Duration) -> bool {
+    match socket {
+        _ if silence <= STUCK => false,
+        Some(socket) if silence <= STUCK_WITH_CRI_UP => {
+            let is_up = matches!(timeout(ASK_CRI_FOR, socket.status(root)).await, Ok(Ok(_)));
+            if is_up {
+                sleep(HEARTBEAT).await;
+            }
+            !is_up
+        }
+        _ => true,
     }
 }
 

@@ -7,9 +7,14 @@ use std::sync::Arc;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Payload, Pin, Proven, Revision, Text};
 
+use crate::daemon::KnownVersions;
 use crate::journal::JOURNAL;
+use crate::mode::Signs;
+use crate::preflight::RestartWaits;
+use crate::process::Process;
 use crate::record::{Record, concerns_daemon};
 use crate::root::Root;
+use crate::service::Manager;
 use crate::socket::Socket;
 use crate::transaction::Transaction;
 use crate::{
@@ -24,6 +29,8 @@ pub(crate) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 pub struct Settings {
     /// Where this process sees the node's `/`.
     pub host_root: PathBuf,
+    /// Takes the root for one in which nothing runs, whatever is mounted in it.
+    pub at_rest: bool,
     /// The CRI socket.
     pub cri_socket: Option<Utf8PathBuf>,
     /// The config file that the daemon loads.
@@ -47,6 +54,7 @@ impl Settings {
     pub fn new(host_root: impl Into<PathBuf>) -> Self {
         Self {
             host_root: host_root.into(),
+            at_rest: false,
             cri_socket: None,
             runtime_config: None,
             service: None,
@@ -116,6 +124,8 @@ pub struct Host {
     pub(crate) socket: Option<Socket>,
     pub(crate) is_offline: bool,
     pub(crate) settings: Settings,
+    pub(crate) versions: KnownVersions,
+    pub(crate) restart_waits: RestartWaits,
 }
 
 impl Host {
@@ -127,11 +137,29 @@ impl Host {
         let on_node = |path: &Utf8PathBuf| {
             Socket(Utf8Path::new("/").join(path.strip_prefix(root.mount_point()).unwrap_or(path)))
         };
-        let socket = settings.cri_socket.as_ref().map(on_node).or_else(|| {
+        let find = || {
             let found = Socket::find(&root);
-            (root.exists(BOOT_ID) || root.exists(&found.0)).then_some(found)
-        });
-        Ok(Self { root, socket, is_offline: false, settings })
+            let signs = Signs {
+                has_boot_id: root.exists(BOOT_ID),
+                has_service_manager: Manager::of(&root) != Manager::Person,
+                has_kubelet: Process::kubelet(&root).is_some(),
+                has_cri_socket: root.exists(&found.0),
+            };
+            signs.is_running().then_some(found)
+        };
+        let socket = match &settings.cri_socket {
+            _ if settings.at_rest => None,
+            Some(named) => Some(on_node(named)),
+            None => find(),
+        };
+        Ok(Self {
+            root: if socket.is_some() { root } else { root.at_rest() },
+            socket,
+            is_offline: false,
+            settings,
+            versions: KnownVersions::default(),
+            restart_waits: RestartWaits::default(),
+        })
     }
 
     /// The same node, with a daemon that is down or not started yet. It can only remove and
@@ -194,12 +222,15 @@ impl Host {
     /// It says whether there was such a change.
     pub async fn recover(&self) -> Result<bool, Error> {
         let mut transaction = Transaction::begin(self).await?;
-        transaction.sweep().await.map(|_| transaction.recovered)
+        transaction.sweep().await?.into_result().map(|()| transaction.recovered)
     }
 
     /// Waits for the change that is under way, and recovers if its installer dies or freezes.
     pub async fn recover_if_abandoned(&self) -> Result<bool, Error> {
-        let Some(lock) = guard::wait_until_abandoned(&self.root).await? else { return Ok(false) };
+        let Some(lock) = guard::wait_until_abandoned(&self.root, self.socket.as_ref()).await?
+        else {
+            return Ok(false);
+        };
         let mut transaction = Transaction::holding(self, lock).await?;
         transaction.sweep().await.map(|_| transaction.recovered)
     }
@@ -211,8 +242,9 @@ impl Host {
         Transaction::begin(self).await?.inspect(expected).await
     }
 
-    /// Fails with [`Error::PodsRunning`] or [`Error::ResourceInUse`] if a change would have to wait for pods.
+    /// Fails with an error whose reason is `PodsRunning` if a change would have to wait for pods.
     pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
+        self.ensure_fragile_pods_are_gone(change.name()).await?;
         let mut transaction = Transaction::begin(self).await?;
         let Change::Install(name, payload) = change else {
             return transaction.ensure_unused(change).await;

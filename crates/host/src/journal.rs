@@ -1,7 +1,5 @@
 //! The switch from one state of the node's files to another, written down before it is made.
 
-use std::time::Duration;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +10,9 @@ use crate::service::{Direction, Service};
 use crate::snapshotters::Supervised;
 use crate::socket::Socket;
 use crate::unedit::unedit;
-use crate::{Error, record, units};
+use crate::{Error, probes, record, reload};
 
 pub(crate) const JOURNAL: &str = "/var/lib/shimwright/journal.json";
-/// A hung shim must not hold up the way back.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// While this is on disk, the change that it describes is not confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,22 +86,10 @@ impl Journal {
             && self.modules.is_empty()
     }
 
-    /// Has systemd see the units as they are now. It must at boot too, having read them already.
-    pub(crate) async fn reload_units(&self, root: &Root) -> Result<(), Error> {
-        if self.swaps.iter().any(|it| it.path().starts_with(units::UNITS))
-            && Systemd::is_running(root)
-        {
-            Systemd::connect(root).await?.reload().await?;
-        }
-        Ok(())
-    }
-
     /// Undoes whichever swaps were made. What someone else has written since stays.
     pub(crate) async fn undo(&self, root: &Root, socket: Option<&Socket>) -> Result<(), Error> {
         if let Some(socket) = socket {
-            // A probe that outlived its handler could never be stopped.
-            let remove = async { socket.connect(root).await.ok()?.remove_probes().await.ok() };
-            let _ = tokio::time::timeout(PROBE_PATIENCE, remove).await;
+            probes::clear(root, socket).await;
         }
         // The daemon must be put back whatever else cannot be.
         let mut undone = Vec::new();
@@ -114,23 +98,30 @@ impl Journal {
             undone.push(new.stop(root).await);
         }
         undone.extend(self.swaps.iter().rev().map(|swap| swap.unmake(root)));
-        undone.push(self.reload_units(root).await);
+        undone.push(reload::if_needed(root, &self.swaps, Direction::Back).await.map(drop));
         let mut modules = Ok(());
         for shift in self.modules.iter().rev() {
             modules = modules.and(shift.unmake(root).await);
         }
         // At boot they start after us. One that was down before the change need not come up.
-        for old in self.snapshotters.iter().filter(|it| it.before && socket.is_some()) {
+        let mut snapshotters = Ok(());
+        for old in self.snapshotters.iter().filter(|old| old.before && socket.is_some()) {
             if let Err(error) = old.restart(root).await {
                 tracing::warn!(%error, "cannot put a snapshotter back");
+                if old.was_up {
+                    snapshotters = Err(error);
+                }
             }
         }
+        let mut dependents = Ok(());
         if let Some(service) = &self.restart {
             service.restart(root, Direction::Back).await?;
+            dependents = service.revive_dependents(root).await;
         }
         undone.into_iter().collect::<Result<(), _>>()?;
-        // A module that stays wrong fails its own runtime's proof, and must hold up no other change.
-        self.close(root).and(modules)
+        // These are reported, but the journal goes: playing it again would only restart the daemon
+        // again, and hold up every other change.
+        self.close(root).and(modules).and(snapshotters).and(dependents)
     }
 }
 

@@ -22,6 +22,7 @@
 //! ```
 
 mod attempts;
+mod bundle;
 mod cache;
 mod command;
 mod commit;
@@ -40,18 +41,23 @@ mod incoming;
 mod install_root;
 mod inventory;
 mod journal;
+mod keeper;
 mod links;
 mod lock;
 mod loopback;
+mod mode;
 mod modules;
 mod placement;
 mod plan;
+mod preflight;
 mod preparation;
+mod probes;
 mod process;
 mod proof;
 mod proposal;
 mod record;
 mod rehearsal;
+mod reload;
 mod repair;
 mod replacement;
 mod replica;
@@ -68,12 +74,14 @@ mod sweep;
 mod transaction;
 mod unedit;
 mod units;
+mod usage;
 mod variables;
 
 pub use credentials::{SecretData, SecretFolder, Secrets};
 pub use drift::{Inspection, Watch};
-pub use error::Error;
+pub use error::{Error, Fragility};
 pub use host::{Change, Host, Restart, Settings};
+pub use preflight::UnloadedEdit;
 pub use report::{
     Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus,
 };

@@ -3,7 +3,9 @@
 use crate::daemon::{Daemon, Engine};
 use crate::journal::Swap;
 use crate::record::Record;
-use crate::{Action, Change, Error, FileDiff, Host, Plan, PlannedRuntime};
+use crate::service::Direction;
+use crate::service::systemd::Systemd;
+use crate::{Action, Change, Error, FileDiff, Host, Plan, PlannedRuntime, reload};
 
 impl Host {
     /// What [`Self::apply`] would do. It fetches nothing, and writes nothing.
@@ -41,6 +43,12 @@ impl Host {
         }
         plan.warnings
             .extend(proposal.successor.iter().map(|it| format!("the node would run {}", it.path)));
+        let reloads = |swap: &Swap| reload::need(swap, Direction::Forward) == reload::Need::Yes;
+        if Systemd::is_running(&self.root) && proposal.swaps().iter().any(reloads) {
+            plan.warnings.push(
+                "systemd would be reloaded, which takes from running containers the devices that a hook gave them, as NVIDIA's does without CDI".to_owned(),
+            );
+        }
         if self.needs_restart(&record, &proposal).await? {
             plan.restart = daemon.and_then(|it| Some(it.running?.service.name));
         }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use camino::Utf8PathBuf;
+use nix::sched::{CloneFlags, setns};
+use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::root::Root;
 
 /// `/proc` counts 100 ticks a second, whatever the kernel's own rate.
-const MILLISECONDS_PER_TICK: u128 = 10;
+const MILLISECONDS_PER_TICK: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
@@ -49,11 +51,38 @@ impl Process {
 
     /// Whether it started at or after a time since the boot.
     pub(crate) fn started_since(self, uptime: Duration) -> bool {
-        u128::from(self.started) >= uptime.as_millis() / MILLISECONDS_PER_TICK
+        u128::from(self.started) >= uptime.as_millis() / u128::from(MILLISECONDS_PER_TICK)
     }
 
     pub(crate) fn parent(self) -> Option<Self> {
         Self::open(stat_field(self.pid, 4).ok()?.try_into().ok()?).ok()
+    }
+
+    /// The process, its parent, and so on.
+    pub(crate) fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |process| process.parent())
+    }
+
+    pub(crate) fn start_time(self) -> SystemTime {
+        let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+        let started = Duration::from_millis(self.started * MILLISECONDS_PER_TICK);
+        SystemTime::now() - uptime.saturating_sub(started)
+    }
+
+    /// The processor time that it and its ended children have used.
+    pub(crate) fn cpu_ticks(self) -> io::Result<u64> {
+        (14..=17).map(|field| stat_field(self.pid, field)).sum()
+    }
+
+    /// A setting under `/proc/sys/net`, as it is in this process's network namespace.
+    pub(crate) fn network_setting(self, name: &str) -> io::Result<String> {
+        let read = || {
+            setns(fs::File::open(self.path("ns/net"))?, CloneFlags::CLONE_NEWNET)?;
+            fs::read_to_string(format!("/proc/sys/net/{name}"))
+        };
+        // A namespace belongs to a thread, so this one is used for nothing else.
+        let joined = std::thread::scope(|scope| scope.spawn(read).join());
+        joined.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
     }
 
     pub(crate) fn path(self, file: &str) -> Utf8PathBuf {

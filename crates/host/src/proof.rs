@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Binary, Handler, Name, Verify};
-use shimwright_cri::{Client, SandboxId, Status};
+use shimwright_cri::{Client, KUBERNETES_NAMESPACE, SandboxId, Status, TaskId};
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
+use crate::bundle::Bundle;
 use crate::root::Root;
 use crate::service::ASK_EVERY;
 use crate::socket::Socket;
@@ -16,6 +17,15 @@ use crate::socket::Socket;
 /// The kubelet stops sandboxes that it does not know, and may get to a probe before we do.
 const ATTEMPTS: usize = 5;
 const REDIAL: Duration = Duration::from_secs(6);
+
+/// How much a proof shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// The daemon lists each handler. It is enough for files that have passed before.
+    Listed,
+    /// A sandbox starts under each handler whose class asks for that.
+    Sandbox,
+}
 
 pub(crate) struct Prover<'a> {
     root: &'a Root,
@@ -48,21 +58,23 @@ impl<'a> Prover<'a> {
     }
 
     fn is_containerd(&self) -> bool {
-        self.status.state_directory.is_some()
+        self.status.containerd.is_some()
     }
 
     pub(crate) async fn prove(
         &self,
         handler: &Handler,
         binary: Option<&Utf8Path>,
+        depth: Depth,
     ) -> Result<(), Error> {
         let name = handler.name.as_str();
         let verdict = if !self.status.lists(name, binary.map(Utf8Path::as_str)) {
             let listed: Vec<_> = self.status.handlers.keys().map(String::as_str).collect();
             let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
             Err(format!("the daemon has not loaded it, and has {}{advice}", listed.join(", ")))
-        } else if handler.crio.verify.filter(|_| !self.is_containerd()).unwrap_or(handler.verify)
-            == Verify::Handler
+        } else if depth == Depth::Listed
+            || handler.crio.verify.filter(|_| !self.is_containerd()).unwrap_or(handler.verify)
+                == Verify::Handler
         {
             Ok(())
         } else {
@@ -102,9 +114,9 @@ impl<'a> Prover<'a> {
     }
 
     async fn evidence(&self, sandbox: &SandboxId) -> Option<Evidence> {
-        let state = Utf8Path::new(self.status.state_directory.as_ref()?).parent()?;
-        let task = state.join("io.containerd.runtime.v2.task/k8s.io").join(sandbox.to_string());
-        let shim = self.root.text(&task.join("shim-binary-path")).ok()??.into();
+        let namespace = KUBERNETES_NAMESPACE.to_owned();
+        let task = TaskId { namespace, container: sandbox.to_string() };
+        let shim = Bundle::of(self.status.containerd.as_ref()?, task).shim(self.root)?;
         let pid = self.client.sandbox_pid(sandbox).await.ok()??;
         // Some shims report a process that is not on the node, which then has nothing to show.
         let about = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();

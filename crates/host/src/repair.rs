@@ -1,10 +1,14 @@
 //! Puts a runtime back exactly as the node has recorded it.
 
+use std::os::unix::fs::MetadataExt;
+
 use shimwright_api::{Name, Proven};
 
 use crate::attempts::Attempts;
+use crate::proof::Depth;
+use crate::sweep::Swept;
 use crate::transaction::Transaction;
-use crate::{Change, Error, Restart};
+use crate::{Change, Error, Host, Restart};
 
 impl Transaction<'_> {
     pub(crate) async fn repair(
@@ -18,6 +22,9 @@ impl Transaction<'_> {
             self.ensure_still_eligible(name, &payload).await?;
             self.find_daemon(&[&keep]).await?;
             Attempts::ensure_room(&self.host.root, &keep)?;
+            let directory = self.host.place(&self.record, name, &payload)?.own_directory();
+            let identity = |host: &Host| host.root.metadata(&directory).map(|found| found.ino());
+            let staged_before = identity(self.host);
             self.host.stage(&mut self.record, name, &payload, self.daemon.as_ref()).await?;
             let (proposal, _) = self.propose(&[&keep])?;
             if restart == Restart::Forbidden
@@ -25,12 +32,15 @@ impl Transaction<'_> {
             {
                 return Err(Error::RepairNeedsRestart);
             }
-            self.commit(&[&keep]).await
+            // Files that were staged anew have not been seen to work yet.
+            let is_restaged = identity(self.host) != staged_before;
+            self.commit(&[&keep], if is_restaged { Depth::Sandbox } else { Depth::Listed }).await?;
+            self.prove_after_manual_restart(name).await
         };
         let result = repair.await;
-        if let Err(error) = self.sweep().await {
+        if let Err(error) = self.sweep().await.and_then(Swept::into_result) {
             tracing::warn!(%error, "could not delete unused files");
         }
-        result.map(|_| Some(Proven::of(&payload)))
+        result.map(|()| Some(Proven::of(&payload)))
     }
 }

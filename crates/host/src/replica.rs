@@ -33,7 +33,10 @@ const WORKSHOP: &str = "/proc";
 pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a dynamically linked program needs to start.
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/usr/lib"];
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+/// A daemon with no pods is done in a fraction of a second, but the node may be starved, and waiting
+/// for a rehearsal costs no pod anything.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+const NULL_MINOR: u64 = 3;
 const CHECK_EVERY: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone)]
@@ -43,6 +46,10 @@ pub(crate) struct Replica {
     /// Paths that must be visible even if they are on a mount of their own.
     needed: Vec<Utf8PathBuf>,
     swaps: Vec<Swap>,
+    /// Texts that replace files, after the swaps.
+    files: Vec<(Utf8PathBuf, String)>,
+    /// Paths under `/dev` that are to look like devices.
+    devices: Vec<Utf8PathBuf>,
     environment: BTreeMap<&'static str, String>,
 }
 
@@ -71,6 +78,8 @@ impl Replica {
             program: program.to_owned(),
             needed,
             swaps: Vec::new(),
+            files: Vec::new(),
+            devices: Vec::new(),
             environment,
         }
     }
@@ -85,14 +94,28 @@ impl Replica {
         Self { swaps: swaps.to_vec(), ..self.showing(swaps.iter().map(|it| it.path().as_path())) }
     }
 
+    pub(crate) fn with_files(self, files: Vec<(Utf8PathBuf, String)>) -> Self {
+        Self { files, ..self }
+    }
+
+    /// Each is there to be found, and is `/dev/null` to whoever opens it.
+    pub(crate) fn with_devices(self, devices: &[Utf8PathBuf]) -> Self {
+        Self { devices: devices.to_vec(), ..self }
+    }
+
+    /// For a program that has outlasted [`PATIENCE`], which says nothing about its config.
+    pub(crate) fn too_slow(&self, running: &Running) -> Error {
+        Error::RehearsalTooSlow { program: self.program.clone(), last_words: running.complaint() }
+    }
+
     /// Runs the program to its end, and gives what it printed or why it failed.
     pub(crate) async fn output(&self, arguments: &[&str]) -> Result<Result<String, String>, Error> {
         let mut running = self.start(arguments).await?;
-        Ok(match tokio::time::timeout(COMMAND_TIMEOUT, running.exit()).await {
-            Ok(Some(status)) if status.success() => Ok(running.printed("stdout")),
-            Ok(_) => Err(running.complaint()),
-            Err(_) => Err(format!("it did not end in {} s", COMMAND_TIMEOUT.as_secs())),
-        })
+        match tokio::time::timeout(PATIENCE, running.exit()).await {
+            Ok(Some(status)) if status.success() => Ok(Ok(running.printed("stdout"))),
+            Ok(_) => Ok(Err(running.complaint())),
+            Err(_) => Err(self.too_slow(&running)),
+        }
     }
 
     pub(crate) async fn start(&self, arguments: &[&str]) -> Result<Running, Error> {
@@ -158,7 +181,8 @@ impl Replica {
             }
             swap.make(&root)
         };
-        self.swaps.iter().try_for_each(make).map_err(io::Error::other)
+        self.swaps.iter().try_for_each(make).map_err(io::Error::other)?;
+        self.files.iter().try_for_each(|(path, text)| fs::write(path, text))
     }
 
     fn mount_kernel_interfaces(&self, top: &Path) -> io::Result<()> {
@@ -168,6 +192,8 @@ impl Replica {
         let settings = Path::new(WORKSHOP).join("settings");
         mount_new("proc", &settings, "")?;
         fs::write(settings.join("sys/net/ipv4/ip_nonlocal_bind"), "1")?;
+        // A kernel may have no IPv6.
+        let _ = fs::write(settings.join("sys/net/ipv6/ip_nonlocal_bind"), "1");
         mount_new("proc", &top.join("proc"), "")?;
         remount(&top.join("proc"), read_only)?;
         mount_new("sysfs", &top.join("sys"), "")?;
@@ -180,9 +206,15 @@ impl Replica {
             remount(&target, read_only)?;
         }
         mount_new("tmpfs", &top.join("dev"), "size=64k")?;
-        for (name, minor) in [("null", 3), ("urandom", 9)] {
-            let mode = Mode::from_bits_truncate(0o666);
-            mknod(&top.join("dev").join(name), SFlag::S_IFCHR, mode, makedev(1, minor))?;
+        let stand_ins = self.devices.iter().map(|device| (device.as_str(), NULL_MINOR));
+        for (device, minor) in
+            [("/dev/null", NULL_MINOR), ("/dev/urandom", 9)].into_iter().chain(stand_ins)
+        {
+            let path = top.join(device.trim_start_matches('/'));
+            if !path.exists() {
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                mknod(&path, SFlag::S_IFCHR, Mode::from_bits_truncate(0o666), makedev(1, minor))?;
+            }
         }
         Ok(())
     }

@@ -18,7 +18,10 @@ use crate::Error;
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Root(PathBuf);
+pub(crate) struct Root {
+    mount_point: PathBuf,
+    is_at_rest: bool,
+}
 
 pub(crate) fn failed(action: &'static str, path: &Utf8Path) -> impl FnOnce(io::Error) -> Error {
     let path = path.to_owned();
@@ -37,15 +40,26 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 impl Root {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let opened = fs::read_dir(path).and_then(|_| std::path::absolute(path));
-        opened.map(Self).map_err(|cause| Error::Root(path.to_owned(), cause))
+        opened
+            .map(|mount_point| Self { mount_point, is_at_rest: false })
+            .map_err(|cause| Error::Root(path.to_owned(), cause))
     }
 
     pub(crate) fn mount_point(&self) -> &Path {
-        &self.0
+        &self.mount_point
+    }
+
+    /// The same root, in which nothing runs. A `/proc` or a `/run` in it is another system's.
+    pub(crate) fn at_rest(self) -> Self {
+        Self { is_at_rest: true, ..self }
+    }
+
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_at_rest
     }
 
     fn under(&self, real: &Utf8Path) -> PathBuf {
-        self.0.join(real.strip_prefix("/").unwrap_or(real))
+        self.mount_point.join(real.strip_prefix("/").unwrap_or(real))
     }
 
     /// Follows links as the node would, so that an absolute one stays inside the root.

@@ -27,6 +27,9 @@ pub(crate) struct Supervised {
     /// Whether it has a unit before the change.
     pub(crate) before: bool,
     pub(crate) after: bool,
+    /// Whether it served before the change, so that an undo must see it serve again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_up: bool,
 }
 
 /// What the snapshotters of a node come to.
@@ -104,7 +107,9 @@ impl Host {
             let is_down = self.socket.is_some()
                 && sockets.get(&name).is_some_and(|it| !self.is_listened_on(it));
             if file.changes_anything() || is_down {
+                let old_socket = next.snapshotters.get(&name).filter(|_| self.socket.is_some());
                 supervision.services.push(Supervised {
+                    was_up: old_socket.is_some_and(|socket| self.is_listened_on(socket)),
                     name,
                     before: self.root.exists(&path),
                     after,

@@ -56,7 +56,16 @@ impl Socket {
     }
 
     pub(crate) async fn sandboxes(&self, root: &Root) -> Result<Vec<Sandbox>, Error> {
-        self.connect(root).await?.running_sandboxes().await.map_err(|cause| self.error(cause))
+        let client = self.connect(root).await?;
+        let list = async { client.running_sandboxes(&client.status().await?).await };
+        list.await.map_err(|cause| self.error(cause))
+    }
+
+    /// What the running CRI-O has loaded.
+    pub(crate) async fn crio_config(&self, root: &Root) -> Result<toml::Table, Error> {
+        let local = root.local(&self.0).map_err(|cause| self.error(cause))?;
+        let text = shimwright_cri::crio_config(&local).await.map_err(|cause| self.error(cause))?;
+        text.parse().map_err(|cause: toml::de::Error| self.error(cause.message()))
     }
 }
 

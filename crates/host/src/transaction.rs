@@ -5,11 +5,11 @@ use shimwright_api::{Name, Payload, Proven};
 use crate::daemon::Daemon;
 use crate::journal::Journal;
 use crate::lock::Lock;
-use crate::placement::files_of;
 use crate::preparation::Prepared;
-use crate::proof::Prover;
+use crate::proof::{Depth, Prover};
 use crate::record::Record;
-use crate::{Action, Change, Error, Host, Outcome, guard};
+use crate::sweep::Swept;
+use crate::{Change, Error, Host, Outcome, guard};
 
 pub(crate) struct Transaction<'a> {
     pub(crate) host: &'a Host,
@@ -50,7 +50,13 @@ impl<'a> Transaction<'a> {
             prepared.push(self.prepare(change).await);
         }
         let batch: Vec<_> = prepared.iter().flatten().map(|it| &it.change).collect();
-        let together = if batch.len() > 1 { self.commit(&batch).await.ok() } else { None };
+        let mut together = None;
+        if batch.len() > 1 {
+            match self.commit(&batch, Depth::Sandbox).await {
+                Ok(restarted) => together = Some(restarted),
+                Err(error) => tracing::warn!(%error, "not all at once; trying each by itself"),
+            }
+        }
         let mut results = Vec::new();
         for (name, prepared) in changes.iter().map(Change::name).zip(prepared) {
             let result = async { self.finish(prepared?, together).await }.await;
@@ -59,13 +65,21 @@ impl<'a> Transaction<'a> {
             }
             results.push(result);
         }
-        if let Err(error) = self.sweep().await {
-            // The next visit sweeps again, but a removal is not done while its files are there.
+        let (mut undeleted, mut shared) = match self.sweep().await {
+            Ok(swept) => (swept.failures, None),
+            Err(error) => (Default::default(), Some(error)),
+        };
+        // The next visit sweeps again, but a removal is not done while its files are there.
+        for (change, result) in changes.iter().zip(&mut results) {
+            if change.payload().is_none()
+                && result.is_ok()
+                && let Some(error) = undeleted.remove(change.name()).or_else(|| shared.take())
+            {
+                *result = Err(error);
+            }
+        }
+        for error in undeleted.into_values().chain(shared) {
             tracing::warn!(%error, "could not delete unused files");
-            let removal = results.iter_mut().find(
-                |it| matches!(it, Ok(it) if matches!(it.action, Action::Remove | Action::Nothing)),
-            );
-            removal.into_iter().zip([error]).for_each(|(result, error)| *result = Err(error));
         }
         results
     }
@@ -79,7 +93,7 @@ impl<'a> Transaction<'a> {
         let Prepared { change, action, left_out } = prepared;
         let restarted = match together {
             Some(restarted) => restarted,
-            None => self.commit(&[&change]).await?,
+            None => self.commit(&[&change], Depth::Sandbox).await?,
         };
         self.prove_after_manual_restart(change.name()).await?;
         self.post_uninstall(change.name()).await?;
@@ -92,7 +106,7 @@ impl<'a> Transaction<'a> {
         let payload = self.record.runtimes.get(name)?.clone();
         let proof = async {
             self.ensure_still_eligible(name, &payload).await?;
-            self.prove(&self.record, name, &payload).await
+            self.prove(&self.record, name, &payload, Depth::Sandbox).await
         };
         Some((Proven::of(&payload), proof.await))
     }
@@ -112,41 +126,7 @@ impl<'a> Transaction<'a> {
 
     pub(crate) async fn ensure_unused(&self, change: &Change) -> Result<(), Error> {
         self.host.ensure_resource_unused(&self.record, change).await?;
-        self.ensure_handlers_unused(change).await
-    }
-
-    /// A running pod needs its handler to restart a container, and its binary's path to survive a
-    /// restart of containerd.
-    async fn ensure_handlers_unused(&self, change: &Change) -> Result<(), Error> {
-        let (Some(old), Some(socket)) =
-            (self.record.runtimes.get(change.name()), &self.host.socket)
-        else {
-            return Ok(());
-        };
-        let placement = self.host.place(&self.record, change.name(), old)?;
-        let new = change.payload();
-        let going = old.handlers.iter().filter(|handler| {
-            let Some(binary) = placement.binary(handler) else { return false };
-            let successor = new.and_then(|it| placement.binary(it.handler(handler.name.as_str())?));
-            let is_ours = files_of(old).is_some() && binary.starts_with(&placement.directory);
-            let has = |payload: &Payload| {
-                payload
-                    .snapshotters
-                    .iter()
-                    .any(|it| handler.containerd.snapshotter.as_ref() == Some(&it.name))
-            };
-            successor.is_none_or(|successor| is_ours && successor != binary)
-                || has(old) && !new.is_some_and(has)
-        });
-        let handlers: Vec<_> = going.map(|handler| handler.name.clone()).collect();
-        if handlers.is_empty() {
-            return Ok(());
-        }
-        let mut sandboxes = socket.sandboxes(&self.host.root).await?;
-        sandboxes.retain(|sandbox| handlers.iter().any(|name| *name == sandbox.handler.as_str()));
-        let mut pods: Vec<_> = sandboxes.into_iter().map(|sandbox| sandbox.pod).collect();
-        pods.sort();
-        if pods.is_empty() { Ok(()) } else { Err(Error::PodsRunning { handlers, pods }) }
+        self.host.ensure_nothing_in_use_goes(&self.record, change).await
     }
 
     pub(crate) async fn prove(
@@ -154,6 +134,7 @@ impl<'a> Transaction<'a> {
         record: &Record,
         name: &Name,
         payload: &Payload,
+        depth: Depth,
     ) -> Result<(), Error> {
         let Some(socket) = &self.host.socket else { return Ok(()) };
         let placement = self.host.place(record, name, payload)?;
@@ -170,13 +151,13 @@ impl<'a> Transaction<'a> {
             prover.prove_snapshotter(snapshotter).await?;
         }
         for handler in &payload.handlers {
-            prover.prove(handler, placement.binary(handler).as_deref()).await?;
+            prover.prove(handler, placement.binary(handler).as_deref(), depth).await?;
         }
         Ok(())
     }
 
     /// Where a person restarts the node, the proof and the way back come at a later visit.
-    async fn prove_after_manual_restart(&mut self, name: &Name) -> Result<(), Error> {
+    pub(crate) async fn prove_after_manual_restart(&mut self, name: &Name) -> Result<(), Error> {
         let Some(unproven) = self.record.unproven.get(name).cloned() else { return Ok(()) };
         if unproven.daemon.is_alive() {
             return Err(Error::RestartNeeded);
@@ -186,30 +167,23 @@ impl<'a> Transaction<'a> {
             let back = unproven.previous.map(|it| Change::Install(name.clone(), it));
             let back = back.unwrap_or(Change::Remove(name.clone()));
             let back = self.prepare(&back).await?.change;
-            self.commit(&[&back]).await?;
+            self.commit(&[&back], Depth::Sandbox).await?;
         }
         self.record.unproven.remove(name);
         self.record.save(&self.host.root).and(proof)
     }
 
-    /// Deletes what has no more use, and says whether a replaced revision is still in use.
-    pub(crate) async fn sweep(&mut self) -> Result<bool, Error> {
+    /// Deletes what has no more use.
+    pub(crate) async fn sweep(&mut self) -> Result<Swept, Error> {
         // After a failed restore, the node may still run from files that the record has let go.
         if self.host.has_unconfirmed_change() {
-            return Ok(true);
+            return Ok(Swept { is_incomplete: true, ..Swept::default() });
         }
         self.record = Record::load(&self.host.root)?;
-        let has_retired =
-            |record: &Record| record.directories.values().any(|it| !it.retired.is_empty());
-        let sandboxes = match &self.host.socket {
-            Some(socket) if has_retired(&self.record) => {
-                socket.sandboxes(&self.host.root).await.ok()
-            }
-            None if self.host.is_offline => None,
-            _ => Some(Vec::new()),
-        };
-        self.host.sweep(&mut self.record, sandboxes.as_deref())?;
-        Ok(has_retired(&self.record))
+        // While pods cannot be listed, every replaced revision counts as in use.
+        let is_incomplete =
+            self.host.is_offline || self.host.release_retired(&mut self.record).await.is_err();
+        Ok(Swept { failures: self.host.sweep(&mut self.record)?, is_incomplete })
     }
 }
 

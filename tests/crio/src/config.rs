@@ -1,6 +1,7 @@
 //! How CRI-O loads and checks its config.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
@@ -34,6 +35,19 @@ fn merge(into: &mut Table, from: Table, replace_whole: bool) {
             (_, value) => drop(into.insert(key, value)),
         }
     }
+}
+
+/// Even `crio config` looks for each of `additional_devices`.
+pub(crate) fn ensure_devices_exist(config: &Table) -> Result<()> {
+    let listed = config.get("crio").and_then(|crio| crio.get("runtime")?.get("additional_devices"));
+    for entry in listed.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str) {
+        let path = entry.split(':').next().unwrap_or_default();
+        let kind = Path::new(path).metadata().map(|found| found.file_type());
+        if !kind.is_ok_and(|kind| kind.is_char_device() || kind.is_block_device()) {
+            return Err(format!("{path} is not a valid device").into());
+        }
+    }
+    Ok(())
 }
 
 /// Each handler's binary. An invalid one is dropped, but a missing conmon is fatal.

@@ -3,7 +3,9 @@
 //! It shares no code with Shimwright, so that it can disagree with it.
 
 mod config;
+mod sandboxes;
 mod server;
+mod wire;
 
 use std::path::PathBuf;
 
@@ -32,9 +34,10 @@ struct Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     let config = config::load(&args.config, &args.config_dir)?;
+    config::ensure_devices_exist(&config)?;
     if args.command.is_some() {
         print!("{config}");
         return Ok(());
     }
-    server::serve(config::usable_handlers(&config)?).await
+    server::serve(server::Loaded { handlers: config::usable_handlers(&config)?, config }).await
 }

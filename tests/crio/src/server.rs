@@ -8,71 +8,99 @@ use std::process::Command;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use prost::Message;
+use serde_json::json;
 use tonic::Status;
 
 use crate::Result;
+use crate::sandboxes::Sandbox;
+use crate::wire::{self, Named};
 
 const SOCKET: &str = "/var/run/crio/crio.sock";
 
-#[derive(Message)]
-struct StatusResponse {
-    #[prost(btree_map = "string, string", tag = "2")]
-    info: BTreeMap<String, String>,
-    #[prost(message, repeated, tag = "3")]
-    runtime_handlers: Vec<Named>,
+/// What it read as it started.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub(crate) config: toml::Table,
+    pub(crate) handlers: BTreeMap<String, PathBuf>,
 }
 
-/// A handler or a sandbox.
-#[derive(Message)]
-struct Named {
-    #[prost(string, tag = "1")]
-    name: String,
-}
-
-#[derive(Message)]
-struct RuntimeConfigResponse {
-    /// Empty, since the systemd driver is zero.
-    #[prost(message, optional, tag = "1")]
-    linux: Option<()>,
-}
-
-#[derive(Message)]
-struct RunPodSandboxRequest {
-    #[prost(string, tag = "2")]
-    runtime_handler: String,
-}
-
-pub(crate) async fn serve(handlers: BTreeMap<String, PathBuf>) -> Result<()> {
+pub(crate) async fn serve(loaded: Loaded) -> Result<()> {
     std::fs::create_dir_all("/var/run/crio")?;
     let _ = std::fs::remove_file(SOCKET);
-    let routes = axum::Router::new().fallback(move |request| answer(handlers.clone(), request));
+    let routes = axum::Router::new().fallback(move |request| answer(loaded.clone(), request));
     Ok(axum::serve(tokio::net::UnixListener::bind(SOCKET)?, routes).await?)
 }
 
-async fn answer(handlers: BTreeMap<String, PathBuf>, request: Request) -> Response {
+async fn answer(Loaded { config, handlers }: Loaded, request: Request) -> Response {
     match request.uri().path().trim_start_matches("/runtime.v1.RuntimeService/") {
+        "/config" => config.to_string().into_response(),
         "Status" => {
             let names = handlers.keys().cloned().chain([String::new()]);
             let info = [("config".to_owned(), r#"{"sandboxImage": "pause"}"#.to_owned())].into();
             let runtime_handlers = names.map(|name| Named { name }).collect();
-            unary(request, |()| Ok(StatusResponse { info, runtime_handlers })).await
+            unary(request, |()| Ok(wire::StatusResponse { info, runtime_handlers })).await
         }
-        "RuntimeConfig" => unary(request, |()| Ok(RuntimeConfigResponse { linux: Some(()) })).await,
-        "ListPodSandbox" => unary(request, |()| Ok(())).await,
-        "RunPodSandbox" => unary(request, |it| run_sandbox(&handlers, it)).await,
+        "RuntimeConfig" => {
+            unary(request, |()| Ok(wire::RuntimeConfigResponse { linux: Some(()) })).await
+        }
+        "ListPodSandbox" => unary(request, |()| Ok(list_sandboxes())).await,
+        "PodSandboxStatus" => unary(request, sandbox_status).await,
+        "RunPodSandbox" => unary(request, |wanted| run_sandbox(&handlers, wanted)).await,
+        "StopPodSandbox" => unary(request, stop_sandbox).await,
+        "RemovePodSandbox" => {
+            unary(request, |id: Named| Sandbox::remove(&id.name).map_err(unknown)).await
+        }
         other => Status::unimplemented(other).into_http(),
     }
 }
 
+fn unknown(error: impl ToString) -> Status {
+    Status::unknown(error.to_string())
+}
+
+fn find(id: &str) -> tonic::Result<Sandbox> {
+    Sandbox::load(id).ok_or(Status::not_found("could not find pod"))
+}
+
+fn list_sandboxes() -> wire::ListPodSandboxResponse {
+    let describe = |(id, sandbox): (String, Sandbox)| {
+        let Sandbox { namespace, name, uid, labels, stopped, .. } = sandbox;
+        let metadata = Some(wire::Metadata { name, uid, namespace });
+        wire::PodSandbox { id, metadata, state: stopped.into(), labels }
+    };
+    wire::ListPodSandboxResponse { items: Sandbox::all().into_iter().map(describe).collect() }
+}
+
+fn sandbox_status(
+    request: wire::PodSandboxStatusRequest,
+) -> tonic::Result<wire::PodSandboxStatusResponse> {
+    let handler = find(&request.id)?.handler.ok_or(unknown("creating sandbox info"))?;
+    let spec = json!({"annotations": {"io.kubernetes.cri-o.RuntimeHandler": handler}});
+    let info = ("info".to_owned(), json!({"runtimeSpec": spec}).to_string());
+    Ok(wire::PodSandboxStatusResponse {
+        info: request.verbose.then_some(info).into_iter().collect(),
+    })
+}
+
 fn run_sandbox(
     handlers: &BTreeMap<String, PathBuf>,
-    request: RunPodSandboxRequest,
+    request: wire::RunPodSandboxRequest,
 ) -> tonic::Result<Named> {
-    let name =
-        Some(request.runtime_handler).filter(|it| !it.is_empty()).unwrap_or("runc".to_owned());
-    let path = handlers.get(&name).ok_or(Status::unknown("failed to find runtime handler"))?;
-    let works = Command::new(path).arg("--version").status()?.success();
-    if works { Ok(Named { name }) } else { Err(Status::unknown("container create failed")) }
+    let asked = request.runtime_handler;
+    let path = handlers.get(if asked.is_empty() { "runc" } else { &asked });
+    let path = path.ok_or(unknown("failed to find runtime handler"))?;
+    if !Command::new(path).arg("--version").status()?.success() {
+        return Err(unknown("container create failed"));
+    }
+    let wire::PodSandboxConfig { metadata, labels } = request.config.unwrap_or_default();
+    let wire::Metadata { name, uid, namespace } = metadata.unwrap_or_default();
+    let id = format!("sandbox-{uid}");
+    let sandbox = Sandbox { namespace, name, uid, labels, handler: Some(asked), stopped: false };
+    sandbox.save(&id).map(|()| Named { name: id }).map_err(unknown)
+}
+
+fn stop_sandbox(id: Named) -> tonic::Result<()> {
+    Sandbox { stopped: true, ..find(&id.name)? }.save(&id.name).map_err(unknown)
 }
 
 struct Once<F>(Option<F>);

@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_containerd_config::{Generator, Release};
 
-pub(crate) use self::version::{Binary, Version};
+pub(crate) use self::version::{Binary, KnownVersions, Version};
 use crate::process::Process;
 use crate::record::Record;
 use crate::replacement::Replacement;
@@ -83,7 +83,7 @@ impl Host {
             None => self.installed_daemon().map(|it| (it.0, it.1, None))?,
         };
         let examine = async |path: &Utf8Path| {
-            let version = Version::of(&Replica::new(&self.root, path, process)).await?;
+            let version = self.versions.of(&self.root, path, process).await?;
             let version =
                 version.or_else(|cause| unsupported(format!("`{path} --version` {cause}")))?;
             Ok::<_, Error>(Binary { path: path.to_owned(), version })

@@ -1,13 +1,18 @@
 //! A daemon's binary, and its version.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_containerd_config::Release;
 
 use crate::Error;
+use crate::process::Process;
 use crate::replica::Replica;
+use crate::root::Root;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Binary {
@@ -18,6 +23,32 @@ pub(crate) struct Binary {
 /// Major, minor and patch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version(pub(crate) [u32; 3]);
+
+/// What each binary has said to `--version`, since asking takes namespaces, mounts and a process.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct KnownVersions(Arc<Mutex<BTreeMap<Utf8PathBuf, (Stamp, Version)>>>);
+
+/// A file's inode and the time of its last change. It differs once the file has been replaced.
+type Stamp = Option<(u64, i64, i64)>;
+
+impl KnownVersions {
+    /// As [`Version::of`], for the binary at `path`. `live` is its running self.
+    pub(crate) async fn of(
+        &self,
+        root: &Root,
+        path: &Utf8Path,
+        live: Option<Process>,
+    ) -> Result<Result<Version, String>, Error> {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let stamp = root.metadata(path).map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        let remembered = known().get(path).copied();
+        if let Some((_, version)) = remembered.filter(|(then, _)| *then == stamp) {
+            return Ok(Ok(version));
+        }
+        let answer = Version::of(&Replica::new(root, path, live)).await?;
+        Ok(answer.inspect(|version| _ = known().insert(path.to_owned(), (stamp, *version))))
+    }
+}
 
 impl Version {
     /// What the replica's program says, or how `--version` failed.
@@ -36,6 +67,10 @@ impl Version {
                 parts.map(|it| it.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok());
             Some(Self([numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)]))
         })
+    }
+
+    pub(crate) fn major(self) -> u32 {
+        self.0[0]
     }
 
     pub(crate) fn release(self) -> Release {

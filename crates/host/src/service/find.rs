@@ -23,10 +23,10 @@ impl Host {
         let is_copied = matches!(generator, Some(Generator::Image(_)));
         // k0s leaves a config alone once its marker is taken out.
         let embedded =
-            generator.is_some() && !is_copied || lineage(daemon).any(|it| it.name() == "k0s");
+            generator.is_some() && !is_copied || daemon.lineage().any(|it| it.name() == "k0s");
         let (stated, seen) = (
             self.settings.service.clone(),
-            lineage(daemon).find_map(|it| it.variable("RC_SVCNAME")),
+            daemon.lineage().find_map(|it| it.variable("RC_SVCNAME")),
         );
         let is_its_own = !embedded && daemon.parent().is_some_and(|it| it.pid == 1);
         let (manager, name) = if Systemd::is_running(&self.root) {
@@ -47,7 +47,14 @@ impl Host {
                 "neither systemd nor OpenRC runs {engine}, so it cannot be restarted"
             ));
         };
-        Ok(Service { manager, name, socket: socket.clone(), embedded, is_its_own })
+        Ok(Service {
+            manager,
+            name,
+            socket: socket.clone(),
+            embedded,
+            is_its_own,
+            dependents: Vec::new(),
+        })
     }
 
     async fn unit_of(
@@ -68,7 +75,7 @@ impl Host {
         };
         let name = &unit.name;
         let is_its_own = systemd.service_of(daemon.pid).await?.is_some_and(|it| it.name == *name);
-        if !is_its_own && !lineage(daemon).any(|it| it.pid == unit.main_pid) {
+        if !is_its_own && !daemon.lineage().any(|it| it.pid == unit.main_pid) {
             return unsupported(format!(
                 "{name} is not what runs {engine}; mend or drop the setting of the service"
             ));
@@ -78,9 +85,8 @@ impl Host {
                 "{engine} is a child of {name}, which may write its config anew at each start; if it does not, set that as the service"
             ));
         }
-        // CRI-O moves conmon out of its own cgroup, and containerd keeps its shims there.
-        let is_at_risk = matches!(engine, Engine::Containerd { .. }) || shelters_pods(daemon);
-        if is_at_risk && !["process", "none"].contains(&unit.kill_mode.as_str()) {
+        // containerd keeps every shim in its own cgroup. On CRI-O, it depends on the pods of the day.
+        if matches!(engine, Engine::Containerd { .. }) && unit.kills_its_cgroup() {
             return unsupported(format!(
                 "{name} has KillMode={}, so a restart would kill pods; set KillMode=process",
                 unit.kill_mode
@@ -101,20 +107,4 @@ impl Host {
             _ => Ok(()),
         }
     }
-}
-
-fn lineage(process: Process) -> impl Iterator<Item = Process> {
-    std::iter::successors(Some(process), |it| it.parent())
-}
-
-/// Whether a process that keeps a container alive shares the daemon's cgroup.
-fn shelters_pods(daemon: Process) -> bool {
-    let unit_of = |process: Process| {
-        let cgroups = process.text("cgroup");
-        let line = |mark| cgroups.lines().find(|it| it.contains(mark)).map(str::to_owned);
-        line(":name=systemd:").or_else(|| line("0::"))
-    };
-    let is_keeper =
-        |it: &Process| ["conmon", "conmonrs", "containerd-shim"].contains(&it.name().as_str());
-    Process::all().filter(is_keeper).any(|it| unit_of(it) == unit_of(daemon))
 }

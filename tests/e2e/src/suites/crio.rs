@@ -2,7 +2,7 @@
 //!
 //! The `crio-*.toml` files of the folder in `SHIMWRIGHT_TEST_CONFIGS` are tried as well.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_lab::Containerd::V1_7;
 use shimwright_lab::{Node, eventually};
 
@@ -12,7 +12,12 @@ use crate::node::OnNode;
 use crate::runtime::Runtime;
 use crate::scene::Scene;
 
-tests![one_drop_in_comes_and_goes, a_handler_that_does_not_work_is_undone];
+tests![
+    one_drop_in_comes_and_goes,
+    a_handler_that_does_not_work_is_undone,
+    only_live_pods_hold_a_removal_or_a_restart,
+    an_unloaded_edit_is_refused_and_an_extra_device_is_not
+];
 
 const MAIN: &str = "/etc/crio/crio.conf";
 pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
@@ -94,4 +99,68 @@ fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {
     let mut misnamed = with("shim", json!({"path": "program"}))?;
     misnamed.spec["classes"][0]["ociRuntime"].take();
     refuse(misnamed, "containerd-shim-<name>-v2")
+}
+
+/// Adds a pod to those that the stand-in lists. Its id and its uid are made from its name.
+fn add_pod(node: &Node<'_>, name: &str, mut fields: Value) -> Result {
+    fields["namespace"] = json!("default");
+    fields["name"] = json!(name);
+    fields["uid"] = json!(format!("uid-of-{name}"));
+    let script = "mkdir -p /run/crio-sandboxes; echo \"$1\" > /run/crio-sandboxes/id-of-$0";
+    Ok(node.run(&["sh", "-c", script, name, &fields.to_string()]).map(drop)?)
+}
+
+/// Starts a process with a keeper's name and arguments, in CRI-O's own cgroup or in another.
+fn start_keeper(node: &Node<'_>, line: &str, is_in_crios_cgroup: bool) -> Result {
+    let program = line.split(' ').next().unwrap();
+    node.write_program(&format!("/root/{program}"), "#!/bin/sh\nsleep 1d\n")?;
+    let join = "for it in /sys/fs/cgroup{/systemd,}/system.slice/crio.service; do
+        [ ! -d $it ] || echo $$ > $it/cgroup.procs; done";
+    let join = if is_in_crios_cgroup { join } else { ":" };
+    node.sh(&format!("{join}; setsid --fork /root/{line} > /dev/null 2>&1"))?;
+    Ok(eventually(line, || node.run(&["pgrep", "-f", &format!("^/bin/sh /root/{line}")]))
+        .map(drop)?)
+}
+
+fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
+    let node = crio_node(scene)?;
+    let (before, runtime) = (node.files()?, scene.wrapper("youki", "")?);
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    let is_held_by = |pod: &str, words: &str| -> Result {
+        let refusal = String::from_utf8(node.installer(&["remove", "--all"])?.stderr)?;
+        assert!(refusal.contains(&format!("{words} default/{pod}")), "{pod}: {refusal}");
+        add_pod(&node, pod, json!({"handler": runtime.name, "stopped": true}))
+    };
+    add_pod(&node, "plain", json!({"handler": ""}))?;
+    add_pod(&node, "ours", json!({"handler": runtime.name}))?;
+    is_held_by("ours", "in use by")?;
+    add_pod(&node, "unknown", json!({}))?;
+    is_held_by("unknown", "in use by")?;
+
+    add_pod(&node, "classless", json!({"handler": ""}))?;
+    let binary = format!("/opt/shimwright/{}/current/program", runtime.name);
+    start_keeper(&node, &format!("conmon -n k8s_a_uid-of-classless_0 -r {binary}"), false)?;
+    is_held_by("classless", "in use by")?;
+
+    add_pod(&node, "vm", json!({"handler": "runc"}))?;
+    start_keeper(&node, "containerd-shim-vm-v2 -id id-of-vm", true)?;
+    start_keeper(&node, "conmon -n k8s_a_uid-of-plain_0 -e", true)?;
+    is_held_by("vm", "would kill")?;
+    // The shim of a pod that has ended, and an exec probe's conmon, are still in the cgroup.
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_files_are(&before)
+}
+
+fn an_unloaded_edit_is_refused_and_an_extra_device_is_not(scene: &Scene<'_>) -> Result {
+    let node = crio_node(scene)?;
+    let config =
+        "[crio]\nroot = '/var/lib/a'\n[crio.runtime]\nadditional_devices = ['/dev/full']\n";
+    node.write(MAIN, config)?;
+    restart(&node)?;
+    let runtime = scene.wrapper("youki", "")?;
+    node.write(MAIN, config.replace("/lib/a", "/lib/b"))?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("`root` would change"), "{refusal}");
+    node.write(MAIN, config)?;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?]).map(drop)
 }

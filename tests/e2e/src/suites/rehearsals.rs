@@ -1,3 +1,52 @@
 //! Healthy nodes whose config needs what a rehearsal lacks.
 
-crate::harness::tests! {}
+use shimwright_lab::Containerd::V2_1;
+use shimwright_lab::Node;
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::runtime::Runtime;
+use crate::scene::Scene;
+
+tests![a_config_that_the_node_runs_on_is_never_blamed];
+
+fn restart_with(node: &Node<'_>, config: &str) -> Result {
+    node.write(CONFIG, config)?;
+    node.sh("systemctl reset-failed; systemctl restart containerd")?;
+    node.wait_until_settled()
+}
+
+/// Gives the installer's log.
+fn install_and_remove(node: &Node<'_>, runtime: &Runtime<'_>) -> Result<String> {
+    let output = node.installer(&["apply", "-f", &node.save(runtime)?])?;
+    assert!(output.status.success(), "{output:?}");
+    node.installer_json(&["remove", "--all"])?;
+    Ok(String::from_utf8(output.stderr)?)
+}
+
+fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
+    const NOT_REHEARSED: &str = "does not run in a rehearsal";
+    let (node, runtime) = (scene.bare_node(V2_1)?, scene.wrapper("runc", "")?);
+    let stock = node.read(CONFIG)?;
+
+    node.sh("ip address add fd00::7/64 dev lo nodad
+        [ ! -e /sys/fs/cgroup/cgroup.controllers ] || mkdir /sys/fs/cgroup/runtime")?;
+    restart_with(&node, &format!("{stock}[metrics]\naddress = '[fd00::7]:1338'\n"))?;
+    // With an edit that is not loaded, nothing but a rehearsal that really passes will do.
+    node.write(CONFIG, node.read(CONFIG)? + "[cgroup]\npath = '/runtime'\n")?;
+    assert!(!install_and_remove(&node, &runtime)?.contains(NOT_REHEARSED));
+
+    // A rehearsal does not see the node's /run.
+    node.sh("ctr oci spec > /run/spec.json")?;
+    let spec = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
+        runtime_type = 'io.containerd.runc.v2'\nbase_runtime_spec = '/run/spec.json'\n";
+    restart_with(&node, &format!("{stock}{spec}"))?;
+    let log = install_and_remove(&node, &runtime)?;
+    assert!(log.contains(NOT_REHEARSED) && log.contains("/run/spec.json"), "{log}");
+
+    restart_with(&node, &stock.replace("busybox:1", "nope:1"))?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("nope:1") && !refusal.contains("edit"), "{refusal}");
+    Ok(())
+}

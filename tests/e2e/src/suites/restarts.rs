@@ -1,3 +1,143 @@
 //! What a restart of the daemon brings with it.
 
-crate::harness::tests! {}
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
+
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::runtime::{Runtime, wrapper};
+use crate::scene::Scene;
+use crate::{Result, layouts};
+
+tests![
+    a_shim_that_would_hang_or_be_dropped_is_found_first,
+    a_new_runtime_that_hangs_on_delete_does_not_hang_the_undo,
+    an_edit_that_would_cost_the_pods_is_never_loaded,
+    the_units_that_hang_on_the_daemon_run_on_or_run_again,
+];
+
+const RUNTIMES: &str = r#"plugins."io.containerd.grpc.v1.cri".containerd.runtimes"#;
+const HANGS_ON_DELETE: &str = r#"case "$*" in *" delete "*) exec sleep 1d; esac"#;
+
+/// The install is refused with these words, and the daemon is not restarted.
+fn assert_refused(node: &Node<'_>, runtime: &Runtime<'_>, words: &str) -> Result {
+    let (daemon, before) = (node.containerd_pid()?, node.files()?);
+    let refusal = node.refusal_of(runtime)?;
+    assert!(refusal.contains(words), "{refusal} does not say {words:?}");
+    assert_eq!(node.containerd_pid()?, daemon);
+    node.assert_files_are(&before)
+}
+
+/// Starts a container that is no pod's. `how` are flags of `ctr run`.
+pub(super) fn run_container(node: &Node<'_>, id: &str, how: &str, command: &str) -> Result {
+    node.sh(&format!(
+        "ctr images list | grep -q busybox || ctr images pull --plain-http {BUSYBOX_IMAGE}
+         ctr run --detach --null-io {how} {BUSYBOX_IMAGE} {id} {command}"
+    ))
+    .map(drop)
+}
+
+fn a_shim_that_would_hang_or_be_dropped_is_found_first(scene: &Scene<'_>) -> Result {
+    let (node, runtime) = (scene.bare_node(V1_7)?, scene.wrapper("runc", "")?);
+    node.write_program("/root/no-ps", wrapper(r#"case "$*" in *" ps "*) exit 1; esac"#))?;
+    run_container(&node, "wasm", "--runc-binary /root/no-ps", "sleep 1d")?;
+    assert_refused(&node, &runtime, "would kill task wasm")?;
+    node.sh("ctr tasks delete --force wasm; cp /usr/bin/containerd-shim-runc-v2 /root/shim")?;
+
+    run_container(&node, "orphan", "--runtime /root/shim", "sleep 1d")?;
+    node.sh("mv /root/shim /root/moved")?;
+    assert_refused(&node, &runtime, "shim's file is gone")?;
+    node.sh("mv /root/moved /root/shim")?;
+
+    node.write_program("/root/stuck", wrapper(HANGS_ON_DELETE))?;
+    run_container(&node, "stuck", "--runc-binary /root/stuck", "true")?;
+    assert_refused(&node, &runtime, "the shim of task stuck")?;
+
+    // A task that has merely ended is in nobody's way.
+    node.write_program("/root/stuck", wrapper(""))?;
+    node.sh("pkill -KILL -f -- '-id [s]tuck'")?;
+    run_container(&node, "ended", "", "true")?;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    node.sh("ctr tasks list | grep 'orphan.*RUNNING'").map(drop)
+}
+
+fn a_new_runtime_that_hangs_on_delete_does_not_hang_the_undo(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V1_7)?;
+    let before = node.files()?;
+    let refusal = node.refusal_of(&scene.wrapper("stuck", HANGS_ON_DELETE)?)?;
+    assert!(refusal.contains("cannot be stopped") && !refusal.contains("attention"), "{refusal}");
+    node.wait_until_settled()?;
+    node.assert_files_are(&before)
+}
+
+fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result {
+    let node = scene.create_node(V2_1, Cgroupfs)?;
+    let stock = node.read(CONFIG)?;
+    let handler =
+        |name: &str| format!("[{RUNTIMES}.{name}]\nruntime_type = 'io.containerd.runc.v2'\n");
+    let config = [stock.clone(), handler("runc"), handler("theirs")].concat();
+    node.write(CONFIG, &config)?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let class = scene.name("theirs");
+    scene.apply(serde_json::json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
+        "metadata": {"name": class}, "handler": "theirs",
+    }))?;
+    let (pod, runtime) = (scene.pod(&node, Some(&class))?, scene.wrapper("runc", "")?);
+    let native = "[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n";
+    for (edited, words) in [
+        (format!("root = '/var/lib/other'\n{config}"), "`root` would change"),
+        (format!("state = '/run/other'\n{config}"), "`state` would change"),
+        (format!("{config}[grpc]\naddress = '/run/other.sock'\n"), "`address` would change"),
+        (format!("{config}[metrics]\naddress = '192.0.2.7:1338'\n"), "no address of the node"),
+        (config.replace(&stock, &format!("{stock}{native}")), "the default snapshotter"),
+        (config.replace(&handler("theirs"), ""), "the handler theirs, which pods use"),
+    ] {
+        node.write(CONFIG, edited)?;
+        assert_refused(&node, &runtime, words)?;
+    }
+    node.write(CONFIG, format!("{config}[debug]\nlevel = 'warn'\n"))?;
+    node.amend_containerd("[Service]\nExecStart=\nExecStart=/usr/bin/containerd --root /other\n")?;
+    assert_refused(&node, &runtime, "the flag --root in its unit")?;
+    node.amend_containerd("")?;
+    // What is left of the edits bears on no pod.
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    pod.assert_undisturbed()
+}
+
+fn the_units_that_hang_on_the_daemon_run_on_or_run_again(scene: &Scene<'_>) -> Result {
+    let node = scene.create_node(V1_7, Cgroupfs)?;
+    layouts::eks(&node)?;
+    let unit = |relation: &str, other: &str| {
+        format!("[Unit]\n{relation}={other}\nAfter={other}\n[Service]\nExecStart=sleep 1d\n")
+    };
+    node.enable("bound.service", &unit("BindsTo", "containerd.service"))?;
+    node.enable("further.service", &unit("Requires", "bound.service"))?;
+    node.write("/etc/systemd/system/idle.service", unit("PartOf", "containerd.service"))?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let (pod, runtime) = (scene.pod(&node, None)?, scene.wrapper("runc", "")?);
+    let processes = || node.sh("systemctl show --value -p MainPID kubelet bound further idle");
+
+    // Slower than a daemon may be while it does nothing.
+    node.amend_containerd("[Service]\nExecStartPre=/bin/sleep 15\n")?;
+    let before = processes()?;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    assert_eq!(processes()?, before);
+
+    let complain =
+        format!("grep -q second {CONFIG} || exit 0; echo not with that >&2; sleep 0.2; exit 1");
+    node.amend_containerd(&format!(
+        "[Service]\nRestartSec=0\nExecStartPre=/bin/sh -c '{complain}'\n"
+    ))?;
+    let refusal = node.refusal_of(&scene.wrapper("second", "")?)?;
+    assert!(
+        refusal.contains("it said: not with that") && !refusal.contains("attention"),
+        "{refusal}"
+    );
+    eventually("the units", || {
+        node.sh("for it in kubelet bound further; do systemctl is-active $it; done")
+    })?;
+    node.sh("! systemctl is-active idle")?;
+    pod.assert_undisturbed()
+}

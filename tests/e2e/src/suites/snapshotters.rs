@@ -76,6 +76,7 @@ fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Resu
     run_pod()?;
 
     runtime.delete()?;
+    node.sh("! journalctl --output=cat _PID=1 | grep -i reload >&2")?;
     node.sh(&format!("! pgrep -x nydus && test -s {DATA}/metadata.db"))?;
     node.assert_is_clean(&before)?;
     // containerd remembers the snapshots, so a second install works only if their data stayed.

@@ -20,6 +20,14 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const JOB_TIMEOUT: Duration = Duration::from_secs(45);
 /// Slow enough to stay inside the default start limit.
 const RETRY_MICROSECONDS: u64 = 3_000_000;
+/// The job mode that touches no other unit. By default, systemd would also restart or stop each
+/// unit that requires this one, as the kubelet does containerd on EKS and CRI-O on OpenShift.
+const THIS_UNIT_ALONE: &str = "ignore-requirements";
+const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const SERVICE: &str = "org.freedesktop.systemd1.Service";
+
+/// One `ExecStart`: the program, its words, and what became of its last run.
+type Exec = (String, Vec<String>, bool, u64, u64, u64, u64, u32, i32, i32);
 
 pub(crate) struct Systemd(wire::Connection);
 
@@ -28,6 +36,12 @@ pub(crate) struct Unit {
     pub(crate) name: String,
     pub(crate) main_pid: u32,
     pub(crate) kill_mode: String,
+}
+
+impl Unit {
+    pub(crate) fn kills_its_cgroup(&self) -> bool {
+        !["process", "none"].contains(&self.kill_mode.as_str())
+    }
 }
 
 /// A job in systemd's queue.
@@ -42,7 +56,7 @@ async fn in_time<T>(call: impl Future<Output = io::Result<T>>) -> Result<T, Erro
 
 impl Systemd {
     pub(crate) fn is_running(root: &Root) -> bool {
-        root.exists(SOCKET)
+        !root.is_at_rest() && root.exists(SOCKET)
     }
 
     pub(crate) async fn connect(root: &Root) -> Result<Self, Error> {
@@ -53,7 +67,7 @@ impl Systemd {
     pub(crate) async fn service_of(&mut self, pid: u32) -> Result<Option<Unit>, Error> {
         let name: String = in_time(async {
             let path: OwnedObjectPath = self.manager("GetUnitByPID", &(pid,)).await?.body()?;
-            self.property(&path, "org.freedesktop.systemd1.Unit", "Id").await
+            self.property(&path, UNIT, "Id").await
         })
         .await?;
         if name.ends_with(".service") { self.service(&name).await.map(Some) } else { Ok(None) }
@@ -62,13 +76,54 @@ impl Systemd {
     pub(crate) async fn service(&mut self, name: &str) -> Result<Unit, Error> {
         let name = format!("{}.service", name.trim_end_matches(".service"));
         in_time(async {
-            let path: OwnedObjectPath = self.manager("LoadUnit", &(&name,)).await?.body()?;
-            let service = "org.freedesktop.systemd1.Service";
-            let main_pid = self.property(&path, service, "MainPID").await?;
-            let kill_mode = self.property(&path, service, "KillMode").await?;
+            let path = self.load(&name).await?;
+            let main_pid = self.property(&path, SERVICE, "MainPID").await?;
+            let kill_mode = self.property(&path, SERVICE, "KillMode").await?;
             Ok(Unit { name, main_pid, kill_mode })
         })
         .await
+    }
+
+    /// The words of a service's command, with no variable filled in.
+    pub(crate) async fn command_of(&mut self, service: &str) -> Result<Vec<String>, Error> {
+        in_time(async {
+            let path = self.load(service).await?;
+            let commands: Vec<Exec> = self.property(&path, SERVICE, "ExecStart").await?;
+            Ok(commands.into_iter().next().map(|(_, words, ..)| words).unwrap_or_default())
+        })
+        .await
+    }
+
+    /// The units that systemd stops when it stops `unit`.
+    pub(crate) async fn units_that_stop_with(&mut self, unit: &str) -> Result<Vec<String>, Error> {
+        in_time(async {
+            let path = self.load(unit).await?;
+            let mut units = Vec::new();
+            for relation in ["RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"] {
+                units.extend(self.property::<Vec<String>>(&path, UNIT, relation).await?);
+            }
+            // systemd has this one only from version 249.
+            let newer = self.property::<Vec<String>>(&path, UNIT, "PropagatesStopTo").await;
+            units.extend(newer.unwrap_or_default());
+            Ok(units)
+        })
+        .await
+    }
+
+    /// Whether a unit runs, or systemd is about to start it again by itself.
+    pub(crate) async fn is_up(&mut self, unit: &str) -> Result<bool, Error> {
+        in_time(async {
+            let path = self.load(unit).await?;
+            let state: String = self.property(&path, UNIT, "ActiveState").await?;
+            let detail: String = self.property(&path, UNIT, "SubState").await?;
+            Ok(state == "active" || state == "reloading" || detail == "auto-restart")
+        })
+        .await
+    }
+
+    /// Whether it has a unit of this name in memory, or the fact that there was none.
+    pub(crate) async fn holds(&mut self, unit: &str) -> bool {
+        in_time(self.manager("GetUnit", &(unit,))).await.is_ok()
     }
 
     /// Has it read its unit files again.
@@ -97,19 +152,27 @@ impl Systemd {
     }
 
     pub(crate) async fn restart(&mut self, unit: &str) -> Result<Job, Error> {
+        self.queue_afresh("RestartUnit", unit, THIS_UNIT_ALONE).await
+    }
+
+    pub(crate) async fn start(&mut self, unit: &str) -> Result<Job, Error> {
+        self.queue_afresh("StartUnit", unit, "replace").await
+    }
+
+    async fn queue_afresh(&mut self, method: &str, unit: &str, mode: &str) -> Result<Job, Error> {
         in_time(async {
             // Past its start limit, a unit refuses to start until it is reset. A new one has no state.
             let _ = self.manager("ResetFailedUnit", &(unit,)).await;
-            self.manager("RestartUnit", &(unit, "replace")).await?.body().map(Job)
+            self.manager(method, &(unit, mode)).await?.body().map(Job)
         })
         .await
     }
 
     /// Stops a unit and forgets any failure of it. One that systemd does not know is stopped.
     pub(crate) async fn stop(&mut self, unit: &str) -> Result<(), Error> {
-        if in_time(self.manager("GetUnit", &(unit,))).await.is_ok() {
+        if self.holds(unit).await {
             let job = in_time(async {
-                self.manager("StopUnit", &(unit, "replace")).await?.body().map(Job)
+                self.manager("StopUnit", &(unit, THIS_UNIT_ALONE)).await?.body().map(Job)
             })
             .await;
             match job {
@@ -141,6 +204,10 @@ impl Systemd {
                 }
             }
         }
+    }
+
+    async fn load(&mut self, unit: &str) -> io::Result<OwnedObjectPath> {
+        self.manager("LoadUnit", &(unit,)).await?.body()
     }
 
     async fn manager(

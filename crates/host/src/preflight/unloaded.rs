@@ -1,0 +1,325 @@
+//! Finds other people's edits that a restart would load, and that bear on running pods. No I/O.
+//!
+//! No undo takes such an edit back, since it is in the file before our change and after it.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use camino::Utf8Path;
+use shimwright_cri::{ContainerdSettings, LoadedHandler, Status};
+use toml::{Table, Value};
+
+use crate::process::Arguments;
+
+/// A setting that a restart would change.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{setting} would change from {loaded} to {next}")]
+pub struct UnloadedEdit {
+    setting: String,
+    loaded: String,
+    next: String,
+}
+
+type Verdict = Result<(), UnloadedEdit>;
+
+impl UnloadedEdit {
+    pub(crate) fn new(setting: &str, loaded: &str, next: &str) -> Self {
+        Self { setting: setting.to_owned(), loaded: loaded.to_owned(), next: next.to_owned() }
+    }
+}
+
+fn same<T: PartialEq + Debug>(setting: &str, loaded: T, next: T) -> Verdict {
+    if loaded == next {
+        return Ok(());
+    }
+    Err(UnloadedEdit::new(setting, &format!("{loaded:?}"), &format!("{next:?}")))
+}
+
+/// The handlers that a comparison is about.
+pub(crate) struct Handlers {
+    /// Those that running pods asked for by name.
+    pub(crate) in_use: BTreeSet<String>,
+    /// Those that we write or take out, and so change on purpose.
+    pub(crate) ours: BTreeSet<String>,
+}
+
+/// Compares what the running containerd has loaded with what a rehearsed one has.
+pub(crate) fn in_cri_settings(loaded: &Status, next: &Status, handlers: &Handlers) -> Verdict {
+    let (Some(old), Some(new)) = (&loaded.containerd, &next.containerd) else { return Ok(()) };
+    same("the default handler", &old.default_handler, &new.default_handler)?;
+    same("the CNI config folder", &old.cni_config_folder, &new.cni_config_folder)?;
+    same("the CNI plugin folders", &old.cni_plugin_folders, &new.cni_plugin_folders)?;
+    same("enable_selinux", old.enable_selinux, new.enable_selinux)?;
+    same(
+        "netns_mounts_under_state_dir",
+        old.netns_mounts_under_state_dir,
+        new.netns_mounts_under_state_dir,
+    )?;
+    let needed = handlers.in_use.iter().chain([&old.default_handler]);
+    for name in needed.filter(|name| !handlers.ours.contains(*name)) {
+        match (loaded.handlers.get(name), next.handlers.get(name)) {
+            (Some(old), Some(new)) => in_handler(name, old, new)?,
+            (Some(_), None) => return Err(dropped(name)),
+            (None, _) => {}
+        }
+    }
+    Ok(())
+}
+
+fn dropped(handler: &str) -> UnloadedEdit {
+    UnloadedEdit::new(&format!("the handler {handler}, which pods use,"), "defined", "missing")
+}
+
+fn in_handler(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Verdict {
+    let setting = |key: &str| format!("{key} of the handler {name}");
+    same(&setting("runtime_type"), &loaded.runtime_type, &next.runtime_type)?;
+    same(&setting("runtime_path"), &loaded.runtime_path, &next.runtime_path)?;
+    same(&setting("snapshotter"), &loaded.snapshotter, &next.snapshotter)?;
+    for key in ["BinaryName", "Root"] {
+        let text = |handler: &LoadedHandler| handler.options[key].as_str().unwrap_or("").to_owned();
+        same(&setting(key), text(loaded), text(next))?;
+    }
+    let is_systemd = |handler: &LoadedHandler| handler.options["SystemdCgroup"] == true;
+    same(&setting("the cgroup driver's SystemdCgroup"), is_systemd(loaded), is_systemd(next))
+}
+
+/// How the running daemon was started.
+pub(crate) enum CommandLine<'a> {
+    Known(&'a Arguments),
+    /// k3s may blank it.
+    Hidden,
+}
+
+/// Where containerd keeps its pods and listens. A rehearsal has places of its own, so these are
+/// read from `config dump`, unless a flag overrules that.
+pub(crate) fn in_places(
+    loaded: &ContainerdSettings,
+    dump: &Table,
+    command_line: &CommandLine<'_>,
+    is_same_path: impl Fn(&Utf8Path, &Utf8Path) -> bool,
+) -> Verdict {
+    let address = text(dump, &["plugins", "io.containerd.server.v1.grpc", "address"])
+        .or(text(dump, &["grpc", "address"]));
+    let places: [(&[&str], &str, Option<&str>, &str); 3] = [
+        (&["root"], &loaded.root, text(dump, &["root"]), "/var/lib/containerd"),
+        (&["state"], &loaded.state, text(dump, &["state"]), "/run/containerd"),
+        (&["address", "a"], &loaded.address, address, "/run/containerd/containerd.sock"),
+    ];
+    for (flag, loaded, next, default) in places {
+        let Some(next) = next.filter(|_| !loaded.is_empty()) else { continue };
+        let is_overruled = match command_line {
+            CommandLine::Known(arguments) => arguments.value(flag).is_some(),
+            CommandLine::Hidden => next == default,
+        };
+        if !is_overruled && !is_same_path(loaded.into(), next.into()) {
+            return same(&format!("`{}`", flag[0]), loaded, next);
+        }
+    }
+    Ok(())
+}
+
+/// The default snapshotter holds the running containers' files. containerd 2 tells only where.
+pub(crate) fn in_snapshotter(
+    loaded: &ContainerdSettings,
+    image_store: Option<&str>,
+    dump: &Table,
+    next: &str,
+) -> Verdict {
+    if let Some(name) = &loaded.snapshotter {
+        return same("the default snapshotter", name.as_str(), next);
+    }
+    let Some(store) = image_store.filter(|store| !store.is_empty()) else { return Ok(()) };
+    let plugin = format!("io.containerd.snapshotter.v1.{next}");
+    let own_root = text(dump, &["proxy_plugins", next, "exports", "root"])
+        .or(text(dump, &["plugins", &plugin, "root_path"]));
+    let is_there = match own_root {
+        Some(root) => Utf8Path::new(store) == Utf8Path::new(root),
+        None => Utf8Path::new(store).file_name() == Some(&plugin),
+    };
+    if is_there {
+        return Ok(());
+    }
+    let loaded = format!("the one in {store}");
+    Err(UnloadedEdit::new("the default snapshotter", &loaded, own_root.unwrap_or(next)))
+}
+
+/// The flags, with their short forms, that say where a daemon keeps its pods.
+pub(crate) const PLACE_FLAGS: [&[&str]; 5] =
+    [&["root", "r"], &["state"], &["address", "a"], &["runroot"], &["storage-driver", "s"]];
+
+/// Compares the running daemon's flags with those that its unit would start it with.
+pub(crate) fn in_unit(running: &Arguments, unit: &Arguments, flags: &[&[&str]]) -> Verdict {
+    // systemd fills variables in only as it starts the program.
+    let has_variables = unit.0.iter().any(|word| word.starts_with('$'));
+    for flag in flags {
+        let next = unit.value(flag);
+        if next.map_or(has_variables, |value| value.contains('$')) {
+            continue;
+        }
+        let (loaded, next) = (running.value(flag).unwrap_or("none"), next.unwrap_or("none"));
+        same(&format!("the flag --{} in its unit", flag[0]), loaded, next)?;
+    }
+    Ok(())
+}
+
+/// Compares the running CRI-O's config with what `crio config` prints, which leaves defaults out.
+/// `is_overruled` says whether a flag or a variable of the daemon's sets a key.
+pub(crate) fn in_crio(
+    loaded: &Table,
+    next: &Table,
+    handlers: &Handlers,
+    is_overruled: impl Fn(&str) -> bool,
+) -> Verdict {
+    const KEYS: [&[&str]; 8] = [
+        &["crio", "root"],
+        &["crio", "runroot"],
+        &["crio", "imagestore"],
+        &["crio", "storage_driver"],
+        &["crio", "runtime", "cgroup_manager"],
+        &["crio", "runtime", "default_runtime"],
+        &["crio", "runtime", "namespaces_dir"],
+        &["crio", "network", "network_dir"],
+    ];
+    const BUILT_IN: [&str; 2] = ["crun", "runc"];
+    for path in KEYS {
+        let key = path[path.len() - 1];
+        if let (Some(old), Some(new)) = (text(loaded, path), text(next, path))
+            && !is_overruled(key)
+        {
+            same(&format!("`{key}`"), Utf8Path::new(old), Utf8Path::new(new))?;
+        }
+    }
+    for name in handlers.in_use.difference(&handlers.ours) {
+        let is_in = |config: &Table| get(config, &["crio", "runtime", "runtimes", name]).is_some();
+        if is_in(loaded) && !is_in(next) && !BUILT_IN.contains(&name.as_str()) {
+            return Err(dropped(name));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
+    let (first, rest) = path.split_first()?;
+    rest.iter().try_fold(table.get(*first)?, |value, key| value.get(key))
+}
+
+/// A string that is set, and not empty.
+pub(crate) fn text<'a>(table: &'a Table, path: &[&str]) -> Option<&'a str> {
+    get(table, path)?.as_str().filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn status(edit: impl FnOnce(&mut serde_json::Value)) -> Status {
+        let mut config = json!({
+            "containerdRootDir": "/var/lib/containerd",
+            "containerdEndpoint": "/run/containerd/containerd.sock",
+            "stateDir": "/run/containerd/io.containerd.grpc.v1.cri",
+            "cni": {"binDir": "/opt/cni/bin"},
+            "containerd": {"defaultRuntimeName": "runc", "runtimes": {"runc": {}, "nvidia": {}}},
+        });
+        edit(&mut config);
+        Status::of_containerd(&config.to_string()).unwrap()
+    }
+
+    fn handlers(in_use: &[&str], ours: &[&str]) -> Handlers {
+        let set = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
+        Handlers { in_use: set(in_use), ours: set(ours) }
+    }
+
+    fn words(line: &str) -> Arguments {
+        Arguments(line.split_whitespace().map(str::to_owned).collect())
+    }
+
+    fn said(verdict: Verdict) -> String {
+        verdict.err().map(|edit| edit.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_handler_may_go_only_if_no_pod_uses_it() {
+        let next = status(|config| config["containerd"]["runtimes"] = json!({"runc": {}}));
+        let with =
+            |in_use: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(in_use, &[]));
+        assert_eq!(with(&[]), Ok(()));
+        assert!(said(with(&["nvidia"])).contains("nvidia, which pods use"));
+    }
+
+    #[test]
+    fn the_default_handler_may_change_only_if_we_adopt_it() {
+        let next = status(|config| {
+            config["containerd"]["runtimes"]["runc"] = json!({"options": {"BinaryName": "/new"}});
+        });
+        let with = |ours: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(&[], ours));
+        assert_eq!(with(&["runc"]), Ok(()));
+        assert!(said(with(&[])).starts_with("BinaryName of the handler runc would change"));
+    }
+
+    #[test]
+    fn one_cni_folder_is_the_same_as_a_list_of_it() {
+        let next = status(|config| config["cni"] = json!({"binDirs": ["/opt/cni/bin"]}));
+        assert_eq!(in_cri_settings(&status(|_| {}), &next, &handlers(&[], &[])), Ok(()));
+    }
+
+    #[test]
+    fn a_new_root_counts_unless_a_flag_overrules_it() {
+        let loaded = status(|config| config["containerdRootDir"] = json!("/data"));
+        let check = |dump: &str, command_line: CommandLine<'_>| {
+            let settings = loaded.containerd.as_ref().unwrap();
+            said(in_places(settings, &dump.parse().unwrap(), &command_line, |a, b| a == b))
+        };
+        let default = "root = '/var/lib/containerd'";
+        assert_eq!(check("root = '/data/'", CommandLine::Known(&words(""))), "");
+        assert_eq!(
+            check(default, CommandLine::Known(&words(""))),
+            r#"`root` would change from "/data" to "/var/lib/containerd""#
+        );
+        assert_eq!(check(default, CommandLine::Known(&words("--root /data"))), "");
+        assert_eq!(check(default, CommandLine::Hidden), "");
+        assert_ne!(check("root = '/other'", CommandLine::Hidden), "");
+        assert_ne!(check("grpc.address = '/other.sock'", CommandLine::Known(&words(""))), "");
+    }
+
+    #[test]
+    fn containerd_2_shows_its_snapshotter_by_where_it_keeps_images() {
+        let check = |store: &str, dump: &str, next: &str| {
+            in_snapshotter(
+                &ContainerdSettings::default(),
+                Some(store),
+                &dump.parse().unwrap(),
+                next,
+            )
+        };
+        let overlay = "/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs";
+        assert!(check(overlay, "", "overlayfs").is_ok() && check(overlay, "", "native").is_err());
+        assert!(check("/soci", "proxy_plugins.soci.exports.root = '/soci'", "soci").is_ok());
+        assert!(check("/soci", "", "overlayfs").is_err());
+    }
+
+    #[test]
+    fn a_units_new_flag_counts_unless_a_variable_may_hold_it() {
+        let check =
+            |running: &str, unit: &str| in_unit(&words(running), &words(unit), &PLACE_FLAGS);
+        assert!(check("--root /a", "--log-level debug --root=/a").is_ok());
+        assert!(check("", "--root /a").is_err() && check("--root /a", "").is_err());
+        assert!(
+            check("--root /a", "$OPTIONS").is_ok() && check("--root /a", "--root ${R}").is_ok()
+        );
+    }
+
+    #[test]
+    fn crio_is_held_to_its_store_and_to_the_handlers_in_use() {
+        let loaded = "[crio]\nroot = '/a'\n[crio.runtime.runtimes.kata]".parse().unwrap();
+        let check = |next: &str, in_use: &[&str], overruled: &str| {
+            let next = next.parse().unwrap();
+            said(in_crio(&loaded, &next, &handlers(in_use, &[]), |key| key == overruled))
+        };
+        assert_eq!(check("crio.root = '/a/'", &["crun"], ""), "");
+        assert!(check("crio.root = '/b'", &[], "").starts_with("`root` would change"));
+        assert_eq!(check("crio.root = '/b'", &[], "root"), "");
+        assert!(check("", &["kata"], "").contains("kata, which pods use"));
+    }
+}

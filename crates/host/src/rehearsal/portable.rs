@@ -1,0 +1,68 @@
+//! Takes out of a config what ties containerd to the real node, so that the rest can be rehearsed.
+//! No I/O.
+
+use toml::{Table, Value};
+
+/// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
+const NODE_BOUND_SNAPSHOTTERS: [&str; 5] = ["blockfile", "btrfs", "devmapper", "erofs", "zfs"];
+const WORKS_ANYWHERE: &str = "native";
+
+/// A config file's text for the rehearsal, or `None` if it can be used as it is.
+pub(super) fn containerd_config(text: &str) -> Option<String> {
+    let original: Table = text.parse().ok()?;
+    let mut config = original.clone();
+    // The rehearsal sees the node's cgroups read-only, and must not join the live daemon's.
+    config.remove("cgroup");
+    if let Some(Value::Table(plugins)) = config.get_mut("plugins") {
+        for (_, plugin) in plugins.iter_mut() {
+            replace_snapshotter(plugin);
+            plugin.get_mut("containerd").into_iter().for_each(replace_snapshotter);
+        }
+    }
+    (config != original).then(|| config.to_string())
+}
+
+fn replace_snapshotter(table: &mut Value) {
+    if let Some(Value::String(name)) = table.get_mut("snapshotter")
+        && NODE_BOUND_SNAPSHOTTERS.contains(&name.as_str())
+    {
+        WORKS_ANYWHERE.clone_into(name);
+    }
+}
+
+/// The devices that a CRI-O config file names, and that CRI-O looks for as it reads that.
+pub(super) fn crio_devices(text: &str) -> Vec<String> {
+    let config: Table = text.parse().unwrap_or_default();
+    let listed =
+        crate::preflight::unloaded::get(&config, &["crio", "runtime", "additional_devices"]);
+    let entries = listed.and_then(Value::as_array).into_iter().flatten();
+    // Each is `on the node:in the container:permissions`.
+    entries.filter_map(|entry| entry.as_str()?.split(':').next()).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_cgroup_and_a_node_bound_snapshotter_are_taken_out() {
+        let config = "version = 2\n[cgroup]\npath = '/runtime'\n\
+            [plugins.old.containerd]\nsnapshotter = 'zfs'\n[plugins.new]\nsnapshotter = 'erofs'\n";
+        insta::assert_snapshot!(containerd_config(config).unwrap(), @r#"
+        version = 2
+
+        [plugins.old.containerd]
+        snapshotter = "native"
+
+        [plugins.new]
+        snapshotter = "native"
+        "#);
+        assert_eq!(containerd_config("[plugins.new]\nsnapshotter = 'typo'\n"), None);
+    }
+
+    #[test]
+    fn crios_devices_are_named_as_the_node_has_them() {
+        let config = "crio.runtime.additional_devices = ['/dev/fuse', '/dev/sdc:/dev/xvdc:rwm']";
+        assert_eq!(crio_devices(config), ["/dev/fuse", "/dev/sdc"]);
+    }
+}

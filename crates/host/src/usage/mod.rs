@@ -1,0 +1,130 @@
+//! What is in use, going by what containers really run. Unknown means in use, and the dead never count.
+
+mod rules;
+mod workloads;
+
+use std::collections::BTreeSet;
+
+use camino::Utf8PathBuf;
+use shimwright_api::{Handler, Name, Payload, Revision};
+
+use self::rules::{Parts, Users};
+use self::workloads::resolve;
+use crate::placement::{Placement, files_of};
+use crate::process::Process;
+use crate::record::Record;
+use crate::socket::Socket;
+use crate::{Change, Error, Host};
+
+impl Host {
+    /// A running pod needs its handler to restart a container, and its programs' paths to be
+    /// entered, to be stopped, and to survive a restart of the daemon.
+    pub(crate) async fn ensure_nothing_in_use_goes(
+        &self,
+        record: &Record,
+        change: &Change,
+    ) -> Result<(), Error> {
+        let (Some(old), Some(socket)) = (record.runtimes.get(change.name()), &self.socket) else {
+            return Ok(());
+        };
+        let placement = self.place(record, change.name(), old)?;
+        let going = self.parts_that_go(&placement, old, change.payload());
+        if going == Parts::default() {
+            return Ok(());
+        }
+        let users = workloads::find(&self.root, socket, |found| going.are_used_by(found)).await?;
+        let names: BTreeSet<String> = users.into_iter().map(|user| user.name).collect();
+        let pods = Vec::from_iter(names);
+        if pods.is_empty() {
+            Ok(())
+        } else if going.handlers.is_empty() {
+            Err(Error::FilesInUse { pods })
+        } else {
+            Err(Error::PodsRunning { handlers: going.handlers, pods })
+        }
+    }
+
+    fn parts_that_go(&self, placement: &Placement, old: &Payload, new: Option<&Payload>) -> Parts {
+        let is_ours =
+            |path: &Utf8PathBuf| files_of(old).is_some() && path.starts_with(&placement.directory);
+        let goes = |handler: &&Handler| {
+            let Some(binary) = placement.binary(handler) else { return false };
+            let successor = new.and_then(|new| new.handler(handler.name.as_str()));
+            let Some(new_binary) = successor.and_then(|next| placement.binary(next)) else {
+                return true;
+            };
+            let supplies_snapshotter = |payload: &Payload| {
+                let wanted = handler.containerd.snapshotter.as_ref();
+                payload.snapshotters.iter().any(|supplied| Some(&supplied.name) == wanted)
+            };
+            is_ours(&binary) && new_binary != binary
+                || supplies_snapshotter(old) && !new.is_some_and(supplies_snapshotter)
+        };
+        let binaries = |payload: &Payload| -> Vec<Utf8PathBuf> {
+            payload.handlers.iter().filter_map(|handler| placement.binary(handler)).collect()
+        };
+        let links = |payload: &Payload| -> Vec<Utf8PathBuf> {
+            payload.links.iter().map(|link| placement.inside(link.path.as_str())).collect()
+        };
+        let mut files = match new {
+            Some(new) => without(binaries(old), &binaries(new)),
+            None => vec![placement.directory.clone()],
+        };
+        files.retain(is_ours);
+        Parts {
+            handlers: old.handlers.iter().filter(goes).map(|going| going.name.clone()).collect(),
+            files: files.iter().map(|file| resolve(&self.root, file)).collect(),
+            links: without(links(old), &new.map(links).unwrap_or_default()),
+        }
+    }
+
+    /// Drops from the record each replaced revision that no live workload keeps.
+    pub(crate) async fn release_retired(&self, record: &mut Record) -> Result<(), Error> {
+        for (name, directory) in &mut record.directories {
+            if directory.retired.is_empty() {
+                continue;
+            }
+            let users = match (&self.socket, record.runtimes.get(name)) {
+                (Some(socket), Some(payload)) => {
+                    self.users_of(socket, payload, &directory.path).await?
+                }
+                _ => Users::new(),
+            };
+            directory.retired = rules::still_in_use(&directory.retired, &users);
+        }
+        Ok(())
+    }
+
+    async fn users_of(
+        &self,
+        socket: &Socket,
+        payload: &Payload,
+        directory: &Utf8PathBuf,
+    ) -> Result<Users, Error> {
+        let directory = resolve(&self.root, directory);
+        let handlers: Vec<Name> = payload.handlers.iter().map(|own| own.name.clone()).collect();
+        let whole = Parts { handlers, files: vec![directory.clone()], links: Vec::new() };
+        let found = workloads::find(&self.root, socket, |found| whole.are_used_by(found)).await?;
+        let mut users: Users = found.into_iter().map(|user| (user.id, BTreeSet::new())).collect();
+        for process in Process::all() {
+            let Some(revision) = revision_run_by(process, &directory.real) else { continue };
+            let command_line = process.text("cmdline");
+            for (id, seen_in) in &mut users {
+                if command_line.contains(id.as_str()) {
+                    seen_in.insert(revision.clone());
+                }
+            }
+        }
+        Ok(users)
+    }
+}
+
+fn without(mut paths: Vec<Utf8PathBuf>, staying: &[Utf8PathBuf]) -> Vec<Utf8PathBuf> {
+    paths.retain(|path| !staying.contains(path));
+    paths
+}
+
+/// The revision in a runtime's `directory` that a process was started from, if any.
+fn revision_run_by(process: Process, directory: &Utf8PathBuf) -> Option<Revision> {
+    process.executable().ok()?.strip_prefix(directory).ok()?.iter().next()?.parse().ok()
+}

@@ -1,0 +1,105 @@
+//! Finds the node's live pods and containers, and the programs that each really runs under.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_cri::{
+    Client, ContainerdSettings, KUBERNETES_NAMESPACE, Sandbox, SandboxHandler, TaskId, TaskState,
+};
+
+use super::rules::{ResolvedPath, Workload};
+use crate::Error;
+use crate::bundle::Bundle;
+use crate::keeper::Keeper;
+use crate::root::Root;
+use crate::socket::Socket;
+
+pub(super) fn resolve(root: &Root, path: &Utf8Path) -> ResolvedPath {
+    let real = root.real(path).unwrap_or_else(|_| path.to_owned());
+    ResolvedPath { named: path.to_owned(), real }
+}
+
+/// The live workloads that `is_wanted` picks. Only those are asked whether they live.
+pub(super) async fn find(
+    root: &Root,
+    socket: &Socket,
+    is_wanted: impl Fn(&Workload) -> bool,
+) -> Result<Vec<Workload>, Error> {
+    let client = socket.connect(root).await?;
+    let status = client.status().await.map_err(|cause| socket.error(cause))?;
+    let sandboxes = client.running_sandboxes(&status).await.map_err(|cause| socket.error(cause))?;
+    let Some(containerd) = &status.containerd else {
+        let mut pods = pods_of_crio(root, socket, &sandboxes).await;
+        pods.retain(is_wanted);
+        return Ok(pods);
+    };
+    let pods = sandboxes.iter().map(|sandbox| {
+        let namespace = KUBERNETES_NAMESPACE.to_owned();
+        let task = TaskId { namespace, container: sandbox.id.to_string() };
+        pod(root, sandbox, &Bundle::of(containerd, task).programs(root))
+    });
+    let mut found: Vec<Workload> = pods.filter(&is_wanted).collect();
+    let others = other_containers(root, &client, containerd, &found, is_wanted).await?;
+    found.extend(others);
+    Ok(found)
+}
+
+fn pod(root: &Root, sandbox: &Sandbox, programs: &[Utf8PathBuf]) -> Workload {
+    Workload {
+        id: sandbox.id.to_string(),
+        name: sandbox.pod.clone(),
+        handler: sandbox.handler.clone(),
+        programs: programs.iter().map(|program| resolve(root, program)).collect(),
+    }
+}
+
+/// Those of Docker or `ctr`, and those whose sandbox is still starting or has already ended.
+async fn other_containers(
+    root: &Root,
+    client: &Client,
+    containerd: &ContainerdSettings,
+    pods: &[Workload],
+    is_wanted: impl Fn(&Workload) -> bool,
+) -> Result<Vec<Workload>, Error> {
+    let probes = client.probes().await.unwrap_or_default();
+    let is_accounted_for = |sandbox: &str| {
+        pods.iter().any(|pod| pod.id == sandbox)
+            || probes.iter().any(|probe| probe.as_str() == sandbox)
+    };
+    let mut containers = Vec::new();
+    for bundle in Bundle::all(root, containerd)? {
+        let container = Workload {
+            id: bundle.task.container.clone(),
+            name: bundle.task.to_string(),
+            handler: SandboxHandler::Default,
+            programs: bundle.programs(root).iter().map(|path| resolve(root, path)).collect(),
+        };
+        if !is_wanted(&container)
+            || bundle.owner(root).is_some_and(|owner| is_accounted_for(&owner.sandbox))
+        {
+            continue;
+        }
+        // A shim that does not answer may well have a live container.
+        if let TaskState::Alive | TaskState::Silent = client.task_state(&bundle.task).await {
+            containers.push(Workload { name: bundle.name(root), ..container });
+        }
+    }
+    Ok(containers)
+}
+
+/// CRI-O looks a pod's handler up at each call, so a pod with no class needs today's default too.
+async fn pods_of_crio(root: &Root, socket: &Socket, sandboxes: &[Sandbox]) -> Vec<Workload> {
+    let loaded = socket.crio_config(root).await.ok();
+    let default = loaded.as_ref().and_then(|config| {
+        config.get("crio")?.get("runtime")?.get("default_runtime")?.as_str().map(str::to_owned)
+    });
+    let keepers = Keeper::all();
+    let describe = |sandbox: &Sandbox| {
+        let own = keepers.iter().filter(|keeper| keeper.keeps(sandbox));
+        let mut workload = pod(root, sandbox, &Vec::from_iter(own.filter_map(Keeper::runtime)));
+        if workload.handler == SandboxHandler::Default {
+            workload.handler =
+                default.clone().map_or(SandboxHandler::Unknown, SandboxHandler::Named);
+        }
+        workload
+    };
+    sandboxes.iter().map(describe).collect()
+}
