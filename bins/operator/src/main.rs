@@ -1,5 +1,6 @@
 //! The Shimwright operator.
 
+use std::fmt;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -20,15 +21,34 @@ struct Args {
     pod: shimwright_process::PodArgs,
 }
 
+#[derive(Default)]
+struct Monitor(Metrics);
+
+impl fmt::Display for Monitor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl shimwright_process::Monitor for Monitor {
+    fn is_ready(&self) -> bool {
+        self.0.is_ready()
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.0.is_healthy()
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (args, metrics) = (Args::parse(), Arc::new(Metrics::default()));
-    let pod = match args.pod.start(Some(metrics.clone())).await {
+    let (args, monitor) = (Args::parse(), Arc::new(Monitor::default()));
+    let pod = match args.pod.start(Some(monitor.clone())).await {
         Ok(pod) => pod,
         Err(error) => return shimwright_process::fail(error),
     };
     let mut settings = Settings::new(pod.client.default_namespace(), args.identity);
     settings.builder_image = args.builder_image;
-    shimwright_controller::run(pod.client, &settings, &metrics, pod.on_ready, pod.shutdown).await;
+    shimwright_controller::run(pod.client, &settings, &monitor.0, pod.on_ready, pod.shutdown).await;
     ExitCode::SUCCESS
 }

@@ -36,8 +36,13 @@ enum LogFormat {
     Json,
 }
 
-/// Something that is displayed as OpenMetrics text.
-pub type Metrics = Arc<dyn Display + Send + Sync>;
+/// What a process says of itself. It is displayed as OpenMetrics text.
+pub trait Monitor: Display + Send + Sync {
+    /// Whether /readyz may succeed.
+    fn is_ready(&self) -> bool;
+    /// Whether /healthz succeeds.
+    fn is_healthy(&self) -> bool;
+}
 
 /// Why a binary cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +68,7 @@ pub struct Pod {
 
 impl PodArgs {
     /// Starts logging and the probes, and connects.
-    pub async fn start(&self, metrics: Option<Metrics>) -> Result<Pod, StartError> {
+    pub async fn start(&self, monitor: Option<Arc<dyn Monitor>>) -> Result<Pod, StartError> {
         match self.log_format {
             LogFormat::Text => log_to_stderr(self.log_level),
             LogFormat::Json => tracing_subscriber::fmt()
@@ -75,7 +80,7 @@ impl PodArgs {
         }
         let shutdown = Box::pin(termination()?);
         let ready = Arc::new(AtomicBool::new(false));
-        serve_probes(self.probe_port, Arc::clone(&ready), metrics).await?;
+        serve_probes(self.probe_port, Arc::clone(&ready), monitor).await?;
         let client = connect().await.map_err(|it| StartError::Client(it.into()))?;
         Ok(Pod {
             client,
@@ -121,19 +126,29 @@ fn termination() -> Result<impl Future<Output = ()>, StartError> {
 async fn serve_probes(
     port: u16,
     ready: Arc<AtomicBool>,
-    metrics: Option<Metrics>,
+    monitor: Option<Arc<dyn Monitor>>,
 ) -> Result<(), StartError> {
     // The first takes both families, but a kernel may have no IPv6.
     let addresses = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
     let listener =
         TcpListener::bind(&addresses[..]).await.map_err(|cause| StartError::Probes(port, cause))?;
-    let readiness = move || {
-        let is_ready = ready.load(Ordering::Relaxed);
-        std::future::ready(if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
+    let answer = |is_well: bool| {
+        std::future::ready(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
-    let mut routes =
-        Router::new().route("/healthz", get(async || ())).route("/readyz", get(readiness));
-    if let Some(metrics) = metrics {
+    let readiness = {
+        let monitor = monitor.clone();
+        move || {
+            answer(
+                ready.load(Ordering::Relaxed) && monitor.as_deref().is_none_or(Monitor::is_ready),
+            )
+        }
+    };
+    let health = {
+        let monitor = monitor.clone();
+        move || answer(monitor.as_deref().is_none_or(Monitor::is_healthy))
+    };
+    let mut routes = Router::new().route("/healthz", get(health)).route("/readyz", get(readiness));
+    if let Some(metrics) = monitor {
         let kind = [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
         routes =
             routes.route("/metrics", get(move || std::future::ready((kind, metrics.to_string()))));

@@ -332,6 +332,9 @@ pub enum Reason {
     RestoreFailed,
     /// The node's disk, service manager or container runtime did not do its part.
     NodeError,
+    /// A reason that a newer installer gave, and this release does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 crate::display_as_serialized!(Reason);

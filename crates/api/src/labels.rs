@@ -18,6 +18,10 @@ pub const RETRY: &str = "shimwright.dev/retry";
 pub const CORDONED: &str = "shimwright.dev/cordoned";
 /// An annotation on a node: the keys, with commas between them, of the `nodeLabels` that were set.
 pub const NODE_LABELS: &str = "shimwright.dev/labels";
+/// In the selector of a RuntimeClass that is going. No node has it, so no new pod finds a node.
+pub const CLOSED: &str = "shimwright.dev/closed";
+/// A taint on a node that keeps a label for its pods, and cannot serve new ones.
+pub const UNAVAILABLE: &str = "shimwright.dev/unavailable";
 /// Holds a NodeRuntime until it is off every node.
 pub const FINALIZER: &str = "shimwright.dev/uninstall";
 

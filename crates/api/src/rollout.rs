@@ -37,7 +37,7 @@ pub struct Rollout {
     /// Which pods are evicted from a node before it is changed. Default: Never.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain: Drain,
-    /// No more nodes start to change. New nodes still get the last proven revision.
+    /// No more nodes start to change, or restart for a repair that no pod waits for. New nodes still get the last proven revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
 }

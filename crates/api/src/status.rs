@@ -55,7 +55,7 @@ pub struct NodeCounts {
     pub total: i32,
     /// Nodes on which the spec's revision is proven.
     pub updated: i32,
-    /// Nodes that take the runtime's pods, at any revision.
+    /// Nodes that take the runtime's pods, at any revision. A label that is only kept for running pods does not count.
     pub ready: i32,
 }
 
@@ -76,7 +76,8 @@ pub struct PhaseSummary {
 }
 
 impl PhaseSummary {
-    const MAX_NODES: usize = 20;
+    /// The most nodes that are named.
+    pub const MAX_NODES: usize = 20;
 
     /// A phase with no nodes yet.
     pub fn new(phase: Phase) -> Self {

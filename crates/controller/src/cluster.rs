@@ -11,10 +11,11 @@ use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use shimwright_api::{NodeInstallation, labels};
+use shimwright_api::labels;
 use shimwright_node_state::fleet::{self, Reserved};
 
 use crate::cache::{Cache, version};
+use crate::installation::Installation;
 use crate::objects::{RawRuntime, SlimNode};
 use crate::revisions::History;
 use crate::shared::Pool;
@@ -26,7 +27,7 @@ pub(crate) const PAGE: u32 = 100;
 pub(crate) struct Cluster {
     pub(crate) runtimes: Cache<RawRuntime>,
     pub(crate) nodes: Cache<SlimNode>,
-    pub(crate) installations: Cache<NodeInstallation>,
+    pub(crate) installations: Cache<Installation>,
     pub(crate) classes: Cache<RuntimeClass>,
     pub(crate) revisions: Cache<ControllerRevision>,
     pub(crate) jobs: Cache<Job>,
@@ -38,7 +39,7 @@ pub(crate) struct Cluster {
 pub(crate) enum News {
     Runtime(Event<RawRuntime>),
     Node(Event<SlimNode>),
-    Installation(Event<NodeInstallation>),
+    Installation(Event<Installation>),
     Class(Event<RuntimeClass>),
     Revision(Event<ControllerRevision>),
     Job(Box<Event<Job>>),
@@ -77,12 +78,12 @@ impl Cluster {
         }
     }
 
-    /// Whether this is a new NodeRuntime, or an edit to one.
-    pub(crate) fn is_edit(&self, news: &News) -> bool {
-        let News::Runtime(Event::Apply(new)) = news else { return false };
-        self.runtimes
-            .get(&new.name_any())
-            .is_none_or(|old| old.metadata.generation < new.metadata.generation)
+    /// The name of the NodeRuntime, if this is a new one or an edit to one.
+    pub(crate) fn edited_runtime(&self, news: &News) -> Option<String> {
+        let News::Runtime(Event::Apply(new)) = news else { return None };
+        let old = self.runtimes.get(&new.name_any());
+        let is_edit = old.is_none_or(|old| old.metadata.generation < new.metadata.generation);
+        is_edit.then(|| new.name_any())
     }
 
     /// Says whether to plan again.
@@ -92,9 +93,9 @@ impl Cluster {
             News::Node(event) => {
                 self.nodes.observe(event.modify(|it| it.share_labels(&mut self.pool)))
             }
-            News::Installation(event) => {
-                self.installations.observe(event.modify(|it| self.pool.share_payloads(it)))
-            }
+            News::Installation(event) => self
+                .installations
+                .observe(event.modify(|new| self.pool.share_payloads(&mut new.object))),
             News::Class(event) => self.classes.observe(event),
             News::Revision(event) => self.revisions.observe(event),
             News::Job(event) => self.jobs.observe(*event),
@@ -103,8 +104,11 @@ impl Cluster {
     }
 }
 
-/// News of every kind. It never ends: a broken watch is started again.
-pub(crate) fn watch(client: &Client, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
+/// News of every kind, and `None` for each failure. It never ends: a broken watch is started again.
+pub(crate) fn watch(
+    client: &Client,
+    namespace: &str,
+) -> impl Stream<Item = Option<News>> + Unpin + use<> {
     // Not a streamed list, which kube starts from any cached version: a new leader must see every write.
     let config = watcher::Config::default().page_size(PAGE);
     let (all, ours) = (|| config.clone(), config.clone().labels(labels::RUNTIME));
@@ -127,15 +131,15 @@ fn watch_kind<K>(
     api: Api<K>,
     config: watcher::Config,
     wrap: fn(Event<K>) -> News,
-) -> BoxStream<'static, News>
+) -> BoxStream<'static, Option<News>>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let events = watcher(api, config).default_backoff();
-    let news = events.filter_map(move |result| {
+    let news = events.map(move |result| {
         let logged = result
             .inspect_err(|error| tracing::warn!(kind = %K::kind(&()), %error, "cannot watch"));
-        std::future::ready(logged.ok().map(wrap))
+        logged.ok().map(wrap)
     });
     news.boxed()
 }

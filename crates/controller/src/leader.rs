@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use kube::Client;
+use kube::{Client, ResourceExt};
+use shimwright_node_state::fleet::Reserved;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -14,6 +15,7 @@ use crate::cluster::{self, Cluster, News};
 use crate::evictor::Evictor;
 use crate::lease::Term;
 use crate::observations::Observations;
+use crate::pod_watches::PodWatches;
 use crate::reconcile::{self, Chain};
 use crate::write::{Write, WriteError, Writer};
 use crate::{Metrics, Settings};
@@ -35,6 +37,7 @@ pub(crate) struct Leader<'a> {
     term: &'a Mutex<Term>,
     cluster: Cluster,
     evictor: Evictor,
+    pod_watches: PodWatches,
     observations: Observations,
     /// How long the wait after the last failed write was.
     backoff: Option<Duration>,
@@ -53,6 +56,7 @@ impl<'a> Leader<'a> {
     ) -> Self {
         Self {
             evictor: Evictor::new(client.clone(), settings.namespace.clone()),
+            pod_watches: PodWatches::new(client.clone()),
             writer: Writer::new(client, settings),
             settings,
             metrics,
@@ -71,6 +75,9 @@ impl<'a> Leader<'a> {
         let mut dirty = false;
         loop {
             let can_plan = self.cluster.is_synced();
+            if !can_plan {
+                self.metrics.health().note_listing(Instant::now().into_std());
+            }
             let wake = self.wake.filter(|_| can_plan).map(sleep_until);
             tokio::select! {
                 biased;
@@ -78,6 +85,7 @@ impl<'a> Leader<'a> {
                 () = std::future::ready(()), if dirty && can_plan => {}
                 Some(item) = news.next() => dirty |= self.observe(item),
                 () = self.evictor.changed() => dirty = true,
+                () = self.pod_watches.changed(&mut self.observations.pods) => dirty = true,
                 Some(()) = OptionFuture::from(wake) => dirty = true,
             }
             // One plan covers all the news that is waiting.
@@ -88,24 +96,33 @@ impl<'a> Leader<'a> {
             while self.evictor.changed().now_or_never().is_some() {
                 dirty = true;
             }
+            while self.pod_watches.changed(&mut self.observations.pods).now_or_never().is_some() {
+                dirty = true;
+            }
             if dirty && self.cluster.is_synced() {
                 dirty = self.pass().await;
             }
         }
     }
 
-    fn observe(&mut self, news: News) -> bool {
-        if self.cluster.is_edit(&news) {
+    /// `None` is a watch that has failed.
+    fn observe(&mut self, news: Option<News>) -> bool {
+        let Some(news) = news else {
+            self.metrics.health().note_failed_watch(Instant::now().into_std());
+            return false;
+        };
+        if let Some(runtime) = self.cluster.edited_runtime(&news) {
+            self.observations.refusals.forget(&runtime);
             self.gathering = Some(Instant::now() + GATHER_EDITS);
         }
         self.cluster.observe(news)
     }
 
-    async fn gather(
+    async fn gather<T>(
         &mut self,
-        news: &mut (impl Stream<Item = News> + Unpin),
+        news: &mut (impl Stream<Item = T> + Unpin),
         latest: Instant,
-    ) -> Option<News> {
+    ) -> Option<T> {
         self.gathering.take_if(|until| (*until).min(latest) <= Instant::now());
         match self.gathering {
             Some(until) => timeout_at(until.min(latest), news.next()).await.ok()?,
@@ -119,6 +136,7 @@ impl<'a> Leader<'a> {
         let mut term = self.term.lock().await;
         let started = Instant::now();
         term.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
+        self.observations.refusals.expire(now);
         self.observations.evicting = self.evictor.progress();
         let mut pass = reconcile::pass(
             self.settings,
@@ -131,44 +149,87 @@ impl<'a> Leader<'a> {
         self.metrics.count_plan();
         self.gathering =
             self.gathering.max(Some(Instant::now() + started.elapsed() * REST_PER_PLAN));
-        let (mut dirty, mut failed) = (false, false);
+        let mut is_stored = true;
         if !pass.guarded.is_empty()
             && let Err(error) = term.renew().await
         {
             tracing::warn!(%error, "cannot store reservations");
-            (pass.guarded, failed) = (Vec::new(), true);
+            (pass.guarded, is_stored) = (Vec::new(), false);
         }
+        let mut urgent = pass.pod_watches.clone();
+        urgent.retain(|node| term.reservations.released_from(node).is_some());
         drop(term);
-        tracing::debug!(nodes = pass.pod_watches.len(), "need their pods known");
         self.evictor.set(pass.evictions);
+        let next_turn =
+            self.pod_watches.set(&pass.pod_watches, &urgent, &mut self.observations.pods);
 
-        let chains = pass.guarded.into_iter().chain(pass.chains);
-        let sent = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
-        let mut results = sent.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
-        let mut refusals = BTreeMap::<_, String>::new();
-        while let Some((write, result)) = results.next().await {
-            failed |= result.is_err();
-            match (result, write) {
-                (Ok(news), _) => dirty |= news.is_some_and(|it| self.cluster.observe(it)),
-                (Err(WriteError::Refused(message)), Write::Class(runtime, _)) => {
-                    // The same one in each pass, whichever answer comes first.
-                    let known = refusals.entry(runtime).or_insert(message.clone());
-                    *known = message.min(known.clone());
-                }
-                (Err(_), _) => {}
-            }
-        }
-        dirty |= refusals != self.observations.refusals;
-        self.observations.refusals = refusals;
-        self.backoff =
-            failed.then(|| self.backoff.map_or(FIRST_RETRY, |it| (it * 2).min(LONGEST_RETRY)));
+        let sent = self.send_all(pass.guarded.into_iter().chain(pass.chains), &pass.reserved).await;
+        self.backoff = (sent.has_failed || !is_stored)
+            .then(|| self.backoff.map_or(FIRST_RETRY, |last| (last * 2).min(LONGEST_RETRY)));
         let until_deadline = pass
             .deadline
             .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-        self.wake =
-            self.backoff.into_iter().chain(until_deadline).min().map(|it| Instant::now() + it);
-        dirty
+        let wait = [self.backoff, until_deadline, next_turn].into_iter().flatten().min();
+        self.wake = wait.map(|wait| Instant::now() + wait);
+        sent.has_news
     }
+
+    /// Sends the writes, and takes in each answer. `reserved` is what was reserved for them.
+    async fn send_all(
+        &mut self,
+        chains: impl Iterator<Item = Chain>,
+        reserved: &BTreeMap<String, Vec<Reserved>>,
+    ) -> Sent {
+        let refusals = &mut self.observations.refusals;
+        let earlier = refusals.start_writing();
+        let (mut sent, mut unused) = (Sent::default(), Vec::new());
+        let requests = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
+        let mut results = requests.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
+        while let Some((write, result)) = results.next().await {
+            sent.has_failed |= result.is_err();
+            match result {
+                Ok(news) => {
+                    refusals.note_written(&self.cluster, &write);
+                    sent.has_news |= news.is_some_and(|news| self.cluster.observe(news));
+                }
+                Err(WriteError::Refused(message)) => {
+                    sent.has_news |=
+                        refusals.note_refused(&self.cluster, &write, &message, Timestamp::now());
+                    unused.extend(unused_reservations(&write, reserved));
+                }
+                Err(_) => {}
+            }
+        }
+        sent.has_news |= refusals.differ_from(&earlier);
+        if !unused.is_empty() {
+            let mut term = self.term.lock().await;
+            for (kind, node) in unused {
+                term.reservations.cancel(kind, &node);
+            }
+        }
+        sent
+    }
+}
+
+/// What came of a pass's writes.
+#[derive(Default)]
+struct Sent {
+    has_news: bool,
+    has_failed: bool,
+}
+
+/// Those of a write that was refused, and of the patch that would have followed it.
+fn unused_reservations(
+    refused: &Write,
+    reserved: &BTreeMap<String, Vec<Reserved>>,
+) -> Vec<(Reserved, String)> {
+    let (node, kinds): (_, &[_]) = match refused {
+        Write::Installation(orders) => (orders.name_any(), &[Reserved::Turn, Reserved::ReadyLabel]),
+        Write::Marks { node, .. } => (node.clone(), &[Reserved::ReadyLabel]),
+        _ => return Vec::new(),
+    };
+    let unused = reserved.get(&node).into_iter().flatten().filter(|kind| kinds.contains(kind));
+    unused.map(|kind| (*kind, node.clone())).collect()
 }
 
 async fn send(

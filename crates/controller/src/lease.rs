@@ -19,11 +19,14 @@ const RESERVATIONS: &str = "shimwright.dev/reservations";
 const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
+/// A request that hangs must leave time for another before the deadline.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One time in office.
 pub(crate) struct Term {
     api: Api<Lease>,
     lease: Lease,
+    identity: String,
     /// When it ends, unless it is renewed.
     deadline: Instant,
     pub(crate) reservations: Reservations,
@@ -77,13 +80,29 @@ impl Term {
         Self {
             api,
             lease,
+            identity: identity.to_owned(),
             deadline: Instant::now() + RENEW_DEADLINE,
             reservations: inherited.unwrap_or_default(),
         }
     }
 
-    /// Stores the reservations too. It fails for good once anyone else has written the lease.
+    /// Stores the reservations too. It fails for good once anyone else has taken the lease.
     pub(crate) async fn renew(&mut self) -> Result<(), WriteError> {
+        match self.store().await {
+            // The last renewal may have been stored, and its answer lost.
+            Err(WriteError::Stale) => {
+                let stored = self.in_time(self.api.get(NAME)).await?;
+                if !is_same_term(&stored, &self.lease, &self.identity) {
+                    return Err(WriteError::Stale);
+                }
+                self.lease.metadata = stored.metadata;
+                self.store().await
+            }
+            result => result,
+        }
+    }
+
+    async fn store(&mut self) -> Result<(), WriteError> {
         let started = Instant::now();
         self.lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         let reservations = serde_json::to_string(&self.reservations).unwrap_or_default();
@@ -95,10 +114,19 @@ impl Term {
                 None => self.api.create(&params, &self.lease).await,
             }
         };
-        let stored = timeout_at(self.deadline, WriteError::in_time(store)).await;
-        self.lease = stored.unwrap_or(Err(WriteError::TimedOut))?;
+        self.lease = self.in_time(store).await?;
         self.deadline = started + RENEW_DEADLINE;
         Ok(())
+    }
+
+    async fn in_time(
+        &self,
+        request: impl Future<Output = kube::Result<Lease>>,
+    ) -> Result<Lease, WriteError> {
+        let deadline = self.deadline.min(Instant::now() + REQUEST_TIMEOUT);
+        timeout_at(deadline, WriteError::in_time(request))
+            .await
+            .unwrap_or(Err(WriteError::TimedOut))
     }
 
     /// Renews the lease, and ends when it is lost.
@@ -124,5 +152,39 @@ impl Term {
         if let Err(error) = self.renew().await {
             tracing::warn!(%error, "cannot release the lease");
         }
+    }
+}
+
+/// Whether nobody has taken the lease since we did, not even a later process of our name.
+fn is_same_term(stored: &Lease, ours: &Lease, identity: &str) -> bool {
+    let (Some(stored), Some(ours)) = (&stored.spec, &ours.spec) else { return false };
+    let acquired =
+        |spec: &LeaseSpec| spec.acquire_time.as_ref().map(|time| time.0.as_microsecond());
+    stored.holder_identity.as_deref() == Some(identity)
+        && stored.lease_transitions == ours.lease_transitions
+        && acquired(stored) == acquired(ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lease_is_still_ours_only_if_nobody_has_taken_it_since() {
+        let lease = |holder: &str, transitions: i32, renewed: &str| -> Lease {
+            let spec = json!({
+                "holderIdentity": holder,
+                "leaseTransitions": transitions,
+                "acquireTime": "2026-01-01T00:00:00.000001Z",
+                "renewTime": format!("2026-01-01T00:00:{renewed}.000000Z"),
+            });
+            serde_json::from_value(json!({"spec": spec})).unwrap()
+        };
+        let ours = lease("a", 3, "02");
+        assert!(is_same_term(&lease("a", 3, "04"), &ours, "a"));
+        assert!(!is_same_term(&lease("b", 3, "04"), &ours, "a"));
+        assert!(!is_same_term(&lease("a", 4, "04"), &ours, "a"));
     }
 }

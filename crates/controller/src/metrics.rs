@@ -1,6 +1,8 @@
 //! Prometheus metrics.
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -8,7 +10,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use shimwright_api::{Name, NodeRuntimeStatus};
 
+use crate::health::Health;
 use crate::write::WriteError;
+
+/// Lists take a few seconds in the largest cluster.
+const UNREADY_AFTER: Duration = Duration::from_secs(30);
+/// A restart frees the lease for another replica.
+const UNHEALTHY_AFTER: Duration = Duration::from_secs(180);
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -22,6 +30,8 @@ pub struct Metrics {
     conditions: Family<Labels, Gauge>,
     writes: Family<Labels, Counter>,
     plans: Counter,
+    planning: Gauge,
+    health: Mutex<Health>,
 }
 
 impl Default for Metrics {
@@ -34,6 +44,8 @@ impl Default for Metrics {
             conditions: Family::default(),
             writes: Family::default(),
             plans: Counter::default(),
+            planning: Gauge::default(),
+            health: Mutex::default(),
         };
         it.registry.register("leader", "Whether this replica leads", it.leader.clone());
         it.registry.register("runtime_nodes", "A runtime's nodes in each phase", it.nodes.clone());
@@ -49,20 +61,41 @@ impl Default for Metrics {
         );
         it.registry.register("api_writes", "Writes to the API server", it.writes.clone());
         it.registry.register("plans", "Plans for the whole cluster", it.plans.clone());
+        it.registry.register(
+            "planning",
+            "Whether this replica leads, and can plan",
+            it.planning.clone(),
+        );
         it
     }
 }
 
 impl fmt::Display for Metrics {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.planning.set((self.leader.get() == 1 && self.is_ready()).into());
         prometheus_client::encoding::text::encode(formatter, &self.registry)
     }
 }
 
 impl Metrics {
+    /// For a readiness probe. False once this replica has led for 30 s without being able to plan.
+    pub fn is_ready(&self) -> bool {
+        self.health().stuck_for(Instant::now()) < UNREADY_AFTER
+    }
+
+    /// For a liveness probe. False once that has lasted for 3 minutes.
+    pub fn is_healthy(&self) -> bool {
+        self.health().stuck_for(Instant::now()) < UNHEALTHY_AFTER
+    }
+
+    pub(crate) fn health(&self) -> MutexGuard<'_, Health> {
+        self.health.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Only the leader reports on runtimes.
     pub(crate) fn set_leading(&self, is_leading: bool) {
         self.leader.set(is_leading.into());
+        *self.health() = Health::default();
         self.set_statuses(&[]);
     }
 
@@ -90,6 +123,7 @@ impl Metrics {
 
     pub(crate) fn count_plan(&self) {
         self.plans.inc();
+        self.health().note_plan();
     }
 
     pub(crate) fn count_write(&self, error: Option<&WriteError>) {

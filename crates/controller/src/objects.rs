@@ -23,7 +23,15 @@ pub(crate) struct RawRuntime {
     pub(crate) metadata: ObjectMeta,
     #[serde(default)]
     spec: serde_json::Value,
+    #[serde(default, deserialize_with = "readable_status")]
     pub(crate) status: Option<NodeRuntimeStatus>,
+}
+
+/// A status that cannot be read, such as a newer operator's, is written anew.
+fn readable_status<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<NodeRuntimeStatus>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).ok())
 }
 
 impl RawRuntime {
@@ -80,7 +88,8 @@ fn extended_resources<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<S
     Ok(all.filter(|(name, count)| name.contains('/') && count != "0").map(|it| it.0).collect())
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 struct SlimCondition {
     r#type: String,
     status: String,
@@ -102,13 +111,17 @@ impl SlimNode {
     }
 
     pub(crate) fn for_planning(&self) -> fleet::Node<'_> {
-        let ready =
-            self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
+        let is_ready = |status: &str| {
+            let mut conditions = self.status.conditions.iter();
+            conditions.any(|condition| condition.r#type == "Ready" && condition.status == status)
+        };
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        let mut node = fleet::Node::new(name, &self.labels, ready, &self.status.node_info.boot_id);
+        let mut node =
+            fleet::Node::new(name, &self.labels, is_ready("True"), &self.status.node_info.boot_id);
         (node.annotations, node.taints, node.unschedulable) =
             (self.annotations(), &self.spec.taints, self.spec.unschedulable);
         (node.kernel, node.resources) = (&self.status.node_info.kernel, &self.status.allocatable);
+        node.is_unreachable = is_ready("Unknown");
         node.container_runtime = &self.status.node_info.container_runtime;
         node.created = self.creation_timestamp().map_or(node.created, |it| it.0);
         node
@@ -146,19 +159,6 @@ impl Cached for SlimNode {
         };
         self.status.conditions.retain(|it| it.r#type == "Ready");
         self.status.conditions.shrink_to_fit();
-    }
-}
-
-impl Cached for NodeInstallation {
-    /// A list that was parsed has room for four, or for twice what it holds.
-    fn trim(&mut self) {
-        self.metadata.managed_fields = None;
-        self.metadata.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
-        self.spec.runtimes.shrink_to_fit();
-        if let Some(status) = &mut self.status {
-            status.summary = None;
-            status.runtimes.shrink_to_fit();
-        }
     }
 }
 

@@ -90,13 +90,15 @@ impl Cluster {
             index
         };
         let indices: Vec<_> = manifests.iter().map(&mut place).collect();
-        let view = |node: &'_ crate::objects::SlimNode| {
-            self.installations.get(&node.name_any()).filter(|it| node.owns(it))
-        };
         let nodes: Vec<_> = (self.nodes.values())
             .map(|node| {
                 let mut planned = node.for_planning();
-                planned.installation = view(node);
+                if let Some(found) = self.installations.get(planned.name)
+                    && node.owns(&found.object)
+                {
+                    (planned.installation, planned.unreadable) =
+                        (Some(&found.object), &found.unreadable);
+                }
                 planned
             })
             .collect();

@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::runtime::events::Event;
 use kube::{Resource, ResourceExt};
 use shimwright_api::{Name, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, labels};
 use shimwright_node_state::fleet::{
-    self, Evictions, NodePlan, PresentClass, Reservations, RuntimePlan,
+    self, Evictions, NodePlan, PresentClass, Reservations, Reserved, RuntimePlan,
 };
 use shimwright_runtime_class as runtime_class;
 
 use crate::cluster::Cluster;
 use crate::objects::RawRuntime;
 use crate::observations::Observations;
+use crate::refusals::Refusals;
 use crate::revisions::History;
 use crate::write::Write;
 use crate::{Settings, builds, events};
@@ -26,6 +28,8 @@ pub(crate) type Chain = Vec<Write>;
 pub(crate) struct Pass {
     /// These may be sent only once the reservations are stored.
     pub(crate) guarded: Vec<Chain>,
+    /// What was reserved for those, by node.
+    pub(crate) reserved: BTreeMap<String, Vec<Reserved>>,
     pub(crate) chains: Vec<Chain>,
     pub(crate) evictions: BTreeMap<String, Evictions>,
     /// The nodes whose pods the next passes need to know.
@@ -48,7 +52,10 @@ pub(crate) fn pass(
     let mut nodes = Vec::new();
     for node in cluster.nodes.values() {
         let mut view = node.for_planning();
-        view.installation = cluster.installations.get(view.name);
+        if let Some(found) = cluster.installations.get(view.name) {
+            (view.installation, view.unreadable) = (Some(&found.object), &found.unreadable);
+        }
+        view.refusals = observations.refusals.of_node(view.name);
         view.pods = observations.pods.get(view.name);
         view.evicting =
             observations.evicting.get(view.name).map(|(evictions, left)| (evictions, &left[..]));
@@ -73,35 +80,84 @@ pub(crate) fn pass(
     pass.evictions = plan.evictions.into_iter().map(|(node, it)| (node.to_owned(), it)).collect();
     pass.pod_watches = plan.pod_watches.into_iter().map(str::to_owned).collect();
     for node in plan.nodes {
-        let (name, reserve) = (node.name.to_owned(), node.reserve.clone());
-        if reserve.is_empty() {
+        if node.reserve.is_empty() && node.released.is_empty() {
             pass.chains.push(node_writes(cluster, node));
-        } else if reserve
-            .iter()
-            .all(|kind| reservations.reserve(*kind, &name, cluster.version(*kind, &name), now))
-        {
+        } else if reserve(cluster, reservations, &node, now) {
+            pass.reserved.insert(node.name.to_owned(), node.reserve.clone());
             pass.guarded.push(node_writes(cluster, node));
         }
     }
-    for mut runtime in plan.runtimes {
+    for runtime in plan.runtimes {
         let of_classes = class_writes(&runtime, &classes);
-        if let Some(refusal) =
-            observations.refusals.get(&runtime.name).filter(|_| !of_classes.is_empty())
-        {
-            runtime.progress.class_refused(refusal.clone());
+        match cluster.runtimes.get(runtime.name.as_str()) {
+            Some(object) => {
+                let mut writes = of_classes;
+                writes.extend(build_writes(settings, cluster, object, &runtime));
+                let history = History::of(object, &cluster.revisions);
+                writes.extend(history.next_write(object, runtime.newly_proven));
+                pass.add_runtime(object, runtime, writes, &observations.refusals, now);
+            }
+            None => pass.chains.extend(of_classes.into_iter().map(|write| vec![write])),
         }
-        pass.chains.extend(of_classes.into_iter().map(|write| vec![write]));
-        let Some(object) = cluster.runtimes.get(runtime.name.as_str()) else { continue };
-        let of_builds = build_writes(settings, cluster, object, &runtime);
-        pass.chains.extend(of_builds.into_iter().map(|write| vec![write]));
-        let of_history =
-            History::of(object, &cluster.revisions).next_write(object, runtime.newly_proven);
-        let status =
-            runtime.progress.status(object.status.as_ref(), object.metadata.generation, &Time(now));
-        pass.statuses.push((runtime.name.clone(), status.clone()));
-        pass.chains.extend([Vec::from_iter(of_history), runtime_writes(object, &runtime, status)]);
     }
     pass
+}
+
+/// Says whether there was room for all that the node's writes need.
+fn reserve(
+    cluster: &Cluster,
+    reservations: &mut Reservations,
+    plan: &NodePlan<'_>,
+    now: Timestamp,
+) -> bool {
+    let version = |kind| cluster.version(kind, plan.name);
+    let is_released = plan.released.is_empty()
+        || reservations.release(plan.name, &plan.released, version(Reserved::ReadyLabel), now);
+    is_released
+        && plan
+            .reserve
+            .iter()
+            .all(|kind| reservations.reserve(*kind, plan.name, version(*kind), now))
+}
+
+impl Pass {
+    /// Adds a runtime's `writes`, which are independent, and its finalizer or its status.
+    fn add_runtime(
+        &mut self,
+        object: &RawRuntime,
+        mut plan: RuntimePlan<'_>,
+        writes: Vec<Write>,
+        refusals: &Refusals,
+        now: Timestamp,
+    ) {
+        let of_finalizer = finalizer_writes(object, &plan);
+        let mut all = of_finalizer.first().into_iter().chain(&writes);
+        match all.find_map(|write| Some((write, refusals.of_write(write)?))) {
+            Some((Write::Class(..), message)) => plan.progress.class_refused(message.to_owned()),
+            Some((write, message)) => {
+                plan.progress
+                    .write_refused(format!("cannot write the {}: {message}", write.describe()));
+            }
+            None => {}
+        }
+        let status =
+            plan.progress.status(object.status.as_ref(), object.metadata.generation, &Time(now));
+        self.statuses.push((plan.name.clone(), status.clone()));
+        self.chains.extend(writes.into_iter().map(|write| vec![write]));
+        // A write of the finalizers would make one of the status stale.
+        let can_write_status = match of_finalizer.first() {
+            Some(write) => refusals.of_write(write).is_some(),
+            None => object.has_finalizer(),
+        };
+        self.chains.push(of_finalizer);
+        if can_write_status && object.status.as_ref() != Some(&status) {
+            let events =
+                events::of_change(object.status.as_ref(), &status, plan.progress.failures());
+            let mut next = Box::new(object.clone());
+            next.status = Some(status);
+            self.chains.push(with_events(Write::Status(next), object, events));
+        }
+    }
 }
 
 pub(crate) fn for_planning(class: &RuntimeClass) -> PresentClass<'_> {
@@ -112,11 +168,14 @@ pub(crate) fn for_planning(class: &RuntimeClass) -> PresentClass<'_> {
 fn node_writes(cluster: &Cluster, plan: NodePlan<'_>) -> Chain {
     let Some(node) = cluster.nodes.get(plan.name) else { return Vec::new() };
     let orders = plan.orders.map(|runtimes| {
-        let mut installation = cluster.installations.get(plan.name).cloned().unwrap_or_else(|| {
-            let mut new = NodeInstallation::new(plan.name, NodeInstallationSpec::default());
-            new.owner_references_mut().extend(node.owner_ref(&()));
-            new
-        });
+        let mut installation =
+            cluster.installations.get(plan.name).map(|found| found.object.clone()).unwrap_or_else(
+                || {
+                    let mut new = NodeInstallation::new(plan.name, NodeInstallationSpec::default());
+                    new.owner_references_mut().extend(node.owner_ref(&()));
+                    new
+                },
+            );
         installation.spec = NodeInstallationSpec::new(runtimes);
         Write::Installation(installation.into())
     });
@@ -169,24 +228,22 @@ fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> 
     writes.into_iter().map(|write| Write::Class(plan.name.clone(), write)).collect()
 }
 
-fn runtime_writes(object: &RawRuntime, plan: &RuntimePlan<'_>, status: NodeRuntimeStatus) -> Chain {
+fn finalizer_writes(object: &RawRuntime, plan: &RuntimePlan<'_>) -> Chain {
     let mut next = Box::new(object.clone());
-    let (write, event) = match (object.has_finalizer(), &plan.released) {
-        (false, _) if object.metadata.deletion_timestamp.is_some() => return Vec::new(),
-        (false, _) => {
+    match (object.has_finalizer(), &plan.released) {
+        (false, _) if object.metadata.deletion_timestamp.is_none() => {
             next.finalizers_mut().push(labels::FINALIZER.to_owned());
-            (Write::Finalizers(next), None)
+            vec![Write::Finalizers(next)]
         }
         (true, Some(left_behind)) => {
-            next.finalizers_mut().retain(|it| it != labels::FINALIZER);
-            (Write::Finalizers(next), events::of_abandoning(left_behind))
+            next.finalizers_mut().retain(|finalizer| finalizer != labels::FINALIZER);
+            with_events(Write::Finalizers(next), object, events::of_abandoning(left_behind))
         }
-        (true, None) if object.status.as_ref() == Some(&status) => return Vec::new(),
-        (true, None) => {
-            let event = events::of_change(object.status.as_ref(), &status);
-            next.status = Some(status);
-            (Write::Status(next), event)
-        }
-    };
-    std::iter::once(write).chain(event.map(|it| Write::Event(object.object_ref(&()), it))).collect()
+        _ => Vec::new(),
+    }
+}
+
+fn with_events(write: Write, about: &RawRuntime, events: impl IntoIterator<Item = Event>) -> Chain {
+    let events = events.into_iter().map(|event| Write::Event(about.object_ref(&()), event));
+    std::iter::once(write).chain(events).collect()
 }

@@ -1,4 +1,128 @@
-//! The writes that the API server has refused.
+//! The writes that the API server has refused, for the statuses to name and the planner to go round.
 
-/// By runtime, why the API server last refused one of its RuntimeClasses.
-pub(crate) type Refusals = std::collections::BTreeMap<shimwright_api::Name, String>;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use shimwright_api::{Assignment, Name};
+use shimwright_node_state::fleet::Refusal;
+
+use crate::cluster::Cluster;
+use crate::write::Write;
+
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
+/// Longer than the leader's longest wait, in which a patch that is still needed is sent again.
+const PATCH_MEMORY: Duration = Duration::from_secs(60);
+/// Orders that were not tried again for this long after they could be are no longer needed.
+const ORDERS_MEMORY: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Default)]
+pub(crate) struct Refusals {
+    by_node: BTreeMap<String, Vec<Refusal>>,
+    /// By node and runtime, how long the last wait for a retry was.
+    waits: BTreeMap<(String, Name), Duration>,
+    /// Of the writes that are for no node, by their descriptions.
+    by_write: BTreeMap<String, String>,
+}
+
+impl Refusals {
+    pub(crate) fn of_node(&self, node: &str) -> &[Refusal] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// What the API server said to this write, if it refused it in the last pass.
+    pub(crate) fn of_write(&self, write: &Write) -> Option<&str> {
+        if self.by_write.is_empty() {
+            return None;
+        }
+        self.by_write.get(&write.describe()).map(String::as_str)
+    }
+
+    /// Call this after each plan, before its writes are sent.
+    pub(crate) fn start_writing(&mut self) -> BTreeMap<String, String> {
+        std::mem::take(&mut self.by_write)
+    }
+
+    /// Says whether that is news for a node. `cluster` is as it was when the write was planned.
+    pub(crate) fn note_refused(
+        &mut self,
+        cluster: &Cluster,
+        write: &Write,
+        message: &str,
+        now: Timestamp,
+    ) -> bool {
+        let Some((node, parts)) = parts_of(cluster, write) else {
+            self.by_write.insert(write.describe(), message.to_owned());
+            return false;
+        };
+        let refusals = self.by_node.entry(node.clone()).or_default();
+        let known = refusals.len();
+        for runtime in parts {
+            let wait = match &runtime {
+                Some(runtime) => *(self.waits.entry((node.clone(), runtime.clone())))
+                    .and_modify(|wait| *wait = (*wait * 2).min(LONGEST_RETRY))
+                    .or_insert(FIRST_RETRY),
+                None => PATCH_MEMORY,
+            };
+            refusals.retain(|refusal| refusal.runtime != runtime);
+            let retry_at = now.checked_add(wait).unwrap_or(now);
+            refusals.push(Refusal { runtime, message: message.to_owned(), retry_at });
+        }
+        refusals.len() != known
+    }
+
+    /// `cluster` is as it was when the write was planned.
+    pub(crate) fn note_written(&mut self, cluster: &Cluster, write: &Write) {
+        if !self.by_node.is_empty()
+            && let Some((node, parts)) = parts_of(cluster, write)
+            && let Some(refusals) = self.by_node.get_mut(&node)
+        {
+            refusals.retain(|refusal| !parts.contains(&refusal.runtime));
+        }
+    }
+
+    /// Whether a write that is for no node is refused now and was not in `earlier`, or the reverse.
+    pub(crate) fn differ_from(&self, earlier: &BTreeMap<String, String>) -> bool {
+        !self.by_write.keys().eq(earlier.keys())
+    }
+
+    /// An edited runtime has other orders, which are tried at once.
+    pub(crate) fn forget(&mut self, runtime: &str) {
+        for refusals in self.by_node.values_mut() {
+            refusals.retain(|refusal| refusal.runtime.as_ref().is_none_or(|name| *name != runtime));
+        }
+    }
+
+    /// Drops those whose writes are no longer being tried.
+    pub(crate) fn expire(&mut self, now: Timestamp) {
+        self.by_node.retain(|_, refusals| {
+            refusals.retain(|refusal| {
+                let memory = if refusal.runtime.is_some() { ORDERS_MEMORY } else { Duration::ZERO };
+                refusal.retry_at.checked_add(memory).is_ok_and(|end| now < end)
+            });
+            !refusals.is_empty()
+        });
+        self.waits.retain(|(node, runtime), _| {
+            let mut refusals = self.by_node.get(node).into_iter().flatten();
+            refusals.any(|refusal| refusal.runtime.as_ref() == Some(runtime))
+        });
+    }
+}
+
+/// The node that a write is for, and each runtime whose orders it changes, or `None` for its Node.
+fn parts_of(cluster: &Cluster, write: &Write) -> Option<(String, Vec<Option<Name>>)> {
+    match write {
+        Write::Marks { node, .. } => Some((node.clone(), vec![None])),
+        Write::Installation(new) => {
+            let node = new.name_any();
+            let old: &[Assignment] =
+                cluster.installations.get(&node).map_or(&[], |old| &old.object.spec.runtimes);
+            let changed = new.spec.runtimes.iter().filter(|orders| !old.contains(orders));
+            let dropped = old.iter().filter(|orders| new.spec.runtime(&orders.name).is_none());
+            Some((node, changed.chain(dropped).map(|orders| Some(orders.name.clone())).collect()))
+        }
+        _ => None,
+    }
+}

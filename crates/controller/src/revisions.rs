@@ -28,7 +28,12 @@ impl<'a> History<'a> {
     /// Its time is the API server's, as that of a Node's creation is.
     pub(crate) fn proven(&self) -> Option<(Release, Timestamp)> {
         let last = self.0.last()?;
-        let payload: Payload = serde_json::from_value(last.data.clone()?.0).ok()?;
+        let data = &last.data.as_ref()?.0;
+        let payload: Payload = serde_json::from_value(data.clone()).ok()?;
+        // Without a field that a newer operator recorded, it is not what was proven.
+        if serde_json::to_value(&payload).ok()? != *data {
+            return None;
+        }
         Some((payload.into(), last.creation_timestamp()?.0))
     }
 

@@ -18,6 +18,7 @@ use shimwright_runtime_class as runtime_class;
 
 use crate::Settings;
 use crate::cluster::News;
+use crate::installation::Installation;
 use crate::objects::RawRuntime;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,8 +45,11 @@ pub(crate) enum Write {
 pub(crate) enum WriteError {
     #[error("the object has changed since it was read")]
     Stale,
+    /// It has not been stored, and would not be if it were sent again as it is.
     #[error("{0}")]
     Refused(String),
+    #[error("{0}")]
+    TooManyRequests(String),
     #[error("{0}")]
     Failed(Box<kube::Error>),
     #[error("the API server did not answer in time")]
@@ -60,18 +64,25 @@ impl WriteError {
         tokio::time::timeout(TIMEOUT, request).await.map_err(|_| Self::TimedOut)?.map_err(|error| {
             match error {
                 kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Stale,
-                kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
+                kube::Error::Api(status) if is_refusal(status.code, &status.message) => {
                     Self::Refused(status.message)
                 }
                 // A disruption budget names itself among the causes.
                 kube::Error::Api(status) if status.code == 429 => {
                     let cause = status.details.and_then(|it| it.causes.into_iter().next());
-                    Self::Refused(cause.map_or(status.message, |it| it.message))
+                    Self::TooManyRequests(cause.map_or(status.message, |it| it.message))
                 }
                 other => Self::Failed(other.into()),
             }
         })
     }
+}
+
+/// The API server passes on etcd's limits, and a webhook that is down, as internal errors.
+fn is_refusal(code: u16, message: &str) -> bool {
+    let causes = ["request is too large", "larger than max", "failed calling webhook"];
+    matches!(code, 400 | 403 | 413 | 422)
+        || code == 500 && causes.iter().any(|cause| message.contains(cause))
 }
 
 impl Write {
@@ -84,8 +95,8 @@ impl Write {
             Self::Status(it) => format!("status of NodeRuntime {}", it.name_any()),
             Self::Installation(it) => format!("NodeInstallation {}", it.name_any()),
             Self::Marks { node, .. } => format!("Node {node}"),
-            Self::Class(_, Create(it) | Update(it) | Delete(it)) => {
-                format!("RuntimeClass {}", it.name_any())
+            Self::Class(runtime, Create(class) | Update(class) | Delete(class)) => {
+                format!("RuntimeClass {} of {runtime}", class.name_any())
             }
             Self::Record(it) | Self::Forget(it) => format!("ControllerRevision {}", it.name_any()),
             Self::StartBuild(it) | Self::EndBuild(it) => format!("Job {}", it.name_any()),
@@ -97,7 +108,7 @@ impl Write {
 pub(crate) struct Writer {
     pub(crate) client: Client,
     pub(crate) namespace: String,
-    recorder: Recorder,
+    reporter: Reporter,
 }
 
 impl Writer {
@@ -106,11 +117,7 @@ impl Writer {
             controller: "shimwright-operator".to_owned(),
             instance: Some(settings.identity.clone()),
         };
-        Self {
-            recorder: Recorder::new(client.clone(), reporter),
-            client,
-            namespace: settings.namespace.clone(),
-        }
+        Self { reporter, client, namespace: settings.namespace.clone() }
     }
 
     pub(crate) async fn send(&self, write: &Write) -> Result<Option<News>, WriteError> {
@@ -138,10 +145,14 @@ impl Writer {
                     .patch(node, &patch, &Patch::Merge(node_patch(version.as_deref(), marks)))
                     .await?,
             )),
-            Write::Installation(it) if it.spec.runtimes.is_empty() => {
-                News::Installation(delete(Api::all(client), &**it).await?)
+            Write::Installation(object) => {
+                let installation = Installation::from((**object).clone());
+                News::Installation(if object.spec.runtimes.is_empty() {
+                    delete(Api::all(client), &installation).await?
+                } else {
+                    store(Api::all(client), &installation).await?
+                })
             }
-            Write::Installation(it) => News::Installation(store(Api::all(client), &**it).await?),
             Write::Class(_, Delete(it)) => News::Class(delete(Api::all(client), it).await?),
             Write::Class(_, Create(it) | Update(it)) => {
                 News::Class(store(Api::all(client), it).await?)
@@ -159,7 +170,9 @@ impl Writer {
                 News::Job(delete(Api::namespaced(client, &self.namespace), &**it).await?.into())
             }
             Write::Event(about, event) => {
-                return self.recorder.publish(event, about).await.map(|()| None);
+                // A recorder that is kept counts all Events of one reason as repeats of the first.
+                let recorder = Recorder::new(client, self.reporter.clone());
+                return recorder.publish(event, about).await.map(|()| None);
             }
         }))
     }

@@ -45,14 +45,12 @@ pub fn render(
     class.names().map(render).collect()
 }
 
-/// A RuntimeClass that is on its way out. It needs a ready label, which no node has any more.
+/// A RuntimeClass that is on its way out. It selects a label that no node has, since nodes keep
+/// the ready label for the pods that are bound to them.
 pub fn closed(class: &RuntimeClass) -> RuntimeClass {
     let mut closed = class.clone();
     let selector = closed.scheduling.get_or_insert_default().node_selector.get_or_insert_default();
-    if !selector.keys().any(|key| key.starts_with(labels::CLASS_PREFIX)) {
-        let name = class.metadata.name.as_deref().unwrap_or_default();
-        selector.insert(format!("{}{name}", labels::CLASS_PREFIX), labels::READY.to_owned());
-    }
+    selector.insert(labels::CLOSED.to_owned(), "true".to_owned());
     closed
 }
 

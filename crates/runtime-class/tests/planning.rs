@@ -70,12 +70,14 @@ fn an_adopted_class_gets_our_label() {
 }
 
 #[test]
-fn a_class_that_selects_a_pool_needs_a_ready_label_once_it_is_closed() {
+fn a_closed_class_selects_a_label_that_no_node_has() {
     let spec = "nodeSelector: {matchLabels: {pool: vm}}, scheduling: {mode: NodeSelector}, classes: [{name: a, existing: {}}]";
     let keys = |class: RuntimeClass| {
         Vec::from_iter(class.scheduling.unwrap().node_selector.unwrap().into_keys())
     };
     let class = classes_of("r", spec).remove(0);
-    assert_eq!(keys(closed(&class)), ["class.shimwright.dev/a", "pool"]);
+    assert_eq!(keys(closed(&class)), ["pool", "shimwright.dev/closed"]);
+    let by_ready_label = closed(&classes("r", "")[0]);
+    assert_eq!(keys(by_ready_label), ["class.shimwright.dev/a", "shimwright.dev/closed"]);
     assert_eq!(keys(class), ["pool"]);
 }

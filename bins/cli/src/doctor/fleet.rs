@@ -12,7 +12,7 @@ use super::{Check, Level};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::output::{self, some_of};
-use crate::status::{Installation, Runtime, State, View};
+use crate::status::{Installation, Reports, Runtime, State, View};
 
 /// What is wrong with a node, and what to do.
 type Ailment = (Level, String, &'static str);
@@ -49,7 +49,7 @@ fn of_node(node: &Node) -> Vec<Ailment> {
 }
 
 fn of_installation(installation: &Installation) -> Vec<Ailment> {
-    let Some(status) = &installation.status else {
+    let Some(Reports { readable: status, unreadable }) = &installation.status else {
         return vec![(
             Warning,
             "its installer has not reported yet".to_owned(),
@@ -72,7 +72,15 @@ fn of_installation(installation: &Installation) -> Vec<Ailment> {
         };
         Some((level, format!("{}: {}", report.name, report.message.as_ref()?), advice))
     });
-    old.into_iter().chain(each).collect()
+    let unreadable = unreadable.iter().map(|part| {
+        let what = format!("its NodeInstallation cannot be read: {}", part.cause);
+        (
+            Problem,
+            what,
+            "upgrade Shimwright, or delete that NodeInstallation to have it written anew",
+        )
+    });
+    old.into_iter().chain(unreadable).chain(each).collect()
 }
 
 pub(super) async fn nodes(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {

@@ -11,10 +11,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource, ResourceExt};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use shimwright_api::{
     Name, NodeInstallation, NodeInstallationStatus, NodeRuntime, NodeRuntimeStatus, Phase,
-    PhaseSummary,
+    PhaseSummary, Unreadable,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -29,7 +30,15 @@ use crate::output;
 #[resource(inherit = NodeRuntime)]
 pub(crate) struct Runtime {
     pub(crate) metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "readable_status")]
     pub(crate) status: Option<NodeRuntimeStatus>,
+}
+
+/// A status that this release cannot read counts as none, so that the other runtimes are shown.
+fn readable_status<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<NodeRuntimeStatus>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(from)?).ok())
 }
 
 /// A NodeInstallation without its orders.
@@ -37,7 +46,22 @@ pub(crate) struct Runtime {
 #[resource(inherit = NodeInstallation)]
 pub(crate) struct Installation {
     pub(crate) metadata: ObjectMeta,
-    pub(crate) status: Option<NodeInstallationStatus>,
+    pub(crate) status: Option<Reports>,
+}
+
+/// An installer's status, as far as this release can read it.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "Value")]
+pub(crate) struct Reports {
+    pub(crate) readable: NodeInstallationStatus,
+    pub(crate) unreadable: Vec<Unreadable>,
+}
+
+impl From<Value> for Reports {
+    fn from(json: Value) -> Self {
+        let (readable, unreadable) = NodeInstallationStatus::read(json);
+        Self { readable, unreadable }
+    }
 }
 
 impl Runtime {
@@ -99,7 +123,7 @@ async fn read_reasons(
 ) -> Result<BTreeMap<String, String>, Error> {
     let api = Api::<Installation>::all(cluster.client.clone());
     let reason = |it: Installation| {
-        let mut reports = it.status.iter().flat_map(|it| &it.runtimes);
+        let mut reports = it.status.iter().flat_map(|status| &status.readable.runtimes);
         let report = reports.find(|it| it.name == runtime && it.phase == summary.phase)?;
         Some((it.name_any(), report.message.as_ref()?.to_string()))
     };

@@ -1,6 +1,6 @@
 //! Which RuntimeClasses a runtime should have now.
 
-use shimwright_api::{Class, Name, Phase, SchedulingMode};
+use shimwright_api::{Class, Name, Phase, SchedulingMode, labels};
 
 use super::standing::Standing;
 use super::subject::Subject;
@@ -58,15 +58,24 @@ impl<'a> Classes<'a> {
             classes.served.extend(handler.map(|handler| (class, handler)));
         }
         // A node that has installed the spec has no handler but the spec's.
-        let may_have_pods = standings.iter().any(|(_, it)| {
-            it.orders.is_some() && (subject.spec.is_none() || it.phase != Phase::Installed)
+        let may_have_pods = standings.iter().any(|(_, standing)| {
+            let is_unsettled = subject.spec.is_none() || standing.phase != Phase::Installed;
+            standing.orders.is_some() && is_unsettled || standing.unreadable.is_some()
         });
-        for class in subject.own(present).filter(|_| may_have_pods) {
-            let is_served =
-                classes.served.iter().flat_map(|(it, _)| it.names()).any(|it| *it == class.name);
-            // A name that was dropped from a handler that stays has nothing to wait for.
-            let is_renamed = classes.served.iter().any(|(_, handler)| *handler == class.handler);
-            if !is_served && !is_renamed {
+        for class in &subject.own_classes {
+            let mut names = classes.served.iter().flat_map(|(served, _)| served.names());
+            if names.any(|name| *name == class.name.as_str()) {
+                continue;
+            }
+            // A name that was dropped from a handler that stays has no node to wait for.
+            let is_renamed =
+                classes.served.iter().any(|(_, handler)| *handler == class.handler.as_str());
+            // A label stays while a pod selects it, and the kubelet needs that pod's RuntimeClass.
+            let is_selected = subject.leaving.is_none()
+                && standings
+                    .iter()
+                    .any(|(node, _)| node.label(&class.label) == Some(labels::READY));
+            if may_have_pods && !is_renamed || is_selected {
                 classes.retained.extend(class.name.parse());
             }
         }

@@ -6,20 +6,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
 
+use super::budget::{Budget, Purpose};
+use super::clearance::Clearance;
 use super::standing::{Activity, Standing, only_resolves};
 use super::subject::Subject;
 use super::wave::{Wait, Wave, has_failed};
 use super::{Release, Row};
 
-/// One runtime's budget.
+/// One runtime's rollout.
 struct Account<'a> {
     subject: &'a Subject<'a>,
     wave: Wave<'a>,
-    limit: usize,
-    /// New nodes need no room, so this can be past the limit.
-    held: usize,
-    /// Nodes that wait for pods in mid-upgrade. They hold up that upgrade, and no other runtime.
-    withdrawn: usize,
+    budget: Budget,
     /// Why the first node that had to wait did.
     wait: Option<Wait>,
     /// Orders, by whether they are for the proven revision, and by the classes that select a node.
@@ -29,8 +27,18 @@ struct Account<'a> {
 /// A node's new orders.
 pub(super) struct Orders {
     pub(super) runtimes: Vec<Assignment>,
-    /// Whether they give it a turn.
+    /// Whether they give it a turn, or a repair turn.
     pub(super) start_turn: bool,
+}
+
+/// What a node is ready for.
+#[derive(Clone, Copy)]
+pub(super) struct Readiness {
+    /// No write of a class's label is on its way.
+    pub(super) may_start: bool,
+    /// Nor is a label still to be decided on, so an entry that is done with can go.
+    pub(super) may_drop: bool,
+    pub(super) is_drained: bool,
 }
 
 /// One runtime's part of a turn.
@@ -39,6 +47,8 @@ struct Turn {
     orders: Assignment,
     /// A proven revision for a new node, which waits for nothing.
     is_welcome: bool,
+    /// Its orders are held, until the node is rid of the pods and labels of the classes that go.
+    only_clears: bool,
 }
 
 pub(super) struct Dispatcher<'a> {
@@ -54,26 +64,10 @@ impl<'a> Dispatcher<'a> {
                 .iter()
                 .filter_map(|it| Some((it.node, it.standings[index].as_ref()?)))
                 .collect();
-            // During a removal too, a percentage is of all that had the runtime.
-            let total = rows
-                .iter()
-                .filter(|it| it.standings[index].is_some() || subject.selects(it.node))
-                .count();
-            let held = rows.iter().filter(|it| it.counts_against(index)).count();
-            let limit = subject.rollout.max_unavailable.of(total);
-            let withdrawn = rows
-                .iter()
-                .filter(|it| {
-                    !it.counts_against(index)
-                        && it.standings[index].is_some_and(|it| it.is_withdrawn())
-                })
-                .count();
             Account {
                 subject,
                 wave: Wave::new(subject, &own),
-                limit,
-                held,
-                withdrawn,
+                budget: Budget::of(subject, index, rows, now),
                 wait: None,
                 templates: BTreeMap::new(),
             }
@@ -92,7 +86,14 @@ impl<'a> Dispatcher<'a> {
         let mut queue: Vec<_> = (0..rows.len()).collect();
         queue.sort_by_cached_key(|index| {
             let row = &rows[*index];
-            (!row.reserved, !row.standings.iter().flatten().any(has_failed), row.node.name)
+            let any = |holds: fn(&Standing<'_>) -> bool| row.standings.iter().flatten().any(holds);
+            (
+                any(|standing| standing.refusal.is_some()),
+                !row.reserved,
+                !any(has_failed),
+                !any(|standing| standing.is_clearing()),
+                row.node.name,
+            )
         });
         queue
     }
@@ -105,53 +106,67 @@ impl<'a> Dispatcher<'a> {
         self.accounts[account].wave.is_halted()
     }
 
-    /// `may_remove` says whether pods have stopped landing for the classes that are to go.
-    pub(super) fn orders(
-        &mut self,
-        row: &Row<'a, '_>,
-        may_remove: bool,
-        is_drained: bool,
-    ) -> Option<Orders> {
-        let mut turns: Vec<_> =
-            (row.each()).filter_map(|(index, it)| self.turn(index, row, it, may_remove)).collect();
+    pub(super) fn orders(&mut self, row: &Row<'a, '_>, readiness: Readiness) -> Option<Orders> {
+        let mut turns = if readiness.may_start { self.turns(row) } else { Vec::new() };
         if let Err(wait) = self.charge(row, &turns) {
-            turns.drain(..).for_each(|it| _ = self.accounts[it.account].wait.get_or_insert(wait));
+            for turn in turns.drain(..) {
+                self.accounts[turn.account].wait.get_or_insert(wait);
+            }
         }
+        let repairs = if turns.is_empty() { self.repairs(row) } else { Vec::new() };
+        let (clearings, turns): (Vec<_>, Vec<_>) =
+            turns.into_iter().partition(|turn| turn.only_clears);
+        let has_new_orders =
+            |index: usize| turns.iter().chain(&clearings).any(|turn| turn.account == index);
         let installs = |it: &Turn| it.orders.state == State::Present && !only_resolves(&it.orders);
         let first = if turns.iter().any(installs) { Hold::Fetch } else { Hold::Drain };
         let hold = self.needs_drain(row, &turns).then_some(first);
         // All that change together share one drain, which begins once the last has its files.
         let is_fetched = hold != Some(Hold::Fetch)
             && row.each().all(|(_, it)| !it.fetches_for_drain() || it.has_fetched());
-        let (start_turn, mut runtimes) = (!turns.is_empty(), Vec::new());
+        let start_turn = !(turns.is_empty() && clearings.is_empty() && repairs.is_empty());
+        let mut runtimes = Vec::new();
         let mut is_changed =
             start_turn || row.node.installation.is_some_and(|it| it.spec.runtimes.is_empty());
         let mut kept = Vec::new();
-        for (index, standing) in
-            row.each().filter(|(index, _)| turns.iter().all(|it| it.account != *index))
-        {
+        for (index, standing) in row.each().filter(|(index, _)| !has_new_orders(*index)) {
             let Some(orders) = standing.orders else { continue };
-            let next = match self.next_hold(index, row, standing, is_drained && hold.is_none()) {
+            let next = match self.next_hold(
+                index,
+                row,
+                standing,
+                readiness.is_drained && hold.is_none(),
+            ) {
                 Some(Hold::Fetch) if standing.fetches_for_drain() && is_fetched => {
                     Some(Hold::Drain)
                 }
                 next => next,
             };
-            let is_dropped = standing.is_droppable && may_remove;
+            let is_dropped = standing.is_droppable && readiness.may_drop;
             is_changed |= is_dropped || next != orders.hold;
-            kept.extend((!is_dropped).then_some((orders, next)));
+            kept.extend((!is_dropped).then_some((index, orders, next)));
         }
         if !is_changed {
             return None;
         }
-        for (orders, next) in kept {
+        for (index, orders, next) in kept {
             let mut orders = orders.clone();
             // Each stage has `rollout.timeout` to itself.
             if orders.hold != next && next != Some(Hold::Turn) {
-                orders.turn = self.next_turn(Some(&orders));
+                orders.turn = self.next_turn(Some(&orders.turn));
+            }
+            if repairs.contains(&index) {
+                let report = self.accounts[index].subject.report(row.node);
+                let repaired = report.and_then(|report| report.repaired_turn.as_ref());
+                orders.repair_turn =
+                    Some(self.next_turn(orders.repair_turn.as_ref().max(repaired)));
             }
             orders.hold = next;
             runtimes.push(orders);
+        }
+        for mut clearing in clearings {
+            clearing.orders.hold = Some(Hold::Turn);
+            runtimes.push(clearing.orders);
         }
         for mut turn in turns {
             turn.orders.hold = if only_resolves(&turn.orders) { Some(Hold::Fetch) } else { hold };
@@ -169,18 +184,19 @@ impl<'a> Dispatcher<'a> {
         is_drained: bool,
     ) -> Option<Hold> {
         let Account { subject, wave, .. } = &self.accounts[index];
-        let is_stopped = subject.rollout.paused && subject.leaving.is_none()
+        let is_stopped = subject.is_paused()
             || wave.is_halted()
                 && standing.phase == Phase::WaitingToInstall
                 && !standing.is_withdrawn();
         match standing.activity {
+            // A node that went silent after it began keeps its turn: our change may be the cause.
+            _ if standing.is_dark && standing.is_under_way => standing.orders?.hold,
             Activity::Fetching | Activity::Draining
                 if !row.node.takes_orders() || is_stopped || standing.is_outdated =>
             {
                 Some(Hold::Turn)
             }
             Activity::Draining => (!is_drained).then_some(Hold::Drain),
-            // A node that went silent after it began keeps its slot: our change may be the cause.
             Activity::Working | Activity::Overdue
                 if !row.node.takes_orders() && !standing.has_started() =>
             {
@@ -190,18 +206,66 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn turn(
-        &mut self,
-        account: usize,
-        row: &Row<'a, '_>,
-        standing: &Standing<'_>,
-        may_remove: bool,
-    ) -> Option<Turn> {
+    /// Orders that were refused are tried again one runtime at a time, and never with others, so
+    /// that they take no other runtime's orders down with them.
+    fn turns(&mut self, row: &Row<'a, '_>) -> Vec<Turn> {
+        let unrefused = row.each().filter(|(_, standing)| standing.refusal.is_none());
+        let turns: Vec<_> =
+            unrefused.filter_map(|(index, standing)| self.turn(index, row, standing)).collect();
+        if !turns.is_empty() {
+            return turns;
+        }
+        let retry_at = |standing: &Standing<'_>| standing.refusal.map(|refusal| refusal.retry_at);
+        let mut due: Vec<_> = (row.each())
+            .filter(|(_, standing)| retry_at(standing).is_some_and(|at| at <= self.now))
+            .collect();
+        due.sort_by_key(|(_, standing)| retry_at(standing));
+        Vec::from_iter(
+            due.into_iter().find_map(|(index, standing)| self.turn(index, row, standing)),
+        )
+    }
+
+    /// The runtimes that get a repair turn on the node. They share one restart.
+    fn repairs(&mut self, row: &Row<'a, '_>) -> Vec<usize> {
+        let asks = |standing: &Standing<'_>| {
+            standing.wants_repair
+                && !standing.is_droppable
+                && standing.refusal.is_none_or(|refusal| refusal.retry_at <= self.now)
+        };
+        let mut asking: Vec<_> =
+            row.each().filter(|(_, standing)| asks(standing)).map(|(index, _)| index).collect();
+        if asking.is_empty() || !row.node.takes_orders() {
+            return Vec::new();
+        }
+        let mut waiting_pods =
+            row.node.current_pods().into_iter().flatten().filter(|pod| pod.is_waiting);
+        let is_urgent = waiting_pods.any(|pod| {
+            let mut classes =
+                asking.iter().flat_map(|index| &self.accounts[*index].subject.own_classes);
+            classes.any(|class| pod.class.as_ref() == Some(&class.name))
+        });
+        if !is_urgent {
+            let room = self.room_for(row, &[]);
+            asking.retain(|index| {
+                let account = &mut self.accounts[*index];
+                let verdict = account.wave.admits_repair().and(room);
+                account.wait = account.wait.or(verdict.err());
+                verdict.is_ok()
+            });
+        }
+        if !asking.is_empty() {
+            self.spend(row, &[]);
+        }
+        asking
+    }
+
+    fn turn(&mut self, account: usize, row: &Row<'a, '_>, standing: &Standing<'_>) -> Option<Turn> {
         let subject = self.accounts[account].subject;
         let may_install = subject.has_finalizer
             && subject.conflict.message.is_none()
-            && !subject.is_being_pinned();
-        let is_allowed = may_remove && (may_install || !standing.is_wanted);
+            && !subject.is_being_pinned()
+            && !(subject.selects_no_node() && standing.is_outdated);
+        let is_allowed = (may_install || !standing.is_wanted) && !standing.awaits_repair();
         if !(standing.needs_turn() && row.node.takes_orders() && is_allowed) {
             return None;
         }
@@ -212,14 +276,26 @@ impl<'a> Dispatcher<'a> {
             self.accounts[account].wait.get_or_insert(wait);
             return None;
         }
-        let turn = self.next_turn(standing.orders);
+        // A tag is resolved without any change to the node.
+        let only_resolves = standing.is_wanted
+            && subject.release.is_some_and(|release| !super::model::is_pinned(&release.payload));
+        let only_clears = match standing.clearance {
+            _ if only_resolves => false,
+            Clearance::NotNeeded | Clearance::Clear => false,
+            Clearance::PodsUnknown => return None,
+            Clearance::PodsInTheWay | Clearance::StillLabelled if standing.is_clearing() => {
+                return None;
+            }
+            Clearance::PodsInTheWay | Clearance::StillLabelled => true,
+        };
+        let turn = self.next_turn(standing.orders.map(|orders| &orders.turn));
         let mut install = |release: &Release| {
             let key = (proven.is_some(), subject.kind(row.node).2);
             let template = self.accounts[account].templates.entry(key).or_insert_with(|| {
                 let payload = release
                     .payload
                     .clone()
-                    .selecting(|it| subject.selects_handler(row.node, &it.name));
+                    .selecting(|it| subject.selects_handler(row.node, it.name.as_str()));
                 Assignment::new(subject.name.clone(), payload, turn.clone())
             });
             template.clone()
@@ -230,7 +306,7 @@ impl<'a> Dispatcher<'a> {
             standing.orders?.clone()
         };
         orders.state = if standing.is_wanted { State::Present } else { State::Absent };
-        orders.turn = turn;
+        (orders.turn, orders.repair_turn) = (turn, None);
         // Other work would lose the count of its failures.
         orders.retry = standing
             .orders
@@ -238,14 +314,14 @@ impl<'a> Dispatcher<'a> {
             .map_or(subject.retry.cloned(), |it| it.retry.clone());
         let settles = standing.is_wanted && proven.is_none();
         orders.min_ready_seconds = if settles { subject.rollout.min_ready_seconds } else { 0 };
-        Some(Turn { account, orders, is_welcome: proven.is_some() })
+        Some(Turn { account, orders, is_welcome: proven.is_some(), only_clears })
     }
 
     /// Turns are told apart by their time, which the API server keeps to the second.
-    fn next_turn(&self, last: Option<&Assignment>) -> Time {
+    fn next_turn(&self, last: Option<&Time>) -> Time {
         let now = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
         let after_last =
-            last.and_then(|it| it.turn.0.checked_add(SignedDuration::from_secs(1)).ok());
+            last.and_then(|last| last.0.checked_add(SignedDuration::from_secs(1)).ok());
         Time(after_last.map_or(now, |it| it.max(now)))
     }
 
@@ -256,35 +332,54 @@ impl<'a> Dispatcher<'a> {
             && present.all(|(index, _)| self.accounts[index].subject.predates(row.node))
     }
 
-    /// A restart for one runtime is felt by all on the node, so each must have room.
     fn charge(&mut self, row: &Row<'a, '_>, turns: &[Turn]) -> Result<(), Wait> {
         if turns.is_empty() {
             return Ok(());
         }
-        let starts = |index: usize| turns.iter().any(|it| it.account == index);
-        let on_node = row.each().filter(|(index, it)| it.orders.is_some() || starts(*index));
-        let charges: Vec<_> =
-            on_node.map(|(index, _)| (index, usize::from(!row.counts_against(index)))).collect();
         if !self.is_welcome(row, turns) {
-            let is_full = |(index, charge): &&(usize, usize)| {
-                let Account { held, withdrawn, limit, .. } = self.accounts[*index];
-                let is_new_ground = starts(*index)
-                    && row.standings[*index].is_some_and(|it| it.is_wanted && !it.is_withdrawn());
-                held + charge + if is_new_ground { withdrawn } else { 0 } > limit
-            };
-            if let Some((full, _)) = charges.iter().find(is_full) {
-                return Err(if starts(*full) { Wait::Budget } else { Wait::OtherBudget });
-            }
-            if row.node.is_control_plane() && self.control_plane_is_busy && !row.holds_slot() {
-                return Err(Wait::ControlPlane);
-            }
+            self.room_for(row, turns)?;
         }
-        self.control_plane_is_busy |= row.node.is_control_plane();
-        charges.into_iter().for_each(|(index, charge)| self.accounts[index].held += charge);
-        for (index, standing) in row.each().filter(|(index, _)| starts(*index)) {
-            self.accounts[index].wave.start(row.node, standing);
+        self.spend(row, turns);
+        for turn in turns {
+            if let Some(standing) = &row.standings[turn.account] {
+                self.accounts[turn.account].wave.start(row.node, standing);
+            }
         }
         Ok(())
+    }
+
+    /// A restart for one runtime is felt by all on the node, so each must have room.
+    fn room_for(&self, row: &Row<'_, '_>, turns: &[Turn]) -> Result<(), Wait> {
+        for (index, standing) in affected(row, turns) {
+            let turn = turns.iter().find(|turn| turn.account == index);
+            let purpose = match turn {
+                Some(_) if standing.is_wanted && !standing.is_withdrawn() => Purpose::Spread,
+                Some(turn) if !standing.is_wanted && turn.only_clears => Purpose::Depart,
+                _ => Purpose::Restart,
+            };
+            let budget = &self.accounts[index].budget;
+            if budget.has_room(usize::from(!row.counts_against(index)), purpose) {
+                continue;
+            }
+            return Err(if budget.is_spent_on_silence() {
+                Wait::SilentBudget
+            } else if turn.is_some() || standing.wants_repair {
+                Wait::Budget
+            } else {
+                Wait::OtherBudget
+            });
+        }
+        if row.node.is_control_plane() && self.control_plane_is_busy && !row.holds_slot() {
+            return Err(Wait::ControlPlane);
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self, row: &Row<'_, '_>, turns: &[Turn]) {
+        self.control_plane_is_busy |= row.node.is_control_plane();
+        for (index, _) in affected(row, turns) {
+            self.accounts[index].budget.spend(usize::from(!row.counts_against(index)));
+        }
     }
 
     fn needs_drain(&self, row: &Row<'_, '_>, turns: &[Turn]) -> bool {
@@ -314,4 +409,14 @@ impl<'a> Dispatcher<'a> {
         };
         turns.iter().any(changes_node) && !self.is_welcome(row, turns) && row.each().any(asks)
     }
+}
+
+/// The runtimes that are on the node, or that these turns bring.
+fn affected<'r, 'n>(
+    row: &'r Row<'_, 'n>,
+    turns: &'r [Turn],
+) -> impl Iterator<Item = (usize, &'r Standing<'n>)> {
+    row.each().filter(|(index, standing)| {
+        standing.orders.is_some() || turns.iter().any(|turn| turn.account == *index)
+    })
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use shimwright_api::{Drain, PodPolicy};
 
+use super::clearance::GoingClasses;
 use super::standing::Activity;
 use super::subject::Subject;
 use super::{PresentClass, Row};
@@ -47,12 +48,20 @@ impl Evictions {
                 true => !subject.rollout.paused,
                 false => subject.removal.pods == PodPolicy::Evict,
             };
-            if standing.is_blocked_by_pods() && may_evict {
+            if standing.reports_pods() && may_evict {
                 evictions
                     .resources
                     .extend(withdrawn.filter(|it| !row.node.offers(it)).map(ToString::to_string));
             }
-            if standing.is_blocked_by_pods() && subject.removal.pods == PodPolicy::Evict {
+            if subject.removal.pods != PodPolicy::Evict || subject.is_paused() {
+                continue;
+            }
+            if standing.is_clearing() && standing.is_blocked_by_pods() {
+                evictions
+                    .closed
+                    .extend(GoingClasses::on(subject, row.node).names().map(str::to_owned));
+            }
+            if standing.reports_pods() {
                 let stays = |handler: &str| {
                     subject.served(row.node).is_some_and(|mut it| it.any(|it| *it == handler))
                 };

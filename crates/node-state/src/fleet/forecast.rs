@@ -8,7 +8,8 @@ use shimwright_api::{
     Phase, Pin, Proven, Reason, Requires, RuntimeReport, State, Verify,
 };
 
-use super::{Node, PresentClass, Reservations, Runtime, claims, plan};
+use super::selection::Selection;
+use super::{Node, NodePods, PresentClass, Reservations, Runtime, claims, plan};
 
 /// Each takes a plan for the whole cluster, so later ones are not told apart.
 const MAX_WAVES: usize = 50;
@@ -63,9 +64,12 @@ pub fn forecast(
     let conflicts = claims::conflicts(&runtimes, nodes, present);
     let describe = |(runtime, conflict): (&Runtime, claims::Conflict)| {
         let mut forecast = Forecast { conflict: conflict.message, ..Forecast::default() };
+        let Ok((spec, _)) = &runtime.spec else { return forecast };
+        let selection = Selection::of(&runtime.name, spec, nodes);
         for node in nodes {
             forecast.add(
                 runtime,
+                &selection,
                 node,
                 waves.get(&(runtime.name.clone(), node.name.to_owned())).copied(),
             );
@@ -116,6 +120,7 @@ fn waves(
     for (node, _, installation) in world.values_mut() {
         installation.iter_mut().for_each(|it| finish(it, node));
     }
+    let no_pods = NodePods::current([]);
     let (mut waves, mut round) = (BTreeMap::new(), 0);
     // A round that only takes labels off may come before each that gives turns.
     for _ in 0..MAX_WAVES * 2 {
@@ -123,6 +128,7 @@ fn waves(
             .map(|(node, labels, installation)| Node {
                 labels,
                 installation: installation.as_ref(),
+                pods: Some(&no_pods),
                 ..**node
             })
             .collect();
@@ -227,14 +233,20 @@ fn lack(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
 }
 
 impl Forecast {
-    fn add(&mut self, runtime: &Runtime, node: &Node<'_>, wave: Option<usize>) {
-        let Ok((spec, release)) = &runtime.spec else { return };
-        let is_selected = |handler: &Handler| {
-            spec.classes
-                .iter()
-                .any(|it| *it.handler() == handler.name && it.node_selector.matches(node.labels))
-        };
-        let new = node.is_selected_by(spec).then(|| release.payload.clone().selecting(is_selected));
+    fn add(
+        &mut self,
+        runtime: &Runtime,
+        selection: &Selection<'_>,
+        node: &Node<'_>,
+        wave: Option<usize>,
+    ) {
+        let Ok((_, release)) = &runtime.spec else { return };
+        if selection.is_empty {
+            self.unchanged += usize::from(selection.has_node(node));
+            return;
+        }
+        let is_selected = |handler: &Handler| selection.has_handler(node, handler.name.as_str());
+        let new = selection.has_node(node).then(|| release.payload.clone().selecting(is_selected));
         if let Some(why) = new.as_ref().and_then(|it| lack(node, &runtime.name, it)) {
             self.ineligible.insert(node.name.to_owned(), why);
             return;

@@ -3,20 +3,26 @@
 //! It remembers nothing, so a new operator carries on where the last one stopped. A step that must
 //! follow another is planned only once the first one can be seen.
 
+mod budget;
 mod builds;
 mod claims;
 mod classes;
+mod clearance;
 mod dispatch;
 mod evictions;
 mod forecast;
 mod marks;
 mod model;
+mod node_labels;
+mod node_plan;
 mod pins;
 mod pods;
 mod progress;
 mod reservations;
+mod selection;
 mod standing;
 mod subject;
+mod taints;
 mod verdict;
 mod wave;
 
@@ -29,12 +35,14 @@ pub use evictions::Evictions;
 pub use forecast::{Effect, Forecast, NodeChange, forecast};
 use k8s_openapi::jiff::Timestamp;
 pub use marks::Marks;
-pub use model::{Node, PresentClass, Release, Runtime};
+pub use model::{Node, PresentClass, Refusal, Release, Runtime};
+pub use node_plan::NodePlan;
+use node_plan::NodePlanner;
 pub use pods::{BoundPod, NodePods};
-pub use progress::Progress;
+pub use progress::{Failure, Progress};
 pub use reservations::{Reservations, Reserved};
-use shimwright_api::{Assignment, Name, NodeRuntimeSpec, Phase, labels};
-use standing::{Activity, Standing, after};
+use shimwright_api::{Name, NodeRuntimeSpec, Phase, labels};
+use standing::{Activity, Standing};
 use subject::Subject;
 
 /// The next writes.
@@ -51,20 +59,6 @@ pub struct Plan<'a> {
     pub pod_watches: Vec<&'a str>,
     /// When to plan again, even if nothing has changed.
     pub deadline: Option<Timestamp>,
-}
-
-/// The writes for one node. Its orders go first, and its marks only if that worked.
-#[derive(Debug, PartialEq)]
-#[non_exhaustive]
-pub struct NodePlan<'a> {
-    /// The node.
-    pub name: &'a str,
-    /// Its NodeInstallation's new runtimes, if they change. With none left, it is deleted.
-    pub orders: Option<Vec<Assignment>>,
-    /// The [`Reservations`] that must be stored before these writes are sent.
-    pub reserve: Vec<Reserved>,
-    /// The changes to its Node, if any.
-    pub marks: Option<Marks>,
 }
 
 /// What follows for one runtime.
@@ -105,7 +99,7 @@ impl<'n> Row<'_, 'n> {
     }
 
     fn holds_slot(&self) -> bool {
-        self.reserved || self.each().any(|(_, it)| it.is_in_flight())
+        self.reserved || self.each().any(|(_, standing)| standing.holds_slot())
     }
 
     /// What a reserved turn is for is not known, so it counts against every runtime.
@@ -133,11 +127,9 @@ pub fn plan<'a>(
     let column = |index: usize| -> Vec<_> {
         rows.iter().filter_map(|it| Some((it.node, it.standings[index].as_ref()?))).collect()
     };
-    let give_up_at =
-        |subject: &Subject<'_>| Some(after(subject.leaving?, subject.removal.timeout()));
     let (mut awaited, mut abandoned, mut classes) = (Vec::new(), Vec::new(), Vec::new());
     for (index, subject) in subjects.iter().enumerate() {
-        let is_late = give_up_at(subject).is_some_and(|at| now >= at);
+        let is_late = subject.gives_up_at().is_some_and(|at| now >= at);
         let (lost, rest): (Vec<_>, Vec<_>) = column(index).into_iter().partition(|(node, it)| {
             is_late
                 && !it.is_droppable
@@ -156,37 +148,16 @@ pub fn plan<'a>(
         pod_watches: Vec::new(),
         deadline: None,
     };
-    for row in Dispatcher::queue(&rows).into_iter().map(|index| &rows[index]) {
-        let mut marks = Marks::of_proofs(row, &subjects, &classes);
-        let evictions = Evictions::on(row, &subjects, present);
-        let is_drained = row.node.unschedulable
-            && row
-                .node
-                .evicting
-                .is_some_and(|(it, pods)| Some(it) == evictions.as_ref() && pods.is_empty());
-        let is_unsettled =
-            marks.withdraws_a_class() || reservations.holds(Reserved::ReadyLabel, row.node.name);
-        let orders = (dispatcher.orders(row, !is_unsettled, is_drained))
-            .filter(|it| !(it.runtimes.is_empty() && reservations.may_recreate(row.node.name)));
-        marks.set_installer(row, row.node.installation.is_some() || orders.is_some());
-        marks.set_cordon(row);
-        plan.evictions.extend(evictions.map(|it| (row.node.name, it)));
-        let turn = orders.as_ref().is_some_and(|it| it.start_turn).then_some(Reserved::Turn);
-        let reserve =
-            turn.into_iter().chain(marks.adds_a_class().then_some(Reserved::ReadyLabel)).collect();
-        let marks = Some(marks).filter(|it| *it != Marks::default());
-        if orders.is_some() || marks.is_some() {
-            plan.nodes.push(NodePlan {
-                name: row.node.name,
-                orders: orders.map(|it| it.runtimes),
-                reserve,
-                marks,
-            });
-        }
+    let planner = NodePlanner { subjects: &subjects, classes: &classes, present, reservations };
+    for index in Dispatcher::queue(&rows) {
+        planner.add(&rows[index], &mut dispatcher, &mut plan);
     }
 
-    let installer_lingers =
-        nodes.iter().any(|it| it.assignments().is_empty() && it.label(labels::INSTALLER).is_some());
+    let installer_lingers = nodes.iter().any(|node| {
+        node.assignments().is_empty()
+            && node.label(labels::INSTALLER).is_some()
+            && node.can_be_written()
+    });
     for (index, (subject, classes)) in subjects.iter().zip(classes).enumerate() {
         let standings = column(index);
         let has = |phase| standings.iter().any(|(_, it)| it.phase == phase);
@@ -196,10 +167,12 @@ pub fn plan<'a>(
             && subject.own(present).next().is_none();
         let is_recorded =
             |release: &&Release| subject.proven.is_some_and(|it| it.0.revision == release.revision);
-        let is_overdue = give_up_at(subject).is_some_and(|at| now >= at)
+        let is_overdue = subject.gives_up_at().is_some_and(|at| now >= at)
             || standings.iter().any(|(_, it)| it.has_waited_too_long);
         let is_spreading = standings.iter().any(|(node, it)| {
-            node.takes_orders() && matches!(it.phase, Phase::WaitingToInstall | Phase::Installing)
+            node.takes_orders()
+                && it.refusal.is_none()
+                && matches!(it.phase, Phase::WaitingToInstall | Phase::Installing)
         });
         // One success is enough only while new nodes have nothing better to get.
         let is_first = subject.proven.is_none() && !has(Phase::FailedToInstall);
@@ -223,7 +196,8 @@ pub fn plan<'a>(
     let of_nodes = rows.iter().flat_map(|row| row.each().filter_map(|(_, it)| it.deadline));
     plan.deadline = of_nodes
         .chain(reservations.next_expiry())
-        .chain(subjects.iter().filter_map(give_up_at))
+        .chain(subjects.iter().filter_map(Subject::gives_up_at))
+        .chain(nodes.iter().flat_map(|node| node.refusals).map(|refusal| refusal.retry_at))
         .filter(|at| *at > now)
         .min();
     plan
@@ -244,7 +218,10 @@ fn subjects<'a>(
         .iter()
         .zip(conflicts)
         .map(|(runtime, conflict)| Subject::of(runtime, conflict, nodes));
-    known
-        .chain(leftovers.into_iter().filter_map(|it| it.parse().ok()).map(Subject::leftover))
-        .collect()
+    let leftovers = leftovers.into_iter().filter_map(|name| name.parse().ok());
+    let mut subjects: Vec<_> = known.chain(leftovers.map(Subject::leftover)).collect();
+    for subject in &mut subjects {
+        subject.find_own_classes(present);
+    }
+    subjects
 }

@@ -1,15 +1,15 @@
 //! The cluster, as the planner sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
-    NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Text,
+    NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Text, Unreadable, labels,
 };
 
-use super::{BuildState, Evictions, NodePods};
+use super::{BoundPod, BuildState, Evictions, NodePods};
 
 /// A NodeRuntime.
 #[derive(Debug, Clone, PartialEq)]
@@ -109,6 +109,8 @@ pub struct Node<'a> {
     pub created: Timestamp,
     /// Whether its Ready condition is true.
     pub ready: bool,
+    /// Whether its kubelet has stopped reporting, which makes that condition Unknown.
+    pub is_unreachable: bool,
     /// The boot that its kubelet reports.
     pub boot_id: &'a str,
     /// The release of its kernel.
@@ -123,6 +125,21 @@ pub struct Node<'a> {
     pub evicting: Option<(&'a Evictions, &'a [String])>,
     /// Its pods, if they have been looked at.
     pub pods: Option<&'a NodePods>,
+    /// What had to be left out of its NodeInstallation. While anything was, it is left as it is.
+    pub unreadable: &'a [Unreadable],
+    /// The writes for it that the API server has refused.
+    pub refusals: &'a [Refusal],
+}
+
+/// A write for one node that the API server refused.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    /// The runtime whose orders it would have changed. `None` if it was a patch to the Node.
+    pub runtime: Option<Name>,
+    /// What the API server said.
+    pub message: String,
+    /// When those orders may be given again.
+    pub retry_at: Timestamp,
 }
 
 impl<'a> Node<'a> {
@@ -143,11 +160,40 @@ impl<'a> Node<'a> {
             installation: None,
             evicting: None,
             pods: None,
+            is_unreachable: false,
+            unreadable: &[],
+            refusals: &[],
         }
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&'a str> {
         self.labels.get(key)
+    }
+
+    /// The keys of the `nodeLabels` that Shimwright has set.
+    pub(super) fn recorded_labels(&self) -> BTreeSet<&'a str> {
+        let recorded = self.annotations.get(labels::NODE_LABELS);
+        recorded.into_iter().flat_map(|keys| keys.split(',')).collect()
+    }
+
+    /// Its pods, when they were last seen. More may be there.
+    pub(super) fn known_pods(&self) -> &'a [BoundPod] {
+        self.pods.map_or(&[], |known| &known.pods)
+    }
+
+    /// All its pods, if a watch shows them.
+    pub(super) fn current_pods(&self) -> Option<&'a [BoundPod]> {
+        self.pods.filter(|known| known.is_current).map(|known| &known.pods[..])
+    }
+
+    /// The refusal of a runtime's orders or, for `None`, of a patch to the Node.
+    pub(super) fn refusal(&self, runtime: Option<&Name>) -> Option<&'a Refusal> {
+        self.refusals.iter().find(|refusal| refusal.runtime.as_ref() == runtime)
+    }
+
+    /// Whether both its Node and its NodeInstallation can be changed.
+    pub(super) fn can_be_written(&self) -> bool {
+        self.unreadable.is_empty() && self.refusal(None).is_none()
     }
 
     pub(super) fn offers(&self, resource: &ResourceName) -> bool {
@@ -172,7 +218,7 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn takes_orders(&self) -> bool {
-        self.ready && !self.has_old_installer()
+        self.ready && !self.has_old_installer() && self.can_be_written()
     }
 
     pub(super) fn is_control_plane(&self) -> bool {
@@ -181,10 +227,14 @@ impl<'a> Node<'a> {
             .any(|key| self.label(key).is_some())
     }
 
+    /// Whether the spec's own selector matches it.
+    pub(super) fn is_in_pool(&self, spec: &NodeRuntimeSpec) -> bool {
+        self.label("kubernetes.io/os") == Some("linux") && spec.node_selector.matches(self.labels)
+    }
+
     /// Whether the spec, and one of its classes if it has any, selects it.
     pub(super) fn is_selected_by(&self, spec: &NodeRuntimeSpec) -> bool {
-        self.label("kubernetes.io/os") == Some("linux")
-            && spec.node_selector.matches(self.labels)
+        self.is_in_pool(spec)
             && (spec.classes.is_empty()
                 || spec.classes.iter().any(|it| it.node_selector.matches(self.labels)))
     }

@@ -7,11 +7,14 @@ use shimwright_api::{
     Class, Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, labels,
 };
 
-use super::standing::Standing;
+use super::standing::{Obstacle, Standing};
 use super::subject::Subject;
 use super::verdict::{Evidence, Kind, Verdict};
 use super::wave::Wait;
 use super::{Classes, Node, PresentClass};
+
+/// The API server's words are passed on, and may quote all that it refused.
+const MAX_MESSAGE_CHARS: usize = 4096;
 
 /// How far a runtime has got, by what can be seen in the cluster.
 #[derive(Debug, Clone)]
@@ -23,6 +26,18 @@ pub struct Progress {
     phases: BTreeMap<Phase, PhaseSummary>,
     classes: Vec<Name>,
     verdict: Verdict,
+    failures: Vec<Failure>,
+}
+
+/// A node that has failed, with its own cause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// The node.
+    pub node: String,
+    /// FailedToInstall or FailedToUninstall.
+    pub phase: Phase,
+    /// Why.
+    pub cause: String,
 }
 
 /// What holds the runtime as a whole up.
@@ -46,9 +61,14 @@ impl Progress {
         let (mut unreachable, mut pending, mut is_blocked) = (0, 0, false);
         let keys: Vec<_> =
             classes.served.iter().map(|(class, _)| labels::class(&class.name)).collect();
-        // What a live node says explains more than that another one is dead.
-        let (live, dead): (Vec<_>, Vec<_>) = standings.iter().partition(|(node, _)| node.ready);
-        for (node, standing) in live.into_iter().chain(dead) {
+        let (mut failures, mut obstacle) = (Vec::new(), None);
+        let (mut has_silent_node, mut is_moving) = (false, false);
+        // A phase has one message, so the nodes that a person can do something about come first.
+        let mut ordered = standings.to_vec();
+        ordered.sort_by_key(|(node, standing)| {
+            (!standing.is_silent, !node.ready, !standing.is_blocked_by_pods())
+        });
+        for (node, standing) in ordered {
             let summary =
                 phases.entry(standing.phase).or_insert_with(|| PhaseSummary::new(standing.phase));
             let unoffered = || {
@@ -60,15 +80,31 @@ impl Progress {
             let why = summary
                 .message
                 .is_none()
-                .then(|| standing.explain(node).or_else(unoffered))
+                .then(|| standing.explain(subject, node).or_else(unoffered))
                 .flatten();
             summary.add(node.name, why.as_deref());
+            if matches!(standing.phase, Phase::FailedToInstall | Phase::FailedToUninstall)
+                && failures.len() < PhaseSummary::MAX_NODES
+                && let Some(cause) = standing.explain(subject, node)
+            {
+                failures.push(Failure { node: node.name.to_owned(), phase: standing.phase, cause });
+            }
+            let own_obstacle = standing.obstacle(node);
+            let is_obstructed = own_obstacle.is_some();
+            if let (None, Some(Obstacle { reason, message })) = (&obstacle, own_obstacle) {
+                obstacle = Some(Obstacle { reason, message: format!("{}: {message}", node.name) });
+            }
+            has_silent_node |= standing.is_silent;
+            is_moving |= standing.holds_slot() && !standing.is_silent;
             let is_due = |(class, handler): &(&Class, Name)| {
                 !class.is_narrowed() || subject.serves(node, handler)
             };
             let mut due = classes.served.iter().zip(&keys).filter(|it| is_due(it.0)).peekable();
-            let is_labelled =
-                due.peek().is_some() && due.all(|(_, key)| node.label(key) == Some(labels::READY));
+            // A label that is kept for running pods does not make a node ready.
+            let is_labelled = due.peek().is_some()
+                && due.all(|((_, handler), key)| {
+                    node.label(key) == Some(labels::READY) && subject.serves(node, handler)
+                });
             let is_ready = match subject.spec {
                 Some(spec) if spec.classes.is_empty() => subject.is_usable_on(node),
                 Some(spec) if spec.device_plugin.is_some() => {
@@ -81,6 +117,7 @@ impl Progress {
             counts.ready += i32::from(is_ready);
             is_blocked |= standing.is_blocked_by_pods();
             match standing.phase {
+                _ if is_obstructed => {}
                 Phase::Installed if is_ready => {}
                 Phase::Ineligible | Phase::FailedToInstall | Phase::FailedToUninstall => {}
                 _ if !node.ready && !standing.is_in_flight() => unreachable += 1,
@@ -107,6 +144,8 @@ impl Progress {
             pending,
             is_blocked,
             classes_exist,
+            is_silenced: !is_moving && (has_silent_node || queue.wait == Some(Wait::SilentBudget)),
+            obstacle,
         };
         Self {
             revision: subject
@@ -119,12 +158,23 @@ impl Progress {
             classes: subject.own(present).filter_map(|it| it.name.parse().ok()).collect(),
             counts,
             phases,
+            failures,
         }
     }
 
     /// Reports that the API server refuses one of the runtime's RuntimeClasses.
     pub fn class_refused(&mut self, message: String) {
         self.verdict = Verdict { kind: Kind::Stalled, reason: "ClassRefused", message };
+    }
+
+    /// Reports that the API server refuses another of the writes that the runtime needs.
+    pub fn write_refused(&mut self, message: String) {
+        self.verdict = Verdict { kind: Kind::Stalled, reason: "WriteRefused", message };
+    }
+
+    /// The first of the nodes that have failed.
+    pub fn failures(&self) -> &[Failure] {
+        &self.failures
     }
 
     /// The status that follows `previous`. A condition's time moves only when it flips.
@@ -142,7 +192,7 @@ impl Progress {
                 type_: type_.to_owned(),
                 status: status.to_owned(),
                 reason: self.verdict.reason.to_owned(),
-                message: self.verdict.message.clone(),
+                message: self.verdict.message.chars().take(MAX_MESSAGE_CHARS).collect(),
                 observed_generation: generation,
                 last_transition_time: unchanged.map_or(now, |it| &it.last_transition_time).clone(),
             }

@@ -12,6 +12,11 @@ use super::standing::after;
 const LIFETIME: Duration = Duration::from_secs(120);
 /// Of each kind. They must fit in an annotation.
 const CAPACITY: usize = 256;
+/// For how long after a label has gone a scheduler that has not seen that may still bind a pod.
+const LATE_BINDING: Duration = Duration::from_secs(10);
+/// Each of these nodes needs a watch of its pods.
+const RELEASE_CAPACITY: usize = 192;
+const RELEASE_BYTES: usize = 64 << 10;
 
 /// The writes that may be on their way to the API server, and that a plan must allow for.
 ///
@@ -25,6 +30,18 @@ pub struct Reservations {
     /// would hold if the object were deleted before it came.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     repeated: BTreeMap<String, i64>,
+    /// By node, the labels that have just been taken away. One that a pod turns out to need goes back.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    released: BTreeMap<String, Released>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Released {
+    labels: BTreeMap<String, String>,
+    /// The Node's resource version, for as long as the patch may be on its way.
+    version: Option<u128>,
+    /// In seconds since 1970.
+    until: i64,
 }
 
 /// A kind of write that needs a reservation.
@@ -43,6 +60,9 @@ struct Reservation {
     version: Option<u128>,
     /// In seconds since 1970.
     until: i64,
+    /// How many earlier writes share it, and may be on their way too.
+    #[serde(default)]
+    earlier: u32,
 }
 
 impl Reservations {
@@ -60,15 +80,63 @@ impl Reservations {
         let has_room = (of_kind.len() < CAPACITY || of_kind.contains_key(node))
             && (!is_repeat || self.repeated.len() < CAPACITY || self.repeated.contains_key(node));
         if has_room {
-            of_kind.insert(node.to_owned(), Reservation { version, until });
+            let earlier = of_kind.get(node).map_or(0, |known| known.earlier.saturating_add(1));
+            of_kind.insert(node.to_owned(), Reservation { version, until, earlier });
             self.repeated.extend(is_repeat.then(|| (node.to_owned(), until)));
         }
         has_room
     }
 
+    /// Takes back the reservation of one write, which the API server has refused.
+    pub fn cancel(&mut self, kind: Reserved, node: &str) {
+        let Some(of_kind) = self.writes.get_mut(&kind) else { return };
+        match of_kind.get_mut(node) {
+            Some(shared) if shared.earlier > 0 => shared.earlier -= 1,
+            _ => drop(of_kind.remove(node)),
+        }
+    }
+
+    /// Notes labels that a patch takes from a Node at `version`, and says whether there was room to.
+    pub fn release(
+        &mut self,
+        node: &str,
+        labels: &BTreeMap<String, String>,
+        version: Option<u128>,
+        now: Timestamp,
+    ) -> bool {
+        if !self.can_release(node) {
+            return false;
+        }
+        let released = self.released.entry(node.to_owned()).or_default();
+        released.labels.extend(labels.clone());
+        (released.version, released.until) = (version, after(now, LIFETIME).as_second());
+        true
+    }
+
+    /// The labels that have just been taken from a node.
+    pub fn released_from(&self, node: &str) -> Option<&BTreeMap<String, String>> {
+        self.released.get(node).map(|released| &released.labels)
+    }
+
+    pub(super) fn can_release(&self, node: &str) -> bool {
+        let bytes = || -> usize {
+            let labels = self.released.values().flat_map(|released| &released.labels);
+            labels.map(|(key, value)| key.len() + value.len()).sum()
+        };
+        self.released.contains_key(node)
+            || self.released.len() < RELEASE_CAPACITY && bytes() < RELEASE_BYTES
+    }
+
     /// Drops each whose write has landed or no longer can, going by its object's present version.
     pub fn settle(&mut self, version_of: impl Fn(Reserved, &str) -> Option<u128>, now: Timestamp) {
         self.repeated.retain(|_, until| now.as_second() < *until);
+        self.released.retain(|node, released| {
+            let present = version_of(Reserved::ReadyLabel, node);
+            if released.version.take_if(|version| Some(*version) != present).is_some() {
+                released.until = after(now, LATE_BINDING).as_second();
+            }
+            now.as_second() < released.until
+        });
         for (kind, of_kind) in &mut self.writes {
             of_kind.retain(|node, it| {
                 it.version == version_of(*kind, node) && now.as_second() < it.until
@@ -88,6 +156,8 @@ impl Reservations {
     /// When the first one lapses.
     pub(super) fn next_expiry(&self) -> Option<Timestamp> {
         let of_writes = self.writes.values().flat_map(|it| it.values()).map(|it| it.until);
-        Timestamp::from_second(of_writes.chain(self.repeated.values().copied()).min()?).ok()
+        let of_labels = self.released.values().map(|released| released.until);
+        let first = of_writes.chain(of_labels).chain(self.repeated.values().copied()).min()?;
+        Timestamp::from_second(first).ok()
     }
 }

@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, Name, NodeRuntimeSpec, Phase, Pin, Removal, Rollout, RuntimeReport, State, Text,
+    labels,
 };
 
 use super::builds::Builds;
 use super::claims::Conflict;
+use super::selection::Selection;
+use super::standing::after;
 use super::{Node, PresentClass, Release, Runtime};
 
 static DEFAULTS: LazyLock<(Rollout, Removal)> = LazyLock::new(Default::default);
@@ -16,11 +19,25 @@ static DEFAULTS: LazyLock<(Rollout, Removal)> = LazyLock::new(Default::default);
 /// A node's architecture, its kernel if that matters, and a bit for each class.
 pub(super) type Kind<'a> = (Option<&'a str>, Option<&'a str>, u64);
 
+/// A RuntimeClass that exists, and belongs to the runtime.
+pub(super) struct OwnClass {
+    pub(super) name: String,
+    pub(super) handler: String,
+    /// The key of its ready label.
+    pub(super) label: String,
+    /// Whether it is to go on taking new pods.
+    pub(super) is_open: bool,
+}
+
 pub(super) struct Subject<'a> {
     pub(super) name: Name,
     /// When it was deleted.
     pub(super) leaving: Option<Timestamp>,
     pub(super) spec: Option<&'a NodeRuntimeSpec>,
+    selection: Option<Selection<'a>>,
+    /// What to say, if nodes keep something only because its selector matches no node.
+    pub(super) kept_unselected: Option<String>,
+    pub(super) own_classes: Vec<OwnClass>,
     pub(super) release: Option<&'a Release>,
     pub(super) proven: Option<&'a (Release, Timestamp)>,
     /// What its status is to record of its images.
@@ -37,7 +54,14 @@ pub(super) struct Subject<'a> {
 impl<'a> Subject<'a> {
     pub(super) fn of(runtime: &'a Runtime, conflict: Conflict, nodes: &[Node<'_>]) -> Self {
         let (spec, release) = runtime.spec.as_ref().ok().map(|it| (&it.0, &it.1)).unzip();
+        let live_spec = spec.filter(|_| runtime.deleted.is_none());
+        let selection = spec.map(|spec| Selection::of(&runtime.name, spec, nodes));
         Self {
+            kept_unselected: live_spec
+                .and(selection.as_ref())
+                .and_then(|selection| selection.describe_kept(nodes)),
+            selection,
+            own_classes: Vec::new(),
             name: runtime.name.clone(),
             leaving: runtime.deleted,
             spec,
@@ -60,6 +84,9 @@ impl<'a> Subject<'a> {
             name,
             leaving: Some(Timestamp::UNIX_EPOCH),
             spec: None,
+            selection: None,
+            kept_unselected: None,
+            own_classes: Vec::new(),
             release: None,
             proven: None,
             pins: Vec::new(),
@@ -71,6 +98,35 @@ impl<'a> Subject<'a> {
             rollout: &DEFAULTS.0,
             removal: &DEFAULTS.1,
         }
+    }
+
+    pub(super) fn find_own_classes(&mut self, present: &[PresentClass<'_>]) {
+        let is_in_spec = |name: &str| {
+            self.spec.is_none_or(|spec| {
+                spec.classes.iter().flat_map(|class| class.names()).any(|listed| *listed == name)
+            })
+        };
+        let own = self.own(present).map(|class| OwnClass {
+            name: class.name.to_owned(),
+            handler: class.handler.to_owned(),
+            label: format!("{}{}", labels::CLASS_PREFIX, class.name),
+            is_open: self.leaving.is_none() && is_in_spec(class.name),
+        });
+        self.own_classes = own.collect();
+    }
+
+    /// When its deletion stops waiting for nodes that are dead or keep failing.
+    pub(super) fn gives_up_at(&self) -> Option<Timestamp> {
+        Some(after(self.leaving?, self.removal.timeout()))
+    }
+
+    /// A deletion goes on whatever `paused` says.
+    pub(super) fn is_paused(&self) -> bool {
+        self.rollout.paused && self.leaving.is_none()
+    }
+
+    pub(super) fn selects_no_node(&self) -> bool {
+        self.selection.as_ref().is_some_and(|selection| selection.is_empty)
     }
 
     /// The spec, unless the runtime is on its way out.
@@ -86,20 +142,21 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn selects(&self, node: &Node<'_>) -> bool {
-        self.spec.is_some_and(|it| node.is_selected_by(it))
+        self.selection.as_ref().is_some_and(|selection| selection.has_node(node))
     }
 
     /// Whether no class of this handler leaves the node out.
-    pub(super) fn selects_handler(&self, node: &Node<'_>, handler: &Name) -> bool {
-        let mut classes = self.spec.iter().flat_map(|it| &it.classes);
-        classes.all(|it| it.node_selector.matches(node.labels) || it.handler() != handler)
+    pub(super) fn selects_handler(&self, node: &Node<'_>, handler: &str) -> bool {
+        self.selection.as_ref().is_none_or(|selection| selection.has_handler(node, handler))
     }
 
     /// Nodes of one kind run the same files and classes, so one can be the canary for all.
     pub(super) fn kind<'b>(&self, node: &Node<'b>) -> Kind<'b> {
         let classes = self.spec.iter().flat_map(|it| &it.classes);
-        let selected = classes
-            .fold(0, |bits, it| bits << 1 | u64::from(it.node_selector.matches(node.labels)));
+        let has_class = |class| {
+            self.selection.as_ref().is_some_and(|selection| selection.has_class(node, class))
+        };
+        let selected = classes.fold(0, |bits, class| bits << 1 | u64::from(has_class(class)));
         let kernel = self.spec.and_then(|it| it.kernel_modules.as_ref()).map(|_| node.kernel);
         (node.label("kubernetes.io/arch"), kernel, selected)
     }
@@ -133,8 +190,8 @@ impl<'a> Subject<'a> {
         self.proven.is_some_and(|(_, at)| *at < node.created)
     }
 
-    /// The handlers that the node has proven since it booted, and is to keep. `None` if it has
-    /// proven nothing.
+    /// The handlers that the node has proven since it booted, and that its orders keep. `None` if
+    /// it has proven nothing. A node that has left the selector serves until it gets its turn.
     pub(super) fn served<'b>(
         &self,
         node: &Node<'b>,
@@ -144,7 +201,7 @@ impl<'a> Subject<'a> {
             .report(node)?
             .proven
             .as_ref()
-            .filter(|_| self.wants(node) && !node.has_rebooted())?;
+            .filter(|_| self.leaving.is_none() && !node.has_rebooted())?;
         // A failed upgrade drops nothing.
         let has_failed = self.report(node).is_some_and(|it| {
             matches!(it.phase, Phase::FailedToInstall | Phase::Ineligible)
@@ -162,6 +219,13 @@ impl<'a> Subject<'a> {
     pub(super) fn is_usable_on(&self, node: &Node<'_>) -> bool {
         let plugin = self.spec.and_then(|it| it.device_plugin.as_ref());
         self.served(node).is_some() && plugin.is_none_or(|it| node.offers(&it.resource))
+    }
+
+    /// Whether the node has earned the runtime's `nodeLabels`, and the lifting of its startup taints.
+    pub(super) fn is_ready_on(&self, node: &Node<'_>) -> bool {
+        let has_no_classes = self.spec.is_some_and(|spec| spec.classes.is_empty());
+        let serves_any = self.served(node).is_some_and(|mut handlers| handlers.next().is_some());
+        self.is_usable_on(node) && (has_no_classes || serves_any)
     }
 
     pub(super) fn serves(&self, node: &Node<'_>, handler: &Name) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use shimwright_api::{NodeCounts, Phase, PhaseSummary};
 
 use super::progress::Queue;
+use super::standing::Obstacle;
 use super::subject::Subject;
 use super::wave::Wait;
 
@@ -35,6 +36,10 @@ pub(super) struct Evidence<'a> {
     pub(super) pending: i32,
     pub(super) is_blocked: bool,
     pub(super) classes_exist: bool,
+    /// Nothing moves, and a node that went silent in its turn is the cause.
+    pub(super) is_silenced: bool,
+    /// What keeps the operator from the first node that it cannot read or write.
+    pub(super) obstacle: Option<Obstacle>,
 }
 
 impl Evidence<'_> {
@@ -70,14 +75,30 @@ impl Evidence<'_> {
         if let Some(conflict) = &subject.conflict.message {
             return self.verdict(Kind::Stalled, "Conflict", conflict.clone(), &[]);
         }
+        if let Some(kept) = &subject.kept_unselected
+            && (subject.selects_no_node() || self.pending == 0 && self.count(FailedToInstall) == 0)
+        {
+            return self.verdict(Kind::Stalled, "NoNodes", kept.clone(), &[]);
+        }
         for (phase, reason, verb) in [
             (FailedToInstall, "FailedToInstall", "install"),
             (FailedToUninstall, "FailedToUninstall", "uninstall"),
         ] {
-            if self.count(phase) > 0 && (self.queue.is_halted || self.pending == 0) {
+            if self.count(phase) > 0
+                && (self.queue.is_halted || self.is_silenced || self.pending == 0)
+            {
                 let headline = format!("failed to {verb} on {}", nodes(self.count(phase)));
                 return self.verdict(Kind::Stalled, reason, headline, &[phase]);
             }
+        }
+        if self.is_silenced {
+            let why = Wait::SilentBudget.describe().to_owned();
+            return self.verdict(Kind::Stalled, "NodeSilent", why, &[]);
+        }
+        if let Some(obstacle) = &self.obstacle
+            && self.pending == 0
+        {
+            return self.verdict(Kind::Stalled, obstacle.reason, obstacle.message.clone(), &[]);
         }
         let leaving = self.count(WaitingToUninstall)
             + self.count(Uninstalling)

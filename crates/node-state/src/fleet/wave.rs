@@ -19,6 +19,8 @@ pub(super) enum Wait {
     ControlPlane,
     Budget,
     OtherBudget,
+    Silence,
+    SilentBudget,
 }
 
 impl Wait {
@@ -32,6 +34,10 @@ impl Wait {
             Self::ControlPlane => "control-plane nodes go last, one at a time",
             Self::Budget => "maxUnavailable allows no more at once",
             Self::OtherBudget => "another runtime on the node is at its maxUnavailable",
+            Self::Silence => "a node has stopped being Ready in its turn",
+            Self::SilentBudget => {
+                "nodes that went silent in a turn use up maxUnavailable, until they are back or their Nodes are deleted"
+            }
         }
     }
 }
@@ -41,6 +47,10 @@ impl Wait {
 struct Group {
     done: usize,
     failed: usize,
+    /// Not Ready in a turn for what is asked now. Some of these have failed, too.
+    dark: usize,
+    /// Dark or failed.
+    doubtful: usize,
     /// Done, failed or ineligible.
     tried: usize,
     in_flight: usize,
@@ -63,11 +73,16 @@ impl Group {
         let is_active = standing.is_in_flight() && !standing.is_outdated
             || standing.is_withdrawn()
             || standing.awaits_build();
-        let is_queued = standing.needs_turn() && node.takes_orders();
+        let is_queued = standing.is_queued();
         let is_settled =
             matches!(standing.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
         self.done += usize::from(standing.phase == Phase::Installed);
-        self.failed += usize::from(standing.phase == Phase::FailedToInstall);
+        // A node that an earlier spec silenced keeps its slot, but must not stop the fix.
+        let is_failed = standing.phase == Phase::FailedToInstall && !standing.is_outdated;
+        let is_dark = standing.is_dark && !standing.is_outdated;
+        self.failed += usize::from(is_failed);
+        self.dark += usize::from(is_dark);
+        self.doubtful += usize::from(is_failed || is_dark);
         self.tried += usize::from(is_settled);
         self.in_flight += usize::from(is_active && standing.is_wanted);
         self.pending += usize::from((is_active || is_queued) && !node.is_control_plane());
@@ -98,7 +113,7 @@ impl<'a> Wave<'a> {
         });
         wave.domain = first.map(|(name, _)| name);
         wave.awaits_canary = standings.iter().any(|(node, standing)| {
-            let is_next = standing.is_in_flight() || standing.needs_turn() && node.takes_orders();
+            let is_next = standing.is_in_flight() || standing.is_queued();
             is_next
                 && standing.is_wanted
                 && !node.is_control_plane()
@@ -116,15 +131,28 @@ impl<'a> Wave<'a> {
         self.all.failed >= self.subject.rollout.max_failures()
     }
 
+    /// Whether a repair may restart a node now, budgets aside.
+    pub(super) fn admits_repair(&self) -> Result<(), Wait> {
+        if self.subject.is_paused() {
+            Err(Wait::Paused)
+        } else if self.all.dark >= self.subject.rollout.max_failures() {
+            Err(Wait::Silence)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether a node may start now, budgets aside.
     pub(super) fn admits(&self, node: &Node<'a>, standing: &Standing<'_>) -> Result<(), Wait> {
         let refuse_if = |holds: bool, wait| if holds { Err(wait) } else { Ok(()) };
-        refuse_if(self.subject.rollout.paused && self.subject.leaving.is_none(), Wait::Paused)?;
+        refuse_if(self.subject.is_paused(), Wait::Paused)?;
         // These have nothing to lose by another try.
         if standing.phase == Phase::FailedToInstall || standing.is_withdrawn() {
             return Ok(());
         }
         refuse_if(standing.is_wanted && self.is_halted(), Wait::Halted)?;
+        let doubtful = if standing.is_wanted { self.all.doubtful } else { self.all.dark };
+        refuse_if(doubtful >= self.subject.rollout.max_failures(), Wait::Silence)?;
         refuse_if(node.is_control_plane() && self.all.pending > 0, Wait::ControlPlane)?;
         refuse_if(self.domain.is_some_and(|it| it != self.domain_of(node)), Wait::Domain)?;
         if !standing.is_wanted {

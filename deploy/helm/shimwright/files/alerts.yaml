@@ -21,9 +21,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No operator leads, so new nodes get no runtimes.
+      - alert: ShimwrightIsNotPlanning
+        expr: max(shimwright_leader) == 1 and max(avg_over_time(shimwright_planning[5m])) < 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator that leads cannot list or watch the cluster, so nothing moves. See its log.
       - alert: ShimwrightWritesFail
         expr: sum(rate(shimwright_api_writes_total{result="failed"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The API server keeps refusing the operator's writes. See its log.
+          summary: The API server keeps refusing the operator's writes. See kubectl get noderuntimes, and its log.

@@ -225,6 +225,7 @@ spec:
                       - ProofFailed
                       - RestoreFailed
                       - NodeError
+                      - Unknown
                       nullable: true
                       type: string
                     repairedTurn:

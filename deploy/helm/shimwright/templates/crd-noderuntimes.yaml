@@ -1018,7 +1018,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   paused:
-                    description: No more nodes start to change. New nodes still get the last proven revision.
+                    description: >-
+                      No more nodes start to change, or restart for a repair that no pod waits for.
+                      New nodes still get the last proven revision.
                     type: boolean
                   timeout:
                     description: "A node whose drain, or whose change, takes longer counts as a failure. Default: 10m."
@@ -1068,8 +1070,8 @@ spec:
                       - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
                         rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
                     description: >-
-                      More labels for each node while it is ready. A label that a node has already is
-                      left alone.
+                      More labels for each node while it is ready, or a pod on it selects them. A
+                      label that a node has already is left alone.
                     maxProperties: 16
                     type: object
                     x-kubernetes-validations:
@@ -1272,7 +1274,9 @@ spec:
                 nullable: true
                 properties:
                   ready:
-                    description: Nodes that take the runtime's pods, at any revision.
+                    description: >-
+                      Nodes that take the runtime's pods, at any revision. A label that is only kept
+                      for running pods does not count.
                     format: int32
                     type: integer
                   total:

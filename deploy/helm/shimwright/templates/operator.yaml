@@ -16,13 +16,13 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch] # patch: its labels, startup taints and cordons
+    verbs: [list, watch, patch] # patch: its labels, taints and cordons
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch] # only those of a build, or of a node that is being drained
+    verbs: [list, watch] # only those of a build, or of a node that is to lose a label, or be drained or repaired
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

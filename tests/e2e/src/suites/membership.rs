@@ -1,6 +1,6 @@
 //! Nodes come and go.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_lab::Containerd::V1_7;
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{NodeSpec, eventually};
@@ -69,11 +69,25 @@ fn a_pool_grows_from_zero_behind_a_startup_taint(scene: &Scene<'_>) -> Result {
     let pod = scene.pod(&node, Some(&runtime.name))?;
     assert_eq!(state()?, (false, json!("ready")));
 
+    // A selector that matched no node at all would take nothing away.
+    let other = scene.name("other");
+    let labels = json!({"kubernetes.io/os": "linux"});
+    scene.apply(
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": other, "labels": labels}}),
+    )?;
     scene.kubectl(&["label", "node", node.name(), "scene-"])?;
+    let wait_for_steering = |effect: Value| {
+        eventually("our taint", || {
+            let taints = scene.node_object(&node)?["spec"]["taints"].take();
+            expect(find(&taints, "key", "shimwright.dev/unavailable")["effect"] == effect, taints)
+        })
+    };
+    wait_for_steering(json!("PreferNoSchedule"))?;
     runtime.wait_until_it_says(&pod.name)?;
     assert_eq!(state()?, (false, json!("ready")), "it went before the runtime's pods");
     pod.delete()?;
     assert_nothing_is_left(scene, &node)?;
     assert_eq!((state()?, runtime.program_on(&node)), ((false, json!(null)), String::new()));
-    Ok(())
+    wait_for_steering(Value::Null)?;
+    scene.kubectl(&["delete", "node", &other]).map(drop)
 }

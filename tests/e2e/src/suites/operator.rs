@@ -18,7 +18,7 @@ tests![
     helm_upgrade_and_uninstall_disturb_no_node,
 ];
 
-fn leader(scene: &Scene<'_>) -> Result<String> {
+pub(super) fn leader(scene: &Scene<'_>) -> Result<String> {
     let lease = scene.lab.get(&["lease", "shimwright-operator", "--namespace", NAMESPACE])?;
     Ok(lease["spec"]["holderIdentity"].as_str().ok_or("no leader")?.to_owned())
 }

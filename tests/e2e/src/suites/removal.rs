@@ -27,7 +27,7 @@ fn it_waits_for_pods_and_names_them_while_other_work_goes_on(scene: &Scene<'_>) 
     runtime.start_deleting()?;
     runtime.wait_for("Stalled", "PodsRunning")?;
     runtime.wait_until_it_says(&format!("in use by default/{}", pod.name))?;
-    assert!(!runtime.is_ready_on(&nodes[0])? && runtime.has_class()?);
+    assert!(runtime.is_ready_on(&nodes[0])? && runtime.has_class()?);
     assert_nothing_is_left(scene, &nodes[1])?;
     scene.crun()?.install()?;
 
@@ -101,9 +101,11 @@ fn orphan_leaves_the_node_alone(scene: &Scene<'_>) -> Result {
     runtime.apply()?;
     runtime.wait_for("Stalled", "InvalidSpec")?;
     runtime.delete()?;
-    assert_nothing_is_left(scene, node)?;
     eventually("the class to go", || expect(!runtime.has_class()?, "a class"))?;
     assert_eq!(node.containerd_pid()?, daemon);
     node.assert_files_are(&files)?;
-    pod.assert_undisturbed()
+    pod.assert_undisturbed()?;
+    assert!(runtime.is_ready_on(node)?, "the label went before the pod that selects it");
+    pod.delete()?;
+    assert_nothing_is_left(scene, node)
 }

@@ -73,6 +73,7 @@ fn a_node_costs_five_three_and_six_writes_and_rest_costs_none(scene: &Scene<'_>)
     runtime.delete()?;
     assert_nothing_is_left(scene, node)?;
     edit_idle()?;
-    assert_eq!(cost(&mut seen, 0)?, 6);
+    // The one list is of the node's pods.
+    assert_eq!(cost(&mut seen, 1)?, 6);
     Ok(())
 }

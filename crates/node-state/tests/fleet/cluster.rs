@@ -1,0 +1,275 @@
+//! A cluster of plain values, which takes the planner's writes at once. Tests speak for its nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use shimwright_api::{
+    Assignment, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, Phase, Proven,
+    RuntimeReport, State, Unreadable, labels,
+};
+use shimwright_node_state::fleet::{
+    BoundPod, Evictions, Marks, Node, NodePods, PresentClass, Refusal, Reservations, Runtime, plan,
+};
+
+/// The ready label of the class `vm`.
+pub(crate) const READY: &str = "class.shimwright.dev/vm";
+
+#[derive(Default)]
+pub(crate) struct Machine {
+    pub(crate) labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    taints: Vec<Taint>,
+    pub(crate) is_not_ready: bool,
+    pub(crate) is_unreachable: bool,
+    pub(crate) boot: &'static str,
+    installation: Option<NodeInstallation>,
+    pub(crate) pods: Vec<BoundPod>,
+    pub(crate) hides_pods: bool,
+    pub(crate) unreadable: Vec<Unreadable>,
+    pub(crate) refusals: Vec<Refusal>,
+}
+
+impl Machine {
+    pub(crate) fn orders(&self) -> Option<&Assignment> {
+        self.installation.as_ref()?.spec.runtimes.first()
+    }
+
+    pub(crate) fn report(&mut self) -> &mut RuntimeReport {
+        &mut self.installation.as_mut().unwrap().status.as_mut().unwrap().runtimes[0]
+    }
+
+    pub(crate) fn has(&self, label: &str) -> bool {
+        self.labels.contains_key(label)
+    }
+
+    /// The effect of Shimwright's taint.
+    pub(crate) fn steering(&self) -> Option<&str> {
+        let taint = self.taints.iter().find(|taint| taint.key == labels::UNAVAILABLE)?;
+        Some(&taint.effect)
+    }
+
+    fn has_turn(&self) -> bool {
+        let report = (self.installation.iter())
+            .flat_map(|installation| &installation.status)
+            .find_map(|status| status.runtimes.first());
+        self.orders().is_some_and(|orders| {
+            orders.hold.is_none()
+                && report.is_none_or(|report| report.finished_turn.as_ref() != Some(&orders.turn))
+        })
+    }
+
+    /// Reports that it is at work on its turn.
+    pub(crate) fn start(&mut self) {
+        let orders = self.orders().unwrap().clone();
+        let is_present = orders.state == State::Present;
+        let phase = if is_present { Phase::Installing } else { Phase::Uninstalling };
+        let status = self.installation.as_mut().unwrap().status.get_or_insert_default();
+        let mut report = RuntimeReport::new(&orders, phase);
+        report.proven = status.runtimes.pop().and_then(|earlier| earlier.proven);
+        (status.runtimes, status.boot_id) = (vec![report], self.boot.parse().ok());
+    }
+
+    /// Reports that it has carried its orders out.
+    pub(crate) fn finish(&mut self) {
+        self.start();
+        let orders = self.orders().unwrap().clone();
+        let report = self.report();
+        (report.finished_turn, report.proven) = (Some(orders.turn.clone()), None);
+        if orders.state == State::Present {
+            (report.phase, report.proven) = (Phase::Installed, Some(Proven::of(&orders.payload)));
+        }
+    }
+
+    fn take(&mut self, name: &str, orders: Option<Vec<Assignment>>, marks: Marks) {
+        if let Some(orders) = orders {
+            let status = self.installation.take().and_then(|earlier| earlier.status);
+            let new = NodeInstallation::new(name, NodeInstallationSpec::new(orders));
+            self.installation =
+                (!new.spec.runtimes.is_empty()).then_some(NodeInstallation { status, ..new });
+        }
+        for (key, value) in marks.labels {
+            set(&mut self.labels, key, value);
+        }
+        for (key, value) in marks.annotations {
+            set(&mut self.annotations, key.to_owned(), value);
+        }
+        if let Some(taints) = marks.taints {
+            self.taints = taints;
+        }
+    }
+}
+
+fn set(map: &mut BTreeMap<String, String>, key: String, value: Option<String>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+/// A running pod with this spec.
+pub(crate) fn pod(spec: Value) -> BoundPod {
+    let status = json!({"conditions": [{"type": "PodReadyToStartContainers", "status": "True"}]});
+    let pod = json!({"metadata": {"namespace": "default", "name": "app"}, "spec": spec, "status": status});
+    BoundPod::of(&serde_json::from_value(pod).unwrap()).unwrap()
+}
+
+/// A running pod, as admission leaves one of this class.
+pub(crate) fn pod_of(class: &str) -> BoundPod {
+    let label = format!("{}{class}", labels::CLASS_PREFIX);
+    pod(json!({"runtimeClassName": class, "nodeSelector": {label: "ready"}}))
+}
+
+/// It has one runtime, which starts with one class. Both are named `vm`.
+pub(crate) struct Cluster {
+    pub(crate) spec: Value,
+    pub(crate) deleted: Option<Timestamp>,
+    pub(crate) nodes: BTreeMap<&'static str, Machine>,
+    /// The handler of each RuntimeClass.
+    pub(crate) classes: BTreeMap<String, String>,
+    pub(crate) watched: BTreeSet<String>,
+    pub(crate) evictions: BTreeMap<String, Evictions>,
+    pub(crate) status: NodeRuntimeStatus,
+    pub(crate) is_released: bool,
+    pub(crate) now: Timestamp,
+    reservations: Reservations,
+}
+
+impl Cluster {
+    /// With the runtime on every node. Each node has the label `name`.
+    pub(crate) fn installed(names: &[&'static str], mut spec: Value) -> Self {
+        if spec["classes"].is_null() {
+            spec["classes"] = json!([{"name": "vm", "ociRuntime": {"path": "/vm"}}]);
+        }
+        let machine = |name: &str| Machine {
+            labels: [("kubernetes.io/os", "linux"), ("name", name)]
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .into(),
+            boot: "first",
+            ..Machine::default()
+        };
+        let mut cluster = Self {
+            spec,
+            deleted: None,
+            nodes: names.iter().map(|name| (*name, machine(name))).collect(),
+            classes: BTreeMap::new(),
+            watched: BTreeSet::new(),
+            evictions: BTreeMap::new(),
+            status: NodeRuntimeStatus::default(),
+            is_released: false,
+            now: Timestamp::UNIX_EPOCH,
+            reservations: Reservations::default(),
+        };
+        cluster.roll_out();
+        assert_eq!(cluster.verdict().0, "Proven");
+        cluster
+    }
+
+    pub(crate) fn node(&mut self, name: &str) -> &mut Machine {
+        self.nodes.get_mut(name).unwrap()
+    }
+
+    /// The names of the nodes of which something holds.
+    pub(crate) fn those(&self, holds: impl Fn(&Machine) -> bool) -> String {
+        self.nodes.iter().filter(|(_, node)| holds(node)).map(|(name, _)| *name).collect()
+    }
+
+    pub(crate) fn turns(&self) -> String {
+        self.those(Machine::has_turn)
+    }
+
+    pub(crate) fn labelled(&self) -> String {
+        self.those(|node| node.has(READY))
+    }
+
+    /// The reason and the message of the Ready condition.
+    pub(crate) fn verdict(&self) -> (&str, &str) {
+        (&self.status.conditions[0].reason, &self.status.conditions[0].message)
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.type_ == "Stalled")
+    }
+
+    /// Gives the runtime a new revision.
+    pub(crate) fn upgrade(&mut self, content: &str) {
+        self.spec["files"] = json!([{"path": "version", "content": content}]);
+        self.settle();
+    }
+
+    pub(crate) fn wait_minutes(&mut self, minutes: i64) {
+        self.now += SignedDuration::from_mins(minutes);
+        self.settle();
+    }
+
+    /// Plans, and lets every live node that has a turn succeed, until none has.
+    pub(crate) fn roll_out(&mut self) {
+        loop {
+            self.settle();
+            let mut working = (self.nodes.values_mut())
+                .filter(|node| node.has_turn() && !node.is_not_ready)
+                .peekable();
+            if working.peek().is_none() {
+                return;
+            }
+            working.for_each(Machine::finish);
+        }
+    }
+
+    /// Plans until nothing more follows.
+    pub(crate) fn settle(&mut self) {
+        assert!((0..50).any(|_| !self.plan_once()), "the planner never comes to rest");
+    }
+
+    /// Says whether anything changed.
+    fn plan_once(&mut self) -> bool {
+        let spec = serde_json::from_value(self.spec.clone()).map_err(|error| error.to_string());
+        let mut runtime = Runtime::new("vm".parse().unwrap(), spec);
+        (runtime.has_finalizer, runtime.deleted) = (true, self.deleted);
+        let runtimes = [runtime];
+        let pods: BTreeMap<_, _> = (self.nodes.iter())
+            .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)
+            .map(|(name, node)| (*name, NodePods::current(node.pods.clone())))
+            .collect();
+        let mut nodes = Vec::new();
+        for (name, machine) in &self.nodes {
+            let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
+            (node.annotations, node.taints) = (&machine.annotations, &machine.taints);
+            (node.installation, node.pods) = (machine.installation.as_ref(), pods.get(name));
+            (node.unreadable, node.refusals) = (&machine.unreadable, &machine.refusals);
+            node.is_unreachable = machine.is_unreachable;
+            nodes.push(node);
+        }
+        let present: Vec<_> = (self.classes.iter())
+            .map(|(name, handler)| PresentClass::new(name, handler, Some("vm")))
+            .collect();
+        self.reservations.settle(|_, _| Some(1), self.now);
+        let plan = plan(&runtimes, &nodes, &present, &self.reservations, self.now);
+
+        let own = &plan.runtimes[0];
+        let mut classes = self.classes.clone();
+        classes.retain(|name, _| own.classes.retained.iter().any(|kept| *kept == name.as_str()));
+        for (class, handler) in &own.classes.served {
+            classes.insert(class.name.to_string(), handler.to_string());
+        }
+        self.status = own.progress.status(None, None, &Time(self.now));
+        self.is_released = own.released.is_some();
+        self.evictions =
+            plan.evictions.into_iter().map(|(node, pods)| (node.to_owned(), pods)).collect();
+        let watched = plan.pod_watches.into_iter().map(str::to_owned).collect();
+        let writes: Vec<_> = (plan.nodes.into_iter())
+            .map(|node| (node.name.to_owned(), node.orders, node.marks, node.released))
+            .collect();
+        let has_changed = !writes.is_empty() || watched != self.watched || classes != self.classes;
+        (self.watched, self.classes) = (watched, classes);
+        for (name, orders, marks, released) in writes {
+            if !released.is_empty() {
+                assert!(self.reservations.release(&name, &released, Some(0), self.now));
+            }
+            self.node(&name).take(&name, orders, marks.unwrap_or_default());
+        }
+        has_changed
+    }
+}

@@ -1,0 +1,186 @@
+//! A label that a bound pod selects stays on its node.
+
+use serde_json::{Value, json};
+use shimwright_api::{Phase, Reason};
+
+use crate::cluster::{Cluster, READY, pod, pod_of};
+
+fn with_node_label(value: &str) -> Value {
+    json!({"scheduling": {"nodeLabels": {"vm": value}}})
+}
+
+fn drift(cluster: &mut Cluster, node: &str) {
+    let report = cluster.node(node).report();
+    (report.phase, report.reason, report.proven) = (Phase::Installing, Some(Reason::Drifted), None);
+}
+
+#[test]
+fn a_reboot_takes_no_label_and_the_node_is_not_counted_ready() {
+    let mut cluster = Cluster::installed(&["a"], with_node_label("1"));
+    let before = cluster.node("a").labels.clone();
+    cluster.node("a").boot = "second";
+    cluster.settle();
+    assert_eq!((cluster.status.nodes.unwrap().ready, cluster.watched.len()), (0, 0));
+    cluster.node("a").start();
+    cluster.node("a").report().proven = None;
+    cluster.settle();
+    assert_eq!(cluster.node("a").labels, before);
+}
+
+#[test]
+fn a_broken_runtime_keeps_its_label_for_its_pods_and_steers_new_ones_away() {
+    let mut cluster = Cluster::installed(&["a", "b", "c"], json!({}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    cluster.node("b").hides_pods = true;
+    ["a", "b", "c"].into_iter().for_each(|node| drift(&mut cluster, node));
+    cluster.settle();
+    assert_eq!((cluster.labelled(), cluster.status.nodes.unwrap().ready), ("ab".into(), 0));
+    assert_eq!(cluster.node("a").steering(), Some("PreferNoSchedule"));
+    cluster.node("a").finish();
+    cluster.settle();
+    assert_eq!(cluster.node("a").steering(), None);
+}
+
+#[test]
+fn a_label_goes_back_for_a_pod_that_was_bound_as_it_went() {
+    let mut cluster = Cluster::installed(&["a", "b"], with_node_label("1"));
+    cluster.spec["scheduling"] = json!({});
+    cluster.settle();
+    assert_eq!(cluster.those(|node| node.has("vm")), "");
+    cluster.node("a").pods.push(pod(json!({"nodeSelector": {"vm": "1"}})));
+    cluster.settle();
+    cluster.wait_minutes(1);
+    assert_eq!(cluster.those(|node| node.has("vm")), "a");
+    assert_eq!(Vec::from_iter(&cluster.watched), ["a"]);
+    cluster.node("a").pods.clear();
+    cluster.settle();
+    assert!(!cluster.node("a").has("vm"));
+}
+
+#[test]
+fn a_value_changes_only_where_required_affinity_allows_the_new_one() {
+    let mut cluster = Cluster::installed(&["a", "b", "c", "d"], with_node_label("1"));
+    for (node, operator, values) in [
+        ("a", "In", json!(["1"])),
+        ("b", "In", json!(["1", "2"])),
+        ("c", "Exists", json!([])),
+        ("d", "Lt", json!(["2"])),
+    ] {
+        let term =
+            json!({"matchExpressions": [{"key": "vm", "operator": operator, "values": values}]});
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+        cluster.node(node).pods.push(pod(json!({"affinity": {"nodeAffinity": required}})));
+    }
+    cluster.spec["scheduling"]["nodeLabels"]["vm"] = json!("2");
+    cluster.settle();
+    assert_eq!(cluster.those(|node| node.labels["vm"] == "1"), "ad");
+}
+
+#[test]
+fn a_daemon_set_keeps_its_label_through_a_repair_and_does_not_hold_a_removal() {
+    let mut cluster = Cluster::installed(&["a"], with_node_label("1"));
+    let mut helper = pod(json!({"nodeSelector": {"vm": "1"}}));
+    helper.is_of_daemon_set = true;
+    cluster.node("a").pods.push(helper);
+    drift(&mut cluster, "a");
+    cluster.settle();
+    assert!(cluster.node("a").has("vm"));
+    cluster.deleted = Some(cluster.now);
+    cluster.roll_out();
+    assert!(cluster.is_released && !cluster.node("a").has("vm"));
+    assert_eq!(cluster.node("a").steering(), None);
+}
+
+#[test]
+fn a_removal_waits_for_a_bound_pod_and_names_it_while_other_nodes_go_on() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    // It selects no label, as under the mode NodeSelector.
+    cluster.node("a").pods.push(pod(json!({"runtimeClassName": "vm"})));
+    cluster.deleted = Some(cluster.now);
+    cluster.roll_out();
+    assert_eq!(cluster.those(|node| node.orders().is_some()), "a");
+    assert!(cluster.verdict().1.ends_with("in use by default/app"), "{:?}", cluster.verdict());
+    assert!(cluster.evictions.is_empty() && cluster.classes.contains_key("vm"));
+    cluster.wait_minutes(31);
+    assert_eq!(cluster.verdict().0, "PodsRunning");
+    cluster.spec["removal"] = json!({"pods": "Evict"});
+    cluster.settle();
+    assert!(cluster.evictions["a"].takes(Some("vm"), true));
+    cluster.node("a").pods.clear();
+    cluster.roll_out();
+    assert!(cluster.is_released);
+}
+
+#[test]
+fn a_removal_does_not_start_where_the_pods_are_unknown() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    (cluster.node("a").hides_pods, cluster.deleted) = (true, Some(cluster.now));
+    cluster.settle();
+    assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "a".into()));
+}
+
+#[test]
+fn a_dropped_class_waits_for_its_pods_and_keeps_its_runtime_class() {
+    let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
+    let mut cluster = Cluster::installed(&["a"], json!({"classes": [class("vm"), class("old")]}));
+    cluster.node("a").pods.push(pod_of("old"));
+    cluster.spec["classes"] = json!([class("vm")]);
+    cluster.settle();
+    assert!(cluster.turns().is_empty() && cluster.classes.contains_key("old"));
+    assert!(cluster.node("a").has("class.shimwright.dev/old") && cluster.node("a").has(READY));
+    assert_eq!(
+        cluster.node("a").steering(),
+        None,
+        "the class is closed, and the other still serves"
+    );
+    cluster.node("a").pods.clear();
+    cluster.roll_out();
+    assert_eq!((cluster.verdict().0, cluster.classes.len()), ("Proven", 1));
+}
+
+#[test]
+fn a_renamed_class_keeps_its_runtime_class_while_pods_select_it() {
+    let class = |name: &str| json!([{"name": name, "handler": "h", "ociRuntime": {"path": "/vm"}}]);
+    let mut cluster = Cluster::installed(&["a"], json!({"classes": class("vm")}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    cluster.spec["classes"] = class("new");
+    cluster.roll_out();
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["new", "vm"]);
+    cluster.node("a").pods.clear();
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["new"]);
+}
+
+#[test]
+fn an_orphaned_runtime_is_released_and_its_label_outlives_it() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({"removal": {"policy": "Orphan"}}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    cluster.deleted = Some(cluster.now);
+    cluster.settle();
+    assert!(cluster.is_released);
+    assert_eq!(cluster.labelled(), "a");
+}
+
+#[test]
+fn an_invalid_spec_takes_no_label() {
+    let mut cluster = Cluster::installed(&["a"], with_node_label("1"));
+    let before = cluster.node("a").labels.clone();
+    cluster.spec["classes"] = json!("nonsense");
+    cluster.node("a").boot = "second";
+    cluster.settle();
+    assert_eq!(cluster.verdict().0, "InvalidSpec");
+    assert_eq!(cluster.node("a").labels, before);
+}
+
+#[test]
+fn successors_of_evicted_pods_cannot_come_back_to_a_node_that_leaves() {
+    let mut cluster = Cluster::installed(&["a", "b", "c"], json!({"removal": {"pods": "Evict"}}));
+    ["a", "b"].into_iter().for_each(|node| cluster.node(node).pods.push(pod_of("vm")));
+    cluster.spec["nodeSelector"] = json!({"matchLabels": {"name": "c"}});
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.evictions.keys()), ["a"], "one node at a time");
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+    cluster.node("a").pods.clear();
+    cluster.roll_out();
+    assert_eq!((cluster.labelled(), cluster.node("a").steering()), ("bc".into(), None));
+}

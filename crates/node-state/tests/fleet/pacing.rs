@@ -1,0 +1,161 @@
+//! A rollout stops for silence, and nothing happens to all nodes at once.
+
+use serde_json::json;
+use shimwright_api::{Phase, Reason};
+
+use crate::cluster::{Cluster, Machine, pod_of};
+
+fn go_dark(node: &mut Machine) {
+    (node.is_not_ready, node.is_unreachable) = (true, true);
+}
+
+fn ask_for_repair(node: &mut Machine) {
+    let report = node.report();
+    (report.phase, report.reason) = (Phase::WaitingToInstall, Some(Reason::Drifted));
+    (report.proven, report.wants_repair) = (None, true);
+}
+
+fn end_repair(node: &mut Machine) {
+    node.finish();
+    node.report().repaired_turn = node.orders().unwrap().repair_turn.clone();
+}
+
+fn repairs(cluster: &Cluster) -> String {
+    cluster.those(|node| node.orders().is_some_and(|orders| orders.repair_turn.is_some()))
+}
+
+#[test]
+fn a_node_that_goes_silent_stops_the_rollout_until_its_node_is_deleted() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({"rollout": {"maxUnavailable": 2}}));
+    cluster.upgrade("deadly");
+    cluster.node("a").start();
+    go_dark(cluster.node("a"));
+    for minutes in [0, 60] {
+        cluster.wait_minutes(minutes);
+        assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("a", "FailedToInstall"));
+    }
+    cluster.nodes.remove("a");
+    cluster.settle();
+    assert_eq!(cluster.turns(), "b");
+}
+
+#[test]
+fn no_more_nodes_are_lost_than_the_budget_whatever_is_edited() {
+    let rollout = json!({"maxUnavailable": 2, "maxFailures": 9});
+    let mut cluster = Cluster::installed(&["a", "b", "c", "d"], json!({"rollout": rollout}));
+    for revision in ["1", "2", "3", "4"] {
+        cluster.upgrade(revision);
+        let turns = cluster.turns();
+        for (_, node) in cluster.nodes.iter_mut().filter(|(name, _)| turns.contains(**name)) {
+            if !node.is_not_ready {
+                node.start();
+                go_dark(node);
+            }
+        }
+        cluster.wait_minutes(11);
+    }
+    assert_eq!(cluster.those(|node| node.is_not_ready), "ab");
+    assert!(cluster.is_stalled(), "{:?}", cluster.verdict());
+}
+
+#[test]
+fn a_moment_of_not_being_ready_is_no_failure_but_nothing_starts_meanwhile() {
+    let rollout = json!({"maxUnavailable": 3});
+    let mut cluster = Cluster::installed(&["a", "b", "c", "d"], json!({"rollout": rollout}));
+    cluster.upgrade("1");
+    cluster.node("a").finish();
+    cluster.settle();
+    cluster.node("b").start();
+    cluster.node("b").is_not_ready = true;
+    cluster.node("c").finish();
+    cluster.settle();
+    assert_eq!((cluster.turns().as_str(), cluster.is_stalled()), ("b", false));
+    cluster.wait_minutes(11);
+    assert_eq!((cluster.turns().as_str(), cluster.is_stalled()), ("b", true));
+}
+
+#[test]
+fn a_node_that_was_dead_before_it_started_is_skipped() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.upgrade("1");
+    go_dark(cluster.node("a"));
+    cluster.roll_out();
+    assert_eq!(cluster.verdict(), ("Proven", "proven on 1 node, and 1 not Ready"));
+}
+
+#[test]
+fn a_removal_that_silences_a_node_goes_no_further() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.deleted = Some(cluster.now);
+    cluster.settle();
+    cluster.node("a").start();
+    go_dark(cluster.node("a"));
+    cluster.wait_minutes(60);
+    assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("a", "FailedToUninstall"));
+}
+
+#[test]
+fn a_selector_that_matches_no_node_changes_none() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.spec["nodeSelector"] = json!({"matchLabels": {"nmae": "a"}});
+    cluster.upgrade("1");
+    assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "ab".into()));
+    assert!(cluster.is_stalled() && cluster.verdict().1.contains("matches no Linux node"));
+}
+
+#[test]
+fn a_class_selector_that_matches_no_node_takes_the_class_from_none() {
+    let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
+    let mut cluster =
+        Cluster::installed(&["a", "b"], json!({"classes": [class("vm"), class("x")]}));
+    cluster.spec["classes"][0]["nodeSelector"] = json!({"matchLabels": {"nmae": "a"}});
+    cluster.roll_out();
+    assert_eq!(cluster.labelled(), "ab");
+    assert!(cluster.verdict().1.contains("class vm matches no node"), "{:?}", cluster.verdict());
+}
+
+#[test]
+fn a_narrowed_selector_takes_labels_one_turn_at_a_time_and_not_while_paused() {
+    let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
+    for selector in ["/nodeSelector", "/classes/0/nodeSelector"] {
+        let mut spec = json!({"nodeSelector": {}, "classes": [class("vm"), class("x")]});
+        spec["classes"][0]["nodeSelector"] = json!({});
+        let mut cluster = Cluster::installed(&["a", "b", "c"], spec);
+        *cluster.spec.pointer_mut(selector).unwrap() = json!({"matchLabels": {"name": "c"}});
+        cluster.spec["rollout"] = json!({"paused": true});
+        cluster.settle();
+        assert_eq!((cluster.labelled().as_str(), cluster.verdict().0), ("abc", "Paused"));
+        cluster.spec["rollout"] = json!({});
+        cluster.settle();
+        assert_eq!((cluster.labelled(), cluster.turns()), ("bc".into(), "a".into()), "{selector}");
+        cluster.roll_out();
+        assert_eq!((cluster.labelled().as_str(), cluster.verdict().0), ("c", "Proven"));
+    }
+}
+
+#[test]
+fn repairs_stay_within_the_budget_and_stop_for_silence() {
+    let mut cluster = Cluster::installed(&["a", "b", "c"], json!({}));
+    cluster.nodes.values_mut().for_each(ask_for_repair);
+    cluster.settle();
+    assert_eq!(repairs(&cluster), "a");
+    end_repair(cluster.node("a"));
+    cluster.settle();
+    assert_eq!(repairs(&cluster), "ab");
+    go_dark(cluster.node("b"));
+    cluster.wait_minutes(60);
+    assert_eq!((repairs(&cluster).as_str(), cluster.is_stalled()), ("ab", true));
+}
+
+#[test]
+fn while_paused_only_a_node_whose_pods_are_waiting_is_repaired() {
+    let mut cluster = Cluster::installed(&["a", "b", "c"], json!({}));
+    cluster.spec["rollout"] = json!({"paused": true});
+    cluster.nodes.values_mut().for_each(ask_for_repair);
+    let mut waiting = pod_of("vm");
+    waiting.is_waiting = true;
+    cluster.node("a").pods.push(pod_of("vm"));
+    cluster.node("c").pods.push(waiting);
+    cluster.settle();
+    assert_eq!((repairs(&cluster).as_str(), cluster.verdict().0), ("c", "Paused"));
+}
