@@ -19,7 +19,7 @@ use crate::{Config, Error, Handler, Wanted, render, tables};
 pub struct Footprint {
     /// Each handler and its binary. An entry of that name is ours only while it runs that binary.
     handlers: BTreeMap<String, String>,
-    scaffolding: Option<Scaffolding>,
+    pub(crate) scaffolding: Option<Scaffolding>,
     /// In the order in which they were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) settings: Vec<Setting>,
@@ -34,14 +34,14 @@ pub struct Footprint {
 /// What was added to hold the handlers.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Scaffolding {
-    file: Utf8PathBuf,
+pub(crate) struct Scaffolding {
+    pub(crate) file: Utf8PathBuf,
     /// The version that the file was created with, if we created it.
-    created_with_version: Option<i64>,
-    plugin: Plugin,
+    pub(crate) created_with_version: Option<i64>,
+    pub(crate) plugin: Plugin,
     /// How many of the tables down to `runtimes` were there before.
-    tables_found: usize,
-    added_runc: bool,
+    pub(crate) tables_found: usize,
+    pub(crate) added_runc: bool,
 }
 
 impl Footprint {

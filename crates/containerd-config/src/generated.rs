@@ -175,6 +175,26 @@ impl Config {
         Ok(edit)
     }
 
+    /// The file that holds our handlers, by our comments in it.
+    pub(crate) fn carrier(
+        &self,
+        generator: &Generator,
+        files: &impl Files,
+    ) -> Result<Option<Carrier>, Error> {
+        let imported = self.files().skip(1).map(|(path, _)| path.to_owned());
+        for path in generator.sources(&self.root).into_iter().chain(imported) {
+            let Some(text) = read(files, &path)? else { continue };
+            if text.starts_with(OWNED) {
+                return Ok(Some(Carrier::File(path)));
+            }
+            let rest = template::with_block(&path, &text, None)?;
+            if rest != text {
+                return Ok(Some(Carrier::Template { path, created: rest == K3S_BASE }));
+            }
+        }
+        Ok(None)
+    }
+
     fn unsettable(&self, setting: &Setting) -> Error {
         let (key, value) = (tables::display(&setting.path()), setting.value.to_string());
         Error::Unsettable { file: self.root.clone(), key, value }

@@ -65,6 +65,42 @@ impl Handler {
         &self.path
     }
 
+    /// Whether it is a shim, and not an OCI runtime.
+    pub fn is_shim(&self) -> bool {
+        self.kind != Kind::OciRuntime
+    }
+
+    /// The `runtime_type` of a shim that has one.
+    pub fn shim_type(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Shim { runtime_type } => runtime_type.as_deref(),
+            Kind::OciRuntime => None,
+        }
+    }
+
+    /// The reverse of [`Self::entry`]. `None` if the entry names no binary by its path.
+    pub(crate) fn from_entry(name: &str, entry: &Table) -> Option<Self> {
+        let text = |key: &str| entry.get(key).and_then(Value::as_str);
+        let texts = |key: &str| -> Vec<String> {
+            let items = entry.get(key).and_then(Value::as_array).into_iter().flatten();
+            items.filter_map(Value::as_str).map(str::to_owned).collect()
+        };
+        let mut options = tables::get_table(entry, &["options"]).cloned().unwrap_or_default();
+        let mut handler = match (text("runtime_type")?, text("runtime_path")) {
+            (kind, Some(path)) if !path.is_empty() => Self::shim(name, path, Some(kind)),
+            (RUNC_SHIM, _) => Self::oci_runtime(name, options.remove("BinaryName")?.as_str()?),
+            (path, _) => Self::shim(name, path, None),
+        };
+        handler.privileged_without_host_devices =
+            entry.get("privileged_without_host_devices") == Some(&Value::Boolean(true));
+        handler.pod_annotations = texts("pod_annotations");
+        handler.container_annotations = texts("container_annotations");
+        handler.snapshotter =
+            text("snapshotter").filter(|name| !name.is_empty()).map(str::to_owned);
+        handler.options = options;
+        handler.path.starts_with('/').then_some(handler)
+    }
+
     pub(crate) fn entry(&self, release: Release, systemd_cgroup: bool) -> Result<Table, Error> {
         let mut entry = Table::new();
         let mut options = self.options.clone();

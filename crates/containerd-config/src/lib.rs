@@ -37,6 +37,7 @@ mod settings;
 mod surgery;
 mod tables;
 mod template;
+mod traces;
 mod values;
 mod wanted;
 
@@ -47,4 +48,5 @@ pub use error::Error;
 pub use generated::Generator;
 pub use handler::Handler;
 pub use release::Release;
+pub use traces::Traces;
 pub use wanted::{Snapshotter, Wanted};

@@ -8,7 +8,7 @@ use crate::config::File;
 use crate::layout::{IMAGES, Plugin};
 use crate::{Config, Error, Wanted, tables};
 
-const PROXY_PLUGINS: &str = "proxy_plugins";
+pub(crate) const PROXY_PLUGINS: &str = "proxy_plugins";
 
 /// One table or value of ours, and how to take it back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,17 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
+    /// One that was found in `file`, and is taken to have replaced nothing.
+    pub(crate) fn added(file: &File, path: &[&str], value: &Value) -> Self {
+        Self {
+            file: file.path.clone(),
+            path: path.iter().map(|key| (*key).to_owned()).collect(),
+            value: value.clone(),
+            replaced: None,
+            tables_found: path.len(),
+        }
+    }
+
     pub(crate) fn path(&self) -> Vec<&str> {
         self.path.iter().map(String::as_str).collect()
     }

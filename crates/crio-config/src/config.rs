@@ -60,6 +60,31 @@ impl Config {
         self.text("crio.runtime.cgroup_manager") != Some("cgroupfs")
     }
 
+    /// Each handler's name and table.
+    pub fn handlers(&self) -> impl Iterator<Item = (&str, &Table)> {
+        self.handlers.iter().map(|(name, (_, entry))| (name.as_str(), entry))
+    }
+
+    /// CRI-O's own log level, if one is set.
+    pub fn log_level(&self) -> Option<&str> {
+        self.text("crio.runtime.log_level")
+    }
+
+    /// Fails if the default handler is one of ours that goes, since CRI-O would then not start.
+    pub fn ensure_default_outlasts(
+        &self,
+        replaced: &[Handler],
+        wanted: &[Handler],
+    ) -> Result<(), Error> {
+        let Some(default) = self.text("crio.runtime.default_runtime") else { return Ok(()) };
+        let is_among =
+            |handlers: &[Handler]| handlers.iter().any(|handler| handler.name == default);
+        if is_among(replaced) && !is_among(wanted) && !self.handlers.contains_key(default) {
+            return Err(Error::DefaultHandler(default.to_owned()));
+        }
+        Ok(())
+    }
+
     /// The text of a drop-in that adds these handlers and sets any log level, and nothing else.
     pub fn drop_in(&self, wanted: &[Handler], log_level: Option<&str>) -> Result<String, Error> {
         let names = self.text("crio.runtime.default_runtime").into_iter().chain(BUILT_IN_HANDLERS);

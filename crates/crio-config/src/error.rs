@@ -19,6 +19,10 @@ pub enum Error {
         "the handler {0} is CRI-O's own; choose another handler name, or use `existing` for this class"
     )]
     BuiltInHandler(String),
+    #[error(
+        "{0} is the default handler, and CRI-O would not start without it; set default_runtime to another first"
+    )]
+    DefaultHandler(String),
     #[error("the handler {0} is asked for twice; give each its own name")]
     DuplicateHandler(String),
     #[error("the drop-in would also change {0}")]

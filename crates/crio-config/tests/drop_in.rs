@@ -76,3 +76,14 @@ proptest! {
         node.check(&config(&[NODE, &drop_in]).unwrap(), &[], &[handler]).unwrap();
     }
 }
+
+#[test]
+fn the_default_handler_goes_only_if_the_node_defines_it_too() {
+    let ours = [Handler::oci_runtime("youki", "/opt/youki")];
+    let mut config = Config::default();
+    config.add("/crio.conf".into(), "crio.runtime.default_runtime = 'youki'").unwrap();
+    assert!(config.ensure_default_outlasts(&ours, &ours).is_ok());
+    assert!(config.ensure_default_outlasts(&ours, &[]).is_err());
+    config.add("/theirs.conf".into(), "[crio.runtime.runtimes.youki]").unwrap();
+    assert!(config.ensure_default_outlasts(&ours, &[]).is_ok());
+}

@@ -13,7 +13,7 @@ use crate::placement::Placement;
 use crate::record::Record;
 use crate::root::failed;
 use crate::snapshotters::{Supervised, Supervision};
-use crate::{Change, Error, Host};
+use crate::{Change, Error, Host, salvage};
 
 /// From here on, CRI-O takes a shim of any name.
 const CRIO_ANY_SHIM: Release = Release::new(1, 37);
@@ -144,7 +144,10 @@ impl Host {
             });
         }
         let before = containerd::Config::load(path, release, &self.root)?;
-        let supervision = self.supervise(daemon, before.systemd_cgroup(), next, changes)?;
+        // A salvaged payload lacks its snapshotters' commands, so their units stay as they are.
+        let mut changes = changes.to_vec();
+        changes.retain(|change| !change.payload().is_some_and(salvage::is_salvaged));
+        let supervision = self.supervise(daemon, before.systemd_cgroup(), next, &changes)?;
         let mut wanted =
             Wanted::of(&self.handlers(next, before.systemd_cgroup(), Placement::for_containerd)?);
         (wanted.snapshotters, wanted.log_level) = (supervision.plugins, log_level(next));
@@ -207,6 +210,7 @@ impl Host {
         }
         let handlers = |record| self.handlers(record, config.systemd_cgroup(), Placement::for_crio);
         let (replaced, wanted) = (handlers(record)?, handlers(next)?);
+        config.ensure_default_outlasts(&replaced, &wanted)?;
         let level = log_level(next);
         let text = (!wanted.is_empty() || level.is_some())
             .then(|| config.drop_in(&wanted, level.as_deref()))

@@ -9,7 +9,7 @@ use crate::incoming::{Incoming, Purpose, Receipt};
 use crate::inventory::Inventory;
 use crate::placement::files_of;
 use crate::record::{Record, concerns_daemon};
-use crate::{Error, Host};
+use crate::{Error, Host, salvage};
 
 /// Whether [`Host::download`] has got an artifact already, and checked its signature.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -75,7 +75,7 @@ impl Host {
     /// Like [`Self::download`], for what [`Self::repair`] would need of the recorded payload. The
     /// two can run at the same time.
     pub async fn download_recorded(&self, name: &Name) -> Result<(), Error> {
-        match Record::load(&self.root)?.runtimes.get(name) {
+        match self.record()?.runtimes.get(name) {
             Some(payload) => self.download_for(Purpose::Repair, name, payload).await.map(drop),
             None => Ok(()),
         }
@@ -87,10 +87,10 @@ impl Host {
         name: &Name,
         payload: &Payload,
     ) -> Result<Vec<Pin>, Error> {
-        if files_of(payload).is_none() {
+        if files_of(payload).is_none() || salvage::is_salvaged(payload) {
             return Ok(Vec::new());
         }
-        let mut record = Record::load(&self.root)?;
+        let mut record = self.record()?;
         let mut payload = record.pin(name, payload);
         self.note_cgroup_driver(&mut record, name, &payload, None).await?;
         if payload.unpinned().next().is_some() || !self.is_staged(&record, name, &payload)? {

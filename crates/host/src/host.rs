@@ -209,12 +209,13 @@ impl Host {
 
     /// Every runtime of which the node has anything: installed, fetched or half removed.
     pub fn known_runtimes(&self) -> Result<BTreeSet<Name>, Error> {
-        let Record { runtimes, directories, leftovers, .. } = Record::load(&self.root)?;
+        let Record { runtimes, directories, leftovers, .. } = self.record()?;
         Ok(runtimes
             .into_keys()
             .chain(directories.into_keys())
             .chain(leftovers.into_keys())
             .chain(self.downloaders())
+            .chain(self.unrecorded_runtimes())
             .collect())
     }
 
@@ -273,7 +274,7 @@ impl Host {
 
     /// The runtimes on the node, and whether the daemon has loaded their handlers.
     pub async fn status(&self) -> Result<Vec<RuntimeStatus>, Error> {
-        let record = Record::load(&self.root)?;
+        let record = self.record()?;
         let status = match &self.socket {
             Some(socket) => socket.status(&self.root).await.ok(),
             None => None,

@@ -13,7 +13,7 @@ use crate::daemon::unsupported;
 use crate::record::Record;
 use crate::root::failed;
 use crate::service::on_node::Program;
-use crate::{Error, Host};
+use crate::{Error, Host, salvage};
 
 /// The link to the live revision. The config names it, so a new revision needs no restart.
 pub(crate) const CURRENT: &str = "current";
@@ -27,6 +27,9 @@ pub(crate) struct Placement {
 
 /// The revision that names a payload's directory, if it has files.
 pub(crate) fn files_of(payload: &Payload) -> Option<Revision> {
+    if salvage::is_salvaged(payload) {
+        return salvage::revision_of(payload);
+    }
     let is_bare = payload.artifacts.is_empty()
         && payload.files.is_empty()
         && payload.kernel_modules.is_empty();

@@ -10,7 +10,7 @@ use crate::{Action, Change, Error, FileDiff, Host, Plan, PlannedRuntime, reload}
 impl Host {
     /// What [`Self::apply`] would do. It fetches nothing, and writes nothing.
     pub async fn plan(&self, changes: &[Change]) -> Result<Plan, Error> {
-        let record = Record::load(&self.root)?;
+        let record = self.record()?;
         let mut plan =
             Plan { runtimes: Vec::new(), files: Vec::new(), restart: None, warnings: Vec::new() };
         if self.has_unconfirmed_change() {

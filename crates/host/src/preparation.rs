@@ -54,6 +54,7 @@ impl Transaction<'_> {
     }
 
     async fn fit(&mut self, change: &Change) -> Result<Prepared, Error> {
+        self.salvage(change).await?;
         let (change, left_out) = match change {
             Change::Install(name, payload) => {
                 let (payload, left_out) = self.narrow(name, payload).await?;

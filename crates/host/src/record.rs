@@ -84,11 +84,14 @@ impl Record {
     }
 
     pub(crate) fn save(&self, root: &Root) -> Result<(), Error> {
-        match self.text()? {
-            text if text == root.text(RECORD.into())? => Ok(()),
-            Some(text) => root.write(RECORD.into(), &text),
-            None => root.remove(RECORD.into()),
+        let text = self.text()?;
+        if text != root.text(RECORD.into())? {
+            match &text {
+                Some(text) => root.write(RECORD.into(), text)?,
+                None => root.remove(RECORD.into())?,
+            }
         }
+        self.update_spare(root, text.as_deref())
     }
 
     pub(crate) fn concerns_daemon(&self) -> bool {

@@ -53,7 +53,7 @@ impl DevicePlugins {
     }
 
     fn serve(&mut self, host: &Host, name: &Name, revision: &Revision) -> Result<(), Error> {
-        let record = Record::load(&host.root)?;
+        let record = host.record()?;
         let Some(payload) = record.runtimes.get(name) else { return Ok(()) };
         let (mut plugin, earlier) = (None, self.0.remove(name).and_then(|it| it.plugin));
         if let Some(wanted) = &payload.device_plugin {
@@ -98,7 +98,7 @@ impl Change {
 impl Host {
     /// Whether a change must wait until no pod has the runtime's resource.
     pub fn needs_resource_withdrawn(&self, change: &Change) -> bool {
-        Record::load(&self.root).is_ok_and(|record| change.outdated_resource(&record).is_some())
+        self.record().is_ok_and(|record| change.outdated_resource(&record).is_some())
     }
 
     pub(crate) async fn ensure_resource_unused(

@@ -16,7 +16,7 @@ use crate::placement::{CURRENT, Placement, files_of};
 use crate::record::{Directory, Record};
 use crate::root::failed;
 use crate::variables::{Noted, expansions};
-use crate::{Error, Host, selinux};
+use crate::{Error, Host, salvage, selinux};
 
 /// A revision gets its name only when it is whole.
 const UNFINISHED: &str = "unfinished";
@@ -32,6 +32,10 @@ impl Host {
         payload: &Payload,
         daemon: Option<&Daemon>,
     ) -> Result<(), Error> {
+        // What it was made from is not known, so it stays as it is until its manifest is applied.
+        if salvage::is_salvaged(payload) {
+            return Ok(());
+        }
         if self.note_cgroup_driver(record, name, payload, daemon).await? == Noted::Changed {
             record.save(&self.root)?;
         }

@@ -33,6 +33,7 @@ impl<'a> Transaction<'a> {
     pub(crate) async fn holding(host: &'a Host, lock: Lock) -> Result<Self, Error> {
         let recovered = host.undo_unconfirmed().await?;
         guard::dismiss(&host.root)?;
+        host.restore_record()?;
         Ok(Self {
             host,
             record: Record::load(&host.root)?,
@@ -179,6 +180,7 @@ impl<'a> Transaction<'a> {
         if self.host.has_unconfirmed_change() {
             return Ok(Swept { is_incomplete: true, ..Swept::default() });
         }
+        self.host.expire_downloads();
         self.record = Record::load(&self.host.root)?;
         // While pods cannot be listed, every replaced revision counts as in use.
         let is_incomplete =

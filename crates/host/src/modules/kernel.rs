@@ -61,7 +61,7 @@ fn folder_of(module: &str) -> Utf8PathBuf {
 impl<'a> Kernel<'a> {
     /// `None` in a root at rest.
     pub(crate) fn of(root: &'a Root) -> Result<Option<Self>, Error> {
-        root.exists(BOOT_ID)
+        (root.exists(BOOT_ID) && !root.is_at_rest())
             .then(|| Ok(Self { root, release: crate::placement::kernel()? }))
             .transpose()
     }

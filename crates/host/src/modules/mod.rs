@@ -219,7 +219,7 @@ impl Host {
     pub async fn load_modules(&self) -> Result<(), Error> {
         let _lock = Lock::take(&self.root).await?;
         let mut results = vec![self.undo_unconfirmed().await.map(drop)];
-        let record = Record::load(&self.root)?;
+        let record = self.record()?;
         let mut loadouts = Vec::from_iter(&record.modules);
         // One that borrows another's modules goes after it.
         loadouts.sort_by_key(|(name, it)| {

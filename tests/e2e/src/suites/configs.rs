@@ -18,6 +18,7 @@ tests![
     every_kind_installs_and_removes_on_1_7,
     every_kind_installs_and_removes_on_2_1,
     a_config_that_cannot_be_used_is_named_and_not_written,
+    the_default_handler_is_adopted_and_comes_back,
     a_linked_config_keeps_its_link_mode_owner_and_label,
 ];
 
@@ -170,6 +171,24 @@ fn a_config_that_cannot_be_used_is_named_and_not_written(scene: &Scene<'_>) -> R
     let refusal = String::from_utf8(node.installer(&["apply", "-f", &manifest])?.stderr)?;
     assert!(refusal.contains(CONFIG) && refusal.contains("disabled_plugins"), "{refusal}");
     Ok(())
+}
+
+fn the_default_handler_is_adopted_and_comes_back(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.bare_node(V1_7)?, scene.wrapper("default", "")?);
+    runtime.spec["classes"][0]["adopt"] = json!(true);
+    runtime.spec["classes"][0]["verify"] = json!("Handler");
+    let own = format!(
+        "version = 2\n[OLD.containerd]\ndefault_runtime_name = '{0}'\n\
+         [OLD.containerd.runtimes.{0}]\nruntime_type = 'io.containerd.runc.v2'\n",
+        runtime.name
+    );
+    node.write(CONFIG, ids(&own))?;
+    restart(&node)?;
+    let before = node.files()?;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    assert!(node.has_loaded(&format!("/opt/shimwright/{}/current/program", runtime.name))?);
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_files_are(&before)
 }
 
 /// The lab has no SELinux, but its files can carry labels.

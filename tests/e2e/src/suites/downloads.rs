@@ -1,3 +1,58 @@
 //! Downloads that fail, crawl or do not fit.
 
-crate::harness::tests! {}
+use std::process::Command;
+
+use serde_json::json;
+use shimwright_lab::Containerd::V1_7;
+use shimwright_lab::Run;
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::OnNode;
+use crate::runtime::{assert_mentions, wrapper};
+use crate::scene::Scene;
+
+tests![what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room];
+
+const KUBELET_CONFIG: &str = "/etc/kubernetes/config.yaml";
+
+fn what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room(
+    scene: &Scene<'_>,
+) -> Result {
+    let node = scene.node(V1_7)?;
+    let before = node.files()?;
+    let large = wrapper("") + &"#".repeat(12 << 20);
+    let runtime = scene.oci_runtime("large", large.as_bytes())?;
+
+    // The lab's disk is the machine's, so the threshold is what moves. The kubelet reads its
+    // config only as it starts, and so evicts nothing.
+    let kubelet = node.read(KUBELET_CONFIG)?;
+    node.set_kubelet("evictionHard", json!({"nodefs.available": "99.99%"}))?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(
+        refusal.contains("/var/cache/shimwright") && refusal.contains("room for 0 B"),
+        "{refusal}"
+    );
+    node.write(KUBELET_CONFIG, kubelet)?;
+    node.assert_is_clean(&before)?;
+
+    // A small download that unpacks to more than the install root holds.
+    let scratch = tempfile::tempdir()?;
+    let program = scratch.path().join("program");
+    std::fs::write(&program, &large)?;
+    Command::new("gzip").arg(&program).run()?;
+    let packed = scene.oci_runtime("packed", &std::fs::read(program.with_extension("gz"))?)?;
+    node.sh("mkdir /opt/shimwright; mount -t tmpfs -o size=8m small /opt/shimwright")?;
+    let refusal = node.refusal_of(&packed)?;
+    assert!(refusal.contains("No space for it in /opt/shimwright/"), "{refusal}");
+    node.sh("[ -z \"$(ls -A /opt/shimwright)\" ]; umount /opt/shimwright; rmdir /opt/shimwright")?;
+    node.assert_is_clean(&before)?;
+
+    node.sh("mount -t tmpfs -o size=8m small /var/cache")?;
+    runtime.apply()?;
+    let message = runtime.wait_for_failure(&node, "NodeError")?;
+    assert_mentions(&message, "/var/cache/shimwright: it needs at least 12.0 MiB more");
+    shimwright_lab::eventually("nothing to be left", || node.assert_is_clean(&before))?;
+    node.sh("mount -o remount,size=32m /var/cache")?;
+    runtime.wait_for("Ready", "Proven").map(drop)
+}

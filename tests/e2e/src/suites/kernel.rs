@@ -101,8 +101,9 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     assert_eq!((state(&boot)?, boot.sh(instance)?), (with_dummies(2), first));
 
     set(&mut runtime, "image", image("misbuilt"));
-    assert_refused(apply(&boot, &runtime), "did not load");
-    assert_eq!(state(&boot)?, with_dummies(2));
+    let loaded = boot.sh(instance)?;
+    assert_refused(apply(&boot, &runtime), "nothing was unloaded for it: it was built for");
+    assert_eq!((state(&boot)?, boot.sh(instance)?), (with_dummies(2), loaded));
     set(&mut runtime, "image", image("modules"));
 
     boot.sh("modprobe macvtap")?;

@@ -1,3 +1,127 @@
 //! What we wrote, once the record, the release or the installer is another.
 
-crate::harness::tests! {}
+use serde_json::json;
+use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::{Driver, Node, Run, eventually};
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::scene::Scene;
+
+tests![
+    what_is_written_under_2_1_loads_under_1_7_and_1_6,
+    with_the_record_lost_a_removal_waits_for_pods_and_leaves_nothing;
+    LastRelease: what_the_last_release_wrote_is_mended_with_no_restart,
+];
+
+const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
+
+/// Restarts containerd as this binary, and gives its effective config once CRI has loaded.
+fn run_containerd(node: &Node<'_>, binary: &str) -> Result<String> {
+    node.sh(&format!(
+        "systemctl stop containerd; rm -rf /var/lib/containerd/*; cp {binary} /usr/bin/containerd
+         systemctl reset-failed; systemctl start containerd
+         ctr plugins list | grep -q 'grpc.v1 *cri .* ok'; containerd config dump"
+    ))
+}
+
+fn what_is_written_under_2_1_loads_under_1_7_and_1_6(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V2_1)?;
+    node.sh("cp /usr/bin/containerd /root/2.1; mkdir /etc/containerd/conf.d")?;
+    for release in [V1_7, V1_6] {
+        let other = scene.create_node(release, Driver::Cgroupfs)?;
+        node.write_program(
+            &format!("/root/{release}"),
+            std::fs::read(other.path("/usr/bin/containerd"))?,
+        )?;
+    }
+    let mut runtime = scene.shim(V1_7)?;
+    // These configs name no pause image that the lab has.
+    runtime.spec["classes"][0]["verify"] = json!("Handler");
+    let manifest = node.save(&runtime)?;
+    let setting = "max_container_log_line_size = 77";
+    let importing =
+        format!("version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n[{CRI}]\n{setting}\n");
+    for own in [None, Some("version = 2\n"), Some(&importing)] {
+        node.run(&["rm", "-f", CONFIG])?;
+        own.iter().try_for_each(|text| node.write(CONFIG, text))?;
+        run_containerd(&node, "/root/2.1")?;
+        let before = node.files()?;
+        node.installer_json(&["apply", "-f", &manifest])?;
+        for release in [V1_7, V1_6] {
+            let loaded = run_containerd(&node, &format!("/root/{release}"))?;
+            assert!(loaded.contains(&runtime.name), "{release} lost the handler from {own:?}");
+            assert_eq!(loaded.contains(setting), own == Some(&importing), "{release}: {own:?}");
+        }
+        // 1.6 needs the shim's path in another key, and a second apply puts it there.
+        node.installer_json(&["apply", "-f", &manifest])?;
+        assert!(!node.read(CONFIG)?.contains("runtime_path"));
+        assert!(run_containerd(&node, "/root/2.1")?.contains(&runtime.name));
+        node.installer_json(&["remove", "--all"])?;
+        node.assert_files_are(&before)?;
+    }
+    Ok(())
+}
+
+fn with_the_record_lost_a_removal_waits_for_pods_and_leaves_nothing(scene: &Scene<'_>) -> Result {
+    let node = scene.node(V1_7)?;
+    let before = node.files()?;
+    let mut going = scene.wrapper("going", "")?;
+    going.spec["links"] = json!([{"path": "/usr/local/bin/going", "target": "program"}]);
+    let staying = scene.wrapper("staying", "")?;
+    going.install()?;
+    staying.install()?;
+    let leaving_pod = scene.pod(&node, Some(&going.name))?;
+    let staying_pod = scene.pod(&node, Some(&staying.name))?;
+
+    // The copy goes too, as on a node that only release 0.1.0 has seen.
+    node.sh("flock /var/lib/shimwright rm -r /var/lib/shimwright /opt/shimwright/.record.json")?;
+    let refusal = String::from_utf8(node.installer(&["remove", &going.name])?.stderr)?;
+    assert!(refusal.contains(&leaving_pod.name), "{refusal}");
+    leaving_pod.assert_undisturbed()?;
+    leaving_pod.delete()?;
+    going.delete()?;
+    node.sh(&format!(
+        "! grep -r {0} /etc/containerd && ! ls -d /usr/local/bin/going && ! ls /opt/shimwright/{0}",
+        going.name
+    ))?;
+    staying_pod.assert_undisturbed()?;
+    staying.wait_until_ready_on(&node)?;
+
+    staying_pod.delete()?;
+    node.sh("flock /var/lib/shimwright rm -r /var/lib/shimwright")?;
+    staying.delete()?;
+    node.assert_is_clean(&before)
+}
+
+fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> Result {
+    let node = scene.create_node(V2_1, Driver::Cgroupfs)?;
+    let own = node.read(CONFIG)?;
+    node.write(CONFIG, format!("imports = ['/etc/containerd/conf.d/*.toml']\n{own}"))?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let before = node.files()?;
+    let (first, second) = (scene.wrapper("first", "")?, scene.wrapper("second", "")?);
+    first.install()?;
+    let (pod, daemon) = (scene.pod(&node, Some(&first.name))?, node.containerd_pid()?);
+    let drop_in = "/etc/containerd/conf.d/shimwright.toml";
+    assert!(node.read(drop_in)?.contains(&first.name));
+
+    scene
+        .lab
+        .chart_command(&scene.product.chart, &scene.product.image)?
+        .arg("--reuse-values")
+        .run()?;
+    let is_mended = format!("grep -F 'runtimes.runc]' {CONFIG} && [ ! -e {drop_in} ]");
+    eventually("the config to be mended", || node.sh(&is_mended))?;
+    first.wait_until_ready_on(&node)?;
+    assert_eq!(node.containerd_pid()?, daemon);
+
+    // The mended file is no unloaded edit that would hold the next restart up.
+    second.install()?;
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    first.delete()?;
+    second.delete()?;
+    node.assert_is_clean(&before)
+}

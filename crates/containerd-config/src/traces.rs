@@ -1,0 +1,141 @@
+//! Finds what an edit added when its [`Footprint`] is lost, by our comments and our paths.
+
+use toml::Value;
+use toml_edit::Document;
+
+use crate::config::File;
+use crate::edit::Scaffolding;
+use crate::generated::Carrier;
+use crate::handler::built_in_runc;
+use crate::layout::{DROP_IN, IMAGES, Plugin};
+use crate::render::{MARKER, NO_VERSION};
+use crate::settings::{PROXY_PLUGINS, Setting};
+use crate::surgery::{walk, whole_lines};
+use crate::{Config, Error, Files, Footprint, Generator, Handler, Snapshotter, Wanted, tables};
+
+/// What a config shows of an earlier edit. A value that the edit replaced leaves no trace, and
+/// neither does its having created the root file.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Traces {
+    /// Pass it to the next edit.
+    pub footprint: Footprint,
+    /// What an edit must be asked for to leave it all as it is.
+    pub wanted: Wanted,
+}
+
+impl Config {
+    /// Finds what is ours: all that stands under our comment, and any handler whose binary
+    /// `is_our_binary` accepts, since a tool that writes the file anew drops comments.
+    pub fn traces(
+        &self,
+        generator: Option<&Generator>,
+        files: &impl Files,
+        is_our_binary: impl Fn(&str) -> bool,
+    ) -> Result<Traces, Error> {
+        let mut traces = Traces::default();
+        if let Some(generator) = generator {
+            traces.footprint.carrier = self.carrier(generator, files)?;
+            // Whatever the config still shows goes when it is generated again.
+            if traces.footprint.carrier.is_none() {
+                return Ok(traces);
+            }
+        }
+        // k0s merges our drop-in into another file, without the comments.
+        let drop_in = match &traces.footprint.carrier {
+            Some(Carrier::File(path)) => (files.read(path).ok().flatten())
+                .and_then(|text| File::parse(path.clone(), text).ok()),
+            _ => None,
+        };
+        for file in &self.files {
+            let is_marked =
+                |path: &[&str]| [file].into_iter().chain(&drop_in).any(|file| file.is_marked(path));
+            for plugin in Plugin::NEWEST_FIRST {
+                traces.find_handlers(file, plugin, is_marked, &is_our_binary);
+            }
+            traces.find_settings(file, is_marked);
+        }
+        Ok(traces)
+    }
+}
+
+impl Traces {
+    fn find_handlers(
+        &mut self,
+        file: &File,
+        plugin: Plugin,
+        is_marked: impl Fn(&[&str]) -> bool,
+        is_our_binary: impl Fn(&str) -> bool,
+    ) {
+        let Some(runtimes) = tables::get_table(&file.values, &plugin.runtimes()) else { return };
+        let mut holds_ours = false;
+        for (name, entry) in runtimes {
+            let handler = entry.as_table().and_then(|entry| Handler::from_entry(name, entry));
+            let Some(handler) = handler else { continue };
+            if is_marked(&plugin.handler(name)) || is_our_binary(handler.path()) {
+                holds_ours = true;
+                self.footprint.claim(&handler);
+                self.wanted.handlers.retain(|earlier| earlier.name != handler.name);
+                self.wanted.handlers.push(handler);
+            }
+        }
+        if holds_ours {
+            self.footprint.scaffolding = Some(Scaffolding {
+                file: file.path.clone(),
+                created_with_version: (file.path.file_name() == Some(DROP_IN))
+                    .then(|| file.version.unwrap_or(NO_VERSION)),
+                plugin,
+                // We write no header for these, so any that has one is someone else's.
+                tables_found: plugin.runtimes().len(),
+                added_runc: is_marked(&plugin.handler("runc"))
+                    && runtimes.get("runc") == Some(&built_in_runc().into()),
+            });
+        }
+    }
+
+    fn find_settings(&mut self, file: &File, is_marked: impl Fn(&[&str]) -> bool) {
+        let proxies = tables::get_table(&file.values, &[PROXY_PLUGINS]).into_iter().flatten();
+        for (name, entry) in proxies.filter(|(name, _)| is_marked(&[PROXY_PLUGINS, name])) {
+            let text = |path: &[&str]| tables::get(entry.as_table()?, path).and_then(Value::as_str);
+            let mut snapshotter = Snapshotter::new(name, text(&["address"]).unwrap_or_default());
+            snapshotter.root = text(&["exports", "root"]).map(str::to_owned);
+            self.wanted.snapshotters.push(snapshotter);
+            self.footprint.settings.push(Setting::added(file, &[PROXY_PLUGINS, name], entry));
+        }
+        for (path, value) in tables::leaves(&file.values) {
+            let is_one_we_set = matches!(
+                path[..],
+                ["debug", "level"]
+                    | ["plugins", .., "disable_snapshot_annotations" | "discard_unpacked_layers"]
+                    | ["plugins", IMAGES, "runtime_platforms", _, "snapshotter"]
+            );
+            if is_one_we_set && (is_marked(&path) || is_marked(&path[..path.len() - 1])) {
+                if path[0] == "debug" {
+                    self.wanted.log_level = value.as_str().map(str::to_owned);
+                }
+                self.footprint.settings.push(Setting::added(file, &path, value));
+            }
+        }
+    }
+}
+
+impl File {
+    /// Whether our comment stands above the header or the key at `path`.
+    fn is_marked(&self, path: &[&str]) -> bool {
+        let start = || {
+            let document = Document::parse(&self.text).ok()?;
+            let (name, parent) = path.split_last()?;
+            let walk = walk(document.as_table(), parent);
+            let (key, item) = walk.table.get_key_value(name)?;
+            let span = match item.as_table() {
+                _ if walk.depth < parent.len() || walk.braces.is_some() => None,
+                Some(table) if table.is_implicit() => None,
+                Some(table) => table.span(),
+                None => key.span(),
+            };
+            span.map(|span| span.start)
+        };
+        start()
+            .is_some_and(|start| self.text[whole_lines(&self.text, start..start)].contains(MARKER))
+    }
+}
