@@ -27,7 +27,7 @@ tests![
     a_node_whose_daemon_is_down_is_cleaned_offline,
 ];
 
-/// Installs, reboots and removes. `holder` is the file that must get the handler.
+/// Installs, reboots under a pod of the class, and removes. `holder` is the file that must get the handler.
 fn lives_through_a_reboot(
     scene: &Scene<'_>,
     containerd: Containerd,
@@ -42,9 +42,11 @@ fn lives_through_a_reboot(
     assert!(node.read(holder)?.contains(&crun.name));
     bystander.assert_undisturbed()?;
 
+    let mut pod = scene.pod(&node, Some(&crun.name))?;
     scene.reboot(&node)?;
+    pod.wait_until_it_runs_again()?;
     crun.wait_until_ready_on(&node)?;
-    scene.pod(&node, Some(&crun.name))?.delete()?;
+    pod.delete()?;
     crun.delete()?;
     node.assert_files_are(&before)
 }

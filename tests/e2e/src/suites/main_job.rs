@@ -122,7 +122,7 @@ impl Job<'_> {
             let pods = scene.our_pods(node.name())?;
             let name = pods.first().and_then(|pod| pod["metadata"]["name"].as_str());
             let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, name.ok_or("no pod")?])?;
-            expect(log.contains("action=Keep"), log)
+            expect(log.contains("in place"), log)
         })?;
         runtime.wait_for("Ready", "Proven")?;
         assert_eq!(state()?, before);

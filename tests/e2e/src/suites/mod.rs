@@ -36,6 +36,7 @@ mod snapshotters;
 mod standalone;
 mod takeover;
 mod usage;
+mod virtual_node;
 
 use shimwright_lab::{Containerd, Driver, NodeSpec};
 
@@ -45,6 +46,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     // The longest come first.
     [
         main_job::TESTS,
+        if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },
         faults::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
         onload::TESTS,
