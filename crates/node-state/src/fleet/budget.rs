@@ -51,7 +51,8 @@ impl Budget {
                 // A deletion does not wait for ever for a node that it did not silence itself.
                 let orders = standing.and_then(|standing| standing.orders);
                 let is_untouched = orders.is_some_and(|orders| orders.state == State::Present);
-                if !(has_given_up && is_silent && is_untouched) {
+                let is_overdue = row.each().all(|(_, standing)| standing.deadline.is_none());
+                if !(has_given_up && is_silent && is_overdue && is_untouched) {
                     budget.held += 1;
                     budget.silent += usize::from(is_silent);
                 }

@@ -3,7 +3,7 @@
 //! The installer sees only sandboxes. A pod that is bound and has none yet, since it waits for a
 //! volume or its node has just booted, is seen only here.
 
-use shimwright_api::{Drain, labels};
+use shimwright_api::labels;
 
 use super::node_labels::{Loss, holds_label};
 use super::subject::{OwnClass, Subject};
@@ -33,10 +33,7 @@ impl<'a> GoingClasses<'a> {
         if !subject.wants(node) {
             return Self(subject.own_classes.iter().collect());
         }
-        // A drain takes those pods off the node within the turn.
-        let (Some(release), Drain::Never) = (subject.release, subject.rollout.drain) else {
-            return Self(Vec::new());
-        };
+        let Some(release) = subject.release else { return Self(Vec::new()) };
         let proven = subject.report(node).and_then(|report| report.proven.as_ref());
         let is_on_node = |class: &OwnClass| {
             let handler = class.handler.as_str();

@@ -34,10 +34,9 @@ pub(super) struct Orders {
 /// What a node is ready for.
 #[derive(Clone, Copy)]
 pub(super) struct Readiness {
-    /// No write of a class's label is on its way.
-    pub(super) may_start: bool,
-    /// Nor is a label still to be decided on, so an entry that is done with can go.
-    pub(super) may_drop: bool,
+    /// No label is still to be decided on, and no write of a class's label is on its way. Only then
+    /// may a turn start, or an entry go.
+    pub(super) are_labels_settled: bool,
     pub(super) is_drained: bool,
 }
 
@@ -107,7 +106,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub(super) fn orders(&mut self, row: &Row<'a, '_>, readiness: Readiness) -> Option<Orders> {
-        let mut turns = if readiness.may_start { self.turns(row) } else { Vec::new() };
+        let mut turns = if readiness.are_labels_settled { self.turns(row) } else { Vec::new() };
         if let Err(wait) = self.charge(row, &turns) {
             for turn in turns.drain(..) {
                 self.accounts[turn.account].wait.get_or_insert(wait);
@@ -142,7 +141,7 @@ impl<'a> Dispatcher<'a> {
                 }
                 next => next,
             };
-            let is_dropped = standing.is_droppable && readiness.may_drop;
+            let is_dropped = standing.is_droppable && readiness.are_labels_settled;
             is_changed |= is_dropped || next != orders.hold;
             kept.extend((!is_dropped).then_some((index, orders, next)));
         }

@@ -53,15 +53,20 @@ impl Evictions {
                     .resources
                     .extend(withdrawn.filter(|it| !row.node.offers(it)).map(ToString::to_string));
             }
-            if subject.removal.pods != PodPolicy::Evict || subject.is_paused() {
+            if subject.is_paused() {
                 continue;
             }
+            let may_evict_all = subject.removal.pods == PodPolicy::Evict;
             if standing.is_clearing() && standing.is_blocked_by_pods() {
-                evictions
-                    .closed
-                    .extend(GoingClasses::on(subject, row.node).names().map(str::to_owned));
+                let going = GoingClasses::on(subject, row.node);
+                if may_evict_all {
+                    evictions.closed.extend(going.names().map(str::to_owned));
+                } else if standing.is_wanted && subject.rollout.drain != Drain::Never {
+                    // The drain that would evict them begins only once they have gone.
+                    evictions.drained.extend(going.names().map(str::to_owned));
+                }
             }
-            if standing.reports_pods() {
+            if standing.reports_pods() && may_evict_all {
                 let stays = |handler: &str| {
                     subject.served(row.node).is_some_and(|mut it| it.any(|it| *it == handler))
                 };

@@ -34,10 +34,8 @@ impl Marks {
         marks
     }
 
-    pub(super) fn withdraws_a_class(&self) -> bool {
-        self.labels
-            .iter()
-            .any(|(key, value)| key.starts_with(labels::CLASS_PREFIX) && value.is_none())
+    pub(super) fn changes_a_class(&self) -> bool {
+        self.labels.keys().any(|key| key.starts_with(labels::CLASS_PREFIX))
     }
 
     pub(super) fn adds_a_class(&self) -> bool {

@@ -213,6 +213,13 @@ impl<'a> Node<'a> {
         self.status().and_then(|it| it.boot_id.as_ref()).is_some_and(|id| *id != self.boot_id)
     }
 
+    /// Whether its installer says that it has not finished with its latest orders.
+    pub(super) fn is_behind_its_orders(&self) -> bool {
+        let observed = self.status().and_then(|status| status.observed_generation);
+        let generation = self.installation.and_then(|object| object.metadata.generation);
+        observed.is_some() && observed < generation
+    }
+
     pub(super) fn has_old_installer(&self) -> bool {
         self.status().and_then(|it| it.format_version).is_some_and(|it| it < FORMAT_VERSION)
     }

@@ -174,7 +174,12 @@ impl<'a> Demands<'a> {
             let is_ordered =
                 installing.is_some_and(|orders| orders.payload.handler(handler.as_str()).is_some());
             if subject.serves(node, handler) {
-                self.add(labels::class(&class.name), Demand::Value(labels::READY));
+                // A node that is no longer selected keeps its label until its turn, and earns none.
+                let is_selected =
+                    standing.is_wanted && subject.selects_handler(node, handler.as_str());
+                let demand =
+                    if is_selected { Demand::Value(labels::READY) } else { Demand::Unchanged };
+                self.add(labels::class(&class.name), demand);
             } else if is_ordered || standing.is_being_reproven && !standing.is_clearing() {
                 self.add(labels::class(&class.name), unproven);
             }

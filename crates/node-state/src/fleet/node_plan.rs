@@ -57,11 +57,10 @@ impl NodePlanner<'_> {
         let has_no_pods_left = node.evicting.is_some_and(|(under_way, left)| {
             Some(under_way) == evictions.as_ref() && left.is_empty()
         });
-        let are_labels_settled =
-            !marks.withdraws_a_class() && !reservations.holds(Reserved::ReadyLabel, node.name);
         let readiness = Readiness {
-            may_start: are_labels_settled,
-            may_drop: are_labels_settled && !label_plan.is_undecided,
+            are_labels_settled: !marks.changes_a_class()
+                && !label_plan.is_undecided
+                && !reservations.holds(Reserved::ReadyLabel, node.name),
             is_drained: node.unschedulable && has_no_pods_left,
         };
         let orders = (dispatcher.orders(row, readiness))

@@ -33,7 +33,7 @@ pub(super) enum Activity {
     Fetching,
     Draining,
     Working,
-    /// It has had its turn for too long. Unless it has started, it no longer holds up others.
+    /// It has had its turn for too long. Unless its installer has answered, it no longer holds up others.
     Overdue,
 }
 
@@ -122,8 +122,11 @@ impl<'a> Standing<'a> {
             return (is_wanted || standing.unreadable.is_some()).then_some(standing);
         };
         standing.answer = report.filter(|it| it.answers(orders));
-        let is_over =
-            standing.answer.is_some_and(|it| it.finished_turn.as_ref() == Some(&orders.turn));
+        let is_over = match standing.answer {
+            Some(answer) => answer.finished_turn.as_ref() == Some(&orders.turn),
+            // Without a report that can be read, only the generations tell of a turn that goes on.
+            None => !node.unreadable.is_empty() && !node.is_behind_its_orders(),
+        };
         let settling = Duration::from_secs(orders.min_ready_seconds.into());
         let deadline = after(orders.turn.0, subject.rollout.timeout() + settling);
         let is_late = now >= deadline;
@@ -268,7 +271,10 @@ impl<'a> Standing<'a> {
     /// Whether it counts against `maxUnavailable`. A change that has begun does until it ends,
     /// however long that takes: it may be why the node does not answer.
     pub(super) fn holds_slot(&self) -> bool {
-        self.is_in_flight() || self.is_under_way || self.is_repairing
+        // An installer that is still downloading will go on to the change without asking again.
+        let may_still_begin =
+            self.activity == Activity::Overdue && self.answer.is_some() && self.takes_orders;
+        self.is_in_flight() || self.is_under_way || self.is_repairing || may_still_begin
     }
 
     /// Whether it has orders that take a class away, and is to be rid of that class's pods first.

@@ -52,9 +52,10 @@ pub(super) fn steering(
     let open = || classes.iter().flat_map(|classes| &classes.served).map(|(class, _)| class);
     // A mere preference would let each evicted pod's successor come back, and be evicted in turn.
     if let Some(evictions) = evictions
+        && !node.unschedulable
         && open()
             .flat_map(|class| class.names())
-            .any(|name| evictions.closed.contains(name.as_str()))
+            .any(|name| evictions.takes(Some(name.as_str()), false))
     {
         return Some(TaintEffect::NoSchedule);
     }

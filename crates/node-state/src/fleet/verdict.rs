@@ -143,12 +143,11 @@ impl Evidence<'_> {
             );
         }
         if self.pending > 0 || updated == 0 || !self.classes_exist {
-            return self.verdict(
-                Kind::Reconciling,
-                "Installing",
-                installed,
-                &[FailedToInstall, Installing, WaitingToInstall, Phase::Installed],
-            );
+            let mut causes = vec![FailedToInstall, Installing, WaitingToInstall, Phase::Installed];
+            if self.is_blocked {
+                causes.insert(1, WaitingToUninstall);
+            }
+            return self.verdict(Kind::Reconciling, "Installing", installed, &causes);
         }
         let others = [(self.count(Ineligible), "ineligible"), (self.unreachable, "not Ready")];
         let others = others

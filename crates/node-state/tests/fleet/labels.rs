@@ -184,3 +184,14 @@ fn successors_of_evicted_pods_cannot_come_back_to_a_node_that_leaves() {
     cluster.roll_out();
     assert_eq!((cluster.labelled(), cluster.node("a").steering()), ("bc".into(), None));
 }
+
+#[test]
+fn a_drain_evicts_the_pods_of_a_dropped_class_before_the_turn() {
+    let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
+    let mut cluster = Cluster::installed(&["a"], json!({"classes": [class("vm"), class("old")]}));
+    cluster.node("a").pods.push(pod_of("old"));
+    cluster.spec = json!({"classes": [class("vm")], "rollout": {"drain": "RuntimePods"}});
+    cluster.settle();
+    let evictions = &cluster.evictions["a"];
+    assert!(evictions.takes(Some("old"), false) && !evictions.takes(Some("vm"), false));
+}

@@ -21,6 +21,7 @@ fn an_unreadable_node_is_left_as_it_is_and_named() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({}));
     let (_, unreadable) = NodeInstallationStatus::read(json!({"runtimes": [{"name": "vm"}]}));
     cluster.node("a").unreadable = unreadable;
+    cluster.node("a").report().name = "left-out".parse().unwrap();
     let before = cluster.node("a").orders().cloned();
     cluster.upgrade("1");
     cluster.roll_out();

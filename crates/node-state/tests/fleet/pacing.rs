@@ -159,3 +159,13 @@ fn while_paused_only_a_node_whose_pods_are_waiting_is_repaired() {
     cluster.settle();
     assert_eq!((repairs(&cluster).as_str(), cluster.verdict().0), ("c", "Paused"));
 }
+
+#[test]
+fn a_download_that_outlasts_the_timeout_keeps_its_slot() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({"rollout": {"maxFailures": 2}}));
+    cluster.upgrade("1");
+    cluster.node("a").start();
+    cluster.node("a").report().phase = Phase::WaitingToInstall;
+    cluster.wait_minutes(11);
+    assert_eq!(cluster.turns(), "a");
+}
