@@ -213,12 +213,24 @@ impl Client {
     /// Stops and removes every probe, those of a process that died included.
     pub async fn remove_probes(&self) -> Result<(), Error> {
         for probe in self.probes().await? {
-            let request = wire::SandboxReference { pod_sandbox_id: probe.0 };
-            self.call::<_, ()>(Service::Runtime, "StopPodSandbox", request.clone(), STOP_TIMEOUT)
-                .await?;
-            self.call::<_, ()>(Service::Runtime, "RemovePodSandbox", request, STOP_TIMEOUT).await?;
+            match self.remove_sandbox(&probe).await {
+                // The kubelet removes a sandbox that it does not know, and may be at it just now.
+                Err(Error::Refused(_) | Error::NotFound(_)) => {
+                    if self.probes().await?.contains(&probe) {
+                        self.remove_sandbox(&probe).await?;
+                    }
+                }
+                removed => removed?,
+            }
         }
         Ok(())
+    }
+
+    async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
+        let request = wire::SandboxReference { pod_sandbox_id: sandbox.0.clone() };
+        self.call::<_, ()>(Service::Runtime, "StopPodSandbox", request.clone(), STOP_TIMEOUT)
+            .await?;
+        self.call(Service::Runtime, "RemovePodSandbox", request, STOP_TIMEOUT).await
     }
 
     /// Pulls an image with no credentials, as the daemon pulls its pause image, unless it is there.

@@ -89,7 +89,7 @@ pub enum Error {
     )]
     UnloadedEdit(#[from] UnloadedEdit),
     #[error(
-        "containerd would not start again: {0}. Nothing was restarted; mend that in its config"
+        "containerd might not start again: {0}. Nothing was restarted; mend that in its config, or on the node"
     )]
     WouldNotStart(String),
     #[error(

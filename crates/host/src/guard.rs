@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use camino::Utf8PathBuf;
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -35,6 +36,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const STUCK: Duration = Duration::from_secs(8);
 /// While CRI answers there is no hurry, and the installer may only be waiting for a slow disk.
 const STUCK_WITH_CRI_UP: Duration = Duration::from_secs(60);
+/// A killed process lets go of its lock at once, unless it is blocked in the kernel.
+const DYING: Duration = Duration::from_secs(2);
 const ASK_CRI_FOR: Duration = Duration::from_secs(2);
 
 /// A guard that is on the node, and not yet started.
@@ -172,7 +175,14 @@ pub(crate) async fn wait_until_abandoned(
             && installer.is_alive()
         {
             tracing::warn!(pid = installer.pid, "killing an installer that is stuck");
-            let _ = kill(nix::unistd::Pid::from_raw(installer.pid.cast_signed()), Signal::SIGKILL);
+            if kill(Pid::from_raw(installer.pid.cast_signed()), Signal::SIGKILL).is_ok() {
+                return match timeout(DYING, Lock::take(root)).await {
+                    Ok(lock) => lock.map(Some),
+                    Err(_) if installer.is_alive() => Lock::of_killed_holder(root).map(Some),
+                    // Another installer was quicker, and undoes the change itself.
+                    Err(_) => Lock::take(root).await.map(Some),
+                };
+            }
         }
         sleep(CHECK_EVERY).await;
     }

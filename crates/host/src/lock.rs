@@ -36,6 +36,14 @@ impl Lock {
         Err(Error::Busy(STATE_DIRECTORY.into()))
     }
 
+    /// Acts under the lock of a holder that was killed, and that the kernel cannot end while it is
+    /// blocked in a system call. That holder runs none of its code again, and keeps others out.
+    pub(crate) fn of_killed_holder(root: &Root) -> Result<Self, Error> {
+        let path = Utf8Path::new(STATE_DIRECTORY);
+        let directory = root.local(path).and_then(File::open).map_err(failed("open", path))?;
+        Ok(Self { root: root.clone(), made: vec![path], _directory: directory })
+    }
+
     pub(crate) fn try_take(root: &Root) -> Result<Option<Self>, Error> {
         let path = Utf8Path::new(STATE_DIRECTORY);
         let made = path.ancestors().filter(|it| *it == path || !root.exists(it)).collect();

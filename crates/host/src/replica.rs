@@ -36,6 +36,7 @@ const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/u
 /// A daemon with no pods is done in a fraction of a second, but the node may be starved, and waiting
 /// for a rehearsal costs no pod anything.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+const MAX_COPY_BYTES: u64 = 256 << 10;
 const NULL_MINOR: u64 = 3;
 const CHECK_EVERY: Duration = Duration::from_millis(2);
 
@@ -48,6 +49,8 @@ pub(crate) struct Replica {
     swaps: Vec<Swap>,
     /// Texts that replace files, after the swaps.
     files: Vec<(Utf8PathBuf, String)>,
+    /// Small files that are copied in if they are on a mount that it does not show.
+    copies: Vec<(Utf8PathBuf, Vec<u8>)>,
     /// Paths under `/dev` that are to look like devices.
     devices: Vec<Utf8PathBuf>,
     environment: BTreeMap<&'static str, String>,
@@ -79,6 +82,7 @@ impl Replica {
             needed,
             swaps: Vec::new(),
             files: Vec::new(),
+            copies: Vec::new(),
             devices: Vec::new(),
             environment,
         }
@@ -96,6 +100,17 @@ impl Replica {
 
     pub(crate) fn with_files(self, files: Vec<(Utf8PathBuf, String)>) -> Self {
         Self { files, ..self }
+    }
+
+    pub(crate) fn with_copies_of(self, paths: impl Iterator<Item = Utf8PathBuf>) -> Self {
+        let read = |path: Utf8PathBuf| {
+            self.root
+                .metadata(&path)
+                .filter(|file| file.is_file() && file.len() <= MAX_COPY_BYTES)?;
+            let content = self.root.local(&path).and_then(fs::read).ok()?;
+            Some((self.root.real(&path).ok()?, content))
+        };
+        Self { copies: paths.filter_map(read).collect(), ..self }
     }
 
     /// Each is there to be found, and is `/dev/null` to whoever opens it.
@@ -182,6 +197,13 @@ impl Replica {
             swap.make(&root)
         };
         self.swaps.iter().try_for_each(make).map_err(io::Error::other)?;
+        for (path, content) in self.copies.iter().filter(|(path, _)| !path.exists()) {
+            // If this fails the daemon will say what it misses, which tells more.
+            let _ = path
+                .parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::write(path, content));
+        }
         self.files.iter().try_for_each(|(path, text)| fs::write(path, text))
     }
 

@@ -137,11 +137,14 @@ impl Preflight<'_> {
                 "it is to listen on {address}, which is no address of the node"
             )));
         }
-        // On cgroup v1, containerd makes its cgroup itself.
+        // A daemon that has loaded the setting has its cgroup. On cgroup v1 containerd would try to
+        // make one, and nothing tells beforehand whether it can.
         let top = Utf8Path::new("/sys/fs/cgroup");
+        let hierarchies = [top.to_owned(), top.join("cpu")];
         if let Some(path) = unloaded::text(dump, &["cgroup", "path"])
-            && self.root.exists(top.join("cgroup.controllers"))
-            && !self.root.exists(top.join(path.trim_start_matches('/')))
+            && !hierarchies
+                .iter()
+                .any(|top| self.root.exists(top.join(path.trim_start_matches('/'))))
         {
             return Err(Error::WouldNotStart(format!(
                 "it is to join the cgroup {path}, which the node lacks"
@@ -183,6 +186,7 @@ impl Preflight<'_> {
 
     async fn check_shims(&self, live: &Live) -> Result<(), Error> {
         let Some(containerd) = &live.status.containerd else { return Ok(()) };
+        self.running.service.ensure_it_keeps(self.root, containerd.state.as_ref()).await?;
         let binary = self.proposal.successor.as_ref().unwrap_or(&self.daemon.binary);
         let returning = self.proposal.links.iter().filter_map(|swap| match swap {
             Swap::Link { path, before: None, after: Some(_) } => Some(path.clone()),

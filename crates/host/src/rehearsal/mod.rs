@@ -252,7 +252,8 @@ impl Stage<'_> {
             .config
             .files()
             .filter_map(|(path, text)| Some((path.to_owned(), portable::containerd_config(text)?)));
-        let replica = self.replica.clone().with_files(portable.collect());
+        let named = self.config.files().flat_map(|(_, text)| portable::named_paths(text));
+        let replica = self.replica.clone().with_files(portable.collect()).with_copies_of(named);
         let mut running = replica.start(&arguments).await?;
         match tokio::time::timeout(PATIENCE, answers(&mut running)).await {
             Ok(Some(status)) => Ok(Ok(status)),

@@ -1,6 +1,7 @@
 //! Takes out of a config what ties containerd to the real node, so that the rest can be rehearsed.
 //! No I/O.
 
+use camino::Utf8PathBuf;
 use toml::{Table, Value};
 
 /// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
@@ -28,6 +29,23 @@ fn replace_snapshotter(table: &mut Value) {
     {
         WORKS_ANYWHERE.clone_into(name);
     }
+}
+
+/// The paths that a config names, such as a base spec's or a certificate's. The kernel's own trees
+/// are left out, since a rehearsal has those of its own.
+pub(super) fn named_paths(text: &str) -> Vec<Utf8PathBuf> {
+    let mut pending = vec![Value::Table(text.parse().unwrap_or_default())];
+    let mut paths = Vec::new();
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Table(table) => pending.extend(table.into_iter().map(|(_, inner)| inner)),
+            Value::Array(items) => pending.extend(items),
+            Value::String(text) if text.starts_with('/') => paths.push(Utf8PathBuf::from(text)),
+            _ => {}
+        }
+    }
+    paths.retain(|path| !["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree)));
+    paths
 }
 
 /// The devices that a CRI-O config file names, and that CRI-O looks for as it reads that.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use camino::Utf8Path;
+
 use super::systemd::Systemd;
 use super::{Manager, Service};
 use crate::Error;
@@ -50,6 +52,22 @@ impl Service {
             return Ok(false);
         }
         Ok(Systemd::connect(root).await?.service(&self.name).await?.kills_its_cgroup())
+    }
+
+    /// Fails if systemd would delete containerd's `state`, without which it cannot find its pods again.
+    pub(crate) async fn ensure_it_keeps(&self, root: &Root, state: &Utf8Path) -> Result<(), Error> {
+        if self.manager != Manager::Systemd {
+            return Ok(());
+        }
+        let deleted = Systemd::connect(root).await?.folders_deleted_with(&self.name).await?;
+        let state = root.real(state).unwrap_or_else(|_| state.to_owned());
+        match deleted.iter().find(|folder| state.starts_with(Utf8Path::new("/run").join(folder))) {
+            Some(folder) => Err(Error::Unsupported(format!(
+                "{} has RuntimeDirectory={folder}, so a restart would make containerd lose its pods; set RuntimeDirectoryPreserve=yes",
+                self.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// A reload also loads what other people have left in the unit's files.

@@ -49,15 +49,19 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
     let bystander = scene.pod(&node, None)?;
     node.amend_containerd(SILENT_WITH_OUR_HANDLER)?;
     let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
-    // It stops the one thread that does the work, as a disk that never answers would.
+    // The thread that does the work stops and cannot be killed, as on a disk that never answers.
     let block = "setsid --fork strace -o /dev/null -e inject=connect:delay_enter=60s -p";
     for fate in ["kill -KILL", "kill -STOP", "kill -0", block] {
         let mut installer = start_apply(&node, &manifest)?;
         node.wait_for_file("/run/down")?;
         let down = Instant::now();
         node.sh(&format!("rm /run/down; {fate} $(cat /run/installer.pid) > /dev/null 2>&1"))?;
-        node.wait_until_settled()?;
+        eventually("CRI", || {
+            node.sh("ctr --connect-timeout=1s plugins list | grep 'grpc.v1 *cri .* ok'")
+        })?;
         let outage = down.elapsed();
+        node.sh("pkill -KILL -x strace || true")?;
+        node.wait_until_settled()?;
         eprintln!("CRI was down for {outage:.1?} after {fate}");
         assert!(outage < Duration::from_secs(20));
         // nsenter stops along with its child.

@@ -30,20 +30,28 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     let (node, runtime) = (scene.bare_node(V2_1)?, scene.wrapper("runc", "")?);
     let stock = node.read(CONFIG)?;
 
-    node.sh("ip address add fd00::7/64 dev lo nodad
-        [ ! -e /sys/fs/cgroup/cgroup.controllers ] || mkdir /sys/fs/cgroup/runtime")?;
-    restart_with(&node, &format!("{stock}[metrics]\naddress = '[fd00::7]:1338'\n"))?;
+    let with_spec = |path: &str| {
+        format!(
+            "{stock}[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
+             runtime_type = 'io.containerd.runc.v2'\nbase_runtime_spec = '{path}'\n"
+        )
+    };
+    node.sh(
+        "ip address add fd00::7/64 dev lo nodad; ctr oci spec | tee /run/spec.json > /dev/spec.json
+        cd /sys/fs/cgroup; [ -e cgroup.controllers ] || cd cpu; mkdir runtime",
+    )?;
+    restart_with(
+        &node,
+        &(with_spec("/run/spec.json") + "[metrics]\naddress = '[fd00::7]:1338'\n"),
+    )?;
     // With an edit that is not loaded, nothing but a rehearsal that really passes will do.
     node.write(CONFIG, node.read(CONFIG)? + "[cgroup]\npath = '/runtime'\n")?;
     assert!(!install_and_remove(&node, &runtime)?.contains(NOT_REHEARSED));
 
-    // A rehearsal does not see the node's /run.
-    node.sh("ctr oci spec > /run/spec.json")?;
-    let spec = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
-        runtime_type = 'io.containerd.runc.v2'\nbase_runtime_spec = '/run/spec.json'\n";
-    restart_with(&node, &format!("{stock}{spec}"))?;
+    // No rehearsal sees the node's /dev.
+    restart_with(&node, &with_spec("/dev/spec.json"))?;
     let log = install_and_remove(&node, &runtime)?;
-    assert!(log.contains(NOT_REHEARSED) && log.contains("/run/spec.json"), "{log}");
+    assert!(log.contains(NOT_REHEARSED) && log.contains("/dev/spec.json"), "{log}");
 
     restart_with(&node, &stock.replace("busybox:1", "nope:1"))?;
     let refusal = node.refusal_of(&runtime)?;

@@ -91,6 +91,7 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
         (format!("state = '/run/other'\n{config}"), "`state` would change"),
         (format!("{config}[grpc]\naddress = '/run/other.sock'\n"), "`address` would change"),
         (format!("{config}[metrics]\naddress = '192.0.2.7:1338'\n"), "no address of the node"),
+        (format!("{config}[cgroup]\npath = '/nowhere'\n"), "the cgroup /nowhere"),
         (config.replace(&stock, &format!("{stock}{native}")), "the default snapshotter"),
         (config.replace(&handler("theirs"), ""), "the handler theirs, which pods use"),
     ] {
@@ -100,6 +101,8 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
     node.write(CONFIG, format!("{config}[debug]\nlevel = 'warn'\n"))?;
     node.amend_containerd("[Service]\nExecStart=\nExecStart=/usr/bin/containerd --root /other\n")?;
     assert_refused(&node, &runtime, "the flag --root in its unit")?;
+    node.amend_containerd("[Service]\nRuntimeDirectory=containerd\n")?;
+    assert_refused(&node, &runtime, "RuntimeDirectoryPreserve=yes")?;
     node.amend_containerd("")?;
     // What is left of the edits bears on no pod.
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;

@@ -94,6 +94,23 @@ impl Systemd {
         .await
     }
 
+    /// The folders under `/run` that systemd deletes when it restarts a service.
+    pub(crate) async fn folders_deleted_with(
+        &mut self,
+        service: &str,
+    ) -> Result<Vec<String>, Error> {
+        in_time(async {
+            let path = self.load(service).await?;
+            // systemd has this only from version 235, and kept nothing before.
+            let keeps = self.property::<String>(&path, SERVICE, "RuntimeDirectoryPreserve").await;
+            if keeps.is_ok_and(|keeps| keeps != "no") {
+                return Ok(Vec::new());
+            }
+            self.property(&path, SERVICE, "RuntimeDirectory").await
+        })
+        .await
+    }
+
     /// The units that systemd stops when it stops `unit`.
     pub(crate) async fn units_that_stop_with(&mut self, unit: &str) -> Result<Vec<String>, Error> {
         in_time(async {
