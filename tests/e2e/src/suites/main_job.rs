@@ -99,16 +99,15 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// From the last release to this tree. It changes nothing that the daemon reads or runs.
+    /// From the last release to this tree. It restarts no daemon, and keeps the revision.
     fn upgrade_shimwright(&mut self) -> Result {
         let Self { scene, node, runtime, .. } = self;
-        let state = || -> Result<_> {
-            let proven = runtime.wait_for_report(node, |report| report["phase"] == "Installed")?;
-            let daemons = (node.containerd_pid()?, kubelet_run(node)?);
-            Ok((daemons, node.read(CONFIG)?, proven["proven"]["revision"].clone()))
+        let state = || -> Result<[String; 3]> {
+            let report = runtime.wait_for_report(node, |report| report["phase"] == "Installed")?;
+            let revision = report["proven"]["revision"].as_str().ok_or("nothing is proven")?;
+            Ok([node.containerd_pid()?, kubelet_run(node)?, revision.to_owned()])
         };
-        let before = state()?;
-        assert!(before.2.is_string(), "{before:?}");
+        let (before, old_config) = (state()?, node.read(CONFIG)?);
         let old_image = scene.our_pods(node.name())?[0]["spec"]["containers"][0]["image"].take();
 
         let mut helm = scene.lab.chart_command(&scene.product.chart, &scene.product.image)?;
@@ -126,6 +125,9 @@ impl Job<'_> {
         })?;
         runtime.wait_for("Ready", "Proven")?;
         assert_eq!(state()?, before);
+        // The new installer may add what an older containerd would need, and takes nothing away.
+        let config = node.read(CONFIG)?;
+        assert!(old_config.split("\n\n").all(|part| config.contains(part)), "{config}");
         Ok(())
     }
 
