@@ -167,9 +167,64 @@ fn is_same_term(stored: &Lease, ours: &Lease, identity: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    use serde_json::{Value, json};
 
     use super::*;
+
+    /// The body of one HTTP request, which is null if it has none.
+    fn read_request(stream: &TcpStream) -> Value {
+        let (mut reader, mut length) = (BufReader::new(stream), 0);
+        for line in (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()) {
+            if let Some(value) = line.strip_prefix("content-length: ") {
+                length = value.parse().unwrap();
+            }
+        }
+        let mut body = vec![0; length];
+        reader.read_exact(&mut body).unwrap();
+        serde_json::from_slice(&body).unwrap_or_default()
+    }
+
+    /// Keeps one Lease as an API server does, but stores its second version without answering.
+    fn serve_losing_an_answer(listener: &TcpListener) {
+        let (mut stored, mut version) = (Value::Null, 0);
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let sent = read_request(&stream);
+            let is_current =
+                sent["metadata"]["resourceVersion"] == stored["metadata"]["resourceVersion"];
+            let (code, answer) = if sent.is_null() {
+                (200, stored.clone())
+            } else if is_current {
+                (stored, version) = (sent, version + 1);
+                stored["metadata"]["resourceVersion"] = json!(version.to_string());
+                if version == 2 {
+                    continue;
+                }
+                (200, stored.clone())
+            } else {
+                (409, json!({"kind": "Status", "status": "Failure", "code": 409}))
+            };
+            write!(stream, "HTTP/1.0 {code} Answer\r\n\r\n{answer}").unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_renewal_whose_answer_is_lost_does_not_depose_the_leader() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || serve_losing_an_answer(&listener));
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.default_retry = false;
+        let api = Api::namespaced(config.try_into().unwrap(), "shimwright");
+
+        let mut term = Term::taking(api, Lease::default(), "a");
+        term.renew().await.unwrap();
+        assert!(matches!(term.renew().await, Err(WriteError::Failed(_))));
+        term.renew().await.unwrap();
+        assert_eq!(term.lease.resource_version().as_deref(), Some("3"));
+    }
 
     #[test]
     fn a_lease_is_still_ours_only_if_nobody_has_taken_it_since() {

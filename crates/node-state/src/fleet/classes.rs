@@ -1,6 +1,6 @@
 //! Which RuntimeClasses a runtime should have now.
 
-use shimwright_api::{Class, Name, Phase, SchedulingMode, labels};
+use shimwright_api::{Class, Name, Phase, SchedulingMode};
 
 use super::standing::Standing;
 use super::subject::Subject;
@@ -18,6 +18,8 @@ pub struct Classes<'a> {
     pub retained: Vec<Name>,
     /// Whether those are to take no new pods.
     pub closed: bool,
+    /// Whether one of those stays only until no pod on any of the nodes has it.
+    pub(super) awaits_pods: bool,
 }
 
 impl<'a> Classes<'a> {
@@ -67,15 +69,20 @@ impl<'a> Classes<'a> {
             if names.any(|name| *name == class.name.as_str()) {
                 continue;
             }
-            // A name that was dropped from a handler that stays has no node to wait for.
+            // A name that was dropped from a handler that stays has no node to wait for. But the
+            // kubelet looks a pod's RuntimeClass up for each new sandbox, as after a reboot.
             let is_renamed =
                 classes.served.iter().any(|(_, handler)| *handler == class.handler.as_str());
-            // A label stays while a pod selects it, and the kubelet needs that pod's RuntimeClass.
-            let is_selected = subject.leaving.is_none()
-                && standings
-                    .iter()
-                    .any(|(node, _)| node.label(&class.label) == Some(labels::READY));
-            if may_have_pods && !is_renamed || is_selected {
+            let may_use_it = |node: &Node<'_>| {
+                let mut pods = node.known_pods().iter();
+                node.pods.is_none() || pods.any(|pod| pod.class.as_ref() == Some(&class.name))
+            };
+            let mut readable = standings
+                .iter()
+                .filter(|(node, standing)| standing.orders.is_some() && node.unreadable.is_empty());
+            let awaits_pods = is_renamed && readable.any(|(node, _)| may_use_it(node));
+            classes.awaits_pods |= awaits_pods;
+            if awaits_pods || may_have_pods && !is_renamed {
                 classes.retained.extend(class.name.parse());
             }
         }

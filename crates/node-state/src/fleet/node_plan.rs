@@ -68,10 +68,12 @@ impl NodePlanner<'_> {
         marks.set_installer(row, node.installation.is_some() || orders.is_some());
         marks.set_cordon(row);
 
-        let turns_on_pods = row.each().any(|(_, standing)| {
+        let turns_on_pods = row.each().any(|(index, standing)| {
             let is_decided =
                 matches!(standing.clearance, Clearance::NotNeeded | Clearance::StillLabelled);
-            standing.wants_repair || !is_decided
+            standing.wants_repair
+                || !is_decided
+                || classes[index].awaits_pods && standing.orders.is_some()
         });
         if turns_on_pods
             || label_plan.needs_pods()

@@ -161,3 +161,41 @@ impl Reservations {
         Timestamp::from_second(first).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    #[test]
+    fn a_refusal_frees_the_slot_unless_an_earlier_write_may_still_land() {
+        let mut reservations = Reservations::default();
+        for _ in 0..2 {
+            assert!(reservations.reserve(Reserved::Turn, "a", Some(1), START));
+        }
+        reservations.cancel(Reserved::Turn, "a");
+        assert!(reservations.holds(Reserved::Turn, "a"));
+        reservations.cancel(Reserved::Turn, "a");
+        assert!(!reservations.holds(Reserved::Turn, "a"));
+    }
+
+    #[test]
+    fn a_released_label_is_remembered_from_when_its_patch_lands_and_by_the_next_leader() {
+        let mut stored = Reservations::default();
+        stored.release("a", &[("key".to_owned(), "value".to_owned())].into(), Some(1), START);
+        let mut reservations: Reservations =
+            serde_json::from_str(&serde_json::to_string(&stored).unwrap()).unwrap();
+        let is_remembered = [(1, 50), (2, 60), (2, 69), (2, 70)].map(|(version, seconds)| {
+            reservations.settle(|_, _| Some(version), after(START, Duration::from_secs(seconds)));
+            reservations.released_from("a").is_some()
+        });
+        assert_eq!(is_remembered, [true, true, true, false]);
+    }
+
+    #[test]
+    fn what_release_0_1_0_stored_is_inherited() {
+        let stored = r#"{"writes":{"turn":{"a":{"version":7,"until":120}}}}"#;
+        assert!(serde_json::from_str::<Reservations>(stored).unwrap().holds(Reserved::Turn, "a"));
+    }
+}

@@ -195,3 +195,15 @@ fn a_drain_evicts_the_pods_of_a_dropped_class_before_the_turn() {
     let evictions = &cluster.evictions["a"];
     assert!(evictions.takes(Some("old"), false) && !evictions.takes(Some("vm"), false));
 }
+
+#[test]
+fn a_dropped_alias_keeps_its_runtime_class_while_a_pod_has_it() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.classes.insert("alias".to_owned(), "vm".to_owned());
+    cluster.node("b").pods.push(pod(json!({"runtimeClassName": "alias"})));
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["alias", "vm"]);
+    cluster.node("b").pods.clear();
+    cluster.settle();
+    assert_eq!((cluster.classes.len(), cluster.watched.len()), (1, 0));
+}
