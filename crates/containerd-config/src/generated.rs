@@ -6,7 +6,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::File;
-use crate::layout::{DROP_IN, Target};
+use crate::handler::built_in_runc;
+use crate::layout::{DROP_IN, Plugin, Target};
 use crate::settings::Setting;
 use crate::{
     Config, Edit, Error, FileChange, Files, Footprint, MAX_FILE_BYTES, Wanted, render, tables,
@@ -170,7 +171,7 @@ impl Config {
         if let Generator::Image(_) = generator {
             // Only the root is read-only: an import that the edit went to is changed for real.
             edit.changes.extend(edit.preview.iter().filter(|it| it.path != self.root).cloned());
-            edit.outdates_daemon |= edit.changes.iter().any(|it| it.before.is_some());
+            edit.outdates_daemon |= edit.changes.iter().any(outdates_copy);
         }
         Ok(edit)
     }
@@ -248,6 +249,16 @@ impl Config {
             template::with_block(&path, present.as_deref().unwrap_or(K3S_BASE), Some(&content))?;
         Ok((Carrier::Template { path, created }, text))
     }
+}
+
+/// Whether a daemon that runs from the copy would notice. It has its built-in runc already.
+fn outdates_copy(change: &FileChange) -> bool {
+    let Some(before) = &change.before else { return false };
+    let runc = Plugin::V2.handler("runc");
+    let parse = |text: &String| File::parse(change.path.clone(), text.clone()).ok();
+    let with_runc = parse(before).and_then(|file| file.with(&runc, &built_in_runc()).ok());
+    let after = change.after.as_ref().and_then(parse);
+    with_runc.zip(after).is_none_or(|(with_runc, after)| with_runc.values != after.values)
 }
 
 /// Each entry that an edit added, as TOML that stands alone.

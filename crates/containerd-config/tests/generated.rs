@@ -124,6 +124,17 @@ fn a_copy_of_a_read_only_config_follows_its_original() {
 }
 
 #[test]
+fn writing_runc_out_in_a_copy_needs_no_restart() {
+    let (mut now, wanted) = (disk(&[("/usr/config.toml", "version = 2\n")]), [handler("a")]);
+    let added = edit(&mut now, "/usr/config.toml", V2_1, &Footprint::default(), &wanted).unwrap();
+    let copy = now.get_mut(&Utf8PathBuf::from("/copy")).unwrap();
+    let blocks = copy.split("\n# Added by Shimwright.\n");
+    *copy = blocks.filter(|block| !block.contains("runtimes.runc]")).collect();
+    let mended = edit(&mut now, "/usr/config.toml", V2_1, &added.footprint, &wanted).unwrap();
+    assert_eq!((mended.changes.len(), mended.outdates_daemon), (1, false));
+}
+
+#[test]
 fn what_would_not_survive_the_next_start_is_refused() {
     let refusal = |files: &[(&str, &str)]| {
         let result = edit(&mut disk(files), K3S, V2_1, &Footprint::default(), &[handler("runc2")]);
