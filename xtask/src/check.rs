@@ -43,6 +43,7 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     }
     shimwright_lab::require_root()?;
     Lab::fetch()?;
+    let last_release = selection.needs_last_release().then(last_release::build).transpose()?;
     let reference = format!("{}/shimwright", shimwright_lab::REGISTRY);
     let dist = dist::build(Profile::Lab, &[Arch::HERE], &reference, &Lab::helm_program())?;
     let binaries = Profile::Lab.binaries(Arch::HERE)?;
@@ -55,7 +56,7 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
         cli: binaries.join("shimwright"),
         installer,
         crio,
-        last_release: selection.needs_last_release().then(last_release::build).transpose()?,
+        last_release,
     };
     if shimwright_e2e::run(product, selection)? { Ok(()) } else { Err(Error::EndToEnd) }
 }

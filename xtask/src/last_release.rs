@@ -44,7 +44,8 @@ fn check_out(to: &Path) -> Result {
     fs::create_dir_all(to).map_err(at(to))?;
     let archive = to.with_extension("tar");
     git().args(["archive", COMMIT, "--output"]).arg(&archive).run()?;
-    Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(to).run()?;
+    // With the commit's own times, an earlier release's compiled crates could look up to date.
+    Command::new("tar").args(["--touch", "-xf"]).arg(&archive).arg("-C").arg(to).run()?;
     fs::remove_file(&archive).map_err(at(&archive))
 }
 
