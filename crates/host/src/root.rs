@@ -6,6 +6,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
@@ -104,6 +105,14 @@ impl Root {
 
     pub(crate) fn exists(&self, path: impl AsRef<Utf8Path>) -> bool {
         self.metadata(path.as_ref()).is_some()
+    }
+
+    /// It goes by the inode's own time, which a copy that is put in the file's place cannot keep.
+    pub(crate) fn has_changed_since(&self, path: &Utf8Path, time: SystemTime) -> bool {
+        self.metadata(path).is_some_and(|file| {
+            let nanoseconds = file.ctime_nsec().try_into().unwrap_or_default();
+            UNIX_EPOCH + Duration::new(file.ctime().unsigned_abs(), nanoseconds) > time
+        })
     }
 
     /// True of a link that leads nowhere too.

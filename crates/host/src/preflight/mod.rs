@@ -1,5 +1,6 @@
 //! A restart of the daemon is harmless, or it does not happen. These checks come before it.
 
+mod generated;
 mod listeners;
 mod sheltered;
 mod shims;
@@ -9,9 +10,11 @@ mod waits;
 use std::collections::BTreeSet;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_cri::{Client, Sandbox, SandboxHandler, Status};
+use shimwright_containerd_config::Generator;
+use shimwright_cri::{Client, ContainerdSettings, Sandbox, SandboxHandler, Status};
 use toml::Table;
 
+use self::generated::LoadedK3s;
 use self::listeners::LocalAddresses;
 use self::shims::Survey;
 pub use self::unloaded::UnloadedEdit;
@@ -106,6 +109,7 @@ impl Preflight<'_> {
             let store = live.client.image_store().await.unwrap_or_default();
             unloaded::in_snapshotter(loaded, store.as_deref(), &next.dump, snapshotter)?;
         }
+        self.check_what_generates_it(loaded, next)?;
         self.check_what_it_needs_to_start(&next.dump)?;
         self.check_release(live).await?;
         // With no pod yet, or with the image that is in use, the restart takes nothing away.
@@ -116,6 +120,42 @@ impl Preflight<'_> {
             && let Err(cause) = live.client.ensure_image(image).await
         {
             return Err(Error::PauseImage { image: image.clone(), cause });
+        }
+        Ok(())
+    }
+
+    fn check_what_generates_it(
+        &self,
+        loaded: &ContainerdSettings,
+        next: &NextContainerd,
+    ) -> Result<(), Error> {
+        let Engine::Containerd { config, generator: Some(generator), .. } = &self.daemon.engine
+        else {
+            return Ok(());
+        };
+        // A line of an older file that was never rendered is one that a condition leaves out.
+        let started = self.running.process.start_time();
+        let edited_text = |path: &Utf8Path| {
+            self.root.has_changed_since(path, started).then(|| self.root.text(path).ok()?)?
+        };
+        if matches!(generator, Generator::K3s | Generator::MicroK8s) {
+            for template in generator.sources(config) {
+                let text = edited_text(&template).unwrap_or_default();
+                generated::in_template(&template, &text, &next.dump)?;
+            }
+        }
+        if *generator == Generator::K3s {
+            let program = if config.iter().any(|part| part == "rke2") { "rke2" } else { "k3s" };
+            let main = Utf8PathBuf::from(format!("/etc/rancher/{program}/config.yaml"));
+            let loaded = LoadedK3s {
+                config,
+                snapshotter: next.snapshotter.as_deref(),
+                default_handler: &loaded.default_handler,
+            };
+            for file in self.root.files_under(&main.with_extension("yaml.d"))?.iter().chain([&main])
+            {
+                generated::in_k3s_settings(file, &edited_text(file).unwrap_or_default(), &loaded)?;
+            }
         }
         Ok(())
     }

@@ -2,9 +2,6 @@
 
 mod portable;
 
-use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, UNIX_EPOCH};
-
 use camino::Utf8PathBuf;
 use shimwright_containerd_config::{Config, Dump, Edit, Footprint};
 use shimwright_cri::{Client, Status};
@@ -92,13 +89,7 @@ impl Rehearsal<'_> {
     /// The first of the config's files that has changed since the running daemon started.
     fn edited_file(&self) -> Option<&Utf8PathBuf> {
         let started = self.daemon.running.as_ref()?.process.start_time();
-        self.edit.sources.iter().find(|path| {
-            // Unlike the time of its last write, a copy that is put in its place cannot keep this one.
-            self.host.root.metadata(path).is_some_and(|file| {
-                let nanoseconds = file.ctime_nsec().try_into().unwrap_or_default();
-                UNIX_EPOCH + Duration::new(file.ctime().unsigned_abs(), nanoseconds) > started
-            })
-        })
+        self.edit.sources.iter().find(|path| self.host.root.has_changed_since(path, started))
     }
 
     /// The node's own config fails in the rehearsal. If the live daemon runs on that very config,

@@ -4,16 +4,18 @@ use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
 
+use crate::Result;
 use crate::harness::tests;
+use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::{Runtime, wrapper};
 use crate::scene::Scene;
-use crate::{Result, layouts};
 
 tests![
     a_shim_that_would_hang_or_be_dropped_is_found_first,
     a_new_runtime_that_hangs_on_delete_does_not_hang_the_undo,
     an_edit_that_would_cost_the_pods_is_never_loaded,
+    an_edit_to_what_k3s_renders_from_is_never_loaded,
     the_units_that_hang_on_the_daemon_run_on_or_run_again,
 ];
 
@@ -107,6 +109,21 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
     // What is left of the edits bears on no pod.
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     pod.assert_undisturbed()
+}
+
+fn an_edit_to_what_k3s_renders_from_is_never_loaded(scene: &Scene<'_>) -> Result {
+    let node = scene.create_node(V2_1, Cgroupfs)?;
+    layouts::k3s(&node, "k3s", Init::Systemd("k3s.service"), VERSION_3)?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let runtime = scene.wrapper("runc", "")?;
+    let template = "/var/lib/rancher/k3s/agent/etc/containerd/config-v3.toml.tmpl";
+    node.write(template, "state = '/run/other'\n{{ template \"base\" . }}\n")?;
+    assert_refused(&node, &runtime, &format!("`state`, which {template} sets"))?;
+    node.write(template, "{{ template \"base\" . }}\n")?;
+    node.write("/etc/rancher/k3s/config.yaml", "snapshotter: stargz\n")?;
+    assert_refused(&node, &runtime, "would change from overlayfs to stargz")?;
+    node.write("/etc/rancher/k3s/config.yaml", "snapshotter: overlayfs\n")?;
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?]).map(drop)
 }
 
 fn the_units_that_hang_on_the_daemon_run_on_or_run_again(scene: &Scene<'_>) -> Result {
