@@ -1,1 +1,71 @@
-//! The operator and the installers, run against a simulated cluster.
+//! The real operator and the real installers, in seeded histories full of faults.
+//!
+//! Simulated are the API server, the scheduler, the kubelets and what is on each node.
+//! `HISTORIES=100` runs fewer, and `SEED=7` with `--nocapture` tells one history.
+
+mod api;
+mod faults;
+mod installer;
+mod machine;
+mod operator;
+mod rules;
+mod specs;
+mod world;
+
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+
+use world::{Tally, World};
+
+/// As many as two cores run in under a minute.
+const HISTORIES: u64 = 1500;
+const THREADS: u64 = 2;
+/// What a run must have met for its rules to mean anything, about once in 20 histories or more.
+const MUST_HAPPEN: [&str; 7] = [
+    "a change began",
+    "a repair restarted within the budget",
+    "a repair restarted for a waiting pod",
+    "a revision killed its node",
+    "a download was cancelled",
+    "a kubelet admitted a pod again",
+    "a class label was removed",
+];
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap())
+}
+
+#[test]
+fn every_history_keeps_the_rules_and_converges() {
+    if let Some(seed) = setting("SEED") {
+        World::new(seed).told().run();
+        return;
+    }
+    let histories = setting("HISTORIES").unwrap_or(HISTORIES);
+    let share = |first: u64| {
+        let seeds = (first..histories).step_by(THREADS as usize);
+        Vec::from_iter(seeds.map(|seed| (seed, catch_unwind(|| World::new(seed).run()))))
+    };
+    let results = std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
+        Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
+    });
+    let (mut total, mut failures) = (Tally::new(), BTreeMap::new());
+    for (seed, result) in results {
+        match result {
+            Ok(tally) => {
+                tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count)
+            }
+            Err(panic) => drop(failures.insert(seed, panic.downcast::<String>().ok())),
+        }
+    }
+    println!("{total:#?}");
+    for (seed, message) in &failures {
+        let first_line = message.as_ref().and_then(|message| message.lines().next());
+        println!("SEED={seed}: {}", first_line.unwrap_or_default());
+    }
+    assert!(failures.is_empty(), "{} of {histories} histories broke a rule", failures.len());
+    for what in MUST_HAPPEN {
+        assert!(total.get(what).is_some_and(|count| count * 20 >= histories), "too rarely: {what}");
+    }
+}

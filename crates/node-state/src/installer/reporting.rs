@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use shimwright_api::{Message, NodeInstallationStatus, Reason};
+use shimwright_api::{Message, NodeInstallationStatus, Reason, State};
 
 use super::downloads::Downloads;
 use super::ledger::{summary, waiting_phase};
@@ -44,7 +44,8 @@ pub(super) fn status(
             // The operator gives no new orders to a node that has started, and a download may
             // never end. So the report shows a node that is still waiting, in either of two ways.
             report.wants_turn |= !is_waiting;
-            if is_waiting && report.reason.is_none() && assignment.hold.is_none() {
+            let installs = assignment.state == State::Present && assignment.hold.is_none();
+            if installs && is_waiting && report.reason.is_none() {
                 report.message = Some(Message::clipped("downloading"));
             }
         }

@@ -16,7 +16,8 @@ const DRIFT_MEMORY: Duration = Duration::from_secs(3600);
 const PROMPT_REPAIRS: u32 = 3;
 /// After a boot, the daemon, the service manager and the kubelet may each be slow to answer.
 const NODE_PATIENCE: Duration = Duration::from_secs(300);
-const ASK_NODE_AGAIN: Duration = Duration::from_secs(2);
+/// The wait between tries is as long as the node has not answered, within these.
+const ASK_NODE_AGAIN: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 /// Someone else may make the restart that a repair waits for.
 const RECONSIDER_RESTART: Duration = Duration::from_secs(60);
 
@@ -97,6 +98,11 @@ impl Upkeep {
     fn excuses(&mut self, failure: &Failure, now: Instant) -> bool {
         failure.reason == Reason::NodeError
             && now - *self.unanswered_since.get_or_insert(now) < NODE_PATIENCE
+    }
+
+    fn next_question(&self, now: Instant) -> Instant {
+        let [shortest, longest] = ASK_NODE_AGAIN;
+        now + (now - self.unanswered_since.unwrap_or(now)).clamp(shortest, longest)
     }
 }
 
@@ -184,7 +190,7 @@ impl Entry<'_> {
     pub(super) fn settled(&mut self, result: Result<Option<Proven>, Failure>, now: Instant) {
         match &result {
             Err(failure) if self.upkeep.excuses(failure, now) => {
-                self.visit.check = Some((Check::SecondProof, now + ASK_NODE_AGAIN));
+                self.visit.check = Some((Check::SecondProof, self.upkeep.next_question(now)));
             }
             _ => {
                 self.end_turn(Phase::Installed);
@@ -261,7 +267,7 @@ impl Entry<'_> {
     }
 
     fn wait_for_node(&mut self, chore: Chore, failure: &Failure, now: Instant) {
-        self.upkeep.next = Some((chore, now + ASK_NODE_AGAIN));
+        self.upkeep.next = Some((chore, self.upkeep.next_question(now)));
         if self.report.phase == Phase::Installing {
             let reason = self.report.reason.unwrap_or(failure.reason);
             self.tell(Phase::Installing, reason, format!("trying again: {}", failure.message));

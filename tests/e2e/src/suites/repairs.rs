@@ -16,7 +16,7 @@ use crate::{Result, expect};
 
 tests![
     a_crawling_download_holds_up_nothing_and_yields_to_new_orders,
-    a_new_installer_changes_nothing_and_refuses_what_it_does_not_know,
+    a_new_installer_changes_nothing_and_replaces_an_unreadable_status,
     restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod,
 ];
 
@@ -80,7 +80,7 @@ fn a_crawling_download_holds_up_nothing_and_yields_to_new_orders(scene: &Scene<'
     Ok(eventually("the download to be cancelled", || expect(!is_open.exists(), "it goes on"))?)
 }
 
-fn a_new_installer_changes_nothing_and_refuses_what_it_does_not_know(scene: &Scene<'_>) -> Result {
+fn a_new_installer_changes_nothing_and_replaces_an_unreadable_status(scene: &Scene<'_>) -> Result {
     let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
     let late = scene.name("late");
     let class = json!({"name": late, "ociRuntime": {"path": "program"}, "requires": {"devices": ["/dev/late"]}});
@@ -97,22 +97,14 @@ fn a_new_installer_changes_nothing_and_refuses_what_it_does_not_know(scene: &Sce
     let report = runtime.wait_for_report(&node, |report| report["wantsTurn"] == true)?;
     assert_mentions(&report["message"], "the node has no /dev/late");
 
-    let patch = |options: &[&str], path: &str, value: Value| {
-        let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
-        let command = ["patch", "nodeinstallation", node.name(), "--type=json", "--patch", &patch];
-        scene.kubectl(&[&command, options].concat())
-    };
-    patch(&["--subresource=status"], "/status/runtimes/0/revision", json!("x"))?;
-    patch(&[], "/spec/runtimes/0/payload/sysctls", json!({"vm.swappiness": "1"}))?;
-    let report = runtime.wait_for_report(&node, |report| {
-        report["message"].as_str().is_some_and(|message| message.contains("refuses"))
-    })?;
-    assert_mentions(&report["message"], ".payload.sysctls");
-    assert_ne!(report["revision"], "x");
     assert_eq!((node.containerd_pid()?, node.read(CONFIG)?), (daemon, config));
 
-    let undo = json!([{"op": "remove", "path": "/spec/runtimes/0/payload/sysctls"}]).to_string();
-    scene.kubectl(&["patch", "nodeinstallation", node.name(), "--type=json", "--patch", &undo])?;
+    let damage = json!([{"op": "add", "path": "/status/runtimes/0/revision", "value": "x"}]);
+    let patch = format!("--patch={damage}");
+    let object = format!("nodeinstallation/{}", node.name());
+    scene.kubectl(&["patch", &object, "--subresource=status", "--type=json", &patch])?;
+    runtime.wait_for_report(&node, |now| *now == report)?;
+
     runtime.spec["rollout"] = json!({"paused": false});
     runtime.apply()?;
     runtime.wait_for_report(&node, |report| report["proven"]["handlers"][1].is_string())?;

@@ -1,0 +1,193 @@
+//! An installer pod: the real state machine, whose jobs and downloads end when a history says so.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use kube::ResourceExt;
+use shimwright_api::{Assignment, NodeInstallation, NodeInstallationStatus, Reason, State, labels};
+use shimwright_node_state::installer::{
+    Command, Download, DownloadId, Event, Installer, Job, Orders, Outcome, Restart, StoredStatus,
+};
+
+use super::machine::{Machine, failure};
+use super::specs::{Release, resolve};
+use super::world::World;
+
+pub(super) struct InstallerPod {
+    installer: Installer,
+    /// The NodeInstallation that it serves, and the generation that its watch has shown.
+    uid: Option<String>,
+    generation: Option<i64>,
+    pub(super) job: Option<Job>,
+    downloads: BTreeMap<DownloadId, Download>,
+    /// What it has still to be told.
+    pub(super) events: Vec<Event>,
+}
+
+impl InstallerPod {
+    fn new(object: &NodeInstallation, machine: &Machine) -> Self {
+        let status = StoredStatus::Whole(object.status.clone());
+        Self {
+            installer: Installer::new(orders(object), status, machine.boot_id().parse().unwrap()),
+            uid: object.uid(),
+            generation: object.metadata.generation,
+            job: None,
+            downloads: BTreeMap::new(),
+            events: vec![Event::Tick],
+        }
+    }
+
+    /// Whether its job may restart the daemon.
+    pub(super) fn is_disruptive(&self) -> bool {
+        matches!(self.job, Some(Job::Apply(_) | Job::Repair(_, Restart::Allowed)))
+    }
+}
+
+fn orders(object: &NodeInstallation) -> Orders {
+    Orders::new(object.metadata.generation, object.spec.clone())
+}
+
+/// What goes wrong in one step of an installer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Luck {
+    /// Its watch shows nothing new.
+    pub(super) lags: bool,
+    /// No download ends.
+    pub(super) crawls: bool,
+    /// A download, a report or a call to the daemon fails.
+    pub(super) fails: bool,
+}
+
+impl World {
+    /// Starts or stops a node's installer pod as the DaemonSet would, and lets its watch catch up.
+    fn watch_orders(&mut self, name: &'static str) {
+        let machine = self.machines.get_mut(name).unwrap();
+        let is_wanted =
+            self.server.nodes.get(name).unwrap().labels().contains_key(labels::INSTALLER);
+        let object = self.server.installations.get(name).filter(|_| is_wanted);
+        match (&mut machine.installer, object) {
+            (Some(pod), Some(object)) if pod.uid == object.uid() => {
+                if pod.generation != object.metadata.generation {
+                    pod.generation = object.metadata.generation;
+                    pod.events.push(Event::Orders(orders(object)));
+                }
+            }
+            (Some(pod), _) if pod.job.is_some() => pod.events.push(Event::Stop),
+            _ => machine.installer = object.map(|object| InstallerPod::new(object, machine)),
+        }
+    }
+
+    /// Lets a node's installer do one thing, and says whether there was any.
+    pub(super) fn step_installer(&mut self, name: &'static str, luck: Luck) -> bool {
+        if self.machines.get(name).is_none_or(|machine| machine.is_down) {
+            return false;
+        }
+        if !luck.lags {
+            self.watch_orders(name);
+        }
+        let now = self.instant();
+        let Some(mut pod) = self.machines.get_mut(name).unwrap().installer.take() else {
+            return false;
+        };
+        let mut events = std::mem::take(&mut pod.events);
+        if let Some(job) = pod.job.take() {
+            let Some(outcome) = self.run_job(name, &pod, job, luck) else { return true };
+            events.push(Event::Finished(outcome));
+        } else if !luck.crawls
+            && let Some((id, download)) = pod.downloads.pop_first()
+        {
+            let result = match download {
+                Download::Ordered(..) if luck.fails => Err(failure(Reason::DownloadFailed)),
+                Download::Ordered(_, payload) => Ok(resolve(&payload, name)),
+                Download::Recorded(_) => Ok(Vec::new()),
+            };
+            events.push(Event::Downloaded(id, result));
+        } else if pod.installer.next_due().is_some_and(|due| due <= now) {
+            events.push(Event::Tick);
+        }
+        let has_acted = !events.is_empty();
+        for event in events {
+            self.handle(&mut pod, event, now);
+        }
+        let has_begun = pod.is_disruptive();
+        self.machines.get_mut(name).unwrap().installer = Some(pod);
+        if has_begun {
+            self.check_start(name);
+        }
+        has_acted
+    }
+
+    fn handle(&mut self, pod: &mut InstallerPod, event: Event, now: Instant) {
+        for command in pod.installer.handle(event, now) {
+            match command {
+                Command::Run(job) => assert!(pod.job.replace(job).is_none(), "two jobs at once"),
+                Command::Download(id, download) => drop(pod.downloads.insert(id, download)),
+                Command::Cancel(id) => {
+                    if let Some(Download::Ordered(..)) = pod.downloads.remove(&id) {
+                        self.count("a download was cancelled");
+                    }
+                }
+                Command::Discard(_) => {}
+            }
+        }
+    }
+
+    /// `None` if the job takes the node down.
+    fn run_job(
+        &mut self,
+        name: &'static str,
+        pod: &InstallerPod,
+        job: Job,
+        luck: Luck,
+    ) -> Option<Outcome> {
+        let machine = self.machines.get_mut(name).unwrap();
+        Some(match job {
+            Job::Report(status) => self.report(name, pod, status, luck),
+            Job::CheckRequirements(_) => Outcome::Checked(Ok(())),
+            Job::CheckPods(orders) => Outcome::Checked(machine.check_pods(&orders)),
+            Job::Fetch(orders) => Outcome::Fetched(Ok(orders.payload.pins())),
+            Job::Repair(_, Restart::Forbidden) if luck.fails => {
+                Outcome::Repaired(Err(failure(Reason::NodeError)))
+            }
+            Job::Repair(runtime, restart) => Outcome::Repaired(machine.repair(&runtime, restart)),
+            Job::Verify(runtime) => Outcome::Verified(machine.verify(&runtime)),
+            Job::Inspect(serving) => Outcome::Inspected(machine.inspect(&serving)),
+            Job::Apply(batch) => {
+                let is_fatal = |orders: &&Assignment| {
+                    orders.state == State::Present
+                        && Release::of(&orders.payload) == Release::Fatal
+                        && machine.check_pods(orders).is_ok()
+                };
+                if !self.is_calm
+                    && let Some(orders) = batch.iter().find(is_fatal)
+                {
+                    self.kill(name, orders);
+                    return None;
+                }
+                let results = batch.iter().map(|orders| machine.apply(orders).map(|()| None));
+                let outcome = Outcome::Applied(results.collect());
+                self.tell(|| format!("{name} now has {:?}", self.machines[name].record));
+                outcome
+            }
+        })
+    }
+
+    /// With bad luck, the request or its answer is lost.
+    fn report(
+        &mut self,
+        name: &str,
+        pod: &InstallerPod,
+        status: NodeInstallationStatus,
+        luck: Luck,
+    ) -> Outcome {
+        let stored = self.server.installations.get(name).filter(|stored| stored.uid() == pod.uid);
+        let Some(generation) = stored.map(|stored| stored.metadata.generation) else {
+            return Outcome::NotReported;
+        };
+        if !luck.fails || self.rng.bool() {
+            self.tell(|| format!("{name} reports {}", serde_json::json!(status.runtimes)));
+            self.server.installations.edit(name, |stored| stored.status = Some(status));
+        }
+        if luck.fails { Outcome::NotReported } else { Outcome::Reported { generation } }
+    }
+}

@@ -1,0 +1,146 @@
+//! One operator: the real caches and the real pass, behind watches that may lag.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::watcher::Event;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use shimwright_node_state::fleet::{BoundPod, Evictions, NodePods, Reservations};
+
+use super::api::{Kind, Server};
+use super::machine::{Machine, Machines};
+use crate::Settings;
+use crate::cluster::{Cluster, News};
+use crate::evictor::must_go;
+use crate::observations::Observations;
+use crate::reconcile::{self, Chain};
+
+const NAMESPACE: &str = "shimwright";
+
+#[derive(Default)]
+pub(super) struct Lease {
+    term: usize,
+    reservations: Reservations,
+}
+
+/// What an operator had been shown of one node's pods.
+#[derive(Clone, Copy)]
+pub(super) struct PodsShown {
+    /// The moment that the list is from.
+    pub(super) moment: u64,
+    pub(super) any_is_waiting: bool,
+}
+
+pub(super) struct Operator {
+    pub(super) term: usize,
+    pub(super) cluster: Cluster,
+    reservations: Reservations,
+    observations: Observations,
+    /// For each kind, the version of each object that its watch has shown.
+    watches: [BTreeMap<String, u64>; 5],
+    pod_watches: BTreeSet<String>,
+    pub(super) pods_shown: BTreeMap<String, PodsShown>,
+    evictions: BTreeMap<String, Evictions>,
+}
+
+impl Operator {
+    /// Takes the lease, whether or not its holder still runs, and then lists.
+    pub(super) fn elect(lease: &mut Lease, server: &Server) -> Self {
+        lease.term += 1;
+        let mut operator = Self {
+            term: lease.term,
+            cluster: Cluster::default(),
+            reservations: lease.reservations.clone(),
+            observations: Observations::default(),
+            watches: Default::default(),
+            pod_watches: BTreeSet::new(),
+            pods_shown: BTreeMap::new(),
+            evictions: BTreeMap::new(),
+        };
+        operator.watch_objects(server, &mut || true);
+        operator
+    }
+
+    /// Shows it the objects that `is_shown` picks, as they are now. The rest stay as they were.
+    pub(super) fn watch_objects(&mut self, server: &Server, is_shown: &mut dyn FnMut() -> bool) {
+        let [runtimes, nodes, installations, classes, revisions] = &mut self.watches;
+        let news = [
+            changes(&server.runtimes, runtimes, is_shown, News::Runtime),
+            changes(&server.nodes, nodes, is_shown, News::Node),
+            changes(&server.installations, installations, is_shown, News::Installation),
+            changes(&server.classes, classes, is_shown, News::Class),
+            changes(&server.revisions, revisions, is_shown, News::Revision),
+        ];
+        for news in news.into_iter().flatten() {
+            self.cluster.observe(news);
+        }
+    }
+
+    /// The same for the pods of the nodes that it has asked for.
+    pub(super) fn watch_pods(
+        &mut self,
+        machines: &Machines,
+        moment: u64,
+        is_shown: &mut dyn FnMut() -> bool,
+    ) {
+        for node in self.pod_watches.iter().filter(|_| is_shown()) {
+            let pods = machines.get(node.as_str()).map_or(&[][..], |machine| &machine.pods);
+            let bound = pods.iter().filter_map(|pod| BoundPod::of(&pod.object()));
+            self.observations.pods.insert(node.clone(), NodePods::current(bound));
+            let any_is_waiting = pods.iter().any(|pod| !pod.has_sandbox);
+            self.pods_shown.insert(node.clone(), PodsShown { moment, any_is_waiting });
+        }
+    }
+
+    /// A deposed leader cannot store its reservations, and so sends nothing that needs one.
+    pub(super) fn pass(&mut self, lease: &mut Lease, now: Timestamp) -> Vec<Chain> {
+        let settings = Settings::new(NAMESPACE, "simulated");
+        self.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
+        let mut pass = reconcile::pass(
+            &settings,
+            &self.cluster,
+            &mut self.reservations,
+            &self.observations,
+            now,
+        );
+        if lease.term == self.term && !pass.guarded.is_empty() {
+            lease.reservations = self.reservations.clone();
+            pass.chains.append(&mut pass.guarded);
+        }
+        self.observations
+            .evicting
+            .retain(|node, (begun, _)| pass.evictions.get(node) == Some(begun));
+        self.observations.pods.retain(|node, _| pass.pod_watches.contains(node));
+        self.pods_shown.retain(|node, _| pass.pod_watches.contains(node));
+        (self.evictions, self.pod_watches) = (pass.evictions, pass.pod_watches);
+        pass.chains.retain(|chain| !chain.is_empty());
+        pass.chains
+    }
+
+    /// Evicts what the last pass asked for. It sees those pods gone only the next time.
+    pub(super) fn evict(&mut self, machines: &mut Machines) {
+        for (node, evictions) in &self.evictions {
+            let Some(Machine { pods, .. }) = machines.get_mut(node.as_str()) else { continue };
+            let gone = pods.extract_if(.., |pod| must_go(&pod.object(), evictions, NAMESPACE));
+            let left = gone.map(|pod| pod.name()).collect();
+            self.observations.evicting.insert(node.clone(), (evictions.clone(), left));
+        }
+    }
+}
+
+fn changes<K: Serialize, Cached: DeserializeOwned>(
+    kind: &Kind<K>,
+    shown: &mut BTreeMap<String, u64>,
+    is_shown: &mut dyn FnMut() -> bool,
+    wrap: fn(Event<Cached>) -> News,
+) -> Vec<News> {
+    let mut news = Vec::new();
+    for (name, stored) in &kind.stored {
+        if shown.get(name) != Some(&stored.version) && is_shown() {
+            shown.insert(name.clone(), stored.version);
+            news.push(wrap(stored.event()));
+        }
+    }
+    news
+}
