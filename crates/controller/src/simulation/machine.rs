@@ -20,8 +20,9 @@ pub(super) struct Machine {
     pub(super) boot: usize,
     pub(super) record: BTreeMap<Name, Installed>,
     pub(super) pods: Vec<Pod>,
-    /// The classes whose label was removed under a pod of which the operator could not know yet.
-    pub(super) raced: Vec<Name>,
+    /// The classes whose label may outlast their handler: it was removed under a pod of which the
+    /// operator could not know yet, or a deletion gave up on the node.
+    pub(super) excused: Vec<Name>,
     pub(super) installer: Option<InstallerPod>,
 }
 

@@ -122,7 +122,7 @@ impl World {
                 pod.selector
             );
             pod.has_raced = true;
-            machine.raced.extend(pod.class.clone());
+            machine.excused.extend(pod.class.clone());
             raced += 1;
         }
         if ready_classes(before).any(|class| ready_classes(after).all(|kept| kept != class)) {
@@ -131,21 +131,37 @@ impl World {
         (0..raced).for_each(|_| self.count("a pod was bound while its label was being removed"));
     }
 
+    /// At `removal.timeout` a deletion gives up on a node that is down, and its RuntimeClasses go.
+    /// A node that returns is cleaned, also under a bound pod, which cannot start without its class.
+    fn note_abandoned_classes(&mut self) {
+        for (name, machine) in &mut self.machines {
+            for class in ready_classes(self.server.nodes.get(name).unwrap().labels()) {
+                if machine.provider(class).is_none()
+                    && self.server.classes.get(class).is_none()
+                    && machine.excused.iter().all(|excused| *excused != class)
+                {
+                    machine.excused.push(class.parse().unwrap());
+                }
+            }
+        }
+    }
+
     /// Every ready label, and every pod, has a recorded handler under it.
-    pub(super) fn check_handlers(&self) {
+    pub(super) fn check_handlers(&mut self) {
+        self.note_abandoned_classes();
         for (name, machine) in &self.machines {
             let has = |class: &str| machine.provider(class).is_some();
-            let has_raced = |class: &str| machine.raced.iter().any(|raced| *raced == class);
+            let is_excused = |class: &str| machine.excused.iter().any(|name| *name == class);
             for class in ready_classes(self.server.nodes.get(name).unwrap().labels()) {
                 assert!(
-                    has(class) || has_raced(class),
+                    has(class) || is_excused(class),
                     "{name} is labelled ready for {class}, which it does not have"
                 );
             }
             for pod in &machine.pods {
                 let Some(class) = pod.class.as_ref().map(Name::as_str) else { continue };
                 assert!(
-                    has(class) || has_raced(class) && !pod.has_sandbox,
+                    has(class) || is_excused(class) && !pod.has_sandbox,
                     "{} on {name} has no handler",
                     pod.name()
                 );
