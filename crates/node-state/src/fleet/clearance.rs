@@ -31,7 +31,7 @@ impl<'a> GoingClasses<'a> {
     pub(super) fn on(subject: &'a Subject<'_>, node: &Node<'_>) -> Self {
         let Some(orders) = subject.assignment(node) else { return Self(Vec::new()) };
         if !subject.wants(node) {
-            return Self(subject.own_classes.iter().collect());
+            return Self(subject.own_classes.iter().chain(&subject.former_classes).collect());
         }
         let Some(release) = subject.release else { return Self(Vec::new()) };
         let proven = subject.report(node).and_then(|report| report.proven.as_ref());

@@ -1,5 +1,6 @@
 //! One runtime, as it is planned for.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
@@ -19,7 +20,7 @@ static DEFAULTS: LazyLock<(Rollout, Removal)> = LazyLock::new(Default::default);
 /// A node's architecture, its kernel if that matters, and a bit for each class.
 pub(super) type Kind<'a> = (Option<&'a str>, Option<&'a str>, u64);
 
-/// A RuntimeClass that exists, and belongs to the runtime.
+/// A RuntimeClass that belongs to the runtime.
 pub(super) struct OwnClass {
     pub(super) name: String,
     pub(super) handler: String,
@@ -38,6 +39,8 @@ pub(super) struct Subject<'a> {
     /// What to say, if nodes keep something only because its selector matches no node.
     pub(super) kept_unselected: Option<String>,
     pub(super) own_classes: Vec<OwnClass>,
+    /// The classes that its deletion has taken away already, while a node was given up on.
+    pub(super) former_classes: Vec<OwnClass>,
     pub(super) release: Option<&'a Release>,
     pub(super) proven: Option<&'a (Release, Timestamp)>,
     /// What its status is to record of its images.
@@ -62,6 +65,7 @@ impl<'a> Subject<'a> {
                 .and_then(|selection| selection.describe_kept(nodes)),
             selection,
             own_classes: Vec::new(),
+            former_classes: Vec::new(),
             name: runtime.name.clone(),
             leaving: runtime.deleted,
             spec,
@@ -87,6 +91,7 @@ impl<'a> Subject<'a> {
             selection: None,
             kept_unselected: None,
             own_classes: Vec::new(),
+            former_classes: Vec::new(),
             release: None,
             proven: None,
             pins: Vec::new(),
@@ -113,6 +118,32 @@ impl<'a> Subject<'a> {
             is_open: self.leaving.is_none() && is_in_spec(class.name),
         });
         self.own_classes = own.collect();
+    }
+
+    /// Once the spec is gone, only the handlers tell of the classes, which have their names by default.
+    pub(super) fn find_former_classes(&mut self, present: &[PresentClass<'_>], nodes: &[Node<'_>]) {
+        if self.leaving.is_none() {
+            return;
+        }
+        let mut names = BTreeSet::new();
+        for class in self.spec.iter().flat_map(|spec| &spec.classes) {
+            names.extend(class.names());
+        }
+        for node in nodes {
+            let ordered =
+                self.assignment(node).into_iter().flat_map(|orders| &orders.payload.handlers);
+            let proven = self.report(node).into_iter().flat_map(|report| &report.proven);
+            names.extend(ordered.map(|handler| &handler.name));
+            names.extend(proven.flat_map(|proven| &proven.handlers));
+        }
+        names.retain(|name| present.iter().all(|class| **name != class.name));
+        let former = names.into_iter().map(|name| OwnClass {
+            name: name.to_string(),
+            handler: name.to_string(),
+            label: labels::class(name),
+            is_open: false,
+        });
+        self.former_classes = former.collect();
     }
 
     /// When its deletion stops waiting for nodes that are dead or keep failing.

@@ -207,3 +207,18 @@ fn a_dropped_alias_keeps_its_runtime_class_while_a_pod_has_it() {
     cluster.settle();
     assert_eq!((cluster.classes.len(), cluster.watched.len()), (1, 0));
 }
+
+#[test]
+fn a_node_that_returns_after_it_was_given_up_on_still_waits_for_its_pods() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    (cluster.node("a").is_not_ready, cluster.deleted) = (true, Some(cluster.now));
+    cluster.wait_minutes(31);
+    assert!(cluster.is_released && cluster.classes.is_empty());
+    cluster.node("a").is_not_ready = false;
+    cluster.settle();
+    assert_eq!(cluster.turns(), "");
+    cluster.node("a").pods.clear();
+    cluster.settle();
+    assert_eq!(cluster.turns(), "a");
+}
