@@ -110,11 +110,19 @@ impl Client {
         }
     }
 
+    /// The version of the running daemon.
+    pub async fn version(&self) -> Result<String, Error> {
+        Ok(self.identity().await?.runtime_version)
+    }
+
     /// The version of the running daemon, if that is containerd.
     pub async fn containerd_version(&self) -> Result<Option<String>, Error> {
-        let response: wire::VersionResponse =
-            self.call(Service::Runtime, "Version", (), QUERY_TIMEOUT).await?;
+        let response = self.identity().await?;
         Ok((response.runtime_name == "containerd").then_some(response.runtime_version))
+    }
+
+    async fn identity(&self) -> Result<wire::VersionResponse, Error> {
+        self.call(Service::Runtime, "Version", (), QUERY_TIMEOUT).await
     }
 
     /// Where the images of the default snapshotter are kept.

@@ -4,6 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_cri::{ContainerdSettings, TaskId};
 
 use crate::Error;
+use crate::replica::SEARCH_PATH;
 use crate::root::Root;
 
 const BUNDLES: &str = "io.containerd.runtime.v2.task";
@@ -50,17 +51,29 @@ impl Bundle {
 
     /// The shim that containerd started for the task.
     pub(crate) fn shim(&self, root: &Root) -> Option<Utf8PathBuf> {
-        self.path_in(root, "shim-binary-path")
-    }
-
-    /// The shim, and the OCI runtime that it calls if that is named by its path.
-    pub(crate) fn programs(&self, root: &Root) -> Vec<Utf8PathBuf> {
-        self.shim(root).into_iter().chain(self.path_in(root, "runtime")).collect()
-    }
-
-    fn path_in(&self, root: &Root, file: &str) -> Option<Utf8PathBuf> {
-        let path = Utf8PathBuf::from(root.text(&self.path.join(file)).ok()??);
+        let path = Utf8PathBuf::from(root.text(&self.path.join("shim-binary-path")).ok()??);
         path.is_absolute().then_some(path)
+    }
+
+    /// The shim, and the OCI runtime that it calls.
+    pub(crate) fn programs(&self, root: &Root) -> Vec<Utf8PathBuf> {
+        self.shim(root).into_iter().chain(self.oci_runtime(root)).collect()
+    }
+
+    /// The runc shim notes a path, a name that it looks up at each call, or nothing for `runc`.
+    fn oci_runtime(&self, root: &Root) -> Option<Utf8PathBuf> {
+        let noted = root.text(&self.path.join("runtime")).ok()??;
+        if noted.starts_with('/') {
+            return Some(noted.into());
+        }
+        let name = if noted.is_empty() { "runc" } else { &noted };
+        let candidates = SEARCH_PATH.split(':').map(|folder| Utf8Path::new(folder).join(name));
+        let mut found = candidates.filter(|path| root.exists(path));
+        let first = found.next()?;
+        // A container that asked for no runtime is as well off with the node's other runc.
+        let has_fallback =
+            noted.is_empty() && found.any(|other| root.real(&other).ok() != root.real(&first).ok());
+        (!has_fallback).then_some(first)
     }
 
     /// `None` for a container that the kubelet did not start.

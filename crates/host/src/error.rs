@@ -148,7 +148,7 @@ pub enum Error {
     )]
     AlreadyBroken(Utf8PathBuf, String),
     #[error(
-        "{file} has changed since the daemon started, and the daemon does not start from it in a rehearsal, even without our edit. Nothing was restarted; mend the file or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
+        "{file} was written, touched or deleted since the daemon started, and the daemon does not start in a rehearsal, even without our edit. Nothing was restarted; mend that or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
     )]
     EditedAndFailing { file: Utf8PathBuf, complaint: String },
     #[error(
@@ -169,6 +169,18 @@ pub enum Error {
 }
 
 impl Error {
+    /// The change is in order, but the daemon cannot be restarted safely as the node is now.
+    pub(crate) fn is_unsafe_restart(&self) -> bool {
+        matches!(
+            self,
+            Self::UnloadedEdit(_)
+                | Self::WouldNotStart(_)
+                | Self::PauseImage { .. }
+                | Self::ShimHangs { .. }
+                | Self::RehearsalTooSlow { .. }
+        )
+    }
+
     /// The kind of failure, as a status reports it.
     pub fn reason(&self) -> Reason {
         use shimwright_artifact::Error as Artifact;

@@ -107,8 +107,10 @@ impl Transaction<'_> {
             false => self.host.needed_downloads(&self.record, name),
         };
         self.host.keep_downloads(name, &kept);
-        for purpose in Purpose::ALL {
-            self.host.discard_incoming(name, purpose);
+        self.host.discard_incoming(name, Purpose::Repair);
+        // The change is tried again and again until the node is mended, and downloads only once.
+        if !failure.is_some_and(Error::is_unsafe_restart) {
+            self.host.discard_incoming(name, Purpose::Change);
         }
         unstaged
     }

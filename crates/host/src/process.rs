@@ -1,7 +1,8 @@
 //! The node's processes, as `/proc` shows them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
@@ -110,8 +111,13 @@ impl Process {
         Ok(self.path("exe").read_link_utf8()?.as_str().trim_end_matches(" (deleted)").into())
     }
 
+    /// Its program as it was called, and its arguments.
+    pub(crate) fn command_line(self) -> Vec<String> {
+        self.text("cmdline").split_terminator('\0').map(str::to_owned).collect()
+    }
+
     pub(crate) fn arguments(self) -> Arguments {
-        Arguments(self.text("cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect())
+        Arguments(self.command_line().into_iter().skip(1).collect())
     }
 
     /// The value of a flag that names a file, as the process resolves it.
@@ -128,6 +134,15 @@ impl Process {
 
     pub(crate) fn variable(self, name: &str) -> Option<String> {
         self.environment().remove(name)
+    }
+
+    /// The inodes of the sockets that it has open.
+    pub(crate) fn socket_inodes(self) -> BTreeSet<u64> {
+        let open = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        let inode = |target: PathBuf| {
+            target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+        };
+        open.filter_map(|entry| inode(fs::read_link(entry.path()).ok()?)).collect()
     }
 
     /// Its loader and its shared libraries.

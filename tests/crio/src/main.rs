@@ -18,8 +18,12 @@ fn is_new() -> bool {
     std::path::Path::new("/etc/crio/as-1.37").exists()
 }
 
+fn version() -> &'static str {
+    if is_new() { "1.37.0" } else { "1.34.0" }
+}
+
 #[derive(Parser)]
-#[command(name = "crio", version = if is_new() { "version 1.37.0" } else { "version 1.34.0" })]
+#[command(name = "crio version", version = version())]
 struct Args {
     #[arg(long, short, default_value = "/etc/crio/crio.conf")]
     config: PathBuf,
@@ -39,5 +43,6 @@ async fn main() -> Result<()> {
         print!("{config}");
         return Ok(());
     }
-    server::serve(server::Loaded { handlers: config::usable_handlers(&config)?, config }).await
+    let handlers = config::usable_handlers(&config)?;
+    server::serve(server::Loaded { version: version(), config, handlers }).await
 }

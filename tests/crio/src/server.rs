@@ -20,6 +20,7 @@ const SOCKET: &str = "/var/run/crio/crio.sock";
 /// What it read as it started.
 #[derive(Clone)]
 pub(crate) struct Loaded {
+    pub(crate) version: &'static str,
     pub(crate) config: toml::Table,
     pub(crate) handlers: BTreeMap<String, PathBuf>,
 }
@@ -31,9 +32,13 @@ pub(crate) async fn serve(loaded: Loaded) -> Result<()> {
     Ok(axum::serve(tokio::net::UnixListener::bind(SOCKET)?, routes).await?)
 }
 
-async fn answer(Loaded { config, handlers }: Loaded, request: Request) -> Response {
+async fn answer(Loaded { version, config, handlers }: Loaded, request: Request) -> Response {
     match request.uri().path().trim_start_matches("/runtime.v1.RuntimeService/") {
         "/config" => config.to_string().into_response(),
+        "Version" => {
+            let (runtime_name, runtime_version) = ("cri-o".to_owned(), version.to_owned());
+            unary(request, |()| Ok(wire::VersionResponse { runtime_name, runtime_version })).await
+        }
         "Status" => {
             let names = handlers.keys().cloned().chain([String::new()]);
             let info = [("config".to_owned(), r#"{"sandboxImage": "pause"}"#.to_owned())].into();

@@ -12,6 +12,14 @@ pub(crate) struct StatusResponse {
     pub(crate) runtime_handlers: Vec<Named>,
 }
 
+#[derive(Message)]
+pub(crate) struct VersionResponse {
+    #[prost(string, tag = "2")]
+    pub(crate) runtime_name: String,
+    #[prost(string, tag = "3")]
+    pub(crate) runtime_version: String,
+}
+
 /// A handler, or the id of a sandbox.
 #[derive(Message)]
 pub(crate) struct Named {

@@ -1,5 +1,6 @@
 //! A restart of the daemon is harmless, or it does not happen. These checks come before it.
 
+pub(crate) mod command;
 mod generated;
 mod listeners;
 mod sheltered;
@@ -59,6 +60,7 @@ impl Preflight<'_> {
             Some(NextConfig::Crio(next)) => self.check_crio_config(&live, next).await?,
             None => {}
         }
+        self.check_release(&live).await?;
         let service = &self.running.service;
         // A person's restart of the whole node ends its pods anyway, and the status says so.
         if service.manager == Manager::Person {
@@ -77,6 +79,10 @@ impl Preflight<'_> {
 
     fn socket(&self) -> &Socket {
         &self.running.service.socket
+    }
+
+    fn is_same_path(&self, one: &Utf8Path, other: &Utf8Path) -> bool {
+        one == other || self.root.real(one).is_ok_and(|one| self.root.real(other).ok() == Some(one))
     }
 
     fn handlers(&self, live: &Live) -> Handlers {
@@ -98,9 +104,7 @@ impl Preflight<'_> {
             self.running.service.embedded && arguments.0.iter().all(|word| word.trim().is_empty());
         let command_line =
             if is_hidden { CommandLine::Hidden } else { CommandLine::Known(&arguments) };
-        let is_same_path = |one: &Utf8Path, other: &Utf8Path| {
-            self.root.real(one).ok() == self.root.real(other).ok()
-        };
+        let is_same_path = |one: &Utf8Path, other: &Utf8Path| self.is_same_path(one, other);
         unloaded::in_places(loaded, &next.dump, &command_line, is_same_path)?;
         if let Some(status) = &next.status {
             unloaded::in_cri_settings(&live.status, status, &self.handlers(live))?;
@@ -111,10 +115,8 @@ impl Preflight<'_> {
         }
         self.check_what_generates_it(loaded, next)?;
         self.check_what_it_needs_to_start(&next.dump)?;
-        self.check_release(live).await?;
         // With no pod yet, or with the image that is in use, the restart takes nothing away.
         if let Some(image) = &next.sandbox_image
-            && next.is_edited
             && !live.sandboxes.is_empty()
             && loaded.sandbox_image.as_ref() != Some(image)
             && let Err(cause) = live.client.ensure_image(image).await
@@ -177,6 +179,13 @@ impl Preflight<'_> {
                 "it is to listen on {address}, which is no address of the node"
             )));
         }
+        let tables = daemon.text("net/tcp") + &daemon.text("net/tcp6");
+        if let Some(taken) = listeners::first_taken(dump, &tables, &daemon.socket_inodes()) {
+            return Err(Error::WouldNotStart(format!(
+                "it is to listen on port {}, and another program listens on {taken}",
+                taken.port()
+            )));
+        }
         // A daemon that has loaded the setting has its cgroup. On cgroup v1 containerd would try to
         // make one, and nothing tells beforehand whether it can.
         let top = Utf8Path::new("/sys/fs/cgroup");
@@ -193,14 +202,16 @@ impl Preflight<'_> {
         Ok(())
     }
 
-    /// A package may have put containerd 1 on the disk, which cannot talk to the shims of 2.
+    /// A package may have put another release on the disk than the one that runs.
     async fn check_release(&self, live: &Live) -> Result<(), Error> {
-        let running = live.client.containerd_version().await.unwrap_or_default();
-        let on_disk = self.daemon.binary.version;
+        let running = live.client.version().await.ok();
         match running.as_deref().and_then(Version::find) {
-            Some(running) if running.major() > on_disk.major() && !live.sandboxes.is_empty() => {
-                let (running, on_disk) = (running.to_string(), on_disk.to_string());
-                Err(UnloadedEdit::new("containerd itself", &running, &on_disk).into())
+            Some(running) if !live.sandboxes.is_empty() => {
+                let on_disk = self.daemon.binary.version;
+                Ok(match self.daemon.engine {
+                    Engine::Containerd { .. } => unloaded::in_containerds_release(running, on_disk),
+                    Engine::Crio { .. } => unloaded::in_crios_release(running, on_disk),
+                }?)
             }
             _ => Ok(()),
         }
@@ -221,7 +232,8 @@ impl Preflight<'_> {
             let names = Vec::from_iter(short.into_iter().chain([flag.as_str()]));
             arguments.value(&names).is_some() || environment.contains_key(&variable)
         };
-        Ok(unloaded::in_crio(&loaded, next, &self.handlers(live), is_overruled)?)
+        let is_same_path = |one: &Utf8Path, other: &Utf8Path| self.is_same_path(one, other);
+        Ok(unloaded::in_crio(&loaded, next, &self.handlers(live), is_overruled, is_same_path)?)
     }
 
     async fn check_shims(&self, live: &Live) -> Result<(), Error> {

@@ -9,6 +9,7 @@ use camino::Utf8Path;
 use shimwright_cri::{ContainerdSettings, LoadedHandler, Status};
 use toml::{Table, Value};
 
+use crate::daemon::Version;
 use crate::process::Arguments;
 
 /// A setting that a restart would change.
@@ -143,50 +144,61 @@ pub(crate) fn in_snapshotter(
     Err(UnloadedEdit::new("the default snapshotter", &loaded, own_root.unwrap_or(next)))
 }
 
-/// The flags, with their short forms, that say where a daemon keeps its pods.
-pub(crate) const PLACE_FLAGS: [&[&str]; 5] =
-    [&["root", "r"], &["state"], &["address", "a"], &["runroot"], &["storage-driver", "s"]];
-
-/// Compares the running daemon's flags with those that its unit would start it with.
-pub(crate) fn in_unit(running: &Arguments, unit: &Arguments, flags: &[&[&str]]) -> Verdict {
-    // systemd fills variables in only as it starts the program.
-    let has_variables = unit.0.iter().any(|word| word.starts_with('$'));
-    for flag in flags {
-        let next = unit.value(flag);
-        if next.map_or(has_variables, |value| value.contains('$')) {
-            continue;
-        }
-        let (loaded, next) = (running.value(flag).unwrap_or("none"), next.unwrap_or("none"));
-        same(&format!("the flag --{} in its unit", flag[0]), loaded, next)?;
+/// containerd 1 cannot talk to the shims of 2.
+pub(crate) fn in_containerds_release(running: Version, on_disk: Version) -> Verdict {
+    if running.major() <= on_disk.major() {
+        return Ok(());
     }
-    Ok(())
+    Err(UnloadedEdit::new("containerd itself", &running.to_string(), &on_disk.to_string()))
 }
 
-/// Compares the running CRI-O's config with what `crio config` prints, which leaves defaults out.
-/// `is_overruled` says whether a flag or a variable of the daemon's sets a key.
+/// CRI-O removes every pod when it starts as another minor release than it last ran as.
+pub(crate) fn in_crios_release(running: Version, on_disk: Version) -> Verdict {
+    if running.release() == on_disk.release() {
+        return Ok(());
+    }
+    Err(UnloadedEdit::new("CRI-O itself", &running.to_string(), &on_disk.to_string()))
+}
+
+/// The settings of CRI-O that bear on running pods, by their table and key.
+const CRIO_SETTINGS: [(&[&str], &str); 8] = [
+    (&["crio"], "root"),
+    (&["crio"], "runroot"),
+    (&["crio"], "imagestore"),
+    (&["crio"], "storage_driver"),
+    (&["crio", "runtime"], "cgroup_manager"),
+    (&["crio", "runtime"], "default_runtime"),
+    (&["crio", "runtime"], "namespaces_dir"),
+    (&["crio", "network"], "network_dir"),
+];
+
+/// Reads what `crio config` prints. That has a setting at its default as a comment, and a setting
+/// that was taken out of its file is just such a one.
+pub(crate) fn crio_settings(printed: &str) -> Table {
+    let is_setting =
+        |line: &&str| CRIO_SETTINGS.iter().any(|(_, key)| line.starts_with(&format!("{key} = ")));
+    let lines =
+        printed.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
+    Vec::from_iter(lines).join("\n").parse().or_else(|_| printed.parse()).unwrap_or_default()
+}
+
+/// Compares the running CRI-O's config with the next one. `is_overruled` says whether a flag or a
+/// variable of the daemon's sets a key.
 pub(crate) fn in_crio(
     loaded: &Table,
     next: &Table,
     handlers: &Handlers,
     is_overruled: impl Fn(&str) -> bool,
+    is_same_path: impl Fn(&Utf8Path, &Utf8Path) -> bool,
 ) -> Verdict {
-    const KEYS: [&[&str]; 8] = [
-        &["crio", "root"],
-        &["crio", "runroot"],
-        &["crio", "imagestore"],
-        &["crio", "storage_driver"],
-        &["crio", "runtime", "cgroup_manager"],
-        &["crio", "runtime", "default_runtime"],
-        &["crio", "runtime", "namespaces_dir"],
-        &["crio", "network", "network_dir"],
-    ];
     const BUILT_IN: [&str; 2] = ["crun", "runc"];
-    for path in KEYS {
-        let key = path[path.len() - 1];
-        if let (Some(old), Some(new)) = (text(loaded, path), text(next, path))
+    for (table, key) in CRIO_SETTINGS {
+        let path = [table, &[key]].concat();
+        if let (Some(old), Some(new)) = (text(loaded, &path), text(next, &path))
             && !is_overruled(key)
+            && !(old.starts_with('/') && is_same_path(old.into(), new.into()))
         {
-            same(&format!("`{key}`"), Utf8Path::new(old), Utf8Path::new(new))?;
+            same(&format!("`{key}`"), old, new)?;
         }
     }
     for name in handlers.in_use.difference(&handlers.ours) {
@@ -300,25 +312,24 @@ mod tests {
     }
 
     #[test]
-    fn a_units_new_flag_counts_unless_a_variable_may_hold_it() {
-        let check =
-            |running: &str, unit: &str| in_unit(&words(running), &words(unit), &PLACE_FLAGS);
-        assert!(check("--root /a", "--log-level debug --root=/a").is_ok());
-        assert!(check("", "--root /a").is_err() && check("--root /a", "").is_err());
-        assert!(
-            check("--root /a", "$OPTIONS").is_ok() && check("--root /a", "--root ${R}").is_ok()
-        );
+    fn containerd_may_not_go_back_to_1_and_crio_may_change_only_its_patch() {
+        let (old, patched, new) = (Version([1, 7, 0]), Version([1, 7, 9]), Version([2, 1, 0]));
+        assert!(in_containerds_release(old, new).is_ok());
+        assert!(in_containerds_release(new, old).is_err());
+        assert!(in_crios_release(old, patched).is_ok());
+        assert!(in_crios_release(old, Version([1, 8, 0])).is_err());
     }
 
     #[test]
     fn crio_is_held_to_its_store_and_to_the_handlers_in_use() {
         let loaded = "[crio]\nroot = '/a'\n[crio.runtime.runtimes.kata]".parse().unwrap();
         let check = |next: &str, in_use: &[&str], overruled: &str| {
-            let next = next.parse().unwrap();
-            said(in_crio(&loaded, &next, &handlers(in_use, &[]), |key| key == overruled))
+            let (next, handlers) = (crio_settings(next), handlers(in_use, &[]));
+            said(in_crio(&loaded, &next, &handlers, |key| key == overruled, |a, b| a == b))
         };
         assert_eq!(check("crio.root = '/a/'", &["crun"], ""), "");
         assert!(check("crio.root = '/b'", &[], "").starts_with("`root` would change"));
+        assert!(check("[crio]\n# root = '/default'", &[], "").ends_with(r#"to "/default""#));
         assert_eq!(check("crio.root = '/b'", &[], "root"), "");
         assert!(check("", &["kata"], "").contains("kata, which pods use"));
     }

@@ -2,15 +2,19 @@
 
 mod portable;
 
+use std::time::SystemTime;
+
 use camino::Utf8PathBuf;
 use shimwright_containerd_config::{Config, Dump, Edit, Footprint};
 use shimwright_cri::{Client, Status};
 use shimwright_crio_config as crio;
 use toml::Table;
 
+use self::portable::Snapshotter;
 use crate::config::{ConfigEdit, Script, swap};
 use crate::daemon::{Binary, Daemon};
 use crate::journal::{Scratch, Swap};
+use crate::preflight::unloaded;
 use crate::replica::{PATIENCE, Replica, Running, SCRATCH};
 use crate::service::ASK_EVERY;
 use crate::{Error, Host};
@@ -39,14 +43,24 @@ pub(crate) struct NextContainerd {
     pub(crate) sandbox_image: Option<String>,
     /// `None` if the node's config runs only on the real node.
     pub(crate) status: Option<Status>,
-    /// Whether a file of the config has changed since the running daemon started.
-    pub(crate) is_edited: bool,
+}
+
+impl NextContainerd {
+    fn new(dumped: Dumped, status: Option<Status>) -> Self {
+        Self {
+            snapshotter: dumped.dump.snapshotter().map(str::to_owned),
+            sandbox_image: dumped.dump.sandbox_image().map(str::to_owned),
+            dump: dumped.table,
+            status,
+        }
+    }
 }
 
 /// A replica, and the config that it holds.
 struct Stage<'a> {
     replica: Replica,
     config: &'a Config,
+    snapshotter: Snapshotter,
 }
 
 /// What `containerd config dump` printed, for checking our edit and for reading the rest.
@@ -86,10 +100,41 @@ impl Rehearsal<'_> {
         (replica(&self.daemon.binary), then.after(&Vec::from_iter(links.chain(swaps).cloned())))
     }
 
-    /// The first of the config's files that has changed since the running daemon started.
-    fn edited_file(&self) -> Option<&Utf8PathBuf> {
-        let started = self.daemon.running.as_ref()?.process.start_time();
-        self.edit.sources.iter().find(|path| self.host.root.has_changed_since(path, started))
+    /// When the running daemon read its config. A script may write that and then become the daemon,
+    /// as on MicroK8s, so the birth of its socket counts if that is later than its start.
+    fn loaded_at(&self) -> Option<SystemTime> {
+        let running = self.daemon.running.as_ref()?;
+        let socket = self.host.root.metadata(&running.service.socket.0);
+        let listening = socket.and_then(|socket| socket.modified().ok());
+        listening.max(Some(running.process.start_time()))
+    }
+
+    /// The paths that the config's files name.
+    fn named_paths(&self) -> Vec<Utf8PathBuf> {
+        let texts = self.edit.sources.iter().filter_map(|path| self.host.root.text(path).ok()?);
+        texts.flat_map(|text| portable::named_paths(&text)).collect()
+    }
+
+    /// A file of the config, or a folder of its drop-ins, that the running daemon has not read as it is.
+    fn edited_file(&self) -> Option<Utf8PathBuf> {
+        let loaded_at = self.loaded_at()?;
+        let patterns = self.named_paths().into_iter().filter(|path| path.as_str().contains('*'));
+        let folders = patterns.filter_map(|pattern| pattern.parent().map(ToOwned::to_owned));
+        let mut read = self.edit.sources.iter().cloned().chain(folders);
+        read.find(|path| self.host.root.has_changed_since(path, loaded_at))
+    }
+
+    /// Anything that a failed rehearsal went by, and that was otherwise when the daemon started.
+    fn changed_input(&self, complaint: &str) -> Option<Utf8PathBuf> {
+        let (root, loaded_at) = (&self.host.root, self.loaded_at()?);
+        let binary = &self.daemon.binary.path;
+        let is_changed = |path: &Utf8PathBuf| match root.metadata(path) {
+            Some(found) => found.is_file() && root.has_changed_since(path, loaded_at),
+            None => true,
+        };
+        let blamed =
+            self.named_paths().into_iter().filter(|path| complaint.contains(path.as_str()));
+        self.edited_file().or_else(|| blamed.chain([binary.clone()]).find(is_changed))
     }
 
     /// The node's own config fails in the rehearsal. If the live daemon runs on that very config,
@@ -100,9 +145,9 @@ impl Rehearsal<'_> {
             return Err(Error::AlreadyBroken(config, complaint));
         }
         if self.restarts
-            && let Some(file) = self.edited_file()
+            && let Some(file) = self.changed_input(&complaint)
         {
-            return Err(Error::EditedAndFailing { file: file.clone(), complaint });
+            return Err(Error::EditedAndFailing { file, complaint });
         }
         tracing::warn!(complaint, "the node's own config does not run in a rehearsal; going on");
         Ok(())
@@ -117,16 +162,20 @@ impl Rehearsal<'_> {
         let preview: Vec<Swap> =
             edit.preview.iter().map(|change| swap(change, Scratch::Beside)).collect();
         let (now, then) = self.replicas(&preview);
-        let before = Stage { replica: now, config };
-        let after = Stage { replica: then, config: &edit.config };
+        let snapshotter = match self.edited_file() {
+            Some(_) => Snapshotter::AsConfigured,
+            None => Snapshotter::Portable,
+        };
+        let before = Stage { replica: now, config, snapshotter };
+        let after = Stage { replica: then, config: &edit.config, snapshotter };
         if let Some(successor) = self.successor {
             return self.succession(successor, &before, &after, ours, edit).await;
         }
         let (old, new, served) = tokio::try_join!(before.dump(), after.dump(), after.serve())?;
         // A dump needs nothing of the node, so a config that fails it is broken anywhere.
         let old = old.map_err(|complaint| {
-            let file = self.edited_file().or(self.edit.sources.first());
-            Error::AlreadyBroken(file.cloned().unwrap_or_default(), complaint)
+            let file = self.edited_file().or(self.edit.sources.first().cloned());
+            Error::AlreadyBroken(file.unwrap_or_default(), complaint)
         })?;
         let new = new.map_err(Error::Rehearsal)?;
         let status = match served {
@@ -138,17 +187,7 @@ impl Rehearsal<'_> {
         };
         let checked = old.dump.check(&new.dump, ours, edit);
         checked.map_err(|cause| Error::Rehearsal(cause.to_string()))?;
-        Ok(self.next_containerd(new, status))
-    }
-
-    fn next_containerd(&self, dumped: Dumped, status: Option<Status>) -> NextContainerd {
-        NextContainerd {
-            snapshotter: dumped.dump.snapshotter().map(str::to_owned),
-            sandbox_image: dumped.dump.sandbox_image().map(str::to_owned),
-            dump: dumped.table,
-            status,
-            is_edited: self.successor.is_some() || self.edited_file().is_some(),
-        }
+        Ok(NextContainerd::new(new, status))
     }
 
     /// The dumps of two releases differ all over, so only what every pod needs is compared.
@@ -181,7 +220,7 @@ impl Rehearsal<'_> {
         if old.is_some_and(|old| old.dump.snapshotter() != new.dump.snapshotter()) {
             return Err(refuse("the default snapshotter would change".to_owned()));
         }
-        Ok(self.next_containerd(new, Some(status)))
+        Ok(NextContainerd::new(new, Some(status)))
     }
 
     async fn crio(
@@ -203,7 +242,7 @@ impl Rehearsal<'_> {
             let read = |text: String| -> Result<(crio::Config, Table), String> {
                 let mut config = crio::Config::default();
                 config.add("`crio config`".into(), &text).map_err(|cause| cause.to_string())?;
-                Ok((config, text.parse().unwrap_or_default()))
+                Ok((config, unloaded::crio_settings(&text)))
             };
             Ok::<_, Error>(printed.and_then(read))
         };
@@ -239,11 +278,11 @@ impl Stage<'_> {
     async fn serve(&self) -> Result<Result<Status, String>, Error> {
         let own = ["root", "state", "address"].map(|flag| format!("--{flag}={SCRATCH}/{flag}"));
         let arguments = [self.config_flag(), own.iter().map(String::as_str).collect()].concat();
-        let portable = self
-            .config
-            .files()
-            .filter_map(|(path, text)| Some((path.to_owned(), portable::containerd_config(text)?)));
+        let portable = self.config.files().filter_map(|(path, text)| {
+            Some((path.to_owned(), portable::containerd_config(text, self.snapshotter)?))
+        });
         let named = self.config.files().flat_map(|(_, text)| portable::named_paths(text));
+        let named = named.filter(|path| !portable::is_the_kernels(path));
         let replica = self.replica.clone().with_files(portable.collect()).with_copies_of(named);
         let mut running = replica.start(&arguments).await?;
         match tokio::time::timeout(PATIENCE, answers(&mut running)).await {

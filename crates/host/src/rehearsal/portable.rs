@@ -1,20 +1,31 @@
 //! Takes out of a config what ties containerd to the real node, so that the rest can be rehearsed.
 //! No I/O.
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use toml::{Table, Value};
 
 /// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
 const NODE_BOUND_SNAPSHOTTERS: [&str; 5] = ["blockfile", "btrfs", "devmapper", "erofs", "zfs"];
 const WORKS_ANYWHERE: &str = "native";
 
+/// What a rehearsal does with a snapshotter that is bound to the node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Snapshotter {
+    /// The running daemon shows that its settings work, so another may stand in for it.
+    Portable,
+    /// The config was edited since, and a stand-in would hide a mistake in those settings.
+    AsConfigured,
+}
+
 /// A config file's text for the rehearsal, or `None` if it can be used as it is.
-pub(super) fn containerd_config(text: &str) -> Option<String> {
+pub(super) fn containerd_config(text: &str, snapshotter: Snapshotter) -> Option<String> {
     let original: Table = text.parse().ok()?;
     let mut config = original.clone();
     // The rehearsal sees the node's cgroups read-only, and must not join the live daemon's.
     config.remove("cgroup");
-    if let Some(Value::Table(plugins)) = config.get_mut("plugins") {
+    if snapshotter == Snapshotter::Portable
+        && let Some(Value::Table(plugins)) = config.get_mut("plugins")
+    {
         for (_, plugin) in plugins.iter_mut() {
             replace_snapshotter(plugin);
             plugin.get_mut("containerd").into_iter().for_each(replace_snapshotter);
@@ -31,8 +42,7 @@ fn replace_snapshotter(table: &mut Value) {
     }
 }
 
-/// The paths that a config names, such as a base spec's or a certificate's. The kernel's own trees
-/// are left out, since a rehearsal has those of its own.
+/// The paths that a config names, such as a base spec's or a certificate's.
 pub(super) fn named_paths(text: &str) -> Vec<Utf8PathBuf> {
     let mut pending = vec![Value::Table(text.parse().unwrap_or_default())];
     let mut paths = Vec::new();
@@ -44,8 +54,12 @@ pub(super) fn named_paths(text: &str) -> Vec<Utf8PathBuf> {
             _ => {}
         }
     }
-    paths.retain(|path| !["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree)));
     paths
+}
+
+/// A rehearsal has these trees of its own.
+pub(super) fn is_the_kernels(path: &Utf8Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree))
 }
 
 /// The devices that a CRI-O config file names, and that CRI-O looks for as it reads that.
@@ -66,7 +80,7 @@ mod tests {
     fn only_the_cgroup_and_a_node_bound_snapshotter_are_taken_out() {
         let config = "version = 2\n[cgroup]\npath = '/runtime'\n\
             [plugins.old.containerd]\nsnapshotter = 'zfs'\n[plugins.new]\nsnapshotter = 'erofs'\n";
-        insta::assert_snapshot!(containerd_config(config).unwrap(), @r#"
+        insta::assert_snapshot!(containerd_config(config, Snapshotter::Portable).unwrap(), @r#"
         version = 2
 
         [plugins.old.containerd]
@@ -75,7 +89,9 @@ mod tests {
         [plugins.new]
         snapshotter = "native"
         "#);
-        assert_eq!(containerd_config("[plugins.new]\nsnapshotter = 'typo'\n"), None);
+        let named = |name: &str| format!("[plugins.new]\nsnapshotter = '{name}'\n");
+        assert_eq!(containerd_config(&named("typo"), Snapshotter::Portable), None);
+        assert_eq!(containerd_config(&named("zfs"), Snapshotter::AsConfigured), None);
     }
 
     #[test]

@@ -1,23 +1,31 @@
 //! What the daemon's systemd unit would do at a restart, and the units that hang on it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::systemd::Systemd;
 use super::{Manager, Service};
 use crate::Error;
 use crate::preflight::UnloadedEdit;
-use crate::preflight::unloaded::{self, PLACE_FLAGS};
-use crate::process::{Arguments, Process};
+use crate::preflight::command::{self, CONFIG_FLAGS, Environment, EnvironmentFile};
+use crate::process::Process;
 use crate::root::Root;
 
 /// How much of the unit's command must be as the running daemon's is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum UnitCheck {
     Whole,
-    /// We have just changed which config it names.
+    /// We have just changed which config or which program it names.
     ButForConfig,
+}
+
+fn is_script(root: &Root, program: &Utf8Path) -> bool {
+    let mut start = [0; 2];
+    let read = root.local(program).and_then(|path| File::open(path)?.read_exact(&mut start));
+    read.is_ok() && start == *b"#!"
 }
 
 impl Service {
@@ -31,19 +39,49 @@ impl Service {
         if self.manager != Manager::Systemd {
             return Ok(());
         }
-        let command = Systemd::connect(root).await?.command_of(&self.name).await?;
-        let Some((program, arguments)) = command.split_first() else { return Ok(()) };
+        let mut systemd = Systemd::connect(root).await?;
+        let command = systemd.command_of(&self.name).await?;
+        let running = daemon.command_line();
+        let (Some((program, arguments)), Some((running_program, running_arguments))) =
+            (command.split_first(), running.split_first())
+        else {
+            return Ok(());
+        };
         // A script or a distribution gives the daemon its flags in its own way.
-        let name = program.rsplit('/').next();
-        if !self.is_its_own || !matches!(name, Some("containerd" | "crio")) {
+        let is_the_daemon =
+            matches!(Utf8Path::new(program).file_name(), Some("containerd" | "crio"));
+        if !self.is_its_own || !is_the_daemon || is_script(root, program.as_ref()) {
             return Ok(());
         }
-        let (running, unit) = (daemon.arguments(), Arguments(arguments.to_vec()));
-        unloaded::in_unit(&running, &unit, &PLACE_FLAGS)?;
-        if check == UnitCheck::Whole {
-            unloaded::in_unit(&running, &unit, &[&["config", "c"], &["config-dir", "d"]])?;
+        let is_same_program = program == running_program
+            || root.real(program.as_ref()).ok() == daemon.executable().ok();
+        if check == UnitCheck::Whole && !is_same_program {
+            return Err(
+                UnloadedEdit::new("the program in its unit", running_program, program).into()
+            );
         }
-        Ok(())
+        let environment = self.environment(&mut systemd, root, daemon).await?;
+        let next = Vec::from_iter(arguments.iter().map(|word| environment.expand(word)));
+        let ignored: &[&str] = if check == UnitCheck::Whole { &[] } else { &CONFIG_FLAGS };
+        Ok(command::in_arguments(running_arguments, &next, ignored)?)
+    }
+
+    async fn environment(
+        &self,
+        systemd: &mut Systemd,
+        root: &Root,
+        daemon: Process,
+    ) -> Result<Environment, Error> {
+        let (in_unit, paths) = systemd.environment_of(&self.name).await?;
+        let read = |path: &Utf8PathBuf| EnvironmentFile {
+            text: root.text(path).ok().flatten().unwrap_or_default(),
+            is_edited: !root.exists(path) || root.has_changed_since(path, daemon.start_time()),
+        };
+        Ok(Environment {
+            loaded: daemon.environment(),
+            in_unit,
+            files: paths.iter().map(read).collect(),
+        })
     }
 
     /// Whether stopping it kills every process that the daemon has started.

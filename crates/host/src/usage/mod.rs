@@ -29,7 +29,9 @@ impl Host {
         };
         let placement = self.place(record, change.name(), old)?;
         let going = self.parts_that_go(&placement, old, change.payload());
-        if going == Parts::default() {
+        // A machine that only loads modules may never have run a container runtime.
+        let has_no_containers = going.handlers.is_empty() && !self.root.exists(&socket.0);
+        if going == Parts::default() || has_no_containers {
             return Ok(());
         }
         let users = workloads::find(&self.root, socket, |found| going.are_used_by(found)).await?;

@@ -162,5 +162,10 @@ fn an_unloaded_edit_is_refused_and_an_extra_device_is_not(scene: &Scene<'_>) -> 
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("`root` would change"), "{refusal}");
     node.write(MAIN, config)?;
+    add_pod(&node, "plain", json!({"handler": ""}))?;
+    node.write("/etc/crio/as-1.37", "")?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("CRI-O itself would change from 1.34.0 to 1.37.0"), "{refusal}");
+    node.sh("rm /etc/crio/as-1.37")?;
     node.installer_json(&["apply", "-f", &node.save(&runtime)?]).map(drop)
 }

@@ -53,6 +53,18 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     let log = install_and_remove(&node, &runtime)?;
     assert!(log.contains(NOT_REHEARSED) && log.contains("/dev/spec.json"), "{log}");
 
+    // But the live daemon vouches only for what is as it was when it started.
+    restart_with(&node, &with_spec("/run/spec.json"))?;
+    let daemon = node.containerd_pid()?;
+    node.sh("rm /run/spec.json")?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("/run/spec.json was written, touched or deleted"), "{refusal}");
+    assert_eq!(node.containerd_pid()?, daemon);
+    restart_with(&node, &with_spec("/dev/spec.json"))?;
+    node.sh("cd /usr/bin; cp containerd new; mv new containerd")?;
+    let refusal = node.refusal_of(&runtime)?;
+    assert!(refusal.contains("/usr/bin/containerd was written"), "{refusal}");
+
     restart_with(&node, &stock.replace("busybox:1", "nope:1"))?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("nope:1") && !refusal.contains("edit"), "{refusal}");

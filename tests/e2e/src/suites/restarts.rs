@@ -4,23 +4,24 @@ use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
 
-use crate::Result;
 use crate::harness::tests;
 use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::{Runtime, wrapper};
 use crate::scene::Scene;
+use crate::{Result, expect};
 
 tests![
     a_shim_that_would_hang_or_be_dropped_is_found_first,
     a_new_runtime_that_hangs_on_delete_does_not_hang_the_undo,
     an_edit_that_would_cost_the_pods_is_never_loaded,
+    a_deleted_drop_in_is_an_edit_too_and_its_retries_download_nothing,
     an_edit_to_what_k3s_renders_from_is_never_loaded,
     the_units_that_hang_on_the_daemon_run_on_or_run_again,
 ];
 
 const RUNTIMES: &str = r#"plugins."io.containerd.grpc.v1.cri".containerd.runtimes"#;
-const HANGS_ON_DELETE: &str = r#"case "$*" in *" delete "*) exec sleep 1d; esac"#;
+const HANGS_ON_DELETE: &str = r#"case "$*" in *" delete "*) sleep 1d; esac"#;
 
 /// The install is refused with these words, and the daemon is not restarted.
 fn assert_refused(node: &Node<'_>, runtime: &Runtime<'_>, words: &str) -> Result {
@@ -80,6 +81,8 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
         |name: &str| format!("[{RUNTIMES}.{name}]\nruntime_type = 'io.containerd.runc.v2'\n");
     let config = [stock.clone(), handler("runc"), handler("theirs")].concat();
     node.write(CONFIG, &config)?;
+    node.enable("held.socket", "[Socket]\nListenStream=127.0.0.1:1338\n")?;
+    node.write("/etc/systemd/system/held.service", "[Service]\nExecStart=sleep 1d\n")?;
     scene.boot(std::slice::from_ref(&node))?;
     let class = scene.name("theirs");
     scene.apply(serde_json::json!({
@@ -93,6 +96,7 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
         (format!("state = '/run/other'\n{config}"), "`state` would change"),
         (format!("{config}[grpc]\naddress = '/run/other.sock'\n"), "`address` would change"),
         (format!("{config}[metrics]\naddress = '192.0.2.7:1338'\n"), "no address of the node"),
+        (format!("{config}[metrics]\naddress = ':1338'\n"), "listens on 127.0.0.1:1338"),
         (format!("{config}[cgroup]\npath = '/nowhere'\n"), "the cgroup /nowhere"),
         (config.replace(&stock, &format!("{stock}{native}")), "the default snapshotter"),
         (config.replace(&handler("theirs"), ""), "the handler theirs, which pods use"),
@@ -101,13 +105,51 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
         assert_refused(&node, &runtime, words)?;
     }
     node.write(CONFIG, format!("{config}[debug]\nlevel = 'warn'\n"))?;
-    node.amend_containerd("[Service]\nExecStart=\nExecStart=/usr/bin/containerd --root /other\n")?;
-    assert_refused(&node, &runtime, "the flag --root in its unit")?;
+    node.write("/etc/default/containerd", "OPTIONS=\"--state /other\"\n")?;
+    let with_command = |command: &str| {
+        node.amend_containerd(&format!(
+            "[Service]\nEnvironmentFile=/etc/default/containerd\nExecStart=\nExecStart={command}\n"
+        ))
+    };
+    for (command, words) in [
+        ("/usr/bin/containerd --root /other", "--root /other"),
+        ("/usr/bin/containerd --log-levl debug", "--log-levl debug"),
+        ("/usr/bin/containerd $OPTIONS", "--state /other"),
+        ("/usr/lcoal/bin/containerd", "the program in its unit"),
+    ] {
+        with_command(command)?;
+        assert_refused(&node, &runtime, words)?;
+    }
     node.amend_containerd("[Service]\nRuntimeDirectory=containerd\n")?;
     assert_refused(&node, &runtime, "RuntimeDirectoryPreserve=yes")?;
-    node.amend_containerd("")?;
+    node.write("/etc/default/containerd", "OPTIONS=--log-level warn\n")?;
+    with_command("/usr/bin/containerd $OPTIONS")?;
     // What is left of the edits bears on no pod.
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    pod.assert_undisturbed()
+}
+
+fn a_deleted_drop_in_is_an_edit_too_and_its_retries_download_nothing(scene: &Scene<'_>) -> Result {
+    const DROP_IN: &str = "/etc/containerd/conf.d/pause.toml";
+    let node = scene.create_node(V2_1, Cgroupfs)?;
+    let stock = node.read(CONFIG)?;
+    let stale = stock.replace("busybox:1", "nope:1");
+    node.write(CONFIG, format!("imports = ['/etc/containerd/conf.d/*.toml']\n{stale}"))?;
+    node.write(DROP_IN, &stock)?;
+    scene.boot(std::slice::from_ref(&node))?;
+    let (pod, runtime) = (scene.pod(&node, None)?, scene.wrapper("runc", "")?);
+    let daemon = node.containerd_pid()?;
+    node.sh(&format!("mv {DROP_IN} /root"))?;
+    runtime.apply()?;
+    let logged = |words: &str| node.sh(&format!("grep -rh '{words}' /var/log/pods"));
+    eventually("a retry", || {
+        let refusals = logged("the pause image .*nope:1")?;
+        expect(refusals.lines().count() > 1, refusals)
+    })?;
+    assert_eq!(node.containerd_pid()?, daemon);
+    node.sh(&format!("mv /root/pause.toml {DROP_IN}"))?;
+    runtime.install()?;
+    assert_eq!(logged("fetching")?.lines().count(), 1);
     pod.assert_undisturbed()
 }
 

@@ -1,5 +1,6 @@
 //! Which pods keep a runtime's files on a node.
 
+use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
 use shimwright_lab::{Node, eventually};
 
@@ -24,7 +25,8 @@ fn restart_with(node: &Node<'_>, config: &str) -> Result {
 
 fn a_removal_waits_for_whatever_runs_the_binary(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
-    let (before, runtime) = (node.files()?, scene.wrapper("runc", "")?);
+    let (before, mut runtime) = (node.files()?, scene.wrapper("runc", "")?);
+    runtime.spec["links"] = json!([{"path": "/usr/local/bin/linked", "target": "program"}]);
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     let config = node.read(CONFIG)?;
     let registry = r#"  [plugins."io.containerd.grpc.v1.cri".registry]"#;
@@ -51,7 +53,9 @@ fn a_removal_waits_for_whatever_runs_the_binary(scene: &Scene<'_>) -> Result {
             refusal,
         )
     })?;
-    node.sh("ctr tasks kill --signal KILL by-hand")?;
+    run_container(&node, "by-name", "--runc-binary linked", "sleep 1d")?;
+    assert!(refusal()?.contains("task by-name"));
+    node.sh("for it in by-hand by-name; do ctr tasks kill --signal KILL $it; done")?;
     eventually("the removal", || node.installer_json(&["remove", "--all"]))?;
     node.assert_files_are(&before)
 }

@@ -3,10 +3,11 @@
 
 mod wire;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use zvariant::{OwnedObjectPath, OwnedValue, Type, Value};
 
@@ -90,6 +91,25 @@ impl Systemd {
             let path = self.load(service).await?;
             let commands: Vec<Exec> = self.property(&path, SERVICE, "ExecStart").await?;
             Ok(commands.into_iter().next().map(|(_, words, ..)| words).unwrap_or_default())
+        })
+        .await
+    }
+
+    /// A service's `Environment=`, and the paths of its `EnvironmentFile=`.
+    pub(crate) async fn environment_of(
+        &mut self,
+        service: &str,
+    ) -> Result<(BTreeMap<String, String>, Vec<Utf8PathBuf>), Error> {
+        in_time(async {
+            let path = self.load(service).await?;
+            let settings: Vec<String> = self.property(&path, SERVICE, "Environment").await?;
+            let pairs = settings.iter().filter_map(|setting| setting.split_once('='));
+            let files: Vec<(String, bool)> =
+                self.property(&path, SERVICE, "EnvironmentFiles").await?;
+            Ok((
+                pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+                files.into_iter().map(|(file, _is_optional)| file.into()).collect(),
+            ))
         })
         .await
     }
