@@ -87,7 +87,7 @@ impl Lab {
 }
 
 impl Machine<'_> {
-    /// Returns once it has reached `multi-user.target`.
+    /// Returns once every unit of the boot has started or failed.
     pub fn boot(&self, kernel: Kernel) -> Result<Boot> {
         let mut command = self.lab.sandbox.on_network("qemu-system-x86_64");
         command
@@ -121,6 +121,8 @@ impl Machine<'_> {
         });
         let boot = Boot { qemu, lines, console: self.dir.join("console") };
         while !boot.line("a shell")?.ends_with("ready") {}
+        // No target waits for a unit that has no default dependencies.
+        boot.sh("systemctl is-system-running --wait || true")?;
         Ok(boot)
     }
 }

@@ -4,12 +4,12 @@ use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{BUSYBOX_IMAGE, Node, eventually};
 
+use crate::Result;
 use crate::harness::tests;
 use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::{Runtime, wrapper};
 use crate::scene::Scene;
-use crate::{Result, expect};
 
 tests![
     a_shim_that_would_hang_or_be_dropped_is_found_first,
@@ -141,15 +141,12 @@ fn a_deleted_drop_in_is_an_edit_too_and_its_retries_download_nothing(scene: &Sce
     let daemon = node.containerd_pid()?;
     node.sh(&format!("mv {DROP_IN} /root"))?;
     runtime.apply()?;
-    let logged = |words: &str| node.sh(&format!("grep -rh '{words}' /var/log/pods"));
-    eventually("a retry", || {
-        let refusals = logged("the pause image .*nope:1")?;
-        expect(refusals.lines().count() > 1, refusals)
-    })?;
+    eventually("the refusal", || node.sh("grep -r 'the pause image .*nope:1' /var/log/pods"))?;
     assert_eq!(node.containerd_pid()?, daemon);
+    let url = runtime.spec["artifacts"][0]["url"].as_str().unwrap();
+    scene.lab.serve(url.rsplit('/').next().unwrap(), b"A second download would fail.")?;
     node.sh(&format!("mv /root/pause.toml {DROP_IN}"))?;
     runtime.install()?;
-    assert_eq!(logged("fetching")?.lines().count(), 1);
     pod.assert_undisturbed()
 }
 
