@@ -207,7 +207,7 @@ fn build_writes(
 }
 
 fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> {
-    let fleet::Classes { served, adopted, retained, closed, .. } = &plan.classes;
+    let fleet::Classes { served, adopted, withheld, retained, closed, .. } = &plan.classes;
     let is_retained =
         |it: &&RuntimeClass| retained.iter().any(|name| *name == it.name_any().as_str());
     let kept = present
@@ -218,6 +218,7 @@ fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> 
         served
             .iter()
             .flat_map(|(class, handler)| runtime_class::render(&plan.name, spec, class, handler))
+            .filter(|class| withheld.iter().all(|name| **name != class.name_any().as_str()))
     });
     let writes = runtime_class::plan(
         &plan.name,

@@ -1,10 +1,9 @@
 //! How many of one runtime's nodes are unavailable, and whether there is room for one more.
 
 use k8s_openapi::jiff::Timestamp;
-use shimwright_api::{PodPolicy, State};
+use shimwright_api::State;
 
 use super::Row;
-use super::clearance::Clearance;
 use super::subject::Subject;
 
 /// What a node is to be made unavailable for, as far as one runtime is concerned.
@@ -57,8 +56,7 @@ impl Budget {
                     budget.silent += usize::from(is_silent);
                 }
             } else if let Some(standing) = standing {
-                let only_waits = standing.clearance == Clearance::PodsInTheWay
-                    && subject.removal.pods == PodPolicy::Wait;
+                let only_waits = standing.only_waits_for_pods();
                 budget.withdrawn += usize::from(standing.is_withdrawn());
                 budget.departing +=
                     usize::from(!standing.is_wanted && standing.is_clearing() && !only_waits);

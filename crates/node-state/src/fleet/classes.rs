@@ -14,6 +14,8 @@ pub struct Classes<'a> {
     pub served: Vec<(&'a Class, Name)>,
     /// Those of their names that are taken over if they are someone else's.
     pub adopted: Vec<&'a Name>,
+    /// Those of their names that are not to be made for now.
+    pub withheld: Vec<&'a Name>,
     /// Classes that are to stay, since pods may still run under them.
     pub retained: Vec<Name>,
     /// Whether those are to take no new pods.
@@ -31,26 +33,32 @@ impl<'a> Classes<'a> {
     ) -> Self {
         let mut classes =
             Self { closed: subject.spec.is_some() || subject.leaving.is_some(), ..Self::default() };
-        let spec = subject.live_spec().filter(|_| subject.has_finalizer);
+        let spec = subject.live_spec();
         // An autoscaler makes the first node only once there is a pod for it.
         let is_eager = spec.is_some_and(|it| it.scheduling.mode == SchedulingMode::NodeSelector);
         let is_installed = standings.iter().any(|(_, it)| it.phase == Phase::Installed);
         let is_settled = standings
             .iter()
             .all(|(_, it)| matches!(it.phase, Phase::Installed | Phase::Ineligible));
-        for class in spec
-            .iter()
-            .flat_map(|it| &it.classes)
-            .filter(|it| !subject.conflict.classes.contains(&it.name))
-        {
+        for class in spec.iter().flat_map(|spec| &spec.classes) {
+            let so_far = subject
+                .own(present)
+                .find(|own| class.name == own.name)
+                .and_then(|own| own.handler.parse().ok());
+            // An edit that brings a conflict, or drops the finalizer as `kubectl replace` does, must
+            // not take a working class from every node. The class only gains nothing meanwhile.
+            if !subject.has_finalizer || subject.conflict.classes.contains(&class.name) {
+                if let Some(handler) = so_far {
+                    let is_new = |name: &&Name| subject.own(present).all(|own| **name != own.name);
+                    classes.withheld.extend(class.names().filter(is_new));
+                    classes.served.push((class, handler));
+                }
+                continue;
+            }
             let is_proven = standings.iter().any(|(node, _)| subject.serves(node, class.handler()));
             let is_missing = class.names().all(|name| present.iter().all(|it| *name != it.name));
             // A class that no node can have would otherwise never appear. Its pods wait for one.
             let is_idle = class.is_narrowed() && is_installed && (is_missing || is_settled);
-            let so_far = subject
-                .own(present)
-                .find(|it| class.name == it.name)
-                .and_then(|it| it.handler.parse().ok());
             let handler = if is_proven || is_idle || is_eager && is_missing {
                 Some(class.handler().clone())
             } else {

@@ -201,6 +201,16 @@ impl<'a> Dispatcher<'a> {
             {
                 Some(Hold::Turn)
             }
+            // Downloads that never end may be more than the budget, which then has no room for the
+            // orders that would replace them.
+            Activity::Overdue
+                if standing.is_outdated
+                    && standing.answer.is_some()
+                    && !standing.has_started()
+                    && !is_stopped =>
+            {
+                Some(Hold::Turn)
+            }
             _ => standing.orders.and_then(|it| it.hold),
         }
     }

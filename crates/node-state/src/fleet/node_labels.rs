@@ -173,6 +173,9 @@ impl<'a> Demands<'a> {
         for (class, handler) in &classes.served {
             let is_ordered =
                 installing.is_some_and(|orders| orders.payload.handler(handler.as_str()).is_some());
+            // As after its NodeInstallation was deleted.
+            let awaits_orders =
+                standing.orders.is_none() && subject.selects_handler(node, handler.as_str());
             if subject.serves(node, handler) {
                 // A node that is no longer selected keeps its label until its turn, and earns none.
                 let is_selected =
@@ -180,7 +183,10 @@ impl<'a> Demands<'a> {
                 let demand =
                     if is_selected { Demand::Value(labels::READY) } else { Demand::Unchanged };
                 self.add(labels::class(&class.name), demand);
-            } else if is_ordered || standing.is_being_reproven && !standing.is_clearing() {
+            } else if is_ordered
+                || awaits_orders
+                || standing.is_being_reproven && !standing.is_clearing()
+            {
                 self.add(labels::class(&class.name), unproven);
             }
         }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Hold, Name, Phase, Reason, RemovalPolicy, RuntimeReport, State, Unreadable,
+    Assignment, Hold, Name, Phase, PodPolicy, Reason, RemovalPolicy, RuntimeReport, State,
+    Unreadable,
 };
 
 use super::builds::Awaited;
@@ -75,6 +76,8 @@ pub(super) struct Standing<'a> {
     /// Why its orders, or its report, cannot be read.
     pub(super) unreadable: Option<&'a Unreadable>,
     takes_orders: bool,
+    /// Whether `removal` has pods waited for, and not evicted.
+    spares_pods: bool,
 }
 
 pub(super) fn after(start: Timestamp, wait: Duration) -> Timestamp {
@@ -117,6 +120,7 @@ impl<'a> Standing<'a> {
                 None => orders.is_some(),
             }),
             takes_orders: node.takes_orders(),
+            spares_pods: subject.removal.pods == PodPolicy::Wait,
         };
         let Some(orders) = orders else {
             return (is_wanted || standing.unreadable.is_some()).then_some(standing);
@@ -291,9 +295,20 @@ impl<'a> Standing<'a> {
         self.is_wanted && (has_met_pods || self.is_clearing())
     }
 
+    /// Whether it is to lose the runtime once its pods have ended by themselves, which may be never.
+    pub(super) fn only_waits_for_pods(&self) -> bool {
+        !self.is_wanted
+            && self.spares_pods
+            && self.is_clearing()
+            && self.clearance == Clearance::PodsInTheWay
+    }
+
     /// Whether it could take a turn now, and so others may have to wait for it.
     pub(super) fn is_queued(&self) -> bool {
-        self.needs_turn() && self.takes_orders && self.refusal.is_none()
+        self.needs_turn()
+            && self.takes_orders
+            && self.refusal.is_none()
+            && !self.only_waits_for_pods()
     }
 
     /// Whether new orders would free the slot of a repair that is still going on.

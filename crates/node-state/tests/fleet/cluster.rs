@@ -25,7 +25,7 @@ pub(crate) struct Machine {
     pub(crate) is_not_ready: bool,
     pub(crate) is_unreachable: bool,
     pub(crate) boot: &'static str,
-    installation: Option<NodeInstallation>,
+    pub(crate) installation: Option<NodeInstallation>,
     pub(crate) pods: Vec<BoundPod>,
     pub(crate) hides_pods: bool,
     pub(crate) unreadable: Vec<Unreadable>,
@@ -126,9 +126,12 @@ pub(crate) fn pod_of(class: &str) -> BoundPod {
 pub(crate) struct Cluster {
     pub(crate) spec: Value,
     pub(crate) deleted: Option<Timestamp>,
+    pub(crate) has_finalizer: bool,
     pub(crate) nodes: BTreeMap<&'static str, Machine>,
     /// The handler of each RuntimeClass.
     pub(crate) classes: BTreeMap<String, String>,
+    /// The names of the RuntimeClasses that are someone else's.
+    pub(crate) foreign_classes: Vec<&'static str>,
     pub(crate) watched: BTreeSet<String>,
     pub(crate) evictions: BTreeMap<String, Evictions>,
     pub(crate) status: NodeRuntimeStatus,
@@ -153,8 +156,10 @@ impl Cluster {
         let mut cluster = Self {
             spec,
             deleted: None,
+            has_finalizer: true,
             nodes: names.iter().map(|name| (*name, machine(name))).collect(),
             classes: BTreeMap::new(),
+            foreign_classes: Vec::new(),
             watched: BTreeSet::new(),
             evictions: BTreeMap::new(),
             status: NodeRuntimeStatus::default(),
@@ -227,7 +232,7 @@ impl Cluster {
     fn plan_once(&mut self) -> bool {
         let spec = serde_json::from_value(self.spec.clone()).map_err(|error| error.to_string());
         let mut runtime = Runtime::new("vm".parse().unwrap(), spec);
-        (runtime.has_finalizer, runtime.deleted) = (true, self.deleted);
+        (runtime.has_finalizer, runtime.deleted) = (self.has_finalizer, self.deleted);
         let runtimes = [runtime];
         let pods: BTreeMap<_, _> = (self.nodes.iter())
             .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)
@@ -244,6 +249,7 @@ impl Cluster {
         }
         let present: Vec<_> = (self.classes.iter())
             .map(|(name, handler)| PresentClass::new(name, handler, Some("vm")))
+            .chain(self.foreign_classes.iter().map(|name| PresentClass::new(name, name, None)))
             .collect();
         self.reservations.settle(|_, _| Some(1), self.now);
         let plan = plan(&runtimes, &nodes, &present, &self.reservations, self.now);
@@ -252,7 +258,9 @@ impl Cluster {
         let mut classes = self.classes.clone();
         classes.retain(|name, _| own.classes.retained.iter().any(|kept| *kept == name.as_str()));
         for (class, handler) in &own.classes.served {
-            classes.insert(class.name.to_string(), handler.to_string());
+            for name in class.names().filter(|name| !own.classes.withheld.contains(name)) {
+                classes.insert(name.to_string(), handler.to_string());
+            }
         }
         self.status = own.progress.status(None, None, &Time(self.now));
         self.is_released = own.released.is_some();

@@ -222,3 +222,38 @@ fn a_node_that_returns_after_it_was_given_up_on_still_waits_for_its_pods() {
     cluster.settle();
     assert_eq!(cluster.turns(), "a");
 }
+
+#[test]
+fn a_new_alias_that_is_someone_elses_takes_the_class_from_no_node() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.foreign_classes.push("theirs");
+    cluster.spec["classes"][0]["aliases"] = json!(["theirs"]);
+    cluster.settle();
+    assert_eq!((cluster.verdict().0, cluster.labelled().as_str()), ("Conflict", "ab"));
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["vm"]);
+}
+
+#[test]
+fn an_edit_that_drops_the_finalizer_takes_the_class_from_no_node() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.has_finalizer = false;
+    cluster.spec["classes"][0]["aliases"] = json!(["new"]);
+    cluster.settle();
+    assert_eq!(cluster.labelled(), "ab");
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["vm"]);
+    cluster.has_finalizer = true;
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.classes.keys()), ["new", "vm"]);
+}
+
+#[test]
+fn a_daemon_set_keeps_its_label_until_a_deleted_node_installation_is_written_anew() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    let mut helper = pod(json!({"nodeSelector": {READY: "ready"}}));
+    helper.is_of_daemon_set = true;
+    cluster.node("a").pods.push(helper);
+    cluster.node("a").installation = None;
+    cluster.spec["rollout"] = json!({"paused": true});
+    cluster.settle();
+    assert_eq!(cluster.labelled(), "a");
+}

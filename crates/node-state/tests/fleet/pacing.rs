@@ -169,3 +169,42 @@ fn a_download_that_outlasts_the_timeout_keeps_its_slot() {
     cluster.wait_minutes(11);
     assert_eq!(cluster.turns(), "a");
 }
+
+#[test]
+fn a_corrected_spec_ends_endless_downloads_that_are_more_than_the_budget() {
+    let mut cluster =
+        Cluster::installed(&["a", "b", "c"], json!({"rollout": {"maxUnavailable": "50%"}}));
+    cluster.upgrade("endless");
+    cluster.node("a").finish();
+    cluster.settle();
+    for name in ["b", "c"] {
+        cluster.node(name).start();
+        cluster.node(name).report().phase = Phase::WaitingToInstall;
+    }
+    cluster.nodes.remove("a");
+    cluster.wait_minutes(11);
+    cluster.upgrade("corrected");
+    assert_eq!(cluster.turns(), "b");
+    cluster.roll_out();
+    assert_eq!(cluster.verdict().0, "Proven");
+}
+
+#[test]
+fn a_node_that_leaves_and_waits_for_a_pod_holds_up_neither_a_zone_nor_the_control_plane() {
+    for (key, rollout) in [
+        ("zone", json!({"topologyKey": "zone"})),
+        ("node-role.kubernetes.io/control-plane", json!({})),
+    ] {
+        let mut cluster = Cluster::installed(&["a", "b", "c"], json!({"rollout": rollout}));
+        cluster.node("c").labels.insert(key.to_owned(), "other".to_owned());
+        cluster.node("a").pods.push(pod_of("vm"));
+        let rest = json!({"key": "name", "operator": "NotIn", "values": ["a"]});
+        cluster.spec["nodeSelector"] = json!({"matchExpressions": [rest]});
+        cluster.upgrade("1");
+        cluster.roll_out();
+        assert_eq!(cluster.status.nodes.unwrap().updated, 2, "{key}");
+        cluster.deleted = Some(cluster.now);
+        cluster.roll_out();
+        assert_eq!(cluster.those(|node| node.orders().is_some()), "a", "{key}");
+    }
+}
