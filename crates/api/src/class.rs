@@ -63,7 +63,7 @@ pub struct Class {
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
     /// Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
-    /// this name. Neither is given back on removal.
+    /// this name. Removal gives back only the node's default handler.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
 }

@@ -71,7 +71,7 @@ pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use scheduling::{Scheduling, SchedulingMode};
 pub use selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
-pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary};
+pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Silenced, SilencedNode};
 pub use text::{
     AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,
     InvalidText, LabelKey, LabelValue, Message, ModuleName, Name, NodePath, ObjectName, Period,

@@ -1,6 +1,6 @@
 //! What the operator reports about a `NodeRuntime`.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,9 @@ pub struct NodeRuntimeStatus {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["phase"])
     )]
     pub phases: Vec<PhaseSummary>,
+    /// The nodes that went silent in their turn for this revision. They count as failed even once their Nodes are deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silenced: Option<Silenced>,
     /// Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
@@ -45,6 +48,52 @@ pub struct NodeRuntimeStatus {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])
     )]
     pub conditions: Vec<Condition>,
+}
+
+/// The nodes that went silent in one try of one revision.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Silenced {
+    /// The revision.
+    pub revision: Revision,
+    /// The value of the retry annotation in that try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Text>,
+    /// The first 100 of them.
+    #[schemars(length(max = Silenced::MAX_NODES))]
+    pub nodes: Vec<SilencedNode>,
+}
+
+/// A node that went silent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SilencedNode {
+    /// Its name.
+    pub name: Text,
+    /// When its Node was created, which tells it from a later one of that name.
+    pub created: Time,
+}
+
+impl Silenced {
+    /// The most nodes that are kept.
+    pub const MAX_NODES: usize = 100;
+
+    /// `None` if there are no nodes.
+    pub fn new(
+        revision: Revision,
+        retry: Option<Text>,
+        mut nodes: Vec<SilencedNode>,
+    ) -> Option<Self> {
+        nodes.truncate(Self::MAX_NODES);
+        (!nodes.is_empty()).then_some(Self { revision, retry, nodes })
+    }
+}
+
+impl SilencedNode {
+    /// The Node of this name that was created at this time.
+    pub fn new(name: Text, created: Time) -> Self {
+        Self { name, created }
+    }
 }
 
 /// Counts of a runtime's nodes.

@@ -46,6 +46,7 @@ impl RawRuntime {
         runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|it| it.0);
         runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
         runtime.pin(self.status.as_ref().map_or(&[], |it| &it.images));
+        runtime.silenced = self.status.as_ref().and_then(|status| status.silenced.clone());
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
         Some(runtime)

@@ -86,6 +86,7 @@ impl Cluster {
             let old = &mut runtimes[index];
             new.pin(old.pins());
             (new.proven, new.retry) = (old.proven.take(), old.retry.take());
+            new.silenced = old.silenced.take();
             *old = new;
             index
         };

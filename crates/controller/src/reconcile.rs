@@ -207,7 +207,7 @@ fn build_writes(
 }
 
 fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> {
-    let fleet::Classes { served, adopted, withheld, retained, closed, .. } = &plan.classes;
+    let fleet::Classes { served, adopted, withheld, unmoved, retained, closed, .. } = &plan.classes;
     let is_retained =
         |it: &&RuntimeClass| retained.iter().any(|name| *name == it.name_any().as_str());
     let kept = present
@@ -219,6 +219,15 @@ fn class_writes(plan: &RuntimePlan<'_>, present: &[RuntimeClass]) -> Vec<Write> 
             .iter()
             .flat_map(|(class, handler)| runtime_class::render(&plan.name, spec, class, handler))
             .filter(|class| withheld.iter().all(|name| **name != class.name_any().as_str()))
+    });
+    let rendered = rendered.map(|class| {
+        let name = class.name_any();
+        match present.iter().find(|now| now.name_any() == name) {
+            Some(now) if unmoved.iter().any(|kept| **kept == name.as_str()) => {
+                RuntimeClass { scheduling: now.scheduling.clone(), ..class }
+            }
+            _ => class,
+        }
     });
     let writes = runtime_class::plan(
         &plan.name,

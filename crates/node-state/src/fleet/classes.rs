@@ -16,6 +16,8 @@ pub struct Classes<'a> {
     pub adopted: Vec<&'a Name>,
     /// Those of their names that are not to be made for now.
     pub withheld: Vec<&'a Name>,
+    /// Those of their names that go on selecting what they do, since the spec's selectors match no node.
+    pub unmoved: Vec<&'a Name>,
     /// Classes that are to stay, since pods may still run under them.
     pub retained: Vec<Name>,
     /// Whether those are to take no new pods.
@@ -45,6 +47,9 @@ impl<'a> Classes<'a> {
                 .own(present)
                 .find(|own| class.name == own.name)
                 .and_then(|own| own.handler.parse().ok());
+            if is_eager && standings.iter().any(|(node, _)| subject.keeps_unselected(node, class)) {
+                classes.unmoved.extend(class.names());
+            }
             // An edit that brings a conflict, or drops the finalizer as `kubectl replace` does, must
             // not take a working class from every node. The class only gains nothing meanwhile.
             if !subject.has_finalizer || subject.conflict.classes.contains(&class.name) {

@@ -20,6 +20,7 @@ mod pods;
 mod progress;
 mod reservations;
 mod selection;
+mod silenced;
 mod standing;
 mod subject;
 mod taints;

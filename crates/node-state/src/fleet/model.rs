@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
-    NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Text, Unreadable, labels,
+    NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Silenced, Text, Unreadable,
+    labels,
 };
 
 use super::{BoundPod, BuildState, Evictions, NodePods};
@@ -29,6 +30,8 @@ pub struct Runtime {
     pub removal: Removal,
     /// The Jobs that build its module images, by name.
     pub builds: BTreeMap<String, BuildState>,
+    /// The silent nodes that its status records.
+    pub silenced: Option<Silenced>,
     pins: Vec<Pin>,
     pub(super) spec: Result<(NodeRuntimeSpec, Release), String>,
 }
@@ -65,6 +68,7 @@ impl Runtime {
             proven: None,
             removal,
             builds: BTreeMap::new(),
+            silenced: None,
             pins: Vec::new(),
             spec,
         }

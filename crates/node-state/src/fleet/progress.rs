@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use shimwright_api::{
-    Class, Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, labels,
+    Class, Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision,
+    Silenced, labels,
 };
 
 use super::standing::{Obstacle, Standing};
@@ -24,6 +25,7 @@ pub struct Progress {
     images: Vec<Pin>,
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
+    silenced: Option<Silenced>,
     classes: Vec<Name>,
     verdict: Verdict,
     failures: Vec<Failure>,
@@ -154,6 +156,7 @@ impl Progress {
                 .map(|it| it.revision.clone()),
             images: subject.pins.clone(),
             proven: subject.proven.map(|it| it.0.revision.clone()),
+            silenced: super::silenced::to_record(subject, standings),
             verdict: evidence.judge(),
             classes: subject.own(present).filter_map(|it| it.name.parse().ok()).collect(),
             counts,
@@ -202,6 +205,7 @@ impl Progress {
         status.revision = self.revision.clone();
         status.proven_revision = self.proven.clone();
         status.images = self.images.clone();
+        status.silenced = self.silenced.clone();
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
         status.phases = self.phases.values().cloned().collect();

@@ -41,8 +41,12 @@ impl<'a> Selection<'a> {
 
     /// Whether the node is to have the class, if it is to have the runtime.
     pub(super) fn has_class(&self, node: &Node<'_>, class: &Class) -> bool {
-        let is_unmatched = || self.unmatched.iter().any(|other| other.name == class.name);
-        class.node_selector.matches(node.labels) || is_unmatched() && self.has_already(node, class)
+        class.node_selector.matches(node.labels) || self.keeps(node, class)
+    }
+
+    /// Whether the node has the class only because its selectors match no node.
+    pub(super) fn keeps(&self, node: &Node<'_>, class: &Class) -> bool {
+        self.unmatched.iter().any(|other| other.name == class.name) && self.has_already(node, class)
     }
 
     /// Whether no class of this handler leaves the node out.

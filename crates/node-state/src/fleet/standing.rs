@@ -13,8 +13,7 @@ use super::clearance::{Clearance, GoingClasses};
 use super::subject::Subject;
 use super::{BuildState, Node, Refusal};
 
-const SILENCE: &str = "it went silent in its turn, and the change may be the cause; it counts as failed until it is \
-                       back, or its Node is deleted";
+const SILENCE: &str = "it went silent in its turn, and the change may be the cause; it counts as failed until it is back";
 
 /// Why the operator cannot act on one node.
 #[derive(Debug, Clone)]
@@ -147,8 +146,9 @@ impl<'a> Standing<'a> {
         standing.is_under_way = standing.has_begun(report);
         if let Some(report) = report {
             standing.note_repair(orders, report, node, subject.rollout.timeout(), now);
+            let is_unproven = report.proven.is_none() && report.reason.is_none();
             standing.is_being_reproven = orders.state == State::Present
-                && (node.has_rebooted() || report.proven.is_none() && report.reason.is_none());
+                && (node.has_rebooted() || is_unproven && !report.wants_repair);
         }
         standing.is_dark = !node.ready && (standing.is_under_way || standing.is_repairing);
         let is_overdue = standing.is_under_way && is_late || standing.is_repair_overdue;

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Name, NodeRuntimeSpec, Phase, Pin, Removal, Rollout, RuntimeReport, State, Text,
-    labels,
+    Assignment, Class, Name, NodeRuntimeSpec, Phase, Pin, Removal, Rollout, RuntimeReport,
+    SilencedNode, State, Text, labels,
 };
 
 use super::builds::Builds;
@@ -45,6 +45,8 @@ pub(super) struct Subject<'a> {
     pub(super) proven: Option<&'a (Release, Timestamp)>,
     /// What its status is to record of its images.
     pub(super) pins: Vec<Pin>,
+    /// The nodes that its revision has silenced, and whose Nodes are gone.
+    pub(super) lost_nodes: Vec<SilencedNode>,
     pub(super) builds: Builds<'a>,
     pub(super) invalid: Option<&'a str>,
     pub(super) conflict: Conflict,
@@ -74,6 +76,7 @@ impl<'a> Subject<'a> {
             invalid: runtime.spec.as_ref().err().map(String::as_str),
             conflict,
             pins: super::pins::wanted(runtime, nodes),
+            lost_nodes: super::silenced::lost(runtime, nodes),
             builds: Builds::of(runtime, nodes),
             has_finalizer: runtime.has_finalizer,
             retry: runtime.retry.as_ref(),
@@ -95,6 +98,7 @@ impl<'a> Subject<'a> {
             release: None,
             proven: None,
             pins: Vec::new(),
+            lost_nodes: Vec::new(),
             builds: Builds::default(),
             invalid: None,
             conflict: Conflict::default(),
@@ -174,6 +178,11 @@ impl<'a> Subject<'a> {
 
     pub(super) fn selects(&self, node: &Node<'_>) -> bool {
         self.selection.as_ref().is_some_and(|selection| selection.has_node(node))
+    }
+
+    /// Whether the node has the class only because its selectors match no node.
+    pub(super) fn keeps_unselected(&self, node: &Node<'_>, class: &Class) -> bool {
+        self.selection.as_ref().is_some_and(|selection| selection.keeps(node, class))
     }
 
     /// Whether no class of this handler leaves the node out.

@@ -91,6 +91,17 @@ impl Evidence<'_> {
                 return self.verdict(Kind::Stalled, reason, headline, &[phase]);
             }
         }
+        if let Some(lost) = subject.lost_nodes.first()
+            && self.queue.is_halted
+            && self.count(WaitingToInstall) > 0
+        {
+            let why = format!(
+                "{} went silent in its turn and was deleted, and this revision may be the cause; \
+                 correct the spec or, if it was not, run `shimwright retry {}`",
+                lost.name, subject.name
+            );
+            return self.verdict(Kind::Stalled, "NodeSilent", why, &[]);
+        }
         if self.is_silenced {
             let why = Wait::SilentBudget.describe().to_owned();
             return self.verdict(Kind::Stalled, "NodeSilent", why, &[]);

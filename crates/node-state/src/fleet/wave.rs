@@ -98,6 +98,8 @@ impl<'a> Wave<'a> {
             domain: None,
             awaits_canary: false,
         };
+        wave.all.failed += subject.lost_nodes.len();
+        wave.all.doubtful += subject.lost_nodes.len();
         let mut domains = BTreeMap::<_, (Group, bool, bool)>::new();
         for (node, standing) in standings {
             wave.all.count(node, standing);

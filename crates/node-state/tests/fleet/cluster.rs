@@ -8,7 +8,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use shimwright_api::{
     Assignment, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, Phase, Proven,
-    RuntimeReport, State, Unreadable, labels,
+    RuntimeReport, State, Text, Unreadable, labels,
 };
 use shimwright_node_state::fleet::{
     BoundPod, Evictions, Marks, Node, NodePods, PresentClass, Refusal, Reservations, Runtime, plan,
@@ -127,6 +127,7 @@ pub(crate) struct Cluster {
     pub(crate) spec: Value,
     pub(crate) deleted: Option<Timestamp>,
     pub(crate) has_finalizer: bool,
+    pub(crate) retry: Option<Text>,
     pub(crate) nodes: BTreeMap<&'static str, Machine>,
     /// The handler of each RuntimeClass.
     pub(crate) classes: BTreeMap<String, String>,
@@ -157,6 +158,7 @@ impl Cluster {
             spec,
             deleted: None,
             has_finalizer: true,
+            retry: None,
             nodes: names.iter().map(|name| (*name, machine(name))).collect(),
             classes: BTreeMap::new(),
             foreign_classes: Vec::new(),
@@ -233,6 +235,7 @@ impl Cluster {
         let spec = serde_json::from_value(self.spec.clone()).map_err(|error| error.to_string());
         let mut runtime = Runtime::new("vm".parse().unwrap(), spec);
         (runtime.has_finalizer, runtime.deleted) = (self.has_finalizer, self.deleted);
+        (runtime.retry, runtime.silenced) = (self.retry.clone(), self.status.silenced.clone());
         let runtimes = [runtime];
         let pods: BTreeMap<_, _> = (self.nodes.iter())
             .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)

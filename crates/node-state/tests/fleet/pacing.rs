@@ -25,7 +25,7 @@ fn repairs(cluster: &Cluster) -> String {
 }
 
 #[test]
-fn a_node_that_goes_silent_stops_the_rollout_until_its_node_is_deleted() {
+fn a_node_that_goes_silent_stops_the_rollout_even_once_its_node_is_deleted() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({"rollout": {"maxUnavailable": 2}}));
     cluster.upgrade("deadly");
     cluster.node("a").start();
@@ -35,8 +35,36 @@ fn a_node_that_goes_silent_stops_the_rollout_until_its_node_is_deleted() {
         assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("a", "FailedToInstall"));
     }
     cluster.nodes.remove("a");
+    for minutes in [0, 60] {
+        cluster.wait_minutes(minutes);
+        assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("", "NodeSilent"));
+    }
+    cluster.retry = "again".parse().ok();
     cluster.settle();
-    assert_eq!(cluster.turns(), "b");
+    assert_eq!((cluster.turns().as_str(), &cluster.status.silenced), ("b", &None));
+}
+
+#[test]
+fn a_silent_node_that_comes_back_is_forgotten() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.upgrade("1");
+    cluster.node("a").start();
+    go_dark(cluster.node("a"));
+    cluster.settle();
+    assert!(cluster.status.silenced.is_some());
+    (cluster.node("a").is_not_ready, cluster.node("a").is_unreachable) = (false, false);
+    cluster.roll_out();
+    assert_eq!((cluster.verdict().0, &cluster.status.silenced), ("Proven", &None));
+}
+
+#[test]
+fn a_node_that_waits_for_a_repair_under_new_orders_takes_no_new_pods() {
+    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
+    cluster.spec["rollout"] = json!({"paused": true});
+    ask_for_repair(cluster.node("a"));
+    cluster.node("a").report().reason = None;
+    cluster.settle();
+    assert_eq!(cluster.labelled(), "b");
 }
 
 #[test]

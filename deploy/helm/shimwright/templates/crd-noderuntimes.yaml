@@ -186,7 +186,7 @@ spec:
                     adopt:
                       description: |-
                         Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
-                        this name. Neither is given back on removal.
+                        this name. Removal gives back only the node's default handler.
                       type: boolean
                     aliases:
                       description: More RuntimeClasses for the same handler.
@@ -1357,6 +1357,44 @@ spec:
                   type: string
                 maxItems: 1152
                 type: array
+              silenced:
+                description: >-
+                  The nodes that went silent in their turn for this revision. They count as
+                  failed even once their Nodes are deleted.
+                nullable: true
+                properties:
+                  nodes:
+                    description: The first 100 of them.
+                    items:
+                      description: A node that went silent.
+                      properties:
+                        created:
+                          description: When its Node was created, which tells it from a later one of that name.
+                          format: date-time
+                          type: string
+                        name:
+                          description: Its name.
+                          maxLength: 317
+                          type: string
+                      required:
+                      - created
+                      - name
+                      type: object
+                    maxItems: 100
+                    type: array
+                  retry:
+                    description: The value of the retry annotation in that try.
+                    maxLength: 317
+                    nullable: true
+                    type: string
+                  revision:
+                    description: The revision.
+                    maxLength: 16
+                    type: string
+                required:
+                - nodes
+                - revision
+                type: object
             type: object
         required:
         - spec

@@ -27,10 +27,16 @@ fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Resu
     assert_eq!(*nodes_in(&status, "FailedToInstall"), json!([nodes[0].name()]));
     assert!(nodes[0].path("/root/tried").exists() && !nodes[1].path("/root/tried").exists());
 
-    runtime.spec["hooks"].take();
+    // As a cloud does with a dead node.
+    runtime.spec["rollout"]["maxFailures"] = json!(1);
     runtime.apply()?;
     runtime.wait_for("Stalled", "FailedToInstall")?;
     nodes.remove(0).remove()?;
+    runtime.wait_for("Stalled", "NodeSilent")?;
+    assert!(!nodes[0].path("/root/tried").exists());
+
+    runtime.spec["hooks"].take();
+    runtime.apply()?;
     runtime.wait_for("Ready", "Proven").map(drop)
 }
 

@@ -69,7 +69,15 @@ fn a_pool_grows_from_zero_behind_a_startup_taint(scene: &Scene<'_>) -> Result {
     let pod = scene.pod(&node, Some(&runtime.name))?;
     assert_eq!(state()?, (false, json!("ready")));
 
-    // A selector that matched no node at all would take nothing away.
+    // A selector that matches no node takes nothing away, not even from new pods.
+    let pool = runtime.spec["nodeSelector"].take();
+    runtime.spec["nodeSelector"] = json!({"matchLabels": {"nmae": "typo"}});
+    runtime.apply()?;
+    runtime.wait_for("Stalled", "NoNodes")?;
+    scene.pod_with(&node, "new", Some(&runtime.name), json!({}))?.delete()?;
+    runtime.spec["nodeSelector"] = pool;
+    runtime.apply()?;
+
     let other = scene.name("other");
     let labels = json!({"kubernetes.io/os": "linux"});
     scene.apply(
