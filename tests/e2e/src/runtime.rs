@@ -1,7 +1,7 @@
 //! NodeRuntimes, and what the cluster says of them.
 
 use serde_json::{Value, json};
-use shimwright_lab::{Containerd, Node, Run, Served, eventually};
+use shimwright_lab::{Containerd, Node, Served, eventually};
 
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
@@ -31,8 +31,9 @@ impl Scene<'_> {
     /// An entry of the catalog, for the test's nodes. It keeps its name.
     pub(crate) fn catalog_entry(&self, entry: &str) -> Result<Runtime<'_>> {
         let file = self.product.source.join("deploy/catalog").join(entry).with_extension("yaml");
-        self.lab.kubectl(&["apply", "--dry-run=server", "--filename"]).arg(&file).run()?;
-        let mut manifest: Value = serde_saphyr::from_str(&std::fs::read_to_string(file)?)?;
+        let text = std::fs::read_to_string(file)?;
+        self.validate(&text)?;
+        let mut manifest: Value = serde_saphyr::from_str(&text)?;
         manifest["spec"]["nodeSelector"]["matchLabels"][LABEL] = json!(self.id);
         let name = serde_json::from_value(manifest["metadata"]["name"].take())?;
         Ok(Runtime { scene: self, name, spec: manifest["spec"].take() })

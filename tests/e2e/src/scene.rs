@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
-use shimwright_lab::{Containerd, Driver, Lab, NAMESPACE, Node, NodeSpec, Run};
+use shimwright_lab::{Containerd, Driver, Lab, LabError, NAMESPACE, Node, NodeSpec, Run};
 
 use crate::node::OnNode;
 use crate::{Product, Result};
@@ -35,6 +35,23 @@ impl<'a> Scene<'a> {
     pub(crate) fn apply(&self, mut object: Value) -> Result {
         object["metadata"]["labels"][LABEL] = json!(self.id);
         Ok(self.lab.apply(&object)?)
+    }
+
+    /// Fails if the API server would refuse a manifest. It stores nothing.
+    ///
+    /// Another test may own the name just now. The server checks an object before it finds that.
+    pub(crate) fn validate(&self, manifest: &str) -> shimwright_lab::Result {
+        let mut create = self.lab.kubectl(&["create", "--dry-run=server", "--filename=-"]);
+        let is_harmless =
+            |line: &str| line.contains("(AlreadyExists)") || line.starts_with("Warning:");
+        match create.feed(manifest.as_bytes()) {
+            Err(LabError::Command { stderr, .. })
+                if stderr.contains("(AlreadyExists)") && stderr.lines().all(is_harmless) =>
+            {
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// A node that is powered off, with the installer at `/usr/local/bin`.

@@ -67,6 +67,7 @@ fn every_manifest_is_accepted(scene: &Scene<'_>) -> Result {
                 .helm(&["template", "--values=-"])
                 .arg(&scene.product.chart)
                 .feed(block.to_string().as_bytes())
+                .map(drop)
         } else {
             if block.get("kind").is_none() {
                 let mut spec = block.get_mut("spec").map(Value::take).unwrap_or(block);
@@ -80,10 +81,7 @@ fn every_manifest_is_accepted(scene: &Scene<'_>) -> Result {
                     .for_each(|it| *it = json!(key));
                 block = json!({"apiVersion": "shimwright.dev/v1alpha1", "kind": "NodeRuntime", "metadata": {"name": "docs"}, "spec": spec});
             }
-            scene
-                .lab
-                .kubectl(&["apply", "--dry-run=server", "--filename=-"])
-                .feed(block.to_string().as_bytes())
+            scene.validate(&block.to_string())
         };
         checked.map_err(|it| format!("{page}: {it}"))?;
     }

@@ -122,10 +122,7 @@ fn the_api_server_accepts_every_import(scene: &Scene<'_>) -> Result {
             .and_then(Value::as_array_mut)
             .into_iter()
             .for_each(|it| it.retain(|it| it["metadata"]["name"] != "lunatic-v1"));
-        scene
-            .lab
-            .kubectl(&["apply", "--dry-run=server", "--filename=-"])
-            .feed(objects.to_string().as_bytes())?;
+        scene.validate(&objects.to_string())?;
     }
     Ok(())
 }
