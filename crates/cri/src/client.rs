@@ -176,6 +176,8 @@ impl Client {
     ///
     /// It is on the node's network, because CNI plugins that look a pod up would not find it. A
     /// kubelet stops it within about two seconds, as it does any sandbox that it does not know.
+    ///
+    /// Never ask it of Kata's Rust shim, or of gVisor under CRI-O. They take the node's interfaces.
     pub async fn run_probe(&self, handler: &str, driver: CgroupDriver) -> Result<SandboxId, Error> {
         let network = wire::NamespaceOption { network: wire::NAMESPACE_OF_NODE };
         let config = wire::PodSandboxConfig {

@@ -25,6 +25,7 @@ mod main_job;
 mod membership;
 mod onload;
 mod operator;
+mod proofs;
 mod rehearsals;
 mod removal;
 mod repairs;
@@ -65,6 +66,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         downloads::TESTS,
         restarts::TESTS,
         usage::TESTS,
+        proofs::TESTS,
         rehearsals::TESTS,
         removal::TESTS,
         rollouts::TESTS,

@@ -1,5 +1,8 @@
 //! Proves handlers on the live daemon: listed, able to start a sandbox, and with our binary.
 
+mod hazard;
+mod marks;
+
 use std::fs;
 use std::time::Duration;
 
@@ -7,9 +10,12 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Binary, Handler, Name, Verify};
 use shimwright_cri::{Client, KUBERNETES_NAMESPACE, SandboxId, Status, TaskId};
 use tokio::time::{Instant, sleep};
+use toml::Table;
 
+use self::hazard::{Engine, Program, Role};
 use crate::Error;
 use crate::bundle::Bundle;
+use crate::preflight::unloaded::{get, text};
 use crate::root::Root;
 use crate::service::ASK_EVERY;
 use crate::socket::Socket;
@@ -31,13 +37,19 @@ pub(crate) struct Prover<'a> {
     root: &'a Root,
     client: Client,
     status: Status,
+    /// What CRI-O has loaded. It is empty under containerd, whose status tells as much.
+    crio_config: Table,
 }
 
 impl<'a> Prover<'a> {
     pub(crate) async fn connect(root: &'a Root, socket: &Socket) -> Result<Self, Error> {
         let client = socket.connect(root).await?;
         let status = client.status().await.map_err(|cause| socket.error(cause))?;
-        Ok(Self { root, client, status })
+        let crio_config = match status.containerd {
+            Some(_) => Table::new(),
+            None => socket.crio_config(root).await?,
+        };
+        Ok(Self { root, client, status, crio_config })
     }
 
     /// containerd dials a snapshotter that was restarted again only after a pause of up to 3 s.
@@ -77,12 +89,47 @@ impl<'a> Prover<'a> {
                 == Verify::Handler
         {
             Ok(())
+        } else if !self.may_probe(self.program_of(handler, binary)) {
+            tracing::warn!(
+                handler = name,
+                "no sandbox proves it, as it could take the node's network"
+            );
+            Ok(())
         } else {
             let verdict = self.probe(handler, binary).await;
             let removed = self.client.remove_probes().await;
             verdict.and(removed.map_err(|cause| format!("its sandbox cannot be stopped: {cause}")))
         };
         verdict.map_err(|cause| Error::Proof(name.to_owned(), cause))
+    }
+
+    fn program_of(&self, handler: &Handler, binary: Option<&Utf8Path>) -> Option<Program> {
+        let role = match handler.binary {
+            Binary::Shim(_) => Role::Shim,
+            Binary::OciRuntime(_) => Role::OciRuntime,
+            Binary::Existing(_) => return self.loaded_program(handler.name.as_str()),
+        };
+        Some(Program { role, path: binary?.to_owned() })
+    }
+
+    fn loaded_program(&self, handler: &str) -> Option<Program> {
+        if self.is_containerd() {
+            return self.status.handlers.get(handler).map(Program::of_containerd);
+        }
+        let table = get(&self.crio_config, &["crio", "runtime", "runtimes", handler])?;
+        Some(Program::of_crio(handler, table))
+    }
+
+    fn default_program(&self) -> Option<Program> {
+        self.loaded_program(match &self.status.containerd {
+            Some(containerd) => &containerd.default_handler,
+            None => text(&self.crio_config, &["crio", "runtime", "default_runtime"])?,
+        })
+    }
+
+    fn may_probe(&self, program: Option<Program>) -> bool {
+        let engine = if self.is_containerd() { Engine::Containerd } else { Engine::Crio };
+        program.is_some_and(|program| marks::may_be_probed(self.root, &program, engine))
     }
 
     async fn probe(&self, handler: &Handler, binary: Option<&Utf8Path>) -> Result<(), String> {
@@ -105,12 +152,14 @@ impl<'a> Prover<'a> {
     }
 
     async fn blame(&self, cause: shimwright_cri::Error) -> String {
-        match self.client.run_probe("", self.status.cgroup_driver).await {
-            Ok(_) => format!("no sandbox starts under it: {cause}"),
-            Err(_) => format!(
+        if self.may_probe(self.default_program())
+            && self.client.run_probe("", self.status.cgroup_driver).await.is_err()
+        {
+            return format!(
                 "no sandbox starts under it, nor under the node's default handler, so check the node: {cause}"
-            ),
+            );
         }
+        format!("no sandbox starts under it: {cause}")
     }
 
     async fn evidence(&self, sandbox: &SandboxId) -> Option<Evidence> {
