@@ -35,7 +35,7 @@ mod release;
 mod render;
 mod settings;
 mod surgery;
-mod tables;
+pub mod tables;
 mod template;
 mod traces;
 mod values;

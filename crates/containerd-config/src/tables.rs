@@ -2,7 +2,8 @@
 
 use toml::{Table, Value};
 
-pub(crate) fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
+/// The value at `path`, if there is one.
+pub fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
     let (last, parents) = path.split_last()?;
     parents.iter().try_fold(table, |table, key| table.get(*key)?.as_table())?.get(*last)
 }
@@ -19,7 +20,7 @@ pub(crate) fn display(path: &[impl AsRef<str>]) -> String {
 }
 
 /// Every value that is not a table, by its path.
-pub(crate) fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
+pub fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
     let mut found = Vec::new();
     let mut pending = vec![(Vec::new(), table)];
     while let Some((parent, table)) = pending.pop() {

@@ -181,17 +181,20 @@ impl Work {
 
 /// Whether `evictions` take a pod. `namespace` is the operator's own.
 pub(crate) fn must_go(pod: &Pod, evictions: &Evictions, namespace: &str) -> bool {
-    let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let is_static = pod.annotations().contains_key("kubernetes.io/config.mirror");
     // In a small cluster, an evicted operator would have nowhere to go, and nobody to uncordon.
     let is_ours = pod.namespace().as_deref() == Some(namespace)
-        && pod.labels().get("app.kubernetes.io/name").is_some_and(|it| it == "shimwright");
-    let class = pod.spec.as_ref().and_then(|it| it.runtime_class_name.as_deref());
-    let is_of_daemon_set = pod.owner_references().iter().any(|it| it.kind == "DaemonSet");
-    let containers =
-        pod.spec.iter().flat_map(|it| it.init_containers.iter().flatten().chain(&it.containers));
+        && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "shimwright");
+    let class = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.as_deref());
+    let is_of_daemon_set = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
+    let containers = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
     // An extended resource is always among the limits.
-    let mut limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    let mut limits =
+        containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
     let has_resource =
         limits.any(|(name, count)| evictions.resources.contains(name) && count.0 != "0");
     !matches!(phase, Some("Succeeded" | "Failed"))

@@ -70,7 +70,7 @@ impl WriteError {
                 // A disruption budget names itself among the causes.
                 kube::Error::Api(status) if status.code == 429 => {
                     let cause = status.details.and_then(|it| it.causes.into_iter().next());
-                    Self::TooManyRequests(cause.map_or(status.message, |it| it.message))
+                    Self::TooManyRequests(cause.map_or(status.message, |cause| cause.message))
                 }
                 other => Self::Failed(other.into()),
             }

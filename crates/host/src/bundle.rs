@@ -4,7 +4,6 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_cri::{ContainerdSettings, TaskId};
 
 use crate::Error;
-use crate::replica::SEARCH_PATH;
 use crate::root::Root;
 
 const BUNDLES: &str = "io.containerd.runtime.v2.task";
@@ -67,8 +66,7 @@ impl Bundle {
             return Some(noted.into());
         }
         let name = if noted.is_empty() { "runc" } else { &noted };
-        let candidates = SEARCH_PATH.split(':').map(|folder| Utf8Path::new(folder).join(name));
-        let mut found = candidates.filter(|path| root.exists(path));
+        let mut found = root.programs_named(name);
         let first = found.next()?;
         // A container that asked for no runtime is as well off with the node's other runc.
         let has_fallback =

@@ -93,11 +93,13 @@ impl Host {
         let mut record = self.record()?;
         let mut payload = record.pin(name, payload);
         self.note_cgroup_driver(&mut record, name, &payload, None).await?;
-        if payload.unpinned().next().is_some() || !self.is_staged(&record, name, &payload)? {
-            self.ensure_worth_downloading(&record, &payload).await?;
-            payload = self.resolve(payload).await?;
+        let was_pinned = payload.unpinned().next().is_none();
+        if was_pinned && self.is_staged(&record, name, &payload)? {
+            return Ok(payload.pins());
         }
-        if self.is_staged(&record, name, &payload)? {
+        self.ensure_worth_downloading(&record, &payload).await?;
+        payload = self.resolve(payload).await?;
+        if !was_pinned && self.is_staged(&record, name, &payload)? {
             return Ok(payload.pins());
         }
         let incoming = Incoming::take(&self.root, name, purpose).await?;

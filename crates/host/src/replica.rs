@@ -24,13 +24,12 @@ use tokio::sync::oneshot;
 use crate::Error;
 use crate::journal::{Scratch, Swap};
 use crate::process::Process;
-use crate::root::Root;
+use crate::root::{Root, SEARCH_PATH};
 
 /// A directory in memory, as the program in the replica sees it.
 pub(crate) const SCRATCH: &str = "/.shimwright";
 /// Where the replica is put together. It always exists, and never holds the node's root.
 const WORKSHOP: &str = "/proc";
-pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a dynamically linked program needs to start.
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/usr/lib"];
 /// A daemon with no pods is done in a fraction of a second, but the node may be starved, and waiting

@@ -15,6 +15,7 @@ use shimwright_containerd_config::{Files, MAX_FILE_BYTES};
 
 use crate::Error;
 
+pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
@@ -105,6 +106,12 @@ impl Root {
 
     pub(crate) fn exists(&self, path: impl AsRef<Utf8Path>) -> bool {
         self.metadata(path.as_ref()).is_some()
+    }
+
+    /// Each file that a name stands for on the search path, in order. An absolute path stands for itself.
+    pub(crate) fn programs_named(&self, name: &str) -> impl Iterator<Item = Utf8PathBuf> {
+        let candidates = SEARCH_PATH.split(':').map(move |folder| Utf8Path::new(folder).join(name));
+        candidates.filter(|path| self.exists(path))
     }
 
     /// It goes by the inode's own time, which a copy that is put in the file's place cannot keep.

@@ -29,6 +29,9 @@ pub(crate) trait OnNode {
     /// Adds lines to containerd's unit.
     fn amend_containerd(&self, lines: &str) -> Result;
 
+    /// Writes containerd's config, restarts it, and waits for CRI.
+    fn restart_with_config(&self, config: &str) -> Result;
+
     /// Whether the running containerd, by its log, has loaded a handler.
     fn has_loaded(&self, handler: &str) -> Result<bool>;
 
@@ -99,6 +102,12 @@ impl OnNode for Node<'_> {
     fn amend_containerd(&self, lines: &str) -> Result {
         self.write("/etc/systemd/system/containerd.service.d/test.conf", lines)?;
         Ok(self.run(&["systemctl", "daemon-reload"]).map(drop)?)
+    }
+
+    fn restart_with_config(&self, config: &str) -> Result {
+        self.write(CONFIG, config)?;
+        self.sh("systemctl reset-failed; systemctl restart containerd")?;
+        self.wait_until_settled()
     }
 
     fn has_loaded(&self, handler: &str) -> Result<bool> {

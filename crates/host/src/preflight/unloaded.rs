@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use camino::Utf8Path;
+use shimwright_containerd_config::tables::get;
 use shimwright_cri::{ContainerdSettings, LoadedHandler, Status};
-use toml::{Table, Value};
+use toml::Table;
 
 use crate::daemon::Version;
 use crate::process::Arguments;
@@ -208,11 +209,6 @@ pub(crate) fn in_crio(
         }
     }
     Ok(())
-}
-
-pub(crate) fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
-    let (first, rest) = path.split_first()?;
-    rest.iter().try_fold(table.get(*first)?, |value, key| value.get(key))
 }
 
 /// A string that is set, and not empty.

@@ -7,7 +7,6 @@ use aho_corasick::AhoCorasick;
 use camino::Utf8Path;
 
 use super::hazard::{Engine, Program, Rule};
-use crate::replica::SEARCH_PATH;
 use crate::root::Root;
 
 const ELF: [u8; 4] = *b"\x7fELF";
@@ -31,9 +30,7 @@ pub(super) fn may_be_probed(root: &Root, program: &Program, engine: Engine) -> b
 }
 
 fn open(root: &Root, program: &Utf8Path) -> io::Result<File> {
-    // An absolute path replaces the folder that it is joined to.
-    let mut candidates = SEARCH_PATH.split(':').map(|folder| Utf8Path::new(folder).join(program));
-    let found = candidates.find(|path| root.exists(path)).ok_or(io::ErrorKind::NotFound)?;
+    let found = root.programs_named(program.as_str()).next().ok_or(io::ErrorKind::NotFound)?;
     File::open(root.local(&root.real(&found)?)?)
 }
 

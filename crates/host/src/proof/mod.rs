@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Binary, Handler, Name, Verify};
+use shimwright_containerd_config::tables::get;
 use shimwright_cri::{Client, KUBERNETES_NAMESPACE, SandboxId, Status, TaskId};
 use tokio::time::{Instant, sleep};
 use toml::Table;
@@ -15,7 +16,7 @@ use toml::Table;
 use self::hazard::{Engine, Program, Role};
 use crate::Error;
 use crate::bundle::Bundle;
-use crate::preflight::unloaded::{get, text};
+use crate::preflight::unloaded::text;
 use crate::root::Root;
 use crate::service::ASK_EVERY;
 use crate::socket::Socket;

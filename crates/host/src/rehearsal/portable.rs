@@ -2,6 +2,7 @@
 //! No I/O.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_containerd_config::tables;
 use toml::{Table, Value};
 
 /// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
@@ -65,8 +66,7 @@ pub(super) fn is_the_kernels(path: &Utf8Path) -> bool {
 /// The devices that a CRI-O config file names, and that CRI-O looks for as it reads that.
 pub(super) fn crio_devices(text: &str) -> Vec<String> {
     let config: Table = text.parse().unwrap_or_default();
-    let listed =
-        crate::preflight::unloaded::get(&config, &["crio", "runtime", "additional_devices"]);
+    let listed = tables::get(&config, &["crio", "runtime", "additional_devices"]);
     let entries = listed.and_then(Value::as_array).into_iter().flatten();
     // Each is `on the node:in the container:permissions`.
     entries.filter_map(|entry| entry.as_str()?.split(':').next()).map(str::to_owned).collect()

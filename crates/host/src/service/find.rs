@@ -22,11 +22,11 @@ impl Host {
         };
         let is_copied = matches!(generator, Some(Generator::Image(_)));
         // k0s leaves a config alone once its marker is taken out.
-        let embedded =
-            generator.is_some() && !is_copied || daemon.lineage().any(|it| it.name() == "k0s");
+        let embedded = generator.is_some() && !is_copied
+            || daemon.lineage().any(|process| process.name() == "k0s");
         let (stated, seen) = (
             self.settings.service.clone(),
-            daemon.lineage().find_map(|it| it.variable("RC_SVCNAME")),
+            daemon.lineage().find_map(|process| process.variable("RC_SVCNAME")),
         );
         let is_its_own = !embedded && daemon.parent().is_some_and(|it| it.pid == 1);
         let (manager, name) = if Systemd::is_running(&self.root) {
@@ -75,7 +75,7 @@ impl Host {
         };
         let name = &unit.name;
         let is_its_own = systemd.service_of(daemon.pid).await?.is_some_and(|it| it.name == *name);
-        if !is_its_own && !daemon.lineage().any(|it| it.pid == unit.main_pid) {
+        if !is_its_own && !daemon.lineage().any(|process| process.pid == unit.main_pid) {
             return unsupported(format!(
                 "{name} is not what runs {engine}; mend or drop the setting of the service"
             ));

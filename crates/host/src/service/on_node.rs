@@ -16,8 +16,7 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 use crate::process::Process;
-use crate::replica::SEARCH_PATH;
-use crate::root::Root;
+use crate::root::{Root, SEARCH_PATH};
 
 const NAMESPACES: [&str; 5] = ["cgroup", "ipc", "uts", "net", "mnt"];
 const CGROUPS: &str = "/proc/1/root/sys/fs/cgroup";

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use shimwright_containerd_config::tables;
 use toml::{Table, Value};
 
 /// Each value that is not a table, by its path. They are text, because NaN differs from itself.
@@ -63,16 +64,5 @@ impl Versions {
 }
 
 fn leaves(table: &Table) -> Leaves<'_> {
-    let mut found = Leaves::new();
-    let mut pending = vec![(Vec::new(), table)];
-    while let Some((parent, table)) = pending.pop() {
-        for (key, value) in table {
-            let path = [&parent[..], &[key.as_str()]].concat();
-            match value {
-                Value::Table(inner) => pending.push((path, inner)),
-                _ => drop(found.insert(path, value.to_string())),
-            }
-        }
-    }
-    found
+    tables::leaves(table).into_iter().map(|(path, value)| (path, value.to_string())).collect()
 }

@@ -304,7 +304,7 @@ impl<'a> Dispatcher<'a> {
                 let payload = release
                     .payload
                     .clone()
-                    .selecting(|it| subject.selects_handler(row.node, it.name.as_str()));
+                    .selecting(|handler| subject.selects_handler(row.node, handler.name.as_str()));
                 Assignment::new(subject.name.clone(), payload, turn.clone())
             });
             template.clone()

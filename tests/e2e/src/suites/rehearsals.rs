@@ -11,12 +11,6 @@ use crate::scene::Scene;
 
 tests![a_config_that_the_node_runs_on_is_never_blamed];
 
-fn restart_with(node: &Node<'_>, config: &str) -> Result {
-    node.write(CONFIG, config)?;
-    node.sh("systemctl reset-failed; systemctl restart containerd")?;
-    node.wait_until_settled()
-}
-
 /// Gives the installer's log.
 fn install_and_remove(node: &Node<'_>, runtime: &Runtime<'_>) -> Result<String> {
     let output = node.installer(&["apply", "-f", &node.save(runtime)?])?;
@@ -40,8 +34,7 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
         "ip address add fd00::7/64 dev lo nodad; ctr oci spec | tee /run/spec.json > /dev/spec.json
         cd /sys/fs/cgroup; [ -e cgroup.controllers ] || cd cpu; mkdir runtime",
     )?;
-    restart_with(
-        &node,
+    node.restart_with_config(
         &(with_spec("/run/spec.json") + "[metrics]\naddress = '[fd00::7]:1338'\n"),
     )?;
     // With an edit that is not loaded, nothing but a rehearsal that really passes will do.
@@ -49,23 +42,23 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     assert!(!install_and_remove(&node, &runtime)?.contains(NOT_REHEARSED));
 
     // No rehearsal sees the node's /dev.
-    restart_with(&node, &with_spec("/dev/spec.json"))?;
+    node.restart_with_config(&with_spec("/dev/spec.json"))?;
     let log = install_and_remove(&node, &runtime)?;
     assert!(log.contains(NOT_REHEARSED) && log.contains("/dev/spec.json"), "{log}");
 
     // But the live daemon vouches only for what is as it was when it started.
-    restart_with(&node, &with_spec("/run/spec.json"))?;
+    node.restart_with_config(&with_spec("/run/spec.json"))?;
     let daemon = node.containerd_pid()?;
     node.sh("rm /run/spec.json")?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("/run/spec.json was written, touched or deleted"), "{refusal}");
     assert_eq!(node.containerd_pid()?, daemon);
-    restart_with(&node, &with_spec("/dev/spec.json"))?;
+    node.restart_with_config(&with_spec("/dev/spec.json"))?;
     node.sh("cd /usr/bin; cp containerd new; mv new containerd")?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("/usr/bin/containerd was written"), "{refusal}");
 
-    restart_with(&node, &stock.replace("busybox:1", "nope:1"))?;
+    node.restart_with_config(&stock.replace("busybox:1", "nope:1"))?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("nope:1") && !refusal.contains("edit"), "{refusal}");
     Ok(())

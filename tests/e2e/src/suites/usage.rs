@@ -17,12 +17,6 @@ tests![
     a_failed_clean_up_is_blamed_on_its_own_runtime,
 ];
 
-fn restart_with(node: &Node<'_>, config: &str) -> Result {
-    node.write(CONFIG, config)?;
-    node.sh("systemctl reset-failed; systemctl restart containerd")?;
-    node.wait_until_settled()
-}
-
 fn a_removal_waits_for_whatever_runs_the_binary(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
     let (before, mut runtime) = (node.files()?, scene.wrapper("runc", "")?);
@@ -34,9 +28,9 @@ fn a_removal_waits_for_whatever_runs_the_binary(scene: &Scene<'_>) -> Result {
         "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndefault_runtime_name = '{}'\n{registry}",
         runtime.name
     );
-    restart_with(&node, &config.replace(registry, &default))?;
+    node.restart_with_config(&config.replace(registry, &default))?;
     let classless = scene.pod(&node, None)?;
-    restart_with(&node, &config)?;
+    node.restart_with_config(&config)?;
     let refusal = || -> Result<String> {
         Ok(String::from_utf8(node.installer(&["remove", "--all"])?.stderr)?)
     };
