@@ -13,6 +13,8 @@ pub(crate) enum Error {
     Image(#[from] shimwright_image::WriteError),
     #[error("cannot read or write {0}: {1}")]
     File(PathBuf, io::Error),
+    #[error("cannot assemble the probe's WebAssembly module: {0}")]
+    Module(#[source] wat::Error),
     #[error("cannot write YAML: {0}")]
     Yaml(#[from] serde_saphyr::ser::Error),
     #[error("cannot read Cargo's answer: {0}")]

@@ -1,9 +1,10 @@
-//! Shimwright's image: its static binaries and CA certificates, and nothing else.
+//! Shimwright's image: its static binaries, CA certificates and the module that proves Wasm classes.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use shimwright_api::Probe;
 use shimwright_image::Image;
 use shimwright_lab::{Run, progress};
 
@@ -31,6 +32,8 @@ pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
     let mut image =
         Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
     image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
+    let module = wat::parse_str(include_str!("probe.wat")).map_err(Error::Module)?;
+    image = image.file(Probe::MODULE.trim_start_matches('/'), 0o755, module);
     for binary in BINARIES {
         let path = directory.join(binary);
         let content = std::fs::read(&path).map_err(at(&path))?;

@@ -104,6 +104,9 @@ pub(crate) enum Command {
     LoadModules,
     /// List the runtimes on the node
     Status,
+    /// What runs inside the container of a proof
+    #[command(hide = true, subcommand)]
+    Probe(crate::probe::Action),
     /// Follow the operator's orders for this node, as the chart's DaemonSet does
     Agent {
         /// This node's name in the cluster

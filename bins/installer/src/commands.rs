@@ -21,6 +21,8 @@ pub(crate) enum Error {
     Host(#[from] shimwright_host::Error),
     #[error(transparent)]
     Start(#[from] shimwright_process::StartError),
+    #[error(transparent)]
+    Probe(#[from] crate::probe::Error),
     #[error("cannot print the result: {0}")]
     Print(#[from] io::Error),
 }
@@ -33,40 +35,40 @@ impl Error {
             | Self::Host(shimwright_host::Error::Root(..) | shimwright_host::Error::Network(_)) => {
                 2.into()
             }
-            Self::Host(_) | Self::Start(_) | Self::Print(_) => ExitCode::FAILURE,
+            Self::Host(_) | Self::Start(_) | Self::Probe(_) | Self::Print(_) => ExitCode::FAILURE,
         }
     }
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
-    let host = Host::new(args.settings()?)?;
-    match args.command {
+    let open_host = || Ok::<Host, Error>(Host::new(args.settings()?)?);
+    match &args.command {
+        Command::Probe(action) => crate::probe::run(*action).await?,
         Command::Plan(manifests) => {
-            output::print(&host.plan(&installs(&manifests.file)?).await?, args.output)?
+            output::print(&open_host()?.plan(&installs(&manifests.file)?).await?, args.output)?
         }
         Command::Status => {
+            let host = open_host()?;
             let (runtimes, unconfirmed) = (host.status().await?, host.has_unconfirmed_change());
             output::print(&output::Status { runtimes, unconfirmed }, args.output)?
         }
         Command::Apply(manifests) => {
-            return apply(&host, &installs(&manifests.file)?, args.output).await;
+            return apply(&open_host()?, &installs(&manifests.file)?, args.output).await;
         }
         Command::Recover { wait, offline } => {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
-            let host = if offline { host.offline() } else { host };
+            let host = if *offline { open_host()?.offline() } else { open_host()? };
             let undone =
-                if wait { host.recover_if_abandoned().await? } else { host.recover().await? };
+                if *wait { host.recover_if_abandoned().await? } else { host.recover().await? };
             output::print(&output::Recovered { undone }, args.output)?
         }
         Command::LoadModules => {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
-            host.offline().load_modules().await?;
+            open_host()?.offline().load_modules().await?;
         }
-        Command::Remove { mut names, all, offline } => {
-            let host = if offline { host.offline() } else { host };
-            if all {
-                names = host.known_runtimes()?.into_iter().collect();
-            }
+        Command::Remove { names, all, offline } => {
+            let host = if *offline { open_host()?.offline() } else { open_host()? };
+            let names = if *all { Vec::from_iter(host.known_runtimes()?) } else { names.clone() };
             return apply(
                 &host,
                 &names.into_iter().map(Change::Remove).collect::<Vec<_>>(),
@@ -75,8 +77,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             .await;
         }
         Command::Agent { node_name, pod } => {
+            let host = open_host()?;
             let pod = pod.start(None).await?;
-            shimwright_agent::run(pod.client, &node_name, host, pod.on_ready, pod.shutdown).await?;
+            shimwright_agent::run(pod.client, node_name, host, pod.on_ready, pod.shutdown).await?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -112,7 +112,8 @@ pub fn fail(error: impl Display) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn termination() -> Result<impl Future<Output = ()>, StartError> {
+/// Ends at the first SIGTERM or SIGINT.
+pub fn termination() -> Result<impl Future<Output = ()>, StartError> {
     let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
     Ok(async move {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Name, NodePath, NodeSelector, Options, Quantity, Requires, ShimType, Text, is_default,
+    Name, NodePath, NodeSelector, Options, Probe, Quantity, Requires, ShimType, Text, is_default,
 };
 
 /// One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and `existing` is set.
@@ -62,6 +62,9 @@ pub struct Class {
     /// How the handler is proven on each node. Default: Sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
+    /// Your own test for the proof, or settings for the Pod that runs Shimwright's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: Probe,
     /// Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
     /// this name. Removal gives back only the node's default handler.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -142,8 +145,7 @@ pub struct CrioSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub allowed_annotations: Vec<Text>,
-    /// Takes the place of the class's `verify` under CRI-O, where some shims refuse a sandbox that
-    /// is on the node's network.
+    /// Takes the place of the class's `verify` under CRI-O.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
 }
@@ -152,10 +154,10 @@ pub struct CrioSettings {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum Verify {
-    /// A sandbox starts under it.
+    /// A Pod runs under it.
     #[default]
     Sandbox,
-    /// The container runtime lists it. No sandbox is started.
+    /// The container runtime lists it. No Pod is started under it.
     Handler,
 }
 

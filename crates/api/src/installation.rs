@@ -7,12 +7,17 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Name, Payload, Phase, Pin, ResourceName, Revision, Text};
+use crate::{
+    Message, Name, Payload, Phase, Pin, ProbeAnswer, ProbeRequest, Proof, ResourceName, Revision,
+    Text,
+};
 
 pub use resource::{NodeInstallation, NodeInstallationSpec};
 
 /// The newest form of [`NodeInstallationSpec`] that this release understands.
 pub const FORMAT_VERSION: i32 = 1;
+/// How many probe Pods a node may ask for at once.
+pub const MAX_PROBES: usize = 16;
 
 #[allow(missing_docs, reason = "kube's derive leaves the fields of NodeInstallation undocumented")]
 #[allow(clippy::duplicated_attributes, reason = "columns repeat their types")]
@@ -47,13 +52,17 @@ mod resource {
             extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
         )]
         pub runtimes: Vec<Assignment>,
+        /// An answer to each of `status.probes` whose container will not start.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = MAX_PROBES))]
+        pub probes: Vec<ProbeAnswer>,
     }
 }
 
 impl NodeInstallationSpec {
     /// Orders in this release's form.
     pub fn new(runtimes: Vec<Assignment>) -> Self {
-        Self { format_version: FORMAT_VERSION, runtimes }
+        Self { format_version: FORMAT_VERSION, runtimes, probes: Vec::new() }
     }
 
     /// The orders about one runtime.
@@ -181,6 +190,10 @@ pub struct NodeInstallationStatus {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
     )]
     pub runtimes: Vec<RuntimeReport>,
+    /// The Pods that the installer is waiting for, to prove the change that is under way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PROBES))]
+    pub probes: Vec<ProbeRequest>,
 }
 
 /// Where one runtime stands on the node.
@@ -232,6 +245,9 @@ pub struct RuntimeReport {
     /// What the node serves now. After a failed upgrade, that is the revision before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven: Option<Proven>,
+    /// How that was shown, and when. A reboot or a repair does not replace it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
 }
 
 impl RuntimeReport {
@@ -253,6 +269,7 @@ impl RuntimeReport {
             message: None,
             withdrawn: None,
             proven: None,
+            proof: None,
         }
     }
 

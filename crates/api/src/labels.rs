@@ -22,6 +22,8 @@ pub const NODE_LABELS: &str = "shimwright.dev/labels";
 pub const CLOSED: &str = "shimwright.dev/closed";
 /// A taint on a node that keeps a label for its pods, and cannot serve new ones.
 pub const UNAVAILABLE: &str = "shimwright.dev/unavailable";
+/// On a Pod of a proof, and on its RuntimeClass.
+pub const PROBE: &str = "shimwright.dev/probe";
 /// Holds a NodeRuntime until it is off every node.
 pub const FINALIZER: &str = "shimwright.dev/uninstall";
 

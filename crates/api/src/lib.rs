@@ -32,7 +32,9 @@ mod manifest;
 mod modules;
 mod options;
 mod payload;
+mod probe;
 mod programs;
+mod proof;
 mod quantity;
 mod reading;
 mod removal;
@@ -55,14 +57,19 @@ pub use crds::crds;
 pub use device_plugin::{DevicePlugin, Mount};
 pub use files::{File, Link};
 pub use installation::{
-    Assignment, FORMAT_VERSION, Hold, NodeInstallation, NodeInstallationSpec,
+    Assignment, FORMAT_VERSION, Hold, MAX_PROBES, NodeInstallation, NodeInstallationSpec,
     NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
 };
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
 pub use modules::{Build, KernelMapping, KernelModules, Module, ModuleSet, Parameter};
 pub use options::{OptionValue, Options};
 pub use payload::{Binary, Handler, Payload};
+pub use probe::{Probe, Resources};
 pub use programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
+pub use proof::{
+    HandlerProof, ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest, Proof, ProofCheck,
+    ProofMethod,
+};
 pub use quantity::Quantity;
 pub use reading::Unreadable;
 pub use removal::{PodPolicy, Removal, RemovalPolicy};

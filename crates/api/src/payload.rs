@@ -5,7 +5,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{
     Arch, Artifact, Class, ContainerdSettings, CrioSettings, DevicePlugin, Existing, File, Hooks,
-    ImageName, Link, LogLevel, ModuleSet, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin,
+    ImageName, Link, LogLevel, ModuleSet, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin, Probe,
     ReplaceContainerd, Requires, Revision, Shim, Snapshotter, SpecError, Verify, is_default,
 };
 
@@ -86,6 +86,9 @@ pub struct Handler {
     /// How it is proven.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Verify,
+    /// The Pod that proves it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: Probe,
     /// Replaces a handler of this name that someone else put in the config.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
@@ -142,6 +145,7 @@ impl Handler {
             crio: class.crio.clone(),
             requires: class.requires.clone(),
             verify: class.verify,
+            probe: class.probe.clone(),
             adopt: class.adopt && class.existing.is_none(),
         })
     }

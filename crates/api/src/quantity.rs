@@ -52,6 +52,13 @@ impl TryFrom<IntOrString> for Quantity {
     }
 }
 
+impl Quantity {
+    /// The amount, rounded up, as Kubernetes rounds bytes.
+    pub fn whole_units(&self) -> u64 {
+        self.billionths.div_ceil(ONE).try_into().unwrap_or(u64::MAX)
+    }
+}
+
 impl From<Quantity> for IntOrString {
     fn from(quantity: Quantity) -> Self {
         quantity.spelling

@@ -1,13 +1,14 @@
 //! Rules that span fields. Each is CEL for the API server, and Rust for use with no cluster.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kube::core::Rule;
 
 use crate::{
     Arch, Artifact, Binary, Class, DevicePlugin, File, KernelMapping, Name, NodeRuntimeSpec,
-    NodeSelector, Requirement, Requires, SchedulingMode, SelectorOperator, TaintEffect, Toleration,
-    TolerationOperator, is_default,
+    NodeSelector, Probe, Requirement, Requires, SchedulingMode, SelectorOperator, TaintEffect,
+    Text, Toleration, TolerationOperator, Verify, is_default,
 };
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
@@ -18,6 +19,12 @@ const PATH_NEEDS_FILES: &str =
     "a relative path needs artifacts or files; give an absolute one for a binary of the OS";
 const OVERHEAD_KEYS: &str =
     "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+const PROBE_COMMAND: &str = "probe.command needs probe.image";
+const PROBE_RESOURCES: &str =
+    "probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+const PROBE_TIMEOUT: &str =
+    "probe.timeout may be at most 1h, since the node can do nothing else meanwhile";
+const PROBE_NEEDS_POD: &str = "a probe needs verify: Sandbox, since Handler starts no Pod";
 const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
 const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
 const ONE_SOURCE: &str = "needs exactly one of url and image";
@@ -94,7 +101,24 @@ fn rule(cel: &str, message: &str) -> Rule {
     Rule::new(cel).message(message)
 }
 
-pub(crate) fn class_rules() -> [Rule; 4] {
+/// CEL for a map whose keys are all names of resources.
+fn names_resources(map: &str) -> String {
+    format!(
+        "{map}.orValue({{}}).all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
+         || key.startsWith('hugepages-') || key.contains('/'))"
+    )
+}
+
+pub(crate) fn probe_rules() -> [Rule; 4] {
+    [
+        rule("size(self.?command.orValue([])) == 0 || has(self.image)", PROBE_COMMAND),
+        rule(&names_resources("self.?resources.?requests"), PROBE_RESOURCES),
+        rule(&names_resources("self.?resources.?limits"), PROBE_RESOURCES),
+        rule("!has(self.timeout) || duration(self.timeout) <= duration('1h')", PROBE_TIMEOUT),
+    ]
+}
+
+pub(crate) fn class_rules() -> [Rule; 5] {
     [
         rule(
             "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
@@ -106,10 +130,11 @@ pub(crate) fn class_rules() -> [Rule; 4] {
             EXISTING_IS_BARE,
         ),
         rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
+        rule(&names_resources("self.?overhead"), OVERHEAD_KEYS),
         rule(
-            "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
-             || key.startsWith('hugepages-') || key.contains('/'))",
-            OVERHEAD_KEYS,
+            "!has(self.probe) || self.?verify.orValue('') != 'Handler' \
+             || self.?crio.?verify.orValue('') == 'Sandbox'",
+            PROBE_NEEDS_POD,
         ),
     ]
 }
@@ -290,6 +315,9 @@ impl NodeRuntimeSpec {
             .and(ensure(keys.all(|key| !key.as_str().contains("shimwright.dev/")), NODE_LABEL_KEYS))
             .map_err(SpecError::Scheduling)?;
         let (mut names, mut handlers) = (BTreeSet::new(), BTreeSet::new());
+        for class in &self.classes {
+            bounded("probe.command", &class.probe.command, 0, 64)?;
+        }
         self.classes.iter().try_for_each(|class| {
             class
                 .validate()
@@ -382,6 +410,22 @@ impl Requires {
     }
 }
 
+fn is_resource(name: &Text) -> bool {
+    let name = name.as_str();
+    ["cpu", "memory", "ephemeral-storage"].contains(&name)
+        || name.starts_with("hugepages-")
+        || name.contains('/')
+}
+
+impl Probe {
+    fn validate(&self) -> Result<(), &'static str> {
+        ensure(self.command.is_empty() || self.image.is_some(), PROBE_COMMAND)?;
+        let mut names = self.resources.requests.keys().chain(self.resources.limits.keys());
+        ensure(names.all(is_resource), PROBE_RESOURCES)?;
+        ensure(self.time_limit() <= Duration::from_secs(3600), PROBE_TIMEOUT)
+    }
+}
+
 impl NodeSelector {
     fn validate(&self) -> Result<(), &'static str> {
         self.match_expressions.iter().try_for_each(Requirement::validate)
@@ -411,12 +455,11 @@ impl Class {
             && !self.privileged_without_host_devices;
         ensure(self.existing.is_none() || bare, EXISTING_IS_BARE)?;
         ensure(self.config_file.is_none() || self.oci_runtime.is_none(), CONFIG_FILE_NEEDS_SHIM)?;
-        let is_resource = |key: &str| {
-            ["cpu", "memory", "ephemeral-storage"].contains(&key)
-                || key.starts_with("hugepages-")
-                || key.contains('/')
-        };
-        ensure(self.overhead.keys().all(|key| is_resource(key.as_str())), OVERHEAD_KEYS)?;
+        ensure(self.overhead.keys().all(is_resource), OVERHEAD_KEYS)?;
+        self.probe.validate()?;
+        let starts_pod =
+            self.verify != Verify::Handler || self.crio.verify == Some(Verify::Sandbox);
+        ensure(starts_pod || is_default(&self.probe), PROBE_NEEDS_POD)?;
         // CEL cannot see into free-form options, so in a cluster this is reported in the status.
         let has = |key: &str| self.containerd.options.0.contains_key(key);
         let clashes = self.oci_runtime.is_some() && has("BinaryName")

@@ -37,6 +37,34 @@ spec:
                 description: An installer that understands only an older form does nothing, and says so.
                 format: int32
                 type: integer
+              probes:
+                description: An answer to each of `status.probes` whose container will not start.
+                items:
+                  description: >-
+                    The operator's answer about a Pod whose container will not start, which the
+                    node cannot see.
+                  properties:
+                    id:
+                      description: The request's `id`.
+                      maxLength: 63
+                      type: string
+                    message:
+                      description: What the API server, the scheduler or the kubelet said.
+                      maxLength: 2048
+                      type: string
+                    outcome:
+                      description: Whether the handler is at fault.
+                      enum:
+                      - Failed
+                      - NotRun
+                      type: string
+                  required:
+                  - id
+                  - message
+                  - outcome
+                  type: object
+                maxItems: 16
+                type: array
               runtimes:
                 default: []
                 description: The installer does nothing about a runtime that is not listed.
@@ -126,6 +154,46 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              probes:
+                description: >-
+                  The Pods that the installer is waiting for, to prove the change that is under
+                  way.
+                items:
+                  description: >-
+                    An installer's request for one Pod. The operator keeps the Pod for as long as
+                    the request stands.
+                  properties:
+                    handler:
+                      description: "One of the handlers in that runtime's orders. Absent: the node's default handler."
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                    id:
+                      description: Random, and new for each Pod.
+                      maxLength: 63
+                      type: string
+                    program:
+                      description: What the container runs, unless the class's `probe` has an image.
+                      enum:
+                      - Native
+                      - Wasm
+                      type: string
+                    pullAgain:
+                      description: >-
+                        Pulls the image although the node has it, since the node has discarded its
+                        layers.
+                      type: boolean
+                    runtime:
+                      description: The NodeRuntime that is being changed.
+                      maxLength: 63
+                      type: string
+                  required:
+                  - id
+                  - program
+                  - runtime
+                  type: object
+                maxItems: 16
+                type: array
               runtimes:
                 default: []
                 description: One report for each runtime of the spec.
@@ -182,6 +250,65 @@ spec:
                       - FailedToUninstall
                       - Ineligible
                       type: string
+                    proof:
+                      description: How that was shown, and when. A reboot or a repair does not replace it.
+                      nullable: true
+                      properties:
+                        handlers:
+                          description: >-
+                            One entry for each handler, and one for the default handler if the node was
+                            changed.
+                          items:
+                            description: What was seen to work under one handler.
+                            properties:
+                              checks:
+                                description: What that has shown.
+                                items:
+                                  description: One thing that a Pod or a container has shown.
+                                  enum:
+                                  - Start
+                                  - Binary
+                                  - Exec
+                                  - MemoryLimit
+                                  - Module
+                                  - Command
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              handler:
+                                description: "The handler. Absent: the node's default, which runs the pods that have no class."
+                                maxLength: 63
+                                nullable: true
+                                type: string
+                              message:
+                                description: Why the proof went no further, where the class asks for more.
+                                maxLength: 2048
+                                nullable: true
+                                type: string
+                              method:
+                                description: What was run under it.
+                                enum:
+                                - Pod
+                                - Container
+                                - Listing
+                                type: string
+                            required:
+                            - method
+                            type: object
+                          maxItems: 65
+                          type: array
+                        revision:
+                          description: The revision that was proven.
+                          maxLength: 16
+                          type: string
+                        time:
+                          description: When the proof ended, by the node's clock.
+                          format: date-time
+                          type: string
+                      required:
+                      - revision
+                      - time
+                      type: object
                     proven:
                       description: What the node serves now. After a failed upgrade, that is the revision before.
                       nullable: true

@@ -366,6 +366,94 @@ spec:
                     privilegedWithoutHostDevices:
                       description: Keeps the node's devices out of privileged containers.
                       type: boolean
+                    probe:
+                      description: Your own test for the proof, or settings for the Pod that runs Shimwright's.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            maxLength: 4096
+                            type: string
+                            x-kubernetes-validations:
+                            - message: may hold no NUL character
+                              rule: self.matches(r'^[^\x00]*$')
+                          description: The Pod's annotations.
+                          maxProperties: 32
+                          type: object
+                        command:
+                          description: "The program and its arguments. Default: the image's own."
+                          items:
+                            maxLength: 4096
+                            type: string
+                            x-kubernetes-validations:
+                            - message: may hold no NUL character
+                              rule: self.matches(r'^[^\x00]*$')
+                          maxItems: 64
+                          type: array
+                        hostUsers:
+                          description: With `false`, the Pod gets a user namespace.
+                          nullable: true
+                          type: boolean
+                        image:
+                          description: >-
+                            An image whose container must exit with 0. It runs as user 65532, with no
+                            capabilities.
+                          maxLength: 512
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an image such as example.com/kata:1.2, with no scheme, and no variable,
+                              since it is pinned once for all nodes
+                            rule: >-
+                              self.matches(r'^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$')
+                        resources:
+                          description: The container's resources, such as a GPU.
+                          properties:
+                            limits:
+                              additionalProperties:
+                                maxLength: 32
+                                minimum: 0.0
+                                pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([numkMGTPE]|[KMGTPE]i)?$
+                                x-kubernetes-int-or-string: true
+                              description: What the container may use.
+                              maxProperties: 16
+                              type: object
+                            requests:
+                              additionalProperties:
+                                maxLength: 32
+                                minimum: 0.0
+                                pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([numkMGTPE]|[KMGTPE]i)?$
+                                x-kubernetes-int-or-string: true
+                              description: What the node must have free.
+                              maxProperties: 16
+                              type: object
+                          type: object
+                        timeout:
+                          description: "How long the Pod may take, its image's pull included. Default: 5m."
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a length of time, such as 90s, 10m or 1h30m
+                            rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                      type: object
+                      x-kubernetes-validations:
+                      - message: probe.command needs probe.image
+                        rule: size(self.?command.orValue([])) == 0 || has(self.image)
+                      - message: >-
+                          probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and
+                          domain/name
+                        rule: >-
+                          self.?resources.?requests.orValue({}).all(key, key in ['cpu', 'memory',
+                          'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                      - message: >-
+                          probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and
+                          domain/name
+                        rule: >-
+                          self.?resources.?limits.orValue({}).all(key, key in ['cpu', 'memory',
+                          'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                      - message: probe.timeout may be at most 1h, since the node can do nothing else meanwhile
+                        rule: "!has(self.timeout) || duration(self.timeout) <= duration('1h')"
                     requires:
                       description: >-
                         What a node must have to get this class. One that lacks it still gets the
@@ -489,7 +577,11 @@ spec:
                   - message: configFile is read by a shim, so it needs shim
                     rule: "!has(self.configFile) || !has(self.ociRuntime)"
                   - message: overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name
-                    rule: "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
+                    rule: >-
+                      self.?overhead.orValue({}).all(key, key in ['cpu', 'memory',
+                      'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                  - message: "a probe needs verify: Sandbox, since Handler starts no Pod"
+                    rule: "!has(self.probe) || self.?verify.orValue('') != 'Handler' || self.?crio.?verify.orValue('') == 'Sandbox'"
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
