@@ -4,7 +4,10 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: spin}
 spec:
-  requires: {containerd: ">=1.7"}
+  requires:
+    containerd: ">=1.7"
+    cgroupVersion: 2
+    cgroupVersionFor: systemd # on v1 it ignores that driver, and pods escape their limits
   artifacts:
     - arch: amd64
       url: https://github.com/spinframework/containerd-shim-spin/releases/download/v0.25.1/containerd-shim-spin-v2-linux-x86_64.tar.gz

@@ -4,7 +4,10 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: wasmtime}
 spec:
-  requires: {containerd: ">=1.7"}
+  requires:
+    containerd: ">=1.7"
+    cgroupVersion: 2
+    cgroupVersionFor: systemd # on v1 it ignores that driver, and pods escape their limits
   artifacts:
     - arch: amd64
       url: https://github.com/containerd/runwasi/releases/download/containerd-shim-wasmtime/v0.6.1/containerd-shim-wasmtime-x86_64-linux-musl.tar.gz

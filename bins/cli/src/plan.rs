@@ -94,8 +94,12 @@ impl RuntimePlan {
             ),
             (spec.hooks.pre_install.is_some(), "its preInstall hook runs, and is not rolled back"),
             (
-                requires.into_iter().any(|it| !it.devices.is_empty()),
+                requires.clone().any(|requires| !requires.devices.is_empty()),
                 "only a node can tell whether it has the devices in `requires`",
+            ),
+            (
+                requires.clone().any(|requires| requires.cgroup_version.is_some()),
+                "only a node can tell whether it has the cgroup version in `requires`",
             ),
         ];
         Self {

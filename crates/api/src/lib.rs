@@ -73,7 +73,7 @@ pub use proof::{
 pub use quantity::Quantity;
 pub use reading::Unreadable;
 pub use removal::{PodPolicy, Removal, RemovalPolicy};
-pub use requires::Requires;
+pub use requires::{CgroupDriver, Requires};
 pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use scheduling::{Scheduling, SchedulingMode};

@@ -8,6 +8,7 @@ use crate::{AbsolutePath, Text, VersionRange};
 
 /// What a node must have.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = crate::validation::requires_rules()))]
 #[non_exhaustive]
 pub struct Requires {
@@ -21,7 +22,25 @@ pub struct Requires {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub devices: Vec<AbsolutePath>,
+    /// The version of its cgroups: 1 or 2. A hybrid layout counts as 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2))]
+    pub cgroup_version: Option<u8>,
+    /// Asks `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup_version_for: Option<CgroupDriver>,
 }
+
+/// What makes the cgroups of a node's pods.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the kubelet's own names")]
+pub enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+crate::display_as_serialized!(CgroupDriver);
 
 impl Requires {
     /// Whether this version of containerd, as major, minor and patch, will do.

@@ -33,6 +33,8 @@ const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in
 const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
 const OPTIONAL_COPY: &str = "optional needs copyFrom";
 const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
+const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
+const DRIVER_NEEDS_VERSION: &str = "requires.cgroupVersionFor needs requires.cgroupVersion";
 const REPLACEMENT_NEEDS_RANGE: &str =
     "replaceContainerd needs requires.containerd, which says where the node's own will not do";
 const OWN_FILES: &str =
@@ -207,8 +209,9 @@ pub(crate) fn env_rules() -> [Rule; 1] {
 }
 
 /// Either answer will do: it is the evaluation that fails for a bad pattern.
-pub(crate) fn requires_rules() -> [Rule; 1] {
-    [rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN)]
+pub(crate) fn requires_rules() -> [Rule; 2] {
+    [rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
+    rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION)]
 }
 
 pub(crate) fn mapping_rules() -> [Rule; 3] {
@@ -406,6 +409,8 @@ impl File {
 
 impl Requires {
     fn validate(&self) -> Result<(), &'static str> {
+        ensure(matches!(self.cgroup_version, None | Some(1 | 2)), CGROUP_VERSION)?;
+        ensure(self.cgroup_version_for.is_none() || self.cgroup_version.is_some(), DRIVER_NEEDS_VERSION)?;
         ensure(self.kernel_pattern().is_none_or(|it| it.is_ok()), KERNEL_PATTERN)
     }
 }

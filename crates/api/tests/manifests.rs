@@ -124,6 +124,8 @@ fn a_refusal_names_the_cause() {
         beside("links: [{path: /opt/a, target: .}]"),
         beside("requires: {kernel: '('}"),
         beside("requires: {containerd: latest}"),
+        beside("requires: {cgroupVersion: 3}"),
+        beside("requires: {cgroupVersionFor: systemd}"),
         beside("files: [{path: a, content: b}], replaceContainerd: {path: .}"),
         beside("hooks: {preInstall: {command: []}}"),
         beside(

@@ -9,6 +9,11 @@ const ATTRIBUTE: &str = "security.selinux";
 /// Where the policy's label for ordinary programs is found.
 const PROGRAMS: &str = "/usr/bin";
 
+/// Whether the kernel has SELinux on, enforcing or not.
+pub(crate) fn is_enabled(root: &Root) -> bool {
+    root.exists("/sys/fs/selinux/enforce")
+}
+
 fn label(root: &Root, path: &Utf8Path) -> Option<Vec<u8>> {
     root.local(path).and_then(|it| xattr::get(it, ATTRIBUTE)).ok()?
 }

@@ -29,9 +29,15 @@ pub(crate) struct Named {
 
 #[derive(Message)]
 pub(crate) struct RuntimeConfigResponse {
-    /// Empty, since the systemd driver is zero.
     #[prost(message, optional, tag = "1")]
-    pub(crate) linux: Option<()>,
+    pub(crate) linux: Option<LinuxRuntimeConfig>,
+}
+
+#[derive(Message)]
+pub(crate) struct LinuxRuntimeConfig {
+    /// An enum, in which systemd is 0 and cgroupfs is 1.
+    #[prost(bool, tag = "1")]
+    pub(crate) is_cgroupfs: bool,
 }
 
 #[derive(Message)]

@@ -54,6 +54,8 @@ fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
         (("links", json!([{"path": "a", "target": "."}])), "links[0].path"),
         (("requires", json!({"kernel": "("})), "regular expression"),
         (("requires", json!({"containerd": "new"})), "requires.containerd"),
+        (("requires", json!({"cgroupVersion": 3})), "requires.cgroupVersion"),
+        (("requires", json!({"cgroupVersionFor": "systemd"})), "needs requires.cgroupVersion"),
         (("replaceContainerd", json!({"path": "bin"})), "needs requires.containerd"),
         (("hooks", json!({"preInstall": {"command": ["a"], "env": {"a=b": "c"}}})), "a key"),
         (("scheduling", json!({"startupTaints": ["a b"]})), "label's key"),

@@ -195,25 +195,42 @@ fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result
 }
 
 fn gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver(scene: &Scene<'_>) -> Result {
-    let nodes = scene.nodes(&[(V2_1, Systemd)])?;
-    let (node, before) = (&nodes[0], nodes[0].files()?);
+    let nodes = scene.nodes(&[(V2_1, Cgroupfs), (V2_1, Systemd)])?;
+    let (systemd, before) = (&nodes[1], nodes[1].files()?);
+    let is_v1 = has_cgroup_v1(systemd)?;
     for name in ["gvisor", "spin", "wasmtime", "crun"] {
-        let mut runtime = without_sandbox(entry(scene, name)?);
+        let (mut runtime, daemon) = (without_sandbox(entry(scene, name)?), systemd.containerd_pid()?);
         runtime.install()?;
-        assert_snapshot(name, scene, &runtime, &nodes)?;
+        assert_snapshot(name, scene, &runtime, &nodes[..1])?;
+        runtime.spec.as_object_mut().unwrap().remove("requires");
+        if is_v1 && name != "crun" {
+            let cause = "needs cgroup v2 with the systemd cgroup driver";
+            let report = runtime.wait_for_report(systemd, |report| report["phase"] == "Ineligible")?;
+            assert_mentions(&report["message"], cause);
+            assert_mentions(&json!(systemd.refusal_of(&runtime)?), cause);
+            assert_eq!(systemd.containerd_pid()?, daemon);
+        }
         as_runc_shim(&mut runtime);
         runtime.install()?;
-        let pod = scene.pod(node, runtime.spec["classes"][0]["name"].as_str())?;
+        runtime.wait_until_ready_on(systemd)?;
+        let pod = scene.pod(systemd, runtime.spec["classes"][0]["name"].as_str())?;
         pod.assert_confined()?;
         pod.delete()?;
         runtime.delete()?;
     }
-    node.assert_is_clean(&before)
+    systemd.assert_is_clean(&before)
+}
+
+fn has_cgroup_v1(node: &Node<'_>) -> Result<bool> {
+    Ok(node.sh("stat -fc %T /sys/fs/cgroup")?.trim() != "cgroup2fs")
 }
 
 fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
     let node = crio_node(scene)?;
+    // Only with this driver can gVisor be had on either version of cgroups.
+    node.write("/etc/crio/crio.conf.d/20-driver.conf", "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n")?;
     node.sh("touch /dev/kvm /etc/crio/as-1.37")?;
+    super::crio::restart(&node)?;
     let (before, mut text) = (node.files()?, String::new());
     let mirror = [
         format!("--registry-mirror=quay.io={REGISTRY}/quay"),
@@ -230,5 +247,6 @@ fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
         node.installer_json(&["remove", name])?;
     }
     snapshot("crio", &text);
+    assert_mentions(&json!(node.refusal_of(&entry(scene, "spin")?)?), "needs containerd");
     node.assert_is_clean(&before)
 }

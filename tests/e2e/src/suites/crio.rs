@@ -37,7 +37,7 @@ pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
     restart(&node).map(|()| node)
 }
 
-fn restart(node: &Node<'_>) -> Result {
+pub(super) fn restart(node: &Node<'_>) -> Result {
     node.sh("systemctl daemon-reload; systemctl reset-failed; systemctl restart crio")?;
     Ok(eventually("the stand-in", || node.sh("ss -xl | grep crio.sock")).map(drop)?)
 }

@@ -24,6 +24,7 @@ const RETRY_MICROSECONDS: u64 = 3_000_000;
 /// The job mode that touches no other unit. By default, systemd would also restart or stop each
 /// unit that requires this one, as the kubelet does containerd on EKS and CRI-O on OpenShift.
 const THIS_UNIT_ALONE: &str = "ignore-requirements";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const UNIT: &str = "org.freedesktop.systemd1.Unit";
 const SERVICE: &str = "org.freedesktop.systemd1.Service";
 
@@ -62,6 +63,12 @@ impl Systemd {
 
     pub(crate) async fn connect(root: &Root) -> Result<Self, Error> {
         in_time(async { wire::Connection::open(&root.local(SOCKET.into())?).await }).await.map(Self)
+    }
+
+    /// The first number in its version, which reads like `239 (239-78.el8)` or `v255.4`.
+    pub(crate) async fn version(&mut self) -> Result<Option<u32>, Error> {
+        let text: String = in_time(self.property(MANAGER_PATH, MANAGER, "Version")).await?;
+        Ok(text.split(|letter: char| !letter.is_ascii_digit()).find_map(|part| part.parse().ok()))
     }
 
     /// The service of a process, or `None` if it is in some other kind of unit.
@@ -252,7 +259,7 @@ impl Systemd {
         method: &str,
         arguments: &(impl Serialize + Type),
     ) -> io::Result<wire::Message> {
-        self.0.call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", method, arguments).await
+        self.0.call(MANAGER_PATH, MANAGER, method, arguments).await
     }
 
     async fn property<T>(&mut self, path: &str, interface: &str, name: &str) -> io::Result<T>
