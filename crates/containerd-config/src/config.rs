@@ -6,6 +6,7 @@ use std::io;
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use toml::{Table, Value};
 
+use crate::defaults::Surroundings;
 use crate::{Error, Release};
 
 /// The largest config file that is loaded.
@@ -39,6 +40,7 @@ pub struct Config {
     pub(crate) release: Release,
     /// In load order. Empty if there is no config file.
     pub(crate) files: Vec<File>,
+    pub(crate) surroundings: Surroundings,
 }
 
 #[derive(Debug, Clone)]
@@ -73,7 +75,8 @@ impl Config {
             }
             files.push(file);
         }
-        Ok(Self { root: root.to_owned(), release, files })
+        let config = Self { root: root.to_owned(), release, files, surroundings: Surroundings::default() };
+        Ok(Self { surroundings: Surroundings::of(&config, source), ..config })
     }
 
     /// The path and text of each file, in load order.

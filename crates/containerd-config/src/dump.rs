@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use toml::{Table, Value};
 
+use crate::defaults::CriSettings;
 use crate::handler::runs;
-use crate::layout::{IMAGES, Plugin, systemd_cgroup};
+use crate::layout::{IMAGES, Plugin};
 use crate::settings::Setting;
 use crate::{Edit, Footprint, tables};
 
@@ -68,7 +69,10 @@ impl Dump {
             if !entry.is_some_and(|entry| runs(entry, binary)) {
                 return Err(DumpError::NotLoaded(name.to_owned()));
             }
-            if systemd_cgroup(edit.config.release, cri.as_slice()) != edit.config.systemd_cgroup() {
+            let config = &edit.config;
+            let loaded = cri.map(|plugin| CriSettings::of(config.release, plugin));
+            let driver = loaded.map(|loaded| loaded.systemd_cgroup(config.surroundings.runs_systemd));
+            if driver != Some(config.systemd_cgroup()) {
                 return Err(DumpError::CgroupDriver);
             }
         }
@@ -113,9 +117,7 @@ impl Dump {
             ([.., "sandbox_mode" | "sandboxer"], Value::String(mode)) if mode == "podsandbox" => {
                 false
             }
-            (_, Value::String(text)) => !text.is_empty(),
-            (_, Value::Array(items)) => !items.is_empty(),
-            (_, other) => !matches!(other, Value::Boolean(false) | Value::Integer(0)),
+            _ => !tables::is_zero(value),
         };
         let settings = tables::leaves(&self.0).into_iter().filter(matters);
         settings.map(|(path, value)| (path, value.to_string())).collect()

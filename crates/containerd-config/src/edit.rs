@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::adoption::Displaced;
 use crate::config::File;
+use crate::defaults::Defaults;
 use crate::generated::Carrier;
 use crate::handler::{built_in_runc, runs};
 use crate::layout::{Plugin, Target};
@@ -19,6 +20,9 @@ use crate::{Config, Error, Handler, Wanted, render, tables};
 pub struct Footprint {
     /// Each handler and its binary. An entry of that name is ours only while it runs that binary.
     handlers: BTreeMap<String, String>,
+    /// The handlers that [inherit](Handler::inherits).
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) inheriting: BTreeSet<String>,
     pub(crate) scaffolding: Option<Scaffolding>,
     /// In the order in which they were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -48,6 +52,11 @@ impl Footprint {
     /// Counts an entry as ours if it has this handler's name and binary, and none of that name is.
     pub fn claim(&mut self, handler: &Handler) {
         self.handlers.entry(handler.name.clone()).or_insert(handler.path().to_owned());
+    }
+
+    /// Whether it has this handler, and that does not [inherit](Handler::inherits).
+    pub fn predates_inheritance(&self, handler: &str) -> bool {
+        self.handlers.contains_key(handler) && !self.inheriting.contains(handler)
     }
 
     /// The name of every entry that was added, runc's included.
@@ -149,7 +158,8 @@ impl Config {
                 None => texts.remove(&change.path),
             };
         }
-        Self::load(&self.root, self.release, &texts)
+        let loaded = Self::load(&self.root, self.release, &texts)?;
+        Ok(Self { surroundings: self.surroundings.clone(), ..loaded })
     }
 
     /// Looks in every file and under every id, since other tools copy and migrate whole configs.
@@ -175,12 +185,12 @@ impl Config {
                 files.push(displaced.try_fold(file, |file, theirs| theirs.return_to(file))?);
             }
         }
-        Ok(Self { root: self.root.clone(), release: self.release, files })
+        Ok(Self { root: self.root.clone(), release: self.release, files, surroundings: self.surroundings.clone() })
     }
 
     fn extended(&self, wanted: &Wanted) -> Result<(Self, Footprint), Error> {
         self.ensure_cri_is_enabled()?;
-        // The place and the cgroup driver go by the config with any adopted handler still in it.
+        // The place and the defaults go by the config with any adopted handler still in it.
         let plugin = self.plugin();
         let (cleared, displaced) = self.cleared_for(&wanted.handlers)?;
         let runtimes = plugin.runtimes();
@@ -203,13 +213,20 @@ impl Config {
         if added_runc {
             file = file.with(&plugin.handler("runc"), &built_in_runc())?;
         }
-        let mut handlers = BTreeMap::new();
+        let defaults = self.defaults();
+        let driver_alone = Defaults { systemd_cgroup: self.systemd_cgroup_by_exact_keys(), ..Defaults::default() };
+        let (mut handlers, mut inheriting) = (BTreeMap::new(), BTreeSet::new());
         for handler in &wanted.handlers {
             cleared.ensure_free(handler)?;
             if handlers.insert(handler.name.clone(), handler.path().to_owned()).is_some() {
                 return Err(Error::DuplicateHandler(handler.name.clone()));
             }
-            let entry = handler.entry(self.release, self.systemd_cgroup())?;
+            let entry = if handler.inherits {
+                inheriting.insert(handler.name.clone());
+                handler.entry(self.release, &defaults)?
+            } else {
+                handler.entry(self.release, &driver_alone)?
+            };
             file = file.with(&plugin.handler(&handler.name), &entry)?;
         }
         let change = FileChange { path: file.path.clone(), before: None, after: Some(file.text) };
@@ -220,6 +237,7 @@ impl Config {
             config,
             Footprint {
                 handlers,
+                inheriting,
                 scaffolding: Some(scaffolding),
                 settings,
                 carrier: None,

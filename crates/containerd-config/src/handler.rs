@@ -2,6 +2,7 @@
 
 use toml::{Table, Value};
 
+use crate::defaults::{Defaults, SYSTEMD_CGROUP, field, shows_inheritance};
 use crate::{Error, Release, tables};
 
 pub(crate) const RUNC_SHIM: &str = "io.containerd.runc.v2";
@@ -20,9 +21,11 @@ pub struct Handler {
     pub container_annotations: Vec<String>,
     /// The snapshotter of its pods.
     pub snapshotter: Option<String>,
-    /// The `options` table. A handler of the runc shim's type inherits `SystemdCgroup` from the
-    /// node unless it is set here.
+    /// The `options` table. A handler of the runc shim's type inherits those that are not set here.
     pub options: Table,
+    /// Takes what the node's default handler gives every container, such as its
+    /// `base_runtime_spec`. Turn it off to keep an entry that Shimwright 0.1 wrote as it is.
+    pub inherits: bool,
     /// Replaces someone else's handler of this name, unless the config is generated.
     pub adopt: bool,
     path: String,
@@ -54,6 +57,7 @@ impl Handler {
             container_annotations: Vec::new(),
             snapshotter: None,
             options: Table::new(),
+            inherits: true,
             adopt: false,
             path: path.to_owned(),
             kind,
@@ -98,33 +102,44 @@ impl Handler {
         handler.snapshotter =
             text("snapshotter").filter(|name| !name.is_empty()).map(str::to_owned);
         handler.options = options;
+        handler.inherits = shows_inheritance(entry);
         handler.path.starts_with('/').then_some(handler)
     }
 
-    pub(crate) fn entry(&self, release: Release, systemd_cgroup: bool) -> Result<Table, Error> {
+    pub(crate) fn entry(&self, release: Release, defaults: &Defaults) -> Result<Table, Error> {
         let mut entry = Table::new();
         let mut options = self.options.clone();
         let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));
-        let inherit_driver = |options: &mut Table| {
-            options.entry("SystemdCgroup").or_insert(systemd_cgroup.into());
+        let driver = Table::from_iter([(SYSTEMD_CGROUP.to_owned(), defaults.systemd_cgroup.into())]);
+        let inherit = |options: &mut Table, inherited: &Table| {
+            for (key, value) in inherited {
+                let is_set = options.contains_key(key)
+                    || self.inherits && field(release, options, key).is_some();
+                if !is_set {
+                    options.insert(key.clone(), value.clone());
+                }
+            }
         };
+        let runs_runc = !self.is_shim() || self.shim_type() == Some(RUNC_SHIM);
         match &self.kind {
             Kind::OciRuntime => {
                 set("runtime_type", RUNC_SHIM.into());
                 options.insert("BinaryName".to_owned(), self.path().into());
-                inherit_driver(&mut options);
+                inherit(&mut options, &driver);
+                inherit(&mut options, &defaults.runc_options);
             }
             Kind::Shim { runtime_type: Some(kind) } if release.honours_runtime_path() => {
                 set("runtime_type", kind.as_str().into());
                 set("runtime_path", self.path().into());
-                if kind == RUNC_SHIM {
-                    inherit_driver(&mut options);
+                if runs_runc {
+                    inherit(&mut options, &driver);
+                    inherit(&mut options, &defaults.runc_options);
                 }
             }
             // A path as the type gets generic options, which the runc shim cannot read.
-            Kind::Shim { runtime_type } => {
-                if runtime_type.as_deref() == Some(RUNC_SHIM) {
-                    inherit_driver(&mut options);
+            Kind::Shim { .. } => {
+                if runs_runc {
+                    inherit(&mut options, &driver);
                     options.retain(|_, value| *value != Value::Boolean(false));
                     if !options.is_empty() {
                         return Err(Error::RuncShimOptions(self.name.clone()));
@@ -132,6 +147,9 @@ impl Handler {
                 }
                 set("runtime_type", self.path().into());
             }
+        }
+        for (key, value) in if runs_runc { &defaults.runc_keys } else { &defaults.shim_keys } {
+            set(key, value.clone());
         }
         if self.privileged_without_host_devices {
             set("privileged_without_host_devices", true.into());

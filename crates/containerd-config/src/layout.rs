@@ -2,12 +2,11 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
-use toml::{Table, Value};
+use toml::Table;
 
 use crate::config::{File, name_matches};
-use crate::handler::RUNC_SHIM;
 use crate::render::NO_VERSION;
-use crate::{Config, Error, Release, tables};
+use crate::{Config, Error, tables};
 
 pub(crate) const DROP_IN: &str = "shimwright.toml";
 /// The one version that every release reads.
@@ -156,11 +155,6 @@ impl Config {
             None => Ok(()),
         }
     }
-
-    /// Whether the node's pods use the systemd cgroup driver, by its default handler.
-    pub fn systemd_cgroup(&self) -> bool {
-        systemd_cgroup(self.release, &Vec::from_iter(self.layers().map(|(_, layer)| layer)))
-    }
 }
 
 /// Our drop-in's path, if the import is a glob over one directory that would match it.
@@ -169,22 +163,4 @@ fn drop_in_for(import: &Utf8Path) -> Option<Utf8PathBuf> {
     let fixed = !directory.as_str().contains(['*', '?', '[']);
     (fixed && pattern.contains('*') && name_matches(pattern, DROP_IN))
         .then(|| directory.join(DROP_IN))
-}
-
-/// Reads the driver from layers of the CRI plugin's settings, the strongest first.
-pub(crate) fn systemd_cgroup(release: Release, layers: &[&Table]) -> bool {
-    let get = |path: &[&str]| layers.iter().find_map(|layer| tables::get(layer, path));
-    let of_handler =
-        |name: &str, key: &[&str]| get(&[&["containerd", "runtimes", name], key].concat());
-    let default = get(&["containerd", "default_runtime_name"]).and_then(Value::as_str);
-    // A default handler that is not run by the runc shim says nothing about the driver.
-    let runs_runc = |name: &&str| {
-        let kind = of_handler(name, &["runtime_type"]).and_then(Value::as_str);
-        kind == Some(RUNC_SHIM) || of_handler(name, &["options", "SystemdCgroup"]).is_some()
-    };
-    // 2.x ignores this key.
-    let legacy = get(&["systemd_cgroup"]).filter(|_| release < Release::new(2, 0));
-    let handler = default.filter(runs_runc).unwrap_or("runc");
-    [of_handler(handler, &["options", "SystemdCgroup"]), legacy]
-        .contains(&Some(&Value::Boolean(true)))
 }

@@ -25,6 +25,7 @@
 
 mod adoption;
 mod config;
+mod defaults;
 mod dump;
 mod edit;
 mod error;

@@ -31,6 +31,16 @@ impl Release {
         self >= Self::new(2, 3)
     }
 
+    /// From 2.0 containerd works out the cgroup driver, and the kubelet takes it from there.
+    pub(crate) fn tells_cgroup_driver(self) -> bool {
+        self.major >= 2
+    }
+
+    /// 1.x takes a key in four spellings only.
+    pub(crate) fn takes_keys_in_any_case(self) -> bool {
+        self.major >= 2
+    }
+
     /// 1.6 accepts and lists `runtime_path`, and then runs another shim.
     pub(crate) fn honours_runtime_path(self) -> bool {
         self >= Self::new(1, 7)

@@ -12,6 +12,26 @@ pub(crate) fn get_table<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Table
     get(table, path)?.as_table()
 }
 
+/// Adds to `table` all that only `weaker` has, at any depth.
+pub(crate) fn fill_in(table: &mut Table, weaker: &Table) {
+    for (key, value) in weaker {
+        match (table.get_mut(key), value) {
+            (Some(Value::Table(inner)), Value::Table(weaker)) => fill_in(inner, weaker),
+            (Some(_), _) => {}
+            (None, _) => drop(table.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Whether it is Go's zero value, which says no more than a missing key does.
+pub(crate) fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        other => matches!(other, Value::Boolean(false) | Value::Integer(0)),
+    }
+}
+
 /// The path as it is written in a header, for messages.
 pub(crate) fn display(path: &[impl AsRef<str>]) -> String {
     let keys: Vec<_> =

@@ -75,6 +75,9 @@ impl Traces {
             if is_marked(&plugin.handler(name)) || is_our_binary(handler.path()) {
                 holds_ours = true;
                 self.footprint.claim(&handler);
+                if handler.inherits {
+                    self.footprint.inheriting.insert(name.clone());
+                }
                 self.wanted.handlers.retain(|earlier| earlier.name != handler.name);
                 self.wanted.handlers.push(handler);
             }

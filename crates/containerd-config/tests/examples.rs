@@ -109,20 +109,6 @@ fn a_shim_is_named_in_the_way_that_each_release_honours() {
     assert_snapshot!([V1_6, V1_7].map(|release| written(release, &root, kata.clone())).concat());
 }
 
-#[test]
-fn the_cgroup_driver_is_the_default_handlers() {
-    let driver = |default: &str| {
-        let text = format!(
-            "version = 3\n[NEW.containerd]\ndefault_runtime_name = '{default}'\n\
-             runtimes.runc.options.SystemdCgroup = true\n\
-             runtimes.plain.runtime_type = 'io.containerd.runc.v2'\n\
-             runtimes.kata.runtime_type = 'io.containerd.kata.v2'\n"
-        );
-        load(V2_1, &[(ROOT, &text)]).unwrap().systemd_cgroup()
-    };
-    assert_eq!(["runc", "plain", "kata"].map(driver), [true, false, true]);
-}
-
 /// Installs crun, lets `meddle` rewrite the file, and gives what removal leaves.
 fn removed_after(meddle: impl Fn(&str) -> String) -> String {
     let added = install(V1_7, &[(ROOT, "version = 2\n")], crun()).unwrap();

@@ -101,7 +101,9 @@ impl Client {
             self.call(Service::Runtime, "Status", request, QUERY_TIMEOUT).await?;
         let config = response.info.get("config").map_or("", String::as_str);
         match Status::of_containerd(config) {
-            Ok(status) => Ok(status),
+            Ok(status) if response.runtime_handlers.is_empty() => Ok(status),
+            // containerd 2 works the driver out, and this is what it tells the kubelet.
+            Ok(status) => Ok(Status { cgroup_driver: self.cgroup_driver().await?, ..status }),
             Err(cause) if response.runtime_handlers.is_empty() => Err(Error::UnknownStatus(cause)),
             Err(_) => {
                 let names = response.runtime_handlers.into_iter().map(|it| it.name);

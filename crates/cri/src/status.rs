@@ -13,7 +13,7 @@ use crate::CgroupDriver;
 pub struct Status {
     /// Its handlers. Being listed means configured, not working.
     pub handlers: BTreeMap<String, LoadedHandler>,
-    /// The cgroup driver of its default handler or, if that has no say in it, of runc.
+    /// The cgroup driver of its pods.
     pub cgroup_driver: CgroupDriver,
     /// `None` on CRI-O.
     pub containerd: Option<ContainerdSettings>,
@@ -81,6 +81,8 @@ struct CriConfig {
     containerd_endpoint: String,
     sandbox_image: Option<String>,
     #[serde(default)]
+    systemd_cgroup: bool,
+    #[serde(default)]
     cni: Cni,
     #[serde(default)]
     enable_selinux: bool,
@@ -126,11 +128,8 @@ impl Status {
     pub fn of_containerd(json: &str) -> serde_json::Result<Self> {
         let config: CriConfig = serde_json::from_str(json)?;
         let Runtimes { default_runtime_name, runtimes: handlers, snapshotter } = config.containerd;
-        let systemd = |name: &str| handlers.get(name)?.options["SystemdCgroup"].as_bool();
-        let cgroup_driver = match systemd(&default_runtime_name).or_else(|| systemd("runc")) {
-            Some(true) => CgroupDriver::Systemd,
-            _ => CgroupDriver::Cgroupfs,
-        };
+        let is_systemd = systemd_cgroup(&handlers, &default_runtime_name, config.systemd_cgroup);
+        let cgroup_driver = if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs };
         let cni_plugin_folders = if config.cni.bin_dir.is_empty() {
             config.cni.bin_dirs.unwrap_or_default()
         } else {
@@ -150,5 +149,46 @@ impl Status {
             netns_mounts_under_state_dir: config.netns_mounts_under_state_dir,
         };
         Ok(Self { handlers, cgroup_driver, containerd: Some(settings) })
+    }
+}
+
+/// The driver of containerd 1, which cannot be asked for it: that of its default handler or, if that
+/// is another shim's and states none, of runc or any other. `plugin_wide` is its `systemd_cgroup`.
+fn systemd_cgroup(handlers: &BTreeMap<String, LoadedHandler>, default: &str, plugin_wide: bool) -> bool {
+    let stated = |handler: &LoadedHandler| {
+        let spellings = ["SystemdCgroup", "systemdcgroup", "SYSTEMDCGROUP", "systemdCgroup"];
+        spellings.into_iter().find_map(|key| handler.options[key].as_bool())
+    };
+    let default = handlers.get(default);
+    let runs_runc = |handler: &&LoadedHandler| {
+        let kind = handler.runtime_type.as_str();
+        kind.starts_with("io.containerd.runc.") || kind == "io.containerd.runtime.v1.linux"
+    };
+    let found = match default.filter(runs_runc) {
+        Some(handler) => stated(handler),
+        None => default.into_iter().chain(handlers.get("runc")).chain(handlers.values()).find_map(stated),
+    };
+    found.unwrap_or(plugin_wide)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_driver_of_containerd_1_is_read_however_its_config_spelled_it() {
+        let is_systemd = |runtimes: Value, plugin_wide: bool| {
+            let containerd = json!({"defaultRuntimeName": "main", "runtimes": runtimes});
+            let config = json!({"stateDir": "/a/b", "systemdCgroup": plugin_wide, "containerd": containerd});
+            Status::of_containerd(&config.to_string()).unwrap().cgroup_driver == CgroupDriver::Systemd
+        };
+        let runc = |options| json!({"runtimeType": "io.containerd.runc.v2", "options": options});
+        let systemd = runc(json!({"systemdCgroup": true}));
+        assert!(is_systemd(json!({"main": systemd}), false));
+        assert!(is_systemd(json!({"main": {"runtimeType": "io.containerd.kata.v2"}, "other": systemd}), false));
+        assert!(is_systemd(json!({"main": {"runtimeType": "io.containerd.runtime.v1.linux"}}), true));
+        assert!(!is_systemd(json!({"main": runc(Value::Null), "runc": systemd}), false));
     }
 }

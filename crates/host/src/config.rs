@@ -1,5 +1,7 @@
 //! The change to the daemon's config, for each kind of daemon.
 
+use std::collections::BTreeSet;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::Binary;
 use shimwright_containerd_config::{
@@ -13,7 +15,7 @@ use crate::placement::Placement;
 use crate::record::Record;
 use crate::root::failed;
 use crate::snapshotters::{Supervised, Supervision};
-use crate::{Change, Error, Host, salvage};
+use crate::{Action, Change, Error, Host, salvage};
 
 /// From here on, CRI-O takes a shim of any name.
 const CRIO_ANY_SHIM: Release = Release::new(1, 37);
@@ -38,6 +40,27 @@ struct Source<'a> {
     release: Release,
     path: &'a Utf8Path,
     generator: Option<&'a Generator>,
+}
+
+/// A visit to a runtime whose handlers Shimwright 0.1 wrote, without the node's defaults.
+#[derive(Clone, Copy)]
+struct Occasion {
+    is_repair: bool,
+    /// What the visit does to the config, and to the daemon, with those handlers left as they are.
+    edits_config: bool,
+    outdates_daemon: bool,
+    /// Their pods run outside their limits, so no proof would pass.
+    has_wrong_driver: bool,
+    /// They would be written the same either way.
+    inherits_nothing: bool,
+}
+
+impl Occasion {
+    /// Inheriting must never be the only cause of a restart, and a repair must write nothing new.
+    fn lets_old_handlers_inherit(self) -> bool {
+        self.outdates_daemon
+            || !self.is_repair && (self.edits_config || self.has_wrong_driver || self.inherits_nothing)
+    }
 }
 
 /// What a rehearsal needs.
@@ -147,20 +170,47 @@ impl Host {
         // A salvaged payload lacks its snapshotters' commands, so their units stay as they are.
         let mut changes = changes.to_vec();
         changes.retain(|change| !change.payload().is_some_and(salvage::is_salvaged));
-        let supervision = self.supervise(daemon, before.systemd_cgroup(), next, &changes)?;
-        let mut wanted =
-            Wanted::of(&self.handlers(next, before.systemd_cgroup(), Placement::for_containerd)?);
-        (wanted.snapshotters, wanted.log_level) = (supervision.plugins, log_level(next));
+        let systemd_cgroup = before.systemd_cgroup_without(&record.config)?;
+        let supervision = self.supervise(daemon, systemd_cgroup, next, &changes)?;
+        let heirs = self.handlers(next, systemd_cgroup, Placement::for_containerd)?;
+        let mut as_written = self.handlers(next, before.systemd_cgroup_by_exact_keys(), Placement::for_containerd)?;
+        as_written.iter_mut().for_each(|handler| handler.inherits = false);
         // Even with the record lost, a handler that runs from our directory is ours.
         let mut ours = record.config.clone();
-        let is_in_ours = |it: &&containerd::Handler| {
-            next.directories.values().any(|ours| Utf8Path::new(it.path()).starts_with(&ours.path))
+        let is_in_ours = |handler: &&containerd::Handler| {
+            next.directories.values().any(|ours| Utf8Path::new(handler.path()).starts_with(&ours.path))
         };
-        wanted.handlers.iter().filter(is_in_ours).for_each(|it| ours.claim(it));
-        let edit = match generator {
-            Some(generator) => before.edit_generated(generator, &ours, &wanted, &self.root)?,
-            None => before.edit(&ours, &wanted)?,
+        heirs.iter().filter(is_in_ours).for_each(|handler| ours.claim(handler));
+        let edit_keeping = |kept: &BTreeSet<&str>| {
+            let mut wanted = Wanted::default();
+            for (heir, old) in heirs.iter().zip(&as_written) {
+                wanted.handlers.push(if kept.contains(old.name.as_str()) { old } else { heir }.clone());
+            }
+            (wanted.snapshotters, wanted.log_level) = (supervision.plugins.clone(), log_level(next));
+            match generator {
+                Some(generator) => before.edit_generated(generator, &ours, &wanted, &self.root),
+                None => before.edit(&ours, &wanted),
+            }
         };
+        let names = heirs.iter().map(|handler| handler.name.as_str());
+        let mut old: BTreeSet<_> = names.filter(|name| record.config.predates_inheritance(name)).collect();
+        let mut edit = edit_keeping(&old)?;
+        let old_count = old.len();
+        let payloads = changes.iter().filter_map(|change| change.payload());
+        old.retain(|name| payloads.clone().all(|payload| payload.handler(name).is_none()));
+        if old.len() < old_count {
+            let renewed = edit_keeping(&old)?;
+            let occasion = Occasion {
+                is_repair: changes.iter().all(|change| change.action(record) == Action::Keep),
+                edits_config: !edit.changes.is_empty(),
+                outdates_daemon: edit.outdates_daemon,
+                has_wrong_driver: systemd_cgroup != before.systemd_cgroup_by_exact_keys(),
+                inherits_nothing: renewed.changes.is_empty(),
+            };
+            if occasion.lets_old_handlers_inherit() {
+                edit = renewed;
+            }
+        }
         sources.extend(edit.config.files().map(|(path, _)| path.to_owned()));
         next.config = edit.footprint.clone();
         Ok(ConfigEdit {
