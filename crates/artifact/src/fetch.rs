@@ -71,7 +71,8 @@ impl Downloader {
         Ok(Self { client: network.client()?, network: network.clone() })
     }
 
-    /// Downloads as much of `url` as `store` lacks, and checks it.
+    /// Downloads as much of `url` as `store` lacks, and checks it. That is all of it, if the
+    /// store has the file from another source.
     pub async fn fetch(
         &self,
         url: &url::Url,
@@ -79,10 +80,14 @@ impl Downloader {
         keyring: &Keyring,
         store: &mut Store,
     ) -> Result<Verified, Error> {
-        Ok(Verified::of(
-            self.session(url, keyring).save(url, "*/*", digest, store).await?,
-            url.path().as_ref(),
-        ))
+        let mut session = self.session(url, keyring);
+        let file = if store.knows_source(url.as_str(), digest)? {
+            session.save(url, "*/*", digest, store).await?
+        } else {
+            session.download(url, "*/*", digest, store).await?
+        };
+        store.note_source(url.as_str(), digest)?;
+        Ok(Verified::of(file, url.path().as_ref()))
     }
 
     /// The SHA-256 digest of what a URL leads to now. Nothing is kept.

@@ -175,6 +175,17 @@ impl Session {
         if let Some(file) = store.whole(digest).await? {
             return Ok(file);
         }
+        self.download(url, accept, digest, store).await
+    }
+
+    /// Like [`Self::save`], but it asks the server even if `store` has the whole file.
+    pub(crate) async fn download(
+        &mut self,
+        url: &Url,
+        accept: &str,
+        digest: &Digest,
+        store: &mut Store,
+    ) -> Result<std::fs::File, Error> {
         let mut spool = store.partial(digest).await?;
         let (mut tries, mut furthest) = (0, spool.length);
         let mut may_ask_for_more = true;

@@ -12,6 +12,9 @@ use crate::{Digest, Error, Reserve, Space};
 
 /// One owner's downloads. A whole file that a neighbour has is shared, and not fetched again.
 ///
+/// A file stands in only for a source that has been seen to give it. Else a new URL with the old
+/// digest would pass here, and fail on the first node that lacks the file.
+///
 /// A file gets its digest as its name once it is whole, and is never written after that, so
 /// neighbours can work at the same time. It is still hashed at each use. Only one store of a
 /// directory may be in use at a time.
@@ -24,6 +27,11 @@ pub struct Store {
 
 fn name_of(digest: &Digest) -> String {
     digest.to_string().replace(':', "-")
+}
+
+/// An empty file of this name says that `source` gave that digest. A source may hold a secret.
+fn source_note(source: &str, digest: &Digest) -> String {
+    format!("{}.from-{}", name_of(digest), name_of(&Digest::sha256(source.as_bytes())))
 }
 
 impl Store {
@@ -43,12 +51,29 @@ impl Store {
         &self.used
     }
 
+    /// Notes that a URL, or an image as it is named, is known to give that digest.
+    pub fn note_source(&mut self, source: &str, digest: &Digest) -> Result<(), Error> {
+        let name = source_note(source, digest);
+        self.room()?;
+        if self.borrow(&name).is_none() {
+            File::create(self.directory.join(&name)).map_err(|cause| self.failed(cause))?;
+        }
+        self.used.insert(name);
+        Ok(())
+    }
+
+    /// Whether this store or a neighbour has noted that.
+    pub(crate) fn knows_source(&self, source: &str, digest: &Digest) -> Result<bool, Error> {
+        self.room()?;
+        Ok(self.borrow(&source_note(source, digest)).is_some())
+    }
+
     /// The file of that digest, if this store or a neighbour has all of it.
     pub(crate) async fn whole(&mut self, digest: &Digest) -> Result<Option<File>, Error> {
         self.used.insert(name_of(digest));
         let path = self.directory.join(name_of(digest));
         let room = self.room()?;
-        if self.borrow(digest).is_none() {
+        if self.borrow(&name_of(digest)).is_none() {
             return Ok(None);
         }
         let file = File::open(&path).map_err(|cause| self.failed(cause))?;
@@ -68,7 +93,8 @@ impl Store {
         Spool::open(file.map_err(|cause| self.failed(cause))?, digest, room).await
     }
 
-    pub(crate) fn complete(&self, digest: &Digest) -> Result<(), Error> {
+    pub(crate) fn complete(&mut self, digest: &Digest) -> Result<(), Error> {
+        self.used.insert(name_of(digest));
         fs::rename(self.part(digest), self.directory.join(name_of(digest)))
             .map_err(|cause| self.failed(cause))
     }
@@ -83,7 +109,7 @@ impl Store {
         let mut missing = 0_u64;
         for (digest, size) in files {
             if seen.insert(name_of(digest)) {
-                let found = self.borrow(digest).or_else(|| fs::metadata(self.part(digest)).ok());
+                let found = self.borrow(&name_of(digest)).or_else(|| fs::metadata(self.part(digest)).ok());
                 let present = found.map_or(0, |found| found.len());
                 missing = missing.saturating_add(size.saturating_sub(present));
             }
@@ -92,11 +118,10 @@ impl Store {
     }
 
     /// Links a neighbour's file in if this store lacks it, and describes what it then has.
-    fn borrow(&self, digest: &Digest) -> Option<fs::Metadata> {
-        let name = name_of(digest);
-        let path = self.directory.join(&name);
+    fn borrow(&self, name: &str) -> Option<fs::Metadata> {
+        let path = self.directory.join(name);
         for neighbour in self.directory.join("..").read_dir().ok()?.flatten() {
-            if path.exists() || fs::hard_link(neighbour.path().join(&name), &path).is_ok() {
+            if path.exists() || fs::hard_link(neighbour.path().join(name), &path).is_ok() {
                 break;
             }
         }

@@ -9,13 +9,19 @@ use crate::incoming::{Incoming, Purpose, Receipt};
 use crate::inventory::Inventory;
 use crate::placement::files_of;
 use crate::record::{Record, concerns_daemon};
+use crate::variables::can_vary;
 use crate::{Error, Host, salvage};
 
-/// Whether [`Host::download`] has got an artifact already, and checked its signature.
+/// What is known of an artifact before it is asked for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Supply {
+pub(crate) enum Supply<'a> {
+    /// [`Host::download`] has got it already, and checked its signature.
     Downloaded,
-    Remote,
+    /// An installed revision has it from the same source, so a kept download stands in for that.
+    Installed,
+    /// The runtime's installed revision has its digest from this other image.
+    Renamed(&'a ImageName),
+    New,
 }
 
 /// Where an artifact is.
@@ -50,6 +56,22 @@ impl Record {
     /// A tag is resolved again only when its string changes.
     pub(crate) fn pin(&self, name: &Name, payload: &Payload) -> Payload {
         payload.clone().pinned(&self.runtimes.get(name).map(Payload::pins).unwrap_or_default())
+    }
+
+    pub(crate) fn supply_of(&self, name: &Name, artifact: &Artifact) -> Supply<'_> {
+        let has_digest = |installed: &&Artifact| installed.digest == artifact.digest;
+        let is_same = |installed: &Artifact| {
+            (&installed.url, &installed.image) == (&artifact.url, &artifact.image)
+        };
+        let all = self.runtimes.values().flat_map(|payload| &payload.artifacts);
+        let is_installed = all.filter(has_digest).any(is_same) && !can_vary(&artifact.url)
+            || self.modules.values().any(|loadout| Some(&loadout.image) == pin_of(artifact).as_ref());
+        if is_installed {
+            return Supply::Installed;
+        }
+        let own = self.runtimes.get(name).into_iter().flat_map(|payload| &payload.artifacts);
+        let earlier = own.filter(has_digest).find_map(|installed| installed.image.as_ref());
+        earlier.map_or(Supply::New, Supply::Renamed)
     }
 }
 
@@ -166,7 +188,7 @@ impl Host {
                 Place::Web(url) => Some(url),
                 Place::Registry => None,
             };
-            self.pull(artifact, url, &variables, Supply::Remote, &mut store).await?;
+            self.pull(artifact, url, &variables, record.supply_of(name, artifact), &mut store).await?;
         }
         incoming.dedicate(&Receipt { is_complete: true, ..receipt })
     }
@@ -205,7 +227,7 @@ impl Host {
         &self,
         artifact: &Artifact,
         variables: &Variables,
-        supply: Supply,
+        supply: Supply<'_>,
         tree: &Tree,
         store: &mut Store,
     ) -> Result<Verified, Error> {
@@ -229,13 +251,13 @@ impl Host {
         artifact: &Artifact,
         url: Option<Url>,
         variables: &Variables,
-        supply: Supply,
+        supply: Supply<'_>,
         store: &mut Store,
     ) -> Result<Verified, Error> {
         let name = shown(artifact);
         let keyring = match supply {
             Supply::Downloaded => Keyring::default(),
-            Supply::Remote => {
+            _ => {
                 tracing::info!(artifact = name, "fetching");
                 self.keyring(artifact, name).await?
             }
@@ -243,11 +265,17 @@ impl Host {
         let downloader = self.downloader()?;
         let fetched = async {
             let digest = expected_digest(artifact)?;
+            if matches!(supply, Supply::Downloaded | Supply::Installed) {
+                store.note_source(url.as_ref().map_or(name, Url::as_str), &digest)?;
+            }
             if let Some(url) = url {
                 return downloader.fetch(&url, &digest, &keyring, store).await;
             }
             let mut repository = downloader.repository(name, &keyring);
-            if supply == Supply::Remote
+            if let Supply::Renamed(earlier) = supply {
+                repository.ensure_new_tag_has(&digest, earlier.as_str()).await?;
+            }
+            if supply != Supply::Downloaded
                 && let Some(signature) = &artifact.signature
             {
                 repository.verify(&digest, signature.cosign_key.as_str(), store).await?;

@@ -23,6 +23,15 @@ const UNFINISHED: &str = "unfinished";
 const PROGRAM: u32 = 0o100;
 const DATA: u32 = 0o400;
 
+/// What is known of where a revision's artifacts come from.
+struct Sources<'a> {
+    record: &'a Record,
+    name: &'a Name,
+    /// All of them are in the store, with their signatures checked.
+    is_downloaded: bool,
+    known_modules: Option<Pin>,
+}
+
 impl Host {
     /// Makes sure that all the files of `payload` are on the node. Nothing live changes.
     pub(crate) async fn stage(
@@ -88,12 +97,11 @@ impl Host {
     ) -> Result<(), Error> {
         let unfinished = placement.directory.join(UNFINISHED);
         let receipt = self.receipt_for(name, payload);
-        let supply = if receipt.is_some() { Supply::Downloaded } else { Supply::Remote };
+        let is_downloaded = receipt.is_some();
         let known_modules = (receipt.and_then(|receipt| receipt.module_image))
             .or_else(|| record.modules.get(name).map(|loadout| loadout.image.clone()));
-        let module_image = self
-            .fill(&unfinished, placement, payload, supply, known_modules.as_ref(), store)
-            .await?;
+        let sources = Sources { record, name, is_downloaded, known_modules };
+        let module_image = self.fill(&unfinished, placement, payload, &sources, store).await?;
         let origin = Origin {
             texts: self.texts(placement, payload)?,
             downloads: store.used().clone(),
@@ -136,8 +144,7 @@ impl Host {
         path: &Utf8Path,
         placement: &Placement,
         payload: &Payload,
-        supply: Supply,
-        known_modules: Option<&Pin>,
+        sources: &Sources<'_>,
         store: &mut Store,
     ) -> Result<Option<Pin>, Error> {
         self.root.remove(path)?;
@@ -147,15 +154,16 @@ impl Host {
         let mut tree =
             Tree::open_keeping(&local, self.reserve_for(&placement.directory)).map_err(of_tree)?;
         let variables = &placement.own_variables();
+        let known_modules = sources.known_modules.as_ref();
         let modules = self.module_image(payload, variables, known_modules).await?;
         let pin = modules.as_ref().and_then(|(artifact, _)| pin_of(artifact));
         // A new kernel since the download has another image, whose signature is still unchecked.
-        let supply =
-            if pin.is_some() && pin.as_ref() != known_modules { Supply::Remote } else { supply };
+        let is_downloaded = sources.is_downloaded && (pin.is_none() || pin.as_ref() == known_modules);
         let artifacts = placement.artifacts(payload)?.into_iter();
         let parts: Vec<_> =
             artifacts.map(|it| (it.clone(), selection(it, variables))).chain(modules).collect();
         for (artifact, selection) in parts {
+            let supply = if is_downloaded { Supply::Downloaded } else { sources.record.supply_of(sources.name, &artifact) };
             let verified = self.obtain(&artifact, variables, supply, &tree, store).await?;
             let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
             tree = blocking(path, unpack)

@@ -25,6 +25,11 @@ pub(crate) fn uses_cgroup_driver(payload: &Payload) -> bool {
     mentions(payload, SYSTEMD_CGROUP)
 }
 
+/// Whether a value may expand to something else than it did before on this node.
+pub(crate) fn can_vary(value: &impl serde::Serialize) -> bool {
+    mentions(value, KERNEL) || mentions(value, SYSTEMD_CGROUP)
+}
+
 /// The values of those that a revision's directory depends on. When they change, it is staged again.
 pub(crate) fn expansions(payload: &Payload, variables: &Variables) -> Vec<String> {
     let loads: Vec<_> = payload.kernel_modules.iter().map(|set| &set.load).collect();

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::Location;
 use super::manifest::{MEDIA_TYPES, Manifest};
+use crate::digest::Hasher;
 use crate::session::{MAX_DOCUMENT_BYTES, Session};
 use crate::spool::spool_error;
 use crate::{Digest, Error, Store};
@@ -61,6 +62,25 @@ impl Endpoint {
     ) -> Result<Manifest, Error> {
         let url = self.url("manifests", &digest.to_string())?;
         Manifest::parse(&small(self.session.save(&url, MEDIA_TYPES, digest, store).await?)?)
+    }
+
+    /// Gets a manifest from the server, whether `store` has it or not.
+    pub(super) async fn download_manifest(&mut self, digest: &Digest, store: &mut Store) -> Result<File, Error> {
+        let url = self.url("manifests", &digest.to_string())?;
+        self.session.download(&url, MEDIA_TYPES, digest, store).await
+    }
+
+    /// Fails unless the tag leads to that digest, or to an index that lists it.
+    pub(super) async fn ensure_tagged(&mut self, tag: &str, digest: &Digest) -> Result<(), Error> {
+        let bytes = self.session.read(&self.url("manifests", tag)?, MEDIA_TYPES).await?;
+        let mut hasher = Hasher::like(digest);
+        hasher.update(&bytes);
+        let found = hasher.finish();
+        let is_listed = |index: Manifest| index.manifests.iter().any(|entry| entry.digest == *digest);
+        if found == *digest || is_listed(Manifest::parse(&bytes)?) {
+            return Ok(());
+        }
+        Err(Error::DigestMismatch { expected: digest.clone(), found })
     }
 
     pub(super) async fn blob(&mut self, digest: &Digest, store: &mut Store) -> Result<File, Error> {

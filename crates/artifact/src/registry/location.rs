@@ -18,6 +18,12 @@ pub(super) fn name_and_tag(image: &str) -> (&str, &str) {
     name.rsplit_once(':').filter(|it| !it.1.contains('/')).unwrap_or((name, "latest"))
 }
 
+/// Its tag, unless its name leaves that out.
+pub(super) fn written_tag(image: &str) -> Option<&str> {
+    let (name, tag) = name_and_tag(image);
+    image[name.len()..].starts_with(':').then_some(tag)
+}
+
 impl Location {
     /// With Docker's defaults for what is left out.
     pub(crate) fn of(image: &str) -> Self {

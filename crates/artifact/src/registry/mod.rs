@@ -21,7 +21,8 @@ const TITLE: &str = "org.opencontainers.image.title";
 /// An image's repository. Each call tries its mirrors in order, and then the registry itself.
 pub struct Repository {
     endpoints: Vec<Endpoint>,
-    tag: String,
+    /// As it was named.
+    image: String,
 }
 
 /// Which image of a repository will do.
@@ -83,13 +84,23 @@ impl Repository {
             }
         };
         let endpoints = network.locations(&named).into_iter().map(open).collect();
-        Self { endpoints, tag: location::name_and_tag(image).1.to_owned() }
+        Self { endpoints, image: image.to_owned() }
     }
 
     /// The digest that the image's tag has now.
     pub async fn resolve(&mut self) -> Result<Digest, Error> {
-        let tag = &self.tag;
+        let tag = location::name_and_tag(&self.image).1;
         from_first!(self, |endpoint| async { endpoint.tagged(tag).await.map(|it| it.0) })
+    }
+
+    /// For a digest that the image `earlier` had too: fails if this image is named with another
+    /// tag, and that leads elsewhere. The same tag may move, which is what a digest is there for.
+    pub async fn ensure_new_tag_has(&mut self, digest: &Digest, earlier: &str) -> Result<(), Error> {
+        let tag = location::written_tag(&self.image);
+        let Some(tag) = tag.filter(|tag| Some(*tag) != location::written_tag(earlier)) else {
+            return Ok(());
+        };
+        from_first!(self, |endpoint| endpoint.ensure_tagged(tag, digest))
     }
 
     /// Checks that `cosign sign` signed this digest with the private half of `key`, a PEM text.
@@ -103,14 +114,23 @@ impl Repository {
         from_first!(self, |endpoint| key.verify(endpoint, digest, store))
     }
 
-    /// Downloads as much of the image as `store` lacks, and checks it.
+    /// Downloads as much of the image as `store` lacks, and checks it. If the store has it under
+    /// another name, that is its manifest.
     pub async fn pull(
         &mut self,
         digest: &Digest,
         architecture: Architecture<'_>,
         store: &mut Store,
     ) -> Result<Verified, Error> {
+        if !store.knows_source(&self.image, digest)? {
+            self.download_manifest(digest, store).await?;
+        }
+        store.note_source(&self.image, digest)?;
         from_first!(self, |endpoint| pull(endpoint, digest, architecture, store))
+    }
+
+    async fn download_manifest(&mut self, digest: &Digest, store: &mut Store) -> Result<std::fs::File, Error> {
+        from_first!(self, |endpoint| endpoint.download_manifest(digest, store))
     }
 }
 

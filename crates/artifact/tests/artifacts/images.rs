@@ -91,6 +91,43 @@ fn one_file(content: &str) -> [Vec<u8>; 1] {
 }
 
 #[tokio::test]
+async fn an_image_under_a_new_name_is_asked_for_and_a_new_tag_must_have_the_digest() {
+    let release = |content| {
+        let mut registry = Registry::default();
+        let image = registry.image("amd64", &one_file(content));
+        let index = registry.tag(json!({"manifests": [image]}));
+        let digests = [index, image].map(|entry| entry["digest"].as_str().unwrap().parse().unwrap());
+        (registry.serve(), digests)
+    };
+    let ((first, [index, image]), (mirror, _), (next, _)) = (release("1"), release("1"), release("2"));
+    let open = |server: &Server| {
+        let (mut network, mut keyring) = (direct(), Keyring::default());
+        network.plain_http.push(server.host.clone());
+        keyring.add(&server.host, "me".to_owned(), "pw".to_owned());
+        Downloader::new(&network).unwrap().repository(&format!("{}/team/a:1", server.host), &keyring)
+    };
+    let cache = tempfile::tempdir().unwrap();
+    let pull = async |server| {
+        let mut store = Store::new(&cache.path().join("a"));
+        open(server).pull(&index, Architecture::Only("amd64"), &mut store).await
+    };
+    pull(&first).await.unwrap();
+    first.requests();
+    pull(&first).await.unwrap();
+    assert!(first.requests().is_empty());
+    assert!(pull(&next).await.unwrap_err().is_not_found());
+    pull(&mirror).await.unwrap();
+    assert!(mirror.requests().iter().all(|request| !request.target().contains("/blobs/")));
+
+    let refusal = open(&next).ensure_new_tag_has(&index, "example.com/a:0").await;
+    assert!(matches!(refusal, Err(Error::DigestMismatch { .. })), "{refusal:?}");
+    open(&next).ensure_new_tag_has(&index, "example.com/a:1").await.unwrap();
+    for digest in [&index, &image] {
+        open(&mirror).ensure_new_tag_has(digest, "example.com/a:0").await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn layers_hide_and_delete_what_is_beneath_them() {
     let lower = archive(&[
         (Regular, "kept", "lower"),

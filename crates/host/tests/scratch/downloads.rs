@@ -88,6 +88,34 @@ async fn a_stalled_download_holds_up_no_repair_and_leaves_nothing_when_dropped()
     assert!(cached(&scratch).iter().all(|path| !path.contains("tool.")), "{:?}", cached(&scratch));
 }
 
+/// As a running node keeps what its installed revision was made from. A root at rest keeps nothing.
+fn keep_download(scratch: &Scratch, program: &str) {
+    let digest = hex::encode(Sha256::digest(program));
+    scratch.write(&format!("/var/cache/shimwright/tool/sha256-{digest}"), program);
+}
+
+#[tokio::test]
+async fn a_kept_download_stands_in_for_its_own_url_and_for_no_other() {
+    let scratch = Scratch::new();
+    let install = async |payload: &Payload| {
+        keep_download(&scratch, PROGRAM);
+        apply(&scratch.host, &[Change::Install(name(), payload.clone())]).await
+    };
+    let mut first = served(PROGRAM, vec![whole(PROGRAM)]);
+    install(&first).await.unwrap();
+    first.debug = true;
+    install(&first).await.unwrap();
+
+    let next_release = served(PROGRAM, vec![whole(NEXT), whole(NEXT)]);
+    assert_eq!(install(&next_release).await.unwrap_err().reason(), Reason::DigestMismatch);
+    keep_download(&scratch, PROGRAM);
+    let failure = scratch.host.download(&name(), &next_release).await.unwrap_err();
+    assert_eq!(failure.reason(), Reason::DigestMismatch);
+
+    install(&served(PROGRAM, vec![whole(PROGRAM)])).await.unwrap();
+    assert_eq!(scratch.read("/opt/shimwright/tool/current/tool"), PROGRAM);
+}
+
 #[tokio::test]
 async fn a_download_that_can_never_succeed_leaves_nothing() {
     let scratch = Scratch::new();
