@@ -26,6 +26,13 @@ impl Host {
         self.store_in(&folder_of(name))
     }
 
+    /// The runtime's store, if it has each of the files `wanted`.
+    pub(crate) fn store_with(&self, name: &Name, wanted: &BTreeSet<String>) -> Option<Store> {
+        let folder = folder_of(name);
+        let has_all = wanted.iter().all(|file| self.root.exists(folder.join(file)));
+        has_all.then(|| self.store_in(&folder).ok())?
+    }
+
     pub(crate) fn store_in(&self, folder: &Utf8Path) -> Result<Store, Error> {
         let local = self.root.local(folder).map_err(failed("open", folder))?;
         Ok(Store::new(&local).keeping(self.reserve_for(DOWNLOADS.into())))

@@ -116,12 +116,12 @@ impl Host {
         let mut payload = record.pin(name, payload);
         self.note_cgroup_driver(&mut record, name, &payload, None).await?;
         let was_pinned = payload.unpinned().next().is_none();
-        if was_pinned && self.is_staged(&record, name, &payload)? {
+        if was_pinned && self.is_staged(&record, name, &payload).await? {
             return Ok(payload.pins());
         }
         self.ensure_worth_downloading(&record, &payload).await?;
         payload = self.resolve(payload).await?;
-        if !was_pinned && self.is_staged(&record, name, &payload)? {
+        if !was_pinned && self.is_staged(&record, name, &payload).await? {
             return Ok(payload.pins());
         }
         let incoming = Incoming::take(&self.root, name, purpose).await?;
@@ -132,10 +132,10 @@ impl Host {
         result.map(|()| payload.pins())
     }
 
-    fn is_staged(&self, record: &Record, name: &Name, payload: &Payload) -> Result<bool, Error> {
+    async fn is_staged(&self, record: &Record, name: &Name, payload: &Payload) -> Result<bool, Error> {
         let placement = self.place(record, name, payload)?;
         Inventory::ensure_understood(&self.root, &placement.directory)?;
-        self.is_whole(&placement, payload)
+        self.is_whole(&placement, payload).await
     }
 
     /// Fails only for a node that cannot have the runtime. Its daemon may be down for a repair.

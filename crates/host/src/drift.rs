@@ -236,7 +236,8 @@ impl Transaction<'_> {
             let folders =
                 inventory.folders().take(MAX_WATCHED_PER_RUNTIME).map(|it| directory.join(it));
             folders.chain([directory.clone()]).for_each(|it| watch.add(root, &format!("{it}/")));
-            if let Some(path) = inventory.damage(root, &directory) {
+            host.ensure_checksums(&self.record, name, &placement, payload).await?;
+            if let Some(path) = host.damage(&directory, &inventory).await? {
                 return Ok(Some(format!("{path} was removed or changed")));
             }
         }

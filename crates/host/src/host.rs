@@ -7,6 +7,7 @@ use std::sync::Arc;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Payload, Pin, Proven, Revision, Text};
 
+use crate::checksums::KnownHashes;
 use crate::daemon::KnownVersions;
 use crate::journal::JOURNAL;
 use crate::mode::Signs;
@@ -125,6 +126,7 @@ pub struct Host {
     pub(crate) is_offline: bool,
     pub(crate) settings: Settings,
     pub(crate) versions: KnownVersions,
+    pub(crate) hashes: KnownHashes,
     pub(crate) restart_waits: RestartWaits,
 }
 
@@ -158,6 +160,7 @@ impl Host {
             is_offline: false,
             settings,
             versions: KnownVersions::default(),
+            hashes: KnownHashes::default(),
             restart_waits: RestartWaits::default(),
         })
     }

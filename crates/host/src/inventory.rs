@@ -11,7 +11,7 @@ use crate::daemon::Version;
 use crate::modules::Loadout;
 use crate::root::{Root, failed};
 use crate::stored::{self, Unreadable};
-use crate::{Error, record};
+use crate::{Error, checksums, record};
 
 const FILE: &str = ".shimwright-inventory.json";
 
@@ -70,8 +70,10 @@ impl Inventory {
             }
         }
         let path = directory.join(FILE);
-        inventory.entries.remove(Utf8Path::new(FILE));
-        root.remove(&path)?;
+        for own in [FILE, checksums::FILE] {
+            inventory.entries.retain(|entry, _| !entry.starts_with(own));
+            root.remove(&directory.join(own))?;
+        }
         root.write(&path, &record::text(&path, &inventory)?).map(|()| inventory)
     }
 
@@ -94,8 +96,8 @@ impl Inventory {
         record::load(root, &directory.join(FILE)).ok()?
     }
 
-    /// The first path in `directory` that is not as it was staged.
-    pub(crate) fn damage(&self, root: &Root, directory: &Utf8Path) -> Option<Utf8PathBuf> {
+    /// The first path in `directory` that is missing, or of another kind or size.
+    pub(crate) fn first_mismatch(&self, root: &Root, directory: &Utf8Path) -> Option<Utf8PathBuf> {
         let Ok(top) = root.local(directory) else { return Some(directory.to_owned()) };
         let found =
             |path: &Utf8Path| top.join(path).symlink_metadata().ok().as_ref().map(Entry::of);

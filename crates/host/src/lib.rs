@@ -24,6 +24,7 @@
 mod attempts;
 mod bundle;
 mod cache;
+mod checksums;
 mod command;
 mod commit;
 mod config;

@@ -27,6 +27,10 @@ impl Transaction<'_> {
         // Before the download too, so that a wait for pods does not unpack again at each try.
         self.ensure_unused(change).await?;
         if let Change::Install(name, payload) = change {
+            // A retry is asked for because something is wrong, which may not show in a file's times.
+            if prepared.action == Action::Keep {
+                self.host.hashes.forget();
+            }
             self.host.stage(&mut self.record, name, payload, self.daemon.as_ref()).await?;
             // A hook is not undone, so what can be seen to fail must fail first.
             if payload.hooks.pre_install.is_some() {

@@ -7,6 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Artifact, File, Name, Payload, Pin, Variables};
 use shimwright_artifact::{Selection, Store, Tree};
 
+use crate::checksums::Checksums;
 use crate::daemon::{Daemon, Engine};
 use crate::download::{Supply, pin_of, shown};
 use crate::incoming::Purpose;
@@ -53,7 +54,8 @@ impl Host {
         if files_of(payload).is_some() {
             Inventory::ensure_understood(&self.root, &placement.directory)?;
             self.claim(record, name, &placement.directory)?;
-            if !self.is_whole(&placement, payload)? {
+            self.ensure_checksums(record, name, &placement, payload).await?;
+            if !self.is_whole(&placement, payload).await? {
                 let mut store = self.open_store(record, name)?;
                 let built = self.build(record, name, &placement, payload, daemon, &mut store).await;
                 let mut kept = self.needed_downloads(record, name);
@@ -69,12 +71,51 @@ impl Host {
     }
 
     /// Whether the revision's directory has all that staging would put there now.
-    pub(crate) fn is_whole(&self, placement: &Placement, payload: &Payload) -> Result<bool, Error> {
+    pub(crate) async fn is_whole(&self, placement: &Placement, payload: &Payload) -> Result<bool, Error> {
         let directory = placement.own_directory();
-        let texts = self.texts(placement, payload)?;
-        Ok(Inventory::load(&self.root, &directory).is_some_and(|inventory| {
-            inventory.origin.texts == texts && inventory.damage(&self.root, &directory).is_none()
-        }))
+        let Some(inventory) = Inventory::load(&self.root, &directory) else { return Ok(false) };
+        Ok(inventory.origin.texts == self.texts(placement, payload)?
+            && self.damage(&directory, &inventory).await?.is_none())
+    }
+
+    /// Gives checksums to a revision that has none. Its files may be damaged already, so they are
+    /// taken from its downloads where the node has kept those. It touches none of the files.
+    pub(crate) async fn ensure_checksums(
+        &self,
+        record: &Record,
+        name: &Name,
+        placement: &Placement,
+        payload: &Payload,
+    ) -> Result<(), Error> {
+        let directory = placement.own_directory();
+        if Checksums::load(&self.root, &directory).is_some() {
+            return Ok(());
+        }
+        let Some(inventory) = Inventory::load(&self.root, &directory) else { return Ok(()) };
+        let mut checksums = self.checksums_of(&directory, &inventory).await?;
+        // A hook may have changed the files on purpose.
+        let can_be_made_again = payload.hooks.pre_install.is_none()
+            && !salvage::is_salvaged(payload)
+            && inventory.origin.texts == self.texts(placement, payload)?;
+        if can_be_made_again && let Some(mut store) = self.store_with(name, &inventory.origin.downloads) {
+            let known_modules = inventory.origin.modules.as_ref().map(|loadout| loadout.image.clone());
+            let sources = Sources { record, name, is_downloaded: true, known_modules };
+            let copy = placement.directory.join(UNFINISHED);
+            match self.fill(&copy, placement, payload, &sources, &mut store).await {
+                Ok(_) => {
+                    let mut original = self.checksums_of(&copy, &inventory).await?.entries;
+                    // A file of the node's is copied once for each revision, and may have changed since.
+                    for file in payload.files.iter().filter(|file| file.copy_from.is_some()) {
+                        let copied = placement.staged(&placement.inside(file.path.as_str()));
+                        original.retain(|path, _| copied != Some(directory.join(path)));
+                    }
+                    checksums.entries.extend(original);
+                }
+                Err(error) => tracing::warn!(%error, "taking {directory} for whole as it is"),
+            }
+            self.root.remove(&copy)?;
+        }
+        checksums.save(&self.root, &directory)
     }
 
     fn texts(&self, placement: &Placement, payload: &Payload) -> Result<Vec<String>, Error> {
@@ -229,6 +270,7 @@ impl Host {
         for module in inventory.paths().filter(|it| it.starts_with(modules::IN_REVISION)) {
             selinux::label_as_module(&self.root, &path.join(module))?;
         }
+        self.checksums_of(path, &inventory).await?.save(&self.root, path)?;
         let local = self.root.local(path).map_err(failed("open", path))?;
         let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
         blocking(path, flush).await?.map_err(failed("write", path))

@@ -11,10 +11,10 @@ use shimwright_host::{Change, Restart};
 
 use crate::{Scratch, apply};
 
-const PROGRAM: &str = "#!/bin/sh\n# The program.\n";
+pub(crate) const PROGRAM: &str = "#!/bin/sh\n# The program.\n";
 const NEXT: &str = "#!/bin/sh\n# The next one.\n";
 
-fn name() -> Name {
+pub(crate) fn name() -> Name {
     "tool".parse().unwrap()
 }
 
@@ -22,12 +22,12 @@ fn answer(status: u16, length: u64, body: &str) -> String {
     format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}")
 }
 
-fn whole(body: &str) -> String {
+pub(crate) fn whole(body: &str) -> String {
     answer(200, body.len() as u64, body)
 }
 
 /// The payload of `program`, from a server that gives these answers in turn, and then none.
-fn served(program: &str, answers: Vec<String>) -> Payload {
+pub(crate) fn served(program: &str, answers: Vec<String>) -> Payload {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/tool", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -89,7 +89,7 @@ async fn a_stalled_download_holds_up_no_repair_and_leaves_nothing_when_dropped()
 }
 
 /// As a running node keeps what its installed revision was made from. A root at rest keeps nothing.
-fn keep_download(scratch: &Scratch, program: &str) {
+pub(crate) fn keep_download(scratch: &Scratch, program: &str) {
     let digest = hex::encode(Sha256::digest(program));
     scratch.write(&format!("/var/cache/shimwright/tool/sha256-{digest}"), program);
 }

@@ -1,6 +1,7 @@
 //! The host's public methods, on a scratch root in which nothing runs.
 #![cfg(test)]
 
+mod damage;
 mod downloads;
 mod lost_record;
 
