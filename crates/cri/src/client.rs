@@ -28,6 +28,7 @@ pub(crate) enum Service<'a> {
     Images,
     Snapshots,
     Tasks { namespace: &'a str },
+    Containerd { name: &'static str, namespace: &'a str },
 }
 
 impl Service<'_> {
@@ -37,12 +38,13 @@ impl Service<'_> {
             Self::Images => "runtime.v1.ImageService",
             Self::Snapshots => "containerd.services.snapshots.v1.Snapshots",
             Self::Tasks { .. } => "containerd.services.tasks.v1.Tasks",
+            Self::Containerd { name, .. } => name,
         }
     }
 
     fn namespace(&self) -> &str {
         match self {
-            Self::Tasks { namespace } => namespace,
+            Self::Tasks { namespace } | Self::Containerd { namespace, .. } => namespace,
             Self::Runtime | Self::Images | Self::Snapshots => KUBERNETES_NAMESPACE,
         }
     }

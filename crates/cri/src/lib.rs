@@ -17,6 +17,7 @@ mod containerd;
 mod crio;
 mod sandbox;
 mod status;
+mod tasks;
 mod wire;
 
 pub use client::{CgroupDriver, Client, Error, KUBERNETES_NAMESPACE};

@@ -75,6 +75,7 @@ mod staging;
 mod stored;
 mod sweep;
 mod transaction;
+mod trial;
 mod unedit;
 mod units;
 mod usage;

@@ -9,7 +9,7 @@ use crate::preparation::Prepared;
 use crate::proof::{Depth, Prover};
 use crate::record::Record;
 use crate::sweep::Swept;
-use crate::{Change, Error, Host, Outcome, guard};
+use crate::{Change, Error, Host, Outcome, guard, trial};
 
 pub(crate) struct Transaction<'a> {
     pub(crate) host: &'a Host,
@@ -31,6 +31,9 @@ impl<'a> Transaction<'a> {
 
     /// Starts by undoing any change whose installer died before confirming it.
     pub(crate) async fn holding(host: &'a Host, lock: Lock) -> Result<Self, Error> {
+        if let Some(socket) = &host.socket {
+            trial::clear(&host.root, socket).await;
+        }
         let recovered = host.undo_unconfirmed().await?;
         guard::dismiss(&host.root)?;
         host.restore_record()?;
@@ -153,6 +156,9 @@ impl<'a> Transaction<'a> {
         }
         for handler in &payload.handlers {
             prover.prove(handler, placement.binary(handler).as_deref(), depth).await?;
+            if depth == Depth::Sandbox && handler.verify == shimwright_api::Verify::Sandbox {
+                self.host.prove_handler(Some(&handler.name), trial::Exec::of(handler)).await?;
+            }
         }
         Ok(())
     }

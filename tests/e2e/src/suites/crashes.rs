@@ -35,7 +35,7 @@ tests![
 const SILENT_WITH_OUR_HANDLER: &str = "[Service]\nType=simple\nExecStart=\nExecStart=/bin/sh -c \
     'grep -q /opt/shimwright /etc/containerd/config.toml && touch /run/down && exec sleep 1d; exec containerd'\n";
 
-fn start_apply(node: &Node<'_>, manifest: &str) -> Result<Child> {
+pub(super) fn start_apply(node: &Node<'_>, manifest: &str) -> Result<Child> {
     let script = "echo $$ > /run/installer.pid; exec shimwright-installer apply -f \"$0\"";
     Ok(node
         .command(&["sh", "-c", script, manifest])?

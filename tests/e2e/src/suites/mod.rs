@@ -36,6 +36,7 @@ mod rollouts;
 mod snapshotters;
 mod standalone;
 mod takeover;
+mod trials;
 mod usage;
 mod virtual_node;
 
@@ -66,6 +67,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         downloads::TESTS,
         restarts::TESTS,
         usage::TESTS,
+        trials::TESTS,
         proofs::TESTS,
         rehearsals::TESTS,
         removal::TESTS,

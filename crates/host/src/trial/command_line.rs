@@ -1,0 +1,162 @@
+//! Drives an OCI runtime by its command line, as the runc shim and conmon do.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use camino::Utf8Path;
+use serde::Deserialize;
+use shimwright_api::Probe;
+use shimwright_cri::Status;
+use tokio::time::{Instant, sleep};
+
+use super::launch::OciRuntime;
+use super::scratch::{Container, FOLDER};
+use super::{Exec, Failure, Step};
+use crate::process::Process;
+use crate::root::{Root, SEARCH_PATH};
+use crate::service::on_node::Program;
+use crate::socket::Socket;
+
+/// For each command. A sandboxed runtime may have a kernel to boot, on a node that is busy.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For tidying after a failure, which [`super::clear`] finishes by force.
+const BRIEF: Duration = Duration::from_secs(3);
+const ASK_AGAIN: Duration = Duration::from_millis(5);
+/// containerd's `opt` plugin puts these first after it has started, so `/proc` does not show them.
+const CONTAINERD_FOLDERS: [(&str, &str); 2] =
+    [("PATH", "/opt/containerd/bin"), ("LD_LIBRARY_PATH", "/opt/containerd/lib")];
+
+/// The environment that the daemon gives its runtimes.
+pub(super) type Environment = BTreeMap<String, String>;
+
+pub(super) async fn daemons_environment(
+    root: &Root,
+    socket: &Socket,
+    status: &Status,
+) -> Environment {
+    let daemon = socket.pid(root).await.and_then(Process::open);
+    let mut environment = daemon.map(Process::environment).unwrap_or_default();
+    // A runtime would take these for the container's, and wait for it to notify systemd.
+    environment.retain(|name, _| name != "NOTIFY_SOCKET" && !name.starts_with("LISTEN_"));
+    environment.entry("PATH".to_owned()).or_insert(SEARCH_PATH.to_owned());
+    if status.containerd.is_some() {
+        for (name, folder) in CONTAINERD_FOLDERS {
+            let rest = environment.remove(name).map(|rest| format!(":{rest}")).unwrap_or_default();
+            environment.insert(name.to_owned(), format!("{folder}{rest}"));
+        }
+    }
+    environment
+}
+
+/// One OCI runtime, ready to be called.
+pub(super) struct CommandLine<'a> {
+    pub(super) root: &'a Root,
+    pub(super) runtime: OciRuntime,
+    pub(super) environment: &'a Environment,
+}
+
+/// What the `state` command prints.
+#[derive(Deserialize)]
+struct State {
+    status: String,
+}
+
+impl CommandLine<'_> {
+    /// Takes a container through its whole life.
+    pub(super) async fn run(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
+        let life = async {
+            self.start(container).await?;
+            self.take_over(container, exec).await
+        };
+        let result = life.await;
+        if result.is_err() {
+            self.discard(container).await;
+        }
+        result
+    }
+
+    pub(super) async fn start(&self, container: &Container) -> Result<(), Failure> {
+        let (bundle, id) = (container.bundle(), container.id.as_str());
+        let pid_file = bundle.join("init.pid");
+        let mut create = vec!["create", "--bundle", bundle.as_str(), "--pid-file", pid_file.as_str()];
+        create.extend(self.runtime.create_flags.iter().map(String::as_str));
+        create.push(id);
+        self.call(Step::Start, &create).await?;
+        self.call(Step::Start, &["start", id]).await.map(drop)
+    }
+
+    /// Inspects, enters and deletes a running container, whichever runtime started it.
+    pub(super) async fn take_over(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
+        self.enter(container, exec).await?;
+        self.delete(container).await
+    }
+
+    pub(super) async fn enter(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
+        let status = self.status(Step::Inspect, container).await?;
+        if status != "running" {
+            return Err(Step::Inspect.failed(format!("its state is {status:?}, and it should run")));
+        }
+        if exec == Exec::Skip {
+            return Ok(());
+        }
+        let process = container.exec_file();
+        let command = ["exec", "--process", process.as_str(), &container.id];
+        let printed = self.call(Step::Exec, &command).await?;
+        if printed.contains(Probe::GREETING) {
+            return Ok(());
+        }
+        Err(Step::Exec.failed(format!("`exec` succeeded, but printed {:?}", clipped(&printed))))
+    }
+
+    pub(super) async fn delete(&self, container: &Container) -> Result<(), Failure> {
+        self.call(Step::Delete, &["kill", &container.id, "9"]).await?;
+        let deadline = Instant::now() + PATIENCE;
+        while self.status(Step::Delete, container).await? != "stopped" {
+            if Instant::now() > deadline {
+                return Err(Step::Delete.failed("it still runs after SIGKILL"));
+            }
+            sleep(ASK_AGAIN).await;
+        }
+        self.call(Step::Delete, &["delete", &container.id]).await.map(drop)
+    }
+
+    /// Lets the runtime tidy up after a container in any state, as far as it can.
+    pub(super) async fn discard(&self, container: &Container) {
+        let _ = self.program(&["delete", "--force", &container.id]).run(self.root, &[], BRIEF).await;
+    }
+
+    async fn status(&self, step: Step, container: &Container) -> Result<String, Failure> {
+        let printed = self.call(step, &["state", &container.id]).await?;
+        // A wrapper may print a line of its own first.
+        let json = &printed[printed.find('{').unwrap_or_default()..];
+        match serde_json::Deserializer::from_str(json).into_iter::<State>().next() {
+            Some(Ok(state)) => Ok(state.status),
+            _ => Err(step.failed(format!("`state` printed {:?}", clipped(&printed)))),
+        }
+    }
+
+    async fn call(&self, step: Step, command: &[&str]) -> Result<String, Failure> {
+        match self.program(command).run(self.root, &[], PATIENCE).await {
+            Ok(printed) => Ok(String::from_utf8_lossy(&printed).into_owned()),
+            Err(failure) => {
+                let (program, verb) = (&self.runtime.program, command.first().unwrap_or(&""));
+                let colon = if failure.last_words.is_empty() { "" } else { ": " };
+                let (cause, last_words) = (failure.cause, failure.last_words);
+                Err(step.failed(format!("`{program} {verb}` {cause}{colon}{last_words}")))
+            }
+        }
+    }
+
+    fn program(&self, command: &[&str]) -> Program {
+        let mut arguments = vec!["--root".to_owned(), Utf8Path::new(FOLDER).join("state").into()];
+        arguments.extend(self.runtime.flags.iter().cloned());
+        arguments.extend(command.iter().map(|word| (*word).to_owned()));
+        let mut program = Program::new(self.runtime.program.clone(), arguments);
+        program.environment.clone_from(self.environment);
+        program
+    }
+}
+
+fn clipped(printed: &str) -> String {
+    printed.trim().chars().take(200).collect()
+}

@@ -1,0 +1,143 @@
+//! Takes away all that trials have left, whether they passed, failed, or lost their installer.
+//!
+//! A shim of ours that hangs would hang containerd as it starts, so what does not go is killed.
+
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use shimwright_cri::Client;
+use tokio::time::{sleep, timeout};
+
+use super::{NAMESPACE, scratch};
+use crate::process::Process;
+use crate::root::Root;
+use crate::socket::Socket;
+
+/// For each stage. A runtime that hangs must not hold up the way back.
+const PATIENCE: Duration = Duration::from_secs(3);
+const ASK_AGAIN: Duration = Duration::from_millis(10);
+/// Where a container's cgroup may be: on v2, or in any hierarchy of v1, and under either driver.
+const CGROUP_PARENTS: [&str; 4] = ["", "*/", "system.slice/", "*/system.slice/"];
+
+/// With nothing left, this is one look at a folder and one question to the daemon.
+pub(crate) async fn clear(root: &Root, socket: &Socket) {
+    // containerd's record of a container outlasts a power cut, which the folder does not.
+    let client = timeout(PATIENCE, socket.connect(root)).await.ok().and_then(Result::ok);
+    let mut unfinished = None;
+    if let Some(client) = &client
+        && !matches!(timeout(PATIENCE, delete_tasks(client)).await, Ok(Ok(())))
+    {
+        unfinished = Some(client);
+    }
+    if !root.exists(scratch::FOLDER) || !scratch::is_on_node(root) {
+        return;
+    }
+    let ids = scratch::container_ids();
+    if let Some(client) = unfinished {
+        let _ = timeout(PATIENCE, delete_tasks_by_force(client, &ids)).await;
+    }
+    // A shim ends by itself a moment after its task, and removes its socket as it does.
+    let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Spare)).await;
+    let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Kill)).await;
+    ids.iter().for_each(|id| remove_cgroups(id));
+    if let Err(error) = scratch::remove() {
+        tracing::warn!(%error, "cannot remove {}", scratch::FOLDER);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shims {
+    Spare,
+    Kill,
+}
+
+async fn kill_until_gone(ids: &[String], shims: Shims) {
+    loop {
+        let processes = processes_of(ids);
+        if processes.is_empty() {
+            return;
+        }
+        for process in processes {
+            if shims == Shims::Kill || process.arguments().value(&["id"]).is_none() {
+                let _ = kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL);
+            }
+        }
+        sleep(ASK_AGAIN).await;
+    }
+}
+
+/// containerd calls the runtime again for a shim that has died, so the killing goes on meanwhile.
+async fn delete_tasks_by_force(client: &Client, ids: &[String]) {
+    let killing = async {
+        loop {
+            kill_until_gone(ids, Shims::Kill).await;
+            sleep(ASK_AGAIN).await;
+        }
+    };
+    let deleting = async {
+        while delete_tasks(client).await.is_err() {
+            sleep(ASK_AGAIN).await;
+        }
+    };
+    tokio::select! {
+        () = killing => {}
+        () = deleting => {}
+    }
+}
+
+async fn delete_tasks(client: &Client) -> Result<(), shimwright_cri::Error> {
+    let containers = match client.containers(NAMESPACE).await {
+        // It is CRI-O.
+        Err(shimwright_cri::Error::NotServed) => return Ok(()),
+        listed => listed?,
+    };
+    let mut tasks_deleted = Ok(());
+    for task in &containers {
+        // It may have ended, or never have started.
+        let _ = client.kill_task(task).await;
+        match client.delete_task(task).await {
+            Ok(()) | Err(shimwright_cri::Error::NotFound(_)) => client.delete_container(task).await?,
+            Err(cause) => tasks_deleted = Err(cause),
+        }
+    }
+    if tasks_deleted.is_ok() && !containers.is_empty() {
+        // An empty namespace that stays does no harm.
+        let _ = client.delete_namespace(NAMESPACE).await;
+    }
+    tasks_deleted
+}
+
+/// The containers' own processes, the shims and runtimes that were called for them, and whatever
+/// those have started.
+fn processes_of(ids: &[String]) -> Vec<Process> {
+    if ids.is_empty() {
+        return Vec::new();
+    }
+    let belongs = |process: &Process| {
+        let (command_line, cgroups) = (process.command_line(), process.text("cgroup"));
+        // A process that has ended has no command line.
+        !command_line.is_empty()
+            && ids.iter().any(|id| command_line.contains(id) || cgroups.contains(id))
+    };
+    let named: Vec<Process> = Process::all().filter(belongs).collect();
+    if named.is_empty() {
+        return named;
+    }
+    let descends = |process: &Process| process.lineage().any(|elder| named.contains(&elder));
+    Process::all().filter(descends).collect()
+}
+
+/// For a runtime that never deleted its container. A cgroup that has a process cannot be removed.
+fn remove_cgroups(id: &str) {
+    let top = scratch::local("/sys/fs/cgroup");
+    for parent in CGROUP_PARENTS {
+        // crun keeps the processes one level down.
+        for below in ["/container", ""] {
+            let pattern = format!("{}/{parent}*{id}*{below}", top.display());
+            for cgroup in glob::glob(&pattern).into_iter().flatten().flatten() {
+                let _ = std::fs::remove_dir(cgroup);
+            }
+        }
+    }
+}

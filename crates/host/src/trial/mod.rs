@@ -1,0 +1,62 @@
+//! Containers to the side: real ones, that neither the kubelet nor the node's network ever sees.
+//!
+//! Each runs the installer's `probe` command from a scratch root in memory, in an empty network
+//! namespace of its own. The caller holds the node's lock.
+
+mod command_line;
+mod launch;
+mod leftovers;
+mod proof;
+mod scratch;
+mod spec;
+
+pub(crate) use self::leftovers::clear;
+
+/// The containerd namespace of our containers. The kubelet looks only at its own.
+const NAMESPACE: &str = "shimwright";
+
+/// Whether a trial runs a command in its container. Some runtimes cannot, by design.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exec {
+    Try,
+    Skip,
+}
+
+impl Exec {
+    /// A class that brings its own test says for itself what its containers must be able to do.
+    pub(crate) fn of(handler: &shimwright_api::Handler) -> Self {
+        if handler.probe.image.is_some() { Self::Skip } else { Self::Try }
+    }
+}
+
+/// What a runtime is asked to do with a container.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Start,
+    Inspect,
+    Exec,
+    Delete,
+}
+
+/// What a runtime could not do, with what it printed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {cause}", .step.failure())]
+struct Failure {
+    step: Step,
+    cause: String,
+}
+
+impl Step {
+    fn failed(self, cause: impl ToString) -> Failure {
+        Failure { step: self, cause: cause.to_string() }
+    }
+
+    fn failure(self) -> &'static str {
+        match self {
+            Self::Start => "no container starts under it",
+            Self::Inspect => "it cannot inspect the container",
+            Self::Exec => "it cannot run a command in the container",
+            Self::Delete => "the container cannot be stopped and deleted",
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The OCI runtime spec of a container to the side. No I/O.
+
+use camino::Utf8Path;
+use serde_json::{Value, json};
+use shimwright_cri::CgroupDriver;
+
+/// The installer, as the container sees it.
+pub(super) const PROGRAM: &str = "/shimwright-installer";
+/// What the root must have, since it is read-only.
+pub(super) const MOUNT_POINTS: [&str; 4] = ["proc", "dev", "sys", "tmp"];
+const USER: u32 = 65532;
+
+/// The container waits until it is killed.
+pub(super) fn container(id: &str, rootfs: &Utf8Path, driver: CgroupDriver) -> Value {
+    let mount = |destination: &str, kind: &str, options: &[&str]| {
+        json!({"destination": destination, "type": kind, "source": kind, "options": options})
+    };
+    // With no path, each is a new one. A runtime that is given no network namespace may take over
+    // the interfaces of the node's.
+    let namespaces = ["pid", "ipc", "uts", "mount", "network"].map(|kind| json!({"type": kind}));
+    json!({
+        "ociVersion": "1.0.2",
+        "process": process("wait"),
+        "root": {"path": rootfs, "readonly": true},
+        "mounts": [
+            mount("/proc", "proc", &["nosuid", "noexec", "nodev"]),
+            mount("/dev", "tmpfs", &["nosuid", "mode=755", "size=65536k"]),
+            mount("/dev/pts", "devpts", &["nosuid", "noexec", "newinstance", "ptmxmode=0666"]),
+            mount("/sys", "sysfs", &["nosuid", "noexec", "nodev", "ro"]),
+        ],
+        "linux": {
+            "namespaces": namespaces,
+            "cgroupsPath": cgroup(id, driver),
+            "resources": {"devices": [{"allow": false, "access": "rwm"}]},
+        },
+    })
+}
+
+/// One of the installer's `probe` commands, with no privilege.
+pub(super) fn process(action: &str) -> Value {
+    let none: [&str; 0] = [];
+    json!({
+        "args": [PROGRAM, "probe", action],
+        "cwd": "/",
+        "env": ["PATH=/"],
+        "user": {"uid": USER, "gid": USER},
+        "capabilities": {"bounding": none, "effective": none, "permitted": none},
+        "noNewPrivileges": true,
+    })
+}
+
+/// In the form that the kubelet gives pods. It has no parent of ours, which would be left behind.
+fn cgroup(id: &str, driver: CgroupDriver) -> String {
+    match driver {
+        CgroupDriver::Cgroupfs => format!("/{id}"),
+        CgroupDriver::Systemd => format!("system.slice:shimwright:{id}"),
+    }
+}
+
+/// Whether a runtime has taken systemd's `slice:prefix:name` for a path, going by the container's
+/// `/proc/<pid>/cgroup`. Its pods would then escape their limits.
+pub(super) fn has_ignored_systemd(cgroups: &str) -> bool {
+    cgroups.contains("system.slice:shimwright:")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_container_has_a_new_network_namespace() {
+        let spec = container("a", "/rootfs".into(), CgroupDriver::Cgroupfs);
+        let namespaces = spec["linux"]["namespaces"].as_array().unwrap();
+        assert!(namespaces.contains(&json!({"type": "network"})));
+    }
+
+    #[test]
+    fn a_cgroup_that_is_named_as_systemds_triple_is_no_scope() {
+        let triple = cgroup("a", CgroupDriver::Systemd);
+        assert!(has_ignored_systemd(&format!("0::/system.slice/containerd.service/{triple}")));
+        assert!(!has_ignored_systemd("0::/system.slice/shimwright-a.scope"));
+    }
+}
