@@ -210,8 +210,10 @@ pub(crate) fn env_rules() -> [Rule; 1] {
 
 /// Either answer will do: it is the evaluation that fails for a bad pattern.
 pub(crate) fn requires_rules() -> [Rule; 2] {
-    [rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
-    rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION)]
+    [
+        rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
+        rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION),
+    ]
 }
 
 pub(crate) fn mapping_rules() -> [Rule; 3] {
@@ -410,7 +412,10 @@ impl File {
 impl Requires {
     fn validate(&self) -> Result<(), &'static str> {
         ensure(matches!(self.cgroup_version, None | Some(1 | 2)), CGROUP_VERSION)?;
-        ensure(self.cgroup_version_for.is_none() || self.cgroup_version.is_some(), DRIVER_NEEDS_VERSION)?;
+        ensure(
+            self.cgroup_version_for.is_none() || self.cgroup_version.is_some(),
+            DRIVER_NEEDS_VERSION,
+        )?;
         ensure(self.kernel_pattern().is_none_or(|it| it.is_ok()), KERNEL_PATTERN)
     }
 }

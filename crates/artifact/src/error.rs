@@ -62,7 +62,9 @@ pub enum Error {
     Nested(PathBuf, Box<Error>),
     #[error("it cannot be read: {0}")]
     Read(io::Error),
-    #[error("its digest is {found}, and not {expected}; check that the URL or the tag and the digest are of one release")]
+    #[error(
+        "its digest is {found}, and not {expected}; check that the URL or the tag and the digest are of one release"
+    )]
     DigestMismatch { expected: Digest, found: Digest },
     #[error("it is neither a tar archive (plain, gzip, zstd, xz or bzip2) nor an executable")]
     UnknownFormat,

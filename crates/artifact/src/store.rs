@@ -109,7 +109,8 @@ impl Store {
         let mut missing = 0_u64;
         for (digest, size) in files {
             if seen.insert(name_of(digest)) {
-                let found = self.borrow(&name_of(digest)).or_else(|| fs::metadata(self.part(digest)).ok());
+                let found =
+                    self.borrow(&name_of(digest)).or_else(|| fs::metadata(self.part(digest)).ok());
                 let present = found.map_or(0, |found| found.len());
                 missing = missing.saturating_add(size.saturating_sub(present));
             }

@@ -75,7 +75,8 @@ impl Config {
             }
             files.push(file);
         }
-        let config = Self { root: root.to_owned(), release, files, surroundings: Surroundings::default() };
+        let config =
+            Self { root: root.to_owned(), release, files, surroundings: Surroundings::default() };
         Ok(Self { surroundings: Surroundings::of(&config, source), ..config })
     }
 

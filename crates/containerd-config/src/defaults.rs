@@ -127,9 +127,11 @@ impl CriSettings {
                 let has_options = self.options(entry).is_some_and(|options| !options.is_empty());
                 self.stated_driver(entry).unwrap_or(self.has_plugin_wide_systemd && !has_options)
             }
-            _ => (default.into_iter().chain(self.handlers.get("runc")).chain(self.handlers.values()))
-                .find_map(|entry| self.stated_driver(entry))
-                .unwrap_or(self.has_plugin_wide_systemd),
+            _ => {
+                (default.into_iter().chain(self.handlers.get("runc")).chain(self.handlers.values()))
+                    .find_map(|entry| self.stated_driver(entry))
+                    .unwrap_or(self.has_plugin_wide_systemd)
+            }
         }
     }
 
@@ -157,7 +159,8 @@ impl CriSettings {
 
     /// Those of `names` that `table` sets to something, each in its usual spelling.
     fn pick(&self, table: Option<&Table>, names: &[&str]) -> Table {
-        let found = |name: &&str| Some(((*name).to_owned(), field(self.release, table?, name)?.clone()));
+        let found =
+            |name: &&str| Some(((*name).to_owned(), field(self.release, table?, name)?.clone()));
         names.iter().filter_map(found).filter(|(_, value)| !tables::is_zero(value)).collect()
     }
 }
@@ -210,7 +213,8 @@ impl Config {
         };
         let handler = Some(self.default_handler()).filter(has_a_say).unwrap_or("runc");
         let plugin_wide = get(&["systemd_cgroup"]).filter(|_| !self.release.merges_imports());
-        [of_handler(handler, &["options", SYSTEMD_CGROUP]), plugin_wide].contains(&Some(&true.into()))
+        [of_handler(handler, &["options", SYSTEMD_CGROUP]), plugin_wide]
+            .contains(&Some(&true.into()))
     }
 
     pub(crate) fn defaults(&self) -> Defaults {

@@ -71,7 +71,8 @@ impl Dump {
             }
             let config = &edit.config;
             let loaded = cri.map(|plugin| CriSettings::of(config.release, plugin));
-            let driver = loaded.map(|loaded| loaded.systemd_cgroup(config.surroundings.runs_systemd));
+            let driver =
+                loaded.map(|loaded| loaded.systemd_cgroup(config.surroundings.runs_systemd));
             if driver != Some(config.systemd_cgroup()) {
                 return Err(DumpError::CgroupDriver);
             }

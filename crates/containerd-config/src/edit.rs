@@ -185,7 +185,12 @@ impl Config {
                 files.push(displaced.try_fold(file, |file, theirs| theirs.return_to(file))?);
             }
         }
-        Ok(Self { root: self.root.clone(), release: self.release, files, surroundings: self.surroundings.clone() })
+        Ok(Self {
+            root: self.root.clone(),
+            release: self.release,
+            files,
+            surroundings: self.surroundings.clone(),
+        })
     }
 
     fn extended(&self, wanted: &Wanted) -> Result<(Self, Footprint), Error> {
@@ -214,7 +219,8 @@ impl Config {
             file = file.with(&plugin.handler("runc"), &built_in_runc())?;
         }
         let defaults = self.defaults();
-        let driver_alone = Defaults { systemd_cgroup: self.systemd_cgroup_by_exact_keys(), ..Defaults::default() };
+        let driver_alone =
+            Defaults { systemd_cgroup: self.systemd_cgroup_by_exact_keys(), ..Defaults::default() };
         let (mut handlers, mut inheriting) = (BTreeMap::new(), BTreeSet::new());
         for handler in &wanted.handlers {
             cleared.ensure_free(handler)?;

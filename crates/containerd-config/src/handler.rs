@@ -110,7 +110,8 @@ impl Handler {
         let mut entry = Table::new();
         let mut options = self.options.clone();
         let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));
-        let driver = Table::from_iter([(SYSTEMD_CGROUP.to_owned(), defaults.systemd_cgroup.into())]);
+        let driver =
+            Table::from_iter([(SYSTEMD_CGROUP.to_owned(), defaults.systemd_cgroup.into())]);
         let inherit = |options: &mut Table, inherited: &Table| {
             for (key, value) in inherited {
                 let is_set = options.contains_key(key)

@@ -83,8 +83,10 @@ fn an_import_replaces_the_driver_on_containerd_1_and_is_merged_with_it_on_2() {
 
 #[test]
 fn where_the_default_handler_has_no_driver_another_or_the_node_decides() {
-    let kata = "containerd.default_runtime_name = 'kata'\nAT.kata.runtime_type = 'io.containerd.kata.v2'";
-    let named = |name: &str| format!("{kata}\nAT.{name} = {{ RUNC, options.SystemdCgroup = true }}");
+    let kata =
+        "containerd.default_runtime_name = 'kata'\nAT.kata.runtime_type = 'io.containerd.kata.v2'";
+    let named =
+        |name: &str| format!("{kata}\nAT.{name} = {{ RUNC, options.SystemdCgroup = true }}");
     assert_eq!(drivers(&named("runc"), &[]), [true, true]);
     assert_eq!(drivers(&named("nvidia"), &[]), [true, true]);
     // containerd 2 asks in the order of the alphabet, and comes to its built-in runc first.
@@ -143,5 +145,7 @@ fn a_handler_that_does_not_inherit_is_written_as_the_first_release_wrote_it() {
 
     let new = install(&config, crun());
     let traces = new.config.traces(None, &BTreeMap::new(), |_| false).unwrap();
-    assert!(![new.footprint, traces.footprint].iter().any(|ours| ours.predates_inheritance("crun")));
+    assert!(
+        ![new.footprint, traces.footprint].iter().any(|ours| ours.predates_inheritance("crun"))
+    );
 }

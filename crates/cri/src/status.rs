@@ -154,7 +154,11 @@ impl Status {
 
 /// The driver of containerd 1, which cannot be asked for it: that of its default handler or, if that
 /// is another shim's and states none, of runc or any other. `plugin_wide` is its `systemd_cgroup`.
-fn systemd_cgroup(handlers: &BTreeMap<String, LoadedHandler>, default: &str, plugin_wide: bool) -> bool {
+fn systemd_cgroup(
+    handlers: &BTreeMap<String, LoadedHandler>,
+    default: &str,
+    plugin_wide: bool,
+) -> bool {
     let stated = |handler: &LoadedHandler| {
         let spellings = ["SystemdCgroup", "systemdcgroup", "SYSTEMDCGROUP", "systemdCgroup"];
         spellings.into_iter().find_map(|key| handler.options[key].as_bool())
@@ -166,7 +170,11 @@ fn systemd_cgroup(handlers: &BTreeMap<String, LoadedHandler>, default: &str, plu
     };
     let found = match default.filter(runs_runc) {
         Some(handler) => stated(handler),
-        None => default.into_iter().chain(handlers.get("runc")).chain(handlers.values()).find_map(stated),
+        None => default
+            .into_iter()
+            .chain(handlers.get("runc"))
+            .chain(handlers.values())
+            .find_map(stated),
     };
     found.unwrap_or(plugin_wide)
 }
@@ -181,14 +189,22 @@ mod tests {
     fn the_driver_of_containerd_1_is_read_however_its_config_spelled_it() {
         let is_systemd = |runtimes: Value, plugin_wide: bool| {
             let containerd = json!({"defaultRuntimeName": "main", "runtimes": runtimes});
-            let config = json!({"stateDir": "/a/b", "systemdCgroup": plugin_wide, "containerd": containerd});
-            Status::of_containerd(&config.to_string()).unwrap().cgroup_driver == CgroupDriver::Systemd
+            let config =
+                json!({"stateDir": "/a/b", "systemdCgroup": plugin_wide, "containerd": containerd});
+            Status::of_containerd(&config.to_string()).unwrap().cgroup_driver
+                == CgroupDriver::Systemd
         };
         let runc = |options| json!({"runtimeType": "io.containerd.runc.v2", "options": options});
         let systemd = runc(json!({"systemdCgroup": true}));
         assert!(is_systemd(json!({"main": systemd}), false));
-        assert!(is_systemd(json!({"main": {"runtimeType": "io.containerd.kata.v2"}, "other": systemd}), false));
-        assert!(is_systemd(json!({"main": {"runtimeType": "io.containerd.runtime.v1.linux"}}), true));
+        assert!(is_systemd(
+            json!({"main": {"runtimeType": "io.containerd.kata.v2"}, "other": systemd}),
+            false
+        ));
+        assert!(is_systemd(
+            json!({"main": {"runtimeType": "io.containerd.runtime.v1.linux"}}),
+            true
+        ));
         assert!(!is_systemd(json!({"main": runc(Value::Null), "runc": systemd}), false));
     }
 }

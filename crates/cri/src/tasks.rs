@@ -62,8 +62,11 @@ impl Client {
         let (namespace, id) = (task.namespace.as_str(), &task.container);
         let runtime =
             Runtime { name: handler.runtime_type.clone(), options: handler.shim_options() };
-        let container =
-            Container { id: id.clone(), runtime: Some(runtime), spec: Some(Any::oci("Spec", spec)) };
+        let container = Container {
+            id: id.clone(),
+            runtime: Some(runtime),
+            spec: Some(Any::oci("Spec", spec)),
+        };
         let containers = Service::Containerd { name: CONTAINERS, namespace };
         let request = Containers { containers: vec![container] };
         self.call::<_, ()>(containers, "Create", request, QUERY_TIMEOUT).await?;
@@ -81,7 +84,8 @@ impl Client {
         let tasks = Service::Tasks { namespace: &task.namespace };
         let (container_id, exec_id) = (task.container.clone(), uuid::Uuid::new_v4().to_string());
         let named = ProcessRequest { container_id: container_id.clone(), exec_id: exec_id.clone() };
-        let request = ExecRequest { container_id, spec: Some(Any::oci("Process", process)), exec_id };
+        let request =
+            ExecRequest { container_id, spec: Some(Any::oci("Process", process)), exec_id };
         self.call::<_, ()>(tasks, "Exec", request, RUN_TIMEOUT).await?;
         self.call::<_, ()>(tasks, "Start", named.clone(), RUN_TIMEOUT).await?;
         let exit_code: Number = self.call(tasks, "Wait", named.clone(), RUN_TIMEOUT).await?;

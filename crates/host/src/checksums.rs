@@ -149,7 +149,8 @@ impl KnownHashes {
         }
         // A time in the future is from before the clock was set back.
         let is_fresh = stamp.changed.elapsed().is_ok_and(|age| age < CLOCK_STEP);
-        let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
+        let (mut file, mut hasher, mut buffer) =
+            (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
         while let count @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..count]);
         }

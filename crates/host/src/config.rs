@@ -59,7 +59,8 @@ impl Occasion {
     /// Inheriting must never be the only cause of a restart, and a repair must write nothing new.
     fn lets_old_handlers_inherit(self) -> bool {
         self.outdates_daemon
-            || !self.is_repair && (self.edits_config || self.has_wrong_driver || self.inherits_nothing)
+            || !self.is_repair
+                && (self.edits_config || self.has_wrong_driver || self.inherits_nothing)
     }
 }
 
@@ -173,27 +174,34 @@ impl Host {
         let systemd_cgroup = before.systemd_cgroup_without(&record.config)?;
         let supervision = self.supervise(daemon, systemd_cgroup, next, &changes)?;
         let heirs = self.handlers(next, systemd_cgroup, Placement::for_containerd)?;
-        let mut as_written = self.handlers(next, before.systemd_cgroup_by_exact_keys(), Placement::for_containerd)?;
+        let mut as_written =
+            self.handlers(next, before.systemd_cgroup_by_exact_keys(), Placement::for_containerd)?;
         as_written.iter_mut().for_each(|handler| handler.inherits = false);
         // Even with the record lost, a handler that runs from our directory is ours.
         let mut ours = record.config.clone();
         let is_in_ours = |handler: &&containerd::Handler| {
-            next.directories.values().any(|ours| Utf8Path::new(handler.path()).starts_with(&ours.path))
+            next.directories
+                .values()
+                .any(|ours| Utf8Path::new(handler.path()).starts_with(&ours.path))
         };
         heirs.iter().filter(is_in_ours).for_each(|handler| ours.claim(handler));
         let edit_keeping = |kept: &BTreeSet<&str>| {
             let mut wanted = Wanted::default();
             for (heir, old) in heirs.iter().zip(&as_written) {
-                wanted.handlers.push(if kept.contains(old.name.as_str()) { old } else { heir }.clone());
+                wanted
+                    .handlers
+                    .push(if kept.contains(old.name.as_str()) { old } else { heir }.clone());
             }
-            (wanted.snapshotters, wanted.log_level) = (supervision.plugins.clone(), log_level(next));
+            (wanted.snapshotters, wanted.log_level) =
+                (supervision.plugins.clone(), log_level(next));
             match generator {
                 Some(generator) => before.edit_generated(generator, &ours, &wanted, &self.root),
                 None => before.edit(&ours, &wanted),
             }
         };
         let names = heirs.iter().map(|handler| handler.name.as_str());
-        let mut old: BTreeSet<_> = names.filter(|name| record.config.predates_inheritance(name)).collect();
+        let mut old: BTreeSet<_> =
+            names.filter(|name| record.config.predates_inheritance(name)).collect();
         let mut edit = edit_keeping(&old)?;
         let old_count = old.len();
         let payloads = changes.iter().filter_map(|change| change.payload());

@@ -65,7 +65,10 @@ impl Record {
         };
         let all = self.runtimes.values().flat_map(|payload| &payload.artifacts);
         let is_installed = all.filter(has_digest).any(is_same) && !can_vary(&artifact.url)
-            || self.modules.values().any(|loadout| Some(&loadout.image) == pin_of(artifact).as_ref());
+            || self
+                .modules
+                .values()
+                .any(|loadout| Some(&loadout.image) == pin_of(artifact).as_ref());
         if is_installed {
             return Supply::Installed;
         }
@@ -132,7 +135,12 @@ impl Host {
         result.map(|()| payload.pins())
     }
 
-    async fn is_staged(&self, record: &Record, name: &Name, payload: &Payload) -> Result<bool, Error> {
+    async fn is_staged(
+        &self,
+        record: &Record,
+        name: &Name,
+        payload: &Payload,
+    ) -> Result<bool, Error> {
         let placement = self.place(record, name, payload)?;
         Inventory::ensure_understood(&self.root, &placement.directory)?;
         self.is_whole(&placement, payload).await
@@ -188,7 +196,8 @@ impl Host {
                 Place::Web(url) => Some(url),
                 Place::Registry => None,
             };
-            self.pull(artifact, url, &variables, record.supply_of(name, artifact), &mut store).await?;
+            self.pull(artifact, url, &variables, record.supply_of(name, artifact), &mut store)
+                .await?;
         }
         incoming.dedicate(&Receipt { is_complete: true, ..receipt })
     }

@@ -32,7 +32,9 @@ impl Transaction<'_> {
         }
         self.run_hook("preInstall", hook, name, payload).await?;
         // The hook may have set a file's mode, which a repair must not take back.
-        self.host.take_checksums(&self.host.place(&self.record, name, payload)?.own_directory()).await?;
+        self.host
+            .take_checksums(&self.host.place(&self.record, name, payload)?.own_directory())
+            .await?;
         self.record.unhooked.remove(name);
         self.record.save(root)
     }

@@ -71,7 +71,11 @@ impl Host {
     }
 
     /// Whether the revision's directory has all that staging would put there now.
-    pub(crate) async fn is_whole(&self, placement: &Placement, payload: &Payload) -> Result<bool, Error> {
+    pub(crate) async fn is_whole(
+        &self,
+        placement: &Placement,
+        payload: &Payload,
+    ) -> Result<bool, Error> {
         let directory = placement.own_directory();
         let Some(inventory) = Inventory::load(&self.root, &directory) else { return Ok(false) };
         Ok(inventory.origin.texts == self.texts(placement, payload)?
@@ -97,8 +101,11 @@ impl Host {
         let can_be_made_again = payload.hooks.pre_install.is_none()
             && !salvage::is_salvaged(payload)
             && inventory.origin.texts == self.texts(placement, payload)?;
-        if can_be_made_again && let Some(mut store) = self.store_with(name, &inventory.origin.downloads) {
-            let known_modules = inventory.origin.modules.as_ref().map(|loadout| loadout.image.clone());
+        if can_be_made_again
+            && let Some(mut store) = self.store_with(name, &inventory.origin.downloads)
+        {
+            let known_modules =
+                inventory.origin.modules.as_ref().map(|loadout| loadout.image.clone());
             let sources = Sources { record, name, is_downloaded: true, known_modules };
             let copy = placement.directory.join(UNFINISHED);
             match self.fill(&copy, placement, payload, &sources, &mut store).await {
@@ -199,12 +206,17 @@ impl Host {
         let modules = self.module_image(payload, variables, known_modules).await?;
         let pin = modules.as_ref().and_then(|(artifact, _)| pin_of(artifact));
         // A new kernel since the download has another image, whose signature is still unchecked.
-        let is_downloaded = sources.is_downloaded && (pin.is_none() || pin.as_ref() == known_modules);
+        let is_downloaded =
+            sources.is_downloaded && (pin.is_none() || pin.as_ref() == known_modules);
         let artifacts = placement.artifacts(payload)?.into_iter();
         let parts: Vec<_> =
             artifacts.map(|it| (it.clone(), selection(it, variables))).chain(modules).collect();
         for (artifact, selection) in parts {
-            let supply = if is_downloaded { Supply::Downloaded } else { sources.record.supply_of(sources.name, &artifact) };
+            let supply = if is_downloaded {
+                Supply::Downloaded
+            } else {
+                sources.record.supply_of(sources.name, &artifact)
+            };
             let verified = self.obtain(&artifact, variables, supply, &tree, store).await?;
             let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
             tree = blocking(path, unpack)

@@ -46,8 +46,10 @@ async fn answer(Loaded { version, config, handlers }: Loaded, request: Request) 
             unary(request, |()| Ok(wire::StatusResponse { info, runtime_handlers })).await
         }
         "RuntimeConfig" => {
-            let manager = config.get("crio").and_then(|crio| crio.get("runtime")?.get("cgroup_manager"));
-            let linux = Some(wire::LinuxRuntimeConfig { is_cgroupfs: manager == Some(&"cgroupfs".into()) });
+            let manager =
+                config.get("crio").and_then(|crio| crio.get("runtime")?.get("cgroup_manager"));
+            let linux =
+                Some(wire::LinuxRuntimeConfig { is_cgroupfs: manager == Some(&"cgroupfs".into()) });
             unary(request, |()| Ok(wire::RuntimeConfigResponse { linux })).await
         }
         "ListPodSandbox" => unary(request, |()| Ok(list_sandboxes())).await,

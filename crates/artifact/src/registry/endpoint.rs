@@ -65,7 +65,11 @@ impl Endpoint {
     }
 
     /// Gets a manifest from the server, whether `store` has it or not.
-    pub(super) async fn download_manifest(&mut self, digest: &Digest, store: &mut Store) -> Result<File, Error> {
+    pub(super) async fn download_manifest(
+        &mut self,
+        digest: &Digest,
+        store: &mut Store,
+    ) -> Result<File, Error> {
         let url = self.url("manifests", &digest.to_string())?;
         self.session.download(&url, MEDIA_TYPES, digest, store).await
     }
@@ -76,7 +80,8 @@ impl Endpoint {
         let mut hasher = Hasher::like(digest);
         hasher.update(&bytes);
         let found = hasher.finish();
-        let is_listed = |index: Manifest| index.manifests.iter().any(|entry| entry.digest == *digest);
+        let is_listed =
+            |index: Manifest| index.manifests.iter().any(|entry| entry.digest == *digest);
         if found == *digest || is_listed(Manifest::parse(&bytes)?) {
             return Ok(());
         }

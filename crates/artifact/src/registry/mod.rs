@@ -95,7 +95,11 @@ impl Repository {
 
     /// For a digest that the image `earlier` had too: fails if this image is named with another
     /// tag, and that leads elsewhere. The same tag may move, which is what a digest is there for.
-    pub async fn ensure_new_tag_has(&mut self, digest: &Digest, earlier: &str) -> Result<(), Error> {
+    pub async fn ensure_new_tag_has(
+        &mut self,
+        digest: &Digest,
+        earlier: &str,
+    ) -> Result<(), Error> {
         let tag = location::written_tag(&self.image);
         let Some(tag) = tag.filter(|tag| Some(*tag) != location::written_tag(earlier)) else {
             return Ok(());
@@ -129,7 +133,11 @@ impl Repository {
         from_first!(self, |endpoint| pull(endpoint, digest, architecture, store))
     }
 
-    async fn download_manifest(&mut self, digest: &Digest, store: &mut Store) -> Result<std::fs::File, Error> {
+    async fn download_manifest(
+        &mut self,
+        digest: &Digest,
+        store: &mut Store,
+    ) -> Result<std::fs::File, Error> {
         from_first!(self, |endpoint| endpoint.download_manifest(digest, store))
     }
 }

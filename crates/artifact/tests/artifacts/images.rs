@@ -96,15 +96,19 @@ async fn an_image_under_a_new_name_is_asked_for_and_a_new_tag_must_have_the_dige
         let mut registry = Registry::default();
         let image = registry.image("amd64", &one_file(content));
         let index = registry.tag(json!({"manifests": [image]}));
-        let digests = [index, image].map(|entry| entry["digest"].as_str().unwrap().parse().unwrap());
+        let digests =
+            [index, image].map(|entry| entry["digest"].as_str().unwrap().parse().unwrap());
         (registry.serve(), digests)
     };
-    let ((first, [index, image]), (mirror, _), (next, _)) = (release("1"), release("1"), release("2"));
+    let ((first, [index, image]), (mirror, _), (next, _)) =
+        (release("1"), release("1"), release("2"));
     let open = |server: &Server| {
         let (mut network, mut keyring) = (direct(), Keyring::default());
         network.plain_http.push(server.host.clone());
         keyring.add(&server.host, "me".to_owned(), "pw".to_owned());
-        Downloader::new(&network).unwrap().repository(&format!("{}/team/a:1", server.host), &keyring)
+        Downloader::new(&network)
+            .unwrap()
+            .repository(&format!("{}/team/a:1", server.host), &keyring)
     };
     let cache = tempfile::tempdir().unwrap();
     let pull = async |server| {

@@ -34,7 +34,9 @@ pub(super) struct Running {
 pub(super) enum Cgroups {
     V1,
     /// Version 2 is mounted beside version 1, which has the controllers that limit pods.
-    Hybrid { v2_controllers: String },
+    Hybrid {
+        v2_controllers: String,
+    },
     V2,
 }
 
@@ -106,7 +108,11 @@ impl Facts {
         {
             return Some(format!("the kernel {} does not match {pattern}", self.kernel));
         }
-        running.lack_of_cgroups("the runtime", requires.cgroup_version?, requires.cgroup_version_for)
+        running.lack_of_cgroups(
+            "the runtime",
+            requires.cgroup_version?,
+            requires.cgroup_version_for,
+        )
     }
 
     /// Why a handler's program can never work here, whatever its manifest requires.
@@ -127,7 +133,11 @@ impl Facts {
                 Some("a Wasm shim needs containerd, and the node has CRI-O".to_owned())
             }
             (Family::Gvisor, ..) if cri.labels_containers => {
-                let setting = if cri.is_crio { "selinux in CRI-O's" } else { "enable_selinux in containerd's" };
+                let setting = if cri.is_crio {
+                    "selinux in CRI-O's"
+                } else {
+                    "enable_selinux in containerd's"
+                };
                 Some(format!(
                     "gVisor refuses a container with an SELinux label, and the node gives each one; use other nodes, or turn off {setting} config"
                 ))
@@ -250,7 +260,10 @@ mod tests {
             let payload = running(&binary);
             for cgroups in [Cgroups::V1, hybrid("")] {
                 let refusal = verdict(node(cgroups, Systemd), &payload);
-                assert!(refusal.contains("needs cgroup v2 with the systemd"), "{binary}: {refusal}");
+                assert!(
+                    refusal.contains("needs cgroup v2 with the systemd"),
+                    "{binary}: {refusal}"
+                );
             }
             assert_eq!(verdict(node(Cgroups::V1, Cgroupfs), &payload), "eligible");
             assert_eq!(verdict(node(Cgroups::V2, Systemd), &payload), "eligible");
@@ -296,7 +309,8 @@ mod tests {
         ]});
         insta::assert_snapshot!(verdict(node(Cgroups::V1, Systemd), &both), @"");
         let installed = serde_json::from_value(both).unwrap();
-        let check = |driver| facts(Some(node(Cgroups::V1, driver))).ensure_installed_can_work(&installed);
+        let check =
+            |driver| facts(Some(node(Cgroups::V1, driver))).ensure_installed_can_work(&installed);
         assert!(check(Systemd).is_err() && check(Cgroupfs).is_ok());
     }
 }

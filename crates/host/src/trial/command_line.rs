@@ -78,7 +78,8 @@ impl CommandLine<'_> {
     pub(super) async fn start(&self, container: &Container) -> Result<(), Failure> {
         let (bundle, id) = (container.bundle(), container.id.as_str());
         let pid_file = bundle.join("init.pid");
-        let mut create = vec!["create", "--bundle", bundle.as_str(), "--pid-file", pid_file.as_str()];
+        let mut create =
+            vec!["create", "--bundle", bundle.as_str(), "--pid-file", pid_file.as_str()];
         create.extend(self.runtime.create_flags.iter().map(String::as_str));
         create.push(id);
         self.call(Step::Start, &create).await?;
@@ -122,7 +123,8 @@ impl CommandLine<'_> {
 
     /// Lets the runtime tidy up after a container in any state, as far as it can.
     pub(super) async fn discard(&self, container: &Container) {
-        let _ = self.program(&["delete", "--force", &container.id]).run(self.root, &[], BRIEF).await;
+        let _ =
+            self.program(&["delete", "--force", &container.id]).run(self.root, &[], BRIEF).await;
     }
 
     async fn status(&self, step: Step, container: &Container) -> Result<String, Failure> {

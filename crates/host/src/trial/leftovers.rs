@@ -97,7 +97,9 @@ async fn delete_tasks(client: &Client) -> Result<(), shimwright_cri::Error> {
         // It may have ended, or never have started.
         let _ = client.kill_task(task).await;
         match client.delete_task(task).await {
-            Ok(()) | Err(shimwright_cri::Error::NotFound(_)) => client.delete_container(task).await?,
+            Ok(()) | Err(shimwright_cri::Error::NotFound(_)) => {
+                client.delete_container(task).await?
+            }
             Err(cause) => tasks_deleted = Err(cause),
         }
     }

@@ -166,7 +166,9 @@ impl<'a> Subject<'a> {
             let ran = self.client.exec(&task, &spec::process("greet")).await;
             let code = ran.map_err(TaskFailure::at(Step::Exec))?;
             if code != 0 {
-                return Err(TaskFailure::Refused(Step::Exec.failed(format!("it exited with {code}"))));
+                return Err(TaskFailure::Refused(
+                    Step::Exec.failed(format!("it exited with {code}")),
+                ));
             }
         }
         self.client.kill_task(&task).await.map_err(TaskFailure::at(Step::Delete))?;

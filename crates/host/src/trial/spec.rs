@@ -12,9 +12,7 @@ const USER: u32 = 65532;
 
 /// The container waits until it is killed.
 pub(super) fn container(id: &str, rootfs: &Utf8Path, driver: CgroupDriver) -> Value {
-    let mount = |destination: &str, kind: &str, options: &[&str]| {
-        json!({"destination": destination, "type": kind, "source": kind, "options": options})
-    };
+    let mount = |destination: &str, kind: &str, options: &[&str]| json!({"destination": destination, "type": kind, "source": kind, "options": options});
     // With no path, each is a new one. A runtime that is given no network namespace may take over
     // the interfaces of the node's.
     let namespaces = ["pid", "ipc", "uts", "mount", "network"].map(|kind| json!({"type": kind}));

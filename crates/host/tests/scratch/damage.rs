@@ -39,7 +39,9 @@ async fn every_kind_of_damage_is_noticed_and_a_repair_or_a_retry_mends_it() {
         zero,
         |tool| fs::write(tool, "").unwrap(),
         |tool| fs::set_permissions(tool, Permissions::from_mode(0o777)).unwrap(),
-        |tool| fs::set_permissions(tool.with_file_name("etc"), Permissions::from_mode(0o700)).unwrap(),
+        |tool| {
+            fs::set_permissions(tool.with_file_name("etc"), Permissions::from_mode(0o700)).unwrap()
+        },
         |tool| {
             let other = tool.with_file_name("other");
             fs::copy(tool, &other).unwrap();

@@ -199,13 +199,15 @@ fn gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver(scene: &Scene<'_>) -> R
     let (systemd, before) = (&nodes[1], nodes[1].files()?);
     let is_v1 = has_cgroup_v1(systemd)?;
     for name in ["gvisor", "spin", "wasmtime", "crun"] {
-        let (mut runtime, daemon) = (without_sandbox(entry(scene, name)?), systemd.containerd_pid()?);
+        let (mut runtime, daemon) =
+            (without_sandbox(entry(scene, name)?), systemd.containerd_pid()?);
         runtime.install()?;
         assert_snapshot(name, scene, &runtime, &nodes[..1])?;
         runtime.spec.as_object_mut().unwrap().remove("requires");
         if is_v1 && name != "crun" {
             let cause = "needs cgroup v2 with the systemd cgroup driver";
-            let report = runtime.wait_for_report(systemd, |report| report["phase"] == "Ineligible")?;
+            let report =
+                runtime.wait_for_report(systemd, |report| report["phase"] == "Ineligible")?;
             assert_mentions(&report["message"], cause);
             assert_mentions(&json!(systemd.refusal_of(&runtime)?), cause);
             assert_eq!(systemd.containerd_pid()?, daemon);
@@ -228,7 +230,10 @@ fn has_cgroup_v1(node: &Node<'_>) -> Result<bool> {
 fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
     let node = crio_node(scene)?;
     // Only with this driver can gVisor be had on either version of cgroups.
-    node.write("/etc/crio/crio.conf.d/20-driver.conf", "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n")?;
+    node.write(
+        "/etc/crio/crio.conf.d/20-driver.conf",
+        "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n",
+    )?;
     node.sh("touch /dev/kvm /etc/crio/as-1.37")?;
     super::crio::restart(&node)?;
     let (before, mut text) = (node.files()?, String::new());

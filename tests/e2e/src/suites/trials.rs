@@ -15,16 +15,15 @@ tests![a_proof_with_no_cluster_has_no_network_and_leaves_nothing];
 /// Holds the proof's exec, with its container running, for as long as /root/hold is there.
 const HOLDS_EXEC: &str = r#"case "$*" in *" exec "*shimwright-proof-*)
     while [ -e /root/hold ]; do touch /root/waiting; sleep 0.1; done; esac"#;
-const FAILS_EXEC: &str = r#"case "$*" in *" exec "*) echo "libexec.so is missing" >&2; exit 127; esac"#;
+const FAILS_EXEC: &str =
+    r#"case "$*" in *" exec "*) echo "libexec.so is missing" >&2; exit 127; esac"#;
 
 /// No process, mount, cgroup or record of a container to the side is on the node.
 fn ensure_no_trial_is_left(node: &Node<'_>) -> Result {
-    let left = node.sh(
-        "pgrep -af 'shimwright-[pt][a-z]*-|installer [p]robe' || true
+    let left = node.sh("pgrep -af 'shimwright-[pt][a-z]*-|installer [p]robe' || true
          grep shimwright-trials /proc/mounts || true
          find /sys/fs/cgroup /run -maxdepth 5 -name '*shimwright-[pt]r[oi]*' 2> /dev/null || true
-         ctr namespaces list --quiet | grep shimwright || true",
-    )?;
+         ctr namespaces list --quiet | grep shimwright || true")?;
     expect(left.is_empty(), left)
 }
 
@@ -37,7 +36,8 @@ fn a_proof_with_no_cluster_has_no_network_and_leaves_nothing(scene: &Scene<'_>) 
         node.write("/root/hold", "")?;
         let mut installer = start_apply(&node, &manifest)?;
         node.wait_for_file("/root/waiting")?;
-        let interfaces = node.sh("cat /proc/$(pgrep -f '^/shimwright-installer probe wait')/net/dev")?;
+        let interfaces =
+            node.sh("cat /proc/$(pgrep -f '^/shimwright-installer probe wait')/net/dev")?;
         assert!(interfaces.contains("lo:") && !interfaces.contains("eth0"), "{interfaces}");
         assert!(node.sh("cat /proc/net/dev")?.contains("eth0"));
 
