@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use camino::{Utf8Path, Utf8PathBuf};
 use toml::{Table, Value};
 
+use crate::inheritance::{BuiltIn, Inheritance, is_shim};
 use crate::{Error, Handler};
 
 /// The name of our file in the drop-in folder.
@@ -13,18 +14,26 @@ pub const DROP_IN: &str = "99-shimwright.conf";
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
 const HEADER: &str = "# Written by Shimwright, which will undo any edit, and also remove it.\n";
+/// It also tells a drop-in from one that Shimwright 0.1 wrote.
+const INHERITANCE_NOTE: &str = "# What a class does not set is copied from the default handler.\n";
 const BUILT_IN_HANDLERS: [&str; 2] = ["crun", "runc"];
 
 /// The config files that are not ours, or what `crio config` printed.
 #[derive(Debug, Clone, Default)]
 pub struct Config {
-    /// Each setting outside the handlers, by its dotted key.
+    /// Each setting outside the handlers, by its dotted key in lower case: CRI-O takes any.
     settings: BTreeMap<String, Value>,
     /// A later file replaces a handler whole.
     handlers: BTreeMap<String, (Utf8PathBuf, Table)>,
+    built_in: BuiltIn,
 }
 
 impl Config {
+    /// The config of CRI-O 1.30 with no file. Its own handler is runc, where later ones have crun.
+    pub fn with_runc_built_in() -> Self {
+        Self { built_in: BuiltIn::Runc, ..Self::default() }
+    }
+
     /// Merges the next file in: the main one first, then the drop-ins in the order of their names.
     pub fn add(&mut self, path: &Utf8Path, text: &str) -> Result<(), Error> {
         if text.len() > MAX_FILE_BYTES {
@@ -41,12 +50,13 @@ impl Config {
 
     fn merge(&mut self, path: &Utf8Path, prefix: &str, table: Table) {
         for (key, value) in table {
+            let dotted = format!("{prefix}{}", key.to_ascii_lowercase());
             match value {
                 Value::Table(entry) if prefix == "crio.runtime.runtimes." => {
                     self.handlers.insert(key, (path.to_owned(), entry));
                 }
-                Value::Table(inner) => self.merge(path, &format!("{prefix}{key}."), inner),
-                value => drop(self.settings.insert(format!("{prefix}{key}"), value)),
+                Value::Table(inner) => self.merge(path, &format!("{dotted}."), inner),
+                value => drop(self.settings.insert(dotted, value)),
             }
         }
     }
@@ -87,8 +97,55 @@ impl Config {
 
     /// The text of a drop-in that adds these handlers and sets any log level, and nothing else.
     pub fn drop_in(&self, wanted: &[Handler], log_level: Option<&str>) -> Result<String, Error> {
+        let tables = self.tables(wanted, log_level, &self.inheritance())?;
+        Ok(format!("{HEADER}{INHERITANCE_NOTE}{tables}"))
+    }
+
+    /// As [`Self::drop_in`], but it keeps `present` if Shimwright 0.1 wrote that for the same
+    /// handlers. So a newer Shimwright alone never restarts CRI-O.
+    pub fn drop_in_after(
+        &self,
+        present: Option<&str>,
+        wanted: &[Handler],
+        log_level: Option<&str>,
+    ) -> Result<String, Error> {
+        let monitored = self.likely_defaults().next();
+        let tables = self.tables(wanted, log_level, &Inheritance::of_first_release(monitored))?;
+        let as_first_written = format!("{HEADER}{tables}");
+        if present == Some(&as_first_written) {
+            return Ok(as_first_written);
+        }
+        self.drop_in(wanted, log_level)
+    }
+
+    fn inheritance(&self) -> Inheritance {
+        let built_in = self.built_in.table();
+        let named = self.text("crio.runtime.default_runtime").filter(|name| !name.is_empty());
+        let name = named.unwrap_or(self.built_in.name());
+        let default = match self.handlers.get(name) {
+            Some((_, table)) => table,
+            None if name == self.built_in.name() => &built_in,
+            // One of ours has been made the default.
+            None => self.likely_defaults().next().unwrap_or(&built_in),
+        };
+        // CRI-O does not start if it cannot find conmon for a handler, and it may not be on PATH.
+        let others = self.likely_defaults().chain(self.handlers().map(|(_, table)| table));
+        let monitored = [default].into_iter().chain(others).find(|table| !is_shim(table));
+        Inheritance::new(default, monitored.unwrap_or(&built_in))
+    }
+
+    /// The tables that the files have for the default handler, for crun and for runc.
+    fn likely_defaults(&self) -> impl Iterator<Item = &Table> {
         let names = self.text("crio.runtime.default_runtime").into_iter().chain(BUILT_IN_HANDLERS);
-        let default = names.filter_map(|name| self.handlers.get(name)).map(|it| &it.1).next();
+        names.filter_map(|name| self.handlers.get(name)).map(|(_, table)| table)
+    }
+
+    fn tables(
+        &self,
+        wanted: &[Handler],
+        log_level: Option<&str>,
+        inheritance: &Inheritance,
+    ) -> Result<Table, Error> {
         let mut entries = Table::new();
         for handler in wanted {
             let name = handler.name.clone();
@@ -98,14 +155,14 @@ impl Config {
             if BUILT_IN_HANDLERS.contains(&name.as_str()) {
                 return Err(Error::BuiltInHandler(name));
             }
-            if entries.insert(name.clone(), handler.entry(default).into()).is_some() {
+            if entries.insert(name.clone(), handler.entry(inheritance).into()).is_some() {
                 return Err(Error::DuplicateHandler(name));
             }
         }
         let wrap = |inner: Table, key: &str| Table::from_iter([(key.to_owned(), inner.into())]);
         let mut runtime = wrap(entries, "runtimes");
-        runtime.extend(log_level.map(|it| ("log_level".to_owned(), it.into())));
-        Ok(format!("{HEADER}{}", ["runtime", "crio"].into_iter().fold(runtime, wrap)))
+        runtime.extend(log_level.map(|level| ("log_level".to_owned(), level.into())));
+        Ok(["runtime", "crio"].into_iter().fold(runtime, wrap))
     }
 
     /// Checks that `after` has `wanted`, and otherwise differs from this only in `replaced` and its
@@ -122,12 +179,12 @@ impl Config {
             .settings
             .keys()
             .chain(after.settings.keys())
-            .filter(|it| *it != "crio.runtime.log_level");
-        if let Some(key) = keys.find(|it| self.settings.get(*it) != after.settings.get(*it)) {
+            .filter(|key| *key != "crio.runtime.log_level");
+        if let Some(key) = keys.find(|key| self.settings.get(*key) != after.settings.get(*key)) {
             return Err(Error::SideEffect(key.clone()));
         }
         for (name, (_, old)) in &self.handlers {
-            let is_ours = replaced.iter().chain(wanted).any(|it| it.name == *name);
+            let is_ours = replaced.iter().chain(wanted).any(|ours| ours.name == *name);
             let is_kept = match after.handlers.get(name) {
                 Some((_, new)) => new == old,
                 None => BUILT_IN_HANDLERS.contains(&name.as_str()),
@@ -137,7 +194,7 @@ impl Config {
             }
         }
         let path = |name: &String| after.handlers.get(name)?.1.get("runtime_path")?.as_str();
-        match wanted.iter().find(|it| path(&it.name) != Some(&it.path)) {
+        match wanted.iter().find(|ours| path(&ours.name) != Some(&ours.path)) {
             Some(missing) => Err(Error::NotLoaded(missing.name.clone())),
             None => Ok(()),
         }

@@ -2,6 +2,8 @@
 
 use toml::{Table, Value};
 
+use crate::inheritance::Inheritance;
+
 /// A runtime handler.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -42,8 +44,7 @@ impl Handler {
         Self { is_shim: true, ..Self::oci_runtime(name, path) }
     }
 
-    /// `default` is the table of the node's default handler.
-    pub(crate) fn entry(&self, default: Option<&Table>) -> Table {
+    pub(crate) fn entry(&self, inheritance: &Inheritance) -> Table {
         let mut entry = Table::new();
         let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));
         set("runtime_type", if self.is_shim { "vm" } else { "oci" }.into());
@@ -57,11 +58,13 @@ impl Handler {
         if !self.allowed_annotations.is_empty() {
             set("allowed_annotations", self.allowed_annotations.clone().into());
         }
-        // CRI-O does not start if it cannot find conmon for a handler, and it may not be on PATH.
-        let inherited = default.into_iter().flatten().filter(|_| !self.is_shim);
-        for (key, value) in
-            inherited.filter(|(key, _)| key.starts_with("monitor_")).chain(&self.options)
-        {
+        let inherited =
+            if self.is_shim { &inheritance.for_shims } else { &inheritance.for_oci_runtimes };
+        let is_set_by_class = |key: &str| {
+            key == "privileged_without_host_devices" && self.privileged_without_host_devices
+        };
+        let inherited = inherited.iter().filter(|(key, _)| !is_set_by_class(key));
+        for (key, value) in inherited.chain(&self.options) {
             set(key, value.clone());
         }
         set("runtime_path", self.path.as_str().into());

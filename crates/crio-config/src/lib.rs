@@ -13,6 +13,7 @@
 mod config;
 mod error;
 mod handler;
+mod inheritance;
 
 pub use config::{Config, DROP_IN, MAX_FILE_BYTES};
 pub use error::Error;

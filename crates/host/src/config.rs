@@ -19,6 +19,8 @@ use crate::{Action, Change, Error, Host, salvage};
 
 /// From here on, CRI-O takes a shim of any name.
 const CRIO_ANY_SHIM: Release = Release::new(1, 37);
+/// From here on, CRI-O's own handler is crun, and not runc.
+const CRIO_WITH_CRUN: Release = Release::new(1, 31);
 
 #[derive(Default)]
 pub(crate) struct ConfigEdit {
@@ -121,8 +123,8 @@ impl Host {
             (None, Some(Engine::Containerd { release, config, .. })) => {
                 containerd::Config::load(config, *release, &self.root)?.systemd_cgroup()
             }
-            (None, Some(Engine::Crio { config, drop_ins, .. })) => {
-                self.load_crio(config, drop_ins)?.0.systemd_cgroup()
+            (None, Some(Engine::Crio { release, config, drop_ins })) => {
+                self.load_crio(*release, config, drop_ins)?.0.systemd_cgroup()
             }
             (None, None) => false,
         })
@@ -234,6 +236,7 @@ impl Host {
     /// All but our own drop-in, and the files that it is from.
     fn load_crio(
         &self,
+        release: Release,
         main: &Utf8Path,
         drop_ins: &Utf8Path,
     ) -> Result<(crio::Config, Vec<Utf8PathBuf>), Error> {
@@ -244,7 +247,11 @@ impl Host {
                 .into_iter()
                 .filter(|it| *it != drop_ins.join(crio::DROP_IN)),
         );
-        let mut config = crio::Config::default();
+        let mut config = if release < CRIO_WITH_CRUN {
+            crio::Config::with_runc_built_in()
+        } else {
+            crio::Config::default()
+        };
         for path in &sources {
             if let Some(text) = self.root.read(path).map_err(failed("read", path))? {
                 config.add(path, &text)?;
@@ -262,7 +269,7 @@ impl Host {
         next: &Record,
     ) -> Result<ConfigEdit, Error> {
         let ours = drop_ins.join(crio::DROP_IN);
-        let (config, mut sources) = self.load_crio(main, drop_ins)?;
+        let (config, mut sources) = self.load_crio(release, main, drop_ins)?;
         if release < CRIO_ANY_SHIM {
             ensure_shims_suit_crio(release, next)?;
         }
@@ -270,8 +277,9 @@ impl Host {
         let (replaced, wanted) = (handlers(record)?, handlers(next)?);
         config.ensure_default_outlasts(&replaced, &wanted)?;
         let level = log_level(next);
+        let present = self.root.text(&ours)?;
         let text = (!wanted.is_empty() || level.is_some())
-            .then(|| config.drop_in(&wanted, level.as_deref()))
+            .then(|| config.drop_in_after(present.as_deref(), &wanted, level.as_deref()))
             .transpose()?;
         let swap = self.own_file(&ours, text, Scratch::Above)?;
         let outdates_daemon = self.root.exists(&ours) && swap.changes_anything();
