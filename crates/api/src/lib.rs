@@ -82,8 +82,8 @@ pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Silenced, S
 pub use text::{
     AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,
     InvalidText, LabelKey, LabelValue, Message, ModuleName, Name, NodePath, ObjectName, Period,
-    PublicKey, ResourceName, Revision, SecretName, ShimType, Text, VariableName, VersionRange,
-    Word,
+    PodText, PublicKey, ResourceName, Revision, SecretName, ShimType, Text, VariableName,
+    VersionRange, Word,
 };
 pub use validation::SpecError;
 pub use variables::Variables;

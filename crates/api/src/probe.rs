@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ImageName, LabelKey, Period, Quantity, Text, Word, is_default};
+use crate::{ImageName, LabelKey, Period, PodText, Quantity, Text, is_default};
 
 /// The Pod that proves a class on each node. Without `image`, it runs Shimwright's own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,14 +20,14 @@ pub struct Probe {
     /// The program and its arguments. Default: the image's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
-    pub command: Vec<Word>,
+    pub command: Vec<PodText>,
     /// The container's resources, such as a GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
     /// The Pod's annotations.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32))]
-    pub annotations: BTreeMap<LabelKey, Word>,
+    pub annotations: BTreeMap<LabelKey, PodText>,
     /// With `false`, the Pod gets a user namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_users: Option<bool>,

@@ -215,6 +215,10 @@ validated_string!(
     Word, max 4096, r"^[^\x00]*$", "may hold no NUL character"
 );
 validated_string!(
+    /// Text that goes into a Pod as it is.
+    PodText, max 16384
+);
+validated_string!(
     /// The text of a file.
     FileContent, max 65536
 );

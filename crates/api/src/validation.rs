@@ -103,19 +103,21 @@ fn rule(cel: &str, message: &str) -> Rule {
     Rule::new(cel).message(message)
 }
 
-/// CEL for a map whose keys are all names of resources.
+/// CEL for a map of `self` whose keys are all names of resources. The API server would take the
+/// result of an `orValue` for a map of any size, and refuse the rule for its cost.
 fn names_resources(map: &str) -> String {
     format!(
-        "{map}.orValue({{}}).all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
+        "!has(self.{map}) || self.{map}.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
          || key.startsWith('hugepages-') || key.contains('/'))"
     )
 }
 
 pub(crate) fn probe_rules() -> [Rule; 4] {
+    let of_resources = |map: &str| format!("!has(self.resources) || {}", names_resources(map));
     [
         rule("size(self.?command.orValue([])) == 0 || has(self.image)", PROBE_COMMAND),
-        rule(&names_resources("self.?resources.?requests"), PROBE_RESOURCES),
-        rule(&names_resources("self.?resources.?limits"), PROBE_RESOURCES),
+        rule(&of_resources("resources.requests"), PROBE_RESOURCES),
+        rule(&of_resources("resources.limits"), PROBE_RESOURCES),
         rule("!has(self.timeout) || duration(self.timeout) <= duration('1h')", PROBE_TIMEOUT),
     ]
 }
@@ -132,7 +134,7 @@ pub(crate) fn class_rules() -> [Rule; 5] {
             EXISTING_IS_BARE,
         ),
         rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
-        rule(&names_resources("self.?overhead"), OVERHEAD_KEYS),
+        rule(&names_resources("overhead"), OVERHEAD_KEYS),
         rule(
             "!has(self.probe) || self.?verify.orValue('') != 'Handler' \
              || self.?crio.?verify.orValue('') == 'Sandbox'",

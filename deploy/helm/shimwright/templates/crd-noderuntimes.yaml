@@ -371,22 +371,16 @@ spec:
                       properties:
                         annotations:
                           additionalProperties:
-                            maxLength: 4096
+                            maxLength: 16384
                             type: string
-                            x-kubernetes-validations:
-                            - message: may hold no NUL character
-                              rule: self.matches(r'^[^\x00]*$')
                           description: The Pod's annotations.
                           maxProperties: 32
                           type: object
                         command:
                           description: "The program and its arguments. Default: the image's own."
                           items:
-                            maxLength: 4096
+                            maxLength: 16384
                             type: string
-                            x-kubernetes-validations:
-                            - message: may hold no NUL character
-                              rule: self.matches(r'^[^\x00]*$')
                           maxItems: 64
                           type: array
                         hostUsers:
@@ -443,15 +437,11 @@ spec:
                       - message: >-
                           probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and
                           domain/name
-                        rule: >-
-                          self.?resources.?requests.orValue({}).all(key, key in ['cpu', 'memory',
-                          'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                        rule: "!has(self.resources) || !has(self.resources.requests) || self.resources.requests.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                       - message: >-
                           probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and
                           domain/name
-                        rule: >-
-                          self.?resources.?limits.orValue({}).all(key, key in ['cpu', 'memory',
-                          'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                        rule: "!has(self.resources) || !has(self.resources.limits) || self.resources.limits.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                       - message: probe.timeout may be at most 1h, since the node can do nothing else meanwhile
                         rule: "!has(self.timeout) || duration(self.timeout) <= duration('1h')"
                     requires:
@@ -459,6 +449,21 @@ spec:
                         What a node must have to get this class. One that lacks it still gets the
                         others.
                       properties:
+                        cgroupVersion:
+                          description: "The version of its cgroups: 1 or 2. A hybrid layout counts as 1."
+                          format: uint8
+                          maximum: 2.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        cgroupVersionFor:
+                          description: "Asks `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
+                          enum:
+                          - cgroupfs
+                          - systemd
+                          - null
+                          nullable: true
+                          type: string
                         containerd:
                           description: >-
                             The versions of containerd that will do, such as `>=1.7`. It does not concern
@@ -490,6 +495,8 @@ spec:
                       x-kubernetes-validations:
                       - message: requires.kernel must be a regular expression
                         rule: "!has(self.kernel) || '6'.matches(self.kernel) in [true, false]"
+                      - message: requires.cgroupVersionFor needs requires.cgroupVersion
+                        rule: "!has(self.cgroupVersionFor) || has(self.cgroupVersion)"
                     shim:
                       description: A containerd shim, such as Kata's, gVisor's or a Wasm shim.
                       nullable: true
@@ -577,9 +584,7 @@ spec:
                   - message: configFile is read by a shim, so it needs shim
                     rule: "!has(self.configFile) || !has(self.ociRuntime)"
                   - message: overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name
-                    rule: >-
-                      self.?overhead.orValue({}).all(key, key in ['cpu', 'memory',
-                      'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))
+                    rule: "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                   - message: "a probe needs verify: Sandbox, since Handler starts no Pod"
                     rule: "!has(self.probe) || self.?verify.orValue('') != 'Handler' || self.?crio.?verify.orValue('') == 'Sandbox'"
                 maxItems: 64
@@ -1045,6 +1050,21 @@ spec:
               requires:
                 description: What a node must have. One that lacks it is Ineligible, and is not touched.
                 properties:
+                  cgroupVersion:
+                    description: "The version of its cgroups: 1 or 2. A hybrid layout counts as 1."
+                    format: uint8
+                    maximum: 2.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  cgroupVersionFor:
+                    description: "Asks `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
+                    enum:
+                    - cgroupfs
+                    - systemd
+                    - null
+                    nullable: true
+                    type: string
                   containerd:
                     description: >-
                       The versions of containerd that will do, such as `>=1.7`. It does not concern
@@ -1076,6 +1096,8 @@ spec:
                 x-kubernetes-validations:
                 - message: requires.kernel must be a regular expression
                   rule: "!has(self.kernel) || '6'.matches(self.kernel) in [true, false]"
+                - message: requires.cgroupVersionFor needs requires.cgroupVersion
+                  rule: "!has(self.cgroupVersionFor) || has(self.cgroupVersion)"
               rollout:
                 description: How fast a change may spread. Editing it touches no node.
                 properties:
