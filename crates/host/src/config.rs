@@ -68,7 +68,7 @@ impl Occasion {
 
 /// What a rehearsal needs.
 pub(crate) enum Script {
-    Containerd { before: containerd::Config, ours: Footprint, edit: Box<containerd::Edit> },
+    Containerd { before: Box<containerd::Config>, ours: Footprint, edit: Box<containerd::Edit> },
     Crio { flags: Vec<String>, replaced: Vec<crio::Handler>, wanted: Vec<crio::Handler> },
 }
 
@@ -227,7 +227,7 @@ impl Host {
             swaps: swaps(&edit.changes),
             outdates_daemon: edit.outdates_daemon,
             sources,
-            script: Some(Script::Containerd { before, ours, edit: edit.into() }),
+            script: Some(Script::Containerd { before: before.into(), ours, edit: edit.into() }),
             units: supervision.swaps,
             snapshotters: supervision.services,
         })
