@@ -61,8 +61,7 @@ spec:
         snapshotter: nydus-confidential
         podAnnotations: ["io.katacontainers.*"]
         containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
-      # Under CRI-O, Kata refuses the probe, which is on the node's network.
-      crio: &crio {verify: Handler, options: {runtime_pull_image: true}}
+      crio: &crio {options: {runtime_pull_image: true}}
     - name: kata-qemu-tdx
       nodeSelector: {matchLabels: {intel.feature.node.kubernetes.io/tdx: "true"}}
       configFile: share/defaults/kata-containers/configuration-qemu-tdx.toml

@@ -48,7 +48,7 @@ spec:
       crio:
         options: {runtime_pull_image: true}
         allowedAnnotations: [io.kubernetes.cri-o.Devices]
-      # A sandbox would need the adaptor, which comes later, and would rent a machine.
+      # A probe would need the adaptor, which comes later, and would rent a machine.
       verify: Handler
   scheduling:
     nodeLabels: {node.kubernetes.io/worker: ""} # the adaptor's DaemonSet selects this

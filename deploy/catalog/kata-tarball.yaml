@@ -40,14 +40,11 @@ spec:
       containerd: &containerd
         podAnnotations: ["io.katacontainers.*"]
         containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
-      # Under CRI-O, Kata refuses the probe, which is on the node's network.
-      crio: &crio {verify: Handler}
     - name: kata-clh
       configFile: etc/clh/configuration.toml
       overhead: {cpu: 250m, memory: 130Mi}
       shim: *shim
       privilegedWithoutHostDevices: true
       containerd: *containerd
-      crio: *crio
   scheduling:
     nodeLabels: {katacontainers.io/kata-runtime: "true"} # as kata-deploy labels its nodes

@@ -166,6 +166,10 @@ impl Printable for Applied {
                 write!(out, ", revision {revision}, {proof}")?;
             }
             writeln!(out, "{}", if outcome.restarted { "; the daemon was restarted" } else { "" })?;
+            outcome
+                .proof
+                .iter()
+                .try_for_each(|proof| writeln!(out, "{}: {proof}", runtime.name))?;
             outcome.left_out.iter().try_for_each(|it| writeln!(out, "{}: {it}", runtime.name))?;
         }
         Ok(())

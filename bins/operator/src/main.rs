@@ -17,6 +17,10 @@ struct Args {
     /// The image, with buildah, that builds kernel modules
     #[arg(long, value_name = "IMAGE", default_value = Settings::BUILDER_IMAGE)]
     builder_image: String,
+    /// Shimwright's own image, which probe Pods run [default: none, and nodes prove their handlers
+    /// outside Kubernetes]
+    #[arg(long, value_name = "IMAGE")]
+    probe_image: Option<String>,
     #[command(flatten)]
     pod: shimwright_process::PodArgs,
 }
@@ -49,6 +53,7 @@ async fn main() -> ExitCode {
     };
     let mut settings = Settings::new(pod.client.default_namespace(), args.identity);
     settings.builder_image = args.builder_image;
+    settings.probe_image = args.probe_image;
     shimwright_controller::run(pod.client, &settings, &monitor.0, pod.on_ready, pod.shutdown).await;
     ExitCode::SUCCESS
 }

@@ -2,14 +2,22 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
-use shimwright_api::{Assignment, Message, Name, NodeInstallationStatus, Proven, Revision, State};
+use shimwright_api::{
+    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Revision, State,
+};
 use shimwright_host::{self as host, Change, DevicePlugins, Error, Host, Watch};
-use shimwright_node_state::installer::{Failure, Findings, Job, LeftOut, Outcome, Restart};
+use shimwright_node_state::installer::{
+    Done, Failure, Findings, Job, LeftOut, Outcome, Restart, Served,
+};
 
-const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::probes::ClusterProbes;
+
+pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What jobs act on.
 pub(crate) struct Runner<'a> {
@@ -18,6 +26,7 @@ pub(crate) struct Runner<'a> {
     pub(crate) node: &'a str,
     /// The NodeInstallation's. It keeps a report off a new object of the same name.
     pub(crate) uid: Option<String>,
+    pub(crate) probes: &'a ClusterProbes,
     pub(crate) plugins: DevicePlugins,
     /// Tells when the last inspection is out of date.
     pub(crate) drift: Option<Watch>,
@@ -43,13 +52,18 @@ impl Runner<'_> {
             }
             Job::Apply(batch) => Outcome::Applied(self.apply(&batch).await),
             Job::Repair(name, restart) => Outcome::Repaired(self.repair(&name, restart).await),
-            Job::Verify(name) => Outcome::Verified(self.verify(&name).await),
+            Job::Verify(name, ordered) => {
+                Outcome::Verified(self.verify(&name, ordered.as_ref()).await)
+            }
             Job::Inspect(serving) => Outcome::Inspected(self.inspect(&serving).await),
         }
     }
 
     async fn report(&self, status: &NodeInstallationStatus) -> Outcome {
-        let patch = Patch::Merge(json!({"metadata": {"uid": self.uid}, "status": status}));
+        let mut patch = json!({"metadata": {"uid": self.uid}, "status": status});
+        // No job is under way, so no Pod is needed any more.
+        patch["status"]["probes"] = json!(null);
+        let patch = Patch::Merge(patch);
         let params = PatchParams::default();
         let write = self.api.patch_status(self.node, &params, &patch);
         match tokio::time::timeout(REPORT_TIMEOUT, write).await {
@@ -60,7 +74,7 @@ impl Runner<'_> {
         Outcome::NotReported
     }
 
-    async fn apply(&mut self, batch: &[Assignment]) -> Vec<Result<Option<LeftOut>, Failure>> {
+    async fn apply(&mut self, batch: &[Assignment]) -> Vec<Result<Done, Failure>> {
         let mut ways = Vec::new();
         for orders in batch {
             ways.push(self.make_way(change(orders)).await);
@@ -91,24 +105,25 @@ impl Runner<'_> {
         Ok(change)
     }
 
-    async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Proven>, Failure> {
+    async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Failure> {
         let restart = match restart {
             Restart::Allowed => host::Restart::Allowed,
             Restart::Forbidden => host::Restart::Forbidden,
         };
         let result = self.host.repair(name, restart).await;
-        if let Ok(Some(Proven { revision, .. })) = &result {
-            tracing::info!(runtime = name.as_str(), %revision, "in place");
+        if let Ok(Some(found)) = &result {
+            tracing::info!(runtime = name.as_str(), revision = %found.proven.revision, "in place");
         }
-        result.map_err(|error| logged(name, "repair", &error))
+        result.map(|found| found.map(served)).map_err(|error| logged(name, "repair", &error))
     }
 
-    async fn verify(&self, name: &Name) -> Result<Option<Proven>, Failure> {
-        match self.host.verify(name).await {
-            Ok(None) => Ok(None),
-            Ok(Some((proven, Ok(())))) => Ok(Some(proven)),
-            Ok(Some((_, Err(error)))) | Err(error) => Err(logged(name, "prove", &error)),
-        }
+    async fn verify(
+        &self,
+        name: &Name,
+        ordered: Option<&Revision>,
+    ) -> Result<Option<Served>, Failure> {
+        let result = self.host.verify(name, ordered).await;
+        result.map(|found| found.map(served)).map_err(|error| logged(name, "prove", &error))
     }
 
     async fn inspect(&mut self, serving: &[(Name, Revision)]) -> Findings {
@@ -139,13 +154,26 @@ fn change(orders: &Assignment) -> Change {
     }
 }
 
-fn done(orders: &Assignment, outcome: &host::Outcome) -> Option<LeftOut> {
+fn done(orders: &Assignment, outcome: &host::Outcome) -> Done {
     let (runtime, revision) = (orders.name.as_str(), &orders.revision);
     tracing::info!(runtime, %revision, action = ?outcome.action, outcome.restarted, "done");
-    (!outcome.left_out.is_empty()).then(|| LeftOut {
+    let left_out = (!outcome.left_out.is_empty()).then(|| LeftOut {
         handlers: outcome.left_out.iter().map(|left_out| left_out.handler.clone()).collect(),
         message: Message::clipped(host::LeftOut::describe(&outcome.left_out)),
-    })
+    });
+    let installed = outcome.installed.as_ref();
+    let proof = installed.map(|proven| proof_now(&proven.revision, outcome.proof.clone()));
+    Done { left_out, proof }
+}
+
+fn served(found: host::Served) -> Served {
+    Served { proof: proof_now(&found.proven.revision, found.proof), proven: found.proven }
+}
+
+fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
+    // The API server stores whole seconds, and a status must equal what it reads back as.
+    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+    Proof::new(revision.clone(), Time(now), handlers)
 }
 
 pub(crate) fn failure(error: &Error) -> Failure {

@@ -15,6 +15,7 @@
 
 mod downloads;
 mod jobs;
+mod probes;
 mod secrets;
 mod watch;
 mod worker;

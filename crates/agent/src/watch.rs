@@ -1,7 +1,9 @@
 //! Watches the node's NodeInstallation, and serves each object of that name in turn.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 
+use futures::future::Fuse;
 use futures::{FutureExt, Stream, StreamExt};
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -10,6 +12,7 @@ use shimwright_api::NodeInstallation;
 use shimwright_host::{DevicePlugins, Host};
 
 use crate::jobs::Runner;
+use crate::probes::ClusterProbes;
 use crate::secrets::ClusterSecrets;
 use crate::worker;
 
@@ -30,7 +33,7 @@ pub async fn run(
     let api = Api::all_with(client, &ApiResource::erase::<NodeInstallation>(&()));
     let boot_id = host.boot_id()?;
     let updates = watcher::watch_object(api.clone(), node).default_backoff();
-    let mut inputs = Inputs { updates: updates.boxed(), shutdown: pin!(shutdown) };
+    let mut inputs = Inputs { updates: updates.boxed(), shutdown: pin!(shutdown.fuse()) };
     let mut input = inputs.next().await;
     if !matches!(input, Input::Shutdown) {
         on_ready();
@@ -40,8 +43,10 @@ pub async fn run(
             Input::Shutdown => return Ok(()),
             Input::Gone => inputs.next().await,
             Input::Object(object) => {
+                let probes = Arc::new(ClusterProbes::new(api.clone(), &object));
                 let runner = Runner {
-                    host: &host,
+                    host: &host.clone().with_probe_pods(probes.clone()),
+                    probes: &probes,
                     api: &api,
                     node,
                     uid: object.uid(),
@@ -63,11 +68,11 @@ pub(crate) enum Input {
 
 pub(crate) struct Inputs<'a, Shutdown> {
     updates: Pin<Box<dyn Stream<Item = watcher::Result<Option<DynamicObject>>> + Send>>,
-    shutdown: Pin<&'a mut Shutdown>,
+    shutdown: Pin<&'a mut Fuse<Shutdown>>,
 }
 
 impl<Shutdown: Future<Output = ()>> Inputs<'_, Shutdown> {
-    /// The latest input. It may be dropped and called again, but not after [`Input::Shutdown`].
+    /// The latest input. It may be dropped and called again. [`Input::Shutdown`] comes only once.
     pub(crate) async fn next(&mut self) -> Input {
         loop {
             let mut update = tokio::select! {

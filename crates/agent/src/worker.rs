@@ -12,6 +12,7 @@ use shimwright_node_state::installer::{Command, Event, Installer, Job, Orders, S
 
 use crate::downloads::Downloads;
 use crate::jobs::Runner;
+use crate::probes::ClusterProbes;
 use crate::watch::{Input, Inputs};
 
 /// Serves `object` until it is gone or replaced, or the process is to end. It gives the input
@@ -25,6 +26,7 @@ pub(crate) async fn serve(
     let status = StoredStatus::decode(&object.data["status"]);
     let mut worker = Worker {
         host: runner.host,
+        probes: runner.probes,
         uid: object.uid(),
         generation: object.metadata.generation,
         installer: Installer::new(orders(object), status, boot_id),
@@ -45,6 +47,9 @@ pub(crate) async fn serve(
                     outcome = &mut running => break outcome,
                 }
             };
+            if worker.probes.take_requested() {
+                worker.handle(Event::ProbesRequested);
+            }
             worker.handle(Event::Finished(outcome));
         } else if let Some(ending) = worker.ending.take() {
             return ending;
@@ -65,6 +70,7 @@ pub(crate) async fn serve(
 
 struct Worker<'a> {
     host: &'a Host,
+    probes: &'a ClusterProbes,
     uid: Option<String>,
     /// Of the orders that the installer has.
     generation: Option<i64>,
@@ -80,15 +86,20 @@ impl Worker<'_> {
     async fn listen(&mut self, inputs: &mut Inputs<'_, impl Future<Output = ()>>) {
         tokio::select! {
             biased;
-            input = inputs.next(), if !matches!(self.ending, Some(Input::Shutdown)) => {
-                self.observe(input);
-            }
+            input = inputs.next() => self.observe(input),
             event = self.downloads.next() => self.handle(event),
         }
     }
 
     fn observe(&mut self, input: Input) {
+        // The change that is under way needs its answers, also while the process is ending.
+        match &input {
+            Input::Object(object) => self.probes.observe(Some(object)),
+            Input::Gone => self.probes.observe(None),
+            Input::Shutdown => {}
+        }
         match input {
+            _ if matches!(self.ending, Some(Input::Shutdown)) => {}
             Input::Object(object) if self.ending.is_none() && object.uid() == self.uid => {
                 if object.metadata.generation != self.generation {
                     self.generation = object.metadata.generation;

@@ -55,6 +55,8 @@ impl Probe {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
     /// In bytes. gVisor's kernel and a Wasm engine count against it too.
     pub const DEFAULT_MEMORY_LIMIT: u64 = 128 << 20;
+    /// The name of a probe Pod's one container.
+    pub const CONTAINER: &str = "probe";
     /// The installer in Shimwright's image. Its command `probe` is the default container.
     pub const PROGRAM: &str = "/usr/bin/shimwright-installer";
     /// The WebAssembly module in Shimwright's image. It prints [`Self::GREETING`], and sleeps.

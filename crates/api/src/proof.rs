@@ -27,6 +27,11 @@ impl Proof {
     pub fn new(revision: Revision, time: Time, handlers: Vec<HandlerProof>) -> Self {
         Self { revision, time, handlers }
     }
+
+    /// Whether any of it went through the kubelet.
+    pub fn ran_a_pod(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.method == ProofMethod::Pod)
+    }
 }
 
 /// What was seen to work under one handler.
@@ -119,7 +124,7 @@ pub struct ProbeRequest {
     pub handler: Option<Name>,
     /// What the container runs, unless the class's `probe` has an image.
     pub program: ProbeProgram,
-    /// Pulls the image although the node has it, since the node has discarded its layers.
+    /// Pulls the image although the node has it, since the handler's snapshotter cannot use that copy.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub pull_again: bool,
 }
@@ -131,6 +136,19 @@ impl ProbeRequest {
     /// A request that takes the image as the node has it.
     pub fn new(id: Name, runtime: Name, handler: Option<Name>, program: ProbeProgram) -> Self {
         Self { id, runtime, handler, program, pull_again: false }
+    }
+
+    /// The `id` that some random bits make.
+    pub fn id(random: u128) -> Name {
+        Name::of_bits(random)
+    }
+
+    /// Whether a Pod's name is one that an `id` makes.
+    pub fn is_pod_name(name: &str) -> bool {
+        let bits = name.strip_prefix(Self::POD_PREFIX).and_then(|id| {
+            u128::from_str_radix(id, 16).ok().filter(|bits| Self::id(*bits).as_str() == id)
+        });
+        bits.is_some()
     }
 
     /// The name of its Pod, in the operator's namespace.

@@ -302,6 +302,13 @@ impl Message {
     }
 }
 
+impl Name {
+    /// 32 hexadecimal digits.
+    pub(crate) fn of_bits(bits: u128) -> Self {
+        Self(format!("{bits:032x}"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

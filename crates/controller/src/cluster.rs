@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use futures::stream::{BoxStream, Stream, StreamExt, select_all};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{self as core, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -17,11 +17,13 @@ use shimwright_node_state::fleet::{self, Reserved};
 use crate::cache::{Cache, version};
 use crate::installation::Installation;
 use crate::objects::{RawRuntime, SlimNode};
+use crate::probes;
 use crate::revisions::History;
 use crate::shared::Pool;
 
 /// A page is held whole, as text and parsed, before its objects are trimmed.
 pub(crate) const PAGE: u32 = 100;
+const POD_WARNINGS: &str = "type=Warning,involvedObject.kind=Pod";
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -32,6 +34,9 @@ pub(crate) struct Cluster {
     pub(crate) revisions: Cache<ControllerRevision>,
     pub(crate) jobs: Cache<Job>,
     pub(crate) build_pods: Cache<Pod>,
+    pub(crate) probe_pods: Cache<Pod>,
+    /// The warnings about probe Pods.
+    pub(crate) probe_events: Cache<core::Event>,
     pool: Pool,
 }
 
@@ -44,6 +49,8 @@ pub(crate) enum News {
     Revision(Event<ControllerRevision>),
     Job(Box<Event<Job>>),
     BuildPod(Box<Event<Pod>>),
+    ProbePod(Box<Event<Pod>>),
+    PodWarning(Box<Event<core::Event>>),
 }
 
 impl Cluster {
@@ -55,6 +62,13 @@ impl Cluster {
             && self.revisions.is_synced()
             && self.jobs.is_synced()
             && self.build_pods.is_synced()
+            && self.probe_pods.is_synced()
+            && self.probe_events.is_synced()
+    }
+
+    /// All but the probes' own, which come and go with their Pods.
+    pub(crate) fn classes_for_planning(&self) -> Vec<RuntimeClass> {
+        self.classes.values().filter(|class| !probes::is_probes(class)).cloned().collect()
     }
 
     /// The oldest first, since that wins a conflict.
@@ -100,6 +114,15 @@ impl Cluster {
             News::Revision(event) => self.revisions.observe(event),
             News::Job(event) => self.jobs.observe(*event),
             News::BuildPod(event) => self.build_pods.observe(*event),
+            News::ProbePod(event) => self.probe_pods.observe(*event),
+            News::PodWarning(event) => match *event {
+                Event::Apply(warning) | Event::InitApply(warning)
+                    if !probes::is_about_a_probe(&warning) =>
+                {
+                    false
+                }
+                event => self.probe_events.observe(event),
+            },
         }
     }
 }
@@ -124,6 +147,16 @@ pub(crate) fn watch(
         watch_kind(Api::namespaced(client.clone(), namespace), ours, |it| {
             News::BuildPod(it.into())
         }),
+        watch_kind(
+            Api::namespaced(client.clone(), namespace),
+            all().labels(labels::PROBE),
+            |event| News::ProbePod(event.into()),
+        ),
+        watch_kind(
+            Api::namespaced(client.clone(), namespace),
+            all().fields(POD_WARNINGS),
+            |event| News::PodWarning(event.into()),
+        ),
     ])
 }
 

@@ -86,6 +86,7 @@ impl Cached for Installation {
         spec.runtimes.shrink_to_fit();
         if let Some(status) = status {
             status.summary = None;
+            status.runtimes.iter_mut().for_each(|report| report.proof = None);
             status.runtimes.shrink_to_fit();
         }
     }

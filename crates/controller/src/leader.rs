@@ -16,8 +16,8 @@ use crate::evictor::Evictor;
 use crate::lease::Term;
 use crate::observations::Observations;
 use crate::pod_watches::PodWatches;
-use crate::reconcile::{self, Chain};
-use crate::write::{Write, WriteError, Writer};
+use crate::reconcile;
+use crate::write::{Chain, Write, WriteError, Writer};
 use crate::{Metrics, Settings};
 
 /// Enough to hide the API server's latency, and few enough to stay inside its fair share.

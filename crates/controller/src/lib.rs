@@ -27,6 +27,7 @@ mod objects;
 mod observations;
 mod pod_watches;
 mod preview;
+mod probes;
 mod reconcile;
 mod refusals;
 mod revisions;

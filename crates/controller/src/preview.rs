@@ -103,7 +103,7 @@ impl Cluster {
                 planned
             })
             .collect();
-        let classes: Vec<_> = self.classes.values().cloned().collect();
+        let classes = self.classes_for_planning();
         let present: Vec<_> = classes.iter().map(crate::reconcile::for_planning).collect();
         let forecasts = fleet::forecast(&runtimes, &nodes, &present, Timestamp::now());
         let describe = |(manifest, index): (&Manifest, usize)| Preview {

@@ -18,11 +18,8 @@ use crate::objects::RawRuntime;
 use crate::observations::Observations;
 use crate::refusals::Refusals;
 use crate::revisions::History;
-use crate::write::Write;
-use crate::{Settings, builds, events};
-
-/// Writes that are made in order, up to the first that fails. Chains are independent.
-pub(crate) type Chain = Vec<Write>;
+use crate::write::{Chain, Write};
+use crate::{Settings, builds, events, probes};
 
 #[derive(Default)]
 pub(crate) struct Pass {
@@ -72,11 +69,14 @@ pub(crate) fn pass(
             _ => nodes.push(view),
         }
     }
-    let classes: Vec<_> = cluster.classes.values().cloned().collect();
+    let classes = cluster.classes_for_planning();
     let present: Vec<_> = classes.iter().map(for_planning).collect();
 
     let plan = fleet::plan(&runtimes, &nodes, &present, reservations, now);
-    pass.deadline = plan.deadline;
+    let probe_image = settings.probe_image.as_deref();
+    let probes = probes::plan(probe_image, cluster, &runtimes, &observations.refusals, now);
+    pass.chains.extend(probes.chains);
+    pass.deadline = plan.deadline.into_iter().chain(probes.deadline).min();
     pass.evictions = plan.evictions.into_iter().map(|(node, it)| (node.to_owned(), it)).collect();
     pass.pod_watches = plan.pod_watches.into_iter().map(str::to_owned).collect();
     for node in plan.nodes {
@@ -176,7 +176,9 @@ fn node_writes(cluster: &Cluster, plan: NodePlan<'_>) -> Chain {
                     new
                 },
             );
-        installation.spec = NodeInstallationSpec::new(runtimes);
+        let earlier =
+            std::mem::replace(&mut installation.spec, NodeInstallationSpec::new(runtimes));
+        installation.spec.probes = earlier.probes;
         Write::Installation(installation.into())
     });
     orders

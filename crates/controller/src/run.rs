@@ -16,12 +16,15 @@ use crate::write::WriteError;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Where it keeps its Lease, its ControllerRevisions and its builds.
+    /// Where it keeps its Lease, its ControllerRevisions, its builds and its probe Pods.
     pub namespace: String,
     /// What tells it from the other replicas, such as its pod's name.
     pub identity: String,
     /// The image, with `buildah`, that builds module images.
     pub builder_image: String,
+    /// Shimwright's own image, which probe Pods run. Without it, nodes prove their handlers with a
+    /// container outside Kubernetes, and say so.
+    pub probe_image: Option<String>,
 }
 
 impl Settings {
@@ -34,6 +37,7 @@ impl Settings {
             namespace: namespace.into(),
             identity: identity.into(),
             builder_image: Self::BUILDER_IMAGE.to_owned(),
+            probe_image: None,
         }
     }
 }

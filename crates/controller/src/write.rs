@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::{self, Recorder, Reporter};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use shimwright_api::{Name, NodeInstallation};
+use shimwright_api::{Name, NodeInstallation, ProbeAnswer};
 use shimwright_node_state::fleet::Marks;
 use shimwright_runtime_class as runtime_class;
 
@@ -22,6 +22,9 @@ use crate::installation::Installation;
 use crate::objects::RawRuntime;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Writes that are made in order, up to the first that fails. Chains are independent.
+pub(crate) type Chain = Vec<Write>;
 
 pub(crate) enum Write {
     Finalizers(Box<RawRuntime>),
@@ -38,6 +41,15 @@ pub(crate) enum Write {
     Forget(ControllerRevision),
     StartBuild(Box<Job>),
     EndBuild(Box<Job>),
+    ProbeClass(runtime_class::Write),
+    StartProbe(Box<Pod>),
+    EndProbe(Box<Pod>),
+    /// Replaces `spec.probes` of a node's NodeInstallation.
+    Answers {
+        node: String,
+        version: Option<String>,
+        answers: Vec<ProbeAnswer>,
+    },
     Event(ObjectReference, events::Event),
 }
 
@@ -100,6 +112,11 @@ impl Write {
             }
             Self::Record(it) | Self::Forget(it) => format!("ControllerRevision {}", it.name_any()),
             Self::StartBuild(it) | Self::EndBuild(it) => format!("Job {}", it.name_any()),
+            Self::ProbeClass(Create(class) | Update(class) | Delete(class)) => {
+                format!("RuntimeClass {}", class.name_any())
+            }
+            Self::StartProbe(pod) | Self::EndProbe(pod) => format!("Pod {}", pod.name_any()),
+            Self::Answers { node, .. } => format!("answers in NodeInstallation {node}"),
             Self::Event(_, it) => format!("Event {}", it.reason),
         }
     }
@@ -153,9 +170,26 @@ impl Writer {
                     store(Api::all(client), &installation).await?
                 })
             }
-            Write::Class(_, Delete(it)) => News::Class(delete(Api::all(client), it).await?),
-            Write::Class(_, Create(it) | Update(it)) => {
-                News::Class(store(Api::all(client), it).await?)
+            Write::Answers { node, version, answers } => {
+                let answers = Some(answers).filter(|answers| !answers.is_empty());
+                let body =
+                    json!({"metadata": {"resourceVersion": version}, "spec": {"probes": answers}});
+                let stored = Api::all(client).patch(node, &patch, &Patch::Merge(body)).await?;
+                News::Installation(Event::Apply(stored))
+            }
+            Write::Class(_, write) | Write::ProbeClass(write) => News::Class(match write {
+                Create(class) | Update(class) => store(Api::all(client), class).await?,
+                Delete(class) => delete(Api::all(client), class).await?,
+            }),
+            Write::StartProbe(pod) => News::ProbePod(
+                store(Api::namespaced(client, &self.namespace), &**pod).await?.into(),
+            ),
+            Write::EndProbe(pod) => {
+                // Its status changes as it ends, which is no reason to keep it.
+                let mut any_version = (**pod).clone();
+                any_version.metadata.resource_version = None;
+                delete(Api::namespaced(client, &self.namespace), &any_version).await?;
+                News::ProbePod(Event::Delete((**pod).clone()).into())
             }
             Write::Record(it) => {
                 News::Revision(store(Api::namespaced(client, &self.namespace), it).await?)

@@ -12,12 +12,12 @@ use crate::{Sandbox, SandboxHandler, SandboxId, Status, wire};
 
 /// For calls that only read the daemon's memory.
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
-/// A sandbox may have to pull the pause image and boot a virtual machine.
-const START_TIMEOUT: Duration = Duration::from_secs(60);
+const PULL_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 /// The kubelet's own limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const PROBE_LABEL: &str = "shimwright.dev/probe";
+const PROBE_PREFIX: &str = "shimwright-probe-";
 /// The containerd namespace that holds the kubelet's pods.
 pub const KUBERNETES_NAMESPACE: &str = "k8s.io";
 
@@ -148,7 +148,7 @@ impl Client {
     pub async fn running_sandboxes(&self, status: &Status) -> Result<Vec<Sandbox>, Error> {
         let mut running = Vec::new();
         for listed in self.list().await? {
-            if listed.state != wire::SANDBOX_READY || listed.labels.contains_key(PROBE_LABEL) {
+            if listed.state != wire::SANDBOX_READY || is_probe(&listed) {
                 continue;
             }
             let id = SandboxId(listed.id);
@@ -169,50 +169,11 @@ impl Client {
         Ok(running)
     }
 
-    /// Every probe that the daemon still has, running or not.
+    /// The sandboxes of Shimwright's own probe Pods that are still running.
     pub async fn probes(&self) -> Result<Vec<SandboxId>, Error> {
         let all = self.list().await?.into_iter();
-        let probes = all.filter(|listed| listed.labels.contains_key(PROBE_LABEL));
+        let probes = all.filter(|listed| listed.state == wire::SANDBOX_READY && is_probe(listed));
         Ok(probes.map(|probe| SandboxId(probe.id)).collect())
-    }
-
-    /// Starts an empty sandbox under `handler`. Call [`Self::remove_probes`] whatever the result.
-    ///
-    /// It is on the node's network, because CNI plugins that look a pod up would not find it. A
-    /// kubelet stops it within about two seconds, as it does any sandbox that it does not know.
-    ///
-    /// Never ask it of Kata's Rust shim, or of gVisor under CRI-O. They take the node's interfaces.
-    pub async fn run_probe(&self, handler: &str, driver: CgroupDriver) -> Result<SandboxId, Error> {
-        let network = wire::NamespaceOption { network: wire::NAMESPACE_OF_NODE };
-        let config = wire::PodSandboxConfig {
-            metadata: Some(wire::PodSandboxMetadata {
-                name: format!("shimwright-probe-{handler}"),
-                uid: uuid::Uuid::new_v4().to_string(),
-                namespace: "shimwright".to_owned(),
-            }),
-            labels: [(PROBE_LABEL.to_owned(), String::new())].into(),
-            linux: Some(wire::LinuxPodSandboxConfig {
-                cgroup_parent: match driver {
-                    CgroupDriver::Cgroupfs => String::new(),
-                    CgroupDriver::Systemd => "system.slice".to_owned(),
-                },
-                security_context: Some(wire::LinuxSandboxSecurityContext {
-                    namespace_options: Some(network),
-                }),
-            }),
-        };
-        let request = wire::RunPodSandboxRequest {
-            config: Some(config),
-            runtime_handler: handler.to_owned(),
-        };
-        let started: wire::SandboxReference =
-            self.call(Service::Runtime, "RunPodSandbox", request, START_TIMEOUT).await?;
-        Ok(SandboxId(started.pod_sandbox_id))
-    }
-
-    /// The sandbox's first process, while it runs.
-    pub async fn sandbox_pid(&self, sandbox: &SandboxId) -> Result<Option<u64>, Error> {
-        Ok(self.sandbox_info(sandbox).await?["pid"].as_u64().filter(|pid| *pid > 0))
     }
 
     async fn sandbox_info(&self, sandbox: &SandboxId) -> Result<serde_json::Value, Error> {
@@ -224,27 +185,16 @@ impl Client {
         serde_json::from_str(info).map_err(Error::UnknownStatus)
     }
 
-    /// Stops and removes every probe, those of a process that died included.
-    pub async fn remove_probes(&self) -> Result<(), Error> {
-        for probe in self.probes().await? {
-            match self.remove_sandbox(&probe).await {
-                // The kubelet removes a sandbox that it does not know, and may be at it just now.
-                Err(Error::Refused(_) | Error::NotFound(_)) => {
-                    if self.probes().await?.contains(&probe) {
-                        self.remove_sandbox(&probe).await?;
-                    }
-                }
-                removed => removed?,
-            }
-        }
-        Ok(())
-    }
-
-    async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
+    /// Kills a pod's containers, and gives up its network. The kubelet removes it later.
+    pub async fn stop_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
         let request = wire::SandboxReference { pod_sandbox_id: sandbox.0.clone() };
-        self.call::<_, ()>(Service::Runtime, "StopPodSandbox", request.clone(), STOP_TIMEOUT)
-            .await?;
-        self.call(Service::Runtime, "RemovePodSandbox", request, STOP_TIMEOUT).await
+        let stop = || self.call(Service::Runtime, "StopPodSandbox", request.clone(), STOP_TIMEOUT);
+        match stop().await {
+            // The kubelet may be stopping it just now, and then only one of the two calls succeeds.
+            Err(Error::Refused(_)) => stop().await,
+            stopped => stopped,
+        }
+        .or_else(|error| if matches!(error, Error::NotFound(_)) { Ok(()) } else { Err(error) })
     }
 
     /// Pulls an image with no credentials, as the daemon pulls its pause image, unless it is there.
@@ -256,7 +206,7 @@ impl Client {
         if found.image.is_some() {
             Ok(())
         } else {
-            self.call(Service::Images, "PullImage", request, START_TIMEOUT).await
+            self.call(Service::Images, "PullImage", request, PULL_TIMEOUT).await
         }
     }
 
@@ -302,4 +252,9 @@ impl Client {
             Ok(Err(status)) => Err(Error::Refused(status.message().trim().to_owned())),
         }
     }
+}
+
+fn is_probe(sandbox: &wire::PodSandbox) -> bool {
+    sandbox.labels.contains_key(PROBE_LABEL)
+        && sandbox.metadata.as_ref().is_some_and(|pod| pod.name.starts_with(PROBE_PREFIX))
 }

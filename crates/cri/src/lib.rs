@@ -6,13 +6,15 @@
 //! let status = cri.status().await?;
 //! assert!(status.handlers.contains_key("crun"));
 //!
-//! let probe = cri.run_probe("crun", status.cgroup_driver).await?;
-//! println!("its first process is {:?}", cri.sandbox_pid(&probe).await?);
-//! cri.remove_probes().await?;
+//! if let Some(container) = cri.find_container("web-0", "nginx").await? {
+//!     let limit = std::time::Duration::from_secs(10);
+//!     println!("{}", cri.exec_sync(&container, &["nginx", "-v"], limit).await?.printed);
+//! }
 //! # Ok(()) }
 //! ```
 
 mod client;
+mod container;
 mod containerd;
 mod crio;
 mod sandbox;
@@ -21,6 +23,7 @@ mod tasks;
 mod wire;
 
 pub use client::{CgroupDriver, Client, Error, KUBERNETES_NAMESPACE};
+pub use container::{Container, ContainerState, ContainerStatus, ExecOutput, Exit};
 pub use containerd::{TaskId, TaskState};
 pub use crio::crio_config;
 pub use sandbox::{Sandbox, SandboxHandler, SandboxId};

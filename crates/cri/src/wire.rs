@@ -6,7 +6,8 @@ use prost::Message;
 
 pub(crate) const SANDBOX_READY: i32 = 0;
 pub(crate) const DRIVER_SYSTEMD: i32 = 0;
-pub(crate) const NAMESPACE_OF_NODE: i32 = 2;
+pub(crate) const CONTAINER_RUNNING: i32 = 1;
+pub(crate) const CONTAINER_EXITED: i32 = 2;
 pub(crate) const TASK_UNKNOWN: i32 = 0;
 pub(crate) const TASK_STOPPED: i32 = 3;
 
@@ -49,24 +50,6 @@ pub(crate) struct PodSandboxStatusResponse {
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct RunPodSandboxRequest {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) config: Option<PodSandboxConfig>,
-    #[prost(string, tag = "2")]
-    pub(crate) runtime_handler: String,
-}
-
-#[derive(Clone, Message)]
-pub(crate) struct PodSandboxConfig {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) metadata: Option<PodSandboxMetadata>,
-    #[prost(btree_map = "string, string", tag = "6")]
-    pub(crate) labels: BTreeMap<String, String>,
-    #[prost(message, optional, tag = "8")]
-    pub(crate) linux: Option<LinuxPodSandboxConfig>,
-}
-
-#[derive(Clone, Message)]
 pub(crate) struct PodSandboxMetadata {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
@@ -77,26 +60,86 @@ pub(crate) struct PodSandboxMetadata {
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct LinuxPodSandboxConfig {
-    #[prost(string, tag = "1")]
-    pub(crate) cgroup_parent: String,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) security_context: Option<LinuxSandboxSecurityContext>,
-}
-
-#[derive(Clone, Message)]
-pub(crate) struct LinuxSandboxSecurityContext {
+pub(crate) struct ListContainersRequest {
     #[prost(message, optional, tag = "1")]
-    pub(crate) namespace_options: Option<NamespaceOption>,
+    pub(crate) filter: Option<ContainerFilter>,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct NamespaceOption {
-    #[prost(int32, tag = "1")]
-    pub(crate) network: i32,
+pub(crate) struct ContainerFilter {
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub(crate) label_selector: BTreeMap<String, String>,
 }
 
-/// The answer to `RunPodSandbox`, and the request of `StopPodSandbox` and `RemovePodSandbox`.
+#[derive(Clone, Message)]
+pub(crate) struct ListContainersResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) containers: Vec<Container>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Container {
+    #[prost(string, tag = "1")]
+    pub(crate) id: String,
+    #[prost(string, tag = "2")]
+    pub(crate) pod_sandbox_id: String,
+    #[prost(int64, tag = "7")]
+    pub(crate) created_at: i64,
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ContainerStatusRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) container_id: String,
+    #[prost(bool, tag = "2")]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ContainerStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) status: Option<ContainerStatus>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(crate) info: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ContainerStatus {
+    #[prost(int32, tag = "3")]
+    pub(crate) state: i32,
+    #[prost(int32, tag = "7")]
+    pub(crate) exit_code: i32,
+    #[prost(string, tag = "10")]
+    pub(crate) reason: String,
+    #[prost(string, tag = "11")]
+    pub(crate) message: String,
+    #[prost(string, tag = "15")]
+    pub(crate) log_path: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ExecSyncRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) container_id: String,
+    #[prost(string, repeated, tag = "2")]
+    pub(crate) cmd: Vec<String>,
+    #[prost(int64, tag = "3")]
+    pub(crate) timeout: i64,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ExecSyncResponse {
+    #[prost(bytes = "vec", tag = "1")]
+    pub(crate) stdout: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(crate) stderr: Vec<u8>,
+    #[prost(int32, tag = "3")]
+    pub(crate) exit_code: i32,
+}
+
+/// The request of `StopPodSandbox`.
 #[derive(Clone, Message)]
 pub(crate) struct SandboxReference {
     #[prost(string, tag = "1")]

@@ -6,7 +6,7 @@ use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
 use crate::modules::Shift;
 use crate::preflight::Preflight;
-use crate::proof::Depth;
+use crate::proof::{Depth, Proofs, Scope};
 use crate::proposal::Proposal;
 use crate::record::{RECORD, Record, Unproven};
 use crate::rehearsal::Rehearsal;
@@ -14,19 +14,31 @@ use crate::reload::{self, Reload};
 use crate::service::systemd::Systemd;
 use crate::service::{Direction, Manager, Service};
 use crate::transaction::Transaction;
-use crate::{Change, Error};
+use crate::{Change, Error, probes};
+
+/// A batch that is on the node, and proven.
+#[derive(Debug, Clone)]
+pub(crate) struct Committed {
+    /// Whether that took a restart of the daemon.
+    pub(crate) restarted: bool,
+    pub(crate) proofs: Proofs,
+}
 
 impl Transaction<'_> {
-    /// Says whether the daemon was restarted. `if_unchanged` is the proof for a node that already
-    /// has all of it.
+    /// A node that has all of it already gets only its classes proven. One that is changed gets at
+    /// least a container, whatever the `depth`.
     pub(crate) async fn commit(
         &mut self,
         changes: &[&Change],
-        if_unchanged: Depth,
-    ) -> Result<bool, Error> {
+        depth: Depth,
+        scope: Scope,
+    ) -> Result<Committed, Error> {
         let root = &self.host.root;
         self.host.undo_unconfirmed().await?;
         self.record = Record::load(root)?;
+        if let Some(socket) = self.host.socket.as_ref().filter(|_| depth == Depth::Pod) {
+            probes::clear(root, socket).await;
+        }
         let (proposal, restart) = self.rehearse(changes).await?;
         for change in changes {
             self.ensure_unused(change).await?;
@@ -40,7 +52,8 @@ impl Transaction<'_> {
                 root,
                 &Vec::from_iter(changes.iter().copied().filter(|it| it.payload().is_none())),
             );
-            return self.prove_installs(changes, &self.record, if_unchanged).await.map(|()| false);
+            let proofs = self.prove(changes, &self.record, depth, Scope::Classes).await?;
+            return Ok(Committed { restarted: false, proofs });
         }
         if let Some(guard) = guard.filter(|_| self.heartbeat.is_none()) {
             self.heartbeat = Some(guard.start(root).await?);
@@ -51,10 +64,13 @@ impl Transaction<'_> {
         if journal.modules.iter().any(Shift::loads_anything) {
             Attempts::LOADS.begin(root, changes)?;
         }
-        let result = self.carry_out(&journal, successor.as_ref(), changes).await;
+        let prove = async || {
+            self.prove(changes, &Record::load(root)?, depth.max(Depth::Container), scope).await
+        };
+        let result = self.carry_out(&journal, successor.as_ref(), prove).await;
         Attempts::end(root, changes);
         self.record = Record::load(root)?;
-        result.map(|()| journal.restart.is_some())
+        result.map(|proofs| Committed { restarted: journal.restart.is_some(), proofs })
     }
 
     /// It also gives the daemon, which must have been found, if the changes concern that.
@@ -161,8 +177,8 @@ impl Transaction<'_> {
         &self,
         journal: &Journal,
         successor: Option<&Binary>,
-        changes: &[&Change],
-    ) -> Result<(), Error> {
+        prove: impl AsyncFnOnce() -> Result<Proofs, Error>,
+    ) -> Result<Proofs, Error> {
         let root = &self.host.root;
         // containerd kills the pods of a binary that does not work as it starts, so they keep their
         // old one until then. CRI-O drops a handler whose files are not there yet.
@@ -202,15 +218,18 @@ impl Transaction<'_> {
                 }
             }
             late.iter().try_for_each(|swap| swap.make(root))?;
-            self.prove_installs(changes, &Record::load(root)?, Depth::Sandbox).await?;
+            let proofs = prove().await?;
             for snapshotter in
                 journal.snapshotters.iter().filter(|it| !it.after && Systemd::is_running(root))
             {
                 snapshotter.stop(root).await?;
             }
-            journal.close(root)
+            journal.close(root).map(|()| proofs)
         };
-        let Err(error) = attempt.await else { return Ok(()) };
+        let error = match attempt.await {
+            Ok(proofs) => return Ok(proofs),
+            Err(error) => error,
+        };
         tracing::warn!(%error, "undoing the change");
         match (Journal { restart: restarted, ..journal.clone() })
             .undo(root, self.host.socket.as_ref())
@@ -221,16 +240,16 @@ impl Transaction<'_> {
         }
     }
 
-    async fn prove_installs(
+    /// What waits for a person's restart is proven after that.
+    async fn prove(
         &self,
         changes: &[&Change],
         now: &Record,
         depth: Depth,
-    ) -> Result<(), Error> {
-        let installs = changes.iter().filter_map(|it| Some((it.name(), it.payload()?)));
-        for (name, payload) in installs.filter(|(name, _)| !now.unproven.contains_key(*name)) {
-            self.prove(now, name, payload, depth).await?;
-        }
-        Ok(())
+        scope: Scope,
+    ) -> Result<Proofs, Error> {
+        let names = changes.iter().map(|change| change.name());
+        let names = Vec::from_iter(names.filter(|name| !now.unproven.contains_key(*name)));
+        self.host.prove(now, &names, depth, scope).await
     }
 }

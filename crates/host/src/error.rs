@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Name, Reason, ResourceName};
@@ -162,6 +163,17 @@ pub enum Error {
     Restart { service: String, cause: String },
     #[error("handler {0} failed its proof: {1}")]
     Proof(String, String),
+    #[error("the change broke the default handler, which runs the pods that have no class: {0}")]
+    DefaultHandler(String),
+    #[error(
+        "the default handler fails its proof with or without the change, so check the node: {0}"
+    )]
+    DefaultHandlerWasBroken(String),
+    #[error(
+        "in {} s no Pod came for the proof, and no word from the operator; check that the operator runs",
+        .0.as_secs()
+    )]
+    NoProbePod(Duration),
     #[error(
         "the node needs attention: a change could not be undone: {cause}. It was being undone because {why}"
     )]
@@ -202,6 +214,7 @@ impl Error {
             | Self::PauseImage { .. }
             | Self::ShimHangs { .. }
             | Self::RehearsalTooSlow { .. }
+            | Self::NoProbePod(_)
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
             Self::RestartNeeded => Reason::RestartNeeded,
             Self::RepairNeedsRestart => Reason::Drifted,
@@ -238,7 +251,10 @@ impl Error {
             Self::Restart { .. } | Self::DependentDown { .. } | Self::Interrupted(_) => {
                 Reason::RestartFailed
             }
-            Self::Proof(..) | Self::NoDevice(_) => Reason::ProofFailed,
+            Self::Proof(..)
+            | Self::DefaultHandler(_)
+            | Self::DefaultHandlerWasBroken(_)
+            | Self::NoDevice(_) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Name, Payload, Pin, Proven, Revision, Text};
+use shimwright_api::{Name, Payload, Pin, Revision, Text};
 
 use crate::checksums::KnownHashes;
 use crate::daemon::KnownVersions;
@@ -13,13 +13,15 @@ use crate::journal::JOURNAL;
 use crate::mode::Signs;
 use crate::preflight::RestartWaits;
 use crate::process::Process;
+use crate::proof::{Depth, Scope};
 use crate::record::{Record, concerns_daemon};
 use crate::root::Root;
 use crate::service::Manager;
 use crate::socket::Socket;
 use crate::transaction::Transaction;
 use crate::{
-    Action, Error, HandlerStatus, Inspection, Network, Outcome, RuntimeStatus, Secrets, guard,
+    Action, Error, HandlerStatus, Inspection, Network, Outcome, ProbePods, RuntimeStatus, Secrets,
+    Served, guard,
 };
 
 pub(crate) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -48,6 +50,8 @@ pub struct Settings {
     pub network: Network,
     /// Where a `secretRef` is looked up.
     pub secrets: Option<Arc<dyn Secrets>>,
+    /// Where the Pods of a proof come from. With `None`, a container outside Kubernetes stands in.
+    pub probe_pods: Option<Arc<dyn ProbePods>>,
 }
 
 impl Settings {
@@ -63,6 +67,7 @@ impl Settings {
             recovery_program: None,
             network: Network::default(),
             secrets: None,
+            probe_pods: None,
         }
     }
 }
@@ -179,6 +184,13 @@ impl Host {
         self
     }
 
+    /// The same node, in a cluster that runs the Pods of its proofs.
+    #[must_use]
+    pub fn with_probe_pods(mut self, pods: Arc<dyn ProbePods>) -> Self {
+        self.settings.probe_pods = Some(pods);
+        self
+    }
+
     /// The id of the node's current boot, as its kubelet reports it.
     pub fn boot_id(&self) -> Result<Text, Error> {
         let id = self.root.text(BOOT_ID.into())?.and_then(|id| id.trim().parse().ok());
@@ -241,7 +253,7 @@ impl Host {
 
     /// Compares the node with the runtimes that it is `expected` to have. [`Self::repair`] mends them.
     ///
-    /// It starts no sandbox. It deletes replaced revisions whose pods have ended.
+    /// It starts no container. It deletes replaced revisions whose pods have ended.
     pub async fn inspect(&self, expected: &[(Name, Revision)]) -> Result<Inspection, Error> {
         Transaction::begin(self).await?.inspect(expected).await
     }
@@ -260,8 +272,9 @@ impl Host {
     /// Puts back whatever is missing of the runtime exactly as the node has recorded it, and gives
     /// what the node then serves. `None` if the record does not have it.
     ///
-    /// It adds no handler and runs no hook. With nothing missing, it starts no sandbox either.
-    pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Proven>, Error> {
+    /// It adds no handler, runs no hook and starts no Pod. With nothing missing, it starts no
+    /// container either.
+    pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Error> {
         Transaction::begin(self).await?.repair(name, restart).await
     }
 
@@ -270,9 +283,18 @@ impl Host {
         self.root.exists(JOURNAL)
     }
 
-    /// The revision of `name` that is on the node, if any, and whether it passes its proof now.
-    pub async fn verify(&self, name: &Name) -> Result<Option<(Proven, Result<(), Error>)>, Error> {
-        Ok(Transaction::begin(self).await?.verify(name).await)
+    /// Proves the revision of `name` that is on the node, if there is one.
+    ///
+    /// Only the revision that is `ordered` gets Pods, since the operator makes them by its orders.
+    pub async fn verify(
+        &self,
+        name: &Name,
+        ordered: Option<&Revision>,
+    ) -> Result<Option<Served>, Error> {
+        let mut transaction = Transaction::begin(self).await?;
+        let installed = transaction.record.runtimes.get(name).map(Payload::revision);
+        let depth = if installed.as_ref() == ordered { Depth::Pod } else { Depth::Container };
+        transaction.verify(name, depth, Scope::Classes).await
     }
 
     /// The runtimes on the node, and whether the daemon has loaded their handlers.

@@ -118,6 +118,10 @@ impl Journal {
             service.restart(root, Direction::Back).await?;
             dependents = service.revive_dependents(root).await;
         }
+        // The kubelet may have started a probe Pod again meanwhile, from files that go next.
+        if let Some(socket) = socket {
+            probes::clear(root, socket).await;
+        }
         undone.into_iter().collect::<Result<(), _>>()?;
         // These are reported, but the journal goes: playing it again would only restart the daemon
         // again, and hold up every other change.

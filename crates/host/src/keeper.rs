@@ -21,7 +21,12 @@ impl Keeper {
 
     /// Whether a container of this pod rests on it.
     pub(crate) fn keeps(&self, sandbox: &Sandbox) -> bool {
-        keeps(&self.arguments, sandbox.id.as_str(), &sandbox.uid)
+        self.keeps_pod(sandbox.id.as_str(), &sandbox.uid)
+    }
+
+    /// The same, by the id of the pod's sandbox and by its uid.
+    pub(crate) fn keeps_pod(&self, sandbox: &str, uid: &str) -> bool {
+        keeps(&self.arguments, sandbox, uid)
     }
 
     /// The OCI runtime that a conmon calls, or the shim itself, by the path that it was given.

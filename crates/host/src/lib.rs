@@ -1,7 +1,7 @@
 //! Changes a node's container runtimes in one transaction: proven to work, or undone.
 //!
 //! [`Host::apply`] finds containerd or CRI-O, stages the files, edits the config, rehearses the edit on a
-//! throwaway containerd, switches, and proves each handler with a sandbox. If anything fails, the
+//! throwaway containerd, switches, and proves each handler with a container. If anything fails, the
 //! node is put back as it was. It needs root, and the node's PID namespace.
 //!
 //! ```
@@ -86,8 +86,9 @@ pub use drift::{Inspection, Watch};
 pub use error::{Error, Fragility};
 pub use host::{Change, Host, Restart, Settings};
 pub use preflight::UnloadedEdit;
+pub use proof::ProbePods;
 pub use report::{
-    Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus,
+    Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus, Served,
 };
 pub use resource::DevicePlugins;
 pub use shimwright_artifact::{Mirror, Network};

@@ -1,36 +1,69 @@
-//! Clears our probe sandboxes away before an undo. One that outlived its handler could never be
+//! Clears probe Pods away before a switch or an undo. One that outlived its handler could never be
 //! stopped, and one whose shim hangs would hang the daemon as it starts.
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use shimwright_api::ProbeRequest;
+use shimwright_cri::{Client, ContainerdSettings};
 use tokio::time::timeout;
 
+use crate::bundle::Bundle;
 use crate::process::Process;
+use crate::proof::ProbePods;
 use crate::root::Root;
 use crate::socket::Socket;
 
-/// A hung shim must not hold up the way back.
+/// Neither a hung shim nor an API server that is down may hold up the way back.
 const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Has the operator delete the Pods, so that the kubelet does not start them again.
+pub(crate) async fn withdraw(pods: Option<&dyn ProbePods>) {
+    if let Some(pods) = pods {
+        let _ = timeout(PATIENCE, pods.request(&[])).await;
+    }
+}
 
 pub(crate) async fn clear(root: &Root, socket: &Socket) {
     let list = async {
         let client = socket.connect(root).await.ok()?;
-        let probes = client.probes().await.ok()?;
-        Some((client, probes))
+        let (probes, status) = (client.probes().await.ok()?, client.status().await.ok()?);
+        Some((client, probes, status))
     };
-    let Ok(Some((client, probes))) = timeout(PATIENCE, list).await else { return };
-    if probes.is_empty() || matches!(timeout(PATIENCE, client.remove_probes()).await, Ok(Ok(()))) {
+    let Ok(Some((client, probes, status))) = timeout(PATIENCE, list).await else { return };
+    let stop = async |client: &Client, probe| {
+        let stopped = timeout(PATIENCE, client.stop_sandbox(probe)).await;
+        (!matches!(stopped, Ok(Ok(())))).then(|| probe.to_string())
+    };
+    let stuck = join_all(probes.iter().map(|probe| stop(&client, probe))).await;
+    let mut stuck = Vec::from_iter(stuck.into_iter().flatten());
+    if let Some(containerd) = &status.containerd {
+        stuck.extend(sandboxes_with_tasks(root, containerd));
+    }
+    if stuck.is_empty() {
         return;
     }
     let is_shim_of_probe = |process: Process| {
         let arguments = process.arguments();
-        probes.iter().any(|probe| arguments.value(&["id"]) == Some(probe.as_str()))
+        stuck.iter().any(|probe| arguments.value(&["id"]) == Some(probe.as_str()))
     };
     let ours = Process::all().filter(|process| process.lineage().any(is_shim_of_probe));
     for process in Vec::from_iter(ours) {
         tracing::warn!(pid = process.pid, "killing a process of a probe that cannot be stopped");
         let _ = kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL);
     }
+}
+
+/// containerd lists a sandbox only once it has started, but has its bundle before that.
+fn sandboxes_with_tasks(root: &Root, containerd: &ContainerdSettings) -> Vec<String> {
+    let bundles = Bundle::all(root, containerd).unwrap_or_default();
+    let owners = bundles.iter().filter_map(|bundle| bundle.owner(root));
+    owners.filter(|owner| is_probe(&owner.pod)).map(|owner| owner.sandbox).collect()
+}
+
+/// `pod` is as `namespace/name`.
+pub(crate) fn is_probe(pod: &str) -> bool {
+    pod.split_once('/').is_some_and(|(_, name)| ProbeRequest::is_pod_name(name))
 }

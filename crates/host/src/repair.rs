@@ -5,17 +5,17 @@ use std::os::unix::fs::MetadataExt;
 use shimwright_api::{Name, Proven};
 
 use crate::attempts::Attempts;
-use crate::proof::Depth;
+use crate::proof::{Depth, Scope};
 use crate::sweep::Swept;
 use crate::transaction::Transaction;
-use crate::{Change, Error, Host, Restart};
+use crate::{Change, Error, Host, Restart, Served};
 
 impl Transaction<'_> {
     pub(crate) async fn repair(
         mut self,
         name: &Name,
         restart: Restart,
-    ) -> Result<Option<Proven>, Error> {
+    ) -> Result<Option<Served>, Error> {
         let Some(payload) = self.record.runtimes.get(name).cloned() else { return Ok(None) };
         let keep = Change::Install(name.clone(), payload.clone());
         let repair = async {
@@ -34,13 +34,15 @@ impl Transaction<'_> {
             }
             // Files that were staged anew have not been seen to work yet.
             let is_restaged = identity(self.host) != staged_before;
-            self.commit(&[&keep], if is_restaged { Depth::Sandbox } else { Depth::Listed }).await?;
-            self.prove_after_manual_restart(name).await
+            let depth = if is_restaged { Depth::Container } else { Depth::Listed };
+            let committed = self.commit(&[&keep], depth, Scope::Node).await?;
+            let later = self.prove_after_manual_restart(name).await?;
+            Ok(later.unwrap_or_else(|| committed.proofs.of(name)))
         };
         let result = repair.await;
         if let Err(error) = self.sweep().await.and_then(Swept::into_result) {
             tracing::warn!(%error, "could not delete unused files");
         }
-        result.map(|()| Some(Proven::of(&payload)))
+        result.map(|proof| Some(Served { proven: Proven::of(&payload), proof }))
     }
 }

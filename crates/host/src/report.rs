@@ -2,7 +2,7 @@
 
 use camino::Utf8PathBuf;
 use serde::Serialize;
-use shimwright_api::{Name, Proven, Revision};
+use shimwright_api::{HandlerProof, Name, Proven, Revision};
 
 use crate::journal::Swap;
 
@@ -34,12 +34,25 @@ pub struct Outcome {
     pub restarted: bool,
     /// Whether it was checked on the running daemon. In a root at rest, it is only rehearsed.
     pub proven: bool,
+    /// What was run under each of its handlers and, if the node was changed, under the default one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proof: Vec<HandlerProof>,
     /// What the node has now: the revision with its images pinned, and the handlers that it got.
     #[serde(skip)]
     pub installed: Option<Proven>,
     /// The handlers that it did not get.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
+}
+
+/// A runtime that is on the node, and has just passed a proof.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Served {
+    /// Its revision and its handlers.
+    pub proven: Proven,
+    /// What was run under each.
+    pub proof: Vec<HandlerProof>,
 }
 
 /// A handler whose `requires` the node fails.

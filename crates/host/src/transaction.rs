@@ -1,15 +1,16 @@
 //! One locked visit to the node: prepare each change, commit them, and tidy up.
 
-use shimwright_api::{Name, Payload, Proven};
+use shimwright_api::{HandlerProof, Name, Proven};
 
+use crate::commit::Committed;
 use crate::daemon::Daemon;
 use crate::journal::Journal;
 use crate::lock::Lock;
 use crate::preparation::Prepared;
-use crate::proof::{Depth, Prover};
+use crate::proof::{Depth, Scope};
 use crate::record::Record;
 use crate::sweep::Swept;
-use crate::{Change, Error, Host, Outcome, guard, trial};
+use crate::{Change, Error, Host, Outcome, Served, guard, trial};
 
 pub(crate) struct Transaction<'a> {
     pub(crate) host: &'a Host,
@@ -56,14 +57,14 @@ impl<'a> Transaction<'a> {
         let batch: Vec<_> = prepared.iter().flatten().map(|it| &it.change).collect();
         let mut together = None;
         if batch.len() > 1 {
-            match self.commit(&batch, Depth::Sandbox).await {
-                Ok(restarted) => together = Some(restarted),
+            match self.commit(&batch, Depth::Pod, Scope::Node).await {
+                Ok(committed) => together = Some(committed),
                 Err(error) => tracing::warn!(%error, "not all at once; trying each by itself"),
             }
         }
         let mut results = Vec::new();
         for (name, prepared) in changes.iter().map(Change::name).zip(prepared) {
-            let result = async { self.finish(prepared?, together).await }.await;
+            let result = async { self.finish(prepared?, together.clone()).await }.await;
             if let Err(error) = self.tidy(name, result.as_ref().err()) {
                 tracing::warn!(%error, "could not let go of what was fetched");
             }
@@ -88,31 +89,53 @@ impl<'a> Transaction<'a> {
         results
     }
 
-    /// Commits a change, unless its batch was: then `together` says whether that took a restart.
+    /// Commits a change, unless its batch was committed `together`.
     async fn finish(
         &mut self,
         prepared: Prepared,
-        together: Option<bool>,
+        together: Option<Committed>,
     ) -> Result<Outcome, Error> {
         let Prepared { change, action, left_out } = prepared;
-        let restarted = match together {
-            Some(restarted) => restarted,
-            None => self.commit(&[&change], Depth::Sandbox).await?,
+        let Committed { restarted, proofs } = match together {
+            Some(committed) => committed,
+            None => self.commit_alone(&change).await?,
         };
-        self.prove_after_manual_restart(change.name()).await?;
+        let later = self.prove_after_manual_restart(change.name()).await?;
+        let proof = later.unwrap_or_else(|| proofs.of(change.name()));
         self.post_uninstall(change.name()).await?;
-        let installed = change.payload().map(Proven::of);
-        Ok(Outcome { action, restarted, proven: self.host.socket.is_some(), installed, left_out })
+        let (installed, proven) = (change.payload().map(Proven::of), self.host.socket.is_some());
+        Ok(Outcome { action, restarted, proven, proof, installed, left_out })
     }
 
-    /// Proves what the record says is installed under `name`.
-    pub(crate) async fn verify(&mut self, name: &Name) -> Option<(Proven, Result<(), Error>)> {
-        let payload = self.record.runtimes.get(name)?.clone();
-        let proof = async {
-            self.ensure_still_eligible(name, &payload).await?;
-            self.prove(&self.record, name, &payload, Depth::Sandbox).await
+    /// Where the default handler fails, it finds out whether the change was at fault.
+    async fn commit_alone(&mut self, change: &Change) -> Result<Committed, Error> {
+        let cause = match self.commit(&[change], Depth::Pod, Scope::Node).await {
+            Err(Error::DefaultHandler(cause)) => cause,
+            other => return other,
         };
-        Some((Proven::of(&payload), proof.await))
+        let names = [change.name()];
+        let without = self.host.prove(&self.record, &names, Depth::Pod, Scope::DefaultHandler);
+        match without.await {
+            // A node that was broken before must still be able to get rid of a runtime.
+            Err(Error::DefaultHandler(_)) if change.payload().is_none() => {
+                self.commit(&[change], Depth::Pod, Scope::Classes).await
+            }
+            Err(Error::DefaultHandler(cause)) => Err(Error::DefaultHandlerWasBroken(cause)),
+            _ => Err(Error::DefaultHandler(cause)),
+        }
+    }
+
+    /// Proves what the record says is installed under `name`, if anything.
+    pub(crate) async fn verify(
+        &mut self,
+        name: &Name,
+        depth: Depth,
+        scope: Scope,
+    ) -> Result<Option<Served>, Error> {
+        let Some(payload) = self.record.runtimes.get(name).cloned() else { return Ok(None) };
+        self.ensure_still_eligible(name, &payload).await?;
+        let proofs = self.host.prove(&self.record, &[name], depth, scope).await?;
+        Ok(Some(Served { proven: Proven::of(&payload), proof: proofs.of(name) }))
     }
 
     /// Finds the daemon if the changes concern it, and again after each restart.
@@ -133,51 +156,26 @@ impl<'a> Transaction<'a> {
         self.host.ensure_nothing_in_use_goes(&self.record, change).await
     }
 
-    pub(crate) async fn prove(
-        &self,
-        record: &Record,
-        name: &Name,
-        payload: &Payload,
-        depth: Depth,
-    ) -> Result<(), Error> {
-        let Some(socket) = &self.host.socket else { return Ok(()) };
-        let placement = self.host.place(record, name, payload)?;
-        self.host.prove_modules(record, name, payload)?;
-        self.host.prove_devices(&placement, payload).await?;
-        if payload.handlers.is_empty() && payload.snapshotters.is_empty() {
-            return Ok(());
-        }
-        let prover = Prover::connect(&self.host.root, socket).await?;
-        let named = payload.handlers.iter().filter_map(|it| it.containerd.snapshotter.as_ref());
-        for snapshotter in std::collections::BTreeSet::from_iter(
-            payload.snapshotters.iter().map(|it| &it.name).chain(named),
-        ) {
-            prover.prove_snapshotter(snapshotter).await?;
-        }
-        for handler in &payload.handlers {
-            prover.prove(handler, placement.binary(handler).as_deref(), depth).await?;
-            if depth == Depth::Sandbox && handler.verify == shimwright_api::Verify::Sandbox {
-                self.host.prove_handler(Some(&handler.name), trial::Exec::of(handler)).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Where a person restarts the node, the proof and the way back come at a later visit.
-    pub(crate) async fn prove_after_manual_restart(&mut self, name: &Name) -> Result<(), Error> {
-        let Some(unproven) = self.record.unproven.get(name).cloned() else { return Ok(()) };
+    pub(crate) async fn prove_after_manual_restart(
+        &mut self,
+        name: &Name,
+    ) -> Result<Option<Vec<HandlerProof>>, Error> {
+        let Some(unproven) = self.record.unproven.get(name).cloned() else { return Ok(None) };
         if unproven.daemon.is_alive() {
             return Err(Error::RestartNeeded);
         }
-        let proof = self.verify(name).await.map_or(Ok(()), |(_, proof)| proof);
-        if proof.is_err() {
-            let back = unproven.previous.map(|it| Change::Install(name.clone(), it));
+        let served = self.verify(name, Depth::Pod, Scope::Node).await;
+        if served.is_err() {
+            let back = unproven.previous.map(|previous| Change::Install(name.clone(), previous));
             let back = back.unwrap_or(Change::Remove(name.clone()));
             let back = self.prepare(&back).await?.change;
-            self.commit(&[&back], Depth::Sandbox).await?;
+            // The daemon runs on with the config that has failed, until the next restart.
+            self.commit(&[&back], Depth::Container, Scope::Classes).await?;
         }
         self.record.unproven.remove(name);
-        self.record.save(&self.host.root).and(proof)
+        self.record.save(&self.host.root)?;
+        Ok(served?.map(|served| served.proof))
     }
 
     /// Deletes what has no more use.

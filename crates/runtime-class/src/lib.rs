@@ -23,4 +23,4 @@ mod plan;
 mod render;
 
 pub use plan::{Write, owner, plan};
-pub use render::{closed, render};
+pub use render::{closed, for_probes, render};

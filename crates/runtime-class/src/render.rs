@@ -23,10 +23,6 @@ pub fn render(
         }
         _ => [(labels::class(&class.name), labels::READY.to_owned())].into(),
     };
-    let amounts =
-        class.overhead.iter().map(|(name, it)| (name.to_string(), Quantity(it.to_string())));
-    let overhead =
-        (!class.overhead.is_empty()).then(|| Overhead { pod_fixed: Some(amounts.collect()) });
     let tolerations: Vec<_> = class.tolerations.iter().map(toleration).collect();
     let scheduling = Scheduling {
         node_selector: Some(node_selector),
@@ -39,10 +35,26 @@ pub fn render(
             ..ObjectMeta::default()
         },
         handler: handler.to_string(),
-        overhead: overhead.clone(),
+        overhead: overhead(class),
         scheduling: Some(scheduling.clone()),
     };
     class.names().map(render).collect()
+}
+
+/// The RuntimeClass of the Pods that prove `handler`. It selects no label, since a node has none
+/// before its proof, and no class can have its name. `spec` gives it the overhead of real pods.
+pub fn for_probes(runtime: &Name, spec: Option<&NodeRuntimeSpec>, handler: &Name) -> RuntimeClass {
+    let mut classes = spec.into_iter().flat_map(|spec| &spec.classes);
+    RuntimeClass {
+        metadata: ObjectMeta {
+            name: Some(format!("shimwright-probe.{runtime}.{handler}")),
+            labels: Some([(labels::PROBE.to_owned(), "true".to_owned())].into()),
+            ..ObjectMeta::default()
+        },
+        handler: handler.to_string(),
+        overhead: classes.find(|class| class.handler() == handler).and_then(overhead),
+        scheduling: None,
+    }
 }
 
 /// A RuntimeClass that is on its way out. It selects a label that no node has, since nodes keep
@@ -52,6 +64,12 @@ pub fn closed(class: &RuntimeClass) -> RuntimeClass {
     let selector = closed.scheduling.get_or_insert_default().node_selector.get_or_insert_default();
     selector.insert(labels::CLOSED.to_owned(), "true".to_owned());
     closed
+}
+
+fn overhead(class: &Class) -> Option<Overhead> {
+    let amounts = class.overhead.iter();
+    let amounts = amounts.map(|(name, amount)| (name.to_string(), Quantity(amount.to_string())));
+    (!class.overhead.is_empty()).then(|| Overhead { pod_fixed: Some(amounts.collect()) })
 }
 
 fn toleration(ours: &Toleration) -> core::Toleration {

@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# Secrets for pulling that image, and the builder's: [{name: regcred}]
+# Secrets for pulling that image, the builder's and those of probes: [{name: regcred}]
 imagePullSecrets: []
 
 # error, warn, info, debug or trace

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::config::Kubeconfig;
-use kube::runtime::wait::await_condition;
+use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, Client, Config};
 use shimwright_api::NodeRuntime;
 use shimwright_lab::Lab;
@@ -29,6 +29,14 @@ pub(crate) async fn ready(client: &Client, name: &str, after: i64) -> Result {
         })
     };
     tokio::time::timeout(PATIENCE, await_condition(Api::all(client.clone()), name, is_ready))
+        .await??;
+    Ok(())
+}
+
+/// Ends once a pod of the default namespace runs.
+pub(crate) async fn running(client: &Client, name: &str) -> Result {
+    let pods = Api::namespaced(client.clone(), "default");
+    tokio::time::timeout(PATIENCE, await_condition(pods, name, conditions::is_pod_running()))
         .await??;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kube::Client;
 use serde_json::{Value, json};
-use shimwright_lab::{Containerd, Driver, Lab, Lifetime, Node, NodeSpec, Run};
+use shimwright_lab::{BUSYBOX_IMAGE, Containerd, Driver, Lab, Lifetime, Node, NodeSpec, Run};
 
 use crate::{Product, Result, against, cluster, mebibytes, median, report};
 
@@ -25,12 +25,13 @@ pub(crate) async fn run(product: &Product) -> Result {
     apply(&lab, &client, &anchor, 0).await?;
     let newer = lab.serve("newer", &[lab.crun()?, vec![0]].concat())?;
 
-    let (mut floors, mut installs, mut upgrades, first) =
-        (Vec::new(), Vec::new(), Vec::new(), crun.clone());
+    let (mut restarts, mut pods) = (Vec::new(), Vec::new());
+    let (mut installs, mut upgrades, first) = (Vec::new(), Vec::new(), crun.clone());
     (crun["spec"]["artifacts"][0]["url"], crun["spec"]["artifacts"][0]["digest"]) =
         (json!(newer.url), json!(newer.digest));
     for _ in 0..ROUNDS {
-        floors.push(restart(&node)?);
+        restarts.push(restart(&node)?);
+        pods.push(start_pod(&lab, &client).await?);
         installs.push(apply(&lab, &client, &first, 0).await?);
         let daemon = node.run(&MAIN_PID)?;
         upgrades.push(apply(&lab, &client, &crun, 1).await?);
@@ -39,9 +40,11 @@ pub(crate) async fn run(product: &Product) -> Result {
         }
         lab.kubectl(&["delete", "noderuntime", "crun"]).run()?;
     }
-    let floor = median(floors);
-    report("Install, to Ready, against a restart", against(median(installs), floor));
-    report("New binary, to Ready, against a restart", against(median(upgrades), floor));
+    let (restart, pod) = (median(restarts), median(pods));
+    report("A bare restart of containerd", format_args!("{restart:.0?}"));
+    report("A bare pod, to Running", format_args!("{pod:.0?}"));
+    report("Install, to Ready, against both", against(median(installs), restart + pod));
+    report("New binary, to Ready, against both", against(median(upgrades), restart + pod));
 
     apply(&lab, &client, &first, 0).await?;
     // Until its idle worker threads have ended.
@@ -80,6 +83,21 @@ fn restart(node: &Node<'_>) -> Result<Duration> {
     settle();
     let script = "systemctl reset-failed; start=$(date +%s%N); systemctl restart containerd; echo $(($(date +%s%N) - start))";
     Ok(Duration::from_nanos(node.run(&["sh", "-ec", script])?.trim().parse()?))
+}
+
+/// From `kubectl apply` until the API server says that it runs. The node has its image.
+async fn start_pod(lab: &Lab, client: &Client) -> Result<Duration> {
+    let container = json!({"name": "main", "image": BUSYBOX_IMAGE});
+    let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}, "spec": spec});
+    settle();
+    let started = Instant::now();
+    lab.apply(&pod)?;
+    cluster::running(client, "bare").await?;
+    let elapsed = started.elapsed();
+    lab.kubectl(&["delete", "pod", "bare"]).run()?;
+    Ok(elapsed)
 }
 
 async fn apply(lab: &Lab, client: &Client, runtime: &Value, generation: i64) -> Result<Duration> {

@@ -9,6 +9,8 @@ use crate::{Result, expect};
 /// Holds a proof until the test creates /root/go, and says so with /root/waiting. containerd 2 also
 /// runs a runtime as it starts, which this lets through.
 pub(crate) const GATE: &str = r#"case "$*" in *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
+/// The same for a proof's Pod alone, when the change is live and its journal is open.
+pub(crate) const POD_GATE: &str = r#"case "$*" in *k8s.io*create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
 
 /// A NodeRuntime for the test's nodes. Its first class has its name.
 pub(crate) struct Runtime<'a> {

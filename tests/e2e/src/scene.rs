@@ -110,10 +110,11 @@ impl<'a> Scene<'a> {
         self.boot(std::slice::from_ref(node))
     }
 
-    /// Shimwright's own pods on a node.
+    /// Shimwright's own pods on a node, but for probes.
     pub(crate) fn our_pods(&self, node: &str) -> Result<Vec<Value>> {
-        let path =
-            format!("/api/v1/namespaces/{NAMESPACE}/pods?fieldSelector=spec.nodeName={node}");
+        let query =
+            format!("fieldSelector=spec.nodeName={node}&labelSelector=!shimwright.dev/probe");
+        let path = format!("/api/v1/namespaces/{NAMESPACE}/pods?{query}");
         let mut list = self.lab.read(&path)?;
         Ok(serde_json::from_value(list["items"].take())?)
     }

@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use shimwright_api::{Assignment, NodeInstallation, NodeInstallationStatus, Reason, State, labels};
+use shimwright_api::{
+    Assignment, NodeInstallation, NodeInstallationStatus, Proof, Proven, Reason, State, labels,
+};
 use shimwright_node_state::installer::{
-    Command, Download, DownloadId, Event, Installer, Job, Orders, Outcome, Restart, StoredStatus,
+    Command, Done, Download, DownloadId, Event, Installer, Job, Orders, Outcome, Restart, Served,
+    StoredStatus,
 };
 
 use super::machine::{Machine, failure};
@@ -149,8 +154,10 @@ impl World {
             Job::Repair(_, Restart::Forbidden) if luck.fails => {
                 Outcome::Repaired(Err(failure(Reason::NodeError)))
             }
-            Job::Repair(runtime, restart) => Outcome::Repaired(machine.repair(&runtime, restart)),
-            Job::Verify(runtime) => Outcome::Verified(machine.verify(&runtime)),
+            Job::Repair(runtime, restart) => {
+                Outcome::Repaired(machine.repair(&runtime, restart).map(served))
+            }
+            Job::Verify(runtime, _) => Outcome::Verified(machine.verify(&runtime).map(served)),
             Job::Inspect(serving) => Outcome::Inspected(machine.inspect(&serving)),
             Job::Apply(batch) => {
                 let is_fatal = |orders: &&Assignment| {
@@ -164,7 +171,8 @@ impl World {
                     self.kill(name, orders);
                     return None;
                 }
-                let results = batch.iter().map(|orders| machine.apply(orders).map(|()| None));
+                let results =
+                    batch.iter().map(|orders| machine.apply(orders).map(|()| Done::default()));
                 let outcome = Outcome::Applied(results.collect());
                 self.tell(|| format!("{name} now has {:?}", self.machines[name].record));
                 outcome
@@ -190,4 +198,10 @@ impl World {
         }
         if luck.fails { Outcome::NotReported } else { Outcome::Reported { generation } }
     }
+}
+
+fn served(proven: Option<Proven>) -> Option<Served> {
+    let proven = proven?;
+    let proof = Proof::new(proven.revision.clone(), Time(Timestamp::UNIX_EPOCH), Vec::new());
+    Some(Served { proven, proof })
 }

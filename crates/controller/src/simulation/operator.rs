@@ -14,7 +14,8 @@ use crate::Settings;
 use crate::cluster::{Cluster, News};
 use crate::evictor::must_go;
 use crate::observations::Observations;
-use crate::reconcile::{self, Chain};
+use crate::reconcile;
+use crate::write::Chain;
 
 const NAMESPACE: &str = "shimwright";
 

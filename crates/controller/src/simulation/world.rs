@@ -16,7 +16,7 @@ use super::installer::Luck;
 use super::machine::Machines;
 use super::operator::{Lease, Operator, PodsShown};
 use super::specs::{Choice, Policy};
-use crate::reconcile::Chain;
+use crate::write::Chain;
 use crate::write::Write;
 
 pub(super) const NODES: [&str; 5] = ["n1", "n2", "n3", "n4", "n5"];

@@ -1,41 +1,65 @@
-//! Proves handlers on the live daemon: listed, able to start a sandbox, and with our binary.
+//! Proves handlers on the live daemon: it lists them, and a Pod or a container runs under each.
 
-mod hazard;
-mod marks;
+mod container;
+mod limit;
+mod pods;
+mod program;
+mod runtimes;
 
-use std::fs;
 use std::time::Duration;
 
-use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Binary, Handler, Name, Verify};
+use camino::Utf8PathBuf;
+use shimwright_api::{Binary, Handler, HandlerProof, Message, Name, Probe, ProofMethod, Verify};
 use shimwright_containerd_config::tables::get;
-use shimwright_cri::{Client, KUBERNETES_NAMESPACE, SandboxId, Status, TaskId};
+use shimwright_cri::{Client, Status};
 use tokio::time::{Instant, sleep};
 use toml::Table;
 
-use self::hazard::{Engine, Program, Role};
-use crate::Error;
-use crate::bundle::Bundle;
+pub use self::pods::ProbePods;
+use self::program::{Ability, Program};
+pub(crate) use self::runtimes::{Proofs, Scope};
 use crate::preflight::unloaded::text;
-use crate::root::Root;
 use crate::service::ASK_EVERY;
 use crate::socket::Socket;
+use crate::trial::Exec;
+use crate::{Error, Host};
 
-/// The kubelet stops sandboxes that it does not know, and may get to a probe before we do.
-const ATTEMPTS: usize = 5;
 const REDIAL: Duration = Duration::from_secs(6);
 
 /// How much a proof shows.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Depth {
     /// The daemon lists each handler. It is enough for files that have passed before.
     Listed,
-    /// A sandbox starts under each handler whose class asks for that.
-    Sandbox,
+    /// A container runs outside Kubernetes.
+    Container,
+    /// A Pod runs or, with no cluster, a container.
+    Pod,
 }
 
-pub(crate) struct Prover<'a> {
-    root: &'a Root,
+/// A handler to prove.
+struct Subject<'a> {
+    runtime: &'a Name,
+    /// `None` is the node's default.
+    handler: Option<&'a Name>,
+    /// The shim or OCI runtime that its class names.
+    binary: Option<Utf8PathBuf>,
+    depth: Depth,
+    ability: Ability,
+    probe: Probe,
+}
+
+impl Subject<'_> {
+    fn failure(&self, cause: impl ToString) -> Error {
+        match self.handler {
+            Some(handler) => Error::Proof(handler.to_string(), cause.to_string()),
+            None => Error::DefaultHandler(cause.to_string()),
+        }
+    }
+}
+
+struct Prover<'a> {
+    host: &'a Host,
     client: Client,
     status: Status,
     /// What CRI-O has loaded. It is empty under containerd, whose status tells as much.
@@ -43,18 +67,18 @@ pub(crate) struct Prover<'a> {
 }
 
 impl<'a> Prover<'a> {
-    pub(crate) async fn connect(root: &'a Root, socket: &Socket) -> Result<Self, Error> {
-        let client = socket.connect(root).await?;
+    async fn connect(host: &'a Host, socket: &Socket) -> Result<Self, Error> {
+        let client = socket.connect(&host.root).await?;
         let status = client.status().await.map_err(|cause| socket.error(cause))?;
         let crio_config = match status.containerd {
             Some(_) => Table::new(),
-            None => socket.crio_config(root).await?,
+            None => socket.crio_config(&host.root).await?,
         };
-        Ok(Self { root, client, status, crio_config })
+        Ok(Self { host, client, status, crio_config })
     }
 
     /// containerd dials a snapshotter that was restarted again only after a pause of up to 3 s.
-    pub(crate) async fn prove_snapshotter(&self, name: &Name) -> Result<(), Error> {
+    async fn prove_snapshotter(&self, name: &Name) -> Result<(), Error> {
         let deadline = Instant::now() + REDIAL;
         while self.is_containerd()
             && let Err(cause) = self.client.try_snapshotter(name.as_str()).await
@@ -74,43 +98,58 @@ impl<'a> Prover<'a> {
         self.status.containerd.is_some()
     }
 
-    pub(crate) async fn prove(
+    /// The handler of a class. It fails if the daemon has not loaded that.
+    fn class<'s>(
         &self,
-        handler: &Handler,
-        binary: Option<&Utf8Path>,
+        runtime: &'s Name,
+        handler: &'s Handler,
+        binary: Option<Utf8PathBuf>,
         depth: Depth,
-    ) -> Result<(), Error> {
+    ) -> Result<Subject<'s>, Error> {
         let name = handler.name.as_str();
-        let verdict = if !self.status.lists(name, binary.map(Utf8Path::as_str)) {
+        if !self.status.lists(name, binary.as_ref().map(|path| path.as_str())) {
             let listed: Vec<_> = self.status.handlers.keys().map(String::as_str).collect();
             let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
-            Err(format!("the daemon has not loaded it, and has {}{advice}", listed.join(", ")))
-        } else if depth == Depth::Listed
-            || handler.crio.verify.filter(|_| !self.is_containerd()).unwrap_or(handler.verify)
-                == Verify::Handler
-        {
-            Ok(())
-        } else if !self.may_probe(self.program_of(handler, binary)) {
-            tracing::warn!(
-                handler = name,
-                "no sandbox proves it, as it could take the node's network"
-            );
-            Ok(())
-        } else {
-            let verdict = self.probe(handler, binary).await;
-            let removed = self.client.remove_probes().await;
-            verdict.and(removed.map_err(|cause| format!("its sandbox cannot be stopped: {cause}")))
+            let cause =
+                format!("the daemon has not loaded it, and has {}{advice}", listed.join(", "));
+            return Err(Error::Proof(name.to_owned(), cause));
+        }
+        let depth = self.depth_of(handler, depth);
+        let program = match (&handler.binary, binary.clone()) {
+            (Binary::Shim(_), Some(path)) => Some(Program::Shim(path)),
+            (Binary::OciRuntime(_), Some(path)) => Some(Program::OciRuntime(path)),
+            _ => self.loaded_program(name),
         };
-        verdict.map_err(|cause| Error::Proof(name.to_owned(), cause))
+        let (ability, probe) = (self.ability(program, depth), handler.probe.clone());
+        Ok(Subject { runtime, handler: Some(&handler.name), binary, depth, ability, probe })
     }
 
-    fn program_of(&self, handler: &Handler, binary: Option<&Utf8Path>) -> Option<Program> {
-        let role = match handler.binary {
-            Binary::Shim(_) => Role::Shim,
-            Binary::OciRuntime(_) => Role::OciRuntime,
-            Binary::Existing(_) => return self.loaded_program(handler.name.as_str()),
+    /// The node's default handler. If it is one of `classes`, that says how far it is proven.
+    fn default_handler<'s>(
+        &self,
+        runtime: &'s Name,
+        mut classes: impl Iterator<Item = &'s Handler>,
+        depth: Depth,
+    ) -> Subject<'s> {
+        let name = match &self.status.containerd {
+            Some(containerd) => Some(containerd.default_handler.as_str()),
+            None => text(&self.crio_config, &["crio", "runtime", "default_runtime"]),
         };
-        Some(Program { role, path: binary?.to_owned() })
+        let class = classes.find(|class| Some(class.name.as_str()) == name);
+        let depth = class.map_or(depth, |class| self.depth_of(class, depth));
+        let ability = self.ability(name.and_then(|name| self.loaded_program(name)), depth);
+        Subject { runtime, handler: None, binary: None, depth, ability, probe: Probe::default() }
+    }
+
+    fn depth_of(&self, handler: &Handler, wanted: Depth) -> Depth {
+        let of_crio = handler.crio.verify.filter(|_| !self.is_containerd());
+        if of_crio.unwrap_or(handler.verify) == Verify::Handler { Depth::Listed } else { wanted }
+    }
+
+    /// A shim's file is read for this, which a listing has no need of.
+    fn ability(&self, program: Option<Program>, depth: Depth) -> Ability {
+        let program = program.filter(|_| depth > Depth::Listed);
+        program.map_or(Ability::Exec, |program| program.ability(&self.host.root))
     }
 
     fn loaded_program(&self, handler: &str) -> Option<Program> {
@@ -121,82 +160,40 @@ impl<'a> Prover<'a> {
         Some(Program::of_crio(handler, table))
     }
 
-    fn default_program(&self) -> Option<Program> {
-        self.loaded_program(match &self.status.containerd {
-            Some(containerd) => &containerd.default_handler,
-            None => text(&self.crio_config, &["crio", "runtime", "default_runtime"])?,
-        })
+    /// One proof for each subject, in order.
+    async fn prove(&self, subjects: &[Subject<'_>]) -> Result<Vec<HandlerProof>, Error> {
+        let mut of_pods = Vec::new();
+        if let Some(pods) = &self.host.settings.probe_pods {
+            let with_pod = subjects.iter().filter(|subject| subject.depth == Depth::Pod);
+            of_pods = self.prove_with_pods(pods.as_ref(), &Vec::from_iter(with_pod)).await?;
+        }
+        let (mut of_pods, mut proofs) = (of_pods.into_iter(), Vec::new());
+        for subject in subjects {
+            let of_pod = if subject.depth == Depth::Pod { of_pods.next() } else { None };
+            proofs.push(match of_pod {
+                Some(proof) => proof,
+                None => self.prove_to_the_side(subject).await?,
+            });
+        }
+        Ok(proofs)
     }
 
-    fn may_probe(&self, program: Option<Program>) -> bool {
-        let engine = if self.is_containerd() { Engine::Containerd } else { Engine::Crio };
-        program.is_some_and(|program| marks::may_be_probed(self.root, &program, engine))
-    }
-
-    async fn probe(&self, handler: &Handler, binary: Option<&Utf8Path>) -> Result<(), String> {
-        for _ in 0..ATTEMPTS {
-            let started =
-                self.client.run_probe(handler.name.as_str(), self.status.cgroup_driver).await;
-            let sandbox = match started {
-                Ok(sandbox) => sandbox,
-                Err(cause) => return Err(self.blame(cause).await),
-            };
-            // Only containerd shows how a sandbox was started.
-            let Some(binary) = binary.filter(|_| self.is_containerd()) else {
-                return Ok(());
-            };
-            if let Some(evidence) = self.evidence(&sandbox).await {
-                return evidence.check(&handler.binary, binary);
+    /// What can be shown without the kubelet.
+    async fn prove_to_the_side(&self, subject: &Subject<'_>) -> Result<HandlerProof, Error> {
+        let mut listing =
+            HandlerProof::new(subject.handler.cloned(), ProofMethod::Listing, Vec::new());
+        let exec = match subject.ability {
+            _ if subject.depth == Depth::Listed => return Ok(listing),
+            Ability::Module => {
+                listing.message = Some(Message::clipped("only a Pod can run a WebAssembly module"));
+                return Ok(listing);
             }
-        }
-        Err("its sandboxes end as soon as they start".to_owned())
-    }
-
-    async fn blame(&self, cause: shimwright_cri::Error) -> String {
-        if self.may_probe(self.default_program())
-            && self.client.run_probe("", self.status.cgroup_driver).await.is_err()
-        {
-            return format!(
-                "no sandbox starts under it, nor under the node's default handler, so check the node: {cause}"
-            );
-        }
-        format!("no sandbox starts under it: {cause}")
-    }
-
-    async fn evidence(&self, sandbox: &SandboxId) -> Option<Evidence> {
-        let namespace = KUBERNETES_NAMESPACE.to_owned();
-        let task = TaskId { namespace, container: sandbox.to_string() };
-        let shim = Bundle::of(self.status.containerd.as_ref()?, task).shim(self.root)?;
-        let pid = self.client.sandbox_pid(sandbox).await.ok()??;
-        // Some shims report a process that is not on the node, which then has nothing to show.
-        let about = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let evidence = Evidence { shim, cgroups: about("cgroup"), process: about("status") };
-        self.client.sandbox_pid(sandbox).await.ok()?.map(|_| evidence)
-    }
-}
-
-/// What a running sandbox shows of how it was started.
-struct Evidence {
-    shim: Utf8PathBuf,
-    cgroups: String,
-    process: String,
-}
-
-impl Evidence {
-    fn check(&self, kind: &Binary, binary: &Utf8Path) -> Result<(), String> {
-        if matches!(kind, Binary::Shim(_)) && self.shim != binary {
-            return Err(format!("containerd ran {} in place of {binary}", self.shim));
-        }
-        // A runtime that takes systemd's `slice:prefix:name` for a path makes a cgroup of that
-        // name, and its pods escape their limits. A virtual machine's limits do not rest on it.
-        let has_own_pids = (self.process.lines())
-            .any(|line| line.starts_with("NSpid:") && line.split_whitespace().count() > 2);
-        if has_own_pids && self.cgroups.contains(".slice:cri-containerd:") {
-            return Err("its pods would run outside their cgroups, because the node uses the \
-                        systemd cgroup driver and the runtime does not; turn that on in the \
-                        runtime's options, as in `SystemdCgroup: $(systemdCgroup)`"
-                .to_owned());
-        }
-        Ok(())
+            Ability::Exec if subject.probe.image.is_none() => Exec::Try,
+            Ability::Exec | Ability::StartOnly => Exec::Skip,
+        };
+        self.host.prove_handler(subject.handler, exec).await.map_err(|error| match error {
+            Error::Proof(_, cause) => subject.failure(cause),
+            other => other,
+        })
     }
 }

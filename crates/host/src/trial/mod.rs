@@ -22,13 +22,6 @@ pub(crate) enum Exec {
     Skip,
 }
 
-impl Exec {
-    /// A class that brings its own test says for itself what its containers must be able to do.
-    pub(crate) fn of(handler: &shimwright_api::Handler) -> Self {
-        if handler.probe.image.is_some() { Self::Skip } else { Self::Try }
-    }
-}
-
 /// What a runtime is asked to do with a container.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Step {

@@ -6,11 +6,11 @@ use shimwright_cri::{
 };
 
 use super::rules::{ResolvedPath, Workload};
-use crate::Error;
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Owner};
 use crate::keeper::Keeper;
 use crate::root::Root;
 use crate::socket::Socket;
+use crate::{Error, probes};
 
 pub(super) fn resolve(root: &Root, path: &Utf8Path) -> ResolvedPath {
     let real = root.real(path).unwrap_or_else(|_| path.to_owned());
@@ -59,10 +59,8 @@ async fn other_containers(
     pods: &[Workload],
     is_wanted: impl Fn(&Workload) -> bool,
 ) -> Result<Vec<Workload>, Error> {
-    let probes = client.probes().await.unwrap_or_default();
-    let is_accounted_for = |sandbox: &str| {
-        pods.iter().any(|pod| pod.id == sandbox)
-            || probes.iter().any(|probe| probe.as_str() == sandbox)
+    let is_accounted_for = |owner: Owner| {
+        pods.iter().any(|pod| pod.id == owner.sandbox) || probes::is_probe(&owner.pod)
     };
     let mut containers = Vec::new();
     for bundle in Bundle::all(root, containerd)? {
@@ -72,9 +70,7 @@ async fn other_containers(
             handler: SandboxHandler::Default,
             programs: bundle.programs(root).iter().map(|path| resolve(root, path)).collect(),
         };
-        if !is_wanted(&container)
-            || bundle.owner(root).is_some_and(|owner| is_accounted_for(&owner.sandbox))
-        {
+        if !is_wanted(&container) || bundle.owner(root).is_some_and(is_accounted_for) {
             continue;
         }
         // A shim that does not answer may well have a live container.

@@ -136,11 +136,10 @@ impl Class {
                 "containerAnnotations": ["io.kubernetes.container.terminationMessage*"],
             },
             "crio": {
-                "verify": "Handler",
                 "options": self.guest_pull.then(|| json!({"runtime_pull_image": true})),
                 "allowedAnnotations": flavour.is_remote().then_some(["io.kubernetes.cri-o.Devices"]),
             },
-            // A sandbox would rent a machine, or need what its node may not have been given yet.
+            // A probe would rent a machine, or need what its node may not have been given yet.
             "verify": self.needs_more_than_kvm().then_some("Handler"),
         })
     }
@@ -279,7 +278,7 @@ impl Kata {
             .map(|it| it.name.as_str())
             .collect();
         if !unproven.is_empty() {
-            source.note("", format_args!("no sandbox proves {}: give each a nodeSelector for its hardware, and drop `verify`, unless it is for peer pods", unproven.join(", ")));
+            source.note("", format_args!("no pod proves {}: give each a nodeSelector for its hardware, and drop `verify`, unless it is for peer pods", unproven.join(", ")));
         }
         if self.classes.iter().any(|it| it.flavour.is_remote()) {
             source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");

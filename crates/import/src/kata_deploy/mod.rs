@@ -142,7 +142,11 @@ fn leave_the_rest(source: &mut Source) {
         &["snapshotter"],
         "nydus is set up for the classes that use it, and any other is the node's to have",
     );
-    source.leave("", &["verification"], "each node is proven with a sandbox");
+    source.leave(
+        "",
+        &["verification"],
+        "each node is proven with a pod, which a class's `probe` can replace",
+    );
     source.leave("", &["monitor"], "deploy kata-monitor by itself");
     source.leave("", &["devkit"], "add its extension to `unpack`, and a class for it");
     source.leave(

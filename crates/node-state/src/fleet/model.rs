@@ -74,6 +74,11 @@ impl Runtime {
         }
     }
 
+    /// Its spec, if that can be used.
+    pub fn spec(&self) -> Option<&NodeRuntimeSpec> {
+        self.spec.as_ref().ok().map(|(spec, _)| spec)
+    }
+
     /// The digests that it was given.
     pub fn pins(&self) -> &[Pin] {
         &self.pins

@@ -135,6 +135,8 @@ impl Ledger {
             // A new installer may have new settings.
             report.wants_turn |= report.phase == Phase::Ineligible;
         }
+        // They were for a change that is undone by now.
+        status.probes.clear();
         status.boot_id = Some(boot_id);
         status.format_version = Some(FORMAT_VERSION);
         Self { status, visits: BTreeMap::new(), upkeep }
@@ -336,6 +338,7 @@ impl Ledger {
                     upkeep.look_again();
                 }
                 report.proven = earlier.proven;
+                report.proof = earlier.proof;
                 report.wants_repair = earlier.wants_repair;
                 report.repaired_turn = earlier.repaired_turn;
             }

@@ -13,7 +13,7 @@ use super::ledger::Check;
 use super::reporting::{self, Reporting};
 use super::upkeep::Chore;
 use super::{
-    Command, DownloadId, Event, Failure, Findings, Job, Ledger, LeftOut, Orders, Outcome, Restart,
+    Command, Done, DownloadId, Event, Failure, Findings, Job, Ledger, Orders, Outcome, Restart,
     StoredStatus,
 };
 
@@ -62,9 +62,10 @@ impl Step {
             Self::Report(status) | Self::Announce { status, .. } => Job::Report(status),
             Self::Check(orders, Check::Requirements) => Job::CheckRequirements(orders),
             Self::Check(orders, Check::Pods) => Job::CheckPods(orders),
-            Self::Verify(orders) | Self::Check(orders, Check::SecondProof) => {
-                Job::Verify(orders.name)
-            }
+            Self::Verify(orders) | Self::Check(orders, Check::SecondProof) => Job::Verify(
+                orders.name,
+                (orders.state == State::Present).then_some(orders.revision),
+            ),
             Self::Fetch(mut orders, images) => {
                 // A tag may have moved since its image was downloaded.
                 orders.payload = Arc::new(Arc::unwrap_or_clone(orders.payload).pinned(&images));
@@ -181,7 +182,7 @@ impl Installer {
                 // A download that ends next must find its turn gone.
                 self.ledger.follow(&self.orders.spec, &self.orders.unreadable, now);
             }
-            Event::StatusDamaged => self.reporting.stored = None,
+            Event::StatusDamaged | Event::ProbesRequested => self.reporting.stored = None,
             Event::MayHaveDrifted => self.needs_inspection = true,
             Event::Downloaded(id, Ok(images)) => self.downloads.succeeded(id, images, now),
             Event::Downloaded(id, Err(failure)) => self.download_failed(id, failure, now),
@@ -411,14 +412,15 @@ impl Installer {
     fn applied(
         &mut self,
         batch: Vec<Assignment>,
-        results: Vec<Result<Option<LeftOut>, Failure>>,
+        results: Vec<Result<Done, Failure>>,
         now: Instant,
     ) {
         for (orders, result) in batch.into_iter().zip(results) {
             self.downloads.forget(&Purpose::Turn(orders.clone()));
             match result {
-                Ok(left_out) => {
+                Ok(Done { left_out, proof }) => {
                     self.ledger.succeeded(&orders, now);
+                    self.ledger.entry(&orders).report.proof = proof.map(Box::new);
                     if let Some(left_out) = left_out {
                         self.ledger.entry(&orders).left_out(left_out);
                     }

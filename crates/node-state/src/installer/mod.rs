@@ -20,5 +20,6 @@ pub use ledger::{Ledger, Task};
 pub use machine::Installer;
 pub use orders::{Orders, StoredStatus};
 pub use protocol::{
-    Command, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
+    Command, Done, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
+    Served,
 };

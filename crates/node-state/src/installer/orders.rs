@@ -71,7 +71,8 @@ fn unknown_in_spec(spec: &Value) -> Option<String> {
         return Some(format!("they have format {format}, and it knows only {FORMAT_VERSION}"));
     }
     let mut keys = spec.as_object()?.keys();
-    let unknown = keys.find(|key| !matches!(key.as_str(), "formatVersion" | "runtimes"))?;
+    let unknown =
+        keys.find(|key| !matches!(key.as_str(), "formatVersion" | "runtimes" | "probes"))?;
     Some(format!("it does not know the field spec.{unknown}"))
 }
 

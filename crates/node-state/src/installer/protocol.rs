@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shimwright_api::{
-    Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proven, Reason, ResourceName,
-    Revision,
+    Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven, Reason,
+    ResourceName, Revision,
 };
 
 use super::Orders;
@@ -17,6 +17,8 @@ pub enum Event {
     Orders(Orders),
     /// The status on the API server cannot be read, and must be written again.
     StatusDamaged,
+    /// The job has left requests for probe Pods in the status, which must be written again.
+    ProbesRequested,
     /// The time that `Installer::next_due` gave has come.
     Tick,
     /// Something on the node has changed, or it has not been inspected for long.
@@ -70,8 +72,9 @@ pub enum Job {
     Apply(Vec<Assignment>),
     /// Put back what the node has recorded. It ends with [`Outcome::Repaired`].
     Repair(Name, Restart),
-    /// Prove what the node has recorded. It ends with [`Outcome::Verified`].
-    Verify(Name),
+    /// Prove what the node has recorded, with Pods if that is this revision, which is the one
+    /// that is ordered. It ends with [`Outcome::Verified`].
+    Verify(Name, Option<Revision>),
     /// Compare the node with these revisions. It ends with [`Outcome::Inspected`].
     Inspect(Vec<(Name, Revision)>),
 }
@@ -100,13 +103,31 @@ pub enum Outcome {
     /// The digests of the images.
     Fetched(Result<Vec<Pin>, Failure>),
     /// One result for each assignment, in order.
-    Applied(Vec<Result<Option<LeftOut>, Failure>>),
+    Applied(Vec<Result<Done, Failure>>),
     /// What the node serves now, or `None` if its record does not have the runtime.
-    Repaired(Result<Option<Proven>, Failure>),
+    Repaired(Result<Option<Served>, Failure>),
     /// What passed its proof, or `None` if the node's record does not have the runtime.
-    Verified(Result<Option<Proven>, Failure>),
+    Verified(Result<Option<Served>, Failure>),
     /// What differs.
     Inspected(Findings),
+}
+
+/// An assignment that was carried out.
+#[derive(Debug, Clone, Default)]
+pub struct Done {
+    /// The handlers that the node did not get.
+    pub left_out: Option<LeftOut>,
+    /// What was seen to work. A removal has none.
+    pub proof: Option<Proof>,
+}
+
+/// A revision that the node has, and that has just passed a proof.
+#[derive(Debug, Clone)]
+pub struct Served {
+    /// The revision and its handlers.
+    pub proven: Proven,
+    /// What was seen to work.
+    pub proof: Proof,
 }
 
 /// What an inspection has found.

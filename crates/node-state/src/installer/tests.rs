@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use shimwright_api::{
-    Assignment, Hold, Name, NodeInstallationSpec, NodeInstallationStatus, NodeRuntimeSpec, Phase,
-    Proven, Reason, RuntimeReport, State,
+    Assignment, HandlerProof, Hold, Name, NodeInstallationSpec, NodeInstallationStatus,
+    NodeRuntimeSpec, Phase, Proof, ProofMethod, Proven, Reason, Revision, RuntimeReport, State,
 };
 
 use super::downloads::BATCH_PATIENCE;
@@ -16,6 +16,10 @@ use super::*;
 
 fn stamp(second: i64) -> Time {
     Time(Timestamp::from_second(second).unwrap())
+}
+
+fn proof(revision: &Revision, method: ProofMethod) -> Proof {
+    Proof::new(revision.clone(), stamp(0), vec![HandlerProof::new(None, method, Vec::new())])
 }
 
 /// Each release has its own turn.
@@ -159,7 +163,10 @@ impl Bench {
                 let apply = |orders: &Assignment| {
                     unless(pods.or(self.apply_fails))?;
                     self.record.insert(orders.name.clone(), Proven::of(&orders.payload));
-                    Ok(None)
+                    Ok(Done {
+                        left_out: None,
+                        proof: Some(proof(&orders.revision, ProofMethod::Pod)),
+                    })
                 };
                 Outcome::Applied(batch.iter().map(apply).collect())
             }
@@ -171,13 +178,14 @@ impl Bench {
                     _ => unless(self.repair_fails),
                 };
                 self.needs_restart &= result.is_err();
-                Outcome::Repaired(result.map(|()| self.record.get(&name).cloned()))
+                Outcome::Repaired(result.map(|()| self.served(&name, ProofMethod::Listing)))
             }
-            Job::Verify(name) => {
+            Job::Verify(name, ordered) => {
                 self.log.push(format!("verify {name}"));
-                Outcome::Verified(
-                    unless(self.verify_fails).map(|()| self.record.get(&name).cloned()),
-                )
+                let installed = self.record.get(&name).map(|proven| proven.revision.clone());
+                let method =
+                    if installed == ordered { ProofMethod::Pod } else { ProofMethod::Container };
+                Outcome::Verified(unless(self.verify_fails).map(|()| self.served(&name, method)))
             }
             Job::Inspect(serving) => {
                 let how = self.drift.take();
@@ -186,6 +194,11 @@ impl Bench {
                 Outcome::Inspected(Findings { drifted: drifted.collect(), ..Findings::default() })
             }
         }
+    }
+
+    fn served(&self, name: &Name, method: ProofMethod) -> Option<Served> {
+        let proven = self.record.get(name)?.clone();
+        Some(Served { proof: proof(&proven.revision, method), proven })
     }
 
     fn jobs(&mut self) -> Vec<String> {
@@ -225,6 +238,17 @@ fn a_new_installer_and_a_reboot_go_by_the_record_and_start_no_sandbox() {
         assert_eq!(bench.jobs(), ["repair a"]);
         assert!(bench.serves(1) && bench.state() == (Phase::Installed, None));
     }
+}
+
+#[test]
+fn a_reboot_keeps_the_proof_and_drops_the_requests_of_an_unfinished_one() {
+    let mut bench = Bench::installed();
+    let request = json!({"id": "0", "runtime": "a", "program": "Native"});
+    bench.status.as_mut().unwrap().probes.push(serde_json::from_value(request).unwrap());
+    bench.restart_installer("second");
+    bench.wait(HOUR);
+    assert!(bench.report().proof.as_ref().unwrap().ran_a_pod());
+    assert_eq!(bench.status.unwrap().probes, []);
 }
 
 #[test]

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use shimwright_api::{Assignment, Message, Phase, Proven, Reason, RuntimeReport, State};
+use shimwright_api::{Assignment, Message, Phase, Proof, Proven, Reason, RuntimeReport, State};
 
 use super::backoff::Backoff;
 use super::ledger::{Check, Entry, failed_phase};
-use super::{Failure, Restart};
+use super::{Failure, Restart, Served};
 
 /// A config tool that runs now and then is no fight, so repairs this far apart are not counted.
 const DRIFT_MEMORY: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ const RECONSIDER_RESTART: Duration = Duration::from_secs(60);
 pub(super) enum Chore {
     /// Put back what is missing, if that needs no restart.
     Repair,
-    /// Prove it with a sandbox.
+    /// Prove it by running something under it.
     Verify,
 }
 
@@ -145,7 +145,7 @@ impl Entry<'_> {
     pub(super) fn repaired(
         &mut self,
         restart: Restart,
-        result: Result<Option<Proven>, Failure>,
+        result: Result<Option<Served>, Failure>,
         now: Instant,
     ) {
         if restart == Restart::Allowed {
@@ -171,7 +171,7 @@ impl Entry<'_> {
         }
     }
 
-    pub(super) fn verified(&mut self, result: Result<Option<Proven>, Failure>, now: Instant) {
+    pub(super) fn verified(&mut self, result: Result<Option<Served>, Failure>, now: Instant) {
         match result {
             Ok(found) => self.found(found, now),
             Err(failure) if self.upkeep.excuses(&failure, now) => {
@@ -187,7 +187,7 @@ impl Entry<'_> {
     }
 
     /// Ends the turn with the proof that follows `minReadySeconds`.
-    pub(super) fn settled(&mut self, result: Result<Option<Proven>, Failure>, now: Instant) {
+    pub(super) fn settled(&mut self, result: Result<Option<Served>, Failure>, now: Instant) {
         match &result {
             Err(failure) if self.upkeep.excuses(failure, now) => {
                 self.visit.check = Some((Check::SecondProof, self.upkeep.next_question(now)));
@@ -200,7 +200,15 @@ impl Entry<'_> {
     }
 
     /// The node's record has this revision, and it works. With `None`, the record has nothing.
-    fn found(&mut self, found: Option<Proven>, now: Instant) {
+    fn found(&mut self, served: Option<Served>, now: Instant) {
+        let (found, proof) = served.map(|served| (served.proven, served.proof)).unzip();
+        // A reboot or a repair shows less than the proof that the revision was installed with.
+        let is_superseded = |earlier: &Proof| {
+            proof.as_ref().is_none_or(|new| new.revision != earlier.revision || new.ran_a_pod())
+        };
+        if self.report.proof.as_deref().is_none_or(is_superseded) {
+            self.report.proof = proof.map(Box::new);
+        }
         self.upkeep.reset();
         self.report.wants_repair = false;
         self.report.proven.clone_from(&found);

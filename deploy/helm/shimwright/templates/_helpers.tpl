@@ -1,4 +1,8 @@
-{{/* Each takes a list: the root context, and "operator" or "installer". */}}
+{{- define "shimwright.image" -}}
+{{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
+{{/* Each of the rest takes a list: the root context, and a component such as "operator". */}}
 
 {{- define "shimwright.selector" -}}
 app.kubernetes.io/name: shimwright
@@ -67,7 +71,7 @@ priorityClassName: {{ quote . }}
 {{- define "shimwright.container" -}}
 {{- $ := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%v" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+image: {{ include "shimwright.image" $ | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 command: [shimwright-{{ last . }}]
 resources: {{ toJson (get $.Values (last .)).resources }}

@@ -180,8 +180,8 @@ spec:
                       type: string
                     pullAgain:
                       description: >-
-                        Pulls the image although the node has it, since the node has discarded its
-                        layers.
+                        Pulls the image although the node has it, since the handler's snapshotter
+                        cannot use that copy.
                       type: boolean
                     runtime:
                       description: The NodeRuntime that is being changed.

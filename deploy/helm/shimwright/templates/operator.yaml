@@ -13,7 +13,7 @@ rules:
     verbs: [update]
   - apiGroups: [shimwright.dev]
     resources: [nodeinstallations]
-    verbs: [list, watch, create, update, delete]
+    verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch] # patch: its labels, taints and cordons
@@ -22,7 +22,7 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch] # only those of a build, or of a node that is to lose a label, or be drained or repaired
+    verbs: [list, watch] # only its own, and those of a node that is to lose a label, or be drained or repaired
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -49,6 +49,12 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, create, delete] # builds of kernel modules
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete] # probes
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch] # why a probe does not start
 ---
 {{ include "shimwright.binding" $operator }}
 ---
@@ -90,6 +96,7 @@ spec:
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
             - {{ printf "--builder-image=%s" .Values.builder.image | quote }}
+            - {{ printf "--probe-image=%s" (include "shimwright.image" .) | quote }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

@@ -7,7 +7,7 @@ use shimwright_lab::{NAMESPACE, Node, Run, eventually};
 
 use crate::harness::tests;
 use crate::node::OnNode;
-use crate::runtime::{GATE, Runtime, wrapper};
+use crate::runtime::{POD_GATE, Runtime, wrapper};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -142,7 +142,7 @@ fn outcome(scene: &Scene<'_>, runtime: &Runtime<'_>, nodes: &[Node<'_>]) -> Resu
 }
 
 fn a_rollout_outlives_its_leader_and_the_api_server(scene: &Scene<'_>) -> Result {
-    let (nodes, runtime) = (scene.fleet(3)?, scene.wrapper("gated", GATE)?);
+    let (nodes, runtime) = (scene.fleet(3)?, scene.wrapper("gated", POD_GATE)?);
     nodes.iter().try_for_each(|it| it.write("/root/go", ""))?;
     runtime.install()?;
     let clean = outcome(scene, &runtime, &nodes)?;

@@ -1,62 +1,232 @@
-//! Which runtimes get the probe sandbox, which is on the node's network.
-//!
-//! Each program here fails at once, so an install that succeeds has started no sandbox under it.
+//! Ready means that a real Pod ran: what it shows, what it catches, and what it leaves.
 
-use serde_json::json;
-use shimwright_lab::Containerd::V2_1;
-use shimwright_lab::Node;
+use serde_json::{Value, json};
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::Driver::{Cgroupfs, Systemd};
+use shimwright_lab::{BUSYBOX_IMAGE, NAMESPACE, Node, Run, eventually};
 
-use super::crio::crio_node;
-use crate::Result;
 use crate::harness::tests;
 use crate::node::OnNode;
-use crate::runtime::Runtime;
+use crate::runtime::{POD_GATE, Runtime, assert_mentions, wrapper};
 use crate::scene::Scene;
+use crate::{Result, expect};
 
-tests![katas_rust_shim_is_never_given_the_nodes_network, nor_is_gvisor_or_any_shim_under_crio];
+tests![
+    the_status_says_what_a_pod_showed_and_a_reboot_starts_none,
+    no_runtime_is_given_the_nodes_network,
+    an_upgrade_that_only_a_real_pod_trips_over_is_undone,
+    a_change_that_breaks_only_pods_of_the_default_handler_is_undone,
+    a_users_own_probe_decides,
+    a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held,
+    a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion,
+];
 
-/// A binary that fails, and has these words in it.
-fn failing_binary(words: &str) -> Result<Vec<u8>> {
-    Ok([std::fs::read("/usr/bin/false")?, words.into()].concat())
+/// Shell for a wrapper. It runs `action` as the kubelet creates a container whose OCI spec, in the
+/// file `$spec`, matches `pattern`.
+fn for_pods_with(pattern: &str, action: &str) -> String {
+    format!(
+        r#"case "$*" in *k8s.io*create*) {FIND_SPEC}; if grep -q '{pattern}' $spec; then {action}; fi; esac"#
+    )
 }
 
-fn assert_is_probed(node: &Node<'_>, runtime: &Runtime<'_>) -> Result {
-    let refusal = node.refusal_of(runtime)?;
-    assert!(refusal.contains("no sandbox starts"), "{refusal}");
+const FIND_SPEC: &str = r#"spec=$(echo "$*" | sed 's/.*--bundle \([^ ]*\).*/\1/')/config.json"#;
+const APP_CONTAINER: &str = r#"container-type":"container""#;
+
+fn probe_pods(scene: &Scene<'_>, node: &Node<'_>) -> Result<Vec<Value>> {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=shimwright.dev/probe");
+    let mut pods: Vec<Value> = serde_json::from_value(scene.lab.read(&path)?["items"].take())?;
+    pods.retain(|pod| pod["metadata"]["ownerReferences"][0]["name"] == node.name());
+    Ok(pods)
+}
+
+/// No Pod, no RuntimeClass, no request, no answer and no process.
+fn assert_no_probe_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    Ok(eventually("the probes to go", || {
+        expect(probe_pods(scene, node)?.is_empty(), "a Pod")?;
+        let classes = scene.kubectl(&["get", "runtimeclasses", "-o=name"])?;
+        expect(!classes.contains(&format!("shimwright-probe.{}", scene.name(""))), classes)?;
+        let object = scene.lab.get(&["nodeinstallation", node.name()])?;
+        let is_quiet = object["spec"]["probes"].is_null() && object["status"]["probes"].is_null();
+        expect(is_quiet, &object)?;
+        node.sh("! pgrep -af 'installer [p]robe' >&2").map(drop)
+    })?)
+}
+
+fn proven_handlers(runtime: &Runtime<'_>, node: &Node<'_>) -> Result<Value> {
+    Ok(runtime.report(node)?["proof"]["handlers"].take())
+}
+
+/// Applies it, and gives the node's message once this very revision has failed its proof.
+fn failure_of(runtime: &Runtime<'_>, node: &Node<'_>) -> Result<Value> {
+    runtime.apply()?;
+    runtime.wait_for_failure(node, "ProofFailed")
+}
+
+fn the_status_says_what_a_pod_showed_and_a_reboot_starts_none(scene: &Scene<'_>) -> Result {
+    let node = &scene.nodes(&[(V2_1, Systemd)])?[0];
+    let runtime = scene.wrapper("runc", r#"case "$*" in *create*) touch /root/created; esac"#)?;
+    runtime.install()?;
+    let report = runtime.report(node)?;
+    let expected = json!([
+        {"handler": runtime.name, "method": "Pod", "checks": ["Start", "Binary", "Exec", "MemoryLimit"]},
+        {"method": "Pod", "checks": ["Start", "Exec", "MemoryLimit"]},
+    ]);
+    assert_eq!(report["proof"]["handlers"], expected);
+    assert_eq!(report["proof"]["revision"], report["revision"]);
+    assert_no_probe_is_left(scene, node)?;
+
+    node.sh("rm /root/created")?;
+    scene.reboot(node)?;
+    runtime.wait_until_ready_on(node)?;
+    assert!(!node.path("/root/created").exists());
+    assert_eq!(runtime.report(node)?["proof"], report["proof"]);
     Ok(())
 }
 
-/// Neither as its own class, nor as one that names its handler as `existing`.
-fn assert_is_not_probed(scene: &Scene<'_>, node: &Node<'_>, runtime: &Runtime<'_>) -> Result {
-    let class = json!({"name": scene.name("again"), "handler": runtime.name, "existing": {}});
-    let existing = scene.runtime("again", json!({"classes": [class]}));
-    for runtime in [runtime, &existing] {
-        let output = node.installer(&["apply", "-f", &node.save(runtime)?])?;
-        let log = String::from_utf8(output.stderr)?;
-        assert!(output.status.success() && log.contains("no sandbox proves it"), "{log}");
+fn no_runtime_is_given_the_nodes_network(scene: &Scene<'_>) -> Result {
+    let keep = format!(r#"case "$*" in *create*) {FIND_SPEC}; cp $spec /root/specs/$$; esac"#);
+    let runtime = scene.wrapper("runc", &keep)?;
+    let (member, alone) = (scene.node(V1_7)?, scene.bare_node(V2_1)?);
+    [&member, &alone].iter().try_for_each(|node| node.sh("mkdir /root/specs").map(drop))?;
+    runtime.install()?;
+    alone.installer_json(&["apply", "-f", &alone.save(&runtime)?])?;
+    for node in [&member, &alone] {
+        let files = Vec::from_iter(std::fs::read_dir(node.path("/root/specs"))?);
+        assert!(!files.is_empty());
+        for file in files {
+            let spec: Value = serde_json::from_slice(&std::fs::read(file?.path())?)?;
+            let network = crate::runtime::find(&spec["linux"]["namespaces"], "type", "network");
+            assert!(network.is_object() && network["path"] != "/proc/1/ns/net", "{spec}");
+        }
     }
-    node.installer_json(&["remove", "--all"]).map(drop)
+    Ok(())
 }
 
-fn katas_rust_shim_is_never_given_the_nodes_network(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.bare_node(V2_1)?, scene.wrapper("vm", "")?);
-    runtime.spec["classes"] = json!([{"name": runtime.name, "shim": {"path": "program"}}]);
-    runtime.set_program(&failing_binary("Kata Containers containerd shim (Golang): id:")?)?;
-    assert_is_probed(&node, &runtime)?;
-    runtime.set_program(&failing_binary("Kata Containers containerd shim (Rust): id:")?)?;
-    assert_is_not_probed(scene, &node, &runtime)?;
-    runtime.set_program(b"#!/bin/sh\nexec /opt/kata/bin/shim \"$@\"\n")?;
-    assert_is_not_probed(scene, &node, &runtime)
+fn an_upgrade_that_only_a_real_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
+    runtime.install()?;
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    let complain = |words: &str| format!("echo {words} >&2; exit 1");
+    let unlimit = r#"sed -i 's/"memory":{[^}]*}/"memory":{}/' $spec"#;
+    for (fault, words) in [
+        (for_pods_with("netns/cni-", &complain("no such network")), "no such network"),
+        (for_pods_with(APP_CONTAINER, &complain("no such app")), "no such app"),
+        (
+            format!(r#"case "$*" in *k8s.io*exec*) {}; esac"#, complain("no such exec")),
+            "no such exec",
+        ),
+        (for_pods_with(APP_CONTAINER, unlimit), "memory limit is not in force"),
+    ] {
+        runtime.set_program(wrapper(&fault).as_bytes())?;
+        assert_mentions(&failure_of(&runtime, &node)?, words);
+        assert_eq!(runtime.program_on(&node), wrapper(""));
+        assert!(runtime.is_ready_on(&node)?);
+        assert_no_probe_is_left(scene, &node)?;
+    }
+    pod.assert_undisturbed()
 }
 
-fn nor_is_gvisor_or_any_shim_under_crio(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (crio_node(scene)?, scene.wrapper("sandboxed", "")?);
-    runtime.set_program(&failing_binary("gvisor.dev/gvisor/runsc/cmd")?)?;
-    assert_is_not_probed(scene, &node, &runtime)?;
-    runtime.set_program(&failing_binary("")?)?;
-    assert_is_probed(&node, &runtime)?;
-    let shim = "containerd-shim-any-v2";
-    runtime.spec["artifacts"][0]["to"] = json!(shim);
-    runtime.spec["classes"] = json!([{"name": runtime.name, "shim": {"path": shim}}]);
-    assert_is_not_probed(scene, &node, &runtime)
+fn a_change_that_breaks_only_pods_of_the_default_handler_is_undone(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    runtime.spec["classes"] = json!([]);
+    runtime.spec["links"] = json!([{"path": "/usr/local/sbin/runc", "target": "program"}]);
+    runtime.install()?;
+    assert_eq!(proven_handlers(&runtime, &node)?[0]["method"], "Pod");
+    runtime.set_program(wrapper(&for_pods_with(APP_CONTAINER, "exit 1")).as_bytes())?;
+    assert_mentions(&failure_of(&runtime, &node)?, "default handler");
+    scene.pod(&node, None).map(drop)
+}
+
+fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
+    let script = |script: &str| json!({"image": BUSYBOX_IMAGE, "command": ["sh", "-c", script]});
+    runtime.spec["classes"][0]["probe"] = script("[ $(id -u) = 65532 ]");
+    runtime.install()?;
+    assert_mentions(&json!(proven_handlers(&runtime, &node)?[0]["checks"].to_string()), "Command");
+
+    let daemon = node.containerd_pid()?;
+    let mut endless = script("sleep 1000");
+    endless["timeout"] = json!("3s");
+    let invalid = json!({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}});
+    for (probe, words) in [
+        (script("echo no GPU found; exit 3"), "no GPU found"),
+        (json!({"image": format!("{BUSYBOX_IMAGE}-typo")}), "not found"),
+        (invalid, "must be less than or equal to cpu limit"),
+        (endless, "did not finish within 3 s"),
+    ] {
+        runtime.spec["classes"][0]["probe"] = probe;
+        assert_mentions(&failure_of(&runtime, &node)?, words);
+    }
+    assert_eq!(node.containerd_pid()?, daemon);
+    assert_no_probe_is_left(scene, &node)
+}
+
+fn a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held(
+    scene: &Scene<'_>,
+) -> Result {
+    let node = scene.create_node(V1_7, Cgroupfs)?;
+    // The installer and one more. The two probes of a change must take turns.
+    node.set_kubelet("maxPods", json!(2))?;
+    scene.boot(std::slice::from_ref(&node))?;
+    scene.kubectl(&["cordon", node.name()])?;
+    scene.kubectl(&["taint", "node", node.name(), "dedicated=other:NoExecute"])?;
+    let mut runtime = scene.wrapper("runc", "")?;
+    runtime.install()?;
+    let proofs = proven_handlers(&runtime, &node)?;
+    assert_eq!([&proofs[0]["method"], &proofs[1]["method"]], ["Pod", "Pod"], "{proofs}");
+
+    scene.kubectl(&["uncordon", node.name()])?;
+    scene.kubectl(&["taint", "node", node.name(), "dedicated-"])?;
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    runtime.set_program(wrapper("# Newer.").as_bytes())?;
+    runtime.install()?;
+    let proof = proven_handlers(&runtime, &node)?[0].take();
+    assert_eq!(proof["method"], "Container");
+    assert_mentions(&proof["message"], "Too many pods");
+    assert_no_probe_is_left(scene, &node)?;
+    pod.assert_undisturbed()
+}
+
+fn a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion(
+    scene: &Scene<'_>,
+) -> Result {
+    let (node, runtime) = (scene.node(V2_1)?, scene.wrapper("gated", POD_GATE)?);
+    let gated_pod = |other_than: &Value| -> Result<Value> {
+        Ok(eventually("a probe Pod", || -> Result<Value> {
+            let mut pods = probe_pods(scene, &node)?.into_iter();
+            let is_new = |pod: &Value| pod["metadata"]["uid"] != other_than["metadata"]["uid"];
+            let found = pods.find(|pod| pod["spec"]["runtimeClassName"].is_string() && is_new(pod));
+            found.ok_or("none".into())
+        })?)
+    };
+    runtime.apply()?;
+    node.wait_for_file("/root/waiting")?;
+    let first = gated_pod(&Value::Null)?;
+    assert!(node.path("/var/lib/shimwright/journal.json").exists());
+    assert_eq!(first["spec"]["preemptionPolicy"], "Never");
+    assert_is_restricted(scene, &first)?;
+
+    let name = first["metadata"]["name"].as_str().unwrap();
+    scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, name, "--wait=false"])?;
+    let second = gated_pod(&first)?;
+    node.sh("pkill -KILL -f 'shimwright-installer [a]gent'")?;
+    gated_pod(&second)?;
+    node.write("/root/go", "")?;
+    runtime.wait_for("Ready", "Proven")?;
+    assert_eq!(proven_handlers(&runtime, &node)?[0]["method"], "Pod");
+    assert_no_probe_is_left(scene, &node)
+}
+
+/// The API server admits the same Pod to a namespace that enforces the strictest level.
+fn assert_is_restricted(scene: &Scene<'_>, pod: &Value) -> Result {
+    let namespace = scene.name("restricted");
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    let metadata = json!({"name": namespace, "labels": labels});
+    scene.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))?;
+    let metadata = json!({"name": "shimwright-probe", "namespace": namespace});
+    scene.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))?;
+    let copy =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]});
+    scene.validate(&copy.to_string())?;
+    Ok(scene.lab.kubectl(&["delete", "namespace", &namespace, "--wait=false"]).run()?)
 }

@@ -1,0 +1,93 @@
+//! Asks the operator for the Pods of a proof, through the node's own NodeInstallation.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde::Deserialize;
+use serde_json::json;
+use shimwright_api::{Name, ProbeAnswer, ProbeOutcome, ProbeRequest};
+use shimwright_host::ProbePods;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::jobs::REPORT_TIMEOUT;
+
+/// On k3s, the API server is restarted with the container runtime.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Requests go in `status.probes`, and answers come in `spec.probes`.
+#[derive(Debug)]
+pub(crate) struct ClusterProbes {
+    api: Api<DynamicObject>,
+    node: String,
+    uid: Option<String>,
+    /// `None` once the object is gone, and nobody is left to answer.
+    answers: watch::Sender<Option<Vec<ProbeAnswer>>>,
+    has_requested: AtomicBool,
+}
+
+impl ClusterProbes {
+    pub(crate) fn new(api: Api<DynamicObject>, object: &DynamicObject) -> Self {
+        Self {
+            api,
+            node: object.name_any(),
+            uid: object.uid(),
+            answers: watch::Sender::new(Some(Vec::new())),
+            has_requested: AtomicBool::new(false),
+        }
+    }
+
+    /// Takes in what the watch has shown under the node's name.
+    pub(crate) fn observe(&self, object: Option<&DynamicObject>) {
+        let own = object.filter(|object| object.uid() == self.uid);
+        let read = |own: &DynamicObject| Vec::deserialize(&own.data["spec"]["probes"]);
+        self.answers.send_replace(own.map(|own| read(own).unwrap_or_default()));
+    }
+
+    /// Whether the status may have got any requests since the last call.
+    pub(crate) fn take_requested(&self) -> bool {
+        self.has_requested.swap(false, Ordering::Relaxed)
+    }
+
+    async fn send(&self, requests: &[ProbeRequest]) {
+        self.has_requested.store(true, Ordering::Relaxed);
+        let patch = json!({"metadata": {"uid": self.uid}, "status": {"probes": requests}});
+        let (patch, params) = (Patch::Merge(patch), PatchParams::default());
+        loop {
+            let write = self.api.patch_status(&self.node, &params, &patch);
+            match timeout(REPORT_TIMEOUT, write).await {
+                Ok(Ok(_)) => return,
+                Ok(Err(error)) => tracing::warn!(%error, "cannot ask for probe Pods; trying again"),
+                Err(error) => tracing::warn!(%error, "cannot ask for probe Pods; trying again"),
+            }
+            sleep(ASK_AGAIN).await;
+        }
+    }
+
+    async fn wait_for_answer(&self, id: &Name) -> ProbeAnswer {
+        let mut answers = self.answers.subscribe();
+        while let Some(known) = { answers.borrow_and_update().clone() } {
+            if let Some(answer) = known.into_iter().find(|answer| answer.id == *id) {
+                return answer;
+            }
+            // The sender lives as long as `self`.
+            let _ = answers.changed().await;
+        }
+        let why = "the node's NodeInstallation was deleted while it waited for a Pod";
+        ProbeAnswer::new(id.clone(), ProbeOutcome::Failed, why)
+    }
+}
+
+impl ProbePods for ClusterProbes {
+    fn request<'a>(&'a self, requests: &'a [ProbeRequest]) -> BoxFuture<'a, ()> {
+        self.send(requests).boxed()
+    }
+
+    fn answer<'a>(&'a self, id: &'a Name) -> BoxFuture<'a, ProbeAnswer> {
+        self.wait_for_answer(id).boxed()
+    }
+}

@@ -1,0 +1,140 @@
+//! Whether a probe's container may still start and, if not, whether its handler is at fault.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Event, Pod, PodStatus};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use shimwright_api::{Probe, ProbeOutcome};
+
+/// A device plugin registers again after the kubelet was restarted, and offers nothing until then.
+const PATIENCE_FOR_RESOURCES: Duration = Duration::from_secs(30);
+
+/// What the network's plugins say when the node has no address left for a pod.
+const NO_ADDRESS: [&str; 4] = [
+    "no IP addresses available",
+    "failed to assign an IP address",
+    "range is full",
+    "no IPs available",
+];
+
+/// Trouble that the kubelet's next try may not have: the daemon or the network's agent is still
+/// coming back from a restart, a cache lags, or a registry is slow.
+const PASSING: [&str; 12] = [
+    "code = Unavailable",
+    "connection error",
+    "not initialized yet",
+    "failed to setup network for sandbox",
+    "failed to create pod network sandbox",
+    "network is not ready",
+    "failed to get sandbox image",
+    "RuntimeClass.node.k8s.io",
+    "is not known",
+    "is reserved for",
+    "name is reserved",
+    "context deadline exceeded",
+];
+
+/// What a registry says of an image that no later pull will find.
+const NO_SUCH_IMAGE: [&str; 3] = ["not found", "manifest unknown", "name unknown"];
+
+/// Where a Pod stands.
+#[derive(Debug, PartialEq)]
+pub(super) enum Standing {
+    OpenUntil(Timestamp),
+    Answered(ProbeOutcome, String),
+}
+
+/// A Pod that is invalid comes from a mistake in the class's `probe`, which must not pass for a
+/// node with no room. Any other refusal is a quota's or a policy's.
+pub(super) fn of_refusal(message: &str) -> ProbeOutcome {
+    if message.contains("\" is invalid: ") { ProbeOutcome::Failed } else { ProbeOutcome::NotRun }
+}
+
+/// `warnings` are the Pod's own Events.
+pub(super) fn standing(pod: &Pod, warnings: &[&Event], probe: &Probe, now: Timestamp) -> Standing {
+    let created = pod.creation_timestamp().map_or(now, |time| time.0);
+    // A creation time is rounded down to its second.
+    let after =
+        |wait: Duration| created.saturating_add(wait + Duration::from_secs(1)).unwrap_or(now);
+    let answer_at = |end: Timestamp, outcome: ProbeOutcome, message: String| {
+        if now < end { Standing::OpenUntil(end) } else { Standing::Answered(outcome, message) }
+    };
+    let (limit, status) = (probe.time_limit(), pod.status.clone().unwrap_or_default());
+    if pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none()) {
+        let Some(why) = why_unschedulable(&status) else {
+            let why = format!("no scheduler took it in {} s", limit.as_secs());
+            return answer_at(after(limit), ProbeOutcome::NotRun, why);
+        };
+        let names = probe.resources.limits.keys().chain(probe.resources.requests.keys());
+        let needs_a_device = names.into_iter().any(|name| name.as_str().contains('/'));
+        let end = if needs_a_device { after(PATIENCE_FOR_RESOURCES.min(limit)) } else { now };
+        return answer_at(end, ProbeOutcome::NotRun, format!("the node has no room for it: {why}"));
+    }
+    if let Some(reason) = status.reason.as_deref().filter(|reason| *reason != "DeadlineExceeded") {
+        let message = status.message.as_deref().unwrap_or_default();
+        let why = format!("the kubelet turned it away ({reason}): {message}");
+        return Standing::Answered(ProbeOutcome::NotRun, why);
+    }
+    let troubles = troubles(&status, warnings);
+    if let Some((outcome, trouble)) =
+        troubles.iter().find_map(|trouble| Some((trouble.outcome()?, trouble)))
+    {
+        return Standing::Answered(outcome, trouble.message.to_owned());
+    }
+    let last_said = troubles.first().map(|trouble| format!(": {}", trouble.message));
+    let what = if status.phase.as_deref() == Some("Pending") { "start" } else { "finish" };
+    let why = format!(
+        "its Pod did not {what} within {} s, the `timeout` of its probe{}",
+        limit.as_secs(),
+        last_said.unwrap_or_default()
+    );
+    answer_at(after(limit), ProbeOutcome::Failed, why)
+}
+
+fn why_unschedulable(status: &PodStatus) -> Option<&str> {
+    let mut conditions = status.conditions.iter().flatten();
+    let condition = conditions.find(|condition| {
+        condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
+    })?;
+    // The rest is about preemption, which the Pod never tries.
+    condition.message.as_deref().unwrap_or_default().split(" preemption:").next()
+}
+
+/// Something that the kubelet has said of a Pod.
+struct Trouble<'a> {
+    reason: &'a str,
+    message: &'a str,
+}
+
+/// Why the container waits, and then the Events from the newest on. Only an Event tells of a sandbox.
+fn troubles<'a>(status: &'a PodStatus, warnings: &[&'a Event]) -> Vec<Trouble<'a>> {
+    let containers = status.container_statuses.iter().flatten();
+    let waiting = containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
+    let mut warnings = warnings.to_vec();
+    warnings.sort_by_key(|event| std::cmp::Reverse(event.last_timestamp.clone()));
+    let said = waiting
+        .map(|waiting| (&waiting.reason, &waiting.message))
+        .chain(warnings.into_iter().map(|event| (&event.reason, &event.message)));
+    said.filter_map(|(reason, message)| {
+        Some(Trouble { reason: reason.as_deref()?, message: message.as_deref()? })
+    })
+    .collect()
+}
+
+impl Trouble<'_> {
+    /// `None` where the Pod has its whole timeout to get over it.
+    fn outcome(&self) -> Option<ProbeOutcome> {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| self.message.contains(phrase));
+        let is_final = match self.reason {
+            "FailedCreatePodSandBox" if says(&NO_ADDRESS) => return Some(ProbeOutcome::NotRun),
+            "FailedCreatePodSandBox" | "CreateContainerError" | "RunContainerError" => {
+                !says(&PASSING)
+            }
+            "ErrImagePull" | "ImagePullBackOff" => says(&NO_SUCH_IMAGE),
+            "CreateContainerConfigError" | "InvalidImageName" => true,
+            _ => false,
+        };
+        is_final.then_some(ProbeOutcome::Failed)
+    }
+}

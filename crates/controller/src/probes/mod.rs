@@ -1,0 +1,217 @@
+//! The Pods with which installers prove their changes. It does no I/O.
+//!
+//! A Pod exists while its request in the node's status has no answer. The installer examines the
+//! container itself, and withdraws the request. The operator answers only where none will start.
+
+mod answer;
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use shimwright_api::{
+    Name, NodeInstallation, Probe, ProbeAnswer, ProbeOutcome, ProbeRequest, labels,
+};
+use shimwright_node_state::fleet;
+use shimwright_runtime_class as runtime_class;
+
+use self::answer::Standing;
+use crate::cluster::Cluster;
+use crate::refusals::Refusals;
+use crate::write::{Chain, Write};
+
+/// What one pass does for the probes.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) chains: Vec<Chain>,
+    /// When the first of the Pods runs out of time.
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+/// Whether a RuntimeClass is one that exists only for probe Pods.
+pub(crate) fn is_probes(class: &RuntimeClass) -> bool {
+    class.labels().contains_key(labels::PROBE)
+}
+
+/// Whether an Event is about a probe Pod.
+pub(crate) fn is_about_a_probe(event: &Event) -> bool {
+    event.involved_object.name.as_deref().is_some_and(ProbeRequest::is_pod_name)
+}
+
+/// `image` is Shimwright's own.
+pub(crate) fn plan(
+    image: Option<&str>,
+    cluster: &Cluster,
+    runtimes: &[fleet::Runtime],
+    refusals: &Refusals,
+    now: Timestamp,
+) -> Plan {
+    let mut planner = Planner {
+        image,
+        cluster,
+        runtimes,
+        refusals,
+        now,
+        classes: BTreeMap::new(),
+        pods: BTreeSet::new(),
+        deadline: None,
+    };
+    let mut chains = Vec::new();
+    let mut by_node: BTreeMap<&str, Chain> = BTreeMap::new();
+    let mut starts = Vec::new();
+    for installation in cluster.installations.values().map(|found| &found.object) {
+        let (answers, pods) = planner.serve(installation);
+        if answers != installation.spec.probes {
+            let (node, version) = (installation.name_any(), installation.resource_version());
+            chains.push(vec![Write::Answers { node, version, answers }]);
+        }
+        starts.extend(pods);
+    }
+    // A node's old Pods go before its new ones come, since those may need their room.
+    for pod in cluster.probe_pods.values() {
+        if !planner.pods.contains(&pod.name_any()) && pod.meta().deletion_timestamp.is_none() {
+            by_node.entry(node_of(pod)).or_default().push(Write::EndProbe(pod.clone().into()));
+        }
+    }
+    for pod in &starts {
+        by_node.entry(node_of(pod)).or_default().push(Write::StartProbe(pod.clone().into()));
+    }
+    chains.extend(by_node.into_values());
+    chains.extend(planner.class_writes().into_iter().map(|write| vec![write]));
+    Plan { chains, deadline: planner.deadline }
+}
+
+/// A Pod is owned by its node's NodeInstallation, which has the node's name.
+fn node_of(pod: &Pod) -> &str {
+    pod.owner_references().first().map_or("", |owner| &owner.name)
+}
+
+struct Planner<'a> {
+    image: Option<&'a str>,
+    cluster: &'a Cluster,
+    runtimes: &'a [fleet::Runtime],
+    refusals: &'a Refusals,
+    now: Timestamp,
+    /// The RuntimeClasses that the unanswered requests need, by name.
+    classes: BTreeMap<String, RuntimeClass>,
+    /// The names of the Pods that stay.
+    pods: BTreeSet<String>,
+    deadline: Option<Timestamp>,
+}
+
+/// What comes next for one request.
+enum Step {
+    Start(Box<Pod>),
+    Wait,
+    Answer(ProbeOutcome, String),
+}
+
+impl Planner<'_> {
+    /// The answers that a node is to have, and the Pods that it still lacks.
+    fn serve(&mut self, installation: &NodeInstallation) -> (Vec<ProbeAnswer>, Vec<Pod>) {
+        let (mut answers, mut starts) = (Vec::new(), Vec::new());
+        for request in installation.status.iter().flat_map(|status| &status.probes) {
+            let mut given = installation.spec.probes.iter();
+            if let Some(answer) = given.find(|answer| answer.id == request.id) {
+                answers.push(answer.clone());
+                continue;
+            }
+            // It stays until its answer is stored, or the next pass would make it anew.
+            self.pods.insert(request.pod_name());
+            match self.step(installation, request) {
+                Step::Start(pod) => starts.push(*pod),
+                Step::Wait => {}
+                Step::Answer(outcome, message) => {
+                    answers.push(ProbeAnswer::new(request.id.clone(), outcome, message));
+                }
+            }
+        }
+        (answers, starts)
+    }
+
+    fn step(&mut self, installation: &NodeInstallation, request: &ProbeRequest) -> Step {
+        let Some(probe) = ordered_probe(installation, request) else {
+            let why = "it has been taken out of the node's orders".to_owned();
+            return Step::Answer(ProbeOutcome::Failed, why);
+        };
+        let Some(image) = probe.image.as_ref().map(|image| image.as_str()).or(self.image) else {
+            let why = "the operator was given no --probe-image".to_owned();
+            return Step::Answer(ProbeOutcome::NotRun, why);
+        };
+        let class = request.handler.as_ref().map(|handler| self.need_class(request, handler));
+        if let Some(pod) = self.cluster.probe_pods.get(&request.pod_name()) {
+            return self.follow(pod, &probe);
+        }
+        if let Some(class) = &class
+            && let Some(write) = self.class_write(class)
+        {
+            return self.refused(&write).unwrap_or(Step::Wait);
+        }
+        let class_name = class.map(|class| class.name_any());
+        match pod::describe(installation, request, &probe, image, class_name.as_deref()) {
+            Ok(pod) => {
+                let refused = self.refused(&Write::StartProbe(pod.clone().into()));
+                refused.unwrap_or(Step::Start(pod.into()))
+            }
+            Err(error) => Step::Answer(ProbeOutcome::Failed, format!("it has no Pod: {error}")),
+        }
+    }
+
+    fn follow(&mut self, pod: &Pod, probe: &Probe) -> Step {
+        let events = self.cluster.probe_events.values();
+        let own = Vec::from_iter(events.filter(|event| event.involved_object.uid == pod.uid()));
+        match answer::standing(pod, &own, probe, self.now) {
+            Standing::Answered(outcome, message) => Step::Answer(outcome, message),
+            Standing::OpenUntil(end) => {
+                self.deadline = self.deadline.into_iter().chain([end]).min();
+                Step::Wait
+            }
+        }
+    }
+
+    fn refused(&self, write: &Write) -> Option<Step> {
+        let message = self.refusals.of_write(write)?;
+        let why = format!("the API server refused the {}: {message}", write.describe());
+        Some(Step::Answer(answer::of_refusal(message), why))
+    }
+
+    fn need_class(&mut self, request: &ProbeRequest, handler: &Name) -> RuntimeClass {
+        let runtime = self.runtimes.iter().find(|runtime| runtime.name == request.runtime);
+        let spec = runtime.and_then(fleet::Runtime::spec);
+        let class = runtime_class::for_probes(&request.runtime, spec, handler);
+        self.classes.insert(class.name_any(), class.clone());
+        class
+    }
+
+    /// What a class needs before a Pod can name it.
+    fn class_write(&self, wanted: &RuntimeClass) -> Option<Write> {
+        let is_missing = self.cluster.classes.get(&wanted.name_any()).is_none();
+        is_missing.then(|| Write::ProbeClass(runtime_class::Write::Create(wanted.clone())))
+    }
+
+    fn class_writes(&self) -> Vec<Write> {
+        let is_needed = |class: &RuntimeClass| {
+            let name = class.name_any();
+            let mut specs = self.cluster.probe_pods.values().filter_map(|pod| pod.spec.as_ref());
+            self.classes.contains_key(&name)
+                || specs.any(|spec| spec.runtime_class_name.as_ref() == Some(&name))
+        };
+        let spare =
+            self.cluster.classes.values().filter(|class| is_probes(class) && !is_needed(class));
+        let deletes =
+            spare.map(|class| Write::ProbeClass(runtime_class::Write::Delete(class.clone())));
+        self.classes.values().filter_map(|class| self.class_write(class)).chain(deletes).collect()
+    }
+}
+
+/// A node chooses only among what it was ordered, so one that is taken over gets no other Pod.
+fn ordered_probe(installation: &NodeInstallation, request: &ProbeRequest) -> Option<Probe> {
+    let Some(handler) = &request.handler else { return Some(Probe::default()) };
+    let orders = installation.spec.runtime(&request.runtime)?;
+    Some(orders.payload.handler(handler.as_str())?.probe.clone())
+}

@@ -1,0 +1,242 @@
+//! Examines the container of one probe Pod.
+
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::{Probe, ProofCheck};
+use shimwright_cri::{Container, ContainerState, Exit, KUBERNETES_NAMESPACE, TaskId};
+use tokio::time::sleep;
+
+use super::limit::{self, Verdict};
+use super::program::Ability;
+use super::{Prover, Subject};
+use crate::bundle::Bundle;
+use crate::keeper::Keeper;
+use crate::root::Root;
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// For a command in a container that runs, which may be in an emulated virtual machine.
+const EXEC_LIMIT: Duration = Duration::from_secs(60);
+const LOG_LINES: usize = 10;
+/// The exit codes after SIGKILL and SIGTERM.
+const SIGNALLED: [i32; 2] = [137, 143];
+
+/// Why a container does not prove its handler.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("its container ended with {exit}{}", printed(.log))]
+    Ended { exit: Exit, log: String },
+    #[error("its container ran under {found} in place of {expected}")]
+    OtherBinary { found: String, expected: Utf8PathBuf },
+    #[error("no command can be run in its container: {0}")]
+    Exec(String),
+    #[error(
+        "its container ran in the cgroup {0}, outside its pod's, as happens when a runtime does not use the node's cgroup driver; check the runtime's options for that, as in `SystemdCgroup: $(systemdCgroup)`"
+    )]
+    OutsideItsPod(String),
+    #[error(
+        "its container's memory limit is not in force: no cgroup of the pod holds it{0}; check that the runtime supports the node's cgroup version and driver"
+    )]
+    Unlimited(String),
+    #[error("its pod cannot be stopped: {0}")]
+    Stop(#[source] shimwright_cri::Error),
+    #[error("its container cannot be followed: {0}")]
+    Lost(#[source] shimwright_cri::Error),
+}
+
+fn printed(log: &str) -> String {
+    if log.is_empty() { String::new() } else { format!(". It printed: {log}") }
+}
+
+impl Fault {
+    /// Whether someone else may have ended the Pod, as the scheduler does for one of a higher priority.
+    pub(super) fn may_be_eviction(&self) -> bool {
+        match self {
+            Self::Ended { exit, .. } => {
+                (exit.code == 0 || SIGNALLED.contains(&exit.code)) && exit.reason != "OOMKilled"
+            }
+            Self::Lost(shimwright_cri::Error::NotFound(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Prover<'_> {
+    /// Waits until the kubelet has created the Pod's container.
+    pub(super) async fn container_of(&self, pod: &str) -> Container {
+        loop {
+            // The daemon may be busy, and the caller has a deadline.
+            if let Ok(Some(container)) = self.client.find_container(pod, Probe::CONTAINER).await {
+                return container;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Gives what the container has shown, and leaves its pod stopped. The caller has a deadline.
+    pub(super) async fn examine(
+        &self,
+        subject: &Subject<'_>,
+        container: &Container,
+    ) -> Result<Vec<ProofCheck>, Fault> {
+        let mut checks = vec![ProofCheck::Start];
+        if subject.probe.image.is_some() {
+            // The kubelet stops the sandbox once the container has ended.
+            checks.extend(self.check_binary(subject, container)?);
+            self.wait_for_success(container).await?;
+            checks.push(ProofCheck::Command);
+        } else {
+            let pid = self.wait_until_running(container, "").await?;
+            match self.check_own_container(subject, container, pid).await {
+                Ok(more) => checks.extend(more),
+                Err(fault) => {
+                    // A container that has ended meanwhile explains any other fault.
+                    self.wait_until_running(container, "").await?;
+                    return Err(fault);
+                }
+            }
+        }
+        self.client.stop_sandbox(&container.sandbox).await.map_err(Fault::Stop)?;
+        Ok(checks)
+    }
+
+    async fn check_own_container(
+        &self,
+        subject: &Subject<'_>,
+        container: &Container,
+        pid: Option<u32>,
+    ) -> Result<Vec<ProofCheck>, Fault> {
+        let mut checks = Vec::from_iter(self.check_binary(subject, container)?);
+        match subject.ability {
+            Ability::Exec => {
+                let printed = self.run_probe(container, &["greet"]).await.map_err(Fault::Exec)?;
+                if !printed.contains(Probe::GREETING) {
+                    return Err(Fault::Exec(format!("its output is lost, but for {printed:?}")));
+                }
+                checks.push(ProofCheck::Exec);
+            }
+            Ability::Module => {
+                self.wait_until_running(container, Probe::GREETING).await?;
+                checks.push(ProofCheck::Module);
+            }
+            Ability::StartOnly => {}
+        }
+        let bytes = subject.probe.memory_limit();
+        match limit::verdict(&self.host.root, pid, container, bytes) {
+            Verdict::InForce => {}
+            Verdict::OutsideItsPod(cgroup) => return Err(Fault::OutsideItsPod(cgroup)),
+            Verdict::NotSeen if subject.ability == Ability::Exec => {
+                let tried = self.run_probe(container, &["memory", &bytes.to_string()]).await;
+                tried.map_err(|said| Fault::Unlimited(format!(", and inside it {said}")))?;
+            }
+            Verdict::NotSeen => return Err(Fault::Unlimited(String::new())),
+        }
+        checks.push(ProofCheck::MemoryLimit);
+        Ok(checks)
+    }
+
+    /// Runs `shimwright-installer probe` in the container, and gives what it or the runtime printed.
+    async fn run_probe(&self, container: &Container, words: &[&str]) -> Result<String, String> {
+        let command = [&[Probe::PROGRAM, "probe"], words].concat();
+        match self.client.exec_sync(container, &command, EXEC_LIMIT).await {
+            Ok(output) if output.code == 0 => Ok(output.printed),
+            Ok(output) => {
+                Err(format!("the command exited with {}: {}", output.code, output.printed))
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    /// Waits until the container runs and has printed `words`, and gives its process.
+    async fn wait_until_running(
+        &self,
+        container: &Container,
+        words: &str,
+    ) -> Result<Option<u32>, Fault> {
+        loop {
+            let status = self.client.container_status(container).await.map_err(Fault::Lost)?;
+            let log = || self.log(&status.log_path);
+            match status.state {
+                ContainerState::Exited(exit) => return Err(Fault::Ended { exit, log: log() }),
+                ContainerState::Running { pid } if words.is_empty() || log().contains(words) => {
+                    return Ok(pid);
+                }
+                _ => sleep(LOOK_EVERY).await,
+            }
+        }
+    }
+
+    async fn wait_for_success(&self, container: &Container) -> Result<(), Fault> {
+        loop {
+            let status = self.client.container_status(container).await.map_err(Fault::Lost)?;
+            match status.state {
+                ContainerState::Exited(Exit { code: 0, .. }) => return Ok(()),
+                ContainerState::Exited(exit) => {
+                    return Err(Fault::Ended { exit, log: self.log(&status.log_path) });
+                }
+                _ => sleep(LOOK_EVERY).await,
+            }
+        }
+    }
+
+    fn log(&self, path: &str) -> String {
+        let content = self.host.root.local(path.into()).and_then(std::fs::read);
+        last_lines(&String::from_utf8_lossy(&content.unwrap_or_default()))
+    }
+
+    /// `None` where the class names no binary, or the daemon does not show which it ran.
+    fn check_binary(
+        &self,
+        subject: &Subject<'_>,
+        container: &Container,
+    ) -> Result<Option<ProofCheck>, Fault> {
+        let Some(expected) = &subject.binary else { return Ok(None) };
+        let root = &self.host.root;
+        let programs = self.programs_of(container);
+        let is_expected =
+            |path: &Utf8PathBuf| path == expected || real(root, path) == real(root, expected);
+        if programs.is_empty() {
+            Ok(None)
+        } else if programs.iter().any(is_expected) {
+            Ok(Some(ProofCheck::Binary))
+        } else {
+            let found = Vec::from_iter(programs.iter().map(|path| path.as_str())).join(" and ");
+            Err(Fault::OtherBinary { found, expected: expected.clone() })
+        }
+    }
+
+    /// The shim and the OCI runtime that the daemon has started the pod with.
+    fn programs_of(&self, container: &Container) -> Vec<Utf8PathBuf> {
+        let sandbox = container.sandbox.as_str();
+        let mut programs = Vec::new();
+        match &self.status.containerd {
+            Some(containerd) => {
+                for id in [sandbox, &container.id] {
+                    let namespace = KUBERNETES_NAMESPACE.to_owned();
+                    let task = TaskId { namespace, container: id.to_owned() };
+                    for program in Bundle::of(containerd, task).programs(&self.host.root) {
+                        if !programs.contains(&program) {
+                            programs.push(program);
+                        }
+                    }
+                }
+            }
+            None => {
+                let mut keepers = Keeper::all();
+                keepers.retain(|keeper| keeper.keeps_pod(sandbox, &container.pod_uid));
+                programs.extend(keepers.iter().filter_map(Keeper::runtime));
+            }
+        }
+        programs
+    }
+}
+
+fn real(root: &Root, path: &Utf8Path) -> Utf8PathBuf {
+    root.real(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// The end of a log in CRI's format, where each line starts with a time, a stream and a tag.
+fn last_lines(log: &str) -> String {
+    let lines = Vec::from_iter(log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)));
+    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
+}

@@ -1,0 +1,123 @@
+//! Whether a container's memory limit is in force, by the cgroups that its process is in.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_cri::Container;
+
+use crate::process::Process;
+use crate::root::Root;
+
+/// cgroup v1 shows no limit as the largest number of pages.
+const UNLIMITED: u64 = 1 << 62;
+
+/// A memory cgroup, and the limit that is set on it.
+#[derive(Debug)]
+struct Level {
+    path: String,
+    limit: Option<u64>,
+}
+
+/// What the node's cgroups say of a limit.
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    InForce,
+    /// The container has a cgroup on the node, but not below its pod's.
+    OutsideItsPod(String),
+    /// They do not show it. A virtual machine's own kernel may still enforce it.
+    NotSeen,
+}
+
+/// `pid` is what the daemon gives as the container's process.
+pub(super) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limit: u64) -> Verdict {
+    // Some shims report a process that is not on the node, which then has nothing to show.
+    let Some(process) = pid.and_then(|pid| Process::open(pid).ok()) else {
+        return Verdict::NotSeen;
+    };
+    let cgroups = process.text("cgroup");
+    let Some((mount, file, path)) = memory_cgroup(&cgroups) else { return Verdict::NotSeen };
+    let level = |path: &Utf8Path| {
+        let file = Utf8PathBuf::from(format!("{mount}{path}/{file}"));
+        let limit = root.text(&file).ok().flatten().and_then(|text| text.trim().parse().ok());
+        Level { path: path.to_string(), limit: limit.filter(|bytes| *bytes < UNLIMITED) }
+    };
+    let levels = Vec::from_iter(Utf8Path::new(path).ancestors().map(level));
+    judge(&levels, &container.id, &container.pod_uid, limit)
+}
+
+/// The hierarchy's mount point, its file for the limit, and the process's path in it.
+fn memory_cgroup(cgroups: &str) -> Option<(&'static str, &'static str, &str)> {
+    let path_in = |controller: &str| {
+        cgroups.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == controller).then_some(path)
+        })
+    };
+    match path_in("memory") {
+        Some(path) => Some(("/sys/fs/cgroup/memory", "memory.limit_in_bytes", path)),
+        None => Some(("/sys/fs/cgroup", "memory.max", path_in("")?)),
+    }
+}
+
+/// `levels` starts with the process's own cgroup, and ends with the root.
+fn judge(levels: &[Level], container: &str, pod_uid: &str, limit: u64) -> Verdict {
+    // The systemd driver spells the uid with underscores. A runtime that takes systemd's
+    // `slice:prefix:name` for a path makes one cgroup of that name, which is not the pod's.
+    let is_pods = |level: &&Level| {
+        let name = level.path.rsplit('/').next().unwrap_or_default();
+        name.replace('_', "-").trim_end_matches(".slice").ends_with(&format!("pod{pod_uid}"))
+    };
+    let own = Vec::from_iter(levels.iter().filter(|level| level.path.contains(container)));
+    let is_limited = match (own.first(), levels.iter().find(is_pods)) {
+        (Some(own), None) => return Verdict::OutsideItsPod(own.path.clone()),
+        (Some(_), Some(_)) => own.iter().any(|level| level.limit.is_some_and(|set| set <= limit)),
+        // A sandbox holds all of a pod's containers, under the pod's limit.
+        (None, Some(pod)) => pod.limit.is_some(),
+        (None, None) => false,
+    };
+    if is_limited { Verdict::InForce } else { Verdict::NotSeen }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: u64 = 128 << 20;
+
+    /// The verdict on a process in `path`, where only the cgroups that end as `limited` have a limit.
+    fn judged(path: &str, limited: &[&str]) -> Verdict {
+        let level = |path: &Utf8Path| Level {
+            path: path.to_string(),
+            limit: limited.iter().any(|end| path.as_str().ends_with(end)).then_some(LIMIT),
+        };
+        judge(&Vec::from_iter(Utf8Path::new(path).ancestors().map(level)), "c0ffee", "1-2", LIMIT)
+    }
+
+    #[test]
+    fn a_container_on_the_node_needs_a_limit_of_its_own() {
+        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["c0ffee"]), Verdict::InForce);
+        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["pod1-2"]), Verdict::NotSeen);
+        let of_crun = "/kubepods.slice/kubepods-pod1_2.slice/crio-c0ffee.scope/container";
+        assert_eq!(judged(of_crun, &["/container"]), Verdict::InForce);
+    }
+
+    #[test]
+    fn a_sandbox_needs_to_be_under_its_pods_limit() {
+        let inside = "/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-5a4d.scope";
+        assert_eq!(judged(inside, &["pod1_2.slice"]), Verdict::InForce);
+        assert_eq!(judged(inside, &["kubepods.slice"]), Verdict::NotSeen);
+        let by_name = "/system.slice/kubepods-pod1_2.slice:cri-containerd:5a4d";
+        assert_eq!(judged(by_name, &["5a4d"]), Verdict::NotSeen);
+    }
+
+    #[test]
+    fn a_limit_outside_the_pods_cgroup_does_not_count() {
+        let by_name = "/system.slice/kubepods-pod1_2.slice:cri-containerd:c0ffee";
+        assert_eq!(judged(by_name, &["c0ffee"]), Verdict::OutsideItsPod(by_name.to_owned()));
+    }
+
+    #[test]
+    fn a_hybrid_node_limits_memory_in_its_first_hierarchy() {
+        let hybrid = "4:cpu,cpuacct:/a\n3:memory:/b:c\n0::/d\n";
+        assert_eq!(memory_cgroup(hybrid).unwrap().2, "/b:c");
+        assert_eq!(memory_cgroup("0::/d\n"), Some(("/sys/fs/cgroup", "memory.max", "/d")));
+    }
+}
