@@ -110,7 +110,17 @@ options = { BinaryName = 'nvidia', Root = '/run/nvidia', noPivotRoot = true, IoU
 #[test]
 fn an_oci_runtime_gets_what_the_default_handler_gives_every_container() {
     let config = load(V2_1, GENEROUS, &[]);
-    assert_snapshot!(written(&config, crun()), @"");
+    assert_snapshot!(written(&config, crun()), @r#"
+    runtime_type = "io.containerd.runc.v2"
+    base_runtime_spec = "/spec.json"
+    cni_conf_dir = "/cni"
+    privileged_without_host_devices = true
+    cgroup_writable = true
+    BinaryName = "/opt/crun"
+    SystemdCgroup = true
+    NoPivotRoot = true
+    IoUid = 7
+    "#);
 
     let mut own = crun();
     own.options = "systemdCgroup = false\nIoUid = 0".parse().unwrap();
@@ -124,7 +134,12 @@ fn another_shim_gets_the_network_and_a_base_spec_that_has_no_hooks() {
         let config = load(V1_7, GENEROUS, &[("/spec.json", spec)]);
         written(&config, Handler::shim("kata", "/opt/kata", None))
     };
-    assert_snapshot!(entry(r#"{"process": {"rlimits": []}, "hooks": {"poststop": []}}"#), @"");
+    assert_snapshot!(entry(r#"{"process": {"rlimits": []}, "hooks": {"poststop": []}}"#), @r#"
+    runtime_type = "/opt/kata"
+    cni_conf_dir = "/cni"
+    privileged_without_host_devices = true
+    base_runtime_spec = "/spec.json"
+    "#);
     assert!(!entry(r#"{"hooks": {"createContainer": [{"path": "/a"}]}}"#).contains("spec.json"));
 }
 
@@ -140,7 +155,11 @@ fn a_handler_that_does_not_inherit_is_written_as_the_first_release_wrote_it() {
     let mut old = crun();
     old.inherits = false;
     let config = load(V2_1, GENEROUS, &[]);
-    assert_snapshot!(written(&config, old.clone()), @"");
+    assert_snapshot!(written(&config, old.clone()), @r#"
+    runtime_type = "io.containerd.runc.v2"
+    BinaryName = "/opt/crun"
+    SystemdCgroup = false
+    "#);
     assert!(install(&config, old).footprint.predates_inheritance("crun"));
 
     let new = install(&config, crun());

@@ -242,7 +242,15 @@ mod tests {
             verdict(node(hybrid(""), Systemd), &old),
             verdict(node(Cgroups::V2, Systemd), &old),
         ];
-        insta::assert_snapshot!(verdicts.join("\n"), @"");
+        insta::assert_snapshot!(verdicts.join("\n"), @r"
+        eligible
+        the runtime needs cgroup v2, and the node has cgroup v1
+        the runtime needs cgroup v2, and the node has hybrid cgroups, which count as v1
+        eligible
+        the runtime needs cgroup v2 with the systemd cgroup driver, and the node has cgroup v1
+        eligible
+        the runtime needs cgroup v1, and the node has cgroup v2
+        ");
         assert!(facts(None).narrow(serde_json::from_value(always).unwrap()).is_ok());
     }
 
@@ -298,7 +306,16 @@ mod tests {
             verdict(node(hybrid("hugetlb"), Systemd), &crun),
             verdict(node(hybrid(""), Systemd), &crun),
         ];
-        insta::assert_snapshot!(verdicts.join("\n"), @"");
+        insta::assert_snapshot!(verdicts.join("\n"), @r"
+        theirs is left out, since gVisor refuses a container with an SELinux label, and the node gives each one; use other nodes, or turn off enable_selinux in containerd's config
+        theirs is left out, since gVisor refuses a container with an SELinux label, and the node gives each one; use other nodes, or turn off selinux in CRI-O's config
+        eligible
+        theirs is left out, since gVisor needs systemd 244 with the systemd cgroup driver, and the node has 239
+        eligible
+        theirs is left out, since a Wasm shim needs containerd, and the node has CRI-O
+        theirs is left out, since crun refuses hybrid cgroups in which v2 has a controller, and here it has hugetlb; boot the node with cgroup v2
+        eligible
+        ");
     }
 
     #[test]
@@ -307,7 +324,7 @@ mod tests {
             {"name": "crun", "binary": {"ociRuntime": {"path": "crun"}}},
             {"name": "runsc", "binary": gvisor()},
         ]});
-        insta::assert_snapshot!(verdict(node(Cgroups::V1, Systemd), &both), @"");
+        insta::assert_snapshot!(verdict(node(Cgroups::V1, Systemd), &both), @"in part: runsc is left out, since gVisor needs cgroup v2 with the systemd cgroup driver, and the node has cgroup v1");
         let installed = serde_json::from_value(both).unwrap();
         let check =
             |driver| facts(Some(node(Cgroups::V1, driver))).ensure_installed_can_work(&installed);

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_api::Payload;
 use shimwright_host::{Change, Restart};
 
@@ -12,6 +12,7 @@ use crate::downloads::{PROGRAM, keep_download, name, served, whole};
 use crate::{Scratch, apply};
 
 const TOOL: &str = "/opt/shimwright/tool/current/tool";
+const INVENTORY: &str = "/opt/shimwright/tool/current/.shimwright-inventory.json";
 const CHECKSUMS: &str = "/opt/shimwright/tool/current/.shimwright-checksums.json";
 
 /// Its server answers once.
@@ -26,6 +27,15 @@ async fn installed() -> (Scratch, Payload) {
 
 async fn drift(scratch: &Scratch, payload: &Payload) -> Option<String> {
     scratch.host.inspect(&[(name(), payload.revision())]).await.unwrap().drifted.remove(&name())
+}
+
+/// With no checksums, and no note among its downloads of where they came from.
+fn make_as_the_first_release_did(scratch: &Scratch) {
+    fs::remove_file(scratch.path(CHECKSUMS)).unwrap();
+    let mut inventory: Value = serde_json::from_str(&scratch.read(INVENTORY)).unwrap();
+    let downloads = inventory["origin"]["downloads"].as_array_mut().unwrap();
+    downloads.retain(|file| !file.as_str().unwrap().contains(".from-"));
+    scratch.write(INVENTORY, &inventory.to_string());
 }
 
 fn zero(path: &Path) {
@@ -73,7 +83,7 @@ async fn a_revision_with_no_checksums_gets_them_without_a_download_and_stays_in_
         let (scratch, payload) = installed().await;
         let inode = || scratch.path(TOOL).metadata().unwrap().ino();
         let before = inode();
-        fs::remove_file(scratch.path(CHECKSUMS)).unwrap();
+        make_as_the_first_release_did(&scratch);
         scratch.write("/etc/key", "new");
         if has_download {
             keep_download(&scratch, PROGRAM);
@@ -89,7 +99,7 @@ async fn a_revision_with_no_checksums_gets_them_without_a_download_and_stays_in_
 #[tokio::test]
 async fn damage_from_before_there_were_checksums_is_found_by_the_kept_download() {
     let (scratch, payload) = installed().await;
-    fs::remove_file(scratch.path(CHECKSUMS)).unwrap();
+    make_as_the_first_release_did(&scratch);
     zero(&scratch.path(TOOL));
     keep_download(&scratch, PROGRAM);
     assert!(drift(&scratch, &payload).await.is_some());
