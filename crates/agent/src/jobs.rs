@@ -179,7 +179,9 @@ fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
 pub(crate) fn failure(error: &Error) -> Failure {
     let mut failure = Failure::new(error.reason(), error);
     match error {
-        Error::PodsRunning { handlers, .. } => failure.handlers.clone_from(handlers),
+        Error::PodsRunning { handlers, .. } | Error::Handover { handlers, .. } => {
+            failure.handlers.clone_from(handlers);
+        }
         Error::ResourceInUse { resource, .. } => failure.resource = Some(resource.clone()),
         _ => {}
     }

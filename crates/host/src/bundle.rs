@@ -59,6 +59,12 @@ impl Bundle {
         self.shim(root).into_iter().chain(self.oci_runtime(root)).collect()
     }
 
+    /// The path or the name by which the runc shim calls its OCI runtime, each time anew.
+    pub(crate) fn oci_runtime_as_called(&self, root: &Root) -> Option<Utf8PathBuf> {
+        let noted = root.text(&self.path.join("runtime")).ok()??;
+        Some(if noted.is_empty() { "runc".into() } else { noted.into() })
+    }
+
     /// The runc shim notes a path, a name that it looks up at each call, or nothing for `runc`.
     fn oci_runtime(&self, root: &Root) -> Option<Utf8PathBuf> {
         let noted = root.text(&self.path.join("runtime")).ok()??;

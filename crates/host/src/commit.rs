@@ -43,6 +43,10 @@ impl Transaction<'_> {
         for change in changes {
             self.ensure_unused(change).await?;
         }
+        // Only a repair and a way back ask for less, and those bring files that have passed before.
+        if depth == Depth::Pod {
+            self.try_to_the_side(changes, &proposal).await?;
+        }
         self.host.label_supplied(&proposal.next)?;
         let successor = proposal.successor.clone();
         let (journal, guard) = self.arm(proposal, restart)?;

@@ -130,6 +130,13 @@ pub enum Error {
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
     #[error("a program or a link of the runtime is to go, and is in use by {}; delete or move those pods", listed(.pods))]
     FilesInUse { pods: Vec<String> },
+    #[error(
+        "the new OCI runtime cannot take over {}; delete or move those pods. In a trial, {why}",
+        listed(.pods)
+    )]
+    Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
+    #[error("{program} failed its trial, so nothing was changed: {cause}")]
+    Trial { program: Utf8PathBuf, cause: String },
     #[error("the resource {resource} is in use by {}, and its files are to change or go", listed(.pods))]
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
     #[error("cannot ask the kubelet which pods use {0}: {1}; check that it is running")]
@@ -240,6 +247,7 @@ impl Error {
             }
             Self::PodsRunning { .. }
             | Self::FilesInUse { .. }
+            | Self::Handover { .. }
             | Self::RestartWouldKill { .. }
             | Self::ResourceInUse { .. } => Reason::PodsRunning,
             Self::ImageMissing(_) => Reason::ImageMissing,
@@ -256,6 +264,7 @@ impl Error {
             | Self::DefaultHandlerWasBroken(_)
             | Self::NoDevice(_) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
+            Self::Trial { .. } => Reason::ProofFailed,
         }
     }
 }

@@ -105,6 +105,15 @@ impl Host {
 }
 
 impl Guard {
+    /// A guard that runs from a copy of the installer at `program`, for work that has no journal.
+    pub(crate) fn unless_one_waits(
+        root: &Root,
+        program: Utf8PathBuf,
+        socket: &Socket,
+    ) -> Option<Self> {
+        (!root.exists(POST)).then(|| Self { program, socket: socket.clone() })
+    }
+
     /// Starts the waiting process, and returns once it is at its post.
     pub(crate) async fn start(&self, root: &Root) -> Result<Heartbeat, Error> {
         let installer =

@@ -19,6 +19,7 @@ use crate::root::Root;
 use crate::service::Manager;
 use crate::socket::Socket;
 use crate::transaction::Transaction;
+use crate::trial::HandoverWaits;
 use crate::{
     Action, Error, HandlerStatus, Inspection, Network, Outcome, ProbePods, RuntimeStatus, Secrets,
     Served, guard,
@@ -133,6 +134,7 @@ pub struct Host {
     pub(crate) versions: KnownVersions,
     pub(crate) hashes: KnownHashes,
     pub(crate) restart_waits: RestartWaits,
+    pub(crate) handover_waits: HandoverWaits,
 }
 
 impl Host {
@@ -167,6 +169,7 @@ impl Host {
             versions: KnownVersions::default(),
             hashes: KnownHashes::default(),
             restart_waits: RestartWaits::default(),
+            handover_waits: HandoverWaits::default(),
         })
     }
 
@@ -261,6 +264,7 @@ impl Host {
     /// Fails with an error whose reason is `PodsRunning` if a change would have to wait for pods.
     pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
         self.ensure_fragile_pods_are_gone(change.name()).await?;
+        self.ensure_old_pods_are_gone(change.name()).await?;
         let mut transaction = Transaction::begin(self).await?;
         let Change::Install(name, payload) = change else {
             return transaction.ensure_unused(change).await;

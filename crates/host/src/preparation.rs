@@ -21,6 +21,7 @@ pub(crate) struct Prepared {
 
 impl Transaction<'_> {
     pub(crate) async fn prepare(&mut self, change: &Change) -> Result<Prepared, Error> {
+        self.host.handover_waits.forget(change.name());
         let prepared = self.fit(change).await?;
         let change = &prepared.change;
         Attempts::ensure_room(&self.host.root, change)?;

@@ -2,6 +2,7 @@
 //!
 //! A `Utf8Path` is a path as the node sees it, and a `Path` is one that this process can open.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -18,6 +19,9 @@ use crate::Error;
 pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+
+/// Entries by their real paths, each with the target of the link that is to be there, if any.
+pub(crate) type Relinked = BTreeMap<Utf8PathBuf, Option<Utf8PathBuf>>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
@@ -66,6 +70,11 @@ impl Root {
 
     /// Follows links as the node would, so that an absolute one stays inside the root.
     pub(crate) fn real(&self, path: &Utf8Path) -> io::Result<Utf8PathBuf> {
+        self.real_as_if(path, &Relinked::new())
+    }
+
+    /// Where `path` would lead if the node had these `links`.
+    pub(crate) fn real_as_if(&self, path: &Utf8Path, links: &Relinked) -> io::Result<Utf8PathBuf> {
         let mut path = path.to_owned();
         'links: for _ in 0..MAX_LINKS {
             let mut real = Utf8PathBuf::from("/");
@@ -76,13 +85,16 @@ impl Root {
                     Utf8Component::ParentDir => drop(real.pop()),
                     _ => {}
                 }
-                if real.parent().is_some() && self.under(&real).is_symlink() {
-                    let target = fs::read_link(self.under(&real))?;
-                    let target = Utf8PathBuf::try_from(target).map_err(io::Error::other)?;
-                    real.pop();
-                    path = real.join(target).join(rest.as_path());
-                    continue 'links;
-                }
+                let target = match links.get(&real) {
+                    Some(target) => target.clone().ok_or(ErrorKind::NotFound)?,
+                    None if real.parent().is_some() && self.under(&real).is_symlink() => {
+                        fs::read_link(self.under(&real))?.try_into().map_err(io::Error::other)?
+                    }
+                    None => continue,
+                };
+                real.pop();
+                path = real.join(target).join(rest.as_path());
+                continue 'links;
             }
             return Ok(real);
         }

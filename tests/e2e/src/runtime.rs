@@ -7,8 +7,12 @@ use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
 
 /// Holds a proof until the test creates /root/go, and says so with /root/waiting. containerd 2 also
-/// runs a runtime as it starts, which this lets through.
-pub(crate) const GATE: &str = r#"case "$*" in *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
+/// runs a runtime as it starts, which this lets through, as it does the trial before the switch.
+pub(crate) const GATE: &str = r#"case "$*" in *shimwright-trial-*) ;; *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
+
+/// Passes the trial before the switch, and fails at all else, so that there is a change to undo.
+pub(crate) const FAILS_AFTER_TRIAL: &str =
+    r#"case "$*" in *shimwright-trial-*) ;; *) exit 1; esac"#;
 /// The same for a proof's Pod alone, when the change is live and its journal is open.
 pub(crate) const POD_GATE: &str = r#"case "$*" in *k8s.io*create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
 

@@ -32,15 +32,22 @@ pub(super) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limi
     let Some(process) = pid.and_then(|pid| Process::open(pid).ok()) else {
         return Verdict::NotSeen;
     };
-    let cgroups = process.text("cgroup");
-    let Some((mount, file, path)) = memory_cgroup(&cgroups) else { return Verdict::NotSeen };
+    judge(&levels(root, &process.text("cgroup")), &container.id, &container.pod_uid, limit)
+}
+
+/// The lowest memory limit on a process, by its `/proc/<pid>/cgroup`.
+pub(crate) fn lowest_memory_limit(root: &Root, cgroups: &str) -> Option<u64> {
+    levels(root, cgroups).iter().filter_map(|level| level.limit).min()
+}
+
+fn levels(root: &Root, cgroups: &str) -> Vec<Level> {
+    let Some((mount, file, path)) = memory_cgroup(cgroups) else { return Vec::new() };
     let level = |path: &Utf8Path| {
         let file = Utf8PathBuf::from(format!("{mount}{path}/{file}"));
         let limit = root.text(&file).ok().flatten().and_then(|text| text.trim().parse().ok());
         Level { path: path.to_string(), limit: limit.filter(|bytes| *bytes < UNLIMITED) }
     };
-    let levels = Vec::from_iter(Utf8Path::new(path).ancestors().map(level));
-    judge(&levels, &container.id, &container.pod_uid, limit)
+    Utf8Path::new(path).ancestors().map(level).collect()
 }
 
 /// The hierarchy's mount point, its file for the limit, and the process's path in it.

@@ -15,8 +15,9 @@ use shimwright_cri::{Client, Status};
 use tokio::time::{Instant, sleep};
 use toml::Table;
 
+pub(crate) use self::limit::lowest_memory_limit;
 pub use self::pods::ProbePods;
-use self::program::{Ability, Program};
+pub(crate) use self::program::{Ability, Program};
 pub(crate) use self::runtimes::{Proofs, Scope};
 use crate::preflight::unloaded::text;
 use crate::service::ASK_EVERY;

@@ -23,14 +23,14 @@ const APPLICATION_HOSTS: [&str; 4] = [
 
 /// What a handler runs. Each path is absolute, or a name that the daemon looks up.
 #[derive(Debug, PartialEq)]
-pub(super) enum Program {
+pub(crate) enum Program {
     Shim(Utf8PathBuf),
     OciRuntime(Utf8PathBuf),
 }
 
 /// What a probe can do under a handler.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Ability {
+pub(crate) enum Ability {
     /// Run a Linux program, and another beside it.
     Exec,
     /// Run a Linux program. The runtime has no exec by design.
@@ -62,7 +62,7 @@ impl Program {
         if text("runtime_type") == Some("vm") { Self::Shim(path) } else { Self::OciRuntime(path) }
     }
 
-    pub(super) fn ability(&self, root: &Root) -> Ability {
+    pub(crate) fn ability(&self, root: &Root) -> Ability {
         match self {
             // crun takes its handler from the name that it is called by.
             Self::OciRuntime(path) => match path.file_name() {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::launch::OciRuntime;
 use super::scratch::{Container, FOLDER};
+use super::spec::Command;
 use super::{Exec, Failure, Step};
 use crate::process::Process;
 use crate::root::{Root, SEARCH_PATH};
@@ -59,6 +60,8 @@ pub(super) struct CommandLine<'a> {
 #[derive(Deserialize)]
 struct State {
     status: String,
+    #[serde(default)]
+    pid: Option<i64>,
 }
 
 impl CommandLine<'_> {
@@ -66,7 +69,8 @@ impl CommandLine<'_> {
     pub(super) async fn run(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
         let life = async {
             self.start(container).await?;
-            self.take_over(container, exec).await
+            self.enter(container, exec).await?;
+            self.delete(container).await
         };
         let result = life.await;
         if result.is_err() {
@@ -86,33 +90,37 @@ impl CommandLine<'_> {
         self.call(Step::Start, &["start", id]).await.map(drop)
     }
 
-    /// Inspects, enters and deletes a running container, whichever runtime started it.
-    pub(super) async fn take_over(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
-        self.enter(container, exec).await?;
-        self.delete(container).await
-    }
-
-    pub(super) async fn enter(&self, container: &Container, exec: Exec) -> Result<(), Failure> {
-        let status = self.status(Step::Inspect, container).await?;
+    /// Inspects and enters a running container, whichever runtime started it. Gives the ID of its
+    /// first process, or 0 if the runtime tells none.
+    pub(super) async fn enter(&self, container: &Container, exec: Exec) -> Result<u32, Failure> {
+        let State { status, pid } = self.state(Step::Inspect, container).await?;
         if status != "running" {
             return Err(Step::Inspect.failed(format!("its state is {status:?}, and it should run")));
         }
-        if exec == Exec::Skip {
-            return Ok(());
+        if exec == Exec::Try {
+            let printed = self.exec(container, Command::Greet).await?;
+            if !printed.contains(Probe::GREETING) {
+                let printed = clipped(&printed);
+                return Err(Step::Exec.failed(format!("`exec` succeeded, but printed {printed:?}")));
+            }
         }
-        let process = container.exec_file();
-        let command = ["exec", "--process", process.as_str(), &container.id];
-        let printed = self.call(Step::Exec, &command).await?;
-        if printed.contains(Probe::GREETING) {
-            return Ok(());
-        }
-        Err(Step::Exec.failed(format!("`exec` succeeded, but printed {:?}", clipped(&printed))))
+        Ok(pid.and_then(|pid| pid.try_into().ok()).unwrap_or_default())
+    }
+
+    /// Gives what the command printed.
+    pub(super) async fn exec(
+        &self,
+        container: &Container,
+        command: Command,
+    ) -> Result<String, Failure> {
+        let process = container.exec_file(command).map_err(|cause| Step::Exec.failed(cause))?;
+        self.call(Step::Exec, &["exec", "--process", process.as_str(), &container.id]).await
     }
 
     pub(super) async fn delete(&self, container: &Container) -> Result<(), Failure> {
         self.call(Step::Delete, &["kill", &container.id, "9"]).await?;
         let deadline = Instant::now() + PATIENCE;
-        while self.status(Step::Delete, container).await? != "stopped" {
+        while self.state(Step::Delete, container).await?.status != "stopped" {
             if Instant::now() > deadline {
                 return Err(Step::Delete.failed("it still runs after SIGKILL"));
             }
@@ -127,12 +135,12 @@ impl CommandLine<'_> {
             self.program(&["delete", "--force", &container.id]).run(self.root, &[], BRIEF).await;
     }
 
-    async fn status(&self, step: Step, container: &Container) -> Result<String, Failure> {
+    async fn state(&self, step: Step, container: &Container) -> Result<State, Failure> {
         let printed = self.call(step, &["state", &container.id]).await?;
         // A wrapper may print a line of its own first.
         let json = &printed[printed.find('{').unwrap_or_default()..];
         match serde_json::Deserializer::from_str(json).into_iter::<State>().next() {
-            Some(Ok(state)) => Ok(state.status),
+            Some(Ok(state)) => Ok(state),
             _ => Err(step.failed(format!("`state` printed {:?}", clipped(&printed)))),
         }
     }

@@ -67,7 +67,7 @@ impl Launch {
         })
     }
 
-    pub(super) fn of_crio_shim(shim: &str, config: Option<&str>) -> Self {
+    fn of_crio_shim(shim: &str, config: Option<&str>) -> Self {
         if is_gvisors_shim(shim) {
             Self::Gvisor { config: config.map(Into::into) }
         } else {
@@ -77,7 +77,24 @@ impl Launch {
 }
 
 impl OciRuntime {
-    pub(super) fn under_crio(program: &str, config: &Table, driver: CgroupDriver) -> Self {
+    /// The runsc that gVisor's shim calls with this config. `None` if the shim could not read it.
+    pub(super) fn of_gvisor(config: &str) -> Option<Self> {
+        let config: Table = config.parse().ok()?;
+        let program = config.get("binary_name").and_then(toml::Value::as_str);
+        let settings = config.get("runsc_config").and_then(toml::Value::as_table);
+        let flags = settings.into_iter().flatten().filter_map(|(name, value)| {
+            // It names a log for each container, which would be left behind.
+            let value = value.as_str().filter(|value| !value.contains("%ID%"))?;
+            Some(format!("--{name}={value}"))
+        });
+        Some(Self {
+            program: program.filter(|name| !name.is_empty()).unwrap_or("runsc").into(),
+            flags: flags.collect(),
+            create_flags: Vec::new(),
+        })
+    }
+
+    fn under_crio(program: &str, config: &Table, driver: CgroupDriver) -> Self {
         let no_pivot = get(config, &["crio", "runtime", "no_pivot"]) == Some(&true.into());
         let flag = |is_set: bool, flag: &str| Vec::from_iter(is_set.then(|| flag.to_owned()));
         Self {

@@ -2,8 +2,10 @@
 //!
 //! A shim of ours that hangs would hang containerd as it starts, so what does not go is killed.
 
+use std::path::Path;
 use std::time::Duration;
 
+use nix::mount::{MntFlags, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use shimwright_cri::Client;
@@ -19,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const ASK_AGAIN: Duration = Duration::from_millis(10);
 /// Where a container's cgroup may be: on v2, or in any hierarchy of v1, and under either driver.
 const CGROUP_PARENTS: [&str; 4] = ["", "*/", "system.slice/", "*/system.slice/"];
+/// Where runc's shim and gVisor's have their runtimes keep state, in a folder for each namespace.
+const SHIMS_STATE: [&str; 2] = ["/run/containerd/runc", "/run/containerd/runsc"];
 
 /// With nothing left, this is one look at a folder and one question to the daemon.
 pub(crate) async fn clear(root: &Root, socket: &Socket) {
@@ -35,12 +39,22 @@ pub(crate) async fn clear(root: &Root, socket: &Socket) {
     }
     let ids = scratch::container_ids();
     if let Some(client) = unfinished {
+        // A shim that only waits for its runtime can then still delete its task in good order.
+        let _ = timeout(PATIENCE, async {
+            kill_once(&ids, Shims::Spare);
+            delete_tasks(client).await
+        })
+        .await;
         let _ = timeout(PATIENCE, delete_tasks_by_force(client, &ids)).await;
     }
     // A shim ends by itself a moment after its task, and removes its socket as it does.
     let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Spare)).await;
     let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Kill)).await;
     ids.iter().for_each(|id| remove_cgroups(id));
+    let _ = scratch::in_nodes_mounts(|| {
+        SHIMS_STATE.iter().for_each(|folder| remove_state(&Path::new(folder).join(NAMESPACE)));
+        Ok(())
+    });
     if let Err(error) = scratch::remove() {
         tracing::warn!(%error, "cannot remove {}", scratch::FOLDER);
     }
@@ -53,17 +67,17 @@ enum Shims {
 }
 
 async fn kill_until_gone(ids: &[String], shims: Shims) {
-    loop {
-        let processes = processes_of(ids);
-        if processes.is_empty() {
-            return;
-        }
-        for process in processes {
-            if shims == Shims::Kill || process.arguments().value(&["id"]).is_none() {
-                let _ = kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL);
-            }
-        }
+    while !processes_of(ids).is_empty() {
+        kill_once(ids, shims);
         sleep(ASK_AGAIN).await;
+    }
+}
+
+fn kill_once(ids: &[String], shims: Shims) {
+    for process in processes_of(ids) {
+        if shims == Shims::Kill || process.arguments().value(&["id"]).is_none() {
+            let _ = kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL);
+        }
     }
 }
 
@@ -142,4 +156,11 @@ fn remove_cgroups(id: &str) {
             }
         }
     }
+}
+
+/// Call it in the node's mount namespace.
+fn remove_state(folder: &Path) {
+    // runsc keeps an empty network namespace mounted there.
+    let _ = umount2(&folder.join("null-netns"), MntFlags::MNT_DETACH);
+    let _ = std::fs::remove_dir_all(folder);
 }

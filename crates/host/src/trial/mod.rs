@@ -4,13 +4,19 @@
 //! namespace of its own. The caller holds the node's lock.
 
 mod command_line;
+mod handlers;
+mod handover;
 mod launch;
 mod leftovers;
 mod proof;
 mod scratch;
 mod spec;
+mod succession;
+mod view;
+mod waits;
 
 pub(crate) use self::leftovers::clear;
+pub(crate) use self::waits::HandoverWaits;
 
 /// The containerd namespace of our containers. The kubelet looks only at its own.
 const NAMESPACE: &str = "shimwright";
@@ -28,6 +34,9 @@ enum Step {
     Start,
     Inspect,
     Exec,
+    Limit,
+    /// Start a container in a pod that another runtime has started.
+    Restart,
     Delete,
 }
 
@@ -49,6 +58,8 @@ impl Step {
             Self::Start => "no container starts under it",
             Self::Inspect => "it cannot inspect the container",
             Self::Exec => "it cannot run a command in the container",
+            Self::Limit => "its container's memory limit is not in force",
+            Self::Restart => "it cannot start a container in the pod",
             Self::Delete => "the container cannot be stopped and deleted",
         }
     }

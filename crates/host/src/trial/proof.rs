@@ -1,17 +1,18 @@
 //! The proof that needs no kubelet: a container to the side, under a handler that the daemon has loaded.
 
 use camino::Utf8Path;
-use shimwright_api::{Binary, HandlerProof, Message, Name, ProofCheck, ProofMethod};
-use shimwright_cri::{Client, ContainerdSettings, LoadedHandler, Status, TaskId, TaskState};
+use shimwright_api::{HandlerProof, Message, Name, ProofCheck, ProofMethod};
+use shimwright_cri::{ContainerdSettings, LoadedHandler, TaskId, TaskState};
 
-use super::command_line::{CommandLine, daemons_environment};
+use super::command_line::CommandLine;
+use super::handlers::Handlers;
 use super::launch::{Launch, OciRuntime};
 use super::scratch::{Container, Scratch};
-use super::{Exec, Failure, NAMESPACE, Step, clear, spec};
+use super::spec::{self, Command, Role};
+use super::{Exec, Failure, NAMESPACE, Step};
 use crate::bundle::Bundle;
-use crate::preflight::unloaded::text;
 use crate::process::Process;
-use crate::socket::Socket;
+use crate::root::Root;
 use crate::{Error, Host};
 
 const PURPOSE: &str = "proof";
@@ -19,14 +20,23 @@ const NEEDS_A_POD: &str = "only a Pod can prove its shim, which may need a pod's
 const OUTSIDE_CGROUPS: &str = "its pods would run outside their cgroups, because the node uses the \
     systemd cgroup driver and the runtime does not; turn that on in the runtime's options, as in \
     `SystemdCgroup: $(systemdCgroup)`";
+const UNLIMITED: &str = "no cgroup of the node holds it, and the container took more; check that \
+    the runtime supports the node's cgroup version and driver";
 
 /// One handler of the running daemon.
 struct Subject<'a> {
-    host: &'a Host,
-    socket: &'a Socket,
-    client: Client,
-    status: Status,
-    name: String,
+    root: &'a Root,
+    handlers: &'a Handlers,
+    name: &'a str,
+    exec: Exec,
+}
+
+/// What a container's first process shows of its memory limit.
+#[derive(PartialEq)]
+enum Limit {
+    InForce,
+    /// A virtual machine's own kernel may still enforce it.
+    NotSeen,
 }
 
 impl Host {
@@ -44,98 +54,84 @@ impl Host {
             Ok(proof)
         };
         let Some(socket) = &self.socket else { return listing(&"no container runtime is running") };
-        let (subject, launch) = Subject::find(self, socket, handler).await?;
-        let has_own_api = subject.status.containerd.is_some();
-        let runtime = match launch {
-            Launch::Oci(runtime) => Some(runtime),
-            Launch::Gvisor { .. } if has_own_api => None,
-            Launch::Gvisor { .. } | Launch::OtherShim => return listing(&NEEDS_A_POD),
+        let handlers = &Handlers::ask(self, socket).await?;
+        let name = handler.map_or(handlers.default.as_str(), Name::as_str);
+        let refuse = |why: String| Error::Proof(name.to_owned(), why);
+        let runtime = match handlers.launches.get(name) {
+            None => return Err(refuse("the daemon has not loaded it".to_owned())),
+            Some(Launch::Oci(runtime)) => Some(runtime),
+            Some(Launch::Gvisor { .. }) if handlers.status.containerd.is_some() => None,
+            Some(Launch::Gvisor { .. } | Launch::OtherShim) => return listing(&NEEDS_A_POD),
         };
         let program = match self.trial_program() {
             Ok(program) => program,
             Err(why) => return listing(&why),
         };
-        let trial = async {
-            let scratch = Scratch::mount(program, subject.status.cgroup_driver)?;
-            subject.run(&scratch, runtime, exec).await
-        };
-        let result = trial.await;
-        clear(&self.root, socket).await;
-        result?;
+        let subject = Subject { root: &self.root, handlers, name, exec };
+        let run = async |scratch: &Scratch| subject.run(scratch, runtime).await;
+        let driver = handlers.status.cgroup_driver;
+        let limit = Scratch::lend(&self.root, socket, program, driver, run).await?;
+        let limit = limit.map_err(|failure| refuse(failure.to_string()))?;
         let mut checks = vec![ProofCheck::Start];
-        if exec == Exec::Try {
-            checks.push(ProofCheck::Exec);
-        }
+        checks.extend((exec == Exec::Try).then_some(ProofCheck::Exec));
+        checks.extend((limit == Limit::InForce).then_some(ProofCheck::MemoryLimit));
         Ok(HandlerProof::new(handler.cloned(), ProofMethod::Container, checks))
-    }
-
-    /// The `shim.type` of one of our own handlers.
-    pub(super) fn declared_type(&self, handler: &str) -> Result<Option<String>, Error> {
-        let record = self.record()?;
-        let own = record.runtimes.values().filter_map(|payload| payload.handler(handler));
-        let mut types = own.filter_map(|own| match &own.binary {
-            Binary::Shim(shim) => shim.r#type.as_ref(),
-            _ => None,
-        });
-        Ok(types.next().map(ToString::to_string))
     }
 }
 
-impl<'a> Subject<'a> {
-    async fn find(
-        host: &'a Host,
-        socket: &'a Socket,
-        handler: Option<&Name>,
-    ) -> Result<(Self, Launch), Error> {
-        let client = socket.connect(&host.root).await?;
-        let status = client.status().await.map_err(|cause| socket.error(cause))?;
-        let (name, launch) = if let Some(containerd) = &status.containerd {
-            let name = handler.map_or(containerd.default_handler.as_str(), Name::as_str);
-            let declared_type = host.declared_type(name)?;
-            let launch = |loaded| Launch::of_containerd(loaded, declared_type.as_deref());
-            (name.to_owned(), status.handlers.get(name).map(launch))
-        } else {
-            let config = socket.crio_config(&host.root).await?;
-            let default = text(&config, &["crio", "runtime", "default_runtime"]);
-            let name = handler.map(Name::as_str).or(default).unwrap_or_default();
-            (name.to_owned(), Launch::of_crio(&config, name, status.cgroup_driver))
-        };
-        match launch {
-            Some(launch) if status.lists(&name, None) => {
-                Ok((Self { host, socket, client, status, name }, launch))
-            }
-            _ => Err(Error::Proof(name, "the daemon has not loaded it".to_owned())),
-        }
-    }
-
-    /// `runtime` is the OCI runtime that the handler calls, if it calls one.
+impl Subject<'_> {
+    /// `runtime` is the OCI runtime that the handler calls, if it calls one. The outer error is the
+    /// node's, and not the handler's.
     async fn run(
         &self,
         scratch: &Scratch,
-        runtime: Option<OciRuntime>,
-        exec: Exec,
-    ) -> Result<(), Error> {
-        let refuse = |why: &dyn ToString| Error::Proof(self.name.clone(), why.to_string());
-        let mut shims_failure = None;
-        if let (Some(containerd), Some(loaded)) =
-            (&self.status.containerd, self.status.handlers.get(&self.name))
-        {
-            match self.run_task(containerd, loaded, &scratch.container(PURPOSE)?, exec).await {
-                Ok(()) => return Ok(()),
-                Err(TaskFailure::Silent(failure)) => return Err(refuse(&failure)),
-                Err(TaskFailure::Misplaced(why)) => return Err(refuse(&why)),
-                Err(TaskFailure::Refused(failure)) => shims_failure = Some(failure),
+        runtime: Option<&OciRuntime>,
+    ) -> Result<Result<Limit, Failure>, Error> {
+        let (status, environment) = (&self.handlers.status, &self.handlers.environment);
+        let command_line = runtime.map(|runtime| CommandLine {
+            root: self.root,
+            runtime: runtime.clone(),
+            environment,
+        });
+        let container = scratch.container(PURPOSE, Role::Alone)?;
+        let (Some(containerd), Some(loaded)) = (&status.containerd, status.handlers.get(self.name))
+        else {
+            let Some(command_line) = command_line else {
+                return Ok(Err(Step::Start.failed(NEEDS_A_POD)));
+            };
+            let result = self.run_directly(&command_line, &container).await;
+            if result.is_err() {
+                command_line.discard(&container).await;
             }
+            return Ok(result);
+        };
+        Ok(match (self.run_task(containerd, loaded, &container).await, command_line) {
+            (Ok(limit), _) => Ok(limit),
+            // The runc shim drops what a runtime prints, so the runtime is asked again, directly.
+            (Err(TaskFailure::Refused(failure)), Some(command_line)) => {
+                let again = scratch.container(PURPOSE, Role::Alone)?;
+                Err(command_line.run(&again, self.exec).await.err().unwrap_or(failure))
+            }
+            (Err(TaskFailure::Refused(failure) | TaskFailure::Final(failure)), _) => Err(failure),
+        })
+    }
+
+    /// CRI-O has no API of its own, so the runtime is called as its conmon would.
+    async fn run_directly(
+        &self,
+        command_line: &CommandLine<'_>,
+        container: &Container,
+    ) -> Result<Limit, Failure> {
+        command_line.start(container).await?;
+        let pid = command_line.enter(container, self.exec).await?;
+        let mut limit = self.limit_of(pid)?;
+        if limit == Limit::NotSeen && self.exec == Exec::Try {
+            let filled = command_line.exec(container, Command::FillMemory).await;
+            filled
+                .map_err(|failure| Step::Limit.failed(format!("{UNLIMITED}: {}", failure.cause)))?;
+            limit = Limit::InForce;
         }
-        // The runc shim drops what a runtime prints, so the runtime is asked again, directly.
-        let mut direct_failure = None;
-        if let Some(runtime) = runtime {
-            let root = &self.host.root;
-            let environment = &daemons_environment(root, self.socket, &self.status).await;
-            let command_line = CommandLine { root, runtime, environment };
-            direct_failure = command_line.run(&scratch.container(PURPOSE)?, exec).await.err();
-        }
-        direct_failure.or(shims_failure).map_or(Ok(()), |failure| Err(refuse(&failure)))
+        command_line.delete(container).await.map(|()| limit)
     }
 
     async fn run_task(
@@ -143,51 +139,66 @@ impl<'a> Subject<'a> {
         containerd: &ContainerdSettings,
         loaded: &LoadedHandler,
         container: &Container,
-        exec: Exec,
-    ) -> Result<(), TaskFailure> {
+    ) -> Result<Limit, TaskFailure> {
+        let client = &self.handlers.client;
         let task = TaskId { namespace: NAMESPACE.to_owned(), container: container.id.clone() };
-        let started = self.client.run_container(&task, loaded, &container.spec).await;
+        let started = client.run_container(&task, loaded, &container.spec).await;
         let pid = started.map_err(TaskFailure::at(Step::Start))?;
-        if Process::open(pid).is_ok_and(|first| spec::has_ignored_systemd(&first.text("cgroup"))) {
-            return Err(TaskFailure::Misplaced(OUTSIDE_CGROUPS.to_owned()));
-        }
         let wanted = [&loaded.runtime_path, &loaded.runtime_type].map(Utf8Path::new);
         if let Some(wanted) = wanted.into_iter().find(|shim| shim.is_absolute())
-            && let Some(shim) = Bundle::of(containerd, task.clone()).shim(&self.host.root)
+            && let Some(shim) = Bundle::of(containerd, task.clone()).shim(self.root)
             && shim != wanted
         {
             let why = format!("containerd ran {shim} in place of {wanted}");
-            return Err(TaskFailure::Misplaced(why));
+            return Err(TaskFailure::Final(Step::Start.failed(why)));
         }
-        if self.client.task_state(&task).await == TaskState::Stopped {
+        if client.task_state(&task).await == TaskState::Stopped {
             return Err(TaskFailure::Refused(Step::Start.failed("it ended at once")));
         }
-        if exec == Exec::Try {
-            let ran = self.client.exec(&task, &spec::process("greet")).await;
-            let code = ran.map_err(TaskFailure::at(Step::Exec))?;
+        let exit_code = async |command| {
+            client.exec(&task, &spec::process(command)).await.map_err(TaskFailure::at(Step::Exec))
+        };
+        if self.exec == Exec::Try {
+            let code = exit_code(Command::Greet).await?;
             if code != 0 {
                 return Err(TaskFailure::Refused(
                     Step::Exec.failed(format!("it exited with {code}")),
                 ));
             }
         }
-        self.client.kill_task(&task).await.map_err(TaskFailure::at(Step::Delete))?;
-        self.client.delete_task(&task).await.map_err(TaskFailure::at(Step::Delete))
+        let mut limit = self.limit_of(pid).map_err(TaskFailure::Final)?;
+        if limit == Limit::NotSeen && self.exec == Exec::Try {
+            if exit_code(Command::FillMemory).await? != 0 {
+                return Err(TaskFailure::Final(Step::Limit.failed(UNLIMITED)));
+            }
+            limit = Limit::InForce;
+        }
+        client.kill_task(&task).await.map_err(TaskFailure::at(Step::Delete))?;
+        client.delete_task(&task).await.map_err(TaskFailure::at(Step::Delete))?;
+        Ok(limit)
+    }
+
+    fn limit_of(&self, pid: u32) -> Result<Limit, Failure> {
+        let cgroups = Process::open(pid).map(|first| first.text("cgroup")).unwrap_or_default();
+        if spec::has_ignored_systemd(&cgroups) {
+            return Err(Step::Limit.failed(OUTSIDE_CGROUPS));
+        }
+        let lowest = crate::proof::lowest_memory_limit(self.root, &cgroups);
+        let is_limited = lowest.is_some_and(|bytes| bytes <= spec::MEMORY_LIMIT);
+        Ok(if is_limited { Limit::InForce } else { Limit::NotSeen })
     }
 }
 
 enum TaskFailure {
     Refused(Failure),
-    /// The shim did not answer, and its runtime would only keep us waiting again.
-    Silent(Failure),
-    /// The container ran, but not as the handler's pods must.
-    Misplaced(String),
+    /// Calling the runtime directly would tell no more, or only keep us waiting again.
+    Final(Failure),
 }
 
 impl TaskFailure {
     fn at(step: Step) -> impl FnOnce(shimwright_cri::Error) -> Self {
         move |cause| match cause {
-            shimwright_cri::Error::TimedOut(..) => Self::Silent(step.failed(cause)),
+            shimwright_cri::Error::TimedOut(..) => Self::Final(step.failed(cause)),
             _ => Self::Refused(step.failed(cause)),
         }
     }

@@ -13,9 +13,12 @@ use nix::sched::{CloneFlags, setns, unshare};
 use serde_json::Value;
 use shimwright_cri::CgroupDriver;
 
-use super::spec;
+use super::clear;
+use super::spec::{self, Command, Role};
+use crate::guard::Guard;
 use crate::process::Process;
 use crate::root::{Root, failed};
+use crate::socket::Socket;
 use crate::{Error, Host};
 
 pub(super) const FOLDER: &str = "/run/shimwright-trials";
@@ -32,9 +35,8 @@ pub(super) enum Unavailable {
     OutsideNode,
 }
 
-/// The mounted folder. [`super::clear`] takes it away.
+/// The mounted folder.
 pub(super) struct Scratch {
-    program: PathBuf,
     driver: CgroupDriver,
 }
 
@@ -58,37 +60,60 @@ pub(super) fn is_on_node(root: &Root) -> bool {
 }
 
 impl Scratch {
-    pub(super) fn mount(program: &Path, driver: CgroupDriver) -> Result<Self, Error> {
-        let create = || {
-            fs::create_dir_all(FOLDER)?;
-            let (kind, flags) = (Some("tmpfs"), MsFlags::empty());
-            Ok(mount(kind, FOLDER, kind, flags, Some("mode=755"))?)
+    /// Does `work` with the folder, and then takes away all that is left of its containers. If this
+    /// process dies first, a guard does that.
+    pub(super) async fn lend<T>(
+        root: &Root,
+        socket: &Socket,
+        program: &Path,
+        driver: CgroupDriver,
+        work: impl AsyncFnOnce(&Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut heartbeat = None;
+        let guarded_work = async {
+            in_nodes_mounts(mount_folder).map_err(failed("mount", FOLDER.into()))?;
+            fill_root(program).map_err(failed("copy the installer to", ROOTFS.into()))?;
+            if let Some(guard) = Guard::unless_one_waits(root, installer(), socket) {
+                // A node may forbid its services to run from memory. Then the next visit tidies up.
+                let started = guard.start(root).await;
+                heartbeat = started.inspect_err(|error| tracing::warn!(%error, "no guard")).ok();
+            }
+            work(&Self { driver }).await
         };
-        in_nodes_mounts(create).map_err(failed("mount", FOLDER.into()))?;
-        Ok(Self { program: program.to_owned(), driver })
+        let result = guarded_work.await;
+        clear(root, socket).await;
+        drop(heartbeat);
+        result
     }
 
     /// `purpose` becomes a part of the id, which the node's logs show.
-    pub(super) fn container(&self, purpose: &str) -> Result<Container, Error> {
-        self.fill_root().map_err(failed("copy the installer to", ROOTFS.into()))?;
+    pub(super) fn container(&self, purpose: &str, role: Role<'_>) -> Result<Container, Error> {
         let id = format!("shimwright-{purpose}-{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        let container = Container { spec: spec::container(&id, ROOTFS.into(), self.driver), id };
+        let container =
+            Container { spec: spec::container(&id, role, ROOTFS.into(), self.driver), id };
         container.save().map(|()| container)
     }
+}
 
-    fn fill_root(&self) -> io::Result<()> {
-        let rootfs = local(ROOTFS);
-        let copy = rootfs.join(spec::PROGRAM.trim_start_matches('/'));
-        if copy.exists() {
-            return Ok(());
-        }
-        for folder in spec::MOUNT_POINTS {
-            fs::create_dir_all(rootfs.join(folder))?;
-        }
-        fs::copy(&self.program, &copy)?;
-        let for_all = |path: &PathBuf| fs::set_permissions(path, Permissions::from_mode(0o755));
-        [rootfs, copy].iter().try_for_each(for_all)
+fn mount_folder() -> io::Result<()> {
+    fs::create_dir_all(FOLDER)?;
+    let kind = Some("tmpfs");
+    Ok(mount(kind, FOLDER, kind, MsFlags::empty(), Some("mode=755"))?)
+}
+
+/// The copy of the installer in the containers' root.
+fn installer() -> Utf8PathBuf {
+    Utf8Path::new(ROOTFS).join(spec::PROGRAM.trim_start_matches('/'))
+}
+
+fn fill_root(program: &Path) -> io::Result<()> {
+    let (rootfs, copy) = (local(ROOTFS), local(installer()));
+    for folder in spec::MOUNT_POINTS {
+        fs::create_dir_all(rootfs.join(folder))?;
     }
+    fs::copy(program, &copy)?;
+    let for_all = |path: &PathBuf| fs::set_permissions(path, Permissions::from_mode(0o755));
+    [rootfs, copy].iter().try_for_each(for_all)
 }
 
 impl Container {
@@ -96,17 +121,17 @@ impl Container {
         Utf8Path::new(BUNDLES).join(&self.id)
     }
 
-    /// The process that is run inside it.
-    pub(super) fn exec_file(&self) -> Utf8PathBuf {
-        self.bundle().join("exec.json")
+    /// Saves the process of an exec, and gives its file.
+    pub(super) fn exec_file(&self, command: Command) -> io::Result<Utf8PathBuf> {
+        let file = self.bundle().join("exec.json");
+        fs::write(local(&file), spec::process(command).to_string()).map(|()| file)
     }
 
     fn save(&self) -> Result<(), Error> {
         let bundle = self.bundle();
         let write = || {
             fs::create_dir_all(local(&bundle))?;
-            fs::write(local(bundle.join("config.json")), self.spec.to_string())?;
-            fs::write(local(self.exec_file()), spec::process("greet").to_string())
+            fs::write(local(bundle.join("config.json")), self.spec.to_string())
         };
         write().map_err(failed("write", &bundle))
     }

@@ -2,23 +2,56 @@
 
 use camino::Utf8Path;
 use serde_json::{Value, json};
+use shimwright_api::Probe;
 use shimwright_cri::CgroupDriver;
 
 /// The installer, as the container sees it.
 pub(super) const PROGRAM: &str = "/shimwright-installer";
 /// What the root must have, since it is read-only.
 pub(super) const MOUNT_POINTS: [&str; 4] = ["proc", "dev", "sys", "tmp"];
+pub(super) const MEMORY_LIMIT: u64 = Probe::DEFAULT_MEMORY_LIMIT;
 const USER: u32 = 65532;
+const CONTAINER_TYPE: &str = "io.kubernetes.cri.container-type";
+const SANDBOX_ID: &str = "io.kubernetes.cri.sandbox-id";
+
+/// A container's place in a pod. A runtime such as gVisor runs all of a pod in one sandbox.
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    Alone,
+    Sandbox,
+    /// With the id of that sandbox.
+    InSandbox(&'a str),
+}
+
+/// One of the installer's `probe` commands.
+#[derive(Clone, Copy)]
+pub(super) enum Command {
+    Wait,
+    Greet,
+    /// Succeeds only if the container's memory limit holds.
+    FillMemory,
+}
 
 /// The container waits until it is killed.
-pub(super) fn container(id: &str, rootfs: &Utf8Path, driver: CgroupDriver) -> Value {
+pub(super) fn container(
+    id: &str,
+    role: Role<'_>,
+    rootfs: &Utf8Path,
+    driver: CgroupDriver,
+) -> Value {
+    let annotations = match role {
+        Role::Alone => json!({}),
+        Role::Sandbox => json!({CONTAINER_TYPE: "sandbox", SANDBOX_ID: id}),
+        Role::InSandbox(sandbox) => json!({CONTAINER_TYPE: "container", SANDBOX_ID: sandbox}),
+    };
     let mount = |destination: &str, kind: &str, options: &[&str]| json!({"destination": destination, "type": kind, "source": kind, "options": options});
     // With no path, each is a new one. A runtime that is given no network namespace may take over
     // the interfaces of the node's.
     let namespaces = ["pid", "ipc", "uts", "mount", "network"].map(|kind| json!({"type": kind}));
     json!({
         "ociVersion": "1.0.2",
-        "process": process("wait"),
+        "annotations": annotations,
+        "process": process(Command::Wait),
         "root": {"path": rootfs, "readonly": true},
         "mounts": [
             mount("/proc", "proc", &["nosuid", "noexec", "nodev"]),
@@ -29,16 +62,24 @@ pub(super) fn container(id: &str, rootfs: &Utf8Path, driver: CgroupDriver) -> Va
         "linux": {
             "namespaces": namespaces,
             "cgroupsPath": cgroup(id, driver),
-            "resources": {"devices": [{"allow": false, "access": "rwm"}]},
+            "resources": {
+                "devices": [{"allow": false, "access": "rwm"}],
+                "memory": {"limit": MEMORY_LIMIT},
+            },
         },
     })
 }
 
-/// One of the installer's `probe` commands, with no privilege.
-pub(super) fn process(action: &str) -> Value {
+/// It has no privilege.
+pub(super) fn process(command: Command) -> Value {
+    let arguments = match command {
+        Command::Wait => json!([PROGRAM, "probe", "wait"]),
+        Command::Greet => json!([PROGRAM, "probe", "greet"]),
+        Command::FillMemory => json!([PROGRAM, "probe", "memory", MEMORY_LIMIT.to_string()]),
+    };
     let none: [&str; 0] = [];
     json!({
-        "args": [PROGRAM, "probe", action],
+        "args": arguments,
         "cwd": "/",
         "env": ["PATH=/"],
         "user": {"uid": USER, "gid": USER},
@@ -67,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_container_has_a_new_network_namespace() {
-        let spec = container("a", "/rootfs".into(), CgroupDriver::Cgroupfs);
+        let spec = container("a", Role::Alone, "/rootfs".into(), CgroupDriver::Cgroupfs);
         let namespaces = spec["linux"]["namespaces"].as_array().unwrap();
         assert!(namespaces.contains(&json!({"type": "network"})));
     }

@@ -1,15 +1,17 @@
 //! What is in use, going by what containers really run. Unknown means in use, and the dead never count.
 
 mod rules;
-mod workloads;
+pub(crate) mod workloads;
 
 use std::collections::BTreeSet;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Handler, Name, Payload, Revision};
 
-use self::rules::{Parts, Users};
+pub(crate) use self::rules::Workload;
+use self::rules::{Parts, Sighting, Users};
 use self::workloads::resolve;
+use crate::bundle::Bundle;
 use crate::placement::{Placement, files_of};
 use crate::process::Process;
 use crate::record::Record;
@@ -106,18 +108,43 @@ impl Host {
         let directory = resolve(&self.root, directory);
         let handlers: Vec<Name> = payload.handlers.iter().map(|own| own.name.clone()).collect();
         let whole = Parts { handlers, files: vec![directory.clone()], links: Vec::new() };
-        let found = workloads::find(&self.root, socket, |found| whole.are_used_by(found)).await?;
-        let mut users: Users = found.into_iter().map(|user| (user.id, BTreeSet::new())).collect();
-        for process in Process::all() {
-            let Some(revision) = revision_run_by(process, &directory.real) else { continue };
-            let command_line = process.text("cmdline");
-            for (id, seen_in) in &mut users {
-                if command_line.contains(id.as_str()) {
-                    seen_in.insert(revision.clone());
-                }
-            }
-        }
-        Ok(users)
+        // A pod that could do with the node's other runc still has the state that ours wrote.
+        let calls_it = |workload: &Workload| {
+            let called = workload.oci_runtime.as_ref();
+            let program = called.and_then(|name| self.root.programs_named(name.as_str()).next());
+            program.is_some_and(|path| resolve(&self.root, &path).real.starts_with(&directory.real))
+        };
+        let is_user = |workload: &Workload| whole.are_used_by(workload) || calls_it(workload);
+        let found = workloads::find(&self.root, socket, is_user).await?;
+        let containers = self.containers_and_sandboxes(socket).await?;
+        let processes = Vec::from_iter(Process::all().filter_map(|process| {
+            let revision = revision_run_by(process, &directory.real)?;
+            let with_parent = process.lineage().take(2).map(|process| process.text("cmdline"));
+            Some(Sighting { revision, command_lines: with_parent.collect() })
+        }));
+        let seen_in = |user: Workload| {
+            let own = containers.iter().filter(|(_, sandbox)| *sandbox == user.id);
+            let own = Vec::from_iter(own.map(|(container, _)| container.as_str()));
+            let revisions = rules::revisions_seen(&processes, &user.id, &own);
+            (user.id, revisions)
+        };
+        Ok(found.into_iter().map(seen_in).collect())
+    }
+
+    /// The id of each of containerd's containers that is in a pod, with that of its sandbox.
+    async fn containers_and_sandboxes(
+        &self,
+        socket: &Socket,
+    ) -> Result<Vec<(String, String)>, Error> {
+        let Some(containerd) = socket.status(&self.root).await?.containerd else {
+            return Ok(Vec::new());
+        };
+        let bundles = Bundle::all(&self.root, &containerd)?.into_iter();
+        let ids = |bundle: Bundle| {
+            let sandbox = bundle.owner(&self.root)?.sandbox;
+            Some((bundle.task.container, sandbox))
+        };
+        Ok(bundles.filter_map(ids).collect())
     }
 }
 

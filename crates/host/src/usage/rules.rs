@@ -16,6 +16,8 @@ pub(crate) struct Workload {
     pub(crate) handler: SandboxHandler,
     /// The shim and the OCI runtime that it really runs under, whatever its handler says today.
     pub(crate) programs: Vec<ResolvedPath>,
+    /// The path or the name by which its shim calls its OCI runtime, if the shim tells.
+    pub(crate) oci_runtime: Option<Utf8PathBuf>,
 }
 
 /// A path as it was named, and where its links lead.
@@ -60,6 +62,35 @@ pub(crate) type Retired = BTreeMap<Revision, Option<BTreeSet<String>>>;
 /// The live users of a runtime, each with the revisions that its processes were seen to run from.
 pub(crate) type Users = BTreeMap<String, BTreeSet<Revision>>;
 
+/// A process that runs from a revision.
+pub(crate) struct Sighting {
+    pub(crate) revision: Revision,
+    /// Its own, and then its parent's.
+    pub(crate) command_lines: Vec<String>,
+}
+
+/// The revisions that a pod's processes run from. None, unless its sandbox is seen in one.
+///
+/// gVisor's shim calls the runsc that was current when each container started, so a container that
+/// has restarted needs a later revision than its sandbox does.
+pub(crate) fn revisions_seen(
+    processes: &[Sighting],
+    sandbox: &str,
+    containers: &[&str],
+) -> BTreeSet<Revision> {
+    let names = |process: &Sighting, id: &str| {
+        process.command_lines.first().is_some_and(|own| own.contains(id))
+    };
+    if !processes.iter().any(|process| names(process, sandbox)) {
+        return BTreeSet::new();
+    }
+    let belongs = |process: &&Sighting| {
+        process.command_lines.iter().any(|line| line.contains(sandbox))
+            || containers.iter().any(|container| names(process, container))
+    };
+    processes.iter().filter(belongs).map(|process| process.revision.clone()).collect()
+}
+
 /// The replaced revisions that are still in use.
 ///
 /// A workload keeps the revision that was current when it started, and any that a process of its
@@ -91,7 +122,13 @@ mod tests {
     }
 
     fn workload(handler: SandboxHandler, programs: &[ResolvedPath]) -> Workload {
-        Workload { id: "id".into(), name: "a/b".into(), handler, programs: programs.to_vec() }
+        Workload {
+            id: "id".into(),
+            name: "a/b".into(),
+            handler,
+            programs: programs.to_vec(),
+            oci_runtime: None,
+        }
     }
 
     fn whole_runtime() -> Parts {
@@ -135,6 +172,23 @@ mod tests {
             link.are_used_by(&workload(SandboxHandler::Default, &[path(named, "/opt/s/k/1/shim")]))
         };
         assert!(runs("/opt/kata/shim") && !runs("/opt/s/k/current/shim"));
+    }
+
+    #[test]
+    fn a_container_that_restarted_after_an_upgrade_keeps_that_revision_for_its_pod() {
+        let seen = |number, own: &str, parent: &str| Sighting {
+            revision: revision(number),
+            command_lines: vec![own.to_owned(), parent.to_owned()],
+        };
+        let processes = [
+            seen(1, "shim -id 5a4d", "init"),
+            seen(2, "runsc-gofer c0ffee", "shim -id c0ffee"),
+            seen(3, "runsc-gofer beef", "shim -id 5a4d"),
+            seen(4, "runsc-gofer f00d", "shim -id 07e4"),
+        ];
+        assert_eq!(revisions_seen(&processes, "5a4d", &["c0ffee"]), [1, 2, 3].map(revision).into());
+        // An OCI runtime that is called for a moment says nothing of what started the pod.
+        assert!(revisions_seen(&processes, "07e4", &["f00d"]).is_empty());
     }
 
     #[test]

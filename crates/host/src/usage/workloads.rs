@@ -18,7 +18,7 @@ pub(super) fn resolve(root: &Root, path: &Utf8Path) -> ResolvedPath {
 }
 
 /// The live workloads that `is_wanted` picks. Only those are asked whether they live.
-pub(super) async fn find(
+pub(crate) async fn find(
     root: &Root,
     socket: &Socket,
     is_wanted: impl Fn(&Workload) -> bool,
@@ -34,7 +34,9 @@ pub(super) async fn find(
     let pods = sandboxes.iter().map(|sandbox| {
         let namespace = KUBERNETES_NAMESPACE.to_owned();
         let task = TaskId { namespace, container: sandbox.id.to_string() };
-        pod(root, sandbox, &Bundle::of(containerd, task).programs(root))
+        let bundle = Bundle::of(containerd, task);
+        let oci_runtime = bundle.oci_runtime_as_called(root);
+        Workload { oci_runtime, ..pod(root, sandbox, &bundle.programs(root)) }
     });
     let mut found: Vec<Workload> = pods.filter(&is_wanted).collect();
     let others = other_containers(root, &client, containerd, &found, is_wanted).await?;
@@ -48,6 +50,7 @@ fn pod(root: &Root, sandbox: &Sandbox, programs: &[Utf8PathBuf]) -> Workload {
         name: sandbox.pod.clone(),
         handler: sandbox.handler.clone(),
         programs: programs.iter().map(|program| resolve(root, program)).collect(),
+        oci_runtime: None,
     }
 }
 
@@ -69,6 +72,7 @@ async fn other_containers(
             name: bundle.task.to_string(),
             handler: SandboxHandler::Default,
             programs: bundle.programs(root).iter().map(|path| resolve(root, path)).collect(),
+            oci_runtime: bundle.oci_runtime_as_called(root),
         };
         if !is_wanted(&container) || bundle.owner(root).is_some_and(is_accounted_for) {
             continue;

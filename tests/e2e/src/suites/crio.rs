@@ -102,7 +102,7 @@ fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {
 }
 
 /// Adds a pod to those that the stand-in lists. Its id and its uid are made from its name.
-fn add_pod(node: &Node<'_>, name: &str, mut fields: Value) -> Result {
+pub(super) fn add_pod(node: &Node<'_>, name: &str, mut fields: Value) -> Result {
     fields["namespace"] = json!("default");
     fields["name"] = json!(name);
     fields["uid"] = json!(format!("uid-of-{name}"));

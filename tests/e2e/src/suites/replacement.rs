@@ -7,7 +7,7 @@ use shimwright_lab::{Node, eventually};
 use super::failures::assert_fails;
 use crate::harness::tests;
 use crate::node::OnNode;
-use crate::runtime::{GATE, Runtime};
+use crate::runtime::{FAILS_AFTER_TRIAL, GATE, Runtime};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -35,10 +35,10 @@ fn a_node_moves_to_a_newer_containerd_and_back_with_its_pods(scene: &Scene<'_>) 
     let node = scene.node(V1_6)?;
     let (old, before) = (scene.pod(&node, None)?, node.files()?);
     assert_fails(
-        &needing_containerd_2(scene, "exit 1")?,
+        &needing_containerd_2(scene, FAILS_AFTER_TRIAL)?,
         &node,
         "ProofFailed",
-        "no sandbox starts",
+        "failed its proof",
     )?;
     assert_runs(&node, "1.6")?;
     old.assert_undisturbed()?;

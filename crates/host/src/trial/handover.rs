@@ -1,0 +1,189 @@
+//! Tries each new OCI runtime before the switch, so that no running pod meets one that fails it.
+
+use std::collections::BTreeSet;
+
+use super::command_line::CommandLine;
+use super::handlers::Handlers;
+use super::scratch::Scratch;
+use super::spec::Role;
+use super::succession::{Predecessor, Succession, Switch};
+use super::view::Found;
+use super::waits::Wait;
+use super::{Exec, Failure, Step};
+use crate::proof::{Ability, Program};
+use crate::proposal::Proposal;
+use crate::root::Root;
+use crate::transaction::Transaction;
+use crate::{Action, Change, Error};
+
+const PURPOSE: &str = "trial";
+
+/// What is made of a runtime that fails with a container of its own, and has a predecessor that does not.
+#[derive(Clone, Copy, PartialEq)]
+enum OwnFailure {
+    Refuse,
+    /// It may lack something that the switch brings, so only the proof can tell.
+    LeaveToProof,
+}
+
+struct Trial<'a> {
+    root: &'a Root,
+    handlers: &'a Handlers,
+    scratch: &'a Scratch,
+    own_failure: OwnFailure,
+}
+
+impl Transaction<'_> {
+    /// Fails if the switch would bring an OCI runtime that does not work, or one that cannot handle
+    /// a live pod that would meet it. Nothing live changes. A repair is never held.
+    pub(crate) async fn try_to_the_side(
+        &self,
+        changes: &[&Change],
+        proposal: &Proposal,
+    ) -> Result<(), Error> {
+        let (host, record) = (self.host, &self.record);
+        let is_repair = changes.iter().all(|change| change.action(record) == Action::Keep);
+        let Some(socket) = &host.socket else { return Ok(()) };
+        // A machine that only loads modules may never have run a container runtime.
+        if is_repair || proposal.links.is_empty() || !host.root.exists(&socket.0) {
+            return Ok(());
+        }
+        let handlers = &Handlers::ask(host, socket).await?;
+        let switch = Switch { host, socket, handlers, record, changes, proposal };
+        let successions = switch.successions().await?;
+        if successions.is_empty() {
+            return Ok(());
+        }
+        let program = match host.trial_program() {
+            Ok(program) => program,
+            Err(why) => {
+                tracing::warn!(%why, "a new OCI runtime cannot be tried before the switch");
+                return Ok(());
+            }
+        };
+        let own_failure = if switch.brings_more_than(&successions) {
+            OwnFailure::LeaveToProof
+        } else {
+            OwnFailure::Refuse
+        };
+        let try_all = async |scratch: &Scratch| {
+            let trial = Trial { root: &host.root, handlers, scratch, own_failure };
+            let mut waits = Vec::new();
+            for succession in &successions {
+                waits.extend(trial.judge(succession).await?);
+            }
+            Ok(waits)
+        };
+        let driver = handlers.status.cgroup_driver;
+        let waits = Scratch::lend(&host.root, socket, program, driver, try_all).await?;
+        match waits.into_iter().reduce(Wait::and) {
+            Some(wait) => Err(host.handover_waits.note(changes, wait)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Trial<'_> {
+    /// Gives what the switch must wait for, if anything.
+    async fn judge(&self, succession: &Succession) -> Result<Option<Wait>, Error> {
+        let successor = &succession.successor;
+        // A class that brings its own test says for itself what its containers must be able to do.
+        let has_own_test = succession.classes.iter().any(|class| class.probe.image.is_some());
+        let needs_exec = !has_own_test && self.ability(successor) == Ability::Exec;
+        let Some(latest) = succession.predecessors.first() else {
+            // No pod runs under a new class, so its trial only saves a restart and the undo of that.
+            if needs_exec && self.own_failure == OwnFailure::Refuse {
+                self.run(successor, Exec::Try)
+                    .await?
+                    .map_err(|failure| refusal(successor, &failure))?;
+            }
+            return Ok(None);
+        };
+        // Whatever their class says, pods must not lose an exec that they have.
+        let has_exec = needs_exec || self.run(&latest.found, Exec::Try).await?.is_ok();
+        let exec = if has_exec { Exec::Try } else { Exec::Skip };
+        let wait_for = |predecessor: &Predecessor, failure: &Failure| Wait {
+            handlers: BTreeSet::from_iter(succession.handler_names()),
+            users: predecessor
+                .users
+                .iter()
+                .map(|user| (user.id.clone(), user.name.clone()))
+                .collect(),
+            why: failure.to_string(),
+        };
+        if let Err(failure) = self.run(successor, exec).await? {
+            // If the predecessor fails too, this may be a runtime that works only in a pod.
+            if self.own_failure == OwnFailure::Refuse
+                && self.run(&latest.found, exec).await?.is_ok()
+            {
+                return Err(refusal(successor, &failure));
+            }
+            return Ok((!latest.users.is_empty()).then(|| wait_for(latest, &failure)));
+        }
+        let mut waits = Vec::new();
+        for predecessor in &succession.predecessors {
+            if !predecessor.users.is_empty()
+                && !predecessor.found.is_same_as(successor)
+                && let Err(failure) = self.hand_over(&predecessor.found, successor, exec).await?
+            {
+                waits.push(wait_for(predecessor, &failure));
+            }
+        }
+        Ok(waits.into_iter().reduce(Wait::and))
+    }
+
+    /// Takes a container through its whole life. The outer error is the node's, and no runtime's.
+    async fn run(&self, found: &Found, exec: Exec) -> Result<Result<(), Failure>, Error> {
+        let container = self.scratch.container(PURPOSE, Role::Alone)?;
+        Ok(self.command_line(found).run(&container, exec).await)
+    }
+
+    /// Has `old` start a pod. Then `new` runs a second container in it, as when one restarts, and
+    /// inspects, enters and deletes the first.
+    async fn hand_over(
+        &self,
+        old: &Found,
+        new: &Found,
+        exec: Exec,
+    ) -> Result<Result<(), Failure>, Error> {
+        let (old, new) = (self.command_line(old), self.command_line(new));
+        let first = self.scratch.container(PURPOSE, Role::Sandbox)?;
+        let second = self.scratch.container(PURPOSE, Role::InSandbox(&first.id))?;
+        if let Err(failure) = old.start(&first).await {
+            // Pods that wait for a broken runtime to delete them would wait for ever.
+            tracing::warn!(%failure, "the old OCI runtime is broken, so its pods are not waited for");
+            old.discard(&first).await;
+            return Ok(Ok(()));
+        }
+        let take_over = async {
+            new.enter(&first, exec).await?;
+            new.run(&second, exec).await.map_err(|failure| match failure.step {
+                Step::Start => Step::Restart.failed(failure.cause),
+                _ => failure,
+            })?;
+            new.delete(&first).await
+        };
+        let result = take_over.await;
+        if result.is_err() {
+            old.discard(&first).await;
+        }
+        Ok(result)
+    }
+
+    fn ability(&self, found: &Found) -> Ability {
+        Program::OciRuntime(found.runtime.program.clone()).ability(self.root)
+    }
+
+    fn command_line(&self, found: &Found) -> CommandLine<'_> {
+        let mut runtime = found.runtime.clone();
+        // `crun-wasm` is a link to a crun, which runs our Linux program under its own name.
+        if self.ability(found) == Ability::Module {
+            runtime.program.clone_from(&found.file);
+        }
+        CommandLine { root: self.root, runtime, environment: &self.handlers.environment }
+    }
+}
+
+fn refusal(successor: &Found, failure: &Failure) -> Error {
+    Error::Trial { program: successor.runtime.program.clone(), cause: failure.to_string() }
+}
