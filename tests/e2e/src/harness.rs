@@ -72,7 +72,7 @@ pub fn run(product: Product, selection: Selection) -> shimwright_lab::Result<boo
     let Selection { tests, mut arguments } = selection;
     arguments.test_threads.get_or_insert(THREADS);
     let shared = if tests.iter().any(|test| test.needs >= Needs::OwnNodes) {
-        Some(start_cluster("e2e", &product.chart, &product.image)?)
+        Some(start_cluster(&lab_name(), &product.chart, &product.image)?)
     } else {
         None
     };
@@ -82,6 +82,11 @@ pub fn run(product: Product, selection: Selection) -> shimwright_lab::Result<boo
         Trial::test(test.name(), move || world.run(number, test))
     });
     Ok(!libtest_mimic::run(&arguments, trials.collect()).has_failed())
+}
+
+/// Two checkouts can run their tests at once if they give their labs different names.
+fn lab_name() -> String {
+    std::env::var("E2E_LAB").unwrap_or_else(|_| "e2e".to_owned())
 }
 
 fn start_cluster(name: &str, chart: &Path, image: &Path) -> shimwright_lab::Result<Lab> {
@@ -115,7 +120,7 @@ impl World {
         let _alone = is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
         let _shared = (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
         let started = std::time::Instant::now();
-        let (name, product) = (format!("e2e-{number}"), &self.product);
+        let (name, product) = (format!("{}-{number}", lab_name()), &self.product);
         let own = match test.needs {
             Needs::LastRelease => {
                 let last = product.last_release.as_ref().ok_or("the last release is not built")?;
