@@ -38,6 +38,9 @@ const PASSING: [&str; 12] = [
 /// What a registry says of an image that no later pull will find.
 const NO_SUCH_IMAGE: [&str; 3] = ["not found", "manifest unknown", "name unknown"];
 
+/// The reasons of warnings that never hold up a Pod that has its node.
+const HARMLESS: [&str; 3] = ["MissingClusterDNS", "DNSConfigForming", "FailedScheduling"];
+
 /// Where a Pod stands.
 #[derive(Debug, PartialEq)]
 pub(super) enum Standing {
@@ -119,6 +122,7 @@ fn troubles<'a>(status: &'a PodStatus, warnings: &[&'a Event]) -> Vec<Trouble<'a
     said.filter_map(|(reason, message)| {
         Some(Trouble { reason: reason.as_deref()?, message: message.as_deref()? })
     })
+    .filter(|trouble| !HARMLESS.contains(&trouble.reason))
     .collect()
 }
 

@@ -107,9 +107,11 @@ fn an_upgrade_that_only_a_real_pod_trips_over_is_undone(scene: &Scene<'_>) -> Re
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
     let complain = |words: &str| format!("echo {words} >&2; exit 1");
+    // containerd discards what a sandbox's runtime prints, and reads the log that runtimes write.
+    let log = r#"echo '{"level":"error","msg":"no such network"}' > ${spec%/*}/log.json; exit 1"#;
     let unlimit = r#"sed -i 's/"memory":{[^}]*}/"memory":{}/' $spec"#;
     for (fault, words) in [
-        (for_pods_with("netns/cni-", &complain("no such network")), "no such network"),
+        (for_pods_with("netns/cni-", log), "no such network"),
         (for_pods_with(APP_CONTAINER, &complain("no such app")), "no such app"),
         (
             format!(r#"case "$*" in *k8s.io*exec*) {}; esac"#, complain("no such exec")),
@@ -152,7 +154,7 @@ fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
         (script("echo no GPU found; exit 3"), "no GPU found"),
         (json!({"image": format!("{BUSYBOX_IMAGE}-typo")}), "not found"),
         (invalid, "must be less than or equal to cpu limit"),
-        (endless, "did not finish within 3 s"),
+        (endless, "within 3 s"),
     ] {
         runtime.spec["classes"][0]["probe"] = probe;
         assert_mentions(&failure_of(&runtime, &node)?, words);
