@@ -233,10 +233,11 @@ impl Transaction<'_> {
             let Some(inventory) = Inventory::load(root, &directory) else {
                 return Ok(Some(format!("{directory} was removed or changed")));
             };
+            // Before the watch, which would take this write for a change.
+            host.ensure_checksums(&self.record, name, &placement, payload).await;
             let folders =
                 inventory.folders().take(MAX_WATCHED_PER_RUNTIME).map(|it| directory.join(it));
             folders.chain([directory.clone()]).for_each(|it| watch.add(root, &format!("{it}/")));
-            host.ensure_checksums(&self.record, name, &placement, payload).await?;
             if let Some(path) = host.damage(&directory, &inventory).await? {
                 return Ok(Some(format!("{path} was removed or changed")));
             }

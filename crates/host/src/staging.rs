@@ -54,7 +54,7 @@ impl Host {
         if files_of(payload).is_some() {
             Inventory::ensure_understood(&self.root, &placement.directory)?;
             self.claim(record, name, &placement.directory)?;
-            self.ensure_checksums(record, name, &placement, payload).await?;
+            self.ensure_checksums(record, name, &placement, payload).await;
             if !self.is_whole(&placement, payload).await? {
                 let mut store = self.open_store(record, name)?;
                 let built = self.build(record, name, &placement, payload, daemon, &mut store).await;
@@ -82,47 +82,73 @@ impl Host {
             && self.damage(&directory, &inventory).await?.is_none())
     }
 
-    /// Gives checksums to a revision that has none. Its files may be damaged already, so they are
-    /// taken from its downloads where the node has kept those. It touches none of the files.
+    /// Gives checksums to a revision that has none, and touches none of its files. If the disk has
+    /// no room for them, the runtime still works, so that is no failure.
     pub(crate) async fn ensure_checksums(
         &self,
         record: &Record,
         name: &Name,
         placement: &Placement,
         payload: &Payload,
-    ) -> Result<(), Error> {
+    ) {
         let directory = placement.own_directory();
         if Checksums::load(&self.root, &directory).is_some() {
-            return Ok(());
+            return;
         }
-        let Some(inventory) = Inventory::load(&self.root, &directory) else { return Ok(()) };
-        let mut checksums = self.checksums_of(&directory, &inventory).await?;
-        // A hook may have changed the files on purpose.
-        let can_be_made_again = payload.hooks.pre_install.is_none()
-            && !salvage::is_salvaged(payload)
-            && inventory.origin.texts == self.texts(placement, payload)?;
-        if can_be_made_again
-            && let Some(mut store) = self.store_with(name, &inventory.origin.downloads)
-        {
-            let known_modules =
-                inventory.origin.modules.as_ref().map(|loadout| loadout.image.clone());
-            let sources = Sources { record, name, is_downloaded: true, known_modules };
-            let copy = placement.directory.join(UNFINISHED);
-            match self.fill(&copy, placement, payload, &sources, &mut store).await {
-                Ok(_) => {
-                    let mut original = self.checksums_of(&copy, &inventory).await?.entries;
-                    // A file of the node's is copied once for each revision, and may have changed since.
-                    for file in payload.files.iter().filter(|file| file.copy_from.is_some()) {
-                        let copied = placement.staged(&placement.inside(file.path.as_str()));
-                        original.retain(|path, _| copied != Some(directory.join(path)));
-                    }
-                    checksums.entries.extend(original);
-                }
+        let Some(inventory) = Inventory::load(&self.root, &directory) else { return };
+        let take = async {
+            let mut checksums = self.checksums_of(&directory, &inventory).await?;
+            // The files may be damaged already, so the downloads have the last word.
+            match self.checksums_of_downloads(record, name, placement, payload, &inventory).await {
+                Ok(original) => checksums.entries.extend(original.entries),
                 Err(error) => tracing::warn!(%error, "taking {directory} for whole as it is"),
             }
-            self.root.remove(&copy)?;
+            checksums.save(&self.root, &directory)
+        };
+        if let Err(error) = take.await {
+            tracing::warn!(%error, "could not keep the checksums of {directory}");
         }
-        checksums.save(&self.root, &directory)
+    }
+
+    /// Stages a revision once more, to the side and from the downloads that the node has kept. It
+    /// gives no checksum for what would not come out as it did the first time.
+    async fn checksums_of_downloads(
+        &self,
+        record: &Record,
+        name: &Name,
+        placement: &Placement,
+        payload: &Payload,
+        inventory: &Inventory,
+    ) -> Result<Checksums, Error> {
+        let origin = &inventory.origin;
+        // A hook may have changed the files on purpose.
+        if payload.hooks.pre_install.is_some()
+            || salvage::is_salvaged(payload)
+            || origin.texts != self.texts(placement, payload)?
+        {
+            return Ok(Checksums::default());
+        }
+        let Some(mut store) = self.store_with(name, &origin.downloads) else {
+            return Ok(Checksums::default());
+        };
+        let known_modules = origin.modules.as_ref().map(|loadout| loadout.image.clone());
+        let sources = Sources { record, name, is_downloaded: true, known_modules };
+        let copy = placement.directory.join(UNFINISHED);
+        let stage = async {
+            self.fill(&copy, placement, payload, &sources, &mut store).await?;
+            self.checksums_of(&copy, inventory).await
+        };
+        let staged = stage.await;
+        self.root.remove(&copy)?;
+        let mut checksums = staged?;
+        // A file of the node's is copied once for each revision, and may have changed since.
+        for file in payload.files.iter().filter(|file| file.copy_from.is_some()) {
+            let copied = placement.staged(&placement.inside(file.path.as_str()));
+            checksums
+                .entries
+                .retain(|path, _| copied != Some(placement.own_directory().join(path)));
+        }
+        Ok(checksums)
     }
 
     fn texts(&self, placement: &Placement, payload: &Payload) -> Result<Vec<String>, Error> {
