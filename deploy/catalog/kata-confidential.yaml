@@ -23,15 +23,21 @@ spec:
         - "**/kata-static-qemu.tar.zst"
         - "**/kata-static-kernel.tar.zst"
         - "**/kata-static-rootfs-*-confidential.tar.zst"
-        - "**/kata-static-boot-image-se.tar.zst"
       from: opt/kata
     - {image: *payload, from: opt/kata-artifacts/nydus-snapshotter, to: nydus}
   # Kata's programs and configs name this path.
   links: [{path: /opt/kata, target: .}]
   files:
-    # All four classes read this config.d. The agent's settings are left alone: they are measured.
+    # All classes but kata-qemu-se read this config.d. The agent's settings are left alone: they are measured.
     - path: share/defaults/kata-containers/config.d/20-debug.toml
       content: |
+        hypervisor.qemu.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+    # A Secure Execution image boots only on the machines that it was encrypted for, so it is the node's own.
+    - {path: se/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-qemu-se.toml, optional: true}
+    - path: se/config.d/20-node.toml
+      content: |
+        hypervisor.qemu.kernel = "/var/lib/kata-containers/kata-containers-se.img"
         hypervisor.qemu.enable_debug = $(debug)
         runtime.enable_debug = $(debug)
     # Guest pull: the snapshotter fetches nothing, and hands the image's name to the guest.
@@ -72,7 +78,8 @@ spec:
       crio: *crio
     - name: kata-qemu-se
       nodeSelector: {matchLabels: {feature.node.kubernetes.io/cpu-security.se.enabled: "true"}}
-      configFile: share/defaults/kata-containers/configuration-qemu-se.toml
+      requires: {devices: [/var/lib/kata-containers/kata-containers-se.img]}
+      configFile: se/configuration.toml
       overhead: {cpu: "1", memory: 1024Mi}
       shim: *shim
       privilegedWithoutHostDevices: true

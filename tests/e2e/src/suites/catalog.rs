@@ -85,8 +85,9 @@ fn assert_snapshot(
     };
     text += "--- files\n";
     text += &in_directory("find * ! -type d -printf '%p %m %l\\n' | sed 's/ $//' | LC_ALL=C sort")?;
+    let files = runtime.spec["files"].as_array().into_iter().flatten();
     for file in
-        runtime.spec["files"].as_array().into_iter().flatten().filter_map(|it| it["path"].as_str())
+        files.filter(|file| file["optional"] != true).filter_map(|file| file["path"].as_str())
     {
         text += &format!("\n--- {file}\n{}", in_directory(&format!("cat {file}"))?);
     }
@@ -149,8 +150,12 @@ fn one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods(scene: &Scene<'_>) -> Res
             &format!("{maker}.feature.node.kubernetes.io/{kind}=true"),
         ])?;
     }
+    // This node has no Secure Execution image of its own, and gets its other classes.
+    let can_run_se = "feature.node.kubernetes.io/cpu-security.se.enabled=true";
+    scene.kubectl(&["label", "node", nodes[0].name(), can_run_se])?;
     let confidential = without_sandbox(entry(scene, "kata-confidential")?);
     confidential.install()?;
+    assert_mentions(&confidential.report(&nodes[0])?["message"], "kata-containers-se.img");
     assert_snapshot("kata-confidential", scene, &confidential, &nodes)?;
     for (node, (_, own)) in nodes.iter().zip(kinds) {
         for kind in ["snp", "tdx", "se", "coco-dev"] {
@@ -242,9 +247,7 @@ fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
         format!("--plain-http-registry={REGISTRY}"),
     ];
     for name in ["kata", "kata-confidential", "kata-peer-pods", "gvisor", "crun"] {
-        let mut runtime = without_sandbox(entry(scene, name)?);
-        // By hand, a node has no labels to leave a class out by.
-        runtime.spec["classes"].as_array_mut().unwrap().retain(|it| it["name"] != "kata-qemu-se");
+        let runtime = without_sandbox(entry(scene, name)?);
         node.command(&["shimwright-installer", "apply", "-f", &node.save(&runtime)?])?
             .args(&mirror)
             .run()?;
