@@ -4,16 +4,20 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
+use shimwright_lab::Driver::Systemd;
 use shimwright_lab::{Containerd, Node};
 
+use super::repairs::replace_installer;
 use crate::Result;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
+use crate::runtime::wrapper;
 use crate::scene::Scene;
 
 tests![
+    a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone,
     every_kind_installs_and_removes_on_1_6,
     every_kind_installs_and_removes_on_1_7,
     every_kind_installs_and_removes_on_2_1,
@@ -226,4 +230,62 @@ fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Res
     node.installer_json(&["apply", "-f", &node.save(&crun)?])?;
     node.installer_json(&["remove", "--all"])?;
     node.assert_files_are(&dangling)
+}
+
+const BASE_SPEC: &str = "/etc/containerd/base.json";
+
+fn a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone(
+    scene: &Scene<'_>,
+) -> Result {
+    let nodes = scene.nodes(&[(V1_7, Systemd), (V2_1, Systemd)])?;
+    for node in &nodes {
+        let mut spec: Value = serde_json::from_str(&node.sh("ctr oci spec")?)?;
+        spec["process"]["rlimits"] = json!([{"type": "RLIMIT_NOFILE", "soft": 777, "hard": 777}]);
+        node.write(BASE_SPEC, spec.to_string())?;
+        // The driver is spelled as Kubespray did for years.
+        let runc = format!("base_runtime_spec = '{BASE_SPEC}'\noptions = {{ systemdCgroup");
+        node.restart_with_config(&node.read(CONFIG)?.replace("options = { SystemdCgroup", &runc))?;
+    }
+    let mut runtime = scene.wrapper("heir", "")?;
+    let class = runtime.name.clone();
+    let assert_pod_inherits = |node| -> Result {
+        let pod = scene.pod(node, Some(&class))?;
+        pod.assert_confined()?;
+        assert_eq!(pod.sh("ulimit -n")?, "777\n");
+        pod.delete()
+    };
+    runtime.install()?;
+    nodes.iter().try_for_each(assert_pod_inherits)?;
+
+    // The first release missed the driver on one node, and only the base spec on the other.
+    let (misread, well_read) = (&nodes[0], &nodes[1]);
+    write_as_the_first_release_did(misread, ("SystemdCgroup = true", "SystemdCgroup = false"))?;
+    write_as_the_first_release_did(well_read, ("systemdCgroup", "SystemdCgroup"))?;
+    let state = |node: &Node<'_>| -> Result<_> { Ok((node.containerd_pid()?, node.read(CONFIG)?)) };
+    let before = [state(misread)?, state(well_read)?];
+    nodes.iter().try_for_each(|node| replace_installer(scene, node))?;
+    runtime.wait_for("Ready", "Proven")?;
+    assert_eq!([state(misread)?, state(well_read)?], before);
+
+    runtime.set_program(wrapper("# Newer.").as_bytes())?;
+    runtime.install()?;
+    assert_pod_inherits(misread)?;
+    assert_eq!(state(well_read)?, before[1]);
+
+    runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["newer.example"]});
+    runtime.install()?;
+    assert_pod_inherits(well_read)
+}
+
+/// Takes the base spec from our handler, and makes one more `replacement` in the config.
+fn write_as_the_first_release_did(node: &Node<'_>, replacement: (&str, &str)) -> Result {
+    const RECORD: &str = "/var/lib/shimwright/record.json";
+    let mut record: Value = serde_json::from_str(&node.read(RECORD)?)?;
+    record["config"].as_object_mut().unwrap().remove("inheriting").unwrap();
+    node.write("/root/record", record.to_string())?;
+    let config = node.read(CONFIG)?.replace(&format!("base_runtime_spec = \"{BASE_SPEC}\"\n"), "");
+    node.write("/root/config", config.replace(replacement.0, replacement.1))?;
+    let script =
+        format!("cp /root/record {RECORD}; cp /root/config {CONFIG}; systemctl restart containerd");
+    Ok(node.run(&["flock", "/var/lib/shimwright", "sh", "-ec", &script]).map(drop)?)
 }

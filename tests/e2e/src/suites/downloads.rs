@@ -12,7 +12,10 @@ use crate::node::OnNode;
 use crate::runtime::{assert_mentions, wrapper};
 use crate::scene::Scene;
 
-tests![what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room];
+tests![
+    what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room,
+    a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror,
+];
 
 const KUBELET_CONFIG: &str = "/etc/kubernetes/config.yaml";
 
@@ -55,4 +58,20 @@ fn what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room(
     shimwright_lab::eventually("nothing to be left", || node.assert_is_clean(&before))?;
     node.sh("mount -o remount,size=32m /var/cache")?;
     runtime.wait_for("Ready", "Proven").map(drop)
+}
+
+fn a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    runtime.install()?;
+    let program = runtime.program_on(&node);
+
+    let next = scene.lab.serve(&scene.name("next"), wrapper("# Newer.").as_bytes())?;
+    runtime.spec["artifacts"][0]["url"] = json!(next.url);
+    runtime.apply()?;
+    assert_mentions(&runtime.wait_for_failure(&node, "DigestMismatch")?, &next.digest);
+    assert_eq!(runtime.program_on(&node), program);
+
+    let mirror = scene.lab.serve(&scene.name("mirror"), program.as_bytes())?;
+    runtime.spec["artifacts"][0]["url"] = json!(mirror.url);
+    runtime.install()
 }

@@ -11,7 +11,7 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    what_is_removed_is_put_back_until_that_becomes_a_fight,
+    what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight,
     a_prepared_node_is_adopted_and_then_left_alone,
     someone_elses_later_edit_survives_our_removal,
     the_last_good_revision_is_repaired_after_a_failed_upgrade,
@@ -19,7 +19,7 @@ tests![
     an_existing_class_is_withdrawn_when_its_handler_goes,
 ];
 
-fn what_is_removed_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> Result {
+fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
     let (stock, crun) = (node.read(CONFIG)?, scene.crun()?);
     crun.install()?;
@@ -31,7 +31,10 @@ fn what_is_removed_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> 
 
     node.write(CONFIG, &stock)?;
     wait_for_repair()?;
-    node.sh("rm /opt/shimwright/*/current/program")?;
+    // Its size and its mode stay.
+    node.sh(
+        "dd if=/dev/zero bs=4k count=1 conv=notrunc of=$(ls /opt/shimwright/*/current/program)",
+    )?;
     wait_for_repair()?;
     assert_eq!(node.containerd_pid()?, daemon, "the daemon had lost nothing");
 
