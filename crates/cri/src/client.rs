@@ -18,6 +18,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const PROBE_LABEL: &str = "shimwright.dev/probe";
 const PROBE_PREFIX: &str = "shimwright-probe-";
+/// Has containerd pull an image into the snapshotter of a handler.
+const PULL_FOR_HANDLER: &str = "io.containerd.cri.runtime-handler";
 /// The containerd namespace that holds the kubelet's pods.
 pub const KUBERNETES_NAMESPACE: &str = "k8s.io";
 
@@ -208,6 +210,34 @@ impl Client {
         } else {
             self.call(Service::Images, "PullImage", request, PULL_TIMEOUT).await
         }
+    }
+
+    /// Pulls containerd's pause image again, into the snapshotter of `handler`. containerd never does
+    /// that by itself, even if it has discarded the layers that this snapshotter would need.
+    pub async fn pull_pause_image_for(&self, handler: &str, status: &Status) -> Result<(), Error> {
+        let Some(name) = self.pause_image(status).await? else { return Ok(()) };
+        let annotations = [(PULL_FOR_HANDLER.to_owned(), handler.to_owned())].into();
+        let request = wire::PullImageRequest {
+            image: Some(wire::Image { name }),
+            sandbox_config: Some(wire::PodSandboxConfig { annotations }),
+        };
+        self.call(Service::Images, "PullImage", request, PULL_TIMEOUT).await
+    }
+
+    /// containerd 2 leaves it out of its status, so there it is that of a running sandbox.
+    async fn pause_image(&self, status: &Status) -> Result<Option<String>, Error> {
+        let Some(containerd) = &status.containerd else { return Ok(None) };
+        if containerd.sandbox_image.is_some() {
+            return Ok(containerd.sandbox_image.clone());
+        }
+        for sandbox in self.running_sandboxes(status).await? {
+            if let Ok(info) = self.sandbox_info(&sandbox.id).await
+                && let Some(image) = info["image"].as_str().filter(|image| !image.is_empty())
+            {
+                return Ok(Some(image.to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {

@@ -181,6 +181,20 @@ pub(crate) struct ImageRequest {
     pub(crate) image: Option<Image>,
 }
 
+#[derive(Clone, Message)]
+pub(crate) struct PullImageRequest {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) image: Option<Image>,
+    #[prost(message, optional, tag = "3")]
+    pub(crate) sandbox_config: Option<PodSandboxConfig>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct PodSandboxConfig {
+    #[prost(btree_map = "string, string", tag = "7")]
+    pub(crate) annotations: BTreeMap<String, String>,
+}
+
 /// An `ImageSpec`, which starts with a reference, or an `Image`, which starts with an id.
 #[derive(Clone, Message)]
 pub(crate) struct Image {

@@ -58,6 +58,9 @@ impl Prover<'_> {
             for (subject, first) in wave.iter().zip(attempts) {
                 let last = match first {
                     Attempt::Again { pull_again, .. } => {
+                        if pull_again {
+                            self.pull_pause_image_for(subject).await;
+                        }
                         self.run_pods(pods, &[subject], pull_again).await?.remove(0)
                     }
                     // The others may have taken the last of the room.
@@ -78,6 +81,16 @@ impl Prover<'_> {
             }
         }
         Ok(proofs)
+    }
+
+    /// It may be only the Pod's own image that lacks its layers, so the next Pod is the judge.
+    async fn pull_pause_image_for(&self, subject: &Subject<'_>) {
+        if let Some(handler) = subject.handler
+            && let Err(error) =
+                self.client.pull_pause_image_for(handler.as_str(), &self.status).await
+        {
+            tracing::warn!(%error, "could not pull the pause image again for {handler}");
+        }
     }
 
     async fn run_pods(
