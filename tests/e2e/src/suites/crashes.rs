@@ -13,7 +13,7 @@ use super::faults::Live;
 use crate::harness::tests;
 use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
-use crate::runtime::{GATE, assert_mentions, wrapper};
+use crate::runtime::{FAILS_AFTER_TRIAL, GATE, assert_mentions, wrapper};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -153,7 +153,8 @@ fn a_shim_that_hangs_is_taken_off_again(scene: &Scene<'_>) -> Result {
     let mut hung =
         scene.oci_runtime("hung", b"#!/bin/sh\ncase \"$*\" in *start) exec sleep 1d; esac\n")?;
     hung.spec["classes"] = json!([{"name": hung.name, "shim": {"path": "program"}}]);
-    assert_fails(&hung, &node, "ProofFailed", "no answer")?;
+    hung.spec["classes"][0]["probe"] = json!({"timeout": "15s"});
+    assert_fails(&hung, &node, "ProofFailed", "did not start within 15 s")?;
     eventually("the shim to end", || {
         expect(node.run(&["pgrep", "-f", "sleep 1d"]).is_err(), "it runs")
     })?;
@@ -196,11 +197,11 @@ fn a_broken_upgrade_with_a_restart_kills_none_of_its_pods(scene: &Scene<'_>) -> 
     let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
-    runtime.set_program(wrapper("exit 1").as_bytes())?;
+    runtime.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
     runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["example"]});
     runtime.apply()?;
     let report = runtime.wait_for_report(&node, |it| it["phase"] == "FailedToInstall")?;
-    assert_mentions(&report["message"], "no sandbox starts under it:");
+    assert_mentions(&report["message"], "failed its proof");
     assert!(runtime.is_ready_on(&node)?);
     pod.assert_undisturbed()
 }

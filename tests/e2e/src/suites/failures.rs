@@ -7,12 +7,12 @@ use shimwright_lab::Node;
 use crate::Result;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
-use crate::runtime::{Runtime, assert_mentions, find};
+use crate::runtime::{FAILS_AFTER_TRIAL, Runtime, assert_mentions, find};
 use crate::scene::Scene;
 
 tests![
     a_bad_download_changes_nothing,
-    a_binary_that_starts_no_sandbox_is_taken_off_again,
+    a_binary_that_starts_no_pod_is_taken_off_again,
     a_restart_never_loads_a_harmful_edit_of_someone_elses,
     a_config_that_would_break_cri_is_never_loaded,
     a_config_that_breaks_cri_only_on_the_real_daemon_is_undone,
@@ -50,11 +50,11 @@ fn a_bad_download_changes_nothing(scene: &Scene<'_>) -> Result {
     Ok(())
 }
 
-fn a_binary_that_starts_no_sandbox_is_taken_off_again(scene: &Scene<'_>) -> Result {
+fn a_binary_that_starts_no_pod_is_taken_off_again(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_6)?;
     let bystander = scene.pod(&node, None)?;
-    let runtime = scene.oci_runtime("false", b"#!/bin/sh\nexit 1\n")?;
-    assert_fails(&runtime, &node, "ProofFailed", "no sandbox starts")?;
+    let runtime = scene.wrapper("false", FAILS_AFTER_TRIAL)?;
+    assert_fails(&runtime, &node, "ProofFailed", "failed its proof")?;
     bystander.assert_undisturbed()
 }
 

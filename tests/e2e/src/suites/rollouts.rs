@@ -60,7 +60,7 @@ fn a_broken_revision_reaches_one_node_and_a_revert_heals(scene: &Scene<'_>) -> R
         runtime.spec["rollout"]["maxFailures"] = json!(max_failures);
         runtime.apply()?;
         let status = runtime.wait_for("Stalled", "FailedToInstall")?;
-        assert_mentions(&condition(&status, "Ready")["message"], "no sandbox starts");
+        assert_mentions(&condition(&status, "Ready")["message"], "failed its trial");
         assert_eq!((were_tried(), &status["nodes"]["ready"]), (tried.to_vec(), &json!(3)));
         assert!(nodes.iter().all(|it| runtime.program_on(it) == wrapper("")));
     }
