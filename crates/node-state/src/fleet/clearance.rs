@@ -30,8 +30,9 @@ pub(super) struct GoingClasses<'a>(Vec<&'a OwnClass>);
 impl<'a> GoingClasses<'a> {
     pub(super) fn on(subject: &'a Subject<'_>, node: &Node<'_>) -> Self {
         let Some(orders) = subject.assignment(node) else { return Self(Vec::new()) };
+        let classes = subject.own_classes.iter().chain(&subject.absent_classes);
         if !subject.wants(node) {
-            return Self(subject.own_classes.iter().chain(&subject.former_classes).collect());
+            return Self(classes.collect());
         }
         let Some(release) = subject.release else { return Self(Vec::new()) };
         let proven = subject.report(node).and_then(|report| report.proven.as_ref());
@@ -45,9 +46,7 @@ impl<'a> GoingClasses<'a> {
             release.payload.handler(&class.handler).is_some()
                 && subject.selects_handler(node, &class.handler)
         };
-        Self(
-            subject.own_classes.iter().filter(|class| !stays(class) && is_on_node(class)).collect(),
-        )
+        Self(classes.filter(|class| !stays(class) && is_on_node(class)).collect())
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'a str> {

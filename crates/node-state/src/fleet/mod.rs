@@ -223,7 +223,7 @@ fn subjects<'a>(
     let mut subjects: Vec<_> = known.chain(leftovers.map(Subject::leftover)).collect();
     for subject in &mut subjects {
         subject.find_own_classes(present);
-        subject.find_former_classes(present, nodes);
+        subject.find_absent_classes(present, nodes);
     }
     subjects
 }

@@ -39,8 +39,9 @@ pub(super) struct Subject<'a> {
     /// What to say, if nodes keep something only because its selector matches no node.
     pub(super) kept_unselected: Option<String>,
     pub(super) own_classes: Vec<OwnClass>,
-    /// The classes that its deletion has taken away already, while a node was given up on.
-    pub(super) former_classes: Vec<OwnClass>,
+    /// The classes that have no RuntimeClass, and may still have labels: it is yet to be written, or
+    /// its deletion has taken it away while a node was given up on.
+    pub(super) absent_classes: Vec<OwnClass>,
     pub(super) release: Option<&'a Release>,
     pub(super) proven: Option<&'a (Release, Timestamp)>,
     /// What its status is to record of its images.
@@ -67,7 +68,7 @@ impl<'a> Subject<'a> {
                 .and_then(|selection| selection.describe_kept(nodes)),
             selection,
             own_classes: Vec::new(),
-            former_classes: Vec::new(),
+            absent_classes: Vec::new(),
             name: runtime.name.clone(),
             leaving: runtime.deleted,
             spec,
@@ -94,7 +95,7 @@ impl<'a> Subject<'a> {
             selection: None,
             kept_unselected: None,
             own_classes: Vec::new(),
-            former_classes: Vec::new(),
+            absent_classes: Vec::new(),
             release: None,
             proven: None,
             pins: Vec::new(),
@@ -125,8 +126,17 @@ impl<'a> Subject<'a> {
     }
 
     /// Once the spec is gone, only the handlers tell of the classes, which have their names by default.
-    pub(super) fn find_former_classes(&mut self, present: &[PresentClass<'_>], nodes: &[Node<'_>]) {
+    pub(super) fn find_absent_classes(&mut self, present: &[PresentClass<'_>], nodes: &[Node<'_>]) {
+        let is_absent = |name: &Name| present.iter().all(|class| *name != class.name);
         if self.leaving.is_none() {
+            let classes = self.spec.iter().flat_map(|spec| &spec.classes);
+            let coming = classes.filter(|class| is_absent(&class.name)).map(|class| OwnClass {
+                name: class.name.to_string(),
+                handler: class.handler().to_string(),
+                label: labels::class(&class.name),
+                is_open: true,
+            });
+            self.absent_classes = coming.collect();
             return;
         }
         let mut names = BTreeSet::new();
@@ -140,14 +150,14 @@ impl<'a> Subject<'a> {
             names.extend(ordered.map(|handler| &handler.name));
             names.extend(proven.flat_map(|proven| &proven.handlers));
         }
-        names.retain(|name| present.iter().all(|class| **name != class.name));
+        names.retain(|name| is_absent(name));
         let former = names.into_iter().map(|name| OwnClass {
             name: name.to_string(),
             handler: name.to_string(),
             label: labels::class(name),
             is_open: false,
         });
-        self.former_classes = former.collect();
+        self.absent_classes = former.collect();
     }
 
     /// When its deletion stops waiting for nodes that are dead or keep failing.
