@@ -2,17 +2,18 @@
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_7, V2_1};
-use shimwright_lab::{Node, eventually};
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{Containerd, Node, eventually};
 
 use crate::harness::tests;
-use crate::node::OnNode;
+use crate::node::{CONFIG, OnNode};
 use crate::runtime::Runtime;
 use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
     nydus_serves_pods_survives_a_reboot_and_is_removed,
-    a_snapshotter_that_does_not_serve_is_undone
+    a_snapshotter_that_does_not_serve_is_undone,
 ];
 
 const UNIT: &str = "shimwright-snapshotter-nydus.service";
@@ -45,12 +46,26 @@ fn with_nydus<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
     Ok(runtime)
 }
 
+/// As on EKS and kind. The layers of its pause image are gone.
+fn node_that_discards_layers<'a>(scene: &Scene<'a>, version: Containerd) -> Result<Node<'a>> {
+    let node = scene.create_node(version, Cgroupfs)?;
+    let discard =
+        "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndiscard_unpacked_layers = true\n";
+    node.write(CONFIG, node.read(CONFIG)? + discard)?;
+    scene.boot(std::slice::from_ref(&node))?;
+    scene.pod(&node, None)?.delete()?;
+    eventually("the layers to go", || {
+        node.sh("ctr -n k8s.io images check | grep 'busybox.*incomplete'")
+    })?;
+    Ok(node)
+}
+
 fn property(node: &Node<'_>, unit: &str, name: &str) -> Result<u64> {
     Ok(node.run(&["systemctl", "show", "--value", "--property", name, unit])?.trim().parse()?)
 }
 
 fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Result {
-    let node = scene.node(V1_7)?;
+    let node = node_that_discards_layers(scene, V1_7)?;
     let (before, runtime) = (node.files()?, with_nydus(scene)?);
     runtime.install()?;
     let run_pod = || {
