@@ -28,6 +28,11 @@ impl Proof {
         Self { revision, time, handlers }
     }
 
+    /// The first handler that was proven with less than its class asks for.
+    pub fn shortfall(&self) -> Option<&HandlerProof> {
+        self.handlers.iter().find(|handler| handler.message.is_some())
+    }
+
     /// Whether any of it went through the kubelet.
     pub fn ran_a_pod(&self) -> bool {
         self.handlers.iter().any(|handler| handler.method == ProofMethod::Pod)

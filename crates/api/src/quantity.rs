@@ -57,6 +57,10 @@ impl Quantity {
     pub fn whole_units(&self) -> u64 {
         self.billionths.div_ceil(ONE).try_into().unwrap_or(u64::MAX)
     }
+
+    pub(crate) fn exceeds(&self, other: &Self) -> bool {
+        self.billionths > other.billionths
+    }
 }
 
 impl From<Quantity> for IntOrString {

@@ -7,8 +7,8 @@ use kube::core::Rule;
 
 use crate::{
     Arch, Artifact, Binary, Class, DevicePlugin, File, KernelMapping, Name, NodeRuntimeSpec,
-    NodeSelector, Probe, Requirement, Requires, SchedulingMode, SelectorOperator, TaintEffect,
-    Text, Toleration, TolerationOperator, Verify, is_default,
+    NodeSelector, Probe, Quantity, Requirement, Requires, SchedulingMode, SelectorOperator,
+    TaintEffect, Text, Toleration, TolerationOperator, Verify, is_default,
 };
 
 const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
@@ -22,6 +22,10 @@ const OVERHEAD_KEYS: &str =
 const PROBE_COMMAND: &str = "probe.command needs probe.image";
 const PROBE_RESOURCES: &str =
     "probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+const PROBE_REQUESTS: &str =
+    "probe.resources may request no more than its limits, and a domain/name needs a limit";
+const PROBE_MEMORY: &str =
+    "probe.resources needs a memory limit of at least 16Mi, or none; `m` means thousandths";
 const PROBE_TIMEOUT: &str =
     "probe.timeout may be at most 1h, since the node can do nothing else meanwhile";
 const PROBE_NEEDS_POD: &str = "a probe needs verify: Sandbox, since Handler starts no Pod";
@@ -434,6 +438,14 @@ impl Probe {
         ensure(self.command.is_empty() || self.image.is_some(), PROBE_COMMAND)?;
         let mut names = self.resources.requests.keys().chain(self.resources.limits.keys());
         ensure(names.all(is_resource), PROBE_RESOURCES)?;
+        // CEL cannot compare these within its budget, so in a cluster the status reports them.
+        let is_within_limit =
+            |(name, request): (&Text, &Quantity)| match self.resources.limits.get(name) {
+                Some(limit) => !request.exceeds(limit),
+                None => !name.as_str().contains('/'),
+            };
+        ensure(self.resources.requests.iter().all(is_within_limit), PROBE_REQUESTS)?;
+        ensure(self.memory_limit() >= 16 << 20, PROBE_MEMORY)?;
         ensure(self.time_limit() <= Duration::from_secs(3600), PROBE_TIMEOUT)
     }
 }

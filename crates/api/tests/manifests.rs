@@ -173,3 +173,19 @@ fn a_digest_holds_for_every_artifact_of_its_image() {
         0
     );
 }
+
+#[test]
+fn resources_that_no_pod_could_have_are_refused_before_any_node_is_changed() {
+    for (resources, words) in [
+        ("{limits: {memory: 128m}}", "at least 16Mi"),
+        ("{requests: {cpu: 200m}, limits: {cpu: 100m}}", "no more than its limits"),
+        ("{requests: {nvidia.com/gpu: 1}}", "needs a limit"),
+    ] {
+        let manifest = format!(
+            "{{apiVersion: shimwright.dev/v1alpha1, kind: NodeRuntime, metadata: {{name: a}},
+              spec: {{classes: [{{name: a, existing: {{}}, probe: {{resources: {resources}}}}}]}}}}"
+        );
+        let error = shimwright_api::parse_manifests(&manifest).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

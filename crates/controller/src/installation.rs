@@ -86,7 +86,9 @@ impl Cached for Installation {
         spec.runtimes.shrink_to_fit();
         if let Some(status) = status {
             status.summary = None;
-            status.runtimes.iter_mut().for_each(|report| report.proof = None);
+            for report in &mut status.runtimes {
+                report.proof.take_if(|proof| proof.shortfall().is_none());
+            }
             status.runtimes.shrink_to_fit();
         }
     }

@@ -221,6 +221,7 @@ impl Error {
             | Self::PauseImage { .. }
             | Self::ShimHangs { .. }
             | Self::RehearsalTooSlow { .. }
+            | Self::DefaultHandlerWasBroken(_)
             | Self::NoProbePod(_)
             | Self::Artifact(_, Artifact::Write(..)) => Reason::NodeError,
             Self::RestartNeeded => Reason::RestartNeeded,
@@ -259,10 +260,7 @@ impl Error {
             Self::Restart { .. } | Self::DependentDown { .. } | Self::Interrupted(_) => {
                 Reason::RestartFailed
             }
-            Self::Proof(..)
-            | Self::DefaultHandler(_)
-            | Self::DefaultHandlerWasBroken(_)
-            | Self::NoDevice(_) => Reason::ProofFailed,
+            Self::Proof(..) | Self::DefaultHandler(_) | Self::NoDevice(_) => Reason::ProofFailed,
             Self::Restore { .. } => Reason::RestoreFailed,
             Self::Trial { .. } => Reason::ProofFailed,
         }

@@ -276,8 +276,8 @@ impl Host {
     /// Puts back whatever is missing of the runtime exactly as the node has recorded it, and gives
     /// what the node then serves. `None` if the record does not have it.
     ///
-    /// It adds no handler, runs no hook and starts no Pod. With nothing missing, it starts no
-    /// container either.
+    /// It adds no handler and runs no hook. With nothing missing it starts nothing, unless a change
+    /// has waited for a person's restart, and so for its proof.
     pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Error> {
         Transaction::begin(self).await?.repair(name, restart).await
     }

@@ -121,7 +121,8 @@ impl<'a> Transaction<'a> {
                 self.commit(&[change], Depth::Pod, Scope::Classes).await
             }
             Err(Error::DefaultHandler(cause)) => Err(Error::DefaultHandlerWasBroken(cause)),
-            _ => Err(Error::DefaultHandler(cause)),
+            Err(undecided) => Err(undecided),
+            Ok(_) => Err(Error::DefaultHandler(cause)),
         }
     }
 
@@ -166,6 +167,10 @@ impl<'a> Transaction<'a> {
             return Err(Error::RestartNeeded);
         }
         let served = self.verify(name, Depth::Pod, Scope::Node).await;
+        // What is no fault of the change must not cost the person another restart.
+        if let Err(Error::NoProbePod(limit)) = served {
+            return Err(Error::NoProbePod(limit));
+        }
         if served.is_err() {
             let back = unproven.previous.map(|previous| Change::Install(name.clone(), previous));
             let back = back.unwrap_or(Change::Remove(name.clone()));

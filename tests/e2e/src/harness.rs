@@ -141,6 +141,10 @@ impl World {
         let result = result.map_err(|error| format!("{error}\n{}", scene.describe()));
         let cleared = scene.clear().map_err(|error| format!("cannot clear up: {error}"));
         eprintln!("{:>4} s  {}", started.elapsed().as_secs(), test.name());
+        // The harness prints the whole of a failure only after the last test.
+        if let Err(error) = &result {
+            eprintln!("        {}", error.chars().take(2000).collect::<String>());
+        }
         Ok(result.and(cleared)?)
     }
 }

@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use shimwright_api::{Probe, ProbeOutcome};
-
-/// A device plugin registers again after the kubelet was restarted, and offers nothing until then.
-const PATIENCE_FOR_RESOURCES: Duration = Duration::from_secs(30);
 
 /// What the network's plugins say when the node has no address left for a pod.
 const NO_ADDRESS: [&str; 4] = [
@@ -36,7 +33,13 @@ const PASSING: [&str; 12] = [
 ];
 
 /// What a registry says of an image that no later pull will find.
-const NO_SUCH_IMAGE: [&str; 3] = ["not found", "manifest unknown", "name unknown"];
+const NO_SUCH_IMAGE: [&str; 5] = [
+    "not found",
+    "manifest unknown",
+    "name unknown",
+    "pull access denied",
+    "access to the resource is denied",
+];
 
 /// The reasons of warnings that never hold up a Pod that has its node.
 const HARMLESS: [&str; 3] = ["MissingClusterDNS", "DNSConfigForming", "FailedScheduling"];
@@ -54,8 +57,14 @@ pub(super) fn of_refusal(message: &str) -> ProbeOutcome {
     if message.contains("\" is invalid: ") { ProbeOutcome::Failed } else { ProbeOutcome::NotRun }
 }
 
-/// `warnings` are the Pod's own Events.
-pub(super) fn standing(pod: &Pod, warnings: &[&Event], probe: &Probe, now: Timestamp) -> Standing {
+/// `warnings` are the Pod's own Events. `unoffered` is a device of the probe's that the node lacks.
+pub(super) fn standing(
+    pod: &Pod,
+    warnings: &[&Event],
+    probe: &Probe,
+    unoffered: Option<&str>,
+    now: Timestamp,
+) -> Standing {
     let created = pod.creation_timestamp().map_or(now, |time| time.0);
     // A creation time is rounded down to its second.
     let after =
@@ -69,10 +78,18 @@ pub(super) fn standing(pod: &Pod, warnings: &[&Event], probe: &Probe, now: Times
             let why = format!("no scheduler took it in {} s", limit.as_secs());
             return answer_at(after(limit), ProbeOutcome::NotRun, why);
         };
-        let names = probe.resources.limits.keys().chain(probe.resources.requests.keys());
-        let needs_a_device = names.into_iter().any(|name| name.as_str().contains('/'));
-        let end = if needs_a_device { after(PATIENCE_FOR_RESOURCES.min(limit)) } else { now };
-        return answer_at(end, ProbeOutcome::NotRun, format!("the node has no room for it: {why}"));
+        // Its plugin may still be starting. If the name is a typo, the probe must not be skipped.
+        if let Some(device) = unoffered {
+            let why = format!(
+                "its probe needs {device}, which the node has not offered in {} s",
+                limit.as_secs()
+            );
+            return answer_at(after(limit), ProbeOutcome::Failed, why);
+        }
+        return Standing::Answered(
+            ProbeOutcome::NotRun,
+            format!("the node has no room for it: {why}"),
+        );
     }
     if let Some(reason) = status.reason.as_deref().filter(|reason| *reason != "DeadlineExceeded") {
         let message = status.message.as_deref().unwrap_or_default();
@@ -85,6 +102,11 @@ pub(super) fn standing(pod: &Pod, warnings: &[&Event], probe: &Probe, now: Times
     {
         return Standing::Answered(outcome, trouble.message.to_owned());
     }
+    if let Some(injected) = unfinished_init_container(&status) {
+        let why = format!("it is held up by the container {injected}, which a webhook has added");
+        let has_failed = status.phase.as_deref() == Some("Failed");
+        return answer_at(if has_failed { now } else { after(limit) }, ProbeOutcome::NotRun, why);
+    }
     let last_said = troubles.first().map(|trouble| format!(": {}", trouble.message));
     let what = if status.phase.as_deref() == Some("Pending") { "start" } else { "finish" };
     let why = format!(
@@ -93,6 +115,18 @@ pub(super) fn standing(pod: &Pod, warnings: &[&Event], probe: &Probe, now: Times
         last_said.unwrap_or_default()
     );
     answer_at(after(limit), ProbeOutcome::Failed, why)
+}
+
+/// One that has started, and so shows that the sandbox has. A probe has none of its own.
+fn unfinished_init_container(status: &PodStatus) -> Option<&str> {
+    let is_unfinished = |container: &&ContainerStatus| {
+        let state = container.state.as_ref();
+        let ended = state.and_then(|state| state.terminated.as_ref());
+        let runs = state.is_some_and(|state| state.running.is_some());
+        ended.is_some_and(|ended| ended.exit_code != 0) || runs && !container.ready
+    };
+    let mut containers = status.init_container_statuses.iter().flatten();
+    containers.find(is_unfinished).map(|container| container.name.as_str())
 }
 
 fn why_unschedulable(status: &PodStatus) -> Option<&str> {

@@ -137,7 +137,7 @@ impl Planner<'_> {
     fn step(&mut self, installation: &NodeInstallation, request: &ProbeRequest) -> Step {
         let Some(probe) = ordered_probe(installation, request) else {
             let why = "it has been taken out of the node's orders".to_owned();
-            return Step::Answer(ProbeOutcome::Failed, why);
+            return Step::Answer(ProbeOutcome::NotRun, why);
         };
         let Some(image) = probe.image.as_ref().map(|image| image.as_str()).or(self.image) else {
             let why = "the operator was given no --probe-image".to_owned();
@@ -145,7 +145,8 @@ impl Planner<'_> {
         };
         let class = request.handler.as_ref().map(|handler| self.need_class(request, handler));
         if let Some(pod) = self.cluster.probe_pods.get(&request.pod_name()) {
-            return self.follow(pod, &probe);
+            let unoffered = self.unoffered(installation, request, &probe);
+            return self.follow(pod, &probe, unoffered);
         }
         if let Some(class) = &class
             && let Some(write) = self.class_write(class)
@@ -162,10 +163,27 @@ impl Planner<'_> {
         }
     }
 
-    fn follow(&mut self, pod: &Pod, probe: &Probe) -> Step {
+    /// A device that the probe asks for and that the node does not have at all. The runtime's own
+    /// is offered only once it is proven.
+    fn unoffered<'p>(
+        &self,
+        installation: &NodeInstallation,
+        request: &ProbeRequest,
+        probe: &'p Probe,
+    ) -> Option<&'p str> {
+        let offered = self.cluster.nodes.get(&installation.name_any())?.for_planning().resources;
+        let plugin = installation.spec.runtime(&request.runtime)?.payload.device_plugin.as_ref();
+        let is_own = |name: &str| plugin.is_some_and(|plugin| plugin.resource.as_str() == name);
+        let mut names = probe.resources.limits.keys().map(|name| name.as_str());
+        names.find(|name| {
+            name.contains('/') && !is_own(name) && offered.iter().all(|offer| offer != name)
+        })
+    }
+
+    fn follow(&mut self, pod: &Pod, probe: &Probe, unoffered: Option<&str>) -> Step {
         let events = self.cluster.probe_events.values();
         let own = Vec::from_iter(events.filter(|event| event.involved_object.uid == pod.uid()));
-        match answer::standing(pod, &own, probe, self.now) {
+        match answer::standing(pod, &own, probe, unoffered, self.now) {
             Standing::Answered(outcome, message) => Step::Answer(outcome, message),
             Standing::OpenUntil(end) => {
                 self.deadline = self.deadline.into_iter().chain([end]).min();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use shimwright_api::{NodeInstallation, Probe, ProbeProgram, ProbeRequest, labels};
@@ -31,6 +32,9 @@ pub(super) fn describe(
     annotations.extend(probe.annotations.iter().map(|(key, text)| (key.as_str(), text.as_str())));
     let node =
         json!({"key": "metadata.name", "operator": "In", "values": [installation.name_any()]});
+    // `kubectl drain` stops at a pod that has no controller.
+    let owner =
+        installation.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
     serde_json::from_value(json!({
         "metadata": {
             "name": request.pod_name(),
@@ -41,7 +45,7 @@ pub(super) fn describe(
                 "sidecar.istio.io/inject": "false",
             },
             "annotations": annotations,
-            "ownerReferences": [installation.owner_ref(&())],
+            "ownerReferences": [owner],
         },
         "spec": {
             // With `nodeName`, it could take room that the scheduler has promised to another pod,
@@ -99,8 +103,13 @@ fn resources(probe: &Probe) -> Value {
     let mut resources = json!(probe.resources);
     if probe.image.is_none() && resources["limits"]["memory"].is_null() {
         resources["limits"]["memory"] = json!(probe.memory_limit().to_string());
-        if resources["requests"]["memory"].is_null() {
-            resources["requests"]["memory"] = json!("0");
+    }
+    // A quota on requests refuses a pod that leaves one out.
+    for name in ["cpu", "memory"] {
+        if resources["requests"][name].is_null()
+            && !probe.resources.limits.keys().any(|limited| *limited == name)
+        {
+            resources["requests"][name] = json!("0");
         }
     }
     resources

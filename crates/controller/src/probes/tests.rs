@@ -166,7 +166,7 @@ fn a_node_gets_no_pod_under_a_handler_that_it_was_not_ordered() {
     let mut bench = Bench::asked(json!({}));
     bench.ask(&[(1, "other")]);
     assert_eq!(bench.settle(), ["answers"]);
-    assert_eq!(bench.outcome_after(0), Some(ProbeOutcome::Failed));
+    assert_eq!(bench.outcome_after(0), Some(ProbeOutcome::NotRun));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_users_probe_reaches_the_pod_as_written() {
     let container = &pod["spec"]["containers"][0];
     assert_eq!(container["image"], "example.com/cuda:1");
     assert_eq!(container["command"][2], "echo $$(date) $$$$");
-    assert_eq!(container["resources"], json!({"limits": {"nvidia.com/gpu": "1"}}));
+    assert_eq!(container["resources"]["limits"], json!({"nvidia.com/gpu": "1"}));
     assert_eq!(pod["metadata"]["annotations"]["a"], "b");
     assert_eq!(pod["spec"]["hostUsers"], false);
     assert_eq!(bench.plan().deadline, Some(START + Duration::from_secs(181)));
@@ -198,11 +198,29 @@ fn a_full_node_is_told_at_once_and_the_answer_goes_with_the_request() {
 }
 
 #[test]
-fn a_device_that_is_not_offered_yet_is_waited_for() {
-    let probe = json!({"resources": {"limits": {"nvidia.com/gpu": 1}}});
-    let mut bench = Bench::asked(probe).with_status(unschedulable());
-    assert_eq!(bench.outcome_after(29), None);
-    assert_eq!(bench.outcome_after(31), Some(ProbeOutcome::NotRun));
+fn a_device_that_is_taken_means_no_room_and_one_that_never_comes_fails() {
+    for (device, at_once, at_last) in [
+        ("nvidia.com/gpu", Some(ProbeOutcome::NotRun), ProbeOutcome::NotRun),
+        ("nvidia.com/gpuu", None, ProbeOutcome::Failed),
+    ] {
+        let mut bench = Bench::asked(json!({"resources": {"limits": {device: 1}}}))
+            .with_status(unschedulable());
+        let node =
+            json!({"metadata": {"name": "a"}, "status": {"allocatable": {"nvidia.com/gpu": "1"}}});
+        bench.cluster.nodes.observe(Apply(serde_json::from_value(node).unwrap()));
+        assert_eq!(bench.outcome_after(0), at_once);
+        assert_eq!(bench.outcome_after(301), Some(at_last));
+    }
+}
+
+#[test]
+fn a_container_that_a_webhook_has_added_does_not_fail_the_handler() {
+    let injected = json!({"name": "mesh", "state": {"terminated": {"exitCode": 1}}});
+    let status = json!({"phase": "Failed", "initContainerStatuses": [injected]});
+    assert_eq!(
+        Bench::asked(json!({})).with_status(status).outcome_after(0),
+        Some(ProbeOutcome::NotRun)
+    );
 }
 
 #[test]

@@ -137,7 +137,11 @@ impl Progress {
         let mut wanted = subject.spec.iter().flat_map(|it| &it.classes);
         let classes_exist =
             wanted.all(|class| class.names().all(|name| exists(name, class.handler())));
+        let shortfalls = standings
+            .iter()
+            .filter_map(|(node, standing)| Some((node.name, standing.shortfall()?)));
         let evidence = Evidence {
+            shortfalls: shortfalls.collect(),
             subject,
             counts,
             phases: &phases,

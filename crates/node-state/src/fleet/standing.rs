@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Hold, Name, Phase, PodPolicy, Reason, RemovalPolicy, RuntimeReport, State,
-    Unreadable,
+    Assignment, HandlerProof, Hold, Name, Phase, PodPolicy, Reason, RemovalPolicy, RuntimeReport,
+    State, Unreadable,
 };
 
 use super::builds::Awaited;
@@ -394,6 +394,11 @@ impl<'a> Standing<'a> {
             (None, None) => return None,
         };
         Some(Obstacle { reason: "WriteRefused", message })
+    }
+
+    /// What was proven in place of a Pod, on a node that has the revision.
+    pub(super) fn shortfall(&self) -> Option<&HandlerProof> {
+        self.answer.filter(|_| self.phase == Phase::Installed)?.proof.as_ref()?.shortfall()
     }
 
     /// Why the node is in its phase, if it is for a reason of its own.

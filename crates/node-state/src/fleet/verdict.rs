@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::{NodeCounts, Phase, PhaseSummary};
+use shimwright_api::{HandlerProof, NodeCounts, Phase, PhaseSummary};
 
 use super::progress::Queue;
 use super::standing::Obstacle;
@@ -40,6 +40,8 @@ pub(super) struct Evidence<'a> {
     pub(super) is_silenced: bool,
     /// What keeps the operator from the first node that it cannot read or write.
     pub(super) obstacle: Option<Obstacle>,
+    /// The nodes that have the revision and ran no Pod, each with what it has proven instead.
+    pub(super) shortfalls: Vec<(&'a str, &'a HandlerProof)>,
 }
 
 impl Evidence<'_> {
@@ -165,12 +167,12 @@ impl Evidence<'_> {
             .into_iter()
             .filter(|it| it.0 > 0)
             .map(|(count, what)| format!(", and {count} {what}"));
-        self.verdict(
-            Kind::Ready,
-            "Proven",
-            format!("proven on {}{}", nodes(updated), others.collect::<String>()),
-            &[Ineligible],
-        )
+        let mut message = format!("proven on {}{}", nodes(updated), others.collect::<String>());
+        if let Some((node, proof)) = self.shortfalls.first() {
+            message +=
+                &format!("; {} without a Pod, as {node}, where {proof}", self.shortfalls.len());
+        }
+        self.verdict(Kind::Ready, "Proven", message, &[Ineligible])
     }
 }
 

@@ -46,6 +46,8 @@ impl Wait {
 #[derive(Default)]
 struct Group {
     done: usize,
+    /// Done, with every Pod of its proof.
+    proven: usize,
     failed: usize,
     /// Not Ready in a turn for what is asked now. Some of these have failed, too.
     dark: usize,
@@ -77,6 +79,8 @@ impl Group {
         let is_settled =
             matches!(standing.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
         self.done += usize::from(standing.phase == Phase::Installed);
+        self.proven +=
+            usize::from(standing.phase == Phase::Installed && standing.shortfall().is_none());
         // A node that an earlier spec silenced keeps its slot, but must not stop the fix.
         let is_failed = standing.phase == Phase::FailedToInstall && !standing.is_outdated;
         let is_dark = standing.is_dark && !standing.is_outdated;
@@ -160,7 +164,8 @@ impl<'a> Wave<'a> {
         if !standing.is_wanted {
             return Ok(());
         }
-        match self.kinds.get(&self.subject.kind(node)).filter(|kind| kind.done > 0) {
+        // A node that had no room for its Pod has shown too little, so the next is a canary too.
+        match self.kinds.get(&self.subject.kind(node)).filter(|kind| kind.proven > 0) {
             None => refuse_if(
                 self.kinds.get(&self.subject.kind(node)).is_some_and(|it| it.in_flight > 0),
                 Wait::Canary,

@@ -236,3 +236,25 @@ fn a_node_that_leaves_and_waits_for_a_pod_holds_up_neither_a_zone_nor_the_contro
         assert_eq!(cluster.those(|node| node.orders().is_some()), "a", "{key}");
     }
 }
+
+#[test]
+fn a_node_that_ran_no_pod_is_no_canary_and_the_status_names_it() {
+    let spec = json!({"rollout": {"maxUnavailable": 4}});
+    let mut cluster = Cluster::installed(&["a", "b", "c", "d"], spec);
+    cluster.upgrade("1");
+    cluster.node("a").finish();
+    let report = cluster.node("a").report();
+    let handler = json!({"handler": "vm", "method": "Listing", "message": "no room"});
+    let proof =
+        json!({"revision": report.revision, "time": "2030-01-01T00:00:00Z", "handlers": [handler]});
+    report.proof = serde_json::from_value(proof).unwrap();
+    for wave in ["b", "cd"] {
+        cluster.settle();
+        assert_eq!(cluster.turns(), wave);
+        wave.split_inclusive(|_| true).for_each(|node| cluster.node(node).finish());
+    }
+    cluster.settle();
+    let message =
+        "proven on 4 nodes; 1 without a Pod, as a, where handler vm is only listed: no room";
+    assert_eq!(cluster.verdict(), ("Proven", message));
+}

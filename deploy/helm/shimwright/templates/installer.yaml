@@ -70,7 +70,7 @@ spec:
       tolerations: [{operator: Exists}]
       # To find containerd's process from its socket.
       hostPID: true
-      # A change that is under way is finished, or undone, first.
+      # A change that is under way is finished first. One that takes longer is undone by the node.
       terminationGracePeriodSeconds: 180
       volumes:
         - name: host

@@ -118,7 +118,8 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
         let (code, printed) = shell.try_run(script)?;
         assert!(
             code == 4
-                && printed.contains("    a: handler shimwright-crun failed its proof")
+                && printed.contains("failed its trial")
+                && printed.contains("out of luck")
                 && !printed.contains('\x1b'),
             "{printed}"
         );

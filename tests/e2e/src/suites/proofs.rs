@@ -17,6 +17,7 @@ tests![
     an_upgrade_that_only_a_real_pod_trips_over_is_undone,
     a_change_that_breaks_only_pods_of_the_default_handler_is_undone,
     a_users_own_probe_decides,
+    a_pod_that_started_during_a_failed_proof_keeps_its_shim,
     a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held,
     a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion,
 ];
@@ -149,11 +150,11 @@ fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
     let daemon = node.containerd_pid()?;
     let mut endless = script("sleep 1000");
     endless["timeout"] = json!("3s");
-    let invalid = json!({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}});
+    let invalid = json!({"annotations": {"controller.kubernetes.io/pod-deletion-cost": "much"}});
     for (probe, words) in [
         (script("echo no GPU found; exit 3"), "no GPU found"),
         (json!({"image": format!("{BUSYBOX_IMAGE}-typo")}), "not found"),
-        (invalid, "must be less than or equal to cpu limit"),
+        (invalid, "is invalid"),
         (endless, "within 3 s"),
     ] {
         runtime.spec["classes"][0]["probe"] = probe;
@@ -161,6 +162,26 @@ fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
     }
     assert_eq!(node.containerd_pid()?, daemon);
     assert_no_probe_is_left(scene, &node)
+}
+
+fn a_pod_that_started_during_a_failed_proof_keeps_its_shim(scene: &Scene<'_>) -> Result {
+    let (node, mut shim) = (scene.node(V2_1)?, scene.shim(V2_1)?);
+    shim.install()?;
+    let file = shim.spec["artifacts"][0]["to"].take();
+    shim.set_program(&[scene.lab.runc_shim(V2_1)?, b"newer".to_vec()].concat())?;
+    shim.spec["artifacts"][0]["to"] = file;
+    shim.spec["classes"][0]["probe"] =
+        json!({"image": BUSYBOX_IMAGE, "command": ["sh", "-c", "sleep 4321; exit 3"]});
+    shim.apply()?;
+    eventually("the probe", || node.run(&["pgrep", "-fx", "sleep 4321"]))?;
+    let pod = scene.pod(&node, Some(&shim.name))?;
+    let failed = pod.shim()?;
+    node.run(&["pkill", "-fx", "sleep 4321"])?;
+    shim.wait_for_failure(&node, "ProofFailed")?;
+    assert!(node.path(&failed).exists());
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    Ok(eventually("the revision to go", || expect(!node.path(&failed).exists(), &failed))?)
 }
 
 fn a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held(
@@ -185,6 +206,7 @@ fn a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held(
     let proof = proven_handlers(&runtime, &node)?[0].take();
     assert_eq!(proof["method"], "Container");
     assert_mentions(&proof["message"], "Too many pods");
+    runtime.wait_until_it_says("1 without a Pod")?;
     assert_no_probe_is_left(scene, &node)?;
     pod.assert_undisturbed()
 }
