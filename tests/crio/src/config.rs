@@ -10,13 +10,20 @@ use crate::Result;
 
 const KNOWN_ANNOTATIONS: [&str; 2] = ["io.kubernetes.cri-o.Devices", "io.kubernetes.cri-o.ShmSize"];
 
+/// A handler that has been loaded.
+pub(crate) struct Handler {
+    pub(crate) path: PathBuf,
+    /// A shim has none.
+    pub(crate) conmon: Option<PathBuf>,
+}
+
 /// Every file of the drop-in tree counts, whatever its name.
 pub(crate) fn load(main: &Path, drop_ins: &Path) -> Result<Table> {
     let mut config = Table::new();
     let mut pending = vec![drop_ins.to_owned(), main.to_owned()];
     while let Some(path) = pending.pop() {
         if path.is_dir() {
-            let mut entries: Vec<_> = path.read_dir()?.flatten().map(|it| it.path()).collect();
+            let mut entries: Vec<_> = path.read_dir()?.flatten().map(|entry| entry.path()).collect();
             entries.sort();
             pending.extend(entries.into_iter().rev());
         } else if path.exists() {
@@ -50,29 +57,35 @@ pub(crate) fn ensure_devices_exist(config: &Table) -> Result<()> {
     Ok(())
 }
 
-/// Each handler's binary. An invalid one is dropped, but a missing conmon is fatal.
-pub(crate) fn usable_handlers(config: &Table) -> Result<BTreeMap<String, PathBuf>> {
-    let runtime = config.get("crio").and_then(|it| it.get("runtime")).ok_or("no [crio.runtime]")?;
-    let mut usable = BTreeMap::new();
-    for (name, handler) in runtime.get("runtimes").and_then(Value::as_table).into_iter().flatten() {
-        let text = |key| handler.get(key).and_then(Value::as_str).filter(|it| !it.is_empty());
+/// An invalid handler is dropped, also from `config`, but a missing conmon is fatal.
+pub(crate) fn load_handlers(config: &mut Table) -> Result<BTreeMap<String, Handler>> {
+    let runtime = config.get_mut("crio").and_then(|crio| crio.get_mut("runtime"));
+    let runtime = runtime.ok_or("no [crio.runtime]")?;
+    let shared_conmon = text(runtime, "conmon").map(str::to_owned);
+    let tables = runtime.get_mut("runtimes").and_then(Value::as_table_mut).ok_or("no handlers")?;
+    let mut loaded = BTreeMap::new();
+    for (name, table) in &*tables {
+        let text = |key| text(table, key);
         let path = text("runtime_path").map_or(Path::new("/usr/sbin").join(name), PathBuf::from);
         let is_vm = text("runtime_type") == Some("vm");
-        let conmon = text("monitor_path").or(runtime.get("conmon").and_then(Value::as_str));
-        if !is_vm
-            && !Path::new(conmon.filter(|it| !it.is_empty()).unwrap_or("/usr/bin/conmon")).exists()
-        {
+        let conmon = shared_conmon.as_deref().or(text("monitor_path")).unwrap_or("/usr/bin/conmon");
+        if !is_vm && !Path::new(conmon).exists() {
             return Err(format!("no conmon for {name}").into());
         }
-        let annotations = handler.get("allowed_annotations").and_then(Value::as_array);
-        let is_known = |it: &Value| KNOWN_ANNOTATIONS.contains(&it.as_str().unwrap_or_default());
+        let annotations = table.get("allowed_annotations").and_then(Value::as_array);
+        let is_known = |name: &Value| KNOWN_ANNOTATIONS.contains(&name.as_str().unwrap_or_default());
         if path.exists()
             && (!is_vm || crate::is_new() || path.to_string_lossy().ends_with("-v2"))
-            && text("runtime_config_path").is_none_or(|it| is_vm && Path::new(it).exists())
+            && text("runtime_config_path").is_none_or(|file| is_vm && Path::new(file).exists())
             && annotations.into_iter().flatten().all(is_known)
         {
-            usable.insert(name.clone(), path);
+            loaded.insert(name.clone(), Handler { path, conmon: (!is_vm).then(|| conmon.into()) });
         }
     }
-    Ok(usable)
+    tables.retain(|name, _| loaded.contains_key(name));
+    Ok(loaded)
+}
+
+fn text<'a>(table: &'a Value, key: &str) -> Option<&'a str> {
+    table.get(key)?.as_str().filter(|text| !text.is_empty())
 }

@@ -1,8 +1,11 @@
-//! A stand-in for CRI-O, which cannot run in the lab. It starts no container.
+//! A stand-in for CRI-O, which Debian lacks. It loads its config and answers as CRI-O does, and has
+//! the node's containerd run its containers.
 //!
 //! It shares no code with Shimwright, so that it can disagree with it.
 
 mod config;
+mod conmon;
+mod engine;
 mod sandboxes;
 mod server;
 mod wire;
@@ -37,12 +40,13 @@ struct Args {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    let config = config::load(&args.config, &args.config_dir)?;
+    let mut config = config::load(&args.config, &args.config_dir)?;
     config::ensure_devices_exist(&config)?;
     if args.command.is_some() {
         print!("{config}");
         return Ok(());
     }
-    let handlers = config::usable_handlers(&config)?;
-    server::serve(server::Loaded { version: version(), config, handlers }).await
+    let handlers = config::load_handlers(&mut config)?;
+    let engine = engine::Engine::with_handlers(&handlers)?;
+    server::Server { version: version(), config, handlers, engine }.serve().await
 }

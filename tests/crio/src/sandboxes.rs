@@ -1,48 +1,40 @@
-//! Its pods. Each is a file, so it outlasts a restart as CRI-O's do, and a test can add one.
+//! Pods that a test has planted, for states that are hard to bring about. Each is a file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::Result;
+use crate::wire;
 
 const FOLDER: &str = "/run/crio-sandboxes";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Sandbox {
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-    pub(crate) uid: String,
-    pub(crate) labels: BTreeMap<String, String>,
+pub(crate) struct Planted {
+    namespace: String,
+    name: String,
+    uid: String,
     /// Empty for the default one. Without it, the sandbox's status cannot be had.
     pub(crate) handler: Option<String>,
-    pub(crate) stopped: bool,
+    stopped: bool,
 }
 
-fn path_of(id: &str) -> PathBuf {
-    Path::new(FOLDER).join(id)
-}
-
-impl Sandbox {
+impl Planted {
     pub(crate) fn load(id: &str) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(path_of(id)).ok()?).ok()
+        serde_json::from_slice(&std::fs::read(Path::new(FOLDER).join(id)).ok()?).ok()
     }
 
-    /// By id.
-    pub(crate) fn all() -> BTreeMap<String, Self> {
+    pub(crate) fn list() -> Vec<wire::PodSandbox> {
         let files = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
         let ids = files.filter_map(|file| file.file_name().into_string().ok());
-        ids.filter_map(|id| Self::load(&id).map(|sandbox| (id, sandbox))).collect()
+        let by_id = BTreeMap::from_iter(ids.filter_map(|id| Some((id.clone(), Self::load(&id)?))));
+        by_id.into_iter().map(|(id, planted)| planted.listed_as(id)).collect()
     }
 
-    pub(crate) fn save(&self, id: &str) -> Result<()> {
-        std::fs::create_dir_all(FOLDER)?;
-        Ok(std::fs::write(path_of(id), serde_json::to_vec(self)?)?)
-    }
-
-    pub(crate) fn remove(id: &str) -> Result<()> {
-        Ok(std::fs::remove_file(path_of(id))?)
+    fn listed_as(self, id: String) -> wire::PodSandbox {
+        let Self { namespace, name, uid, stopped, .. } = self;
+        let metadata = Some(wire::Metadata { name, uid, namespace, attempt: 0 });
+        wire::PodSandbox { id, metadata, state: stopped.into(), ..Default::default() }
     }
 }

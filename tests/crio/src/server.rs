@@ -1,65 +1,157 @@
-//! The CRI calls. A sandbox "starts" if its handler's binary answers `--version`.
+//! The calls that CRI-O answers otherwise than containerd does. The rest are passed on.
 
 use std::collections::BTreeMap;
-use std::future::{Ready, ready};
-use std::path::PathBuf;
-use std::process::Command;
+use std::pin::Pin;
+use std::sync::Arc;
 
 use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use prost::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::Status;
 
 use crate::Result;
-use crate::sandboxes::Sandbox;
+use crate::config::Handler;
+use crate::conmon::Conmon;
+use crate::engine::Engine;
+use crate::sandboxes::Planted;
 use crate::wire::{self, Named};
 
 const SOCKET: &str = "/var/run/crio/crio.sock";
 
-/// What it read as it started.
-#[derive(Clone)]
-pub(crate) struct Loaded {
+pub(crate) struct Server {
     pub(crate) version: &'static str,
+    /// What it read as it started.
     pub(crate) config: toml::Table,
-    pub(crate) handlers: BTreeMap<String, PathBuf>,
+    pub(crate) handlers: BTreeMap<String, Handler>,
+    pub(crate) engine: Engine,
 }
 
-pub(crate) async fn serve(loaded: Loaded) -> Result<()> {
-    std::fs::create_dir_all("/var/run/crio")?;
-    let _ = std::fs::remove_file(SOCKET);
-    let routes = axum::Router::new().fallback(move |request| answer(loaded.clone(), request));
-    Ok(axum::serve(tokio::net::UnixListener::bind(SOCKET)?, routes).await?)
-}
+impl Server {
+    pub(crate) async fn serve(self) -> Result<()> {
+        std::fs::create_dir_all("/var/run/crio")?;
+        let _ = std::fs::remove_file(SOCKET);
+        let server = Arc::new(self);
+        let routes = axum::Router::new()
+            .fallback(move |request| async move { server.answer(request).await });
+        Ok(axum::serve(tokio::net::UnixListener::bind(SOCKET)?, routes).await?)
+    }
 
-async fn answer(Loaded { version, config, handlers }: Loaded, request: Request) -> Response {
-    match request.uri().path().trim_start_matches("/runtime.v1.RuntimeService/") {
-        "/config" => config.to_string().into_response(),
-        "Version" => {
-            let (runtime_name, runtime_version) = ("cri-o".to_owned(), version.to_owned());
-            unary(request, |()| Ok(wire::VersionResponse { runtime_name, runtime_version })).await
+    async fn answer(&self, request: Request) -> Response {
+        match request.uri().path().trim_start_matches("/runtime.v1.RuntimeService/") {
+            "/config" => self.config.to_string().into_response(),
+            "Version" => unary(request, |()| async { Ok(self.identity()) }).await,
+            "Status" => unary(request, |()| async { Ok(self.status()) }).await,
+            "RuntimeConfig" => unary(request, |()| async { Ok(self.runtime_config()) }).await,
+            "ListPodSandbox" => unary(request, |filter| self.list_sandboxes(filter)).await,
+            "PodSandboxStatus" => unary(request, |asked| self.sandbox_status(asked)).await,
+            "StartContainer" => unary(request, |id| self.start_container(id)).await,
+            // The rest of CRI, and none of containerd's own API.
+            other if !other.starts_with('/') || other.starts_with("/runtime.v1.") => {
+                self.engine.clone().relay(request).await
+            }
+            _ => StatusCode::NOT_FOUND.into_response(),
         }
-        "Status" => {
-            let names = handlers.keys().cloned().chain([String::new()]);
-            let info = [("config".to_owned(), r#"{"sandboxImage": "pause"}"#.to_owned())].into();
-            let runtime_handlers = names.map(|name| Named { name }).collect();
-            unary(request, |()| Ok(wire::StatusResponse { info, runtime_handlers })).await
+    }
+
+    fn setting(&self, key: &str) -> Option<&str> {
+        self.config.get("crio")?.get("runtime")?.get(key)?.as_str()
+    }
+
+    fn identity(&self) -> wire::VersionResponse {
+        wire::VersionResponse {
+            version: "0.1.0".to_owned(),
+            runtime_name: "cri-o".to_owned(),
+            runtime_version: self.version.to_owned(),
+            runtime_api_version: "v1".to_owned(),
         }
-        "RuntimeConfig" => {
-            let manager =
-                config.get("crio").and_then(|crio| crio.get("runtime")?.get("cgroup_manager"));
-            let linux =
-                Some(wire::LinuxRuntimeConfig { is_cgroupfs: manager == Some(&"cgroupfs".into()) });
-            unary(request, |()| Ok(wire::RuntimeConfigResponse { linux })).await
+    }
+
+    fn status(&self) -> wire::StatusResponse {
+        let met = |kind: &str| wire::Condition { kind: kind.to_owned(), is_met: true };
+        let conditions = vec![met("RuntimeReady"), met("NetworkReady")];
+        // The default handler is listed once more, with no name.
+        let names = self.handlers.keys().cloned().chain([String::new()]);
+        wire::StatusResponse {
+            status: Some(wire::RuntimeStatus { conditions }),
+            info: [("config".to_owned(), json!({"sandboxImage": "pause"}).to_string())].into(),
+            runtime_handlers: names.map(|name| Named { name }).collect(),
         }
-        "ListPodSandbox" => unary(request, |()| Ok(list_sandboxes())).await,
-        "PodSandboxStatus" => unary(request, sandbox_status).await,
-        "RunPodSandbox" => unary(request, |wanted| run_sandbox(&handlers, wanted)).await,
-        "StopPodSandbox" => unary(request, stop_sandbox).await,
-        "RemovePodSandbox" => {
-            unary(request, |id: Named| Sandbox::remove(&id.name).map_err(unknown)).await
+    }
+
+    fn runtime_config(&self) -> wire::RuntimeConfigResponse {
+        let is_cgroupfs = self.setting("cgroup_manager") == Some("cgroupfs");
+        wire::RuntimeConfigResponse { linux: Some(wire::LinuxRuntimeConfig { is_cgroupfs }) }
+    }
+
+    async fn list_sandboxes(
+        &self,
+        request: wire::ListPodSandboxRequest,
+    ) -> tonic::Result<wire::ListPodSandboxResponse> {
+        let mut list: wire::ListPodSandboxResponse =
+            self.engine.call("ListPodSandbox", request).await?;
+        list.items.extend(Planted::list());
+        Ok(list)
+    }
+
+    /// Only the verbose status has the handler, as an annotation.
+    async fn sandbox_status(
+        &self,
+        request: wire::StatusRequest,
+    ) -> tonic::Result<wire::PodSandboxStatusResponse> {
+        let (status, handler) = self.sandbox_and_handler(&request.id).await?;
+        let spec = json!({"annotations": {"io.kubernetes.cri-o.RuntimeHandler": handler}});
+        let info = ("info".to_owned(), json!({"runtimeSpec": spec}).to_string());
+        let info = request.verbose.then_some(info).into_iter().collect();
+        Ok(wire::PodSandboxStatusResponse { status: Some(status), info })
+    }
+
+    async fn sandbox_and_handler(
+        &self,
+        id: &str,
+    ) -> tonic::Result<(wire::PodSandboxStatus, String)> {
+        if let Some(planted) = Planted::load(id) {
+            let handler = planted.handler.ok_or(unknown("creating sandbox info"))?;
+            return Ok((wire::PodSandboxStatus::default(), handler));
         }
-        other => Status::unimplemented(other).into_http(),
+        let request = wire::StatusRequest { id: id.to_owned(), verbose: false };
+        let response: wire::PodSandboxStatusResponse =
+            self.engine.call("PodSandboxStatus", request).await?;
+        let mut status = response.status.unwrap_or_default();
+        let handler = std::mem::take(&mut status.runtime_handler);
+        Ok((status, handler))
+    }
+
+    async fn start_container(&self, container: Named) -> tonic::Result<()> {
+        let id = container.name.clone();
+        let (labels, info) = self.labels_and_info(&id).await?;
+        let sandbox = info["sandboxID"].as_str().unwrap_or_default();
+        let (_, asked) = self.sandbox_and_handler(sandbox).await?;
+        let name = if asked.is_empty() { self.setting("default_runtime") } else { Some(&*asked) };
+        let handler = name.and_then(|name| self.handlers.get(name));
+        let handler = handler.ok_or(unknown(format!("failed to find runtime handler {asked}")))?;
+        let program = handler.conmon.as_ref().ok_or(unknown("the stand-in runs no shim"))?;
+        let conmon = Conmon::start(program, &handler.path, &id, &labels).await?;
+        self.engine.call::<_, ()>("StartContainer", container).await?;
+        // One that has already ended has none.
+        if let Some(pid) = self.labels_and_info(&id).await?.1["pid"].as_u64().filter(|pid| *pid > 0)
+        {
+            conmon.follow(pid).await?;
+        }
+        Ok(())
+    }
+
+    async fn labels_and_info(
+        &self,
+        container: &str,
+    ) -> tonic::Result<(BTreeMap<String, String>, Value)> {
+        let request = wire::StatusRequest { id: container.to_owned(), verbose: true };
+        let response: wire::ContainerStatusResponse =
+            self.engine.call("ContainerStatus", request).await?;
+        let info = response.info.get("info").map_or("", String::as_str);
+        let info = serde_json::from_str(info).map_err(unknown)?;
+        Ok((response.status.unwrap_or_default().labels, info))
     }
 }
 
@@ -67,68 +159,32 @@ fn unknown(error: impl ToString) -> Status {
     Status::unknown(error.to_string())
 }
 
-fn find(id: &str) -> tonic::Result<Sandbox> {
-    Sandbox::load(id).ok_or(Status::not_found("could not find pod"))
-}
+type Answer<'a, Out> = Pin<Box<dyn Future<Output = tonic::Result<Out>> + Send + 'a>>;
 
-fn list_sandboxes() -> wire::ListPodSandboxResponse {
-    let describe = |(id, sandbox): (String, Sandbox)| {
-        let Sandbox { namespace, name, uid, labels, stopped, .. } = sandbox;
-        let metadata = Some(wire::Metadata { name, uid, namespace });
-        wire::PodSandbox { id, metadata, state: stopped.into(), labels }
-    };
-    wire::ListPodSandboxResponse { items: Sandbox::all().into_iter().map(describe).collect() }
-}
+struct Once<'a, In, Out>(Option<Box<dyn FnOnce(In) -> Answer<'a, Out> + Send + 'a>>);
 
-fn sandbox_status(
-    request: wire::PodSandboxStatusRequest,
-) -> tonic::Result<wire::PodSandboxStatusResponse> {
-    let handler = find(&request.id)?.handler.ok_or(unknown("creating sandbox info"))?;
-    let spec = json!({"annotations": {"io.kubernetes.cri-o.RuntimeHandler": handler}});
-    let info = ("info".to_owned(), json!({"runtimeSpec": spec}).to_string());
-    Ok(wire::PodSandboxStatusResponse {
-        info: request.verbose.then_some(info).into_iter().collect(),
-    })
-}
-
-fn run_sandbox(
-    handlers: &BTreeMap<String, PathBuf>,
-    request: wire::RunPodSandboxRequest,
-) -> tonic::Result<Named> {
-    let asked = request.runtime_handler;
-    let path = handlers.get(if asked.is_empty() { "runc" } else { &asked });
-    let path = path.ok_or(unknown("failed to find runtime handler"))?;
-    if !Command::new(path).arg("--version").status()?.success() {
-        return Err(unknown("container create failed"));
-    }
-    let wire::PodSandboxConfig { metadata, labels } = request.config.unwrap_or_default();
-    let wire::Metadata { name, uid, namespace } = metadata.unwrap_or_default();
-    let id = format!("sandbox-{uid}");
-    let sandbox = Sandbox { namespace, name, uid, labels, handler: Some(asked), stopped: false };
-    sandbox.save(&id).map(|()| Named { name: id }).map_err(unknown)
-}
-
-fn stop_sandbox(id: Named) -> tonic::Result<()> {
-    Sandbox { stopped: true, ..find(&id.name)? }.save(&id.name).map_err(unknown)
-}
-
-struct Once<F>(Option<F>);
-
-impl<In, Out, F: FnOnce(In) -> tonic::Result<Out>> tonic::server::UnaryService<In> for Once<F> {
+impl<'a, In: Send + 'a, Out: 'a> tonic::server::UnaryService<In> for Once<'a, In, Out> {
     type Response = Out;
-    type Future = Ready<tonic::Result<tonic::Response<Out>>>;
+    type Future = Answer<'a, tonic::Response<Out>>;
 
     fn call(&mut self, request: tonic::Request<In>) -> Self::Future {
         let handle = self.0.take().ok_or(Status::internal("called twice"));
-        ready(handle.and_then(|it| it(request.into_inner())).map(tonic::Response::new))
+        Box::pin(async { handle?(request.into_inner()).await.map(tonic::Response::new) })
     }
 }
 
-async fn unary<In, Out>(request: Request, handle: impl FnOnce(In) -> tonic::Result<Out>) -> Response
+fn unary<'a, In, Out, Pending>(
+    request: Request,
+    handle: impl FnOnce(In) -> Pending + Send + 'a,
+) -> Pin<Box<dyn Future<Output = Response> + Send + 'a>>
 where
     In: Message + Default + 'static,
     Out: Message + 'static,
+    Pending: Future<Output = tonic::Result<Out>> + Send + 'a,
 {
-    let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
-    grpc.unary(Once(Some(handle)), request).await.into_response()
+    let service: Once<'a, In, Out> = Once(Some(Box::new(|asked| Box::pin(handle(asked)))));
+    Box::pin(async {
+        let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
+        grpc.unary(service, request).await.into_response()
+    })
 }

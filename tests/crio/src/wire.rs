@@ -1,4 +1,4 @@
-//! The messages of CRI that it answers with.
+//! The messages of CRI that it reads or writes. One that it only passes on is kept as bytes.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,8 @@ use prost::Message;
 
 #[derive(Message)]
 pub(crate) struct StatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) status: Option<RuntimeStatus>,
     #[prost(btree_map = "string, string", tag = "2")]
     pub(crate) info: BTreeMap<String, String>,
     #[prost(message, repeated, tag = "3")]
@@ -13,14 +15,32 @@ pub(crate) struct StatusResponse {
 }
 
 #[derive(Message)]
+pub(crate) struct RuntimeStatus {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) conditions: Vec<Condition>,
+}
+
+#[derive(Message)]
+pub(crate) struct Condition {
+    #[prost(string, tag = "1")]
+    pub(crate) kind: String,
+    #[prost(bool, tag = "2")]
+    pub(crate) is_met: bool,
+}
+
+#[derive(Message)]
 pub(crate) struct VersionResponse {
+    #[prost(string, tag = "1")]
+    pub(crate) version: String,
     #[prost(string, tag = "2")]
     pub(crate) runtime_name: String,
     #[prost(string, tag = "3")]
     pub(crate) runtime_version: String,
+    #[prost(string, tag = "4")]
+    pub(crate) runtime_api_version: String,
 }
 
-/// A handler, or the id of a sandbox.
+/// A handler, or the id of a container.
 #[derive(Message)]
 pub(crate) struct Named {
     #[prost(string, tag = "1")]
@@ -41,22 +61,6 @@ pub(crate) struct LinuxRuntimeConfig {
 }
 
 #[derive(Message)]
-pub(crate) struct RunPodSandboxRequest {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) config: Option<PodSandboxConfig>,
-    #[prost(string, tag = "2")]
-    pub(crate) runtime_handler: String,
-}
-
-#[derive(Message)]
-pub(crate) struct PodSandboxConfig {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) metadata: Option<Metadata>,
-    #[prost(btree_map = "string, string", tag = "6")]
-    pub(crate) labels: BTreeMap<String, String>,
-}
-
-#[derive(Message)]
 pub(crate) struct Metadata {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
@@ -64,6 +68,14 @@ pub(crate) struct Metadata {
     pub(crate) uid: String,
     #[prost(string, tag = "3")]
     pub(crate) namespace: String,
+    #[prost(uint32, tag = "4")]
+    pub(crate) attempt: u32,
+}
+
+#[derive(Message)]
+pub(crate) struct ListPodSandboxRequest {
+    #[prost(bytes, optional, tag = "1")]
+    pub(crate) filter: Option<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -82,12 +94,17 @@ pub(crate) struct PodSandbox {
     /// 0 is ready, and 1 is not.
     #[prost(int32, tag = "3")]
     pub(crate) state: i32,
+    #[prost(int64, tag = "4")]
+    pub(crate) created_at: i64,
     #[prost(btree_map = "string, string", tag = "5")]
     pub(crate) labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub(crate) annotations: BTreeMap<String, String>,
 }
 
+/// For the status of a sandbox, or of a container.
 #[derive(Message)]
-pub(crate) struct PodSandboxStatusRequest {
+pub(crate) struct StatusRequest {
     #[prost(string, tag = "1")]
     pub(crate) id: String,
     #[prost(bool, tag = "2")]
@@ -96,6 +113,45 @@ pub(crate) struct PodSandboxStatusRequest {
 
 #[derive(Message)]
 pub(crate) struct PodSandboxStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) status: Option<PodSandboxStatus>,
     #[prost(btree_map = "string, string", tag = "2")]
     pub(crate) info: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(crate) struct PodSandboxStatus {
+    #[prost(string, tag = "1")]
+    pub(crate) id: String,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) metadata: Option<Metadata>,
+    #[prost(int32, tag = "3")]
+    pub(crate) state: i32,
+    #[prost(int64, tag = "4")]
+    pub(crate) created_at: i64,
+    #[prost(bytes, optional, tag = "5")]
+    pub(crate) network: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "6")]
+    pub(crate) linux: Option<Vec<u8>>,
+    #[prost(btree_map = "string, string", tag = "7")]
+    pub(crate) labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub(crate) annotations: BTreeMap<String, String>,
+    /// CRI-O leaves it empty.
+    #[prost(string, tag = "9")]
+    pub(crate) runtime_handler: String,
+}
+
+#[derive(Message)]
+pub(crate) struct ContainerStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) status: Option<ContainerStatus>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub(crate) info: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub(crate) struct ContainerStatus {
+    #[prost(btree_map = "string, string", tag = "12")]
+    pub(crate) labels: BTreeMap<String, String>,
 }
