@@ -58,7 +58,7 @@ impl<'a> Scene<'a> {
 
 fn container_of(status: &Value) -> &str {
     let id = status["containerStatuses"][0]["containerID"].as_str().unwrap_or_default();
-    id.trim_start_matches("containerd://")
+    id.rsplit("://").next().unwrap_or_default()
 }
 
 fn bundle(container: &str) -> String {

@@ -4,15 +4,17 @@
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::V1_7;
-use shimwright_lab::{Node, eventually};
+use shimwright_lab::{Driver, Node, eventually};
 
+use super::proofs::assert_no_probe_is_left;
 use crate::Result;
 use crate::harness::tests;
-use crate::node::OnNode;
-use crate::runtime::Runtime;
+use crate::node::{CONFIG, OnNode};
+use crate::runtime::{Runtime, assert_mentions, wrapper};
 use crate::scene::Scene;
 
 tests![
+    a_pod_proves_each_change_and_holds_a_removal,
     one_drop_in_comes_and_goes,
     a_handler_that_does_not_work_is_undone,
     only_live_pods_hold_a_removal_or_a_restart,
@@ -24,22 +26,78 @@ pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
 /// conmon is not on PATH.
 const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
     [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
+/// It lives as long as the container whose pid the stand-in gives it.
+const CONMON: &str = "#!/bin/sh\necho; read pid && tail --pid=$pid --sleep-interval=0.1 -f /dev/null\n";
 
+/// A running node with no kubelet.
 pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
     let node = scene.bare_node(V1_7)?;
-    std::fs::copy(&scene.product.crio, node.path("/usr/bin/crio"))?;
-    node.write("/usr/libexec/crio/conmon", "")?;
-    node.write("/etc/crio/crio.conf.d/10-crio.conf", PACKAGED)?;
-    node.enable(
-        "crio.service",
-        "[Service]\nExecStart=/usr/bin/crio\nRestart=on-failure\nRestartSec=10\n",
-    )?;
+    install_stand_in(scene, &node)?;
     restart(&node).map(|()| node)
+}
+
+/// A node of the cluster, on which pods can run under `handler` while the stand-in has loaded it.
+fn crio_node_in_cluster<'a>(scene: &Scene<'a>, handler: &str) -> Result<Node<'a>> {
+    let node = scene.create_node(V1_7, Driver::Cgroupfs)?;
+    install_stand_in(scene, &node)?;
+    node.write(MAIN, "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n")?;
+    let mut config = node.read(CONFIG)?;
+    for name in ["runc", handler] {
+        config += &format!(
+            "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.{name}]\n\
+             runtime_type = 'io.containerd.runc.v2'\n\
+             options = {{BinaryName = '/run/crio-handlers/{name}'}}\n"
+        );
+    }
+    node.write(CONFIG, config)?;
+    node.set_kubelet("containerRuntimeEndpoint", json!("unix:///var/run/crio/crio.sock"))?;
+    scene.boot(std::slice::from_ref(&node)).map(|()| node)
+}
+
+fn install_stand_in(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    std::fs::copy(&scene.product.crio, node.path("/usr/bin/crio"))?;
+    node.write_program("/usr/libexec/crio/conmon", CONMON)?;
+    node.write("/etc/crio/crio.conf.d/10-crio.conf", PACKAGED)?;
+    let unit = "[Unit]\nAfter=containerd.service\n\
+        [Service]\nExecStart=/usr/bin/crio\nRestart=on-failure\nRestartSec=10\n";
+    Ok(node.enable("crio.service", unit)?)
 }
 
 pub(super) fn restart(node: &Node<'_>) -> Result {
     node.sh("systemctl daemon-reload; systemctl reset-failed; systemctl restart crio")?;
     Ok(eventually("the stand-in", || node.sh("ss -xl | grep crio.sock")).map(drop)?)
+}
+
+fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
+    let mut runtime = scene.wrapper("youki", "")?;
+    let node = crio_node_in_cluster(scene, &runtime.name)?;
+    let crio_pid = || node.sh("systemctl show --property=MainPID --value crio");
+    let (before, pid_at_boot) = (node.files()?, crio_pid()?);
+    runtime.install()?;
+    let expected = json!([
+        {"handler": runtime.name, "method": "Pod", "checks": ["Start", "Binary", "Exec", "MemoryLimit"]},
+        {"method": "Pod", "checks": ["Start", "Exec", "MemoryLimit"]},
+    ]);
+    assert_eq!(runtime.report(&node)?["proof"]["handlers"], expected);
+    assert_no_probe_is_left(scene, &node)?;
+    let (pod, pid) = (scene.pod(&node, Some(&runtime.name))?, crio_pid()?);
+    assert_ne!(pid, pid_at_boot);
+
+    let fails_pods = r#"case "$*" in *k8s.io*create*) echo no such pod >&2; exit 1; esac"#;
+    runtime.set_program(wrapper(fails_pods).as_bytes())?;
+    runtime.apply()?;
+    assert_mentions(&runtime.wait_for_failure(&node, "ProofFailed")?, "no such pod");
+    runtime.set_program(wrapper("# the next release").as_bytes())?;
+    runtime.install()?;
+    assert_eq!(crio_pid()?, pid);
+    assert_no_probe_is_left(scene, &node)?;
+
+    runtime.start_deleting()?;
+    runtime.wait_until_it_says(&format!("in use by default/{}", pod.name))?;
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    runtime.wait_until_gone()?;
+    node.assert_files_are(&before)
 }
 
 fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
@@ -59,7 +117,7 @@ fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
             assert_eq!([&applied["proven"], &applied["restarted"]], [true, restarted]);
         }
         assert!(node.read(OURS)?.contains("container_create_timeout = 9"));
-        assert!(!node.read(crate::node::CONFIG)?.contains("youki"));
+        assert!(!node.read(CONFIG)?.contains("youki"));
         node.installer_json(&["remove", "--all"])?;
         node.assert_files_are(&before)
     };
@@ -90,7 +148,7 @@ fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {
         runtime.spec["classes"][0][key] = value;
         Ok(runtime)
     };
-    refuse(scene.wrapper("false", "exit 1")?, "no sandbox starts")?;
+    refuse(scene.wrapper("false", "exit 1")?, "no container starts")?;
     refuse(
         with("crio", json!({"allowedAnnotations": ["io.katacontainers.*"]}))?,
         "has not loaded it",

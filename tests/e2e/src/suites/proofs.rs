@@ -41,7 +41,7 @@ fn probe_pods(scene: &Scene<'_>, node: &Node<'_>) -> Result<Vec<Value>> {
 }
 
 /// No Pod, no RuntimeClass, no request, no answer and no process.
-fn assert_no_probe_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+pub(super) fn assert_no_probe_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     Ok(eventually("the probes to go", || {
         expect(probe_pods(scene, node)?.is_empty(), "a Pod")?;
         let classes = scene.kubectl(&["get", "runtimeclasses", "-o=name"])?;
