@@ -153,20 +153,12 @@ impl Client {
             if listed.state != wire::SANDBOX_READY || is_probe(&listed) {
                 continue;
             }
-            let id = SandboxId(listed.id);
             let handler = if status.containerd.is_some() {
-                SandboxHandler::named(&listed.runtime_handler)
+                Some(SandboxHandler::named(&listed.runtime_handler))
             } else {
-                // CRI-O leaves the handler out of its list.
-                match self.sandbox_info(&id).await {
-                    Ok(info) => SandboxHandler::of_crio(&info),
-                    Err(Error::NotFound(_)) => continue,
-                    Err(_) => SandboxHandler::Unknown,
-                }
+                self.handler_in_crio(&SandboxId(listed.id.clone())).await
             };
-            let metadata = listed.metadata.unwrap_or_default();
-            let pod = format!("{}/{}", metadata.namespace, metadata.name);
-            running.push(Sandbox { id, pod, uid: metadata.uid, handler });
+            running.extend(handler.map(|handler| Sandbox::new(listed, handler)));
         }
         Ok(running)
     }
@@ -178,7 +170,10 @@ impl Client {
         Ok(probes.map(|probe| SandboxId(probe.id)).collect())
     }
 
-    async fn sandbox_info(&self, sandbox: &SandboxId) -> Result<serde_json::Value, Error> {
+    pub(crate) async fn sandbox_info(
+        &self,
+        sandbox: &SandboxId,
+    ) -> Result<serde_json::Value, Error> {
         let request =
             wire::PodSandboxStatusRequest { pod_sandbox_id: sandbox.0.clone(), verbose: true };
         let response: wire::PodSandboxStatusResponse =
@@ -240,7 +235,7 @@ impl Client {
         Ok(None)
     }
 
-    async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {
+    pub(crate) async fn list(&self) -> Result<Vec<wire::PodSandbox>, Error> {
         let response: wire::ListPodSandboxResponse =
             self.call(Service::Runtime, "ListPodSandbox", (), QUERY_TIMEOUT).await?;
         Ok(response.items)

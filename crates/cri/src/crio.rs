@@ -1,4 +1,4 @@
-//! CRI-O's HTTP API, which shares the socket with CRI.
+//! What only CRI-O needs: its HTTP API, which shares the socket with CRI, and its pods' handlers.
 
 use std::io;
 use std::path::Path;
@@ -6,8 +6,8 @@ use std::path::Path;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::Error;
-use crate::client::QUERY_TIMEOUT;
+use crate::client::{QUERY_TIMEOUT, Service};
+use crate::{Client, Error, Sandbox, SandboxHandler, SandboxId, wire};
 
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 
@@ -26,5 +26,35 @@ async fn get_config(socket: &Path) -> io::Result<String> {
     match answer.split_once("\r\n\r\n") {
         Some((head, body)) if head.split(' ').nth(1) == Some("200") => Ok(body.to_owned()),
         _ => Err(io::Error::other(answer.lines().next().unwrap_or("no answer").to_owned())),
+    }
+}
+
+impl Client {
+    /// The sandboxes that CRI-O still keeps of pods that have ended, probes among them.
+    pub async fn ended_sandboxes_of_crio(&self) -> Result<Vec<Sandbox>, Error> {
+        let mut ended = Vec::new();
+        for listed in self.list().await? {
+            if listed.state != wire::SANDBOX_READY {
+                let id = SandboxId(listed.id.clone());
+                let handler = self.handler_in_crio(&id).await;
+                ended.extend(handler.map(|handler| Sandbox::new(listed, handler)));
+            }
+        }
+        Ok(ended)
+    }
+
+    /// Deletes a sandbox and its containers, as the kubelet does some time after its pod has gone.
+    pub async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
+        let request = wire::SandboxReference { pod_sandbox_id: sandbox.0.clone() };
+        self.call(Service::Runtime, "RemovePodSandbox", request, QUERY_TIMEOUT).await
+    }
+
+    /// CRI-O leaves the handler out of its list. `None` if the sandbox has gone since.
+    pub(crate) async fn handler_in_crio(&self, sandbox: &SandboxId) -> Option<SandboxHandler> {
+        match self.sandbox_info(sandbox).await {
+            Ok(info) => Some(SandboxHandler::of_crio(&info)),
+            Err(Error::NotFound(_)) => None,
+            Err(_) => Some(SandboxHandler::Unknown),
+        }
     }
 }

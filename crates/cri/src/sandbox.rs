@@ -1,6 +1,8 @@
-//! A running pod, as the daemon lists it.
+//! A pod, as the daemon lists it.
 
 use std::fmt;
+
+use crate::wire;
 
 const CRIO_HANDLER_ANNOTATION: &str = "io.kubernetes.cri-o.RuntimeHandler";
 
@@ -21,7 +23,7 @@ impl fmt::Display for SandboxId {
     }
 }
 
-/// A running pod's sandbox.
+/// A pod's sandbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sandbox {
@@ -33,6 +35,14 @@ pub struct Sandbox {
     pub uid: String,
     /// The handler that the pod asked for.
     pub handler: SandboxHandler,
+}
+
+impl Sandbox {
+    pub(crate) fn new(listed: wire::PodSandbox, handler: SandboxHandler) -> Self {
+        let metadata = listed.metadata.unwrap_or_default();
+        let pod = format!("{}/{}", metadata.namespace, metadata.name);
+        Self { id: SandboxId(listed.id), pod, uid: metadata.uid, handler }
+    }
 }
 
 /// The handler that a pod asked for.

@@ -14,7 +14,7 @@ use crate::reload::{self, Reload};
 use crate::service::systemd::Systemd;
 use crate::service::{Direction, Manager, Service};
 use crate::transaction::Transaction;
-use crate::{Change, Error, probes};
+use crate::{Change, Error, ended, probes};
 
 /// A batch that is on the node, and proven.
 #[derive(Debug, Clone)]
@@ -48,6 +48,9 @@ impl Transaction<'_> {
             self.try_to_the_side(changes, &proposal).await?;
         }
         self.host.label_supplied(&proposal.next)?;
+        if let Some(socket) = &self.host.socket {
+            ended::delete_for_handlers_that_go(root, socket, &self.record, &proposal.next).await;
+        }
         let successor = proposal.successor.clone();
         let (journal, guard) = self.arm(proposal, restart)?;
         if journal.is_empty() {

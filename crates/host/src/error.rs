@@ -25,7 +25,7 @@ pub enum Fragility {
     )]
     ShimIsGone,
     #[error(
-        "their shim is in the daemon's cgroup, all of which its unit kills; set KillMode=process on the unit, or delete or move those pods"
+        "their shim or conmon is in the daemon's cgroup, all of which its unit kills; set KillMode=process on the unit, or delete or move those pods"
     )]
     InDaemonsCgroup,
 }

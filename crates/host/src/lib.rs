@@ -34,6 +34,7 @@ mod disk;
 mod download;
 mod drift;
 mod eligibility;
+mod ended;
 mod error;
 mod guard;
 mod hooks;

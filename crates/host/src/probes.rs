@@ -11,6 +11,7 @@ use shimwright_cri::{Client, ContainerdSettings};
 use tokio::time::timeout;
 
 use crate::bundle::Bundle;
+use crate::ended;
 use crate::process::Process;
 use crate::proof::ProbePods;
 use crate::root::Root;
@@ -39,8 +40,9 @@ pub(crate) async fn clear(root: &Root, socket: &Socket) {
     };
     let stuck = join_all(probes.iter().map(|probe| stop(&client, probe))).await;
     let mut stuck = Vec::from_iter(stuck.into_iter().flatten());
-    if let Some(containerd) = &status.containerd {
-        stuck.extend(sandboxes_with_tasks(root, containerd));
+    match &status.containerd {
+        Some(containerd) => stuck.extend(sandboxes_with_tasks(root, containerd)),
+        None => ended::delete(root, socket, |sandbox| is_probe(&sandbox.pod)).await,
     }
     if stuck.is_empty() {
         return;

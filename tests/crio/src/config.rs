@@ -23,7 +23,8 @@ pub(crate) fn load(main: &Path, drop_ins: &Path) -> Result<Table> {
     let mut pending = vec![drop_ins.to_owned(), main.to_owned()];
     while let Some(path) = pending.pop() {
         if path.is_dir() {
-            let mut entries: Vec<_> = path.read_dir()?.flatten().map(|entry| entry.path()).collect();
+            let mut entries: Vec<_> =
+                path.read_dir()?.flatten().map(|entry| entry.path()).collect();
             entries.sort();
             pending.extend(entries.into_iter().rev());
         } else if path.exists() {
@@ -73,7 +74,8 @@ pub(crate) fn load_handlers(config: &mut Table) -> Result<BTreeMap<String, Handl
             return Err(format!("no conmon for {name}").into());
         }
         let annotations = table.get("allowed_annotations").and_then(Value::as_array);
-        let is_known = |name: &Value| KNOWN_ANNOTATIONS.contains(&name.as_str().unwrap_or_default());
+        let is_known =
+            |name: &Value| KNOWN_ANNOTATIONS.contains(&name.as_str().unwrap_or_default());
         if path.exists()
             && (!is_vm || crate::is_new() || path.to_string_lossy().ends_with("-v2"))
             && text("runtime_config_path").is_none_or(|file| is_vm && Path::new(file).exists())

@@ -25,6 +25,10 @@ impl Planted {
         serde_json::from_slice(&std::fs::read(Path::new(FOLDER).join(id)).ok()?).ok()
     }
 
+    pub(crate) fn remove(id: &str) -> std::io::Result<()> {
+        std::fs::remove_file(Path::new(FOLDER).join(id))
+    }
+
     pub(crate) fn list() -> Vec<wire::PodSandbox> {
         let files = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
         let ids = files.filter_map(|file| file.file_name().into_string().ok());

@@ -46,6 +46,7 @@ impl Server {
             "RuntimeConfig" => unary(request, |()| async { Ok(self.runtime_config()) }).await,
             "ListPodSandbox" => unary(request, |filter| self.list_sandboxes(filter)).await,
             "PodSandboxStatus" => unary(request, |asked| self.sandbox_status(asked)).await,
+            "RemovePodSandbox" => unary(request, |id| self.remove_sandbox(id)).await,
             "StartContainer" => unary(request, |id| self.start_container(id)).await,
             // The rest of CRI, and none of containerd's own API.
             other if !other.starts_with('/') || other.starts_with("/runtime.v1.") => {
@@ -123,14 +124,27 @@ impl Server {
         Ok((status, handler))
     }
 
+    /// CRI-O looks it up at each call.
+    async fn loaded_handler_of(&self, sandbox: &str) -> tonic::Result<&Handler> {
+        let (_, asked) = self.sandbox_and_handler(sandbox).await?;
+        let name = if asked.is_empty() { self.setting("default_runtime") } else { Some(&*asked) };
+        let handler = name.and_then(|name| self.handlers.get(name));
+        handler.ok_or(unknown(format!("failed to find runtime handler {asked}")))
+    }
+
+    async fn remove_sandbox(&self, sandbox: Named) -> tonic::Result<()> {
+        self.loaded_handler_of(&sandbox.name).await?;
+        if Planted::load(&sandbox.name).is_some() {
+            return Ok(Planted::remove(&sandbox.name)?);
+        }
+        self.engine.call("RemovePodSandbox", sandbox).await
+    }
+
     async fn start_container(&self, container: Named) -> tonic::Result<()> {
         let id = container.name.clone();
         let (labels, info) = self.labels_and_info(&id).await?;
         let sandbox = info["sandboxID"].as_str().unwrap_or_default();
-        let (_, asked) = self.sandbox_and_handler(sandbox).await?;
-        let name = if asked.is_empty() { self.setting("default_runtime") } else { Some(&*asked) };
-        let handler = name.and_then(|name| self.handlers.get(name));
-        let handler = handler.ok_or(unknown(format!("failed to find runtime handler {asked}")))?;
+        let handler = self.loaded_handler_of(sandbox).await?;
         let program = handler.conmon.as_ref().ok_or(unknown("the stand-in runs no shim"))?;
         let conmon = Conmon::start(program, &handler.path, &id, &labels).await?;
         self.engine.call::<_, ()>("StartContainer", container).await?;

@@ -40,7 +40,7 @@ pub(crate) struct VersionResponse {
     pub(crate) runtime_api_version: String,
 }
 
-/// A handler, or the id of a container.
+/// A handler, or the id of a sandbox or a container.
 #[derive(Message)]
 pub(crate) struct Named {
     #[prost(string, tag = "1")]

@@ -1,6 +1,7 @@
 //! The pods that systemd would kill along with CRI-O.
 //!
-//! CRI-O's stock unit kills its whole cgroup. It moves each conmon out of that, but not a shim.
+//! CRI-O's stock unit kills its whole cgroup. It leaves each shim in there and, with the cgroupfs
+//! driver, each conmon too.
 
 use std::time::Duration;
 

@@ -12,6 +12,7 @@ pub(crate) use self::rules::Workload;
 use self::rules::{Parts, Sighting, Users};
 use self::workloads::resolve;
 use crate::bundle::Bundle;
+use crate::keeper::Keeper;
 use crate::placement::{Placement, files_of};
 use crate::process::Process;
 use crate::record::Record;
@@ -128,7 +129,11 @@ impl Host {
             let revisions = rules::revisions_seen(&processes, &user.id, &own);
             (user.id, revisions)
         };
-        Ok(found.into_iter().map(seen_in).collect())
+        let mut users: Users = found.into_iter().map(seen_in).collect();
+        if socket.status(&self.root).await?.containerd.is_none() {
+            users.extend(shims_run_from(&directory.real));
+        }
+        Ok(users)
     }
 
     /// The id of each of containerd's containers that is in a pod, with that of its sandbox.
@@ -151,6 +156,16 @@ impl Host {
 fn without(mut paths: Vec<Utf8PathBuf>, staying: &[Utf8PathBuf]) -> Vec<Utf8PathBuf> {
     paths.retain(|path| !staying.contains(path));
     paths
+}
+
+/// Under CRI-O each container may have a shim of its own, which does not name its pod. It lives until
+/// its container is deleted, even long after the pod has ended, and needs its files for that.
+fn shims_run_from(directory: &Utf8PathBuf) -> Users {
+    let user = |keeper: Keeper| {
+        let revision = revision_run_by(keeper.process, directory)?;
+        Some((format!("process {}", keeper.process.pid), BTreeSet::from([revision])))
+    };
+    Keeper::all().into_iter().filter_map(user).collect()
 }
 
 /// The revision in a runtime's `directory` that a process was started from, if any.

@@ -18,6 +18,7 @@ tests![
     one_drop_in_comes_and_goes,
     a_handler_that_does_not_work_is_undone,
     only_live_pods_hold_a_removal_or_a_restart,
+    a_shim_keeps_its_revision_until_it_ends,
     an_unloaded_edit_is_refused_and_an_extra_device_is_not
 ];
 
@@ -27,7 +28,8 @@ pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
 const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
     [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
 /// It lives as long as the container whose pid the stand-in gives it.
-const CONMON: &str = "#!/bin/sh\necho; read pid && tail --pid=$pid --sleep-interval=0.1 -f /dev/null\n";
+const CONMON: &str =
+    "#!/bin/sh\necho; read pid && tail --pid=$pid --sleep-interval=0.1 -f /dev/null\n";
 
 /// A running node with no kubelet.
 pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
@@ -95,8 +97,13 @@ fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
     runtime.start_deleting()?;
     runtime.wait_until_it_says(&format!("in use by default/{}", pod.name))?;
     pod.assert_undisturbed()?;
+    let pod_name = pod.name.clone();
     pod.delete()?;
     runtime.wait_until_gone()?;
+    for name in [pod_name.as_str(), "shimwright-probe"] {
+        let filter = format!(r#"labels."io.kubernetes.pod.name"~={name}"#);
+        assert_eq!(node.run(&["ctr", "-n", "k8s.io", "containers", "list", "-q", &filter])?, "");
+    }
     node.assert_files_are(&before)
 }
 
@@ -190,6 +197,7 @@ fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
         add_pod(&node, pod, json!({"handler": runtime.name, "stopped": true}))
     };
     add_pod(&node, "plain", json!({"handler": ""}))?;
+    add_pod(&node, "done", json!({"handler": "", "stopped": true}))?;
     add_pod(&node, "ours", json!({"handler": runtime.name}))?;
     is_held_by("ours", "in use by")?;
     add_pod(&node, "unknown", json!({}))?;
@@ -206,7 +214,29 @@ fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
     is_held_by("vm", "would kill")?;
     // The shim of a pod that has ended, and an exec probe's conmon, are still in the cgroup.
     node.installer_json(&["remove", "--all"])?;
+    // CRI-O could never delete the ended pods of a handler that has gone.
+    assert_eq!(node.sh("ls /run/crio-sandboxes | xargs")?.trim(), "id-of-done id-of-plain");
     node.assert_files_are(&before)
+}
+
+fn a_shim_keeps_its_revision_until_it_ends(scene: &Scene<'_>) -> Result {
+    let (node, shim) = (crio_node(scene)?, "containerd-shim-vm-v2");
+    let mut runtime = scene.oci_runtime("vm", &std::fs::read("/usr/bin/sleep")?)?;
+    runtime.spec["artifacts"][0]["to"] = json!(shim);
+    runtime.spec["classes"] = json!([{"name": runtime.name, "shim": {"path": shim}}]);
+    let mut apply_release = |release: &str| -> Result {
+        runtime.spec["files"] = json!([{"path": "release", "content": release}]);
+        node.installer_json(&["apply", "-f", &node.save(&runtime)?]).map(drop)
+    };
+    apply_release("1")?;
+    let first = node.sh(&format!("realpath /opt/shimwright/*/current/{shim}"))?;
+    node.run(&["systemd-run", "--unit=shim", "--service-type=exec", first.trim(), "1d"])?;
+    apply_release("2")?;
+    assert!(node.path(first.trim()).exists());
+    node.sh("systemctl stop shim")?;
+    apply_release("2")?;
+    assert!(!node.path(first.trim()).exists());
+    Ok(())
 }
 
 fn an_unloaded_edit_is_refused_and_an_extra_device_is_not(scene: &Scene<'_>) -> Result {
