@@ -85,10 +85,10 @@ fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
     let (pod, pid) = (scene.pod(&node, Some(&runtime.name))?, crio_pid()?);
     assert_ne!(pid, pid_at_boot);
 
-    let fails_pods = r#"case "$*" in *k8s.io*create*) echo no such pod >&2; exit 1; esac"#;
-    runtime.set_program(wrapper(fails_pods).as_bytes())?;
+    let fails_in_pods = r#"case "$*" in *k8s.io*" exec "*) exit 1; esac"#;
+    runtime.set_program(wrapper(fails_in_pods).as_bytes())?;
     runtime.apply()?;
-    assert_mentions(&runtime.wait_for_failure(&node, "ProofFailed")?, "no such pod");
+    assert_mentions(&runtime.wait_for_failure(&node, "ProofFailed")?, "no command can be run");
     runtime.set_program(wrapper("# the next release").as_bytes())?;
     runtime.install()?;
     assert_eq!(crio_pid()?, pid);
