@@ -233,6 +233,7 @@ fn a_runsc_that_cannot_join_an_old_sandbox_waits_for_it(scene: &Scene<'_>) -> Re
     let (node, shim) = (crio_node(scene)?, "containerd-shim-runsc-v1");
     let driver = "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n";
     node.write("/etc/crio/crio.conf.d/20-driver.conf", driver)?;
+    node.write("/etc/crio/as-1.37", "")?;
     restart(&node)?;
     let mut runtime = scene.wrapper("runsc", "")?;
     runtime.spec["files"] = json!([
