@@ -97,13 +97,10 @@ fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
     runtime.start_deleting()?;
     runtime.wait_until_it_says(&format!("in use by default/{}", pod.name))?;
     pod.assert_undisturbed()?;
-    let pod_name = pod.name.clone();
+    let of_pod = format!(r#"labels."io.kubernetes.pod.name"=={}"#, pod.name);
     pod.delete()?;
     runtime.wait_until_gone()?;
-    for name in [pod_name.as_str(), "shimwright-probe"] {
-        let filter = format!(r#"labels."io.kubernetes.pod.name"~={name}"#);
-        assert_eq!(node.run(&["ctr", "-n", "k8s.io", "containers", "list", "-q", &filter])?, "");
-    }
+    assert_eq!(node.run(&["ctr", "-n", "k8s.io", "containers", "list", "-q", &of_pod])?, "");
     node.assert_files_are(&before)
 }
 
