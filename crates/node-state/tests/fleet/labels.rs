@@ -261,10 +261,11 @@ fn a_daemon_set_keeps_its_label_until_a_deleted_node_installation_is_written_ane
 #[test]
 fn a_class_whose_runtime_class_is_still_to_be_written_is_not_taken_from_under_its_pod() {
     let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
-    let mut cluster = Cluster::installed(&["a"], json!({"classes": [class("vm"), class("gpu")]}));
+    let mut cluster =
+        Cluster::installed(&["a", "b"], json!({"classes": [class("vm"), class("gpu")]}));
     cluster.node("a").pods.push(pod_of("gpu"));
     cluster.classes.remove("gpu");
-    cluster.spec["classes"][1]["nodeSelector"] = json!({"matchLabels": {"gpu": "true"}});
+    cluster.spec["classes"][1]["nodeSelector"] = json!({"matchLabels": {"name": "b"}});
     cluster.settle();
     assert!(cluster.node("a").orders().unwrap().hold.is_some());
 }

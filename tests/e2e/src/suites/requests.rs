@@ -8,7 +8,7 @@ use crate::harness::tests;
 use crate::runtime::wrapper;
 use crate::scene::Scene;
 
-tests![; OwnCluster: a_node_costs_six_four_and_seven_writes_and_rest_costs_none];
+tests![; OwnCluster: a_node_costs_seven_five_and_eight_writes_and_rest_costs_none];
 
 /// All but the lease, and the watches that go on. A write that met a conflict changed nothing.
 fn since(scene: &Scene<'_>, seen: &mut usize) -> Result<Vec<Value>> {
@@ -24,7 +24,7 @@ fn since(scene: &Scene<'_>, seen: &mut usize) -> Result<Vec<Value>> {
     Ok(events)
 }
 
-fn a_node_costs_six_four_and_seven_writes_and_rest_costs_none(scene: &Scene<'_>) -> Result {
+fn a_node_costs_seven_five_and_eight_writes_and_rest_costs_none(scene: &Scene<'_>) -> Result {
     let (node, mut runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
     let mut seen = scene.lab.requests()?.len();
     // The most lists are those of an installer that starts.
@@ -33,7 +33,10 @@ fn a_node_costs_six_four_and_seven_writes_and_rest_costs_none(scene: &Scene<'_>)
         let (reads, writes): (Vec<_>, Vec<_>) =
             events.iter().partition(|it| it["verb"] == "get" || it["verb"] == "list");
         assert!(reads.len() <= most_lists, "{reads:#?}");
-        Ok(writes.into_iter().filter(|it| it["objectRef"]["name"] == node.name()).count())
+        let of_node = writes.iter().filter(|write| write["objectRef"]["name"] == node.name());
+        let is_new_pod =
+            |write: &&&Value| write["verb"] == "create" && write["objectRef"]["resource"] == "pods";
+        Ok((of_node.count(), writes.iter().filter(is_new_pod).count()))
     };
     // The operator has listed all that it watches once it has answered.
     let mut idle = scene.runtime("idle", json!({"classes": [{"name": "idle", "existing": {}, "nodeSelector": {"matchLabels": {"no": "node"}}}]}));
@@ -42,10 +45,10 @@ fn a_node_costs_six_four_and_seven_writes_and_rest_costs_none(scene: &Scene<'_>)
     since(scene, &mut seen)?;
 
     runtime.install()?;
-    assert_eq!(cost(&mut seen, 1)?, 6);
+    assert_eq!(cost(&mut seen, 1)?, (7, 2));
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.install()?;
-    assert_eq!(cost(&mut seen, 0)?, 4);
+    assert_eq!(cost(&mut seen, 0)?, (5, 2));
 
     // A heartbeat, and then an edit whose answer shows that it has been seen.
     let beat = json!({"status": {"conditions": [{"type": "MemoryPressure", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}});
@@ -74,6 +77,6 @@ fn a_node_costs_six_four_and_seven_writes_and_rest_costs_none(scene: &Scene<'_>)
     assert_nothing_is_left(scene, node)?;
     edit_idle()?;
     // The one list is of the node's pods.
-    assert_eq!(cost(&mut seen, 1)?, 7);
+    assert_eq!(cost(&mut seen, 1)?, (8, 1));
     Ok(())
 }
