@@ -21,3 +21,17 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - run: .ci/run
+  real-runtimes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab
+    steps:
+      - uses: actions/checkout@v4
+      # gVisor, the Wasm shim and youki, as the lab has built them.
+      - uses: actions/cache@v4
+        with:
+          path: /var/lib/shimwright-lab/runtimes-*
+          key: runtimes-${{ hashFiles('tests/lab/src/cache/real.rs', 'tests/lab/src/cache/gvisor.rs', 'tests/lab/wasm-shim/**') }}
+      - run: cargo xtask e2e real

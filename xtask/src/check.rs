@@ -1,7 +1,7 @@
-//! Every check and test, quickest first.
+//! Every check and test but the slow ones of real runtimes, quickest first.
 
 use shimwright_e2e::Selection;
-use shimwright_lab::{Lab, Run, is_root, progress};
+use shimwright_lab::{Lab, RealRuntime, Run, is_root, progress};
 
 use crate::cargo::{Arch, Profile, cargo};
 use crate::error::{Error, Result};
@@ -15,6 +15,7 @@ pub(crate) fn everything() -> Result {
     let fetching = is_root().then(|| std::thread::spawn(Lab::fetch));
     progress("rustfmt");
     cargo(&["fmt", "--all", "--check"]).show()?;
+    cargo(&["fmt", "--check", "--manifest-path"]).arg(RealRuntime::wasm_shim_manifest()).show()?;
     progress("The chart's CRDs");
     crds::check()?;
     progress("clippy");
@@ -28,7 +29,7 @@ pub(crate) fn everything() -> Result {
     if let Some(fetching) = fetching {
         drop(fetching.join());
         end_to_end(Vec::new())?;
-        progress("Everything passed");
+        progress("Passed. `cargo xtask e2e real` also tries real gVisor, Wasm and youki");
     } else {
         progress("Passed, but the end-to-end tests were left out: they need root");
     }
@@ -43,6 +44,9 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     }
     shimwright_lab::require_root()?;
     Lab::fetch()?;
+    for runtime in selection.real_runtimes() {
+        runtime.programs()?;
+    }
     let last_release = selection.needs_last_release().then(last_release::build).transpose()?;
     let reference = format!("{}/shimwright", shimwright_lab::REGISTRY);
     let dist = dist::build(Profile::Lab, &[Arch::HERE], &reference, &Lab::helm_program())?;

@@ -31,7 +31,7 @@ const CHART: &str = "deploy/helm/shimwright";
 enum Task {
     /// Install a runtime on a throwaway cluster, run a WebAssembly pod, and remove it all (as root)
     Demo,
-    /// Run every check and test
+    /// Run every check and test, except the slow ones of `e2e real`
     Test,
     /// Run only the end-to-end tests (as root)
     #[command(disable_help_flag = true)]

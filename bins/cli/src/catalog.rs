@@ -22,7 +22,7 @@ macro_rules! entries {
     };
 }
 
-static ENTRIES: [Entry; 10] = entries![
+static ENTRIES: [Entry; 11] = entries![
     "crun" "1.28" "A small OCI runtime",
     "gvisor" "20261109.0" "A kernel in user space for each pod",
     "kata" "4.4.0" "A virtual machine for each pod",
@@ -33,6 +33,7 @@ static ENTRIES: [Entry; 10] = entries![
     "onload-wrapper" "8.2.0" "AMD Onload, through its onload command",
     "spin" "0.25.1" "Spin applications in WebAssembly",
     "wasmtime" "0.6.1" "WASI modules and components",
+    "youki" "0.7.0" "An OCI runtime written in Rust",
 ];
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use libtest_mimic::{Failed, Trial};
+use libtest_mimic::{Completion, Failed, Trial};
 use serde_json::json;
-use shimwright_lab::{BUILDER_IMAGE, Lab, Lifetime, REGISTRY, Run, progress};
+use shimwright_lab::{BUILDER_IMAGE, Lab, Lifetime, REGISTRY, RealRuntime, Run, progress};
 
 use crate::scene::Scene;
 use crate::{Product, Result, Selection, suites};
@@ -19,9 +19,31 @@ pub(crate) struct Test {
     pub(crate) path: &'static str,
     pub(crate) body: fn(&Scene<'_>) -> Result,
     pub(crate) needs: Needs,
+    /// What must be built for it.
+    pub(crate) real_runtime: Option<RealRuntime>,
 }
 
 impl Test {
+    pub(crate) const fn with(self, runtime: RealRuntime) -> Self {
+        Self { real_runtime: Some(runtime), ..self }
+    }
+
+    /// Whether it runs when no filter is given. gVisor is the quickest runtime to build, and the
+    /// node under QEMU is slow.
+    pub(crate) fn is_routine(&self) -> bool {
+        match self.real_runtime {
+            None => true,
+            Some(RealRuntime::Gvisor) => self.needs != Needs::SharedMachine,
+            Some(RealRuntime::Wasm | RealRuntime::Youki) => false,
+        }
+    }
+
+    /// Whether this machine cannot run it.
+    pub(crate) fn is_skipped(&self) -> bool {
+        // A machine whose cgroups cannot be read fails as the lab starts.
+        self.needs == Needs::CgroupV1 && shimwright_lab::has_cgroup_v2().unwrap_or_default()
+    }
+
     /// Its suite and its function.
     pub(crate) fn name(&self) -> &'static str {
         self.path.trim_start_matches("shimwright_e2e::suites::")
@@ -38,8 +60,12 @@ pub(crate) enum Needs {
     /// It installs Shimwright itself.
     EmptyCluster,
     OwnNodes,
+    /// Its own nodes must be on cgroup v1, so it is skipped on a machine with v2.
+    CgroupV1,
     /// It measures time, so nothing runs beside it.
     Quiet,
+    /// It borrows the node under QEMU that such tests share, so nothing runs beside it.
+    SharedMachine,
 }
 
 /// Lists a module's tests.
@@ -55,6 +81,7 @@ macro_rules! tests {
             path: concat!(module_path!(), "::", stringify!($body)),
             body: $body,
             needs: crate::harness::Needs::$needs,
+            real_runtime: None,
         }
     };
 }
@@ -79,7 +106,12 @@ pub fn run(product: Product, selection: Selection) -> shimwright_lab::Result<boo
     let world = Arc::new(World { shared, product, turn: RwLock::new(()) });
     let trials = tests.into_iter().enumerate().map(|(number, test)| {
         let world = Arc::clone(&world);
-        Trial::test(test.name(), move || world.run(number, test))
+        Trial::ignorable_test(test.name(), move || {
+            if test.is_skipped() {
+                return Ok(Completion::ignored_with("it needs a machine with cgroup v1"));
+            }
+            world.run(number, test).map(|()| Completion::Completed)
+        })
     });
     Ok(!libtest_mimic::run(&arguments, trials.collect()).has_failed())
 }
@@ -116,7 +148,7 @@ fn start_cluster(name: &str, chart: &Path, image: &Path) -> shimwright_lab::Resu
 
 impl World {
     fn run(&self, number: usize, test: &Test) -> std::result::Result<(), Failed> {
-        let is_alone = test.needs == Needs::Quiet;
+        let is_alone = test.needs >= Needs::Quiet;
         let _alone = is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner));
         let _shared = (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner));
         let started = std::time::Instant::now();
@@ -128,7 +160,7 @@ impl World {
             }
             Needs::OwnCluster => Some(start_cluster(&name, &product.chart, &product.image)?),
             Needs::EmptyCluster => Some(Lab::up(&name, Lifetime::Attached)?),
-            Needs::OwnNodes | Needs::Quiet => None,
+            Needs::OwnNodes | Needs::CgroupV1 | Needs::Quiet | Needs::SharedMachine => None,
         };
         let lab = own.as_ref().or(self.shared.as_ref()).ok_or("no cluster is running")?;
         let scene = Scene::new(lab, product, format!("t{number}"));

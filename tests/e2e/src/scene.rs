@@ -77,6 +77,22 @@ impl<'a> Scene<'a> {
         Ok(())
     }
 
+    /// A running node that an earlier test has returned, or else a new one.
+    pub(crate) fn borrow_node(&self, spec: NodeSpec) -> Result<Node<'a>> {
+        let Ok(node) = self.lab.node(&spec.name) else {
+            let node = self.create_node_as(spec)?;
+            return self.boot(std::slice::from_ref(&node)).map(|()| node);
+        };
+        self.node_names.borrow_mut().push(spec.name);
+        self.kubectl(&["label", "node", node.name(), &self.selector(), "--overwrite"])?;
+        Ok(node)
+    }
+
+    /// Leaves a node running for the next test. It must be as it was found.
+    pub(crate) fn return_node(&self, node: &Node<'_>) {
+        self.node_names.borrow_mut().retain(|name| name != node.name());
+    }
+
     pub(crate) fn nodes(&self, kinds: &[(Containerd, Driver)]) -> Result<Vec<Node<'a>>> {
         let nodes = kinds.iter().map(|(containerd, driver)| self.create_node(*containerd, *driver));
         let nodes = nodes.collect::<Result<Vec<_>>>()?;

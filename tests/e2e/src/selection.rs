@@ -1,6 +1,9 @@
 //! Which tests a command line asks for.
 
+use std::collections::BTreeSet;
+
 use libtest_mimic::Arguments;
+use shimwright_lab::RealRuntime;
 
 use crate::harness::{Needs, Test};
 use crate::suites;
@@ -24,6 +27,8 @@ pub enum SelectionError {
 
 impl Selection {
     /// Reads the options of `cargo test`'s harness. The filter may have commas between its parts.
+    ///
+    /// With no filter, the slow tests of real runtimes are listed but not run.
     pub fn parse(words: Vec<String>) -> Result<Self, SelectionError> {
         let mut arguments = Arguments::from_iter(std::iter::once("e2e".to_owned()).chain(words));
         let mut tests = select(suites::all().collect(), &arguments)?;
@@ -41,6 +46,12 @@ impl Selection {
     /// Whether [`crate::Product::last_release`] must be given.
     pub fn needs_last_release(&self) -> bool {
         self.tests.iter().any(|test| test.needs == Needs::LastRelease)
+    }
+
+    /// The runtimes that these tests need built.
+    pub fn real_runtimes(&self) -> BTreeSet<RealRuntime> {
+        let to_run = self.tests.iter().filter(|test| !test.is_skipped());
+        to_run.filter_map(|test| test.real_runtime).collect()
     }
 }
 
@@ -63,6 +74,8 @@ fn select<'a>(
             }
         }
         tests.retain(|test| filter.split(',').any(|part| matches(test, part)));
+    } else if !arguments.list {
+        tests.retain(|test| test.is_routine());
     }
     tests.retain(|test| !arguments.skip.iter().any(|part| matches(test, part)));
     // No test is ignored, and none is a benchmark.
@@ -77,11 +90,10 @@ mod tests {
     use super::*;
 
     fn names(line: &[&str]) -> Result<Vec<&'static str>, SelectionError> {
-        let tests = ["drift::repairs", "drift::adopts", "removal::waits"].map(|path| Test {
-            path,
-            body: |_scene| Ok(()),
-            needs: Needs::OwnNodes,
-        });
+        let test =
+            |path| Test { path, body: |_scene| Ok(()), needs: Needs::OwnNodes, real_runtime: None };
+        let mut tests = Vec::from(["drift::repairs", "drift::adopts", "removal::waits"].map(test));
+        tests.push(test("real::youki").with(RealRuntime::Youki));
         let arguments = Arguments::from_iter(["e2e"].iter().chain(line));
         let selected = select(tests.iter().collect(), &arguments)?;
         Ok(selected.into_iter().map(Test::name).collect())
@@ -92,6 +104,13 @@ mod tests {
         assert_eq!(names(&[]).unwrap().len(), 3);
         assert_eq!(names(&["waits,adopts"]).unwrap(), ["drift::adopts", "removal::waits"]);
         assert_eq!(names(&["drift", "--skip=adopts"]).unwrap(), ["drift::repairs"]);
+    }
+
+    #[test]
+    fn a_slow_build_is_listed_but_run_only_by_name() {
+        assert!(!names(&[]).unwrap().contains(&"real::youki"));
+        assert!(names(&["--list"]).unwrap().contains(&"real::youki"));
+        assert_eq!(names(&["real"]).unwrap(), ["real::youki"]);
     }
 
     #[test]

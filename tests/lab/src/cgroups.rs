@@ -33,6 +33,11 @@ impl fmt::Display for Driver {
     }
 }
 
+/// Whether this machine, and so each node in namespaces, is on cgroup v2.
+pub fn has_cgroup_v2() -> Result<bool> {
+    Ok(statfs(MOUNT).at("inspect", MOUNT)?.filesystem_type() == CGROUP2_SUPER_MAGIC)
+}
+
 /// One cgroup, in each hierarchy that the machine has.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Cgroup {
@@ -49,7 +54,7 @@ pub(crate) struct Branch {
 
 impl Cgroup {
     pub(crate) fn for_lab(name: &str) -> Result<Self> {
-        let top = if statfs(MOUNT).at("inspect", MOUNT)?.filesystem_type() == CGROUP2_SUPER_MAGIC {
+        let top = if has_cgroup_v2()? {
             // A v2 cgroup that has processes, as ours does, cannot hand controllers down.
             Self::V2(MOUNT.into())
         } else {

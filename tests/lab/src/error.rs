@@ -31,6 +31,8 @@ pub enum LabError {
     Checksum { url: String },
     #[error("Debian {suite} now has {found}, and the lab expects {expected}; update its suites")]
     ContainerdMoved { suite: &'static str, expected: &'static str, found: String },
+    #[error("Debian's {} no longer has {expected:?}; update the lab's edits of it", path.display())]
+    SourceMoved { path: PathBuf, expected: &'static str },
     #[error("the lab {0:?} is already running; wait for it, or run `cargo xtask lab down`")]
     AlreadyUp(String),
     #[error("no lab is running; start one with `cargo xtask lab up`")]

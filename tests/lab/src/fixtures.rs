@@ -98,6 +98,12 @@ impl Lab {
         Ok(output)
     }
 
+    /// Pushes an image that is only `workload.wat`, as `/workload.wasm`, and returns its name.
+    pub fn push_wasm_workload(&self) -> Result<String> {
+        let module = wat::parse_str(include_str!("workload.wat"))?;
+        self.push_images(&[Image::default().file("workload.wasm", 0o755, module)], "workload:1")
+    }
+
     /// Pushes Shimwright's image, and installs or upgrades the chart with it.
     pub fn install_chart(&self, chart: &Path, image: &Path) -> Result {
         self.chart_command(chart, image)?.run()
@@ -156,7 +162,8 @@ impl Lab {
             Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
             |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
         );
-        Ok(image.command(&["sleep", "2147483647"]))
+        // As in the real pause image, the path is absolute. runwasi's shims ignore the image's PATH.
+        Ok(image.command(&["/bin/sleep", "2147483647"]))
     }
 
     pub(crate) fn push_busybox(&self) -> Result {

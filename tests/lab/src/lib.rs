@@ -23,8 +23,8 @@ mod registry;
 mod sandbox;
 mod wait;
 
-pub use cache::Containerd;
-pub use cgroups::Driver;
+pub use cache::{Containerd, RealRuntime};
+pub use cgroups::{Driver, has_cgroup_v2};
 pub use cluster::{Lab, require_root};
 pub use control_plane::REGISTRY;
 pub use error::{LabError, Result};

@@ -15,7 +15,7 @@ tests![
     a_binary_that_starts_no_pod_is_taken_off_again,
     a_restart_never_loads_a_harmful_edit_of_someone_elses,
     a_config_that_would_break_cri_is_never_loaded,
-    a_config_that_breaks_cri_only_on_the_real_daemon_is_undone,
+    a_config_that_breaks_cri_only_on_the_live_daemon_is_undone,
 ];
 
 pub(super) fn assert_fails(
@@ -70,7 +70,7 @@ fn a_config_that_would_break_cri_is_never_loaded(scene: &Scene<'_>) -> Result {
     Ok(())
 }
 
-fn a_config_that_breaks_cri_only_on_the_real_daemon_is_undone(scene: &Scene<'_>) -> Result {
+fn a_config_that_breaks_cri_only_on_the_live_daemon_is_undone(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
     let bystander = scene.pod(&node, None)?;
     break_containerd_once_it_has_our_handler(&node)?;

@@ -26,6 +26,7 @@ mod membership;
 mod onload;
 mod operator;
 mod proofs;
+mod real;
 mod rehearsals;
 mod removal;
 mod repairs;
@@ -86,6 +87,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         standalone::TESTS,
         docs::TESTS,
         api::TESTS,
+        if shimwright_lab::HAS_MACHINES { real::TESTS } else { &[] },
     ]
     .into_iter()
     .flatten()

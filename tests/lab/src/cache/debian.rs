@@ -26,6 +26,20 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub(super) fn install_tools() -> Result {
     let missing: Vec<_> = TOOLS.iter().filter(|it| !is_installed(it.0)).map(|it| it.1).collect();
+    install(&missing)
+}
+
+/// Installs on the machine itself those of `packages` that it lacks.
+pub(super) fn install_packages(packages: &[&str]) -> Result {
+    let is_missing = |package: &&str| {
+        let mut query = Command::new("dpkg-query");
+        query.args(["--show", "--showformat=${db:Status-Status}", package]);
+        !query.read().is_ok_and(|status| status == "installed")
+    };
+    install(&Vec::from_iter(packages.iter().copied().filter(is_missing)))
+}
+
+fn install(missing: &[&str]) -> Result {
     if missing.is_empty() {
         return Ok(());
     }
@@ -77,30 +91,61 @@ impl Archive {
     }
 
     pub(super) fn unpack(&self, suite: &str, packages: &[&str], to: &Path) -> Result {
+        self.update("deb", suite)?;
+        self.apt(suite).arg("download").args(packages).run()?;
+        packages.iter().try_for_each(|package| extract(&self.downloaded(suite, package)?, to))
+    }
+
+    pub(super) fn unpack_with_dependencies(
+        &self,
+        suite: &str,
+        packages: &[&str],
+        to: &Path,
+    ) -> Result {
+        self.update("deb", suite)?;
+        let archives = self.dir.join(suite).join("archives");
+        files::make_dir(&archives.join("partial"))?;
+        let options = ["install", "--yes", "--download-only", "--no-install-recommends"];
+        self.apt(suite).args(options).args(packages).run()?;
+        ending_in(&archives, ".deb")?.iter().try_for_each(|package| extract(package, to))
+    }
+
+    /// Unpacks a source package as its makers released it, without Debian's patches.
+    pub(super) fn unpack_source(&self, suite: &str, package: &str, to: &Path) -> Result {
+        self.update("deb-src", suite)?;
+        self.apt(suite).args(["source", "--download-only", package]).run()?;
         let dir = self.dir.join(suite);
-        let source = format!("deb [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
+        let archive = ending_in(&dir, ".orig.tar.gz")?.pop().ok_or(std::io::ErrorKind::NotFound);
+        files::make_dir(to)?;
+        let mut tar = Command::new("tar");
+        tar.current_dir(to).args(["--strip-components=1", "-xf"]);
+        tar.arg(archive.at("find the source of", dir.join(package))?).run()
+    }
+
+    /// Reads a suite's list of binary packages (`deb`) or of sources (`deb-src`).
+    fn update(&self, kind: &str, suite: &str) -> Result {
+        let dir = self.dir.join(suite);
+        let source = format!("{kind} [signed-by={KEYRING}] {} {suite} main\n", mirror()?);
         files::write(&dir.join("sources.list"), source)?;
         files::make_dir(&dir.join("lists/partial"))?;
-        let apt = || {
-            let mut command = apt_get();
-            let places = [
-                ("Dir::Etc::sourcelist", dir.join("sources.list")),
-                ("Dir::Etc::sourceparts", "/dev/null".into()),
-                ("Dir::State::lists", dir.join("lists")),
-                ("Dir::State::status", "/dev/null".into()),
-                ("Dir::Cache", dir.clone()),
-            ];
-            for (option, path) in places {
-                command.arg("-o").arg(format!("{option}={}", path.display()));
-            }
-            command.args(["-o", "APT::Sandbox::User=root"]).current_dir(&dir);
-            command
-        };
-        apt().args(["update", "--error-on=any"]).run()?;
-        apt().arg("download").args(packages).run()?;
-        packages.iter().try_for_each(|package| {
-            Command::new("dpkg-deb").arg("-x").arg(self.downloaded(suite, package)?).arg(to).run()
-        })
+        self.apt(suite).args(["update", "--error-on=any"]).run()
+    }
+
+    /// apt-get, for a machine that has only this suite and nothing installed.
+    fn apt(&self, suite: &str) -> Command {
+        let (dir, mut command) = (self.dir.join(suite), apt_get());
+        let places = [
+            ("Dir::Etc::sourcelist", dir.join("sources.list")),
+            ("Dir::Etc::sourceparts", "/dev/null".into()),
+            ("Dir::State::lists", dir.join("lists")),
+            ("Dir::State::status", "/dev/null".into()),
+            ("Dir::Cache", dir.clone()),
+        ];
+        for (option, path) in places {
+            command.arg("-o").arg(format!("{option}={}", path.display()));
+        }
+        command.args(["-o", "APT::Sandbox::User=root"]).current_dir(&dir);
+        command
     }
 
     /// A field of a package that was unpacked.
@@ -121,4 +166,13 @@ impl Archive {
             .ok_or(std::io::ErrorKind::NotFound)
             .at("find", dir.join(package))
     }
+}
+
+fn extract(package: &Path, to: &Path) -> Result {
+    Command::new("dpkg-deb").arg("-x").arg(package).arg(to).run()
+}
+
+fn ending_in(dir: &Path, end: &str) -> Result<Vec<PathBuf>> {
+    let paths = dir.read_dir().at("list", dir)?.flatten().map(|entry| entry.path());
+    Ok(paths.filter(|path| path.to_string_lossy().ends_with(end)).collect())
 }

@@ -1,15 +1,18 @@
 //! The programs that the lab runs, downloaded once and kept.
 
 mod debian;
+mod gvisor;
 mod kubernetes;
 mod machine;
 mod qemu_node;
+mod real;
 
 use std::ffi::OsString;
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub use real::RealRuntime;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, LabError, Result};
@@ -84,8 +87,7 @@ impl Cache {
 
     /// Fetches whatever is missing.
     pub(crate) fn fill(&self) -> Result {
-        let lock = files::create(&self.dir.join("lock"))?;
-        lock.lock().at("lock", &self.dir)?;
+        let _lock = self.lock()?;
         debian::install_tools()?;
         let apt = debian::Archive::new(self.dir.join("apt"));
         self.part("kubernetes", "Kubernetes and Helm", kubernetes::fetch)?;
@@ -123,6 +125,13 @@ impl Cache {
             })?;
         }
         files::remove_tree(&self.dir.join("apt"))
+    }
+
+    /// Keeps other processes from filling it, until the file is dropped.
+    fn lock(&self) -> Result<fs::File> {
+        let lock = files::create(&self.dir.join("lock"))?;
+        lock.lock().at("lock", &self.dir)?;
+        Ok(lock)
     }
 
     /// A part gets its name only once it is whole, so an interrupted fetch starts it again.
