@@ -82,7 +82,11 @@ impl Node<'_> {
 
     /// Leaves it running in the node's directory.
     fn start_process(&self, pid_file: &str, line: Vec<OsString>) -> Result {
-        let script = r#"cd "$0"; printf $$ > "$1.new"; mv "$1.new" "$1"; shift; exec "$@""#;
+        // The node's deadlines run on the real clock, so it goes first on a busy machine. A kernel
+        // with autogroups shares the processor between sessions, and heeds `nice` only within one.
+        let script = r#"cd "$0"; printf $$ > "$1.new"; mv "$1.new" "$1"; shift
+            if [ -e /proc/self/autogroup ]; then echo -10 > /proc/self/autogroup; fi
+            exec nice -n -10 "$@""#;
         let start = ["sh".into(), "-ec".into(), script.into(), self.dir().into(), pid_file.into()];
         self.lab.sandbox.daemon(self.name(), &[&start[..], &line].concat())
     }
@@ -122,8 +126,7 @@ impl Node<'_> {
             ("-serial", "stdio"),
             ("-append", &boot),
         ];
-        // The node's deadlines run on the real clock, so it goes first on a busy machine.
-        let program = ["nice", "-n", "-10", "qemu-system-x86_64", "-nodefaults", "-no-reboot"];
+        let program = ["qemu-system-x86_64", "-nodefaults", "-no-reboot"];
         let words = program.into_iter().chain(options.into_iter().flat_map(<[&str; 2]>::from));
         let mut line: Vec<_> = words.map(OsString::from).collect();
         let cache = &self.lab.cache;
