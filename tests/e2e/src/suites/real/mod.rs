@@ -182,6 +182,8 @@ fn release<'a>(scene: &'a Scene<'_>, real: RealRuntime, mark: &str) -> Result<Ru
 /// Installs it, and checks that Ready rests on all that a Pod can show under this runtime.
 fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result {
     runtime.apply()?;
+    // An emulated node is slow to start its installer, so that gets a wait of its own.
+    runtime.wait_for_report(node, Value::is_object)?;
     let status = runtime.wait_until("installed, or to fail", |status| {
         !nodes_in(status, "Installed").is_null() || !nodes_in(status, "FailedToInstall").is_null()
     })?;

@@ -100,7 +100,7 @@ impl<'a> Workloads<'a> {
     }
 
     fn container_status(&self, pod: &str) -> Result<Value> {
-        Ok(self.scene.lab.get(&["pod", pod])?["status"]["containerStatuses"][0].take())
+        Ok(self.scene.lab.get(&["pod", pod])?["status"]["containerStatuses"][0].clone())
     }
 
     fn wait_for_state(&self, pod: &str, state: &str) -> Result<Value> {
