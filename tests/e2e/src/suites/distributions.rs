@@ -9,7 +9,7 @@ use crate::Result;
 use crate::harness::tests;
 use crate::layouts::{self, Init, VERSION_3};
 use crate::node::{CONFIG, OnNode};
-use crate::runtime::{assert_mentions, wrapper};
+use crate::runtime::{FAILS_AFTER_TRIAL, assert_mentions, wrapper};
 use crate::scene::Scene;
 
 tests![
@@ -129,7 +129,7 @@ fn k3d_waits_for_a_person_to_restart_it(scene: &Scene<'_>) -> Result {
     layouts::k3s(&node, "k3s", Init::None, VERSION_3)?;
     scene.boot(std::slice::from_ref(&node))?;
     let (good, mut bad) = (scene.crun()?, scene.wrapper("bad", "")?);
-    bad.set_program(wrapper("exit 1").as_bytes())?;
+    bad.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
     for runtime in [&good, &bad] {
         runtime.apply()?;
         let report = runtime.wait_for_report(&node, |it| it["reason"] == "RestartNeeded")?;

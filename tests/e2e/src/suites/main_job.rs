@@ -9,7 +9,7 @@ use super::lifecycle::assert_nothing_is_left;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
 use crate::pod::Pod;
-use crate::runtime::{Runtime, wrapper};
+use crate::runtime::{FAILS_AFTER_TRIAL, Runtime, wrapper};
 use crate::scene::Scene;
 use crate::{Result, expect, layouts};
 
@@ -146,7 +146,7 @@ impl Job<'_> {
     /// A program that starts no container, and again a new setting.
     fn fail_to_upgrade(&mut self) -> Result {
         let before = (self.runtime.program_on(self.node), self.node.read(CONFIG)?);
-        self.runtime.set_program(wrapper("exit 1").as_bytes())?;
+        self.runtime.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
         self.runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["bad.example"]});
         self.runtime.apply()?;
         self.runtime.wait_for_failure(self.node, "ProofFailed")?;

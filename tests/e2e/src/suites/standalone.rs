@@ -6,7 +6,7 @@ use shimwright_lab::Containerd::V1_7;
 use crate::Result;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
-use crate::runtime::assert_mentions;
+use crate::runtime::{FAILS_AFTER_TRIAL, assert_mentions};
 use crate::scene::Scene;
 
 tests![plan_apply_status_and_remove_work_on_a_running_node];
@@ -32,7 +32,7 @@ fn plan_apply_status_and_remove_work_on_a_running_node(scene: &Scene<'_>) -> Res
     let again = &node.installer_json(&["apply", "-f", &manifest])?["runtimes"][0];
     assert_eq!([&again["proven"], &again["restarted"]], [true, false]);
 
-    let broken = node.save(&scene.oci_runtime("false", b"#!/bin/sh\nexit 1\n")?)?;
+    let broken = node.save(&scene.wrapper("false", FAILS_AFTER_TRIAL)?)?;
     assert_eq!(node.installer(&["apply", "-f", &broken])?.status.code(), Some(1));
 
     node.installer_json(&["remove", "--all"])?;
