@@ -7,12 +7,13 @@ mod workload;
 use std::fs::File;
 use std::io::Write;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::V2_1;
 use shimwright_lab::Driver::Systemd;
 use shimwright_lab::RealRuntime::{self, Gvisor, Wasm, Youki};
-use shimwright_lab::{Node, NodeSpec, Run, eventually};
+use shimwright_lab::{Node, NodeSpec, Run, eventually, within};
 
 use self::workload::Workloads;
 use crate::Result;
@@ -63,7 +64,7 @@ fn from_start_to_end(scene: &Scene<'_>, real: RealRuntime) -> Result {
         other.wait_for_report(node, |report| report["message"].to_string().contains(&old.name))?;
         assert_eq!(node.containerd_pid()?, daemon);
     } else {
-        other.install()?;
+        patiently(|| other.install())?;
         assert_ne!(node.containerd_pid()?, daemon);
         daemon = node.containerd_pid()?;
     }
@@ -78,10 +79,11 @@ fn from_start_to_end(scene: &Scene<'_>, real: RealRuntime) -> Result {
 
     old.delete()?;
     new.delete()?;
-    other.wait_for("Ready", "Proven")?;
+    patiently(|| other.wait_for("Ready", "Proven"))?;
     other.start_deleting()?;
-    runtime.delete()?;
-    other.wait_until_gone()?;
+    runtime.start_deleting()?;
+    patiently(|| runtime.wait_until_gone())?;
+    patiently(|| other.wait_until_gone())?;
     node.assert_is_clean(&before)?;
     assert_nothing_runs_from_our_files(node)?;
     scene.return_node(node);
@@ -182,11 +184,10 @@ fn release<'a>(scene: &'a Scene<'_>, real: RealRuntime, mark: &str) -> Result<Ru
 /// Installs it, and checks that Ready rests on all that a Pod can show under this runtime.
 fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result {
     runtime.apply()?;
-    // An emulated node is slow to start its installer, so that gets a wait of its own.
-    runtime.wait_for_report(node, Value::is_object)?;
-    let status = runtime.wait_until("installed, or to fail", |status| {
+    let is_settled = |status: &Value| {
         !nodes_in(status, "Installed").is_null() || !nodes_in(status, "FailedToInstall").is_null()
-    })?;
+    };
+    let status = patiently(|| runtime.wait_until("installed, or to fail", is_settled))?;
     assert_eq!(*nodes_in(&status, "Installed"), json!([node.name()]));
     runtime.wait_for("Ready", "Proven")?;
     let (report, class) = (runtime.report(node)?, &runtime.spec["classes"][0]);
@@ -200,6 +201,11 @@ fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result 
         assert!(proof["checks"].as_array().unwrap().contains(&Value::from(check)), "{report}");
     }
     Ok(())
+}
+
+/// Waits again while time is left: on an emulated node, a restart and its proof take minutes.
+fn patiently<T>(wait: impl FnMut() -> Result<T>) -> Result<T> {
+    Ok(within(Duration::from_secs(420), "the emulated node", wait)?)
 }
 
 fn assert_nothing_runs_from_our_files(node: &Node<'_>) -> Result {
