@@ -27,9 +27,10 @@ pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
 /// conmon is not on PATH.
 const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
     [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
-/// It lives as long as the container whose pid the stand-in gives it.
+/// It lives as long as the container whose pid the stand-in gives it. tail would end early if its
+/// output were the pipe that the stand-in closes.
 const CONMON: &str =
-    "#!/bin/sh\necho; read pid && tail --pid=$pid --sleep-interval=0.1 -f /dev/null\n";
+    "#!/bin/sh\necho; read pid && tail --pid=$pid -s 0.1 -f /dev/null > /dev/null\n";
 
 /// A running node with no kubelet.
 pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
