@@ -13,7 +13,8 @@ use crate::{Sandbox, SandboxHandler, SandboxId, Status, wire};
 /// For calls that only read the daemon's memory.
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const PULL_TIMEOUT: Duration = Duration::from_secs(60);
-const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+/// As long as the kubelet waits.
+const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 /// The kubelet's own limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const PROBE_LABEL: &str = "shimwright.dev/probe";

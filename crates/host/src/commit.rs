@@ -1,10 +1,13 @@
 //! All of a batch or none of it: rehearse, arm, switch, prove, and then confirm or restore.
 
+use std::collections::BTreeSet;
+
 use crate::attempts::Attempts;
 use crate::daemon::{Binary, Daemon, Engine, Running};
 use crate::guard::Guard;
 use crate::journal::{Journal, Scratch, Swap};
 use crate::modules::Shift;
+use crate::placement::files_of;
 use crate::preflight::Preflight;
 use crate::proof::{Depth, Proofs, Scope};
 use crate::proposal::Proposal;
@@ -156,6 +159,7 @@ impl Transaction<'_> {
         proposal: Proposal,
         restart: Option<Service>,
     ) -> Result<(Journal, Option<Guard>), Error> {
+        self.prepare_to_retire(&proposal.next)?;
         let root = &self.host.root;
         let (mut swaps, snapshotters) = (proposal.swaps(), proposal.snapshotters().to_vec());
         let folders: Vec<_> =
@@ -178,6 +182,20 @@ impl Transaction<'_> {
         let record = Swap::File { path: RECORD.into(), before, after, scratch: Scratch::Beside };
         swaps.extend(Some(record).filter(Swap::changes_anything));
         Ok((Journal { swaps, restart, snapshotters, modules }, guard))
+    }
+
+    /// Pods may start on a new revision before it is undone. So the record that an undo brings back
+    /// has it as retired, which keeps it while a process of theirs runs from it.
+    fn prepare_to_retire(&mut self, next: &Record) -> Result<(), Error> {
+        for (name, installed) in &self.record.runtimes {
+            if let Some(new) = next.runtimes.get(name).and_then(files_of)
+                && files_of(installed).as_ref() != Some(&new)
+                && let Some(directory) = self.record.directories.get_mut(name)
+            {
+                directory.retired.entry(new).or_insert_with(|| Some(BTreeSet::new()));
+            }
+        }
+        self.record.save(&self.host.root)
     }
 
     async fn carry_out(

@@ -170,11 +170,13 @@ pub(crate) async fn wait_until_abandoned(
     post.lock().map_err(failed("lock", POST.into()))?;
     let mut last_beat = (None, Instant::now());
     loop {
+        // In this order, an installer that has ended well is never taken for one that died.
+        let take = if installer.is_alive() { Lock::try_take_over } else { Lock::try_take };
         let found = post.metadata().map_err(failed("inspect", POST.into()))?;
         if found.nlink() == 0 {
             return Ok(None);
         }
-        if let Some(lock) = Lock::try_take(root)? {
+        if let Some(lock) = take(root)? {
             return Ok(Some(lock));
         }
         if found.modified().ok() != last_beat.0 {

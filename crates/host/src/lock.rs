@@ -48,6 +48,17 @@ impl Lock {
         let path = Utf8Path::new(STATE_DIRECTORY);
         let made = path.ancestors().filter(|it| *it == path || !root.exists(it)).collect();
         root.create_directory(path)?;
+        Self::try_lock(root, made)
+    }
+
+    /// The same for a guard, which must not make the directory anew once its installer has ended
+    /// and left the node clean.
+    pub(crate) fn try_take_over(root: &Root) -> Result<Option<Self>, Error> {
+        Self::try_lock(root, vec![STATE_DIRECTORY.into()])
+    }
+
+    fn try_lock(root: &Root, made: Vec<&'static Utf8Path>) -> Result<Option<Self>, Error> {
+        let path = Utf8Path::new(STATE_DIRECTORY);
         let directory = match root.local(path).and_then(File::open) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(failed("open", path))?,

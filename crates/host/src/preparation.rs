@@ -83,14 +83,7 @@ impl Transaction<'_> {
 
     fn set_staged(&mut self, name: &Name, payload: Option<&Payload>) -> Result<(), Error> {
         if let Some(directory) = self.record.directories.get_mut(name) {
-            let earlier = std::mem::replace(&mut directory.staged, payload.and_then(files_of));
-            // Pods may have started on a revision that was then undone. It stays while a process
-            // of theirs runs from it.
-            if let (Some(earlier), Some(installed)) = (earlier, self.record.runtimes.get(name))
-                && ![&directory.staged, &files_of(installed)].contains(&&Some(earlier.clone()))
-            {
-                directory.retired.entry(earlier).or_insert_with(|| Some(BTreeSet::new()));
-            }
+            directory.staged = payload.and_then(files_of);
         }
         self.record.save(&self.host.root)
     }

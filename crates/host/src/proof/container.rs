@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Probe, ProofCheck};
-use shimwright_cri::{Container, ContainerState, Exit, KUBERNETES_NAMESPACE, TaskId};
-use tokio::time::sleep;
+use shimwright_cri::{
+    Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
+};
 
 use super::limit::{self, Verdict};
+use super::pace::Pace;
 use super::program::Ability;
 use super::{Prover, Subject};
 use crate::bundle::Bundle;
 use crate::keeper::Keeper;
 use crate::root::Root;
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// For a command in a container that runs, which may be in an emulated virtual machine.
 const EXEC_LIMIT: Duration = Duration::from_secs(60);
 const LOG_LINES: usize = 10;
@@ -64,12 +65,13 @@ impl Fault {
 impl Prover<'_> {
     /// Waits until the kubelet has created the Pod's container.
     pub(super) async fn container_of(&self, pod: &str) -> Container {
+        let pace = Pace::start();
         loop {
             // The daemon may be busy, and the caller has a deadline.
             if let Ok(Some(container)) = self.client.find_container(pod, Probe::CONTAINER).await {
                 return container;
             }
-            sleep(LOOK_EVERY).await;
+            pace.pause().await;
         }
     }
 
@@ -153,28 +155,40 @@ impl Prover<'_> {
         container: &Container,
         words: &str,
     ) -> Result<Option<u32>, Fault> {
+        let pace = Pace::start();
         loop {
-            let status = self.client.container_status(container).await.map_err(Fault::Lost)?;
+            let status = self.status_of(container).await?;
             let log = || self.log(&status.log_path);
             match status.state {
                 ContainerState::Exited(exit) => return Err(Fault::Ended { exit, log: log() }),
                 ContainerState::Running { pid } if words.is_empty() || log().contains(words) => {
                     return Ok(pid);
                 }
-                _ => sleep(LOOK_EVERY).await,
+                _ => pace.pause().await,
             }
         }
     }
 
     async fn wait_for_success(&self, container: &Container) -> Result<(), Fault> {
+        let pace = Pace::start();
         loop {
-            let status = self.client.container_status(container).await.map_err(Fault::Lost)?;
+            let status = self.status_of(container).await?;
             match status.state {
                 ContainerState::Exited(Exit { code: 0, .. }) => return Ok(()),
                 ContainerState::Exited(exit) => {
                     return Err(Fault::Ended { exit, log: self.log(&status.log_path) });
                 }
-                _ => sleep(LOOK_EVERY).await,
+                _ => pace.pause().await,
+            }
+        }
+    }
+
+    /// A daemon that is too busy to answer is no fault of the handler. The caller has a deadline.
+    async fn status_of(&self, container: &Container) -> Result<ContainerStatus, Fault> {
+        loop {
+            match self.client.container_status(container).await {
+                Err(shimwright_cri::Error::TimedOut(..)) => {}
+                answer => return answer.map_err(Fault::Lost),
             }
         }
     }

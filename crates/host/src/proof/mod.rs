@@ -2,6 +2,7 @@
 
 mod container;
 mod limit;
+mod pace;
 mod pods;
 mod program;
 mod runtimes;

@@ -1,7 +1,7 @@
 //! What a handler runs, and so what a probe can do under it.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 
 use aho_corasick::AhoCorasick;
 use camino::{Utf8Path, Utf8PathBuf};
@@ -10,6 +10,9 @@ use toml::Value;
 
 use crate::root::Root;
 
+const CHUNK: u64 = 1 << 20;
+/// containerd's own shim, which need not be read.
+const RUNC_SHIM: &str = "containerd-shim-runc-v2";
 const ELF: [u8; 4] = *b"\x7fELF";
 /// The crate that every shim on runwasi is built from, as its paths and its symbols spell it.
 const RUNWASI: [&str; 2] = ["containerd-shim-wasm", "containerd_shim_wasm"];
@@ -70,6 +73,7 @@ impl Program {
                 Some("krun") => Ability::StartOnly,
                 _ => Ability::Exec,
             },
+            Self::Shim(path) if path == RUNC_SHIM => Ability::Exec,
             Self::Shim(path) => open(root, path)
                 .and_then(|file| ability_of_shim(path, file))
                 .unwrap_or(Ability::Exec),
@@ -79,20 +83,28 @@ impl Program {
 
 /// A shim may have any name, so it is told by what its file holds. A script leads to another
 /// program, which its own path or its text names.
-fn ability_of_shim(path: &Utf8Path, mut file: impl Read + Seek) -> io::Result<Ability> {
-    let mut start = [0; ELF.len()];
-    file.read_exact(&mut start)?;
-    file.rewind()?;
-    let name = if start == ELF { "" } else { path.file_name().unwrap_or_default() };
+fn ability_of_shim(path: &Utf8Path, mut file: impl Read) -> io::Result<Ability> {
     let finder = AhoCorasick::new(RUNWASI.iter().chain(&APPLICATION_HOSTS));
-    let mut ability = Ability::Exec;
-    for found in finder.map_err(io::Error::other)?.stream_find_iter(name.as_bytes().chain(file)) {
-        if found?.pattern().as_usize() >= RUNWASI.len() {
-            return Ok(Ability::StartOnly);
-        }
-        ability = Ability::Module;
+    let finder = finder.map_err(io::Error::other)?;
+    let mut chunk = Vec::new();
+    (&mut file).take(CHUNK).read_to_end(&mut chunk)?;
+    if !chunk.starts_with(&ELF) {
+        chunk.splice(..0, path.file_name().unwrap_or_default().bytes());
     }
-    Ok(ability)
+    let mut ability = Ability::Exec;
+    // The crate's own search of a stream goes byte by byte, and a shim has tens of megabytes.
+    loop {
+        for found in finder.find_iter(&chunk) {
+            if found.pattern().as_usize() >= RUNWASI.len() {
+                return Ok(Ability::StartOnly);
+            }
+            ability = Ability::Module;
+        }
+        chunk.drain(..chunk.len().saturating_sub(finder.max_pattern_len()));
+        if (&mut file).take(CHUNK).read_to_end(&mut chunk)? == 0 {
+            return Ok(ability);
+        }
+    }
 }
 
 fn open(root: &Root, program: &Utf8Path) -> io::Result<File> {
@@ -126,6 +138,9 @@ mod tests {
         assert_eq!(ability("shim", "\x7fELF containerd-shim-wasm-1.0.1/src"), Ability::Module);
         assert_eq!(ability(wasmtime, "\x7fELF containerd-shim-runc-v2"), Ability::Exec);
         assert_eq!(ability(wasmtime, "#!/bin/sh\nexec /opt/shim"), Ability::Module);
+        let across_chunks =
+            format!("\x7fELF{}containerd-shim-wasm", " ".repeat(CHUNK as usize - 9));
+        assert_eq!(ability("shim", &across_chunks), Ability::Module);
         let spin = "\x7fELF containerd_shim_wasm::sandbox containerd_shim_spin_v2::engine";
         assert_eq!(ability("shim", spin), Ability::StartOnly);
     }

@@ -219,7 +219,7 @@ fn gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver(scene: &Scene<'_>) -> R
         }
         as_runc_shim(&mut runtime);
         runtime.install()?;
-        runtime.wait_until_ready_on(systemd)?;
+        runtime.wait_for_report(systemd, |report| report["phase"] == "Installed")?;
         let pod = scene.pod(systemd, runtime.spec["classes"][0]["name"].as_str())?;
         pod.assert_confined()?;
         pod.delete()?;

@@ -36,6 +36,8 @@ fn what_is_written_under_2_1_loads_under_1_7_and_1_6(scene: &Scene<'_>) -> Resul
             std::fs::read(other.path("/usr/bin/containerd"))?,
         )?;
     }
+    // Only the oldest shim starts the default handler's container under all three.
+    node.write_program("/usr/bin/containerd-shim-runc-v2", scene.lab.runc_shim(V1_6)?)?;
     let mut runtime = scene.shim(V1_7)?;
     // These configs name no pause image that the lab has.
     runtime.spec["classes"][0]["verify"] = json!("Handler");

@@ -107,15 +107,16 @@ fn an_upgrade_that_only_a_real_pod_trips_over_is_undone(scene: &Scene<'_>) -> Re
     let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
-    let complain = |words: &str| format!("echo {words} >&2; exit 1");
-    // containerd discards what a sandbox's runtime prints, and reads the log that runtimes write.
-    let log = r#"echo '{"level":"error","msg":"no such network"}' > ${spec%/*}/log.json; exit 1"#;
+    // When a create fails, containerd reads the log that runtimes write, and not their output.
+    let log = |words: &str| {
+        format!(r#"echo '{{"level":"error","msg":"{words}"}}' > ${{spec%/*}}/log.json; exit 1"#)
+    };
     let unlimit = r#"sed -i 's/"memory":{[^}]*}/"memory":{}/' $spec"#;
     for (fault, words) in [
-        (for_pods_with("netns/cni-", log), "no such network"),
-        (for_pods_with(APP_CONTAINER, &complain("no such app")), "no such app"),
+        (for_pods_with("netns/cni-", &log("no such network")), "no such network"),
+        (for_pods_with(APP_CONTAINER, &log("no such app")), "no such app"),
         (
-            format!(r#"case "$*" in *k8s.io*exec*) {}; esac"#, complain("no such exec")),
+            r#"case "$*" in *k8s.io*" exec "*) echo no such exec >&2; exit 1; esac"#.to_owned(),
             "no such exec",
         ),
         (for_pods_with(APP_CONTAINER, unlimit), "memory limit is not in force"),

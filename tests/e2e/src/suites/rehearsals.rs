@@ -58,8 +58,7 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     let refusal = node.refusal_of(&runtime)?;
     assert!(refusal.contains("/usr/bin/containerd was written"), "{refusal}");
 
+    // With no cluster, nothing needs the pause image.
     node.restart_with_config(&stock.replace("busybox:1", "nope:1"))?;
-    let refusal = node.refusal_of(&runtime)?;
-    assert!(refusal.contains("nope:1") && !refusal.contains("edit"), "{refusal}");
-    Ok(())
+    install_and_remove(&node, &runtime).map(drop)
 }

@@ -117,9 +117,9 @@ fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
     let installed = node.files()?;
     refuse(&mut runtime)?;
     node.assert_files_are(&installed)?;
-    eventually("the old one to serve", || {
-        node.sh("ctr -n k8s.io snapshots --snapshotter nydus list | grep Committed")
-    })?;
+    let snapshots = "ctr snapshots --snapshotter nydus";
+    eventually("the old one to serve", || node.sh(&format!("{snapshots} prepare test")))?;
+    node.sh(&format!("{snapshots} delete test"))?;
     node.installer_json(&["remove", "--all"])?;
     node.assert_is_clean(&before)
 }
