@@ -28,14 +28,9 @@ impl Test {
         Self { real_runtime: Some(runtime), ..self }
     }
 
-    /// Whether it runs when no filter is given. gVisor is the quickest runtime to build, and the
-    /// node under QEMU is slow.
+    /// Whether it runs when no filter is given. A real runtime takes minutes to build.
     pub(crate) fn is_routine(&self) -> bool {
-        match self.real_runtime {
-            None => true,
-            Some(RealRuntime::Gvisor) => self.needs != Needs::SharedMachine,
-            Some(RealRuntime::Wasm | RealRuntime::Youki) => false,
-        }
+        self.real_runtime.is_none()
     }
 
     /// Whether this machine cannot run it.

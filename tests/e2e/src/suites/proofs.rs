@@ -14,7 +14,7 @@ use crate::{Result, expect};
 tests![
     the_status_says_what_a_pod_showed_and_a_reboot_starts_none,
     no_runtime_is_given_the_nodes_network,
-    an_upgrade_that_only_a_real_pod_trips_over_is_undone,
+    an_upgrade_that_only_a_pod_trips_over_is_undone,
     a_change_that_breaks_only_pods_of_the_default_handler_is_undone,
     a_users_own_probe_decides,
     a_pod_that_started_during_a_failed_proof_keeps_its_shim,
@@ -103,7 +103,7 @@ fn no_runtime_is_given_the_nodes_network(scene: &Scene<'_>) -> Result {
     Ok(())
 }
 
-fn an_upgrade_that_only_a_real_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result {
+fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result {
     let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;

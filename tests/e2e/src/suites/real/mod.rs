@@ -1,6 +1,6 @@
 //! The catalog's entries with real gVisor, a real Wasm shim and real youki.
 //!
-//! Each runtime takes minutes to build, so most of these run only when a filter names them.
+//! Each runtime takes minutes to build, so these run only when a filter names them.
 
 mod workload;
 
