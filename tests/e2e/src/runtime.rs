@@ -151,7 +151,7 @@ impl Runtime<'_> {
 
     pub(crate) fn wait_until_gone(&self) -> Result {
         self.scene
-            .kubectl(&["wait", "--for=delete", "noderuntime", &self.name, "--timeout=3m"])
+            .kubectl(&["wait", "--for=delete", "noderuntime", &self.name, "--timeout=8m"])
             .map(drop)
     }
 
@@ -194,7 +194,7 @@ impl Runtime<'_> {
 
     /// Deletes it, and waits until it is gone.
     pub(crate) fn delete(&self) -> Result {
-        self.scene.kubectl(&["delete", "noderuntime", &self.name, "--timeout=3m"]).map(drop)
+        self.scene.kubectl(&["delete", "noderuntime", &self.name, "--timeout=8m"]).map(drop)
     }
 }
 

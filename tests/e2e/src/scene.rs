@@ -174,7 +174,7 @@ impl<'a> Scene<'a> {
             "noderuntimes,runtimeclasses,pdb",
             "-l",
             &selector,
-            "--timeout=1m",
+            "--timeout=3m",
         ])?;
         Ok(())
     }

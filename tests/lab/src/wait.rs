@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::error::{LabError, Result};
 
-/// Long enough for a loaded machine. Only a failure ever takes this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// Long enough for an emulated node on a loaded machine. Only a failure ever takes this long.
+const PATIENCE: Duration = Duration::from_secs(480);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 

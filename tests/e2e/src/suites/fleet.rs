@@ -100,7 +100,7 @@ fn an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_s
     assert_mentions(&refused, &format!("{}: its orders cannot be stored", nodes[0].name()));
     let mut light = scene.wrapper("light", "")?;
     light.install()?;
-    scene.kubectl(&["delete", "noderuntime", &heavy[6].name, "--timeout=3m"])?;
+    scene.kubectl(&["delete", "noderuntime", &heavy[6].name, "--timeout=8m"])?;
 
     // A live installer would write its status anew.
     nodes[0].power_off()?;

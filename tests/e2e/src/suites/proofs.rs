@@ -115,10 +115,7 @@ fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result 
     for (fault, words) in [
         (for_pods_with("netns/cni-", &log("no such network")), "no such network"),
         (for_pods_with(APP_CONTAINER, &log("no such app")), "no such app"),
-        (
-            r#"case "$*" in *k8s.io*" exec "*) echo no such exec >&2; exit 1; esac"#.to_owned(),
-            "no such exec",
-        ),
+        (r#"case "$*" in *k8s.io*" exec "*) exit 1; esac"#.to_owned(), "no command can be run"),
         (for_pods_with(APP_CONTAINER, unlimit), "memory limit is not in force"),
     ] {
         runtime.set_program(wrapper(&fault).as_bytes())?;

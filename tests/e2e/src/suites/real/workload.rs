@@ -163,6 +163,6 @@ impl Workload<'_> {
     }
 
     pub(super) fn delete(self) -> Result {
-        self.of.scene.kubectl(&["delete", "pod", &self.name, "--timeout=3m"]).map(drop)
+        self.of.scene.kubectl(&["delete", "pod", &self.name, "--timeout=8m"]).map(drop)
     }
 }
