@@ -111,12 +111,12 @@ fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result 
     let log = |words: &str| {
         format!(r#"echo '{{"level":"error","msg":"{words}"}}' > ${{spec%/*}}/log.json; exit 1"#)
     };
-    let unlimit = r#"sed -i 's/"memory":{[^}]*}/"memory":{}/' $spec"#;
+    let escape = r#"sed -i 's|"cgroupsPath":"[^"]*/|"cgroupsPath":"/outside/|' $spec"#;
     for (fault, words) in [
         (for_pods_with("netns/cni-", &log("no such network")), "no such network"),
         (for_pods_with(APP_CONTAINER, &log("no such app")), "no such app"),
         (r#"case "$*" in *k8s.io*" exec "*) exit 1; esac"#.to_owned(), "no command can be run"),
-        (for_pods_with(APP_CONTAINER, unlimit), "memory limit is not in force"),
+        (for_pods_with(APP_CONTAINER, escape), "outside its pod's"),
     ] {
         runtime.set_program(wrapper(&fault).as_bytes())?;
         assert_mentions(&failure_of(&runtime, &node)?, words);
