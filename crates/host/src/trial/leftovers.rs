@@ -12,8 +12,10 @@ use shimwright_cri::Client;
 use tokio::time::{sleep, timeout};
 
 use super::{NAMESPACE, scratch};
+use crate::Error;
 use crate::process::Process;
 use crate::root::Root;
+use crate::service::systemd::Systemd;
 use crate::socket::Socket;
 
 /// For each stage. A runtime that hangs must not hold up the way back.
@@ -50,7 +52,10 @@ pub(crate) async fn clear(root: &Root, socket: &Socket) {
     // A shim ends by itself a moment after its task, and removes its socket as it does.
     let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Spare)).await;
     let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Kill)).await;
-    ids.iter().for_each(|id| remove_cgroups(id));
+    for id in &ids {
+        let _ = timeout(PATIENCE, stop_scope(root, id)).await;
+        remove_cgroups(id);
+    }
     let _ = scratch::in_nodes_mounts(|| {
         SHIMS_STATE.iter().for_each(|folder| remove_state(&Path::new(folder).join(NAMESPACE)));
         Ok(())
@@ -145,6 +150,16 @@ fn processes_of(ids: &[String]) -> Vec<Process> {
 }
 
 /// For a runtime that never deleted its container. A cgroup that has a process cannot be removed.
+/// The unit of a container that its runtime did not delete. On cgroup v1, systemd may never learn
+/// that it is empty.
+async fn stop_scope(root: &Root, id: &str) -> Result<(), Error> {
+    let scope = format!("shimwright-{id}.scope");
+    if root.exists(format!("/run/systemd/transient/{scope}").as_str()) {
+        Systemd::connect(root).await?.stop(&scope).await?;
+    }
+    Ok(())
+}
+
 fn remove_cgroups(id: &str) {
     let top = scratch::local("/sys/fs/cgroup");
     for parent in CGROUP_PARENTS {

@@ -74,7 +74,8 @@ fn a_proof_with_no_cluster_has_no_network_and_leaves_nothing(scene: &Scene<'_>) 
             )?;
             installer.wait()?;
             node.wait_until_settled()?;
-            ensure_no_trial_is_left(&node)?;
+            // systemd drops a stopped unit's files a moment later.
+            eventually("the trial to go", || ensure_no_trial_is_left(&node))?;
             node.sh("! pgrep -af '^sleep 1d'")?;
             node.assert_files_are(&before)
         };
