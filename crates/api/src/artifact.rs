@@ -10,7 +10,7 @@ use crate::{ArtifactUrl, Digest, ImageName, InnerPath, PublicKey, SecretName};
 /// A tar archive (plain, gzip, zstd, xz or bzip2), one bare executable, or the files of an image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::artifact_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::artifact_rules()))]
 #[non_exhaustive]
 pub struct Artifact {
     /// An https or http URL, or a file URL for a path on the node.

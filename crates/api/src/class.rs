@@ -12,7 +12,7 @@ use crate::{
 /// One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and `existing` is set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::class_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::class_rules()))]
 #[non_exhaustive]
 pub struct Class {
     /// The name of the RuntimeClass.
@@ -164,7 +164,7 @@ pub enum Verify {
 /// A pod's toleration.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::toleration_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::toleration_rules()))]
 #[non_exhaustive]
 pub struct Toleration {
     /// The taint's key. Absent, with the operator Exists: every key.

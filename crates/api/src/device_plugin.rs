@@ -26,7 +26,7 @@ pub struct DevicePlugin {
     pub mounts: Vec<Mount>,
     /// The container's environment.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::env_rules()))]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::cel::env_rules()))]
     pub env: BTreeMap<VariableName, Word>,
 }
 

@@ -8,7 +8,7 @@ use crate::{AbsolutePath, FileContent, InnerPath, NodePath, is_default};
 /// A file in the runtime's directory, written after the artifacts. It has `content` or `copyFrom`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::file_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::file_rules()))]
 #[non_exhaustive]
 pub struct File {
     /// Where it goes. It replaces a file of an artifact that is there.

@@ -24,7 +24,7 @@ pub struct KernelModules {
 /// The modules for some kernels.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::mapping_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::mapping_rules()))]
 #[non_exhaustive]
 pub struct KernelMapping {
     /// A regular expression that must match somewhere in the kernel's release.
@@ -51,7 +51,7 @@ pub struct Build {
     pub dockerfile_config_map: ObjectName,
     /// Build arguments, beside `KERNEL_VERSION` and `KERNEL_FULL_VERSION`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = crate::validation::env_rules()))]
+    #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = crate::validation::cel::env_rules()))]
     pub args: BTreeMap<VariableName, Word>,
     /// The Job's service account. Default: the chart's `shimwright-builder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -11,7 +11,7 @@ use crate::{ImageName, LabelKey, Period, PodText, Quantity, Text, is_default};
 /// The Pod that proves a class on each node. Without `image`, it runs Shimwright's own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::probe_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::probe_rules()))]
 #[non_exhaustive]
 pub struct Probe {
     /// An image whose container must exit with 0. It runs as user 65532, with no capabilities.

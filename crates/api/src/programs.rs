@@ -20,7 +20,7 @@ pub struct Snapshotter {
     pub command: Vec<Word>,
     /// Its environment.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::env_rules()))]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::cel::env_rules()))]
     pub env: BTreeMap<VariableName, Word>,
     /// The socket that it listens on.
     pub socket: AbsolutePath,
@@ -52,7 +52,7 @@ pub struct Hook {
     pub command: Vec<Word>,
     /// Its environment.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::env_rules()))]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = crate::validation::cel::env_rules()))]
     pub env: BTreeMap<VariableName, Word>,
     /// It is killed, and has failed, after this long. Default: 5m.
     #[serde(default, skip_serializing_if = "Option::is_none")]

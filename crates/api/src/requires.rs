@@ -9,7 +9,7 @@ use crate::{AbsolutePath, Text, VersionRange};
 /// What a node must have.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::requires_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::requires_rules()))]
 #[non_exhaustive]
 pub struct Requires {
     /// The versions of containerd that will do, such as `>=1.7`. It does not concern CRI-O.

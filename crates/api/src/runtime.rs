@@ -55,7 +55,7 @@ mod resource {
         )
     )]
     #[serde(rename_all = "camelCase")]
-    #[schemars(extend("x-kubernetes-validations" = crate::validation::spec_rules()))]
+    #[schemars(extend("x-kubernetes-validations" = crate::validation::cel::spec_rules()))]
     #[non_exhaustive]
     pub struct NodeRuntimeSpec {
         /// The nodes to install on. Absent: every Linux node.
@@ -105,7 +105,7 @@ mod resource {
             extend(
                 "x-kubernetes-list-type" = "map",
                 "x-kubernetes-list-map-keys" = ["name"],
-                "x-kubernetes-validations" = crate::validation::class_list_rules(),
+                "x-kubernetes-validations" = crate::validation::cel::class_list_rules(),
             )
         )]
         pub classes: Vec<Class>,

@@ -21,7 +21,7 @@ pub struct Scheduling {
     pub startup_taints: Vec<LabelKey>,
     /// More labels for each node while it is ready, or a pod on it selects them. A label that a node has already is left alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = crate::validation::node_label_rules()))]
+    #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = crate::validation::cel::node_label_rules()))]
     pub node_labels: BTreeMap<LabelKey, LabelValue>,
 }
 

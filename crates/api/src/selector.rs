@@ -24,7 +24,7 @@ pub struct NodeSelector {
 
 /// A requirement on one label.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = crate::validation::requirement_rules()))]
+#[schemars(extend("x-kubernetes-validations" = crate::validation::cel::requirement_rules()))]
 #[non_exhaustive]
 pub struct Requirement {
     /// The label's key.

@@ -1,68 +1,20 @@
 //! Rules that span fields. Each is CEL for the API server, and Rust for use with no cluster.
 
+pub(crate) mod cel;
+mod messages;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kube::core::Rule;
-
+use self::messages::*;
 use crate::{
     Arch, Artifact, Binary, Class, DevicePlugin, File, KernelMapping, Name, NodeRuntimeSpec,
     NodeSelector, Probe, Quantity, Requirement, Requires, SchedulingMode, SelectorOperator,
     TaintEffect, Text, Toleration, TolerationOperator, Verify, is_default,
 };
 
-const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
-const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes no configFile, \
-                                containerd, crio or privilegedWithoutHostDevices";
-const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
-const PATH_NEEDS_FILES: &str =
-    "a relative path needs artifacts or files; give an absolute one for a binary of the OS";
-const OVERHEAD_KEYS: &str =
-    "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
-const PROBE_COMMAND: &str = "probe.command needs probe.image";
-const PROBE_RESOURCES: &str =
-    "probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
-const PROBE_REQUESTS: &str =
-    "probe.resources may request no more than its limits, and a domain/name needs a limit";
-const PROBE_MEMORY: &str =
-    "probe.resources needs a memory limit of at least 16Mi, or none; `m` means thousandths";
-const PROBE_TIMEOUT: &str =
-    "probe.timeout may be at most 1h, since the node can do nothing else meanwhile";
-const PROBE_NEEDS_POD: &str = "a probe needs verify: Sandbox, since Handler starts no Pod";
-const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
-const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
-const ONE_SOURCE: &str = "needs exactly one of url and image";
-const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
-const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
-const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
-const OPTIONAL_COPY: &str = "optional needs copyFrom";
-const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
-const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
-const DRIVER_NEEDS_VERSION: &str = "requires.cgroupVersionFor needs requires.cgroupVersion";
-const REPLACEMENT_NEEDS_RANGE: &str =
-    "replaceContainerd needs requires.containerd, which says where the node's own will not do";
-const OWN_FILES: &str =
-    "links, replaceContainerd and the mounts of devicePlugin need artifacts or files";
-const MAPPING_PATTERN: &str = "regexp must be a regular expression";
-const MODULES_DIFFER: &str = "load may name each module only once";
-const BUILD_NEEDS_KERNEL: &str =
-    "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
-const RESOURCE_IS_EXTENDED: &str = "devicePlugin.resource may not be under kubernetes.io";
-const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
-const LINKS_DIFFER: &str = "each link needs its own path";
-const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
 /// Every node's orders hold them, and an object holds about 1.5 MiB.
 const MAX_CONTENT_CHARS: usize = 262_144;
-const TOO_MUCH_CONTENT: &str =
-    "files may hold 262144 characters in all; put larger ones in an artifact";
-const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
-const HANDLERS_DIFFER: &str = "each class needs its own handler; use aliases to share one";
-const NAMES_DIFFER: &str = "every class name and alias must be different";
-const VALUES_MATCH_OPERATOR: &str =
-    "In and NotIn need values, and Exists and DoesNotExist take none";
-const TOLERATION_OPERATOR: &str =
-    "a toleration with no key needs the operator Exists, which takes no value";
-const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
 
 /// A spec that cannot be installed anywhere.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -101,182 +53,6 @@ pub enum SpecError {
         /// Its length.
         found: usize,
     },
-}
-
-fn rule(cel: &str, message: &str) -> Rule {
-    Rule::new(cel).message(message)
-}
-
-/// CEL for a map of `self` whose keys are all names of resources. The API server would take the
-/// result of an `orValue` for a map of any size, and refuse the rule for its cost.
-fn names_resources(map: &str) -> String {
-    format!(
-        "!has(self.{map}) || self.{map}.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
-         || key.startsWith('hugepages-') || key.contains('/'))"
-    )
-}
-
-pub(crate) fn probe_rules() -> [Rule; 4] {
-    let of_resources = |map: &str| format!("!has(self.resources) || {}", names_resources(map));
-    [
-        rule("size(self.?command.orValue([])) == 0 || has(self.image)", PROBE_COMMAND),
-        rule(&of_resources("resources.requests"), PROBE_RESOURCES),
-        rule(&of_resources("resources.limits"), PROBE_RESOURCES),
-        rule("!has(self.timeout) || duration(self.timeout) <= duration('1h')", PROBE_TIMEOUT),
-    ]
-}
-
-pub(crate) fn class_rules() -> [Rule; 5] {
-    [
-        rule(
-            "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
-            ONE_BINARY,
-        ),
-        rule(
-            "!has(self.existing) || !has(self.containerd) && !has(self.crio) && !has(self.configFile) \
-             && !self.?privilegedWithoutHostDevices.orValue(false)",
-            EXISTING_IS_BARE,
-        ),
-        rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
-        rule(&names_resources("overhead"), OVERHEAD_KEYS),
-        rule(
-            "!has(self.probe) || self.?verify.orValue('') != 'Handler' \
-             || self.?crio.?verify.orValue('') == 'Sandbox'",
-            PROBE_NEEDS_POD,
-        ),
-    ]
-}
-
-pub(crate) fn spec_rules() -> [Rule; 7] {
-    let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
-    [
-        rule(
-            &format!(
-                "{has_files} || !has(self.classes) || self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) \
-                      && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))"
-            ),
-            PATH_NEEDS_FILES,
-        ),
-        rule(
-            &format!(
-                "{has_files} || size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd) \
-                 && size(self.?devicePlugin.?mounts.orValue([])) == 0"
-            ),
-            OWN_FILES,
-        ),
-        rule(
-            "!has(self.devicePlugin) || !self.devicePlugin.resource.contains('kubernetes.io/')",
-            RESOURCE_IS_EXTENDED,
-        ),
-        rule(
-            "self.?scheduling.?mode.orValue('') != 'NodeSelector' \
-             || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 \
-             && (!has(self.classes) || self.classes.all(it, size(it.?nodeSelector.?matchExpressions.orValue([])) == 0))",
-            MODE_NEEDS_LABELS,
-        ),
-        rule(
-            "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()",
-            REPLACEMENT_NEEDS_RANGE,
-        ),
-        rule(
-            "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))",
-            SNAPSHOTTERS_DIFFER,
-        ),
-        rule(
-            &format!(
-                "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= {MAX_CONTENT_CHARS}"
-            ),
-            TOO_MUCH_CONTENT,
-        ),
-    ]
-}
-
-pub(crate) fn artifact_rules() -> [Rule; 3] {
-    [
-        rule("has(self.url) != has(self.image)", ONE_SOURCE),
-        rule("!has(self.url) || has(self.digest) && !has(self.signature)", URL_NEEDS_DIGEST),
-        rule(
-            "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71",
-            ONE_DIGEST,
-        ),
-    ]
-}
-
-pub(crate) fn file_rules() -> [Rule; 2] {
-    [
-        rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT),
-        rule("!self.?optional.orValue(false) || has(self.copyFrom)", OPTIONAL_COPY),
-    ]
-}
-
-pub(crate) fn env_rules() -> [Rule; 1] {
-    let message = format!("a key {}", crate::text::VARIABLE_RULE);
-    [rule(r"self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))", &message)]
-}
-
-/// Either answer will do: it is the evaluation that fails for a bad pattern.
-pub(crate) fn requires_rules() -> [Rule; 2] {
-    [
-        rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
-        rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION),
-    ]
-}
-
-pub(crate) fn mapping_rules() -> [Rule; 3] {
-    [
-        rule("'6'.matches(self.regexp) in [true, false]", MAPPING_PATTERN),
-        rule("self.load.all(a, self.load.exists_one(b, a.name == b.name))", MODULES_DIFFER),
-        rule(
-            "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')",
-            BUILD_NEEDS_KERNEL,
-        ),
-    ]
-}
-
-pub(crate) fn node_label_rules() -> [Rule; 1] {
-    [rule(
-        &format!(
-            "self.all(key, key.matches(r'{}') && !key.contains('shimwright.dev/'))",
-            crate::text::LABEL_KEY_PATTERN
-        ),
-        NODE_LABEL_KEYS,
-    )]
-}
-
-pub(crate) fn class_list_rules() -> [Rule; 2] {
-    [
-        rule(
-            "self.all(a, self.exists_one(b, \
-             (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))",
-            HANDLERS_DIFFER,
-        ),
-        rule(
-            "self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name \
-             && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))",
-            NAMES_DIFFER,
-        ),
-    ]
-}
-
-pub(crate) fn requirement_rules() -> [Rule; 1] {
-    [rule(
-        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        VALUES_MATCH_OPERATOR,
-    )]
-}
-
-pub(crate) fn toleration_rules() -> [Rule; 2] {
-    [
-        rule(
-            "has(self.operator) && self.operator == 'Exists' \
-             ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''",
-            TOLERATION_OPERATOR,
-        ),
-        rule(
-            "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",
-            TOLERATION_SECONDS,
-        ),
-    ]
 }
 
 fn ensure(holds: bool, rule: &'static str) -> Result<(), &'static str> {

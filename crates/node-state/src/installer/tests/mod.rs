@@ -1,4 +1,6 @@
-//! The installer, with a node and an API server that answer at once.
+//! What the installer does, from its orders to its reports.
+
+mod bench;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,6 +13,7 @@ use shimwright_api::{
     NodeRuntimeSpec, Phase, Proof, ProofMethod, Proven, Reason, Revision, RuntimeReport, State,
 };
 
+use self::bench::Bench;
 use super::downloads::BATCH_PATIENCE;
 use super::*;
 
@@ -38,188 +41,6 @@ fn removal(name: &str, turn: i64) -> Assignment {
 fn with_repair_turn(mut orders: Assignment, second: i64) -> Assignment {
     orders.repair_turn = Some(stamp(second));
     orders
-}
-
-struct Bench {
-    installer: Installer,
-    now: Instant,
-    seen: Orders,
-    /// Of the spec on the API server.
-    generation: i64,
-    status: Option<NodeInstallationStatus>,
-    record: BTreeMap<Name, Proven>,
-    /// The runtimes whose ordered downloads never end, and those downloads.
-    crawling: Vec<&'static str>,
-    downloads: Vec<DownloadId>,
-    /// What the next inspection finds, for every runtime.
-    drift: Option<&'static str>,
-    needs_restart: bool,
-    has_pods: bool,
-    apply_fails: Option<Reason>,
-    repair_fails: Option<Reason>,
-    verify_fails: Option<Reason>,
-    /// The jobs that may change the node or start a sandbox.
-    log: Vec<String>,
-}
-
-impl Bench {
-    fn new() -> Self {
-        Self {
-            installer: Installer::new(Orders::default(), StoredStatus::Whole(None), boot("first")),
-            now: Instant::now(),
-            seen: Orders::default(),
-            generation: 0,
-            status: None,
-            record: BTreeMap::new(),
-            crawling: Vec::new(),
-            downloads: Vec::new(),
-            drift: None,
-            needs_restart: false,
-            has_pods: false,
-            apply_fails: None,
-            repair_fails: None,
-            verify_fails: None,
-            log: Vec::new(),
-        }
-    }
-
-    /// A node that has release 1 of `a`.
-    fn installed() -> Self {
-        let mut bench = Self::new();
-        bench.order([orders("a", 1)]);
-        assert_eq!(bench.jobs(), ["apply a"]);
-        bench
-    }
-
-    fn order(&mut self, runtimes: impl Into<Vec<Assignment>>) {
-        self.order_json(&json!(NodeInstallationSpec::new(runtimes.into())));
-    }
-
-    fn order_json(&mut self, spec: &Value) {
-        self.generation += 1;
-        self.seen = Orders::decode(Some(self.generation), spec);
-        self.send(Event::Orders(self.seen.clone()));
-    }
-
-    fn restart_installer(&mut self, boot_id: &str) {
-        let status = StoredStatus::decode(&json!(self.status));
-        self.installer = Installer::new(self.seen.clone(), status, boot(boot_id));
-        self.send(Event::Tick);
-    }
-
-    fn drifts(&mut self) {
-        self.drift = Some("the config was changed");
-        self.send(Event::MayHaveDrifted);
-    }
-
-    fn wait(&mut self, time: Duration) {
-        let end = self.now + time;
-        while let Some(due) = self.installer.next_due().filter(|due| *due <= end) {
-            assert!(due > self.now, "it would spin");
-            self.now = due;
-            self.send(Event::Tick);
-        }
-        self.now = end;
-    }
-
-    fn send(&mut self, event: Event) {
-        let mut events = std::collections::VecDeque::from([event]);
-        while let Some(event) = events.pop_front() {
-            for command in self.installer.handle(event, self.now) {
-                match command {
-                    Command::Run(job) => events.push_back(Event::Finished(self.run(job))),
-                    Command::Download(id, Download::Ordered(name, _))
-                        if self.crawling.contains(&name.as_str()) =>
-                    {
-                        self.downloads.push(id);
-                    }
-                    Command::Download(id, _) => {
-                        events.push_back(Event::Downloaded(id, Ok(Vec::new())));
-                    }
-                    Command::Cancel(id) => self.downloads.retain(|running| *running != id),
-                    Command::Discard(_) => {}
-                }
-            }
-        }
-    }
-
-    fn run(&mut self, job: Job) -> Outcome {
-        let unless = |reason: Option<Reason>| match reason {
-            Some(reason) => Err(Failure::new(reason, "because")),
-            None => Ok(()),
-        };
-        let pods = self.has_pods.then_some(Reason::PodsRunning);
-        match job {
-            Job::Report(status) => {
-                self.status = Some(status);
-                Outcome::Reported { generation: Some(self.generation) }
-            }
-            Job::CheckRequirements(_) => Outcome::Checked(Ok(())),
-            Job::CheckPods(_) => Outcome::Checked(unless(pods)),
-            Job::Fetch(_) => Outcome::Fetched(Ok(Vec::new())),
-            Job::Apply(batch) => {
-                let names = Vec::from_iter(batch.iter().map(|orders| orders.name.as_str()));
-                self.log.push(format!("apply {}", names.join(" ")));
-                let apply = |orders: &Assignment| {
-                    unless(pods.or(self.apply_fails))?;
-                    self.record.insert(orders.name.clone(), Proven::of(&orders.payload));
-                    Ok(Done {
-                        left_out: None,
-                        proof: Some(proof(&orders.revision, ProofMethod::Pod)),
-                    })
-                };
-                Outcome::Applied(batch.iter().map(apply).collect())
-            }
-            Job::Repair(name, restart) => {
-                let verb = if restart == Restart::Allowed { "restart" } else { "repair" };
-                self.log.push(format!("{verb} {name}"));
-                let result = match restart {
-                    Restart::Forbidden if self.needs_restart => unless(Some(Reason::Drifted)),
-                    _ => unless(self.repair_fails),
-                };
-                self.needs_restart &= result.is_err();
-                Outcome::Repaired(result.map(|()| self.served(&name, ProofMethod::Listing)))
-            }
-            Job::Verify(name, ordered) => {
-                self.log.push(format!("verify {name}"));
-                let installed = self.record.get(&name).map(|proven| proven.revision.clone());
-                let method =
-                    if installed == ordered { ProofMethod::Pod } else { ProofMethod::Container };
-                Outcome::Verified(unless(self.verify_fails).map(|()| self.served(&name, method)))
-            }
-            Job::Inspect(serving) => {
-                let how = self.drift.take();
-                let drifted =
-                    serving.into_iter().filter_map(|(name, _)| Some((name, how?.to_owned())));
-                Outcome::Inspected(Findings { drifted: drifted.collect(), ..Findings::default() })
-            }
-        }
-    }
-
-    fn served(&self, name: &Name, method: ProofMethod) -> Option<Served> {
-        let proven = self.record.get(name)?.clone();
-        Some(Served { proof: proof(&proven.revision, method), proven })
-    }
-
-    fn jobs(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.log)
-    }
-
-    fn report(&self) -> &RuntimeReport {
-        &self.status.as_ref().unwrap().runtimes[0]
-    }
-
-    fn state(&self) -> (Phase, Option<Reason>) {
-        (self.report().phase, self.report().reason)
-    }
-
-    fn message(&self) -> &str {
-        self.report().message.as_ref().unwrap().as_str()
-    }
-
-    fn serves(&self, release: i64) -> bool {
-        self.report().proven == Some(Proven::of(&orders("a", release).payload))
-    }
 }
 
 fn boot(id: &str) -> shimwright_api::Text {

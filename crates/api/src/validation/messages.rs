@@ -1,0 +1,56 @@
+//! What each rule says when it is broken, in the API server and in Rust alike.
+
+pub(super) const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
+pub(super) const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes no configFile, \
+                                containerd, crio or privilegedWithoutHostDevices";
+pub(super) const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
+pub(super) const PATH_NEEDS_FILES: &str =
+    "a relative path needs artifacts or files; give an absolute one for a binary of the OS";
+pub(super) const OVERHEAD_KEYS: &str =
+    "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+pub(super) const PROBE_COMMAND: &str = "probe.command needs probe.image";
+pub(super) const PROBE_RESOURCES: &str =
+    "probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+pub(super) const PROBE_REQUESTS: &str =
+    "probe.resources may request no more than its limits, and a domain/name needs a limit";
+pub(super) const PROBE_MEMORY: &str =
+    "probe.resources needs a memory limit of at least 16Mi, or none; `m` means thousandths";
+pub(super) const PROBE_TIMEOUT: &str =
+    "probe.timeout may be at most 1h, since the node can do nothing else meanwhile";
+pub(super) const PROBE_NEEDS_POD: &str =
+    "a probe needs verify: Sandbox, since Handler starts no Pod";
+pub(super) const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
+pub(super) const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
+pub(super) const ONE_SOURCE: &str = "needs exactly one of url and image";
+pub(super) const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
+pub(super) const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
+pub(super) const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
+pub(super) const OPTIONAL_COPY: &str = "optional needs copyFrom";
+pub(super) const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
+pub(super) const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
+pub(super) const DRIVER_NEEDS_VERSION: &str =
+    "requires.cgroupVersionFor needs requires.cgroupVersion";
+pub(super) const REPLACEMENT_NEEDS_RANGE: &str =
+    "replaceContainerd needs requires.containerd, which says where the node's own will not do";
+pub(super) const OWN_FILES: &str =
+    "links, replaceContainerd and the mounts of devicePlugin need artifacts or files";
+pub(super) const MAPPING_PATTERN: &str = "regexp must be a regular expression";
+pub(super) const MODULES_DIFFER: &str = "load may name each module only once";
+pub(super) const BUILD_NEEDS_KERNEL: &str =
+    "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
+pub(super) const RESOURCE_IS_EXTENDED: &str =
+    "devicePlugin.resource may not be under kubernetes.io";
+pub(super) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
+pub(super) const LINKS_DIFFER: &str = "each link needs its own path";
+pub(super) const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
+pub(super) const TOO_MUCH_CONTENT: &str =
+    "files may hold 262144 characters in all; put larger ones in an artifact";
+pub(super) const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
+pub(super) const HANDLERS_DIFFER: &str =
+    "each class needs its own handler; use aliases to share one";
+pub(super) const NAMES_DIFFER: &str = "every class name and alias must be different";
+pub(super) const VALUES_MATCH_OPERATOR: &str =
+    "In and NotIn need values, and Exists and DoesNotExist take none";
+pub(super) const TOLERATION_OPERATOR: &str =
+    "a toleration with no key needs the operator Exists, which takes no value";
+pub(super) const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
