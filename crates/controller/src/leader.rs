@@ -181,7 +181,7 @@ impl<'a> Leader<'a> {
         reserved: &BTreeMap<String, Vec<Reserved>>,
     ) -> Sent {
         let refusals = &mut self.observations.refusals;
-        let earlier = refusals.start_writing();
+        refusals.start_writing();
         let (mut sent, mut unused) = (Sent::default(), Vec::new());
         let requests = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
         let mut results = requests.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
@@ -200,7 +200,7 @@ impl<'a> Leader<'a> {
                 Err(_) => {}
             }
         }
-        sent.has_news |= refusals.differ_from(&earlier);
+        sent.has_news |= refusals.have_changed();
         if !unused.is_empty() {
             let mut term = self.term.lock().await;
             for (kind, node) in unused {

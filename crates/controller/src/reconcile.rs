@@ -132,8 +132,8 @@ impl Pass {
     ) {
         let of_finalizer = finalizer_writes(object, &plan);
         let mut all = of_finalizer.first().into_iter().chain(&writes);
-        match all.find_map(|write| Some((write, refusals.of_write(write)?))) {
-            Some((Write::Class(..), message)) => plan.progress.class_refused(message.to_owned()),
+        match all.find_map(|write| Some((write, &refusals.of_write(write)?.message))) {
+            Some((Write::Class(..), message)) => plan.progress.class_refused(message.clone()),
             Some((write, message)) => {
                 plan.progress
                     .write_refused(format!("cannot write the {}: {message}", write.describe()));

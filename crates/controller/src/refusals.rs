@@ -24,7 +24,17 @@ pub(crate) struct Refusals {
     /// By node and runtime, how long the last wait for a retry was.
     waits: BTreeMap<(String, Name), Duration>,
     /// Of the writes that are for no node, by their descriptions.
-    by_write: BTreeMap<String, String>,
+    by_write: BTreeMap<String, RefusedWrite>,
+    /// The same, of the pass before.
+    earlier: BTreeMap<String, RefusedWrite>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RefusedWrite {
+    /// What the API server said last.
+    pub(crate) message: String,
+    /// Each pass since then has had it refused.
+    pub(crate) since: Timestamp,
 }
 
 impl Refusals {
@@ -33,16 +43,16 @@ impl Refusals {
     }
 
     /// What the API server said to this write, if it refused it in the last pass.
-    pub(crate) fn of_write(&self, write: &Write) -> Option<&str> {
+    pub(crate) fn of_write(&self, write: &Write) -> Option<&RefusedWrite> {
         if self.by_write.is_empty() {
             return None;
         }
-        self.by_write.get(&write.describe()).map(String::as_str)
+        self.by_write.get(&write.describe())
     }
 
     /// Call this after each plan, before its writes are sent.
-    pub(crate) fn start_writing(&mut self) -> BTreeMap<String, String> {
-        std::mem::take(&mut self.by_write)
+    pub(crate) fn start_writing(&mut self) {
+        self.earlier = std::mem::take(&mut self.by_write);
     }
 
     /// Says whether that is news for a node. `cluster` is as it was when the write was planned.
@@ -54,7 +64,9 @@ impl Refusals {
         now: Timestamp,
     ) -> bool {
         let Some((node, parts)) = parts_of(cluster, write) else {
-            self.by_write.insert(write.describe(), message.to_owned());
+            let description = write.describe();
+            let since = self.earlier.get(&description).map_or(now, |earlier| earlier.since);
+            self.by_write.insert(description, RefusedWrite { message: message.to_owned(), since });
             return false;
         };
         let refusals = self.by_node.entry(node.clone()).or_default();
@@ -83,9 +95,9 @@ impl Refusals {
         }
     }
 
-    /// Whether a write that is for no node is refused now and was not in `earlier`, or the reverse.
-    pub(crate) fn differ_from(&self, earlier: &BTreeMap<String, String>) -> bool {
-        !self.by_write.keys().eq(earlier.keys())
+    /// Whether a write that is for no node is refused now and was not in the pass before, or the reverse.
+    pub(crate) fn have_changed(&self) -> bool {
+        !self.by_write.keys().eq(self.earlier.keys())
     }
 
     /// An edited runtime has other orders, which are tried at once.

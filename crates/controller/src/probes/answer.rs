@@ -7,6 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use shimwright_api::{Probe, ProbeOutcome};
 
+use crate::refusals::RefusedWrite;
+
+/// For a webhook that does not answer. Its own pod may be on the node that is being changed.
+const WEBHOOK_PATIENCE: Duration = Duration::from_secs(30);
+
 /// What the network's plugins say when the node has no address left for a pod.
 const NO_ADDRESS: [&str; 4] = [
     "no IP addresses available",
@@ -53,8 +58,17 @@ pub(super) enum Standing {
 
 /// A Pod that is invalid comes from a mistake in the class's `probe`, which must not pass for a
 /// node with no room. Any other refusal is a quota's or a policy's.
-pub(super) fn of_refusal(message: &str) -> ProbeOutcome {
-    if message.contains("\" is invalid: ") { ProbeOutcome::Failed } else { ProbeOutcome::NotRun }
+///
+/// `None` while it is to be tried again.
+pub(super) fn of_refusal(refusal: &RefusedWrite, now: Timestamp) -> Option<ProbeOutcome> {
+    let is_recent = refusal.since.saturating_add(WEBHOOK_PATIENCE).is_ok_and(|end| now < end);
+    if refusal.message.contains("\" is invalid: ") {
+        Some(ProbeOutcome::Failed)
+    } else if refusal.message.contains("failed calling webhook") && is_recent {
+        None
+    } else {
+        Some(ProbeOutcome::NotRun)
+    }
 }
 
 /// `warnings` are the Pod's own Events. `unoffered` is a device of the probe's that the node lacks.

@@ -192,10 +192,11 @@ impl Planner<'_> {
         }
     }
 
+    /// `None` while the write is to be sent.
     fn refused(&self, write: &Write) -> Option<Step> {
-        let message = self.refusals.of_write(write)?;
-        let why = format!("the API server refused the {}: {message}", write.describe());
-        Some(Step::Answer(answer::of_refusal(message), why))
+        let refusal = self.refusals.of_write(write)?;
+        let why = format!("the API server refused the {}: {}", write.describe(), refusal.message);
+        Some(Step::Answer(answer::of_refusal(refusal, self.now)?, why))
     }
 
     fn need_class(&mut self, request: &ProbeRequest, handler: &Name) -> RuntimeClass {

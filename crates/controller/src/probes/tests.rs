@@ -275,3 +275,18 @@ fn an_invalid_pod_is_a_failure_and_one_over_a_quota_is_not() {
         assert_eq!(bench.outcome_after(0), Some(outcome));
     }
 }
+
+#[test]
+fn a_webhook_that_is_down_is_asked_again_for_half_a_minute() {
+    let mut bench = Bench::asked(json!({}));
+    bench.ask(&[(1, "")]);
+    for second in [0, 1, 29] {
+        bench.now = START + Duration::from_secs(second);
+        let start = bench.plan().chains.remove(0).remove(0);
+        assert!(matches!(start, Write::StartProbe(_)), "{second}: {}", start.describe());
+        bench.refusals.start_writing();
+        let message = "failed calling webhook \"mesh.example.com\": connection refused";
+        bench.refusals.note_refused(&bench.cluster, &start, message, bench.now);
+    }
+    assert_eq!(bench.outcome_after(30), Some(ProbeOutcome::NotRun));
+}
