@@ -46,13 +46,7 @@ impl Client {
     /// Deletes a sandbox and its containers, as the kubelet does some time after its pod has gone.
     pub async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
         let request = wire::SandboxReference { pod_sandbox_id: sandbox.0.clone() };
-        let remove =
-            || self.call(Service::Runtime, "RemovePodSandbox", request.clone(), QUERY_TIMEOUT);
-        match remove().await {
-            // The kubelet may be deleting one of its containers just now, which fails this call.
-            Err(Error::Refused(_)) => remove().await,
-            removed => removed,
-        }
+        self.call(Service::Runtime, "RemovePodSandbox", request, QUERY_TIMEOUT).await
     }
 
     /// CRI-O leaves the handler out of its list. `None` if the sandbox has gone since.

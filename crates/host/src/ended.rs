@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use shimwright_cri::{Sandbox, SandboxHandler};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::record::Record;
 use crate::root::Root;
@@ -15,6 +15,7 @@ use crate::socket::Socket;
 
 /// A pod that has ended may hold up neither a change nor the way back.
 const PATIENCE: Duration = Duration::from_secs(10);
+const ASK_AGAIN: Duration = Duration::from_millis(200);
 
 /// Deletes those of the handlers that `record` has installed, and `next` lacks.
 pub(crate) async fn delete_for_handlers_that_go(
@@ -35,21 +36,30 @@ pub(crate) async fn delete_for_handlers_that_go(
 
 /// Deletes those that `is_wanted` picks. containerd needs no handler for that, and is left alone.
 pub(crate) async fn delete(root: &Root, socket: &Socket, is_wanted: impl Fn(&Sandbox) -> bool) {
+    let mut failures = Vec::new();
     let work = async {
         let client = socket.connect(root).await.ok()?;
         if client.status().await.ok()?.containerd.is_some() {
             return None;
         }
-        let mut ended = client.ended_sandboxes_of_crio().await.ok()?;
-        ended.retain(|sandbox| is_wanted(sandbox));
-        let results =
-            join_all(ended.iter().map(|sandbox| client.remove_sandbox(&sandbox.id))).await;
-        for (sandbox, result) in ended.iter().zip(results) {
-            if let Err(error) = result {
-                tracing::warn!(%error, pod = sandbox.pod, "cannot delete the sandbox of an ended pod");
+        loop {
+            let mut ended = client.ended_sandboxes_of_crio().await.ok()?;
+            ended.retain(|sandbox| is_wanted(sandbox));
+            let remove = async |sandbox: Sandbox| {
+                let error = client.remove_sandbox(&sandbox.id).await.err()?;
+                Some((sandbox.pod, error))
+            };
+            let results = join_all(ended.into_iter().map(remove)).await;
+            failures = Vec::from_iter(results.into_iter().flatten());
+            if failures.is_empty() {
+                return Some(());
             }
+            // CRI-O refuses for as long as the kubelet is deleting one of the pod's containers.
+            sleep(ASK_AGAIN).await;
         }
-        Some(())
     };
     let _ = timeout(PATIENCE, work).await;
+    for (pod, error) in failures {
+        tracing::warn!(%error, pod, "cannot delete the sandbox of an ended pod");
+    }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::wire;
 
 const FOLDER: &str = "/run/crio-sandboxes";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct Planted {
     namespace: String,
@@ -18,6 +18,8 @@ pub(crate) struct Planted {
     /// Empty for the default one. Without it, the sandbox's status cannot be had.
     pub(crate) handler: Option<String>,
     stopped: bool,
+    /// How many removals fail, as while the kubelet deletes one of its containers.
+    busy_for: u32,
 }
 
 impl Planted {
@@ -25,8 +27,14 @@ impl Planted {
         serde_json::from_slice(&std::fs::read(Path::new(FOLDER).join(id)).ok()?).ok()
     }
 
-    pub(crate) fn remove(id: &str) -> std::io::Result<()> {
-        std::fs::remove_file(Path::new(FOLDER).join(id))
+    pub(crate) fn remove(mut self, id: &str) -> std::io::Result<()> {
+        let file = Path::new(FOLDER).join(id);
+        if self.busy_for == 0 {
+            return std::fs::remove_file(file);
+        }
+        self.busy_for -= 1;
+        std::fs::write(file, serde_json::to_vec(&self)?)?;
+        Err(std::io::Error::other("failed to delete container in pod sandbox"))
     }
 
     pub(crate) fn list() -> Vec<wire::PodSandbox> {

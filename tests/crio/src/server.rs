@@ -134,8 +134,8 @@ impl Server {
 
     async fn remove_sandbox(&self, sandbox: Named) -> tonic::Result<()> {
         self.loaded_handler_of(&sandbox.name).await?;
-        if Planted::load(&sandbox.name).is_some() {
-            return Ok(Planted::remove(&sandbox.name)?);
+        if let Some(planted) = Planted::load(&sandbox.name) {
+            return Ok(planted.remove(&sandbox.name)?);
         }
         self.engine.call("RemovePodSandbox", sandbox).await
     }

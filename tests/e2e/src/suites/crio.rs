@@ -210,6 +210,7 @@ fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
     start_keeper(&node, "containerd-shim-vm-v2 -id id-of-vm", true)?;
     start_keeper(&node, "conmon -n k8s_a_uid-of-plain_0 -e", true)?;
     is_held_by("vm", "would kill")?;
+    add_pod(&node, "just-done", json!({"handler": runtime.name, "stopped": true, "busy_for": 3}))?;
     // The shim of a pod that has ended, and an exec probe's conmon, are still in the cgroup.
     node.installer_json(&["remove", "--all"])?;
     // CRI-O could never delete the ended pods of a handler that has gone.
