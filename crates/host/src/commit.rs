@@ -43,12 +43,13 @@ impl Transaction<'_> {
             probes::clear(root, socket).await;
         }
         let (proposal, restart) = self.rehearse(changes).await?;
-        for change in changes {
-            self.ensure_unused(change).await?;
-        }
         // Only a repair and a way back ask for less, and those bring files that have passed before.
         if depth == Depth::Pod {
             self.try_to_the_side(changes, &proposal).await?;
+        }
+        // Last, since a pod may start while the rehearsal or the trial runs.
+        for change in changes {
+            self.ensure_unused(change).await?;
         }
         self.host.label_supplied(&proposal.next)?;
         if let Some(socket) = &self.host.socket {

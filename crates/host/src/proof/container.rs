@@ -8,12 +8,12 @@ use shimwright_cri::{
     Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
 };
 
-use super::limit::{self, Verdict};
 use super::pace::Pace;
-use super::program::Ability;
 use super::{Prover, Subject};
 use crate::bundle::Bundle;
+use crate::handlers::Ability;
 use crate::keeper::Keeper;
+use crate::memory_limit::{self, Verdict};
 use crate::root::Root;
 
 /// For a command in a container that runs, which may be in an emulated virtual machine.
@@ -68,7 +68,9 @@ impl Prover<'_> {
         let pace = Pace::start();
         loop {
             // The daemon may be busy, and the caller has a deadline.
-            if let Ok(Some(container)) = self.client.find_container(pod, Probe::CONTAINER).await {
+            if let Ok(Some(container)) =
+                self.daemon.client.find_container(pod, Probe::CONTAINER).await
+            {
                 return container;
             }
             pace.pause().await;
@@ -98,7 +100,7 @@ impl Prover<'_> {
                 }
             }
         }
-        self.client.stop_sandbox(&container.sandbox).await.map_err(Fault::Stop)?;
+        self.daemon.client.stop_sandbox(&container.sandbox).await.map_err(Fault::Stop)?;
         Ok(checks)
     }
 
@@ -123,24 +125,35 @@ impl Prover<'_> {
             }
             Ability::StartOnly => {}
         }
+        checks.extend(self.check_memory_limit(subject, container, pid).await?);
+        Ok(checks)
+    }
+
+    /// `None` where the pod was given no limit that its sandbox could be held to.
+    async fn check_memory_limit(
+        &self,
+        subject: &Subject<'_>,
+        container: &Container,
+        pid: Option<u32>,
+    ) -> Result<Option<ProofCheck>, Fault> {
         let bytes = subject.probe.memory_limit();
-        match limit::verdict(&self.host.root, pid, container, bytes) {
+        match memory_limit::verdict(&self.host.root, pid, container, bytes) {
             Verdict::InForce => {}
             Verdict::OutsideItsPod(cgroup) => return Err(Fault::OutsideItsPod(cgroup)),
+            Verdict::InUnlimitedPod => return Ok(None),
             Verdict::NotSeen if subject.ability == Ability::Exec => {
                 let tried = self.run_probe(container, &["memory", &bytes.to_string()]).await;
                 tried.map_err(|said| Fault::Unlimited(format!(", and inside it {said}")))?;
             }
             Verdict::NotSeen => return Err(Fault::Unlimited(String::new())),
         }
-        checks.push(ProofCheck::MemoryLimit);
-        Ok(checks)
+        Ok(Some(ProofCheck::MemoryLimit))
     }
 
     /// Runs `shimwright-installer probe` in the container, and gives what it or the runtime printed.
     async fn run_probe(&self, container: &Container, words: &[&str]) -> Result<String, String> {
         let command = [&[Probe::PROGRAM, "probe"], words].concat();
-        match self.client.exec_sync(container, &command, EXEC_LIMIT).await {
+        match self.daemon.client.exec_sync(container, &command, EXEC_LIMIT).await {
             Ok(output) if output.code == 0 => Ok(output.printed),
             Ok(output) => {
                 Err(format!("the command exited with {}: {}", output.code, output.printed))
@@ -186,7 +199,7 @@ impl Prover<'_> {
     /// A daemon that is too busy to answer is no fault of the handler. The caller has a deadline.
     async fn status_of(&self, container: &Container) -> Result<ContainerStatus, Fault> {
         loop {
-            match self.client.container_status(container).await {
+            match self.daemon.client.container_status(container).await {
                 Err(shimwright_cri::Error::TimedOut(..)) => {}
                 answer => return answer.map_err(Fault::Lost),
             }
@@ -223,7 +236,7 @@ impl Prover<'_> {
     fn programs_of(&self, container: &Container) -> Vec<Utf8PathBuf> {
         let sandbox = container.sandbox.as_str();
         let mut programs = Vec::new();
-        match &self.status.containerd {
+        match &self.daemon.status.containerd {
             Some(containerd) => {
                 for id in [sandbox, &container.id] {
                     let namespace = KUBERNETES_NAMESPACE.to_owned();

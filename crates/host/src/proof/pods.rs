@@ -9,9 +9,9 @@ use shimwright_api::{
 };
 use tokio::time::timeout;
 
-use super::program::Ability;
-use super::{Prover, Subject};
+use super::{Prover, Standing, Subject};
 use crate::Error;
+use crate::handlers::Ability;
 
 /// Each Pod of a Kata class is a virtual machine, and a node may have a dozen such classes.
 const AT_ONCE: usize = 4;
@@ -45,13 +45,13 @@ enum Attempt {
 }
 
 impl Prover<'_> {
-    /// One proof for each subject, in order. It ends at the first that fails.
+    /// One standing for each subject, in order. It ends at the first that fails.
     pub(super) async fn prove_with_pods(
         &self,
         pods: &dyn ProbePods,
         subjects: &[&Subject<'_>],
-    ) -> Result<Vec<HandlerProof>, Error> {
-        let mut proofs = Vec::new();
+    ) -> Result<Vec<Standing>, Error> {
+        let mut standings = Vec::new();
         for wave in subjects.chunks(AT_ONCE) {
             let attempts = self.run_pods(pods, wave, false).await?;
             let any_ran = attempts.iter().any(|attempt| !matches!(attempt, Attempt::NotRun(_)));
@@ -69,25 +69,23 @@ impl Prover<'_> {
                     }
                     settled => settled,
                 };
-                proofs.push(match last {
-                    Attempt::Proven(proof) => proof,
+                standings.push(match last {
+                    Attempt::Proven(proof) => Standing::Proven(proof),
                     Attempt::Again { error, .. } => return Err(error),
                     Attempt::NotRun(why) => {
-                        let mut proof = self.prove_to_the_side(subject).await?;
-                        proof.message = Some(Message::clipped(format!("no Pod was run: {why}")));
-                        proof
+                        Standing::Open(Some(Message::clipped(format!("no Pod was run: {why}"))))
                     }
                 });
             }
         }
-        Ok(proofs)
+        Ok(standings)
     }
 
     /// It may be only the Pod's own image that lacks its layers, so the next Pod is the judge.
     async fn pull_pause_image_for(&self, subject: &Subject<'_>) {
         if let Some(handler) = subject.handler
             && let Err(error) =
-                self.client.pull_pause_image_for(handler.as_str(), &self.status).await
+                self.daemon.client.pull_pause_image_for(handler.as_str(), &self.daemon.status).await
         {
             tracing::warn!(%error, "could not pull the pause image again for {handler}");
         }

@@ -9,10 +9,10 @@ use shimwright_api::Probe;
 use shimwright_cri::Status;
 use tokio::time::{Instant, sleep};
 
-use super::launch::OciRuntime;
 use super::scratch::{Container, FOLDER};
 use super::spec::Command;
 use super::{Exec, Failure, Step};
+use crate::handlers::OciRuntime;
 use crate::process::Process;
 use crate::root::{Root, SEARCH_PATH};
 use crate::service::on_node::Program;

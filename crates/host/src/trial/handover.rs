@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::command_line::CommandLine;
-use super::handlers::Handlers;
+use super::command_line::{CommandLine, Environment, daemons_environment};
 use super::scratch::Scratch;
 use super::spec::Role;
 use super::succession::{Predecessor, Succession, Switch};
 use super::view::Found;
 use super::waits::Wait;
 use super::{Exec, Failure, Step};
-use crate::proof::{Ability, Program};
+use crate::handlers::{Ability, Handlers};
 use crate::proposal::Proposal;
 use crate::root::Root;
 use crate::transaction::Transaction;
@@ -28,8 +27,8 @@ enum OwnFailure {
 
 struct Trial<'a> {
     root: &'a Root,
-    handlers: &'a Handlers,
-    scratch: &'a Scratch,
+    environment: &'a Environment,
+    scratch: &'a Scratch<'a>,
     own_failure: OwnFailure,
 }
 
@@ -49,7 +48,8 @@ impl Transaction<'_> {
             return Ok(());
         }
         let handlers = &Handlers::ask(host, socket).await?;
-        let switch = Switch { host, socket, handlers, record, changes, proposal };
+        let environment = &daemons_environment(&host.root, socket, &handlers.status).await;
+        let switch = Switch { host, socket, handlers, environment, record, changes, proposal };
         let successions = switch.successions().await?;
         if successions.is_empty() {
             return Ok(());
@@ -66,17 +66,15 @@ impl Transaction<'_> {
         } else {
             OwnFailure::Refuse
         };
-        let try_all = async |scratch: &Scratch| {
-            let trial = Trial { root: &host.root, handlers, scratch, own_failure };
-            let mut waits = Vec::new();
-            for succession in &successions {
-                waits.extend(trial.judge(succession).await?);
-            }
-            Ok(waits)
+        let mut scratch = Scratch::new(&host.root, socket, handlers.status.cgroup_driver);
+        let try_all = async {
+            scratch.mount(program).await?;
+            let trial = Trial { root: &host.root, environment, scratch: &scratch, own_failure };
+            trial.judge_all(&switch, successions).await
         };
-        let driver = handlers.status.cgroup_driver;
-        let waits = Scratch::lend(&host.root, socket, program, driver, try_all).await?;
-        match waits.into_iter().reduce(Wait::and) {
+        let waits = try_all.await;
+        scratch.clear().await;
+        match waits?.into_iter().reduce(Wait::and) {
             Some(wait) => Err(host.handover_waits.note(changes, wait)),
             None => Ok(()),
         }
@@ -84,12 +82,37 @@ impl Transaction<'_> {
 }
 
 impl Trial<'_> {
+    /// Gives all that the switch must wait for.
+    async fn judge_all(
+        &self,
+        switch: &Switch<'_>,
+        mut successions: Vec<Succession>,
+    ) -> Result<Vec<Wait>, Error> {
+        let mut tried = BTreeSet::new();
+        loop {
+            let mut waits = Vec::new();
+            for succession in &successions {
+                waits.extend(self.judge(succession).await?);
+                tried.extend(succession.files_in_use().cloned());
+            }
+            if !waits.is_empty() {
+                return Ok(waits);
+            }
+            // A runtime that had no pods may have been given its first while the trial ran.
+            successions = switch.successions().await?;
+            successions.retain(|again| again.files_in_use().any(|file| !tried.contains(file)));
+            if successions.is_empty() {
+                return Ok(waits);
+            }
+        }
+    }
+
     /// Gives what the switch must wait for, if anything.
     async fn judge(&self, succession: &Succession) -> Result<Option<Wait>, Error> {
         let successor = &succession.successor;
         // A class that brings its own test says for itself what its containers must be able to do.
         let has_own_test = succession.classes.iter().any(|class| class.probe.image.is_some());
-        let needs_exec = !has_own_test && self.ability(successor) == Ability::Exec;
+        let needs_exec = !has_own_test && ability(successor) == Ability::Exec;
         let Some(latest) = succession.predecessors.first() else {
             // No pod runs under a new class, so its trial only saves a restart and the undo of that.
             if needs_exec && self.own_failure == OwnFailure::Refuse {
@@ -170,18 +193,18 @@ impl Trial<'_> {
         Ok(result)
     }
 
-    fn ability(&self, found: &Found) -> Ability {
-        Program::OciRuntime(found.runtime.program.clone()).ability(self.root)
-    }
-
     fn command_line(&self, found: &Found) -> CommandLine<'_> {
         let mut runtime = found.runtime.clone();
         // `crun-wasm` is a link to a crun, which runs our Linux program under its own name.
-        if self.ability(found) == Ability::Module {
+        if ability(found) == Ability::Module {
             runtime.program.clone_from(&found.file);
         }
-        CommandLine { root: self.root, runtime, environment: &self.handlers.environment }
+        CommandLine { root: self.root, runtime, environment: self.environment }
     }
+}
+
+fn ability(found: &Found) -> Ability {
+    Ability::of_oci_runtime(&found.runtime.program)
 }
 
 fn refusal(successor: &Found, failure: &Failure) -> Error {

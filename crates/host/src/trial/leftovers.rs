@@ -149,7 +149,6 @@ fn processes_of(ids: &[String]) -> Vec<Process> {
     Process::all().filter(descends).collect()
 }
 
-/// For a runtime that never deleted its container. A cgroup that has a process cannot be removed.
 /// The unit of a container that its runtime did not delete. On cgroup v1, systemd may never learn
 /// that it is empty.
 async fn stop_scope(root: &Root, id: &str) -> Result<(), Error> {
@@ -160,6 +159,7 @@ async fn stop_scope(root: &Root, id: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// For a runtime that never deleted its container. A cgroup that has a process cannot be removed.
 fn remove_cgroups(id: &str) {
     let top = scratch::local("/sys/fs/cgroup");
     for parent in CGROUP_PARENTS {

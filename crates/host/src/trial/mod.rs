@@ -4,9 +4,7 @@
 //! namespace of its own. The caller holds the node's lock.
 
 mod command_line;
-mod handlers;
 mod handover;
-mod launch;
 mod leftovers;
 mod proof;
 mod scratch;
@@ -16,6 +14,7 @@ mod view;
 mod waits;
 
 pub(crate) use self::leftovers::clear;
+pub(crate) use self::proof::SideProof;
 pub(crate) use self::waits::HandoverWaits;
 
 /// The containerd namespace of our containers. The kubelet looks only at its own.

@@ -4,16 +4,16 @@ use camino::Utf8Path;
 use shimwright_api::{HandlerProof, Message, Name, ProofCheck, ProofMethod};
 use shimwright_cri::{ContainerdSettings, LoadedHandler, TaskId, TaskState};
 
-use super::command_line::CommandLine;
-use super::handlers::Handlers;
-use super::launch::{Launch, OciRuntime};
+use super::command_line::{CommandLine, Environment, daemons_environment};
 use super::scratch::{Container, Scratch};
 use super::spec::{self, Command, Role};
 use super::{Exec, Failure, NAMESPACE, Step};
 use crate::bundle::Bundle;
+use crate::handlers::{Handlers, Launch, OciRuntime};
 use crate::process::Process;
 use crate::root::Root;
-use crate::{Error, Host};
+use crate::socket::Socket;
+use crate::{Error, Host, memory_limit};
 
 const PURPOSE: &str = "proof";
 const NEEDS_A_POD: &str = "only a Pod can prove its shim, which may need a pod's network or image";
@@ -23,10 +23,19 @@ const OUTSIDE_CGROUPS: &str = "its pods would run outside their cgroups, because
 const UNLIMITED: &str = "no cgroup of the node holds it, and the container took more; check that \
     the runtime supports the node's cgroup version and driver";
 
+/// Proves handlers one after another, with one folder and one guard for all their containers.
+pub(crate) struct SideProof<'a> {
+    host: &'a Host,
+    socket: &'a Socket,
+    handlers: &'a Handlers,
+    scratch: Scratch<'a>,
+}
+
 /// One handler of the running daemon.
 struct Subject<'a> {
     root: &'a Root,
     handlers: &'a Handlers,
+    environment: &'a Environment,
     name: &'a str,
     exec: Exec,
 }
@@ -39,12 +48,24 @@ enum Limit {
     NotSeen,
 }
 
-impl Host {
+impl<'a> SideProof<'a> {
+    /// Once `work` is done, nothing is left of its containers, whatever its result.
+    pub(crate) async fn lend<T>(
+        host: &'a Host,
+        socket: &'a Socket,
+        handlers: &'a Handlers,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let scratch = Scratch::new(&host.root, socket, handlers.status.cgroup_driver);
+        let mut side = Self { host, socket, handlers, scratch };
+        let result = work(&mut side).await;
+        side.scratch.clear().await;
+        result
+    }
+
     /// Proves what can be proven of a handler with no kubelet. `None` is the daemon's default.
-    ///
-    /// Call it for one handler at a time. It leaves nothing, whatever its result.
-    pub(crate) async fn prove_handler(
-        &self,
+    pub(crate) async fn prove(
+        &mut self,
         handler: Option<&Name>,
         exec: Exec,
     ) -> Result<HandlerProof, Error> {
@@ -53,24 +74,22 @@ impl Host {
             proof.message = Some(Message::clipped(why));
             Ok(proof)
         };
-        let Some(socket) = &self.socket else { return listing(&"no container runtime is running") };
-        let handlers = &Handlers::ask(self, socket).await?;
+        let (root, handlers) = (&self.host.root, self.handlers);
         let name = handler.map_or(handlers.default.as_str(), Name::as_str);
         let refuse = |why: String| Error::Proof(name.to_owned(), why);
         let runtime = match handlers.launches.get(name) {
             None => return Err(refuse("the daemon has not loaded it".to_owned())),
             Some(Launch::Oci(runtime)) => Some(runtime),
-            Some(Launch::Gvisor { .. }) if handlers.status.containerd.is_some() => None,
-            Some(Launch::Gvisor { .. } | Launch::OtherShim) => return listing(&NEEDS_A_POD),
+            Some(Launch::Gvisor { .. }) if handlers.is_containerd() => None,
+            Some(Launch::Gvisor { .. } | Launch::OtherShim { .. }) => return listing(&NEEDS_A_POD),
         };
-        let program = match self.trial_program() {
-            Ok(program) => program,
+        match self.host.trial_program() {
+            Ok(program) => self.scratch.mount(program).await?,
             Err(why) => return listing(&why),
-        };
-        let subject = Subject { root: &self.root, handlers, name, exec };
-        let run = async |scratch: &Scratch| subject.run(scratch, runtime).await;
-        let driver = handlers.status.cgroup_driver;
-        let limit = Scratch::lend(&self.root, socket, program, driver, run).await?;
+        }
+        let environment = &daemons_environment(root, self.socket, &handlers.status).await;
+        let subject = Subject { root, handlers, environment, name, exec };
+        let limit = subject.run(&self.scratch, runtime).await?;
         let limit = limit.map_err(|failure| refuse(failure.to_string()))?;
         let mut checks = vec![ProofCheck::Start];
         checks.extend((exec == Exec::Try).then_some(ProofCheck::Exec));
@@ -84,10 +103,10 @@ impl Subject<'_> {
     /// node's, and not the handler's.
     async fn run(
         &self,
-        scratch: &Scratch,
+        scratch: &Scratch<'_>,
         runtime: Option<&OciRuntime>,
     ) -> Result<Result<Limit, Failure>, Error> {
-        let (status, environment) = (&self.handlers.status, &self.handlers.environment);
+        let (status, environment) = (&self.handlers.status, self.environment);
         let command_line = runtime.map(|runtime| CommandLine {
             root: self.root,
             runtime: runtime.clone(),
@@ -183,7 +202,7 @@ impl Subject<'_> {
         if spec::has_ignored_systemd(&cgroups) {
             return Err(Step::Limit.failed(OUTSIDE_CGROUPS));
         }
-        let lowest = crate::proof::lowest_memory_limit(self.root, &cgroups);
+        let lowest = memory_limit::lowest(self.root, &cgroups);
         let is_limited = lowest.is_some_and(|bytes| bytes <= spec::MEMORY_LIMIT);
         Ok(if is_limited { Limit::InForce } else { Limit::NotSeen })
     }

@@ -15,7 +15,7 @@ use shimwright_cri::CgroupDriver;
 
 use super::clear;
 use super::spec::{self, Command, Role};
-use crate::guard::Guard;
+use crate::guard::{Guard, Heartbeat};
 use crate::process::Process;
 use crate::root::{Root, failed};
 use crate::socket::Socket;
@@ -35,9 +35,13 @@ pub(super) enum Unavailable {
     OutsideNode,
 }
 
-/// The mounted folder.
-pub(super) struct Scratch {
+/// The folder, which is mounted once a container needs it.
+pub(super) struct Scratch<'a> {
+    root: &'a Root,
+    socket: &'a Socket,
     driver: CgroupDriver,
+    is_mounted: bool,
+    heartbeat: Option<Heartbeat>,
 }
 
 /// A container that has a bundle.
@@ -59,31 +63,32 @@ pub(super) fn is_on_node(root: &Root) -> bool {
     Process::open(1).and_then(|first| first.runs_in(root)).unwrap_or(false)
 }
 
-impl Scratch {
-    /// Does `work` with the folder, and then takes away all that is left of its containers. If this
-    /// process dies first, a guard does that.
-    pub(super) async fn lend<T>(
-        root: &Root,
-        socket: &Socket,
-        program: &Path,
-        driver: CgroupDriver,
-        work: impl AsyncFnOnce(&Self) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut heartbeat = None;
-        let guarded_work = async {
-            in_nodes_mounts(mount_folder).map_err(failed("mount", FOLDER.into()))?;
-            fill_root(program).map_err(failed("copy the installer to", ROOTFS.into()))?;
-            if let Some(guard) = Guard::unless_one_waits(root, installer(), socket) {
-                // A node may forbid its services to run from memory. Then the next visit tidies up.
-                let started = guard.start(root).await;
-                heartbeat = started.inspect_err(|error| tracing::warn!(%error, "no guard")).ok();
-            }
-            work(&Self { driver }).await
-        };
-        let result = guarded_work.await;
-        clear(root, socket).await;
-        drop(heartbeat);
-        result
+impl<'a> Scratch<'a> {
+    /// Nothing is on the node yet. End with [`Self::clear`].
+    pub(super) fn new(root: &'a Root, socket: &'a Socket, driver: CgroupDriver) -> Self {
+        Self { root, socket, driver, is_mounted: false, heartbeat: None }
+    }
+
+    /// Takes away all that is left of its containers. If this process dies first, a guard does that.
+    pub(super) async fn clear(self) {
+        if self.is_mounted {
+            clear(self.root, self.socket).await;
+        }
+    }
+
+    /// Call it before the first container. Any later call does nothing.
+    pub(super) async fn mount(&mut self, program: &Path) -> Result<(), Error> {
+        if std::mem::replace(&mut self.is_mounted, true) {
+            return Ok(());
+        }
+        in_nodes_mounts(mount_folder).map_err(failed("mount", FOLDER.into()))?;
+        fill_root(program).map_err(failed("copy the installer to", ROOTFS.into()))?;
+        if let Some(guard) = Guard::unless_one_waits(self.root, installer(), self.socket) {
+            // A node may forbid its services to run from memory. Then the next visit tidies up.
+            let started = guard.start(self.root).await;
+            self.heartbeat = started.inspect_err(|error| tracing::warn!(%error, "no guard")).ok();
+        }
+        Ok(())
     }
 
     /// `purpose` becomes a part of the id, which the node's logs show.

@@ -3,12 +3,12 @@
 //! It goes by what the daemon calls, so a class, a link and the removal of a link are all one case.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Binary, Handler, Name, Verify};
+use shimwright_api::{Binary, Handler, Name};
 use shimwright_cri::SandboxHandler;
 
-use super::handlers::Handlers;
-use super::launch::Launch;
+use super::command_line::Environment;
 use super::view::{Found, View};
+use crate::handlers::{Handlers, Launch};
 use crate::journal::Swap;
 use crate::placement::CURRENT;
 use crate::proposal::Proposal;
@@ -38,6 +38,7 @@ pub(super) struct Switch<'a> {
     pub(super) host: &'a Host,
     pub(super) socket: &'a Socket,
     pub(super) handlers: &'a Handlers,
+    pub(super) environment: &'a Environment,
     pub(super) record: &'a Record,
     pub(super) changes: &'a [&'a Change],
     pub(super) proposal: &'a Proposal,
@@ -109,7 +110,7 @@ impl Switch<'_> {
     }
 
     fn now(&self) -> View<'_> {
-        let search_path = self.handlers.environment.get("PATH").map_or("", String::as_str);
+        let search_path = self.environment.get("PATH").map_or("", String::as_str);
         View::as_it_is(&self.host.root, search_path)
     }
 
@@ -185,17 +186,19 @@ impl Switch<'_> {
         Ok(successions)
     }
 
-    /// With `verify: Handler`, a class asks that nothing be run under it.
     fn is_only_listed(&self, succession: &Succession) -> bool {
-        let is_crio = self.handlers.status.containerd.is_none();
-        let asks = |class: &Handler| {
-            class.crio.verify.filter(|_| is_crio).unwrap_or(class.verify) == Verify::Handler
-        };
+        let asks = |class: &Handler| self.handlers.is_only_listed(class);
         !succession.classes.is_empty() && succession.classes.iter().all(asks)
     }
 }
 
 impl Succession {
+    /// The files of those of its predecessors that live pods may have been started by.
+    pub(super) fn files_in_use(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        let in_use = self.predecessors.iter().filter(|predecessor| !predecessor.users.is_empty());
+        in_use.map(|predecessor| &predecessor.found.file)
+    }
+
     pub(super) fn handler_names(&self) -> Vec<Name> {
         self.classes.iter().map(|class| class.name.clone()).collect()
     }

@@ -2,7 +2,7 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::launch::{Launch, OciRuntime};
+use crate::handlers::{Launch, OciRuntime};
 use crate::journal::Swap;
 use crate::root::{Relinked, Root};
 
@@ -61,7 +61,7 @@ impl<'a> View<'a> {
             Launch::Gvisor { config: Some(config) } => {
                 OciRuntime::of_gvisor(&self.root.text(&self.real(config)?).ok()??)?
             }
-            Launch::OtherShim => return None,
+            Launch::OtherShim { .. } => return None,
         };
         // Joined to a folder, an absolute path stays as it is.
         let folders = self.search_path.split(':').map(Utf8Path::new);

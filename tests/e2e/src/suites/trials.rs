@@ -21,6 +21,7 @@ tests![
     an_upgrade_waits_for_the_pods_that_it_could_not_handle,
     a_link_to_the_nodes_runc_is_tried_as_it_comes_changes_and_goes,
     a_pod_from_two_revisions_ago_is_waited_for,
+    a_pod_that_starts_during_the_trial_is_waited_for,
     a_runsc_that_cannot_join_an_old_sandbox_waits_for_it,
 ];
 
@@ -224,6 +225,20 @@ fn a_pod_from_two_revisions_ago_is_waited_for(scene: &Scene<'_>) -> Result {
     assert_says(&refusal, "too old");
     node.run(&["ctr", "tasks", "delete", "--force", "first"])?;
     apply(&node, &runtime).map(drop)
+}
+
+fn a_pod_that_starts_during_the_trial_is_waited_for(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V2_1)?, scene.crun()?);
+    runtime.install()?;
+    let gate = "until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done";
+    runtime.set_program(wrapper(gate).as_bytes())?;
+    runtime.apply()?;
+    node.wait_for_file("/root/waiting")?;
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    node.write("/root/go", "")?;
+    let report = runtime.wait_for_report(&node, |report| report["reason"] == "PodsRunning")?;
+    assert_mentions(&report["message"], &format!("cannot take over default/{};", pod.name));
+    pod.assert_undisturbed()
 }
 
 fn a_runsc_that_cannot_join_an_old_sandbox_waits_for_it(scene: &Scene<'_>) -> Result {

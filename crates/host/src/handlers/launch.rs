@@ -10,28 +10,31 @@ const GVISOR_TYPE: &str = "io.containerd.runsc.v1";
 const GVISOR_SHIM: &str = "containerd-shim-runsc-v1";
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Launch {
+pub(crate) enum Launch {
     /// The runc shim, or conmon, calls an OCI runtime anew for each step.
     Oci(OciRuntime),
     /// gVisor's shim reads its config anew for each container, and calls the runsc that it names.
     Gvisor { config: Option<Utf8PathBuf> },
     /// Any other shim. It may boot a virtual machine, or run only WebAssembly.
-    OtherShim,
+    OtherShim {
+        /// Absolute, or a name on the daemon's `PATH`.
+        program: Utf8PathBuf,
+    },
 }
 
 /// A program with runc's command line.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct OciRuntime {
+pub(crate) struct OciRuntime {
     /// Absolute, or a name on the daemon's `PATH`.
-    pub(super) program: Utf8PathBuf,
+    pub(crate) program: Utf8PathBuf,
     /// They come before each command.
-    pub(super) flags: Vec<String>,
-    pub(super) create_flags: Vec<String>,
+    pub(crate) flags: Vec<String>,
+    pub(crate) create_flags: Vec<String>,
 }
 
 impl Launch {
     /// `declared_type` is its class's `shim.type`. containerd 1.6 has the shim's path in its place.
-    pub(super) fn of_containerd(handler: &LoadedHandler, declared_type: Option<&str>) -> Self {
+    pub(crate) fn of_containerd(handler: &LoadedHandler, declared_type: Option<&str>) -> Self {
         let text = |name| handler.option(name)?.as_str().filter(|text| !text.is_empty());
         let flags = |known: &[(&str, &str)]| -> Vec<String> {
             let is_set = |option| handler.option(option) == Some(&Value::Bool(true));
@@ -51,12 +54,12 @@ impl Launch {
         } else if [kind, &handler.runtime_path].into_iter().any(is_gvisors_shim) {
             Self::Gvisor { config: text("ConfigPath").map(Into::into) }
         } else {
-            Self::OtherShim
+            Self::OtherShim { program: shim_of(handler) }
         }
     }
 
     /// `config` is all that CRI-O has loaded. `None` if it has no such handler.
-    pub(super) fn of_crio(config: &Table, handler: &str, driver: CgroupDriver) -> Option<Self> {
+    pub(crate) fn of_crio(config: &Table, handler: &str, driver: CgroupDriver) -> Option<Self> {
         let table = get(config, &["crio", "runtime", "runtimes", handler])?;
         let text = |key: &str| table.get(key)?.as_str().filter(|text| !text.is_empty());
         let program = text("runtime_path").unwrap_or(handler);
@@ -71,14 +74,14 @@ impl Launch {
         if is_gvisors_shim(shim) {
             Self::Gvisor { config: config.map(Into::into) }
         } else {
-            Self::OtherShim
+            Self::OtherShim { program: shim.into() }
         }
     }
 }
 
 impl OciRuntime {
     /// The runsc that gVisor's shim calls with this config. `None` if the shim could not read it.
-    pub(super) fn of_gvisor(config: &str) -> Option<Self> {
+    pub(crate) fn of_gvisor(config: &str) -> Option<Self> {
         let config: Table = config.parse().ok()?;
         let program = config.get("binary_name").and_then(toml::Value::as_str);
         let settings = config.get("runsc_config").and_then(toml::Value::as_table);
@@ -105,6 +108,17 @@ impl OciRuntime {
     }
 }
 
+fn shim_of(handler: &LoadedHandler) -> Utf8PathBuf {
+    let kind = handler.runtime_type.as_str();
+    match Vec::from_iter(kind.rsplit('.'))[..] {
+        _ if !handler.runtime_path.is_empty() => handler.runtime_path.as_str().into(),
+        [version, name, ..] if !kind.contains('/') => {
+            format!("containerd-shim-{name}-{version}").into()
+        }
+        _ => kind.into(),
+    }
+}
+
 fn is_gvisors_shim(type_or_path: &str) -> bool {
     type_or_path == GVISOR_TYPE || type_or_path.ends_with(GVISOR_SHIM)
 }
@@ -127,6 +141,22 @@ mod tests {
         Launch::Oci(OciRuntime { program: program.into(), flags, create_flags })
     }
 
+    fn shim(program: &str) -> Launch {
+        Launch::OtherShim { program: program.into() }
+    }
+
+    #[test]
+    fn a_shim_is_found_as_containerd_finds_it() {
+        let launch = |runtime_type: &str, runtime_path: &str| {
+            let (runtime_type, runtime_path) = (runtime_type.to_owned(), runtime_path.to_owned());
+            let handler = LoadedHandler { runtime_type, runtime_path, ..LoadedHandler::default() };
+            Launch::of_containerd(&handler, None)
+        };
+        assert_eq!(launch("io.containerd.kata-qemu.v2", ""), shim("containerd-shim-kata-qemu-v2"));
+        assert_eq!(launch("io.containerd.kata.v2", "/opt/shim"), shim("/opt/shim"));
+        assert_eq!(launch("/opt/kata.4/shim", ""), shim("/opt/kata.4/shim"));
+    }
+
     #[test]
     fn an_oci_runtime_is_called_as_the_runc_shim_calls_it() {
         let runc = |options| containerd("io.containerd.runc.v2", None, options);
@@ -143,7 +173,7 @@ mod tests {
             containerd("/opt/containerd-shim-runsc-v1", None, json!({"ConfigPath": "/a"})),
             Launch::Gvisor { config: Some("/a".into()) }
         );
-        assert_eq!(containerd("/opt/copy", None, Value::Null), Launch::OtherShim);
+        assert_eq!(containerd("/opt/copy", None, Value::Null), shim("/opt/copy"));
     }
 
     #[test]
@@ -154,7 +184,7 @@ mod tests {
             .unwrap();
         let launch = |handler| Launch::of_crio(&config, handler, CgroupDriver::Systemd);
         assert_eq!(launch("crun"), Some(oci("crun", &["--systemd-cgroup"], &[])));
-        assert_eq!(launch("kata"), Some(Launch::OtherShim));
+        assert_eq!(launch("kata"), Some(shim("/containerd-shim-kata-v2")));
         assert_eq!(launch("absent"), None);
     }
 }

@@ -1,30 +1,32 @@
 //! The handlers of the running daemon, and how each runs its containers.
 
+mod ability;
+mod launch;
+
 use std::collections::BTreeMap;
 
 use camino::Utf8Path;
-use shimwright_api::Binary;
+use shimwright_api::{Binary, Handler, Verify};
 use shimwright_containerd_config::tables::get;
 use shimwright_cri::{CgroupDriver, Client, Status};
 
-use super::command_line::{Environment, daemons_environment};
-use super::launch::{Launch, OciRuntime};
+pub(crate) use self::ability::Ability;
+pub(crate) use self::launch::{Launch, OciRuntime};
 use crate::preflight::unloaded::text;
 use crate::record::Record;
 use crate::socket::Socket;
 use crate::{Error, Host};
 
-pub(super) struct Handlers {
-    pub(super) client: Client,
-    pub(super) status: Status,
-    pub(super) launches: BTreeMap<String, Launch>,
+pub(crate) struct Handlers {
+    pub(crate) client: Client,
+    pub(crate) status: Status,
+    pub(crate) launches: BTreeMap<String, Launch>,
     /// The handler of pods that ask for none.
-    pub(super) default: String,
-    pub(super) environment: Environment,
+    pub(crate) default: String,
 }
 
 impl Handlers {
-    pub(super) async fn ask(host: &Host, socket: &Socket) -> Result<Self, Error> {
+    pub(crate) async fn ask(host: &Host, socket: &Socket) -> Result<Self, Error> {
         let client = socket.connect(&host.root).await?;
         let status = client.status().await.map_err(|cause| socket.error(cause))?;
         let mut launches = BTreeMap::new();
@@ -45,12 +47,21 @@ impl Handlers {
             }
             text(&config, &["crio", "runtime", "default_runtime"]).unwrap_or_default().to_owned()
         };
-        let environment = daemons_environment(&host.root, socket, &status).await;
-        Ok(Self { client, status, launches, default, environment })
+        Ok(Self { client, status, launches, default })
+    }
+
+    pub(crate) fn is_containerd(&self) -> bool {
+        self.status.containerd.is_some()
+    }
+
+    /// With `verify: Handler`, a class asks that nothing be run under it.
+    pub(crate) fn is_only_listed(&self, class: &Handler) -> bool {
+        let of_crio = class.crio.verify.filter(|_| !self.is_containerd());
+        of_crio.unwrap_or(class.verify) == Verify::Handler
     }
 
     /// A program with the flags that the default handler gives its own, as our handlers inherit them.
-    pub(super) fn like_default(&self, program: &Utf8Path) -> OciRuntime {
+    pub(crate) fn like_default(&self, program: &Utf8Path) -> OciRuntime {
         let program = program.to_owned();
         if let Some(Launch::Oci(default)) = self.launches.get(&self.default) {
             return OciRuntime { program, ..default.clone() };

@@ -18,16 +18,19 @@ struct Level {
 
 /// What the node's cgroups say of a limit.
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     InForce,
     /// The container has a cgroup on the node, but not below its pod's.
     OutsideItsPod(String),
+    /// Its sandbox is in its pod's cgroup, to which the kubelet gave no limit. It gives none when
+    /// a webhook has added a container that has none.
+    InUnlimitedPod,
     /// They do not show it. A virtual machine's own kernel may still enforce it.
     NotSeen,
 }
 
 /// `pid` is what the daemon gives as the container's process.
-pub(super) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limit: u64) -> Verdict {
+pub(crate) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limit: u64) -> Verdict {
     // Some shims report a process that is not on the node, which then has nothing to show.
     let Some(process) = pid.and_then(|pid| Process::open(pid).ok()) else {
         return Verdict::NotSeen;
@@ -36,7 +39,7 @@ pub(super) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limi
 }
 
 /// The lowest memory limit on a process, by its `/proc/<pid>/cgroup`.
-pub(crate) fn lowest_memory_limit(root: &Root, cgroups: &str) -> Option<u64> {
+pub(crate) fn lowest(root: &Root, cgroups: &str) -> Option<u64> {
     levels(root, cgroups).iter().filter_map(|level| level.limit).min()
 }
 
@@ -77,7 +80,8 @@ fn judge(levels: &[Level], container: &str, pod_uid: &str, limit: u64) -> Verdic
         (Some(own), None) => return Verdict::OutsideItsPod(own.path.clone()),
         (Some(_), Some(_)) => own.iter().any(|level| level.limit.is_some_and(|set| set <= limit)),
         // A sandbox holds all of a pod's containers, under the pod's limit.
-        (None, Some(pod)) => pod.limit.is_some(),
+        (None, Some(pod)) if pod.limit.is_none() => return Verdict::InUnlimitedPod,
+        (None, Some(_)) => true,
         (None, None) => false,
     };
     if is_limited { Verdict::InForce } else { Verdict::NotSeen }
@@ -110,7 +114,7 @@ mod tests {
     fn a_sandbox_needs_to_be_under_its_pods_limit() {
         let inside = "/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-5a4d.scope";
         assert_eq!(judged(inside, &["pod1_2.slice"]), Verdict::InForce);
-        assert_eq!(judged(inside, &["kubepods.slice"]), Verdict::NotSeen);
+        assert_eq!(judged(inside, &["kubepods.slice"]), Verdict::InUnlimitedPod);
         let by_name = "/system.slice/kubepods-pod1_2.slice:cri-containerd:5a4d";
         assert_eq!(judged(by_name, &["5a4d"]), Verdict::NotSeen);
     }

@@ -1,18 +1,15 @@
-//! What a handler runs, and so what a probe can do under it.
+//! What a probe can do under a handler, going by the program that it runs.
 
 use std::fs::File;
 use std::io::{self, Read};
 
 use aho_corasick::AhoCorasick;
-use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_cri::LoadedHandler;
-use toml::Value;
+use camino::Utf8Path;
 
+use super::Launch;
 use crate::root::Root;
 
 const CHUNK: u64 = 1 << 20;
-/// containerd's own shim, which need not be read.
-const RUNC_SHIM: &str = "containerd-shim-runc-v2";
 const ELF: [u8; 4] = *b"\x7fELF";
 /// The crate that every shim on runwasi is built from, as its paths and its symbols spell it.
 const RUNWASI: [&str; 2] = ["containerd-shim-wasm", "containerd_shim_wasm"];
@@ -23,13 +20,6 @@ const APPLICATION_HOSTS: [&str; 4] = [
     "containerd-shim-slight",
     "containerd-shim-wws",
 ];
-
-/// What a handler runs. Each path is absolute, or a name that the daemon looks up.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Program {
-    Shim(Utf8PathBuf),
-    OciRuntime(Utf8PathBuf),
-}
 
 /// What a probe can do under a handler.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,42 +32,27 @@ pub(crate) enum Ability {
     Module,
 }
 
-impl Program {
-    pub(super) fn of_containerd(handler: &LoadedHandler) -> Self {
-        if let Some(binary) = handler.options["BinaryName"].as_str().filter(|name| !name.is_empty())
-        {
-            return Self::OciRuntime(binary.into());
+impl Ability {
+    pub(crate) fn of(root: &Root, launch: &Launch) -> Self {
+        match launch {
+            Launch::Oci(runtime) => Self::of_oci_runtime(&runtime.program),
+            Launch::Gvisor { .. } => Self::Exec,
+            Launch::OtherShim { program } => Self::of_shim(root, program),
         }
-        let kind = handler.runtime_type.as_str();
-        Self::Shim(match Vec::from_iter(kind.rsplit('.'))[..] {
-            _ if !handler.runtime_path.is_empty() => handler.runtime_path.as_str().into(),
-            [version, name, ..] if !kind.contains('/') => {
-                format!("containerd-shim-{name}-{version}").into()
-            }
-            _ => kind.into(),
-        })
     }
 
-    /// `table` is the handler's in CRI-O's config.
-    pub(super) fn of_crio(name: &str, table: &Value) -> Self {
-        let text = |key: &str| table.get(key)?.as_str().filter(|text| !text.is_empty());
-        let path = text("runtime_path").unwrap_or(name).into();
-        if text("runtime_type") == Some("vm") { Self::Shim(path) } else { Self::OciRuntime(path) }
+    /// crun takes its handler from the name that it is called by.
+    pub(crate) fn of_oci_runtime(program: &Utf8Path) -> Self {
+        match program.file_name() {
+            Some("crun-wasm") => Self::Module,
+            Some("krun") => Self::StartOnly,
+            _ => Self::Exec,
+        }
     }
 
-    pub(crate) fn ability(&self, root: &Root) -> Ability {
-        match self {
-            // crun takes its handler from the name that it is called by.
-            Self::OciRuntime(path) => match path.file_name() {
-                Some("crun-wasm") => Ability::Module,
-                Some("krun") => Ability::StartOnly,
-                _ => Ability::Exec,
-            },
-            Self::Shim(path) if path == RUNC_SHIM => Ability::Exec,
-            Self::Shim(path) => open(root, path)
-                .and_then(|file| ability_of_shim(path, file))
-                .unwrap_or(Ability::Exec),
-        }
+    /// It reads the shim's file.
+    fn of_shim(root: &Root, program: &Utf8Path) -> Self {
+        open(root, program).and_then(|file| ability_of_shim(program, file)).unwrap_or(Self::Exec)
     }
 }
 
@@ -115,19 +90,6 @@ fn open(root: &Root, program: &Utf8Path) -> io::Result<File> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_shim_is_found_as_containerd_finds_it() {
-        let program = |runtime_type: &str, runtime_path: &str| {
-            let (runtime_type, runtime_path) = (runtime_type.to_owned(), runtime_path.to_owned());
-            let handler = LoadedHandler { runtime_type, runtime_path, ..LoadedHandler::default() };
-            Program::of_containerd(&handler)
-        };
-        let shim = |path: &str| Program::Shim(path.into());
-        assert_eq!(program("io.containerd.kata-qemu.v2", ""), shim("containerd-shim-kata-qemu-v2"));
-        assert_eq!(program("io.containerd.kata.v2", "/opt/shim"), shim("/opt/shim"));
-        assert_eq!(program("/opt/kata.4/shim", ""), shim("/opt/kata.4/shim"));
-    }
 
     #[test]
     fn a_wasm_shim_is_told_by_its_content_and_a_script_by_what_it_names() {
