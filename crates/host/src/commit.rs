@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use tokio::time::{Instant, sleep_until};
+
 use crate::attempts::Attempts;
 use crate::daemon::{Binary, Daemon, Engine, Running};
 use crate::guard::Guard;
@@ -235,15 +237,21 @@ impl Transaction<'_> {
             {
                 snapshotter.restart(root).await?;
             }
+            let mut kubelet_is_back = Instant::now();
             if let Some(service) = &journal.restart {
                 restarted = Some(service.clone());
+                let began = Instant::now();
                 service.restart(root, Direction::Forward).await?;
+                kubelet_is_back = Instant::now() + probes::kubelets_redial(began.elapsed());
                 service.revive_dependents(root).await?;
                 if let Some(successor) = successor {
                     service.ensure_it_runs(root, &successor.path).await?;
                 }
             }
             late.iter().try_for_each(|swap| swap.make(root))?;
+            if self.host.settings.probe_pods.is_some() {
+                sleep_until(kubelet_is_back).await;
+            }
             let proofs = prove().await?;
             for snapshotter in
                 journal.snapshotters.iter().filter(|it| !it.after && Systemd::is_running(root))

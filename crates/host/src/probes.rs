@@ -20,6 +20,14 @@ use crate::socket::Socket;
 /// Neither a hung shim nor an API server that is down may hold up the way back.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+/// How long after an outage of the daemon the kubelet may still be waiting to dial it again. A Pod
+/// that comes sooner fails at once, and the kubelet then leaves it for over 10 s.
+///
+/// Its CRI client waits 100 ms, and then 1.6 times as long each time up to 3 s, each give or take a fifth.
+pub(crate) fn kubelets_redial(outage: Duration) -> Duration {
+    (Duration::from_millis(100) + outage.mul_f64(0.6)).min(Duration::from_secs(3)).mul_f64(1.2)
+}
+
 /// Has the operator delete the Pods, so that the kubelet does not start them again.
 pub(crate) async fn withdraw(pods: Option<&dyn ProbePods>) {
     if let Some(pods) = pods {

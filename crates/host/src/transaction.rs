@@ -1,6 +1,6 @@
 //! One locked visit to the node: prepare each change, commit them, and tidy up.
 
-use shimwright_api::{HandlerProof, Name, Proven};
+use shimwright_api::{HandlerProof, Name, Proven, Reason};
 
 use crate::commit::Committed;
 use crate::daemon::Daemon;
@@ -11,6 +11,9 @@ use crate::proof::{Depth, Scope};
 use crate::record::Record;
 use crate::sweep::Swept;
 use crate::{Change, Error, Host, Outcome, Served, guard, trial};
+
+/// In the operator's answer for a Pod that was still pending at its timeout.
+const NOT_STARTED: &str = "did not start within";
 
 pub(crate) struct Transaction<'a> {
     pub(crate) host: &'a Host,
@@ -107,10 +110,14 @@ impl<'a> Transaction<'a> {
         Ok(Outcome { action, restarted, proven, proof, installed, left_out })
     }
 
-    /// Where the default handler fails, it finds out whether the change was at fault.
+    /// Where the default handler fails, or no Pod starts, it finds out whether the change was at fault.
     async fn commit_alone(&mut self, change: &Change) -> Result<Committed, Error> {
-        let cause = match self.commit(&[change], Depth::Pod, Scope::Node).await {
-            Err(Error::DefaultHandler(cause)) => cause,
+        let failure = match self.commit(&[change], Depth::Pod, Scope::Node).await {
+            Err(failure @ Error::DefaultHandler(_)) => failure,
+            // No Pod starts while the network is down, and a class's may be the first to run out of time.
+            Err(Error::Proof(handler, cause)) if cause.contains(NOT_STARTED) => {
+                Error::Proof(handler, cause)
+            }
             other => return other,
         };
         let names = [change.name()];
@@ -122,7 +129,7 @@ impl<'a> Transaction<'a> {
             }
             Err(Error::DefaultHandler(cause)) => Err(Error::DefaultHandlerWasBroken(cause)),
             Err(undecided) => Err(undecided),
-            Ok(_) => Err(Error::DefaultHandler(cause)),
+            Ok(_) => Err(failure),
         }
     }
 
@@ -168,9 +175,10 @@ impl<'a> Transaction<'a> {
         }
         let served = self.verify(name, Depth::Pod, Scope::Node).await;
         // What is no fault of the change must not cost the person another restart.
-        if let Err(Error::NoProbePod(limit)) = served {
-            return Err(Error::NoProbePod(limit));
-        }
+        let served = match served {
+            Err(error) if error.reason() == Reason::NodeError => return Err(error),
+            judged => judged,
+        };
         if served.is_err() {
             let back = unproven.previous.map(|previous| Change::Install(name.clone(), previous));
             let back = back.unwrap_or(Change::Remove(name.clone()));

@@ -22,7 +22,7 @@ const NO_ADDRESS: [&str; 4] = [
 
 /// Trouble that the kubelet's next try may not have: the daemon or the network's agent is still
 /// coming back from a restart, a cache lags, or a registry is slow.
-const PASSING: [&str; 12] = [
+const PASSING: [&str; 13] = [
     "code = Unavailable",
     "connection error",
     "not initialized yet",
@@ -31,6 +31,7 @@ const PASSING: [&str; 12] = [
     "network is not ready",
     "failed to get sandbox image",
     "RuntimeClass.node.k8s.io",
+    "have not yet been read",
     "is not known",
     "is reserved for",
     "name is reserved",
@@ -184,7 +185,8 @@ impl Trouble<'_> {
                 !says(&PASSING)
             }
             "ErrImagePull" | "ImagePullBackOff" => says(&NO_SUCH_IMAGE),
-            "CreateContainerConfigError" | "InvalidImageName" => true,
+            "CreateContainerConfigError" => !says(&PASSING),
+            "InvalidImageName" => true,
             _ => false,
         };
         is_final.then_some(ProbeOutcome::Failed)

@@ -79,7 +79,11 @@ pub(crate) fn plan(
         }
     }
     for pod in &starts {
-        by_node.entry(node_of(pod)).or_default().push(Write::StartProbe(pod.clone().into()));
+        let start = Write::StartProbe(pod.clone().into());
+        match by_node.get_mut(node_of(pod)) {
+            Some(ends) => ends.push(start),
+            None => chains.push(vec![start]),
+        }
     }
     chains.extend(by_node.into_values());
     chains.extend(planner.class_writes().into_iter().map(|write| vec![write]));

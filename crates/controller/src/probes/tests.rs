@@ -290,3 +290,11 @@ fn a_webhook_that_is_down_is_asked_again_for_half_a_minute() {
     }
     assert_eq!(bench.outcome_after(30), Some(ProbeOutcome::NotRun));
 }
+
+#[test]
+fn a_kubelet_that_has_only_just_started_fails_no_proof() {
+    let message = "services have not yet been read at least once, cannot construct envvars";
+    let waiting = json!({"waiting": {"reason": "CreateContainerConfigError", "message": message}});
+    let status = json!({"containerStatuses": [{"state": waiting}]});
+    assert_eq!(Bench::asked(json!({})).with_status(status).outcome_after(0), None);
+}

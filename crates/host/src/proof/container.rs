@@ -140,7 +140,15 @@ impl Prover<'_> {
         match memory_limit::verdict(&self.host.root, pid, container, bytes) {
             Verdict::InForce => {}
             Verdict::OutsideItsPod(cgroup) => return Err(Fault::OutsideItsPod(cgroup)),
-            Verdict::InUnlimitedPod => return Ok(None),
+            // A virtual machine's own kernel still holds the container to its limit.
+            Verdict::InUnlimitedPod => {
+                let fill = ["memory", &bytes.to_string()];
+                if subject.ability != Ability::Exec
+                    || self.run_probe(container, &fill).await.is_err()
+                {
+                    return Ok(None);
+                }
+            }
             Verdict::NotSeen if subject.ability == Ability::Exec => {
                 let tried = self.run_probe(container, &["memory", &bytes.to_string()]).await;
                 tried.map_err(|said| Fault::Unlimited(format!(", and inside it {said}")))?;

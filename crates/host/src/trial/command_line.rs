@@ -19,7 +19,7 @@ use crate::service::on_node::Program;
 use crate::socket::Socket;
 
 /// For each command. A sandboxed runtime may have a kernel to boot, on a node that is busy.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// For tidying after a failure, which [`super::clear`] finishes by force.
 const BRIEF: Duration = Duration::from_secs(3);
 const ASK_AGAIN: Duration = Duration::from_millis(5);
@@ -126,7 +126,8 @@ impl CommandLine<'_> {
             }
             sleep(ASK_AGAIN).await;
         }
-        self.call(Step::Delete, &["delete", &container.id]).await.map(drop)
+        // As CRI-O does. runsc asks its sandbox at each call, and may take back that it has stopped.
+        self.call(Step::Delete, &["delete", "--force", &container.id]).await.map(drop)
     }
 
     /// Lets the runtime tidy up after a container in any state, as far as it can.

@@ -1,9 +1,11 @@
 //! Tries each new OCI runtime before the switch, so that no running pod meets one that fails it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::command_line::{CommandLine, Environment, daemons_environment};
-use super::scratch::Scratch;
+use tokio::time::Instant;
+
+use super::command_line::{CommandLine, Environment, PATIENCE, daemons_environment};
+use super::scratch::{Container, Scratch};
 use super::spec::Role;
 use super::succession::{Predecessor, Succession, Switch};
 use super::view::Found;
@@ -25,11 +27,19 @@ enum OwnFailure {
     LeaveToProof,
 }
 
+/// Why a runtime that has run pods starts none in a trial.
+enum Unstarted {
+    TooSlow(Failure),
+    Broken(Failure),
+}
+
 struct Trial<'a> {
     root: &'a Root,
     environment: &'a Environment,
     scratch: &'a Scratch<'a>,
     own_failure: OwnFailure,
+    /// Whether the scheduler may send a pod at any moment.
+    takes_new_pods: bool,
 }
 
 impl Transaction<'_> {
@@ -66,10 +76,18 @@ impl Transaction<'_> {
         } else {
             OwnFailure::Refuse
         };
+        let takes_new_pods =
+            host.settings.probe_pods.is_some() && !host.handover_waits.take_closed(changes);
         let mut scratch = Scratch::new(&host.root, socket, handlers.status.cgroup_driver);
         let try_all = async {
             scratch.mount(program).await?;
-            let trial = Trial { root: &host.root, environment, scratch: &scratch, own_failure };
+            let trial = Trial {
+                root: &host.root,
+                environment,
+                scratch: &scratch,
+                own_failure,
+                takes_new_pods,
+            };
             trial.judge_all(&switch, successions).await
         };
         let waits = try_all.await;
@@ -152,6 +170,17 @@ impl Trial<'_> {
                 waits.push(wait_for(predecessor, &failure));
             }
         }
+        let may_get_pods = self.takes_new_pods && !succession.classes.is_empty();
+        if waits.is_empty() && may_get_pods {
+            // One may come just before the switch, or come during the proof and then meet an undo.
+            let (old, mut shared) = (&latest.found, Ok(()));
+            if latest.users.is_empty() {
+                shared = self.hand_over(old, successor, exec).await?;
+            }
+            if let Err(failure) = shared.and(self.hand_over(successor, old, Exec::Skip).await?) {
+                waits.push(Wait { users: BTreeMap::new(), ..wait_for(latest, &failure) });
+            }
+        }
         Ok(waits.into_iter().reduce(Wait::and))
     }
 
@@ -170,14 +199,16 @@ impl Trial<'_> {
         exec: Exec,
     ) -> Result<Result<(), Failure>, Error> {
         let (old, new) = (self.command_line(old), self.command_line(new));
-        let first = self.scratch.container(PURPOSE, Role::Sandbox)?;
-        let second = self.scratch.container(PURPOSE, Role::InSandbox(&first.id))?;
-        if let Err(failure) = old.start(&first).await {
+        let first = match self.start_pod(&old).await? {
+            Ok(first) => first,
+            Err(Unstarted::TooSlow(failure)) => return Ok(Err(failure)),
             // Pods that wait for a broken runtime to delete them would wait for ever.
-            tracing::warn!(%failure, "the old OCI runtime is broken, so its pods are not waited for");
-            old.discard(&first).await;
-            return Ok(Ok(()));
-        }
+            Err(Unstarted::Broken(failure)) => {
+                tracing::warn!(%failure, "the old OCI runtime is broken, so its pods are not waited for");
+                return Ok(Ok(()));
+            }
+        };
+        let second = self.scratch.container(PURPOSE, Role::InSandbox(&first.id))?;
         let take_over = async {
             new.enter(&first, exec).await?;
             new.run(&second, exec).await.map_err(|failure| match failure.step {
@@ -191,6 +222,26 @@ impl Trial<'_> {
             old.discard(&first).await;
         }
         Ok(result)
+    }
+
+    /// A runtime counts as broken only if it refuses twice, since a busy node may fail it once.
+    async fn start_pod(
+        &self,
+        runtime: &CommandLine<'_>,
+    ) -> Result<Result<Container, Unstarted>, Error> {
+        let mut has_refused = false;
+        loop {
+            let (sandbox, began) =
+                (self.scratch.container(PURPOSE, Role::Sandbox)?, Instant::now());
+            let Err(failure) = runtime.start(&sandbox).await else { return Ok(Ok(sandbox)) };
+            runtime.discard(&sandbox).await;
+            if began.elapsed() >= PATIENCE {
+                return Ok(Err(Unstarted::TooSlow(failure)));
+            }
+            if std::mem::replace(&mut has_refused, true) {
+                return Ok(Err(Unstarted::Broken(failure)));
+            }
+        }
     }
 
     fn command_line(&self, found: &Found) -> CommandLine<'_> {

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use shimwright_api::Name;
+use shimwright_api::{Name, Revision};
 
 use crate::usage::{Workload, workloads};
 use crate::{Change, Error, Host};
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct HandoverWaits(Arc<Mutex<BTreeMap<Name, Wait>>>);
+pub(crate) struct HandoverWaits {
+    waits: Arc<Mutex<BTreeMap<Name, Wait>>>,
+    /// The revision for which each runtime's last try ended in a wait, and so took no new pods after.
+    closed_for: Arc<Mutex<BTreeMap<Name, Revision>>>,
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Wait {
@@ -40,8 +44,19 @@ impl HandoverWaits {
         // The changes of a batch are tried again one by one, which shows whose wait it is.
         if let [change] = changes {
             self.lock().insert(change.name().clone(), wait.clone());
+            let closed =
+                change.payload().map(|payload| (change.name().clone(), payload.revision()));
+            self.closed_for.lock().unwrap_or_else(PoisonError::into_inner).extend(closed);
         }
         wait.into_error()
+    }
+
+    /// Whether the node has taken no new pods since it last tried this change. Ask once in a try.
+    pub(super) fn take_closed(&self, changes: &[&Change]) -> bool {
+        let [change] = changes else { return false };
+        let closed =
+            self.closed_for.lock().unwrap_or_else(PoisonError::into_inner).remove(change.name());
+        closed.is_some() && closed == change.payload().map(|payload| payload.revision())
     }
 
     /// Call it at each new try, which may be of another binary.
@@ -50,7 +65,7 @@ impl HandoverWaits {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Name, Wait>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waits.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

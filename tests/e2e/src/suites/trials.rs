@@ -10,7 +10,7 @@ use super::crio::{add_pod, crio_node, restart};
 use super::restarts::run_container;
 use crate::harness::tests;
 use crate::node::OnNode;
-use crate::runtime::{Runtime, assert_mentions, wrapper};
+use crate::runtime::{POD_GATE, Runtime, assert_mentions, wrapper};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -22,6 +22,7 @@ tests![
     a_link_to_the_nodes_runc_is_tried_as_it_comes_changes_and_goes,
     a_pod_from_two_revisions_ago_is_waited_for,
     a_pod_that_starts_during_the_trial_is_waited_for,
+    runtimes_that_cannot_share_pods_get_none_until_the_proof_is_over,
     a_runsc_that_cannot_join_an_old_sandbox_waits_for_it,
 ];
 
@@ -236,9 +237,21 @@ fn a_pod_that_starts_during_the_trial_is_waited_for(scene: &Scene<'_>) -> Result
     node.wait_for_file("/root/waiting")?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
     node.write("/root/go", "")?;
-    let report = runtime.wait_for_report(&node, |report| report["reason"] == "PodsRunning")?;
-    assert_mentions(&report["message"], &format!("cannot take over default/{};", pod.name));
+    runtime.wait_until_it_says(&format!("cannot take over default/{};", pod.name))?;
     pod.assert_undisturbed()
+}
+
+fn runtimes_that_cannot_share_pods_get_none_until_the_proof_is_over(scene: &Scene<'_>) -> Result {
+    let (node, mut runtime) = (scene.node(V1_7)?, scene.crun()?);
+    runtime.install()?;
+    let fails_in_pods = format!("{POD_GATE}\ncase \"$*\" in *k8s.io*create*) exit 1; esac");
+    runtime.set_program(wrapper(&fails_in_pods).as_bytes())?;
+    runtime.apply()?;
+    node.wait_for_file("/root/waiting")?;
+    assert!(!runtime.is_ready_on(&node)?);
+    node.write("/root/go", "")?;
+    runtime.wait_for_failure(&node, "ProofFailed")?;
+    Ok(eventually("the label to come back", || expect(runtime.is_ready_on(&node)?, "no label"))?)
 }
 
 fn a_runsc_that_cannot_join_an_old_sandbox_waits_for_it(scene: &Scene<'_>) -> Result {
