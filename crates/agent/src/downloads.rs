@@ -12,10 +12,10 @@ use shimwright_node_state::installer::{Download, DownloadId, Event};
 use crate::jobs::failure;
 
 #[derive(Default)]
-pub(crate) struct Downloads<'a>(BTreeMap<DownloadId, BoxFuture<'a, Result<Vec<Pin>, Error>>>);
+pub(crate) struct Downloads(BTreeMap<DownloadId, BoxFuture<'static, Result<Vec<Pin>, Error>>>);
 
-impl<'a> Downloads<'a> {
-    pub(crate) fn start(&mut self, host: &'a Host, id: DownloadId, download: Download) {
+impl Downloads {
+    pub(crate) fn start(&mut self, host: Host, id: DownloadId, download: Download) {
         let run = async move {
             let (name, result) = match &download {
                 Download::Ordered(name, payload) => (name, host.download(name, payload).await),

@@ -178,6 +178,7 @@ fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
 
 pub(crate) fn failure(error: &Error) -> Failure {
     let mut failure = Failure::new(error.reason(), error);
+    failure.retry_after = error.retry_after();
     match error {
         Error::PodsRunning { handlers, .. } | Error::Handover { handlers, .. } => {
             failure.handlers.clone_from(handlers);

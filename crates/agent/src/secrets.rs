@@ -8,8 +8,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use shimwright_api::SecretName;
 use shimwright_host::{SecretData, Secrets};
+use tokio::time::{Instant, sleep, timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// The operator allows a Secret as it gives the orders that name it, and either may arrive first.
+const GRANT: Duration = Duration::from_secs(30);
+const ASK_AGAIN: Duration = Duration::from_millis(500);
 
 /// Those of the client's own namespace. Each is read when it is needed, and is not kept.
 #[derive(Debug)]
@@ -19,22 +23,41 @@ impl ClusterSecrets {
     pub(crate) fn new(client: Client) -> Self {
         Self(Api::default_namespaced(client))
     }
+
+    async fn read(&self, name: &SecretName) -> Result<SecretData, String> {
+        let (namespace, granted_by) =
+            (self.0.namespace().unwrap_or_default(), Instant::now() + GRANT);
+        loop {
+            return match timeout(TIMEOUT, self.0.get_opt(name.as_str())).await {
+                Ok(Ok(Some(secret))) => Ok(secret
+                    .data
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, value)| (key, value.0))
+                    .collect()),
+                Ok(Ok(None)) => Err(format!(
+                    "there is no Secret {name} in the namespace {namespace}; create it there"
+                )),
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                    if Instant::now() < granted_by {
+                        sleep(ASK_AGAIN).await;
+                        continue;
+                    }
+                    Err(format!(
+                        "installers may not read the Secret {name}; if a build pushes with it, name another, and if not, see the operator's log"
+                    ))
+                }
+                Ok(Err(kube::Error::Api(status))) => Err(status.message),
+                Ok(Err(_)) | Err(_) => {
+                    Err(format!("the API server did not give the Secret {name}"))
+                }
+            };
+        }
+    }
 }
 
 impl Secrets for ClusterSecrets {
     fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, String>> {
-        let namespace = self.0.namespace().unwrap_or_default();
-        let answer = tokio::time::timeout(TIMEOUT, self.0.get_opt(name.as_str()));
-        let read = answer.map(move |answer| match answer {
-            Ok(Ok(Some(secret))) => {
-                Ok(secret.data.into_iter().flatten().map(|(key, it)| (key, it.0)).collect())
-            }
-            Ok(Ok(None)) => Err(format!(
-                "there is no Secret {name} in the namespace {namespace}; create it there"
-            )),
-            Ok(Err(kube::Error::Api(status))) => Err(status.message),
-            Ok(Err(_)) | Err(_) => Err(format!("the API server did not give the Secret {name}")),
-        });
-        read.boxed()
+        self.read(name).boxed()
     }
 }

@@ -30,9 +30,11 @@ pub async fn run(
 ) -> Result<(), shimwright_host::Error> {
     let host = host.with_secrets(ClusterSecrets::new(client.clone()));
     // Untyped, since one value that this release does not know would fail every list.
-    let api = Api::all_with(client, &ApiResource::erase::<NodeInstallation>(&()));
+    let kind = ApiResource::erase::<NodeInstallation>(&());
+    let listing = Api::all_with(shimwright_lists::patient(&client), &kind);
+    let api = Api::all_with(client, &kind);
     let boot_id = host.boot_id()?;
-    let updates = watcher::watch_object(api.clone(), node).default_backoff();
+    let updates = watcher::watch_object(listing, node).default_backoff();
     let mut inputs = Inputs { updates: updates.boxed(), shutdown: pin!(shutdown.fuse()) };
     let mut input = inputs.next().await;
     if !matches!(input, Input::Shutdown) {

@@ -75,7 +75,7 @@ struct Worker<'a> {
     /// Of the orders that the installer has.
     generation: Option<i64>,
     installer: Installer,
-    downloads: Downloads<'a>,
+    downloads: Downloads,
     next_job: Option<Job>,
     /// Why it is stopping, once it is.
     ending: Option<Input>,
@@ -121,7 +121,10 @@ impl Worker<'_> {
         for command in self.installer.handle(event, Instant::now()) {
             match command {
                 Command::Run(job) => self.next_job = Some(job),
-                Command::Download(id, download) => self.downloads.start(self.host, id, download),
+                Command::Download(id, download) => {
+                    let host = self.host.clone().with_built_images(self.installer.built_images());
+                    self.downloads.start(host, id, download);
+                }
                 Command::Cancel(id) => self.downloads.cancel(id),
                 Command::Discard(name) => self.host.discard_download(&name),
             }

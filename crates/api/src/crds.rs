@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
     ValidationRule,
 };
 use kube::CustomResourceExt;
@@ -21,7 +21,11 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
             message: Some(format!("metadata.name {NAME_RULE}")),
             ..ValidationRule::default()
         }]);
-        schema.properties.iter_mut().filter_map(|it| it.get_mut("status")).for_each(drop_rules);
+        if let Some(status) = schema.properties.as_mut().and_then(|all| all.get_mut("status")) {
+            drop_rules(status);
+            // kstatus takes an object with no status for one that is done.
+            status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
+        }
     }
     schemas(&mut installation).for_each(drop_rules);
     [runtime, installation]

@@ -18,6 +18,8 @@ pub use resource::{NodeInstallation, NodeInstallationSpec};
 pub const FORMAT_VERSION: i32 = 1;
 /// How many probe Pods a node may ask for at once.
 pub const MAX_PROBES: usize = 16;
+/// Of how many built images the digest is kept.
+pub const MAX_BUILT_IMAGES: usize = 64;
 
 #[allow(missing_docs, reason = "kube's derive leaves the fields of NodeInstallation undocumented")]
 #[allow(clippy::duplicated_attributes, reason = "columns repeat their types")]
@@ -104,6 +106,10 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "crate::is_default")]
     #[schemars(with = "i32")]
     pub min_ready_seconds: u32,
+    /// The module images that builds have pushed. The node loads such a digest wherever its tag leads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_BUILT_IMAGES))]
+    pub built_images: Vec<Pin>,
     /// What reaches the node: the spec's part for it, with its images pinned.
     // Many nodes share one. The API server neither checks it nor tracks its fields at each write.
     #[schemars(schema_with = "opaque")]
@@ -128,6 +134,7 @@ impl Assignment {
             hold: None,
             repair_turn: None,
             min_ready_seconds: 0,
+            built_images: Vec::new(),
             payload,
         }
     }
@@ -321,6 +328,8 @@ pub enum Reason {
     RequirementUnmet,
     /// An artifact could not be fetched.
     DownloadFailed,
+    /// A server has a rate limit. The node waits for as long as that asks.
+    RateLimited,
     /// The registry has no module image for the node's kernel.
     ImageMissing,
     /// A kernel module could not be loaded.

@@ -18,6 +18,11 @@ pub const RETRY: &str = "shimwright.dev/retry";
 pub const CORDONED: &str = "shimwright.dev/cordoned";
 /// An annotation on a node: the keys, with commas between them, of the `nodeLabels` that were set.
 pub const NODE_LABELS: &str = "shimwright.dev/labels";
+/// An annotation on a node: the keys, with commas between them, of those of [`PROTECTIONS`] that were set.
+pub const PROTECTED: &str = "shimwright.dev/protected";
+/// The annotations that keep Karpenter and the Cluster Autoscaler from removing a node.
+pub const PROTECTIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 /// In the selector of a RuntimeClass that is going. No node has it, so no new pod finds a node.
 pub const CLOSED: &str = "shimwright.dev/closed";
 /// A taint on a node that keeps a label for its pods, and cannot serve new ones.

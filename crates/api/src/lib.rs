@@ -57,8 +57,8 @@ pub use crds::crds;
 pub use device_plugin::{DevicePlugin, Mount};
 pub use files::{File, Link};
 pub use installation::{
-    Assignment, FORMAT_VERSION, Hold, MAX_PROBES, NodeInstallation, NodeInstallationSpec,
-    NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
+    Assignment, FORMAT_VERSION, Hold, MAX_BUILT_IMAGES, MAX_PROBES, NodeInstallation,
+    NodeInstallationSpec, NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
 };
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
 pub use modules::{Build, KernelMapping, KernelModules, Module, ModuleSet, Parameter};
@@ -76,7 +76,7 @@ pub use removal::{PodPolicy, Removal, RemovalPolicy};
 pub use requires::{CgroupDriver, Requires};
 pub use rollout::{Budget, Drain, Rollout};
 pub use runtime::{NodeRuntime, NodeRuntimeSpec};
-pub use scheduling::{Scheduling, SchedulingMode};
+pub use scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
 pub use selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
 pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Silenced, SilencedNode};
 pub use text::{

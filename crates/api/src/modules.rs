@@ -31,7 +31,7 @@ pub struct KernelMapping {
     pub regexp: Text,
     /// The image with `/opt/lib/modules/<release>/`. It may hold `$(kernel)` and `$(arch)`.
     pub image: ImageTemplate,
-    /// An image pull secret in the operator's namespace. A build pushes with it too.
+    /// An image pull secret in the operator's namespace, which nodes read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretName>,
     /// How to make the image where it is missing. Editing this touches no node.
@@ -53,6 +53,9 @@ pub struct Build {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = crate::validation::cel::env_rules()))]
     pub args: BTreeMap<VariableName, Word>,
+    /// An image pull secret that can push, which neither an installer nor the Dockerfile gets. Default: `secretRef`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub push_secret_ref: Option<SecretName>,
     /// The Job's service account. Default: the chart's `shimwright-builder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account_name: Option<ObjectName>,

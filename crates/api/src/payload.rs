@@ -6,7 +6,8 @@ use sha2::{Digest as _, Sha256};
 use crate::{
     Arch, Artifact, Class, ContainerdSettings, CrioSettings, DevicePlugin, Existing, File, Hooks,
     ImageName, Link, LogLevel, ModuleSet, Name, NodePath, NodeRuntimeSpec, OciRuntime, Pin, Probe,
-    ReplaceContainerd, Requires, Revision, Shim, Snapshotter, SpecError, Verify, is_default,
+    ReplaceContainerd, Requires, Revision, SecretName, Shim, Snapshotter, SpecError, Verify,
+    is_default,
 };
 
 /// What reaches a node, with its variables unexpanded.
@@ -195,6 +196,12 @@ impl Payload {
     pub fn meeting(mut self, is_met: impl FnMut(&Handler) -> bool) -> Self {
         divide(&mut self.handlers, &mut self.unmet, is_met);
         self
+    }
+
+    /// The Secrets that a node needs for it.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretName> {
+        let of_artifacts = self.artifacts.iter().map(|artifact| &artifact.secret_ref);
+        of_artifacts.chain(self.kernel_modules.iter().map(|set| &set.secret_ref)).flatten()
     }
 
     /// The images whose tags are still to be resolved.

@@ -19,6 +19,9 @@ pub struct Scheduling {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "set"))]
     pub startup_taints: Vec<LabelKey>,
+    /// What becomes of those taints on a node that is Ineligible or has failed. Default: Keep.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub startup_taint_policy: StartupTaintPolicy,
     /// More labels for each node while it is ready, or a pod on it selects them. A label that a node has already is left alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = crate::validation::cel::node_label_rules()))]
@@ -34,4 +37,15 @@ pub enum SchedulingMode {
     ReadyLabel,
     /// The labels of `nodeSelector`, which an autoscaler knows of a node that does not exist yet.
     NodeSelector,
+}
+
+/// What becomes of the startup taints of a node that cannot have the runtime.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum StartupTaintPolicy {
+    /// They stay, so no pod lands there. The condition NodesStuck names the node.
+    #[default]
+    Keep,
+    /// They are lifted all the same, so that other pods can use the node and an autoscaler can remove it.
+    Lift,
 }

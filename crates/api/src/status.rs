@@ -11,7 +11,7 @@ use crate::{Message, Name, Pin, Revision, Text};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct NodeRuntimeStatus {
-    /// The generation of the spec that this status describes.
+    /// The generation of the spec that this status describes. It is -1 until the operator has seen the runtime.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The revision that the spec asks for, once its images are pinned.
@@ -24,6 +24,10 @@ pub struct NodeRuntimeStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub images: Vec<Pin>,
+    /// The digest that each of the latest builds has pushed, which is the one that nodes load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = crate::MAX_BUILT_IMAGES))]
+    pub built_images: Vec<Pin>,
     /// The RuntimeClasses that exist for this runtime.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1152))]
@@ -41,7 +45,7 @@ pub struct NodeRuntimeStatus {
     /// The nodes that went silent in their turn for this revision. They count as failed even once their Nodes are deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silenced: Option<Silenced>,
-    /// Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
+    /// Ready, and Reconciling or Stalled while they are true, as kstatus reads them. NodesStuck is true while a node cannot get rid of a startup taint.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 8),

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::{Digest, MAX_BYTES, MAX_ENTRIES};
 
@@ -24,6 +25,20 @@ pub enum Error {
     BadSecret(&'static str),
     #[error("its cosignKey is not a public key; paste all of cosign.pub")]
     BadKey,
+    #[error(
+        "its cosignKey is {0}, which Shimwright cannot check; sign with cosign's default, ECDSA P-256"
+    )]
+    UncheckableKey(&'static str),
+    #[error("the node's client certificate for it is not a certificate and its key in PEM form")]
+    BadIdentity,
+    #[error(
+        "the server wants a client certificate that it trusts ({0}); set one in the node's config for that registry"
+    )]
+    IdentityRefused(String),
+    #[error("the server leads on to {0} over plain HTTP, which is refused; have it use https")]
+    Downgrade(String),
+    #[error("the server has a rate limit, and can be asked again in {} s; a login or a mirror usually lifts that", .0.as_secs())]
+    RateLimited(Duration),
     #[error("the download failed: {0}; check the address, and that the node can reach it")]
     Download(String),
     #[error(
@@ -90,28 +105,52 @@ impl Error {
     /// Whether the server itself, and not just a mirror, says that there is no such thing.
     pub fn is_not_found(&self) -> bool {
         match self {
-            Self::Nowhere(failures) => failures.last().is_some_and(|it| it.1.is_not_found()),
+            Self::Nowhere(failures) => failures.last().is_some_and(|(_, last)| last.is_not_found()),
             other => matches!(other, Self::NotFound),
         }
     }
 
-    /// Whether it is a failure to get the bytes, which says nothing about them.
-    pub fn may_pass(&self) -> bool {
-        use Error::{
-            BadSecret, Declined, Download, NoTls, NotFound, Nowhere, Read, Refused, Untrusted,
-        };
+    /// How long to wait, if a rate limit is all that stands in the way somewhere.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Nowhere(failures) => {
+                failures.iter().filter_map(|(_, error)| error.retry_after()).min()
+            }
+            Self::RateLimited(wait) => Some(*wait),
+            _ => None,
+        }
+    }
 
+    /// Whether the server might have answered otherwise a little later.
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self, Self::Download(_) | Self::RateLimited(_))
+    }
+
+    /// Whether the server gave no answer at all, and so might by another route.
+    pub fn is_unanswered(&self) -> bool {
         matches!(
             self,
-            BadSecret(_)
-                | Declined(_)
-                | Download(_)
-                | NoTls
-                | NotFound
-                | Nowhere(_)
-                | Read(_)
-                | Refused(_)
-                | Untrusted(_)
+            Self::BadIdentity
+                | Self::Download(_)
+                | Self::IdentityRefused(_)
+                | Self::NoTls
+                | Self::Untrusted(_)
         )
+    }
+
+    /// Whether it is a failure to get the bytes, which says nothing about them.
+    pub fn may_pass(&self) -> bool {
+        self.is_unanswered()
+            || matches!(
+                self,
+                Self::BadSecret(_)
+                    | Self::Declined(_)
+                    | Self::Downgrade(_)
+                    | Self::NotFound
+                    | Self::Nowhere(_)
+                    | Self::RateLimited(_)
+                    | Self::Read(_)
+                    | Self::Refused(_)
+            )
     }
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tar::EntryType;
 
-use crate::fetch::{Blob, Source};
-use crate::format::{self, Content};
+use crate::fetch::{Blob, Content};
+use crate::format::{self, Format, TAR_BLOCK};
 use crate::headers::Allowance;
 use crate::layers::Mask;
 use crate::selection::{Route, plain};
@@ -28,7 +28,7 @@ pub(crate) struct Extraction<'a> {
     taken: BTreeSet<PathBuf>,
     /// Where each file of the archive that is being read went.
     files: BTreeMap<PathBuf, PathBuf>,
-    /// Files of that archive that were passed over, and the hard links to each that are wanted.
+    /// Files that were passed over or are still to come, and the hard links to each that are wanted.
     owed: BTreeMap<PathBuf, Vec<PathBuf>>,
 }
 
@@ -39,8 +39,15 @@ fn each_entry(
     let allowance = Allowance::default();
     let mut archive = tar::Archive::new(allowance.meter(reader));
     let mut entries = archive.entries().map_err(Error::Damaged)?;
+    let mut padding = 0..0;
     while let Some(entry) = allowance.limit(|| entries.next()) {
+        // Go's reader takes an archive that ends after its last file's content, and umoci writes such.
+        if entry.is_err() && padding.contains(&allowance.position.get()) {
+            break;
+        }
         let mut entry = entry.map_err(Error::Damaged)?;
+        let end = entry.raw_file_position().saturating_add(entry.size());
+        padding = end..end.checked_next_multiple_of(TAR_BLOCK).unwrap_or(end);
         visit(&mut entry)?;
         // What is skipped would count as the next entry's headers.
         std::io::copy(&mut entry, &mut std::io::sink()).map_err(Error::Damaged)?;
@@ -52,12 +59,12 @@ impl<'a> Extraction<'a> {
     /// Gives the paths, in the artifact, of all that was taken.
     pub(crate) fn run(
         tree: &'a mut Tree,
-        source: &Source,
+        source: &Content,
         route: &'a Route,
     ) -> Result<BTreeSet<PathBuf>, Error> {
         let (blobs, mask) = match source {
-            Source::File(blob) => (std::slice::from_ref(blob), None),
-            Source::Image(layers) => (&layers[..], Some(Mask::default())),
+            Content::File(blob) => (std::slice::from_ref(blob), None),
+            Content::Image(layers) => (&layers[..], Some(Mask::default())),
         };
         let mut extraction = Self {
             tree,
@@ -71,28 +78,47 @@ impl<'a> Extraction<'a> {
             extraction.read(blob, blobs.len() == 1)?;
             extraction.mask.iter_mut().for_each(Mask::descend);
         }
-        Ok(extraction.taken)
+        match extraction.owed.pop_first() {
+            Some((path, _)) => Err(Error::NoMatch { field: "the hard link to", path }),
+            None => Ok(extraction.taken),
+        }
     }
 
     fn read(&mut self, blob: &Blob, is_alone: bool) -> Result<(), Error> {
-        let name = blob.name.as_deref();
+        let is_layer = self.mask.is_some();
         match format::open(&blob.file)? {
-            Content::Executable(mut reader) => {
-                let path = if is_alone {
-                    self.route.of_executable(name)?
-                } else {
-                    self.route.of(&plain(name.ok_or(Error::UnknownFormat)?)?, false)
-                };
-                let Some(path) = path else { return Ok(()) };
-                self.taken.insert(name.unwrap_or(&path).to_owned());
-                self.tree.write_file(&path, 0o755, &mut reader).map(drop)
-            }
-            Content::Archive(reader) => {
+            Format::Archive(reader) => {
                 self.files.clear();
                 each_entry(reader, |entry| self.take(entry))?;
                 self.settle_links(blob)
             }
+            Format::Executable(reader) => self.take_whole(blob, is_alone, 0o755, reader),
+            // ORAS pushes any file as a layer, with its name as the title.
+            Format::Empty | Format::Unknown if is_layer && blob.name.is_some() => {
+                self.take_whole(blob, is_alone, 0o644, format::raw(&blob.file)?)
+            }
+            Format::Empty if is_layer => Ok(()),
+            Format::Empty | Format::Unknown => Err(Error::UnknownFormat),
         }
+    }
+
+    /// Takes a blob that is one file.
+    fn take_whole(
+        &mut self,
+        blob: &Blob,
+        is_alone: bool,
+        mode: u32,
+        mut content: impl Read,
+    ) -> Result<(), Error> {
+        let name = blob.name.as_deref();
+        let path = if is_alone {
+            self.route.of_lone_file(name)?
+        } else {
+            self.route.of(&plain(name.ok_or(Error::UnknownFormat)?)?, false)
+        };
+        let Some(path) = path else { return Ok(()) };
+        self.taken.insert(name.unwrap_or(&path).to_owned());
+        self.tree.write_file(&path, mode, &mut content).map(drop)
     }
 
     /// A layer may begin its paths with `/`, which is the image's own.
@@ -139,7 +165,10 @@ impl<'a> Extraction<'a> {
                     }
                 }
             }
-            EntryType::Char | EntryType::Block | EntryType::Fifo => Err(Error::SpecialFile(path)),
+            // A base image may have a `/dev`, which is of no use here.
+            EntryType::Char | EntryType::Block | EntryType::Fifo if self.mask.is_none() => {
+                Err(Error::SpecialFile(path))
+            }
             _ => Ok(()),
         }
     }
@@ -155,10 +184,11 @@ impl<'a> Extraction<'a> {
             .ok_or_else(|| Error::Damaged(std::io::ErrorKind::UnexpectedEof.into()))
     }
 
-    /// A hard link has no content of its own, so the archive is read once more for its file.
+    /// A hard link has no content of its own, so the archive is read once more for its file. That
+    /// may be in a lower layer.
     fn settle_links(&mut self, blob: &Blob) -> Result<(), Error> {
         if !self.owed.is_empty()
-            && let Content::Archive(reader) = format::open(&blob.file)?
+            && let Format::Archive(reader) = format::open(&blob.file)?
         {
             each_entry(reader, |entry| {
                 let inner = self.inner(&entry.path().map_err(Error::Damaged)?)?;
@@ -175,9 +205,6 @@ impl<'a> Extraction<'a> {
                 rest.iter().try_for_each(|it| self.tree.hard_link(it, first))
             })?;
         }
-        match self.owed.pop_first() {
-            Some((path, _)) => Err(Error::NoMatch { field: "the hard link to", path }),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

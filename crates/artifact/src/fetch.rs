@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use tokio::io::AsyncReadExt;
 
-use crate::registry::Repository;
-use crate::session::Session;
+use crate::http::{Route, Session};
+use crate::registry::{Repository, Routes};
 use crate::spool::{CHUNK_BYTES, Spool, spool_error};
-use crate::{Digest, Error, Keyring, MAX_BYTES, Network, Store, Tree};
+use crate::{Digest, Error, Keyring, MAX_BYTES, Network, NodeNetwork, Source, Store, Tls, Tree};
 
 /// An artifact that has the digest that was asked for. Nothing else can be unpacked.
 #[derive(Debug)]
-pub struct Verified(pub(crate) Source);
+pub struct Verified(pub(crate) Content);
 
 #[derive(Debug)]
-pub(crate) enum Source {
+pub(crate) enum Content {
     File(Blob),
     /// Its layers, the lowest first.
     Image(Vec<Blob>),
@@ -54,21 +54,33 @@ impl Verified {
     }
 
     fn of(file: std::fs::File, origin: &Path) -> Self {
-        Self(Source::File(Blob { file, name: origin.file_name().map(PathBuf::from) }))
+        Self(Content::File(Blob { file, name: origin.file_name().map(PathBuf::from) }))
     }
 }
 
 /// A client for web servers and OCI registries.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Downloader {
-    client: reqwest::Client,
+    route: Route,
     network: Network,
+}
+
+impl std::fmt::Debug for Downloader {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Downloader").field("network", &self.network).finish_non_exhaustive()
+    }
 }
 
 impl Downloader {
     /// Loads the CA certificates. With none, only plain HTTP will work.
     pub fn new(network: &Network) -> Result<Self, Error> {
-        Ok(Self { client: network.client()?, network: network.clone() })
+        Ok(Self { route: Route::own(network)?, network: network.clone() })
+    }
+
+    /// One that reaches web servers as the node's container runtime would.
+    #[must_use]
+    pub fn by_way_of(&self, node: &NodeNetwork) -> Self {
+        Self { route: self.route.trusting(node).by_way_of(node), network: self.network.clone() }
     }
 
     /// Downloads as much of `url` as `store` lacks, and checks it. That is all of it, if the
@@ -80,7 +92,7 @@ impl Downloader {
         keyring: &Keyring,
         store: &mut Store,
     ) -> Result<Verified, Error> {
-        let mut session = self.session(url, keyring);
+        let mut session = self.session(url, keyring)?;
         let file = if store.knows_source(url.as_str(), digest)? {
             session.save(url, "*/*", digest, store).await?
         } else {
@@ -92,17 +104,30 @@ impl Downloader {
 
     /// The SHA-256 digest of what a URL leads to now. Nothing is kept.
     pub async fn digest_of(&self, url: &url::Url, keyring: &Keyring) -> Result<Digest, Error> {
-        self.session(url, keyring).hash(url).await
+        self.session(url, keyring)?.hash(url).await
     }
 
-    fn session(&self, url: &url::Url, keyring: &Keyring) -> Session {
-        let credential =
-            keyring.for_named(&url[url::Position::BeforeHost..url::Position::AfterPath]);
-        Session::for_server(self.client.clone(), credential)
+    fn session(&self, url: &url::Url, keyring: &Keyring) -> Result<Session, Error> {
+        let logins = keyring.for_named(&url[url::Position::BeforeHost..url::Position::AfterPath]);
+        Ok(Session::for_server(self.route.client(&Tls::default())?, url, logins.into_iter().next()))
     }
 
     /// The repository of an image such as `example.com/kata:1.2`, with its mirrors.
     pub fn repository(&self, image: &str, keyring: &Keyring) -> Repository {
-        Repository::new(&self.client, &self.network, image, keyring)
+        let routes = Routes { network: &self.network, own: self.route.clone(), of_node: None };
+        Repository::new(&routes, image, keyring)
+    }
+
+    /// The same, which is also looked for at each of the `sources` that the node's own config has for it.
+    pub fn repository_on(
+        &self,
+        node: &NodeNetwork,
+        sources: &[Source],
+        image: &str,
+        keyring: &Keyring,
+    ) -> Repository {
+        let own = self.route.trusting(node);
+        let of_node = Some((own.by_way_of(node), sources));
+        Repository::new(&Routes { network: &self.network, own, of_node }, image, keyring)
     }
 }

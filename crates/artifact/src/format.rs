@@ -5,36 +5,49 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
 use crate::Error;
 
-const TAR_BLOCK: u64 = 512;
+pub(crate) const TAR_BLOCK: u64 = 512;
 const TAR_MAGIC_OFFSET: usize = 257;
 /// A dictionary of 128 MiB, which is zstd's own limit too, and the decoder's state.
 const XZ_MEMORY_KIB: u32 = 130 << 10;
 
-pub(crate) enum Content {
+pub(crate) enum Format {
     Archive(Box<dyn Read>),
     Executable(Box<dyn Read>),
+    /// It holds no bytes, once it is decompressed.
+    Empty,
+    Unknown,
 }
 
-pub(crate) fn open(file: &File) -> Result<Content, Error> {
+/// The file as it is, from its start.
+pub(crate) fn raw(file: &File) -> Result<File, Error> {
     let mut file = file.try_clone().map_err(Error::Damaged)?;
-    file.rewind().map_err(Error::Damaged)?;
+    file.rewind().map(|()| file).map_err(Error::Damaged)
+}
+
+pub(crate) fn open(file: &File) -> Result<Format, Error> {
     let mut plain =
-        decompress(BufReader::with_capacity(128 << 10, file)).map_err(Error::Damaged)?;
+        decompress(BufReader::with_capacity(128 << 10, raw(file)?)).map_err(Error::Damaged)?;
     let mut head = Vec::new();
     plain.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
     // An archive of nothing is all zeros.
-    let content = if is_tar(&head) || head == [0; TAR_BLOCK as usize] {
-        Content::Archive
+    let format = if is_tar(&head) || head == [0; TAR_BLOCK as usize] {
+        Format::Archive
     } else if head.starts_with(b"\x7fELF") || head.starts_with(b"#!") {
-        Content::Executable
+        Format::Executable
     } else {
-        return Err(Error::UnknownFormat);
+        return Ok(if head.is_empty() { Format::Empty } else { Format::Unknown });
     };
-    Ok(content(Box::new(Cursor::new(head).chain(plain))))
+    Ok(format(Box::new(Cursor::new(head).chain(plain))))
 }
 
+/// The oldest form of tar has no magic, and is known by its header's checksum.
 fn is_tar(head: &[u8]) -> bool {
-    head.get(TAR_MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(b"ustar"))
+    let Some(block) = head.get(..TAR_BLOCK as usize) else { return false };
+    let stated = tar::Header::from_byte_slice(block);
+    let mut computed = stated.clone();
+    computed.set_cksum();
+    block[TAR_MAGIC_OFFSET..].starts_with(b"ustar")
+        || stated.cksum().is_ok_and(|sum| Some(sum) == computed.cksum().ok())
 }
 
 fn decompress(mut reader: BufReader<File>) -> io::Result<Box<dyn Read>> {

@@ -18,13 +18,16 @@ const UNKNOWN_KEYS: &str =
 pub struct Keyring {
     /// For the host that an artifact names, and for no mirror.
     own: Option<Credential>,
-    by_pattern: BTreeMap<String, Credential>,
+    /// Each file's or provider's, by pattern, in the order in which they are tried.
+    groups: Vec<BTreeMap<String, Credential>>,
 }
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Credential {
     Password(String, String),
     Token(String),
+    /// What `docker login` stores for some registries, and is exchanged for a token.
+    Identity(String),
 }
 
 #[derive(Deserialize)]
@@ -35,6 +38,10 @@ struct DockerEntry {
     password: String,
     #[serde(default)]
     auth: String,
+    #[serde(default)]
+    identitytoken: String,
+    #[serde(default)]
+    registrytoken: String,
 }
 
 impl fmt::Debug for Keyring {
@@ -47,44 +54,54 @@ impl Keyring {
     /// Reads the data of a Kubernetes Secret: an image pull secret, `username` and `password`, or
     /// `token`.
     pub fn from_secret(data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct DockerConfig {
-            auths: BTreeMap<String, DockerEntry>,
-        }
-
         // A value that was made with `echo` or an editor ends in a newline.
         let text = |key: &str| {
             data.get(key)
                 .map(|it| String::from_utf8_lossy(it).trim_end_matches(['\r', '\n']).to_owned())
         };
         let own = |credential| Ok(Self { own: Some(credential), ..Self::default() });
-        let entries = match (text(".dockerconfigjson"), text(".dockercfg")) {
-            (Some(json), _) => serde_json::from_str(&json).map(|it: DockerConfig| it.auths),
-            (None, Some(json)) => serde_json::from_str(&json),
-            (None, None) => {
-                return match (text("username").zip(text("password")), text("token")) {
-                    (Some((user, password)), _) => own(Credential::Password(user, password)),
-                    (None, Some(token)) => own(Credential::Token(token)),
-                    (None, None) => Err(Error::BadSecret(UNKNOWN_KEYS)),
-                };
-            }
-        };
-        let mut keyring = Self::default();
-        // serde's message would quote the secret.
-        for (pattern, entry) in
-            entries.map_err(|_| Error::BadSecret("it is not a Docker config"))?
-        {
-            let (user, password) = entry.login()?;
-            keyring.add(&pattern, user, password);
+        match (text(".dockerconfigjson"), text(".dockercfg")) {
+            (Some(json), _) => Self::from_docker_config(&json),
+            (None, Some(json)) => Self::of_entries(serde_json::from_str(&json)),
+            (None, None) => match (text("username").zip(text("password")), text("token")) {
+                (Some((user, password)), _) => own(Credential::Password(user, password)),
+                (None, Some(token)) => own(Credential::Token(token)),
+                (None, None) => Err(Error::BadSecret(UNKNOWN_KEYS)),
+            },
         }
-        Ok(keyring)
     }
 
-    /// Adds a password for the places that [`Self::matches`] finds `pattern` to cover.
-    pub fn add(&mut self, pattern: &str, user: String, password: String) {
-        if !(user.is_empty() && password.is_empty()) {
-            self.by_pattern.insert(normal(pattern), Credential::Password(user, password));
+    /// Reads a `config.json` of Docker's.
+    pub fn from_docker_config(json: &str) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct DockerConfig {
+            auths: BTreeMap<String, DockerEntry>,
         }
+
+        Self::of_entries(serde_json::from_str(json).map(|config: DockerConfig| config.auths))
+    }
+
+    fn of_entries(
+        entries: serde_json::Result<BTreeMap<String, DockerEntry>>,
+    ) -> Result<Self, Error> {
+        // serde's message would quote the secret.
+        let entries = entries.map_err(|_| Error::BadSecret("it is not a Docker config"))?;
+        let mut group = BTreeMap::new();
+        for (pattern, entry) in entries {
+            group.extend(entry.credential()?.map(|credential| (normal(&pattern), credential)));
+        }
+        Ok(Self { own: None, groups: vec![group] })
+    }
+
+    /// Adds a password for the places that [`Self::matches`] finds `pattern` to cover. It is tried
+    /// after those that are there.
+    pub fn add(&mut self, pattern: &str, user: String, password: String) {
+        self.groups.push([(normal(pattern), Credential::Password(user, password))].into());
+    }
+
+    /// Adds the logins that `other` has for patterns. They are tried after those that are there.
+    pub fn append(&mut self, other: Self) {
+        self.groups.extend(other.groups);
     }
 
     /// Whether a pattern such as `*.example.com:5000/team` covers a place, as the kubelet decides.
@@ -103,26 +120,41 @@ impl Keyring {
             && hosts.split('.').zip(host.split('.')).all(is_match)
     }
 
-    /// For a place, as `host/path`, that an artifact names.
-    pub(crate) fn for_named(&self, place: &str) -> Option<Credential> {
-        self.own.clone().or_else(|| self.for_mirror(place))
+    /// Each login for a place, as `host/path`, that an artifact names.
+    pub(crate) fn for_named(&self, place: &str) -> Vec<Credential> {
+        self.own.iter().cloned().chain(self.for_mirror(place)).collect()
     }
 
-    /// The more specific of two patterns sorts later.
-    pub(crate) fn for_mirror(&self, place: &str) -> Option<Credential> {
-        self.by_pattern.iter().rev().find(|it| Self::matches(it.0, place)).map(|it| it.1.clone())
+    pub(crate) fn for_mirror(&self, place: &str) -> Vec<Credential> {
+        let mut logins = Vec::new();
+        // The more specific of two patterns sorts later.
+        for (pattern, login) in self.groups.iter().flat_map(|group| group.iter().rev()) {
+            if Self::matches(pattern, place) && !logins.contains(login) {
+                logins.push(login.clone());
+            }
+        }
+        logins
     }
 }
 
 impl DockerEntry {
-    fn login(self) -> Result<(String, String), Error> {
+    /// `None` for an entry whose login a helper program keeps.
+    fn credential(self) -> Result<Option<Credential>, Error> {
+        if !self.identitytoken.is_empty() {
+            return Ok(Some(Credential::Identity(self.identitytoken)));
+        }
+        if !self.registrytoken.is_empty() {
+            return Ok(Some(Credential::Token(self.registrytoken)));
+        }
         if self.auth.is_empty() {
-            return Ok((self.username, self.password));
+            let is_empty = self.username.is_empty() && self.password.is_empty();
+            return Ok((!is_empty).then_some(Credential::Password(self.username, self.password)));
         }
         let text = STANDARD.decode(self.auth.trim()).ok().and_then(|it| String::from_utf8(it).ok());
         let pair = text.as_deref().and_then(|it| it.trim_end_matches(['\r', '\n']).split_once(':'));
-        pair.map(|(user, password)| (user.to_owned(), password.to_owned()))
-            .ok_or(Error::BadSecret("an `auth` in it is not user:password in base64"))
+        let (user, password) =
+            pair.ok_or(Error::BadSecret("an `auth` in it is not user:password in base64"))?;
+        Ok(Some(Credential::Password(user.to_owned(), password.to_owned())))
     }
 }
 
@@ -146,8 +178,8 @@ mod tests {
         Keyring::from_secret(&pairs.iter().map(|it| (it.0.to_owned(), it.1.into())).collect())
     }
 
-    fn password(user: &str, password: &str) -> Option<Credential> {
-        Some(Credential::Password(user.to_owned(), password.to_owned()))
+    fn password(user: &str, password: &str) -> Credential {
+        Credential::Password(user.to_owned(), password.to_owned())
     }
 
     #[test]
@@ -166,19 +198,21 @@ mod tests {
     }
 
     #[test]
-    fn the_most_specific_entry_of_a_pull_secret_wins() {
+    fn the_most_specific_entry_of_a_pull_secret_comes_first() {
         let json = r#"{"auths": {"r.example": {"auth": "YTpiOmM="}, "r.example/team": {"username": "t", "password": "p"}}}"#;
         let keyring = secret(&[(".dockerconfigjson", json)]).unwrap();
-        assert!(keyring.for_named("r.example/x") == password("a", "b:c"));
-        assert!(keyring.for_mirror("r.example/team/x") == password("t", "p"));
-        assert!(keyring.for_named("other.example/x").is_none());
+        assert!(keyring.for_named("r.example/x") == [password("a", "b:c")]);
+        assert!(
+            keyring.for_mirror("r.example/team/x") == [password("t", "p"), password("a", "b:c")]
+        );
+        assert!(keyring.for_named("other.example/x").is_empty());
     }
 
     #[test]
     fn a_bare_password_loses_its_newline_and_goes_to_no_mirror() {
         let keyring = secret(&[("username", "me\n"), ("password", "pw\r\n")]).unwrap();
-        assert!(keyring.for_named("r.example/x") == password("me", "pw"));
-        assert!(keyring.for_mirror("m.example/x").is_none());
+        assert!(keyring.for_named("r.example/x") == [password("me", "pw")]);
+        assert!(keyring.for_mirror("m.example/x").is_empty());
     }
 
     #[test]

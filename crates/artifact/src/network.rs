@@ -1,19 +1,16 @@
 //! How the outside world is reached.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::Error;
-use crate::registry::Location;
+use crate::{EnterNamespaces, Error, Location};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A download may take as long as it needs, while bytes keep coming.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Go's client never takes these through a proxy.
+const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 /// How the outside world is reached. By default: directly, or as the proxy variables say.
 #[derive(Clone, Default)]
@@ -34,6 +31,33 @@ pub struct Network {
 impl fmt::Debug for Network {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Network").field("mirrors", &self.mirrors).finish_non_exhaustive()
+    }
+}
+
+/// How a node's container runtime reaches the outside world.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct NodeNetwork {
+    /// The node's trust store, in PEM form.
+    pub certificates: Vec<u8>,
+    /// The daemon's environment, of which the proxy variables are read.
+    pub environment: BTreeMap<String, String>,
+    /// `None` if this process is on the node's network already.
+    pub enter: Option<EnterNamespaces>,
+}
+
+impl NodeNetwork {
+    pub(crate) fn proxies(&self) -> Vec<reqwest::Proxy> {
+        let variable = |name: &str| {
+            let spellings = [name.to_owned(), name.to_ascii_lowercase()].into_iter();
+            spellings.filter_map(|name| self.environment.get(&name)).find(|text| !text.is_empty())
+        };
+        let direct = format!("{LOOPBACK},{}", variable("NO_PROXY").map_or("", String::as_str));
+        // Go reads `*.example.com` as `.example.com`.
+        let direct = reqwest::NoProxy::from_string(&direct.replace("*.", "."));
+        let secure = variable("HTTPS_PROXY").and_then(|url| reqwest::Proxy::https(url).ok());
+        let plain = variable("HTTP_PROXY").and_then(|url| reqwest::Proxy::http(url).ok());
+        secure.into_iter().chain(plain).map(|proxy| proxy.no_proxy(direct.clone())).collect()
     }
 }
 
@@ -60,63 +84,36 @@ impl FromStr for Mirror {
 }
 
 impl Network {
-    /// Each place, as `host/repository`, where an image is looked for.
-    pub fn places_of(&self, image: &str) -> Vec<String> {
-        self.locations(&Location::of(image)).iter().map(ToString::to_string).collect()
-    }
-
-    pub(crate) fn locations(&self, named: &Location) -> Vec<Location> {
+    /// Where the mirrors have an image, in order.
+    pub fn mirrors_of(&self, named: &Location) -> Vec<Location> {
         let whole = named.to_string();
         let mirrored = self.mirrors.iter().filter_map(|mirror| {
-            let rest =
-                whole.strip_prefix(&mirror.of).filter(|it| it.is_empty() || it.starts_with('/'))?;
-            Location::split(&format!("{}{rest}", mirror.at))
+            let rest = whole.strip_prefix(&mirror.of)?;
+            let is_whole_segment = rest.is_empty() || rest.starts_with('/');
+            Location::split(&format!("{}{rest}", mirror.at)).filter(|_| is_whole_segment)
         });
-        mirrored.chain([named.clone()]).collect()
+        mirrored.collect()
     }
 
     /// Fails if the proxy or the certificates cannot be used.
     pub fn check(&self) -> Result<(), Error> {
-        self.own_roots().and(self.own_proxy()).map(drop)
+        self.own_authorities().and(self.own_proxy()).map(drop)
     }
 
-    fn own_roots(&self) -> Result<rustls::RootCertStore, Error> {
-        let mut roots = rustls::RootCertStore::empty();
+    pub(crate) fn own_authorities(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let own = CertificateDer::pem_slice_iter(&self.certificates).collect::<Result<Vec<_>, _>>();
+        let own = own.map_err(|_| Error::BadCertificates)?;
         let (added, refused) =
-            roots.add_parsable_certificates(own.map_err(|_| Error::BadCertificates)?);
+            rustls::RootCertStore::empty().add_parsable_certificates(own.iter().cloned());
         let is_sound = refused == 0 && (added > 0 || self.certificates.is_empty());
-        is_sound.then_some(roots).ok_or(Error::BadCertificates)
+        is_sound.then_some(own).ok_or(Error::BadCertificates)
     }
 
-    fn own_proxy(&self) -> Result<Option<reqwest::Proxy>, Error> {
+    pub(crate) fn own_proxy(&self) -> Result<Option<reqwest::Proxy>, Error> {
         let Some(url) = &self.proxy else { return Ok(None) };
         let is_http = url.split_once("://").is_none_or(|it| ["http", "https"].contains(&it.0));
         let proxy = reqwest::Proxy::all(url).ok().filter(|_| is_http).ok_or(Error::BadProxy)?;
         Ok(Some(proxy.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy.join(",")))))
-    }
-
-    pub(crate) fn client(&self) -> Result<reqwest::Client, Error> {
-        let mut roots = self.own_roots()?;
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        #[allow(deprecated, reason = "kube uses this provider, and a binary needs only one")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Error::Download(error.to_string()))?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let mut client = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
-            .user_agent(concat!("shimwright/", env!("CARGO_PKG_VERSION")))
-            // A URL's query may be a secret, and is not for the host that it redirects to.
-            .referer(false)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(STALL_TIMEOUT);
-        if let Some(proxy) = self.own_proxy()? {
-            client = client.proxy(proxy);
-        }
-        client.build().map_err(|error| Error::Download(error.without_url().to_string()))
     }
 }
 
@@ -125,7 +122,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mirrors_come_first_and_match_whole_segments() {
+    fn mirrors_match_whole_segments() {
         let mirrors = [
             "quay.io=m.example/quay/",
             "quay.io/kata=https://k.example:5000",
@@ -133,18 +130,15 @@ mod tests {
         ];
         let network =
             Network { mirrors: mirrors.map(|it| it.parse().unwrap()).into(), ..Network::default() };
+        let places = |image: &str| {
+            Vec::from_iter(network.mirrors_of(&Location::of(image)).iter().map(ToString::to_string))
+        };
         assert_eq!(
-            network.places_of("quay.io/kata/deploy:1"),
-            ["m.example/quay/kata/deploy", "k.example:5000/deploy", "quay.io/kata/deploy"]
+            places("quay.io/kata/deploy:1"),
+            ["m.example/quay/kata/deploy", "k.example:5000/deploy"]
         );
-        assert_eq!(
-            network.places_of("quay.io/katana/a"),
-            ["m.example/quay/katana/a", "quay.io/katana/a"]
-        );
-        assert_eq!(
-            network.places_of("busybox"),
-            ["m.example/library/busybox", "docker.io/library/busybox"]
-        );
+        assert_eq!(places("quay.io/katana/a"), ["m.example/quay/katana/a"]);
+        assert_eq!(places("busybox"), ["m.example/library/busybox"]);
         assert!(
             ["quay.io", "=a", "a=", "a=http://b", "a=me:pw@b"]
                 .iter()

@@ -74,8 +74,8 @@ impl Route {
         }
     }
 
-    /// Where an artifact that is one executable goes.
-    pub(crate) fn of_executable(&self, name: Option<&Path>) -> Result<Option<PathBuf>, Error> {
+    /// Where an artifact that is one file goes.
+    pub(crate) fn of_lone_file(&self, name: Option<&Path>) -> Result<Option<PathBuf>, Error> {
         match self {
             Self::Subtree { from, to, to_is_folder: false, .. } if from == Path::new("") => {
                 Ok(Some(to.clone()))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions, Permissions, PermissionsExt};
 
 use crate::extract::Extraction;
-use crate::fetch::{Blob, Source};
+use crate::fetch::{Blob, Content};
 use crate::room::Room;
 use crate::selection::{Route, is_match, plain};
 use crate::{Error, MAX_BYTES, MAX_ENTRIES, Reserve, Selection, Space, Verified};
@@ -56,7 +56,7 @@ impl Tree {
     /// Says how many entries were taken.
     fn unpack_nested(
         &mut self,
-        source: &Source,
+        source: &Content,
         selection: &Selection,
         route: &Route,
     ) -> Result<usize, Error> {
@@ -77,7 +77,7 @@ impl Tree {
                 let mut unpack = || {
                     let file = archives.directory.open(&path).map_err(Error::Read)?.into_std();
                     let name = path.file_name().map(PathBuf::from);
-                    Extraction::run(self, &Source::File(Blob { file, name }), route)
+                    Extraction::run(self, &Content::File(Blob { file, name }), route)
                 };
                 taken += unpack()
                     .map_err(|cause| match cause {

@@ -7,6 +7,8 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use toml::{Table, Value};
 
 use crate::defaults::Surroundings;
+use crate::layout::{IMAGES, Plugin};
+use crate::tables;
 use crate::{Error, Release};
 
 /// The largest config file that is loaded.
@@ -83,6 +85,28 @@ impl Config {
     /// The path and text of each file, in load order.
     pub fn files(&self) -> impl Iterator<Item = (&Utf8Path, &str)> {
         self.files.iter().map(|file| (file.path.as_path(), file.text.as_str()))
+    }
+
+    /// The CRI plugin's `registry` table, under any of the plugin's names, with the release's
+    /// default for `config_path`.
+    pub fn registry(&self) -> Table {
+        let mut registry = Table::new();
+        for file in self.files.iter().rev() {
+            for plugin in [IMAGES, Plugin::V2.id(), Plugin::V1.id()] {
+                let own = tables::get_table(&file.values, &["plugins", plugin, "registry"]);
+                own.into_iter().for_each(|own| tables::fill_in(&mut registry, own));
+            }
+        }
+        let is_unset = |key: &str| registry.get(key).is_none_or(tables::is_zero);
+        let has_mirrors =
+            tables::get_table(&registry, &["mirrors"]).is_some_and(|all| !all.is_empty());
+        if self.release >= Release::new(2, 0) && is_unset("config_path") && !has_mirrors {
+            registry.insert(
+                "config_path".to_owned(),
+                "/etc/containerd/certs.d:/etc/docker/certs.d".into(),
+            );
+        }
+        registry
     }
 
     /// The config's version: the root's from containerd 2.3, and before that the last one stated.

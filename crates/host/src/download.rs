@@ -2,7 +2,7 @@
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Artifact, Digest, ImageName, Name, Payload, Pin, Reason, Variables};
-use shimwright_artifact::{Architecture, Downloader, Keyring, Store, Tree, Verified};
+use shimwright_artifact::{Architecture, Keyring, Repository, Store, Tree, Verified};
 use url::Url;
 
 use crate::incoming::{Incoming, Purpose, Receipt};
@@ -129,7 +129,9 @@ impl Host {
         }
         let incoming = Incoming::take(&self.root, name, purpose).await?;
         let result = self.fill_incoming(&incoming, &record, name, &payload).await;
-        if result.as_ref().err().is_none_or(|error| error.reason() == Reason::DownloadFailed) {
+        let is_retried =
+            |error: &Error| matches!(error.reason(), Reason::DownloadFailed | Reason::RateLimited);
+        if result.as_ref().err().is_none_or(is_retried) {
             incoming.keep();
         }
         result.map(|()| payload.pins())
@@ -202,10 +204,6 @@ impl Host {
         incoming.dedicate(&Receipt { is_complete: true, ..receipt })
     }
 
-    fn downloader(&self) -> Result<Downloader, Error> {
-        Downloader::new(&self.settings.network).map_err(Error::Network)
-    }
-
     /// Asks the registries about each image that has no digest yet.
     pub(crate) async fn resolve(&self, mut payload: Payload) -> Result<Payload, Error> {
         while let Some((image, artifact)) = payload
@@ -224,9 +222,9 @@ impl Host {
         artifact: &Artifact,
         image: &ImageName,
     ) -> Result<Digest, Error> {
-        let keyring = self.keyring(artifact, image.as_str()).await?;
-        let digest = self.downloader()?.repository(image.as_str(), &keyring).resolve().await;
-        let digest = digest.map_err(|cause| Error::Artifact(image.to_string(), cause))?;
+        let mut opened = self.open_repository(artifact, image.as_str()).await?;
+        let digest = opened.repository.resolve().await;
+        let digest = digest.map_err(|cause| opened.explain(image.as_str(), cause))?;
         tracing::info!(%image, %digest, "resolved");
         digest.to_string().parse().map_err(|_| Error::Url(image.to_string(), digest.to_string()))
     }
@@ -264,37 +262,75 @@ impl Host {
         store: &mut Store,
     ) -> Result<Verified, Error> {
         let name = shown(artifact);
-        let keyring = match supply {
-            Supply::Downloaded => Keyring::default(),
-            _ => {
-                tracing::info!(artifact = name, "fetching");
-                self.keyring(artifact, name).await?
-            }
+        let failed = |cause: shimwright_artifact::Error| Error::Artifact(name.to_owned(), cause);
+        let digest = expected_digest(artifact).map_err(failed)?;
+        if matches!(supply, Supply::Downloaded | Supply::Installed) {
+            store.note_source(url.as_ref().map_or(name, Url::as_str), &digest).map_err(failed)?;
+        }
+        let wanted = Wanted { artifact, digest, arch: variables.arch.to_string(), supply };
+        if supply == Supply::Downloaded {
+            let (downloader, none) = (self.downloader()?, Keyring::default());
+            let kept = match &url {
+                Some(url) => downloader.fetch(url, &wanted.digest, &none, store).await,
+                None => wanted.pull(&mut downloader.repository(name, &none), store).await,
+            };
+            return kept.map_err(failed);
+        }
+        tracing::info!(artifact = name, "fetching");
+        if let Some(url) = &url {
+            let keyring = self.secret_of(artifact, name).await?;
+            return self.fetch_file(url, &wanted.digest, &keyring, store).await.map_err(failed);
+        }
+        let mut opened = self.open_repository(artifact, name).await?;
+        let pulled = wanted.pull(&mut opened.repository, store).await;
+        pulled.map_err(|cause| opened.explain(name, cause))
+    }
+
+    /// From here, where a cluster's names resolve, or else as the node's daemon would reach it.
+    async fn fetch_file(
+        &self,
+        url: &Url,
+        digest: &shimwright_artifact::Digest,
+        keyring: &Keyring,
+        store: &mut Store,
+    ) -> Result<Verified, shimwright_artifact::Error> {
+        let downloader = shimwright_artifact::Downloader::new(&self.settings.network)?;
+        let first = match downloader.fetch(url, digest, keyring, store).await {
+            Err(error) if error.is_unanswered() => error,
+            answered => return answered,
         };
-        let downloader = self.downloader()?;
-        let fetched = async {
-            let digest = expected_digest(artifact)?;
-            if matches!(supply, Supply::Downloaded | Supply::Installed) {
-                store.note_source(url.as_ref().map_or(name, Url::as_str), &digest)?;
-            }
-            if let Some(url) = url {
-                return downloader.fetch(&url, &digest, &keyring, store).await;
-            }
-            let mut repository = downloader.repository(name, &keyring);
-            if let Supply::Renamed(earlier) = supply {
-                repository.ensure_new_tag_has(&digest, earlier.as_str()).await?;
-            }
-            if supply != Supply::Downloaded
-                && let Some(signature) = &artifact.signature
-            {
-                repository.verify(&digest, signature.cosign_key.as_str(), store).await?;
-            }
-            let arch = variables.arch.to_string();
-            let wanted =
-                if artifact.arch.is_some() { Architecture::Preferably } else { Architecture::Only };
-            repository.pull(&digest, wanted(&arch), store).await
-        };
-        fetched.await.map_err(|cause| Error::Artifact(name.to_owned(), cause))
+        let Some(node) = self.node_network().await else { return Err(first) };
+        let second = downloader.by_way_of(&node).fetch(url, digest, keyring, store).await;
+        second.map_err(|error| if error.is_unanswered() { first } else { error })
+    }
+}
+
+/// An image that is to be pulled.
+struct Wanted<'a> {
+    artifact: &'a Artifact,
+    digest: shimwright_artifact::Digest,
+    arch: String,
+    supply: Supply<'a>,
+}
+
+impl Wanted<'_> {
+    async fn pull(
+        &self,
+        repository: &mut Repository,
+        store: &mut Store,
+    ) -> Result<Verified, shimwright_artifact::Error> {
+        let Self { artifact, digest, arch, supply } = self;
+        if let Supply::Renamed(earlier) = supply {
+            repository.ensure_new_tag_has(digest, earlier.as_str()).await?;
+        }
+        if *supply != Supply::Downloaded
+            && let Some(signature) = &artifact.signature
+        {
+            repository.verify(digest, signature.cosign_key.as_str(), store).await?;
+        }
+        let choice =
+            if artifact.arch.is_some() { Architecture::Preferably } else { Architecture::Only };
+        repository.pull(digest, choice(arch), store).await
     }
 }
 

@@ -61,6 +61,8 @@ pub enum Error {
     Taken(Utf8PathBuf),
     #[error("cannot get the credentials for {0}: {1}")]
     Credentials(String, String),
+    #[error("cannot get {image}: {cause}. It was asked for without a login, since {why}")]
+    PulledWithoutLogin { image: String, cause: shimwright_artifact::Error, why: String },
     #[error("file {0}: {1}")]
     Files(String, String),
     #[error("the {0} hook failed: {1}")]
@@ -130,10 +132,7 @@ pub enum Error {
     PodsRunning { handlers: Vec<Name>, pods: Vec<String> },
     #[error("a program or a link of the runtime is to go, and is in use by {}; delete or move those pods", listed(.pods))]
     FilesInUse { pods: Vec<String> },
-    #[error(
-        "the new OCI runtime cannot take over {}; delete or move those pods. In a trial, {why}",
-        listed(.pods)
-    )]
+    #[error("{}. In a trial, {why}", handover(.pods))]
     Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
     #[error("{program} failed its trial, so nothing was changed: {cause}")]
     Trial { program: Utf8PathBuf, cause: String },
@@ -200,6 +199,14 @@ impl Error {
         )
     }
 
+    /// With [`Reason::RateLimited`]: how long the server is to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Artifact(_, cause) => cause.retry_after(),
+            _ => None,
+        }
+    }
+
     /// The kind of failure, as a status reports it.
     pub fn reason(&self) -> Reason {
         use shimwright_artifact::Error as Artifact;
@@ -232,10 +239,12 @@ impl Error {
             Self::Unmet(_) => Reason::RequirementUnmet,
             Self::Hook(..) => Reason::HookFailed,
             Self::Snapshotter(..) => Reason::SnapshotterFailed,
-            Self::Credentials(..) => Reason::DownloadFailed,
-            Self::Artifact(_, Artifact::Unsigned { .. } | Artifact::BadKey) => {
-                Reason::SignatureInvalid
-            }
+            Self::Credentials(..) | Self::PulledWithoutLogin { .. } => Reason::DownloadFailed,
+            Self::Artifact(_, cause) if cause.retry_after().is_some() => Reason::RateLimited,
+            Self::Artifact(
+                _,
+                Artifact::Unsigned { .. } | Artifact::BadKey | Artifact::UncheckableKey(_),
+            ) => Reason::SignatureInvalid,
             Self::Artifact(_, cause) if cause.may_pass() => Reason::DownloadFailed,
             Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
             Self::Artifact(..)
@@ -265,6 +274,14 @@ impl Error {
             Self::Trial { .. } => Reason::ProofFailed,
         }
     }
+}
+
+fn handover(pods: &[String]) -> String {
+    if pods.is_empty() {
+        return "the old and the new OCI runtime cannot share pods, so new ones are first kept off"
+            .to_owned();
+    }
+    format!("the new OCI runtime cannot take over {}; delete or move those pods", listed(pods))
 }
 
 fn listed(items: &[impl Borrow<str>]) -> String {

@@ -53,6 +53,8 @@ pub struct Settings {
     pub secrets: Option<Arc<dyn Secrets>>,
     /// Where the Pods of a proof come from. With `None`, a container outside Kubernetes stands in.
     pub probe_pods: Option<Arc<dyn ProbePods>>,
+    /// The module images that builds have pushed. Such a digest is loaded wherever its tag leads.
+    pub built_images: Vec<Pin>,
 }
 
 impl Settings {
@@ -69,6 +71,7 @@ impl Settings {
             network: Network::default(),
             secrets: None,
             probe_pods: None,
+            built_images: Vec::new(),
         }
     }
 }
@@ -191,6 +194,13 @@ impl Host {
     #[must_use]
     pub fn with_probe_pods(mut self, pods: Arc<dyn ProbePods>) -> Self {
         self.settings.probe_pods = Some(pods);
+        self
+    }
+
+    /// The same node, with [`Settings::built_images`].
+    #[must_use]
+    pub fn with_built_images(mut self, images: Vec<Pin>) -> Self {
+        self.settings.built_images = images;
         self
     }
 

@@ -28,7 +28,6 @@ mod checksums;
 mod command;
 mod commit;
 mod config;
-mod credentials;
 mod daemon;
 mod disk;
 mod download;
@@ -60,6 +59,7 @@ mod process;
 mod proof;
 mod proposal;
 mod record;
+mod registries;
 mod rehearsal;
 mod reload;
 mod repair;
@@ -69,6 +69,7 @@ mod report;
 mod resource;
 mod root;
 mod salvage;
+mod secrets;
 mod selinux;
 mod service;
 mod snapshotters;
@@ -84,7 +85,6 @@ mod units;
 mod usage;
 mod variables;
 
-pub use credentials::{SecretData, SecretFolder, Secrets};
 pub use drift::{Inspection, Watch};
 pub use error::{Error, Fragility};
 pub use host::{Change, Host, Restart, Settings};
@@ -94,4 +94,5 @@ pub use report::{
     Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus, Served,
 };
 pub use resource::DevicePlugins;
+pub use secrets::{SecretData, SecretFolder, Secrets};
 pub use shimwright_artifact::{Mirror, Network};

@@ -1,8 +1,8 @@
 //! One installer at a time.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
 use camino::Utf8Path;
@@ -69,6 +69,11 @@ impl Lock {
             Ok(()) => {
                 // The last holder may have removed the directory since we opened it.
                 let locked = directory.metadata().map_err(failed("lock", path))?;
+                // Shimwright 0.1 left it, and the record in it, open to all.
+                if locked.mode() & 0o077 != 0 {
+                    let private = Permissions::from_mode(0o700);
+                    directory.set_permissions(private).map_err(failed("protect", path))?;
+                }
                 let is_current = root.metadata(path).is_some_and(|now| now.ino() == locked.ino());
                 Ok(is_current.then(|| Self { root: root.clone(), made, _directory: directory }))
             }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -180,9 +180,10 @@ impl Root {
         !self.mount_flags(path).contains(FsFlags::ST_NOEXEC)
     }
 
+    /// Writes a file for root alone. What we keep may hold a URL's signature, or a config's password.
     pub(crate) fn write(&self, path: &Utf8Path, text: &str) -> Result<(), Error> {
         let real = self.real(path).map_err(failed("write", path))?;
-        self.write_by_way_of(&draft(&real), path, text.as_bytes(), None)
+        self.write_by_way_of(&draft(&real), path, text.as_bytes(), Some(0o600))
     }
 
     /// Writes a file only if it differs.
@@ -214,7 +215,8 @@ impl Root {
             let target = self.local(path)?;
             let old = unless_missing(fs::metadata(&target))?;
             replace(&self.local_entry(draft)?, &target, |temporary| {
-                let mut file = File::create_new(temporary)?;
+                let mut file =
+                    File::options().write(true).create_new(true).mode(0o600).open(temporary)?;
                 if let Some(old) = &old {
                     std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()))?;
                 }
@@ -388,16 +390,18 @@ mod tests {
     }
 
     #[test]
-    fn a_write_keeps_the_link_and_the_mode() {
+    fn an_edit_keeps_the_link_and_the_mode_and_our_own_files_are_roots_alone() {
         let (directory, root) = scratch();
         let real = directory.path().join("etc/real/config");
         root.write("/etc/real/config".into(), "old").unwrap();
-        fs::set_permissions(&real, Permissions::from_mode(0o600)).unwrap();
+        assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o600);
+        fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
         root.set_link("/etc/config".into(), "/etc/real/config".into()).unwrap();
 
-        root.write("/etc/config".into(), "new").unwrap();
+        let draft = draft("/etc/real/config".into());
+        root.write_by_way_of(&draft, "/etc/config".into(), &b"new"[..], None).unwrap();
         assert_eq!(fs::read_to_string(&real).unwrap(), "new");
-        assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o600);
+        assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o640);
         assert_eq!(root.names("/etc/real".into()).unwrap(), ["config"]);
     }
 }

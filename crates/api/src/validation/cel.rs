@@ -124,13 +124,18 @@ pub(crate) fn requires_rules() -> [Rule; 2] {
     ]
 }
 
-pub(crate) fn mapping_rules() -> [Rule; 3] {
+pub(crate) fn mapping_rules() -> [Rule; 4] {
     [
         rule("'6'.matches(self.regexp) in [true, false]", MAPPING_PATTERN),
         rule("self.load.all(a, self.load.exists_one(b, a.name == b.name))", MODULES_DIFFER),
         rule(
             "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')",
             BUILD_NEEDS_KERNEL,
+        ),
+        rule(
+            "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) \
+             || self.build.pushSecretRef != self.secretRef",
+            PUSH_SECRET_DIFFERS,
         ),
     ]
 }

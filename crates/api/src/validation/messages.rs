@@ -38,6 +38,8 @@ pub(super) const MAPPING_PATTERN: &str = "regexp must be a regular expression";
 pub(super) const MODULES_DIFFER: &str = "load may name each module only once";
 pub(super) const BUILD_NEEDS_KERNEL: &str =
     "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
+pub(super) const PUSH_SECRET_DIFFERS: &str =
+    "build.pushSecretRef must be another Secret than secretRef, since nodes may not read it";
 pub(super) const RESOURCE_IS_EXTENDED: &str =
     "devicePlugin.resource may not be under kubernetes.io";
 pub(super) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";

@@ -168,6 +168,11 @@ impl KernelMapping {
         ensure(regex_lite::Regex::new(self.regexp.as_str()).is_ok(), MAPPING_PATTERN)?;
         ensure(all_differ(self.load.iter().map(|it| it.name.in_kernel())), MODULES_DIFFER)?;
         ensure(self.image.expand("6.1.0", Arch::Amd64).is_ok(), crate::text::TEMPLATE_RULE)?;
+        let pushes_with = self.build.as_ref().and_then(|build| build.push_secret_ref.as_ref());
+        ensure(
+            pushes_with.is_none() || pushes_with != self.secret_ref.as_ref(),
+            PUSH_SECRET_DIFFERS,
+        )?;
         let image = self.image.as_str();
         let is_per_kernel = image.contains("$(kernel)") && !image.contains('@');
         ensure(self.build.is_none() || is_per_kernel, BUILD_NEEDS_KERNEL)

@@ -25,6 +25,17 @@ static ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
     ring::RSA_PKCS1_2048_8192_SHA256,
 ];
 
+/// The ASN.1 identifiers of the keys that those are for, each with its tag and length.
+const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
+const P384: &[u8] = b"\x06\x05\x2b\x81\x04\x00\x22";
+const P521: &[u8] = b"\x06\x05\x2b\x81\x04\x00\x23";
+const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
+const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
+/// A key names its kind within this many bytes.
+const KEY_HEADER: usize = 24;
+/// The length of a key's DER at 2048 bits.
+const SHORTEST_RSA: usize = 292;
+
 pub(super) struct Key(SubjectPublicKeyInfoDer<'static>);
 
 fn or_empty(found: Result<Manifest, Error>) -> Result<Manifest, Error> {
@@ -51,7 +62,19 @@ impl Key {
             .decode(String::from_iter(lines.split_whitespace()))
             .ok()
             .map(SubjectPublicKeyInfoDer::from);
-        key.filter(|it| RawPublicKeyEntity::try_from(it).is_ok()).map(Self).ok_or(Error::BadKey)
+        let key = key.filter(|key| RawPublicKeyEntity::try_from(key).is_ok());
+        let key = key.map(Self).ok_or(Error::BadKey)?;
+        let kind = match [P256, P384, ED25519, RSA, P521].into_iter().find(|kind| key.is(kind)) {
+            Some(P521) => "an ECDSA P-521 key",
+            Some(RSA) if key.0.len() < SHORTEST_RSA => "an RSA key of less than 2048 bits",
+            Some(_) => return Ok(key),
+            None => "neither an ECDSA P-256 or P-384, an RSA nor an Ed25519 key",
+        };
+        Err(Error::UncheckableKey(kind))
+    }
+
+    fn is(&self, kind: &[u8]) -> bool {
+        self.0.windows(kind.len()).take(KEY_HEADER).any(|bytes| bytes == kind)
     }
 
     pub(super) async fn verify(
@@ -85,6 +108,12 @@ impl Key {
                 }
                 others += 1;
             }
+        }
+        // Nothing in the key tells which of the two ways it signs in.
+        if others > 0 && self.is(ED25519) {
+            return Err(Error::UncheckableKey(
+                "an Ed25519 key that has made no plain signature of it. By default cosign signs with Ed25519ph",
+            ));
         }
         Err(Error::Unsigned { digest: digest.clone(), others })
     }
@@ -158,6 +187,19 @@ mod tests {
         *payload =
             STANDARD.encode(alter(&STANDARD.decode(payload.as_str().unwrap()).unwrap())).into();
         assert!(!key.approves_bundle(&bundle, &other));
+    }
+
+    #[test]
+    fn a_key_that_cannot_be_checked_is_refused_by_its_kind() {
+        for (key, words) in [
+            (include_str!("../../tests/fixtures/p-521.pub"), "P-521"),
+            (include_str!("../../tests/fixtures/rsa-1024.pub"), "less than 2048 bits"),
+            (include_str!("../../tests/fixtures/secp256k1.pub"), "neither"),
+        ] {
+            let refusal = Key::parse(key).err().unwrap().to_string();
+            assert!(refusal.contains(words), "{refusal}");
+        }
+        Key::parse(include_str!("../../tests/fixtures/rsa-2048.pub")).ok().unwrap();
     }
 
     #[test]

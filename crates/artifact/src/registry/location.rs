@@ -7,9 +7,11 @@ pub(crate) const DOCKER_HUB: [&str; 3] = ["docker.io", "index.docker.io", "regis
 
 /// A repository in a registry.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Location {
-    pub(crate) host: String,
-    pub(crate) path: String,
+pub struct Location {
+    /// With its port, if that is named.
+    pub host: String,
+    /// Without a slash at either end.
+    pub path: String,
 }
 
 /// An image's repository as it is written, and its tag.
@@ -25,8 +27,8 @@ pub(super) fn written_tag(image: &str) -> Option<&str> {
 }
 
 impl Location {
-    /// With Docker's defaults for what is left out.
-    pub(crate) fn of(image: &str) -> Self {
+    /// An image's, with Docker's defaults for what its name leaves out.
+    pub fn of(image: &str) -> Self {
         let name = name_and_tag(image).0;
         let is_host = |it: &str| it.contains(['.', ':']) || it == "localhost";
         let path = match Self::split(name).filter(|it| is_host(&it.host)) {
@@ -37,13 +39,15 @@ impl Location {
         Self { host: DOCKER_HUB[0].to_owned(), path }
     }
 
-    pub(crate) fn split(place: &str) -> Option<Self> {
+    /// Reads `host/path`.
+    pub fn split(place: &str) -> Option<Self> {
         place
             .split_once('/')
             .map(|(host, path)| Self { host: host.to_owned(), path: path.to_owned() })
     }
 
-    pub(super) fn server(&self) -> &str {
+    /// The host that serves it.
+    pub fn server(&self) -> &str {
         if self.host == DOCKER_HUB[0] { DOCKER_HUB[2] } else { &self.host }
     }
 }

@@ -83,16 +83,39 @@ async fn a_kept_file_that_is_damaged_is_fetched_anew() {
 }
 
 #[tokio::test]
-async fn a_token_does_not_follow_a_redirect_to_another_host() {
-    let storage = Server::start(|it| it.part_of(SCRIPT));
-    let moved = format!("location: http://{}/tool\r\n", storage.host);
-    let server = Server::start(move |_| answer(302, &moved, b""));
+async fn a_token_reaches_no_hop_of_a_redirect_on_another_host() {
+    let storage = Server::start(|request| match request.target() {
+        "/first" => answer(307, "location: /second\r\n", b""),
+        _ => request.part_of(SCRIPT),
+    });
+    let moved = format!("location: http://{}/first\r\n", storage.host);
+    let server = Server::start(move |request| match request.target() {
+        "/here" => answer(302, &moved, b""),
+        _ => answer(301, "location: here\r\n", b""),
+    });
     let keyring =
         Keyring::from_secret(&[("token".to_owned(), b"hunter2\n".to_vec())].into()).unwrap();
     let cache = tempfile::tempdir().unwrap();
     fetch(&server, &digest(SCRIPT), &keyring, &cache.path().join("a")).await.unwrap();
-    assert_eq!(server.requests()[0].header("authorization"), Some("Bearer hunter2"));
-    assert!(!format!("{:?}", storage.requests()).contains("hunter2"));
+    assert_eq!(server.requests()[1].header("authorization"), Some("Bearer hunter2"));
+    let elsewhere = storage.requests();
+    assert!(elsewhere.len() == 2 && !format!("{elsewhere:?}").contains("hunter2"), "{elsewhere:?}");
+}
+
+#[tokio::test]
+async fn a_short_rate_limit_is_sat_out_and_a_long_one_is_told() {
+    let mut waits = ["1", "", "600"].into_iter();
+    let server = Server::start(move |request| match waits.next().unwrap() {
+        "" => request.part_of(SCRIPT),
+        seconds => answer(429, &format!("retry-after: {seconds}\r\n"), b""),
+    });
+    let (caches, start) =
+        ([(); 2].map(|()| tempfile::tempdir().unwrap()), std::time::Instant::now());
+    fetch_script(&server, &caches[0].path().join("a")).await.unwrap();
+    assert!(start.elapsed().as_secs() >= 1);
+    let refusal = fetch_script(&server, &caches[1].path().join("a")).await.unwrap_err();
+    assert!((600..=750).contains(&refusal.retry_after().unwrap().as_secs()), "{refusal}");
+    assert_eq!(server.requests().len(), 3);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use shimwright_artifact::{Architecture, Downloader, Error, Keyring, Network, Selection, Store};
-use tar::EntryType::{Directory, Link, Regular, Symlink};
+use tar::EntryType::{Char, Directory, Link, Regular, Symlink};
 
 use crate::downloads::direct;
 use crate::fixtures::{SCRIPT, Scratch, archive, digest};
@@ -203,6 +203,68 @@ async fn a_layer_that_is_a_program_keeps_its_title() {
         pull(&registry.serve(), Architecture::Only("amd64")).await.unwrap(),
         ["tool=#!/bin/sh\n"]
     );
+}
+
+#[tokio::test]
+async fn each_titled_layer_of_an_artifact_is_a_file() {
+    let mut registry = Registry::default();
+    let layers =
+        [("tool", SCRIPT), ("etc/tool.toml", b"a = 1"), ("empty", b"")].map(|(title, content)| {
+            let mut layer = registry.add(content);
+            layer["annotations"] = json!({"org.opencontainers.image.title": title});
+            layer
+        });
+    registry.tag(json!({"layers": layers}));
+    assert_eq!(
+        pull(&registry.serve(), Architecture::Only("amd64")).await.unwrap(),
+        ["empty=", "etc/tool.toml=a = 1", "tool=#!/bin/sh\n"]
+    );
+}
+
+#[tokio::test]
+async fn every_layer_that_containerd_takes_is_taken() {
+    let unpadded = archive(&[(Regular, "unpadded", "12345")])[..512 + 5].to_vec();
+    let mut header = tar::Header::new_old();
+    header.set_size(3);
+    header.set_mode(0o644);
+    let mut without_magic = tar::Builder::new(Vec::new());
+    without_magic.append_data(&mut header, "old", &b"old"[..]).unwrap();
+    let top = archive(&[(Char, "dev/null", ""), (Link, "twin", "unpadded")]);
+    let mut registry = Registry::default();
+    registry
+        .image("amd64", &[unpadded.clone(), Vec::new(), without_magic.into_inner().unwrap(), top]);
+    assert_eq!(
+        pull(&registry.serve(), Architecture::Only("amd64")).await.unwrap(),
+        ["old=old", "twin=12345", "unpadded=12345"]
+    );
+
+    let mut registry = Registry::default();
+    registry.image("amd64", &[unpadded[..512 + 4].to_vec()]);
+    let cut_short = pull(&registry.serve(), Architecture::Only("amd64")).await;
+    assert!(matches!(cut_short, Err(Error::Damaged(_))), "{cut_short:?}");
+}
+
+#[tokio::test]
+async fn a_signature_on_a_later_page_of_referrers_counts() {
+    let signed = "sha256:f1565d520eaf7ddd2fc26bce69e4454ce5bbdc3b2dda9745514a80bb8b78e5b3";
+    let mut registry = Registry::default();
+    let mut bundle = registry.add(include_bytes!("../fixtures/bundle.json"));
+    bundle["mediaType"] = json!("application/vnd.dev.sigstore.bundle.v0.3+json");
+    let referrer = registry.tag(json!({"layers": [bundle]}));
+    registry.tag(json!({"manifests": [referrer]}));
+    let server = Server::start(move |request| match request.target().rsplit('/').next().unwrap() {
+        name if name == signed => {
+            answer(200, "link: </v2/a/1>; rel=\"next\"\r\n", br#"{"schemaVersion": 2}"#)
+        }
+        name => registry.0.get(name).map_or(answer(404, "", b""), |found| request.part_of(found)),
+    });
+    let (mut network, cache) = (direct(), tempfile::tempdir().unwrap());
+    network.plain_http.push(server.host.clone());
+    let mut repository = Downloader::new(&network)
+        .unwrap()
+        .repository(&format!("{}/a:1", server.host), &Keyring::default());
+    let key = include_str!("../fixtures/cosign.pub");
+    repository.verify(&signed.parse().unwrap(), key, &mut Store::new(cache.path())).await.unwrap();
 }
 
 #[tokio::test]

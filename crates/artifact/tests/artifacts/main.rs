@@ -4,5 +4,6 @@
 mod downloads;
 mod fixtures;
 mod images;
+mod logins;
 mod server;
 mod unpacking;

@@ -1,6 +1,6 @@
 //! A web server that can misbehave.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
@@ -54,8 +54,15 @@ impl Server {
         let seen = Arc::clone(&server.seen);
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let request = Request(lines.take_while(|it| !it.is_empty()).collect());
+                let mut reader = BufReader::new(&stream);
+                let lines = reader.by_ref().lines().map_while(Result::ok);
+                let mut request = Request(lines.take_while(|line| !line.is_empty()).collect());
+                let length =
+                    request.header("content-length").map_or(0, |text| text.parse().unwrap());
+                request.0.push(format!(
+                    "body: {}",
+                    std::io::read_to_string(reader.take(length)).unwrap()
+                ));
                 seen.lock().unwrap().push(request.clone());
                 drop(stream.write_all(&respond(&request)));
             }

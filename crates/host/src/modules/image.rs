@@ -40,13 +40,13 @@ impl Host {
         let known = known.filter(|it| Some(&it.image) == artifact.image.as_ref());
         artifact.digest = artifact.digest.or(known.map(|it| it.digest.clone()));
         if let (Some(image), None) = (&artifact.image, &artifact.digest) {
-            artifact.digest =
-                Some(self.digest_of(&artifact, image).await.map_err(|error| match error {
-                    Error::Artifact(image, cause) if cause.is_not_found() => {
-                        Error::ImageMissing(image)
-                    }
-                    other => other,
-                })?);
+            // The tag is asked for in any case, since its deletion is what starts a new build.
+            let tagged = self.digest_of(&artifact, image).await.map_err(|error| match error {
+                Error::Artifact(image, cause) if cause.is_not_found() => Error::ImageMissing(image),
+                other => other,
+            })?;
+            let built = self.settings.built_images.iter().find(|built| built.image == *image);
+            artifact.digest = Some(built.map_or(tagged, |built| built.digest.clone()));
         }
         let mut selection = Selection::default();
         [selection.from, selection.to] =

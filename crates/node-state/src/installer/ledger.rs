@@ -86,6 +86,7 @@ fn may_pass(report: &RuntimeReport) -> bool {
         Some(Reason::RestartFailed) => false,
         Some(
             Reason::DownloadFailed
+            | Reason::RateLimited
             | Reason::ImageMissing
             | Reason::NodeError
             | Reason::RestoreFailed,
@@ -112,7 +113,7 @@ pub(super) fn failed_phase(state: State, reason: Reason) -> Phase {
     match (state, reason) {
         (State::Absent, _) => Phase::FailedToUninstall,
         (State::Present, Reason::Unsupported | Reason::RequirementUnmet) => Phase::Ineligible,
-        (State::Present, Reason::RestartNeeded) => Phase::WaitingToInstall,
+        (State::Present, Reason::RestartNeeded | Reason::RateLimited) => Phase::WaitingToInstall,
         (State::Present, _) => Phase::FailedToInstall,
     }
 }
@@ -285,7 +286,9 @@ impl Ledger {
             }
         } else {
             self.failed(orders, failure.reason, failure.message);
-            self.entry(orders).plan_retry(now);
+            let mut entry = self.entry(orders);
+            entry.plan_retry(now);
+            entry.visit.ask = entry.visit.ask.max(failure.retry_after.map(|wait| now + wait));
         }
     }
 
@@ -444,7 +447,10 @@ impl Entry<'_> {
         self.report.images = images;
         self.visit.turn = Turn::None;
         if self.report.phase == Phase::Ineligible
-            || matches!(self.report.reason, Some(Reason::DownloadFailed | Reason::ImageMissing))
+            || matches!(
+                self.report.reason,
+                Some(Reason::DownloadFailed | Reason::RateLimited | Reason::ImageMissing)
+            )
         {
             self.report.phase = waiting_phase(self.visit.orders.state);
             self.report.reason = None;

@@ -190,6 +190,11 @@ impl Installer {
         }
     }
 
+    /// The module images that builds have pushed, by the latest orders.
+    pub fn built_images(&self) -> Vec<shimwright_api::Pin> {
+        self.orders.spec.runtimes.iter().flat_map(|orders| orders.built_images.clone()).collect()
+    }
+
     fn download_failed(&mut self, id: DownloadId, failure: Failure, now: Instant) {
         let Some(purpose) = self.downloads.purpose(id) else { return };
         self.downloads.forget(&purpose);

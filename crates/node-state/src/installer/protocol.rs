@@ -159,11 +159,19 @@ pub struct Failure {
     pub handlers: Vec<Name>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
+    /// With [`Reason::RateLimited`]: how long the server is to be left alone.
+    pub retry_after: Option<std::time::Duration>,
 }
 
 impl Failure {
     /// A failure that names no handler and no resource.
     pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
-        Self { reason, message: Message::clipped(message), handlers: Vec::new(), resource: None }
+        Self {
+            reason,
+            message: Message::clipped(message),
+            handlers: Vec::new(),
+            resource: None,
+            retry_after: None,
+        }
     }
 }

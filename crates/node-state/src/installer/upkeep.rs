@@ -283,7 +283,8 @@ impl Entry<'_> {
     }
 
     fn broken(&mut self, failure: Failure, backoff: &Backoff, now: Instant) {
-        let later = now + backoff.next(&mut self.upkeep.failures);
+        let later = now
+            + backoff.next(&mut self.upkeep.failures).max(failure.retry_after.unwrap_or_default());
         self.upkeep.next = Some((Chore::Repair, later));
         self.upkeep.needs_proof |= failure.reason == Reason::ProofFailed;
         self.report.proven = None;

@@ -71,6 +71,27 @@ spec:
                 items:
                   description: The orders about one runtime.
                   properties:
+                    builtImages:
+                      description: >-
+                        The module images that builds have pushed. The node loads such a digest
+                        wherever its tag leads.
+                      items:
+                        description: The digest that an image's tag was resolved to.
+                        properties:
+                          digest:
+                            description: Its digest.
+                            maxLength: 135
+                            type: string
+                          image:
+                            description: The image, as the spec names it.
+                            maxLength: 512
+                            type: string
+                        required:
+                        - digest
+                        - image
+                        type: object
+                      maxItems: 64
+                      type: array
                     hold:
                       description: What orders wait for.
                       enum:
@@ -338,6 +359,7 @@ spec:
                       - Unsupported
                       - RequirementUnmet
                       - DownloadFailed
+                      - RateLimited
                       - ImageMissing
                       - ModuleFailed
                       - ModuleBusy

@@ -843,6 +843,14 @@ spec:
                               x-kubernetes-validations:
                               - message: must be the name of an object in the operator's namespace
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                            pushSecretRef:
+                              description: "An image pull secret that can push, which neither an installer nor the Dockerfile gets. Default: `secretRef`."
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Secret in the operator's namespace
+                                rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                             serviceAccountName:
                               description: "The Job's service account. Default: the chart's `shimwright-builder`."
                               maxLength: 253
@@ -899,7 +907,7 @@ spec:
                           maxLength: 317
                           type: string
                         secretRef:
-                          description: An image pull secret in the operator's namespace. A build pushes with it too.
+                          description: An image pull secret in the operator's namespace, which nodes read.
                           maxLength: 253
                           nullable: true
                           type: string
@@ -920,6 +928,10 @@ spec:
                           build needs $(kernel) in image, and no digest, since it pushes one image for
                           each kernel
                         rule: "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')"
+                      - message: >-
+                          build.pushSecretRef must be another Secret than secretRef, since nodes may not
+                          read it
+                        rule: "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) || self.build.pushSecretRef != self.secretRef"
                     maxItems: 32
                     minItems: 1
                     type: array
@@ -1194,6 +1206,12 @@ spec:
                         self.all(key,
                         key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$') &&
                         !key.contains('shimwright.dev/'))
+                  startupTaintPolicy:
+                    description: "What becomes of those taints on a node that is Ineligible or has failed. Default: Keep."
+                    enum:
+                    - Keep
+                    - Lift
+                    type: string
                   startupTaints:
                     description: >-
                       The keys of taints that new nodes come with. They are lifted once the runtime
@@ -1309,11 +1327,36 @@ spec:
             - message: files may hold 262144 characters in all; put larger ones in an artifact
               rule: "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= 262144"
           status:
+            default:
+              observedGeneration: -1
             description: How far a runtime has got. Its size does not grow with the cluster's.
             nullable: true
             properties:
+              builtImages:
+                description: >-
+                  The digest that each of the latest builds has pushed, which is the one that
+                  nodes load.
+                items:
+                  description: The digest that an image's tag was resolved to.
+                  properties:
+                    digest:
+                      description: Its digest.
+                      maxLength: 135
+                      type: string
+                    image:
+                      description: The image, as the spec names it.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - digest
+                  - image
+                  type: object
+                maxItems: 64
+                type: array
               conditions:
-                description: Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
+                description: >-
+                  Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
+                  NodesStuck is true while a node cannot get rid of a startup taint.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1407,7 +1450,9 @@ spec:
                 - updated
                 type: object
               observedGeneration:
-                description: The generation of the spec that this status describes.
+                description: >-
+                  The generation of the spec that this status describes. It is -1 until the
+                  operator has seen the runtime.
                 format: int64
                 nullable: true
                 type: integer

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shimwright_image::Image;
 use shimwright_lab::Containerd::V1_7;
 use shimwright_lab::Driver::Cgroupfs;
-use shimwright_lab::{NAMESPACE, PASSWORD, Run, USER};
+use shimwright_lab::{NAMESPACE, PASSWORD, REGISTRY, Run, USER};
 
 use super::failures::assert_fails;
 use crate::Result;
@@ -191,6 +191,26 @@ fn without_a_secret_the_kubelets_credential_provider_is_asked(scene: &Scene<'_>)
         refusal.contains("credential provider lab") && !refusal.contains(PASSWORD),
         "{refusal}"
     );
+    let public = scene.lab.push_images(
+        &[program(Image::default(), "# Public.")],
+        &format!("{}:1", scene.name("public")),
+    )?;
+    node.write(
+        "/etc/providers.yaml",
+        config.to_string().replacen(
+            &format!("[\"{host}\"]"),
+            &json!([host, REGISTRY]).to_string(),
+            1,
+        ),
+    )?;
+    let private = std::mem::replace(&mut runtime.spec["artifacts"][0]["image"], json!(public));
+    let told = node.installer(&["apply", "-f", &node.save(&runtime)?])?;
+    assert!(
+        told.status.success()
+            && String::from_utf8(told.stderr)?.contains("credential provider lab")
+    );
+    runtime.spec["artifacts"][0]["image"] = private;
+
     std::fs::copy(scene.lab.authority(), node.path("/root/ca.crt"))?;
     node.write("/root/secrets/login/username", USER)?;
     node.write("/root/secrets/login/password", format!("{PASSWORD}\n"))?;

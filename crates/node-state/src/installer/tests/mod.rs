@@ -325,3 +325,18 @@ fn a_status_that_cannot_be_read_is_replaced_and_repeats_no_turn() {
     bench.send(Event::StatusDamaged);
     assert_eq!(bench.status, whole);
 }
+
+#[test]
+fn a_rate_limit_is_waited_out_for_as_long_as_the_server_asks() {
+    let mut bench = Bench::new();
+    bench.crawling.push("a");
+    bench.order([orders("a", 1)]);
+    let mut failure = Failure::new(Reason::RateLimited, "the server has a rate limit");
+    failure.retry_after = Some(Duration::from_secs(600));
+    bench.send(Event::Downloaded(bench.downloads[0], Err(failure)));
+    bench.wait(Duration::from_secs(599));
+    assert_eq!(bench.state(), (Phase::WaitingToInstall, Some(Reason::RateLimited)));
+    assert!(!bench.report().wants_turn);
+    bench.wait(Duration::from_secs(2));
+    assert!(bench.report().wants_turn);
+}

@@ -1,0 +1,53 @@
+//! Follows redirects, so that each hop gets only what is meant for its own origin.
+
+use reqwest::header::LOCATION;
+use reqwest::{RequestBuilder, Response};
+use url::Url;
+
+use super::failure::Failure;
+use crate::Error;
+
+const MAX_HOPS: usize = 10;
+
+/// Sends what `request` makes of `first`, and then of each URL that it is redirected to.
+pub(super) async fn follow(
+    first: &Url,
+    request: impl Fn(&Url) -> RequestBuilder,
+) -> Result<Response, Failure> {
+    let mut url = first.clone();
+    for _ in 0..MAX_HOPS {
+        let response = request(&url).send().await?;
+        let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+        match response.headers().get(LOCATION).filter(|_| is_redirect) {
+            Some(location) => url = next(&url, &String::from_utf8_lossy(location.as_bytes()))?,
+            None => return Ok(response),
+        }
+    }
+    Err(Error::Declined(format!("with more than {MAX_HOPS} redirects")).into())
+}
+
+/// Where a redirect, a link or a challenge of the server at `from` leads.
+pub(super) fn next(from: &Url, reference: &str) -> Result<Url, Error> {
+    let unusable = || Error::Declined("with an address that is no http or https URL".to_owned());
+    let to = from.join(reference).map_err(|_| unusable())?;
+    match (from.scheme(), to.scheme()) {
+        (_, "https") | ("http", "http") => Ok(to),
+        (_, "http") => Err(Error::Downgrade(to.host_str().unwrap_or_default().to_owned())),
+        _ => Err(unusable()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_step_leaves_tls() {
+        let step = |from: &str, to: &str| next(&from.parse().unwrap(), to);
+        assert_eq!(step("https://a.example/b/c", "d").unwrap().as_str(), "https://a.example/b/d");
+        assert!(step("http://a.example", "https://b.example").is_ok());
+        let refusal = step("https://a.example", "http://b.example/?signature=hunter2").unwrap_err();
+        assert!(matches!(&refusal, Error::Downgrade(host) if host == "b.example"), "{refusal}");
+        assert!(step("http://a.example", "file:///etc/shadow").is_err());
+    }
+}

@@ -1,0 +1,121 @@
+//! Who is given which login, and by which route a registry is asked.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::{Value, json};
+use shimwright_artifact::{Downloader, Error, Keyring, Location, NodeNetwork, Source};
+
+use crate::downloads::direct;
+use crate::server::{Request, Server, answer};
+
+const MANIFEST: &[u8] = br#"{"schemaVersion": 2}"#;
+
+/// Serves any manifest for the token that `grant` gives, and names a scope of its own.
+fn registry(grant: fn(&Request) -> Option<&'static str>) -> Server {
+    Server::start(move |request| match (request.target(), request.header("authorization")) {
+        (target, _) if target.starts_with("/token") => match grant(request) {
+            Some(token) => answer(200, "", json!({"access_token": token}).to_string().as_bytes()),
+            None => answer(401, "", b""),
+        },
+        (_, Some("Bearer good")) => answer(200, "", MANIFEST),
+        (_, Some(_)) => answer(403, "", b""),
+        (_, None) => answer(
+            401,
+            "www-authenticate: Bearer realm=\"/token\",service=\"s\",scope=\"repository:virtual/a:pull\"\r\n",
+            b"",
+        ),
+    })
+}
+
+/// Each of `logins` is an entry of a Docker config of its own.
+async fn resolve(server: &Server, logins: &[Value]) -> Result<(), Error> {
+    let (mut network, mut keyring) = (direct(), Keyring::default());
+    network.plain_http.push(server.host.clone());
+    for login in logins {
+        let config = json!({"auths": {&server.host: login}}).to_string();
+        keyring.append(Keyring::from_docker_config(&config)?);
+    }
+    let image = format!("{}/a:1", server.host);
+    Downloader::new(&network)?.repository(&image, &keyring).resolve().await.map(drop)
+}
+
+fn password(password: &str) -> Value {
+    json!({"username": "me", "password": password})
+}
+
+#[tokio::test]
+async fn each_login_is_tried_in_turn() {
+    let server = registry(|request| match request.header("authorization")? {
+        "Basic bWU6cHc=" => Some("good"),
+        "Basic bWU6b3RoZXI=" => Some("of another team"),
+        _ => None,
+    });
+    resolve(&server, &["expired", "other", "pw"].map(password)).await.unwrap();
+    let refusal = resolve(&server, &["expired", "other"].map(password)).await;
+    assert!(matches!(refusal, Err(Error::Refused(_))), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn a_login_that_has_expired_does_not_hide_a_public_image() {
+    let server = registry(|request| request.header("authorization").is_none().then_some("good"));
+    resolve(&server, &[password("expired")]).await.unwrap();
+    let asked =
+        "/token?service=s&scope=repository%3Avirtual%2Fa%3Apull&scope=repository%3Aa%3Apull";
+    assert_eq!(server.requests()[1].target(), asked);
+}
+
+#[tokio::test]
+async fn an_identity_token_is_exchanged() {
+    let server = registry(|request| {
+        let form = "grant_type=refresh_token&client_id=shimwright&service=s\
+            &scope=repository%3Avirtual%2Fa%3Apull+repository%3Aa%3Apull&refresh_token=a%2Bb";
+        (request.header("body") == Some(form)).then_some("good")
+    });
+    // As `az acr login` stores it.
+    resolve(&server, &[json!({"auth": "MDAwOg==", "identitytoken": "a+b"})]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_registry_behind_a_redirect_gets_an_anonymous_token_and_no_login() {
+    let behind = registry(|_| Some("good"));
+    let moved = format!("location: http://{}/v2/a/manifests/1\r\n", behind.host);
+    let gateway = Server::start(move |request| match request.header("authorization") {
+        Some("Basic bWU6cHc=") => answer(307, &moved, b""),
+        _ => answer(401, "www-authenticate: Basic realm=\"g\"\r\n", b""),
+    });
+    resolve(&gateway, &[password("pw")]).await.unwrap();
+    assert!(!format!("{:?}", behind.requests()).contains("Basic"));
+}
+
+#[tokio::test]
+async fn the_nodes_sources_are_asked_from_the_node_as_its_config_says() {
+    let [untrusted, mirror] = [(); 2].map(|()| Server::start(|_| answer(200, "", MANIFEST)));
+    let sources = [(&untrusted, false), (&mirror, true)].map(|(server, serves_tags)| {
+        let mut source = Source::new(Location::of(&format!("{}/a", server.host)));
+        (source.is_plain_http, source.serves_tags) = (true, serves_tags);
+        source.stands_for = Some("r.example".to_owned());
+        source.headers.push(("x-team".to_owned(), "ours".to_owned()));
+        source
+    });
+    let (mut node, entries) = (NodeNetwork::default(), Arc::new(AtomicUsize::new(0)));
+    // Nothing on the node's loopback goes through its proxy.
+    node.environment.insert("HTTP_PROXY".to_owned(), "127.0.0.1:1".to_owned());
+    let counter = Arc::clone(&entries);
+    node.enter = Some(Arc::new(move || {
+        counter.fetch_add(1, Ordering::SeqCst);
+        Ok(())
+    }));
+    let downloader = Downloader::new(&direct()).unwrap();
+    downloader
+        .repository_on(&node, &sources, "r.example/a:1", &Keyring::default())
+        .resolve()
+        .await
+        .unwrap();
+    let asked = mirror.requests().remove(0);
+    assert_eq!(
+        (asked.target(), asked.header("x-team")),
+        ("/v2/a/manifests/1?ns=r.example", Some("ours"))
+    );
+    assert_eq!((untrusted.requests().len(), entries.load(Ordering::SeqCst)), (0, 1));
+}
