@@ -34,6 +34,11 @@ impl Arch {
         }
     }
 
+    /// Their names, with commas between them.
+    pub(crate) fn list(arches: &[Self]) -> String {
+        Vec::from_iter(arches.iter().map(|arch| arch.name())).join(",")
+    }
+
     fn cpu(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64",

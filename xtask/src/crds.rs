@@ -1,4 +1,4 @@
-//! What is written from the CRDs: the chart's copy, and the API reference.
+//! The files that are written from others: the chart's CRDs, and the references of the API and the chart.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,8 @@ fn files() -> Result<Vec<(PathBuf, String)>> {
     };
     let crds = shimwright_api::crds();
     let reference = (crate::workspace().join("docs/api.md"), crate::reference::page(&crds));
-    crds.into_iter().map(file).chain([Ok(reference)]).collect()
+    let values = (crate::workspace().join("docs/chart.md"), crate::chart_reference::page()?);
+    crds.into_iter().map(file).chain([Ok(reference), Ok(values)]).collect()
 }
 
 pub(crate) fn write() -> Result {

@@ -49,7 +49,7 @@ pub(crate) fn build(
         tar.arg("-C").arg(crate::workspace()).arg("LICENSE").run()?;
     }
     progress("Packaging the chart");
-    let chart = package_chart(&out, reference, helm)?;
+    let chart = package_chart(&out, reference, arches, helm)?;
     let privileged = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": privileged}});
     let objects = Command::new(helm)
@@ -72,7 +72,7 @@ fn write(path: &Path, text: &str) -> Result {
     fs::write(path, text).map_err(at(path))
 }
 
-fn package_chart(out: &Path, reference: &str, helm: &Path) -> Result<PathBuf> {
+fn package_chart(out: &Path, reference: &str, arches: &[Arch], helm: &Path) -> Result<PathBuf> {
     let (copy, (repository, tag)) = (out.join("shimwright"), image::split(reference));
     Command::new("cp").arg("-r").arg(crate::chart()).arg(&copy).run()?;
     let path = copy.join("values.yaml");
@@ -81,6 +81,11 @@ fn package_chart(out: &Path, reference: &str, helm: &Path) -> Result<PathBuf> {
     let values = values.replacen(
         "  repository: shimwright\n",
         &format!("  repository: {}\n", json!(repository)),
+        1,
+    );
+    let values = values.replacen(
+        "  architectures: []\n",
+        &format!("  architectures: [{}]\n", Arch::list(arches)),
         1,
     );
     write(&path, &values.replacen("  tag: \"\"\n", &format!("  tag: {}\n", json!(tag)), 1))?;

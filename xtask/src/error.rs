@@ -7,6 +7,10 @@ pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
+    #[error("cannot read the chart's values.yaml: {0}")]
+    Values(#[source] serde_saphyr::Error),
+    #[error("the chart's value {0} has no description; add one to values.schema.json")]
+    Undescribed(String),
     #[error(transparent)]
     Lab(#[from] shimwright_lab::LabError),
     #[error(transparent)]

@@ -19,7 +19,8 @@ pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
     for arch in arches {
-        images.push(assemble(&profile.build(*arch, &BINARIES)?, *arch)?);
+        let image = assemble(&profile.build(*arch, &BINARIES)?, *arch)?;
+        images.push(image.variable("SHIMWRIGHT_ARCHITECTURES", &Arch::list(arches)));
     }
     let name = if let Profile::Lab = profile { "lab.tar" } else { "shimwright.tar" };
     let archive = target_directory()?.join("image").join(name);
@@ -56,7 +57,12 @@ pub(crate) fn require(program: &'static str, argument: &str) -> Result {
 }
 
 /// skopeo uses the logins of `docker login` and `podman login`.
-pub(crate) fn push(archive: &Path, reference: &str, is_plain_http: bool) -> Result {
+pub(crate) fn push(
+    archive: &Path,
+    reference: &str,
+    arches: &[Arch],
+    is_plain_http: bool,
+) -> Result {
     let (mut source, (repository, tag)) = (OsString::from("oci-archive:"), split(reference));
     source.push(archive);
     let mut skopeo = Command::new("skopeo");
@@ -64,7 +70,8 @@ pub(crate) fn push(archive: &Path, reference: &str, is_plain_http: bool) -> Resu
     skopeo.args(is_plain_http.then_some("--dest-tls-verify=false"));
     skopeo.arg(source).arg(format!("docker://{repository}:{tag}")).show()?;
     println!(
-        "Pushed. Install it with:\n  helm install shimwright deploy/helm/shimwright --namespace shimwright --create-namespace \\\n    --set image.repository={repository} --set-string image.tag={tag}"
+        "Pushed. Install it with:\n  helm install shimwright deploy/helm/shimwright --namespace shimwright --create-namespace \\\n    --set image.repository={repository} --set-string image.tag={tag} --set 'image.architectures={{{}}}'",
+        Arch::list(arches)
     );
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chart_reference;
 mod check;
 mod crds;
 mod demo;
@@ -109,7 +110,8 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Image { arches, push: Some(reference), plain_http } => {
             image::require("skopeo", "--version")?;
-            image::push(&image::build(Profile::Release, &arches.all)?, &reference, plain_http)?;
+            let archive = image::build(Profile::Release, &arches.all)?;
+            image::push(&archive, &reference, &arches.all, plain_http)?;
         }
         Task::Dist { arches, image } => {
             image::require("helm", "version")?;

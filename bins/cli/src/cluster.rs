@@ -55,7 +55,11 @@ impl Cluster {
         let server = config.cluster_url.to_string();
         let client =
             config.try_into().map_err(|it: kube::Error| Error::Kubeconfig(it.to_string()))?;
-        Ok(Self { client, server, namespace: flags.namespace.clone() })
+        Ok(Self {
+            client: shimwright_lists::patient(&client),
+            server,
+            namespace: flags.namespace.clone(),
+        })
     }
 
     /// A 404 here is of a kind, and not of an object.

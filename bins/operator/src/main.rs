@@ -21,6 +21,13 @@ struct Args {
     /// outside Kubernetes]
     #[arg(long, value_name = "IMAGE")]
     probe_image: Option<String>,
+    /// The architectures that Shimwright's image is for; a node of another is Ineligible [default:
+    /// every node is tried]
+    #[arg(long, env = "SHIMWRIGHT_ARCHITECTURES", value_name = "LIST", value_delimiter = ',')]
+    architectures: Vec<String>,
+    /// The installers' Role, which is kept to the Secrets that runtimes name
+    #[arg(long, value_name = "NAME")]
+    secret_role: Option<String>,
     #[command(flatten)]
     pod: shimwright_process::PodArgs,
 }
@@ -54,6 +61,8 @@ async fn main() -> ExitCode {
     let mut settings = Settings::new(pod.client.default_namespace(), args.identity);
     settings.builder_image = args.builder_image;
     settings.probe_image = args.probe_image;
+    settings.architectures = args.architectures;
+    settings.secret_role = args.secret_role;
     shimwright_controller::run(pod.client, &settings, &monitor.0, pod.on_ready, pod.shutdown).await;
     ExitCode::SUCCESS
 }

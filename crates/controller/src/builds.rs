@@ -1,14 +1,12 @@
 //! The Jobs that build module images: what one looks like, and how it stands.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use shimwright_api::{NodeRuntimeSpec, labels};
-use shimwright_node_state::fleet::{BuildOrder, BuildState};
+use shimwright_api::{NodeRuntimeSpec, SecretName, labels};
+use shimwright_node_state::fleet::{self, BuildOrder, BuildState};
 
 use crate::cluster::Cluster;
 use crate::objects::RawRuntime;
@@ -23,8 +21,9 @@ fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
     object.owner_references().iter().any(|it| Some(&it.uid) == owner.meta().uid.as_ref())
 }
 
-pub(crate) fn states(cluster: &Cluster, runtime: &RawRuntime) -> BTreeMap<String, BuildState> {
-    let own = cluster.jobs.values().filter(|it| is_owned_by(*it, runtime));
+/// Tells `runtime` how the Jobs of its `object` stand.
+pub(crate) fn observe(cluster: &Cluster, object: &RawRuntime, runtime: &mut fleet::Runtime) {
+    let own = cluster.jobs.values().filter(|job| is_owned_by(*job, object));
     let pod_of = |job: &Job| {
         cluster
             .build_pods
@@ -32,7 +31,18 @@ pub(crate) fn states(cluster: &Cluster, runtime: &RawRuntime) -> BTreeMap<String
             .filter(|it| is_owned_by(*it, job))
             .max_by_key(|it| it.creation_timestamp())
     };
-    own.map(|job| (job.name_any(), state(job, pod_of(job)))).collect()
+    for job in own {
+        let pod = pod_of(job);
+        runtime.builds.insert(job.name_any(), state(job, pod));
+        let digest = pod.and_then(end_of_push).filter(|end| end.exit_code == 0);
+        let digest = digest.and_then(|end| end.message.as_ref()?.trim().parse().ok());
+        runtime.pushed.extend(digest.map(|digest| (job.name_any(), digest)));
+    }
+}
+
+fn end_of_push(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    let mut containers = pod.status.as_ref()?.container_statuses.as_ref()?.iter();
+    containers.find(|container| container.name == "push")?.state.as_ref()?.terminated.as_ref()
 }
 
 fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
@@ -44,7 +54,10 @@ fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
     let containers =
         status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
     let mut states = containers.flatten().flatten().filter_map(|it| it.state.as_ref());
-    if let Some(complete) = condition("Complete") {
+    // The Job's news may come before its pod's, which has the digest.
+    if let Some(complete) =
+        condition("Complete").filter(|_| pod.is_none_or(|pod| end_of_push(pod).is_some()))
+    {
         return BuildState::Succeeded(
             complete.last_transition_time.as_ref().map_or(Timestamp::MIN, |it| it.0),
         );
@@ -74,7 +87,7 @@ fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
     BuildState::Running(why.map(|it| format!("its pod waits: {it}")))
 }
 
-/// Two containers, so that no shell is needed between the build and the push.
+/// Two containers, so that the Dockerfile's has no login that can push.
 pub(crate) fn job(
     runtime: &RawRuntime,
     spec: &NodeRuntimeSpec,
@@ -92,7 +105,7 @@ pub(crate) fn job(
             .map(|(key, it)| format!("--build-arg={key}={}", it.replace('$', "$$"))),
     );
     build.extend(["--file=/context/Dockerfile", "/context"].map(str::to_owned));
-    let push = ["push".to_owned(), image.to_owned()];
+    let push = ["push", "--digestfile=/dev/termination-log", image].map(str::to_owned);
 
     let mut volumes = vec![
         json!({"name": "storage", "emptyDir": {}}),
@@ -104,11 +117,8 @@ pub(crate) fn job(
             "items": [{"key": "dockerfile", "path": "Dockerfile"}, {"key": "Dockerfile", "path": "Dockerfile"}],
         }}),
     ];
-    let mut mounts = vec![
-        ("storage", "/var/lib/containers"),
-        ("settings", "/settings"),
-        ("context", "/context"),
-    ];
+    let mounts =
+        [("storage", "/var/lib/containers"), ("settings", "/settings"), ("context", "/context")];
     let mut env = vec![
         json!({"name": "CONTAINERS_REGISTRIES_CONF", "value": "/settings/registries.conf"}),
         json!({"name": "SSL_CERT_DIR", "value": "/settings"}),
@@ -117,14 +127,15 @@ pub(crate) fn job(
     {
         env.push(json!({"name": name, "valueFrom": {"secretKeyRef": {"name": BUILDER, "key": key, "optional": true}}}));
     }
-    if let Some(secret) = order.secret {
-        volumes.push(json!({"name": "login", "secret": {"secretName": secret}}));
-        mounts.push(("login", "/login"));
-        env.push(json!({"name": "REGISTRY_AUTH_FILE", "value": "/login/.dockerconfigjson"}));
-    }
-    let mounts: Vec<_> =
-        mounts.into_iter().map(|(name, path)| json!({"name": name, "mountPath": path})).collect();
-    let container = |name: &str, arguments: &[String]| {
+    let mut container = |name: &str, arguments: &[String], login: Option<&SecretName>| {
+        let (mut env, volume) = (env.clone(), format!("{name}-login"));
+        let mut mounts =
+            Vec::from(mounts.map(|(name, path)| json!({"name": name, "mountPath": path})));
+        if let Some(secret) = login {
+            volumes.push(json!({"name": volume, "secret": {"secretName": secret}}));
+            mounts.push(json!({"name": volume, "mountPath": "/login"}));
+            env.push(json!({"name": "REGISTRY_AUTH_FILE", "value": "/login/.dockerconfigjson"}));
+        }
         json!({
             "name": name,
             "image": builder_image,
@@ -136,6 +147,8 @@ pub(crate) fn job(
             "terminationMessagePolicy": "FallbackToLogsOnError",
         })
     };
+    let build = container("build", &build, order.pull_secret);
+    let push = container("push", &push, order.push_secret);
     let labels = json!({labels::RUNTIME: runtime.name_any()});
     serde_json::from_value(json!({
         "metadata": {"name": order.name, "labels": labels, "ownerReferences": [runtime.owner_ref(&())]},
@@ -154,8 +167,8 @@ pub(crate) fn job(
                 // The runtime's nodes may carry a startup taint until the image is there.
                 "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
                 "volumes": volumes,
-                "initContainers": [container("build", &build)],
-                "containers": [container("push", &push)],
+                "initContainers": [build],
+                "containers": [push],
             }},
         },
     }))

@@ -7,8 +7,8 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{self as core, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::runtime::watcher::Event;
-use kube::runtime::{WatchStreamExt, watcher};
+use k8s_openapi::api::rbac::v1::Role;
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use shimwright_api::labels;
@@ -17,9 +17,9 @@ use shimwright_node_state::fleet::{self, Reserved};
 use crate::cache::{Cache, version};
 use crate::installation::Installation;
 use crate::objects::{RawRuntime, SlimNode};
-use crate::probes;
 use crate::revisions::History;
 use crate::shared::Pool;
+use crate::{Settings, placement, probes};
 
 /// A page is held whole, as text and parsed, before its objects are trimmed.
 pub(crate) const PAGE: u32 = 100;
@@ -37,6 +37,9 @@ pub(crate) struct Cluster {
     pub(crate) probe_pods: Cache<Pod>,
     /// The warnings about probe Pods.
     pub(crate) probe_events: Cache<core::Event>,
+    /// The installers' Role, if the settings name one. No plan waits for it.
+    pub(crate) secret_roles: Cache<Role>,
+    pub(crate) operator_pods: Cache<Pod>,
     pool: Pool,
 }
 
@@ -51,6 +54,8 @@ pub(crate) enum News {
     BuildPod(Box<Event<Pod>>),
     ProbePod(Box<Event<Pod>>),
     PodWarning(Box<Event<core::Event>>),
+    SecretRole(Box<Event<Role>>),
+    OperatorPod(Box<Event<Pod>>),
 }
 
 impl Cluster {
@@ -78,7 +83,7 @@ impl Cluster {
         let whole = |object: &RawRuntime| {
             let mut runtime = object.for_planning()?;
             runtime.proven = History::of(object, &self.revisions).proven();
-            runtime.builds = crate::builds::states(self, object);
+            crate::builds::observe(self, object, &mut runtime);
             Some(runtime)
         };
         objects.into_iter().filter_map(whole).collect()
@@ -115,6 +120,8 @@ impl Cluster {
             News::Job(event) => self.jobs.observe(*event),
             News::BuildPod(event) => self.build_pods.observe(*event),
             News::ProbePod(event) => self.probe_pods.observe(*event),
+            News::SecretRole(event) => self.secret_roles.observe(*event),
+            News::OperatorPod(event) => self.operator_pods.observe(*event),
             News::PodWarning(event) => match *event {
                 Event::Apply(warning) | Event::InitApply(warning)
                     if !probes::is_about_a_probe(&warning) =>
@@ -130,12 +137,13 @@ impl Cluster {
 /// News of every kind, and `None` for each failure. It never ends: a broken watch is started again.
 pub(crate) fn watch(
     client: &Client,
-    namespace: &str,
+    settings: &Settings,
 ) -> impl Stream<Item = Option<News>> + Unpin + use<> {
+    let (client, namespace) = (&shimwright_lists::patient(client), settings.namespace.as_str());
     // Not a streamed list, which kube starts from any cached version: a new leader must see every write.
     let config = watcher::Config::default().page_size(PAGE);
     let (all, ours) = (|| config.clone(), config.clone().labels(labels::RUNTIME));
-    select_all([
+    let mut kinds = select_all([
         watch_kind(Api::all(client.clone()), all(), News::Runtime),
         watch_kind(Api::all(client.clone()), all(), News::Node),
         watch_kind(Api::all(client.clone()), all(), News::Installation),
@@ -157,7 +165,20 @@ pub(crate) fn watch(
             all().fields(POD_WARNINGS),
             |event| News::PodWarning(event.into()),
         ),
-    ])
+        watch_kind(
+            Api::namespaced(client.clone(), namespace),
+            all().labels(placement::OPERATOR_PODS),
+            |event| News::OperatorPod(event.into()),
+        ),
+    ]);
+    if let Some(name) = &settings.secret_role {
+        let (roles, one) = (
+            Api::namespaced(client.clone(), namespace),
+            all().fields(&format!("metadata.name={name}")),
+        );
+        kinds.push(watch_kind(roles, one, |event| News::SecretRole(event.into())));
+    }
+    kinds
 }
 
 fn watch_kind<K>(
@@ -168,7 +189,7 @@ fn watch_kind<K>(
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let events = watcher(api, config).default_backoff();
+    let events = shimwright_lists::watch(api, config);
     let news = events.map(move |result| {
         let logged = result
             .inspect_err(|error| tracing::warn!(kind = %K::kind(&()), %error, "cannot watch"));

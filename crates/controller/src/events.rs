@@ -47,6 +47,11 @@ pub(crate) fn of_change(
         let kind = if is_stalled { EventType::Warning } else { EventType::Normal };
         events.push(event(kind, &ready.reason, &ready.message));
     }
+    if let Some(stuck) = condition(new, "NodesStuck")
+        && old.and_then(|old| condition(old, "NodesStuck")).is_none()
+    {
+        events.push(event(EventType::Warning, &stuck.reason, &stuck.message));
+    }
     for Failure { node, phase, cause } in failures {
         let note = format!("{node}: {cause}");
         let is_known = old.and_then(|old| summary(old, *phase)).is_some_and(|earlier| {

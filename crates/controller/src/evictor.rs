@@ -7,7 +7,7 @@ use futures::future::OptionFuture;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, Preconditions};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use shimwright_node_state::fleet::Evictions;
 use tokio::time::{Instant, sleep_until};
@@ -60,7 +60,7 @@ impl Evictor {
             }
             let on_node = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
             let work = Work {
-                events: watcher(Api::all(self.client.clone()), on_node).default_backoff().boxed(),
+                events: shimwright_lists::watch(Api::all(self.client.clone()), on_node).boxed(),
                 client: self.client.clone(),
                 namespace: self.namespace.clone(),
                 node: node.clone(),

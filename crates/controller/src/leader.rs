@@ -55,8 +55,8 @@ impl<'a> Leader<'a> {
         term: &'a Mutex<Term>,
     ) -> Self {
         Self {
-            evictor: Evictor::new(client.clone(), settings.namespace.clone()),
-            pod_watches: PodWatches::new(client.clone()),
+            evictor: Evictor::new(shimwright_lists::patient(&client), settings.namespace.clone()),
+            pod_watches: PodWatches::new(shimwright_lists::patient(&client)),
             writer: Writer::new(client, settings),
             settings,
             metrics,
@@ -71,7 +71,7 @@ impl<'a> Leader<'a> {
 
     /// Writes that are under way when `shutdown` ends are finished first.
     pub(crate) async fn lead(mut self, mut shutdown: impl Future<Output = ()> + Unpin) {
-        let mut news = cluster::watch(&self.writer.client, &self.writer.namespace);
+        let mut news = cluster::watch(&self.writer.client, self.settings);
         let mut dirty = false;
         loop {
             let can_plan = self.cluster.is_synced();

@@ -25,6 +25,7 @@ mod lease;
 mod metrics;
 mod objects;
 mod observations;
+mod placement;
 mod pod_watches;
 mod preview;
 mod probes;
@@ -32,6 +33,7 @@ mod reconcile;
 mod refusals;
 mod revisions;
 mod run;
+mod secrets;
 mod shared;
 #[cfg(test)]
 mod simulation;

@@ -111,7 +111,7 @@ impl Metrics {
                     .get_or_create(&vec![runtime(), ("phase", summary.phase.to_string())])
                     .set(summary.count.into());
             }
-            for kind in ["Ready", "Reconciling", "Stalled"] {
+            for kind in ["Ready", "Reconciling", "Stalled", "NodesStuck"] {
                 let holds =
                     status.conditions.iter().any(|it| it.type_ == kind && it.status == "True");
                 self.conditions

@@ -4,6 +4,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Taint};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::TypeMeta;
 use kube::{Resource, ResourceExt};
@@ -47,6 +48,8 @@ impl RawRuntime {
         runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
         runtime.pin(self.status.as_ref().map_or(&[], |it| &it.images));
         runtime.silenced = self.status.as_ref().and_then(|status| status.silenced.clone());
+        runtime.built_images =
+            self.status.iter().flat_map(|status| status.built_images.clone()).collect();
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|it| it.parse().ok());
         Some(runtime)
@@ -146,9 +149,9 @@ impl Cached for SlimNode {
     fn trim(&mut self) {
         let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } =
             std::mem::take(&mut self.metadata);
-        annotations
-            .iter_mut()
-            .for_each(|it| it.retain(|key, _| key.starts_with("shimwright.dev/")));
+        let is_read =
+            |key: &str| key.starts_with("shimwright.dev/") || labels::PROTECTIONS.contains(&key);
+        annotations.iter_mut().for_each(|all| all.retain(|key, _| is_read(key)));
         annotations.take_if(|it| it.is_empty());
         self.metadata = ObjectMeta {
             name,
@@ -167,5 +170,6 @@ impl Cached for RawRuntime {}
 impl Cached for RuntimeClass {}
 impl Cached for ControllerRevision {}
 impl Cached for Job {}
+impl Cached for Role {}
 impl Cached for Pod {}
 impl Cached for Event {}

@@ -7,13 +7,13 @@ use futures::stream::{self, AbortHandle, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
+use shimwright_lists::Backoff;
 use shimwright_node_state::fleet::{BoundPod, NodePods};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 /// Each is a connection to the API server. More nodes than this take turns.
 const MOST_WATCHES: usize = 256;
 const TURN: Duration = Duration::from_secs(15);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) struct PodWatches {
     pods: Api<Pod>,
@@ -125,6 +125,7 @@ struct PodList {
     events: BoxStream<'static, watcher::Result<Event<Pod>>>,
     pods: BTreeMap<(Option<String>, String), BoundPod>,
     is_listed: bool,
+    backoff: Backoff,
 }
 
 impl PodList {
@@ -133,14 +134,22 @@ impl PodList {
         let config =
             watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
         let events = watcher::watcher(api.clone(), config).boxed();
-        Self { api, node, events, pods: BTreeMap::new(), is_listed: false }
+        Self {
+            api,
+            node,
+            events,
+            pods: BTreeMap::new(),
+            is_listed: false,
+            backoff: Backoff::default(),
+        }
     }
 
     async fn next_report(mut self) -> Option<((String, Report), Self)> {
         let key = |pod: &Pod| (pod.namespace(), pod.name_any());
+        self.backoff.wait().await;
         match self.events.next().await? {
             Ok(Event::Init) => (self.pods, self.is_listed) = (BTreeMap::new(), false),
-            Ok(Event::InitDone) => self.is_listed = true,
+            Ok(Event::InitDone) => (self.is_listed, self.backoff) = (true, Backoff::default()),
             Ok(Event::Apply(pod) | Event::InitApply(pod)) => match BoundPod::of(&pod) {
                 Some(bound) => drop(self.pods.insert(key(&pod), bound)),
                 None => drop(self.pods.remove(&key(&pod))),
@@ -149,12 +158,8 @@ impl PodList {
             // A watch that resumes does not say when it has caught up, and a new list does.
             Err(error) => {
                 tracing::warn!(node = self.node, %error, "cannot watch pods");
-                self = Self::new(self.api, self.node);
-                let events = self.events;
-                self.events = stream::once(sleep(RETRY_AFTER))
-                    .filter_map(async |()| None)
-                    .chain(events)
-                    .boxed();
+                self.backoff.fail();
+                self = Self { backoff: self.backoff, ..Self::new(self.api, self.node) };
             }
         }
         let report = self.is_listed.then(|| NodePods::current(self.pods.values().cloned()));

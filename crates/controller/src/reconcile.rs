@@ -19,7 +19,7 @@ use crate::observations::Observations;
 use crate::refusals::Refusals;
 use crate::revisions::History;
 use crate::write::{Chain, Write};
-use crate::{Settings, builds, events, probes};
+use crate::{Settings, builds, events, placement, probes, secrets};
 
 #[derive(Default)]
 pub(crate) struct Pass {
@@ -53,6 +53,8 @@ pub(crate) fn pass(
             (view.installation, view.unreadable) = (Some(&found.object), &found.unreadable);
         }
         view.refusals = observations.refusals.of_node(view.name);
+        view.refused_lift = observations.refusals.of_lift(view.name);
+        view.image_architectures = &settings.architectures;
         view.pods = observations.pods.get(view.name);
         view.evicting =
             observations.evicting.get(view.name).map(|(evictions, left)| (evictions, &left[..]));
@@ -76,6 +78,7 @@ pub(crate) fn pass(
     let probe_image = settings.probe_image.as_deref();
     let probes = probes::plan(probe_image, cluster, &runtimes, &observations.refusals, now);
     pass.chains.extend(probes.chains);
+    pass.chains.extend(secrets::next_write(cluster, &runtimes).map(|write| vec![write]));
     pass.deadline = plan.deadline.into_iter().chain(probes.deadline).min();
     pass.evictions = plan.evictions.into_iter().map(|(node, it)| (node.to_owned(), it)).collect();
     pass.pod_watches = plan.pod_watches.into_iter().map(str::to_owned).collect();
@@ -99,6 +102,13 @@ pub(crate) fn pass(
             }
             None => pass.chains.extend(of_classes.into_iter().map(|write| vec![write])),
         }
+    }
+    let mut conditions = pass.statuses.iter().flat_map(|(_, status)| &status.conditions);
+    if cluster.operator_pods.is_synced()
+        && conditions.all(|condition| condition.type_ != "Reconciling")
+    {
+        let next = placement::next_move(cluster.operator_pods.values(), &nodes);
+        pass.chains.extend(next.map(|write| vec![write]));
     }
     pass
 }

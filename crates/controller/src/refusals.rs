@@ -21,6 +21,8 @@ const ORDERS_MEMORY: Duration = Duration::from_secs(600);
 #[derive(Debug, Default)]
 pub(crate) struct Refusals {
     by_node: BTreeMap<String, Vec<Refusal>>,
+    /// By node, those to lift a startup taint.
+    lifts: BTreeMap<String, Refusal>,
     /// By node and runtime, how long the last wait for a retry was.
     waits: BTreeMap<(String, Name), Duration>,
     /// Of the writes that are for no node, by their descriptions.
@@ -40,6 +42,10 @@ pub(crate) struct RefusedWrite {
 impl Refusals {
     pub(crate) fn of_node(&self, node: &str) -> &[Refusal] {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn of_lift(&self, node: &str) -> Option<&Refusal> {
+        self.lifts.get(node)
     }
 
     /// What the API server said to this write, if it refused it in the last pass.
@@ -63,6 +69,12 @@ impl Refusals {
         message: &str,
         now: Timestamp,
     ) -> bool {
+        if let Some(node) = lifted_node(write) {
+            let retry_at = now.checked_add(LONGEST_RETRY).unwrap_or(now);
+            let refusal = Refusal { runtime: None, message: message.to_owned(), retry_at };
+            self.lifts.insert(node.clone(), refusal);
+            return true;
+        }
         let Some((node, parts)) = parts_of(cluster, write) else {
             let description = write.describe();
             let since = self.earlier.get(&description).map_or(now, |earlier| earlier.since);
@@ -87,7 +99,9 @@ impl Refusals {
 
     /// `cluster` is as it was when the write was planned.
     pub(crate) fn note_written(&mut self, cluster: &Cluster, write: &Write) {
-        if !self.by_node.is_empty()
+        if let Some(node) = lifted_node(write) {
+            self.lifts.remove(node);
+        } else if !self.by_node.is_empty()
             && let Some((node, parts)) = parts_of(cluster, write)
             && let Some(refusals) = self.by_node.get_mut(&node)
         {
@@ -109,6 +123,8 @@ impl Refusals {
 
     /// Drops those whose writes are no longer being tried.
     pub(crate) fn expire(&mut self, now: Timestamp) {
+        self.lifts
+            .retain(|_, lift| lift.retry_at.checked_add(PATCH_MEMORY).is_ok_and(|end| now < end));
         self.by_node.retain(|_, refusals| {
             refusals.retain(|refusal| {
                 let memory = if refusal.runtime.is_some() { ORDERS_MEMORY } else { Duration::ZERO };
@@ -120,6 +136,13 @@ impl Refusals {
             let mut refusals = self.by_node.get(node).into_iter().flatten();
             refusals.any(|refusal| refusal.runtime.as_ref() == Some(runtime))
         });
+    }
+}
+
+fn lifted_node(write: &Write) -> Option<&String> {
+    match write {
+        Write::Marks { node, marks, .. } if marks.is_lift => Some(node),
+        _ => None,
     }
 }
 

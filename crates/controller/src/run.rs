@@ -25,6 +25,11 @@ pub struct Settings {
     /// Shimwright's own image, which probe Pods run. Without it, nodes prove their handlers with a
     /// container outside Kubernetes, and say so.
     pub probe_image: Option<String>,
+    /// The architectures that the installer's image is for. A node of another is Ineligible. With
+    /// none, every node is tried.
+    pub architectures: Vec<String>,
+    /// A Role in `namespace` that installers are bound to. It is kept to the Secrets that runtimes name.
+    pub secret_role: Option<String>,
 }
 
 impl Settings {
@@ -38,6 +43,8 @@ impl Settings {
             identity: identity.into(),
             builder_image: Self::BUILDER_IMAGE.to_owned(),
             probe_image: None,
+            architectures: Vec::new(),
+            secret_role: None,
         }
     }
 }

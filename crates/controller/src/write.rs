@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use k8s_openapi::api::rbac::v1::Role;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::{self, Recorder, Reporter};
 use kube::runtime::watcher::Event;
@@ -44,6 +45,9 @@ pub(crate) enum Write {
     ProbeClass(runtime_class::Write),
     StartProbe(Box<Pod>),
     EndProbe(Box<Pod>),
+    SecretRole(Box<Role>),
+    /// Deletes one of the operator's own pods, for its Deployment to replace.
+    MoveOperator(Box<Pod>),
     /// Replaces `spec.probes` of a node's NodeInstallation.
     Answers {
         node: String,
@@ -115,7 +119,10 @@ impl Write {
             Self::ProbeClass(Create(class) | Update(class) | Delete(class)) => {
                 format!("RuntimeClass {}", class.name_any())
             }
-            Self::StartProbe(pod) | Self::EndProbe(pod) => format!("Pod {}", pod.name_any()),
+            Self::SecretRole(role) => format!("Role {}", role.name_any()),
+            Self::StartProbe(pod) | Self::EndProbe(pod) | Self::MoveOperator(pod) => {
+                format!("Pod {}", pod.name_any())
+            }
             Self::Answers { node, .. } => format!("answers in NodeInstallation {node}"),
             Self::Event(_, it) => format!("Event {}", it.reason),
         }
@@ -190,6 +197,15 @@ impl Writer {
                 any_version.metadata.resource_version = None;
                 delete(Api::namespaced(client, &self.namespace), &any_version).await?;
                 News::ProbePod(Event::Delete((**pod).clone()).into())
+            }
+            Write::SecretRole(role) => News::SecretRole(
+                store(Api::namespaced(client, &self.namespace), &**role).await?.into(),
+            ),
+            Write::MoveOperator(pod) => {
+                delete(Api::namespaced(client, &self.namespace), &**pod).await?;
+                // It counts as one that is not ready until its successor can be seen.
+                let ending = Pod { status: None, ..(**pod).clone() };
+                News::OperatorPod(Event::Apply(ending).into())
             }
             Write::Record(it) => {
                 News::Revision(store(Api::namespaced(client, &self.namespace), it).await?)

@@ -71,7 +71,7 @@ fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value,
     let mut build = Value::Null;
     if !source.peek(&at("build")).is_null() {
         let config_map: String = source.require(&at("build/dockerfileConfigMap/name"))?;
-        source.note(&at("build"), format_args!("copy the ConfigMap {config_map} to Shimwright's namespace, and set secretRef if pushing needs a login"));
+        source.note(&at("build"), format_args!("copy the ConfigMap {config_map} to Shimwright's namespace, and set pushSecretRef if pushing needs a login"));
         let mut arguments = BTreeMap::new();
         for item in source.items(&at("build/buildArgs"))? {
             let value = templated(source, &format!("{item}/value"))?;

@@ -65,7 +65,7 @@ impl Pki {
     }
 }
 
-fn certificate(dir: &Path, name: &str, subject: &str) -> Command {
+pub(crate) fn certificate(dir: &Path, name: &str, subject: &str) -> Command {
     let mut command = Command::new("openssl");
     command.args(["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
     command.args(["-nodes", "-days", "365", "-subj", subject]);

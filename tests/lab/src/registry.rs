@@ -2,12 +2,12 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 use std::thread;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_image::Image;
 
 use crate::control_plane::{ADDRESS, SERVICE_ADDRESS};
@@ -38,28 +38,50 @@ pub struct SigningKey {
 impl Lab {
     /// Starts another.
     pub fn private_registry(&self) -> Result<PrivateRegistry<'_>> {
+        let (registry, pki) = (self.claim_registry()?, self.pki());
+        let tls = json!({"certificate": pki.file("server.crt"), "key": pki.file("server.key")});
+        registry.configure(&registry.dir(), &tls)?;
+        registry.start().map(|()| registry)
+    }
+
+    fn claim_registry(&self) -> Result<PrivateRegistry<'_>> {
         files::make_dir(&self.dir().join("registries"))?;
         // Making the directory claims the port, even among threads.
         let mut all = (5001..6000).map(|port| PrivateRegistry { lab: self, port });
-        let registry =
-            all.find(|it| std::fs::create_dir(it.dir()).is_ok()).ok_or(LabError::Full)?;
-        let (dir, pki) = (registry.dir(), self.pki());
-        let config = json!({
-            "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": dir}},
-            "auth": {"htpasswd": {"realm": "lab", "path": dir.join("users")}},
-            "http": {
-                "addr": format!("0.0.0.0:{}", registry.port),
-                "tls": {"certificate": pki.file("server.crt"), "key": pki.file("server.key")},
-            },
-        });
-        files::write(&dir.join("users"), format!("{USER}:{PASSWORD_HASH}\n"))?;
-        files::write(&dir.join("config.json"), config.to_string())?;
-        registry.start().map(|()| registry)
+        all.find(|registry| std::fs::create_dir(registry.dir()).is_ok()).ok_or(LabError::Full)
     }
 }
 
 impl PrivateRegistry<'_> {
+    fn configure(&self, storage: &Path, tls: &Value) -> Result {
+        let dir = self.dir();
+        let config = json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": storage}},
+            "auth": {"htpasswd": {"realm": "lab", "path": dir.join("users")}},
+            "http": {"addr": format!("0.0.0.0:{}", self.port), "tls": tls},
+        });
+        files::write(&dir.join("users"), format!("{USER}:{PASSWORD_HASH}\n"))?;
+        files::write(&dir.join("config.json"), config.to_string())
+    }
+
+    /// Starts another with the same images, which also wants a client certificate of the lab's
+    /// authority. Its own is self-signed for `name`, as `openssl req -x509` makes it, and is given too.
+    pub fn twin_that_wants_a_certificate(
+        &self,
+        name: &str,
+    ) -> Result<(PrivateRegistry<'_>, String)> {
+        let twin = self.lab.claim_registry()?;
+        let mut openssl = crate::pki::certificate(&twin.dir(), "own", &format!("/CN={name}"));
+        openssl.args(["-addext", &format!("subjectAltName=DNS:{name}")]).run()?;
+        let [certificate, key] = ["own.crt", "own.key"].map(|file| twin.dir().join(file));
+        let tls =
+            json!({"certificate": certificate, "key": key, "clientcas": [self.lab.authority()]});
+        twin.configure(&self.dir(), &tls)?;
+        twin.start()?;
+        Ok((twin, files::read_text(&certificate)?))
+    }
+
     /// Its address and port.
     pub fn host(&self) -> String {
         format!("{ADDRESS}:{}", self.port)
@@ -80,7 +102,9 @@ impl PrivateRegistry<'_> {
         )?;
         let url = format!("https://{}/", self.host());
         eventually("a private registry", || {
-            self.lab.sandbox.on_network("curl").args(["--insecure", &url]).run()
+            let mut curl = self.lab.sandbox.on_network("curl");
+            curl.arg("--cert").arg(self.lab.pki().file("admin.crt"));
+            curl.arg("--key").arg(self.lab.pki().file("admin.key")).args(["--insecure", &url]).run()
         })
     }
 

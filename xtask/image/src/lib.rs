@@ -27,6 +27,7 @@ pub struct Image {
     entries: Layer,
     architecture: Option<&'static str>,
     command: Vec<String>,
+    variables: Vec<String>,
     user: Option<u32>,
 }
 
@@ -71,6 +72,13 @@ impl Image {
         self
     }
 
+    /// Adds a variable to its containers' environment.
+    #[must_use]
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.push(format!("{name}={value}"));
+        self
+    }
+
     /// Sets the user and group that it runs as.
     pub fn user(mut self, id: u32) -> Self {
         self.user = Some(id);
@@ -93,11 +101,12 @@ impl Image {
             layers.push(blob(archive, "layer.v1.tar+gzip", &compressed.finish()?)?);
         }
         let architecture = self.architecture.unwrap_or(ARCHITECTURE);
+        let variables = [&["PATH=/usr/bin:/bin".to_owned()], &self.variables[..]].concat();
         let config = json!({
             "architecture": architecture,
             "os": "linux",
             "config": {
-                "Env": ["PATH=/usr/bin:/bin"],
+                "Env": variables,
                 "Cmd": self.command,
                 "User": self.user.map(|id| format!("{id}:{id}")).unwrap_or_default(),
             },

@@ -116,6 +116,11 @@ pub(super) async fn runtimes(cluster: &Cluster, check: &mut Check<'_>) -> Result
             format_args!("shimwright status {}", view.name),
         );
     }
+    for view in &views {
+        if let Some(stuck) = &view.stuck {
+            check.add(Warning, format_args!("{}: {stuck}", view.name), "see docs/autoscalers.md");
+        }
+    }
     let ready = views.iter().filter(|it| it.state == State::Ready).count();
     Ok(format!("{ready} ready, and {} under way", views.len() - ready))
 }

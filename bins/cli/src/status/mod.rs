@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ListParams;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -174,7 +174,7 @@ pub(crate) async fn watch(
         watcher::Config::default().fields(&format!("metadata.name={it}"))
     });
     let mut events =
-        pin!(watcher(Api::<Runtime>::all(cluster.client.clone()), config).default_backoff());
+        pin!(shimwright_lists::watch(Api::<Runtime>::all(cluster.client.clone()), config));
     let (mut reasons, mut screen, mut listed) =
         (Reasons::default(), Screen::default(), BTreeMap::new());
     loop {

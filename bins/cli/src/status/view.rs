@@ -25,6 +25,9 @@ pub(crate) struct View {
     pub(crate) name: String,
     pub(crate) state: State,
     pub(crate) message: String,
+    /// Which nodes are stuck behind a startup taint, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stuck: Option<String>,
     revision: Option<Revision>,
     nodes: NodeCounts,
     phases: Vec<PhaseSummary>,
@@ -75,7 +78,9 @@ impl View {
             }
         }
         let ready = status.conditions.iter().find(|it| it.type_ == "Ready").filter(|_| is_current);
+        let stuck = status.conditions.iter().find(|condition| condition.type_ == "NodesStuck");
         Self {
+            stuck: stuck.map(|condition| condition.message.clone()),
             name: runtime.name_any(),
             state,
             message: ready.map_or("waiting for the operator".to_owned(), |it| it.message.clone()),

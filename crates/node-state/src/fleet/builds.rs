@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use shimwright_api::{
-    Arch, Assignment, Build, ImageName, Name, Phase, SecretName, Text, Variables,
+    Arch, Assignment, Build, Digest, ImageName, MAX_BUILT_IMAGES, Name, Phase, Pin, SecretName,
+    Text, Variables,
 };
 
 use super::standing::Standing;
@@ -19,8 +20,10 @@ pub struct BuildOrder<'a> {
     pub name: String,
     /// The image to push.
     pub image: ImageName,
-    /// The Secret to pull and push with.
-    pub secret: Option<&'a SecretName>,
+    /// The Secret to push with.
+    pub push_secret: Option<&'a SecretName>,
+    /// The Secret for the Dockerfile's own pulls. It is never the one that pushes.
+    pub pull_secret: Option<&'a SecretName>,
     /// The architecture to build on.
     pub arch: Arch,
     /// How to build.
@@ -56,6 +59,8 @@ pub struct BuildPlan<'a> {
 pub(super) struct Builds<'a> {
     orders: BTreeMap<(String, String), BuildOrder<'a>>,
     jobs: Option<&'a BTreeMap<String, BuildState>>,
+    /// What builds have pushed, the latest last.
+    pub(super) images: Vec<Pin>,
 }
 
 /// A node's missing image, and its Job if there is one yet.
@@ -69,9 +74,19 @@ fn kind_of<'a>(node: &Node<'a>) -> (&'a str, &'a str) {
     (node.kernel, node.label("kubernetes.io/arch").unwrap_or_default())
 }
 
+/// A kubelet may report anything, and a Dockerfile puts its build arguments into shell commands.
+fn is_a_release(kernel: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._+~-".contains(letter);
+    kernel.starts_with(|first: char| first.is_ascii_digit()) && kernel.chars().all(is_plain)
+}
+
 impl<'a> Builds<'a> {
     pub(super) fn of(runtime: &'a Runtime, nodes: &[Node<'_>]) -> Self {
-        let mut builds = Self { jobs: Some(&runtime.builds), ..Self::default() };
+        let mut builds = Self {
+            jobs: Some(&runtime.builds),
+            images: runtime.built_images.clone(),
+            ..Self::default()
+        };
         let Ok((spec, _)) = &runtime.spec else { return builds };
         let Some(modules) = spec.kernel_modules.as_ref().filter(|_| runtime.deleted.is_none())
         else {
@@ -79,7 +94,7 @@ impl<'a> Builds<'a> {
         };
         let kinds = std::collections::BTreeSet::from_iter(nodes.iter().map(kind_of));
         let order = |(kernel, arch): (&str, &str)| {
-            let mapping = modules.mapping_for(kernel)?;
+            let mapping = modules.mapping_for(kernel).filter(|_| is_a_release(kernel))?;
             let (build, key) = (mapping.build.as_ref()?, (kernel.to_owned(), arch.to_owned()));
             let arch: Arch = arch.parse().ok()?;
             let mut variables = Variables::new(String::new(), arch, kernel.to_owned(), false);
@@ -91,7 +106,8 @@ impl<'a> Builds<'a> {
             let mut order = BuildOrder {
                 name: String::new(),
                 image: mapping.image.expand(kernel, arch).ok()?,
-                secret: mapping.secret_ref.as_ref(),
+                push_secret: build.push_secret_ref.as_ref().or(mapping.secret_ref.as_ref()),
+                pull_secret: build.push_secret_ref.as_ref().and(mapping.secret_ref.as_ref()),
                 arch,
                 build,
                 arguments: automatic.into_iter().chain(given).collect(),
@@ -99,8 +115,27 @@ impl<'a> Builds<'a> {
             order.name = order.job_name(&runtime.name, runtime.retry.as_ref());
             Some((key, order))
         };
-        builds.orders = kinds.into_iter().filter_map(order).collect();
+        builds.orders = kinds.iter().copied().filter_map(order).collect();
+        // An image that is no longer built here is whatever its tag says.
+        for (kernel, arch) in kinds {
+            let unbuilt = modules.mapping_for(kernel).filter(|mapping| mapping.build.is_none());
+            let image =
+                unbuilt.and_then(|mapping| mapping.image.expand(kernel, arch.parse().ok()?).ok());
+            builds.images.retain(|pin| Some(&pin.image) != image.as_ref());
+        }
+        builds.note_pushed(&runtime.pushed);
         builds
+    }
+
+    /// Past the limit, the oldest go that no Job has just pushed.
+    fn note_pushed(&mut self, pushed: &BTreeMap<String, Digest>) {
+        let of_order =
+            |order: &BuildOrder<'_>| Some((order.image.clone(), pushed.get(&order.name)?.clone()));
+        let latest =
+            BTreeMap::from_iter(self.orders.values().filter_map(of_order).take(MAX_BUILT_IMAGES));
+        self.images.retain(|pin| !latest.contains_key(&pin.image));
+        self.images.extend(latest.into_iter().map(|(image, digest)| Pin::new(image, digest)));
+        self.images.drain(..self.images.len().saturating_sub(MAX_BUILT_IMAGES));
     }
 
     fn order_for(&self, node: &Node<'_>) -> Option<&BuildOrder<'a>> {
@@ -143,15 +178,19 @@ impl BuildOrder<'_> {
     /// It goes into a label, so it has at most 63 characters.
     fn job_name(&self, runtime: &Name, retry: Option<&Text>) -> String {
         let build = (&self.build.dockerfile_config_map, &self.build.service_account_name);
-        let identity = serde_json::json!([
+        let mut identity = serde_json::json!([
             runtime,
             retry,
             self.image,
-            self.secret,
+            self.push_secret,
             self.arch,
             build,
             self.arguments
         ]);
+        // Left out where there is none, so that a Job of Shimwright 0.1 keeps its name.
+        if let Some(secret) = self.pull_secret {
+            identity = serde_json::json!([identity, secret]);
+        }
         format!("{runtime:.44}-build-{}", hex::encode(&Sha256::digest(identity.to_string())[..6]))
     }
 }
@@ -169,6 +208,12 @@ impl Awaited<'_> {
     pub(super) fn explain(&self) -> Option<String> {
         let BuildOrder { name, image, build, .. } = self.order;
         let source = &build.dockerfile_config_map;
+        let has_no_login = self.order.push_secret.is_some() && self.order.pull_secret.is_none();
+        let hint = if has_no_login {
+            " To pull a private base image, it needs both secretRef and build.pushSecretRef."
+        } else {
+            ""
+        };
         match self.state {
             Some(BuildState::Succeeded(_)) => None,
             None => Some(format!("{image} is missing, and the Job {name} is to build it")),
@@ -177,7 +222,7 @@ impl Awaited<'_> {
                 Some(format!("the Job {name} is to build {image}, and {why}"))
             }
             Some(BuildState::Failed(log)) => Some(format!(
-                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry. Its log ends:\n{log}"
+                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry.{hint} Its log ends:\n{log}"
             )),
         }
     }

@@ -29,6 +29,8 @@ pub(super) struct Orders {
     pub(super) runtimes: Vec<Assignment>,
     /// Whether they give it a turn, or a repair turn.
     pub(super) start_turn: bool,
+    /// Whether that turn is for more than to wait for pods.
+    pub(super) starts_work: bool,
 }
 
 /// What a node is ready for.
@@ -123,7 +125,8 @@ impl<'a> Dispatcher<'a> {
         // All that change together share one drain, which begins once the last has its files.
         let is_fetched = hold != Some(Hold::Fetch)
             && row.each().all(|(_, it)| !it.fetches_for_drain() || it.has_fetched());
-        let start_turn = !(turns.is_empty() && clearings.is_empty() && repairs.is_empty());
+        let starts_work = !(turns.is_empty() && repairs.is_empty());
+        let start_turn = starts_work || !clearings.is_empty();
         let mut runtimes = Vec::new();
         let mut is_changed =
             start_turn || row.node.installation.is_some_and(|it| it.spec.runtimes.is_empty());
@@ -142,7 +145,10 @@ impl<'a> Dispatcher<'a> {
                 next => next,
             };
             let is_dropped = standing.is_droppable && readiness.are_labels_settled;
-            is_changed |= is_dropped || next != orders.hold;
+            let lacks_a_build = standing.is_wanted
+                && standing.refusal.is_none()
+                && orders.built_images != self.accounts[index].subject.builds.images;
+            is_changed |= is_dropped || next != orders.hold || lacks_a_build;
             kept.extend((!is_dropped).then_some((index, orders, next)));
         }
         if !is_changed {
@@ -161,6 +167,7 @@ impl<'a> Dispatcher<'a> {
                     Some(self.next_turn(orders.repair_turn.as_ref().max(repaired)));
             }
             orders.hold = next;
+            orders.built_images.clone_from(&self.accounts[index].subject.builds.images);
             runtimes.push(orders);
         }
         for mut clearing in clearings {
@@ -172,7 +179,7 @@ impl<'a> Dispatcher<'a> {
             runtimes.push(turn.orders);
         }
         runtimes.sort_by(|one, other| one.name.cmp(&other.name));
-        Some(Orders { runtimes, start_turn })
+        Some(Orders { runtimes, start_turn, starts_work })
     }
 
     fn next_hold(
@@ -316,6 +323,7 @@ impl<'a> Dispatcher<'a> {
         };
         orders.state = if standing.is_wanted { State::Present } else { State::Absent };
         (orders.turn, orders.repair_turn) = (turn, None);
+        orders.built_images.clone_from(&subject.builds.images);
         // Other work would lose the count of its failures.
         orders.retry = standing
             .orders

@@ -200,6 +200,9 @@ fn orders_of<'a>(
 
 /// What its Node, or its last report, shows that it lacks.
 fn lack(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
+    if let Some(why) = node.why_unfit() {
+        return Some(why);
+    }
     let Requires { containerd, kernel, devices, .. } = &payload.requires;
     let version = node.container_runtime.strip_prefix("containerd://").and_then(|it| {
         let numbers = it.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok());

@@ -21,6 +21,8 @@ pub struct Marks {
     pub unschedulable: Option<bool>,
     /// All its taints, if they change.
     pub taints: Option<Vec<Taint>>,
+    /// Whether it only lifts startup taints. A cloud may refuse that, so nothing else goes with it.
+    pub is_lift: bool,
 }
 
 impl Marks {
@@ -48,6 +50,31 @@ impl Marks {
         let wanted = is_needed.then_some(labels::INSTALLER_VALUE);
         if row.node.label(labels::INSTALLER) != wanted {
             self.labels.insert(labels::INSTALLER.to_owned(), wanted.map(str::to_owned));
+        }
+    }
+
+    pub(super) fn of_lift(left: Vec<Taint>) -> Self {
+        Self { taints: Some(left), is_lift: true, ..Self::default() }
+    }
+
+    /// Keeps autoscalers from removing a node in its turn. What someone else has set stays theirs.
+    pub(super) fn set_protection(&mut self, node: &Node<'_>, is_needed: bool) {
+        match node.annotations.get(labels::PROTECTED) {
+            None if is_needed => {
+                let unset = labels::PROTECTIONS
+                    .into_iter()
+                    .filter(|key| !node.annotations.contains_key(*key));
+                let ours = Vec::from_iter(unset);
+                self.annotations.extend(ours.iter().map(|key| (*key, Some("true".to_owned()))));
+                self.annotations.insert(labels::PROTECTED, Some(ours.join(",")));
+            }
+            Some(ours) if !is_needed => {
+                let is_ours = |key: &&str| ours.split(',').any(|set| set == *key);
+                self.annotations
+                    .extend(labels::PROTECTIONS.into_iter().filter(is_ours).map(|key| (key, None)));
+                self.annotations.insert(labels::PROTECTED, None);
+            }
+            _ => {}
         }
     }
 

@@ -16,12 +16,14 @@ mod model;
 mod node_labels;
 mod node_plan;
 mod pins;
+mod platforms;
 mod pods;
 mod progress;
 mod reservations;
 mod selection;
 mod silenced;
 mod standing;
+mod startup_taints;
 mod subject;
 mod taints;
 mod verdict;
@@ -149,7 +151,8 @@ pub fn plan<'a>(
         pod_watches: Vec::new(),
         deadline: None,
     };
-    let planner = NodePlanner { subjects: &subjects, classes: &classes, present, reservations };
+    let planner =
+        NodePlanner { subjects: &subjects, classes: &classes, present, reservations, now };
     for index in Dispatcher::queue(&rows) {
         planner.add(&rows[index], &mut dispatcher, &mut plan);
     }
@@ -199,6 +202,7 @@ pub fn plan<'a>(
         .chain(reservations.next_expiry())
         .chain(subjects.iter().filter_map(Subject::gives_up_at))
         .chain(nodes.iter().flat_map(|node| node.refusals).map(|refusal| refusal.retry_at))
+        .chain(nodes.iter().filter_map(|node| Some(node.refused_lift?.retry_at)))
         .filter(|at| *at > now)
         .min();
     plan

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
+    Assignment, Digest, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
     NodeRuntimeSpec, Payload, Pin, Removal, ResourceName, Revision, Silenced, Text, Unreadable,
     labels,
 };
@@ -30,6 +30,10 @@ pub struct Runtime {
     pub removal: Removal,
     /// The Jobs that build its module images, by name.
     pub builds: BTreeMap<String, BuildState>,
+    /// The digest that each of those Jobs has pushed.
+    pub pushed: BTreeMap<String, Digest>,
+    /// The built images that its status records.
+    pub built_images: Vec<Pin>,
     /// The silent nodes that its status records.
     pub silenced: Option<Silenced>,
     pins: Vec<Pin>,
@@ -68,6 +72,8 @@ impl Runtime {
             proven: None,
             removal,
             builds: BTreeMap::new(),
+            pushed: BTreeMap::new(),
+            built_images: Vec::new(),
             silenced: None,
             pins: Vec::new(),
             spec,
@@ -77,6 +83,11 @@ impl Runtime {
     /// Its spec, if that can be used.
     pub fn spec(&self) -> Option<&NodeRuntimeSpec> {
         self.spec.as_ref().ok().map(|(spec, _)| spec)
+    }
+
+    /// What its spec asks for, if that can be used.
+    pub fn release(&self) -> Option<&Release> {
+        self.spec.as_ref().ok().map(|(_, release)| release)
     }
 
     /// The digests that it was given.
@@ -108,7 +119,7 @@ pub struct Node<'a> {
     pub name: &'a str,
     /// Its labels.
     pub labels: &'a dyn NodeLabels,
-    /// Its annotations. Only Shimwright's are read.
+    /// Its annotations. Only Shimwright's are read, and those that keep an autoscaler away.
     pub annotations: &'a BTreeMap<String, String>,
     /// Its taints.
     pub taints: &'a [Taint],
@@ -138,6 +149,10 @@ pub struct Node<'a> {
     pub unreadable: &'a [Unreadable],
     /// The writes for it that the API server has refused.
     pub refusals: &'a [Refusal],
+    /// The API server's refusal to lift a startup taint, which holds up nothing else.
+    pub refused_lift: Option<&'a Refusal>,
+    /// The architectures that Shimwright's image is for, if they are known.
+    pub image_architectures: &'a [String],
 }
 
 /// A write for one node that the API server refused.
@@ -172,7 +187,17 @@ impl<'a> Node<'a> {
             is_unreachable: false,
             unreadable: &[],
             refusals: &[],
+            refused_lift: None,
+            image_architectures: &[],
         }
+    }
+
+    /// Why no installer can run on it. One that has reported shows that it can.
+    pub fn why_unfit(&self) -> Option<String> {
+        if self.status().is_some() {
+            return None;
+        }
+        super::platforms::why_unfit(self.labels, self.image_architectures)
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&'a str> {

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::Assignment;
+use k8s_openapi::jiff::Timestamp;
+use shimwright_api::{Assignment, labels};
 
 use super::clearance::Clearance;
 use super::dispatch::{Dispatcher, Readiness};
 use super::node_labels::LabelPlan;
 use super::subject::Subject;
-use super::{Classes, Evictions, Marks, Plan, PresentClass, Reservations, Reserved, Row, taints};
+use super::{
+    Classes, Evictions, Marks, Plan, PresentClass, Reservations, Reserved, Row, startup_taints,
+    taints,
+};
 
 /// The writes for one node. Its orders go first, and its marks only if that worked.
 #[derive(Debug, PartialEq)]
@@ -32,6 +36,7 @@ pub(super) struct NodePlanner<'p> {
     pub(super) classes: &'p [Classes<'p>],
     pub(super) present: &'p [PresentClass<'p>],
     pub(super) reservations: &'p Reservations,
+    pub(super) now: Timestamp,
 }
 
 impl NodePlanner<'_> {
@@ -42,7 +47,7 @@ impl NodePlanner<'_> {
         dispatcher: &mut Dispatcher<'d>,
         plan: &mut Plan<'a>,
     ) {
-        let Self { subjects, classes, present, reservations } = *self;
+        let Self { subjects, classes, present, reservations, now } = *self;
         let node = row.node;
         // What it serves is not known, and orders that were read in part cannot be written back.
         if !node.unreadable.is_empty() {
@@ -52,7 +57,7 @@ impl NodePlanner<'_> {
         let evictions = Evictions::on(row, subjects, present);
         let mut marks = Marks::of_labels(node, &label_plan);
         let steering = taints::steering(row, subjects, classes, &label_plan, evictions.as_ref());
-        marks.taints = taints::next(row, subjects, steering);
+        marks.taints = taints::next(row, steering);
 
         let has_no_pods_left = node.evicting.is_some_and(|(under_way, left)| {
             Some(under_way) == evictions.as_ref() && left.is_empty()
@@ -67,6 +72,10 @@ impl NodePlanner<'_> {
             .filter(|orders| !(orders.runtimes.is_empty() && reservations.may_recreate(node.name)));
         marks.set_installer(row, node.installation.is_some() || orders.is_some());
         marks.set_cordon(row);
+        let is_at_work = row.each().any(|(_, standing)| standing.is_at_work())
+            || orders.as_ref().is_some_and(|orders| orders.starts_work)
+            || row.reserved && node.annotations.contains_key(labels::PROTECTED);
+        marks.set_protection(node, is_at_work);
 
         let turns_on_pods = row.each().any(|(index, standing)| {
             let is_decided =
@@ -90,7 +99,8 @@ impl NodePlanner<'_> {
         if marks.adds_a_class() {
             reserve.push(Reserved::ReadyLabel);
         }
-        let marks = (marks != Marks::default()).then_some(marks);
+        let lift = || startup_taints::lifted(row, subjects, now).map(Marks::of_lift);
+        let marks = (marks != Marks::default()).then_some(marks).or_else(lift);
         if orders.is_some() || marks.is_some() {
             plan.nodes.push(NodePlan {
                 name: node.name,

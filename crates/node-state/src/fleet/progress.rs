@@ -23,6 +23,9 @@ pub struct Progress {
     revision: Option<Revision>,
     proven: Option<Revision>,
     images: Vec<Pin>,
+    built_images: Vec<Pin>,
+    /// What to say, if nodes are stuck behind a startup taint.
+    stuck: Option<String>,
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
     silenced: Option<Silenced>,
@@ -159,6 +162,8 @@ impl Progress {
                 .filter(|it| super::model::is_pinned(&it.payload))
                 .map(|it| it.revision.clone()),
             images: subject.pins.clone(),
+            built_images: subject.builds.images.clone(),
+            stuck: super::startup_taints::describe_stuck(subject, standings, queue.is_halted),
             proven: subject.proven.map(|it| it.0.revision.clone()),
             silenced: super::silenced::to_record(subject, standings),
             verdict: evidence.judge(),
@@ -209,6 +214,7 @@ impl Progress {
         status.revision = self.revision.clone();
         status.proven_revision = self.proven.clone();
         status.images = self.images.clone();
+        status.built_images = self.built_images.clone();
         status.silenced = self.silenced.clone();
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
@@ -219,6 +225,11 @@ impl Progress {
             Kind::Stalled => status.conditions.push(condition("Stalled", true)),
             Kind::Ready | Kind::Idle => {}
         }
+        status.conditions.extend(self.stuck.as_ref().map(|message| Condition {
+            reason: "StartupTaintStays".to_owned(),
+            message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+            ..condition("NodesStuck", true)
+        }));
         status
     }
 }

@@ -74,6 +74,8 @@ pub(super) struct Standing<'a> {
     pub(super) refusal: Option<&'a Refusal>,
     /// Why its orders, or its report, cannot be read.
     pub(super) unreadable: Option<&'a Unreadable>,
+    /// Whether no installer can run on the node.
+    is_unfit: bool,
     takes_orders: bool,
     /// Whether `removal` has pods waited for, and not evicted.
     spares_pods: bool,
@@ -118,9 +120,15 @@ impl<'a> Standing<'a> {
                 Some(runtime) => subject.name == runtime.as_str(),
                 None => orders.is_some(),
             }),
+            is_unfit: is_wanted && node.why_unfit().is_some(),
             takes_orders: node.takes_orders(),
             spares_pods: subject.removal.pods == PodPolicy::Wait,
         };
+        if standing.is_unfit {
+            (standing.phase, standing.is_outdated) = (Phase::Ineligible, false);
+            standing.is_droppable = orders.is_some();
+            return Some(standing);
+        }
         let Some(orders) = orders else {
             return (is_wanted || standing.unreadable.is_some()).then_some(standing);
         };
@@ -281,6 +289,11 @@ impl<'a> Standing<'a> {
         self.is_in_flight() || self.is_under_way || self.is_repairing || may_still_begin
     }
 
+    /// Whether it is being changed, and is still expected to finish.
+    pub(super) fn is_at_work(&self) -> bool {
+        (self.is_in_flight() && self.deadline.is_some() || self.awaits_repair()) && !self.is_silent
+    }
+
     /// Whether it has orders that take a class away, and is to be rid of that class's pods first.
     pub(super) fn is_clearing(&self) -> bool {
         self.activity == Activity::Parked
@@ -403,6 +416,9 @@ impl<'a> Standing<'a> {
 
     /// Why the node is in its phase, if it is for a reason of its own.
     pub(super) fn explain(&self, subject: &Subject<'_>, node: &Node<'_>) -> Option<String> {
+        if self.is_unfit {
+            return node.why_unfit();
+        }
         if self.is_silent {
             return Some(SILENCE.to_owned());
         }

@@ -1,6 +1,4 @@
-//! A Node's taints: the startup taints that are lifted, and ours, which steers new pods away.
-
-use std::collections::BTreeSet;
+//! Our own taint on a Node, which steers new pods away.
 
 use k8s_openapi::api::core::v1::Taint;
 use shimwright_api::{TaintEffect, labels};
@@ -11,24 +9,10 @@ use super::subject::Subject;
 use super::{Classes, Evictions, Row};
 
 /// All the taints that the node is to have, if they differ from those that it has.
-pub(super) fn next(
-    row: &Row<'_, '_>,
-    subjects: &[Subject<'_>],
-    steering: Option<TaintEffect>,
-) -> Option<Vec<Taint>> {
-    let (mut lifted, mut unproven) = (BTreeSet::new(), BTreeSet::new());
-    for (index, _) in row.each().filter(|(_, standing)| standing.is_wanted) {
-        let subject = &subjects[index];
-        for key in subject.spec.iter().flat_map(|spec| &spec.scheduling.startup_taints) {
-            let keys = if subject.is_ready_on(row.node) { &mut lifted } else { &mut unproven };
-            keys.insert(key.as_str());
-        }
-    }
+pub(super) fn next(row: &Row<'_, '_>, steering: Option<TaintEffect>) -> Option<Vec<Taint>> {
     let effect = steering.map(|effect| effect.to_string());
-    let stays = |taint: &&Taint| match taint.key.as_str() {
-        labels::UNAVAILABLE => effect.as_ref() == Some(&taint.effect),
-        key => !lifted.contains(key) || unproven.contains(key),
-    };
+    let stays =
+        |taint: &&Taint| taint.key != labels::UNAVAILABLE || effect.as_ref() == Some(&taint.effect);
     let mut taints: Vec<_> = row.node.taints.iter().filter(stays).cloned().collect();
     if let Some(effect) = effect
         && taints.iter().all(|taint| taint.key != labels::UNAVAILABLE)

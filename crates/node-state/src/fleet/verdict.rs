@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::{HandlerProof, NodeCounts, Phase, PhaseSummary};
+use shimwright_api::{HandlerProof, NodeCounts, Phase, PhaseSummary, SchedulingMode};
 
 use super::progress::Queue;
 use super::standing::Obstacle;
@@ -138,6 +138,20 @@ impl Evidence<'_> {
                 headline,
                 &[FailedToUninstall, WaitingToUninstall],
             );
+        }
+        // The workload that would make the first node may be waiting for this very condition.
+        let grows_from_zero =
+            subject.spec.is_some_and(|spec| spec.scheduling.mode == SchedulingMode::NodeSelector);
+        if total == leaving && grows_from_zero {
+            let (kind, state) = if self.classes_exist {
+                (Kind::Ready, "exist")
+            } else {
+                (Kind::Reconciling, "are being made")
+            };
+            let why = format!(
+                "nodeSelector matches no Linux node yet, and the classes for its pool {state}"
+            );
+            return self.verdict(kind, "NoNodes", why, &[]);
         }
         if total == leaving {
             return self.verdict(

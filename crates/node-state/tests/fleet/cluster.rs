@@ -20,8 +20,11 @@ pub(crate) const READY: &str = "class.shimwright.dev/vm";
 #[derive(Default)]
 pub(crate) struct Machine {
     pub(crate) labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    taints: Vec<Taint>,
+    pub(crate) annotations: BTreeMap<String, String>,
+    pub(crate) taints: Vec<Taint>,
+    /// As AKS does for the taints of a node pool.
+    pub(crate) refuses_lifts: bool,
+    refused_lift: Option<Refusal>,
     pub(crate) is_not_ready: bool,
     pub(crate) is_unreachable: bool,
     pub(crate) boot: &'static str,
@@ -84,6 +87,11 @@ impl Machine {
     }
 
     fn take(&mut self, name: &str, orders: Option<Vec<Assignment>>, marks: Marks) {
+        if marks.is_lift && self.refuses_lifts {
+            let message = "the pool's taints are managed".to_owned();
+            self.refused_lift = Some(Refusal { runtime: None, message, retry_at: Timestamp::MAX });
+            return;
+        }
         if let Some(orders) = orders {
             let status = self.installation.take().and_then(|earlier| earlier.status);
             let new = NodeInstallation::new(name, NodeInstallationSpec::new(orders));
@@ -174,6 +182,13 @@ impl Cluster {
         cluster
     }
 
+    /// Adds a Linux node with more labels, and plans nothing yet.
+    pub(crate) fn add(&mut self, name: &'static str, more: &[(&str, &str)]) -> &mut Machine {
+        let labels = [("kubernetes.io/os", "linux")].iter().chain(more);
+        let labels = labels.map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect();
+        self.nodes.entry(name).or_insert(Machine { labels, boot: "first", ..Machine::default() })
+    }
+
     pub(crate) fn node(&mut self, name: &str) -> &mut Machine {
         self.nodes.get_mut(name).unwrap()
     }
@@ -241,12 +256,14 @@ impl Cluster {
             .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)
             .map(|(name, node)| (*name, NodePods::current(node.pods.clone())))
             .collect();
-        let mut nodes = Vec::new();
+        let (mut nodes, built_for) = (Vec::new(), ["amd64".to_owned()]);
         for (name, machine) in &self.nodes {
             let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
             (node.annotations, node.taints) = (&machine.annotations, &machine.taints);
             (node.installation, node.pods) = (machine.installation.as_ref(), pods.get(name));
             (node.unreadable, node.refusals) = (&machine.unreadable, &machine.refusals);
+            (node.refused_lift, node.image_architectures) =
+                (machine.refused_lift.as_ref(), &built_for);
             node.is_unreachable = machine.is_unreachable;
             nodes.push(node);
         }

@@ -15,8 +15,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No node takes the pods of {{ $labels.runtime }}."
+      - alert: ShimwrightNodeIsStuckBehindTaint
+        expr: max by (runtime) (shimwright_runtime_condition{condition="NodesStuck"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node keeps a startup taint of {{ $labels.runtime }}, and takes no pods. See shimwright doctor."
       - alert: ShimwrightHasNoLeader
-        expr: absent(shimwright_leader == 1)
+        # Only where the operator has been scraped at all.
+        expr: absent(shimwright_leader == 1) and on () count(last_over_time(shimwright_leader[7d])) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

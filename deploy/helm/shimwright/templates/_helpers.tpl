@@ -1,5 +1,31 @@
+{{/* `helm upgrade --reuse-values` brings no value that is newer than the installed chart, so each of
+those has its default in the templates too. */}}
+
+{{/* Takes a list: the root context, and an image's name. */}}
+{{- define "shimwright.inRegistry" -}}
+{{- with ((first .).Values.global).imageRegistry -}}
+{{ trimSuffix "/" . }}/{{ regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" (last $) "" }}
+{{- else -}}
+{{ last . }}
+{{- end -}}
+{{- end }}
+
 {{- define "shimwright.image" -}}
-{{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $name := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+{{ include "shimwright.inRegistry" (list . $name) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "shimwright.builderImage" -}}
+{{ include "shimwright.inRegistry" (list . .Values.builder.image) }}
+{{- end }}
+
+{{/* As JSON. Parent charts write a global one as a name, or as an object that has one. */}}
+{{- define "shimwright.pullSecrets" -}}
+{{- $all := list -}}
+{{- range concat (.Values.imagePullSecrets | default list) ((.Values.global).imagePullSecrets | default list) -}}
+{{- $all = append $all (kindIs "string" . | ternary (dict "name" .) .) -}}
+{{- end -}}
+{{ uniq $all | toJson }}
 {{- end }}
 
 {{/* Each of the rest takes a list: the root context, and a component such as "operator". */}}
@@ -9,18 +35,31 @@ app.kubernetes.io/name: shimwright
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* The user's labels never replace one of these, which selectors and the command go by. */}}
 {{- define "shimwright.labels" -}}
 {{- $ := first . -}}
-{{ include "shimwright.selector" . }}
-app.kubernetes.io/instance: {{ $.Release.Name | quote }}
-app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- $own := include "shimwright.selector" . | fromYaml -}}
+{{- $release := dict "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/version" $.Chart.AppVersion "app.kubernetes.io/managed-by" $.Release.Service -}}
+{{ merge $own $release ($.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* A third item of the list, before the component, has annotations of the chart's own. */}}
+{{- define "shimwright.podMetadata" -}}
+{{- $ := first . -}}
+{{- $values := get $.Values (last .) -}}
+labels: {{ merge (include "shimwright.labels" . | fromYaml) ($values.podLabels | default dict) ($.Values.podLabels | default dict) | toJson }}
+{{- with merge (dict) (index . 1) ($values.podAnnotations | default dict) ($.Values.podAnnotations | default dict) }}
+annotations: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{/* Names are fixed, so Helm refuses a second release: two would fight over the nodes. */}}
 {{- define "shimwright.metadata" -}}
 name: shimwright-{{ last . }}
 labels: {{- include "shimwright.labels" . | nindent 2 }}
+{{- with (first .).Values.commonAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "shimwright.account" -}}
@@ -60,9 +99,7 @@ subjects:
 {{- $ := first . -}}
 serviceAccountName: shimwright-{{ last . }}
 enableServiceLinks: false
-{{- with $.Values.imagePullSecrets }}
-imagePullSecrets: {{ toJson . }}
-{{- end }}
+imagePullSecrets: {{ include "shimwright.pullSecrets" $ }}
 {{- with (get $.Values (last .)).priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}

@@ -4,7 +4,7 @@ kind: ServiceAccount
 metadata:
   {{- include "shimwright.metadata" $builder | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
-imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+imagePullSecrets: {{ include "shimwright.pullSecrets" . }}
 ---
 {{- $downloads := .Values.downloads }}
 {{- $registries := dict }}

@@ -21,14 +21,17 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "shimwright.metadata" $installer | nindent 2 }}
+  {{- include "shimwright.metadata" (list . "secrets") | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get] # those that a secretRef names
+# The operator writes its rules: `get` for each Secret that a secretRef names.
 ---
-{{ include "shimwright.binding" $installer }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "shimwright.metadata" (list . "secrets") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shimwright-secrets}
+subjects: [{kind: ServiceAccount, name: shimwright-installer, namespace: {{ .Release.Namespace | quote }}}]
 {{- $downloads := .Values.downloads }}
 {{- $private := pick $downloads "proxy" "caBundle" }}
 {{- $hasPrivate := or $downloads.proxy $downloads.caBundle }}
@@ -53,20 +56,23 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 spec:
   updateStrategy:
-    rollingUpdate: {maxUnavailable: 10%}
+    rollingUpdate: {maxUnavailable: {{ .Values.installer.maxUnavailable | default "10%" | toJson }}}
   selector:
     matchLabels: {{- include "shimwright.selector" $installer | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "shimwright.labels" $installer | nindent 8 }}
-      {{- if $hasPrivate }}
-      annotations:
-        shimwright.dev/downloads: {{ toJson $private | sha256sum | quote }}
-      {{- end }}
+    {{- $own := $hasPrivate | empty | ternary dict (dict "shimwright.dev/downloads" (toJson $private | sha256sum)) }}
+    metadata: {{- include "shimwright.podMetadata" (list . $own "installer") | nindent 6 }}
     spec:
       {{- include "shimwright.pod" $installer | nindent 6 }}
       # The operator puts this label on the nodes that have work, and takes it off last.
       nodeSelector: {shimwright.dev/installer: "true"}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations: [{operator: Exists}]
       # To find containerd's process from its socket.
       hostPID: true
@@ -116,9 +122,9 @@ spec:
             {{- if $downloads.caBundle }}
             - {name: authorities, mountPath: /authorities, readOnly: true}
             {{- end }}
-{{- if .Capabilities.APIVersions.Has "networking.gke.io/v1" }}
 ---
-# GKE admits pods of a critical priority only to a namespace that has a quota for them.
+# GKE admits pods of a critical priority only to a namespace that has a quota for them. It is
+# made everywhere, since `helm template` cannot tell where its output goes.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -129,4 +135,3 @@ spec:
   scopeSelector:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
-{{- end }}

@@ -51,10 +51,14 @@ rules:
     verbs: [list, watch, create, delete] # builds of kernel modules
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete] # probes
+    verbs: [create, delete] # probes, and its own pods on a runtime's node
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch] # why a probe does not start
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [shimwright-secrets]
+    verbs: [list, watch, update, escalate] # escalate: it grants reads that it does not have itself
 ---
 {{ include "shimwright.binding" $operator }}
 ---
@@ -78,25 +82,58 @@ spec:
   selector:
     matchLabels: {{- include "shimwright.selector" $operator | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "shimwright.labels" $operator | nindent 8 }}
+    metadata: {{- include "shimwright.podMetadata" (list . dict "operator") | nindent 6 }}
     spec:
       {{- include "shimwright.pod" $operator | nindent 6 }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
+      {{- $tolerations := .Values.operator.tolerations | default list }}
+      {{- range concat (list "shimwright.dev/startup" "startup-taint.cluster-autoscaler.kubernetes.io/shimwright" "startup-taint.cluster-autoscaler.kubernetes.io/kata") (.Values.operator.startupTaints | default list) | uniq }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+      {{- end }}
+      {{- with .Values.operator.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
+      {{- $tolerations = append $tolerations (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists" "effect" "NoSchedule") }}
+      affinity:
+        nodeAffinity:
+          {{- with .Values.image.architectures }}
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: kubernetes.io/arch, operator: In, values: {{ toJson . }}}]
+          {{- end }}
+          # Its token is root on every node, so it keeps off those that run sandboxes. A node may
+          # also lack the label because the image is not for it, or it is no real node.
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: shimwright.dev/installer, operator: DoesNotExist}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
+                  - {key: kubernetes.io/arch, operator: In, values: {{ .Values.image.architectures | default (list "amd64") | toJson }}}
+      {{- end }}
+      tolerations: {{ toJson $tolerations }}
+      {{- with .Values.operator.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- else }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
+          # At 1, the scheduler would value a node of its own as highly as one with no sandboxes.
+          maxSkew: 3
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "shimwright.selector" $operator | nindent 14 }}
+      {{- end }}
       containers:
         - {{- include "shimwright.container" $operator | nindent 10 }}
           args:
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
-            - {{ printf "--builder-image=%s" .Values.builder.image | quote }}
+            - {{ printf "--builder-image=%s" (include "shimwright.builderImage" .) | quote }}
             - {{ printf "--probe-image=%s" (include "shimwright.image" .) | quote }}
+            - --secret-role=shimwright-secrets
+            {{- with .Values.image.architectures }}
+            - --architectures={{ join "," . }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

@@ -4,7 +4,7 @@ kind: ServiceAccount
 metadata:
   {{- include "shimwright.metadata" $probe | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
-imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+imagePullSecrets: {{ include "shimwright.pullSecrets" . }}
 ---
 # Below the -10 under which the cluster autoscaler adds no node for a pod.
 apiVersion: scheduling.k8s.io/v1

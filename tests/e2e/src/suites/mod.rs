@@ -3,6 +3,7 @@
 mod api;
 mod catalog;
 mod classes;
+mod clouds;
 mod command;
 mod configs;
 mod crashes;
@@ -27,6 +28,7 @@ mod onload;
 mod operator;
 mod proofs;
 mod real;
+mod registries;
 mod rehearsals;
 mod removal;
 mod repairs;
@@ -34,6 +36,7 @@ mod replacement;
 mod requests;
 mod restarts;
 mod rollouts;
+mod security;
 mod snapshotters;
 mod standalone;
 mod takeover;
@@ -59,6 +62,9 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         takeover::TESTS,
         requests::TESTS,
         images::TESTS,
+        security::TESTS,
+        registries::TESTS,
+        clouds::TESTS,
         snapshotters::TESTS,
         replacement::TESTS,
         labels::TESTS,

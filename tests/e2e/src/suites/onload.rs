@@ -8,7 +8,7 @@ use shimwright_image::Image;
 use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{
-    BUSYBOX_IMAGE, Containerd, NAMESPACE, Node, PASSWORD, REGISTRY, USER, eventually,
+    BUSYBOX_IMAGE, Containerd, NAMESPACE, Node, PASSWORD, REGISTRY, Run, USER, eventually,
 };
 
 use super::lifecycle::assert_nothing_is_left;
@@ -218,7 +218,14 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     let mapping = mapping(&mut runtime);
     mapping["secretRef"] = json!(super::images::secret(scene, "docker-registry", &login)?);
     mapping["image"] = json!(format!("{host}/modules:$(kernel)"));
-    mapping["build"] = json!({"dockerfileConfigMap": name, "args": {"SCRIPT": script}});
+    let pusher = scene.name("pusher");
+    scene
+        .lab
+        .kubectl(&["create", "secret", "docker-registry", &pusher, "--namespace", NAMESPACE])
+        .args(&login)
+        .run()?;
+    mapping["build"] =
+        json!({"dockerfileConfigMap": name, "args": {"SCRIPT": script}, "pushSecretRef": pusher});
     set_dockerfile("dockerfile", "seq 1000; echo no headers for $KERNEL_VERSION; exit 1")?;
     runtime.apply()?;
     let status = runtime.wait_for("Stalled", "FailedToInstall")?;
@@ -226,6 +233,12 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     // The builder's own lines may come between these.
     assert_mentions(message, "\n1000\n");
     assert_mentions(message, &format!("\nno headers for {}", kernel(&nodes[0])?));
+    let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
+    let mut jobs = scene.lab.get(&["jobs", "--namespace", NAMESPACE, &own])?;
+    let pod = jobs["items"][0]["spec"]["template"]["spec"].take();
+    assert_eq!(find(&pod["volumes"], "name", "push-login")["secret"]["secretName"], pusher);
+    assert!(!pod["initContainers"].to_string().contains("push-login"), "{pod}");
+    assert!(!super::security::installers_may_read(scene, &pusher));
 
     set_dockerfile("Dockerfile", r#"touch sfc.ko && echo "$SCRIPT" > onload.ko"#)?;
     scene.kubectl(&["annotate", "noderuntime", &runtime.name, "shimwright.dev/retry=1"])?;
@@ -237,7 +250,16 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
         );
     }
     assert_eq!(registry.log()?.matches("\"PUT /v2/modules/manifests/").count(), 1);
-    let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
+
+    // Whoever moves the tag gets nothing onto a node.
+    let release = kernel(&nodes[0])?;
+    let planted = ["sfc", "onload"].into_iter().fold(Image::default(), |image, module| {
+        image.file(format!("opt/lib/modules/{release}/{module}.ko"), 0o644, b"exit 1".to_vec())
+    });
+    registry.push(&[planted], &format!("modules:{}", release.replace('+', "_")))?;
+    let later = &self::nodes(scene, &[V1_7])?[0];
+    runtime.wait_until_it_says("proven on 3 nodes")?;
+    later.sh("test -s /dev/onload_built")?;
     Ok(eventually("the Jobs to go", || {
         let left = scene.kubectl(&["get", "jobs,pods", "--namespace", NAMESPACE, &own])?;
         expect(left.is_empty(), left)

@@ -11,10 +11,14 @@ use crate::error::{At, LabError, Result};
 use crate::files;
 use crate::process::{Run, is_installed};
 
-const KUBERNETES: &str = "1.34.3";
+const NEWEST: &str = "1.34.3";
 const HELM: &str = "4.2.0";
 const PROGRAMS: [&str; 5] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
+
+pub(super) fn version() -> String {
+    std::env::var("SHIMWRIGHT_LAB_KUBERNETES").unwrap_or(NEWEST.to_owned())
+}
 
 pub(super) fn fetch(to: &Path) -> Result {
     if is_installed("micromamba") {
@@ -29,7 +33,7 @@ fn from_conda_forge(to: &Path) -> Result {
     Command::new("micromamba")
         .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
         .arg(&prefix)
-        .args(["server", "node", "client"].map(|it| format!("kubernetes-{it}={KUBERNETES}")))
+        .args(["server", "node", "client"].map(|it| format!("kubernetes-{it}={}", version())))
         .arg(format!("kubernetes-helm={HELM}"))
         .run()?;
     for program in PROGRAMS.iter().chain(&["helm"]) {
@@ -41,7 +45,7 @@ fn from_conda_forge(to: &Path) -> Result {
 fn from_makers(kubernetes_site: &str, helm_site: &str, to: &Path) -> Result {
     for program in PROGRAMS {
         let url =
-            format!("{kubernetes_site}/release/v{KUBERNETES}/bin/linux/{ARCHITECTURE}/{program}");
+            format!("{kubernetes_site}/release/v{}/bin/linux/{ARCHITECTURE}/{program}", version());
         let path = to.join(program);
         download(&url, "sha256", &path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o755)).at("change the mode of", path)?;
@@ -83,7 +87,7 @@ mod tests {
         let checksum = |path: &Path| sha256(&fs::read(path).unwrap()).replace("sha256:", "");
         for program in PROGRAMS {
             let path =
-                dir.join(format!("release/v{KUBERNETES}/bin/linux/{ARCHITECTURE}/{program}"));
+                dir.join(format!("release/v{}/bin/linux/{ARCHITECTURE}/{program}", version()));
             files::write(&path, program).unwrap();
             files::write(&path.with_added_extension("sha256"), checksum(&path)).unwrap();
         }
@@ -110,7 +114,7 @@ mod tests {
     fn a_download_that_differs_from_its_checksum_is_refused() {
         let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let url = site(from.path());
-        let kubelet = format!("release/v{KUBERNETES}/bin/linux/{ARCHITECTURE}/kubelet");
+        let kubelet = format!("release/v{}/bin/linux/{ARCHITECTURE}/kubelet", version());
         files::write(&from.path().join(kubelet), "changed").unwrap();
         let result = from_makers(&url, &url, to.path());
         assert!(matches!(result, Err(LabError::Checksum { url }) if url.ends_with("/kubelet")));

@@ -76,6 +76,11 @@ impl fmt::Display for Containerd {
     }
 }
 
+/// The name of a part that differs with the release of Kubernetes.
+fn versioned(part: &str) -> String {
+    format!("{part}-{}", kubernetes::version())
+}
+
 pub(crate) struct Cache {
     dir: PathBuf,
 }
@@ -90,7 +95,7 @@ impl Cache {
         let _lock = self.lock()?;
         debian::install_tools()?;
         let apt = debian::Archive::new(self.dir.join("apt"));
-        self.part("kubernetes", "Kubernetes and Helm", kubernetes::fetch)?;
+        self.part(&versioned("kubernetes"), "Kubernetes and Helm", kubernetes::fetch)?;
         self.part("rootfs", "the nodes' root file system", |to| {
             debian::bootstrap(NODE_SUITE, NODE_PACKAGES, to)
         })?;
@@ -108,7 +113,7 @@ impl Cache {
                 self.containerd_layer(&apt, version, to)
             })?;
         }
-        self.part("kubelet", "the kubelet's layer", |to| {
+        self.part(&versioned("kubelet"), "the kubelet's layer", |to| {
             files::copy(&self.kubernetes("kubelet"), &to.join("usr/bin/kubelet"))?;
             ["bridge", "host-local", "loopback"].iter().try_for_each(|plugin| {
                 let from = self.tool("usr/lib/cni").join(plugin);
@@ -163,7 +168,7 @@ impl Cache {
 
     /// A Kubernetes program, or Helm.
     pub(crate) fn kubernetes(&self, program: &str) -> PathBuf {
-        self.dir.join("kubernetes").join(program)
+        self.dir.join(versioned("kubernetes")).join(program)
     }
 
     /// A file of one of the Debian packages that run outside the nodes.
@@ -210,6 +215,6 @@ impl Cache {
 
     /// The read-only layers of a node's disk, top first.
     pub(crate) fn layers(&self, version: Containerd) -> [PathBuf; 3] {
-        [self.containerd(version), self.dir.join("kubelet"), self.dir.join("rootfs")]
+        [self.containerd(version), self.dir.join(versioned("kubelet")), self.dir.join("rootfs")]
     }
 }
