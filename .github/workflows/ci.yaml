@@ -1,6 +1,7 @@
 name: CI
 on:
   pull_request:
+  workflow_call:
   push:
     branches: [main]
 permissions:
@@ -21,9 +22,23 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - run: .ci/run
-  real-runtimes:
+  oldest-kubernetes:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab
+    env:
+      SHIMWRIGHT_LAB_KUBERNETES: 1.30.3
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: cargo xtask e2e main_job,security
+  real-runtimes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
     container:
       image: rust:1.95-bookworm
       options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab

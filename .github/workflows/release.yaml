@@ -3,10 +3,17 @@ on:
   push:
     tags: ["v*"]
 permissions:
-  contents: write
-  packages: write
+  contents: read
 jobs:
+  tests:
+    uses: ./.github/workflows/ci.yaml
   release:
+    needs: tests
+    permissions:
+      contents: write
+      packages: write
+      id-token: write
+      attestations: write
     runs-on: ubuntu-24.04
     env:
       GH_TOKEN: ${{ github.token }}
@@ -23,10 +30,21 @@ jobs:
       - name: Check that the tag is the workspace's version
         run: test "v$(cargo pkgid shimwright-cli | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
       - run: cargo xtask outside
-      - name: Build and publish
+      - name: Build, and push the image
+        id: push
         run: |
           image="ghcr.io/${GITHUB_REPOSITORY,,}"
           cargo xtask dist --arch amd64,arm64 --image "$image"
           skopeo login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
           cargo xtask image --arch amd64,arm64 --push "$image"
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes target/dist/*
+          echo "image=$image" >> "$GITHUB_OUTPUT"
+          digest=$(skopeo inspect --raw "docker://$image:${GITHUB_REF_NAME#v}" | sha256sum | cut -d' ' -f1)
+          echo "digest=sha256:$digest" >> "$GITHUB_OUTPUT"
+      - uses: actions/attest-build-provenance@v2
+        with:
+          subject-name: ${{ steps.push.outputs.image }}
+          subject-digest: ${{ steps.push.outputs.digest }}
+      - uses: actions/attest-build-provenance@v2
+        with:
+          subject-path: target/dist/*
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes target/dist/*
