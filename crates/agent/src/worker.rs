@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use shimwright_api::Text;
 use shimwright_host::{Host, Watch};
-use shimwright_node_state::installer::{Command, Event, Installer, Job, Orders, StoredStatus};
+use shimwright_node_state::installer::{Assignments, Command, Event, Installer, Job, StoredStatus};
 
 use crate::downloads::Downloads;
 use crate::jobs::Runner;
@@ -103,7 +103,7 @@ impl Worker<'_> {
             Input::Object(object) if self.ending.is_none() && object.uid() == self.uid => {
                 if object.metadata.generation != self.generation {
                     self.generation = object.metadata.generation;
-                    self.handle(Event::Orders(orders(&object)));
+                    self.handle(Event::Assignments(orders(&object)));
                 }
                 if let StoredStatus::Damaged(_) = StoredStatus::decode(&object.data["status"]) {
                     tracing::warn!("the status cannot be read, and is replaced");
@@ -132,8 +132,8 @@ impl Worker<'_> {
     }
 }
 
-fn orders(object: &DynamicObject) -> Orders {
-    let orders = Orders::decode(object.metadata.generation, &object.data["spec"]);
+fn orders(object: &DynamicObject) -> Assignments {
+    let orders = Assignments::decode(object.metadata.generation, &object.data["spec"]);
     for refusal in orders.refusals() {
         tracing::error!(refusal, "orders are refused");
     }

@@ -139,7 +139,7 @@ impl Error {
     }
 
     /// Whether it is a failure to get the bytes, which says nothing about them.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.is_unanswered()
             || matches!(
                 self,

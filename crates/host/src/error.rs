@@ -245,7 +245,7 @@ impl Error {
                 _,
                 Artifact::Unsigned { .. } | Artifact::BadKey | Artifact::UncheckableKey(_),
             ) => Reason::SignatureInvalid,
-            Self::Artifact(_, cause) if cause.may_pass() => Reason::DownloadFailed,
+            Self::Artifact(_, cause) if cause.is_transient() => Reason::DownloadFailed,
             Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
             Self::Artifact(..)
             | Self::Url(..)

@@ -11,7 +11,7 @@ use shimwright_api::{
     Assignment, Message, NodeInstallation, NodeInstallationSpec, NodeRuntimeSpec, Reason,
 };
 use shimwright_node_state::fleet::{BuildState, Node, Reservations, Runtime, plan};
-use shimwright_node_state::installer::Ledger;
+use shimwright_node_state::installer::InstallerState;
 
 const KERNELS: [(&str, &str); 3] = [("a", "6.1.0"), ("b", "6.1.0"), ("c", "6.12.1+deb")];
 const DIGEST: &str = "sha256:f1565d520eaf7ddd2fc26bce69e4454ce5bbdc3b2dda9745514a80bb8b78e5b3";
@@ -30,8 +30,10 @@ fn spec() -> NodeRuntimeSpec {
 
 fn missing_its_image() -> NodeInstallation {
     let orders = Assignment::new("m".parse().unwrap(), spec().payload().unwrap(), Time(at(10)));
-    let (spec, mut ledger) =
-        (NodeInstallationSpec::new(vec![orders]), Ledger::new(None, "boot".parse().unwrap()));
+    let (spec, mut ledger) = (
+        NodeInstallationSpec::new(vec![orders]),
+        InstallerState::new(None, "boot".parse().unwrap()),
+    );
     let orders = ledger.begin(&spec, Instant::now())[0].1;
     ledger.failed(orders, Reason::ImageMissing, Message::clipped("missing"));
     let mut installation = NodeInstallation::new("node", spec);

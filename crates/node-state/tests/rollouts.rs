@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use shimwright_api::{Message, NodeInstallation, NodeInstallationSpec, Reason};
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
-use shimwright_node_state::installer::Ledger;
+use shimwright_node_state::installer::InstallerState;
 
 /// The nodes of each wave, until no more start. Names that start with `x` fail, and with `p` meet pods.
 fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
@@ -46,7 +46,7 @@ fn waves_of(spec: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
 }
 
 fn carry_out(node: &str, spec: NodeInstallationSpec) -> (String, NodeInstallation) {
-    let mut ledger = Ledger::new(None, "boot".parse().unwrap());
+    let mut ledger = InstallerState::new(None, "boot".parse().unwrap());
     let orders = ledger.begin(&spec, Instant::now())[0].1;
     match &node[..1] {
         "p" => ledger.blocked(orders, &[], Message::clipped("pods"), Instant::now()),

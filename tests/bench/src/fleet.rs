@@ -13,7 +13,7 @@ use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use shimwright_api::{Assignment, NodeInstallation, NodeInstallationSpec, NodeRuntime};
 use shimwright_lab::{Lab, Lifetime, Run, progress};
-use shimwright_node_state::installer::Ledger;
+use shimwright_node_state::installer::InstallerState;
 
 use crate::objects::{self, BOOT, node_name};
 use crate::{Product, Result, against, cluster, installers, mebibytes, report};
@@ -124,7 +124,7 @@ async fn bare_writes(client: &Client, runtime: &NodeRuntime, size: usize) -> Res
         Time(Timestamp::now()),
     )]);
     let reports = installers::reports(
-        &mut Ledger::new(None, BOOT.parse()?),
+        &mut InstallerState::new(None, BOOT.parse()?),
         &NodeInstallation::new("any", spec.clone()),
     );
     let label = async |name: &str, labels: Value| {

@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use shimwright_api::{NodeInstallation, NodeInstallationStatus};
-use shimwright_node_state::installer::Ledger;
+use shimwright_node_state::installer::InstallerState;
 
 use crate::Result;
 use crate::fleet::WRITERS;
@@ -17,7 +17,7 @@ use crate::objects::BOOT;
 
 /// The report that a node has begun, and the report that it is done. None if nothing is due.
 pub(crate) fn reports(
-    ledger: &mut Ledger,
+    ledger: &mut InstallerState,
     object: &NodeInstallation,
 ) -> Vec<NodeInstallationStatus> {
     let due = ledger.begin(&object.spec, Instant::now());
@@ -45,7 +45,7 @@ pub(crate) async fn send(
 /// It ends only if a report fails.
 pub(crate) async fn run(client: &Client) -> Result {
     let (api, boot) = (&Api::<NodeInstallation>::all(client.clone()), BOOT.parse()?);
-    let (mut ledgers, new) = (BTreeMap::new(), Ledger::new(None, boot));
+    let (mut ledgers, new) = (BTreeMap::new(), InstallerState::new(None, boot));
     // The watch is read apart from the writes, as 5,000 separate ones would be.
     let (sender, work) = futures::channel::mpsc::unbounded();
     let read = watcher(api.clone(), watcher::Config::default())

@@ -95,7 +95,8 @@ impl Failures {
         // A mirror may have an image without its signatures.
         let is_unasked = failures.iter().any(|(_, error)| error.is_busy());
         let is_verdict = |error: &Error| {
-            !(error.may_pass() || is_unasked && matches!(error, Error::Unsigned { others: 0, .. }))
+            !(error.is_transient()
+                || is_unasked && matches!(error, Error::Unsigned { others: 0, .. }))
         };
         match failures.iter().position(|(_, error)| failures.len() == 1 || is_verdict(error)) {
             Some(index) => failures.swap_remove(index).1,

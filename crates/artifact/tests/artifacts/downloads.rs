@@ -58,7 +58,7 @@ async fn a_download_goes_on_where_it_broke_off() {
         });
     let cache = tempfile::tempdir().unwrap();
     let failure = fetch_script(&server, &cache.path().join("a")).await.unwrap_err();
-    assert!(failure.may_pass() && !failure.to_string().contains("hunter2"), "{failure}");
+    assert!(failure.is_transient() && !failure.to_string().contains("hunter2"), "{failure}");
     fetch_script(&server, &cache.path().join("a")).await.unwrap();
     let requests = server.requests();
     assert_eq!(

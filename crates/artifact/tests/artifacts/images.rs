@@ -323,5 +323,5 @@ async fn a_registry_that_is_busy_does_not_make_an_image_unsigned() {
         repository.verify(&digest(SCRIPT), key, &mut Store::new(cache.path())).await.unwrap_err()
     };
     assert!(matches!(verify(&bare).await, Error::Unsigned { .. }));
-    assert!(verify(&busy).await.may_pass());
+    assert!(verify(&busy).await.is_transient());
 }

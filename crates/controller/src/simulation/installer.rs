@@ -10,8 +10,8 @@ use shimwright_api::{
     Assignment, NodeInstallation, NodeInstallationStatus, Proof, Proven, Reason, State, labels,
 };
 use shimwright_node_state::installer::{
-    Command, Done, Download, DownloadId, Event, Installer, Job, Orders, Outcome, Restart, Served,
-    StoredStatus,
+    Assignments, Command, Done, Download, DownloadId, Event, Installer, Job, Outcome, Restart,
+    Served, StoredStatus,
 };
 
 use super::machine::{Machine, failure};
@@ -48,8 +48,8 @@ impl InstallerPod {
     }
 }
 
-fn orders(object: &NodeInstallation) -> Orders {
-    Orders::new(object.metadata.generation, object.spec.clone())
+fn orders(object: &NodeInstallation) -> Assignments {
+    Assignments::new(object.metadata.generation, object.spec.clone())
 }
 
 /// What goes wrong in one step of an installer.
@@ -74,7 +74,7 @@ impl World {
             (Some(pod), Some(object)) if pod.uid == object.uid() => {
                 if pod.generation != object.metadata.generation {
                     pod.generation = object.metadata.generation;
-                    pod.events.push(Event::Orders(orders(object)));
+                    pod.events.push(Event::Assignments(orders(object)));
                 }
             }
             (Some(pod), _) if pod.job.is_some() => pod.events.push(Event::Stop),

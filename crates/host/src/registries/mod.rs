@@ -34,7 +34,7 @@ impl Opened {
     /// `shown` names the artifact.
     pub(crate) fn explain(&self, shown: &str, cause: shimwright_artifact::Error) -> Error {
         let may_lack_login =
-            cause.may_pass() && !cause.is_not_found() && cause.retry_after().is_none();
+            cause.is_transient() && !cause.is_not_found() && cause.retry_after().is_none();
         match self.missing_login.clone().filter(|_| may_lack_login) {
             Some(why) => Error::PulledWithoutLogin { image: shown.to_owned(), cause, why },
             None => Error::Artifact(shown.to_owned(), cause),

@@ -20,12 +20,12 @@ struct Account<'a> {
     budget: Budget,
     /// Why the first node that had to wait did.
     wait: Option<Wait>,
-    /// Orders, by whether they are for the proven revision, and by the classes that select a node.
+    /// Assignments, by whether they are for the proven revision, and by the classes that select a node.
     templates: BTreeMap<(bool, u64), Assignment>,
 }
 
 /// A node's new orders.
-pub(super) struct Orders {
+pub(super) struct Assignments {
     pub(super) runtimes: Vec<Assignment>,
     /// Whether they give it a turn, or a repair turn.
     pub(super) start_turn: bool,
@@ -107,7 +107,11 @@ impl<'a> Dispatcher<'a> {
         self.accounts[account].wave.is_halted()
     }
 
-    pub(super) fn orders(&mut self, row: &Row<'a, '_>, readiness: Readiness) -> Option<Orders> {
+    pub(super) fn orders(
+        &mut self,
+        row: &Row<'a, '_>,
+        readiness: Readiness,
+    ) -> Option<Assignments> {
         let mut turns = if readiness.are_labels_settled { self.turns(row) } else { Vec::new() };
         if let Err(wait) = self.charge(row, &turns) {
             for turn in turns.drain(..) {
@@ -179,7 +183,7 @@ impl<'a> Dispatcher<'a> {
             runtimes.push(turn.orders);
         }
         runtimes.sort_by(|one, other| one.name.cmp(&other.name));
-        Some(Orders { runtimes, start_turn, starts_work })
+        Some(Assignments { runtimes, start_turn, starts_work })
     }
 
     fn next_hold(
@@ -222,7 +226,7 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// Orders that were refused are tried again one runtime at a time, and never with others, so
+    /// Assignments that were refused are tried again one runtime at a time, and never with others, so
     /// that they take no other runtime's orders down with them.
     fn turns(&mut self, row: &Row<'a, '_>) -> Vec<Turn> {
         let unrefused = row.each().filter(|(_, standing)| standing.refusal.is_none());

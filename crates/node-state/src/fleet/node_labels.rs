@@ -70,7 +70,7 @@ impl LabelPlan {
                 continue;
             }
             let (wanted, loss) = match demands.0.get(key) {
-                // Orders that are on their way may take off what a new label would promise.
+                // Assignments that are on their way may take off what a new label would promise.
                 Some(Demand::Value(_)) if row.reserved && is_class(key) => (now, Loss::Temporary),
                 Some(Demand::Value(value)) => (Some(*value), Loss::ForGood),
                 Some(Demand::Unchanged) => (now, Loss::Temporary),

@@ -85,7 +85,7 @@ pub(super) fn after(start: Timestamp, wait: Duration) -> Timestamp {
     start.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
-/// Orders with a tag in them are never carried out.
+/// Assignments with a tag in them are never carried out.
 pub(super) fn only_resolves(orders: &Assignment) -> bool {
     orders.state == State::Present && !super::model::is_pinned(&orders.payload)
 }

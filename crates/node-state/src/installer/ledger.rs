@@ -42,7 +42,7 @@ pub(super) enum Check {
 /// An [`Installer`](super::Installer) keeps one. Alone, it gives the reports of a node that has
 /// nothing to download or repair: call [`Self::begin`], and then tell it how each turn ended.
 #[derive(Debug, Clone)]
-pub struct Ledger {
+pub struct InstallerState {
     status: NodeInstallationStatus,
     visits: BTreeMap<Name, Visit>,
     /// It is about what the node has recorded, and so outlasts any orders.
@@ -80,7 +80,7 @@ pub(super) struct Entry<'a> {
 }
 
 /// Whether trying again, with nothing changed in the spec, might end otherwise.
-fn may_pass(report: &RuntimeReport) -> bool {
+fn is_transient(report: &RuntimeReport) -> bool {
     match report.reason {
         // Each try would take the node's CRI down again.
         Some(Reason::RestartFailed) => false,
@@ -118,7 +118,7 @@ pub(super) fn failed_phase(state: State, reason: Reason) -> Phase {
     }
 }
 
-impl Ledger {
+impl InstallerState {
     /// Starts from what was last reported. Proofs from another boot are dropped.
     pub fn new(reported: Option<NodeInstallationStatus>, boot_id: Text) -> Self {
         let mut status = reported.unwrap_or_default();
@@ -409,7 +409,7 @@ impl Entry<'_> {
             Some(Reason::PodsRunning) => self.visit.check = Some((Check::Pods, now)),
             Some(reason) => {
                 let later = now + Backoff::RETRY.next(&mut self.visit.retries);
-                if may_pass(self.report) {
+                if is_transient(self.report) {
                     self.visit.ask.get_or_insert(later);
                 } else if reason == Reason::RequirementUnmet {
                     self.visit.check = Some((Check::Requirements, later));

@@ -13,8 +13,8 @@ use super::ledger::Check;
 use super::reporting::{self, Reporting};
 use super::upkeep::Chore;
 use super::{
-    Command, Done, DownloadId, Event, Failure, Findings, Job, Ledger, Orders, Outcome, Restart,
-    StoredStatus,
+    Assignments, Command, Done, DownloadId, Event, Failure, Findings, InstallerState, Job, Outcome,
+    Restart, StoredStatus,
 };
 
 /// One node's installer, for one NodeInstallation.
@@ -24,8 +24,8 @@ use super::{
 /// its end.
 #[derive(Debug, Clone)]
 pub struct Installer {
-    orders: Orders,
-    ledger: Ledger,
+    orders: Assignments,
+    ledger: InstallerState,
     downloads: Downloads,
     reporting: Reporting,
     running: Option<Step>,
@@ -45,7 +45,7 @@ enum Step {
     /// only if the answer shows the orders unchanged. Otherwise the ledger goes back to `before`.
     Announce {
         status: NodeInstallationStatus,
-        before: Box<Ledger>,
+        before: Box<InstallerState>,
         then: Box<Step>,
     },
     Fetch(Assignment, Vec<Pin>),
@@ -80,14 +80,14 @@ impl Step {
 
 impl Installer {
     /// Starts from the NodeInstallation as it is stored. It acts from its first event on.
-    pub fn new(orders: Orders, status: StoredStatus, boot_id: Text) -> Self {
+    pub fn new(orders: Assignments, status: StoredStatus, boot_id: Text) -> Self {
         let (readable, stored) = match status {
             StoredStatus::Whole(status) => (status.clone(), status),
             StoredStatus::Damaged(rest) => (Some(rest), None),
         };
         Self {
             orders,
-            ledger: Ledger::new(readable, boot_id),
+            ledger: InstallerState::new(readable, boot_id),
             downloads: Downloads::default(),
             reporting: Reporting { stored, retry: None },
             running: None,
@@ -174,7 +174,7 @@ impl Installer {
 
     fn observe(&mut self, event: Event, now: Instant) {
         match event {
-            Event::Orders(orders) => {
+            Event::Assignments(orders) => {
                 if orders.generation != self.orders.generation {
                     self.reporting.retry = None;
                 }
@@ -218,7 +218,7 @@ impl Installer {
 
     /// Brings the ledger and the downloads in line with the orders and the time.
     fn follow_orders(&mut self, now: Instant) -> Vec<Command> {
-        let Orders { spec, refused, unreadable, generation } = &self.orders;
+        let Assignments { spec, refused, unreadable, generation } = &self.orders;
         self.ledger.follow(spec, unreadable, now);
         self.reporting.retry.take_if(|retry| *retry <= now && !self.is_stopping);
         let (mut turns, mut repairs) = (Vec::new(), Vec::new());

@@ -16,9 +16,9 @@ mod reporting;
 mod tests;
 mod upkeep;
 
-pub use ledger::{Ledger, Task};
+pub use ledger::{InstallerState, Task};
 pub use machine::Installer;
-pub use orders::{Orders, StoredStatus};
+pub use orders::{Assignments, StoredStatus};
 pub use protocol::{
     Command, Done, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
     Served,

@@ -1,6 +1,6 @@
 //! Reads a NodeInstallation that another release may have written.
 //!
-//! Orders are read strictly, because carrying out half of them would be reported as success. The
+//! Assignments are read strictly, because carrying out half of them would be reported as success. The
 //! status is the installer's own, so it keeps what it can read of that, and replaces the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ const ADVICE: &str = "upgrade the installer to the operator's release";
 
 /// A NodeInstallation's spec, as far as this release understands it.
 #[derive(Debug, Clone, Default)]
-pub struct Orders {
+pub struct Assignments {
     pub(super) generation: Option<i64>,
     /// The entry of a refused runtime may lack anything but its name, revision and turn.
     pub(super) spec: NodeInstallationSpec,
@@ -27,8 +27,8 @@ pub struct Orders {
     pub(super) unreadable: BTreeSet<String>,
 }
 
-impl Orders {
-    /// Orders that this release has made, and so understands.
+impl Assignments {
+    /// Assignments that this release has made, and so understands.
     pub fn new(generation: Option<i64>, spec: NodeInstallationSpec) -> Self {
         Self { generation, spec, ..Self::default() }
     }

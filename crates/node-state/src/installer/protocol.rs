@@ -8,13 +8,13 @@ use shimwright_api::{
     ResourceName, Revision,
 };
 
-use super::Orders;
+use super::Assignments;
 
 /// Something that has happened.
 #[derive(Debug, Clone)]
 pub enum Event {
     /// The watch has shown the NodeInstallation.
-    Orders(Orders),
+    Assignments(Assignments),
     /// The status on the API server cannot be read, and must be written again.
     StatusDamaged,
     /// The job has left requests for probe Pods in the status, which must be written again.

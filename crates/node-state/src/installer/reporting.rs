@@ -6,7 +6,7 @@ use shimwright_api::{Message, NodeInstallationStatus, Reason, State};
 
 use super::downloads::Downloads;
 use super::ledger::{summary, waiting_phase};
-use super::{Ledger, Orders};
+use super::{Assignments, InstallerState};
 
 const REPORT_RETRY: Duration = Duration::from_secs(2);
 
@@ -27,8 +27,8 @@ impl Reporting {
 
 /// The ledger's status, with what it does not know: downloads, and refused orders.
 pub(super) fn status(
-    ledger: &Ledger,
-    orders: &Orders,
+    ledger: &InstallerState,
+    orders: &Assignments,
     downloads: &Downloads,
 ) -> NodeInstallationStatus {
     let mut status = ledger.status();

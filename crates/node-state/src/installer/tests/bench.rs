@@ -5,7 +5,7 @@ use super::*;
 pub(super) struct Bench {
     pub(super) installer: Installer,
     pub(super) now: Instant,
-    pub(super) seen: Orders,
+    pub(super) seen: Assignments,
     /// Of the spec on the API server.
     pub(super) generation: i64,
     pub(super) status: Option<NodeInstallationStatus>,
@@ -27,9 +27,13 @@ pub(super) struct Bench {
 impl Bench {
     pub(super) fn new() -> Self {
         Self {
-            installer: Installer::new(Orders::default(), StoredStatus::Whole(None), boot("first")),
+            installer: Installer::new(
+                Assignments::default(),
+                StoredStatus::Whole(None),
+                boot("first"),
+            ),
             now: Instant::now(),
-            seen: Orders::default(),
+            seen: Assignments::default(),
             generation: 0,
             status: None,
             record: BTreeMap::new(),
@@ -59,8 +63,8 @@ impl Bench {
 
     pub(super) fn order_json(&mut self, spec: &Value) {
         self.generation += 1;
-        self.seen = Orders::decode(Some(self.generation), spec);
-        self.send(Event::Orders(self.seen.clone()));
+        self.seen = Assignments::decode(Some(self.generation), spec);
+        self.send(Event::Assignments(self.seen.clone()));
     }
 
     pub(super) fn restart_installer(&mut self, boot_id: &str) {

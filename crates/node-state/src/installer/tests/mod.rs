@@ -205,7 +205,7 @@ fn nothing_live_changes_under_orders_that_the_api_server_has_replaced() {
     bench.generation += 1;
     bench.send(Event::Downloaded(bench.downloads[0], Ok(Vec::new())));
     let spec = NodeInstallationSpec::new(vec![with_repair_turn(orders("a", 2), 7)]);
-    bench.send(Event::Orders(Orders::new(Some(bench.generation - 1), spec)));
+    bench.send(Event::Assignments(Assignments::new(Some(bench.generation - 1), spec)));
     bench.wait(MINUTE / 2);
     assert_eq!(bench.jobs(), [""; 0]);
     assert_eq!(bench.report().phase, Phase::WaitingToInstall);
