@@ -1,6 +1,6 @@
 //! What both of Shimwright's long-running binaries need: logging, signals, probes and a client.
 //!
-//! It installs process-wide state, so it is for binaries and not for embedding.
+//! This crate installs process-wide state, so it is for binaries and not for embedding.
 
 use std::fmt::Display;
 use std::io;
@@ -36,7 +36,7 @@ enum LogFormat {
     Json,
 }
 
-/// What a process says of itself. It is displayed as OpenMetrics text.
+/// The state that a process shows to its probes. Its `Display` is the OpenMetrics text of /metrics.
 pub trait Monitor: Display + Send + Sync {
     /// Whether /readyz may succeed.
     fn is_ready(&self) -> bool;
@@ -49,16 +49,16 @@ pub trait Monitor: Display + Send + Sync {
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum StartError {
     #[error("cannot listen for signals: {0}")]
-    Signals(io::Error),
+    Signals(#[source] io::Error),
     #[error("cannot serve probes on port {0}: {1}; choose another --probe-port")]
-    Probes(u16, io::Error),
+    Probes(u16, #[source] io::Error),
     #[error("cannot find a cluster: {0}; run in a pod, or set KUBECONFIG")]
-    Client(Box<kube::Error>),
+    Client(#[source] Box<kube::Error>),
 }
 
 /// A started process.
 pub struct Pod {
-    /// A client for the cluster that it runs in.
+    /// A client for the cluster that the process runs in.
     pub client: kube::Client,
     /// Makes /readyz succeed.
     pub on_ready: Box<dyn FnOnce()>,
@@ -67,7 +67,17 @@ pub struct Pod {
 }
 
 impl PodArgs {
-    /// Starts logging and the probes, and connects.
+    /// Starts logging and the probes' server, and makes a client for the cluster. Call it once in a
+    /// process.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the signal handlers cannot be installed, the probes' port cannot be bound, or no
+    /// cluster is configured.
+    ///
+    /// # Cancellation
+    ///
+    /// Cancelling undoes nothing: the logger, the signal handlers and the probes' server stay.
     pub async fn start(&self, monitor: Option<Arc<dyn Monitor>>) -> Result<Pod, StartError> {
         match self.log_format {
             LogFormat::Text => log_to_stderr(self.log_level),
@@ -81,7 +91,7 @@ impl PodArgs {
         let shutdown = Box::pin(termination()?);
         let ready = Arc::new(AtomicBool::new(false));
         serve_probes(self.probe_port, Arc::clone(&ready), monitor).await?;
-        let client = connect().await.map_err(|it| StartError::Client(it.into()))?;
+        let client = connect().await.map_err(|error| StartError::Client(error.into()))?;
         Ok(Pod {
             client,
             on_ready: Box::new(move || ready.store(true, Ordering::Relaxed)),
@@ -92,7 +102,8 @@ impl PodArgs {
 
 async fn connect() -> kube::Result<kube::Client> {
     let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
-    // Every caller retries by itself, and hidden retries would outlast a lease.
+    // Every caller retries by itself, and the client's hidden retries could outlast the operator's
+    // Lease.
     config.default_retry = false;
     config.try_into()
 }
@@ -112,7 +123,11 @@ pub fn fail(error: impl Display) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Ends at the first SIGTERM or SIGINT.
+/// Returns a future that ends at the first SIGTERM or SIGINT.
+///
+/// # Errors
+///
+/// Fails if the signal handlers cannot be installed.
 pub fn termination() -> Result<impl Future<Output = ()>, StartError> {
     let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
@@ -129,12 +144,12 @@ async fn serve_probes(
     ready: Arc<AtomicBool>,
     monitor: Option<Arc<dyn Monitor>>,
 ) -> Result<(), StartError> {
-    // The first takes both families, but a kernel may have no IPv6.
+    // The IPv6 address serves both families. The IPv4 one is for a kernel that has no IPv6.
     let addresses = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
     let listener =
         TcpListener::bind(&addresses[..]).await.map_err(|cause| StartError::Probes(port, cause))?;
-    let answer = |is_well: bool| {
-        std::future::ready(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
+    let answer = |is_ok: bool| {
+        std::future::ready(if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
     };
     let readiness = {
         let monitor = monitor.clone();
@@ -150,9 +165,10 @@ async fn serve_probes(
     };
     let mut routes = Router::new().route("/healthz", get(health)).route("/readyz", get(readiness));
     if let Some(metrics) = monitor {
-        let kind = [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-        routes =
-            routes.route("/metrics", get(move || std::future::ready((kind, metrics.to_string()))));
+        let headers =
+            [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+        routes = routes
+            .route("/metrics", get(move || std::future::ready((headers, metrics.to_string()))));
     }
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
