@@ -5,21 +5,19 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use shimwright_api::{LogLevel, Name, Requirement};
 
-use crate::Error;
-use crate::kata::{self, Class, Kata};
+use crate::error::Error;
+use crate::kata::class::Class;
+use crate::kata::installation::{CATALOG_IMAGE, Kata};
 use crate::source::Source;
 
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
-    let mut kata = Kata::new(name.as_str(), kata::IMAGE.to_owned());
-    kata.classes.extend(kata.flavour("qemu").map(|it| Class::new(it, "kata".to_owned())));
+    let mut kata = Kata::new(name.as_str(), CATALOG_IMAGE.to_owned());
+    add_class(&mut kata, "qemu", "kata");
     if source.flag("/spec/enablePeerPods")? == Some(true) {
-        kata.classes
-            .extend(kata.flavour("remote").map(|it| Class::new(it, "kata-remote".to_owned())));
+        add_class(&mut kata, "remote", "kata-remote");
     }
-    // Its nodes have CRI-O, which pulls in the guest by itself.
-    kata.classes.iter_mut().for_each(|it| it.snapshotter = None);
-    source.note("", format_args!("Kata comes from {}, and is not Red Hat's build", kata::IMAGE));
-    kata.remark(source);
+    source.note("", format_args!("Kata comes from {CATALOG_IMAGE}, and is not Red Hat's build"));
+    kata.add_notes(source);
 
     const POOL: &str = "/spec/kataConfigPoolSelector";
     let mut labels: BTreeMap<String, String> =
@@ -34,4 +32,13 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
     spec["nodeSelector"] = json!({"matchLabels": labels, "matchExpressions": expressions});
     spec["runtimeLogLevel"] = json!(source.take::<LogLevel>("/spec/logLevel")?);
     Ok(spec)
+}
+
+fn add_class(kata: &mut Kata, shim: &str, name: &str) {
+    if let Some(flavour) = kata.flavour(shim) {
+        let mut class = Class::new(flavour, name.to_owned());
+        // OpenShift's nodes run CRI-O, which needs no snapshotter to pull images in the guest.
+        class.snapshotter = None;
+        kata.classes.push(class);
+    }
 }

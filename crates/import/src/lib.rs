@@ -1,7 +1,7 @@
 //! Converts other installers' manifests to NodeRuntimes. No I/O.
 //!
-//! It reads `Shim`, `CcRuntime`, `KataConfig`, `Onload` and kata-deploy's Helm values. A field is
-//! either carried over or named in a [`Note`].
+//! The crate reads `Shim`, `CcRuntime`, `KataConfig`, `Onload` and kata-deploy's Helm values. A
+//! field is either carried over or named in a [`Note`].
 //!
 //! ```
 //! let imported = shimwright_import::import(
@@ -9,12 +9,12 @@
 //!       spec: {logLevel: debug, colour: red}}",
 //! )?;
 //! assert_eq!(imported.runtimes[0]["spec"]["runtimeLogLevel"], "debug");
-//! assert!(imported.notes.iter().any(|it| it.field == "spec.colour"));
+//! assert!(imported.notes.iter().any(|note| note.field == "spec.colour"));
 //! # Ok::<(), shimwright_import::Error>(())
 //! ```
 
 mod cc_runtime;
-mod enclave;
+mod error;
 mod kata;
 mod kata_config;
 mod kata_deploy;
@@ -23,5 +23,6 @@ mod shim;
 mod source;
 mod stream;
 
+pub use error::Error;
 pub use source::Note;
-pub use stream::{Error, Imported, import};
+pub use stream::{Imported, import};

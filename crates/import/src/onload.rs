@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use shimwright_api::Name;
 
-use crate::Error;
+use crate::error::Error;
 use crate::source::{Source, literal};
 
 const PLUGIN: &str = "/spec/devicePlugin";
@@ -14,7 +14,7 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
     let arguments = source.take::<Vec<String>>("/spec/onload/controlPlane/parameters")?;
     let parameters = json!({
         "cplane_server_path": "$(root)/sbin/onload_cp_server",
-        "cplane_server_params": arguments.map_or("-K".to_owned(), |it| literal(&it.join(" "))),
+        "cplane_server_params": arguments.map_or("-K".to_owned(), |arguments| literal(&arguments.join(" "))),
     });
     let paths = source.items("/spec/onload/kernelMappings")?;
     if paths.is_empty() {
@@ -23,8 +23,10 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
             "it has none; if an overlay adds them, import what `kubectl kustomize` prints",
         ));
     }
-    let mappings =
-        paths.iter().map(|it| mapping(source, it, &parameters)).collect::<Result<Vec<_>, _>>()?;
+    let mappings = paths
+        .iter()
+        .map(|path| mapping(source, path, &parameters))
+        .collect::<Result<Vec<_>, _>>()?;
     source.leave(
         "/spec",
         &["serviceAccountName"],
@@ -49,16 +51,18 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
     }))
 }
 
-/// A field's text, with KMM's variables as ours.
+/// Takes a field's text, and turns the variables of the Kernel Module Management operator (KMM) for
+/// the kernel's version into `$(kernel)`.
 fn templated(source: &mut Source, path: &str) -> Result<String, Error> {
     let names = ["KERNEL_FULL_VERSION", "KERNEL_VERSION"].into_iter();
-    let forms = names.flat_map(|it| [format!("$${{{it}}}"), format!("$${it}")]);
+    let forms = names.flat_map(|name| [format!("$${{{name}}}"), format!("$${name}")]);
     let text = literal(&source.text(path)?.unwrap_or_default());
     let text = forms.fold(text, |text, form| text.replace(&form, "$(kernel)"));
-    match ["$$KERNEL_", "$${KERNEL_", "$$MOD_", "$${MOD_"].iter().any(|it| text.contains(it)) {
-        true => Err(source.error(path, "of KMM's variables, only KERNEL_FULL_VERSION and KERNEL_VERSION are carried over; write the others out")),
-        false => Ok(text),
+    let other_variables = ["$$KERNEL_", "$${KERNEL_", "$$MOD_", "$${MOD_"];
+    if other_variables.iter().any(|prefix| text.contains(prefix)) {
+        return Err(source.error(path, "of KMM's variables, only KERNEL_FULL_VERSION and KERNEL_VERSION are carried over; write the others out"));
     }
+    Ok(text)
 }
 
 fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value, Error> {
@@ -78,7 +82,11 @@ fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value,
             arguments.insert(source.require::<String>(&format!("{item}/name"))?, value);
         }
         if !image.contains("$(kernel)") {
-            image += if image.rsplit('/').next().is_some_and(|it| it.contains(':')) {
+            image += if image
+                .rsplit('/')
+                .next()
+                .is_some_and(|last_segment| last_segment.contains(':'))
+            {
                 "-$(kernel)"
             } else {
                 ":$(kernel)"
@@ -90,11 +98,11 @@ fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value,
         }
         build = json!({"dockerfileConfigMap": config_map, "args": arguments});
     }
-    let driver = source
-        .take::<serde_json::Map<_, _>>(&at("sfc"))?
-        .map(|_| json!({"name": "sfc", "replaceInTree": true}));
-    let load: Vec<_> =
-        driver.into_iter().chain([json!({"name": "onload", "parameters": parameters})]).collect();
+    let mut load = Vec::new();
+    if source.take::<serde_json::Map<_, _>>(&at("sfc"))?.is_some() {
+        load.push(json!({"name": "sfc", "replaceInTree": true}));
+    }
+    load.push(json!({"name": "onload", "parameters": parameters}));
     Ok(json!({"regexp": regexp, "image": image, "build": build, "load": load}))
 }
 
@@ -116,7 +124,7 @@ fn device_plugin(source: &mut Source) -> Result<Value, Error> {
             inner.as_deref().unwrap_or(default).trim_matches('/')
         ))
     };
-    // The misspelling is the operator's own.
+    // The Onload operator misspells this field, so both spellings are read.
     let given = match source.text(&at("libMounthPath"))? {
         None => source.text(&at("libMountPath"))?,
         given => given,

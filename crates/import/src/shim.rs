@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use shimwright_api::{Arch, Name};
 
-use crate::Error;
+use crate::error::Error;
 use crate::source::{Source, literal, segment};
 
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
@@ -45,8 +45,8 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
     let mut artifacts = Vec::<Value>::new();
     for (index, path) in platforms.iter().enumerate() {
         let arch: Arch = source.require(&format!("{path}/arch"))?;
-        let is_linux = source.text(&format!("{path}/os"))?.is_none_or(|it| it == "linux");
-        if !is_linux || artifacts.iter().any(|it| it["arch"] == json!(arch)) {
+        let is_linux = source.text(&format!("{path}/os"))?.is_none_or(|os| os == "linux");
+        if !is_linux || artifacts.iter().any(|artifact| artifact["arch"] == json!(arch)) {
             source.leave(
                 FETCH,
                 &[&format!("platforms/{index}")],
@@ -58,7 +58,7 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
         artifacts.push(json!({
             "arch": arch,
             "url": literal(&source.require::<String>(&format!("{path}/location"))?),
-            "digest": digest.map(|it| format!("sha256:{}", it.trim_start_matches("sha256:"))),
+            "digest": digest.map(|digest| format!("sha256:{}", digest.trim_start_matches("sha256:"))),
         }));
     }
     if artifacts.is_empty() {
@@ -67,7 +67,7 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
     Ok(artifacts)
 }
 
-/// Each value is raw TOML.
+/// Takes the handler's options. A `Shim` gives each value as TOML text.
 fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
     let mut options = BTreeMap::new();
     for field in ["/spec/runtimeOptions", "/spec/containerdRuntimeOptions"] {
@@ -92,7 +92,7 @@ fn from_toml(value: toml::Value) -> Value {
         toml::Value::Datetime(time) => time.to_string().into(),
         toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
         toml::Value::Table(table) => {
-            table.into_iter().map(|(key, it)| (key, from_toml(it))).collect()
+            table.into_iter().map(|(key, value)| (key, from_toml(value))).collect()
         }
         plain => json!(plain),
     }
@@ -107,10 +107,10 @@ fn budget(source: &mut Source) -> Result<Value, Error> {
         }
         Some("rolling") | None => source
             .take::<shimwright_api::Budget>(&format!("{STRATEGY}/rolling/maxUpdate"))
-            .map(|it| json!(it)),
+            .map(|budget| json!(budget)),
         Some(other) => Err(source.error(
             &format!("{STRATEGY}/type"),
-            format_args!("{other:?} is neither recreate nor rolling"),
+            format!("{other:?} is neither recreate nor rolling"),
         )),
     }
 }

@@ -1,4 +1,5 @@
-//! A document whose fields are taken out one by one, so that what is left can be named.
+//! A document whose fields are taken out one by one, so that the fields that no converter took can
+//! be reported.
 
 use std::fmt;
 
@@ -6,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Error;
+use crate::error::{Cause, Error};
 
 /// A field that was not carried over as it is, or a step that is left to the user.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -16,7 +17,7 @@ pub struct Note {
     pub document: String,
     /// The field's path. Empty if the note is about the whole document.
     pub field: String,
-    /// What became of it, and why.
+    /// What became of the field, and why.
     pub message: String,
 }
 
@@ -27,18 +28,21 @@ impl fmt::Display for Note {
     }
 }
 
-/// Paths here are JSON pointers.
+/// A document that is being converted, and the notes about it so far. Every `path` is a JSON
+/// pointer.
 pub(crate) struct Source {
     name: String,
-    left: Value,
+    /// The document, with null in place of each field that was taken.
+    remaining: Value,
     notes: Vec<Note>,
 }
 
-/// A key as a part of a pointer.
+/// Escapes a key for use as one segment of a JSON pointer.
 pub(crate) fn segment(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }
 
+/// Spells a JSON pointer as users know paths, such as `spec.items[0]`.
 fn dotted(pointer: &str) -> String {
     let show = |part: &str| match part.parse::<usize>() {
         Ok(index) => format!("[{index}]"),
@@ -47,8 +51,8 @@ fn dotted(pointer: &str) -> String {
     String::from_iter(pointer.split('/').skip(1).map(show)).trim_start_matches('.').to_owned()
 }
 
-/// Whether it says nothing, so that nothing is lost with it.
-pub(crate) fn is_blank(value: &Value) -> bool {
+/// Whether a value is empty throughout, so that nothing is lost if it is dropped.
+fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.is_empty(),
@@ -58,31 +62,33 @@ pub(crate) fn is_blank(value: &Value) -> bool {
     }
 }
 
-/// Text that is to reach a node as it is, with no variable expanded.
+/// Escapes `$`, so that a node expands no variable in the text.
 pub(crate) fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
 impl Source {
     pub(crate) fn new(name: String, document: Value) -> Self {
-        Self { name, left: document, notes: Vec::new() }
+        Self { name, remaining: document, notes: Vec::new() }
     }
 
+    /// The field's value, or null, without taking it.
     pub(crate) fn peek(&self, path: &str) -> &Value {
-        self.left.pointer(path).unwrap_or(&Value::Null)
+        self.remaining.pointer(path).unwrap_or(&Value::Null)
     }
 
+    /// Takes a field out of the document. Null and an empty string count as absent.
     pub(crate) fn take<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>, Error> {
-        match self.left.pointer_mut(path).map(Value::take) {
+        match self.remaining.pointer_mut(path).map(Value::take) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(text)) if text.is_empty() => Ok(None),
             Some(value) => serde_json::from_value(value).map_err(|cause| self.error(path, cause)),
         }
     }
 
-    /// Fills a field that was taken.
+    /// Puts a value back in a field that was taken.
     pub(crate) fn put(&mut self, path: &str, value: Value) {
-        if let Some(field) = self.left.pointer_mut(path) {
+        if let Some(field) = self.remaining.pointer_mut(path) {
             *field = value;
         }
     }
@@ -94,42 +100,44 @@ impl Source {
         self.take(path).map(Option::unwrap_or_default)
     }
 
+    /// Takes a field that must be there.
     pub(crate) fn require<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, Error> {
         self.take(path)?.ok_or_else(|| self.error(path, "it is missing, and has no default"))
     }
 
-    /// Helm values and environments give booleans as strings too.
+    /// Takes a boolean. Helm values and environment variables may spell one as a string.
     pub(crate) fn flag(&mut self, path: &str) -> Result<Option<bool>, Error> {
-        match self.text(path)?.map(|it| it.to_lowercase()).as_deref() {
+        match self.text(path)?.map(|text| text.to_lowercase()).as_deref() {
             None => Ok(None),
             Some("true") => Ok(Some(true)),
             Some("false") => Ok(Some(false)),
-            Some(other) => {
-                Err(self.error(path, format_args!("{other:?} is neither true nor false")))
-            }
+            Some(other) => Err(self.error(path, format!("{other:?} is neither true nor false"))),
         }
     }
 
-    /// Any scalar, as text.
+    /// Takes any scalar, as text.
     pub(crate) fn text(&mut self, path: &str) -> Result<Option<String>, Error> {
         match self.take(path)? {
             Some(Value::String(text)) => Ok(Some(text)),
             Some(Value::Array(_) | Value::Object(_)) => {
                 Err(self.error(path, "it must be one value"))
             }
-            other => Ok(other.map(|it| it.to_string())),
+            other => Ok(other.map(|scalar| scalar.to_string())),
         }
     }
 
     /// The path of each item of a list.
     pub(crate) fn items(&self, path: &str) -> Result<Vec<String>, Error> {
         match self.peek(path) {
-            Value::Array(items) => Ok((0..items.len()).map(|it| format!("{path}/{it}")).collect()),
+            Value::Array(items) => {
+                Ok((0..items.len()).map(|index| format!("{path}/{index}")).collect())
+            }
             Value::Null => Ok(Vec::new()),
             _ => Err(self.error(path, "it must be a list")),
         }
     }
 
+    /// The keys of a map.
     pub(crate) fn keys(&self, path: &str) -> Result<Vec<String>, Error> {
         match self.peek(path) {
             Value::Object(fields) => Ok(fields.keys().cloned().collect()),
@@ -138,22 +146,9 @@ impl Source {
         }
     }
 
-    /// Whether a field asks for the guest to pull images.
-    pub(crate) fn is_guest_pull(&mut self, path: &str) -> Result<bool, Error> {
-        let text = self.text(path)?;
-        self.pull_type(path, text.as_deref())
-    }
-
-    pub(crate) fn pull_type(&self, path: &str, text: Option<&str>) -> Result<bool, Error> {
-        match text {
-            None | Some("" | "default") => Ok(false),
-            Some("guest-pull") => Ok(true),
-            Some(other) => Err(self.error(path, format_args!("{other:?} is not guest-pull"))),
-        }
-    }
-
-    /// Of a setting that is given in both shapes, the older.
-    pub(crate) fn older_or<T: PartialEq>(
+    /// Chooses between the older shape of a setting, under `env`, and the newer one at `path`. The
+    /// older one wins, with a note if they differ.
+    pub(crate) fn prefer_older<T: PartialEq>(
         &mut self,
         older: Option<T>,
         path: &str,
@@ -173,54 +168,47 @@ impl Source {
         });
     }
 
-    /// Names each of `fields` under `path` that is set, as not carried over.
+    /// Takes each of `fields` under `path`, and notes those that are set as left out.
     pub(crate) fn leave(&mut self, path: &str, fields: &[&str], why: &str) {
-        for path in fields.iter().map(|it| format!("{path}/{it}")) {
-            if self.left.pointer_mut(&path).is_some_and(|it| !is_blank(&it.take())) {
+        for path in fields.iter().map(|field| format!("{path}/{field}")) {
+            if self.remaining.pointer_mut(&path).is_some_and(|value| !is_blank(&value.take())) {
                 self.note(&path, format_args!("left out: {why}"));
             }
         }
     }
 
-    pub(crate) fn error(&self, path: &str, cause: impl fmt::Display) -> Error {
-        Error::Field { document: self.name.clone(), field: dotted(path), cause: cause.to_string() }
+    pub(crate) fn error(&self, path: &str, cause: impl Into<Cause>) -> Error {
+        Error::Field { document: self.name.clone(), field: dotted(path), cause: cause.into() }
     }
 
     pub(crate) fn into_notes(mut self) -> Vec<Note> {
-        self.name_the_unknown("");
+        self.note_unknown_fields("");
         self.notes
     }
 
-    /// Names every field under `path` that was never taken.
-    pub(crate) fn name_the_unknown(&mut self, path: &str) {
-        let mut open =
-            Vec::from_iter(self.left.pointer_mut(path).map(|it| (path.to_owned(), it.take())));
-        while let Some((path, value)) = open.pop() {
-            match value {
-                // Not an empty string, which is the usual value of a role's label.
-                Value::Null => {}
-                Value::Object(fields) => {
-                    open.extend(
-                        fields
-                            .into_iter()
-                            .rev()
-                            .map(|(key, it)| (format!("{path}/{}", segment(&key)), it)),
-                    );
+    /// Notes every field under `path` that was never taken.
+    pub(crate) fn note_unknown_fields(&mut self, path: &str) {
+        if let Some(value) = self.remaining.pointer_mut(path).map(Value::take) {
+            self.note_unknown(path, value);
+        }
+    }
+
+    fn note_unknown(&mut self, path: &str, value: Value) {
+        match value {
+            // An empty string does get a note, since it is the usual value of a role's label.
+            Value::Null => {}
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    self.note_unknown(&format!("{path}/{}", segment(&key)), field);
                 }
-                Value::Array(items) if items.iter().all(|it| it.is_object() || it.is_null()) => {
-                    open.extend(
-                        items
-                            .into_iter()
-                            .enumerate()
-                            .rev()
-                            .map(|(index, it)| (format!("{path}/{index}"), it)),
-                    );
-                }
-                _ => self.note(
-                    &path,
-                    "left out: the importer does not know this field; check its spelling",
-                ),
             }
+            Value::Array(items) if items.iter().all(|item| item.is_object() || item.is_null()) => {
+                for (index, item) in items.into_iter().enumerate() {
+                    self.note_unknown(&format!("{path}/{index}"), item);
+                }
+            }
+            _ => self
+                .note(path, "left out: the importer does not know this field; check its spelling"),
         }
     }
 }

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use shimwright_api::{MAX_MANIFEST_BYTES, Name, NodeRuntimeSpec};
 
+use crate::error::{Cause, Error};
 use crate::source::{Note, Source};
 use crate::{cc_runtime, kata_config, kata_deploy, onload, shim};
 
-/// What a stream came to.
+/// The result of an import.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Imported {
@@ -16,40 +17,26 @@ pub struct Imported {
     pub notes: Vec<Note>,
 }
 
-/// Why a stream cannot be converted.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message says what its variant means")]
-pub enum Error {
-    #[error("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)]
-    TooLarge,
-    #[error("it is not valid YAML or JSON: {0}")]
-    Syntax(String),
-    #[error(
-        "it holds no Shim, CcRuntime, KataConfig or Onload, and no values of kata-deploy's; for those, use `helm get values --all`"
-    )]
-    Empty,
-    #[error("{document}: {field}: {cause}")]
-    Field { document: String, field: String, cause: String },
-    #[error("{document} would make a NodeRuntime that is not valid: {cause}")]
-    Invalid { document: String, cause: String },
-    #[error("two documents would make the NodeRuntime {0}; rename one")]
-    Duplicate(Name),
-}
-
+/// Converts one kind of resource to the spec of the NodeRuntime of the given name.
 type Converter = fn(&mut Source, &Name) -> Result<Value, Error>;
 
-/// Converts each document that it knows, and skips the rest.
+/// Converts each document of a known kind, and skips the rest.
+///
+/// # Errors
+///
+/// Fails if the text is too long or cannot be parsed, or holds nothing to convert. Also fails if a
+/// document has a wrong field, would make an invalid NodeRuntime, or would make one of the same
+/// name as another.
 pub fn import(text: &str) -> Result<Imported, Error> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(Error::TooLarge);
     }
     let mut documents: Vec<Value> =
-        serde_saphyr::from_str_multiple(text).map_err(|it| Error::Syntax(it.to_string()))?;
+        serde_saphyr::from_str_multiple(text).map_err(|error| Error::Syntax(error.into()))?;
     let mut imported = Imported::default();
     documents.reverse();
     while let Some(mut document) = documents.pop() {
-        if document["kind"].as_str().is_some_and(|it| it.ends_with("List"))
+        if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
             && let Some(Value::Array(items)) = document.get_mut("items")
         {
             documents.extend(items.drain(..).rev());
@@ -79,11 +66,12 @@ impl Imported {
             (None, _) if kata_deploy::are_values(&document) => "kata-deploy's values".to_owned(),
             (None, _) => "A document with no kind".to_owned(),
         };
-        let (known, are_values) = (converter(&document), kata_deploy::are_values(&document));
+        let converter = converter(&document);
+        let are_values = kata_deploy::are_values(&document);
         let mut source = Source::new(title.clone(), document);
-        let (name, mut spec) = match known {
+        let (name, mut spec) = match converter {
             Some(convert) => {
-                let name = name_of(&mut source)?;
+                let name = take_name(&mut source)?;
                 convert(&mut source, &name).map(|spec| (name, spec))?
             }
             None if are_values => kata_deploy::convert(&mut source)?,
@@ -94,8 +82,8 @@ impl Imported {
             }
         };
         prune(&mut spec);
-        check(&spec).map_err(|cause| Error::Invalid { document: title, cause })?;
-        if self.runtimes.iter().any(|it| it["metadata"]["name"] == name.as_str()) {
+        validate(&spec).map_err(|cause| Error::Invalid { document: title, cause })?;
+        if self.runtimes.iter().any(|runtime| runtime["metadata"]["name"] == name.as_str()) {
             return Err(Error::Duplicate(name));
         }
         self.runtimes.push(json!({
@@ -109,12 +97,13 @@ impl Imported {
     }
 }
 
-fn name_of(source: &mut Source) -> Result<Name, Error> {
+/// Takes the fields that every Kubernetes object has, and returns the NodeRuntime's name.
+fn take_name(source: &mut Source) -> Result<Name, Error> {
     source.take::<Value>("/apiVersion")?;
     source.take::<Value>("/kind")?;
     let old: String = source.require("/metadata/name")?;
     let name: Name =
-        old.replace('.', "-").parse().map_err(|it| source.error("/metadata/name", it))?;
+        old.replace('.', "-").parse().map_err(|error| source.error("/metadata/name", error))?;
     if name != old.as_str() {
         source.note(
             "/metadata/name",
@@ -135,30 +124,42 @@ fn name_of(source: &mut Source) -> Result<Name, Error> {
     Ok(name)
 }
 
-/// Takes out the fields that say nothing. Labels and options are data, and stay as they are.
+/// Removes the fields that are null, false or empty. An empty string stays, since it is a valid
+/// label value, and so does everything inside `options`.
 fn prune(value: &mut Value) {
-    let says_nothing = |it: &Value| {
-        matches!(it, Value::Null | Value::Bool(false))
-            || it.as_array().is_some_and(Vec::is_empty)
-            || it.as_object().is_some_and(|it| it.is_empty())
-    };
     match value {
         Value::Array(items) => items.iter_mut().for_each(prune),
         Value::Object(fields) => {
-            fields.iter_mut().filter(|it| it.0 != "options").for_each(|it| prune(it.1));
-            fields.retain(|_, it| !says_nothing(it));
+            for (key, field) in fields.iter_mut() {
+                if key != "options" {
+                    prune(field);
+                }
+            }
+            fields.retain(|_, field| !says_nothing(field));
         }
         _ => {}
     }
 }
 
-/// As the API server would, but for the digests that are still to be found.
-fn check(spec: &Value) -> Result<(), String> {
+fn says_nothing(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}
+
+/// Validates a spec. A URL's digest may still be missing, since it can be looked up afterwards.
+fn validate(spec: &Value) -> Result<(), Cause> {
     let mut spec = spec.clone();
     let artifacts = spec.get_mut("artifacts").and_then(Value::as_array_mut).into_iter().flatten();
-    for artifact in artifacts.filter(|it| it["digest"].is_null() && it["url"].is_string()) {
+    for artifact in
+        artifacts.filter(|artifact| artifact["digest"].is_null() && artifact["url"].is_string())
+    {
         artifact["digest"] = json!(format!("sha256:{:064}", 0));
     }
-    let spec: NodeRuntimeSpec = serde_json::from_value(spec).map_err(|it| it.to_string())?;
-    spec.payload().map(drop).map_err(|it| it.to_string())
+    let spec: NodeRuntimeSpec = serde_json::from_value(spec)?;
+    spec.payload()?;
+    Ok(())
 }

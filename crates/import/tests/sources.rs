@@ -4,10 +4,14 @@
 use serde_json::Value;
 use shimwright_import::import;
 
+/// The name and the text of each file in `tests/sources`.
 fn sources() -> impl Iterator<Item = (String, String)> {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sources")).unwrap();
-    folder.map(|it| it.unwrap().path()).map(|it| {
-        (it.file_stem().unwrap().to_str().unwrap().to_owned(), std::fs::read_to_string(it).unwrap())
+    folder.map(|entry| entry.unwrap().path()).map(|path| {
+        (
+            path.file_stem().unwrap().to_str().unwrap().to_owned(),
+            std::fs::read_to_string(path).unwrap(),
+        )
     })
 }
 
@@ -15,25 +19,26 @@ fn sources() -> impl Iterator<Item = (String, String)> {
 fn each_source_gives_its_runtimes_and_notes() {
     for (name, text) in sources() {
         let imported = import(&text).unwrap();
-        let notes = String::from_iter(imported.notes.iter().map(|it| format!("# {it}\n")));
+        let notes = String::from_iter(imported.notes.iter().map(|note| format!("# {note}\n")));
         let runtimes = imported
             .runtimes
             .iter()
-            .map(|it| format!("---\n{}", serde_saphyr::to_string(it).unwrap()));
+            .map(|runtime| format!("---\n{}", serde_saphyr::to_string(runtime).unwrap()));
         insta::assert_snapshot!(name, notes + &String::from_iter(runtimes));
     }
 }
 
+/// The JSON pointer of each scalar in `value`.
 fn leaves(value: &Value, path: String) -> Vec<String> {
     match value {
         Value::Object(fields) => fields
             .iter()
-            .flat_map(|(key, it)| leaves(it, format!("{path}/{}", key.replace('/', "~1"))))
+            .flat_map(|(key, field)| leaves(field, format!("{path}/{}", key.replace('/', "~1"))))
             .collect(),
         Value::Array(items) => items
             .iter()
             .enumerate()
-            .flat_map(|(index, it)| leaves(it, format!("{path}/{index}")))
+            .flat_map(|(index, item)| leaves(item, format!("{path}/{index}")))
             .collect(),
         _ => vec![path],
     }
@@ -41,8 +46,8 @@ fn leaves(value: &Value, path: String) -> Vec<String> {
 
 #[test]
 fn no_field_is_dropped_in_silence() {
-    let documents =
-        sources().flat_map(|it| serde_saphyr::from_str_multiple::<Value, Vec<_>>(&it.1).unwrap());
+    let documents = sources()
+        .flat_map(|(_, text)| serde_saphyr::from_str_multiple::<Value, Vec<_>>(&text).unwrap());
     for document in documents {
         let Ok(before) = import(&document.to_string()) else { continue };
         for path in leaves(&document, String::new()) {
@@ -57,8 +62,8 @@ fn no_field_is_dropped_in_silence() {
             let is_named = before
                 .notes
                 .iter()
-                .map(|it| it.field.replace('[', ".").replace(']', ""))
-                .any(|it| !it.is_empty() && field[1..].starts_with(&it));
+                .map(|note| note.field.replace('[', ".").replace(']', ""))
+                .any(|noted| !noted.is_empty() && field[1..].starts_with(&noted));
             let is_wrapper = document["kind"] == "List" && !path.starts_with("/items");
             let matters = import(&edited.to_string()).ok().as_ref() != Some(&before);
             assert!(
@@ -95,7 +100,7 @@ fn a_refusal_names_the_cause() {
         "{shims: {disableAll: true}}".to_owned(),
         "{shims: {}, image: {tag: 3.20}}".to_owned(),
     ];
-    insta::assert_snapshot!(inputs.map(|it| import(&it).unwrap_err().to_string()).join("\n"));
+    insta::assert_snapshot!(inputs.map(|input| import(&input).unwrap_err().to_string()).join("\n"));
 }
 
 #[test]

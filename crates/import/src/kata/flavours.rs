@@ -2,14 +2,15 @@
 
 use shimwright_api::Arch::{self, Amd64, Arm64, Ppc64le, S390x};
 
+/// One of Kata's shims.
 pub(crate) struct Flavour {
     pub(crate) name: &'static str,
     pub(crate) arches: &'static [Arch],
-    /// Its table under `hypervisor` in Kata's config.
+    /// The name of the shim's table under `hypervisor` in Kata's config.
     pub(crate) hypervisor: &'static str,
-    /// The overhead in MiB.
+    /// A pod's memory overhead, in MiB.
     memory: u32,
-    /// The payload's tarballs that it needs, beside its shim's.
+    /// The tarballs of Kata's image that the shim needs besides its own, separated by spaces.
     parts: &'static str,
 }
 
@@ -58,7 +59,7 @@ pub(crate) const FLAVOURS: [Flavour; 26] = [
     flavour("remote", &[Amd64, Ppc64le, S390x], "remote", 120, ""),
 ];
 
-/// Those that only Kata 3 has, whose payload is one tree.
+/// The shims that only Kata 3 has. Its image holds one tree of files, so they list no tarballs.
 #[rustfmt::skip]
 const RETIRED: [Flavour; 3] = [
     flavour("cloud-hypervisor", &[Amd64, Arm64], "cloud-hypervisor", 130, ""),
@@ -66,25 +67,47 @@ const RETIRED: [Flavour; 3] = [
     flavour("qemu-sev", &[Amd64], "qemu", 2048, ""),
 ];
 
-/// For each kind of hardware: Node Feature Discovery's label, and the resource that counts its keys.
-const TEES: [(&str, &str, Option<&str>); 3] = [
-    ("snp", "amd.feature.node.kubernetes.io/snp", Some("sev-snp.amd.com/esids")),
-    ("tdx", "intel.feature.node.kubernetes.io/tdx", Some("tdx.intel.com/keys")),
-    ("se", "feature.node.kubernetes.io/cpu-security.se.enabled", None),
+/// A trusted execution environment: the hardware that a confidential guest needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Tee {
+    /// The word for it in a shim's name.
+    word: &'static str,
+    /// The label that Node Feature Discovery gives a node that has it.
+    pub(crate) label: &'static str,
+    /// The extended resource that counts its encryption keys.
+    pub(crate) key_resource: Option<&'static str>,
+}
+
+const TEES: [Tee; 3] = [
+    Tee {
+        word: "snp",
+        label: "amd.feature.node.kubernetes.io/snp",
+        key_resource: Some("sev-snp.amd.com/esids"),
+    },
+    Tee {
+        word: "tdx",
+        label: "intel.feature.node.kubernetes.io/tdx",
+        key_resource: Some("tdx.intel.com/keys"),
+    },
+    Tee {
+        word: "se",
+        label: "feature.node.kubernetes.io/cpu-security.se.enabled",
+        key_resource: None,
+    },
 ];
 
 impl Flavour {
     pub(crate) fn named(name: &str, in_kata_3: bool) -> Option<&'static Self> {
         let retired: &'static [Self] = if in_kata_3 { &RETIRED } else { &[] };
-        FLAVOURS.iter().chain(retired).find(|it| it.name == name)
+        FLAVOURS.iter().chain(retired).find(|flavour| flavour.name == name)
     }
 
-    fn has(&self, word: &str) -> bool {
-        self.name.split('-').any(|it| it == word)
+    fn name_has(&self, word: &str) -> bool {
+        self.name.split('-').any(|part| part == word)
     }
 
     pub(crate) fn is_rust(&self) -> bool {
-        self.has("rs") || ["dragonball", "cloud-hypervisor"].contains(&self.name)
+        self.name_has("rs") || ["dragonball", "cloud-hypervisor"].contains(&self.name)
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -92,15 +115,15 @@ impl Flavour {
     }
 
     pub(crate) fn has_gpu(&self) -> bool {
-        self.has("gpu")
+        self.name_has("gpu")
     }
 
-    pub(crate) fn tee(&self) -> Option<(&'static str, Option<&'static str>)> {
-        TEES.into_iter().find(|it| self.has(it.0)).map(|it| (it.1, it.2))
+    pub(crate) fn tee(&self) -> Option<Tee> {
+        TEES.into_iter().find(|tee| self.name_has(tee.word))
     }
 
     pub(crate) fn pulls_in_guest(&self) -> bool {
-        self.tee().is_some() || self.has("coco") || self.has("sev") || self.is_remote()
+        self.tee().is_some() || self.name_has("coco") || self.name_has("sev") || self.is_remote()
     }
 
     pub(crate) fn overhead(&self) -> [(&'static str, String); 2] {
@@ -110,14 +133,17 @@ impl Flavour {
         ]
     }
 
-    pub(crate) fn parts(&self, arch: Arch) -> impl Iterator<Item = &'static str> {
-        let shim = if self.is_rust() { "shim-v2-rust" } else { "shim-v2-go" };
-        let firmware = (arch == Arm64 && self.hypervisor == "qemu").then_some("ovmf");
-        // POWER boots from the initrd alone.
-        let parts = self
-            .parts
-            .split_whitespace()
-            .filter(move |it| arch != Ppc64le || *it != "rootfs-image");
-        parts.chain([shim]).chain(firmware)
+    /// The names of all the tarballs that the shim needs on `arch`.
+    pub(crate) fn parts(&self, arch: Arch) -> Vec<&'static str> {
+        let mut parts: Vec<_> = self.parts.split_whitespace().collect();
+        if arch == Ppc64le {
+            // POWER boots from the initrd alone.
+            parts.retain(|part| *part != "rootfs-image");
+        }
+        parts.push(if self.is_rust() { "shim-v2-rust" } else { "shim-v2-go" });
+        if arch == Arm64 && self.hypervisor == "qemu" {
+            parts.push("ovmf");
+        }
+        parts
     }
 }

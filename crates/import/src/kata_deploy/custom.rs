@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::Error;
-use crate::kata::{Class, Kata, READY_LABEL};
+use crate::error::Error;
+use crate::kata::class::Class;
+use crate::kata::installation::{Kata, READY_LABEL};
+use crate::kata::pull_type::PullType;
 use crate::source::{Source, segment};
 
 pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
@@ -16,11 +18,11 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
         let at = |field: &str| format!("/customRuntimes/runtimes/{}/{field}", segment(&key));
         let base: String = source.require(&at("baseConfig"))?;
         let flavour = kata.flavour(&base).ok_or_else(|| {
-            source.error(&at("baseConfig"), format_args!("{base} is not a known shim"))
+            source.error(&at("baseConfig"), format!("{base} is not a known shim"))
         })?;
         let text: String = source.require(&at("runtimeClass"))?;
-        let document: Value =
-            serde_saphyr::from_str(&text).map_err(|it| source.error(&at("runtimeClass"), it))?;
+        let document: Value = serde_saphyr::from_str(&text)
+            .map_err(|error| source.error(&at("runtimeClass"), error))?;
         source.put(&at("runtimeClass"), document);
         let of_class = |field: &str| at(&format!("runtimeClass/{field}"));
         source.take::<Value>(&of_class("apiVersion"))?;
@@ -35,7 +37,8 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
             .overhead
             .extend(source.take_or_default::<BTreeMap<_, _>>(&of_class("overhead/podFixed"))?);
         class.labels = source.take_or_default(&of_class("scheduling/nodeSelector"))?;
-        // A node gets these by being installed, so it could never have them before.
+        // A node gets these labels only once Kata is installed, so selecting on them would keep
+        // Kata off every node.
         class.labels.retain(|key, _| {
             key != READY_LABEL && !key.starts_with("kata-deploy.katacontainers.io/")
         });
@@ -47,8 +50,8 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
         );
         class.drop_in = source.take(&at("dropIn"))?;
         class.snapshotter = source.text(&at("containerd/snapshotter"))?;
-        class.guest_pull = source.is_guest_pull(&at("crio/pullType"))?;
-        if let Some(base) = kata.classes.iter().find(|it| it.flavour.name == base) {
+        class.guest_pull = PullType::take(source, &at("crio/pullType"))? == PullType::Guest;
+        if let Some(base) = kata.classes.iter().find(|other| other.flavour.name == base) {
             class.settings.clone_from(&base.settings);
         }
         kata.classes.push(class);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use shimwright_api::{Budget, Requirement};
 
-use crate::Error;
+use crate::error::Error;
 use crate::source::{Source, segment};
 
 const TERMS: &str =
@@ -16,18 +16,20 @@ fn uses_jobs(source: &Source) -> bool {
 }
 
 pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
-    let (mut labels, mut expressions) = (BTreeMap::new(), Vec::new());
-    for field in ["/nodeSelector", "/job/nodeSelector"].into_iter().take(if uses_jobs(source) {
-        2
-    } else {
-        1
-    }) {
+    let mut labels = BTreeMap::new();
+    let mut expressions = Vec::new();
+    let mut label_fields = vec!["/nodeSelector"];
+    if uses_jobs(source) {
+        label_fields.push("/job/nodeSelector");
+    }
+    for field in label_fields {
         for key in source.keys(field)? {
             let value = source.text(&format!("{field}/{}", segment(&key)))?;
             labels.insert(key, value.unwrap_or_default());
         }
     }
-    // Dropping a condition would put Kata on nodes that were kept free of it.
+    // An affinity that a selector cannot express is an error, because dropping it would put Kata on
+    // nodes that were kept free of it.
     let terms = source.items(TERMS)?;
     if terms.len() > 1 || !source.peek(&format!("{TERMS}/0/matchFields")).is_null() {
         return Err(source.error(
@@ -47,8 +49,12 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
         lists.push("/job/nodeSelectorExpressions".to_owned());
     }
     for path in lists {
-        expressions
-            .extend(source.take_or_default::<Vec<Requirement>>(&path)?.iter().map(|it| json!(it)));
+        expressions.extend(
+            source
+                .take_or_default::<Vec<Requirement>>(&path)?
+                .iter()
+                .map(|requirement| json!(requirement)),
+        );
     }
     Ok(json!({"matchLabels": labels, "matchExpressions": expressions}))
 }
@@ -57,9 +63,12 @@ pub(super) fn startup_taints(source: &mut Source) -> Result<BTreeSet<String>, Er
     let mut keys = BTreeSet::new();
     for path in source.items("/startupTaints")? {
         let taint: String = source.require(&path)?;
-        let key =
-            taint.split_once(':').inspect(|_| source.note(&path, "is lifted whatever its effect"));
-        keys.insert(key.map_or(taint.as_str(), |it| it.0).to_owned());
+        if let Some((key, _effect)) = taint.split_once(':') {
+            source.note(&path, "is lifted whatever its effect");
+            keys.insert(key.to_owned());
+        } else {
+            keys.insert(taint);
+        }
     }
     Ok(keys)
 }
@@ -70,5 +79,5 @@ pub(super) fn budget(source: &mut Source) -> Result<Value, Error> {
     } else {
         "/updateStrategy/rollingUpdate/maxUnavailable"
     };
-    source.take::<Budget>(path).map(|it| json!(it))
+    source.take::<Budget>(path).map(|budget| json!(budget))
 }

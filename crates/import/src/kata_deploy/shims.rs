@@ -1,17 +1,17 @@
 //! A class for each shim that is enabled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use shimwright_api::Arch;
 
-use super::env::Settings;
-use crate::Error;
-use crate::kata::{Class, FLAVOURS, Flavour, Kata};
+use crate::error::Error;
+use crate::kata::class::Class;
+use crate::kata::flavours::{FLAVOURS, Flavour};
+use crate::kata::installation::Kata;
+use crate::kata::pull_type::PullType;
+use crate::kata_deploy::env::{AGENT_PROXY, ONE_DEFAULT, Settings};
 use crate::source::{Source, segment};
-
-pub(super) const ONE_DEFAULT: &str = "the cluster has one default class, which follows amd64";
-pub(super) const AGENT_PROXY: &str = "it goes into kernel_params, which a drop-in replaces whole; write one with Kata's own and agent.https_proxy";
 
 pub(super) fn add(
     source: &mut Source,
@@ -20,7 +20,8 @@ pub(super) fn add(
     suffix: &str,
 ) -> Result<(), Error> {
     let has_overhead = source.flag("/runtimeClasses/overheadEnabled")?.unwrap_or(true);
-    let knows_hardware = source.peek("/node-feature-discovery/enabled") == true;
+    let has_feature_discovery = source.peek("/node-feature-discovery/enabled") == true;
+    let has_debug_aliases = kata.debug && old.debug.is_none();
     for (shim, arches) in enabled(source, kata, old)? {
         let path = format!("/shims/{}", segment(&shim));
         let Some(flavour) = kata.flavour(&shim) else {
@@ -32,11 +33,13 @@ pub(super) fn add(
             continue;
         };
         let mut class = Class::new(flavour, format!("kata-{shim}{suffix}"));
-        if let Some((label, key)) = flavour.tee().filter(|_| knows_hardware || flavour.has_gpu()) {
-            class.labels.insert(label.to_owned(), json!("true"));
-            class
-                .overhead
-                .extend(key.filter(|_| knows_hardware).map(|it| (it.to_owned(), json!("1"))));
+        if let Some(tee) = flavour.tee() {
+            if has_feature_discovery || flavour.has_gpu() {
+                class.labels.insert(tee.label.to_owned(), json!("true"));
+            }
+            if has_feature_discovery && let Some(resource) = tee.key_resource {
+                class.overhead.insert(resource.to_owned(), json!("1"));
+            }
         }
         if flavour.has_gpu() {
             class.labels.insert(
@@ -46,7 +49,7 @@ pub(super) fn add(
         }
         let field = format!("{path}/supportedArches");
         let given: Option<Vec<Arch>> = source.take(&field)?;
-        for arch in given.iter().flatten().filter(|it| !flavour.arches.contains(it)) {
+        for arch in given.iter().flatten().filter(|arch| !flavour.arches.contains(arch)) {
             source.note(
                 &field,
                 format_args!(
@@ -54,20 +57,21 @@ pub(super) fn add(
                 ),
             );
         }
-        if let Some(arches) = source.older_or(arches, &field, given) {
-            class.arches.retain(|it| arches.contains(it));
+        if let Some(arches) = source.prefer_older(arches, &field, given) {
+            class.arches.retain(|arch| arches.contains(arch));
         }
-        apply_old(&mut class, old);
-        apply(source, &path, &mut class, old, has_overhead)?;
-        class.aliases.extend(
-            (kata.debug && old.debug.is_none()).then(|| format!("kata-{shim}-debug{suffix}")),
-        );
-        match class.arches.is_empty() {
-            true => source.note(&path, "left out: Kata does not build it for those architectures"),
-            false => kata.classes.push(class),
+        apply_env_settings(&mut class, old);
+        apply_shim_settings(source, &path, &mut class, old, has_overhead)?;
+        if has_debug_aliases {
+            class.aliases.push(format!("kata-{shim}-debug{suffix}"));
+        }
+        if class.arches.is_empty() {
+            source.note(&path, "left out: Kata does not build it for those architectures");
+        } else {
+            kata.classes.push(class);
         }
     }
-    if kata.debug && old.debug.is_none() {
+    if has_debug_aliases {
         source.note("/debug", "holds for each class itself, and its -debug name is an alias; a confidential guest's own settings stay");
     }
     let why = if old.shims.is_some() {
@@ -79,6 +83,8 @@ pub(super) fn add(
     add_default(source, kata, old, suffix)
 }
 
+/// The shims that are enabled, each with the architectures that `env.shims` lists it for, if it
+/// does.
 fn enabled(
     source: &mut Source,
     kata: &Kata,
@@ -91,18 +97,17 @@ fn enabled(
             .map(|(name, arches)| (name.clone(), Some(arches.clone())))
             .collect());
     }
-    // Kata 3 lacks many of today's shims, so there only those that the values name count.
-    let usual =
-        FLAVOURS.iter().filter(|it| !kata.is_one_tree || ["qemu", "clh"].contains(&it.name));
+    // Kata 3 lacks many of the newer shims, so there only qemu and clh are on without being named.
+    let usual = FLAVOURS
+        .iter()
+        .filter(|flavour| !kata.is_one_tree || ["qemu", "clh"].contains(&flavour.name));
     let mut names = source.keys("/shims")?;
     if kata.is_one_tree && !is_opt_in {
         source.note("/shims", "beside qemu and clh, only the shims that it names are taken; `helm get values --all` names them all");
     }
-    names.retain(|it| it != "disableAll");
+    names.retain(|name| name != "disableAll");
     let mut enabled = BTreeMap::new();
-    for name in
-        std::collections::BTreeSet::from_iter(usual.map(|it| it.name.to_owned()).chain(names))
-    {
+    for name in BTreeSet::from_iter(usual.map(|flavour| flavour.name.to_owned()).chain(names)) {
         let by_default = !is_opt_in && name != "remote";
         if source.flag(&format!("/shims/{}/enabled", segment(&name)))?.unwrap_or(by_default) {
             enabled.insert(name, None);
@@ -111,31 +116,33 @@ fn enabled(
     Ok(enabled)
 }
 
-fn apply_old(class: &mut Class, old: &Settings) {
+fn apply_env_settings(class: &mut Class, old: &Settings) {
     let Flavour { name, .. } = *class.flavour;
     if old.shims.is_some() {
-        (class.snapshotter, class.guest_pull) = (None, false);
+        class.snapshotter = None;
+        class.guest_pull = false;
     } else if name == "fc" {
         class.snapshotter = Some("devmapper".to_owned());
     }
     class.snapshotter = old.snapshotters.get(name).cloned().or(class.snapshotter.take());
-    class.guest_pull |= old.pull_types.get(name).is_some_and(|it| it == "guest-pull");
+    class.guest_pull |= old.pull_types.get(name) == Some(&PullType::Guest);
 }
 
-fn apply(
+fn apply_shim_settings(
     source: &mut Source,
     path: &str,
     class: &mut Class,
     old: &Settings,
     has_overhead: bool,
 ) -> Result<(), Error> {
-    let (at, flavour) = (|field: &str| format!("{path}/{field}"), class.flavour);
+    let at = |field: &str| format!("{path}/{field}");
+    let flavour = class.flavour;
     if !source.peek(&at("containerd/snapshotter")).is_null() {
         class.snapshotter = source.text(&at("containerd/snapshotter"))?;
     }
     class.guest_pull = source.flag(&at("crio/guestPull"))?.unwrap_or(class.guest_pull);
     if source.flag(&at("containerd/forceGuestPull"))? == Some(true)
-        || old.forced_guest_pull.iter().any(|it| it == flavour.name)
+        || old.forced_guest_pull.iter().any(|shim| shim == flavour.name)
     {
         class.set(&["runtime", "experimental_force_guest_pull"], true);
     }
@@ -161,10 +168,11 @@ fn apply(
         class.overhead.clear();
     }
     source.leave(path, &["agent"], AGENT_PROXY);
-    source.name_the_unknown(path);
+    source.note_unknown_fields(path);
     Ok(())
 }
 
+/// Gives the default shim's class the alias `kata`, if the values ask for a default class.
 fn add_default(
     source: &mut Source,
     kata: &mut Kata,
@@ -173,7 +181,7 @@ fn add_default(
 ) -> Result<(), Error> {
     const WANTED: &str = "/runtimeClasses/createDefault";
     let is_wanted = source.flag(WANTED)?;
-    let is_wanted = source.older_or(old.creates_default, WANTED, is_wanted).unwrap_or(false);
+    let is_wanted = source.prefer_older(old.creates_default, WANTED, is_wanted).unwrap_or(false);
     if !is_wanted || !suffix.is_empty() {
         let why = if is_wanted {
             "with a suffix, kata-deploy makes no default class either"
@@ -181,24 +189,22 @@ fn add_default(
             "no default class is asked for"
         };
         source.leave("", &["defaultShim", "runtimeClasses/defaultName"], why);
-        old.default_shim
-            .iter()
-            .for_each(|_| source.note("/env/defaultShim", format_args!("left out: {why}")));
+        if old.default_shim.is_some() {
+            source.note("/env/defaultShim", format_args!("left out: {why}"));
+        }
         return Ok(());
     }
     let field =
         if source.peek("/defaultShim").is_string() { "/defaultShim" } else { "/defaultShim/amd64" };
     let usual = if kata.is_one_tree || old.shims.is_some() { "qemu" } else { "qemu-runtime-rs" };
     let shim = source.text(field)?;
-    let shim = source.older_or(old.default_shim.clone(), field, shim).unwrap_or(usual.to_owned());
+    let shim =
+        source.prefer_older(old.default_shim.clone(), field, shim).unwrap_or(usual.to_owned());
     source.leave("", &["defaultShim"], ONE_DEFAULT);
     let alias = source.text("/runtimeClasses/defaultName")?.unwrap_or("kata".to_owned());
-    let class = kata.classes.iter_mut().find(|it| it.flavour.name == shim);
-    class
-        .ok_or_else(|| {
-            source.error(field, format_args!("the default shim, {shim}, is not enabled"))
-        })?
-        .aliases
-        .push(alias);
+    let Some(class) = kata.classes.iter_mut().find(|class| class.flavour.name == shim) else {
+        return Err(source.error(field, format!("the default shim, {shim}, is not enabled")));
+    };
+    class.aliases.push(alias);
     Ok(())
 }

@@ -1,19 +1,17 @@
-//! The confidential-containers operator's `CcRuntime`.
+//! Converts a `CcRuntime` to a spec.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use shimwright_api::Name;
 
-use crate::kata::{Class, Kata};
+use crate::cc_runtime::config::{CONFIG, ListedClass, at, listed_classes};
+use crate::cc_runtime::enclave;
+use crate::error::Error;
+use crate::kata::class::Class;
+use crate::kata::installation::{CATALOG_IMAGE, Kata, major_version};
+use crate::kata::pull_type::PullType;
 use crate::source::Source;
-use crate::{Error, enclave};
-
-const CONFIG: &str = "/spec/config";
-
-pub(crate) fn at(field: &str) -> String {
-    format!("{CONFIG}/{field}")
-}
 
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
     let image = source.require(&at("payloadImage"))?;
@@ -25,18 +23,18 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
         );
     }
     let mut spec = match source.text("/spec/runtimeName")?.as_deref() {
-        Some("kata") | None => kata(source, Kata { secret, ..Kata::new(name.as_str(), image) })?,
+        Some("kata") | None => {
+            convert_kata(source, Kata { secret, ..Kata::new(name.as_str(), image) })?
+        }
         Some("enclave-cc") => enclave::convert(source, &image, secret.as_deref())?,
         Some(other) => {
-            return Err(source.error(
-                "/spec/runtimeName",
-                format_args!("{other:?} is neither kata nor enclave-cc"),
-            ));
+            return Err(source
+                .error("/spec/runtimeName", format!("{other:?} is neither kata nor enclave-cc")));
         }
     };
     let labels = source.take::<BTreeMap<String, String>>("/spec/ccNodeSelector/matchLabels")?;
     spec["nodeSelector"]["matchLabels"] =
-        labels.map_or(json!({"node.kubernetes.io/worker": ""}), |it| json!(it));
+        labels.map_or(json!({"node.kubernetes.io/worker": ""}), |labels| json!(labels));
     spec["scheduling"]["nodeLabels"] =
         json!(source.take::<BTreeMap<String, String>>(&at("installDoneLabel"))?);
     for item in source.items(&at("environmentVariables"))? {
@@ -72,51 +70,37 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
     Ok(spec)
 }
 
-/// The path of each class that is listed, in either shape, and its name.
-pub(crate) fn classes(source: &mut Source) -> Result<Vec<(String, String)>, Error> {
-    let mut classes = Vec::new();
-    for path in source.items(&at("runtimeClasses"))? {
-        classes.push((path.clone(), source.require(&format!("{path}/name"))?));
-    }
-    for path in source.items(&at("runtimeClassNames"))? {
-        let name = source.require(&path)?;
-        if classes.iter().all(|it| it.1 != name) {
-            classes.push((path, name));
-        }
-    }
-    Ok(classes)
-}
-
-fn kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
-    // The operator's contract ends with Kata 3.
-    kata.is_one_tree |= crate::kata::major_of(&kata.image).is_none();
+fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
+    // The operator supports nothing after Kata 3, so an image with no version has that layout.
+    kata.is_one_tree |= major_version(&kata.image).is_none();
     if kata.image.contains("/runtime-payload") {
         let note = format!(
-            "is {} now: the operator's early payloads are laid out for its own fork of containerd",
-            crate::kata::IMAGE
+            "is {CATALOG_IMAGE} now: the operator's early payloads are laid out for its own fork of containerd"
         );
         source.note(&at("payloadImage"), note);
-        (kata.image, kata.is_one_tree) = (crate::kata::IMAGE.to_owned(), false);
+        kata.image = CATALOG_IMAGE.to_owned();
+        kata.is_one_tree = false;
     }
-    let mut listed = classes(source)?;
+    let mut listed = listed_classes(source)?;
     if listed.is_empty() {
         source.note(&at("runtimeClasses"), "it has none, so the old defaults are used; if an overlay adds them, import what `kubectl kustomize` prints");
-        listed.extend(
-            ["kata-clh", "kata-qemu", "kata"].map(|it| (at("runtimeClasses"), it.to_owned())),
-        );
+        for name in ["kata-clh", "kata-qemu", "kata"] {
+            listed.push(ListedClass { path: at("runtimeClasses"), name: name.to_owned() });
+        }
     }
-    // The earliest lists have the alias among them.
-    let has_alias = listed.extract_if(.., |it| it.1 == "kata").count() > 0;
-    let default =
-        source.text(&at("defaultRuntimeClassName"))?.or(has_alias.then(|| "kata-qemu".to_owned()));
-    listed.extend(
-        default
-            .clone()
-            .filter(|name| listed.iter().all(|it| it.1 != *name))
-            .map(|it| (at("defaultRuntimeClassName"), it)),
-    );
-    for (path, name) in listed {
-        let Some(flavour) = name.strip_prefix("kata-").and_then(|it| kata.flavour(it)) else {
+    // Early releases list `kata` as a class, though it is an alias of the default class.
+    let has_alias = listed.extract_if(.., |class| class.name == "kata").count() > 0;
+    let mut default = source.text(&at("defaultRuntimeClassName"))?;
+    if default.is_none() && has_alias {
+        default = Some("kata-qemu".to_owned());
+    }
+    if let Some(name) = &default
+        && listed.iter().all(|class| class.name != *name)
+    {
+        listed.push(ListedClass { path: at("defaultRuntimeClassName"), name: name.clone() });
+    }
+    for ListedClass { path, name } in listed {
+        let Some(flavour) = name.strip_prefix("kata-").and_then(|shim| kata.flavour(shim)) else {
             source.take::<Value>(&path)?;
             source.note(
                 &path,
@@ -125,10 +109,13 @@ fn kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
             continue;
         };
         let mut class = Class::new(flavour, name);
-        class.aliases.extend((default.as_ref() == Some(&class.name)).then(|| "kata".to_owned()));
+        if default.as_ref() == Some(&class.name) {
+            class.aliases.push("kata".to_owned());
+        }
         if source.peek(&path).is_object() {
             class.snapshotter = source.text(&format!("{path}/snapshotter"))?;
-            class.guest_pull = source.is_guest_pull(&format!("{path}/pulltype"))?;
+            class.guest_pull =
+                PullType::take(source, &format!("{path}/pulltype"))? == PullType::Guest;
         }
         kata.classes.push(class);
     }
@@ -136,6 +123,6 @@ fn kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
         return Err(source.error(&at("runtimeClasses"), "none of them is known"));
     }
     kata.debug = source.flag(&at("debug"))?.unwrap_or(false);
-    kata.remark(source);
+    kata.add_notes(source);
     Ok(kata.spec())
 }

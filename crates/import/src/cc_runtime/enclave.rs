@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::Error;
-use crate::cc_runtime::{at, classes};
+use crate::cc_runtime::config::{CONFIG, at, listed_classes};
+use crate::error::Error;
 use crate::source::{Source, literal};
 
-/// The payload holds whole root file systems, with devices and absolute links, so the node's tar
-/// unpacks them to where the shim's config looks.
+/// The script of the `preInstall` hook. The payload holds whole root file systems, with devices and
+/// absolute links, so the node's own tar unpacks them, to where the shim's config expects them.
 const UNPACK: &str = r#"for archive in "$FROM"/*-instance.tar; do
   bundle=$TO/enclave-cc-`basename "$archive" .tar`
   mkdir -p "$bundle/rootfs/configs"
@@ -19,7 +19,7 @@ done
 "#;
 const BUNDLES: &str = "/opt/confidential-containers/share";
 
-pub(crate) fn convert(
+pub(super) fn convert(
     source: &mut Source,
     image: &str,
     secret: Option<&str>,
@@ -29,7 +29,7 @@ pub(crate) fn convert(
     for item in source.items(&at("environmentVariables"))? {
         let is_carried = ["DECRYPT_CONFIG", "OCICRYPT_CONFIG"]
             .iter()
-            .any(|it| source.peek(&item)["name"] == *it);
+            .any(|variable| source.peek(&item)["name"] == *variable);
         if is_carried {
             source.leave(&item, &["valueFrom"], "a hook takes only plain values");
         }
@@ -38,17 +38,24 @@ pub(crate) fn convert(
             source.note(&item, "is in a hook's env now, which every node can read");
         }
     }
-    let (paths, mut names): (Vec<_>, Vec<_>) = classes(source)?.into_iter().unzip();
-    paths.iter().for_each(|it| {
-        source.leave(it, &["snapshotter", "pulltype"], "enclave-cc's shim pulls images itself")
-    });
-    names.extend(names.is_empty().then(|| "enclave-cc".to_owned()));
+    let mut names = Vec::new();
+    for class in listed_classes(source)? {
+        source.leave(
+            &class.path,
+            &["snapshotter", "pulltype"],
+            "enclave-cc's shim pulls images itself",
+        );
+        names.push(class.name);
+    }
+    if names.is_empty() {
+        names.push("enclave-cc".to_owned());
+    }
     let name = names.remove(0);
     source.note(
         "",
         "cri_handler = \"cc\" is not written: only the old operator's fork of containerd reads it",
     );
-    source.leave("/spec/config", &["defaultRuntimeClassName"], "it names one of Kata's classes");
+    source.leave(CONFIG, &["defaultRuntimeClassName"], "it names one of Kata's classes");
     Ok(json!({
         "artifacts": [{"image": image, "secretRef": secret, "from": "opt/enclave-cc-artifacts"}],
         "links": [{"path": "/etc/enclave-cc/config.toml", "target": "shim-rune-config.toml", "adopt": true}],

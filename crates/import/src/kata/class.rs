@@ -1,0 +1,157 @@
+//! One of Kata's classes, and the config files that it needs.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shimwright_api::Arch;
+
+use crate::kata::flavours::Flavour;
+use crate::source::literal;
+
+/// The name by which Kata's installers refer to the nydus snapshotter.
+pub(super) const NYDUS: &str = "nydus";
+
+pub(crate) struct Class {
+    pub(crate) flavour: &'static Flavour,
+    pub(crate) name: String,
+    pub(crate) handler: Option<String>,
+    pub(crate) aliases: Vec<String>,
+    pub(crate) arches: Vec<Arch>,
+    pub(crate) labels: BTreeMap<String, Value>,
+    pub(crate) overhead: BTreeMap<String, Value>,
+    pub(crate) tolerations: Value,
+    pub(crate) snapshotter: Option<String>,
+    pub(crate) guest_pull: bool,
+    /// The settings for Kata's config that the importer derived.
+    pub(crate) settings: toml::Table,
+    /// The user's own drop-in file, which overrides `settings`.
+    pub(crate) drop_in: Option<String>,
+}
+
+impl Class {
+    pub(crate) fn new(flavour: &'static Flavour, name: String) -> Self {
+        let mut overhead =
+            BTreeMap::from(flavour.overhead().map(|(key, amount)| (key.to_owned(), json!(amount))));
+        if flavour.is_remote() {
+            overhead.insert("kata.peerpods.io/vm".to_owned(), json!("1"));
+        }
+        Self {
+            flavour,
+            name,
+            handler: None,
+            aliases: Vec::new(),
+            arches: flavour.arches.to_vec(),
+            labels: BTreeMap::new(),
+            overhead,
+            tolerations: Value::Null,
+            snapshotter: flavour.pulls_in_guest().then(|| NYDUS.to_owned()),
+            guest_pull: flavour.pulls_in_guest(),
+            settings: toml::Table::new(),
+            drop_in: None,
+        }
+    }
+
+    pub(crate) fn set(&mut self, path: &[&str], value: impl Into<toml::Value>) {
+        set(&mut self.settings, path, value.into());
+    }
+
+    fn config_path(&self) -> String {
+        format!("etc/{}/configuration.toml", self.name)
+    }
+
+    /// The class's config and its drop-ins. Kata reads the `config.d` beside its config, so each
+    /// class has a folder of its own.
+    pub(super) fn files(&self, debug: bool) -> Vec<Value> {
+        let flavour = self.flavour;
+        let mut settings = self.settings.clone();
+        if debug {
+            set(&mut settings, &["hypervisor", flavour.hypervisor, "enable_debug"], true.into());
+            set(&mut settings, &["runtime", "enable_debug"], true.into());
+        }
+        // The agent's settings are part of a confidential guest's measurement, so there they stay.
+        if debug && !flavour.pulls_in_guest() {
+            set(&mut settings, &["agent", "kata", "enable_debug"], true.into());
+            set(&mut settings, &["agent", "kata", "debug_console_enabled"], true.into());
+        }
+        let runtime = if flavour.is_rust() { "runtime-rs/" } else { "" };
+        let source =
+            format!("share/defaults/kata-containers/{runtime}configuration-{}.toml", flavour.name);
+        let mut files =
+            vec![json!({"path": self.config_path(), "copyFrom": source, "optional": true})];
+        let drop_ins = [
+            ("20-imported", settings.to_string()),
+            ("50-user-overrides", self.drop_in.clone().unwrap_or_default()),
+        ];
+        for (name, text) in drop_ins {
+            if !text.is_empty() {
+                let path = format!("etc/{}/config.d/{name}.toml", self.name);
+                files.push(json!({"path": path, "content": literal(&text)}));
+            }
+        }
+        files
+    }
+
+    pub(super) fn uses_nydus(&self) -> bool {
+        self.snapshotter.as_deref() == Some(NYDUS)
+    }
+
+    /// The class as a NodeRuntime has it. `nydus` is the name of the runtime's nydus snapshotter.
+    pub(super) fn spec(&self, nydus: &str) -> Value {
+        let flavour = self.flavour;
+        let runtime = if flavour.is_rust() { "runtime-rs/" } else { "" };
+        json!({
+            "name": self.name,
+            "handler": self.handler,
+            "aliases": self.aliases,
+            "adopt": true,
+            "nodeSelector": {
+                "matchLabels": self.labels,
+                "matchExpressions": [{"key": "kubernetes.io/arch", "operator": "In", "values": self.arches}],
+            },
+            "requires": {
+                "devices": (!flavour.is_remote()).then_some(["/dev/kvm"]),
+                "containerd": self.snapshotter.is_some().then_some(">=1.7"),
+            },
+            "shim": {"path": format!("{runtime}bin/containerd-shim-kata-v2"), "type": "io.containerd.kata.v2"},
+            "configFile": self.config_path(),
+            "overhead": self.overhead,
+            "tolerations": self.tolerations,
+            "privilegedWithoutHostDevices": true,
+            "containerd": {
+                "snapshotter": if self.uses_nydus() { Some(nydus) } else { self.snapshotter.as_deref() },
+                "podAnnotations": ["io.katacontainers.*"],
+                "containerAnnotations": ["io.kubernetes.container.terminationMessage*"],
+            },
+            "crio": {
+                "options": self.guest_pull.then(|| json!({"runtime_pull_image": true})),
+                "allowedAnnotations": flavour.is_remote().then_some(["io.kubernetes.cri-o.Devices"]),
+            },
+            // A probe Pod would rent a cloud machine, or need hardware that the node may lack.
+            "verify": self.needs_more_than_kvm().then_some("Handler"),
+        })
+    }
+
+    pub(super) fn needs_more_than_kvm(&self) -> bool {
+        let has_no_hardware_label =
+            self.flavour.tee().is_some_and(|tee| !self.labels.contains_key(tee.label));
+        self.flavour.is_remote()
+            || self.flavour.has_gpu()
+            || has_no_hardware_label
+            || self.flavour.name == "qemu-sev"
+    }
+}
+
+/// Sets the key at `path`, and creates the tables on the way to it.
+fn set(table: &mut toml::Table, path: &[&str], value: toml::Value) {
+    match path {
+        [] => {}
+        [key] => drop(table.insert((*key).to_owned(), value)),
+        [key, rest @ ..] => {
+            if let toml::Value::Table(inner) =
+                table.entry(*key).or_insert(toml::Table::new().into())
+            {
+                set(inner, rest, value);
+            }
+        }
+    }
+}

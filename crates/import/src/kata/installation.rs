@@ -1,0 +1,160 @@
+//! An installation of Kata, and the spec that it becomes.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use shimwright_api::Arch;
+
+use crate::kata::class::{Class, NYDUS};
+use crate::kata::flavours::Flavour;
+use crate::source::Source;
+
+/// The image of the catalog's entry for Kata.
+pub(crate) const CATALOG_IMAGE: &str = "quay.io/kata-containers/kata-deploy:4.4.0";
+/// The label that kata-deploy gives a node once Kata is installed.
+pub(crate) const READY_LABEL: &str = "katacontainers.io/kata-runtime";
+/// The folders that Kata's programs and configs expect under /opt/kata. Each gets its own link,
+/// because /opt/kata itself may hold a file that containerd imports.
+const LINKED_FOLDERS: [&str; 4] = ["bin", "libexec", "runtime-rs", "share"];
+
+pub(crate) struct Kata {
+    pub(crate) name: String,
+    pub(crate) image: String,
+    pub(crate) secret: Option<String>,
+    pub(crate) classes: Vec<Class>,
+    pub(crate) debug: bool,
+    /// Whether the image holds one tree of files, as Kata 3's does. Later ones hold a tarball for
+    /// each part.
+    pub(crate) is_one_tree: bool,
+    /// Whether /opt/kata belongs to the installation that is imported, and so may be taken over.
+    pub(crate) owns_prefix: bool,
+}
+
+/// The major version in an image's tag, if the tag is a version.
+pub(crate) fn major_version(image: &str) -> Option<u32> {
+    let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
+    tag.trim_start_matches('v').split_once('.')?.0.parse().ok()
+}
+
+impl Kata {
+    pub(crate) fn new(name: &str, image: String) -> Self {
+        Self {
+            is_one_tree: major_version(&image).is_some_and(|major| major < 4),
+            name: name.to_owned(),
+            image,
+            secret: None,
+            classes: Vec::new(),
+            debug: false,
+            owns_prefix: true,
+        }
+    }
+
+    pub(crate) fn flavour(&self, name: &str) -> Option<&'static Flavour> {
+        Flavour::named(name, self.is_one_tree)
+    }
+
+    fn artifacts(&self) -> Vec<Value> {
+        if self.is_one_tree {
+            return vec![
+                json!({"image": self.image, "secretRef": self.secret, "from": "opt/kata-artifacts/opt/kata"}),
+            ];
+        }
+        let arches =
+            BTreeSet::from_iter(self.classes.iter().flat_map(|class| class.arches.iter().copied()));
+        let for_arch = |arch: Arch| {
+            let classes = self.classes.iter().filter(|class| class.arches.contains(&arch));
+            let parts = BTreeSet::from_iter(classes.flat_map(|class| class.flavour.parts(arch)));
+            let unpack: Vec<_> =
+                parts.iter().map(|part| format!("**/kata-static-{part}.tar.zst")).collect();
+            json!({"arch": arch, "image": self.image, "secretRef": self.secret, "unpack": unpack, "from": "opt/kata"})
+        };
+        arches.into_iter().map(for_arch).collect()
+    }
+
+    pub(crate) fn spec(&self) -> Value {
+        let nydus = format!("nydus-{:.50}", self.name).trim_end_matches('-').to_owned();
+        let mut artifacts = self.artifacts();
+        let mut files: Vec<_> =
+            self.classes.iter().flat_map(|class| class.files(self.debug)).collect();
+        let mut links = Vec::new();
+        if self.classes.iter().any(|class| !class.flavour.is_remote()) {
+            for folder in LINKED_FOLDERS {
+                files.push(json!({"path": format!("{folder}/.keep"), "content": ""}));
+                links.push(json!({"path": format!("/opt/kata/{folder}"), "target": folder, "adopt": self.owns_prefix}));
+            }
+        }
+        let mut snapshotters = Vec::new();
+        if self.classes.iter().any(Class::uses_nydus) {
+            let (image, secret) = if self.is_one_tree {
+                (CATALOG_IMAGE, &None)
+            } else {
+                (self.image.as_str(), &self.secret)
+            };
+            let socket = format!("/run/{nydus}/grpc.sock");
+            let data = format!("/var/lib/{nydus}");
+            let address = socket.as_str();
+            let root = data.as_str();
+            let config = toml::toml! {
+                version = 1
+                root = root
+                address = address
+                daemon_mode = "none"
+                daemon.fs_driver = "proxy"
+                snapshot.enable_kata_volume = true
+                snapshot.nydus_overlayfs_path = "$(root)/nydus/nydus-overlayfs"
+            };
+            artifacts.push(json!({"image": image, "secretRef": secret, "from": "opt/kata-artifacts/nydus-snapshotter", "to": NYDUS}));
+            files.push(json!({"path": "nydus/config.toml", "content": config.to_string()}));
+            let command = [
+                "nydus/containerd-nydus-grpc",
+                "--config",
+                "$(root)/nydus/config.toml",
+                "--log-to-stdout",
+            ];
+            snapshotters.push(
+                json!({"name": nydus, "command": command, "socket": socket, "dataDirectory": data}),
+            );
+        }
+        json!({
+            "artifacts": artifacts,
+            "files": files,
+            "links": links,
+            "snapshotters": snapshotters,
+            "runtimeLogLevel": self.debug.then_some("debug"),
+            "classes": Vec::from_iter(self.classes.iter().map(|class| class.spec(&nydus))),
+        })
+    }
+
+    /// Adds notes on what a user could not guess from the source.
+    pub(crate) fn add_notes(&self, source: &mut Source) {
+        if major_version(&self.image).is_none() {
+            let layout = if self.is_one_tree {
+                "as one tree, as Kata 3 does"
+            } else {
+                "as tarballs, as Kata 4 does"
+            };
+            source.note(
+                "",
+                format_args!(
+                    "{} shows no version, and is taken to hold its files {layout}",
+                    self.image
+                ),
+            );
+        }
+        let unproven: Vec<_> = self
+            .classes
+            .iter()
+            .filter(|class| class.needs_more_than_kvm())
+            .map(|class| class.name.as_str())
+            .collect();
+        if !unproven.is_empty() {
+            source.note("", format_args!("no pod proves {}: give each a nodeSelector for its hardware, and drop `verify`, unless it is for peer pods", unproven.join(", ")));
+        }
+        if self.classes.iter().any(|class| class.flavour.is_remote()) {
+            source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");
+        }
+        if self.is_one_tree && self.classes.iter().any(Class::uses_nydus) {
+            source.note("", format_args!("the nydus snapshotter comes from {CATALOG_IMAGE}"));
+        }
+    }
+}

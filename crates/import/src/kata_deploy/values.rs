@@ -1,0 +1,162 @@
+//! Recognises kata-deploy's values, and converts them to a spec.
+
+use serde_json::{Value, json};
+use shimwright_api::Name;
+
+use crate::error::Error;
+use crate::kata::installation::{CATALOG_IMAGE, Kata, READY_LABEL};
+use crate::kata_deploy::{custom, env, nodes, shims};
+use crate::source::Source;
+
+/// Keys that other charts are not likely to have.
+const DISTINCTIVE_KEYS: [&str; 8] = [
+    "/shims",
+    "/defaultShim",
+    "/k8sDistribution",
+    "/customRuntimes",
+    "/snapshotter/setup",
+    "/runtimeClasses",
+    "/deploymentMode",
+    "/image/reference",
+];
+
+/// Whether a document looks like the values of kata-deploy's chart, which have no `kind` to go by.
+pub(crate) fn are_values(document: &Value) -> bool {
+    document.get("kind").is_none()
+        && (DISTINCTIVE_KEYS.iter().any(|key| document.pointer(key).is_some())
+            || env::are_old_values(document))
+}
+
+pub(crate) fn convert(source: &mut Source) -> Result<(Name, Value), Error> {
+    let suffix = source
+        .text("/env/multiInstallSuffix")?
+        .map(|suffix| format!("-{suffix}"))
+        .unwrap_or_default();
+    let name: Name = format!("kata{suffix}")
+        .parse()
+        .map_err(|error| source.error("/env/multiInstallSuffix", error))?;
+    let mut kata = Kata::new(name.as_str(), image(source)?);
+    kata.owns_prefix = suffix.is_empty()
+        && source.peek("/env/installationPrefix").as_str().is_none_or(str::is_empty);
+    if !suffix.is_empty() {
+        source.note("/env/multiInstallSuffix", "the names keep it, but the links are under /opt/kata, so a node can have only one Kata");
+    }
+    kata.secret = source.take("/imagePullSecrets/0/name")?;
+    if let Some(secret) = &kata.secret {
+        source.note(
+            "/imagePullSecrets/0",
+            format_args!("copy the Secret {secret} to Shimwright's namespace"),
+        );
+    }
+    source.leave("", &["imagePullSecrets"], "an artifact takes one Secret, and has the first");
+
+    let old = env::Settings::take(source)?;
+    let debug = source.flag("/debug")?;
+    kata.debug = source.prefer_older(old.debug, "/debug", debug).unwrap_or(false);
+    shims::add(source, &mut kata, &old, &suffix)?;
+    custom::add(source, &mut kata)?;
+    if kata.classes.is_empty() {
+        return Err(source.error("/shims", "none that is known is enabled"));
+    }
+    old.note_unused_entries(source, &kata);
+    if kata
+        .classes
+        .iter()
+        .any(|class| matches!(class.snapshotter.as_deref(), Some("nydus" | "erofs")))
+    {
+        source.note("", "kata-deploy's own snapshotters go when it is uninstalled; move the pods that use them first");
+    }
+    kata.add_notes(source);
+    let mut spec = kata.spec();
+    spec["nodeSelector"] = nodes::selector(source)?;
+    spec["scheduling"] = json!({"nodeLabels": {READY_LABEL: "true"}, "startupTaints": nodes::startup_taints(source)?});
+    spec["rollout"]["maxUnavailable"] = nodes::budget(source)?;
+    leave_the_rest(source);
+    Ok((name, spec))
+}
+
+fn image(source: &mut Source) -> Result<String, Error> {
+    let (default, default_tag) = CATALOG_IMAGE.split_once(':').unwrap_or_default();
+    let reference = source.text("/image/reference")?.unwrap_or(default.to_owned());
+    if source.peek("/image/tag").is_number() {
+        return Err(
+            source.error("/image/tag", "it is a number, which may have lost a 0; put it in quotes")
+        );
+    }
+    if reference.rsplit('/').next().is_some_and(|last_segment| last_segment.contains(':')) {
+        source.leave("/image", &["tag"], "the reference has a tag or a digest");
+        return Ok(reference);
+    }
+    let tag = source.text("/image/tag")?.unwrap_or_else(|| {
+        source.note("/image/tag", format_args!("is not set, so {default_tag} is used; to keep your release, set it to the chart's appVersion and import again"));
+        default_tag.to_owned()
+    });
+    Ok(format!("{reference}:{tag}"))
+}
+
+/// Notes the known values that a NodeRuntime has no place for.
+fn leave_the_rest(source: &mut Source) {
+    let of_pods = [
+        "affinity",
+        "deploymentMode",
+        "health",
+        "imagePullPolicy",
+        "job",
+        "kubectlImage",
+        "logLevel",
+        "podAnnotations",
+        "podLabels",
+        "priorityClassName",
+        "resources",
+        "updateStrategy",
+    ];
+    source.leave("", &of_pods, "what is left of it concerns kata-deploy's own pods");
+    source.leave(
+        "",
+        &["tolerations"],
+        "the installer tolerates every taint, so keep other nodes out with nodeSelector",
+    );
+    source.leave(
+        "",
+        &[
+            "k8sDistribution",
+            "env/hostOS",
+            "containerd/configDir",
+            "containerd/configFileName",
+            "containerd/runtimeSocket",
+        ],
+        "each node's own is found",
+    );
+    source.leave(
+        "",
+        &["containerd/userDropIn"],
+        "put it in the node's own config; kata-deploy's copy goes when that is uninstalled",
+    );
+    source.leave(
+        "",
+        &["env/installationPrefix"],
+        "set the chart's installer.installRoot; the links are under /opt/kata all the same",
+    );
+    source.leave(
+        "",
+        &["snapshotter"],
+        "nydus is set up for the classes that use it, and any other is the node's to have",
+    );
+    source.leave(
+        "",
+        &["verification"],
+        "each node is proven with a pod, which a class's `probe` can replace",
+    );
+    source.leave("", &["monitor"], "deploy kata-monitor by itself");
+    source.leave("", &["devkit"], "add its extension to `unpack`, and a class for it");
+    source.leave(
+        "",
+        &["node-feature-discovery", "nodeFeatureRules"],
+        "deploy Node Feature Discovery and its rules by themselves",
+    );
+    source.leave(
+        "",
+        &["runtimeClasses/enabled", "env/createRuntimeClasses"],
+        "the classes are always made, and take over any of the same name",
+    );
+}
