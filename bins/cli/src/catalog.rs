@@ -1,4 +1,7 @@
 //! The catalog, as it was when this program was built.
+//!
+//! This package's folder `catalog` is a link to `deploy/catalog`, so that `cargo package` includes
+//! the files.
 
 use std::fmt;
 
@@ -9,7 +12,7 @@ use crate::error::Error;
 #[derive(Serialize)]
 pub(crate) struct Entry {
     name: &'static str,
-    /// As its URLs and images have it.
+    /// The runtime's version, as the entry's URLs and images spell it.
     version: &'static str,
     about: &'static str,
     #[serde(skip)]
@@ -18,7 +21,7 @@ pub(crate) struct Entry {
 
 macro_rules! entries {
     ($($name:literal $version:literal $about:literal,)+) => {
-        [$(Entry { name: $name, version: $version, about: $about, text: include_str!(concat!("../../../deploy/catalog/", $name, ".yaml")) }),+]
+        [$(Entry { name: $name, version: $version, about: $about, text: include_str!(concat!("../catalog/", $name, ".yaml")) }),+]
     };
 }
 
@@ -37,24 +40,25 @@ static ENTRIES: [Entry; 11] = entries![
 ];
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    ENTRIES.iter().map(|it| it.name)
+    ENTRIES.iter().map(|entry| entry.name)
 }
 
-/// For another version than the catalog's, it has no digests.
+/// The manifest of an entry. For another version than the catalog's, it has no digests.
 pub(crate) fn manifest(name: &str, version: Option<&str>) -> Result<String, Error> {
-    let texts = ENTRIES.iter().filter(|it| it.name == name).map(|entry| {
-        let version = version.map_or(entry.version, |it| it.trim().trim_start_matches('v'));
-        if version.is_empty()
-            || !version.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
-        {
-            return Err(Error::Version(version.to_owned()));
-        }
-        let is_stale =
-            |line: &&str| version != entry.version && line.trim_start().starts_with("digest:");
-        let lines = entry.text.split_inclusive('\n').filter(|it| !is_stale(it));
-        Ok(String::from_iter(lines).replace(entry.version, version))
-    });
-    texts.collect()
+    // The command line accepts only the names of entries.
+    let Some(entry) = ENTRIES.iter().find(|entry| entry.name == name) else {
+        return Ok(String::new());
+    };
+    let version = version.map_or(entry.version, |given| given.trim().trim_start_matches('v'));
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if version.is_empty() || !version.chars().all(is_allowed) {
+        return Err(Error::Version(version.to_owned()));
+    }
+    let is_stale =
+        |line: &str| version != entry.version && line.trim_start().starts_with("digest:");
+    let lines = entry.text.split_inclusive('\n').filter(|line| !is_stale(line));
+    Ok(String::from_iter(lines).replace(entry.version, version))
 }
 
 #[derive(Serialize)]
@@ -71,9 +75,9 @@ impl List {
 impl fmt::Display for List {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "{:19}{:12}WHAT", "NAME", "VERSION")?;
-        self.entries
-            .iter()
-            .try_for_each(|it| writeln!(out, "{:19}{:12}{}", it.name, it.version, it.about))
+        self.entries.iter().try_for_each(|entry| {
+            writeln!(out, "{:19}{:12}{}", entry.name, entry.version, entry.about)
+        })
     }
 }
 
@@ -83,9 +87,7 @@ mod tests {
 
     #[test]
     fn every_file_is_an_entry_and_every_source_follows_its_version() {
-        let folder =
-            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/catalog"))
-                .unwrap();
+        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/catalog")).unwrap();
         assert_eq!(folder.count(), ENTRIES.len());
         for name in names() {
             let text = manifest(name, Some("v77.7")).unwrap();

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::args::ClusterFlags;
 use crate::error::Error;
 
-const PAGE: u32 = 500;
+const PAGE_SIZE: u32 = 500;
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
@@ -20,18 +20,10 @@ pub(crate) struct Cluster {
     namespace: Option<String>,
 }
 
-/// The labels of the chart's `operator` or `installer`.
+/// Selects the objects of the chart's component `operator` or `installer`.
 pub(crate) fn component(name: &str) -> ListParams {
     ListParams::default()
         .labels(&format!("app.kubernetes.io/name=shimwright,app.kubernetes.io/component={name}"))
-}
-
-/// The outer layers only say that a request failed.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |it| it.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
 }
 
 impl Cluster {
@@ -47,14 +39,15 @@ impl Cluster {
             }
         };
         let may_be_in_pod = flags.kubeconfig.is_none() && flags.context.is_none();
-        let config = config
-            .await
-            .or_else(|error| Config::incluster().ok().filter(|_| may_be_in_pod).ok_or(error));
-        let mut config = config.map_err(|it| Error::Kubeconfig(it.to_string()))?;
-        (config.connect_timeout, config.default_retry) = (Some(Duration::from_secs(10)), false);
+        let config = match config.await {
+            Err(error) if may_be_in_pod => Config::incluster().map_err(|_| error),
+            config => config,
+        };
+        let mut config = config.map_err(|error| Error::Kubeconfig(error.into()))?;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.default_retry = false;
         let server = config.cluster_url.to_string();
-        let client =
-            config.try_into().map_err(|it: kube::Error| Error::Kubeconfig(it.to_string()))?;
+        let client = Client::try_from(config).map_err(|error| Error::Kubeconfig(error.into()))?;
         Ok(Self {
             client: shimwright_lists::patient(&client),
             server,
@@ -62,16 +55,17 @@ impl Cluster {
         })
     }
 
-    /// A 404 here is of a kind, and not of an object.
+    /// Explains a failed request. Callers handle a missing object themselves, so a 404 means that a
+    /// CRD is missing.
     pub(crate) fn error(&self, error: kube::Error) -> Error {
         match error {
             kube::Error::Api(status) if status.code == 404 => Error::NotInstalled,
             kube::Error::Api(status) => Error::Refused(status.message),
-            other => Error::Unreachable(self.server.clone(), root_cause(&other)),
+            other => Error::Unreachable { server: self.server.clone(), cause: Box::new(other) },
         }
     }
 
-    /// What `keep` makes of each object, a page at a time.
+    /// Lists objects a page at a time, and holds only what `keep` returns for each.
     pub(crate) async fn list<K, T>(
         &self,
         api: Api<K>,
@@ -81,11 +75,12 @@ impl Cluster {
     where
         K: Clone + Debug + DeserializeOwned,
     {
-        let (mut kept, mut params) = (Vec::new(), params.limit(PAGE));
+        let mut kept = Vec::new();
+        let mut params = params.limit(PAGE_SIZE);
         loop {
-            let page = api.list(&params).await.map_err(|it| self.error(it))?;
+            let page = api.list(&params).await.map_err(|error| self.error(error))?;
             kept.extend(page.items.into_iter().filter_map(&mut keep));
-            params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(kept);
             }
@@ -103,7 +98,11 @@ impl Cluster {
     pub(crate) async fn namespace(&self) -> Result<String, Error> {
         match &self.namespace {
             Some(namespace) => Ok(namespace.clone()),
-            None => self.operator().await?.and_then(|it| it.namespace()).ok_or(Error::NotInstalled),
+            None => self
+                .operator()
+                .await?
+                .and_then(|operator| operator.namespace())
+                .ok_or(Error::NotInstalled),
         }
     }
 }

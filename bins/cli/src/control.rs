@@ -9,14 +9,15 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::wait::await_condition;
 use serde::Serialize;
 use serde_json::{Value, json};
-use shimwright_api::{Name, Phase, labels};
+use shimwright_api::{Name, labels};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
-use crate::status::Runtime;
+use crate::objects::Runtime;
 
-/// An annotation changes no generation, so only a changed status shows that the operator has seen it.
-const ACKNOWLEDGEMENT: Duration = Duration::from_secs(10);
+/// How long `retry` waits for the operator. An annotation does not change the generation, so only a
+/// changed status shows that the operator has seen it.
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 pub(crate) struct Done {
@@ -35,12 +36,7 @@ async fn patch(cluster: &Cluster, name: &Name, body: Value) -> Result<(), Error>
     api.patch(name.as_str(), &PatchParams::default(), &Patch::Merge(body))
         .await
         .map(drop)
-        .map_err(|it| cluster.error(it))
-}
-
-fn has_failures(runtime: &Runtime) -> bool {
-    let mut phases = runtime.status.iter().flat_map(|it| &it.phases);
-    phases.any(|it| matches!(it.phase, Phase::FailedToInstall | Phase::FailedToUninstall))
+        .map_err(|error| cluster.error(error))
 }
 
 pub(crate) async fn retry(cluster: &Cluster, name: Name) -> Result<Done, Error> {
@@ -51,15 +47,15 @@ pub(crate) async fn retry(cluster: &Cluster, name: Name) -> Result<Done, Error> 
         json!({"metadata": {"annotations": {labels::RETRY: Timestamp::now().to_string()}}}),
     )
     .await?;
-    if !has_failures(&before) {
+    if before.failed_phases().next().is_none() {
         return Ok(Done {
             name,
             message: "no node has failed; any that is ineligible looks again",
         });
     }
-    let is_seen = |now: Option<&Runtime>| now.is_none_or(|it| it.status != before.status);
+    let is_seen = |now: Option<&Runtime>| now.is_none_or(|runtime| runtime.status != before.status);
     let seen = await_condition(Api::all(cluster.client.clone()), name.as_str(), is_seen);
-    let message = match tokio::time::timeout(ACKNOWLEDGEMENT, seen).await {
+    let message = match tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, seen).await {
         Ok(Ok(_)) => "trying again",
         _ => "asked to try again, but the operator has not answered; run `shimwright doctor`",
     };
@@ -68,7 +64,7 @@ pub(crate) async fn retry(cluster: &Cluster, name: Name) -> Result<Done, Error> 
 
 pub(crate) async fn set_paused(cluster: &Cluster, name: Name, paused: bool) -> Result<Done, Error> {
     Runtime::get(cluster, &name).await?;
-    // Null takes the field out, so that the object is again as its manifest has it.
+    // Null removes the field, so that after `resume` the object matches its manifest again.
     patch(cluster, &name, json!({"spec": {"rollout": {"paused": paused.then_some(true)}}})).await?;
     Ok(Done {
         name,

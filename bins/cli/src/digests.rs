@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::Value;
@@ -11,44 +12,57 @@ use shimwright_artifact::{Downloader, Keyring, Network};
 
 use crate::args::{ClusterFlags, DownloadFlags};
 use crate::cluster::Cluster;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 
-pub(crate) struct Finder<'a> {
+/// Why a digest cannot be looked up, besides a failed download.
+#[derive(Debug, thiserror::Error)]
+enum LookupError {
+    #[error("it needs the Secret {0}: {1}")]
+    SecretUnreadable(String, #[source] Error),
+    #[error("Shimwright's namespace has no Secret {0}; create it there")]
+    SecretMissing(String),
+    #[error("it differs from node to node; write an artifact for each `arch`")]
+    UrlDependsOnNode,
+    #[error("only a node has it; run sha256sum there, and write the digest by hand")]
+    FileOnNode,
+}
+
+pub(crate) struct DigestFinder<'a> {
     downloader: Downloader,
     cluster: &'a ClusterFlags,
-    /// So that two artifacts of one image get one digest.
+    /// The digests found so far, by source, so that two artifacts of one image get one digest.
     found: BTreeMap<String, String>,
 }
 
 /// The URL or the image of an artifact that has no digest.
-pub(crate) fn unpinned(artifact: &Value) -> Option<&str> {
-    let source =
-        artifact["url"].as_str().or(artifact["image"].as_str().filter(|it| !it.contains('@')));
-    source.filter(|_| artifact["digest"].as_str().is_none_or(str::is_empty))
-}
-
-/// Without a password, or a query that may hold a signature.
-pub(crate) fn shown(source: &str) -> String {
-    let source = source.split('?').next().unwrap_or_default();
-    match source
-        .split_once("://")
-        .and_then(|(scheme, rest)| Some((scheme, rest.split_once('@')?.1)))
-    {
-        Some((scheme, rest)) if source.parse::<ArtifactUrl>().is_err() => {
-            format!("{scheme}://{rest}")
-        }
-        _ => source.to_owned(),
+pub(crate) fn unpinned_source(artifact: &Value) -> Option<&str> {
+    if artifact["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
+        return None;
     }
+    artifact["url"].as_str().or(artifact["image"].as_str().filter(|image| !image.contains('@')))
 }
 
-impl<'a> Finder<'a> {
+/// A source that is safe to print: with no password, and no query, which may hold a signature.
+pub(crate) fn redacted(source: &str) -> String {
+    let source = source.split('?').next().unwrap_or_default();
+    // A valid URL holds no password, so an `@` in one is part of its path.
+    if let Some((scheme, rest)) = source.split_once("://")
+        && let Some((_credentials, location)) = rest.split_once('@')
+        && source.parse::<ArtifactUrl>().is_err()
+    {
+        return format!("{scheme}://{location}");
+    }
+    source.to_owned()
+}
+
+impl<'a> DigestFinder<'a> {
     pub(crate) fn new(flags: &DownloadFlags, cluster: &'a ClusterFlags) -> Result<Self, Error> {
         let mut network = Network::default();
         network.plain_http.clone_from(&flags.plain_http_registry);
         network.mirrors = flags
             .registry_mirror
             .iter()
-            .map(|it| it.parse())
+            .map(|mirror| mirror.parse())
             .collect::<Result<_, _>>()
             .map_err(Error::Network)?;
         if let Some(path) = &flags.ca_bundle {
@@ -62,80 +76,91 @@ impl<'a> Finder<'a> {
         })
     }
 
-    /// `None` if it has one.
+    /// Looks up an artifact's digest. Returns `None` if the artifact already has one.
     pub(crate) async fn digest_for(&mut self, artifact: &Value) -> Result<Option<String>, Error> {
-        let Some(source) = unpinned(artifact) else { return Ok(None) };
-        let refuse = |cause: String| Error::Digest(shown(source), cause);
-        let url = artifact["url"]
-            .is_string()
-            .then(|| expanded(source, artifact["arch"].as_str()))
-            .transpose()
-            .map_err(refuse)?;
-        let key = url.as_ref().map_or(source, url::Url::as_str).to_owned();
-        if !self.found.contains_key(&key) {
-            if console::user_attended_stderr() {
-                eprintln!(
-                    "{} {}",
-                    console::style("Reading").for_stderr().green().bold(),
-                    shown(&key)
-                );
-            }
-            let keyring = self.keyring(artifact).await.map_err(refuse)?;
-            let digest = match &url {
-                Some(url) => self.downloader.digest_of(url, &keyring).await,
-                None => self.downloader.repository(source, &keyring).resolve().await,
-            };
-            self.found
-                .insert(key.clone(), digest.map_err(|it| refuse(it.to_string()))?.to_string());
+        let Some(source) = unpinned_source(artifact) else { return Ok(None) };
+        match self.look_up(source, artifact).await {
+            Ok(digest) => Ok(Some(digest)),
+            Err(cause) => Err(Error::Digest(redacted(source), cause)),
         }
-        Ok(self.found.get(&key).cloned())
     }
 
-    /// The Secret that nodes would use or, for an image, what `docker login` has stored in its file.
-    async fn keyring(&self, artifact: &Value) -> Result<Keyring, String> {
+    async fn look_up(&mut self, source: &str, artifact: &Value) -> Result<String, Cause> {
+        let url = if artifact["url"].is_string() {
+            Some(expanded(source, artifact["arch"].as_str())?)
+        } else {
+            None
+        };
+        let key = url.as_ref().map_or(source, url::Url::as_str);
+        if let Some(digest) = self.found.get(key) {
+            return Ok(digest.clone());
+        }
+        if console::user_attended_stderr() {
+            eprintln!(
+                "{} {}",
+                console::style("Reading").for_stderr().green().bold(),
+                redacted(key)
+            );
+        }
+        let keyring = self.keyring(artifact).await?;
+        let digest = match &url {
+            Some(url) => self.downloader.digest_of(url, &keyring).await?,
+            None => self.downloader.repository(source, &keyring).resolve().await?,
+        };
+        self.found.insert(key.to_owned(), digest.to_string());
+        Ok(digest.to_string())
+    }
+
+    /// The credentials in the artifact's Secret. With no Secret, an image gets those that
+    /// `docker login` has stored.
+    async fn keyring(&self, artifact: &Value) -> Result<Keyring, Cause> {
         let Some(name) = artifact["secretRef"].as_str() else {
-            let folder = std::env::var_os("DOCKER_CONFIG")
-                .map(PathBuf::from)
-                .or(std::env::home_dir().map(|it| it.join(".docker")));
-            let file = folder
-                .filter(|_| artifact["url"].is_null())
-                .and_then(|it| std::fs::read(it.join("config.json")).ok());
-            return Ok(file
-                .and_then(|it| {
-                    Keyring::from_secret(&[(".dockerconfigjson".to_owned(), it)].into()).ok()
-                })
-                .unwrap_or_default());
+            let stored = if artifact["url"].is_null() { docker_credentials() } else { None };
+            return Ok(stored.unwrap_or_default());
         };
-        let read = async {
-            let cluster = Cluster::connect(self.cluster).await?;
-            let secrets =
-                Api::<Secret>::namespaced(cluster.client.clone(), &cluster.namespace().await?);
-            secrets.get_opt(name).await.map_err(|it| cluster.error(it))
-        };
-        let secret = read.await.map_err(|it| format!("it needs the Secret {name}: {it}"))?;
-        let secret = secret
-            .ok_or(format!("Shimwright's namespace has no Secret {name}; create it there"))?;
-        Keyring::from_secret(
-            &secret.data.into_iter().flatten().map(|(key, it)| (key, it.0)).collect(),
-        )
-        .map_err(|it| it.to_string())
+        let secret = self
+            .secret(name)
+            .await
+            .map_err(|cause| LookupError::SecretUnreadable(name.to_owned(), cause))?
+            .ok_or_else(|| LookupError::SecretMissing(name.to_owned()))?;
+        let data = secret.data.unwrap_or_default();
+        Ok(Keyring::from_secret(
+            &data.into_iter().map(|(key, ByteString(bytes))| (key, bytes)).collect(),
+        )?)
+    }
+
+    async fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
+        let cluster = Cluster::connect(self.cluster).await?;
+        let secrets =
+            Api::<Secret>::namespaced(cluster.client.clone(), &cluster.namespace().await?);
+        secrets.get_opt(name).await.map_err(|error| cluster.error(error))
     }
 }
 
+/// The registry credentials in Docker's config file, if there is one that can be read.
+fn docker_credentials() -> Option<Keyring> {
+    let folder = match std::env::var_os("DOCKER_CONFIG") {
+        Some(folder) => PathBuf::from(folder),
+        None => std::env::home_dir()?.join(".docker"),
+    };
+    let config = std::fs::read(folder.join("config.json")).ok()?;
+    Keyring::from_secret(&[(".dockerconfigjson".to_owned(), config)].into()).ok()
+}
+
 /// The one URL that every node which takes the artifact would get.
-fn expanded(url: &str, arch: Option<&str>) -> Result<url::Url, String> {
-    url.parse::<ArtifactUrl>().map_err(|it| it.to_string())?;
-    let arch = arch.map(str::parse::<Arch>).transpose().map_err(|it| it.to_string())?;
+fn expanded(url: &str, arch: Option<&str>) -> Result<url::Url, Cause> {
+    url.parse::<ArtifactUrl>()?;
+    let arch = arch.map(str::parse::<Arch>).transpose()?;
+    // Two made-up nodes, as different as the artifact allows, show whether the URL depends on the
+    // node.
     let one = Variables::new("a".to_owned(), arch.unwrap_or(Arch::Amd64), "a".to_owned(), false);
     let other = Variables::new("b".to_owned(), arch.unwrap_or(Arch::Arm64), "b".to_owned(), true);
     if one.expand(url) != other.expand(url) {
-        return Err("it differs from node to node; write an artifact for each `arch`".to_owned());
+        return Err(LookupError::UrlDependsOnNode.into());
     }
-    let url = url::Url::parse(&one.expand(url)).map_err(|it| it.to_string())?;
+    let url = url::Url::parse(&one.expand(url))?;
     match url.scheme() {
         "http" | "https" => Ok(url),
-        _ => {
-            Err("only a node has it; run sha256sum there, and write the digest by hand".to_owned())
-        }
+        _ => Err(LookupError::FileOnNode.into()),
     }
 }

@@ -8,6 +8,7 @@ mod digests;
 mod doctor;
 mod error;
 mod manifests;
+mod objects;
 mod output;
 mod pin;
 mod plan;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command};
 use crate::cluster::Cluster;
-use crate::digests::Finder;
+use crate::digests::DigestFinder;
 use crate::error::{Error, Exit};
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,14 +34,14 @@ async fn run(Args { command, output, cluster: flags }: Args) -> Result<Exit, Err
     match command {
         Command::Init { name: None, .. } => output::print(&catalog::List::new(), output)?,
         Command::Init { name: Some(name), version, offline, downloads } => {
-            let finder = (!offline).then(|| Finder::new(&downloads, &flags)).transpose()?;
+            let finder = if offline { None } else { Some(DigestFinder::new(&downloads, &flags)?) };
             manifests::init(&name, version.as_deref(), finder, output).await?;
         }
         Command::Pin { file, downloads } => {
-            manifests::pin(&file.path, Finder::new(&downloads, &flags)?, output).await?
+            manifests::pin(&file.path, DigestFinder::new(&downloads, &flags)?, output).await?
         }
         Command::Import { file, offline, downloads } => {
-            let finder = (!offline).then(|| Finder::new(&downloads, &flags)).transpose()?;
+            let finder = if offline { None } else { Some(DigestFinder::new(&downloads, &flags)?) };
             manifests::import(&file.path, finder, output).await?;
         }
         Command::Plan { file } => {

@@ -4,15 +4,16 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use shimwright_api::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
 
 use crate::args::Format;
-use crate::digests::{Finder, shown, unpinned};
+use crate::digests::{DigestFinder, redacted, unpinned_source};
 use crate::error::Error;
 use crate::{catalog, output, pin};
 
-fn text_of(path: &Path) -> Result<String, Error> {
+fn read_text(path: &Path) -> Result<String, Error> {
     let read = || {
         let source: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
@@ -33,49 +34,73 @@ fn documents(path: &Path, text: &str) -> Result<Value, Error> {
 
 fn urls_without_digest(documents: &Value) -> Vec<String> {
     let artifacts =
-        pin::artifacts(documents, "").into_iter().filter_map(|it| documents.pointer(&it));
-    artifacts.filter(|it| it["url"].is_string()).filter_map(unpinned).map(shown).collect()
+        pin::artifacts(documents, "").into_iter().filter_map(|pointer| documents.pointer(&pointer));
+    artifacts
+        .filter(|artifact| artifact["url"].is_string())
+        .filter_map(unpinned_source)
+        .map(redacted)
+        .collect()
 }
 
+/// Reads and validates a file. If it may only lack digests, the error suggests `pin`.
 pub(crate) fn read(path: &Path) -> Result<Vec<Manifest>, Error> {
-    let text = text_of(path)?;
-    parse_manifests(&text).map_err(|cause| match pin::documents(&text) {
-        Ok(all)
-            if matches!(cause, ManifestError::Spec(..))
-                && !urls_without_digest(&all).is_empty() =>
-        {
+    let text = read_text(path)?;
+    parse_manifests(&text).map_err(|cause| {
+        let lacks_digests = matches!(cause, ManifestError::Spec(..))
+            && pin::documents(&text)
+                .is_ok_and(|documents| !urls_without_digest(&documents).is_empty());
+        if lacks_digests {
             Error::Unpinned(path.to_owned(), cause)
+        } else {
+            Error::Manifest(path.to_owned(), cause)
         }
-        _ => Error::Manifest(path.to_owned(), cause),
     })
 }
 
-/// Also gives each source that got a digest, with that digest.
+/// A manifest's text after its missing digests were filled in.
+struct Pinned {
+    text: String,
+    added: Vec<AddedDigest>,
+}
+
+#[derive(Serialize)]
+struct AddedDigest {
+    source: String,
+    digest: String,
+}
+
+/// Fills in the digests that `text` lacks, and validates the result.
 async fn with_digests(
     path: &Path,
     mut text: String,
-    finder: &mut Finder<'_>,
-) -> Result<(String, Vec<(String, String)>), Error> {
-    let (all, mut added) = (documents(path, &text)?, Vec::new());
+    finder: &mut DigestFinder<'_>,
+) -> Result<Pinned, Error> {
+    let all = documents(path, &text)?;
+    let mut added = Vec::new();
     for pointer in pin::artifacts(&all, "") {
         let Some(artifact) = all.pointer(&pointer) else { continue };
-        // A digest that is given holds for every artifact of its image.
-        let mut siblings = pointer
-            .rsplit_once('/')
-            .and_then(|it| all.pointer(it.0)?.as_array())
-            .into_iter()
-            .flatten();
-        let given = siblings.any(|it| {
-            it["image"].is_string() && it["image"] == artifact["image"] && unpinned(it).is_none()
-        });
-        let (Some(source), false) = (unpinned(artifact).map(shown), given) else { continue };
+        let Some(source) = unpinned_source(artifact).map(redacted) else { continue };
+        if is_pinned_by_sibling(&all, &pointer, artifact) {
+            continue;
+        }
         let Some(digest) = finder.digest_for(artifact).await? else { continue };
         text = pin::insert(&text, &pointer, &digest)
             .ok_or_else(|| Error::Unplaceable(source.clone(), digest.clone()))?;
-        added.push((source, digest));
+        added.push(AddedDigest { source, digest });
     }
     parse_manifests(&text).map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
-    Ok((text, added))
+    Ok(Pinned { text, added })
+}
+
+/// Whether another artifact of the same runtime gives a digest for this artifact's image. That
+/// digest then holds for both.
+fn is_pinned_by_sibling(documents: &Value, pointer: &str, artifact: &Value) -> bool {
+    let Some((list, _index)) = pointer.rsplit_once('/') else { return false };
+    let Some(Value::Array(siblings)) = documents.pointer(list) else { return false };
+    artifact["image"].is_string()
+        && siblings.iter().any(|sibling| {
+            sibling["image"] == artifact["image"] && unpinned_source(sibling).is_none()
+        })
 }
 
 fn warn_of_missing_digests(documents: &Value) {
@@ -86,7 +111,7 @@ fn warn_of_missing_digests(documents: &Value) {
     }
 }
 
-/// As kubectl prints several objects.
+/// Prints one document as itself, and several as a `List`, as kubectl does.
 fn as_json(documents: &Value) -> io::Result<String> {
     match documents.as_array().map(Vec::as_slice) {
         Some([one]) => output::json(one),
@@ -97,21 +122,28 @@ fn as_json(documents: &Value) -> io::Result<String> {
 pub(crate) async fn init(
     name: &str,
     version: Option<&str>,
-    finder: Option<Finder<'_>>,
+    finder: Option<DigestFinder<'_>>,
     format: Format,
 ) -> Result<(), Error> {
-    let (path, mut text) = (Path::new(name), catalog::manifest(name, version)?);
+    let path = Path::new(name);
+    let mut text = catalog::manifest(name, version)?;
     if let Some(mut finder) = finder {
-        text =
-            with_digests(path, text, &mut finder).await.map_err(|it| Error::Online(it.into()))?.0;
+        text = with_digests(path, text, &mut finder)
+            .await
+            .map_err(|error| Error::Online(error.into()))?
+            .text;
     }
     let all = documents(path, &text)?;
     warn_of_missing_digests(&all);
     Ok(output::write(&if format == Format::Json { as_json(&all)? } else { text })?)
 }
 
-pub(crate) async fn pin(path: &Path, mut finder: Finder<'_>, format: Format) -> Result<(), Error> {
-    let (text, added) = with_digests(path, text_of(path)?, &mut finder).await?;
+pub(crate) async fn pin(
+    path: &Path,
+    mut finder: DigestFinder<'_>,
+    format: Format,
+) -> Result<(), Error> {
+    let Pinned { text, added } = with_digests(path, read_text(path)?, &mut finder).await?;
     if path == "-" {
         return Ok(output::write(&if format == Format::Json {
             as_json(&documents(path, &text)?)?
@@ -122,43 +154,46 @@ pub(crate) async fn pin(path: &Path, mut finder: Finder<'_>, format: Format) -> 
     if !added.is_empty() {
         replace(path, &text).map_err(|cause| Error::Write(path.to_owned(), cause))?;
     }
-    let pinned = json!({"pinned": Vec::from_iter(added.iter().map(|it| json!({"source": it.0, "digest": it.1})))});
+    let pinned = json!({"pinned": added});
     Ok(output::write(&match format {
         Format::Json => output::json(&pinned)?,
         Format::Yaml => output::yaml(&pinned)?,
         Format::Text if added.is_empty() => {
             format!("{} lacks no digest; to have one found anew, delete it\n", path.display())
         }
-        Format::Text => {
-            added.iter().map(|(source, digest)| format!("{source} is {digest}\n")).collect()
-        }
+        Format::Text => added
+            .iter()
+            .map(|AddedDigest { source, digest }| format!("{source} is {digest}\n"))
+            .collect(),
     })?)
 }
 
-/// In one step, so that a full disk loses nothing.
+/// Replaces a file by a rename, so that a full disk cannot leave half of it.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize()?;
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     draft.write_all(text.as_bytes())?;
     draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.persist(&path).map(drop).map_err(|it| it.error)
+    draft.persist(&path).map(drop).map_err(|failure| failure.error)
 }
 
 pub(crate) async fn import(
     path: &Path,
-    mut finder: Option<Finder<'_>>,
+    mut finder: Option<DigestFinder<'_>>,
     format: Format,
 ) -> Result<(), Error> {
-    let imported = shimwright_import::import(&text_of(path)?)
+    let imported = shimwright_import::import(&read_text(path)?)
         .map_err(|cause| Error::Import(path.to_owned(), cause))?;
     imported.notes.iter().for_each(output::note);
     let mut all = Value::from(imported.runtimes);
     for pointer in pin::artifacts(&all, "") {
-        // An image's tag is resolved by a node, which may be the only one that can reach it.
-        if let Some((artifact, finder)) =
-            all.pointer_mut(&pointer).filter(|it| it["url"].is_string()).zip(finder.as_mut())
+        // Only URLs are looked up. A node resolves an image's tag, and may be the only one that can
+        // reach its registry.
+        if let Some(finder) = &mut finder
+            && let Some(artifact) = all.pointer_mut(&pointer)
+            && artifact["url"].is_string()
             && let Some(digest) =
-                finder.digest_for(artifact).await.map_err(|it| Error::Online(it.into()))?
+                finder.digest_for(artifact).await.map_err(|error| Error::Online(error.into()))?
         {
             artifact["digest"] = digest.into();
         }

@@ -36,19 +36,21 @@ pub(crate) fn write(text: &str) -> io::Result<()> {
 }
 
 pub(crate) fn note(text: impl Display) {
-    eprintln!("{} {}", style("note:").for_stderr().yellow().bold(), tame(&text.to_string(), 6));
+    eprintln!("{} {}", style("note:").for_stderr().yellow().bold(), sanitize(&text.to_string(), 6));
 }
 
-/// Text from a node or a file, with no say over the terminal, and its later lines indented.
-pub(crate) fn tame(text: &str, indent: usize) -> String {
-    let lines = text.trim_end().lines().map(|it| it.replace(char::is_control, " "));
+/// Makes text from a node or a file safe to print: control characters, which could drive the
+/// terminal, become spaces. Lines after the first are indented.
+pub(crate) fn sanitize(text: &str, indent: usize) -> String {
+    let lines = text.trim_end().lines().map(|line| line.replace(char::is_control, " "));
     Vec::from_iter(lines).join(&format!("\n{:indent$}", ""))
 }
 
-/// The first few of `names`, out of `total`.
+/// Lists as many of `names` as fit on a line, and says how many of `total` are left out.
 pub(crate) fn some_of(names: impl IntoIterator<Item: Display>, total: usize) -> String {
-    let (mut named, mut width) = (Vec::new(), 0);
-    for name in names.into_iter().map(|it| it.to_string()) {
+    let mut named = Vec::new();
+    let mut width = 0;
+    for name in names.into_iter().map(|name| name.to_string()) {
         width += name.len() + 2;
         if width > LIST_WIDTH && !named.is_empty() {
             break;

@@ -6,34 +6,40 @@ use std::ops::Range;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
+use crate::error::Cause;
+
 /// The documents of a text as one list, so that a JSON pointer leads anywhere in it.
-pub(crate) fn documents(text: &str) -> Result<Value, String> {
+pub(crate) fn documents(text: &str) -> Result<Value, Cause> {
     Outline::of(text)?
         .documents
         .into_iter()
-        .map(|it| serde_saphyr::from_str::<Value>(&text[it]).map_err(|it| it.to_string()))
+        .map(|range| serde_saphyr::from_str::<Value>(&text[range]).map_err(Cause::from))
         .collect()
 }
 
-/// The pointer of each artifact of each NodeRuntime.
+/// The JSON pointer of each artifact of each NodeRuntime in `value`, which is itself at `at`.
 pub(crate) fn artifacts(value: &Value, at: &str) -> Vec<String> {
-    let inner = |value: &Value, at: &str| {
-        Vec::from_iter((0..value.as_array().map_or(0, Vec::len)).map(|it| format!("{at}/{it}")))
+    let item_pointers = |value: &Value, at: &str| {
+        Vec::from_iter(
+            (0..value.as_array().map_or(0, Vec::len)).map(|index| format!("{at}/{index}")),
+        )
     };
     match value {
-        Value::Array(items) => {
-            items.iter().zip(inner(value, at)).flat_map(|(item, at)| artifacts(item, &at)).collect()
-        }
+        Value::Array(items) => items
+            .iter()
+            .zip(item_pointers(value, at))
+            .flat_map(|(item, at)| artifacts(item, &at))
+            .collect(),
         _ if value["kind"] == "NodeRuntime" => {
-            inner(&value["spec"]["artifacts"], &format!("{at}/spec/artifacts"))
+            item_pointers(&value["spec"]["artifacts"], &format!("{at}/spec/artifacts"))
         }
         _ if value["items"].is_array() => artifacts(&value["items"], &format!("{at}/items")),
         _ => Vec::new(),
     }
 }
 
-/// Gives the artifact at `pointer` its digest. `None` if that would change anything else, as it may
-/// with an alias.
+/// Gives the artifact at `pointer` its digest. Returns `None` if the edit would change anything
+/// else, as it may where the text has a YAML alias.
 pub(crate) fn insert(text: &str, pointer: &str, digest: &str) -> Option<String> {
     let mut expected = documents(text).ok()?;
     expected.pointer_mut(pointer)?["digest"] = digest.into();
@@ -49,7 +55,7 @@ pub(crate) fn insert(text: &str, pointer: &str, digest: &str) -> Option<String> 
         }
         (None, Some(source)) => {
             let last = text[..source.value_end].trim_end().len();
-            let end = text[last..].find(['\r', '\n']).map_or(text.len(), |it| last + it);
+            let end = text[last..].find(['\r', '\n']).map_or(text.len(), |offset| last + offset);
             let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
             (end..end, format!("{newline}{:1$}digest: {digest}", "", source.column))
         }
@@ -59,11 +65,11 @@ pub(crate) fn insert(text: &str, pointer: &str, digest: &str) -> Option<String> 
     (documents(&edited).ok()? == expected).then_some(edited)
 }
 
-/// Where things are in a text.
+/// Where the documents and the fields of a YAML text are, in bytes.
 #[derive(Default)]
 struct Outline {
     documents: Vec<Range<usize>>,
-    /// Those whose value is a scalar or an alias, by pointer.
+    /// The fields whose value is a scalar or an alias, by JSON pointer.
     fields: BTreeMap<String, Field>,
 }
 
@@ -76,13 +82,14 @@ struct Field {
     value_end: usize,
 }
 
-/// A collection that is being read.
-struct Open {
+/// A list or a map whose end has not been read yet.
+struct OpenCollection {
     pointer: String,
     next: Next,
     is_flow: bool,
 }
 
+/// What the parser's next node is to the open collection.
 enum Next {
     Item(usize),
     Key,
@@ -90,15 +97,14 @@ enum Next {
 }
 
 impl Outline {
-    fn of(text: &str) -> Result<Self, String> {
+    fn of(text: &str) -> Result<Self, Cause> {
         let mut outline = Self::default();
-        let mut open = vec![Open { pointer: String::new(), next: Next::Item(0), is_flow: false }];
+        let mut open =
+            vec![OpenCollection { pointer: String::new(), next: Next::Item(0), is_flow: false }];
         for event in Parser::new_from_str(text) {
-            let (event, span) = event.map_err(|it| it.to_string())?;
-            let (range, Some(parent)) = (span.byte_range().unwrap_or_default(), open.last_mut())
-            else {
-                break;
-            };
+            let (event, span) = event?;
+            let range = span.byte_range().unwrap_or_default();
+            let Some(parent) = open.last_mut() else { break };
             let (next, style) = match event {
                 Event::DocumentStart(..) => {
                     let start = outline.documents.last_mut().map_or(0, |last| {
@@ -113,11 +119,10 @@ impl Outline {
                     continue;
                 }
                 Event::Scalar(key, style, ..) if matches!(parent.next, Next::Key) => {
-                    let (column, has_quoted_key) = (span.start.col(), style != ScalarStyle::Plain);
                     let field = Field {
                         key: range,
-                        column,
-                        has_quoted_key,
+                        column: span.start.col(),
+                        has_quoted_key: style != ScalarStyle::Plain,
                         is_in_flow: parent.is_flow,
                         value_end: 0,
                     };
@@ -136,19 +141,18 @@ impl Outline {
                 }
                 Next::Value(key, field) => {
                     let pointer = format!("{}/{key}", parent.pointer);
-                    outline.fields.extend(
-                        next.is_none()
-                            .then(|| (pointer.clone(), Field { value_end: range.end, ..field })),
-                    );
+                    if next.is_none() {
+                        outline
+                            .fields
+                            .insert(pointer.clone(), Field { value_end: range.end, ..field });
+                    }
                     pointer
                 }
-                Next::Key => return Err("a key is not plain text".to_owned()),
+                Next::Key => return Err("a key is not plain text".into()),
             };
-            open.extend(next.map(|next| Open {
-                pointer,
-                next,
-                is_flow: style == StructureStyle::Flow,
-            }));
+            if let Some(next) = next {
+                open.push(OpenCollection { pointer, next, is_flow: style == StructureStyle::Flow });
+            }
         }
         Ok(outline)
     }
@@ -160,7 +164,9 @@ mod tests {
 
     fn pinned(text: &str) -> Option<String> {
         let pointers = artifacts(&documents(text).unwrap(), "");
-        pointers.iter().try_fold(text.to_owned(), |text, it| insert(&text, it, "sha256:1"))
+        pointers
+            .iter()
+            .try_fold(text.to_owned(), |text, pointer| insert(&text, pointer, "sha256:1"))
     }
 
     const MANIFEST: &str = r#"# Café.
@@ -186,10 +192,13 @@ spec:
     fn only_the_digests_are_new() {
         insta::assert_snapshot!(pinned(MANIFEST).unwrap());
         let on_windows = |text: &str| text.replace('\n', "\r\n");
-        assert_eq!(pinned(&on_windows(MANIFEST)), pinned(MANIFEST).map(|it| on_windows(&it)));
+        assert_eq!(
+            pinned(&on_windows(MANIFEST)),
+            pinned(MANIFEST).map(|pinned| on_windows(&pinned))
+        );
         assert_eq!(
             pinned(&format!("\u{feff}{MANIFEST}")),
-            pinned(MANIFEST).map(|it| format!("\u{feff}{it}"))
+            pinned(MANIFEST).map(|pinned| format!("\u{feff}{pinned}"))
         );
     }
 

@@ -7,14 +7,14 @@ use console::style;
 use serde::Serialize;
 use shimwright_api::{Drain, Manifest, Name};
 use shimwright_controller::{ClassChange, Preview};
-use shimwright_node_state::fleet::Effect;
+use shimwright_node_state::fleet::{Effect, NodeChange};
 
 use crate::args::Format;
 use crate::cluster::Cluster;
 use crate::error::{Error, Exit};
-use crate::output::{self, nodes, some_of, tame};
+use crate::output::{self, nodes, sanitize, some_of};
 
-/// Any more are summed up in one line.
+/// Later waves are summed up in one line.
 const SHOWN_WAVES: usize = 12;
 
 #[derive(Serialize)]
@@ -49,16 +49,16 @@ pub(crate) async fn run(
     let previews =
         shimwright_controller::preview(&cluster.client, &cluster.namespace().await?, manifests)
             .await;
-    let previews = previews.map_err(|it| cluster.error(it))?;
+    let previews = previews.map_err(|error| cluster.error(error))?;
     let plan = Plan {
         runtimes: manifests
             .iter()
             .zip(previews)
-            .map(|(manifest, it)| RuntimePlan::new(manifest, it))
+            .map(|(manifest, preview)| RuntimePlan::new(manifest, preview))
             .collect(),
     };
     output::print(&plan, format)?;
-    Ok(if plan.runtimes.iter().any(|it| it.conflict.is_some()) {
+    Ok(if plan.runtimes.iter().any(|runtime| runtime.conflict.is_some()) {
         Exit::Stalled
     } else {
         Exit::Success
@@ -67,13 +67,13 @@ pub(crate) async fn run(
 
 impl RuntimePlan {
     fn new(manifest: &Manifest, Preview { nodes, classes, .. }: Preview) -> Self {
-        let change = |it: shimwright_node_state::fleet::NodeChange| {
-            let action = match it.effect {
+        let to_change = |change: NodeChange| {
+            let action = match change.effect {
                 Effect::Install => "install",
                 Effect::Remove => "remove",
                 _ => "upgrade",
             };
-            Change { node: it.node, wave: it.wave, action, restart: it.restarts }
+            Change { node: change.node, wave: change.wave, action, restart: change.restarts }
         };
         let verb = |change| match change {
             ClassChange::Create => "create",
@@ -82,14 +82,15 @@ impl RuntimePlan {
             ClassChange::Delete => "delete",
             _ => "update",
         };
-        let (spec, changes) =
-            (&manifest.spec, Vec::from_iter(nodes.changes.into_iter().map(change)));
-        let requires = spec.classes.iter().map(|it| &it.requires).chain([&spec.requires]);
+        let spec = &manifest.spec;
+        let changes = Vec::from_iter(nodes.changes.into_iter().map(to_change));
+        let requires = spec.classes.iter().map(|class| &class.requires).chain([&spec.requires]);
         let notes = [
             (spec.rollout.paused, "the rollout is paused"),
             (spec.rollout.drain != Drain::Never, "nodes are drained first"),
             (
-                spec.device_plugin.is_some() && changes.iter().any(|it| it.action == "upgrade"),
+                spec.device_plugin.is_some()
+                    && changes.iter().any(|change| change.action == "upgrade"),
                 "pods that have its resource are evicted",
             ),
             (spec.hooks.pre_install.is_some(), "its preInstall hook runs, and is not rolled back"),
@@ -107,18 +108,18 @@ impl RuntimePlan {
             conflict: nodes.conflict,
             notes: notes
                 .into_iter()
-                .filter(|it| it.0 && !changes.is_empty())
-                .map(|it| it.1)
+                .filter(|(applies, _)| *applies && !changes.is_empty())
+                .map(|(_, note)| note)
                 .collect(),
             changes,
             unchanged: nodes.unchanged,
             ineligible: nodes.ineligible,
-            classes: classes.into_iter().map(|(name, it)| (name, verb(it))).collect(),
+            classes: classes.into_iter().map(|(name, change)| (name, verb(change))).collect(),
         }
     }
 
     fn headline(&self) -> String {
-        let restarts = self.changes.iter().filter(|it| it.restart).count();
+        let restarts = self.changes.iter().filter(|change| change.restart).count();
         let change = match (self.changes.len(), restarts) {
             (0, _) if self.unchanged + self.ineligible.len() == 0 => {
                 "its nodeSelector matches no node".to_owned()
@@ -147,10 +148,11 @@ impl fmt::Display for RuntimePlan {
         writeln!(out, "{}: {}", style(&self.name).bold(), self.headline())?;
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for change in &self.changes {
-            let wave = change.wave.map_or(usize::MAX, |it| it.min(SHOWN_WAVES + 1));
+            // A change with no wave sorts last, and is shown as "later".
+            let wave = change.wave.map_or(usize::MAX, |wave| wave.min(SHOWN_WAVES + 1));
             groups.entry((wave, change.action, change.restart)).or_default().push(&change.node);
         }
-        let last = self.changes.iter().filter_map(|it| it.wave).max().unwrap_or(0);
+        let last = self.changes.iter().filter_map(|change| change.wave).max().unwrap_or(0);
         for ((wave, action, restart), names) in groups {
             let when = match wave {
                 usize::MAX => "later".to_owned(),
@@ -166,25 +168,27 @@ impl fmt::Display for RuntimePlan {
             )?;
         }
         let mut causes = BTreeMap::<_, Vec<_>>::new();
-        self.ineligible.iter().for_each(|(node, why)| causes.entry(why).or_default().push(node));
+        for (node, why) in &self.ineligible {
+            causes.entry(why).or_default().push(node);
+        }
         for (why, names) in causes {
             writeln!(
                 out,
                 "  {:12}{}: {}",
                 style("ineligible").yellow(),
                 some_of(&names, names.len()),
-                tame(why, 14)
+                sanitize(why, 14)
             )?;
         }
         self.classes.iter().try_for_each(|(name, verb)| {
             writeln!(out, "  {:12}{:18}{name}", "class", style(verb).cyan())
         })?;
-        self.notes.iter().try_for_each(|it| writeln!(out, "  {:12}{it}", "note"))
+        self.notes.iter().try_for_each(|note| writeln!(out, "  {:12}{note}", "note"))
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.runtimes.iter().try_for_each(|it| it.fmt(out))
+        self.runtimes.iter().try_for_each(|runtime| runtime.fmt(out))
     }
 }

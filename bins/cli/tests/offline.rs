@@ -14,7 +14,14 @@ spec:
 ";
 const OF_ABC: &str = "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
-fn run(program: &str, args: &[&str], input: &str) -> (i32, String, String) {
+/// How a run of the command ended.
+struct Outcome {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn run(program: &str, args: &[&str], input: &str) -> Outcome {
     let mut command = Command::new(program);
     command.args(args).env_clear().env("KUBECONFIG", "/nonexistent");
     let mut child = command
@@ -25,10 +32,14 @@ fn run(program: &str, args: &[&str], input: &str) -> (i32, String, String) {
         .unwrap();
     drop(child.stdin.take().unwrap().write_all(input.as_bytes()));
     let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
-    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+    Outcome {
+        code: status.code().unwrap(),
+        stdout: String::from_utf8(stdout).unwrap(),
+        stderr: String::from_utf8(stderr).unwrap(),
+    }
 }
 
-fn shimwright(args: &[&str], input: &str) -> (i32, String, String) {
+fn shimwright(args: &[&str], input: &str) -> Outcome {
     run(env!("CARGO_BIN_EXE_shimwright"), args, input)
 }
 
@@ -56,28 +67,31 @@ fn serve() -> String {
 
 #[test]
 fn init_prints_the_entry_and_never_a_digest_of_another_version() {
-    let entry = include_str!("../../../deploy/catalog/crun.yaml");
-    assert_eq!(shimwright(&["init", "crun"], ""), (0, entry.to_owned(), String::new()));
-    let (code, text, notes) = shimwright(&["init", "crun", "--version", "v1.9", "--offline"], "");
+    let entry = include_str!("../catalog/crun.yaml");
+    let plain = shimwright(&["init", "crun"], "");
+    assert_eq!((plain.code, plain.stdout.as_str(), plain.stderr.as_str()), (0, entry, ""));
+    let Outcome { code, stdout: text, stderr: notes } =
+        shimwright(&["init", "crun", "--version", "v1.9", "--offline"], "");
     assert!(code == 0 && text.contains("1.9/crun-1.9-linux") && !text.contains("digest"), "{text}");
     assert!(notes.contains("shimwright pin"), "{notes}");
 }
 
 #[test]
 fn pin_edits_the_file_in_place_or_not_at_all() {
-    let (folder, url) = (tempfile::tempdir().unwrap(), serve());
+    let folder = tempfile::tempdir().unwrap();
+    let url = serve();
     let path = folder.path().join("a.yaml");
     let pin = |text: &str| {
         std::fs::write(&path, text).unwrap();
         (
-            shimwright(&["pin", "-f", path.to_str().unwrap()], "").0,
+            shimwright(&["pin", "-f", path.to_str().unwrap()], "").code,
             std::fs::read_to_string(&path).unwrap(),
         )
     };
     let text = MANIFEST.replace("URL", &url);
     let pinned = format!("{text}      digest: {OF_ABC}\n");
     assert_eq!([pin(&text), pin(&pinned)], [(0, pinned.clone()), (0, pinned.clone())]);
-    assert_eq!(shimwright(&["pin", "-f", "-"], &text).1, pinned);
+    assert_eq!(shimwright(&["pin", "-f", "-"], &text).stdout, pinned);
     let broken = format!("{text}    - url: {url}-gone\n");
     assert_eq!(pin(&broken), (1, broken));
 }
@@ -88,10 +102,11 @@ fn import_finds_a_missing_digest_unless_it_is_offline() {
         "{{apiVersion: runtime.kwasm.sh/v1alpha1, kind: Shim, metadata: {{name: a}}, spec: {{odd: 1, fetchStrategy: {{anonHttp: {{location: '{}'}}}}}}}}",
         serve()
     );
-    let (code, text, notes) = shimwright(&["import", "-f", "-"], &shim);
+    let Outcome { code, stdout: text, stderr: notes } = shimwright(&["import", "-f", "-"], &shim);
     assert!(code == 0 && text.contains(OF_ABC) && notes.contains("spec.odd"), "{text}{notes}");
     shimwright_api::parse_manifests(&text).unwrap();
-    let (_, text, notes) = shimwright(&["import", "--offline", "-f", "-", "-o", "json"], &shim);
+    let Outcome { stdout: text, stderr: notes, .. } =
+        shimwright(&["import", "--offline", "-f", "-", "-o", "json"], &shim);
     assert!(
         text.starts_with('{') && !text.contains("digest") && notes.contains("has no digest"),
         "{text}{notes}"
@@ -109,12 +124,14 @@ fn an_error_says_what_to_do_next() {
         shimwright(&["import", "-f", "-"], "kind: Pod"),
         shimwright(&["status"], ""),
     ];
-    insta::assert_snapshot!(String::from_iter(errors.map(|it| format!("{} {}", it.0, it.2))));
+    insta::assert_snapshot!(String::from_iter(
+        errors.map(|outcome| format!("{} {}", outcome.code, outcome.stderr))
+    ));
 }
 
 #[test]
-fn it_is_a_kubectl_plugin_with_completions() {
-    let help = run(env!("CARGO_BIN_EXE_kubectl-shimwright"), &["--help"], "").1;
+fn the_command_is_a_kubectl_plugin_with_completions() {
+    let help = run(env!("CARGO_BIN_EXE_kubectl-shimwright"), &["--help"], "").stdout;
     assert!(help.contains("Usage: kubectl shimwright"), "{help}");
-    assert!(shimwright(&["completion", "bash"], "").1.contains("kata-peer-pods"));
+    assert!(shimwright(&["completion", "bash"], "").stdout.contains("kata-peer-pods"));
 }

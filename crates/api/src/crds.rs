@@ -6,24 +6,27 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::text::{NAME_PATTERN, NAME_RULE};
-use crate::{NodeInstallation, NodeRuntime};
+use crate::installation::resource::NodeInstallation;
+use crate::spec::runtime::NodeRuntime;
+use crate::types::text::{NAME_PATTERN, NAME_RULE};
 
 /// The definitions of `NodeRuntime` and `NodeInstallation`.
 ///
-/// CEL guards only what users write. The rest is written from validated types, and checking it
-/// again would cost the API server on every write of every node.
+/// CEL rules check only what users write. Shimwright writes the rest from validated types, and
+/// checking that again would cost the API server time on every write for every node.
 pub fn crds() -> [CustomResourceDefinition; 2] {
-    let (mut runtime, mut installation) = (NodeRuntime::crd(), NodeInstallation::crd());
+    let mut runtime = NodeRuntime::crd();
+    let mut installation = NodeInstallation::crd();
     for schema in schemas(&mut runtime) {
         schema.x_kubernetes_validations = Some(vec![ValidationRule {
             rule: format!("self.metadata.name.matches('{NAME_PATTERN}')"),
             message: Some(format!("metadata.name {NAME_RULE}")),
             ..ValidationRule::default()
         }]);
-        if let Some(status) = schema.properties.as_mut().and_then(|all| all.get_mut("status")) {
+        if let Some(status) = schema.properties.as_mut().and_then(|fields| fields.get_mut("status"))
+        {
             drop_rules(status);
-            // kstatus takes an object with no status for one that is done.
+            // kstatus treats an object with no status as done, so a new object gets a default one.
             status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
         }
     }
@@ -32,12 +35,15 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
 }
 
 fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
-    (crd.spec.versions.iter_mut()).filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut())
+    (crd.spec.versions.iter_mut())
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
 }
 
 fn drop_rules(schema: &mut JSONSchemaProps) {
     schema.x_kubernetes_validations = None;
-    schema.properties.iter_mut().flat_map(|it| it.values_mut()).for_each(drop_rules);
+    if let Some(properties) = &mut schema.properties {
+        properties.values_mut().for_each(drop_rules);
+    }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         drop_rules(items);
     }

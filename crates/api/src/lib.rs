@@ -3,6 +3,8 @@
 //! A user writes a [`NodeRuntime`]. The part of it that reaches a node is its [`Payload`], which a
 //! [`Revision`] names. The operator hands payloads to each node in a [`NodeInstallation`].
 //!
+//! [`parse_manifests`] reads NodeRuntimes from YAML or JSON:
+//!
 //! ```
 //! let runtimes = shimwright_api::parse_manifests(
 //!     "
@@ -19,87 +21,72 @@
 //! assert_eq!(payload.revision().as_str().len(), 16);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A program can also build one. A constructor takes what a type must have, the other fields are
+//! public, and strings are validated as they are parsed. `examples/build_runtime.rs` shows more.
+//!
+//! ```
+//! use shimwright_api::{Class, NodeRuntimeSpec};
+//!
+//! let mut spec = NodeRuntimeSpec::default();
+//! spec.classes.push(Class::with_oci_runtime("crun".parse()?, "/usr/bin/crun".parse()?));
+//! spec.requires.containerd = Some(">=1.7".parse()?);
+//! assert_eq!(spec.payload()?.handlers[0].name, "crun");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-mod artifact;
-mod class;
+// Imports run one way. Each of these uses only those before it: `types`, `status`, `spec`,
+// `validation`, `installation`, and then `crds`, `labels` and `manifest`.
 mod crds;
-mod device_plugin;
-mod files;
-mod form;
 mod installation;
 pub mod labels;
 mod manifest;
-mod modules;
-mod options;
-mod payload;
-mod probe;
-mod programs;
-mod proof;
-mod quantity;
-mod reading;
-mod removal;
-mod requires;
-mod rollout;
-mod runtime;
-mod scheduling;
-mod selector;
+mod spec;
 mod status;
-mod text;
+mod types;
 mod validation;
-mod variables;
 
-pub use artifact::{Arch, Artifact, Pin, Signature};
-pub use class::{
+pub use crds::crds;
+pub use installation::assignment::{Assignment, Hold, State};
+pub use installation::module_set::ModuleSet;
+pub use installation::payload::{Binary, Handler, Payload};
+pub use installation::probe_pods::{ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest};
+pub use installation::proof::{HandlerProof, Proof, ProofCheck, ProofMethod};
+pub use installation::reading::Unreadable;
+pub use installation::report::{Proven, Reason, RuntimeReport};
+pub use installation::resource::{
+    FORMAT_VERSION, MAX_PROBES, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
+};
+pub use installation::variables::Variables;
+pub use manifest::{DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
+pub use spec::artifact::{Artifact, Signature};
+pub use spec::class::{
     Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
     TolerationOperator, Verify,
 };
-pub use crds::crds;
-pub use device_plugin::{DevicePlugin, Mount};
-pub use files::{File, Link};
-pub use installation::{
-    Assignment, FORMAT_VERSION, Hold, MAX_BUILT_IMAGES, MAX_PROBES, NodeInstallation,
-    NodeInstallationSpec, NodeInstallationStatus, Proven, Reason, RuntimeReport, State,
+pub use spec::device_plugin::{DevicePlugin, Mount};
+pub use spec::files::{File, Link};
+pub use spec::modules::{Build, InvalidParameter, KernelMapping, KernelModules, Module, Parameter};
+pub use spec::probe::{Probe, Resources};
+pub use spec::programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
+pub use spec::removal::{PodPolicy, Removal, RemovalPolicy};
+pub use spec::requires::{CgroupDriver, Requires};
+pub use spec::rollout::{Budget, Drain, Rollout};
+pub use spec::runtime::{NodeRuntime, NodeRuntimeSpec};
+pub use spec::scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
+pub use spec::selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
+pub use status::phase::{Phase, PhaseSummary};
+pub use status::runtime::{
+    MAX_BUILT_IMAGES, NodeCounts, NodeRuntimeStatus, Silenced, SilencedNode,
 };
-pub use manifest::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
-pub use modules::{Build, KernelMapping, KernelModules, Module, ModuleSet, Parameter};
-pub use options::{OptionValue, Options};
-pub use payload::{Binary, Handler, Payload};
-pub use probe::{Probe, Resources};
-pub use programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
-pub use proof::{
-    HandlerProof, ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest, Proof, ProofCheck,
-    ProofMethod,
-};
-pub use quantity::Quantity;
-pub use reading::Unreadable;
-pub use removal::{PodPolicy, Removal, RemovalPolicy};
-pub use requires::{CgroupDriver, Requires};
-pub use rollout::{Budget, Drain, Rollout};
-pub use runtime::{NodeRuntime, NodeRuntimeSpec};
-pub use scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
-pub use selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
-pub use status::{NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Silenced, SilencedNode};
-pub use text::{
+pub use types::arch::Arch;
+pub use types::options::{OptionValue, Options};
+pub use types::pin::Pin;
+pub use types::quantity::Quantity;
+pub use types::text::{
     AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,
     InvalidText, LabelKey, LabelValue, Message, ModuleName, Name, NodePath, ObjectName, Period,
     PodText, PublicKey, ResourceName, Revision, SecretName, ShimType, Text, VariableName,
     VersionRange, Word,
 };
-pub use validation::SpecError;
-pub use variables::Variables;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Shows an enum's variant under the name that it has in a manifest.
-macro_rules! display_as_serialized {
-    ($($name:ty),+) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                serde::Serialize::serialize(self, formatter)
-            }
-        }
-    )+};
-}
-use display_as_serialized;
+pub use validation::error::SpecError;

@@ -4,45 +4,83 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::{Name, NodeRuntime, NodeRuntimeSpec, Payload, SpecError};
+use crate::installation::payload::Payload;
+use crate::spec::runtime::{NodeRuntime, NodeRuntimeSpec};
+use crate::types::text::Name;
+use crate::validation::error::SpecError;
 
 /// The longest text that [`parse_manifests`] takes.
 pub const MAX_MANIFEST_BYTES: usize = 4 << 20;
 
-/// A valid NodeRuntime from a file.
+/// A NodeRuntime that has been validated, from a file or from [`Manifest::new`].
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Manifest {
-    /// Its name.
+    /// The NodeRuntime's name.
     pub name: Name,
-    /// Its spec.
+    /// The NodeRuntime's spec.
     pub spec: NodeRuntimeSpec,
-    /// The part of its spec that reaches a node.
+    /// The part of the spec that reaches a node.
     pub payload: Payload,
+}
+
+impl Manifest {
+    /// Validates a spec that a program has built.
+    ///
+    /// # Errors
+    ///
+    /// Returns the first rule that the spec breaks.
+    pub fn new(name: Name, spec: NodeRuntimeSpec) -> Result<Self, SpecError> {
+        let payload = spec.payload()?;
+        Ok(Self { name, spec, payload })
+    }
 }
 
 /// Why a file is not a usable set of NodeRuntimes.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ManifestError {
-    /// It is longer than [`MAX_MANIFEST_BYTES`].
+    /// The file is longer than [`MAX_MANIFEST_BYTES`].
     #[error("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)]
     TooLarge,
-    /// It is neither YAML nor JSON.
+    /// The file is neither YAML nor JSON.
     #[error("it is not valid YAML or JSON: {0}")]
-    Syntax(String),
-    /// It has no NodeRuntime.
+    Syntax(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The file holds no NodeRuntime.
     #[error("it holds no NodeRuntime (apiVersion: shimwright.dev/v1alpha1, kind: NodeRuntime)")]
     Empty,
-    /// A document has a field that is missing, unknown or wrong.
+    /// A document, counted from 1, has a field that is missing, unknown or wrong.
     #[error("document {0}: {1}")]
-    Field(usize, String),
+    Field(usize, #[source] DocumentError),
     /// A spec breaks a rule.
     #[error("NodeRuntime {0}: {1}")]
-    Spec(Name, SpecError),
+    Spec(Name, #[source] SpecError),
     /// Two documents have one name.
     #[error("NodeRuntime {0} is there twice; keep one")]
     Duplicate(Name),
+}
+
+/// Why one document is not a NodeRuntime.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DocumentError {
+    /// The document is a scalar or a list.
+    #[error("expected a Kubernetes object, with apiVersion, kind and spec")]
+    NotAnObject,
+    /// The API has no field at this path.
+    #[error("unknown field {0}; check its spelling and indentation")]
+    UnknownField(String),
+    /// A field is missing, or its value is not valid.
+    #[error(transparent)]
+    InvalidField(Box<dyn std::error::Error + Send + Sync>),
+    /// The document has another `apiVersion` or `kind`.
+    #[error("expected {expected}, and found {found}")]
+    WrongKind {
+        /// The `apiVersion` and `kind` of a NodeRuntime.
+        expected: String,
+        /// The document's `apiVersion` and `kind`.
+        found: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -64,38 +102,46 @@ struct Metadata {
 /// Reads the NodeRuntimes of a YAML or JSON file: one, several documents, or a `List`.
 ///
 /// Objects of other API groups are skipped, so a file may hold a runtime beside its workloads.
+///
+/// # Errors
+///
+/// Fails if the text is too long or cannot be parsed, if it holds no NodeRuntime or two of one
+/// name, or if any NodeRuntime is not valid.
 pub fn parse_manifests(text: &str) -> Result<Vec<Manifest>, ManifestError> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(ManifestError::TooLarge);
     }
-    // kubectl reads 0755 as octal.
+    // kubectl reads 0755 as an octal number, and a file must mean the same here.
     let options = serde_saphyr::options! { legacy_octal_numbers: true };
     let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| ManifestError::Syntax(error.to_string()))?;
+        .map_err(|error| ManifestError::Syntax(error.into()))?;
     let mut manifests = Vec::<Manifest>::new();
     for (number, document) in (1..).zip(documents) {
         for object in objects(document).into_iter().filter(|object| !is_foreign(object)) {
-            let (name, spec) =
+            let Document { metadata: Metadata { name }, spec, .. } =
                 parse(object).map_err(|cause| ManifestError::Field(number, cause))?;
-            let payload =
-                spec.payload().map_err(|cause| ManifestError::Spec(name.clone(), cause))?;
+            let manifest = Manifest::new(name.clone(), spec)
+                .map_err(|cause| ManifestError::Spec(name.clone(), cause))?;
             if manifests.iter().any(|earlier| earlier.name == name) {
                 return Err(ManifestError::Duplicate(name));
             }
-            manifests.push(Manifest { name, spec, payload });
+            manifests.push(manifest);
         }
     }
     if manifests.is_empty() { Err(ManifestError::Empty) } else { Ok(manifests) }
 }
 
+/// The objects in a document: the items of a `List`, or the document itself unless it is empty.
 fn objects(mut document: Value) -> Vec<Value> {
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    match document.get_mut("items") {
-        Some(Value::Array(items)) if is_list => std::mem::take(items),
-        _ => Vec::from_iter(Some(document).filter(|it| !it.is_null())),
+    if is_list && let Some(Value::Array(items)) = document.get_mut("items") {
+        return std::mem::take(items);
     }
+    if document.is_null() { Vec::new() } else { vec![document] }
 }
 
+/// Whether an object clearly belongs to another API. A misspelt NodeRuntime is not foreign, so that
+/// it is refused and not skipped.
 fn is_foreign(object: &Value) -> bool {
     let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str())
     else {
@@ -104,31 +150,37 @@ fn is_foreign(object: &Value) -> bool {
     !version.starts_with("shimwright.") && kind != "NodeRuntime"
 }
 
-fn parse(mut object: Value) -> Result<(Name, NodeRuntimeSpec), String> {
+fn parse(mut object: Value) -> Result<Document, DocumentError> {
     use kube::Resource;
 
     if !object.is_object() {
-        return Err("expected a Kubernetes object, with apiVersion, kind and spec".to_owned());
+        return Err(DocumentError::NotAnObject);
     }
     drop_null_fields(&mut object);
     let mut unknown = Vec::new();
-    let mut note = |path: serde_ignored::Path<'_>| unknown.push(field_path(&path));
+    let mut on_unknown = |path: serde_ignored::Path<'_>| unknown.push(field_path(&path));
     let parsed: Result<Document, _> =
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note));
-    // A misspelt field often causes a missing one, so it is the better thing to report.
-    if let Some(field) = unknown.iter().find(|it| !it.starts_with("metadata.") && *it != "status") {
-        return Err(format!("unknown field {field}; check its spelling and indentation"));
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut on_unknown));
+    // A misspelt field often causes a missing one, so the misspelling is reported first.
+    if let Some(field) =
+        unknown.into_iter().find(|path| !path.starts_with("metadata.") && path != "status")
+    {
+        return Err(DocumentError::UnknownField(field));
     }
-    let document = parsed.map_err(|error| error.to_string())?;
-    let (version, kind) = (NodeRuntime::api_version(&()), NodeRuntime::kind(&()));
+    let document = parsed.map_err(|error| DocumentError::InvalidField(error.into()))?;
+    let version = NodeRuntime::api_version(&());
+    let kind = NodeRuntime::kind(&());
     if document.api_version != version || document.kind != kind {
-        let found = format_args!("{} {}", document.api_version, document.kind);
-        return Err(format!("expected {version} {kind}, and found {found}"));
+        return Err(DocumentError::WrongKind {
+            expected: format!("{version} {kind}"),
+            found: format!("{} {}", document.api_version, document.kind),
+        });
     }
-    Ok((document.metadata.name, document.spec))
+    Ok(document)
 }
 
-/// The API server reads `field:` with nothing after it as no field at all, outside of options.
+/// Removes null fields, because the API server reads `field:` with no value as an absent field. It
+/// leaves free-form `options` as they are, and so does this.
 fn drop_null_fields(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -141,6 +193,7 @@ fn drop_null_fields(value: &mut Value) {
     }
 }
 
+/// Spells a path as the API server does, such as `spec.classes[0].name`.
 fn field_path(path: &serde_ignored::Path<'_>) -> String {
     use serde_ignored::Path;
 

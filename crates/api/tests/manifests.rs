@@ -70,7 +70,7 @@ fn a_node_takes_its_own_and_the_common_artifacts() {
         .artifacts_for(Arch::Arm64)
         .unwrap()
         .iter()
-        .map(|it| it.url.as_ref().unwrap().as_str())
+        .map(|artifact| artifact.url.as_ref().unwrap().as_str())
         .collect();
     assert_eq!(urls, ["file:///arm", "file:///any"]);
     assert_eq!(payload.artifacts_for(Arch::S390x), None);

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use shimwright_api::{NodeInstallationSpec, NodeInstallationStatus, NodeRuntime, Payload};
 
-/// Those of a cluster at rest, and of one in mid-upgrade.
+/// The stored objects of one kind, from a cluster at rest and from one in mid-upgrade.
 fn stored(kind: &str) -> Vec<Value> {
     let release = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.1.0");
     let mut objects = Vec::new();
@@ -35,7 +35,11 @@ fn a_node_installation_is_written_back_as_it_was_read() {
     for object in stored("nodeinstallations") {
         let (spec, unreadable) = NodeInstallationSpec::read(object["spec"].clone());
         assert_eq!((json!(spec), unreadable), (object["spec"].clone(), Vec::new()));
-        assert!(spec.runtimes.iter().all(|orders| orders.payload.revision() == orders.revision));
+        assert!(
+            spec.runtimes
+                .iter()
+                .all(|assignment| assignment.payload.revision() == assignment.revision)
+        );
         let (status, unreadable) = NodeInstallationStatus::read(object["status"].clone());
         assert_eq!((json!(status), unreadable), (object["status"].clone(), Vec::new()));
     }

@@ -1,4 +1,4 @@
-//! The cluster, and what the chart puts into it.
+//! Checks the cluster, and what the chart puts into it.
 
 use std::collections::BTreeMap;
 
@@ -12,20 +12,21 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
-use super::Check;
-use super::Level::{Problem, Warning};
 use crate::cluster::{Cluster, component};
+use crate::doctor::findings::Check;
+use crate::doctor::findings::Level::{Problem, Warning};
 use crate::error::Error;
 use crate::output::some_of;
 
 const OLDEST_MINOR: u32 = 30;
 const INSTALL: &str = "install or upgrade the chart";
-/// Four times the lease's own life, which leaves room for a clock that is off.
-const LEASE_SECONDS: i64 = 60;
+/// A Lease that was not renewed for this long has no leader. This is four times the Lease's
+/// duration, which leaves room for a clock that is off.
+const STALE_LEASE_SECONDS: i64 = 60;
 
 pub(super) async fn cluster(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {
-    let version = cluster.client.apiserver_version().await.map_err(|it| cluster.error(it))?;
-    if version.minor.trim_end_matches('+').parse().is_ok_and(|it: u32| it < OLDEST_MINOR) {
+    let version = cluster.client.apiserver_version().await.map_err(|error| cluster.error(error))?;
+    if version.minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_MINOR) {
         check.add(
             Problem,
             format_args!("Kubernetes {} is too old", version.git_version),
@@ -43,7 +44,7 @@ fn missing_field(wanted: &Value, found: &Value) -> Option<String> {
     wanted["properties"].as_object()?.iter().find_map(|(name, schema)| {
         match found["properties"].get(name) {
             None => Some(name.clone()),
-            Some(found) => missing_field(schema, found).map(|it| format!("{name}.{it}")),
+            Some(found) => missing_field(schema, found).map(|inner| format!("{name}.{inner}")),
         }
     })
 }
@@ -56,7 +57,7 @@ pub(super) async fn crds(cluster: &Cluster, check: &mut Check<'_>) -> Result<Str
         let name = wanted.name_any();
         let found =
             Api::<CustomResourceDefinition>::all(cluster.client.clone()).get_opt(&name).await;
-        match found.map_err(|it| cluster.error(it))? {
+        match found.map_err(|error| cluster.error(error))? {
             None => check.add(Problem, format_args!("{name} is missing"), INSTALL),
             Some(found) if found.metadata.deletion_timestamp.is_some() => {
                 check.add(
@@ -66,37 +67,44 @@ pub(super) async fn crds(cluster: &Cluster, check: &mut Check<'_>) -> Result<Str
                 );
             }
             Some(found) => {
-                missing_field(&schema(&wanted), &schema(&found)).into_iter().for_each(|field| {
+                if let Some(field) = missing_field(&schema(&wanted), &schema(&found)) {
                     check.add(
                         Warning,
                         format_args!("{name} is older than this command, and lacks {field}"),
                         INSTALL,
                     );
-                })
+                }
             }
         }
     }
     Ok("both are there, with every field".to_owned())
 }
 
-/// Why a pod is not ready.
-fn trouble(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let condition = |kind: &str| status.conditions.iter().flatten().find(|it| it.type_ == kind);
-    if condition("Ready").is_some_and(|it| it.status == "True") {
+/// Why a pod is not ready. `None` if it is ready, has no status yet, or is being deleted.
+fn why_not_ready(pod: &Pod) -> Option<String> {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let status = pod.status.as_ref()?;
+    let condition =
+        |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    if condition("Ready").is_some_and(|ready| ready.status == "True") {
         return None;
     }
     let container = status.container_statuses.iter().flatten().next();
-    let ended = container.and_then(|it| it.last_state.as_ref()?.terminated.as_ref());
-    let last_words = ended
-        .and_then(|it| it.message.as_ref().or(it.reason.as_ref())?.trim_end().lines().next_back());
-    let waiting = container.and_then(|it| it.state.as_ref()?.waiting.as_ref());
-    let waits = waiting.and_then(|it| it.message.as_deref().or(it.reason.as_deref()));
-    let unplaced = condition("PodScheduled").and_then(|it| it.message.as_deref());
-    Some(last_words.or(waits).or(unplaced).unwrap_or("it is not ready").to_owned())
+    let ended = container.and_then(|container| container.last_state.as_ref()?.terminated.as_ref());
+    let last_output = ended.and_then(|ended| {
+        ended.message.as_ref().or(ended.reason.as_ref())?.trim_end().lines().next_back()
+    });
+    let waiting = container.and_then(|container| container.state.as_ref()?.waiting.as_ref());
+    let why_waiting =
+        waiting.and_then(|waiting| waiting.message.as_deref().or(waiting.reason.as_deref()));
+    let why_unscheduled =
+        condition("PodScheduled").and_then(|scheduled| scheduled.message.as_deref());
+    Some(last_output.or(why_waiting).or(why_unscheduled).unwrap_or("it is not ready").to_owned())
 }
 
-async fn pods(
+async fn check_pods(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
@@ -104,8 +112,9 @@ async fn pods(
 ) -> Result<(), Error> {
     let api = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (why, pod) in
-        cluster.list(api, component(name), |it| Some((trouble(&it)?, it.name_any()))).await?
+    for (why, pod) in cluster
+        .list(api, component(name), |pod| Some((why_not_ready(&pod)?, pod.name_any())))
+        .await?
     {
         groups.entry(why).or_default().push(pod);
     }
@@ -117,32 +126,31 @@ async fn pods(
     Ok(())
 }
 
-/// Pod Security, a quota or a webhook may keep pods from being made at all.
-async fn refusal(
+/// Reports the latest refusal to create a component's pods, as by Pod Security, a quota or a
+/// webhook.
+async fn check_pod_creation(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
     check: &mut Check<'_>,
 ) -> Result<(), Error> {
-    let (api, failures) = (
-        Api::<Event>::namespaced(cluster.client.clone(), namespace),
-        ListParams::default().fields("reason=FailedCreate"),
-    );
-    let is_ours = |it: &Event| {
-        it.involved_object
-            .name
-            .as_ref()
-            .is_some_and(|it| it.starts_with(&format!("shimwright-{name}")))
+    let api = Api::<Event>::namespaced(cluster.client.clone(), namespace);
+    let failures = ListParams::default().fields("reason=FailedCreate");
+    let prefix = format!("shimwright-{name}");
+    let keep_ours = |event: Event| {
+        let is_ours = event.involved_object.name.as_ref()?.starts_with(&prefix);
+        is_ours.then_some(event)
     };
-    let events = cluster.list(api, failures, |it| Some(it).filter(is_ours)).await?;
-    if let Some(why) =
-        events.into_iter().max_by_key(|it| it.last_timestamp.clone()).and_then(|it| it.message)
-    {
-        let advice = match why.contains("PodSecurity") {
-            true => format!(
+    let events = cluster.list(api, failures, keep_ours).await?;
+    let latest = events.into_iter().max_by_key(|event| event.last_timestamp.clone());
+    if let Some(why) = latest.and_then(|event| event.message) {
+        // The Event has no field that says who refused the pod.
+        let advice = if why.contains("PodSecurity") {
+            format!(
                 "kubectl label --overwrite namespace {namespace} pod-security.kubernetes.io/enforce=privileged"
-            ),
-            false => "allow the pod there; on OpenShift, set the chart's `openshift`".to_owned(),
+            )
+        } else {
+            "allow the pod there; on OpenShift, set the chart's `openshift`".to_owned()
         };
         check.add(Problem, why, advice);
     }
@@ -155,18 +163,21 @@ pub(super) async fn operator(cluster: &Cluster, check: &mut Check<'_>) -> Result
         return Ok(String::new());
     };
     let namespace = deployment.namespace().unwrap_or_default();
-    let ready = deployment.status.as_ref().and_then(|it| it.ready_replicas).unwrap_or(0);
-    pods(cluster, &namespace, "operator", check).await?;
+    let ready = deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
+    check_pods(cluster, &namespace, "operator", check).await?;
     let lease = Api::<Lease>::namespaced(cluster.client.clone(), &namespace)
         .get_opt("shimwright-operator")
         .await;
-    let lease = lease.map_err(|it| cluster.error(it))?.and_then(|it| it.spec).unwrap_or_default();
-    let is_fresh = lease
-        .renew_time
-        .is_some_and(|it| Timestamp::now().duration_since(it.0).as_secs() < LEASE_SECONDS);
-    let leader = lease.holder_identity.filter(|it| is_fresh && !it.is_empty());
+    let lease = lease
+        .map_err(|error| cluster.error(error))?
+        .and_then(|lease| lease.spec)
+        .unwrap_or_default();
+    let is_fresh = lease.renew_time.is_some_and(|renewed| {
+        Timestamp::now().duration_since(renewed.0).as_secs() < STALE_LEASE_SECONDS
+    });
+    let leader = lease.holder_identity.filter(|holder| is_fresh && !holder.is_empty());
     if ready == 0 {
-        refusal(cluster, &namespace, "operator", check).await?;
+        check_pod_creation(cluster, &namespace, "operator", check).await?;
         check.add(
             Problem,
             "no replica is ready, so no rollout moves",
@@ -183,7 +194,7 @@ pub(super) async fn operator(cluster: &Cluster, check: &mut Check<'_>) -> Result
         let binding = Api::<ValidatingAdmissionPolicyBinding>::all(cluster.client.clone())
             .get_metadata_opt(name)
             .await;
-        if binding.map_err(|it| cluster.error(it))?.is_none() {
+        if binding.map_err(|error| cluster.error(error))?.is_none() {
             check.add(
                 Problem,
                 format_args!("the admission policy {name} is not in force"),
@@ -213,11 +224,12 @@ pub(super) async fn installers(cluster: &Cluster, check: &mut Check<'_>) -> Resu
         return Ok(String::new());
     };
     let status = set.status.unwrap_or_default();
-    let (ready, wanted) = (status.number_ready, status.desired_number_scheduled);
+    let ready = status.number_ready;
+    let wanted = status.desired_number_scheduled;
     if status.current_number_scheduled < wanted {
-        refusal(cluster, &namespace, "installer", check).await?;
+        check_pod_creation(cluster, &namespace, "installer", check).await?;
     }
-    pods(cluster, &namespace, "installer", check).await?;
+    check_pods(cluster, &namespace, "installer", check).await?;
     Ok(if wanted == 0 {
         "no node needs one".to_owned()
     } else {

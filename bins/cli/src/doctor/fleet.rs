@@ -1,114 +1,125 @@
-//! The nodes, and the runtimes on them.
+//! Checks the nodes, and the runtimes on them.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use shimwright_api::{FORMAT_VERSION, Phase, Reason, labels};
+use shimwright_api::{FORMAT_VERSION, Phase, Reason, RuntimeReport, labels};
 
-use super::Level::{Problem, Warning};
-use super::{Check, Level};
 use crate::cluster::Cluster;
+use crate::doctor::findings::Level::{Problem, Warning};
+use crate::doctor::findings::{Check, Level};
 use crate::error::Error;
+use crate::objects::{Installation, Reports, Runtime};
 use crate::output::{self, some_of};
-use crate::status::{Installation, Reports, Runtime, State, View};
+use crate::status::view::{State, View};
 
-/// What is wrong with a node, and what to do.
-type Ailment = (Level, String, &'static str);
+/// Something that is wrong with a node. The order of the fields is the order of the findings.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Issue {
+    message: String,
+    advice: &'static str,
+    level: Level,
+}
 
-fn of_node(node: &Node) -> Vec<Ailment> {
+impl Issue {
+    fn new(level: Level, message: impl Into<String>, advice: &'static str) -> Self {
+        Self { message: message.into(), advice, level }
+    }
+}
+
+fn node_issues(node: &Node) -> Vec<Issue> {
     let status = node.status.clone().unwrap_or_default();
-    let (mut found, has_work) = (Vec::new(), node.labels().contains_key(labels::INSTALLER));
-    if has_work
-        && !status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True")
-    {
-        found.push((Warning, "not Ready".to_owned(), "it is skipped until it is back"));
+    let mut issues = Vec::new();
+    let has_installer = node.labels().contains_key(labels::INSTALLER);
+    let conditions = status.conditions.unwrap_or_default();
+    let is_ready =
+        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    if has_installer && !is_ready {
+        issues.push(Issue::new(Warning, "not Ready", "it is skipped until it is back"));
     }
     if node.annotations().contains_key(labels::CORDONED) {
-        found.push((
-            Warning,
-            "cordoned for a change".to_owned(),
-            "`shimwright status` names the pods that it waits for",
-        ));
+        let advice = "`shimwright status` names the pods that it waits for";
+        issues.push(Issue::new(Warning, "cordoned for a change", advice));
     }
     let info = status.node_info.unwrap_or_default();
     let (name, version) = info.container_runtime_version.split_once("://").unwrap_or_default();
-    let numbers: Vec<u32> =
-        version.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect();
+    let numbers: Vec<u32> = version
+        .split(|character: char| !character.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok())
+        .collect();
     let is_supported = name == "containerd" && numbers[..] >= [1, 6][..]
         || name == "cri-o" && numbers[..] >= [1, 30][..];
     if info.operating_system == "linux" && !is_supported {
-        found.push((
-            Warning,
-            format!("{name} {version} cannot be given handlers"),
-            "it takes containerd 1.6 or CRI-O 1.30",
-        ));
+        let message = format!("{name} {version} cannot be given handlers");
+        issues.push(Issue::new(Warning, message, "it takes containerd 1.6 or CRI-O 1.30"));
     }
-    found
+    issues
 }
 
-fn of_installation(installation: &Installation) -> Vec<Ailment> {
+fn installation_issues(installation: &Installation) -> Vec<Issue> {
     let Some(Reports { readable: status, unreadable }) = &installation.status else {
-        return vec![(
-            Warning,
-            "its installer has not reported yet".to_owned(),
-            "if that lasts, see the installers",
-        )];
+        let advice = "if that lasts, see the installers";
+        return vec![Issue::new(Warning, "its installer has not reported yet", advice)];
     };
-    let is_old = status.format_version.is_some_and(|it| it < FORMAT_VERSION);
-    let old = is_old.then(|| {
-        (Warning, "its installer is of an older release".to_owned(), "let the DaemonSet replace it")
-    });
-    let each = status.runtimes.iter().filter_map(|report| {
-        let (level, advice) = match report.reason? {
-            Reason::RestoreFailed => (Problem, "put it right by hand, as docs/rescue.md says"),
-            Reason::NodeError => (Problem, "mend the node; it tries again by itself"),
-            Reason::RestartNeeded => (Warning, "restart it"),
-            Reason::Drifted if report.phase == Phase::WaitingToInstall => {
-                (Problem, "find the tool that undoes the change")
-            }
-            _ => return None,
-        };
-        Some((level, format!("{}: {}", report.name, report.message.as_ref()?), advice))
-    });
-    let unreadable = unreadable.iter().map(|part| {
-        let what = format!("its NodeInstallation cannot be read: {}", part.cause);
-        (
-            Problem,
-            what,
-            "upgrade Shimwright, or delete that NodeInstallation to have it written anew",
-        )
-    });
-    old.into_iter().chain(unreadable).chain(each).collect()
+    let mut issues = Vec::new();
+    if status.format_version.is_some_and(|version| version < FORMAT_VERSION) {
+        let advice = "let the DaemonSet replace it";
+        issues.push(Issue::new(Warning, "its installer is of an older release", advice));
+    }
+    for part in unreadable {
+        let message = format!("its NodeInstallation cannot be read: {}", part.cause);
+        let advice = "upgrade Shimwright, or delete that NodeInstallation to have it written anew";
+        issues.push(Issue::new(Problem, message, advice));
+    }
+    issues.extend(status.runtimes.iter().filter_map(report_issue));
+    issues
+}
+
+/// The issue in a report, if its reason needs a person. `status` shows the other reasons.
+fn report_issue(report: &RuntimeReport) -> Option<Issue> {
+    let (level, advice) = match report.reason? {
+        Reason::RestoreFailed => (Problem, "put it right by hand, as docs/rescue.md says"),
+        Reason::NodeError => (Problem, "mend the node; it tries again by itself"),
+        Reason::RestartNeeded => (Warning, "restart it"),
+        Reason::Drifted if report.phase == Phase::WaitingToInstall => {
+            (Problem, "find the tool that undoes the change")
+        }
+        _ => return None,
+    };
+    Some(Issue::new(level, format!("{}: {}", report.name, report.message.as_ref()?), advice))
 }
 
 pub(super) async fn nodes(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {
-    let (client, all) = (|| cluster.client.clone(), ListParams::default);
-    let nodes = cluster
-        .list(Api::all(client()), all(), |it: Node| Some((it.name_any(), of_node(&it))))
+    let of_node = |node: Node| Some((node.name_any(), node_issues(&node)));
+    let nodes =
+        cluster.list(Api::all(cluster.client.clone()), ListParams::default(), of_node).await?;
+    let of_installation = |installation: Installation| {
+        Some((installation.name_any(), installation_issues(&installation)))
+    };
+    let installations = cluster
+        .list(Api::all(cluster.client.clone()), ListParams::default(), of_installation)
         .await?;
-    let reports = cluster
-        .list(Api::all(client()), all(), |it: Installation| {
-            Some((it.name_any(), of_installation(&it)))
-        })
-        .await?;
-    let mut groups = BTreeMap::<_, (Level, Vec<_>)>::new();
-    for (node, ailments) in nodes.iter().chain(&reports) {
-        ailments.iter().for_each(|(level, what, advice)| {
-            groups.entry((what, advice)).or_insert((*level, Vec::new())).1.push(node)
-        });
+    let mut nodes_by_issue = BTreeMap::<_, Vec<_>>::new();
+    for (node, issues) in nodes.iter().chain(&installations) {
+        for issue in issues {
+            nodes_by_issue.entry(issue).or_default().push(node);
+        }
     }
-    for ((what, advice), (level, names)) in groups {
-        check.add(level, format_args!("{}: {what}", some_of(&names, names.len())), advice);
+    for (Issue { message, advice, level }, names) in nodes_by_issue {
+        check.add(*level, format_args!("{}: {message}", some_of(&names, names.len())), advice);
     }
-    Ok(format!("{}, {} with runtimes", output::nodes(nodes.len()), reports.len()))
+    Ok(format!("{}, {} with runtimes", output::nodes(nodes.len()), installations.len()))
 }
 
 pub(super) async fn runtimes(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {
-    let views: Vec<_> =
-        Runtime::all(cluster).await?.iter().map(|it| View::new(it, BTreeMap::new())).collect();
-    for view in views.iter().filter(|it| matches!(it.state, State::Stalled | State::Idle)) {
+    let views: Vec<_> = Runtime::all(cluster)
+        .await?
+        .iter()
+        .map(|runtime| View::new(runtime, BTreeMap::new()))
+        .collect();
+    for view in views.iter().filter(|view| matches!(view.state, State::Stalled | State::Idle)) {
         let level = if view.state == State::Stalled { Problem } else { Warning };
         check.add(
             level,
@@ -121,6 +132,6 @@ pub(super) async fn runtimes(cluster: &Cluster, check: &mut Check<'_>) -> Result
             check.add(Warning, format_args!("{}: {stuck}", view.name), "see docs/autoscalers.md");
         }
     }
-    let ready = views.iter().filter(|it| it.state == State::Ready).count();
+    let ready = views.iter().filter(|view| view.state == State::Ready).count();
     Ok(format!("{ready} ready, and {} under way", views.len() - ready))
 }

@@ -1,4 +1,4 @@
-//! A runtime's status for people: of the same size at 3 nodes and at 5,000. No I/O.
+//! A runtime's status for people, which takes the same room at 3 nodes as at 5,000. No I/O.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,12 +8,15 @@ use kube::ResourceExt;
 use serde::Serialize;
 use shimwright_api::{NodeCounts, Phase, PhaseSummary, Revision};
 
-use super::Runtime;
 use crate::error::Exit;
-use crate::output::{some_of, tame};
+use crate::objects::Runtime;
+use crate::output::{sanitize, some_of};
 
-const BAR: usize = 30;
+const BAR_WIDTH: usize = 30;
 const SHOWN_REASONS: usize = 10;
+
+/// Each failing node's name, and why it has failed.
+pub(crate) type ReasonsByNode = BTreeMap<String, String>;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
@@ -32,21 +35,21 @@ pub(crate) struct View {
     nodes: NodeCounts,
     phases: Vec<PhaseSummary>,
     /// By phase, each failing node and its reason.
-    failures: BTreeMap<Phase, BTreeMap<String, String>>,
+    failures: BTreeMap<Phase, ReasonsByNode>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub(crate) enum State {
     Ready,
     Progressing,
-    /// It is paused, or has no node.
+    /// The runtime is paused, or selects no node.
     Idle,
     Stalled,
 }
 
 impl Report {
     pub(crate) fn exit(&self) -> Exit {
-        let exit = |it: &View| match it.state {
+        let exit = |view: &View| match view.state {
             State::Ready => Exit::Success,
             State::Progressing | State::Idle => Exit::NotReady,
             State::Stalled => Exit::Stalled,
@@ -56,34 +59,43 @@ impl Report {
 }
 
 impl View {
-    pub(crate) fn new(
-        runtime: &Runtime,
-        mut failures: BTreeMap<Phase, BTreeMap<String, String>>,
-    ) -> Self {
+    pub(crate) fn new(runtime: &Runtime, mut failures: BTreeMap<Phase, ReasonsByNode>) -> Self {
         let status = runtime.status.clone().unwrap_or_default();
-        let holds =
-            |kind: &str| status.conditions.iter().any(|it| it.type_ == kind && it.status == "True");
-        let is_current = status.observed_generation == runtime.metadata.generation;
-        let state = match () {
-            () if !is_current || holds("Reconciling") => State::Progressing,
-            () if holds("Stalled") => State::Stalled,
-            () if holds("Ready") => State::Ready,
-            () => State::Idle,
+        let holds = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .any(|condition| condition.type_ == kind && condition.status == "True")
         };
-        // The operator knows of timeouts and builds, which no node reports.
+        let is_current = status.observed_generation == runtime.metadata.generation;
+        let state = if !is_current || holds("Reconciling") {
+            State::Progressing
+        } else if holds("Stalled") {
+            State::Stalled
+        } else if holds("Ready") {
+            State::Ready
+        } else {
+            State::Idle
+        };
+        // The operator knows of timeouts and builds, which no node reports, so its reason wins.
         for summary in &status.phases {
-            let reason = summary.message.as_ref().and_then(|it| it.as_str().split_once(": "));
-            if let Some((reasons, (node, why))) = failures.get_mut(&summary.phase).zip(reason) {
-                reasons.insert(node.to_owned(), why.to_owned());
+            let Some(reasons) = failures.get_mut(&summary.phase) else { continue };
+            for node in &summary.nodes {
+                if let Some(why) = summary.reason_of(node.as_str()) {
+                    reasons.insert(node.to_string(), why.to_owned());
+                }
             }
         }
-        let ready = status.conditions.iter().find(|it| it.type_ == "Ready").filter(|_| is_current);
+        let message = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
+            Some(ready) if is_current => ready.message.clone(),
+            _ => "waiting for the operator".to_owned(),
+        };
         let stuck = status.conditions.iter().find(|condition| condition.type_ == "NodesStuck");
         Self {
             stuck: stuck.map(|condition| condition.message.clone()),
             name: runtime.name_any(),
             state,
-            message: ready.map_or("waiting for the operator".to_owned(), |it| it.message.clone()),
+            message,
             revision: status.revision,
             nodes: status.nodes.unwrap_or_default(),
             phases: status.phases,
@@ -92,41 +104,42 @@ impl View {
     }
 
     pub(crate) fn line(&self) -> String {
-        format!("{}: {}\n", self.name, tame(&self.message, 2))
+        format!("{}: {}\n", self.name, sanitize(&self.message, 2))
     }
 
     fn count(&self, phases: &[Phase]) -> usize {
         self.phases
             .iter()
-            .filter(|it| phases.contains(&it.phase))
-            .map(|it| it.count.unsigned_abs() as usize)
+            .filter(|summary| phases.contains(&summary.phase))
+            .map(|summary| summary.count.unsigned_abs() as usize)
             .sum()
     }
 
-    fn bar(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn write_bar(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = (self.nodes.total.unsigned_abs() as usize)
             .saturating_sub(self.count(&[Phase::Ineligible]));
         if total == 0 {
             return Ok(());
         }
         let done = self.count(&[Phase::Installed]);
-        // One node in thousands is still seen.
-        let cells = |phases: &[Phase]| (self.count(phases) * BAR).div_ceil(total);
-        let failed = cells(&[Phase::FailedToInstall, Phase::FailedToUninstall]).min(BAR);
-        let working = cells(&[Phase::Installing, Phase::Uninstalling]).min(BAR - failed);
-        let full = (done * BAR / total).min(BAR - failed - working);
+        // Rounding up keeps one node among thousands visible.
+        let cells = |phases: &[Phase]| (self.count(phases) * BAR_WIDTH).div_ceil(total);
+        let failed = cells(&[Phase::FailedToInstall, Phase::FailedToUninstall]).min(BAR_WIDTH);
+        let working = cells(&[Phase::Installing, Phase::Uninstalling]).min(BAR_WIDTH - failed);
+        let full = (done * BAR_WIDTH / total).min(BAR_WIDTH - failed - working);
         let parts = [
             style("#".repeat(full)).green(),
             style("!".repeat(failed)).red(),
             style(">".repeat(working)).cyan(),
-            style(".".repeat(BAR - full - failed - working)).dim(),
+            style(".".repeat(BAR_WIDTH - full - failed - working)).dim(),
         ];
-        let revision = self.revision.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        let revision =
+            self.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
         let bar = String::from_iter(parts.iter().map(ToString::to_string));
         writeln!(out, "  [{bar}] {done}/{total}{revision}, {} taking pods", self.nodes.ready)
     }
 
-    fn phase(&self, summary: &PhaseSummary, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn write_phase(&self, summary: &PhaseSummary, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reasons = self.failures.get(&summary.phase);
         let name = if reasons.is_some() { Style::new().red() } else { Style::new() }
             .apply_to(summary.phase.to_string());
@@ -137,17 +150,19 @@ impl View {
             some_of(&summary.nodes, summary.count.unsigned_abs() as usize)
         )?;
         let Some(reasons) = reasons else {
-            return summary
-                .message
-                .iter()
-                .try_for_each(|it| writeln!(out, "    {}", style(tame(it.as_str(), 6)).dim()));
+            if let Some(message) = &summary.message {
+                writeln!(out, "    {}", style(sanitize(message.as_str(), 6)).dim())?;
+            }
+            return Ok(());
         };
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        reasons.iter().for_each(|(node, why)| groups.entry(why).or_default().push(node));
+        for (node, why) in reasons {
+            groups.entry(why).or_default().push(node);
+        }
         let mut groups = Vec::from_iter(groups);
-        groups.sort_by_key(|it| (std::cmp::Reverse(it.1.len()), it.1[0]));
+        groups.sort_by_key(|(_, nodes)| (std::cmp::Reverse(nodes.len()), nodes[0]));
         for (why, nodes) in groups.iter().take(SHOWN_REASONS) {
-            writeln!(out, "    {}: {}", some_of(nodes, nodes.len()), tame(why, 6))?;
+            writeln!(out, "    {}: {}", some_of(nodes, nodes.len()), sanitize(why, 6))?;
         }
         match groups.len().saturating_sub(SHOWN_REASONS) {
             0 => Ok(()),
@@ -164,18 +179,19 @@ impl fmt::Display for View {
             State::Idle => style("Idle").yellow(),
             State::Stalled => style("Stalled").red(),
         };
-        // The reason that it ends in is shown below, under its phase.
-        let mut reasons = self.phases.iter().filter_map(|it| it.message.as_ref());
-        let headline =
-            reasons.find_map(|it| self.message.strip_suffix(it.as_str())?.strip_suffix("; "));
+        // The Ready condition's message may end with a phase's message. That part is shown below,
+        // under its phase, so the headline leaves it out.
+        let mut reasons = self.phases.iter().filter_map(|summary| summary.message.as_ref());
+        let headline = reasons
+            .find_map(|reason| self.message.strip_suffix(reason.as_str())?.strip_suffix("; "));
         writeln!(
             out,
             "{}: {state}, {}",
             style(&self.name).bold(),
-            tame(headline.unwrap_or(&self.message), 2)
+            sanitize(headline.unwrap_or(&self.message), 2)
         )?;
-        self.bar(out)?;
-        self.phases.iter().try_for_each(|it| self.phase(it, out))?;
+        self.write_bar(out)?;
+        self.phases.iter().try_for_each(|summary| self.write_phase(summary, out))?;
         if self.state == State::Stalled && self.failures.contains_key(&Phase::FailedToInstall) {
             writeln!(
                 out,
@@ -195,7 +211,7 @@ impl fmt::Display for Report {
                 "There are no NodeRuntimes. `shimwright init` lists the catalog."
             );
         }
-        self.runtimes.iter().try_for_each(|it| it.fmt(out))
+        self.runtimes.iter().try_for_each(|view| view.fmt(out))
     }
 }
 
@@ -208,7 +224,7 @@ mod tests {
     #[test]
     fn five_thousand_nodes_fit_on_a_screen() {
         let names = |from: usize, count: usize| {
-            Vec::from_iter((from..from + count).map(|it| format!("node-{it:04}")))
+            Vec::from_iter((from..from + count).map(|number| format!("node-{number:04}")))
         };
         let phase = |phase: &str, from, count: usize, message: Option<&str>| json!({"phase": phase, "count": count, "nodes": names(from, count.min(20)), "message": message});
         let runtime = json!({"metadata": {"name": "kata", "generation": 2}, "status": {

@@ -1,0 +1,163 @@
+//! Reads a NodeInstallation one runtime at a time, so that a bad entry spoils no other.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::installation::resource::{FORMAT_VERSION, NodeInstallationSpec, NodeInstallationStatus};
+
+/// A part of a NodeInstallation that this release cannot read, and has left out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unreadable {
+    /// The runtime that the part is about. `None` if it is about all of them.
+    pub runtime: Option<String>,
+    /// Which part it is, and what is wrong with it.
+    pub cause: String,
+}
+
+/// Why one part cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum ReadError {
+    #[error("unknown field {0}")]
+    UnknownField(String),
+    #[error(transparent)]
+    Invalid(serde_path_to_error::Error<serde_json::Error>),
+}
+
+impl NodeInstallationSpec {
+    /// Reads the assignments that this release understands in full, and lists the other parts.
+    ///
+    /// An unknown field makes its assignment unreadable, because carrying the assignment out, or
+    /// writing it back, without that field would change its meaning.
+    pub fn read(json: Value) -> (Self, Vec<Unreadable>) {
+        let mut unreadable = Vec::new();
+        let (head, entries) = split_runtimes(json);
+        let mut spec: Self =
+            keep_or_record(read_strictly(head), "spec", None, &mut unreadable).unwrap_or_default();
+        if spec.format_version > FORMAT_VERSION {
+            let cause = format!("spec: its formatVersion is {}", spec.format_version);
+            unreadable.push(Unreadable { runtime: None, cause });
+        }
+        for entry in entries {
+            let runtime = runtime_name(&entry);
+            spec.runtimes.extend(keep_or_record(
+                read_strictly(entry),
+                "assignment",
+                runtime,
+                &mut unreadable,
+            ));
+        }
+        (spec, unreadable)
+    }
+}
+
+impl NodeInstallationStatus {
+    /// Reads the reports that this release understands, and lists the other parts. Fields that a
+    /// newer installer has added are ignored.
+    pub fn read(json: Value) -> (Self, Vec<Unreadable>) {
+        let mut unreadable = Vec::new();
+        let (head, entries) = split_runtimes(json);
+        let Some(mut status): Option<Self> =
+            keep_or_record(read_leniently(head), "status", None, &mut unreadable)
+        else {
+            return (Self::default(), unreadable);
+        };
+        for entry in entries {
+            let runtime = runtime_name(&entry);
+            status.runtimes.extend(keep_or_record(
+                read_leniently(entry),
+                "report",
+                runtime,
+                &mut unreadable,
+            ));
+        }
+        (status, unreadable)
+    }
+}
+
+/// Takes the list `runtimes` out of an object. Returns the rest of the object, and the list's
+/// entries.
+fn split_runtimes(json: Value) -> (Value, Vec<Value>) {
+    let mut head = if json.is_null() { Value::Object(serde_json::Map::new()) } else { json };
+    let entries = head.get_mut("runtimes").and_then(Value::as_array_mut).map(std::mem::take);
+    (head, entries.unwrap_or_default())
+}
+
+fn runtime_name(entry: &Value) -> Option<String> {
+    entry.get("name")?.as_str().map(str::to_owned)
+}
+
+/// Reads `json`, and ignores unknown fields.
+fn read_leniently<T: DeserializeOwned>(json: Value) -> Result<T, ReadError> {
+    serde_path_to_error::deserialize(json).map_err(ReadError::Invalid)
+}
+
+/// Reads `json`, and fails on an unknown field.
+fn read_strictly<T: DeserializeOwned>(json: Value) -> Result<T, ReadError> {
+    let mut unknown = None;
+    let mut on_unknown = |path: serde_ignored::Path<'_>| unknown = Some(path.to_string());
+    let read =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut on_unknown));
+    match unknown {
+        Some(field) => Err(ReadError::UnknownField(field)),
+        None => read.map_err(ReadError::Invalid),
+    }
+}
+
+/// Returns the value that was read, or adds the problem to `unreadable`.
+fn keep_or_record<T>(
+    read: Result<T, ReadError>,
+    part: &str,
+    runtime: Option<String>,
+    unreadable: &mut Vec<Unreadable>,
+) -> Option<T> {
+    let problem = match read {
+        Ok(value) => return Some(value),
+        Err(problem) => problem,
+    };
+    let cause = match &runtime {
+        Some(runtime) => format!("{part} for {runtime}: {problem}"),
+        None => format!("{part}: {problem}"),
+    };
+    unreadable.push(Unreadable { runtime, cause });
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::installation::report::Reason;
+
+    const REVISION: &str = "0123456789abcdef";
+
+    #[test]
+    fn a_bad_report_spoils_no_other_and_a_newer_reason_spoils_none() {
+        let (status, unreadable) = NodeInstallationStatus::read(
+            json!({"bootID": "1", "runtimes": [
+                {"name": "a", "phase": "Installed", "revision": "x"},
+                {"name": "b", "phase": "FailedToInstall", "revision": REVISION, "reason": "Later", "later": 1},
+                {"name": "c", "phase": "Later", "revision": REVISION},
+            ]}),
+        );
+        assert_eq!(status.runtimes.len(), 1);
+        assert_eq!(status.runtimes[0].reason, Some(Reason::Unknown));
+        let names: Vec<_> = unreadable.iter().map(|part| part.runtime.as_deref()).collect();
+        assert_eq!(names, [Some("a"), Some("c")]);
+        assert!(unreadable[0].cause.starts_with("report for a: revision: "), "{unreadable:?}");
+    }
+
+    #[test]
+    fn an_assignment_with_an_unknown_field_is_not_read_in_part() {
+        let assignment = |name: &str, payload: Value| json!({"name": name, "state": "Present", "revision": REVISION, "turn": "2026-01-01T00:00:00Z", "payload": payload});
+        let runtimes =
+            [assignment("a", json!({"later": true})), assignment("b", json!({"debug": true}))];
+        let (spec, unreadable) =
+            NodeInstallationSpec::read(json!({"formatVersion": 1, "runtimes": runtimes}));
+        assert_eq!(spec.runtimes.len(), 1);
+        assert!(unreadable[0].cause.contains("later"), "{unreadable:?}");
+        let (_, unreadable) = NodeInstallationSpec::read(json!({"formatVersion": 99}));
+        assert_eq!(unreadable[0].runtime, None);
+    }
+}

@@ -1,0 +1,191 @@
+//! The rules that span several fields, in CEL, for the API server.
+//!
+//! `validation/` states the same rules in Rust. A new rule needs a case in
+//! `tests/rules/cases.yaml`.
+
+use kube::core::Rule;
+
+use crate::spec::messages::*;
+use crate::types::text::{LABEL_KEY_PATTERN, VARIABLE_RULE};
+
+fn rule(cel: &str, message: &str) -> Rule {
+    Rule::new(cel).message(message)
+}
+
+/// CEL that checks that every key of the field `map` names a resource. It tests `has` and does not
+/// use `orValue`, because the API server assumes that the result of `orValue` may have any size,
+/// and then refuses the rule as too costly.
+fn names_resources(map: &str) -> String {
+    format!(
+        "!has(self.{map}) || self.{map}.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] \
+         || key.startsWith('hugepages-') || key.contains('/'))"
+    )
+}
+
+pub(super) fn probe_rules() -> [Rule; 4] {
+    let of_resources = |map: &str| format!("!has(self.resources) || {}", names_resources(map));
+    [
+        rule("size(self.?command.orValue([])) == 0 || has(self.image)", PROBE_COMMAND),
+        rule(&of_resources("resources.requests"), PROBE_RESOURCES),
+        rule(&of_resources("resources.limits"), PROBE_RESOURCES),
+        rule("!has(self.timeout) || duration(self.timeout) <= duration('1h')", PROBE_TIMEOUT),
+    ]
+}
+
+pub(super) fn class_rules() -> [Rule; 5] {
+    [
+        rule(
+            "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
+            ONE_BINARY,
+        ),
+        rule(
+            "!has(self.existing) || !has(self.containerd) && !has(self.crio) && !has(self.configFile) \
+             && !self.?privilegedWithoutHostDevices.orValue(false)",
+            EXISTING_IS_BARE,
+        ),
+        rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
+        rule(&names_resources("overhead"), OVERHEAD_KEYS),
+        rule(
+            "!has(self.probe) || self.?verify.orValue('') != 'Handler' \
+             || self.?crio.?verify.orValue('') == 'Sandbox'",
+            PROBE_NEEDS_POD,
+        ),
+    ]
+}
+
+pub(super) fn spec_rules() -> [Rule; 7] {
+    let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
+    [
+        rule(
+            &format!(
+                "{has_files} || !has(self.classes) || self.classes.all(it, (!has(it.shim) || it.shim.path.startsWith('/')) \
+                      && (!has(it.ociRuntime) || it.ociRuntime.path.startsWith('/')))"
+            ),
+            PATH_NEEDS_FILES,
+        ),
+        rule(
+            &format!(
+                "{has_files} || size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd) \
+                 && size(self.?devicePlugin.?mounts.orValue([])) == 0"
+            ),
+            OWN_FILES,
+        ),
+        rule(
+            "!has(self.devicePlugin) || !self.devicePlugin.resource.contains('kubernetes.io/')",
+            RESOURCE_IS_EXTENDED,
+        ),
+        rule(
+            "self.?scheduling.?mode.orValue('') != 'NodeSelector' \
+             || size(self.?nodeSelector.?matchLabels.orValue({})) > 0 && size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 \
+             && (!has(self.classes) || self.classes.all(it, size(it.?nodeSelector.?matchExpressions.orValue([])) == 0))",
+            MODE_NEEDS_LABELS,
+        ),
+        rule(
+            "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()",
+            REPLACEMENT_NEEDS_RANGE,
+        ),
+        rule(
+            "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))",
+            SNAPSHOTTERS_DIFFER,
+        ),
+        rule(
+            &format!(
+                "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= {MAX_CONTENT_CHARS}"
+            ),
+            TOO_MUCH_CONTENT,
+        ),
+    ]
+}
+
+pub(super) fn artifact_rules() -> [Rule; 3] {
+    [
+        rule("has(self.url) != has(self.image)", ONE_SOURCE),
+        rule("!has(self.url) || has(self.digest) && !has(self.signature)", URL_NEEDS_DIGEST),
+        rule(
+            "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71",
+            ONE_DIGEST,
+        ),
+    ]
+}
+
+pub(super) fn file_rules() -> [Rule; 2] {
+    [
+        rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT),
+        rule("!self.?optional.orValue(false) || has(self.copyFrom)", OPTIONAL_COPY),
+    ]
+}
+
+pub(super) fn env_rules() -> [Rule; 1] {
+    let message = format!("a key {VARIABLE_RULE}");
+    [rule(r"self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))", &message)]
+}
+
+/// The first rule accepts a match and a mismatch alike. A bad pattern makes its evaluation fail,
+/// which refuses the spec.
+pub(super) fn requires_rules() -> [Rule; 2] {
+    [
+        rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
+        rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION),
+    ]
+}
+
+pub(super) fn mapping_rules() -> [Rule; 4] {
+    [
+        rule("'6'.matches(self.regexp) in [true, false]", MAPPING_PATTERN),
+        rule("self.load.all(a, self.load.exists_one(b, a.name == b.name))", MODULES_DIFFER),
+        rule(
+            "!has(self.build) || self.image.contains('$(kernel)') && !self.image.contains('@')",
+            BUILD_NEEDS_KERNEL,
+        ),
+        rule(
+            "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) \
+             || self.build.pushSecretRef != self.secretRef",
+            PUSH_SECRET_DIFFERS,
+        ),
+    ]
+}
+
+pub(super) fn node_label_rules() -> [Rule; 1] {
+    [rule(
+        &format!(
+            "self.all(key, key.matches(r'{LABEL_KEY_PATTERN}') && !key.contains('shimwright.dev/'))"
+        ),
+        NODE_LABEL_KEYS,
+    )]
+}
+
+pub(super) fn class_list_rules() -> [Rule; 2] {
+    [
+        rule(
+            "self.all(a, self.exists_one(b, \
+             (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))",
+            HANDLERS_DIFFER,
+        ),
+        rule(
+            "self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name \
+             && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))",
+            NAMES_DIFFER,
+        ),
+    ]
+}
+
+pub(super) fn requirement_rules() -> [Rule; 1] {
+    [rule(
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        VALUES_MATCH_OPERATOR,
+    )]
+}
+
+pub(super) fn toleration_rules() -> [Rule; 2] {
+    [
+        rule(
+            "has(self.operator) && self.operator == 'Exists' \
+             ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''",
+            TOLERATION_OPERATOR,
+        ),
+        rule(
+            "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",
+            TOLERATION_SECONDS,
+        ),
+    ]
+}

@@ -1,0 +1,62 @@
+//! What each rule says when it is broken, in the API server and in Rust alike.
+
+pub(crate) const ONE_BINARY: &str = "needs exactly one of shim, ociRuntime and existing";
+pub(crate) const EXISTING_IS_BARE: &str = "an existing handler is not changed, so it takes no configFile, \
+                                containerd, crio or privilegedWithoutHostDevices";
+pub(crate) const CONFIG_FILE_NEEDS_SHIM: &str = "configFile is read by a shim, so it needs shim";
+pub(crate) const PATH_NEEDS_FILES: &str =
+    "a relative path needs artifacts or files; give an absolute one for a binary of the OS";
+pub(crate) const OVERHEAD_KEYS: &str =
+    "overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+pub(crate) const PROBE_COMMAND: &str = "probe.command needs probe.image";
+pub(crate) const PROBE_RESOURCES: &str =
+    "probe.resources takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name";
+pub(crate) const PROBE_REQUESTS: &str =
+    "probe.resources may request no more than its limits, and a domain/name needs a limit";
+pub(crate) const PROBE_MEMORY: &str =
+    "probe.resources needs a memory limit of at least 16Mi, or none; `m` means thousandths";
+pub(crate) const PROBE_TIMEOUT: &str =
+    "probe.timeout may be at most 1h, since the node can do nothing else meanwhile";
+pub(crate) const PROBE_NEEDS_POD: &str =
+    "a probe needs verify: Sandbox, since Handler starts no Pod";
+pub(crate) const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
+pub(crate) const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
+pub(crate) const ONE_SOURCE: &str = "needs exactly one of url and image";
+pub(crate) const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
+pub(crate) const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
+pub(crate) const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
+pub(crate) const OPTIONAL_COPY: &str = "optional needs copyFrom";
+pub(crate) const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
+pub(crate) const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
+pub(crate) const DRIVER_NEEDS_VERSION: &str =
+    "requires.cgroupVersionFor needs requires.cgroupVersion";
+pub(crate) const REPLACEMENT_NEEDS_RANGE: &str =
+    "replaceContainerd needs requires.containerd, which says where the node's own will not do";
+pub(crate) const OWN_FILES: &str =
+    "links, replaceContainerd and the mounts of devicePlugin need artifacts or files";
+pub(crate) const MAPPING_PATTERN: &str = "regexp must be a regular expression";
+pub(crate) const MODULES_DIFFER: &str = "load may name each module only once";
+pub(crate) const BUILD_NEEDS_KERNEL: &str =
+    "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
+pub(crate) const PUSH_SECRET_DIFFERS: &str =
+    "build.pushSecretRef must be another Secret than secretRef, since nodes may not read it";
+pub(crate) const RESOURCE_IS_EXTENDED: &str =
+    "devicePlugin.resource may not be under kubernetes.io";
+pub(crate) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
+pub(crate) const LINKS_DIFFER: &str = "each link needs its own path";
+pub(crate) const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
+pub(crate) const TOO_MUCH_CONTENT: &str =
+    "files may hold 262144 characters in all; put larger ones in an artifact";
+pub(crate) const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
+pub(crate) const HANDLERS_DIFFER: &str =
+    "each class needs its own handler; use aliases to share one";
+pub(crate) const NAMES_DIFFER: &str = "every class name and alias must be different";
+pub(crate) const VALUES_MATCH_OPERATOR: &str =
+    "In and NotIn need values, and Exists and DoesNotExist take none";
+pub(crate) const TOLERATION_OPERATOR: &str =
+    "a toleration with no key needs the operator Exists, which takes no value";
+pub(crate) const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
+
+/// The limit that [`TOO_MUCH_CONTENT`] names. Every node's NodeInstallation holds the contents of
+/// the files, and a Kubernetes object holds about 1.5 MiB.
+pub(crate) const MAX_CONTENT_CHARS: usize = 262_144;

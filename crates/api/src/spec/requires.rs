@@ -1,0 +1,87 @@
+//! What a node must have.
+
+use regex_lite::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::cel;
+use crate::types::serialization::display_as_serialized;
+use crate::types::text::{AbsolutePath, Text, VersionRange};
+
+/// What a node must have.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = cel::requires_rules()))]
+#[non_exhaustive]
+pub struct Requires {
+    /// The accepted versions of containerd, such as `>=1.7`. Nodes with CRI-O ignore it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containerd: Option<VersionRange>,
+    /// A regular expression that must match somewhere in the kernel's release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Text>,
+    /// Devices, or other paths, that must exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub devices: Vec<AbsolutePath>,
+    /// The node's cgroup version: 1 or 2. A hybrid layout counts as 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2))]
+    pub cgroup_version: Option<u8>,
+    /// Requires `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup_version_for: Option<CgroupDriver>,
+}
+
+/// What makes the cgroups of a node's pods.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the kubelet's own names")]
+pub enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+display_as_serialized!(CgroupDriver);
+
+impl Requires {
+    /// Whether this version of containerd, as major, minor and patch, meets the requirement.
+    pub fn admits_containerd(&self, version: [u32; 3]) -> bool {
+        let Some(range) = &self.containerd else { return true };
+        let [major, minor, patch] = version.map(u64::from);
+        let version = semver::Version::new(major, minor, patch);
+        semver::VersionReq::parse(range.as_str()).is_ok_and(|range| range.matches(&version))
+    }
+
+    /// Whether this release of the kernel meets the requirement.
+    pub fn admits_kernel(&self, release: &str) -> bool {
+        self.kernel_pattern()
+            .is_none_or(|compiled| compiled.is_ok_and(|regex| regex.is_match(release)))
+    }
+
+    pub(crate) fn kernel_pattern(&self) -> Option<Result<Regex, regex_lite::Error>> {
+        self.kernel.as_ref().map(|pattern| Regex::new(pattern.as_str()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_with_parts_left_out_stands_for_its_whole_series() {
+        for (range, version, expected) in [
+            (">=1.7", [1, 6, 39], false),
+            (">=1.7", [2, 0, 0], true),
+            (">= 1.7.25, <2", [1, 7, 24], false),
+            (">= 1.7.25, <2", [1, 7, 25], true),
+            ("<=2.1", [2, 1, 9], true),
+            (">2.1", [2, 1, 9], false),
+            ("=1.7", [1, 7, 3], true),
+        ] {
+            let requires =
+                Requires { containerd: Some(range.parse().unwrap()), ..Requires::default() };
+            assert_eq!(requires.admits_containerd(version), expected, "{range} {version:?}");
+        }
+    }
+}

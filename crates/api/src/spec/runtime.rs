@@ -1,0 +1,141 @@
+//! `NodeRuntime`: what a user writes.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::artifact::Artifact;
+use crate::spec::cel;
+use crate::spec::class::Class;
+use crate::spec::device_plugin::DevicePlugin;
+use crate::spec::files::{File, Link};
+use crate::spec::modules::{KernelMapping, KernelModules};
+use crate::spec::programs::{Hooks, LogLevel, ReplaceContainerd, Snapshotter};
+use crate::spec::removal::Removal;
+use crate::spec::requires::Requires;
+use crate::spec::rollout::Rollout;
+use crate::spec::scheduling::Scheduling;
+use crate::spec::selector::NodeSelector;
+use crate::status::runtime::NodeRuntimeStatus;
+use crate::types::serialization::is_default;
+
+pub use derived::{NodeRuntime, NodeRuntimeSpec};
+
+#[allow(missing_docs, reason = "kube's derive leaves the fields of NodeRuntime undocumented")]
+#[allow(clippy::duplicated_attributes, reason = "columns repeat their types")]
+mod derived {
+    use super::*;
+
+    /// A container runtime, and the nodes that should have it.
+    #[derive(
+        CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema,
+    )]
+    #[kube(
+        group = "shimwright.dev",
+        version = "v1alpha1",
+        kind = "NodeRuntime",
+        category = "shimwright",
+        doc = "A container runtime to put on nodes. Whoever can write one is root on those nodes.",
+        status = "NodeRuntimeStatus",
+        derive = "PartialEq",
+        printcolumn(
+            name = "Ready",
+            type_ = "string",
+            json_path = ".status.conditions[?(@.type=='Ready')].status"
+        ),
+        printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes.total"),
+        printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.nodes.updated"),
+        printcolumn(name = "Available", type_ = "integer", json_path = ".status.nodes.ready"),
+        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+        printcolumn(
+            name = "Revision",
+            type_ = "string",
+            json_path = ".status.revision",
+            priority = 1
+        ),
+        printcolumn(
+            name = "Classes",
+            type_ = "string",
+            json_path = ".status.runtimeClasses",
+            priority = 1
+        ),
+        printcolumn(
+            name = "Status",
+            type_ = "string",
+            json_path = ".status.conditions[?(@.type=='Ready')].message"
+        )
+    )]
+    #[serde(rename_all = "camelCase")]
+    #[schemars(extend("x-kubernetes-validations" = cel::spec_rules()))]
+    #[non_exhaustive]
+    pub struct NodeRuntimeSpec {
+        /// The nodes to install on. Absent: every Linux node.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub node_selector: NodeSelector,
+        /// The runtime's files. All that match a node are unpacked, in order, into one directory.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 32))]
+        pub artifacts: Vec<Artifact>,
+        /// Files that are written, in order, over the artifacts.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 64))]
+        pub files: Vec<File>,
+        /// Symbolic links on the node that lead into the runtime's directory.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+        pub links: Vec<Link>,
+        /// What a node must have. A node that lacks it is Ineligible, and is not touched.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub requires: Requires,
+        /// Snapshotters to run for containerd. A node with CRI-O runs none.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        pub snapshotters: Vec<Snapshotter>,
+        /// A containerd to run where the node's own fails `requires.containerd`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub replace_containerd: Option<ReplaceContainerd>,
+        /// The value of `$(debug)`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub debug: bool,
+        /// The log level of containerd or CRI-O itself. If a node's runtimes differ, the most
+        /// verbose level wins.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub runtime_log_level: Option<LogLevel>,
+        /// Commands that run on the node. What they do is not rolled back.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub hooks: Hooks,
+        /// Kernel modules to load.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub kernel_modules: Option<KernelModules>,
+        /// A resource through which pods get devices and libraries.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub device_plugin: Option<DevicePlugin>,
+        /// The RuntimeClasses to create, each with its handler.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(
+            length(max = 64),
+            extend(
+                "x-kubernetes-list-type" = "map",
+                "x-kubernetes-list-map-keys" = ["name"],
+                "x-kubernetes-validations" = cel::class_list_rules(),
+            )
+        )]
+        pub classes: Vec<Class>,
+        /// How fast a change may spread. Editing it touches no node.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub rollout: Rollout,
+        /// What happens when the runtime is deleted, a class is dropped, or a node leaves the selector.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub removal: Removal,
+        /// How pods find the nodes that have the runtime.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub scheduling: Scheduling,
+    }
+}
+
+impl NodeRuntimeSpec {
+    /// The mappings of `kernelModules`, or none.
+    pub(crate) fn mappings(&self) -> &[KernelMapping] {
+        self.kernel_modules.as_ref().map_or(&[], |modules| &modules.mappings)
+    }
+}

@@ -1,0 +1,4 @@
+//! What the operator reports about a `NodeRuntime`.
+
+pub(crate) mod phase;
+pub(crate) mod runtime;

@@ -1,0 +1,9 @@
+//! The values that the other folders are made of: validated strings, amounts and options.
+
+pub(crate) mod arch;
+pub(crate) mod options;
+mod pattern;
+pub(crate) mod pin;
+pub(crate) mod quantity;
+pub(crate) mod serialization;
+pub(crate) mod text;

@@ -1,0 +1,93 @@
+//! The rules of a spec's parts, other than its classes.
+
+use crate::spec::artifact::Artifact;
+use crate::spec::device_plugin::DevicePlugin;
+use crate::spec::files::File;
+use crate::spec::messages;
+use crate::spec::modules::KernelMapping;
+use crate::spec::requires::Requires;
+use crate::spec::selector::{NodeSelector, Requirement, SelectorOperator};
+use crate::types::arch::Arch;
+use crate::types::text::TEMPLATE_RULE;
+use crate::validation::checks::{BrokenRule, all_differ, ensure, ensure_length};
+use crate::validation::error::SpecError;
+
+impl Artifact {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        match (&self.url, &self.image, &self.digest) {
+            (Some(_), None, digest) => {
+                ensure(digest.is_some() && self.signature.is_none(), messages::URL_NEEDS_DIGEST)
+            }
+            (None, Some(_), None) => Ok(()),
+            (None, Some(image), Some(digest)) => ensure(
+                !image.as_str().contains('@') && digest.canonical().as_str().starts_with("sha256:"),
+                messages::ONE_DIGEST,
+            ),
+            _ => Err(messages::ONE_SOURCE),
+        }
+    }
+}
+
+impl KernelMapping {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        ensure(regex_lite::Regex::new(self.regexp.as_str()).is_ok(), messages::MAPPING_PATTERN)?;
+        ensure(
+            all_differ(self.load.iter().map(|module| module.name.in_kernel())),
+            messages::MODULES_DIFFER,
+        )?;
+        ensure(self.image.expand("6.1.0", Arch::Amd64).is_ok(), TEMPLATE_RULE)?;
+        let push_secret = self.build.as_ref().and_then(|build| build.push_secret_ref.as_ref());
+        ensure(
+            push_secret.is_none() || push_secret != self.secret_ref.as_ref(),
+            messages::PUSH_SECRET_DIFFERS,
+        )?;
+        let image = self.image.as_str();
+        let is_per_kernel = image.contains("$(kernel)") && !image.contains('@');
+        ensure(self.build.is_none() || is_per_kernel, messages::BUILD_NEEDS_KERNEL)
+    }
+}
+
+impl DevicePlugin {
+    pub(super) fn validate(&self) -> Result<(), SpecError> {
+        ensure_length("devices", &self.devices, 0..=16)?;
+        ensure_length("mounts", &self.mounts, 0..=16)?;
+        ensure(!self.resource.as_str().contains("kubernetes.io/"), messages::RESOURCE_IS_EXTENDED)
+            .map_err(SpecError::Spec)?;
+        ensure((1..=Self::MAX_COUNT).contains(&self.count), messages::COUNT_RANGE)
+            .map_err(SpecError::Spec)
+    }
+}
+
+impl File {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        ensure(self.content.is_some() != self.copy_from.is_some(), messages::ONE_CONTENT)?;
+        ensure(!self.optional || self.copy_from.is_some(), messages::OPTIONAL_COPY)
+    }
+}
+
+impl Requires {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        ensure(matches!(self.cgroup_version, None | Some(1 | 2)), messages::CGROUP_VERSION)?;
+        ensure(
+            self.cgroup_version_for.is_none() || self.cgroup_version.is_some(),
+            messages::DRIVER_NEEDS_VERSION,
+        )?;
+        ensure(
+            self.kernel_pattern().is_none_or(|pattern| pattern.is_ok()),
+            messages::KERNEL_PATTERN,
+        )
+    }
+}
+
+impl NodeSelector {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        self.match_expressions.iter().try_for_each(Requirement::validate)
+    }
+}
+
+impl Requirement {
+    fn validate(&self) -> Result<(), BrokenRule> {
+        let takes_values = matches!(self.operator, SelectorOperator::In | SelectorOperator::NotIn);
+        ensure(takes_values != self.values.is_empty(), messages::VALUES_MATCH_OPERATOR)
+    }
+}

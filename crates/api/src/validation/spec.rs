@@ -1,0 +1,112 @@
+//! The rules of a whole spec, and the order in which its parts are checked.
+
+use std::collections::BTreeSet;
+
+use crate::spec::messages;
+use crate::spec::runtime::NodeRuntimeSpec;
+use crate::spec::scheduling::SchedulingMode;
+use crate::validation::checks::{BrokenRule, all_differ, ensure, ensure_length};
+use crate::validation::error::SpecError;
+
+impl NodeRuntimeSpec {
+    /// Returns the first rule that the spec breaks.
+    pub(crate) fn validate(&self) -> Result<(), SpecError> {
+        self.validate_lengths()?;
+        for (index, artifact) in self.artifacts.iter().enumerate() {
+            ensure_length("unpack", &artifact.unpack, 0..=32)?;
+            artifact.validate().map_err(|rule| SpecError::Artifact(index, rule))?;
+        }
+        if let Some(modules) = &self.kernel_modules {
+            ensure_length("mappings", &modules.mappings, 1..=32)?;
+        }
+        for (index, mapping) in self.mappings().iter().enumerate() {
+            ensure_length("load", &mapping.load, 1..=16)?;
+            mapping.validate().map_err(|rule| SpecError::Mapping(index, rule))?;
+        }
+        if let Some(plugin) = &self.device_plugin {
+            plugin.validate()?;
+        }
+        for file in &self.files {
+            file.validate().map_err(|rule| SpecError::File(file.path.clone(), rule))?;
+        }
+        self.validate_across_fields().map_err(SpecError::Spec)?;
+        self.node_selector.validate().map_err(SpecError::Selector)?;
+        self.validate_scheduling().map_err(SpecError::Scheduling)?;
+        self.validate_classes()
+    }
+
+    fn validate_lengths(&self) -> Result<(), SpecError> {
+        ensure_length("artifacts", &self.artifacts, 0..=32)?;
+        ensure_length("classes", &self.classes, 0..=64)?;
+        ensure_length("files", &self.files, 0..=64)?;
+        ensure_length("links", &self.links, 0..=16)?;
+        ensure_length("snapshotters", &self.snapshotters, 0..=8)?;
+        for hook in [&self.hooks.pre_install, &self.hooks.post_uninstall].into_iter().flatten() {
+            ensure_length("a command", &hook.command, 1..=64)?;
+        }
+        for snapshotter in &self.snapshotters {
+            ensure_length("a command", &snapshotter.command, 1..=64)?;
+        }
+        Ok(())
+    }
+
+    fn validate_across_fields(&self) -> Result<(), BrokenRule> {
+        self.requires.validate()?;
+
+        let replaces_containerd = self.replace_containerd.is_some();
+        let has_mounts =
+            self.device_plugin.as_ref().is_some_and(|plugin| !plugin.mounts.is_empty());
+        let needs_files = !self.links.is_empty() || replaces_containerd || has_mounts;
+        ensure(!needs_files || self.has_files(), messages::OWN_FILES)?;
+        ensure(
+            !replaces_containerd || self.requires.containerd.is_some(),
+            messages::REPLACEMENT_NEEDS_RANGE,
+        )?;
+        ensure(all_differ(self.links.iter().map(|link| &link.path)), messages::LINKS_DIFFER)?;
+
+        let names = self.snapshotters.iter().map(|snapshotter| &snapshotter.name);
+        let sockets = self.snapshotters.iter().map(|snapshotter| &snapshotter.socket);
+        ensure(all_differ(names) && all_differ(sockets), messages::SNAPSHOTTERS_DIFFER)?;
+
+        let contents = self.files.iter().filter_map(|file| file.content.as_ref());
+        let characters: usize = contents.map(|content| content.as_str().chars().count()).sum();
+        ensure(characters <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
+    }
+
+    fn validate_scheduling(&self) -> Result<(), BrokenRule> {
+        if self.scheduling.mode == SchedulingMode::NodeSelector {
+            let has_expressions = !self.node_selector.match_expressions.is_empty()
+                || self
+                    .classes
+                    .iter()
+                    .any(|class| !class.node_selector.match_expressions.is_empty());
+            let has_labels = !self.node_selector.match_labels.is_empty();
+            ensure(has_labels && !has_expressions, messages::MODE_NEEDS_LABELS)?;
+        }
+        let mut keys = self.scheduling.node_labels.keys();
+        ensure(keys.all(|key| !key.as_str().contains("shimwright.dev/")), messages::NODE_LABEL_KEYS)
+    }
+
+    fn validate_classes(&self) -> Result<(), SpecError> {
+        for class in &self.classes {
+            ensure_length("probe.command", &class.probe.command, 0..=64)?;
+        }
+        let mut names = BTreeSet::new();
+        let mut handlers = BTreeSet::new();
+        for class in &self.classes {
+            let in_class = |rule| SpecError::Class(class.name.clone(), rule);
+            class.validate().map_err(in_class)?;
+            let can_have_binary = self.has_files() || !class.has_relative_binary();
+            ensure(can_have_binary, messages::PATH_NEEDS_FILES).map_err(in_class)?;
+            let has_new_names = class.names().all(|name| names.insert(name));
+            ensure(has_new_names, messages::NAMES_DIFFER).map_err(in_class)?;
+            ensure(handlers.insert(class.handler()), messages::HANDLERS_DIFFER)
+                .map_err(in_class)?;
+        }
+        Ok(())
+    }
+
+    fn has_files(&self) -> bool {
+        !(self.artifacts.is_empty() && self.files.is_empty())
+    }
+}
