@@ -1,0 +1,205 @@
+# Each case is one NodeRuntime. `main.rs` gives it to the Rust rules, and the end-to-end suite `api`
+# gives it to a real API server, which checks the CRD's schema and its CEL rules.
+#
+# What is given:
+#   name     metadata.name.
+#   spec     The spec. Default: {}.
+#   class    Fields of the spec's one class, `a`. Unless they give it a binary, it has a shim.
+#   mapping  Fields that go over those of the spec's one valid kernel mapping.
+#   grow     For each JSON pointer into the spec, the size to grow that string, list or map to.
+#            Its first part is repeated, and `#` in it becomes the number of the copy.
+# What is expected:
+#   both     Words that both refusals hold.
+#   server   Words of the API server's refusal. Without this or `both`, the server accepts the case.
+#   rust     The same for the Rust rules.
+
+# Valid specs, each close to a rule.
+- {spec: {}}
+- {class: {aliases: [b], configFile: /a.toml, overhead: {cpu: 250m, hugepages-2Mi: 2Mi, a.b/c: 1}}}
+- {class: {existing: {}, privilegedWithoutHostDevices: false}}
+- {class: {ociRuntime: {path: a}}, spec: {files: [{path: a, copyFrom: /a, optional: true}]}}
+- {class: {verify: Handler, crio: {verify: Sandbox}, probe: {image: a, command: [b], timeout: 1h}}}
+- {class: {probe: {resources: {requests: {memory: 16Mi}, limits: {memory: 16Mi}}}}}
+- {class: {tolerations: [{operator: Exists}, {key: a, effect: NoExecute, tolerationSeconds: 1}]}}
+- {class: {aliases: ["b#"]}, grow: {/classes/0/aliases: 8}}
+- {spec: {classes: [{name: a, handler: b, existing: {}}, {name: b, handler: a, existing: {}}]}}
+- {spec: {artifacts: [{url: "https://example.com/a@1", digest: &sha256 "sha256:0000000000000000000000000000000000000000000000000000000000000000"}]}}
+- {spec: {artifacts: [{image: "a/b:1", digest: *sha256, arch: x86_64}]}}
+- {spec: {nodeSelector: {matchLabels: {a: b}}, scheduling: {mode: NodeSelector, nodeLabels: {a.b/c: d}}}}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}, {key: a, operator: Exists}]}}}
+- {spec: {requires: {kernel: "^6", cgroupVersion: 2, cgroupVersionFor: systemd, containerd: ">=1.7, <3"}}}
+- {spec: {files: [{path: a, content: b}], replaceContainerd: {path: bin}, requires: {containerd: ">=2"}}}
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 4}}
+- {spec: {devicePlugin: {resource: a.b/c, count: 10000, env: {_A1: b}}}}
+- {spec: {rollout: {maxUnavailable: "100%", maxFailures: 1, timeout: 1h30m}}}
+- {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: b}}}
+
+# The form of each kind of string.
+- {name: a.b, both: must be 1 to 63 lower-case}
+- {class: {name: Not_A_Name}, both: must be 1 to 63 lower-case}
+- {class: {ociRuntime: {path: ../out}}, both: must be the path of a file}
+- {class: {shim: {path: /a, type: kata}}, both: must be a dotted name}
+- {class: {overhead: {memory: 1MB}}, both: overhead.memory}
+- {class: {ociRuntim: {}}, both: ociRuntim}
+- {class: {verify: Maybe}, both: "classes[0].verify"}
+- {spec: {artifacts: [{url: "https://example.com/a", digest: "md5:00"}]}, both: and 64 hex digits}
+- {spec: {artifacts: [{url: "ftp://example.com/a", digest: *sha256}]}, both: must start with https}
+- {spec: {artifacts: [{url: "https://me:word@example.com/a", digest: *sha256}]}, both: user name or password}
+- {spec: {artifacts: [{image: "https://example.com/a"}]}, both: must be an image such as example.com/kata}
+- {spec: {artifacts: [{image: a, from: /a}]}, both: must be a relative path}
+- {spec: {artifacts: [{image: a, secretRef: A}]}, both: must be the name of a Secret}
+- {spec: {artifacts: [{image: a, signature: {cosignKey: a}}]}, both: must be the text of cosign.pub}
+- {spec: {artifacts: [{image: a}], links: [{path: a, target: b}]}, both: must be an absolute path}
+- {spec: {requires: {containerd: new}}, both: must be comparisons}
+- {spec: {hooks: {preInstall: {command: ["a\0b"]}}}, both: may hold no NUL}
+- {spec: {hooks: {preInstall: {command: [a], env: {a=b: c}}}}, both: the name of an environment variable}
+- {spec: {devicePlugin: {resource: onload, count: 1}}, both: must be a domain and a name}
+- {spec: {rollout: {timeout: "10"}}, both: must be a length of time}
+- {spec: {scheduling: {startupTaints: [a b]}}, both: "must be a label's key"}
+- {spec: {scheduling: {nodeLabels: {a b: c}}}, both: "must be a label's"}
+- {spec: {scheduling: {nodeLabels: {a: b c}}}, both: with a letter or digit at each end}
+- {mapping: {image: "a:$(root)"}, both: no variable but}
+- {mapping: {load: [{name: a.ko}]}, both: "no '.ko'"}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: A}}, both: must be the name of an object}
+- {spec: {files: [{path: a, content: b}]}, grow: {/files/0/content: 65537}, server: Too long, rust: at most 65536 characters}
+
+# Numbers.
+- {spec: {rollout: {maxUnavailable: 0}}, both: must be a number from 1}
+- {spec: {rollout: {maxUnavailable: "101%"}}, both: must be a number from 1}
+- {spec: {rollout: {maxFailures: 0}}, both: rollout.maxFailures}
+- {spec: {rollout: {minReadySeconds: -1}}, both: rollout.minReadySeconds}
+- {spec: {requires: {cgroupVersion: 3}}, both: requires.cgroupVersion}
+- {spec: {devicePlugin: {resource: a.b/c, count: 0}}, both: devicePlugin.count}
+- {spec: {devicePlugin: {resource: a.b/c, count: 10001}}, both: devicePlugin.count}
+
+# Classes.
+- {spec: {classes: [{name: a}]}, both: needs exactly one of shim}
+- {class: {shim: {path: /a}, existing: {}}, both: needs exactly one of shim}
+- {class: {existing: {}, configFile: /a}, both: an existing handler is not changed}
+- {class: {existing: {}, containerd: {snapshotter: a}}, both: an existing handler is not changed}
+- {class: {existing: {}, crio: {verify: Handler}}, both: an existing handler is not changed}
+- {class: {existing: {}, privilegedWithoutHostDevices: true}, both: an existing handler is not changed}
+- {class: {ociRuntime: {path: /a}, configFile: /a}, both: configFile is read by a shim}
+- {class: {shim: {path: a}}, both: a relative path needs artifacts}
+- {class: {ociRuntime: {path: a}}, spec: {artifacts: []}, both: a relative path needs artifacts}
+- {class: {overhead: {cpus: 1}}, both: overhead takes}
+- {class: {aliases: [a]}, both: every class name and alias}
+- {spec: {classes: [{name: a, aliases: [c], existing: {}}, {name: b, aliases: [c], existing: {}}]}, both: every class name and alias}
+- {spec: {classes: [{name: a, existing: {}}, {name: b, handler: a, existing: {}}]}, both: each class needs its own handler}
+- {class: {aliases: [b, b]}, server: Duplicate value, rust: every class name and alias}
+- {spec: {classes: [{name: a, existing: {}}, {name: a, handler: b, existing: {}}]}, server: Duplicate value, rust: every class name and alias}
+- {class: {tolerations: [{value: a}]}, both: a toleration with no key}
+- {class: {tolerations: [{operator: Exists, value: a}]}, both: a toleration with no key}
+- {class: {tolerations: [{key: a, tolerationSeconds: 1}]}, both: tolerationSeconds needs}
+- {class: {probe: {command: [a]}}, both: probe.command needs probe.image}
+- {class: {probe: {resources: {requests: {cpus: 1}}}}, both: probe.resources takes}
+- {class: {probe: {resources: {limits: {cpus: 1}}}}, both: probe.resources takes}
+- {class: {probe: {timeout: 1h1s}}, both: probe.timeout may be at most 1h}
+- {class: {probe: {image: a}, verify: Handler}, both: a probe needs verify}
+- {class: {requires: {cgroupVersionFor: systemd}}, both: needs requires.cgroupVersion}
+- {class: {nodeSelector: {matchExpressions: [{key: a, operator: NotIn}]}}, both: In and NotIn need values}
+
+# Artifacts and files.
+- {spec: {artifacts: [{to: a}]}, both: exactly one of url and image}
+- {spec: {artifacts: [{image: a, url: "https://example.com/a", digest: *sha256}]}, both: exactly one of url and image}
+- {spec: {artifacts: [{url: "https://example.com/a"}]}, both: a url needs a digest}
+- spec:
+    artifacts:
+      - url: https://example.com/a
+        digest: *sha256
+        signature: {cosignKey: "-----BEGIN PUBLIC KEY-----AA==-----END PUBLIC KEY-----"}
+  both: takes no signature
+- {spec: {artifacts: [{image: "a@sha256:0000000000000000000000000000000000000000000000000000000000000000", digest: *sha256}]}, both: an image takes one sha256 digest}
+- {spec: {artifacts: [{image: a, digest: "sha512:00000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000"}]}, both: an image takes one sha256 digest}
+- {spec: {files: [{path: a}]}, both: exactly one of content and copyFrom}
+- {spec: {files: [{path: a, content: b, copyFrom: c}]}, both: exactly one of content and copyFrom}
+- {spec: {files: [{path: a, content: b, optional: true}]}, both: optional needs copyFrom}
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 5}, both: files may hold 262144 characters}
+
+# The rest of the spec.
+- {spec: {links: [{path: /a, target: b}]}, both: need artifacts or files}
+- {spec: {replaceContainerd: {path: bin}, requires: {containerd: ">=2"}}, both: need artifacts or files}
+- {spec: {devicePlugin: {resource: a.b/c, count: 1, mounts: [{path: a, containerPath: /a}]}}, both: need artifacts or files}
+- {spec: {artifacts: [{image: a}], links: [{path: /a, target: b}, {path: /a, target: c}]}, server: Duplicate value, rust: each link needs its own path}
+- {spec: {artifacts: [{image: a}], replaceContainerd: {path: bin}}, both: replaceContainerd needs requires.containerd}
+- {spec: {snapshotters: [{name: a, command: [/a], socket: /s}, {name: b, command: [/a], socket: /s}]}, both: each snapshotter needs its own}
+- {spec: {snapshotters: [{name: a, command: [/a], socket: /s}, {name: a, command: [/a], socket: /t}]}, server: Duplicate value, rust: each snapshotter needs its own}
+- {spec: {devicePlugin: {resource: kubernetes.io/a, count: 1}}, both: may not be under kubernetes.io}
+- {spec: {requires: {kernel: "("}}, both: requires.kernel must be a regular expression}
+- {spec: {requires: {cgroupVersionFor: systemd}}, both: needs requires.cgroupVersion}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In}]}}, both: In and NotIn need values}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}, both: In and NotIn need values}
+- {spec: {scheduling: {mode: NodeSelector}}, both: the mode NodeSelector needs}
+- spec:
+    scheduling: {mode: NodeSelector}
+    nodeSelector: {matchLabels: {a: b}, matchExpressions: [{key: a, operator: Exists}]}
+  both: the mode NodeSelector needs
+- spec: {scheduling: {mode: NodeSelector}, nodeSelector: {matchLabels: {a: b}}}
+  class: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}
+  both: the mode NodeSelector needs
+- {spec: {scheduling: {nodeLabels: {shimwright.dev/installer: a}}}, both: not under shimwright.dev}
+- {mapping: {regexp: "("}, both: regexp must be a regular expression}
+- {mapping: {load: [{name: a}, {name: a}]}, both: load may name each module only once}
+- {mapping: {build: {dockerfileConfigMap: a}}, both: build needs $(kernel)}
+- {mapping: {image: "a:$(kernel)@sha256:0000000000000000000000000000000000000000000000000000000000000000", build: {dockerfileConfigMap: a}}, both: build needs $(kernel)}
+- {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: a}}, both: must be another Secret}
+
+# The lengths that both sides check.
+- {spec: {hooks: {postUninstall: {command: []}}}, server: at least 1 item, rust: a command must have 1 to 64}
+- {spec: {snapshotters: [{name: a, command: [], socket: /s}]}, server: at least 1 item, rust: a command must have 1 to 64}
+- {spec: {kernelModules: {mappings: []}}, server: at least 1 item, rust: mappings must have 1 to 32}
+- {mapping: {load: []}, server: at least 1 item, rust: load must have 1 to 16}
+- {spec: {artifacts: [{image: a}]}, grow: {/artifacts: 33}, server: Too many, rust: artifacts must have 0 to 32}
+- {spec: {artifacts: [{image: a, unpack: [a]}]}, grow: {/artifacts/0/unpack: 33}, server: Too many, rust: unpack must have 0 to 32}
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files: 65}, server: Too many, rust: files must have 0 to 64}
+- {spec: {artifacts: [{image: a}], links: [{path: "/a#", target: b}]}, grow: {/links: 17}, server: Too many, rust: links must have 0 to 16}
+- {spec: {snapshotters: [{name: "a#", command: [/a], socket: "/s#"}]}, grow: {/snapshotters: 9}, server: Too many, rust: snapshotters must have 0 to 8}
+- {spec: {hooks: {preInstall: {command: [a]}}}, grow: {/hooks/preInstall/command: 65}, server: Too many, rust: a command must have 1 to 64}
+- {spec: {devicePlugin: {resource: a.b/c, count: 1, devices: ["/a#"]}}, grow: {/devicePlugin/devices: 17}, server: Too many, rust: devices must have 0 to 16}
+- spec: {artifacts: [{image: a}], devicePlugin: {resource: a.b/c, count: 1, mounts: [{path: a, containerPath: /a}]}}
+  grow: {/devicePlugin/mounts: 17}
+  server: Too many
+  rust: mounts must have 0 to 16
+- {mapping: {}, grow: {/kernelModules/mappings: 33}, server: Too many, rust: mappings must have 1 to 32}
+- {mapping: {load: [{name: "a#"}]}, grow: {/kernelModules/mappings/0/load: 17}, server: Too many, rust: load must have 1 to 16}
+- {class: {name: "a#"}, grow: {/classes: 65}, server: Too many, rust: classes must have 0 to 64}
+- {class: {probe: {image: a, command: [a]}}, grow: {/classes/0/probe/command: 65}, server: Too many, rust: probe.command must have 0 to 64}
+
+# Only the Rust rules refuse these. In a cluster the spec is stored, and its status says InvalidSpec.
+- {class: {probe: {resources: {requests: {cpu: 200m}, limits: {cpu: 100m}}}}, rust: no more than its limits}
+- {class: {probe: {resources: {requests: {a.b/c: 1}}}}, rust: needs a limit}
+- {class: {probe: {resources: {limits: {memory: 128m}}}}, rust: at least 16Mi}
+- {class: {probe: {annotations: {a b: c}}}, rust: "must be a label's key"}
+- {class: {ociRuntime: {path: /a}, containerd: {options: {BinaryName: b}}}, rust: "are set by the class's path"}
+- {class: {configFile: /a, containerd: {options: {ConfigPath: b}}}, rust: "are set by the class's path"}
+- {class: {crio: {options: {runtime_path: b}}}, rust: "are set by the class's path"}
+- {mapping: {image: "a//b:$(kernel)"}, rust: must be an image such as example.com/modules}
+- {mapping: {load: [{name: a-b}, {name: a_b}]}, rust: load may name each module only once}
+- {mapping: {load: [{name: a, parameters: {b: 'c" d=e'}}]}, rust: with no double quote}
+- {mapping: {load: [{name: a, parameters: {b c: d}}]}, rust: "must be letters, digits"}
+
+# Only the API server refuses these, so a file that it would refuse passes `parse_manifests`.
+- {class: {existing: {}, containerd: {}}, server: an existing handler is not changed}
+- {class: {probe: {}, verify: Handler}, server: a probe needs verify}
+- {spec: {scheduling: {startupTaints: [a, a]}}, server: Duplicate value}
+- {spec: {scheduling: {startupTaints: ["a#"]}}, grow: {/scheduling/startupTaints: 9}, server: Too many}
+- {spec: {scheduling: {nodeLabels: {"a#": b}}}, grow: {/scheduling/nodeLabels: 17}, server: Too many}
+- {spec: {requires: {devices: ["/a#"]}}, grow: {/requires/devices: 17}, server: Too many}
+- {spec: {nodeSelector: {matchLabels: {"a#": b}}}, grow: {/nodeSelector/matchLabels: 33}, server: Too many}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}, grow: {/nodeSelector/matchExpressions: 33}, server: Too many}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, grow: {/nodeSelector/matchExpressions/0/values: 257}, server: Too many}
+- {spec: {hooks: {preInstall: {command: [a], env: {"A#": b}}}}, grow: {/hooks/preInstall/env: 65}, server: Too many}
+- {spec: {snapshotters: [{name: a, command: [/a], socket: /s, env: {"A#": b}}]}, grow: {/snapshotters/0/env: 65}, server: Too many}
+- {spec: {devicePlugin: {resource: a.b/c, count: 1, env: {"A#": b}}}, grow: {/devicePlugin/env: 65}, server: Too many}
+- {mapping: {load: [{name: a, parameters: {"a#": b}}]}, grow: {/kernelModules/mappings/0/load/0/parameters: 65}, server: Too many}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, args: {"A#": b}}}, grow: {/kernelModules/mappings/0/build/args: 33}, server: Too many}
+- {class: {aliases: ["b#"]}, grow: {/classes/0/aliases: 9}, server: Too many}
+- {class: {tolerations: [{key: a}]}, grow: {/classes/0/tolerations: 17}, server: Too many}
+- {class: {overhead: {"a.b/c#": 1}}, grow: {/classes/0/overhead: 17}, server: Too many}
+- {class: {containerd: {options: {"a#": b}}}, grow: {/classes/0/containerd/options: 65}, server: Too many}
+- {class: {containerd: {podAnnotations: [a]}}, grow: {/classes/0/containerd/podAnnotations: 33}, server: Too many}
+- {class: {containerd: {containerAnnotations: [a]}}, grow: {/classes/0/containerd/containerAnnotations: 33}, server: Too many}
+- {class: {crio: {allowedAnnotations: [a]}}, grow: {/classes/0/crio/allowedAnnotations: 33}, server: Too many}
+- {class: {probe: {annotations: {"a#": b}}}, grow: {/classes/0/probe/annotations: 33}, server: Too many}
+- {class: {probe: {resources: {limits: {"a.b/c#": 1}}}}, grow: {/classes/0/probe/resources/limits: 17}, server: Too many}
+- {class: {probe: {resources: {requests: {"hugepages-#": 1}}}}, grow: {/classes/0/probe/resources/requests: 17}, server: Too many}
