@@ -1,7 +1,8 @@
 //! Lists and watches that end, back off, and honour `Retry-After`.
 //!
-//! kube gives a list no deadline, starts it over at one refused page, and forgets its back-off each
-//! time that it does. So a dead connection hangs it for good, and a busy API server is asked every second.
+//! kube gives a list no deadline, starts a list over when one page is refused, and forgets its
+//! back-off each time that it does. So without this crate a dead connection hangs a list for good,
+//! and a busy API server is asked again every second.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -16,16 +17,18 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 
-/// The API server's own limit for a request is a minute.
+/// How long one read may take. The API server's own limit for a request is a minute.
 const DEADLINE: Duration = Duration::from_secs(65);
 /// How often one page is asked for while the API server says to wait.
 const TRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(800);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// A client whose reads have a deadline, and wait where the API server says to. Writes are as before.
+/// Wraps a client so that its reads have a deadline, and wait where the API server says to. Writes
+/// pass through unchanged.
 pub fn patient(client: &Client) -> Client {
-    let (inner, namespace) = (client.clone(), client.default_namespace().to_owned());
+    let inner = client.clone();
+    let namespace = client.default_namespace().to_owned();
     Client::new(tower::service_fn(move |request| send(inner.clone(), request)), namespace)
 }
 
@@ -48,7 +51,8 @@ async fn send(client: Client, request: Request<Body>) -> Result<Response<Body>, 
     }
 }
 
-/// All of an answer, or the head of a watch's.
+/// Reads a whole response, so that the deadline covers its body. Of a watch, which has no end, only
+/// the head is read.
 async fn read(client: &Client, request: Request<Body>) -> kube::Result<Response<Body>> {
     let mut parameters = request.uri().query().unwrap_or_default().split('&');
     let is_watch = parameters.any(|parameter| parameter == "watch=true");
@@ -61,17 +65,20 @@ async fn read(client: &Client, request: Request<Body>) -> kube::Result<Response<
 }
 
 fn asked_wait(response: &Response<Body>) -> Option<Duration> {
-    let header = response.headers().get(RETRY_AFTER).filter(|_| !response.status().is_success())?;
+    if response.status().is_success() {
+        return None;
+    }
+    let header = response.headers().get(RETRY_AFTER)?;
     Some(Duration::from_secs(header.to_str().ok()?.parse().ok()?).min(DEADLINE))
 }
 
-/// Up to a quarter longer, so that thousands of nodes do not come back together.
+/// Makes a wait up to a quarter longer, so that thousands of nodes do not come back together.
 fn jittered(wait: Duration) -> Duration {
     wait.mul_f64(1.0 + fastrand::f64() / 4.0)
 }
 
-/// kube's watcher, with a wait after each failure that doubles until a list has ended or a watch
-/// has news. `api` should be of a [`patient`] client.
+/// kube's watcher, with a wait after each failure. The wait doubles until a list has ended or a
+/// watch has shown a change. `api` should come from a [`patient`] client.
 pub fn watch<K>(
     api: Api<K>,
     config: watcher::Config,
@@ -100,15 +107,22 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Notes a failure.
+    /// Notes a failure, so that the next [`wait`](Self::wait) sleeps, for twice as long as the
+    /// last.
     pub fn fail(&mut self) {
         self.last = Some(self.last.map_or(FIRST_WAIT, |last| (last * 2).min(LONGEST_WAIT)));
         self.is_due = true;
     }
 
-    /// Waits once for each failure.
+    /// Sleeps if there has been a failure since the last call, and otherwise returns at once.
+    ///
+    /// # Cancelling
+    ///
+    /// A wait that is dropped counts as done, so the next call does not sleep.
     pub async fn wait(&mut self) {
-        if let Some(wait) = self.last.filter(|_| std::mem::take(&mut self.is_due)) {
+        if std::mem::take(&mut self.is_due)
+            && let Some(wait) = self.last
+        {
             sleep(jittered(wait)).await;
         }
     }

@@ -8,17 +8,25 @@ use tokio::time::Instant;
 
 use super::*;
 
-/// Each request's query, and the second at which it came.
-type Log = Arc<Mutex<Vec<(String, u64)>>>;
+/// The requests so far, each with the second at which it came.
+type Log = Arc<Mutex<Vec<Call>>>;
+
+#[derive(Debug, Clone)]
+struct Call {
+    query: String,
+    second: u64,
+}
 
 /// `answer` gets the number of the request, from 0, and gives `None` to leave it unanswered.
 fn nodes(answer: fn(usize) -> Option<Response<Body>>) -> (Api<Node>, Log) {
-    let (log, start) = (Log::default(), Instant::now());
+    let log = Log::default();
+    let start = Instant::now();
     let seen = Arc::clone(&log);
     let serve = move |request: Request<Body>| {
         let mut seen = seen.lock().unwrap();
         let response = answer(seen.len());
-        seen.push((request.uri().query().unwrap().to_owned(), start.elapsed().as_secs()));
+        let query = request.uri().query().unwrap().to_owned();
+        seen.push(Call { query, second: start.elapsed().as_secs() });
         async move {
             match response {
                 Some(response) => Ok::<_, BoxError>(response),
@@ -34,11 +42,12 @@ fn page(next: &str) -> Option<Response<Body>> {
     Some(Response::new(list.to_string().into_bytes().into()))
 }
 
-/// As priority and fairness refuses a request: in plain text, with the wait in a header.
+/// A refusal like those of API Priority and Fairness: plain text, with the wait in a header.
 fn refusal(status: u16, wait: Option<&str>) -> Option<Response<Body>> {
-    let response = Response::builder().status(status);
-    let response =
-        wait.into_iter().fold(response, |response, wait| response.header(RETRY_AFTER, wait));
+    let mut response = Response::builder().status(status);
+    if let Some(wait) = wait {
+        response = response.header(RETRY_AFTER, wait);
+    }
     response.body(b"Too many requests, please try again later.\n".to_vec().into()).ok()
 }
 
@@ -56,15 +65,15 @@ async fn a_refused_page_is_asked_for_again_when_the_server_says() {
         _ => page(""),
     });
     until_listed(api).await;
-    let (query, second) = log.lock().unwrap()[2].clone();
+    let Call { query, second } = log.lock().unwrap()[2].clone();
     assert!(query.contains("continue=second") && (8..=10).contains(&second), "{query} {second}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_is_never_answered_is_started_again() {
-    let (api, log) = nodes(|number| page("").filter(|_| number > 0));
+    let (api, log) = nodes(|number| if number == 0 { None } else { page("") });
     until_listed(api).await;
-    assert!((65..=66).contains(&log.lock().unwrap()[1].1));
+    assert!((65..=66).contains(&log.lock().unwrap()[1].second));
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,5 +81,5 @@ async fn lists_that_keep_failing_come_further_and_further_apart() {
     let (api, log) = nodes(|number| if number < 8 { refusal(500, None) } else { page("") });
     until_listed(api).await;
     let log = log.lock().unwrap();
-    assert!(log[1].1 <= 1 && (30..=38).contains(&(log[8].1 - log[7].1)), "{log:?}");
+    assert!(log[1].second <= 1 && (30..=38).contains(&(log[8].second - log[7].second)), "{log:?}");
 }

@@ -15,8 +15,9 @@ spec:
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let runtime = shimwright_api::parse_manifests(MANIFEST)?.remove(0);
     let classes = runtime.spec.classes.iter();
-    let wanted: Vec<_> =
-        classes.flat_map(|it| render(&runtime.name, &runtime.spec, it, it.handler())).collect();
+    let wanted: Vec<_> = classes
+        .flat_map(|class| render(&runtime.name, &runtime.spec, class, class.handler()))
+        .collect();
 
     // In an operator, these come from a list or a watch. Here one is missing, and one was edited.
     let present = [RuntimeClass { overhead: None, ..wanted[0].clone() }];

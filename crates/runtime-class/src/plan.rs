@@ -1,4 +1,4 @@
-//! Wanted and present classes in, writes out.
+//! Compares the wanted RuntimeClasses with those that exist.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use shimwright_api::{Name, Quantity, labels};
 pub enum Write {
     /// Create this class.
     Create(RuntimeClass),
-    /// Replace a class with this one, which has the resource version that it was planned from.
+    /// Replace a class with this one. It carries the resource version that it was planned from.
     Update(RuntimeClass),
     /// Delete this class, if it is still at this resource version.
     Delete(RuntimeClass),
@@ -24,8 +24,8 @@ pub fn owner(class: &RuntimeClass) -> Option<&str> {
 
 /// The next writes that leave `runtime` with the `wanted` classes and no others.
 ///
-/// A handler cannot be changed, so such a class is deleted, and created by the next plan. Of other
-/// owners' classes, only those that are `adopted` are written.
+/// Kubernetes does not let a handler change, so a class with the wrong one is deleted now and
+/// created by the next plan. Another owner's class is written only if its name is in `adopted`.
 pub fn plan(
     runtime: &Name,
     wanted: &[RuntimeClass],
@@ -34,14 +34,15 @@ pub fn plan(
 ) -> Vec<Write> {
     let same_name =
         |one: &RuntimeClass, other: &RuntimeClass| one.metadata.name == other.metadata.name;
-    let missing = wanted.iter().filter(|class| !present.iter().any(|it| same_name(it, class)));
+    let missing =
+        wanted.iter().filter(|class| !present.iter().any(|stored| same_name(stored, class)));
     let mut writes: Vec<_> = missing.cloned().map(Write::Create).collect();
     let is_own = |class: &RuntimeClass| owner(class) == Some(runtime.as_str());
     let is_adopted = |class: &RuntimeClass| {
-        adopted.iter().any(|it| class.metadata.name.as_deref() == Some(it.as_str()))
+        adopted.iter().any(|name| class.metadata.name.as_deref() == Some(name.as_str()))
     };
     for class in present.iter().filter(|class| is_own(class) || is_adopted(class)) {
-        match wanted.iter().find(|it| same_name(it, class) && it.handler == class.handler) {
+        match wanted.iter().find(|new| same_name(new, class) && new.handler == class.handler) {
             None => writes.push(Write::Delete(class.clone())),
             Some(wanted)
                 if is_own(class)
@@ -53,8 +54,10 @@ pub fn plan(
                     .labels
                     .get_or_insert_default()
                     .insert(labels::RUNTIME.to_owned(), runtime.to_string());
-                // An adopted class must not be collected with the object that made it.
-                metadata.owner_references.take_if(|_| !is_own(class));
+                if !is_own(class) {
+                    // An adopted class must not be garbage-collected with the object that made it.
+                    metadata.owner_references = None;
+                }
                 writes.push(Write::Update(RuntimeClass { metadata, ..wanted.clone() }));
             }
         }
@@ -62,9 +65,12 @@ pub fn plan(
     writes
 }
 
+/// A class's overhead as numbers, since the API server may store `0.25` as `250m`.
 fn overhead(class: &RuntimeClass) -> BTreeMap<&str, Option<Quantity>> {
-    let amounts = class.overhead.iter().flat_map(|it| it.pod_fixed.iter().flatten());
-    amounts
-        .map(|(name, it)| (name.as_str(), IntOrString::String(it.0.clone()).try_into().ok()))
-        .collect()
+    let Some(amounts) = class.overhead.as_ref().and_then(|overhead| overhead.pod_fixed.as_ref())
+    else {
+        return BTreeMap::new();
+    };
+    let parse = |text: &String| IntOrString::String(text.clone()).try_into().ok();
+    amounts.iter().map(|(name, amount)| (name.as_str(), parse(&amount.0))).collect()
 }

@@ -6,10 +6,11 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use shimwright_api::{Class, Name, NodeRuntimeSpec, SchedulingMode, Text, Toleration, labels};
 
-/// The RuntimeClass of `class` and one for each alias. They select the nodes where it is proven,
-/// or those that `spec` selects if its mode says so.
+/// The RuntimeClass of `class`, and one for each alias. They select the nodes on which the class is
+/// proven or, in the scheduling mode `NodeSelector`, the nodes that `spec` selects.
 ///
-/// `handler` differs from the class's own while no node has proven a changed one.
+/// `handler` is normally the class's own. After an edit, pass the old one until a node has proven
+/// the new one.
 pub fn render(
     runtime: &Name,
     spec: &NodeRuntimeSpec,
@@ -19,14 +20,14 @@ pub fn render(
     let pool = spec.node_selector.match_labels.iter().chain(&class.node_selector.match_labels);
     let node_selector = match spec.scheduling.mode {
         SchedulingMode::NodeSelector => {
-            pool.map(|(key, it)| (key.to_string(), it.to_string())).collect()
+            pool.map(|(key, value)| (key.to_string(), value.to_string())).collect()
         }
         _ => [(labels::class(&class.name), labels::READY.to_owned())].into(),
     };
     let tolerations: Vec<_> = class.tolerations.iter().map(toleration).collect();
     let scheduling = Scheduling {
         node_selector: Some(node_selector),
-        tolerations: Some(tolerations).filter(|it| !it.is_empty()),
+        tolerations: Some(tolerations).filter(|all| !all.is_empty()),
     };
     let render = |name: &Name| RuntimeClass {
         metadata: ObjectMeta {
@@ -42,9 +43,10 @@ pub fn render(
 }
 
 /// The RuntimeClass of the Pods that prove `handler`. It selects no label, since a node has none
-/// before its proof, and no class can have its name. `spec` gives it the overhead of real pods.
+/// before its proof. Its name is one that no class of a spec can have, and `spec` gives it the
+/// overhead of real pods.
 pub fn for_probes(runtime: &Name, spec: Option<&NodeRuntimeSpec>, handler: &Name) -> RuntimeClass {
-    let mut classes = spec.into_iter().flat_map(|spec| &spec.classes);
+    let mut classes = spec.map_or(&[][..], |spec| &spec.classes).iter();
     RuntimeClass {
         metadata: ObjectMeta {
             name: Some(format!("shimwright-probe.{runtime}.{handler}")),
@@ -57,8 +59,8 @@ pub fn for_probes(runtime: &Name, spec: Option<&NodeRuntimeSpec>, handler: &Name
     }
 }
 
-/// A RuntimeClass that is on its way out. It selects a label that no node has, since nodes keep
-/// the ready label for the pods that are bound to them.
+/// Closes a RuntimeClass to new pods, by making it select a label that no node has. Taking the
+/// ready label away would not do, since nodes keep that for the pods that are bound to them.
 pub fn closed(class: &RuntimeClass) -> RuntimeClass {
     let mut closed = class.clone();
     let selector = closed.scheduling.get_or_insert_default().node_selector.get_or_insert_default();
@@ -74,12 +76,13 @@ fn overhead(class: &Class) -> Option<Overhead> {
 
 fn toleration(ours: &Toleration) -> core::Toleration {
     // The API server stores an empty string as no string.
-    let text = |text: &Option<Text>| text.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
+    let text =
+        |text: &Option<Text>| text.as_ref().map(Text::to_string).filter(|text| !text.is_empty());
     core::Toleration {
         key: text(&ours.key),
-        operator: ours.operator.map(|it| it.to_string()),
+        operator: ours.operator.map(|operator| operator.to_string()),
         value: text(&ours.value),
-        effect: ours.effect.map(|it| it.to_string()),
+        effect: ours.effect.map(|effect| effect.to_string()),
         toleration_seconds: ours.toleration_seconds,
     }
 }

@@ -30,14 +30,15 @@ fn an_alias_has_the_handler_and_the_nodes_of_its_class() {
 
 #[test]
 fn an_amount_that_the_api_server_respelt_is_no_difference() {
-    let (wanted, present) =
-        (classes("r", "overhead: {cpu: '0.25'}"), classes("r", "overhead: {cpu: 250m}"));
+    let wanted = classes("r", "overhead: {cpu: '0.25'}");
+    let present = classes("r", "overhead: {cpu: 250m}");
     assert_eq!(plan(&name("r"), &wanted, &present, &[]), []);
 }
 
 #[test]
 fn an_update_keeps_what_others_put_in_the_metadata() {
-    let (wanted, mut present) = (classes("r", "overhead: {cpu: 1}"), classes("r", ""));
+    let wanted = classes("r", "overhead: {cpu: 1}");
+    let mut present = classes("r", "");
     present[0].metadata.annotations = Some([("theirs".to_owned(), "kept".to_owned())].into());
     let expected = RuntimeClass { metadata: present[0].metadata.clone(), ..wanted[0].clone() };
     assert_eq!(plan(&name("r"), &wanted, &present, &[]), [Write::Update(expected)]);
@@ -62,7 +63,8 @@ fn a_class_of_someone_else_is_never_written() {
 
 #[test]
 fn an_adopted_class_gets_our_label() {
-    let (wanted, theirs) = (classes("r", ""), classes("other", ""));
+    let wanted = classes("r", "");
+    let theirs = classes("other", "");
     assert_eq!(
         plan(&name("r"), &wanted, &theirs, &[&name("a")]),
         [Write::Update(wanted[0].clone())]
