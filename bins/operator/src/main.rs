@@ -1,4 +1,5 @@
-//! The Shimwright operator.
+//! The Shimwright operator: reads its flags, serves its health and metrics, and runs the
+//! controller.
 
 use std::fmt;
 use std::process::ExitCode;
@@ -32,28 +33,32 @@ struct Args {
     pod: shimwright_process::PodArgs,
 }
 
+/// The controller's metrics and health, as the process's HTTP endpoints ask for them.
 #[derive(Default)]
-struct Monitor(Metrics);
+struct Monitor {
+    metrics: Metrics,
+}
 
 impl fmt::Display for Monitor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
+        self.metrics.fmt(formatter)
     }
 }
 
 impl shimwright_process::Monitor for Monitor {
     fn is_ready(&self) -> bool {
-        self.0.is_ready()
+        self.metrics.is_ready()
     }
 
     fn is_healthy(&self) -> bool {
-        self.0.is_healthy()
+        self.metrics.is_healthy()
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (args, monitor) = (Args::parse(), Arc::new(Monitor::default()));
+    let args = Args::parse();
+    let monitor = Arc::new(Monitor::default());
     let pod = match args.pod.start(Some(monitor.clone())).await {
         Ok(pod) => pod,
         Err(error) => return shimwright_process::fail(error),
@@ -63,6 +68,7 @@ async fn main() -> ExitCode {
     settings.probe_image = args.probe_image;
     settings.architectures = args.architectures;
     settings.secret_role = args.secret_role;
-    shimwright_controller::run(pod.client, &settings, &monitor.0, pod.on_ready, pod.shutdown).await;
+    shimwright_controller::run(pod.client, &settings, &monitor.metrics, pod.on_ready, pod.shutdown)
+        .await;
     ExitCode::SUCCESS
 }

@@ -18,7 +18,7 @@ impl Downloads {
     pub(crate) fn start(&mut self, host: Host, id: DownloadId, download: Download) {
         let run = async move {
             let (name, result) = match &download {
-                Download::Ordered(name, payload) => (name, host.download(name, payload).await),
+                Download::Assigned(name, payload) => (name, host.download(name, payload).await),
                 Download::Recorded(name) => {
                     (name, host.download_recorded(name).await.map(|()| Vec::new()))
                 }

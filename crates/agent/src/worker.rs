@@ -36,7 +36,7 @@ pub(crate) async fn serve(
     };
     worker.handle(Event::Tick);
     loop {
-        runner.plugins.retain(|name| worker.installer.has_orders_for(name));
+        runner.plugins.retain(|name| worker.installer.has_assignment_for(name));
         runner.plugins.offer(runner.host, &worker.installer.offering());
         if let Some(job) = worker.next_job.take() {
             let mut running = pin!(runner.run(job));

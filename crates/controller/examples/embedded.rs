@@ -1,6 +1,7 @@
 //! Runs the controller inside an operator of your own, on the cluster of your kubeconfig.
 //!
-//! Install the chart with `operator.replicas=0` for the CRDs and the installers.
+//! Install the chart with `operator.replicas=0` for the CRDs and the installers. For a program that
+//! has a chart and a metrics registry of its own, see `own_names.rs`.
 
 use shimwright_controller::{Metrics, Settings};
 

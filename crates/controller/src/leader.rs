@@ -1,4 +1,4 @@
-//! The one loop: take in news, plan, write, and take in what was written.
+//! The leader's loop: take in watch events, plan, write, and take in what was written.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,22 +10,30 @@ use kube::{Client, ResourceExt};
 use shimwright_node_state::fleet::Reserved;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::Instrument;
 
-use crate::cluster::{self, Cluster, News};
-use crate::evictor::Evictor;
-use crate::lease::Term;
-use crate::observations::Observations;
-use crate::pod_watches::PodWatches;
-use crate::reconcile;
-use crate::write::{Chain, Write, WriteError, Writer};
-use crate::{Metrics, Settings};
+use crate::election::lease::Leadership;
+use crate::error::RequestError;
+use crate::metrics::prometheus::Metrics;
+use crate::reconcile::observations::Observations;
+use crate::reconcile::pass;
+use crate::settings::Settings;
+use crate::watch::cluster::{Cluster, WatchEvent};
+use crate::watch::pod_watches::PodWatches;
+use crate::watch::stream::{WatchFailed, watch_all};
+use crate::write::evictor::Evictor;
+use crate::write::request::{Chain, Write};
+use crate::write::writer::Writer;
 
-/// Enough to hide the API server's latency, and few enough to stay inside its fair share.
+/// How many writes are sent at once: enough to hide the API server's latency, and few enough to
+/// stay inside the operator's fair share.
 const CONCURRENT_WRITES: usize = 16;
-/// kubectl sends a file's objects one by one. Planned together, they share one restart.
+/// How long to wait for more edits after one. kubectl sends a file's objects one by one, and
+/// planned together they share one restart.
 const GATHER_EDITS: Duration = Duration::from_millis(200);
 const LONGEST_GATHERING: Duration = Duration::from_secs(3);
-/// In a large cluster there is always news. Between plans it is gathered for this many times as long as one took.
+/// After a plan, events are gathered for this many times as long as the plan took. A large cluster
+/// always has some, and would otherwise keep the operator planning.
 const REST_PER_PLAN: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -34,16 +42,16 @@ pub(crate) struct Leader<'a> {
     writer: Writer,
     settings: &'a Settings,
     metrics: &'a Metrics,
-    term: &'a Mutex<Term>,
+    leadership: &'a Mutex<Leadership>,
     cluster: Cluster,
     evictor: Evictor,
     pod_watches: PodWatches,
     observations: Observations,
     /// How long the wait after the last failed write was.
     backoff: Option<Duration>,
-    /// When to plan again without news.
+    /// When to plan again even if no event comes.
     wake: Option<Instant>,
-    /// Until when more news is waited for.
+    /// Until when more events are waited for before the next plan.
     gathering: Option<Instant>,
 }
 
@@ -52,15 +60,15 @@ impl<'a> Leader<'a> {
         client: Client,
         settings: &'a Settings,
         metrics: &'a Metrics,
-        term: &'a Mutex<Term>,
+        leadership: &'a Mutex<Leadership>,
     ) -> Self {
         Self {
-            evictor: Evictor::new(shimwright_lists::patient(&client), settings.namespace.clone()),
+            evictor: Evictor::new(shimwright_lists::patient(&client), settings),
             pod_watches: PodWatches::new(shimwright_lists::patient(&client)),
             writer: Writer::new(client, settings),
             settings,
             metrics,
-            term,
+            leadership,
             cluster: Cluster::default(),
             observations: Observations::default(),
             backoff: None,
@@ -69,28 +77,29 @@ impl<'a> Leader<'a> {
         }
     }
 
-    /// Writes that are under way when `shutdown` ends are finished first.
+    /// Leads until `shutdown` ends. Writes that are under way by then are finished first.
     pub(crate) async fn lead(mut self, mut shutdown: impl Future<Output = ()> + Unpin) {
-        let mut news = cluster::watch(&self.writer.client, self.settings);
+        let mut events = watch_all(&self.writer.client, self.settings);
         let mut dirty = false;
+        let mut passes = 0_u64;
         loop {
             let can_plan = self.cluster.is_synced();
             if !can_plan {
                 self.metrics.health().note_listing(Instant::now().into_std());
             }
-            let wake = self.wake.filter(|_| can_plan).map(sleep_until);
+            let wake = if can_plan { self.wake.map(sleep_until) } else { None };
             tokio::select! {
                 biased;
                 () = &mut shutdown => return,
                 () = std::future::ready(()), if dirty && can_plan => {}
-                Some(item) = news.next() => dirty |= self.observe(item),
+                Some(item) = events.next() => dirty |= self.observe(item),
                 () = self.evictor.changed() => dirty = true,
                 () = self.pod_watches.changed(&mut self.observations.pods) => dirty = true,
                 Some(()) = OptionFuture::from(wake) => dirty = true,
             }
-            // One plan covers all the news that is waiting.
+            // One plan covers all the events that are waiting.
             let latest = Instant::now() + LONGEST_GATHERING;
-            while let Some(item) = self.gather(&mut news, latest).await {
+            while let Some(item) = self.gather(&mut events, latest).await {
                 dirty |= self.observe(item);
             }
             while self.evictor.changed().now_or_never().is_some() {
@@ -100,48 +109,51 @@ impl<'a> Leader<'a> {
                 dirty = true;
             }
             if dirty && self.cluster.is_synced() {
-                dirty = self.pass().await;
+                passes += 1;
+                dirty =
+                    self.pass().instrument(tracing::info_span!("reconcile", pass = passes)).await;
             }
         }
     }
 
-    /// `None` is a watch that has failed.
-    fn observe(&mut self, news: Option<News>) -> bool {
-        let Some(news) = news else {
+    /// Takes in an event, and says whether to plan again.
+    fn observe(&mut self, event: Result<WatchEvent, WatchFailed>) -> bool {
+        let Ok(event) = event else {
             self.metrics.health().note_failed_watch(Instant::now().into_std());
             return false;
         };
-        if let Some(runtime) = self.cluster.edited_runtime(&news) {
+        if let Some(runtime) = self.cluster.edited_runtime(&event) {
             self.observations.refusals.forget(&runtime);
             self.gathering = Some(Instant::now() + GATHER_EDITS);
         }
-        self.cluster.observe(news)
+        self.cluster.observe(event)
     }
 
+    /// The next event that is waiting, or that comes while events are being gathered.
     async fn gather<T>(
         &mut self,
-        news: &mut (impl Stream<Item = T> + Unpin),
+        events: &mut (impl Stream<Item = T> + Unpin),
         latest: Instant,
     ) -> Option<T> {
         self.gathering.take_if(|until| (*until).min(latest) <= Instant::now());
         match self.gathering {
-            Some(until) => timeout_at(until.min(latest), news.next()).await.ok()?,
-            None => news.next().now_or_never()?,
+            Some(until) => timeout_at(until.min(latest), events.next()).await.ok()?,
+            None => events.next().now_or_never()?,
         }
     }
 
     /// Plans and writes once, and says whether that gave cause to plan again.
     async fn pass(&mut self) -> bool {
         let now = Timestamp::now();
-        let mut term = self.term.lock().await;
+        let mut leadership = self.leadership.lock().await;
         let started = Instant::now();
-        term.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
+        leadership.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
         self.observations.refusals.expire(now);
         self.observations.evicting = self.evictor.progress();
-        let mut pass = reconcile::pass(
+        let mut pass = pass::pass(
             self.settings,
             &self.cluster,
-            &mut term.reservations,
+            &mut leadership.reservations,
             &self.observations,
             now,
         );
@@ -151,14 +163,15 @@ impl<'a> Leader<'a> {
             self.gathering.max(Some(Instant::now() + started.elapsed() * REST_PER_PLAN));
         let mut is_stored = true;
         if !pass.guarded.is_empty()
-            && let Err(error) = term.renew().await
+            && let Err(error) = leadership.renew().await
         {
             tracing::warn!(%error, "cannot store reservations");
-            (pass.guarded, is_stored) = (Vec::new(), false);
+            pass.guarded.clear();
+            is_stored = false;
         }
         let mut urgent = pass.pod_watches.clone();
-        urgent.retain(|node| term.reservations.released_from(node).is_some());
-        drop(term);
+        urgent.retain(|node| leadership.reservations.released_from(node).is_some());
+        drop(leadership);
         self.evictor.set(pass.evictions);
         let next_turn =
             self.pod_watches.set(&pass.pod_watches, &urgent, &mut self.observations.pods);
@@ -171,7 +184,7 @@ impl<'a> Leader<'a> {
             .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         let wait = [self.backoff, until_deadline, next_turn].into_iter().flatten().min();
         self.wake = wait.map(|wait| Instant::now() + wait);
-        sent.has_news
+        sent.has_changed
     }
 
     /// Sends the writes, and takes in each answer. `reserved` is what was reserved for them.
@@ -182,29 +195,34 @@ impl<'a> Leader<'a> {
     ) -> Sent {
         let refusals = &mut self.observations.refusals;
         refusals.start_writing();
-        let (mut sent, mut unused) = (Sent::default(), Vec::new());
+        let mut sent = Sent::default();
+        let mut unused = Vec::new();
         let requests = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
         let mut results = requests.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
         while let Some((write, result)) = results.next().await {
             sent.has_failed |= result.is_err();
             match result {
-                Ok(news) => {
+                Ok(event) => {
                     refusals.note_written(&self.cluster, &write);
-                    sent.has_news |= news.is_some_and(|news| self.cluster.observe(news));
+                    sent.has_changed |= event.is_some_and(|event| self.cluster.observe(event));
                 }
-                Err(WriteError::Refused(message)) => {
-                    sent.has_news |=
-                        refusals.note_refused(&self.cluster, &write, &message, Timestamp::now());
+                Err(RequestError::Refused(status)) => {
+                    sent.has_changed |= refusals.note_refused(
+                        &self.cluster,
+                        &write,
+                        &status.message,
+                        Timestamp::now(),
+                    );
                     unused.extend(unused_reservations(&write, reserved));
                 }
                 Err(_) => {}
             }
         }
-        sent.has_news |= refusals.have_changed();
+        sent.has_changed |= refusals.have_changed();
         if !unused.is_empty() {
-            let mut term = self.term.lock().await;
+            let mut leadership = self.leadership.lock().await;
             for (kind, node) in unused {
-                term.reservations.cancel(kind, &node);
+                leadership.reservations.cancel(kind, &node);
             }
         }
         sent
@@ -214,36 +232,37 @@ impl<'a> Leader<'a> {
 /// What came of a pass's writes.
 #[derive(Default)]
 struct Sent {
-    has_news: bool,
+    has_changed: bool,
     has_failed: bool,
 }
 
-/// Those of a write that was refused, and of the patch that would have followed it.
+/// The reservations of a write that was refused, and of the patch that would have followed it.
 fn unused_reservations(
     refused: &Write,
     reserved: &BTreeMap<String, Vec<Reserved>>,
 ) -> Vec<(Reserved, String)> {
     let (node, kinds): (_, &[_]) = match refused {
-        Write::Installation(orders) => (orders.name_any(), &[Reserved::Turn, Reserved::ReadyLabel]),
-        Write::Marks { node, .. } => (node.clone(), &[Reserved::ReadyLabel]),
+        Write::Installation(object) => (object.name_any(), &[Reserved::Turn, Reserved::ReadyLabel]),
+        Write::Node { node, .. } => (node.clone(), &[Reserved::ReadyLabel]),
         _ => return Vec::new(),
     };
     let unused = reserved.get(&node).into_iter().flatten().filter(|kind| kinds.contains(kind));
     unused.map(|kind| (*kind, node.clone())).collect()
 }
 
+/// Sends a chain's writes in order, up to the first that fails.
 async fn send(
     writer: &Writer,
     metrics: &Metrics,
     chain: Chain,
-) -> Vec<(Write, Result<Option<News>, WriteError>)> {
+) -> Vec<(Write, Result<Option<WatchEvent>, RequestError>)> {
     let mut results = Vec::new();
     for write in chain {
         let result = writer.send(&write).await;
         let object = write.describe();
         match &result {
             Ok(_) => tracing::info!(object, "written"),
-            Err(error @ WriteError::Stale) => tracing::debug!(object, %error, "not written"),
+            Err(error @ RequestError::Stale) => tracing::debug!(object, %error, "not written"),
             Err(error) => tracing::warn!(object, %error, "not written"),
         }
         metrics.count_write(result.as_ref().err());

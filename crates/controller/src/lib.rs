@@ -3,42 +3,39 @@
 //! Any number may run, and one leads. It keeps its state in the cluster, so it can be stopped at
 //! any moment.
 //!
+//! To run it inside a program of your own, see [`Names`], [`Metrics::register`] and
+//! `examples/own_names.rs`.
+//!
 //! ```no_run
 //! # async fn example(client: kube::Client) {
 //! use shimwright_controller::{Metrics, Settings};
 //!
-//! let (settings, metrics) = (Settings::new("shimwright", "replica-1"), Metrics::default());
-//! let (on_ready, shutdown) = (|| println!("ready"), std::future::pending());
+//! let settings = Settings::new("shimwright", "replica-1");
+//! let metrics = Metrics::default();
+//! let on_ready = || println!("ready");
+//! let shutdown = std::future::pending();
 //! shimwright_controller::run(client, &settings, &metrics, on_ready, shutdown).await;
 //! # }
 //! ```
 
-mod builds;
-mod cache;
-mod cluster;
-mod events;
-mod evictor;
-mod health;
-mod installation;
+// Imports run one way, down this list: `run`, `leader` and `preview`; `reconcile`; `write` and
+// `election`; `watch` and `metrics`; `error` and `settings`.
+mod election;
+mod error;
 mod leader;
-mod lease;
 mod metrics;
-mod objects;
-mod observations;
-mod placement;
-mod pod_watches;
 mod preview;
-mod probes;
 mod reconcile;
-mod refusals;
-mod revisions;
 mod run;
-mod secrets;
-mod shared;
+#[cfg(test)]
+mod scripted;
+mod settings;
 #[cfg(test)]
 mod simulation;
+mod watch;
 mod write;
 
-pub use metrics::Metrics;
+pub use metrics::prometheus::Metrics;
 pub use preview::{ClassChange, Preview, preview};
-pub use run::{Settings, run};
+pub use run::run;
+pub use settings::{Names, Settings};

@@ -1,4 +1,4 @@
-//! What applying some manifests would do. It only reads.
+//! What applying some manifests would do. Nothing is written.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -13,15 +13,18 @@ use shimwright_api::{Manifest, labels};
 use shimwright_node_state::fleet::{self, Forecast};
 use shimwright_runtime_class::{self as runtime_class, Write};
 
-use crate::cluster::{Cluster, News, PAGE};
+use crate::reconcile::input::PlannerInput;
+use crate::reconcile::observations::Observations;
+use crate::watch::cluster::{Cluster, WatchEvent};
+use crate::watch::stream::PAGE;
 
 /// What applying one manifest would do.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Preview {
-    /// On the nodes.
+    /// What would happen on the nodes.
     pub nodes: Forecast,
-    /// To RuntimeClasses, by name.
+    /// What would happen to RuntimeClasses, by name.
     pub classes: BTreeMap<String, ClassChange>,
 }
 
@@ -33,85 +36,88 @@ pub enum ClassChange {
     Create,
     Adopt,
     Update,
-    /// Its handler changes, which takes a new object.
+    /// The handler changes, which takes a new object.
     Replace,
     Delete,
 }
 
-/// One for each manifest. `namespace` is the operator's.
+/// Says what applying each manifest would do. `namespace` is the operator's.
+///
+/// # Errors
+///
+/// Fails if the API server does not list one of the kinds that the planner reads.
+///
+/// # Cancelling
+///
+/// Nothing is written, so the future can be dropped at any moment.
 pub async fn preview(
     client: &Client,
     namespace: &str,
     manifests: &[Manifest],
 ) -> kube::Result<Vec<Preview>> {
-    let (all, ours) = (ListParams::default, ListParams::default().labels(labels::RUNTIME));
+    let all = ListParams::default;
+    let ours = all().labels(labels::RUNTIME);
     let mut cluster = Cluster::default();
-    cluster.list(Api::all(client.clone()), all(), News::Runtime).await?;
-    cluster.list(Api::all(client.clone()), all(), News::Node).await?;
-    cluster.list(Api::all(client.clone()), all(), News::Installation).await?;
-    cluster.list(Api::all(client.clone()), all(), News::Class).await?;
-    cluster.list(Api::namespaced(client.clone(), namespace), ours, News::Revision).await?;
-    Ok(cluster.preview(manifests))
+    list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Runtime).await?;
+    list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Node).await?;
+    list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Installation).await?;
+    list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Class).await?;
+    list(&mut cluster, Api::namespaced(client.clone(), namespace), ours, WatchEvent::Revision)
+        .await?;
+    Ok(preview_on(&cluster, manifests))
 }
 
-impl Cluster {
-    async fn list<K>(
-        &mut self,
-        api: Api<K>,
-        params: ListParams,
-        wrap: fn(Event<K>) -> News,
-    ) -> kube::Result<()>
-    where
-        K: Resource + Clone + Debug + DeserializeOwned,
-    {
-        let mut params = params.limit(PAGE);
-        loop {
-            let page = api.list(&params).await?;
-            page.items.into_iter().for_each(|it| _ = self.observe(wrap(Event::Apply(it))));
-            params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
+/// Puts every object of one kind into the cache.
+async fn list<K>(
+    cluster: &mut Cluster,
+    api: Api<K>,
+    params: ListParams,
+    wrap: fn(Event<K>) -> WatchEvent,
+) -> kube::Result<()>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
+    let mut params = params.limit(PAGE);
+    loop {
+        let page = api.list(&params).await?;
+        for object in page.items {
+            cluster.observe(wrap(Event::Apply(object)));
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
         }
     }
+}
 
-    fn preview(&self, manifests: &[Manifest]) -> Vec<Preview> {
-        let mut runtimes = self.runtimes_for_planning();
-        let mut place = |manifest: &Manifest| {
-            let mut new = fleet::Runtime::new(manifest.name.clone(), Ok(manifest.spec.clone()));
-            let Some(index) = runtimes.iter().position(|it| it.name == new.name) else {
-                runtimes.push(new);
-                return runtimes.len() - 1;
-            };
-            let old = &mut runtimes[index];
-            new.pin(old.pins());
-            (new.proven, new.retry) = (old.proven.take(), old.retry.take());
-            new.silenced = old.silenced.take();
-            *old = new;
-            index
-        };
-        let indices: Vec<_> = manifests.iter().map(&mut place).collect();
-        let nodes: Vec<_> = (self.nodes.values())
-            .map(|node| {
-                let mut planned = node.for_planning();
-                if let Some(found) = self.installations.get(planned.name)
-                    && node.owns(&found.object)
-                {
-                    (planned.installation, planned.unreadable) =
-                        (Some(&found.object), &found.unreadable);
-                }
-                planned
-            })
-            .collect();
-        let classes = self.classes_for_planning();
-        let present: Vec<_> = classes.iter().map(crate::reconcile::for_planning).collect();
-        let forecasts = fleet::forecast(&runtimes, &nodes, &present, Timestamp::now());
-        let describe = |(manifest, index): (&Manifest, usize)| Preview {
-            nodes: forecasts[index].clone(),
-            classes: class_changes(manifest, &classes),
-        };
-        manifests.iter().zip(indices).map(describe).collect()
-    }
+fn preview_on(cluster: &Cluster, manifests: &[Manifest]) -> Vec<Preview> {
+    let observations = Observations::default();
+    let mut input = PlannerInput::of(cluster, &observations, &[]);
+    let positions: Vec<_> =
+        manifests.iter().map(|manifest| apply(manifest, &mut input.runtimes)).collect();
+    let forecasts =
+        fleet::forecast(&input.runtimes, &input.nodes, &input.present_classes(), Timestamp::now());
+    let describe = |(manifest, position): (&Manifest, usize)| Preview {
+        nodes: forecasts[position].clone(),
+        classes: class_changes(manifest, &input.classes),
+    };
+    manifests.iter().zip(positions).map(describe).collect()
+}
+
+/// Adds or replaces the manifest's runtime, as applying it would, and gives its position.
+fn apply(manifest: &Manifest, runtimes: &mut Vec<fleet::Runtime>) -> usize {
+    let mut new = fleet::Runtime::new(manifest.name.clone(), Ok(manifest.spec.clone()));
+    let Some(position) = runtimes.iter().position(|runtime| runtime.name == new.name) else {
+        runtimes.push(new);
+        return runtimes.len() - 1;
+    };
+    let old = &mut runtimes[position];
+    new.pin(old.pins());
+    new.proven = old.proven.take();
+    new.retry = old.retry.take();
+    new.silenced = old.silenced.take();
+    *old = new;
+    position
 }
 
 fn class_changes(manifest: &Manifest, present: &[RuntimeClass]) -> BTreeMap<String, ClassChange> {
@@ -119,20 +125,21 @@ fn class_changes(manifest: &Manifest, present: &[RuntimeClass]) -> BTreeMap<Stri
     let wanted: Vec<_> = spec
         .classes
         .iter()
-        .flat_map(|it| runtime_class::render(name, spec, it, it.handler()))
+        .flat_map(|class| runtime_class::render(name, spec, class, class.handler()))
         .collect();
     let adopted: Vec<_> =
-        spec.classes.iter().filter(|it| it.adopt).flat_map(|it| it.names()).collect();
+        spec.classes.iter().filter(|class| class.adopt).flat_map(|class| class.names()).collect();
     let is_own = |class: &RuntimeClass| {
-        present.iter().any(|it| {
-            it.name_any() == class.name_any() && runtime_class::owner(it) == Some(name.as_str())
+        present.iter().any(|stored| {
+            stored.name_any() == class.name_any()
+                && runtime_class::owner(stored) == Some(name.as_str())
         })
     };
     let describe = |write| match write {
         Write::Create(class) => (class.name_any(), ClassChange::Create),
         Write::Update(class) if is_own(&class) => (class.name_any(), ClassChange::Update),
         Write::Update(class) => (class.name_any(), ClassChange::Adopt),
-        Write::Delete(class) if wanted.iter().any(|it| it.name_any() == class.name_any()) => {
+        Write::Delete(class) if wanted.iter().any(|other| other.name_any() == class.name_any()) => {
             (class.name_any(), ClassChange::Replace)
         }
         Write::Delete(class) => (class.name_any(), ClassChange::Delete),

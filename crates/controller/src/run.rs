@@ -1,58 +1,28 @@
-//! Stands for election, and leads while it holds the lease.
+//! The operator's life: stand for election, and lead for as long as the Lease is held.
 
 use std::pin::pin;
 
-use kube::api::ListParams;
-use kube::{Api, Client};
-use shimwright_api::{NodeInstallation, NodeRuntime};
+use kube::Client;
 use tokio::sync::Mutex;
 
-use crate::Metrics;
+use crate::election::lease::Leadership;
+use crate::election::readiness::ReadySignal;
 use crate::leader::Leader;
-use crate::lease::Term;
-use crate::write::WriteError;
-
-/// Who this operator is.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Settings {
-    /// Where it keeps its Lease, its ControllerRevisions, its builds and its probe Pods.
-    pub namespace: String,
-    /// What tells it from the other replicas, such as its pod's name.
-    pub identity: String,
-    /// The image, with `buildah`, that builds module images.
-    pub builder_image: String,
-    /// Shimwright's own image, which probe Pods run. Without it, nodes prove their handlers with a
-    /// container outside Kubernetes, and say so.
-    pub probe_image: Option<String>,
-    /// The architectures that the installer's image is for. A node of another is Ineligible. With
-    /// none, every node is tried.
-    pub architectures: Vec<String>,
-    /// A Role in `namespace` that installers are bound to. It is kept to the Secrets that runtimes name.
-    pub secret_role: Option<String>,
-}
-
-impl Settings {
-    /// The default of `builder_image`.
-    pub const BUILDER_IMAGE: &str = "quay.io/buildah/stable:v1.43.5";
-
-    /// An operator's settings.
-    pub fn new(namespace: impl Into<String>, identity: impl Into<String>) -> Self {
-        Self {
-            namespace: namespace.into(),
-            identity: identity.into(),
-            builder_image: Self::BUILDER_IMAGE.to_owned(),
-            probe_image: None,
-            architectures: Vec::new(),
-            secret_role: None,
-        }
-    }
-}
+use crate::metrics::prometheus::Metrics;
+use crate::settings::Settings;
 
 /// Runs the operator until `shutdown` ends. It outlasts any failure of the API server.
 ///
-/// `on_ready` is called once it has read its lease and both kinds, and so could lead. `client`
-/// should have `default_retry` off, or an eviction that a disruption budget refuses hangs.
+/// `on_ready` is called once the operator has read its Lease, NodeRuntimes and NodeInstallations,
+/// and so could lead. `client` should have `default_retry` off, or an eviction that a disruption
+/// budget refuses hangs. The future is `Send` if `on_ready` and `shutdown` are.
+///
+/// # Cancelling
+///
+/// Dropping the future is safe at any moment, since all state is in the cluster. It is like a
+/// crash: writes that were sent may still land, the next leader waits 15 s for the Lease, and
+/// `metrics` keep their last values. Ending `shutdown` instead finishes the writes that are under
+/// way, and hands the Lease over at once.
 pub async fn run(
     client: Client,
     settings: &Settings,
@@ -60,38 +30,83 @@ pub async fn run(
     on_ready: impl FnOnce(),
     shutdown: impl Future<Output = ()>,
 ) {
-    let leases = Api::namespaced(client.clone(), &settings.namespace);
-    let (mut shutdown, mut on_ready) = (pin!(shutdown), Some(on_ready));
+    let mut shutdown = pin!(shutdown);
+    let mut ready = ReadySignal { on_ready: Some(on_ready) };
     loop {
-        let earn_readiness = async || {
-            if on_ready.is_some() && can_read_both_kinds(&client).await {
-                on_ready.take().into_iter().for_each(|ready| ready());
-            }
-        };
-        let term = tokio::select! {
+        let leadership = tokio::select! {
             () = &mut shutdown => return,
-            term = Term::acquire(&leases, &settings.identity, earn_readiness) => Mutex::new(term),
+            leadership = Leadership::acquire(&client, settings, &mut ready) => Mutex::new(leadership),
         };
         tracing::info!(identity = settings.identity, "leading");
         metrics.set_leading(true);
-        // Its lists come after the lease was taken, which is what makes the reservations enough.
-        let leader = Leader::new(client.clone(), settings, metrics, &term);
+        // The leader lists only after the Lease was taken. So each write of an earlier leader is
+        // either in those lists or in the Lease's reservations.
+        let leader = Leader::new(client.clone(), settings, metrics, &leadership);
         let is_shutting_down = tokio::select! {
             () = leader.lead(&mut shutdown) => true,
-            () = Term::keep(&term) => false,
+            () = Leadership::keep(&leadership) => false,
         };
         metrics.set_leading(false);
         if is_shutting_down {
-            return term.into_inner().release().await;
+            return leadership.into_inner().release().await;
         }
     }
 }
 
-async fn can_read_both_kinds(client: &Client) -> bool {
-    let read = async {
-        let one = ListParams::default().limit(1);
-        Api::<NodeRuntime>::all(client.clone()).list_metadata(&one).await?;
-        Api::<NodeInstallation>::all(client.clone()).list_metadata(&one).await
-    };
-    WriteError::in_time(read).await.inspect_err(|error| tracing::warn!(%error, "not ready")).is_ok()
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::scripted::{Reply, Server};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_operator_can_be_spawned_and_stops_while_the_api_server_is_silent() {
+        fn require_send<F: Future + Send>(future: F) -> F {
+            future
+        }
+        let server = Server::new(|_| Reply::Never);
+        let client = server.client.clone();
+        let operator = tokio::spawn(async move {
+            let settings = Settings::new("shimwright", "a");
+            let metrics = Metrics::default();
+            let shutdown = tokio::time::sleep(Duration::from_secs(40));
+            require_send(run(client, &settings, &metrics, || panic!("ready"), shutdown)).await;
+        });
+        operator.await.unwrap();
+        assert_eq!(server.seconds_of("GET"), [0, 32]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_operator_becomes_ready_plans_and_hands_the_lease_over_when_it_stops() {
+        let server = Server::new(|call| match call.method.as_str() {
+            "GET" if call.path.contains("/leases/") => Reply::failure(404, "NotFound"),
+            "GET" if call.query.contains("watch=true") => Reply::Never,
+            "GET" => Reply::Json(200, json!({"metadata": {"resourceVersion": "1"}, "items": []})),
+            _ => {
+                let mut lease = call.body.clone();
+                lease["metadata"]["resourceVersion"] = json!("1");
+                Reply::Json(200, lease)
+            }
+        });
+        let settings = Settings::new("shimwright", "a");
+        let metrics = Metrics::default();
+        let mut was_ready = false;
+        let mut while_leading = String::new();
+        let shutdown = async {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            while_leading = metrics.to_string();
+        };
+        run(server.client.clone(), &settings, &metrics, || was_ready = true, shutdown).await;
+
+        assert!(was_ready);
+        assert!(while_leading.contains("\nshimwright_leader 1\n"), "{while_leading}");
+        assert!(!while_leading.contains("\nshimwright_plans_total 0\n"), "{while_leading}");
+        assert!(metrics.to_string().contains("\nshimwright_leader 0\n"));
+        assert_eq!(server.seconds_of("PUT"), [2, 4, 5]);
+        let released = server.calls().pop().unwrap();
+        assert!(released.body["spec"]["holderIdentity"].is_null(), "{released:?}");
+    }
 }

@@ -1,8 +1,8 @@
 //! Decides what each node does next. No I/O, and time is an argument.
 //!
 //! [`fleet`] is the operator's half: which nodes go next, which labels they get, and what a
-//! runtime's status says. [`installer`] is one node's half: what to do about its orders, and what to
-//! report.
+//! runtime's status says. [`installer`] is one node's half: what to do about its assignments, and
+//! what to report.
 //!
 //! ```
 //! use shimwright_node_state::fleet::{Node, Runtime, plan};
@@ -19,7 +19,7 @@
 //! let nodes = ["a", "b", "c"].map(|name| Node::new(name, &labels, true, "boot"));
 //! let runtimes = [runtime];
 //! let plan = plan(&runtimes, &nodes, &[], &Default::default(), k8s_openapi::jiff::Timestamp::now());
-//! let canaries: Vec<_> = plan.nodes.iter().map(|it| it.name).collect();
+//! let canaries: Vec<_> = plan.nodes.iter().map(|writes| writes.name).collect();
 //! assert_eq!(canaries, ["a"]);
 //! # Ok::<(), shimwright_api::ManifestError>(())
 //! ```

@@ -18,15 +18,17 @@ fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
 fn labels_of(more: &[(&str, &str)]) -> BTreeMap<String, String> {
     more.iter()
         .chain(&[("kubernetes.io/os", "linux")])
-        .map(|it| (it.0.to_owned(), it.1.to_owned()))
+        .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
         .collect()
 }
 
 fn waves_of(spec: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
     let mut runtime = Runtime::new("a".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
     runtime.has_finalizer = true;
-    let labels: Vec<_> = nodes.iter().map(|it| (it.0, labels_of(it.1))).collect();
-    let (runtimes, mut done, mut waves) = ([runtime], BTreeMap::new(), Vec::new());
+    let labels: Vec<_> = nodes.iter().map(|(name, more)| (*name, labels_of(more))).collect();
+    let runtimes = [runtime];
+    let mut done = BTreeMap::new();
+    let mut waves = Vec::new();
     loop {
         let mut nodes: Vec<_> =
             labels.iter().map(|(name, labels)| Node::new(name, labels, true, "boot")).collect();
@@ -35,26 +37,28 @@ fn waves_of(spec: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
             plan(&runtimes, &nodes, &[], &Reservations::default(), Timestamp::UNIX_EPOCH).nodes;
         let wave: Vec<_> = started
             .into_iter()
-            .filter_map(|it| Some(carry_out(it.name, NodeInstallationSpec::new(it.orders?))))
+            .filter_map(|writes| {
+                Some(carry_out(writes.name, NodeInstallationSpec::new(writes.assignments?)))
+            })
             .collect();
         if wave.is_empty() {
             return waves;
         }
-        waves.push(wave.iter().map(|it| it.0.as_str()).collect::<Vec<_>>().join(" "));
+        waves.push(wave.iter().map(|(node, _)| node.as_str()).collect::<Vec<_>>().join(" "));
         done.extend(wave);
     }
 }
 
 fn carry_out(node: &str, spec: NodeInstallationSpec) -> (String, NodeInstallation) {
-    let mut ledger = InstallerState::new(None, "boot".parse().unwrap());
-    let orders = ledger.begin(&spec, Instant::now())[0].1;
+    let mut installer = InstallerState::new(None, "boot".parse().unwrap());
+    let (_, assignment) = installer.begin(&spec, Instant::now())[0];
     match &node[..1] {
-        "p" => ledger.blocked(orders, &[], Message::clipped("pods"), Instant::now()),
-        "x" => ledger.failed(orders, Reason::ProofFailed, Message::clipped("no")),
-        _ => ledger.succeeded(orders, Instant::now()),
+        "p" => installer.blocked(assignment, &[], Message::clipped("pods"), Instant::now()),
+        "x" => installer.failed(assignment, Reason::ProofFailed, Message::clipped("no")),
+        _ => installer.succeeded(assignment, Instant::now()),
     }
     let mut installation = NodeInstallation::new(node, spec);
-    installation.status = Some(ledger.status());
+    installation.status = Some(installer.status());
     (node.to_owned(), installation)
 }
 
@@ -74,17 +78,16 @@ fn waves_double_up_to_the_budget() {
 
 #[test]
 fn each_architecture_has_a_canary_and_the_control_plane_goes_last_alone() {
-    let (arm, control) = (
-        &[("kubernetes.io/arch", "arm64")][..],
-        &[("node-role.kubernetes.io/control-plane", "")][..],
-    );
+    let arm = &[("kubernetes.io/arch", "arm64")][..];
+    let control = &[("node-role.kubernetes.io/control-plane", "")][..];
     let nodes = [("a", control), ("b", control), ("c", &[]), ("d", &[]), ("e", arm), ("f", arm)];
     assert_eq!(waves(json!({"maxUnavailable": "100%"}), &nodes), ["c e", "d f", "a", "b"]);
 }
 
 #[test]
 fn one_topology_domain_is_finished_before_the_next() {
-    let (east, west) = (&[("zone", "east")][..], &[("zone", "west")][..]);
+    let east = &[("zone", "east")][..];
+    let west = &[("zone", "west")][..];
     let nodes = [("a", west), ("b", east), ("c", west), ("d", east)];
     assert_eq!(
         waves(json!({"maxUnavailable": 4, "topologyKey": "zone"}), &nodes),
@@ -108,7 +111,8 @@ fn a_node_that_waits_for_pods_keeps_its_place() {
 
 #[test]
 fn nodes_with_other_classes_have_their_own_canary() {
-    let (snp, tdx) = (&[("tee", "snp")][..], &[("tee", "tdx")][..]);
+    let snp = &[("tee", "snp")][..];
+    let tdx = &[("tee", "tdx")][..];
     let class = |name: &str| json!({"name": name, "existing": {}, "nodeSelector": {"matchLabels": {"tee": name}}});
     let spec = json!({"rollout": {"maxUnavailable": 4}, "classes": [class("snp"), class("tdx")]});
     assert_eq!(waves_of(spec, &[("a", snp), ("b", snp), ("c", tdx), ("d", tdx)]), ["a c", "b d"]);
@@ -129,17 +133,18 @@ fn two_runtimes_with_one_link_never_share_a_node() {
         runtime
     };
     let runtimes = [runtime("first", "vm"), runtime("second", "tee")];
-    let ordered = |pools: [&[(&str, &str)]; 2]| {
+    let assigned = |pools: [&[(&str, &str)]; 2]| {
         let labels = pools.map(labels_of);
         let nodes =
             [Node::new("a", &labels[0], true, "boot"), Node::new("b", &labels[1], true, "boot")];
         let plan = plan(&runtimes, &nodes, &[], &Reservations::default(), Timestamp::UNIX_EPOCH);
-        let orders = plan.nodes.into_iter().flat_map(|it| it.orders).flatten();
-        orders.map(|it| it.name.to_string()).collect::<Vec<_>>()
+        let assignments = plan.nodes.into_iter().flat_map(|writes| writes.assignments).flatten();
+        assignments.map(|assignment| assignment.name.to_string()).collect::<Vec<_>>()
     };
-    let (vm, tee) = (("vm", "yes"), ("tee", "yes"));
-    assert_eq!(ordered([&[vm], &[tee]]), ["first", "second"]);
-    assert_eq!(ordered([&[vm, tee], &[]]), ["first"]);
+    let vm = ("vm", "yes");
+    let tee = ("tee", "yes");
+    assert_eq!(assigned([&[vm], &[tee]]), ["first", "second"]);
+    assert_eq!(assigned([&[vm, tee], &[]]), ["first"]);
 }
 
 #[test]
@@ -157,8 +162,11 @@ fn a_forecast_has_the_waves_that_the_rollout_has() {
     let forecast =
         shimwright_node_state::fleet::forecast(&runtimes, &nodes, &[], Timestamp::UNIX_EPOCH)
             .remove(0);
-    let order = forecast.changes.iter().map(|it| format!("{}{}", it.node, it.wave.unwrap_or(0)));
+    let order = forecast
+        .changes
+        .iter()
+        .map(|change| format!("{}{}", change.node, change.wave.unwrap_or(0)));
     assert_eq!(Vec::from_iter(order).join(" "), "a1 b2 c2 d3 e3 f3 g4 down0");
-    assert!(forecast.changes.iter().all(|it| it.restarts));
+    assert!(forecast.changes.iter().all(|change| change.restarts));
     assert_eq!(forecast.ineligible["old"], "containerd 1.6.20~ds1 is not >=1.7");
 }

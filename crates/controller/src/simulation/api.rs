@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use shimwright_api::{NodeInstallation, NodeRuntime};
 use shimwright_runtime_class as runtime_class;
 
-use crate::cluster::News;
-use crate::write::{Write, node_patch};
+use crate::watch::cluster::WatchEvent;
+use crate::write::request::{Write, node_patch};
 
 /// The last version of an object.
 pub(super) struct Stored<K> {
@@ -33,7 +33,7 @@ impl<K: Serialize> Stored<K> {
         self.json.get_or_init(|| json!(self.object))
     }
 
-    /// As a watch sends it, decoded into whichever type the operator keeps.
+    /// The object as a watch sends it, decoded into whichever type the operator keeps.
     pub(super) fn event<Cached: DeserializeOwned>(&self) -> Event<Cached> {
         let object = Cached::deserialize(self.json()).unwrap();
         if self.is_deleted { Event::Delete(object) } else { Event::Apply(object) }
@@ -92,7 +92,8 @@ impl<K: Resource + Clone + PartialEq + Serialize> Kind<K> {
         }
     }
 
-    /// `None` unless the object is at this version, or is absent and is expected to be.
+    /// Checks a write's precondition. Gives `None` unless the object is at this version, or is
+    /// absent and is expected to be.
     fn expect(&self, name: &str, version: Option<&String>) -> Option<()> {
         let present = self.get(name).and_then(|object| object.meta().resource_version.as_ref());
         (present == version).then_some(())
@@ -118,7 +119,7 @@ impl<K: Resource + Clone + PartialEq + Serialize> Kind<K> {
         Some(self.stored[&name].event())
     }
 
-    /// The writer learns no newer version than the one that it has deleted.
+    /// Deletes an object. The writer learns no newer version than the one that it has deleted.
     fn remove<Cached: DeserializeOwned>(&mut self, planned: &K) -> Option<Event<Cached>> {
         let name = self.expect_as(planned).filter(|name| self.get(name).is_some())?;
         let last = Cached::deserialize(self.stored[&name].json()).unwrap();
@@ -145,14 +146,14 @@ impl Server {
         &mut self,
         write: &Write,
         now: Timestamp,
-    ) -> Result<Option<News>, Conflict> {
+    ) -> Result<Option<WatchEvent>, Conflict> {
         if let Write::Event(..) = write {
             return Ok(None);
         }
         self.write_object(write, now).map(Some).ok_or(Conflict)
     }
 
-    fn write_object(&mut self, write: &Write, now: Timestamp) -> Option<News> {
+    fn write_object(&mut self, write: &Write, now: Timestamp) -> Option<WatchEvent> {
         use runtime_class::Write::{Create, Delete, Update};
 
         Some(match write {
@@ -166,37 +167,39 @@ impl Server {
                 {
                     self.runtimes.delete(&name);
                 }
-                News::Runtime(answer)
+                WatchEvent::Runtime(answer)
             }
             Write::Status(planned) => {
                 let name = self.runtimes.expect_as(&**planned)?;
                 self.runtimes.edit(&name, |runtime| runtime.status.clone_from(&planned.status));
-                News::Runtime(self.runtimes.stored[&name].event())
+                WatchEvent::Runtime(self.runtimes.stored[&name].event())
             }
-            Write::Marks { node, version, marks } => {
+            Write::Node { node, version, patch } => {
                 self.nodes.expect(node, version.as_ref())?;
                 let mut patched = self.nodes.stored[node].json().clone();
-                merge(&mut patched, node_patch(version.as_deref(), marks));
+                merge(&mut patched, node_patch(version.as_deref(), patch));
                 self.nodes.edit(node, |node| *node = serde_json::from_value(patched).unwrap());
-                News::Node(self.nodes.stored[node].event())
+                WatchEvent::Node(self.nodes.stored[node].event())
             }
             Write::Installation(planned) if planned.spec.runtimes.is_empty() => {
-                News::Installation(self.installations.remove(planned)?)
+                WatchEvent::Installation(self.installations.remove(planned)?)
             }
             Write::Installation(planned) => {
-                News::Installation(self.installations.put(planned, now, |stored| {
+                WatchEvent::Installation(self.installations.put(planned, now, |stored| {
                     if stored.spec != planned.spec {
                         stored.spec = planned.spec.clone();
                         *stored.metadata.generation.get_or_insert(0) += 1;
                     }
                 })?)
             }
-            Write::Class(_, Delete(planned)) => News::Class(self.classes.remove(planned)?),
-            Write::Class(_, Create(planned) | Update(planned)) => {
-                News::Class(self.classes.put(planned, now, |stored| stored.clone_from(planned))?)
+            Write::Class(_, Delete(planned)) => WatchEvent::Class(self.classes.remove(planned)?),
+            Write::Class(_, Create(planned) | Update(planned)) => WatchEvent::Class(
+                self.classes.put(planned, now, |stored| stored.clone_from(planned))?,
+            ),
+            Write::Record(planned) => {
+                WatchEvent::Revision(self.revisions.put(planned, now, |_| {})?)
             }
-            Write::Record(planned) => News::Revision(self.revisions.put(planned, now, |_| {})?),
-            Write::Forget(planned) => News::Revision(self.revisions.remove(planned)?),
+            Write::Forget(planned) => WatchEvent::Revision(self.revisions.remove(planned)?),
             other => panic!("no history asks for {}", other.describe()),
         })
     }

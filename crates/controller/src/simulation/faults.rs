@@ -31,7 +31,8 @@ impl World {
     }
 
     pub(super) fn delete_runtime(&mut self, index: usize) {
-        let (name, now) = (self.policies[index].name, Time(self.now()));
+        let name = self.policies[index].name;
+        let now = Time(self.now());
         self.tell(|| format!("{name} is deleted"));
         self.specs.remove(name);
         if self.server.runtimes.get(name).is_some_and(|runtime| runtime.finalizers().is_empty()) {
@@ -106,7 +107,7 @@ impl World {
         }
     }
 
-    /// The Node shows this only later.
+    /// Takes a machine down. Its Node shows that only later.
     pub(super) fn power_off(&mut self, name: &'static str) {
         self.tell(|| format!("{name} goes down"));
         let Some(machine) = self.machines.get_mut(name) else { return };
@@ -114,13 +115,13 @@ impl World {
         machine.installer = None;
     }
 
-    pub(super) fn kill(&mut self, name: &'static str, orders: &Assignment) {
+    pub(super) fn kill(&mut self, name: &'static str, assignment: &Assignment) {
         self.power_off(name);
         self.count("a revision killed its node");
-        self.check_dark_nodes(name, orders);
+        self.check_dark_nodes(name, assignment);
     }
 
-    /// Some boots write the config anew.
+    /// Boots a machine. Some boots write the config anew.
     pub(super) fn reboot(&mut self, name: &'static str) {
         let rewrites_config = self.rng.bool();
         self.tell(|| format!("{name} boots; it rewrites the config: {rewrites_config}"));
@@ -137,7 +138,8 @@ impl World {
         self.restart_kubelet(name);
     }
 
-    /// As the kubelet does, or the node controller for a kubelet that is silent.
+    /// Updates a Node as its kubelet does, or as the node controller does for a kubelet that is
+    /// silent.
     pub(super) fn update_node_status(&mut self, name: &'static str) {
         let Some(machine) = self.machines.get(name) else { return };
         let ready = if machine.is_down { "Unknown" } else { "True" };
@@ -145,7 +147,8 @@ impl World {
             let status = node.status.get_or_insert_default();
             status.node_info.get_or_insert_default().boot_id = machine.boot_id();
             let conditions = status.conditions.get_or_insert_with(|| vec![Default::default()]);
-            (conditions[0].type_, conditions[0].status) = ("Ready".to_owned(), ready.to_owned());
+            conditions[0].type_ = "Ready".to_owned();
+            conditions[0].status = ready.to_owned();
         });
     }
 

@@ -1,84 +1,39 @@
-//! An installer pod: the real state machine, whose jobs and downloads end when a history says so.
+//! Runs the installer pods, whose jobs and downloads end when a history says so.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use shimwright_api::{
-    Assignment, NodeInstallation, NodeInstallationStatus, Proof, Proven, Reason, State, labels,
-};
+use shimwright_api::{Assignment, NodeInstallationStatus, Proof, Proven, Reason, State, labels};
 use shimwright_node_state::installer::{
-    Assignments, Command, Done, Download, DownloadId, Event, Installer, Job, Outcome, Restart,
-    Served, StoredStatus,
+    Command, Done, Download, Event, Job, Outcome, Restart, Served,
 };
 
-use super::machine::{Machine, failure};
+use super::installer_pod::{InstallerPod, Luck, assignments};
+use super::machine::failure;
 use super::specs::{Release, resolve};
 use super::world::World;
 
-pub(super) struct InstallerPod {
-    installer: Installer,
-    /// The NodeInstallation that it serves, and the generation that its watch has shown.
-    uid: Option<String>,
-    generation: Option<i64>,
-    pub(super) job: Option<Job>,
-    downloads: BTreeMap<DownloadId, Download>,
-    /// What it has still to be told.
-    pub(super) events: Vec<Event>,
-}
-
-impl InstallerPod {
-    fn new(object: &NodeInstallation, machine: &Machine) -> Self {
-        let status = StoredStatus::Whole(object.status.clone());
-        Self {
-            installer: Installer::new(orders(object), status, machine.boot_id().parse().unwrap()),
-            uid: object.uid(),
-            generation: object.metadata.generation,
-            job: None,
-            downloads: BTreeMap::new(),
-            events: vec![Event::Tick],
-        }
-    }
-
-    /// Whether its job may restart the daemon.
-    pub(super) fn is_disruptive(&self) -> bool {
-        matches!(self.job, Some(Job::Apply(_) | Job::Repair(_, Restart::Allowed)))
-    }
-}
-
-fn orders(object: &NodeInstallation) -> Assignments {
-    Assignments::new(object.metadata.generation, object.spec.clone())
-}
-
-/// What goes wrong in one step of an installer.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Luck {
-    /// Its watch shows nothing new.
-    pub(super) lags: bool,
-    /// No download ends.
-    pub(super) crawls: bool,
-    /// A download, a report or a call to the daemon fails.
-    pub(super) fails: bool,
-}
-
 impl World {
     /// Starts or stops a node's installer pod as the DaemonSet would, and lets its watch catch up.
-    fn watch_orders(&mut self, name: &'static str) {
+    fn watch_assignments(&mut self, name: &'static str) {
         let machine = self.machines.get_mut(name).unwrap();
         let is_wanted =
             self.server.nodes.get(name).unwrap().labels().contains_key(labels::INSTALLER);
-        let object = self.server.installations.get(name).filter(|_| is_wanted);
+        let object = if is_wanted { self.server.installations.get(name) } else { None };
         match (&mut machine.installer, object) {
             (Some(pod), Some(object)) if pod.uid == object.uid() => {
                 if pod.generation != object.metadata.generation {
                     pod.generation = object.metadata.generation;
-                    pod.events.push(Event::Assignments(orders(object)));
+                    pod.events.push(Event::Assignments(assignments(object)));
                 }
             }
             (Some(pod), _) if pod.job.is_some() => pod.events.push(Event::Stop),
-            _ => machine.installer = object.map(|object| InstallerPod::new(object, machine)),
+            _ => {
+                machine.installer =
+                    object.map(|object| InstallerPod::new(object, &machine.boot_id()))
+            }
         }
     }
 
@@ -88,7 +43,7 @@ impl World {
             return false;
         }
         if !luck.lags {
-            self.watch_orders(name);
+            self.watch_assignments(name);
         }
         let now = self.instant();
         let Some(mut pod) = self.machines.get_mut(name).unwrap().installer.take() else {
@@ -102,8 +57,8 @@ impl World {
             && let Some((id, download)) = pod.downloads.pop_first()
         {
             let result = match download {
-                Download::Ordered(..) if luck.fails => Err(failure(Reason::DownloadFailed)),
-                Download::Ordered(_, payload) => Ok(resolve(&payload, name)),
+                Download::Assigned(..) if luck.fails => Err(failure(Reason::DownloadFailed)),
+                Download::Assigned(_, payload) => Ok(resolve(&payload, name)),
                 Download::Recorded(_) => Ok(Vec::new()),
             };
             events.push(Event::Downloaded(id, result));
@@ -128,7 +83,7 @@ impl World {
                 Command::Run(job) => assert!(pod.job.replace(job).is_none(), "two jobs at once"),
                 Command::Download(id, download) => drop(pod.downloads.insert(id, download)),
                 Command::Cancel(id) => {
-                    if let Some(Download::Ordered(..)) = pod.downloads.remove(&id) {
+                    if let Some(Download::Assigned(..)) = pod.downloads.remove(&id) {
                         self.count("a download was cancelled");
                     }
                 }
@@ -137,7 +92,7 @@ impl World {
         }
     }
 
-    /// `None` if the job takes the node down.
+    /// Runs a job to its end. Gives `None` if the job takes the node down.
     fn run_job(
         &mut self,
         name: &'static str,
@@ -149,8 +104,8 @@ impl World {
         Some(match job {
             Job::Report(status) => self.report(name, pod, status, luck),
             Job::CheckRequirements(_) => Outcome::Checked(Ok(())),
-            Job::CheckPods(orders) => Outcome::Checked(machine.check_pods(&orders)),
-            Job::Fetch(orders) => Outcome::Fetched(Ok(orders.payload.pins())),
+            Job::CheckPods(assignment) => Outcome::Checked(machine.check_pods(&assignment)),
+            Job::Fetch(assignment) => Outcome::Fetched(Ok(assignment.payload.pins())),
             Job::Repair(_, Restart::Forbidden) if luck.fails => {
                 Outcome::Repaired(Err(failure(Reason::NodeError)))
             }
@@ -160,19 +115,20 @@ impl World {
             Job::Verify(runtime, _) => Outcome::Verified(machine.verify(&runtime).map(served)),
             Job::Inspect(serving) => Outcome::Inspected(machine.inspect(&serving)),
             Job::Apply(batch) => {
-                let is_fatal = |orders: &&Assignment| {
-                    orders.state == State::Present
-                        && Release::of(&orders.payload) == Release::Fatal
-                        && machine.check_pods(orders).is_ok()
+                let is_fatal = |assignment: &&Assignment| {
+                    assignment.state == State::Present
+                        && Release::of(&assignment.payload) == Release::Fatal
+                        && machine.check_pods(assignment).is_ok()
                 };
                 if !self.is_calm
-                    && let Some(orders) = batch.iter().find(is_fatal)
+                    && let Some(assignment) = batch.iter().find(is_fatal)
                 {
-                    self.kill(name, orders);
+                    self.kill(name, assignment);
                     return None;
                 }
-                let results =
-                    batch.iter().map(|orders| machine.apply(orders).map(|()| Done::default()));
+                let results = batch
+                    .iter()
+                    .map(|assignment| machine.apply(assignment).map(|()| Done::default()));
                 let outcome = Outcome::Applied(results.collect());
                 self.tell(|| format!("{name} now has {:?}", self.machines[name].record));
                 outcome
@@ -180,7 +136,7 @@ impl World {
         })
     }
 
-    /// With bad luck, the request or its answer is lost.
+    /// Writes the status. With bad luck, the request or its answer is lost.
     fn report(
         &mut self,
         name: &str,

@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use shimwright_api::{Assignment, Name, Proven, Reason, Revision, State};
 use shimwright_node_state::installer::{Failure, Findings, Restart};
 
-use super::installer::InstallerPod;
+use super::installer_pod::InstallerPod;
 use super::specs::Release;
 
 pub(super) type Machines = BTreeMap<&'static str, Machine>;
@@ -120,11 +120,12 @@ impl Machine {
     }
 
     /// A node sees only the pods that have a sandbox.
-    pub(super) fn check_pods(&self, orders: &Assignment) -> Result<(), Failure> {
+    pub(super) fn check_pods(&self, assignment: &Assignment) -> Result<(), Failure> {
         let stays = |handler: &Name| {
-            orders.state == State::Present && orders.payload.handler(handler.as_str()).is_some()
+            assignment.state == State::Present
+                && assignment.payload.handler(handler.as_str()).is_some()
         };
-        let old = self.record.get(&orders.name).map_or(&[][..], |old| &old.proven.handlers);
+        let old = self.record.get(&assignment.name).map_or(&[][..], |old| &old.proven.handlers);
         let handlers = Vec::from_iter(old.iter().filter(|handler| !stays(handler)).cloned());
         let running = self.pods.iter().filter(|pod| pod.has_sandbox);
         if running.flat_map(|pod| &pod.class).any(|class| handlers.contains(class)) {
@@ -133,17 +134,17 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn apply(&mut self, orders: &Assignment) -> Result<(), Failure> {
-        self.check_pods(orders)?;
-        if orders.state == State::Absent {
-            self.record.remove(&orders.name);
-        } else if matches!(Release::of(&orders.payload), Release::Broken | Release::Fatal) {
+    pub(super) fn apply(&mut self, assignment: &Assignment) -> Result<(), Failure> {
+        self.check_pods(assignment)?;
+        if assignment.state == State::Absent {
+            self.record.remove(&assignment.name);
+        } else if matches!(Release::of(&assignment.payload), Release::Broken | Release::Fatal) {
             return Err(failure(Reason::ProofFailed));
         } else {
-            assert!(orders.payload.unpinned().next().is_none(), "a tag was installed");
-            let proven = Proven::of(&orders.payload);
+            assert!(assignment.payload.unpinned().next().is_none(), "a tag was installed");
+            let proven = Proven::of(&assignment.payload);
             let installed = Installed { proven, has_files: true, is_loaded: true };
-            self.record.insert(orders.name.clone(), installed);
+            self.record.insert(assignment.name.clone(), installed);
         }
         self.restart_daemon();
         Ok(())

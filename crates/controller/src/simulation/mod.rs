@@ -6,6 +6,7 @@
 mod api;
 mod faults;
 mod installer;
+mod installer_pod;
 mod machine;
 mod operator;
 mod rules;
@@ -17,7 +18,7 @@ use std::panic::catch_unwind;
 
 use world::{Tally, World};
 
-/// As many as two cores run in under a minute.
+/// How many histories to run: as many as two cores run in under a minute.
 const HISTORIES: u64 = 1500;
 const THREADS: u64 = 2;
 /// What a run must have met for its rules to mean anything, about once in 20 histories or more.
@@ -50,7 +51,8 @@ fn every_history_keeps_the_rules_and_converges() {
         let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
     });
-    let (mut total, mut failures) = (Tally::new(), BTreeMap::new());
+    let mut total = Tally::new();
+    let mut failures = BTreeMap::new();
     for (seed, result) in results {
         match result {
             Ok(tally) => {

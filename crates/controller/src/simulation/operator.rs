@@ -6,16 +6,16 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Event;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shimwright_node_state::fleet::{BoundPod, Evictions, NodePods, Reservations};
+use shimwright_node_state::fleet::{BoundPod, EvictionProgress, Evictions, NodePods, Reservations};
 
 use super::api::{Kind, Server};
 use super::machine::{Machine, Machines};
-use crate::Settings;
-use crate::cluster::{Cluster, News};
-use crate::evictor::must_go;
-use crate::observations::Observations;
-use crate::reconcile;
-use crate::write::Chain;
+use crate::reconcile::observations::Observations;
+use crate::reconcile::pass;
+use crate::settings::Settings;
+use crate::watch::cluster::{Cluster, WatchEvent};
+use crate::write::evictor::{Spared, must_go};
+use crate::write::request::Chain;
 
 const NAMESPACE: &str = "shimwright";
 
@@ -63,29 +63,33 @@ impl Operator {
         operator
     }
 
-    /// Shows it the objects that `is_shown` picks, as they are now. The rest stay as they were.
+    /// Shows the operator the objects that `is_shown` picks, as they are now. The rest stay as they
+    /// were.
     pub(super) fn watch_objects(&mut self, server: &Server, is_shown: &mut dyn FnMut() -> bool) {
         let [runtimes, nodes, installations, classes, revisions] = &mut self.watches;
-        let news = [
-            changes(&server.runtimes, runtimes, is_shown, News::Runtime),
-            changes(&server.nodes, nodes, is_shown, News::Node),
-            changes(&server.installations, installations, is_shown, News::Installation),
-            changes(&server.classes, classes, is_shown, News::Class),
-            changes(&server.revisions, revisions, is_shown, News::Revision),
+        let events = [
+            changes(&server.runtimes, runtimes, is_shown, WatchEvent::Runtime),
+            changes(&server.nodes, nodes, is_shown, WatchEvent::Node),
+            changes(&server.installations, installations, is_shown, WatchEvent::Installation),
+            changes(&server.classes, classes, is_shown, WatchEvent::Class),
+            changes(&server.revisions, revisions, is_shown, WatchEvent::Revision),
         ];
-        for news in news.into_iter().flatten() {
-            self.cluster.observe(news);
+        for event in events.into_iter().flatten() {
+            self.cluster.observe(event);
         }
     }
 
-    /// The same for the pods of the nodes that it has asked for.
+    /// Shows the operator the pods of those of its watched nodes that `is_shown` picks.
     pub(super) fn watch_pods(
         &mut self,
         machines: &Machines,
         moment: u64,
         is_shown: &mut dyn FnMut() -> bool,
     ) {
-        for node in self.pod_watches.iter().filter(|_| is_shown()) {
+        for node in &self.pod_watches {
+            if !is_shown() {
+                continue;
+            }
             let pods = machines.get(node.as_str()).map_or(&[][..], |machine| &machine.pods);
             let bound = pods.iter().filter_map(|pod| BoundPod::of(&pod.object()));
             self.observations.pods.insert(node.clone(), NodePods::current(bound));
@@ -98,34 +102,33 @@ impl Operator {
     pub(super) fn pass(&mut self, lease: &mut Lease, now: Timestamp) -> Vec<Chain> {
         let settings = Settings::new(NAMESPACE, "simulated");
         self.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
-        let mut pass = reconcile::pass(
-            &settings,
-            &self.cluster,
-            &mut self.reservations,
-            &self.observations,
-            now,
-        );
+        let mut pass =
+            pass::pass(&settings, &self.cluster, &mut self.reservations, &self.observations, now);
         if lease.term == self.term && !pass.guarded.is_empty() {
             lease.reservations = self.reservations.clone();
             pass.chains.append(&mut pass.guarded);
         }
         self.observations
             .evicting
-            .retain(|node, (begun, _)| pass.evictions.get(node) == Some(begun));
+            .retain(|node, begun| pass.evictions.get(node) == Some(&begun.evictions));
         self.observations.pods.retain(|node, _| pass.pod_watches.contains(node));
         self.pods_shown.retain(|node, _| pass.pod_watches.contains(node));
-        (self.evictions, self.pod_watches) = (pass.evictions, pass.pod_watches);
+        self.evictions = pass.evictions;
+        self.pod_watches = pass.pod_watches;
         pass.chains.retain(|chain| !chain.is_empty());
         pass.chains
     }
 
-    /// Evicts what the last pass asked for. It sees those pods gone only the next time.
+    /// Evicts what the last pass asked for. The operator sees those pods gone only the next time.
     pub(super) fn evict(&mut self, machines: &mut Machines) {
+        let spared = Spared::of(&Settings::new(NAMESPACE, "simulated"));
         for (node, evictions) in &self.evictions {
             let Some(Machine { pods, .. }) = machines.get_mut(node.as_str()) else { continue };
-            let gone = pods.extract_if(.., |pod| must_go(&pod.object(), evictions, NAMESPACE));
+            let gone = pods.extract_if(.., |pod| must_go(&pod.object(), evictions, &spared));
             let left = gone.map(|pod| pod.name()).collect();
-            self.observations.evicting.insert(node.clone(), (evictions.clone(), left));
+            self.observations
+                .evicting
+                .insert(node.clone(), EvictionProgress { evictions: evictions.clone(), left });
         }
     }
 }
@@ -134,14 +137,14 @@ fn changes<K: Serialize, Cached: DeserializeOwned>(
     kind: &Kind<K>,
     shown: &mut BTreeMap<String, u64>,
     is_shown: &mut dyn FnMut() -> bool,
-    wrap: fn(Event<Cached>) -> News,
-) -> Vec<News> {
-    let mut news = Vec::new();
+    wrap: fn(Event<Cached>) -> WatchEvent,
+) -> Vec<WatchEvent> {
+    let mut events = Vec::new();
     for (name, stored) in &kind.stored {
         if shown.get(name) != Some(&stored.version) && is_shown() {
             shown.insert(name.clone(), stored.version);
-            news.push(wrap(stored.event()));
+            events.push(wrap(stored.event()));
         }
     }
-    news
+    events
 }

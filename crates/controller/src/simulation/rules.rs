@@ -18,27 +18,32 @@ fn ready_classes(node_labels: &Labels) -> impl Iterator<Item = &str> {
 }
 
 impl World {
-    /// A node has begun a job that may restart its daemon.
+    /// Checks a node that has begun a job that may restart its daemon.
     pub(super) fn check_start(&mut self, name: &'static str) {
         let stored = self.server.installations.get(name).unwrap();
         let job = self.machines[name].installer.as_ref().and_then(|pod| pod.job.as_ref());
         let (what, stamps) = match job {
             Some(Job::Apply(batch)) => {
-                for orders in batch {
+                for assignment in batch {
                     let report =
-                        stored.status.as_ref().and_then(|status| status.runtime(&orders.name));
-                    let is_in_turn = stored.spec.runtime(&orders.name) == Some(orders)
-                        && orders.hold.is_none()
+                        stored.status.as_ref().and_then(|status| status.runtime(&assignment.name));
+                    let is_in_turn = stored.spec.runtime(&assignment.name) == Some(assignment)
+                        && assignment.hold.is_none()
                         && report.is_some_and(|report| {
-                            report.finished_turn.as_ref() != Some(&orders.turn)
+                            report.finished_turn.as_ref() != Some(&assignment.turn)
                         });
-                    assert!(is_in_turn, "{name} changes {} outside of a turn", orders.name);
+                    assert!(is_in_turn, "{name} changes {} outside of a turn", assignment.name);
                 }
-                ("a change began", Vec::from_iter(batch.iter().map(|orders| orders.turn.clone())))
+                (
+                    "a change began",
+                    Vec::from_iter(batch.iter().map(|assignment| assignment.turn.clone())),
+                )
             }
             Some(Job::Repair(runtime, Restart::Allowed)) => {
-                let stamp =
-                    stored.spec.runtime(runtime).and_then(|orders| orders.repair_turn.clone());
+                let stamp = stored
+                    .spec
+                    .runtime(runtime)
+                    .and_then(|assignment| assignment.repair_turn.clone());
                 let stamp = stamp.unwrap_or_else(|| panic!("{name} restarts with no repairTurn"));
                 match self.is_exempt(name, &stamp) {
                     true => ("a repair restarted for a waiting pod", vec![stamp]),
@@ -57,8 +62,8 @@ impl World {
         self.exempt.contains(&(self.server.nodes.get(name).unwrap().uid(), stamp.0))
     }
 
-    /// A slot is given up at `rollout.timeout`.
-    fn needs_slot(&self, name: &str, stamp: &Time) -> bool {
+    /// Whether a turn counts against the budget. It stops counting at `rollout.timeout`.
+    fn needs_room(&self, name: &str, stamp: &Time) -> bool {
         !self.is_exempt(name, stamp) && self.seconds - stamp.0.as_second() < TIMEOUT_SECONDS
     }
 
@@ -74,9 +79,9 @@ impl World {
                     _ => &[],
                 };
                 let mut runtimes =
-                    machine.record.keys().chain(batch.iter().map(|orders| &orders.name));
+                    machine.record.keys().chain(batch.iter().map(|assignment| &assignment.name));
                 runtimes.any(|runtime| *runtime == policy.name)
-                    && self.stamps[*name].iter().any(|stamp| self.needs_slot(name, stamp))
+                    && self.stamps[*name].iter().any(|stamp| self.needs_room(name, stamp))
             };
             let busy = Vec::from_iter(self.machines.iter().filter(counts).map(|(name, _)| name));
             assert!(busy.len() <= policy.budget, "{} is over its budget on {busy:?}", policy.name);
@@ -84,15 +89,15 @@ impl World {
     }
 
     /// A revision has killed a node. No more nodes are dark from it than its budget allows.
-    pub(super) fn check_dark_nodes(&mut self, name: &'static str, orders: &Assignment) {
-        if !self.needs_slot(name, &orders.turn) {
+    pub(super) fn check_dark_nodes(&mut self, name: &'static str, assignment: &Assignment) {
+        if !self.needs_room(name, &assignment.turn) {
             return;
         }
-        let cause = Some((orders.name.clone(), orders.revision.clone()));
+        let cause = Some((assignment.name.clone(), assignment.revision.clone()));
         self.machines.get_mut(name).unwrap().killed_by.clone_from(&cause);
         let dark = self.machines.iter().filter(|(_, machine)| machine.killed_by == cause);
         let dark = Vec::from_iter(dark.map(|(name, _)| name));
-        let policy = self.policies.iter().find(|policy| orders.name == policy.name).unwrap();
+        let policy = self.policies.iter().find(|policy| assignment.name == policy.name).unwrap();
         assert!(
             dark.len() <= policy.budget,
             "{} has taken down {dark:?}, with a budget of {}",
@@ -197,7 +202,8 @@ impl World {
 
     fn is_as_wanted(&self, name: &str, machine: &Machine) -> bool {
         let node = self.server.nodes.get(name).unwrap();
-        let (node_labels, node_spec) = (node.labels(), node.spec.clone().unwrap_or_default());
+        let node_labels = node.labels();
+        let node_spec = node.spec.clone().unwrap_or_default();
         let specs = self.specs.iter().filter(|(_, spec)| spec.node_selector.matches(node_labels));
         let wanted = Vec::from_iter(specs.map(|(name, spec)| self.wanted(name, spec, node_labels)));
         let handlers = || wanted.iter().flat_map(|proven| &proven.handlers).map(Name::as_str);

@@ -11,9 +11,9 @@ pub(super) const TIMEOUT_SECONDS: i64 = 600;
 pub(super) enum Release {
     Good,
     Newer,
-    /// It fails its proof everywhere.
+    /// The payload fails its proof everywhere.
     Broken,
-    /// It takes its node off the network.
+    /// The payload takes its node off the network.
     Fatal,
 }
 
@@ -43,7 +43,7 @@ pub(super) enum Choice {
 /// What stays the same about one runtime throughout a history.
 pub(super) struct Policy {
     pub(super) name: &'static str,
-    /// At the most nodes that a history has.
+    /// What `maxUnavailable` comes to, at the most nodes that a history has.
     pub(super) budget: usize,
     rollout: Value,
     removal: Value,

@@ -11,13 +11,13 @@ use kube::ResourceExt;
 use serde_json::json;
 use shimwright_api::{Assignment, NodeRuntimeSpec};
 
-use super::api::Server;
-use super::installer::Luck;
+use super::api::{Conflict, Server};
+use super::installer_pod::Luck;
 use super::machine::Machines;
 use super::operator::{Lease, Operator, PodsShown};
 use super::specs::{Choice, Policy};
-use crate::write::Chain;
-use crate::write::Write;
+use crate::watch::cluster::WatchEvent;
+use crate::write::request::{Chain, Write};
 
 pub(super) const NODES: [&str; 5] = ["n1", "n2", "n3", "n4", "n5"];
 const STORMS: usize = 3;
@@ -53,13 +53,13 @@ pub(super) struct World {
     pub(super) specs: BTreeMap<&'static str, NodeRuntimeSpec>,
     pub(super) server: Server,
     lease: Lease,
-    /// A deposed one runs on until it notices.
+    /// The operators that run. A deposed one runs on until it notices.
     operators: Vec<Operator>,
     network: Vec<Request>,
     pub(super) machines: Machines,
     /// The turns under which each node began its last change or restart.
     pub(super) stamps: BTreeMap<&'static str, Vec<Time>>,
-    /// By the Node's uid, the turns that may need no slot: a late node's first, and a repair's for
+    /// By the Node's uid, the turns that may need no room: a late node's first, and a repair's for
     /// which a pod was waiting.
     pub(super) exempt: BTreeSet<(Option<String>, Timestamp)>,
     /// The faults have stopped. A revision that killed its node now only fails there, as it does
@@ -134,12 +134,13 @@ impl World {
     }
 
     fn stormy_step(&mut self) {
-        let (node, runtime) = (NODES[self.rng.usize(..NODES.len())], self.rng.usize(..2));
+        let node = NODES[self.rng.usize(..NODES.len())];
+        let runtime = self.rng.usize(..2);
         let operator = self.rng.usize(..self.operators.len());
         match self.rng.u8(..120) {
             0..22 => {
-                let (mut rng, freshness) =
-                    (self.rng.fork(), self.rng.choice([0, 5, 10, 10]).unwrap());
+                let mut rng = self.rng.fork();
+                let freshness = self.rng.choice([0, 5, 10, 10]).unwrap();
                 self.pass(operator, &mut || rng.u8(..10) < freshness);
             }
             22..46 => (0..self.rng.usize(1..8)).for_each(|_| self.deliver_one(10)),
@@ -153,7 +154,9 @@ impl World {
             101 => self.delete_runtime(runtime),
             102..104 => self.elect(),
             104 => {
-                self.machines.get_mut(node).into_iter().for_each(|machine| machine.installer = None)
+                if let Some(machine) = self.machines.get_mut(node) {
+                    machine.installer = None;
+                }
             }
             105 => self.power_off(node),
             106..109 => self.reboot(node),
@@ -192,14 +195,15 @@ impl World {
     }
 
     fn elect(&mut self) {
-        // The last one has crashed, or has yet to notice.
+        // The last leader has crashed, or has yet to notice.
         self.operators.retain(|_| self.rng.bool());
         self.operators.push(Operator::elect(&mut self.lease, &self.server));
         self.tell(|| format!("a new leader, of {} that run", self.operators.len()));
     }
 
     fn pass(&mut self, index: usize, is_shown: &mut dyn FnMut() -> bool) {
-        let (now, operator) = (self.now(), &mut self.operators[index]);
+        let now = self.now();
+        let operator = &mut self.operators[index];
         operator.watch_objects(&self.server, is_shown);
         operator.watch_pods(&self.machines, self.moment, is_shown);
         let pods_shown = Rc::new(operator.pods_shown.clone());
@@ -220,12 +224,14 @@ impl World {
         let Some(index) = self.rng.choice(0..self.network.len()) else { return };
         let mut request = self.network.swap_remove(index);
         let write = request.chain.remove(0);
-        let Some(answer) = self.write(&write, &request) else { return };
+        let Ok(answer) = self.write(&write, &request) else { return };
         let writer = self.operators.iter_mut().find(|operator| operator.term == request.term);
         if self.rng.u8(..100) >= percent_lost
             && let Some(writer) = writer
         {
-            answer.into_iter().for_each(|news| _ = writer.cluster.observe(news));
+            if let Some(event) = answer {
+                writer.cluster.observe(event);
+            }
             if !request.chain.is_empty() {
                 self.network.push(request);
             }
@@ -233,22 +239,22 @@ impl World {
     }
 
     /// Makes a write, holds it against the rules, and gives its answer unless it met a conflict.
-    fn write(&mut self, write: &Write, request: &Request) -> Option<Option<crate::cluster::News>> {
+    fn write(&mut self, write: &Write, request: &Request) -> Result<Option<WatchEvent>, Conflict> {
         let name = match write {
-            Write::Marks { node, .. } => node.clone(),
+            Write::Node { node, .. } => node.clone(),
             Write::Installation(planned) => planned.name_any(),
             _ => String::new(),
         };
         let labels = self.server.nodes.get(&name).map(|node| node.labels().clone());
-        let orders =
+        let assignments =
             self.server.installations.get(&name).map(|stored| stored.spec.runtimes.clone());
-        let answer = self.server.write(write, self.now()).ok()?;
+        let answer = self.server.write(write, self.now())?;
         self.tell(|| {
             format!("term {} (#{}) writes {}", request.term, request.planned, describe(write))
         });
         let shown = request.pods_shown.get(&name).copied();
         match write {
-            Write::Marks { .. } => {
+            Write::Node { .. } => {
                 // An operator that has not looked could have, so it answers for every earlier pod.
                 let known_until = shown.map_or(request.planned, |shown| shown.moment);
                 self.check_labels(&name, &labels.unwrap(), known_until);
@@ -256,14 +262,14 @@ impl World {
             Write::Installation(planned) => {
                 self.note_exemptions(
                     &name,
-                    &orders.unwrap_or_default(),
+                    &assignments.unwrap_or_default(),
                     &planned.spec.runtimes,
                     shown,
                 );
             }
             _ => {}
         }
-        Some(answer)
+        Ok(answer)
     }
 
     fn note_exemptions(
@@ -276,11 +282,11 @@ impl World {
         let Some(node) = self.server.nodes.get(name) else { return };
         let came_late = node.creation_timestamp().is_some_and(|created| created.0.as_second() > 1);
         let pod_waits = shown.is_some_and(|shown| shown.any_is_waiting);
-        for orders in after {
-            let stamp = match before.iter().find(|earlier| earlier.name == orders.name) {
-                None if came_late => Some(&orders.turn),
-                Some(earlier) if pod_waits && earlier.repair_turn != orders.repair_turn => {
-                    orders.repair_turn.as_ref()
+        for assignment in after {
+            let stamp = match before.iter().find(|earlier| earlier.name == assignment.name) {
+                None if came_late => Some(&assignment.turn),
+                Some(earlier) if pod_waits && earlier.repair_turn != assignment.repair_turn => {
+                    assignment.repair_turn.as_ref()
                 }
                 _ => None,
             };
@@ -288,7 +294,7 @@ impl World {
         }
     }
 
-    /// Everyone acts once, with no new fault. It says whether the operator had nothing to write.
+    /// Lets everyone act once, with no new fault. Says whether the operator had nothing to write.
     fn calm_round(&mut self) -> bool {
         self.moment += 1;
         self.collect_garbage();
@@ -300,7 +306,7 @@ impl World {
             self.deliver_one(0);
         }
         self.operators[leader].evict(&mut self.machines);
-        // All begin before any ends, as they would side by side.
+        // All installers begin before any ends, as they would side by side.
         for node in NODES.into_iter().chain(NODES) {
             let mut steps = 0;
             while self.step_installer(node, Luck::default()) && !self.is_disrupted(node) {
@@ -362,8 +368,8 @@ impl World {
 }
 
 fn brief(runtimes: &[Assignment]) -> String {
-    let brief = |orders: &Assignment| {
-        let Assignment { name, state, revision, hold, turn, repair_turn, .. } = orders;
+    let brief = |assignment: &Assignment| {
+        let Assignment { name, state, revision, hold, turn, repair_turn, .. } = assignment;
         let repair = repair_turn.as_ref().map(|stamp| stamp.0.as_second());
         format!(
             "{name} {state:?} {revision} hold {hold:?} turn {} repair {repair:?}",
@@ -378,7 +384,7 @@ fn describe(write: &Write) -> String {
         Write::Installation(planned) => {
             format!("{} {}", write.describe(), brief(&planned.spec.runtimes))
         }
-        Write::Marks { marks, .. } => format!("{} {marks:?}", write.describe()),
+        Write::Node { patch, .. } => format!("{} {patch:?}", write.describe()),
         other => other.describe(),
     }
 }

@@ -1,17 +1,23 @@
 //! What a rollout would do: the planner, run ahead against nodes that succeed at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Binary, Drain, Handler, Name, NodeInstallation, NodeInstallationSpec, Payload,
-    Phase, Pin, Proven, Reason, Requires, RuntimeReport, State, Verify,
+    Assignment, Binary, Digest, Drain, Handler, Name, NodeInstallation, NodeInstallationSpec,
+    Payload, Phase, Pin, Proven, Reason, Requires, Revision, RuntimeReport, State, Verify,
 };
 
-use super::selection::Selection;
-use super::{Node, NodePods, PresentClass, Reservations, Runtime, claims, plan};
+use crate::fleet::input::node::Node;
+use crate::fleet::input::pods::NodePods;
+use crate::fleet::input::present_class::PresentClass;
+use crate::fleet::input::reservations::Reservations;
+use crate::fleet::input::runtime::Runtime;
+use crate::fleet::plan::plan;
+use crate::fleet::state::claims::conflicts;
+use crate::fleet::state::selection::Selection;
 
-/// Each takes a plan for the whole cluster, so later ones are not told apart.
+/// The most waves that are told apart. Each one costs a plan for the whole cluster.
 const MAX_WAVES: usize = 50;
 
 /// What would follow for one runtime, if no node failed.
@@ -20,11 +26,12 @@ const MAX_WAVES: usize = 50;
 pub struct Forecast {
     /// The nodes that would change, in their order.
     pub changes: Vec<NodeChange>,
-    /// The nodes that are known to be unable to have it, and why.
+    /// The nodes that are known to be unable to have the runtime, and why.
     pub ineligible: BTreeMap<String, String>,
-    /// How many have it already.
+    /// How many nodes have the runtime as it is asked for.
     pub unchanged: usize,
-    /// Another's claim that would keep it from starting.
+    /// The conflict with another runtime, or a RuntimeClass, that would keep the rollout from
+    /// starting.
     pub conflict: Option<String>,
 }
 
@@ -34,11 +41,12 @@ pub struct Forecast {
 pub struct NodeChange {
     /// The node.
     pub node: String,
-    /// Its wave, from 1. `None` if it comes after the fiftieth, or must wait for something else.
+    /// The node's wave, from 1. `None` if it comes after the fiftieth, or must wait for something
+    /// else.
     pub wave: Option<usize>,
-    /// What it is.
+    /// What would happen to the runtime on the node.
     pub effect: Effect,
-    /// Whether its container runtime would be restarted.
+    /// Whether the node's container runtime would be restarted.
     pub restarts: bool,
 }
 
@@ -52,7 +60,8 @@ pub enum Effect {
     Remove,
 }
 
-/// One for each runtime. A tag that is not resolved yet counts as a new image.
+/// Gives one forecast for each runtime, in order. A tag that is not resolved yet counts as a new
+/// image.
 pub fn forecast(
     runtimes: &[Runtime],
     nodes: &[Node<'_>],
@@ -61,10 +70,11 @@ pub fn forecast(
 ) -> Vec<Forecast> {
     let runtimes: Vec<_> = runtimes.iter().cloned().map(without_waits).collect();
     let waves = waves(&runtimes, nodes, present, now);
-    let conflicts = claims::conflicts(&runtimes, nodes, present);
-    let describe = |(runtime, conflict): (&Runtime, claims::Conflict)| {
-        let mut forecast = Forecast { conflict: conflict.message, ..Forecast::default() };
-        let Ok((spec, _)) = &runtime.spec else { return forecast };
+    let conflicts = conflicts(&runtimes, nodes, present);
+    let describe = |runtime: &Runtime| {
+        let conflict = conflicts[&runtime.name].message.clone();
+        let mut forecast = Forecast { conflict, ..Forecast::default() };
+        let Some(spec) = runtime.spec() else { return forecast };
         let selection = Selection::of(&runtime.name, spec, nodes);
         for node in nodes {
             forecast.add(
@@ -75,30 +85,40 @@ pub fn forecast(
             );
         }
         // Waves in which only other runtimes move are not counted.
-        let numbers = Vec::from_iter(std::collections::BTreeSet::from_iter(
-            forecast.changes.iter().filter_map(|it| it.wave),
+        let numbers = Vec::from_iter(BTreeSet::from_iter(
+            forecast.changes.iter().filter_map(|change| change.wave),
         ));
         for change in &mut forecast.changes {
-            change.wave = change.wave.map(|wave| numbers.partition_point(|it| *it <= wave));
+            change.wave = change.wave.map(|wave| numbers.partition_point(|number| *number <= wave));
         }
-        forecast.changes.sort_by_key(|it| it.wave.unwrap_or(usize::MAX));
+        forecast.changes.sort_by_key(|change| change.wave.unwrap_or(usize::MAX));
         forecast
     };
-    runtimes.iter().zip(conflicts).map(describe).collect()
+    runtimes.iter().map(describe).collect()
 }
 
+/// The runtime without anything that only takes time: a drain, a second proof, or a tag to resolve.
 fn without_waits(mut runtime: Runtime) -> Runtime {
     runtime.has_finalizer = true;
-    if let Ok((spec, release)) = &mut runtime.spec {
-        (spec.rollout.drain, spec.rollout.min_ready_seconds) = (Drain::Never, 0);
-        let unknown = format!("sha256:{:064}", 0).parse().ok();
-        let pins = release
-            .payload
-            .unpinned()
-            .filter_map(|it| Some(Pin::new(it.clone(), unknown.clone()?)));
-        *release = release.payload.clone().pinned(&Vec::from_iter(pins)).into();
+    if let Some(rollout) = runtime.rollout_mut() {
+        rollout.drain = Drain::Never;
+        rollout.min_ready_seconds = 0;
+    }
+    if let Some(target) = runtime.target()
+        && let Ok(unknown) = format!("sha256:{:064}", 0).parse::<Digest>()
+    {
+        let tags = target.payload.unpinned();
+        let pins = Vec::from_iter(tags.map(|image| Pin::new(image.clone(), unknown.clone())));
+        runtime.pin_target(&pins);
     }
     runtime
+}
+
+/// A node in the forecast, with copies of the parts that plans change.
+struct ImaginedNode<'a> {
+    node: &'a Node<'a>,
+    labels: BTreeMap<String, String>,
+    installation: Option<NodeInstallation>,
 }
 
 /// The round in which each runtime gets its turn on each node.
@@ -114,18 +134,22 @@ fn waves(
             .filter_map(|key| Some((key.to_owned(), node.label(key)?.to_owned())))
             .collect()
     };
-    let mut world: BTreeMap<_, _> =
-        nodes.iter().map(|it| (it.name, (it, copy(it), it.installation.cloned()))).collect();
-    // What is under way ends first.
-    for (node, _, installation) in world.values_mut() {
-        installation.iter_mut().for_each(|it| finish(it, node));
+    let mut world = BTreeMap::new();
+    for node in nodes {
+        let mut installation = node.installation.cloned();
+        // Turns that are under way end first.
+        if let Some(installation) = &mut installation {
+            finish(installation, node);
+        }
+        world.insert(node.name, ImaginedNode { node, labels: copy(node), installation });
     }
     let no_pods = NodePods::current([]);
-    let (mut waves, mut round) = (BTreeMap::new(), 0);
+    let mut waves = BTreeMap::new();
+    let mut round = 0;
     // A round that only takes labels off may come before each that gives turns.
     for _ in 0..MAX_WAVES * 2 {
         let views: Vec<_> = (world.values())
-            .map(|(node, labels, installation)| Node {
+            .map(|ImaginedNode { node, labels, installation }| Node {
                 labels,
                 installation: installation.as_ref(),
                 pods: Some(&no_pods),
@@ -133,30 +157,38 @@ fn waves(
             })
             .collect();
         let planned = plan(runtimes, &views, present, &Reservations::default(), now).nodes;
-        let writes: Vec<_> =
-            planned.into_iter().map(|it| (it.name.to_owned(), it.orders, it.marks)).collect();
-        round += usize::from(writes.iter().any(|it| it.1.is_some()));
+        round += usize::from(planned.iter().any(|writes| writes.assignments.is_some()));
+        if round > MAX_WAVES {
+            break;
+        }
+        let planned: Vec<_> = planned
+            .into_iter()
+            .map(|writes| (writes.name.to_owned(), writes.assignments, writes.patch))
+            .collect();
         let mut has_moved = false;
-        for (name, orders, marks) in writes.into_iter().filter(|_| round <= MAX_WAVES) {
-            let Some((node, labels, installation)) = world.get_mut(name.as_str()) else { continue };
-            for (key, value) in marks.into_iter().flat_map(|it| it.labels) {
+        for (name, assignments, patch) in planned {
+            let Some(ImaginedNode { node, labels, installation }) = world.get_mut(name.as_str())
+            else {
+                continue;
+            };
+            for (key, value) in patch.unwrap_or_default().labels {
                 has_moved = true;
-                drop(match value {
+                match value {
                     Some(value) => labels.insert(key, value),
                     None => labels.remove(&key),
-                });
+                };
             }
-            let Some(orders) = orders else { continue };
+            let Some(assignments) = assignments else { continue };
             let mut next = installation
                 .take()
                 .unwrap_or_else(|| NodeInstallation::new(&name, NodeInstallationSpec::default()));
-            for new in orders.iter().filter(|it| next.spec.runtime(&it.name) != Some(it)) {
+            for new in assignments.iter().filter(|new| next.spec.runtime(&new.name) != Some(new)) {
                 waves.entry((new.name.clone(), name.clone())).or_insert(round);
             }
-            next.spec = NodeInstallationSpec::new(orders);
+            next.spec = NodeInstallationSpec::new(assignments);
             finish(&mut next, node);
-            (*installation, has_moved) =
-                (Some(next).filter(|it| !it.spec.runtimes.is_empty()), true);
+            *installation = (!next.spec.runtimes.is_empty()).then_some(next);
+            has_moved = true;
         }
         if !has_moved {
             break;
@@ -165,55 +197,62 @@ fn waves(
     waves
 }
 
-/// Reports the end of each turn.
+/// Reports the end of each turn, as an installer that succeeds at once would.
 fn finish(installation: &mut NodeInstallation, node: &Node<'_>) {
     let status = installation.status.get_or_insert_default();
-    for orders in installation.spec.runtimes.iter_mut().filter(|_| node.takes_orders()) {
-        orders.hold = None;
-        if status
-            .runtime(&orders.name)
-            .is_some_and(|it| it.answers(orders) && it.finished_turn.as_ref() == Some(&orders.turn))
-        {
+    if !node.takes_assignments() {
+        return;
+    }
+    for assignment in &mut installation.spec.runtimes {
+        assignment.hold = None;
+        if status.runtime(&assignment.name).is_some_and(|report| {
+            report.answers(assignment) && report.finished_turn.as_ref() == Some(&assignment.turn)
+        }) {
             continue;
         }
-        let phase = match orders.state {
+        let phase = match assignment.state {
             State::Absent => Phase::Uninstalling,
-            State::Present if lack(node, &orders.name, &orders.payload).is_some() => {
+            State::Present
+                if why_ineligible(node, &assignment.name, &assignment.payload).is_some() =>
+            {
                 Phase::Ineligible
             }
             State::Present => Phase::Installed,
         };
-        let mut report = RuntimeReport::new(orders, phase);
-        report.finished_turn = Some(orders.turn.clone());
-        report.proven = (phase == Phase::Installed).then(|| Proven::of(&orders.payload));
-        status.runtimes.retain(|it| it.name != orders.name);
+        let mut report = RuntimeReport::new(assignment, phase);
+        report.finished_turn = Some(assignment.turn.clone());
+        report.proven = (phase == Phase::Installed).then(|| Proven::of(&assignment.payload));
+        status.runtimes.retain(|other| other.name != assignment.name);
         status.runtimes.push(report);
     }
 }
 
-fn orders_of<'a>(
-    node: &Node<'a>,
-    name: &Name,
-) -> Option<(&'a Assignment, Option<&'a RuntimeReport>)> {
-    Some((node.installation?.spec.runtime(name)?, node.status().and_then(|it| it.runtime(name))))
+fn assignment_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a Assignment> {
+    node.installation?.spec.runtime(runtime)
 }
 
-/// What its Node, or its last report, shows that it lacks.
-fn lack(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
+fn report_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a RuntimeReport> {
+    node.status()?.runtime(runtime)
+}
+
+/// The eligibility rules: what the Node, or its last report, shows that the node lacks.
+fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
     if let Some(why) = node.why_unfit() {
         return Some(why);
     }
     let Requires { containerd, kernel, devices, .. } = &payload.requires;
-    let version = node.container_runtime.strip_prefix("containerd://").and_then(|it| {
-        let numbers = it.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok());
+    let version = node.container_runtime.strip_prefix("containerd://").and_then(|version| {
+        let numbers = version
+            .split(|letter: char| !letter.is_ascii_digit())
+            .filter_map(|digits| digits.parse().ok());
         Vec::from_iter(numbers.take(3)).try_into().ok()
     });
-    let arch = node.label("kubernetes.io/arch").and_then(|it| it.parse().ok());
-    if let Some(arch) = arch.filter(|it| payload.artifacts_for(*it).is_none()) {
+    let arch = node.label("kubernetes.io/arch").and_then(|label| label.parse().ok());
+    if let Some(arch) = arch.filter(|arch| payload.artifacts_for(*arch).is_none()) {
         return Some(format!("no artifact is for {arch}"));
     }
     if payload.replace_containerd.is_none()
-        && version.is_some_and(|it| !payload.requires.admits_containerd(it))
+        && version.is_some_and(|version| !payload.requires.admits_containerd(version))
     {
         return Some(format!(
             "{} is not {}",
@@ -227,12 +266,12 @@ fn lack(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
     if !payload.kernel_modules.is_empty() && payload.modules_for(node.kernel).is_none() {
         return Some(format!("no mapping of kernelModules matches the kernel {}", node.kernel));
     }
-    let (orders, report) = orders_of(node, name)?;
-    let report = report.filter(|it| it.phase == Phase::Ineligible)?;
+    let assignment = assignment_of(node, name)?;
+    let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible)?;
     let message = report.message.as_ref()?.to_string();
     let lacks_device = report.reason == Some(Reason::RequirementUnmet)
-        && devices.iter().any(|it| message.ends_with(it.as_str()));
-    (lacks_device || orders.revision == payload.revision()).then_some(message)
+        && devices.iter().any(|device| message.ends_with(device.as_str()));
+    (lacks_device || assignment.revision == payload.revision()).then_some(message)
 }
 
 impl Forecast {
@@ -243,29 +282,27 @@ impl Forecast {
         node: &Node<'_>,
         wave: Option<usize>,
     ) {
-        let Ok((_, release)) = &runtime.spec else { return };
+        let Some(target) = runtime.target() else { return };
         if selection.is_empty {
             self.unchanged += usize::from(selection.has_node(node));
             return;
         }
         let is_selected = |handler: &Handler| selection.has_handler(node, handler.name.as_str());
-        let new = selection.has_node(node).then(|| release.payload.clone().selecting(is_selected));
-        if let Some(why) = new.as_ref().and_then(|it| lack(node, &runtime.name, it)) {
+        let new = selection.has_node(node).then(|| target.payload.clone().selecting(is_selected));
+        if let Some(why) =
+            new.as_ref().and_then(|payload| why_ineligible(node, &runtime.name, payload))
+        {
             self.ineligible.insert(node.name.to_owned(), why);
             return;
         }
-        let known = orders_of(node, &runtime.name);
-        let installed = known.and_then(|it| it.1?.proven.as_ref()).map(|it| &it.revision);
-        // After a failed upgrade, its orders no longer say what it has.
-        let candidates = [
-            known.map(|it| (&it.0.revision, &*it.0.payload)),
-            runtime.proven.as_ref().map(|it| (&it.0.revision, &it.0.payload)),
-        ];
-        let old = candidates.into_iter().flatten().find(|it| Some(it.0) == installed).map(|it| {
-            it.1.clone().selecting(|handler| {
-                known.is_some_and(|it| it.0.unselected().all(|it| *it != handler.name))
-            })
-        });
+        let assignment = assignment_of(node, &runtime.name);
+        let report = assignment.and(report_of(node, &runtime.name));
+        let installed =
+            report.and_then(|report| report.proven.as_ref()).map(|proven| &proven.revision);
+        let old = match (assignment, installed) {
+            (Some(assignment), Some(revision)) => installed_payload(runtime, assignment, revision),
+            _ => None,
+        };
         let effect = match (installed, &new) {
             (None, None) => return,
             (Some(_), Some(_)) if old == new => return self.unchanged += 1,
@@ -273,36 +310,66 @@ impl Forecast {
             (Some(_), Some(_)) => Effect::Upgrade,
             (Some(_), None) => Effect::Remove,
         };
-        let swaps_daemon =
-            [&old, &new].into_iter().flatten().any(|it| it.replace_containerd.is_some());
-        let restarts = swaps_daemon
-            || installed.is_some() && old.is_none()
-            || in_config(old.as_ref()) != in_config(new.as_ref());
+        let restarts = needs_restart(installed.is_some(), old.as_ref(), new.as_ref());
         self.changes.push(NodeChange { node: node.name.to_owned(), wave, effect, restarts });
     }
 }
 
-/// All of a payload that the container runtime's config holds.
+/// The payload of the revision that a node has installed, if it is still known. After a failed
+/// upgrade the assignment no longer has it, and the last proven revision may.
+fn installed_payload(
+    runtime: &Runtime,
+    assignment: &Assignment,
+    installed: &Revision,
+) -> Option<Payload> {
+    let payload = if assignment.revision == *installed {
+        &*assignment.payload
+    } else {
+        &runtime
+            .proven
+            .as_ref()
+            .filter(|proven| proven.hashed.revision == *installed)?
+            .hashed
+            .payload
+    };
+    Some(
+        payload
+            .clone()
+            .selecting(|handler| assignment.unselected().all(|name| *name != handler.name)),
+    )
+}
+
+/// The restart rule: whether going from `old` to `new` restarts the container runtime. Where
+/// something is installed and its payload is not known, a restart is assumed.
+fn needs_restart(is_installed: bool, old: Option<&Payload>, new: Option<&Payload>) -> bool {
+    let swaps_daemon =
+        [old, new].into_iter().flatten().any(|payload| payload.replace_containerd.is_some());
+    swaps_daemon || is_installed && old.is_none() || in_config(old) != in_config(new)
+}
+
+/// The part of a payload that goes into the container runtime's config.
 fn in_config(payload: Option<&Payload>) -> impl PartialEq {
     let handlers = payload
         .iter()
-        .flat_map(|it| &it.handlers)
-        .filter(|it| !matches!(it.binary, Binary::Existing(_)));
+        .flat_map(|payload| &payload.handlers)
+        .filter(|handler| !matches!(handler.binary, Binary::Existing(_)));
     let entry = |handler: &Handler| {
         let mut entry = handler.clone();
-        (entry.requires, entry.verify, entry.crio.verify, entry.adopt) =
-            (Requires::default(), Verify::default(), None, false);
-        let is_debugging = payload.is_some_and(|it| it.debug)
+        entry.requires = Requires::default();
+        entry.verify = Verify::default();
+        entry.crio.verify = None;
+        entry.adopt = false;
+        let is_debugging = payload.is_some_and(|payload| payload.debug)
             && serde_json::json!(entry).to_string().contains("$(debug)");
         (entry, is_debugging)
     };
     let plugins = payload
         .iter()
-        .flat_map(|it| &it.snapshotters)
-        .map(|it| (&it.name, &it.socket, &it.data_directory));
+        .flat_map(|payload| &payload.snapshotters)
+        .map(|snapshotter| (&snapshotter.name, &snapshotter.socket, &snapshotter.data_directory));
     (
         Vec::from_iter(handlers.map(entry)),
         Vec::from_iter(plugins),
-        payload.and_then(|it| it.runtime_log_level),
+        payload.and_then(|payload| payload.runtime_log_level),
     )
 }

@@ -16,7 +16,7 @@ impl Backoff {
     pub(super) const REPAIR: Self =
         Self { first: Duration::from_secs(30), longest: Duration::from_secs(1800) };
 
-    /// The wait that follows `earlier` waits.
+    /// The wait that follows when there have been `earlier` waits before it.
     pub(super) fn after(&self, earlier: u32) -> Duration {
         self.first.saturating_mul(2_u32.saturating_pow(earlier)).min(self.longest)
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use shimwright_api::{Assignment, Name, NodeInstallationSpec, Pin, State};
 
-use super::{Command, Download, DownloadId};
+use crate::installer::protocol::{Command, Download, DownloadId};
 
 /// How long a change that has its files waits for others, so that all share one restart.
 pub(super) const BATCH_PATIENCE: Duration = Duration::from_secs(20);
@@ -14,7 +14,8 @@ pub(super) const BATCH_PATIENCE: Duration = Duration::from_secs(20);
 /// How far a turn or a repair is with its files.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Files {
-    /// The operator may still drop the entry, so nothing may be left on the node yet.
+    /// The download has not begun. Until the API server has a report, the operator may drop the
+    /// assignment, so nothing may be left on the node yet.
     Unreported,
     Downloading(DownloadId),
     Ready {
@@ -29,39 +30,46 @@ pub(super) enum Purpose {
     Repair(Name),
 }
 
+/// The changes that have their files, and so can share one restart.
+pub(super) struct Batch {
+    pub(super) assignments: Vec<Assignment>,
+    /// When the batch stops waiting for the changes that are still downloading.
+    pub(super) due: Instant,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct Downloads {
     /// The turns that have come, and have not begun.
     turns: BTreeMap<Name, (Assignment, Files)>,
     /// The repairs that are due, and have not begun.
     repairs: BTreeMap<Name, Files>,
-    /// The orders for which each runtime last downloaded.
+    /// The assignment for which each runtime last downloaded.
     started: BTreeMap<Name, Assignment>,
     last: DownloadId,
 }
 
 impl Downloads {
-    /// Makes these the turns that have come. The download of any other is cancelled.
+    /// Sets the turns that have come. The download of any other turn is cancelled.
     pub(super) fn set_turns(&mut self, due: &[&Assignment], now: Instant) -> Vec<Command> {
         let mut earlier = std::mem::take(&mut self.turns);
         let mut commands = Vec::new();
-        for &orders in due {
-            let mut files = match orders.state {
+        for &assignment in due {
+            let mut files = match assignment.state {
                 State::Present => Files::Unreported,
                 State::Absent => Files::Ready { since: now, images: Vec::new() },
             };
-            match earlier.remove(&orders.name) {
-                Some((old, kept)) if old.is_same_work(orders) => files = kept,
+            match earlier.remove(&assignment.name) {
+                Some((old, kept)) if old.is_same_work(assignment) => files = kept,
                 Some((_, outdated)) => commands.extend(cancel(&outdated)),
                 None => {}
             }
-            self.turns.insert(orders.name.clone(), (orders.clone(), files));
+            self.turns.insert(assignment.name.clone(), (assignment.clone(), files));
         }
         commands.extend(earlier.values().filter_map(|(_, files)| cancel(files)));
         commands
     }
 
-    /// Makes these the repairs that are due. Each new one starts its download.
+    /// Sets the repairs that are due. Each new one starts its download.
     pub(super) fn set_repairs(&mut self, due: &[&Name]) -> Vec<Command> {
         let outdated = self.repairs.extract_if(.., |name, _| !due.contains(&name));
         let mut commands = Vec::from_iter(outdated.filter_map(|(_, files)| cancel(&files)));
@@ -78,12 +86,12 @@ impl Downloads {
     /// Starts the download of each turn that has none. The API server must have a report on them.
     pub(super) fn start_turns(&mut self) -> Vec<Command> {
         let mut commands = Vec::new();
-        for (name, (orders, files)) in &mut self.turns {
+        for (name, (assignment, files)) in &mut self.turns {
             if *files == Files::Unreported {
                 let id = self.last.advance();
                 *files = Files::Downloading(id);
-                self.started.insert(name.clone(), orders.clone());
-                let download = Download::Ordered(name.clone(), Arc::clone(&orders.payload));
+                self.started.insert(name.clone(), assignment.clone());
+                let download = Download::Assigned(name.clone(), Arc::clone(&assignment.payload));
                 commands.push(Command::Download(id, download));
             }
         }
@@ -93,16 +101,16 @@ impl Downloads {
     /// Lets go of what was downloaded for work that `spec` no longer asks for.
     pub(super) fn discard_outdated(&mut self, spec: &NodeInstallationSpec) -> Vec<Command> {
         let outdated = self.started.extract_if(.., |name, started| {
-            spec.runtime(name).is_none_or(|orders| !orders.is_same_work(started))
+            spec.runtime(name).is_none_or(|assignment| !assignment.is_same_work(started))
         });
         outdated.map(|(name, _)| Command::Discard(name)).collect()
     }
 
-    /// `None` for a download that was cancelled.
+    /// What a download is for. Gives `None` for one that was cancelled.
     pub(super) fn purpose(&self, id: DownloadId) -> Option<Purpose> {
         let wanted = Files::Downloading(id);
-        if let Some((orders, _)) = self.turns.values().find(|(_, files)| *files == wanted) {
-            return Some(Purpose::Turn(orders.clone()));
+        if let Some((assignment, _)) = self.turns.values().find(|(_, files)| *files == wanted) {
+            return Some(Purpose::Turn(assignment.clone()));
         }
         let (name, _) = self.repairs.iter().find(|(_, files)| **files == wanted)?;
         Some(Purpose::Repair(name.clone()))
@@ -119,7 +127,7 @@ impl Downloads {
     /// Forgets what a turn or a repair has, so that the next one gets its files anew.
     pub(super) fn forget(&mut self, purpose: &Purpose) {
         match purpose {
-            Purpose::Turn(orders) => drop(self.turns.remove(&orders.name)),
+            Purpose::Turn(assignment) => drop(self.turns.remove(&assignment.name)),
             Purpose::Repair(name) => drop(self.repairs.remove(name)),
         }
     }
@@ -136,18 +144,21 @@ impl Downloads {
         self.repairs.get(name)
     }
 
-    /// The changes that have their files, and from when they no longer wait for those that do not.
-    pub(super) fn batch(&self) -> Option<(Vec<Assignment>, Instant)> {
-        let (mut ready, mut times, mut patience) = (Vec::new(), Vec::new(), Duration::ZERO);
-        for (orders, files) in self.turns().filter(|(orders, _)| orders.hold.is_none()) {
+    /// The changes that can be carried out, if any has its files.
+    pub(super) fn batch(&self) -> Option<Batch> {
+        let mut ready = Vec::new();
+        let mut times = Vec::new();
+        let mut patience = Duration::ZERO;
+        for (assignment, files) in self.turns().filter(|(assignment, _)| assignment.hold.is_none())
+        {
             if let Files::Ready { since, .. } = files {
-                ready.push(orders.clone());
+                ready.push(assignment.clone());
                 times.push(*since);
             } else {
                 patience = BATCH_PATIENCE;
             }
         }
-        Some((ready, times.into_iter().min()? + patience))
+        Some(Batch { assignments: ready, due: times.into_iter().min()? + patience })
     }
 }
 

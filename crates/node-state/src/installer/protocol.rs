@@ -8,7 +8,7 @@ use shimwright_api::{
     ResourceName, Revision,
 };
 
-use super::Assignments;
+use crate::installer::assignments::Assignments;
 
 /// Something that has happened.
 #[derive(Debug, Clone)]
@@ -38,9 +38,9 @@ pub enum Command {
     Run(Job),
     /// Download beside all else, and answer with [`Event::Downloaded`].
     Download(DownloadId, Download),
-    /// Abandon a download. It needs no answer.
+    /// Abandon a download. No answer is needed.
     Cancel(DownloadId),
-    /// Delete what was downloaded for a runtime's earlier orders, and has not been used.
+    /// Delete what was downloaded for a runtime's earlier assignment, and has not been used.
     Discard(Name),
 }
 
@@ -51,8 +51,8 @@ pub struct DownloadId(pub(super) u64);
 /// What to download.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Download {
-    /// The files of a payload that the orders name.
-    Ordered(Name, Arc<Payload>),
+    /// The files of an assignment's payload.
+    Assigned(Name, Arc<Payload>),
     /// Whatever a repair of the runtime would need. Mostly that is nothing.
     Recorded(Name),
 }
@@ -72,8 +72,8 @@ pub enum Job {
     Apply(Vec<Assignment>),
     /// Put back what the node has recorded. It ends with [`Outcome::Repaired`].
     Repair(Name, Restart),
-    /// Prove what the node has recorded, with Pods if that is this revision, which is the one
-    /// that is ordered. It ends with [`Outcome::Verified`].
+    /// Prove what the node has recorded. The revision is the assigned one, and Pods are used only
+    /// if the node has that. It ends with [`Outcome::Verified`].
     Verify(Name, Option<Revision>),
     /// Compare the node with these revisions. It ends with [`Outcome::Inspected`].
     Inspect(Vec<(Name, Revision)>),
@@ -93,7 +93,7 @@ pub enum Restart {
 pub enum Outcome {
     /// The API server has the status.
     Reported {
-        /// The generation of the spec that it had at that moment.
+        /// The generation of the spec that the API server had at that moment.
         generation: Option<i64>,
     },
     /// The API server may not have the status.
@@ -142,7 +142,7 @@ pub struct Findings {
 /// The handlers that an install left out, because the node fails their `requires`.
 #[derive(Debug, Clone)]
 pub struct LeftOut {
-    /// Their names.
+    /// The handlers' names.
     pub handlers: Vec<Name>,
     /// What the node lacks.
     pub message: Message,
@@ -151,9 +151,9 @@ pub struct LeftOut {
 /// Why a job or a download did not succeed.
 #[derive(Debug, Clone)]
 pub struct Failure {
-    /// Why, for programs.
+    /// The cause, for programs.
     pub reason: Reason,
-    /// Why, for people.
+    /// The cause, for people.
     pub message: Message,
     /// With [`Reason::PodsRunning`]: the handlers whose pods are in the way.
     pub handlers: Vec<Name>,

@@ -4,18 +4,19 @@ use std::time::{Duration, Instant};
 
 use shimwright_api::{Message, NodeInstallationStatus, Reason, State};
 
-use super::downloads::Downloads;
-use super::ledger::{summary, waiting_phase};
-use super::{Assignments, InstallerState};
+use crate::installer::assignments::Assignments;
+use crate::installer::downloads::Downloads;
+use crate::installer::entry::waiting_phase;
+use crate::installer::state::{InstallerState, summary};
 
 const REPORT_RETRY: Duration = Duration::from_secs(2);
 
 /// What the API server is known to have.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Reporting {
-    /// The watch may still be showing an older one.
+    /// The status that was last stored. The watch may still be showing an older one.
     pub(super) stored: Option<NodeInstallationStatus>,
-    /// When to write again, after a write that failed or that met newer orders.
+    /// When to write again, after a write that failed or that met newer assignments.
     pub(super) retry: Option<Instant>,
 }
 
@@ -25,24 +26,25 @@ impl Reporting {
     }
 }
 
-/// The ledger's status, with what it does not know: downloads, and refused orders.
+/// The state's status, with what the state does not know: downloads, and refused assignments.
 pub(super) fn status(
-    ledger: &InstallerState,
-    orders: &Assignments,
+    state: &InstallerState,
+    assignments: &Assignments,
     downloads: &Downloads,
 ) -> NodeInstallationStatus {
-    let mut status = ledger.status();
+    let mut status = state.status();
     for report in &mut status.runtimes {
-        let Some(assignment) = orders.spec.runtime(&report.name) else { continue };
+        let Some(assignment) = assignments.spec.runtime(&report.name) else { continue };
         let is_waiting = report.phase == waiting_phase(assignment.state);
-        if let Some(refusal) = orders.refused.get(&report.name) {
+        if let Some(refusal) = assignments.refused.get(&report.name) {
             report.message = Some(refusal.clone());
             if is_waiting {
                 report.reason.get_or_insert(Reason::Unsupported);
             }
         } else if downloads.turn(&report.name).is_some() {
-            // The operator gives no new orders to a node that has started, and a download may
-            // never end. So the report shows a node that is still waiting, in either of two ways.
+            // The operator gives no new assignment to a node that has started, and a download may
+            // never end. So the report shows a node that is still waiting, by its phase or by
+            // `wantsTurn`.
             report.wants_turn |= !is_waiting;
             let installs = assignment.state == State::Present && assignment.hold.is_none();
             if installs && is_waiting && report.reason.is_none() {
@@ -51,7 +53,7 @@ pub(super) fn status(
         }
     }
     let known = summary(&status.runtimes).to_string();
-    let parts = std::iter::once(known).chain(orders.unreadable_entries());
+    let parts = std::iter::once(known).chain(assignments.unreadable_entries());
     let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
     status.summary = Some(Message::clipped(parts.join(", ")));
     status

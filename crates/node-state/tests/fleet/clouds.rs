@@ -22,7 +22,9 @@ fn with_a_new_tainted_node(policy: &str) -> Cluster {
 fn end_turn_as(cluster: &mut Cluster, phase: Phase, reason: Reason) {
     cluster.node("b").finish();
     let report = cluster.node("b").report();
-    (report.phase, report.reason, report.proven) = (phase, Some(reason), None);
+    report.phase = phase;
+    report.reason = Some(reason);
+    report.proven = None;
     cluster.settle();
 }
 
@@ -34,21 +36,21 @@ fn stuck(cluster: &Cluster) -> Option<&str> {
 
 #[test]
 fn a_node_that_can_run_no_installer_is_ineligible_and_never_the_canary() {
-    for (label, words) in [
+    for ((key, value), words) in [
         (("eks.amazonaws.com/compute-type", "fargate"), "Fargate"),
         (("type", "virtual-kubelet"), "virtual kubelet"),
         (("kubernetes.io/arch", "arm64"), "image is only for amd64"),
     ] {
         let mut cluster = Cluster::installed(&["b", "c"], json!({}));
-        // It has had its orders for a while, and no installer has come.
+        // The node has had its assignment for a while, and no installer has come.
         cluster.add("a", &[]);
         cluster.settle();
         assert_eq!(cluster.turns(), "a");
-        cluster.node("a").labels.insert(label.0.to_owned(), label.1.to_owned());
+        cluster.node("a").labels.insert(key.to_owned(), value.to_owned());
         cluster.upgrade("2");
         assert_eq!(cluster.turns(), "b");
         cluster.roll_out();
-        let (reason, message) = cluster.verdict();
+        let (reason, message) = cluster.readiness();
         assert!(
             reason == "Proven" && message.contains("1 ineligible") && message.contains(words),
             "{message}"
@@ -67,7 +69,7 @@ fn a_taint_that_the_cloud_does_not_let_go_holds_up_neither_the_label_nor_an_upgr
     cluster.roll_out();
     cluster.upgrade("2");
     cluster.roll_out();
-    assert_eq!((cluster.labelled().as_str(), cluster.verdict().1), ("ab", "proven on 2 nodes"));
+    assert_eq!((cluster.labelled().as_str(), cluster.readiness().1), ("ab", "proven on 2 nodes"));
     assert!(stuck(&cluster).unwrap().ends_with("the pool's taints are managed"));
 }
 
@@ -91,7 +93,7 @@ fn a_node_under_a_rate_limit_waits_and_has_not_failed() {
     let mut cluster = with_a_new_tainted_node("Lift");
     end_turn_as(&mut cluster, Phase::WaitingToInstall, Reason::RateLimited);
     cluster.wait_minutes(60);
-    assert_eq!((cluster.verdict().0, cluster.turns().as_str()), ("Installing", ""));
+    assert_eq!((cluster.readiness().0, cluster.turns().as_str()), ("Installing", ""));
     cluster.node("b").report().wants_turn = true;
     cluster.roll_out();
     assert_eq!(cluster.labelled(), "ab");
@@ -125,7 +127,7 @@ fn a_pool_at_zero_is_ready_only_where_pods_make_it_grow() {
         cluster.nodes.clear();
         cluster.settle();
         assert_eq!(
-            (cluster.verdict().0, cluster.status.conditions[0].status.as_str()),
+            (cluster.readiness().0, cluster.status.conditions[0].status.as_str()),
             ("NoNodes", ready)
         );
     }

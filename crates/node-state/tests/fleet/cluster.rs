@@ -11,7 +11,8 @@ use shimwright_api::{
     RuntimeReport, State, Text, Unreadable, labels,
 };
 use shimwright_node_state::fleet::{
-    BoundPod, Evictions, Marks, Node, NodePods, PresentClass, Refusal, Reservations, Runtime, plan,
+    BoundPod, Evictions, Node, NodePatch, NodePods, PresentClass, Refusal, Reservations, Runtime,
+    ServedClass, plan,
 };
 
 /// The ready label of the class `vm`.
@@ -22,7 +23,7 @@ pub(crate) struct Machine {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) taints: Vec<Taint>,
-    /// As AKS does for the taints of a node pool.
+    /// Whether the API server refuses to lift a taint, as AKS does for those of a node pool.
     pub(crate) refuses_lifts: bool,
     refused_lift: Option<Refusal>,
     pub(crate) is_not_ready: bool,
@@ -36,7 +37,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn orders(&self) -> Option<&Assignment> {
+    pub(crate) fn assignment(&self) -> Option<&Assignment> {
         self.installation.as_ref()?.spec.runtimes.first()
     }
 
@@ -58,53 +59,57 @@ impl Machine {
         let report = (self.installation.iter())
             .flat_map(|installation| &installation.status)
             .find_map(|status| status.runtimes.first());
-        self.orders().is_some_and(|orders| {
-            orders.hold.is_none()
-                && report.is_none_or(|report| report.finished_turn.as_ref() != Some(&orders.turn))
+        self.assignment().is_some_and(|assignment| {
+            assignment.hold.is_none()
+                && report
+                    .is_none_or(|report| report.finished_turn.as_ref() != Some(&assignment.turn))
         })
     }
 
-    /// Reports that it is at work on its turn.
+    /// Reports that the installer is at work on its turn.
     pub(crate) fn start(&mut self) {
-        let orders = self.orders().unwrap().clone();
-        let is_present = orders.state == State::Present;
+        let assignment = self.assignment().unwrap().clone();
+        let is_present = assignment.state == State::Present;
         let phase = if is_present { Phase::Installing } else { Phase::Uninstalling };
         let status = self.installation.as_mut().unwrap().status.get_or_insert_default();
-        let mut report = RuntimeReport::new(&orders, phase);
+        let mut report = RuntimeReport::new(&assignment, phase);
         report.proven = status.runtimes.pop().and_then(|earlier| earlier.proven);
-        (status.runtimes, status.boot_id) = (vec![report], self.boot.parse().ok());
+        status.runtimes = vec![report];
+        status.boot_id = self.boot.parse().ok();
     }
 
-    /// Reports that it has carried its orders out.
+    /// Reports that the installer has carried its assignment out.
     pub(crate) fn finish(&mut self) {
         self.start();
-        let orders = self.orders().unwrap().clone();
+        let assignment = self.assignment().unwrap().clone();
         let report = self.report();
-        (report.finished_turn, report.proven) = (Some(orders.turn.clone()), None);
-        if orders.state == State::Present {
-            (report.phase, report.proven) = (Phase::Installed, Some(Proven::of(&orders.payload)));
+        report.finished_turn = Some(assignment.turn.clone());
+        report.proven = None;
+        if assignment.state == State::Present {
+            report.phase = Phase::Installed;
+            report.proven = Some(Proven::of(&assignment.payload));
         }
     }
 
-    fn take(&mut self, name: &str, orders: Option<Vec<Assignment>>, marks: Marks) {
-        if marks.is_lift && self.refuses_lifts {
+    fn take(&mut self, name: &str, assignments: Option<Vec<Assignment>>, patch: NodePatch) {
+        if patch.is_lift && self.refuses_lifts {
             let message = "the pool's taints are managed".to_owned();
             self.refused_lift = Some(Refusal { runtime: None, message, retry_at: Timestamp::MAX });
             return;
         }
-        if let Some(orders) = orders {
+        if let Some(assignments) = assignments {
             let status = self.installation.take().and_then(|earlier| earlier.status);
-            let new = NodeInstallation::new(name, NodeInstallationSpec::new(orders));
+            let new = NodeInstallation::new(name, NodeInstallationSpec::new(assignments));
             self.installation =
                 (!new.spec.runtimes.is_empty()).then_some(NodeInstallation { status, ..new });
         }
-        for (key, value) in marks.labels {
+        for (key, value) in patch.labels {
             set(&mut self.labels, key, value);
         }
-        for (key, value) in marks.annotations {
+        for (key, value) in patch.annotations {
             set(&mut self.annotations, key.to_owned(), value);
         }
-        if let Some(taints) = marks.taints {
+        if let Some(taints) = patch.taints {
             self.taints = taints;
         }
     }
@@ -130,7 +135,7 @@ pub(crate) fn pod_of(class: &str) -> BoundPod {
     pod(json!({"runtimeClassName": class, "nodeSelector": {label: "ready"}}))
 }
 
-/// It has one runtime, which starts with one class. Both are named `vm`.
+/// A cluster with one runtime, which starts with one class. Both are named `vm`.
 pub(crate) struct Cluster {
     pub(crate) spec: Value,
     pub(crate) deleted: Option<Timestamp>,
@@ -150,7 +155,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// With the runtime on every node. Each node has the label `name`.
+    /// A cluster with the runtime on every node. Each node has the label `name`.
     pub(crate) fn installed(names: &[&'static str], mut spec: Value) -> Self {
         if spec["classes"].is_null() {
             spec["classes"] = json!([{"name": "vm", "ociRuntime": {"path": "/vm"}}]);
@@ -178,7 +183,7 @@ impl Cluster {
             reservations: Reservations::default(),
         };
         cluster.roll_out();
-        assert_eq!(cluster.verdict().0, "Proven");
+        assert_eq!(cluster.readiness().0, "Proven");
         cluster
     }
 
@@ -207,7 +212,7 @@ impl Cluster {
     }
 
     /// The reason and the message of the Ready condition.
-    pub(crate) fn verdict(&self) -> (&str, &str) {
+    pub(crate) fn readiness(&self) -> (&str, &str) {
         (&self.status.conditions[0].reason, &self.status.conditions[0].message)
     }
 
@@ -245,25 +250,31 @@ impl Cluster {
         assert!((0..50).any(|_| !self.plan_once()), "the planner never comes to rest");
     }
 
-    /// Says whether anything changed.
+    /// Plans once and takes the writes. Says whether anything changed.
     fn plan_once(&mut self) -> bool {
         let spec = serde_json::from_value(self.spec.clone()).map_err(|error| error.to_string());
         let mut runtime = Runtime::new("vm".parse().unwrap(), spec);
-        (runtime.has_finalizer, runtime.deleted) = (self.has_finalizer, self.deleted);
-        (runtime.retry, runtime.silenced) = (self.retry.clone(), self.status.silenced.clone());
+        runtime.has_finalizer = self.has_finalizer;
+        runtime.deleted = self.deleted;
+        runtime.retry = self.retry.clone();
+        runtime.silenced = self.status.silenced.clone();
         let runtimes = [runtime];
         let pods: BTreeMap<_, _> = (self.nodes.iter())
             .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)
             .map(|(name, node)| (*name, NodePods::current(node.pods.clone())))
             .collect();
-        let (mut nodes, built_for) = (Vec::new(), ["amd64".to_owned()]);
+        let mut nodes = Vec::new();
+        let built_for = ["amd64".to_owned()];
         for (name, machine) in &self.nodes {
             let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
-            (node.annotations, node.taints) = (&machine.annotations, &machine.taints);
-            (node.installation, node.pods) = (machine.installation.as_ref(), pods.get(name));
-            (node.unreadable, node.refusals) = (&machine.unreadable, &machine.refusals);
-            (node.refused_lift, node.image_architectures) =
-                (machine.refused_lift.as_ref(), &built_for);
+            node.annotations = &machine.annotations;
+            node.taints = &machine.taints;
+            node.installation = machine.installation.as_ref();
+            node.pods = pods.get(name);
+            node.unreadable = &machine.unreadable;
+            node.refusals = &machine.refusals;
+            node.refused_lift = machine.refused_lift.as_ref();
+            node.image_architectures = &built_for;
             node.is_unreachable = machine.is_unreachable;
             nodes.push(node);
         }
@@ -277,26 +288,27 @@ impl Cluster {
         let own = &plan.runtimes[0];
         let mut classes = self.classes.clone();
         classes.retain(|name, _| own.classes.retained.iter().any(|kept| *kept == name.as_str()));
-        for (class, handler) in &own.classes.served {
+        for ServedClass { class, handler, .. } in &own.classes.served {
             for name in class.names().filter(|name| !own.classes.withheld.contains(name)) {
                 classes.insert(name.to_string(), handler.to_string());
             }
         }
-        self.status = own.progress.status(None, None, &Time(self.now));
-        self.is_released = own.released.is_some();
+        self.status = own.status.to_api(None, None, &Time(self.now));
+        self.is_released = own.finished_deletion.is_some();
         self.evictions =
             plan.evictions.into_iter().map(|(node, pods)| (node.to_owned(), pods)).collect();
         let watched = plan.pod_watches.into_iter().map(str::to_owned).collect();
         let writes: Vec<_> = (plan.nodes.into_iter())
-            .map(|node| (node.name.to_owned(), node.orders, node.marks, node.released))
+            .map(|node| (node.name.to_owned(), node.assignments, node.patch, node.released))
             .collect();
         let has_changed = !writes.is_empty() || watched != self.watched || classes != self.classes;
-        (self.watched, self.classes) = (watched, classes);
-        for (name, orders, marks, released) in writes {
+        self.watched = watched;
+        self.classes = classes;
+        for (name, assignments, patch, released) in writes {
             if !released.is_empty() {
                 assert!(self.reservations.release(&name, &released, Some(0), self.now));
             }
-            self.node(&name).take(&name, orders, marks.unwrap_or_default());
+            self.node(&name).take(&name, assignments, patch.unwrap_or_default());
         }
         has_changed
     }

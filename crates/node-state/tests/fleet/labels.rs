@@ -11,7 +11,9 @@ fn with_node_label(value: &str) -> Value {
 
 fn drift(cluster: &mut Cluster, node: &str) {
     let report = cluster.node(node).report();
-    (report.phase, report.reason, report.proven) = (Phase::Installing, Some(Reason::Drifted), None);
+    report.phase = Phase::Installing;
+    report.reason = Some(Reason::Drifted);
+    report.proven = None;
 }
 
 #[test]
@@ -94,15 +96,15 @@ fn a_daemon_set_keeps_its_label_through_a_repair_and_does_not_hold_a_removal() {
 #[test]
 fn a_removal_waits_for_a_bound_pod_and_names_it_while_other_nodes_go_on() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({}));
-    // It selects no label, as under the mode NodeSelector.
+    // The pod selects no label, as under the mode NodeSelector.
     cluster.node("a").pods.push(pod(json!({"runtimeClassName": "vm"})));
     cluster.deleted = Some(cluster.now);
     cluster.roll_out();
-    assert_eq!(cluster.those(|node| node.orders().is_some()), "a");
-    assert!(cluster.verdict().1.ends_with("in use by default/app"), "{:?}", cluster.verdict());
+    assert_eq!(cluster.those(|node| node.assignment().is_some()), "a");
+    assert!(cluster.readiness().1.ends_with("in use by default/app"), "{:?}", cluster.readiness());
     assert!(cluster.evictions.is_empty() && cluster.classes.contains_key("vm"));
     cluster.wait_minutes(31);
-    assert_eq!(cluster.verdict().0, "PodsRunning");
+    assert_eq!(cluster.readiness().0, "PodsRunning");
     cluster.spec["removal"] = json!({"pods": "Evict"});
     cluster.settle();
     assert!(cluster.evictions["a"].takes(Some("vm"), true));
@@ -114,7 +116,8 @@ fn a_removal_waits_for_a_bound_pod_and_names_it_while_other_nodes_go_on() {
 #[test]
 fn a_removal_does_not_start_where_the_pods_are_unknown() {
     let mut cluster = Cluster::installed(&["a"], json!({}));
-    (cluster.node("a").hides_pods, cluster.deleted) = (true, Some(cluster.now));
+    cluster.node("a").hides_pods = true;
+    cluster.deleted = Some(cluster.now);
     cluster.settle();
     assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "a".into()));
 }
@@ -135,7 +138,7 @@ fn a_dropped_class_waits_for_its_pods_and_keeps_its_runtime_class() {
     );
     cluster.node("a").pods.clear();
     cluster.roll_out();
-    assert_eq!((cluster.verdict().0, cluster.classes.len()), ("Proven", 1));
+    assert_eq!((cluster.readiness().0, cluster.classes.len()), ("Proven", 1));
 }
 
 #[test]
@@ -168,7 +171,7 @@ fn an_invalid_spec_takes_no_label() {
     cluster.spec["classes"] = json!("nonsense");
     cluster.node("a").boot = "second";
     cluster.settle();
-    assert_eq!(cluster.verdict().0, "InvalidSpec");
+    assert_eq!(cluster.readiness().0, "InvalidSpec");
     assert_eq!(cluster.node("a").labels, before);
 }
 
@@ -212,7 +215,8 @@ fn a_dropped_alias_keeps_its_runtime_class_while_a_pod_has_it() {
 fn a_node_that_returns_after_it_was_given_up_on_still_waits_for_its_pods() {
     let mut cluster = Cluster::installed(&["a"], json!({}));
     cluster.node("a").pods.push(pod_of("vm"));
-    (cluster.node("a").is_not_ready, cluster.deleted) = (true, Some(cluster.now));
+    cluster.node("a").is_not_ready = true;
+    cluster.deleted = Some(cluster.now);
     cluster.wait_minutes(31);
     assert!(cluster.is_released && cluster.classes.is_empty());
     cluster.node("a").is_not_ready = false;
@@ -229,7 +233,7 @@ fn a_new_alias_that_is_someone_elses_takes_the_class_from_no_node() {
     cluster.foreign_classes.push("theirs");
     cluster.spec["classes"][0]["aliases"] = json!(["theirs"]);
     cluster.settle();
-    assert_eq!((cluster.verdict().0, cluster.labelled().as_str()), ("Conflict", "ab"));
+    assert_eq!((cluster.readiness().0, cluster.labelled().as_str()), ("Conflict", "ab"));
     assert_eq!(Vec::from_iter(cluster.classes.keys()), ["vm"]);
 }
 
@@ -267,5 +271,5 @@ fn a_class_whose_runtime_class_is_still_to_be_written_is_not_taken_from_under_it
     cluster.classes.remove("gpu");
     cluster.spec["classes"][1]["nodeSelector"] = json!({"matchLabels": {"name": "b"}});
     cluster.settle();
-    assert!(cluster.node("a").orders().unwrap().hold.is_some());
+    assert!(cluster.node("a").assignment().unwrap().hold.is_some());
 }

@@ -22,29 +22,32 @@ fn an_unreadable_node_is_left_as_it_is_and_named() {
     let (_, unreadable) = NodeInstallationStatus::read(json!({"runtimes": [{"name": "vm"}]}));
     cluster.node("a").unreadable = unreadable;
     cluster.node("a").report().name = "left-out".parse().unwrap();
-    let before = cluster.node("a").orders().cloned();
+    let before = cluster.node("a").assignment().cloned();
     cluster.upgrade("1");
     cluster.roll_out();
-    assert_eq!((cluster.verdict().0, cluster.status.nodes.unwrap().updated), ("NodeUnreadable", 1));
-    assert!(cluster.verdict().1.starts_with("a: "));
+    assert_eq!(
+        (cluster.readiness().0, cluster.status.nodes.unwrap().updated),
+        ("NodeUnreadable", 1)
+    );
+    assert!(cluster.readiness().1.starts_with("a: "));
 
     cluster.deleted = Some(cluster.now);
     cluster.roll_out();
-    assert_eq!(cluster.node("a").orders().cloned(), before);
+    assert_eq!(cluster.node("a").assignment().cloned(), before);
     assert_eq!((cluster.labelled().as_str(), cluster.is_released), ("a", false));
     cluster.wait_minutes(31);
     assert!(cluster.is_released);
 }
 
 #[test]
-fn refused_orders_are_named_and_tried_again_after_the_other_nodes() {
+fn a_refused_assignment_is_named_and_tried_again_after_the_other_nodes() {
     let mut cluster = Cluster::installed(&["a", "b", "c"], json!({}));
     cluster.node("c").labels.insert("node-role.kubernetes.io/control-plane".into(), String::new());
     refuse(&mut cluster, "a", Some("vm"));
     cluster.upgrade("1");
     cluster.roll_out();
     assert_eq!(cluster.status.nodes.unwrap().updated, 2);
-    assert_eq!(cluster.verdict(), ("WriteRefused", "a: its orders cannot be stored: no"));
+    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its orders cannot be stored: no"));
     cluster.wait_minutes(1);
     assert_eq!(cluster.turns(), "a");
 }
@@ -57,5 +60,5 @@ fn a_node_that_cannot_be_patched_gives_its_turn_up() {
     cluster.settle();
     assert_eq!(cluster.turns(), "b");
     cluster.roll_out();
-    assert_eq!(cluster.verdict(), ("WriteRefused", "a: its Node cannot be patched: no"));
+    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its Node cannot be patched: no"));
 }

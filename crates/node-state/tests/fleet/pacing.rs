@@ -6,22 +6,26 @@ use shimwright_api::{Phase, Reason};
 use crate::cluster::{Cluster, Machine, pod_of};
 
 fn go_dark(node: &mut Machine) {
-    (node.is_not_ready, node.is_unreachable) = (true, true);
+    node.is_not_ready = true;
+    node.is_unreachable = true;
 }
 
 fn ask_for_repair(node: &mut Machine) {
     let report = node.report();
-    (report.phase, report.reason) = (Phase::WaitingToInstall, Some(Reason::Drifted));
-    (report.proven, report.wants_repair) = (None, true);
+    report.phase = Phase::WaitingToInstall;
+    report.reason = Some(Reason::Drifted);
+    report.proven = None;
+    report.wants_repair = true;
 }
 
 fn end_repair(node: &mut Machine) {
     node.finish();
-    node.report().repaired_turn = node.orders().unwrap().repair_turn.clone();
+    node.report().repaired_turn = node.assignment().unwrap().repair_turn.clone();
 }
 
 fn repairs(cluster: &Cluster) -> String {
-    cluster.those(|node| node.orders().is_some_and(|orders| orders.repair_turn.is_some()))
+    cluster
+        .those(|node| node.assignment().is_some_and(|assignment| assignment.repair_turn.is_some()))
 }
 
 #[test]
@@ -32,12 +36,12 @@ fn a_node_that_goes_silent_stops_the_rollout_even_once_its_node_is_deleted() {
     go_dark(cluster.node("a"));
     for minutes in [0, 60] {
         cluster.wait_minutes(minutes);
-        assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("a", "FailedToInstall"));
+        assert_eq!((cluster.turns().as_str(), cluster.readiness().0), ("a", "FailedToInstall"));
     }
     cluster.nodes.remove("a");
     for minutes in [0, 60] {
         cluster.wait_minutes(minutes);
-        assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("", "NodeSilent"));
+        assert_eq!((cluster.turns().as_str(), cluster.readiness().0), ("", "NodeSilent"));
     }
     cluster.retry = "again".parse().ok();
     cluster.settle();
@@ -52,13 +56,14 @@ fn a_silent_node_that_comes_back_is_forgotten() {
     go_dark(cluster.node("a"));
     cluster.settle();
     assert!(cluster.status.silenced.is_some());
-    (cluster.node("a").is_not_ready, cluster.node("a").is_unreachable) = (false, false);
+    cluster.node("a").is_not_ready = false;
+    cluster.node("a").is_unreachable = false;
     cluster.roll_out();
-    assert_eq!((cluster.verdict().0, &cluster.status.silenced), ("Proven", &None));
+    assert_eq!((cluster.readiness().0, &cluster.status.silenced), ("Proven", &None));
 }
 
 #[test]
-fn a_node_that_waits_for_a_repair_under_new_orders_takes_no_new_pods() {
+fn a_node_that_waits_for_a_repair_under_a_new_assignment_takes_no_new_pods() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({}));
     cluster.spec["rollout"] = json!({"paused": true});
     ask_for_repair(cluster.node("a"));
@@ -83,7 +88,7 @@ fn no_more_nodes_are_lost_than_the_budget_whatever_is_edited() {
         cluster.wait_minutes(11);
     }
     assert_eq!(cluster.those(|node| node.is_not_ready), "ab");
-    assert!(cluster.is_stalled(), "{:?}", cluster.verdict());
+    assert!(cluster.is_stalled(), "{:?}", cluster.readiness());
 }
 
 #[test]
@@ -108,7 +113,7 @@ fn a_node_that_was_dead_before_it_started_is_skipped() {
     cluster.upgrade("1");
     go_dark(cluster.node("a"));
     cluster.roll_out();
-    assert_eq!(cluster.verdict(), ("Proven", "proven on 1 node, and 1 not Ready"));
+    assert_eq!(cluster.readiness(), ("Proven", "proven on 1 node, and 1 not Ready"));
 }
 
 #[test]
@@ -119,7 +124,7 @@ fn a_removal_that_silences_a_node_goes_no_further() {
     cluster.node("a").start();
     go_dark(cluster.node("a"));
     cluster.wait_minutes(60);
-    assert_eq!((cluster.turns().as_str(), cluster.verdict().0), ("a", "FailedToUninstall"));
+    assert_eq!((cluster.turns().as_str(), cluster.readiness().0), ("a", "FailedToUninstall"));
 }
 
 #[test]
@@ -128,7 +133,7 @@ fn a_selector_that_matches_no_node_changes_none() {
     cluster.spec["nodeSelector"] = json!({"matchLabels": {"nmae": "a"}});
     cluster.upgrade("1");
     assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "ab".into()));
-    assert!(cluster.is_stalled() && cluster.verdict().1.contains("matches no Linux node"));
+    assert!(cluster.is_stalled() && cluster.readiness().1.contains("matches no Linux node"));
 }
 
 #[test]
@@ -139,7 +144,11 @@ fn a_class_selector_that_matches_no_node_takes_the_class_from_none() {
     cluster.spec["classes"][0]["nodeSelector"] = json!({"matchLabels": {"nmae": "a"}});
     cluster.roll_out();
     assert_eq!(cluster.labelled(), "ab");
-    assert!(cluster.verdict().1.contains("class vm matches no node"), "{:?}", cluster.verdict());
+    assert!(
+        cluster.readiness().1.contains("class vm matches no node"),
+        "{:?}",
+        cluster.readiness()
+    );
 }
 
 #[test]
@@ -152,12 +161,12 @@ fn a_narrowed_selector_takes_labels_one_turn_at_a_time_and_not_while_paused() {
         *cluster.spec.pointer_mut(selector).unwrap() = json!({"matchLabels": {"name": "c"}});
         cluster.spec["rollout"] = json!({"paused": true});
         cluster.settle();
-        assert_eq!((cluster.labelled().as_str(), cluster.verdict().0), ("abc", "Paused"));
+        assert_eq!((cluster.labelled().as_str(), cluster.readiness().0), ("abc", "Paused"));
         cluster.spec["rollout"] = json!({});
         cluster.settle();
         assert_eq!((cluster.labelled(), cluster.turns()), ("bc".into(), "a".into()), "{selector}");
         cluster.roll_out();
-        assert_eq!((cluster.labelled().as_str(), cluster.verdict().0), ("c", "Proven"));
+        assert_eq!((cluster.labelled().as_str(), cluster.readiness().0), ("c", "Proven"));
     }
 }
 
@@ -185,7 +194,7 @@ fn while_paused_only_a_node_whose_pods_are_waiting_is_repaired() {
     cluster.node("a").pods.push(pod_of("vm"));
     cluster.node("c").pods.push(waiting);
     cluster.settle();
-    assert_eq!((repairs(&cluster).as_str(), cluster.verdict().0), ("c", "Paused"));
+    assert_eq!((repairs(&cluster).as_str(), cluster.readiness().0), ("c", "Paused"));
 }
 
 #[test]
@@ -214,7 +223,7 @@ fn a_corrected_spec_ends_endless_downloads_that_are_more_than_the_budget() {
     cluster.upgrade("corrected");
     assert_eq!(cluster.turns(), "b");
     cluster.roll_out();
-    assert_eq!(cluster.verdict().0, "Proven");
+    assert_eq!(cluster.readiness().0, "Proven");
 }
 
 #[test]
@@ -233,7 +242,7 @@ fn a_node_that_leaves_and_waits_for_a_pod_holds_up_neither_a_zone_nor_the_contro
         assert_eq!(cluster.status.nodes.unwrap().updated, 2, "{key}");
         cluster.deleted = Some(cluster.now);
         cluster.roll_out();
-        assert_eq!(cluster.those(|node| node.orders().is_some()), "a", "{key}");
+        assert_eq!(cluster.those(|node| node.assignment().is_some()), "a", "{key}");
     }
 }
 
@@ -256,5 +265,5 @@ fn a_node_that_ran_no_pod_is_no_canary_and_the_status_names_it() {
     cluster.settle();
     let message =
         "proven on 4 nodes; 1 without a Pod, as a, where handler vm is only listed: no room";
-    assert_eq!(cluster.verdict(), ("Proven", message));
+    assert_eq!(cluster.readiness(), ("Proven", message));
 }

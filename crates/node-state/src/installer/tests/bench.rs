@@ -6,11 +6,11 @@ pub(super) struct Bench {
     pub(super) installer: Installer,
     pub(super) now: Instant,
     pub(super) seen: Assignments,
-    /// Of the spec on the API server.
+    /// The generation of the spec on the API server.
     pub(super) generation: i64,
     pub(super) status: Option<NodeInstallationStatus>,
     pub(super) record: BTreeMap<Name, Proven>,
-    /// The runtimes whose ordered downloads never end, and those downloads.
+    /// The runtimes whose assigned downloads never end, and those downloads.
     pub(super) crawling: Vec<&'static str>,
     pub(super) downloads: Vec<DownloadId>,
     /// What the next inspection finds, for every runtime.
@@ -52,16 +52,16 @@ impl Bench {
     /// A node that has release 1 of `a`.
     pub(super) fn installed() -> Self {
         let mut bench = Self::new();
-        bench.order([orders("a", 1)]);
+        bench.assign([assignment("a", 1)]);
         assert_eq!(bench.jobs(), ["apply a"]);
         bench
     }
 
-    pub(super) fn order(&mut self, runtimes: impl Into<Vec<Assignment>>) {
-        self.order_json(&json!(NodeInstallationSpec::new(runtimes.into())));
+    pub(super) fn assign(&mut self, runtimes: impl Into<Vec<Assignment>>) {
+        self.assign_json(&json!(NodeInstallationSpec::new(runtimes.into())));
     }
 
-    pub(super) fn order_json(&mut self, spec: &Value) {
+    pub(super) fn assign_json(&mut self, spec: &Value) {
         self.generation += 1;
         self.seen = Assignments::decode(Some(self.generation), spec);
         self.send(Event::Assignments(self.seen.clone()));
@@ -94,7 +94,7 @@ impl Bench {
             for command in self.installer.handle(event, self.now) {
                 match command {
                     Command::Run(job) => events.push_back(Event::Finished(self.run(job))),
-                    Command::Download(id, Download::Ordered(name, _))
+                    Command::Download(id, Download::Assigned(name, _))
                         if self.crawling.contains(&name.as_str()) =>
                     {
                         self.downloads.push(id);
@@ -124,14 +124,14 @@ impl Bench {
             Job::CheckPods(_) => Outcome::Checked(unless(pods)),
             Job::Fetch(_) => Outcome::Fetched(Ok(Vec::new())),
             Job::Apply(batch) => {
-                let names = Vec::from_iter(batch.iter().map(|orders| orders.name.as_str()));
+                let names = Vec::from_iter(batch.iter().map(|assignment| assignment.name.as_str()));
                 self.log.push(format!("apply {}", names.join(" ")));
-                let apply = |orders: &Assignment| {
+                let apply = |assignment: &Assignment| {
                     unless(pods.or(self.apply_fails))?;
-                    self.record.insert(orders.name.clone(), Proven::of(&orders.payload));
+                    self.record.insert(assignment.name.clone(), Proven::of(&assignment.payload));
                     Ok(Done {
                         left_out: None,
-                        proof: Some(proof(&orders.revision, ProofMethod::Pod)),
+                        proof: Some(proof(&assignment.revision, ProofMethod::Pod)),
                     })
                 };
                 Outcome::Applied(batch.iter().map(apply).collect())
@@ -146,11 +146,11 @@ impl Bench {
                 self.needs_restart &= result.is_err();
                 Outcome::Repaired(result.map(|()| self.served(&name, ProofMethod::Listing)))
             }
-            Job::Verify(name, ordered) => {
+            Job::Verify(name, assigned) => {
                 self.log.push(format!("verify {name}"));
                 let installed = self.record.get(&name).map(|proven| proven.revision.clone());
                 let method =
-                    if installed == ordered { ProofMethod::Pod } else { ProofMethod::Container };
+                    if installed == assigned { ProofMethod::Pod } else { ProofMethod::Container };
                 Outcome::Verified(unless(self.verify_fails).map(|()| self.served(&name, method)))
             }
             Job::Inspect(serving) => {
@@ -184,6 +184,6 @@ impl Bench {
     }
 
     pub(super) fn serves(&self, release: i64) -> bool {
-        self.report().proven == Some(Proven::of(&orders("a", release).payload))
+        self.report().proven == Some(Proven::of(&assignment("a", release).payload))
     }
 }

@@ -1,4 +1,4 @@
-//! What the installer does, from its orders to its reports.
+//! What the installer does, from its assignments to its reports.
 
 mod bench;
 
@@ -25,22 +25,23 @@ fn proof(revision: &Revision, method: ProofMethod) -> Proof {
     Proof::new(revision.clone(), stamp(0), vec![HandlerProof::new(None, method, Vec::new())])
 }
 
-/// Each release has its own turn.
-fn orders(name: &str, release: i64) -> Assignment {
+/// An assignment. Each `release` has its own revision and its own turn.
+fn assignment(name: &str, release: i64) -> Assignment {
     let class = json!({"name": name, "ociRuntime": {"path": format!("/{release}")}});
     let spec: NodeRuntimeSpec = serde_json::from_value(json!({"classes": [class]})).unwrap();
     Assignment::new(name.parse().unwrap(), spec.payload().unwrap(), stamp(release))
 }
 
 fn removal(name: &str, turn: i64) -> Assignment {
-    let mut removal = orders(name, 1);
-    (removal.state, removal.turn) = (State::Absent, stamp(turn));
+    let mut removal = assignment(name, 1);
+    removal.state = State::Absent;
+    removal.turn = stamp(turn);
     removal
 }
 
-fn with_repair_turn(mut orders: Assignment, second: i64) -> Assignment {
-    orders.repair_turn = Some(stamp(second));
-    orders
+fn with_repair_turn(mut assignment: Assignment, second: i64) -> Assignment {
+    assignment.repair_turn = Some(stamp(second));
+    assignment
 }
 
 fn boot(id: &str) -> shimwright_api::Text {
@@ -77,9 +78,10 @@ fn the_second_proof_changes_nothing_and_ends_the_turn() {
     for (failure, phase) in
         [(None, Phase::Installed), (Some(Reason::ProofFailed), Phase::FailedToInstall)]
     {
-        let (mut bench, mut settling) = (Bench::new(), orders("a", 1));
+        let mut bench = Bench::new();
+        let mut settling = assignment("a", 1);
         settling.min_ready_seconds = 60;
-        bench.order([settling]);
+        bench.assign([settling]);
         assert_eq!(bench.report().finished_turn, None);
         bench.verify_fails = failure;
         bench.wait(MINUTE);
@@ -103,9 +105,9 @@ fn a_lost_record_asks_for_a_turn() {
 #[test]
 fn a_failed_turn_is_ended_only_by_another_turn() {
     let mut bench = Bench::new();
-    bench.record.insert("a".parse().unwrap(), Proven::of(&orders("a", 1).payload));
+    bench.record.insert("a".parse().unwrap(), Proven::of(&assignment("a", 1).payload));
     bench.apply_fails = Some(Reason::HookFailed);
-    bench.order([orders("a", 1)]);
+    bench.assign([assignment("a", 1)]);
     bench.wait(HOUR);
     assert_eq!(bench.jobs(), ["apply a", "verify a"]);
     assert!(bench.report().wants_turn && bench.report().phase == Phase::FailedToInstall);
@@ -128,9 +130,9 @@ fn a_daemon_that_is_slow_after_a_boot_is_no_failure_until_that_lasts() {
 #[test]
 fn whole_files_do_not_outweigh_a_failed_proof() {
     let mut bench = Bench::installed();
-    (bench.apply_fails, bench.verify_fails) =
-        (Some(Reason::ProofFailed), Some(Reason::ProofFailed));
-    bench.order([orders("a", 2)]);
+    bench.apply_fails = Some(Reason::ProofFailed);
+    bench.verify_fails = Some(Reason::ProofFailed);
+    bench.assign([assignment("a", 2)]);
     bench.restart_installer("first");
     bench.wait(HOUR);
     assert_eq!(bench.report().proven, None);
@@ -149,7 +151,7 @@ fn a_repair_restarts_the_daemon_only_in_a_repair_turn() {
     assert!(bench.report().wants_repair && bench.report().proven.is_none());
     assert_eq!(bench.state(), (Phase::WaitingToInstall, Some(Reason::Drifted)));
 
-    bench.order([with_repair_turn(orders("a", 1), 7)]);
+    bench.assign([with_repair_turn(assignment("a", 1), 7)]);
     assert_eq!(bench.jobs(), ["restart a"]);
     assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
     assert!(bench.serves(1) && !bench.report().wants_repair);
@@ -157,11 +159,11 @@ fn a_repair_restarts_the_daemon_only_in_a_repair_turn() {
 }
 
 #[test]
-fn a_repair_turn_that_is_not_needed_is_echoed_across_orders_and_restarts() {
+fn a_repair_turn_that_is_not_needed_is_echoed_across_assignments_and_restarts() {
     let mut bench = Bench::installed();
-    let mut held = with_repair_turn(orders("a", 2), 7);
+    let mut held = with_repair_turn(assignment("a", 2), 7);
     held.hold = Some(Hold::Turn);
-    bench.order([held]);
+    bench.assign([held]);
     bench.status = None;
     bench.restart_installer("first");
     assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
@@ -171,9 +173,10 @@ fn a_repair_turn_that_is_not_needed_is_echoed_across_orders_and_restarts() {
 #[test]
 fn a_repair_that_took_the_daemon_down_frees_its_slot_and_is_not_asked_for_again() {
     let mut bench = Bench::installed();
-    (bench.needs_restart, bench.repair_fails) = (true, Some(Reason::RestartFailed));
+    bench.needs_restart = true;
+    bench.repair_fails = Some(Reason::RestartFailed);
     bench.drifts();
-    bench.order([with_repair_turn(orders("a", 1), 7)]);
+    bench.assign([with_repair_turn(assignment("a", 1), 7)]);
     for _ in 0..2 {
         bench.wait(HOUR);
         assert_eq!(bench.report().repaired_turn, Some(stamp(7)));
@@ -186,25 +189,26 @@ fn a_repair_that_took_the_daemon_down_frees_its_slot_and_is_not_asked_for_again(
 #[test]
 fn one_restart_does_for_every_runtime_that_wanted_one() {
     let mut bench = Bench::new();
-    bench.order([orders("a", 1), orders("b", 1)]);
+    bench.assign([assignment("a", 1), assignment("b", 1)]);
     bench.needs_restart = true;
     bench.drifts();
     bench.jobs();
-    bench.order([with_repair_turn(orders("a", 1), 7), orders("b", 1)]);
+    bench.assign([with_repair_turn(assignment("a", 1), 7), assignment("b", 1)]);
     assert_eq!(bench.jobs(), ["restart a", "repair b"]);
     assert!(bench.status.unwrap().runtimes.iter().all(|report| report.proven.is_some()));
 }
 
 #[test]
-fn nothing_live_changes_under_orders_that_the_api_server_has_replaced() {
+fn nothing_live_changes_under_assignments_that_the_api_server_has_replaced() {
     let mut bench = Bench::installed();
-    (bench.needs_restart, bench.crawling) = (true, vec!["a"]);
+    bench.needs_restart = true;
+    bench.crawling = vec!["a"];
     bench.drifts();
-    bench.order([orders("a", 2)]);
+    bench.assign([assignment("a", 2)]);
     bench.jobs();
     bench.generation += 1;
     bench.send(Event::Downloaded(bench.downloads[0], Ok(Vec::new())));
-    let spec = NodeInstallationSpec::new(vec![with_repair_turn(orders("a", 2), 7)]);
+    let spec = NodeInstallationSpec::new(vec![with_repair_turn(assignment("a", 2), 7)]);
     bench.send(Event::Assignments(Assignments::new(Some(bench.generation - 1), spec)));
     bench.wait(MINUTE / 2);
     assert_eq!(bench.jobs(), [""; 0]);
@@ -215,29 +219,29 @@ fn nothing_live_changes_under_orders_that_the_api_server_has_replaced() {
 fn a_removal_that_waits_for_pods_is_still_repaired() {
     let mut bench = Bench::installed();
     bench.has_pods = true;
-    bench.order([removal("a", 2)]);
+    bench.assign([removal("a", 2)]);
     bench.drifts();
     assert_eq!(bench.jobs(), ["apply a", "repair a"]);
     bench.needs_restart = true;
     bench.restart_installer("second");
     assert!(bench.report().wants_repair);
-    bench.order([with_repair_turn(removal("a", 2), 7)]);
+    bench.assign([with_repair_turn(removal("a", 2), 7)]);
     assert_eq!(bench.jobs(), ["repair a", "restart a"]);
     assert_eq!(bench.state(), (Phase::WaitingToUninstall, Some(Reason::PodsRunning)));
 }
 
 #[test]
-fn a_download_holds_up_no_repair_and_yields_to_new_orders_and_to_a_stop() {
+fn a_download_holds_up_no_repair_and_yields_to_a_new_assignment_and_to_a_stop() {
     let mut bench = Bench::installed();
     bench.crawling = vec!["a"];
-    bench.order([orders("a", 2)]);
+    bench.assign([assignment("a", 2)]);
     assert_eq!((bench.report().phase, bench.message()), (Phase::WaitingToInstall, "downloading"));
     let download = bench.downloads.clone();
     bench.drifts();
     assert_eq!(bench.jobs(), ["repair a"]);
     assert!(bench.serves(1) && bench.downloads == download);
 
-    bench.order([orders("a", 3)]);
+    bench.assign([assignment("a", 3)]);
     assert!(bench.downloads.len() == 1 && bench.downloads != download);
     bench.send(Event::Downloaded(download[0], Ok(Vec::new())));
     bench.send(Event::Stop);
@@ -248,13 +252,13 @@ fn a_download_holds_up_no_repair_and_yields_to_new_orders_and_to_a_stop() {
 fn a_retry_that_downloads_keeps_its_failure_and_does_not_look_started() {
     let mut bench = Bench::new();
     bench.crawling = vec!["a"];
-    bench.order([orders("a", 1)]);
+    bench.assign([assignment("a", 1)]);
     let failure = Failure::new(Reason::DownloadFailed, "no answer");
     bench.send(Event::Downloaded(bench.downloads[0], Err(failure)));
     assert_eq!(bench.report().finished_turn, Some(stamp(1)));
-    let mut again = orders("a", 1);
+    let mut again = assignment("a", 1);
     again.turn = stamp(2);
-    bench.order([again]);
+    bench.assign([again]);
     assert!(bench.report().wants_turn && bench.report().phase == Phase::FailedToInstall);
 }
 
@@ -265,7 +269,7 @@ fn changes_share_a_restart_unless_one_download_takes_long() {
     {
         let mut bench = Bench::new();
         bench.crawling = vec!["b"];
-        bench.order([orders("a", 1), orders("b", 1)]);
+        bench.assign([assignment("a", 1), assignment("b", 1)]);
         bench.wait(delay);
         bench.send(Event::Downloaded(bench.downloads[0], Ok(Vec::new())));
         assert_eq!(bench.jobs(), jobs);
@@ -273,22 +277,23 @@ fn changes_share_a_restart_unless_one_download_takes_long() {
 }
 
 #[test]
-fn orders_with_anything_unknown_are_refused_and_the_rest_goes_on() {
+fn an_assignment_with_anything_unknown_is_refused_and_the_rest_goes_on() {
     let edits: [(&str, &str, Value); 6] = [
         ("/runtimes/0", "window", json!("night")),
         ("/runtimes/0", "hold", json!("Approval")),
         ("/runtimes/0", "state", json!("Frozen")),
         ("/runtimes/0/payload", "sysctls", json!({"a": "1"})),
         ("/runtimes/0/payload/handlers/0", "verify", json!("Pod")),
-        ("/runtimes/0", "revision", json!(orders("a", 3).revision)),
+        ("/runtimes/0", "revision", json!(assignment("a", 3).revision)),
     ];
     let above: [(&str, &str, Value); 2] =
         [("", "formatVersion", json!(2)), ("", "frozen", json!(true))];
     for (path, key, value) in edits.into_iter().chain(above) {
         let mut bench = Bench::installed();
-        let mut spec = json!(NodeInstallationSpec::new(vec![orders("a", 2), orders("b", 1)]));
+        let mut spec =
+            json!(NodeInstallationSpec::new(vec![assignment("a", 2), assignment("b", 1)]));
         spec.pointer_mut(path).unwrap()[key] = value;
-        bench.order_json(&spec);
+        bench.assign_json(&spec);
         bench.drifts();
         let jobs = bench.jobs();
         assert_eq!(jobs.contains(&"apply b".to_owned()), !path.is_empty(), "{key}");
@@ -302,9 +307,9 @@ fn orders_with_anything_unknown_are_refused_and_the_rest_goes_on() {
 #[test]
 fn an_entry_that_cannot_be_read_at_all_keeps_its_report() {
     let mut bench = Bench::installed();
-    let mut spec = json!(NodeInstallationSpec::new(vec![orders("a", 2)]));
+    let mut spec = json!(NodeInstallationSpec::new(vec![assignment("a", 2)]));
     spec["runtimes"][0]["revision"] = json!("x");
-    bench.order_json(&spec);
+    bench.assign_json(&spec);
     assert!(bench.serves(1) && bench.jobs().is_empty());
     assert!(bench.status.unwrap().summary.unwrap().as_str().contains("cannot read its orders"));
 }
@@ -330,7 +335,7 @@ fn a_status_that_cannot_be_read_is_replaced_and_repeats_no_turn() {
 fn a_rate_limit_is_waited_out_for_as_long_as_the_server_asks() {
     let mut bench = Bench::new();
     bench.crawling.push("a");
-    bench.order([orders("a", 1)]);
+    bench.assign([assignment("a", 1)]);
     let mut failure = Failure::new(Reason::RateLimited, "the server has a rate limit");
     failure.retry_after = Some(Duration::from_secs(600));
     bench.send(Event::Downloaded(bench.downloads[0], Err(failure)));

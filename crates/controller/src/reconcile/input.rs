@@ -1,0 +1,92 @@
+//! The cached cluster, in the planner's terms. A reconcile and a preview both start from it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::ResourceExt;
+use shimwright_api::NodeInstallation;
+use shimwright_node_state::fleet::{self, PresentClass};
+use shimwright_runtime_class as runtime_class;
+
+use crate::reconcile::observations::Observations;
+use crate::reconcile::revisions::History;
+use crate::reconcile::{builds, probes};
+use crate::watch::cluster::Cluster;
+use crate::watch::objects::{RawRuntime, is_owned_by};
+
+pub(crate) struct PlannerInput<'a> {
+    /// The runtimes, oldest first, since the older one wins a conflict.
+    pub(crate) runtimes: Vec<fleet::Runtime>,
+    /// Every node. One that is listed in `foreign` is here without a NodeInstallation.
+    pub(crate) nodes: Vec<fleet::Node<'a>>,
+    /// By node, each NodeInstallation that has a node's name and belongs to another Node.
+    pub(crate) foreign: BTreeMap<&'a str, Foreign<'a>>,
+    /// The RuntimeClasses, without the probes' own, which come and go with their Pods.
+    pub(crate) classes: Vec<RuntimeClass>,
+}
+
+/// A NodeInstallation whose owner is not the cached Node of its name.
+pub(crate) enum Foreign<'a> {
+    /// The NodeInstallation is left from an earlier Node of that name.
+    Leftover(&'a NodeInstallation),
+    /// The NodeInstallation is no older than the Node, so our copy of the Node may be what is out
+    /// of date. If it is not, the garbage collector deletes the NodeInstallation.
+    Newer,
+}
+
+impl<'a> PlannerInput<'a> {
+    /// `architectures` are those of Shimwright's image. None means that they are not known.
+    pub(crate) fn of(
+        cluster: &'a Cluster,
+        observations: &'a Observations,
+        architectures: &'a [String],
+    ) -> Self {
+        let mut nodes = Vec::new();
+        let mut foreign = BTreeMap::new();
+        for object in cluster.nodes.values() {
+            let mut node = object.for_planning();
+            match cluster.installations.get(node.name) {
+                Some(found) if is_owned_by(found, object) => {
+                    node.installation = Some(&found.object);
+                    node.unreadable = &found.unreadable;
+                }
+                Some(found) if found.creation_timestamp() >= object.creation_timestamp() => {
+                    foreign.insert(node.name, Foreign::Newer);
+                }
+                Some(found) => {
+                    foreign.insert(node.name, Foreign::Leftover(&found.object));
+                }
+                None => {}
+            }
+            node.refusals = observations.refusals.of_node(node.name);
+            node.refused_lift = observations.refusals.of_lift(node.name);
+            node.image_architectures = architectures;
+            node.pods = observations.pods.get(node.name);
+            node.evicting = observations.evicting.get(node.name);
+            nodes.push(node);
+        }
+        let classes = cluster.classes.values().filter(|class| !probes::is_probes(class));
+        Self { runtimes: runtimes(cluster), nodes, foreign, classes: classes.cloned().collect() }
+    }
+
+    /// The little of each of `classes` that the planner reads.
+    pub(crate) fn present_classes(&self) -> Vec<PresentClass<'_>> {
+        let present = self.classes.iter().map(|class| {
+            let name = class.metadata.name.as_deref().unwrap_or_default();
+            PresentClass::new(name, &class.handler, runtime_class::owner(class))
+        });
+        present.collect()
+    }
+}
+
+fn runtimes(cluster: &Cluster) -> Vec<fleet::Runtime> {
+    let mut objects: Vec<_> = cluster.runtimes.values().collect();
+    objects.sort_by_key(|object| object.creation_timestamp());
+    let complete = |object: &RawRuntime| {
+        let mut runtime = object.for_planning()?;
+        runtime.proven = History::of(object, &cluster.revisions).proven();
+        builds::observe(cluster, object, &mut runtime);
+        Some(runtime)
+    };
+    objects.into_iter().filter_map(complete).collect()
+}

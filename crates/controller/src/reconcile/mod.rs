@@ -1,0 +1,13 @@
+//! One pass from the cached cluster to the next writes. Nothing here does I/O.
+
+mod builds;
+mod events;
+pub(crate) mod input;
+pub(crate) mod observations;
+pub(crate) mod pass;
+mod placement;
+mod probes;
+mod revisions;
+mod secrets;
+#[cfg(test)]
+mod tests;

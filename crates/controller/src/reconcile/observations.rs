@@ -1,0 +1,16 @@
+//! What a leader knows beside its caches, as plain data.
+
+use std::collections::BTreeMap;
+
+use shimwright_node_state::fleet::{EvictionProgress, NodePods};
+
+use crate::write::refusals::Refusals;
+
+#[derive(Debug, Default)]
+pub(crate) struct Observations {
+    /// The pods of each watched node. Nothing is known of the pods of a node that is not here.
+    pub(crate) pods: BTreeMap<String, NodePods>,
+    /// By node, the evictions that are going on.
+    pub(crate) evicting: BTreeMap<String, EvictionProgress>,
+    pub(crate) refusals: Refusals,
+}

@@ -1,0 +1,186 @@
+//! The objects that are watched, in the form in which they are kept.
+
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Node, Pod, Taint};
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::rbac::v1::Role;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::TypeMeta;
+use kube::{Resource, ResourceExt};
+use serde::{Deserialize, Serialize};
+use shimwright_api::{NodeRuntime, NodeRuntimeStatus, labels};
+use shimwright_node_state::fleet;
+
+use crate::watch::cache::Cached;
+use crate::watch::shared::{Pool, SharedLabels};
+
+/// Whether `owner` owns `object`. This goes by uid, so what is left of an earlier owner of the same
+/// name belongs to nobody.
+pub(crate) fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
+    let uid = owner.meta().uid.as_ref();
+    object.owner_references().iter().any(|reference| Some(&reference.uid) == uid)
+}
+
+/// A NodeRuntime with its spec unparsed, so that one bad spec cannot stop the watch of all.
+#[derive(Debug, Clone, PartialEq, Resource, Serialize, Deserialize)]
+#[resource(inherit = NodeRuntime)]
+pub(crate) struct RawRuntime {
+    #[serde(flatten)]
+    types: Option<TypeMeta>,
+    pub(crate) metadata: ObjectMeta,
+    #[serde(default)]
+    spec: serde_json::Value,
+    #[serde(default, deserialize_with = "readable_status")]
+    pub(crate) status: Option<NodeRuntimeStatus>,
+}
+
+/// Reads a status. One that cannot be read, such as a newer operator's, counts as missing and is
+/// written anew.
+fn readable_status<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<NodeRuntimeStatus>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).ok())
+}
+
+impl RawRuntime {
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == labels::FINALIZER)
+    }
+
+    /// The runtime in the planner's terms. Gives `None` for a name that the CRD does not admit.
+    pub(crate) fn for_planning(&self) -> Option<fleet::Runtime> {
+        let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
+        let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
+        runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
+        runtime.pin(self.status.as_ref().map_or(&[], |status| &status.images));
+        runtime.silenced = self.status.as_ref().and_then(|status| status.silenced.clone());
+        runtime.built_images =
+            self.status.as_ref().map(|status| status.built_images.clone()).unwrap_or_default();
+        runtime.has_finalizer = self.has_finalizer();
+        runtime.retry = self.annotations().get(labels::RETRY).and_then(|retry| retry.parse().ok());
+        Some(runtime)
+    }
+}
+
+/// The little of a Node that the planner reads. The rest is never even parsed.
+#[derive(Debug, Clone, PartialEq, Resource, Deserialize)]
+#[resource(inherit = Node)]
+pub(crate) struct SlimNode {
+    pub(crate) metadata: ObjectMeta,
+    /// The labels are moved here from `metadata`, so `ResourceExt::labels` gives none.
+    #[serde(skip)]
+    labels: SharedLabels,
+    #[serde(default)]
+    spec: SlimSpec,
+    #[serde(default)]
+    status: SlimStatus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct SlimSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SlimStatus {
+    conditions: Vec<SlimCondition>,
+    node_info: SlimInfo,
+    #[serde(deserialize_with = "extended_resources")]
+    allocatable: Vec<String>,
+}
+
+/// Reads the names of the extended resources of which the Node has any.
+fn extended_resources<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let all = std::collections::BTreeMap::<String, String>::deserialize(from)?.into_iter();
+    Ok(all
+        .filter(|(name, count)| name.contains('/') && count != "0")
+        .map(|(name, _)| name)
+        .collect())
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct SlimCondition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+struct SlimInfo {
+    #[serde(default, rename = "bootID")]
+    boot_id: String,
+    #[serde(default, rename = "kernelVersion")]
+    kernel: String,
+    #[serde(default, rename = "containerRuntimeVersion")]
+    container_runtime: String,
+}
+
+impl SlimNode {
+    pub(crate) fn share_labels(&mut self, pool: &mut Pool) {
+        self.labels = pool.labels(self.metadata.labels.take().unwrap_or_default());
+    }
+
+    pub(crate) fn for_planning(&self) -> fleet::Node<'_> {
+        let is_ready = |status: &str| {
+            let mut conditions = self.status.conditions.iter();
+            conditions.any(|condition| condition.r#type == "Ready" && condition.status == status)
+        };
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        let mut node =
+            fleet::Node::new(name, &self.labels, is_ready("True"), &self.status.node_info.boot_id);
+        node.annotations = self.annotations();
+        node.taints = &self.spec.taints;
+        node.unschedulable = self.spec.unschedulable;
+        node.kernel = &self.status.node_info.kernel;
+        node.resources = &self.status.allocatable;
+        node.is_unreachable = is_ready("Unknown");
+        node.container_runtime = &self.status.node_info.container_runtime;
+        node.created = self.creation_timestamp().map_or(node.created, |time| time.0);
+        node
+    }
+}
+
+impl Cached for SlimNode {
+    /// Compares only what the planner reads, none of which a heartbeat changes.
+    fn same_for_planning(&self, other: &Self) -> bool {
+        self.metadata.uid == other.metadata.uid
+            && self.labels == other.labels
+            && self.annotations() == other.annotations()
+            && self.spec == other.spec
+            && self.status == other.status
+    }
+
+    fn trim(&mut self) {
+        let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } =
+            std::mem::take(&mut self.metadata);
+        let is_read =
+            |key: &str| key.starts_with("shimwright.dev/") || labels::PROTECTIONS.contains(&key);
+        if let Some(annotations) = &mut annotations {
+            annotations.retain(|key, _| is_read(key));
+        }
+        annotations.take_if(|kept| kept.is_empty());
+        self.metadata = ObjectMeta {
+            name,
+            uid,
+            resource_version,
+            creation_timestamp,
+            annotations,
+            ..ObjectMeta::default()
+        };
+        self.status.conditions.retain(|condition| condition.r#type == "Ready");
+        self.status.conditions.shrink_to_fit();
+    }
+}
+
+impl Cached for RawRuntime {}
+impl Cached for RuntimeClass {}
+impl Cached for ControllerRevision {}
+impl Cached for Job {}
+impl Cached for Role {}
+impl Cached for Pod {}
+impl Cached for Event {}

@@ -1,0 +1,10 @@
+//! The cluster, as the planner's caller describes it.
+
+pub(crate) mod evictions;
+pub(crate) mod node;
+mod platforms;
+pub(crate) mod pods;
+pub(crate) mod present_class;
+pub(crate) mod reservations;
+pub(crate) mod runtime;
+pub(crate) mod time;

@@ -1,0 +1,43 @@
+//! The build Jobs to create and to delete.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use shimwright_api::Phase;
+
+use crate::fleet::state::builds::BuildRequest;
+use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+
+/// The Jobs of one runtime to create, and the names of those to delete.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct BuildPlan<'a> {
+    /// The Jobs to create.
+    pub create: Vec<BuildRequest<'a>>,
+    /// The Jobs to delete.
+    pub delete: Vec<&'a str>,
+}
+
+impl<'a> BuildPlan<'a> {
+    /// A Job stays until all the nodes that it is for are installed, so that no edit of the spec
+    /// starts it again.
+    pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>) -> Self {
+        let builds = &fleet.runtime.builds;
+        let Some(jobs) = builds.jobs else { return Self::default() };
+        let mut needed = BTreeSet::new();
+        let mut missing = BTreeMap::new();
+        for state in &fleet.nodes {
+            let is_open =
+                state.is_wanted && !matches!(state.phase, Phase::Installed | Phase::Ineligible);
+            if is_open && let Some(request) = builds.request_for(state.node) {
+                needed.insert(request.name.as_str());
+                if state.build.is_some() && !jobs.contains_key(&request.name) {
+                    missing.insert(request.name.as_str(), request);
+                }
+            }
+        }
+        Self {
+            create: missing.into_values().cloned().collect(),
+            delete: jobs.keys().map(String::as_str).filter(|name| !needed.contains(name)).collect(),
+        }
+    }
+}

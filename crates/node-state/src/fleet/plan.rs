@@ -1,0 +1,191 @@
+//! The planner's sequence, from the cluster to the next writes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use shimwright_api::{Name, NodeRuntimeSpec, Phase, labels};
+
+use crate::fleet::input::evictions::Evictions;
+use crate::fleet::input::node::Node;
+use crate::fleet::input::present_class::PresentClass;
+use crate::fleet::input::reservations::Reservations;
+use crate::fleet::input::runtime::{HashedPayload, Runtime};
+use crate::fleet::output::builds::BuildPlan;
+use crate::fleet::output::classes::{Classes, ClassesByRuntime};
+use crate::fleet::output::node_writes::{NodeOutput, NodeWrites};
+use crate::fleet::schedule::dispatch::{Dispatcher, in_turn_order};
+use crate::fleet::schedule::rollout::RolloutSummary;
+use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::status::runtime_status::RuntimeStatus;
+
+/// The next writes.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Plan<'a> {
+    /// The nodes that need a write.
+    pub nodes: Vec<NodeWrites<'a>>,
+    /// Every runtime, including those whose NodeRuntime is gone.
+    pub runtimes: Vec<RuntimePlan<'a>>,
+    /// By node, the pods to evict. Evictions go on for as long as plans list them.
+    pub evictions: BTreeMap<&'a str, Evictions>,
+    /// The nodes whose pods the next plans need to know.
+    pub pod_watches: Vec<&'a str>,
+    /// When to plan again, even if nothing has changed.
+    pub deadline: Option<Timestamp>,
+}
+
+/// What follows for one runtime.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RuntimePlan<'a> {
+    /// The runtime's name.
+    pub name: Name,
+    /// The runtime's spec, if that can be used.
+    pub spec: Option<&'a NodeRuntimeSpec>,
+    /// The RuntimeClasses that the runtime should have now.
+    pub classes: Classes<'a>,
+    /// The build Jobs to create and to delete.
+    pub builds: BuildPlan<'a>,
+    /// How far the rollout has got.
+    pub status: RuntimeStatus,
+    /// A revision to record as the runtime's last proven one.
+    pub newly_proven: Option<&'a HashedPayload>,
+    /// Set once a deleted runtime has nothing left to wait for, so that its finalizer can go.
+    pub finished_deletion: Option<FinishedDeletion<'a>>,
+}
+
+/// The end of a runtime's deletion.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct FinishedDeletion<'a> {
+    /// The nodes that the deletion gave up on. Each is cleaned if it returns.
+    pub abandoned_nodes: Vec<&'a str>,
+}
+
+/// Plans the next writes. Where two runtimes make the same new claim, the earlier one wins.
+///
+/// Each runtime must have a name of its own.
+pub fn plan<'a>(
+    runtimes: &'a [Runtime],
+    nodes: &[Node<'a>],
+    present: &[PresentClass<'_>],
+    reservations: &Reservations,
+    now: Timestamp,
+) -> Plan<'a> {
+    // Work out where each runtime stands on each node, and group that by node and by runtime.
+    let runtimes = RuntimeView::all(runtimes, nodes, present);
+    let by_node: Vec<_> =
+        nodes.iter().map(|node| NodeView::of(node, &runtimes, reservations, now)).collect();
+    let by_runtime: Vec<_> =
+        runtimes.iter().map(|runtime| RuntimeOnFleet::of(runtime, &by_node, now)).collect();
+
+    // A node's labels depend on which classes take pods, so the classes come first.
+    let classes: ClassesByRuntime<'_> = by_runtime
+        .iter()
+        .map(|fleet| (fleet.runtime.name.clone(), Classes::of(fleet, present)))
+        .collect();
+
+    // Offer each node a turn, for as long as the budgets last.
+    let mut plan = Plan::default();
+    let mut dispatcher = Dispatcher::new(&by_runtime, &by_node, now);
+    for view in in_turn_order(&by_node) {
+        let output = NodeOutput::of(view, &classes, &mut dispatcher, reservations, now);
+        plan.add_node(view.node.name, output);
+    }
+
+    // A status says why nodes had to wait, so the statuses come last.
+    for fleet in &by_runtime {
+        let name = &fleet.runtime.name;
+        plan.add_runtime(fleet, classes[name].clone(), dispatcher.summary(name), nodes, now);
+    }
+    plan.deadline = next_deadline(&runtimes, &by_node, reservations, now);
+    plan
+}
+
+impl<'a> Plan<'a> {
+    fn add_node(&mut self, name: &'a str, output: NodeOutput<'a>) {
+        if let Some(writes) = output.writes {
+            self.nodes.push(writes);
+        }
+        if let Some(evictions) = output.evictions {
+            self.evictions.insert(name, evictions);
+        }
+        if output.needs_pods {
+            self.pod_watches.push(name);
+        }
+    }
+
+    fn add_runtime(
+        &mut self,
+        fleet: &RuntimeOnFleet<'a, '_>,
+        classes: Classes<'a>,
+        rollout: RolloutSummary,
+        nodes: &[Node<'_>],
+        now: Timestamp,
+    ) {
+        self.runtimes.push(RuntimePlan {
+            name: fleet.runtime.name.clone(),
+            spec: fleet.runtime.spec,
+            builds: BuildPlan::of(fleet),
+            status: RuntimeStatus::of(fleet, &classes, rollout, now),
+            newly_proven: newly_proven(fleet, rollout),
+            finished_deletion: finished_deletion(fleet, nodes),
+            classes,
+        });
+    }
+}
+
+/// The runtime's target, if nodes have proven it and it is not recorded yet.
+fn newly_proven<'a>(
+    fleet: &RuntimeOnFleet<'a, '_>,
+    rollout: RolloutSummary,
+) -> Option<&'a HashedPayload> {
+    let runtime = fleet.runtime;
+    if runtime.is_target_proven() || rollout.is_halted || !fleet.has(Phase::Installed) {
+        return None;
+    }
+    let is_spreading = fleet.nodes.iter().any(|state| {
+        state.node.takes_assignments()
+            && state.refusal.is_none()
+            && matches!(state.phase, Phase::WaitingToInstall | Phase::Installing)
+    });
+    // One success is enough only while new nodes have nothing better to get.
+    let is_first = runtime.proven.is_none() && !fleet.has(Phase::FailedToInstall);
+    if is_first || !is_spreading { runtime.target } else { None }
+}
+
+fn finished_deletion<'a>(
+    fleet: &RuntimeOnFleet<'a, '_>,
+    nodes: &[Node<'_>],
+) -> Option<FinishedDeletion<'a>> {
+    let has_idle_installer = |node: &Node<'_>| {
+        node.assignments().is_empty()
+            && node.label(labels::INSTALLER).is_some()
+            && node.can_be_written()
+    };
+    let is_finished = fleet.runtime.deleted.is_some()
+        && fleet.awaited.is_empty()
+        && fleet.runtime.own_classes.is_empty()
+        && !nodes.iter().any(has_idle_installer);
+    is_finished.then(|| FinishedDeletion { abandoned_nodes: fleet.abandoned.clone() })
+}
+
+/// The next moment at which the time alone changes the plan.
+fn next_deadline(
+    runtimes: &[RuntimeView<'_>],
+    views: &[NodeView<'_, '_>],
+    reservations: &Reservations,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let of_turns = views.iter().flat_map(|view| &view.runtimes).filter_map(|state| state.deadline);
+    let refusals =
+        views.iter().flat_map(|view| view.node.refusals.iter().chain(view.node.refused_lift));
+    of_turns
+        .chain(reservations.next_expiry())
+        .chain(runtimes.iter().filter_map(RuntimeView::gives_up_at))
+        .chain(refusals.map(|refusal| refusal.retry_at))
+        .filter(|deadline| *deadline > now)
+        .min()
+}

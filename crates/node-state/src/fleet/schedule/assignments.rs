@@ -1,0 +1,204 @@
+//! A node's next assignments: the turns that it is granted, and the holds that move earlier ones on.
+
+use k8s_openapi::jiff::Timestamp;
+use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
+
+use crate::fleet::input::runtime::only_resolves;
+use crate::fleet::schedule::dispatch::{
+    Dispatcher, Grant, Turn, is_affected, is_new_node, next_turn, turn_for,
+};
+use crate::fleet::schedule::rollout::RolloutSummary;
+use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::runtime_on_node::RuntimeOnNode;
+use crate::fleet::state::slot::{Response, Slot};
+
+/// All the assignments that a node is to have.
+pub(crate) struct NewAssignments {
+    pub(crate) runtimes: Vec<Assignment>,
+    /// Whether the assignments give the node a turn, or a repair turn.
+    pub(crate) start_turn: bool,
+    /// Whether that turn is for more than to wait for pods.
+    pub(crate) starts_work: bool,
+}
+
+/// What must be in place before a node's turn can start or move on.
+#[derive(Clone, Copy)]
+pub(crate) struct Preconditions {
+    /// No label is still to be decided on, and no write of a class's label is on its way. Only then
+    /// may a turn start, or an assignment be dropped.
+    pub(crate) are_labels_settled: bool,
+    /// The node is cordoned, and no pod is left to evict.
+    pub(crate) is_drained: bool,
+}
+
+/// An assignment that stays, with the hold that it is to have.
+struct Kept<'p> {
+    state: &'p RuntimeOnNode<'p>,
+    assignment: &'p Assignment,
+    hold: Option<Hold>,
+}
+
+impl NewAssignments {
+    /// Offers the node a turn. Gives `None` if its assignments are to stay as they are.
+    pub(crate) fn of<'p>(
+        view: &'p NodeView<'_, 'p>,
+        dispatcher: &mut Dispatcher<'p>,
+        preconditions: Preconditions,
+    ) -> Option<Self> {
+        let Grant { turns, repairs } = dispatcher.grant(view, preconditions.are_labels_settled);
+        let (clearings, turns): (Vec<_>, Vec<_>) =
+            turns.into_iter().partition(|turn| turn.only_clears);
+        let starts_work = !(turns.is_empty() && repairs.is_empty());
+        let start_turn = starts_work || !clearings.is_empty();
+
+        // All runtimes that change together share one drain, which begins once the last has its files.
+        let first_hold = first_hold(view, &turns);
+        let is_fetching =
+            |state: &RuntimeOnNode<'_>| state.turn.slot == Slot::Fetching && will_install(state);
+        let drain = SharedDrain {
+            may_begin: first_hold != Some(Hold::Fetch) && !view.any(is_fetching),
+            has_ended: preconditions.is_drained && first_hold.is_none(),
+        };
+
+        let is_empty = view.node.installation.is_some_and(|object| object.spec.runtimes.is_empty());
+        let mut is_changed = start_turn || is_empty;
+        let mut kept = Vec::new();
+        for state in &view.runtimes {
+            let Some(assignment) = state.assignment else { continue };
+            if turn_for(state, &turns).or(turn_for(state, &clearings)).is_some() {
+                continue;
+            }
+            if state.is_droppable && preconditions.are_labels_settled {
+                is_changed = true;
+                continue;
+            }
+            let hold = next_hold(state, dispatcher.summary(&state.runtime.name), drain);
+            let lacks_a_build = state.is_wanted
+                && state.refusal.is_none()
+                && assignment.built_images != state.runtime.builds.images;
+            is_changed |= hold != assignment.hold || lacks_a_build;
+            kept.push(Kept { state, assignment, hold });
+        }
+        if !is_changed {
+            return None;
+        }
+
+        let mut runtimes: Vec<_> =
+            kept.iter().map(|kept| kept.updated(&repairs, dispatcher.now)).collect();
+        for Turn { mut assignment, .. } in clearings {
+            assignment.hold = Some(Hold::Turn);
+            runtimes.push(assignment);
+        }
+        for Turn { mut assignment, .. } in turns {
+            assignment.hold =
+                if only_resolves(&assignment) { Some(Hold::Fetch) } else { first_hold };
+            runtimes.push(assignment);
+        }
+        runtimes.sort_by(|one, other| one.name.cmp(&other.name));
+        Some(Self { runtimes, start_turn, starts_work })
+    }
+}
+
+impl Kept<'_> {
+    fn updated(&self, repairs: &[&RuntimeOnNode<'_>], now: Timestamp) -> Assignment {
+        let RuntimeOnNode { runtime, node, .. } = *self.state;
+        let mut assignment = self.assignment.clone();
+        // Each stage of a turn has `rollout.timeout` to itself.
+        if assignment.hold != self.hold && self.hold != Some(Hold::Turn) {
+            assignment.turn = next_turn(Some(&assignment.turn), now);
+        }
+        if repairs.iter().any(|repair| repair.runtime.name == runtime.name) {
+            let repaired = runtime.report(node).and_then(|report| report.repaired_turn.as_ref());
+            assignment.repair_turn =
+                Some(next_turn(assignment.repair_turn.as_ref().max(repaired), now));
+        }
+        assignment.hold = self.hold;
+        assignment.built_images.clone_from(&runtime.builds.images);
+        assignment
+    }
+}
+
+/// How far the one drain is that a node's runtimes share.
+#[derive(Clone, Copy)]
+struct SharedDrain {
+    may_begin: bool,
+    has_ended: bool,
+}
+
+/// Moves a turn on to its next stage, or takes it back with [`Hold::Turn`].
+fn next_hold(
+    state: &RuntimeOnNode<'_>,
+    rollout: RolloutSummary,
+    drain: SharedDrain,
+) -> Option<Hold> {
+    let is_stopped = state.runtime.is_paused()
+        || rollout.is_halted && state.phase == Phase::WaitingToInstall && !state.is_withdrawn();
+    let is_out_of_reach = !state.node.takes_assignments();
+    let hold = match state.turn.slot {
+        // A node that went silent after it began keeps its turn: our change may be the cause.
+        _ if state.is_dark() && state.turn.is_under_way => state.assignment?.hold,
+        Slot::Fetching | Slot::Fetched | Slot::Draining
+            if is_out_of_reach || is_stopped || state.is_outdated =>
+        {
+            Some(Hold::Turn)
+        }
+        Slot::Draining if drain.has_ended => None,
+        Slot::Offered | Slot::Overdue(Response::Missing | Response::Waiting) if is_out_of_reach => {
+            Some(Hold::Turn)
+        }
+        // Downloads that never end may outnumber the budget, which then has no room for the
+        // assignments that would replace them.
+        Slot::Overdue(Response::Waiting) if state.is_outdated && !is_stopped => Some(Hold::Turn),
+        _ => state.assignment?.hold,
+    };
+    let is_fetched = state.turn.slot == Slot::Fetched && will_install(state);
+    if hold == Some(Hold::Fetch) && is_fetched && drain.may_begin {
+        Some(Hold::Drain)
+    } else {
+        hold
+    }
+}
+
+/// Whether the node fetches files that it will then install, and does not only resolve a tag.
+fn will_install(state: &RuntimeOnNode<'_>) -> bool {
+    state.assignment.is_some_and(|assignment| !only_resolves(assignment))
+}
+
+/// The hold with which new turns start. They have none unless the node is to be drained.
+fn first_hold(view: &NodeView<'_, '_>, turns: &[Turn<'_>]) -> Option<Hold> {
+    let needs_drain = turns.iter().any(changes_node)
+        && !is_new_node(view, turns)
+        && view.any(|state| is_affected(state, turns) && asks_for_drain(state));
+    if !needs_drain {
+        return None;
+    }
+    let needs_files = |turn: &Turn<'_>| {
+        turn.assignment.state == State::Present && !only_resolves(&turn.assignment)
+    };
+    Some(if turns.iter().any(needs_files) { Hold::Fetch } else { Hold::Drain })
+}
+
+/// Whether the turn would change what the node has proven.
+fn changes_node(turn: &Turn<'_>) -> bool {
+    let Turn { state, assignment, .. } = turn;
+    if only_resolves(assignment) {
+        return false;
+    }
+    if let Some(report) = state.runtime.report(state.node)
+        && let Some(proven) = &report.proven
+    {
+        return assignment.state == State::Absent
+            || proven.revision != assignment.revision
+            || proven.handlers != Proven::of(&assignment.payload).handlers
+                && (report.wants_turn || !report.answers(assignment));
+    }
+    assignment.state == State::Present
+}
+
+/// A departing runtime asks for no drain, since `removal` says what becomes of its pods.
+fn asks_for_drain(state: &RuntimeOnNode<'_>) -> bool {
+    let may_have_pods =
+        state.runtime.report(state.node).is_some_and(|report| report.proven.is_some());
+    let drain = state.runtime.rollout.drain;
+    state.is_wanted && (drain == Drain::Node || drain == Drain::RuntimePods && may_have_pods)
+}

@@ -1,0 +1,157 @@
+//! Finds runtimes that claim the same class, handler, link, snapshotter, resource or module. The
+//! one that has it already wins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use shimwright_api::{Name, Payload};
+
+use crate::fleet::input::node::Node;
+use crate::fleet::input::present_class::PresentClass;
+use crate::fleet::input::runtime::Runtime;
+
+/// What a runtime claims and cannot have.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Conflict {
+    pub(crate) classes: Vec<Name>,
+    /// The first conflict, in words.
+    pub(crate) message: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim<'a> {
+    Class(&'a str),
+    Handler(&'a str),
+    Link(&'a str),
+    Snapshotter(&'a str),
+    Resource(&'a str),
+    Module(&'a str),
+}
+
+/// The claims that only one runtime can make on a node, though another may make them on other
+/// nodes.
+fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
+    let links = payload.links.iter().map(|link| Claim::Link(link.path.as_str()));
+    let snapshotters = payload
+        .snapshotters
+        .iter()
+        .map(|snapshotter| Claim::Snapshotter(snapshotter.name.as_str()));
+    let resource =
+        payload.device_plugin.iter().map(|plugin| Claim::Resource(plugin.resource.as_str()));
+    let modules = payload.kernel_modules.iter().flat_map(|set| &set.load);
+    links
+        .chain(snapshotters)
+        .chain(resource)
+        .chain(modules.map(|module| Claim::Module(module.name.as_str())))
+}
+
+/// Describes the first node on which another runtime holds one of this runtime's claims. `earlier`
+/// are the runtimes that go before this one, and have no conflict themselves.
+fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
+    let spec = runtime.live_spec()?;
+    for claim in BTreeSet::from_iter(local_claims(&runtime.target()?.payload)) {
+        let makes_it = |payload: &Payload| local_claims(payload).any(|other| other == claim);
+        for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
+            let incumbent = node
+                .assignments()
+                .iter()
+                .find(|assignment| makes_it(&assignment.payload))
+                .map(|assignment| &assignment.name);
+            let is_rival = |other: &Runtime| {
+                other.target().is_some_and(|target| makes_it(&target.payload))
+                    && other.spec().is_some_and(|spec| node.is_selected_by(spec))
+            };
+            let rival = || earlier.iter().find(|other| is_rival(other)).map(|other| &other.name);
+            if let Some(holder) = incumbent.or_else(rival)
+                && *holder != runtime.name
+            {
+                return Some(format!(
+                    "on {}, {}, or keep their nodes apart",
+                    node.name,
+                    describe(claim, Some(holder.as_str()))
+                ));
+            }
+        }
+    }
+    None
+}
+
+/// Gives every runtime's conflict, which is empty where there is none.
+pub(crate) fn conflicts(
+    runtimes: &[Runtime],
+    nodes: &[Node<'_>],
+    present: &[PresentClass<'_>],
+) -> BTreeMap<Name, Conflict> {
+    let mut holders: BTreeMap<_, _> =
+        present.iter().map(|class| (Claim::Class(class.name), class.owner)).collect();
+    for assignment in nodes.iter().flat_map(Node::assignments) {
+        for handler in assignment.payload.handlers.iter().filter(|handler| handler.is_installed()) {
+            holders
+                .entry(Claim::Handler(handler.name.as_str()))
+                .or_insert(Some(assignment.name.as_str()));
+        }
+    }
+    let mut conflicts = BTreeMap::new();
+    let mut unopposed = Vec::new();
+    for runtime in runtimes {
+        let claimant = Some(runtime.name.as_str());
+        let mut conflict = Conflict::default();
+        let mut claimed = Vec::new();
+        for class in runtime.live_spec().map_or(&[][..], |spec| &spec.classes) {
+            let handler =
+                class.existing.is_none().then(|| Claim::Handler(class.handler().as_str()));
+            for claim in class.names().map(|name| Claim::Class(name.as_str())).chain(handler) {
+                match holders.get(&claim) {
+                    Some(holder) if class.adopt && yields(claim, *holder, runtimes) => {
+                        claimed.push(claim)
+                    }
+                    Some(holder) if *holder != claimant => {
+                        conflict.classes.push(class.name.clone());
+                        conflict.message.get_or_insert_with(|| describe(claim, *holder));
+                    }
+                    _ => claimed.push(claim),
+                }
+            }
+        }
+        conflict.message = conflict.message.or_else(|| local_conflict(runtime, &unopposed, nodes));
+        if conflict.message.is_none() {
+            if runtime.deleted.is_none() {
+                unopposed.push(runtime);
+            }
+            // An incumbent keeps serving a class until its adopter has taken it.
+            for claim in claimed {
+                let holder = holders.entry(claim).or_insert(None);
+                *holder = holder.or(claimant);
+            }
+        }
+        conflicts.insert(runtime.name.clone(), conflict);
+    }
+    conflicts
+}
+
+/// Whether a holder gives up a claim to an adopter. A class is given up unless its holder would
+/// adopt it back. A handler never is, since it runs one runtime's files.
+fn yields(claim: Claim<'_>, holder: Option<&str>, runtimes: &[Runtime]) -> bool {
+    let Claim::Class(name) = claim else { return false };
+    let holder = runtimes.iter().find(|runtime| Some(runtime.name.as_str()) == holder);
+    let Some(spec) = holder.and_then(Runtime::live_spec) else { return true };
+    !spec.classes.iter().any(|class| class.adopt && class.names().any(|other| *other == name))
+}
+
+fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
+    let what = match claim {
+        Claim::Class(name) => format!("the RuntimeClass {name}"),
+        Claim::Handler(name) => format!("the handler {name}"),
+        Claim::Link(path) => format!("the link {path}"),
+        Claim::Snapshotter(name) => format!("the snapshotter {name}"),
+        Claim::Resource(name) => format!("the resource {name}"),
+        Claim::Module(name) => format!("the module {name}"),
+    };
+    match holder {
+        Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),
+        None => {
+            format!(
+                "{what} exists, and is not Shimwright's; set `adopt`, delete it, or choose another name"
+            )
+        }
+    }
+}

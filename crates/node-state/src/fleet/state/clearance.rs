@@ -1,0 +1,100 @@
+//! Whether a node may lose the classes that its next turn would take away.
+//!
+//! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
+//! yet, as when it waits for a volume or its node has just booted.
+
+use shimwright_api::labels;
+
+use crate::fleet::input::node::Node;
+use crate::fleet::input::pods::{BoundPod, Loss, holds_label};
+use crate::fleet::state::runtime_view::{OwnClass, RuntimeView};
+
+/// The most pods that one message names.
+const NAMED_PODS: usize = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Clearance {
+    /// The turn takes no class away.
+    NotNeeded,
+    /// Pods need a class that would go.
+    PodsInTheWay,
+    /// New pods can still find the node by a class's label.
+    StillLabelled,
+    /// No running watch shows the node's pods.
+    PodsUnknown,
+    /// The classes can go.
+    Clear,
+}
+
+/// The classes that a node's next turn would take away.
+#[derive(Default)]
+pub(crate) struct GoingClasses<'a> {
+    classes: Vec<&'a OwnClass>,
+}
+
+impl<'a> GoingClasses<'a> {
+    pub(crate) fn on(runtime: &'a RuntimeView<'_>, node: &Node<'_>) -> Self {
+        let Some(assignment) = runtime.assignment(node) else { return Self::default() };
+        let classes = runtime.own_classes.iter().chain(&runtime.absent_classes);
+        if !runtime.wants(node) {
+            return Self { classes: classes.collect() };
+        }
+        let Some(target) = runtime.target else { return Self::default() };
+        let proven = runtime.report(node).and_then(|report| report.proven.as_ref());
+        let is_on_node = |class: &OwnClass| {
+            let handler = class.handler.as_str();
+            assignment.payload.handler(handler).is_some()
+                || proven.is_some_and(|proven| proven.handlers.iter().any(|name| *name == handler))
+                || node.label(&class.label).is_some()
+        };
+        let stays = |class: &OwnClass| {
+            target.payload.handler(&class.handler).is_some()
+                && runtime.selects_handler(node, &class.handler)
+        };
+        Self { classes: classes.filter(|class| !stays(class) && is_on_node(class)).collect() }
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.classes.iter().map(|class| class.name.as_str())
+    }
+
+    pub(crate) fn clearance(&self, node: &Node<'_>) -> Clearance {
+        if self.classes.is_empty() {
+            Clearance::NotNeeded
+        } else if !self.pods_in_the_way(node).is_empty() {
+            Clearance::PodsInTheWay
+        } else if self
+            .classes
+            .iter()
+            .any(|class| class.is_open && node.label(&class.label).is_some())
+        {
+            Clearance::StillLabelled
+        } else if node.current_pods().is_none() {
+            Clearance::PodsUnknown
+        } else {
+            Clearance::Clear
+        }
+    }
+
+    pub(crate) fn describe_pods(&self, node: &Node<'_>) -> String {
+        let pods = self.pods_in_the_way(node);
+        let names: Vec<_> = pods.iter().take(NAMED_PODS).map(|pod| pod.name.as_str()).collect();
+        let more = match pods.len() - names.len() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        format!("a class that is to go is in use by {}{more}", names.join(", "))
+    }
+
+    /// The pods that run under one of the classes, and those that keep an open class's label on the
+    /// node. That label would draw new pods to a handler that is gone.
+    fn pods_in_the_way<'n>(&self, node: &Node<'n>) -> Vec<&'n BoundPod> {
+        let needs = |pod: &BoundPod, class: &OwnClass| {
+            let keeps_label = node.label(&class.label).is_some()
+                && holds_label(pod, &class.label, labels::READY, None, Loss::ForGood);
+            pod.class.as_ref() == Some(&class.name) || class.is_open && keeps_label
+        };
+        let pods = node.known_pods().iter();
+        pods.filter(|pod| self.classes.iter().any(|class| needs(pod, class))).collect()
+    }
+}

@@ -1,0 +1,12 @@
+//! What follows from the input: where each runtime stands, in the cluster and on each node.
+
+pub(crate) mod builds;
+pub(crate) mod claims;
+pub(crate) mod clearance;
+pub(crate) mod node_view;
+mod pins;
+pub(crate) mod runtime_on_fleet;
+pub(crate) mod runtime_on_node;
+pub(crate) mod runtime_view;
+pub(crate) mod selection;
+pub(crate) mod slot;

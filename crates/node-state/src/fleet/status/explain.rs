@@ -1,0 +1,98 @@
+//! Says why a node is in its phase.
+
+use shimwright_api::{Phase, Unreadable};
+
+use crate::fleet::state::clearance::{Clearance, GoingClasses};
+use crate::fleet::state::runtime_on_node::RuntimeOnNode;
+use crate::fleet::state::slot::{Repair, Response, Slot};
+
+const SILENCE: &str = "it went silent in its turn, and the change may be the cause; it counts as failed until it is back";
+/// The most pods that the message about a drain names.
+const DRAINING_PODS: usize = 10;
+
+/// Why the operator cannot act on one node.
+#[derive(Debug, Clone)]
+pub(crate) struct Obstacle {
+    /// The reason of the runtime's conditions.
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+/// What keeps the operator from reading or writing the node, if that holds this runtime up.
+pub(crate) fn obstacle_on(state: &RuntimeOnNode<'_>) -> Option<Obstacle> {
+    let node = state.node;
+    let is_done = matches!(state.phase, Phase::Installed | Phase::Ineligible);
+    let unreadable = state.unreadable.or(if is_done { None } else { node.unreadable.first() });
+    if let Some(Unreadable { cause, .. }) = unreadable {
+        let message = format!(
+            "its NodeInstallation cannot be read, so the node is left as it is ({cause}); \
+             upgrade Shimwright, or delete that NodeInstallation to have it written anew"
+        );
+        return Some(Obstacle { reason: "NodeUnreadable", message });
+    }
+    let message = match (state.refusal, node.refusal(None)) {
+        (Some(refusal), _) => format!("its orders cannot be stored: {}", refusal.message),
+        (None, Some(refusal)) => format!("its Node cannot be patched: {}", refusal.message),
+        (None, None) => return None,
+    };
+    Some(Obstacle { reason: "WriteRefused", message })
+}
+
+/// Why the node is in its phase, if the reason is the node's own and not the rollout's.
+pub(crate) fn explain(state: &RuntimeOnNode<'_>) -> Option<String> {
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    if state.turn.slot == Slot::Ineligible {
+        return node.why_unfit();
+    }
+    if state.is_silent() {
+        return Some(SILENCE.to_owned());
+    }
+    if let Some(obstacle) = obstacle_on(state) {
+        return Some(obstacle.message);
+    }
+    if state.turn.repair == Repair::Overdue {
+        return Some(
+            "its repair has not finished within rollout.timeout; see its installer's log"
+                .to_owned(),
+        );
+    }
+    if state.clearance == Clearance::PodsInTheWay && node.ready && !has_failed(state) {
+        return Some(GoingClasses::on(runtime, node).describe_pods(node));
+    }
+    state.build.and_then(|build| build.explain()).or_else(|| explain_turn(state))
+}
+
+fn explain_turn(state: &RuntimeOnNode<'_>) -> Option<String> {
+    let node = state.node;
+    let reported = state.answer.filter(|answer| !state.is_outdated && answer.phase == state.phase);
+    let late = if state.deadline.is_none() { " for longer than rollout.timeout" } else { "" };
+    let has_started = Response::of(state.answer) == Response::Started;
+    let why = match (state.turn.slot, reported.and_then(|answer| answer.message.as_ref())) {
+        (_, message) if state.phase == Phase::Installed => message?.as_str(),
+        (Slot::Fetching | Slot::Fetched, None) if state.answer.is_some() => {
+            return Some(format!("downloading{late}"));
+        }
+        (Slot::Draining, _) => {
+            let pods = node.evicting.map_or(&[][..], |progress| &progress.left);
+            let named: String =
+                pods.iter().take(DRAINING_PODS).map(|pod| format!("; {pod}")).collect();
+            return Some(format!("draining{late}{named}"));
+        }
+        (Slot::Overdue(_), _) | (Slot::Fetching, None) if has_failed(state) => {
+            "its installer has not finished within rollout.timeout; see that pod and its log"
+        }
+        (_, Some(message)) if node.ready || has_failed(state) => message.as_str(),
+        _ if !node.ready => "the node is not Ready",
+        _ if node.has_old_installer() => {
+            "its installer is older than the operator; waiting for the DaemonSet to replace it"
+        }
+        _ if state.needs_turn() || has_started && !node.has_rebooted() => return None,
+        (slot, _) if slot.is_idle() => "it has rebooted, and is to be proven again",
+        _ => "waiting for its installer pod to report",
+    };
+    Some(why.to_owned())
+}
+
+pub(crate) fn has_failed(state: &RuntimeOnNode<'_>) -> bool {
+    matches!(state.phase, Phase::FailedToInstall | Phase::FailedToUninstall)
+}

@@ -1,0 +1,215 @@
+//! The reason and the message of a runtime's Ready condition.
+
+use std::collections::BTreeMap;
+
+use shimwright_api::{HandlerProof, NodeCounts, Phase, PhaseSummary, SchedulingMode};
+
+use crate::fleet::schedule::rollout::RolloutSummary;
+use crate::fleet::schedule::wave::Wait;
+use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::status::explain::Obstacle;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Readiness {
+    pub(crate) summary: Summary,
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+/// Which of the conditions Ready, Reconciling and Stalled is true.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Summary {
+    Ready,
+    Reconciling,
+    Stalled,
+    /// Nothing is wrong, and there is nothing to do.
+    Idle,
+}
+
+/// What a runtime's readiness is judged from.
+pub(crate) struct StatusInputs<'a> {
+    pub(crate) runtime: &'a RuntimeView<'a>,
+    pub(crate) counts: NodeCounts,
+    pub(crate) phases: &'a BTreeMap<Phase, PhaseSummary>,
+    pub(crate) rollout: RolloutSummary,
+    /// Nodes that have something left to do, and are not Ready.
+    pub(crate) unreachable: i32,
+    /// The other nodes that have something left to do.
+    pub(crate) pending: i32,
+    /// Whether pods are in the way on any node.
+    pub(crate) is_blocked: bool,
+    /// Whether the deletion, or a wait for pods, has taken longer than `removal.timeout`.
+    pub(crate) is_overdue: bool,
+    pub(crate) classes_exist: bool,
+    /// Whether nothing moves, and a node that went silent in its turn is the cause.
+    pub(crate) is_silenced: bool,
+    /// What keeps the operator from the first node that it cannot read or write.
+    pub(crate) obstacle: Option<Obstacle>,
+    /// The nodes that have the revision and ran no Pod, each with what it has proven instead.
+    pub(crate) shortfalls: Vec<(&'a str, &'a HandlerProof)>,
+}
+
+impl StatusInputs<'_> {
+    fn count(&self, phase: Phase) -> i32 {
+        self.phases.get(&phase).map_or(0, |summary| summary.count)
+    }
+
+    /// A readiness whose message is the headline, followed by the message of the first of `phases`
+    /// that has one.
+    fn readiness(
+        &self,
+        summary: Summary,
+        reason: &'static str,
+        headline: String,
+        phases: &[Phase],
+    ) -> Readiness {
+        let message = match phases.iter().find_map(|phase| self.phases.get(phase)?.message.as_ref())
+        {
+            Some(why) => format!("{headline}; {why}"),
+            None => headline,
+        };
+        Readiness { summary, reason, message }
+    }
+
+    /// The first rule that applies decides, so the worst news comes first.
+    pub(crate) fn judge(&self) -> Readiness {
+        use Phase::{
+            FailedToInstall, FailedToUninstall, Ineligible, Installing, Uninstalling,
+            WaitingToInstall, WaitingToUninstall,
+        };
+
+        let Self { runtime, counts: NodeCounts { total, updated, .. }, .. } = *self;
+        if runtime.deleted.is_none()
+            && let Some(cause) = runtime.invalid
+        {
+            return self.readiness(Summary::Stalled, "InvalidSpec", cause.to_owned(), &[]);
+        }
+        if let Some(conflict) = &runtime.conflict.message {
+            return self.readiness(Summary::Stalled, "Conflict", conflict.clone(), &[]);
+        }
+        if let Some(kept) = &runtime.kept_unselected
+            && (runtime.selects_no_node() || self.pending == 0 && self.count(FailedToInstall) == 0)
+        {
+            return self.readiness(Summary::Stalled, "NoNodes", kept.clone(), &[]);
+        }
+        for (phase, reason, verb) in [
+            (FailedToInstall, "FailedToInstall", "install"),
+            (FailedToUninstall, "FailedToUninstall", "uninstall"),
+        ] {
+            if self.count(phase) > 0
+                && (self.rollout.is_halted || self.is_silenced || self.pending == 0)
+            {
+                let headline = format!("failed to {verb} on {}", nodes(self.count(phase)));
+                return self.readiness(Summary::Stalled, reason, headline, &[phase]);
+            }
+        }
+        if let Some(lost) = runtime.lost_nodes.first()
+            && self.rollout.is_halted
+            && self.count(WaitingToInstall) > 0
+        {
+            let why = format!(
+                "{} went silent in its turn and was deleted, and this revision may be the cause; \
+                 correct the spec or, if it was not, run `shimwright retry {}`",
+                lost.name, runtime.name
+            );
+            return self.readiness(Summary::Stalled, "NodeSilent", why, &[]);
+        }
+        if self.is_silenced {
+            let why = Wait::SilentBudget.describe().to_owned();
+            return self.readiness(Summary::Stalled, "NodeSilent", why, &[]);
+        }
+        if let Some(obstacle) = &self.obstacle
+            && self.pending == 0
+        {
+            return self.readiness(
+                Summary::Stalled,
+                obstacle.reason,
+                obstacle.message.clone(),
+                &[],
+            );
+        }
+        let leaving = self.count(WaitingToUninstall)
+            + self.count(Uninstalling)
+            + self.count(FailedToUninstall);
+        let eligible = total - leaving - self.count(Ineligible);
+        let installed = format!("installed on {updated} of {}", nodes(eligible));
+        if self.rollout.wait == Some(Wait::Paused) {
+            return self.readiness(
+                Summary::Idle,
+                "Paused",
+                format!("paused, and {installed}"),
+                &[],
+            );
+        }
+        if self.is_overdue && self.is_blocked {
+            let headline = "pods are in the way for longer than removal.timeout".to_owned();
+            return self.readiness(
+                Summary::Stalled,
+                "PodsRunning",
+                headline,
+                &[WaitingToUninstall, WaitingToInstall],
+            );
+        }
+        if runtime.deleted.is_some() || leaving > 0 && self.pending > 0 && updated == eligible {
+            let headline = format!("uninstalling from {}", nodes(leaving));
+            return self.readiness(
+                Summary::Reconciling,
+                "Uninstalling",
+                headline,
+                &[FailedToUninstall, WaitingToUninstall],
+            );
+        }
+        // The workload that would make the first node may be waiting for this very condition.
+        let grows_from_zero =
+            runtime.spec.is_some_and(|spec| spec.scheduling.mode == SchedulingMode::NodeSelector);
+        if total == leaving && grows_from_zero {
+            let (summary, state) = if self.classes_exist {
+                (Summary::Ready, "exist")
+            } else {
+                (Summary::Reconciling, "are being made")
+            };
+            let why = format!(
+                "nodeSelector matches no Linux node yet, and the classes for its pool {state}"
+            );
+            return self.readiness(summary, "NoNodes", why, &[]);
+        }
+        if total == leaving {
+            return self.readiness(
+                Summary::Idle,
+                "NoNodes",
+                "nodeSelector matches no Linux node".to_owned(),
+                &[],
+            );
+        }
+        if eligible == 0 {
+            return self.readiness(
+                Summary::Idle,
+                "NoEligibleNodes",
+                "no node is eligible".to_owned(),
+                &[Ineligible],
+            );
+        }
+        if self.pending > 0 || updated == 0 || !self.classes_exist {
+            let mut causes = vec![FailedToInstall, Installing, WaitingToInstall, Phase::Installed];
+            if self.is_blocked {
+                causes.insert(1, WaitingToUninstall);
+            }
+            return self.readiness(Summary::Reconciling, "Installing", installed, &causes);
+        }
+        let others = [(self.count(Ineligible), "ineligible"), (self.unreachable, "not Ready")];
+        let others = others
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!(", and {count} {what}"));
+        let mut message = format!("proven on {}{}", nodes(updated), others.collect::<String>());
+        if let Some((node, proof)) = self.shortfalls.first() {
+            message +=
+                &format!("; {} without a Pod, as {node}, where {proof}", self.shortfalls.len());
+        }
+        self.readiness(Summary::Ready, "Proven", message, &[Ineligible])
+    }
+}
+
+fn nodes(count: i32) -> String {
+    if count == 1 { "1 node".to_owned() } else { format!("{count} nodes") }
+}

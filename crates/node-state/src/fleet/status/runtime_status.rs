@@ -1,0 +1,280 @@
+//! A runtime's status.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use shimwright_api::{
+    Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, Silenced,
+    labels,
+};
+
+use crate::fleet::input::runtime::is_pinned;
+use crate::fleet::output::classes::{Classes, ServedClass};
+use crate::fleet::output::startup_taints;
+use crate::fleet::schedule::rollout::RolloutSummary;
+use crate::fleet::schedule::wave::Wait;
+use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+use crate::fleet::state::runtime_on_node::RuntimeOnNode;
+use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::status::explain::{Obstacle, explain, has_failed, obstacle_on};
+use crate::fleet::status::readiness::{Readiness, StatusInputs, Summary};
+use crate::fleet::status::silenced::silenced_to_record;
+
+/// The longest message of a condition. The API server's words are passed on, and may quote all that
+/// it refused.
+const MAX_MESSAGE_CHARS: usize = 4096;
+
+/// How far a runtime has got, by what can be seen in the cluster.
+#[derive(Debug, Clone)]
+pub struct RuntimeStatus {
+    revision: Option<Revision>,
+    proven: Option<Revision>,
+    images: Vec<Pin>,
+    built_images: Vec<Pin>,
+    /// What to say, if nodes are stuck behind a startup taint.
+    stuck: Option<String>,
+    counts: NodeCounts,
+    phases: BTreeMap<Phase, PhaseSummary>,
+    silenced: Option<Silenced>,
+    classes: Vec<Name>,
+    readiness: Readiness,
+    failures: Vec<Failure>,
+}
+
+/// A node that has failed, with its own cause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// The node.
+    pub node: String,
+    /// FailedToInstall or FailedToUninstall.
+    pub phase: Phase,
+    /// Why the node has failed.
+    pub cause: String,
+    /// Whether the status gives this node's cause as the message of its phase.
+    pub is_in_status: bool,
+}
+
+/// What a runtime's nodes add up to.
+#[derive(Default)]
+struct Tally {
+    counts: NodeCounts,
+    phases: BTreeMap<Phase, PhaseSummary>,
+    failures: Vec<Failure>,
+    /// What keeps the operator from the first node that it cannot read or write.
+    obstacle: Option<Obstacle>,
+    /// Nodes that have something left to do, and are not Ready.
+    unreachable: i32,
+    /// The other nodes that have something left to do.
+    pending: i32,
+}
+
+impl Tally {
+    fn of(fleet: &RuntimeOnFleet<'_, '_>, classes: &Classes<'_>) -> Self {
+        let ready_labels: Vec<_> = classes
+            .served
+            .iter()
+            .map(|served| (served, labels::class(&served.class.name)))
+            .collect();
+        // A phase has one message, so the nodes that a person can do something about come first.
+        let mut nodes = fleet.nodes.clone();
+        nodes.sort_by_key(|state| {
+            (!state.is_silent(), !state.node.ready, !state.is_blocked_by_pods())
+        });
+        let mut tally = Self::default();
+        for state in nodes {
+            tally.describe(state);
+            tally.count(state, takes_pods(state, &ready_labels));
+        }
+        tally
+    }
+
+    /// Names the node under its phase, and among the failures if it has failed.
+    fn describe(&mut self, state: &RuntimeOnNode<'_>) {
+        let RuntimeOnNode { node, phase, .. } = *state;
+        let summary = self.phases.entry(phase).or_insert_with(|| PhaseSummary::new(phase));
+        let why = match summary.message {
+            None => explain(state).or_else(|| describe_unoffered_resource(state)),
+            Some(_) => None,
+        };
+        summary.add(node.name, why.as_deref());
+        if has_failed(state)
+            && self.failures.len() < PhaseSummary::MAX_NODES
+            && let Some(cause) = explain(state)
+        {
+            let is_in_status = why.is_some();
+            self.failures.push(Failure { node: node.name.to_owned(), phase, cause, is_in_status });
+        }
+    }
+
+    fn count(&mut self, state: &RuntimeOnNode<'_>, takes_pods: bool) {
+        self.counts.total += 1;
+        self.counts.updated += i32::from(state.phase == Phase::Installed);
+        self.counts.ready += i32::from(takes_pods);
+        if let Some(Obstacle { reason, message }) = obstacle_on(state) {
+            let message = format!("{}: {message}", state.node.name);
+            self.obstacle.get_or_insert(Obstacle { reason, message });
+            return;
+        }
+        match state.phase {
+            Phase::Installed if takes_pods => {}
+            Phase::Ineligible | Phase::FailedToInstall | Phase::FailedToUninstall => {}
+            _ if !state.node.ready && !state.is_in_flight() => self.unreachable += 1,
+            _ => self.pending += 1,
+        }
+    }
+}
+
+/// Whether the node counts as ready. `ready_labels` has each served class with its label's key.
+fn takes_pods(state: &RuntimeOnNode<'_>, ready_labels: &[(&ServedClass<'_>, String)]) -> bool {
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    let serves = |served: &ServedClass<'_>| runtime.serves(node, &served.handler);
+    let mut due = ready_labels
+        .iter()
+        .filter(|(served, _)| !served.class.is_narrowed() || serves(served))
+        .peekable();
+    // A label that is only kept for running pods does not make a node ready.
+    let is_labelled = due.peek().is_some()
+        && due.all(|(served, key)| node.label(key) == Some(labels::READY) && serves(served));
+    match runtime.spec {
+        Some(spec) if spec.classes.is_empty() => runtime.is_usable_on(node),
+        Some(spec) if spec.device_plugin.is_some() => is_labelled && runtime.is_usable_on(node),
+        _ => is_labelled,
+    }
+}
+
+fn describe_unoffered_resource(state: &RuntimeOnNode<'_>) -> Option<String> {
+    let resource = &state.runtime.spec?.device_plugin.as_ref()?.resource;
+    (state.phase == Phase::Installed && !state.node.offers(resource))
+        .then(|| format!("its kubelet does not offer {resource} yet, or a device is missing"))
+}
+
+/// Whether each name of each of the spec's classes has a RuntimeClass with the spec's handler.
+fn classes_exist(runtime: &RuntimeView<'_>) -> bool {
+    let exists = |name: &Name, handler: &Name| {
+        runtime
+            .own_classes
+            .iter()
+            .any(|own| *name == own.name.as_str() && *handler == own.handler.as_str())
+    };
+    runtime.classes().iter().all(|class| class.names().all(|name| exists(name, class.handler())))
+}
+
+impl RuntimeStatus {
+    pub(crate) fn of(
+        fleet: &RuntimeOnFleet<'_, '_>,
+        classes: &Classes<'_>,
+        rollout: RolloutSummary,
+        now: Timestamp,
+    ) -> Self {
+        let RuntimeOnFleet { runtime, nodes, .. } = fleet;
+        let Tally { counts, mut phases, failures, obstacle, unreachable, pending } =
+            Tally::of(fleet, classes);
+        for waiting in [Phase::WaitingToInstall, Phase::WaitingToUninstall] {
+            if let Some(summary) = phases.get_mut(&waiting)
+                && let Some(wait) = rollout.wait
+            {
+                summary.message.get_or_insert(Message::clipped(wait.describe()));
+            }
+        }
+        let is_moving = nodes.iter().any(|state| state.is_unavailable() && !state.is_silent());
+        let has_silent_node = nodes.iter().any(|state| state.is_silent());
+        let inputs = StatusInputs {
+            runtime,
+            counts,
+            phases: &phases,
+            rollout,
+            unreachable,
+            pending,
+            is_blocked: nodes.iter().any(|state| state.is_blocked_by_pods()),
+            is_overdue: runtime.has_given_up(now)
+                || nodes.iter().any(|state| state.has_waited_too_long),
+            classes_exist: classes_exist(runtime),
+            is_silenced: !is_moving
+                && (has_silent_node || rollout.wait == Some(Wait::SilentBudget)),
+            obstacle,
+            shortfalls: nodes
+                .iter()
+                .filter_map(|state| Some((state.node.name, state.shortfall()?)))
+                .collect(),
+        };
+        let pinned_target = runtime.target.filter(|target| is_pinned(&target.payload));
+        Self {
+            revision: pinned_target.map(|target| target.revision.clone()),
+            proven: runtime.proven.map(|proven| proven.hashed.revision.clone()),
+            images: runtime.pins.clone(),
+            built_images: runtime.builds.images.clone(),
+            stuck: startup_taints::describe_stuck(fleet, rollout.is_halted),
+            silenced: silenced_to_record(fleet),
+            readiness: inputs.judge(),
+            classes: runtime.own_classes.iter().filter_map(|own| own.name.parse().ok()).collect(),
+            counts,
+            phases,
+            failures,
+        }
+    }
+
+    /// Reports that the API server refuses one of the runtime's RuntimeClasses.
+    pub fn class_refused(&mut self, message: String) {
+        self.readiness = Readiness { summary: Summary::Stalled, reason: "ClassRefused", message };
+    }
+
+    /// Reports that the API server refuses another of the writes that the runtime needs.
+    pub fn write_refused(&mut self, message: String) {
+        self.readiness = Readiness { summary: Summary::Stalled, reason: "WriteRefused", message };
+    }
+
+    /// The first of the nodes that have failed.
+    pub fn failures(&self) -> &[Failure] {
+        &self.failures
+    }
+
+    /// The API's status that follows `previous`. A condition's time moves only when it flips.
+    pub fn to_api(
+        &self,
+        previous: Option<&NodeRuntimeStatus>,
+        generation: Option<i64>,
+        now: &Time,
+    ) -> NodeRuntimeStatus {
+        let condition = |type_: &str, holds: bool| {
+            let status = if holds { "True" } else { "False" };
+            let earlier = previous.map_or(&[][..], |previous| &previous.conditions);
+            let unchanged =
+                earlier.iter().find(|earlier| earlier.type_ == type_ && earlier.status == status);
+            Condition {
+                type_: type_.to_owned(),
+                status: status.to_owned(),
+                reason: self.readiness.reason.to_owned(),
+                message: self.readiness.message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                observed_generation: generation,
+                last_transition_time: unchanged
+                    .map_or(now, |earlier| &earlier.last_transition_time)
+                    .clone(),
+            }
+        };
+        let mut status = NodeRuntimeStatus::default();
+        status.observed_generation = generation;
+        status.revision = self.revision.clone();
+        status.proven_revision = self.proven.clone();
+        status.images = self.images.clone();
+        status.built_images = self.built_images.clone();
+        status.silenced = self.silenced.clone();
+        status.runtime_classes = self.classes.clone();
+        status.nodes = Some(self.counts);
+        status.phases = self.phases.values().cloned().collect();
+        status.conditions = vec![condition("Ready", self.readiness.summary == Summary::Ready)];
+        match self.readiness.summary {
+            Summary::Reconciling => status.conditions.push(condition("Reconciling", true)),
+            Summary::Stalled => status.conditions.push(condition("Stalled", true)),
+            Summary::Ready | Summary::Idle => {}
+        }
+        if let Some(message) = &self.stuck {
+            status.conditions.push(Condition {
+                reason: "StartupTaintStays".to_owned(),
+                message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                ..condition("NodesStuck", true)
+            });
+        }
+        status
+    }
+}

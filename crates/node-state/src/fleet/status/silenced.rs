@@ -1,0 +1,29 @@
+//! Keeps a node that went silent in its turn in the runtime's status.
+//!
+//! A cloud replaces a dead node by itself. If the failure went with the Node, a deadly revision
+//! would go on to the next node, one for each replacement.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use shimwright_api::{Silenced, SilencedNode};
+
+use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+
+/// What the status is to record: the lost nodes, and those that are silent now.
+pub(crate) fn silenced_to_record(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Silenced> {
+    let runtime = fleet.runtime;
+    let revision = &runtime.target?.revision;
+    let silent = fleet.nodes.iter().filter(|state| {
+        // Pools lose nodes every day, and a joining node only got what the others already run.
+        let was_joining = runtime.is_target_proven() && runtime.predates(state.node);
+        state.is_silent()
+            && state.turn.is_under_way
+            && state.is_wanted
+            && !state.is_outdated
+            && !was_joining
+    });
+    let silent = silent.filter_map(|state| {
+        Some(SilencedNode::new(state.node.name.parse().ok()?, Time(state.node.created)))
+    });
+    let nodes = runtime.lost_nodes.iter().cloned().chain(silent).collect();
+    Silenced::new(revision.clone(), runtime.retry.cloned(), nodes)
+}

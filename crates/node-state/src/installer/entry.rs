@@ -1,0 +1,215 @@
+//! What the installer remembers of one runtime's assignment: its turn, its retries and its report.
+
+use std::time::Instant;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use shimwright_api::{Assignment, Message, Name, Phase, Pin, Reason, RuntimeReport, State};
+
+use crate::installer::backoff::Backoff;
+use crate::installer::protocol::LeftOut;
+use crate::installer::upkeep::Upkeep;
+
+/// What an assignment waits to find out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    /// Whether the revision passes its second proof, after `minReadySeconds`.
+    SecondProof,
+    /// Whether pods are still in the way.
+    Pods,
+    /// Whether the node meets `requires` by now.
+    Requirements,
+}
+
+/// What is remembered of one runtime's assignment, until that asks for other work.
+#[derive(Debug, Clone)]
+pub(super) struct RuntimeState {
+    pub(super) assignment: Assignment,
+    pub(super) turn: Turn,
+    /// Whether a turn has put this assignment on the node. Only then does a repair lead to the
+    /// phase Installed.
+    pub(super) is_carried_out: bool,
+    pub(super) check: Option<(Check, Instant)>,
+    /// When to ask for another turn.
+    pub(super) ask: Option<Instant>,
+    pub(super) retries: u32,
+    /// Why the node did not get some of the handlers.
+    pub(super) left_out: Option<Message>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Turn {
+    None,
+    Started(Time),
+    /// The change is made, and waits for its second proof.
+    Settling(Time),
+}
+
+/// All that is known of one runtime.
+pub(super) struct Entry<'a> {
+    pub(super) state: &'a mut RuntimeState,
+    pub(super) upkeep: &'a mut Upkeep,
+    pub(super) report: &'a mut RuntimeReport,
+}
+
+/// Whether trying again, with nothing changed in the spec, might end otherwise.
+fn is_transient(report: &RuntimeReport) -> bool {
+    match report.reason {
+        // Each try would take the node's CRI down again.
+        Some(Reason::RestartFailed) => false,
+        Some(
+            Reason::DownloadFailed
+            | Reason::RateLimited
+            | Reason::ImageMissing
+            | Reason::NodeError
+            | Reason::RestoreFailed,
+        ) => true,
+        _ => report.phase == Phase::FailedToUninstall,
+    }
+}
+
+pub(super) fn waiting_phase(state: State) -> Phase {
+    match state {
+        State::Present => Phase::WaitingToInstall,
+        State::Absent => Phase::WaitingToUninstall,
+    }
+}
+
+pub(super) fn working_phase(state: State) -> Phase {
+    match state {
+        State::Present => Phase::Installing,
+        State::Absent => Phase::Uninstalling,
+    }
+}
+
+pub(super) fn failed_phase(state: State, reason: Reason) -> Phase {
+    match (state, reason) {
+        (State::Absent, _) => Phase::FailedToUninstall,
+        (State::Present, Reason::Unsupported | Reason::RequirementUnmet) => Phase::Ineligible,
+        (State::Present, Reason::RestartNeeded | Reason::RateLimited) => Phase::WaitingToInstall,
+        (State::Present, _) => Phase::FailedToInstall,
+    }
+}
+
+impl RuntimeState {
+    pub(super) fn new(assignment: &Assignment) -> Self {
+        Self {
+            assignment: assignment.clone(),
+            turn: Turn::None,
+            is_carried_out: false,
+            check: None,
+            ask: None,
+            retries: 0,
+            left_out: None,
+        }
+    }
+}
+
+impl Turn {
+    pub(super) fn stamp(&self) -> Option<&Time> {
+        match self {
+            Self::None => None,
+            Self::Started(turn) | Self::Settling(turn) => Some(turn),
+        }
+    }
+}
+
+impl Entry<'_> {
+    /// Works out what an earlier installer, whose report this may be, was waiting for.
+    pub(super) fn resume(&mut self, now: Instant) {
+        let is_over = self.report.finished_turn.as_ref() == Some(&self.state.assignment.turn);
+        let is_in_place = matches!(self.report.phase, Phase::Installed | Phase::Installing);
+        self.state.is_carried_out =
+            is_over && (is_in_place || self.report.reason == Some(Reason::Drifted));
+        if is_in_place && self.report.reason.is_none() {
+            self.state.left_out.clone_from(&self.report.message);
+        }
+        let is_removed = is_over && self.report.phase == Phase::Uninstalling;
+        if is_removed {
+            self.upkeep.reset();
+        } else {
+            self.upkeep.look_once(now);
+        }
+        if self.report.reason == Some(Reason::RestartNeeded) {
+            // A restart of the node is the likeliest cause of a new installer.
+            self.state.ask = Some(now + Backoff::RETRY.after(0));
+        } else if !self.state.is_carried_out {
+            self.plan_retry(now);
+        }
+    }
+
+    /// Schedules whatever could lead to another turn: a check, or a plain retry.
+    pub(super) fn plan_retry(&mut self, now: Instant) {
+        match self.report.reason {
+            None => {}
+            Some(Reason::PodsRunning) => self.state.check = Some((Check::Pods, now)),
+            Some(reason) => {
+                let later = now + Backoff::RETRY.next(&mut self.state.retries);
+                if is_transient(self.report) {
+                    self.state.ask.get_or_insert(later);
+                } else if reason == Reason::RequirementUnmet {
+                    self.state.check = Some((Check::Requirements, later));
+                }
+            }
+        }
+    }
+
+    pub(super) fn end_turn(&mut self, phase: Phase) {
+        if let Some(turn) = self.state.turn.stamp() {
+            self.report.finished_turn = Some(turn.clone());
+        }
+        self.state.turn = Turn::None;
+        self.state.check = None;
+        self.state.is_carried_out = phase == Phase::Installed;
+        self.report.phase = phase;
+    }
+
+    pub(super) fn withhold(&mut self, handlers: &[Name]) {
+        if let Some(proven) = &mut self.report.proven {
+            proven.handlers.retain(|handler| !handlers.contains(handler));
+        }
+    }
+
+    /// Notes that the assignment was carried out without some handlers.
+    pub(super) fn left_out(&mut self, left_out: LeftOut) {
+        self.withhold(&left_out.handlers);
+        self.report.message = Some(left_out.message.clone());
+        self.state.left_out = Some(left_out.message);
+    }
+
+    /// Notes that a turn that only fetches got the files, and found these digests for the images.
+    pub(super) fn fetched(&mut self, images: Vec<Pin>) {
+        self.report.fetched_turn = Some(self.state.assignment.turn.clone());
+        self.report.images = images;
+        self.state.turn = Turn::None;
+        if self.report.phase == Phase::Ineligible
+            || matches!(
+                self.report.reason,
+                Some(Reason::DownloadFailed | Reason::RateLimited | Reason::ImageMissing)
+            )
+        {
+            self.report.phase = waiting_phase(self.state.assignment.state);
+            self.report.reason = None;
+            self.report.message = None;
+        }
+    }
+
+    /// Asks for a turn, since neither a pod nor a requirement is known to be in the way any more.
+    pub(super) fn unblocked(&mut self) {
+        if self.report.reason == Some(Reason::PodsRunning) {
+            self.report.message = None;
+        }
+        self.state.check = None;
+        self.report.wants_turn = true;
+    }
+
+    /// Schedules the next check of a node that still fails `requires`.
+    pub(super) fn still_ineligible(&mut self, now: Instant) {
+        let later = now + Backoff::RETRY.next(&mut self.state.retries);
+        self.state.check = Some((Check::Requirements, later));
+    }
+
+    /// Asks for a turn, since the node could now have a handler that it left out.
+    pub(super) fn outgrown(&mut self) {
+        self.report.wants_turn |= self.report.phase == Phase::Installed;
+    }
+}
