@@ -1,11 +1,8 @@
 //! Digests, and computing them as bytes arrive.
 
 use std::fmt;
-use std::str::FromStr;
 
 use sha2::{Digest as _, Sha256, Sha512};
-
-use crate::Error;
 
 /// A SHA-256 or SHA-512 digest, written `sha256:…` or `sha512:…`.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
@@ -21,34 +18,22 @@ enum Algorithm {
     Sha512,
 }
 
-impl FromStr for Digest {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let lower = text.to_ascii_lowercase();
-        let parts =
-            lower.split_once(':').and_then(|(name, it)| Some((name, hex::decode(it).ok()?)));
-        match parts {
-            Some(("sha256", bytes)) if bytes.len() == 32 => {
-                Ok(Self { algorithm: Algorithm::Sha256, bytes })
-            }
-            Some(("sha512", bytes)) if bytes.len() == 64 => {
-                Ok(Self { algorithm: Algorithm::Sha512, bytes })
-            }
-            _ => Err(Error::BadDigest(text.to_owned())),
-        }
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self, Error> {
-        text.parse()
-    }
-}
-
 impl Digest {
+    /// `None` unless `algorithm` is known, and `bytes` has the length of its digests.
+    pub(crate) fn from_parts(algorithm: &str, bytes: Vec<u8>) -> Option<Self> {
+        let algorithm = match (algorithm, bytes.len()) {
+            ("sha256", 32) => Algorithm::Sha256,
+            ("sha512", 64) => Algorithm::Sha512,
+            _ => return None,
+        };
+        Some(Self { algorithm, bytes })
+    }
+
+    /// The digest as `sha256-…`, for a file name or a tag, where a colon is not wanted.
+    pub(crate) fn with_dash(&self) -> String {
+        self.to_string().replace(':', "-")
+    }
+
     pub(crate) fn sha256(bytes: &[u8]) -> Self {
         Self { algorithm: Algorithm::Sha256, bytes: Sha256::digest(bytes).to_vec() }
     }
@@ -71,9 +56,14 @@ pub(crate) enum Hasher {
 }
 
 impl Hasher {
-    pub(crate) fn like(digest: &Digest) -> Self {
+    pub(crate) fn sha256() -> Self {
+        Self::Sha256(Sha256::new())
+    }
+
+    /// A hasher whose result can be compared with `digest`.
+    pub(crate) fn for_digest(digest: &Digest) -> Self {
         match digest.algorithm {
-            Algorithm::Sha256 => Self::Sha256(Sha256::new()),
+            Algorithm::Sha256 => Self::sha256(),
             Algorithm::Sha512 => Self::Sha512(Sha512::new()),
         }
     }
@@ -87,11 +77,11 @@ impl Hasher {
 
     pub(crate) fn finish(self) -> Digest {
         match self {
-            Self::Sha256(it) => {
-                Digest { algorithm: Algorithm::Sha256, bytes: it.finalize().to_vec() }
+            Self::Sha256(hasher) => {
+                Digest { algorithm: Algorithm::Sha256, bytes: hasher.finalize().to_vec() }
             }
-            Self::Sha512(it) => {
-                Digest { algorithm: Algorithm::Sha512, bytes: it.finalize().to_vec() }
+            Self::Sha512(hasher) => {
+                Digest { algorithm: Algorithm::Sha512, bytes: hasher.finalize().to_vec() }
             }
         }
     }

@@ -1,12 +1,21 @@
-//! Why an artifact cannot be had.
+//! Why an artifact cannot be fetched or unpacked.
 
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Digest, MAX_BYTES, MAX_ENTRIES};
+use crate::digest::Digest;
+use crate::limits::{MAX_BYTES, MAX_ENTRIES};
 
-/// Why an artifact cannot be had. No message holds its URL, which may carry a signature.
+/// A cause whose type belongs to the HTTP client, which is no part of this crate's API.
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why an artifact cannot be fetched or unpacked.
+///
+/// A message is written to follow the artifact's name, which "it" stands for, and already includes
+/// its source's message. No message or source holds the URL, which may carry a signature. For the
+/// same reason, an error about a Secret, a proxy or PEM text has no source: a parser would quote
+/// its input.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -34,13 +43,13 @@ pub enum Error {
     #[error(
         "the server wants a client certificate that it trusts ({0}); set one in the node's config for that registry"
     )]
-    IdentityRefused(String),
+    IdentityRefused(#[source] Cause),
     #[error("the server leads on to {0} over plain HTTP, which is refused; have it use https")]
     Downgrade(String),
     #[error("the server has a rate limit, and can be asked again in {} s; a login or a mirror usually lifts that", .0.as_secs())]
     RateLimited(Duration),
     #[error("the download failed: {0}; check the address, and that the node can reach it")]
-    Download(String),
+    Download(#[source] Cause),
     #[error(
         "the server answered 404 Not Found; check the address, and whether it needs a secretRef"
     )]
@@ -52,7 +61,7 @@ pub enum Error {
     #[error(
         "the server is not trusted: {0}; if a private authority signed it, add that to the CA bundle"
     )]
-    Untrusted(String),
+    Untrusted(#[source] Cause),
     #[error(
         "the server does not speak TLS; if it is a registry, list it among the plain-HTTP ones"
     )]
@@ -61,6 +70,12 @@ pub enum Error {
     Nowhere(Vec<(String, Error)>),
     #[error("it is not a usable image: {0}")]
     BadImage(String),
+    #[error("it is not a usable image: its name: {0}")]
+    BadImageName(#[source] url::ParseError),
+    #[error("it is not a usable image: its manifest: {0}")]
+    BadManifest(#[source] serde_json::Error),
+    #[error("it is not a usable image: its blob {0}: {1}")]
+    BadBlob(Digest, #[source] serde_json::Error),
     #[error(
         "it has no image for linux/{0}; push one, or set `arch` if the image is for that all the same"
     )]
@@ -71,12 +86,12 @@ pub enum Error {
     Unsigned { digest: Digest, others: usize },
     #[error("{field} {path:?} matches nothing in it")]
     NoMatch { field: &'static str, path: PathBuf },
-    #[error("unpack {0:?} is not a pattern: {1}")]
-    BadPattern(String, &'static str),
+    #[error("unpack {0:?} is not a pattern: {reason}", reason = .1.msg)]
+    BadPattern(String, #[source] glob::PatternError),
     #[error("{0:?} in it: {1}")]
-    Nested(PathBuf, Box<Error>),
+    Nested(PathBuf, #[source] Box<Error>),
     #[error("it cannot be read: {0}")]
-    Read(io::Error),
+    Read(#[source] io::Error),
     #[error(
         "its digest is {found}, and not {expected}; check that the URL or the tag and the digest are of one release"
     )]
@@ -86,7 +101,7 @@ pub enum Error {
     #[error("it is one executable, and needs a file name; set `to`")]
     Unnamed,
     #[error("it is damaged: {0}")]
-    Damaged(io::Error),
+    Damaged(#[source] io::Error),
     #[error("its entry {0:?} leads outside the runtime's directory")]
     Escapes(PathBuf),
     #[error("{0:?} is to be both a file and a folder; check `to`, and the paths of `files`")]
@@ -98,11 +113,11 @@ pub enum Error {
     #[error("it is past the limit of {MAX_ENTRIES} entries")]
     TooManyEntries,
     #[error("cannot write {0:?}: {1}")]
-    Write(PathBuf, io::Error),
+    Write(PathBuf, #[source] io::Error),
 }
 
 impl Error {
-    /// Whether the server itself, and not just a mirror, says that there is no such thing.
+    /// Whether the server itself, and not just a mirror, says that the artifact does not exist.
     pub fn is_not_found(&self) -> bool {
         match self {
             Self::Nowhere(failures) => failures.last().is_some_and(|(_, last)| last.is_not_found()),
@@ -110,7 +125,7 @@ impl Error {
         }
     }
 
-    /// How long to wait, if a rate limit is all that stands in the way somewhere.
+    /// How long to wait before the next try, if the server or one of its mirrors has a rate limit.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Nowhere(failures) => {
@@ -126,7 +141,7 @@ impl Error {
         matches!(self, Self::Download(_) | Self::RateLimited(_))
     }
 
-    /// Whether the server gave no answer at all, and so might by another route.
+    /// Whether the server gave no answer at all, so that another route to it is worth a try.
     pub fn is_unanswered(&self) -> bool {
         matches!(
             self,
@@ -138,7 +153,8 @@ impl Error {
         )
     }
 
-    /// Whether it is a failure to get the bytes, which says nothing about them.
+    /// Whether the bytes could not be fetched. Such a failure says nothing about the artifact
+    /// itself, so a later try may succeed.
     pub fn is_transient(&self) -> bool {
         self.is_unanswered()
             || matches!(

@@ -1,4 +1,5 @@
-//! Fetches an archive, a program or an OCI image, checks its digest, and only then unpacks it into a confined directory.
+//! Fetches an archive, a program or an OCI image, checks its digest, and only then unpacks it into
+//! a confined directory.
 //!
 //! Everything is streamed. An archive cannot write or link outside the directory, or create a
 //! device or a setuid file.
@@ -9,7 +10,8 @@
 //! use shimwright_artifact::{Selection, Tree, Verified};
 //!
 //! # let scratch = tempfile::tempdir()?;
-//! # let (script, directory) = (scratch.path().join("script"), scratch.path());
+//! # let directory = scratch.path();
+//! # let script = directory.join("script");
 //! std::fs::write(&script, "#!/bin/sh\n")?;
 //! let digest = "sha256:a8076d3d28d21e02012b20eaf7dbf75409a6277134439025f282e368e3305abf".parse()?;
 //!
@@ -23,36 +25,38 @@
 //! # Ok(()) }
 //! ```
 
-mod digest;
-mod error;
-mod extract;
-mod fetch;
-mod format;
-mod headers;
-mod http;
-mod keyring;
-mod layers;
-mod network;
+// Each group of modules imports only from the groups below it.
+
+mod downloader;
+mod local;
+
 mod registry;
-mod room;
-mod selection;
-mod spool;
-mod store;
-mod tree;
+mod unpack;
 
+mod http;
+
+mod access;
+mod disk;
+
+mod digest_parsing;
+
+mod error;
+
+mod digest;
+mod limits;
+
+pub use access::keyring::Keyring;
+pub use access::location::Location;
+pub use access::network::{EnterNamespaces, Mirror, Network, NodeNetwork};
 pub use digest::Digest;
+pub use disk::space::{Reserve, Space};
+pub use disk::store::Store;
+pub use disk::verified::Verified;
+pub use downloader::Downloader;
 pub use error::Error;
-pub use fetch::{Downloader, Verified};
-pub use http::{EnterNamespaces, Tls};
-pub use keyring::Keyring;
-pub use network::{Mirror, Network, NodeNetwork};
-pub use registry::{Architecture, Location, Repository, Source};
-pub use room::{Reserve, Space};
-pub use selection::Selection;
-pub use store::Store;
-pub use tree::Tree;
-
-/// The most that one artifact may weigh, and the most that a tree may hold.
-pub const MAX_BYTES: u64 = 32 << 30;
-/// The most files, folders and links that a tree may hold.
-pub const MAX_ENTRIES: u64 = 500_000;
+pub use http::tls::Tls;
+pub use limits::{MAX_BYTES, MAX_ENTRIES};
+pub use registry::repository::{Architecture, Repository};
+pub use registry::source::Source;
+pub use unpack::selection::Selection;
+pub use unpack::tree::Tree;

@@ -3,7 +3,6 @@
 //! A namespace belongs to a thread and a socket stays in the one that it was made in, so each
 //! connection is made by a thread of its own and then used from anywhere.
 
-use std::io;
 use std::net::ToSocketAddrs;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,9 +13,9 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tower::{BoxError, Service};
 
-/// Moves the calling thread, which is used for nothing else, to where connections are to come from.
-pub type EnterNamespaces = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+use crate::access::network::EnterNamespaces;
 
+/// Wraps a connector, so that each connection is made after [`EnterNamespaces`].
 #[derive(Clone)]
 pub(super) struct DialFrom<Connector> {
     enter: EnterNamespaces,
@@ -43,8 +42,10 @@ where
     }
 
     fn call(&mut self, target: Target) -> Self::Future {
-        let (enter, connecting) = (Arc::clone(&self.enter), self.connector.call(target));
-        let (runtime, (mut sender, connected)) = (Handle::current(), oneshot::channel());
+        let enter = Arc::clone(&self.enter);
+        let connecting = self.connector.call(target);
+        let runtime = Handle::current();
+        let (mut sender, connected) = oneshot::channel();
         let dial = async move {
             let connect = async {
                 enter()?;
@@ -63,7 +64,8 @@ where
     }
 }
 
-/// Looks a name up on the thread that dials. The runtime's pool of threads is in other namespaces.
+/// Looks a name up on the thread that dials. The default resolver would use Tokio's pool of
+/// threads, which are in this process's own namespaces.
 pub(super) struct ResolveInPlace;
 
 impl Resolve for ResolveInPlace {

@@ -1,14 +1,11 @@
-//! HTTP as a download needs it: who is trusted, where a login may go, and when to try again.
+//! HTTP as a download needs it: which servers are trusted, where credentials may go, and when to
+//! retry.
 
-mod client;
+mod auth;
 mod dialer;
 mod failure;
-mod login;
 mod redirects;
-mod session;
-mod tls;
-
-pub(crate) use self::client::Route;
-pub use self::dialer::EnterNamespaces;
-pub(crate) use self::session::{Document, MAX_DOCUMENT_BYTES, Session};
-pub use self::tls::Tls;
+pub(crate) mod response;
+pub(crate) mod route;
+pub(crate) mod session;
+pub(crate) mod tls;

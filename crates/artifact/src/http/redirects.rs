@@ -5,11 +5,12 @@ use reqwest::{RequestBuilder, Response};
 use url::Url;
 
 use super::failure::Failure;
-use crate::Error;
+use crate::error::Error;
 
 const MAX_HOPS: usize = 10;
 
-/// Sends what `request` makes of `first`, and then of each URL that it is redirected to.
+/// Requests `first`, and then each URL that a redirect names. `request` builds the request for each
+/// hop.
 pub(super) async fn follow(
     first: &Url,
     request: impl Fn(&Url) -> RequestBuilder,
@@ -18,16 +19,19 @@ pub(super) async fn follow(
     for _ in 0..MAX_HOPS {
         let response = request(&url).send().await?;
         let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
-        match response.headers().get(LOCATION).filter(|_| is_redirect) {
-            Some(location) => url = next(&url, &String::from_utf8_lossy(location.as_bytes()))?,
-            None => return Ok(response),
+        match response.headers().get(LOCATION) {
+            Some(location) if is_redirect => {
+                url = resolve(&url, &String::from_utf8_lossy(location.as_bytes()))?;
+            }
+            _ => return Ok(response),
         }
     }
     Err(Error::Declined(format!("with more than {MAX_HOPS} redirects")).into())
 }
 
-/// Where a redirect, a link or a challenge of the server at `from` leads.
-pub(super) fn next(from: &Url, reference: &str) -> Result<Url, Error> {
+/// Resolves a redirect, link or token realm that the server at `from` gave. A step from HTTPS to
+/// plain HTTP is refused.
+pub(super) fn resolve(from: &Url, reference: &str) -> Result<Url, Error> {
     let unusable = || Error::Declined("with an address that is no http or https URL".to_owned());
     let to = from.join(reference).map_err(|_| unusable())?;
     match (from.scheme(), to.scheme()) {
@@ -43,7 +47,7 @@ mod tests {
 
     #[test]
     fn no_step_leaves_tls() {
-        let step = |from: &str, to: &str| next(&from.parse().unwrap(), to);
+        let step = |from: &str, to: &str| resolve(&from.parse().unwrap(), to);
         assert_eq!(step("https://a.example/b/c", "d").unwrap().as_str(), "https://a.example/b/d");
         assert!(step("http://a.example", "https://b.example").is_ok());
         let refusal = step("https://a.example", "http://b.example/?signature=hunter2").unwrap_err();

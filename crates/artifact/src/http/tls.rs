@@ -1,4 +1,4 @@
-//! Which servers are trusted, and what is shown to one that asks for a certificate.
+//! Which servers are trusted, and which client certificate is shown to a server that asks for one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use crate::Error;
+use crate::error::Error;
 
 /// What a node's config says of TLS with one server.
 #[derive(Clone, Default, PartialEq)]
@@ -23,7 +23,7 @@ pub struct Tls {
     pub certificates: Vec<u8>,
     /// A client certificate and its key, in PEM form.
     pub identity: Option<Vec<u8>>,
-    /// Whether any certificate will do.
+    /// Whether the server's certificate is accepted without any check.
     pub skips_verification: bool,
 }
 
@@ -34,18 +34,18 @@ impl fmt::Debug for Tls {
 }
 
 pub(super) fn config(
-    authorities: &[CertificateDer<'static>],
+    ca_certificates: &[CertificateDer<'static>],
     tls: &Tls,
 ) -> Result<ClientConfig, Error> {
     #[allow(deprecated, reason = "kube uses this provider, and a binary needs only one")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let more = CertificateDer::pem_slice_iter(&tls.certificates).flatten();
-    let trusted = authorities.iter().cloned().chain(more).collect();
+    let trusted = ca_certificates.iter().cloned().chain(more).collect();
     let mut verifier = Verifier::new(trusted, provider.signature_verification_algorithms);
-    verifier.takes_any = tls.skips_verification;
+    verifier.skips_verification = tls.skips_verification;
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
-        .map_err(|error| Error::Download(error.to_string()))?
+        .map_err(|error| Error::Download(error.into()))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(pem) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
@@ -54,28 +54,30 @@ pub(super) fn config(
     builder.with_client_auth_cert(chain, key).map_err(|_| Error::BadIdentity)
 }
 
-/// Like rustls's own, but it takes a server's certificate that is itself trusted, as Go does.
+/// Verifies as rustls does, but also accepts a server certificate that is itself among the trusted
+/// ones, as Go does.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
-    takes_any: bool,
+    skips_verification: bool,
 }
 
 impl Verifier {
     fn new(trusted: Vec<CertificateDer<'static>>, algorithms: WebPkiSupportedAlgorithms) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        Self { trusted, roots, algorithms, takes_any: false }
+        Self { trusted, roots, algorithms, skips_verification: false }
     }
 }
 
-/// Whether all that is wrong is who issued it. webpki says either only after it has checked the dates.
+/// Whether the certificate's issuer is all that is wrong with it. webpki reports either of these
+/// errors only after it has checked the dates.
 fn is_about_the_issuer(error: &rustls::Error) -> bool {
     match error {
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
-        // `openssl req -x509` marks what it makes as an authority.
+        // `openssl req -x509` marks its self-signed certificates as CAs.
         rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {
             other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
         }
@@ -86,24 +88,24 @@ fn is_about_the_issuer(error: &rustls::Error) -> bool {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if !self.takes_any {
-            let (parsed, all) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
+        if !self.skips_verification {
+            let parsed = ParsedCertificate::try_from(end_entity)?;
             let chain = verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &self.roots,
                 intermediates,
                 now,
-                all,
+                self.algorithms.all,
             );
             match chain {
                 Err(error) if is_about_the_issuer(&error) => {
-                    if !self.trusted.contains(own) {
+                    if !self.trusted.contains(end_entity) {
                         return Err(CertificateError::UnknownIssuer.into());
                     }
                 }
@@ -143,13 +145,14 @@ mod tests {
 
     use super::*;
 
-    /// `openssl req -x509` made it for registry.example.com, for ten years from December 2026.
+    /// A certificate from `openssl req -x509` for registry.example.com, valid for ten years from
+    /// December 2026.
     const SELF_SIGNED: &[u8] = include_bytes!("../../tests/fixtures/self-signed.crt");
 
     #[test]
     fn a_self_signed_certificate_counts_if_it_is_trusted_in_date_and_for_that_name() {
         let certificate = CertificateDer::from_pem_slice(SELF_SIGNED).unwrap();
-        let is_taken = |trusted: &[&CertificateDer<'static>], name: &str, year: u64| {
+        let is_accepted = |trusted: &[&CertificateDer<'static>], name: &str, year: u64| {
             #[allow(deprecated, reason = "as in `config`")]
             let provider = rustls::crypto::ring::default_provider();
             let trusted = trusted.iter().copied().cloned().collect();
@@ -158,10 +161,10 @@ mod tests {
             let name = name.try_into().unwrap();
             verifier.verify_server_cert(&certificate, &[], &name, &[], now).is_ok()
         };
-        assert!(is_taken(&[&certificate], "registry.example.com", 2030));
-        assert!(!is_taken(&[], "registry.example.com", 2030));
-        assert!(!is_taken(&[&certificate], "other.example.com", 2030));
-        assert!(!is_taken(&[&certificate], "registry.example.com", 2020));
-        assert!(!is_taken(&[&certificate], "registry.example.com", 2040));
+        assert!(is_accepted(&[&certificate], "registry.example.com", 2030));
+        assert!(!is_accepted(&[], "registry.example.com", 2030));
+        assert!(!is_accepted(&[&certificate], "other.example.com", 2030));
+        assert!(!is_accepted(&[&certificate], "registry.example.com", 2020));
+        assert!(!is_accepted(&[&certificate], "registry.example.com", 2040));
     }
 }

@@ -10,12 +10,15 @@ use webpki::{RawPublicKeyEntity, ring};
 
 use super::endpoint::Endpoint;
 use super::manifest::Manifest;
-use crate::{Digest, Error, Store};
+use crate::digest::Digest;
+use crate::disk::store::Store;
+use crate::error::Error;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const IN_TOTO: &str = "application/vnd.in-toto+json";
-/// An attestation by the same key, such as a scan's report, is no approval.
+/// The predicate type of a signature. An attestation by the same key, such as a scan's report, has
+/// another type and approves nothing.
 const APPROVAL: &str = "https://sigstore.dev/cosign/sign/v1";
 static ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
     ring::ECDSA_P256_SHA256,
@@ -25,7 +28,7 @@ static ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
     ring::RSA_PKCS1_2048_8192_SHA256,
 ];
 
-/// The ASN.1 identifiers of the keys that those are for, each with its tag and length.
+/// The ASN.1 identifiers of the kinds of key, each with its tag and length.
 const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 const P384: &[u8] = b"\x06\x05\x2b\x81\x04\x00\x22";
 const P521: &[u8] = b"\x06\x05\x2b\x81\x04\x00\x23";
@@ -33,11 +36,15 @@ const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
 /// A key names its kind within this many bytes.
 const KEY_HEADER: usize = 24;
-/// The length of a key's DER at 2048 bits.
+/// The length in DER of an RSA key of 2048 bits.
 const SHORTEST_RSA: usize = 292;
 
-pub(super) struct Key(SubjectPublicKeyInfoDer<'static>);
+/// A public key of a kind whose signatures can be checked.
+pub(super) struct Key {
+    der: SubjectPublicKeyInfoDer<'static>,
+}
 
+/// Treats a manifest that does not exist as one that lists nothing.
 fn or_empty(found: Result<Manifest, Error>) -> Result<Manifest, Error> {
     match found {
         Err(Error::NotFound) => Ok(Manifest::default()),
@@ -63,20 +70,23 @@ impl Key {
             .ok()
             .map(SubjectPublicKeyInfoDer::from);
         let key = key.filter(|key| RawPublicKeyEntity::try_from(key).is_ok());
-        let key = key.map(Self).ok_or(Error::BadKey)?;
-        let kind = match [P256, P384, ED25519, RSA, P521].into_iter().find(|kind| key.is(kind)) {
-            Some(P521) => "an ECDSA P-521 key",
-            Some(RSA) if key.0.len() < SHORTEST_RSA => "an RSA key of less than 2048 bits",
-            Some(_) => return Ok(key),
-            None => "neither an ECDSA P-256 or P-384, an RSA nor an Ed25519 key",
-        };
+        let key = key.map(|der| Self { der }).ok_or(Error::BadKey)?;
+        let kind =
+            match [P256, P384, ED25519, RSA, P521].into_iter().find(|kind| key.is_of_kind(kind)) {
+                Some(P521) => "an ECDSA P-521 key",
+                Some(RSA) if key.der.len() < SHORTEST_RSA => "an RSA key of less than 2048 bits",
+                Some(_) => return Ok(key),
+                None => "neither an ECDSA P-256 or P-384, an RSA nor an Ed25519 key",
+            };
         Err(Error::UncheckableKey(kind))
     }
 
-    fn is(&self, kind: &[u8]) -> bool {
-        self.0.windows(kind.len()).take(KEY_HEADER).any(|bytes| bytes == kind)
+    fn is_of_kind(&self, kind: &[u8]) -> bool {
+        self.der.windows(kind.len()).take(KEY_HEADER).any(|bytes| bytes == kind)
     }
 
+    /// Looks for a signature of `digest` by this key, first under the `.sig` tag and then among the
+    /// referrers.
     pub(super) async fn verify(
         &self,
         endpoint: &mut Endpoint,
@@ -84,8 +94,8 @@ impl Key {
         store: &mut Store,
     ) -> Result<(), Error> {
         let mut others = 0;
-        let tag = format!("{}.sig", digest.to_string().replace(':', "-"));
-        for layer in or_empty(endpoint.tagged(&tag).await.map(|it| it.1))?.layers {
+        let tag = format!("{}.sig", digest.with_dash());
+        for layer in or_empty(endpoint.tagged(&tag).await.map(|tagged| tagged.manifest))?.layers {
             let Some(signature) = layer.annotations.get(SIGNATURE) else { continue };
             if self.approves_payload(
                 &endpoint.small_blob(&layer.digest, store).await?,
@@ -96,10 +106,10 @@ impl Key {
             }
             others += 1;
         }
-        // An index may give the wrong type for what it lists.
+        // Every referrer is read, since an index may give the wrong type for what it lists.
         for referrer in or_empty(endpoint.referrers(digest).await)?.manifests {
             let layers = or_empty(endpoint.manifest(&referrer.digest, store).await)?.layers;
-            for layer in layers.iter().filter(|it| it.media_type.starts_with(BUNDLE)) {
+            for layer in layers.iter().filter(|layer| layer.media_type.starts_with(BUNDLE)) {
                 if self.approves_bundle(
                     &json(&endpoint.small_blob(&layer.digest, store).await?),
                     digest,
@@ -109,8 +119,9 @@ impl Key {
                 others += 1;
             }
         }
-        // Nothing in the key tells which of the two ways it signs in.
-        if others > 0 && self.is(ED25519) {
+        // cosign signs with an Ed25519 key in one of two ways, and only one can be checked here.
+        // The key does not tell which was used.
+        if others > 0 && self.is_of_kind(ED25519) {
             return Err(Error::UncheckableKey(
                 "an Ed25519 key that has made no plain signature of it. By default cosign signs with Ed25519ph",
             ));
@@ -127,7 +138,9 @@ impl Key {
 
     fn approves_bundle(&self, bundle: &Value, digest: &Digest) -> bool {
         let envelope = &bundle["dsseEnvelope"];
-        let Some(Ok(payload)) = envelope["payload"].as_str().map(|it| STANDARD.decode(it)) else {
+        let Some(Ok(payload)) =
+            envelope["payload"].as_str().map(|encoded| STANDARD.decode(encoded))
+        else {
             return false;
         };
         let signed =
@@ -135,21 +148,20 @@ impl Key {
                 .concat();
         let statement = json(&payload);
         let mut subjects =
-            items(&statement["subject"]).filter_map(|it| it["digest"]["sha256"].as_str());
+            items(&statement["subject"]).filter_map(|subject| subject["digest"]["sha256"].as_str());
         items(&envelope["signatures"])
-            .filter_map(|it| it["sig"].as_str())
-            .any(|it| self.has_signed(&signed, it))
+            .filter_map(|entry| entry["sig"].as_str())
+            .any(|signature| self.has_signed(&signed, signature))
             && statement["predicateType"] == APPROVAL
             && subjects.any(|hex| format!("sha256:{hex}") == digest.to_string())
     }
 
     fn has_signed(&self, message: &[u8], signature: &str) -> bool {
-        let (Ok(key), Ok(signature)) =
-            (RawPublicKeyEntity::try_from(&self.0), STANDARD.decode(signature))
-        else {
-            return false;
-        };
-        ALGORITHMS.iter().any(|it| key.verify_signature(*it, message, &signature).is_ok())
+        let Ok(key) = RawPublicKeyEntity::try_from(&self.der) else { return false };
+        let Ok(signature) = STANDARD.decode(signature) else { return false };
+        ALGORITHMS
+            .iter()
+            .any(|algorithm| key.verify_signature(*algorithm, message, &signature).is_ok())
     }
 }
 
@@ -157,7 +169,7 @@ impl Key {
 mod tests {
     use super::*;
 
-    /// cosign 3.1.1 made the key, and both forms of the signature of this digest.
+    /// cosign 3.1.1 made the key below, and signed this digest in both forms.
     const DIGEST: &str = "sha256:f1565d520eaf7ddd2fc26bce69e4454ce5bbdc3b2dda9745514a80bb8b78e5b3";
     const KEY: &str = include_str!("../../tests/fixtures/cosign.pub");
     const PAYLOAD: &[u8] = include_bytes!("../../tests/fixtures/payload.json");
@@ -177,7 +189,8 @@ mod tests {
 
     #[test]
     fn a_claim_that_was_altered_approves_nothing() {
-        let (key, other) = (Key::parse(KEY).unwrap(), Digest::sha256(b"other"));
+        let key = Key::parse(KEY).unwrap();
+        let other = Digest::sha256(b"other");
         let alter = |bytes: &[u8]| {
             String::from_utf8_lossy(bytes).replace(&DIGEST[7..], &other.to_string()[7..])
         };
@@ -205,7 +218,7 @@ mod tests {
     #[test]
     fn a_key_is_read_however_yaml_laid_it_out() {
         for text in [KEY.replace('\n', " "), KEY.replace('\n', "\r\n  ")] {
-            assert_eq!(Key::parse(&text).unwrap().0, Key::parse(KEY).unwrap().0);
+            assert_eq!(Key::parse(&text).unwrap().der, Key::parse(KEY).unwrap().der);
         }
         assert!(Key::parse(&KEY.replace("MFkw", "AAAA")).is_err());
     }

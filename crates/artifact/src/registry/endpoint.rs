@@ -7,38 +7,51 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::manifest::{MEDIA_TYPES, Manifest};
-use super::{Location, Source};
-use crate::digest::Hasher;
-use crate::http::{Document, MAX_DOCUMENT_BYTES, Route, Session};
-use crate::keyring::Credential;
-use crate::spool::spool_error;
-use crate::{Digest, Error, Keyring, Store};
+use super::source::Source;
+use crate::access::keyring::{Credential, Keyring};
+use crate::access::location::Location;
+use crate::digest::{Digest, Hasher};
+use crate::disk::spool::spool_error;
+use crate::disk::store::Store;
+use crate::error::Error;
+use crate::http::response::MAX_DOCUMENT_BYTES;
+use crate::http::route::Route;
+use crate::http::session::{Document, Session};
 
-/// A registry pages by hundreds at least.
+/// The most pages of referrers that are read. A registry puts hundreds on each page.
 const MAX_PAGES: usize = 20;
 
 pub(super) struct Endpoint {
     pub(super) source: Source,
     route: Route,
-    logins: Vec<Credential>,
-    /// It is opened at the first request, since most endpoints get none.
+    credentials: Vec<Credential>,
+    /// The session is opened at the first request, since most endpoints get none.
     session: Option<Session>,
 }
 
-/// One that is too long is cut short, and so fails to parse.
-fn small(file: File) -> Result<Vec<u8>, Error> {
+/// The manifest that a tag leads to.
+pub(super) struct Tagged {
+    /// Computed from the bytes that arrived, whatever the server claims.
+    pub(super) digest: Digest,
+    pub(super) manifest: Manifest,
+}
+
+/// Reads a document into memory. One that is too long is cut short, and so fails to parse.
+fn read_document(file: File) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     file.take(MAX_DOCUMENT_BYTES).read_to_end(&mut bytes).map(|_| bytes).map_err(spool_error)
 }
 
 impl Endpoint {
-    /// `named` is where the image says that it is.
+    /// `named` is the location in the image's own name, which decides the credentials that `source`
+    /// gets.
     pub(super) fn new(source: Source, route: &Route, named: &Location, keyring: &Keyring) -> Self {
         let place = source.location.to_string();
         let is_named =
             (source.location.server(), &source.location.path) == (named.server(), &named.path);
-        let logins = if is_named { keyring.for_named(&place) } else { keyring.for_mirror(&place) };
-        Self { source, route: route.clone(), logins, session: None }
+        let credentials =
+            if is_named { keyring.for_named(&place) } else { keyring.for_mirror(&place) };
+        Self { source, route: route.clone(), credentials, session: None }
     }
 
     fn session(&mut self) -> Result<&mut Session, Error> {
@@ -48,7 +61,7 @@ impl Endpoint {
                 self.route.client(&self.source.tls)?,
                 &self.source.url("", "")?,
                 self.source.header_map(),
-                self.logins.clone(),
+                self.credentials.clone(),
                 &self.source.location.path,
             ),
         };
@@ -59,21 +72,21 @@ impl Endpoint {
         self.session()?.read(url, MEDIA_TYPES).await
     }
 
-    /// The digest is of the bytes that came, whatever the server claims.
-    pub(super) async fn tagged(&mut self, tag: &str) -> Result<(Digest, Manifest), Error> {
+    pub(super) async fn tagged(&mut self, tag: &str) -> Result<Tagged, Error> {
         let bytes = self.read(&self.source.url("manifests", tag)?).await?.bytes;
-        Ok((Digest::sha256(&bytes), Manifest::parse(&bytes)?))
+        Ok(Tagged { digest: Digest::sha256(&bytes), manifest: Manifest::parse(&bytes)? })
     }
 
     /// The index of the manifests that are about `digest`.
     pub(super) async fn referrers(&mut self, digest: &Digest) -> Result<Manifest, Error> {
         match self.read(&self.source.url("referrers", &digest.to_string())?).await {
             Ok(first) => self.with_further_pages(first).await,
-            // Registries without this call refuse it in many ways, and have a tag in its place.
-            Err(first) => match self.tagged(&digest.to_string().replace(':', "-")).await {
-                // One that is only busy has not said that there are none.
+            // A registry without the referrers API refuses it in one of many ways, and has the
+            // index under a tag.
+            Err(first) => match self.tagged(&digest.with_dash()).await {
+                // A registry that was only busy has not said that there are no referrers.
                 Err(Error::NotFound) if first.is_busy() => Err(first),
-                tagged => tagged.map(|(_, index)| index),
+                answer => answer.map(|tagged| tagged.manifest),
             },
         }
     }
@@ -94,7 +107,9 @@ impl Endpoint {
         store: &mut Store,
     ) -> Result<Manifest, Error> {
         let url = self.source.url("manifests", &digest.to_string())?;
-        Manifest::parse(&small(self.session()?.save(&url, MEDIA_TYPES, digest, store).await?)?)
+        Manifest::parse(&read_document(
+            self.session()?.save(&url, MEDIA_TYPES, digest, store).await?,
+        )?)
     }
 
     /// Gets a manifest from the server, whether `store` has it or not.
@@ -110,7 +125,7 @@ impl Endpoint {
     /// Fails unless the tag leads to that digest, or to an index that lists it.
     pub(super) async fn ensure_tagged(&mut self, tag: &str, digest: &Digest) -> Result<(), Error> {
         let bytes = self.read(&self.source.url("manifests", tag)?).await?.bytes;
-        let mut hasher = Hasher::like(digest);
+        let mut hasher = Hasher::for_digest(digest);
         hasher.update(&bytes);
         let found = hasher.finish();
         let is_listed =
@@ -131,7 +146,7 @@ impl Endpoint {
         digest: &Digest,
         store: &mut Store,
     ) -> Result<Vec<u8>, Error> {
-        small(self.blob(digest, store).await?)
+        read_document(self.blob(digest, store).await?)
     }
 
     pub(super) async fn document<T: DeserializeOwned>(
@@ -140,6 +155,6 @@ impl Endpoint {
         store: &mut Store,
     ) -> Result<T, Error> {
         serde_json::from_slice(&self.small_blob(digest, store).await?)
-            .map_err(|cause| Error::BadImage(format!("its blob {digest}: {cause}")))
+            .map_err(|cause| Error::BadBlob(digest.clone(), cause))
     }
 }

@@ -1,10 +1,11 @@
-//! The little of an index or a manifest, OCI's or Docker's, that a pull needs.
+//! The fields of an index or a manifest, OCI's or Docker's, that a pull needs.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
@@ -12,14 +13,14 @@ pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const IMAGE_CONFIGS: [&str; 2] =
     ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
-/// Each is an open file while the image is unpacked.
+/// Layers are limited because each one is an open file while the image is unpacked.
 const MAX_LAYERS: usize = 256;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Manifest {
     schema_version: u32,
-    /// If it is an index.
+    /// The entries of an index. An image manifest has none.
     pub(super) manifests: Vec<Descriptor>,
     config: Option<Descriptor>,
     pub(super) layers: Vec<Descriptor>,
@@ -54,8 +55,7 @@ impl Platform {
 
 impl Manifest {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let manifest: Self = serde_json::from_slice(bytes)
-            .map_err(|it| Error::BadImage(format!("its manifest: {it}")))?;
+        let manifest: Self = serde_json::from_slice(bytes).map_err(Error::BadManifest)?;
         if manifest.schema_version != 2 {
             return Err(Error::BadImage(
                 "its manifest is not of schema version 2; push it again".to_owned(),
@@ -67,17 +67,18 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The lowest variant runs on every CPU, and an entry that names no platform may suit any.
+    /// The index's entry for an architecture. The lowest variant is preferred, since it runs on
+    /// every CPU. An entry that names no platform is the last resort.
     pub(super) fn entry_for(&self, architecture: &str) -> Option<&Descriptor> {
-        let suitable = self
-            .manifests
-            .iter()
-            .filter(|it| it.platform.as_ref().is_none_or(|it| it.suits(architecture)));
-        suitable
-            .min_by_key(|it| (it.platform.is_none(), it.platform.as_ref().map(|it| &it.variant)))
+        let suitable = self.manifests.iter().filter(|entry| {
+            entry.platform.as_ref().is_none_or(|platform| platform.suits(architecture))
+        });
+        suitable.min_by_key(|entry| {
+            (entry.platform.is_none(), entry.platform.as_ref().map(|platform| &platform.variant))
+        })
     }
 
     pub(super) fn image_config(&self) -> Option<&Descriptor> {
-        self.config.as_ref().filter(|it| IMAGE_CONFIGS.contains(&it.media_type.as_str()))
+        self.config.as_ref().filter(|config| IMAGE_CONFIGS.contains(&config.media_type.as_str()))
     }
 }

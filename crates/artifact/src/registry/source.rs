@@ -1,12 +1,13 @@
-//! One place where an image may be had, and how that is spoken to.
+//! One place that an image may be pulled from, and how to speak to it.
 
 use std::fmt;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::Location;
-use crate::{Error, Tls};
+use crate::access::location::Location;
+use crate::error::Error;
+use crate::http::tls::Tls;
 
 /// A registry or one of its mirrors, as a container runtime's config describes it.
 #[derive(Clone)]
@@ -14,24 +15,25 @@ use crate::{Error, Tls};
 pub struct Source {
     /// The server, and the repository's name on it.
     pub location: Location,
-    /// The path under which it serves repositories. Default: `/v2`.
+    /// The path under which the server has its repositories. Default: `/v2`.
     pub api_path: String,
-    /// Whether it is spoken to without TLS.
+    /// Whether the server is spoken to without TLS.
     pub is_plain_http: bool,
-    /// Its own settings for TLS.
+    /// The TLS settings for this server.
     pub tls: Tls,
     /// More headers, which go only to this server.
     pub headers: Vec<(String, String)>,
-    /// The registry that it is asked on behalf of, for a mirror of several.
+    /// For a mirror of several registries, the one that the image is from. It is sent as `ns` in
+    /// the query.
     pub stands_for: Option<String>,
-    /// Whether it is trusted to say what a tag leads to. Default: true.
+    /// Whether the server is trusted to resolve a tag. Default: true.
     pub serves_tags: bool,
-    /// Whether it is asked for what has a known digest. Default: true.
+    /// Whether the server is asked for content by its digest. Default: true.
     pub serves_digests: bool,
 }
 
 impl Source {
-    /// One that is spoken to as any public registry is.
+    /// A source with the defaults of a public registry.
     pub fn new(location: Location) -> Self {
         Self {
             location,
@@ -45,15 +47,16 @@ impl Source {
         }
     }
 
-    /// Whether both lead to one repository, by whatever means.
+    /// Whether both sources are the same repository, whatever their scheme, TLS settings and
+    /// headers.
     pub(super) fn is_same_place(&self, other: &Self) -> bool {
         (&self.location, &self.api_path) == (&other.location, &other.api_path)
     }
 
-    /// `kind` is `manifests`, `blobs` or `referrers`.
+    /// The URL of `name` in the repository. `kind` is `manifests`, `blobs` or `referrers`.
     pub(super) fn url(&self, kind: &str, name: &str) -> Result<Url, Error> {
         let url = Url::parse(&format!("{self}/{kind}/{name}"));
-        let mut url = url.map_err(|cause| Error::BadImage(format!("its name: {cause}")))?;
+        let mut url = url.map_err(Error::BadImageName)?;
         if let Some(registry) = &self.stands_for {
             url.query_pairs_mut().append_pair("ns", registry);
         }
@@ -68,16 +71,17 @@ impl Source {
     }
 }
 
-/// The URL of its repository.
+/// Shows the URL of the repository.
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = if self.is_plain_http { "http" } else { "https" };
-        let (server, path) = (self.location.server(), &self.location.path);
+        let server = self.location.server();
+        let path = &self.location.path;
         write!(formatter, "{scheme}://{server}{}/{path}", self.api_path)
     }
 }
 
-/// A header may hold a login.
+/// Leaves the headers out, since one may hold a credential.
 impl fmt::Debug for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Source({self})")

@@ -6,13 +6,14 @@ use sha2::{Digest as _, Sha512};
 use shimwright_artifact::{Digest, Downloader, Error, Keyring, Network, Selection, Store};
 
 use crate::fixtures::{SCRIPT, Scratch, digest};
-use crate::server::{Server, answer};
+use crate::server::{DEAD_END, Server, answer};
 
-/// Always says which way to go, so that the machine's own proxy variables have no say.
+/// A network that reaches only loopback. It names a proxy, so that the environment's proxy
+/// variables have no say.
 pub(crate) fn direct() -> Network {
     let mut network = Network::default();
-    (network.proxy, network.no_proxy) =
-        (Some("127.0.0.1:1".to_owned()), vec!["127.0.0.0/8".to_owned()]);
+    network.proxy = Some(DEAD_END.host.clone());
+    network.no_proxy = vec!["127.0.0.0/8".to_owned()];
     network
 }
 
@@ -35,7 +36,8 @@ async fn fetch_script(server: &Server, store: &Path) -> Result<Vec<String>, Erro
 
 #[tokio::test]
 async fn a_download_is_checked_and_then_shared() {
-    let (server, cache) = (Server::start(|it| it.part_of(SCRIPT)), tempfile::tempdir().unwrap());
+    let server = Server::start(|request| request.part_of(SCRIPT));
+    let cache = tempfile::tempdir().unwrap();
     let wrong =
         fetch(&server, &digest(b"other"), &Keyring::default(), &cache.path().join("a")).await;
     assert!(matches!(wrong, Err(Error::DigestMismatch { .. })));
@@ -49,7 +51,7 @@ async fn a_download_is_checked_and_then_shared() {
 }
 
 #[tokio::test]
-async fn a_download_goes_on_where_it_broke_off() {
+async fn a_download_resumes_where_it_broke_off() {
     let mut script = [Some(7), None, Some(0), Some(0)].into_iter();
     let server =
         Server::start(move |request| match (script.next().flatten(), request.part_of(SCRIPT)) {
@@ -62,17 +64,31 @@ async fn a_download_goes_on_where_it_broke_off() {
     fetch_script(&server, &cache.path().join("a")).await.unwrap();
     let requests = server.requests();
     assert_eq!(
-        Vec::from_iter(requests.iter().map(|it| it.header("range"))),
+        Vec::from_iter(requests.iter().map(|request| request.header("range"))),
         [None, Some("bytes=3-"), Some("bytes=3-")]
     );
 }
 
 #[tokio::test]
+async fn a_part_that_an_earlier_process_left_is_resumed() {
+    let server = Server::start(|request| request.part_of(SCRIPT));
+    let cache = tempfile::tempdir().unwrap();
+    let store = cache.path().join("a");
+    let name = format!("{}.part", digest(SCRIPT)).replace(':', "-");
+    std::fs::create_dir(&store).unwrap();
+    std::fs::write(store.join(name), &SCRIPT[..3]).unwrap();
+    assert_eq!(fetch_script(&server, &store).await.unwrap(), ["tool=#!/bin/sh\n"]);
+    assert_eq!(server.requests()[0].header("range"), Some("bytes=3-"));
+}
+
+#[tokio::test]
 async fn a_kept_file_that_is_damaged_is_fetched_anew() {
-    let servers =
-        [Server::start(|it| it.part_of(SCRIPT)), Server::start(|_| answer(200, "", SCRIPT))];
+    let servers = [
+        Server::start(|request| request.part_of(SCRIPT)),
+        Server::start(|_| answer(200, "", SCRIPT)),
+    ];
     for (server, damage) in
-        servers.iter().flat_map(|it| [(it, "xx"), (it, "longer than the script")])
+        servers.iter().flat_map(|server| [(server, "xx"), (server, "longer than the script")])
     {
         let cache = tempfile::tempdir().unwrap();
         let store = cache.path().join("a");
@@ -103,14 +119,14 @@ async fn a_token_reaches_no_hop_of_a_redirect_on_another_host() {
 }
 
 #[tokio::test]
-async fn a_short_rate_limit_is_sat_out_and_a_long_one_is_told() {
+async fn a_short_rate_limit_is_waited_out_and_a_long_one_is_reported() {
     let mut waits = ["1", "", "600"].into_iter();
     let server = Server::start(move |request| match waits.next().unwrap() {
         "" => request.part_of(SCRIPT),
         seconds => answer(429, &format!("retry-after: {seconds}\r\n"), b""),
     });
-    let (caches, start) =
-        ([(); 2].map(|()| tempfile::tempdir().unwrap()), std::time::Instant::now());
+    let caches = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let start = std::time::Instant::now();
     fetch_script(&server, &caches[0].path().join("a")).await.unwrap();
     assert!(start.elapsed().as_secs() >= 1);
     let refusal = fetch_script(&server, &caches[1].path().join("a")).await.unwrap_err();
@@ -120,11 +136,12 @@ async fn a_short_rate_limit_is_sat_out_and_a_long_one_is_told() {
 
 #[tokio::test]
 async fn a_proxy_is_used_with_its_password() {
-    let (proxy, cache) = (Server::start(|it| it.part_of(SCRIPT)), tempfile::tempdir().unwrap());
+    let proxy = Server::start(|request| request.part_of(SCRIPT));
+    let cache = tempfile::tempdir().unwrap();
     let mut network = Network::default();
     network.proxy = Some(format!("http://me:pw@{}", proxy.host));
-    let (url, mut store) =
-        ("http://files.example/tool".parse().unwrap(), Store::new(&cache.path().join("a")));
+    let url = "http://files.example/tool".parse().unwrap();
+    let mut store = Store::new(&cache.path().join("a"));
     Downloader::new(&network)
         .unwrap()
         .fetch(&url, &digest(SCRIPT), &Keyring::default(), &mut store)
@@ -138,7 +155,7 @@ async fn a_proxy_is_used_with_its_password() {
 }
 
 #[tokio::test]
-async fn a_download_of_no_stated_length_goes_on_too() {
+async fn a_download_of_no_stated_length_resumes_too() {
     let server = Server::start(|request| match request.header("range") {
         None => [b"HTTP/1.1 200 -\r\n\r\n", &SCRIPT[..3]].concat(),
         Some(_) => request.part_of(SCRIPT),

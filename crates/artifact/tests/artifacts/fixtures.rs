@@ -38,17 +38,19 @@ pub(crate) fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
 }
 
 /// A tree, with a folder around it that nothing may reach.
-pub(crate) struct Scratch(tempfile::TempDir);
+pub(crate) struct Scratch {
+    outer: tempfile::TempDir,
+}
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        let scratch = Self(tempfile::tempdir().unwrap());
+        let scratch = Self { outer: tempfile::tempdir().unwrap() };
         fs::create_dir(scratch.path("")).unwrap();
         scratch
     }
 
     pub(crate) fn path(&self, inside: &str) -> PathBuf {
-        self.0.path().join("tree").join(inside)
+        self.outer.path().join("tree").join(inside)
     }
 
     /// Each file, with what it holds or leads to.
@@ -80,14 +82,15 @@ impl Scratch {
         to: &str,
     ) -> Result<(), Error> {
         let mut selection = Selection::default();
-        selection.unpack = unpack.iter().map(|it| (*it).to_owned()).collect();
-        (selection.from, selection.to) = (from.into(), to.into());
-        let source = self.0.path().join("download");
+        selection.unpack = unpack.iter().map(|pattern| (*pattern).to_owned()).collect();
+        selection.from = from.into();
+        selection.to = to.into();
+        let source = self.outer.path().join("download");
         fs::write(&source, bytes).unwrap();
         let mut tree = self.tree();
         let verified = Verified::copy(&source, &digest(bytes), &tree).await?;
         let unpacked = tree.unpack(verified, &selection).and_then(|()| tree.finish());
-        assert_eq!(fs::read_dir(self.0.path()).unwrap().count(), 2, "something escaped");
+        assert_eq!(fs::read_dir(self.outer.path()).unwrap().count(), 2, "something escaped");
         unpacked
     }
 }

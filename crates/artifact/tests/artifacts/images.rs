@@ -10,20 +10,22 @@ use crate::downloads::direct;
 use crate::fixtures::{SCRIPT, Scratch, archive, digest};
 use crate::server::{Server, answer};
 
-/// Each document by the last part of its URL.
+/// A registry's content: each document, by the last part of its URL.
 #[derive(Default)]
-struct Registry(BTreeMap<String, Vec<u8>>);
+struct Registry {
+    documents: BTreeMap<String, Vec<u8>>,
+}
 
 impl Registry {
     fn add(&mut self, bytes: &[u8]) -> Value {
-        self.0.insert(digest(bytes).to_string(), bytes.to_vec());
+        self.documents.insert(digest(bytes).to_string(), bytes.to_vec());
         json!({"digest": digest(bytes).to_string()})
     }
 
-    /// The last document that is added gets the tag.
+    /// Adds a manifest or an index, and moves the tag `1` to it.
     fn tag(&mut self, mut document: Value) -> Value {
         document["schemaVersion"] = json!(2);
-        self.0.insert("1".to_owned(), document.to_string().into());
+        self.documents.insert("1".to_owned(), document.to_string().into());
         self.add(document.to_string().as_bytes())
     }
 
@@ -31,13 +33,13 @@ impl Registry {
         let platform = json!({"os": "linux", "architecture": architecture});
         let mut config = self.add(platform.to_string().as_bytes());
         config["mediaType"] = json!("application/vnd.oci.image.config.v1+json");
-        let layers: Vec<_> = layers.iter().map(|it| self.add(it)).collect();
+        let layers: Vec<_> = layers.iter().map(|layer| self.add(layer)).collect();
         let mut descriptor = self.tag(json!({"config": config, "layers": layers}));
         descriptor["platform"] = platform;
         descriptor
     }
 
-    /// Each token is good for one request.
+    /// Starts the registry. Each token that it hands out is good for one request.
     fn serve(self) -> Server {
         let mut token = 0;
         Server::start(move |request| match (request.target(), request.header("authorization")) {
@@ -46,9 +48,9 @@ impl Registry {
             }
             (target, Some(sent)) if sent == format!("Bearer {token}") => {
                 token += 1;
-                self.0
+                self.documents
                     .get(target.rsplit('/').next().unwrap())
-                    .map_or(answer(404, "", b""), |it| request.part_of(it))
+                    .map_or(answer(404, "", b""), |document| request.part_of(document))
             }
             _ => {
                 let realm = format!("http://{}/login", request.header("host").unwrap());
@@ -71,7 +73,8 @@ async fn pull_by_way_of(
     network.plain_http.push(server.host.clone());
     let mut keyring = Keyring::default();
     keyring.add(&server.host, "me".to_owned(), password.to_owned());
-    let (cache, scratch) = (tempfile::tempdir().unwrap(), Scratch::new());
+    let cache = tempfile::tempdir().unwrap();
+    let scratch = Scratch::new();
     let mut repository =
         Downloader::new(&network)?.repository(&format!("{}/team/a:1", server.host), &keyring);
     let pinned = repository.resolve().await?;
@@ -100,10 +103,12 @@ async fn an_image_under_a_new_name_is_asked_for_and_a_new_tag_must_have_the_dige
             [index, image].map(|entry| entry["digest"].as_str().unwrap().parse().unwrap());
         (registry.serve(), digests)
     };
-    let ((first, [index, image]), (mirror, _), (next, _)) =
-        (release("1"), release("1"), release("2"));
+    let (first, [index, image]) = release("1");
+    let (mirror, _) = release("1");
+    let (next, _) = release("2");
     let open = |server: &Server| {
-        let (mut network, mut keyring) = (direct(), Keyring::default());
+        let mut network = direct();
+        let mut keyring = Keyring::default();
         network.plain_http.push(server.host.clone());
         keyring.add(&server.host, "me".to_owned(), "pw".to_owned());
         Downloader::new(&network)
@@ -166,8 +171,8 @@ async fn layers_hide_and_delete_what_is_beneath_them() {
 #[tokio::test]
 async fn an_index_gives_each_architecture_its_own_image() {
     let mut registry = Registry::default();
-    let mut manifests =
-        ["unknown", "amd64", "amd64", "arm64"].map(|it| registry.image(it, &one_file(it)));
+    let mut manifests = ["unknown", "amd64", "amd64", "arm64"]
+        .map(|architecture| registry.image(architecture, &one_file(architecture)));
     manifests[1] = registry.image("amd64", &one_file("for newer processors"));
     manifests[1]["platform"]["variant"] = json!("v3");
     registry.tag(json!({"manifests": manifests}));
@@ -256,9 +261,13 @@ async fn a_signature_on_a_later_page_of_referrers_counts() {
         name if name == signed => {
             answer(200, "link: </v2/a/1>; rel=\"next\"\r\n", br#"{"schemaVersion": 2}"#)
         }
-        name => registry.0.get(name).map_or(answer(404, "", b""), |found| request.part_of(found)),
+        name => registry
+            .documents
+            .get(name)
+            .map_or(answer(404, "", b""), |found| request.part_of(found)),
     });
-    let (mut network, cache) = (direct(), tempfile::tempdir().unwrap());
+    let mut network = direct();
+    let cache = tempfile::tempdir().unwrap();
     network.plain_http.push(server.host.clone());
     let mut repository = Downloader::new(&network)
         .unwrap()
@@ -271,7 +280,9 @@ async fn a_signature_on_a_later_page_of_referrers_counts() {
 async fn a_layer_that_was_swapped_is_refused() {
     let mut registry = Registry::default();
     registry.image("amd64", &one_file("good"));
-    registry.0.insert(digest(&one_file("good")[0]).to_string(), one_file("evil")[0].clone());
+    registry
+        .documents
+        .insert(digest(&one_file("good")[0]).to_string(), one_file("evil")[0].clone());
     assert!(matches!(
         pull(&registry.serve(), Architecture::Only("amd64")).await,
         Err(Error::DigestMismatch { .. })
@@ -282,10 +293,8 @@ async fn a_layer_that_was_swapped_is_refused() {
 async fn a_mirror_that_lacks_the_image_is_passed_over_and_gets_no_password() {
     let mut registry = Registry::default();
     registry.image("amd64", &one_file("data"));
-    let (server, mirror) = (
-        registry.serve(),
-        Server::start(|_| answer(401, "www-authenticate: Basic realm=\"m\"\r\n", b"")),
-    );
+    let server = registry.serve();
+    let mirror = Server::start(|_| answer(401, "www-authenticate: Basic realm=\"m\"\r\n", b""));
     let mut network = direct();
     network.mirrors.push(format!("{}={}/copy", server.host, mirror.host).parse().unwrap());
     network.plain_http.push(mirror.host.clone());
@@ -295,11 +304,11 @@ async fn a_mirror_that_lacks_the_image_is_passed_over_and_gets_no_password() {
     assert_eq!(pull("pw").await.unwrap(), ["file=data"]);
     let asked = mirror.requests();
     assert_eq!(asked[0].target(), "/v2/copy/team/a/manifests/1");
-    assert!(asked.iter().all(|it| it.header("authorization").is_none()));
+    assert!(asked.iter().all(|request| request.header("authorization").is_none()));
 
     let refusal = pull("hunter2").await.unwrap_err().to_string();
     assert!(
-        [&mirror.host, &server.host, "secretRef"].iter().all(|it| refusal.contains(it)),
+        [&mirror.host, &server.host, "secretRef"].iter().all(|words| refusal.contains(words)),
         "{refusal}"
     );
     assert!(!refusal.contains("hunter2"));
@@ -308,15 +317,16 @@ async fn a_mirror_that_lacks_the_image_is_passed_over_and_gets_no_password() {
 #[tokio::test]
 async fn a_registry_that_is_busy_does_not_make_an_image_unsigned() {
     let [bare, busy] = [404, 429].map(|status| {
-        Server::start(move |it| {
-            answer(if it.target().contains("/referrers/") { status } else { 404 }, "", b"")
+        Server::start(move |request| {
+            answer(if request.target().contains("/referrers/") { status } else { 404 }, "", b"")
         })
     });
     let verify = async |origin: &Server| {
         let mut network = direct();
         network.plain_http = vec![bare.host.clone(), busy.host.clone()];
         network.mirrors.push(format!("{}={}", origin.host, bare.host).parse().unwrap());
-        let (image, cache) = (format!("{}/a:1", origin.host), tempfile::tempdir().unwrap());
+        let image = format!("{}/a:1", origin.host);
+        let cache = tempfile::tempdir().unwrap();
         let mut repository =
             Downloader::new(&network).unwrap().repository(&image, &Keyring::default());
         let key = include_str!("../fixtures/cosign.pub");

@@ -1,9 +1,10 @@
 //! Artifacts, good and hostile, from a file, a server and a registry.
 #![cfg(test)]
 
+mod credentials;
 mod downloads;
 mod fixtures;
 mod images;
-mod logins;
 mod server;
+mod tls;
 mod unpacking;

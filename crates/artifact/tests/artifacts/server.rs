@@ -2,25 +2,28 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Request(Vec<String>);
+pub(crate) struct Request {
+    /// The request line, each header, and last the body as if it were a header.
+    lines: Vec<String>,
+}
 
 impl Request {
     pub(crate) fn target(&self) -> &str {
-        self.0[0].split(' ').nth(1).unwrap()
+        self.lines[0].split(' ').nth(1).unwrap()
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.0.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix(": "))
+        self.lines.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    /// The part of `body` that it asks for.
+    /// A response with the part of `body` that this request asks for.
     pub(crate) fn part_of(&self, body: &[u8]) -> Vec<u8> {
-        let start = self
-            .header("range")
-            .map(|it| it.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap());
+        let start = self.header("range").map(|range| {
+            range.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
+        });
         match start {
             None => answer(200, "", body),
             Some(start) if start >= body.len() => answer(416, "", b""),
@@ -56,10 +59,11 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
                 let lines = reader.by_ref().lines().map_while(Result::ok);
-                let mut request = Request(lines.take_while(|line| !line.is_empty()).collect());
+                let mut request =
+                    Request { lines: lines.take_while(|line| !line.is_empty()).collect() };
                 let length =
                     request.header("content-length").map_or(0, |text| text.parse().unwrap());
-                request.0.push(format!(
+                request.lines.push(format!(
                     "body: {}",
                     std::io::read_to_string(reader.take(length)).unwrap()
                 ));
@@ -75,3 +79,7 @@ impl Server {
         std::mem::take(&mut self.seen.lock().unwrap())
     }
 }
+
+/// A proxy that lets nothing through, so that no request can leave a test.
+pub(crate) static DEAD_END: LazyLock<Server> =
+    LazyLock::new(|| Server::start(|_| answer(502, "", b"")));

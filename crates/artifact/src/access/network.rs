@@ -1,15 +1,17 @@
-//! How the outside world is reached.
+//! The proxies, CA certificates and mirrors through which servers are reached.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::{EnterNamespaces, Error, Location};
+use super::location::Location;
+use crate::error::Error;
 
-/// Go's client never takes these through a proxy.
+/// The hosts that Go's HTTP client, and so the container runtime, never reaches through a proxy.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 /// How the outside world is reached. By default: directly, or as the proxy variables say.
@@ -20,9 +22,9 @@ pub struct Network {
     pub proxy: Option<String>,
     /// The hosts, domains and CIDR ranges that are reached without that proxy.
     pub no_proxy: Vec<String>,
-    /// Certificates in PEM form, which are trusted beside the system's.
+    /// CA certificates in PEM form, which are trusted beside the system's.
     pub certificates: Vec<u8>,
-    /// They are tried in order, before the registry that each stands for.
+    /// Registry mirrors. They are tried in order, before the registry that each one copies.
     pub mirrors: Vec<Mirror>,
     /// The registries, as `host` or `host:port`, that are spoken to without TLS.
     pub plain_http: Vec<String>,
@@ -34,6 +36,10 @@ impl fmt::Debug for Network {
     }
 }
 
+/// Moves the calling thread into the namespaces that connections are to come from. The thread is
+/// used for nothing else.
+pub type EnterNamespaces = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+
 /// How a node's container runtime reaches the outside world.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -42,11 +48,12 @@ pub struct NodeNetwork {
     pub certificates: Vec<u8>,
     /// The daemon's environment, of which the proxy variables are read.
     pub environment: BTreeMap<String, String>,
-    /// `None` if this process is on the node's network already.
+    /// Enters the node's network. `None` if this process is on that network already.
     pub enter: Option<EnterNamespaces>,
 }
 
 impl NodeNetwork {
+    /// The proxies that the daemon's environment names. One that is not a URL is ignored.
     pub(crate) fn proxies(&self) -> Vec<reqwest::Proxy> {
         let variable = |name: &str| {
             let spellings = [name.to_owned(), name.to_ascii_lowercase()].into_iter();
@@ -57,29 +64,34 @@ impl NodeNetwork {
         let direct = reqwest::NoProxy::from_string(&direct.replace("*.", "."));
         let secure = variable("HTTPS_PROXY").and_then(|url| reqwest::Proxy::https(url).ok());
         let plain = variable("HTTP_PROXY").and_then(|url| reqwest::Proxy::http(url).ok());
-        secure.into_iter().chain(plain).map(|proxy| proxy.no_proxy(direct.clone())).collect()
+        [secure, plain].into_iter().flatten().map(|proxy| proxy.no_proxy(direct.clone())).collect()
     }
 }
 
 /// A copy of a registry, written `quay.io=mirror.example.com` or with a path on either side.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mirror {
-    of: String,
-    at: String,
+    /// The registry, or the part of one, that is copied.
+    original: String,
+    /// Where the copy is.
+    copy: String,
 }
 
 impl FromStr for Mirror {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let side = |it: &str| {
-            let it = it.trim().trim_start_matches("https://").trim_end_matches('/');
-            let is_plain = !it.contains(['@', '?', '#', '=']) && !it.contains("//");
-            let url = url::Url::parse(&format!("https://{it}"));
-            (is_plain && url.is_ok()).then(|| it.to_owned())
+        let parse_side = |side: &str| {
+            let place = side.trim().trim_start_matches("https://").trim_end_matches('/');
+            let is_plain = !place.contains(['@', '?', '#', '=']) && !place.contains("//");
+            if is_plain && url::Url::parse(&format!("https://{place}")).is_ok() {
+                Ok(place.to_owned())
+            } else {
+                Err(Error::BadMirror)
+            }
         };
-        let (of, at) = text.split_once('=').ok_or(Error::BadMirror)?;
-        side(of).zip(side(at)).map(|(of, at)| Self { of, at }).ok_or(Error::BadMirror)
+        let (original, copy) = text.split_once('=').ok_or(Error::BadMirror)?;
+        Ok(Self { original: parse_side(original)?, copy: parse_side(copy)? })
     }
 }
 
@@ -88,31 +100,39 @@ impl Network {
     pub fn mirrors_of(&self, named: &Location) -> Vec<Location> {
         let whole = named.to_string();
         let mirrored = self.mirrors.iter().filter_map(|mirror| {
-            let rest = whole.strip_prefix(&mirror.of)?;
+            let rest = whole.strip_prefix(&mirror.original)?;
             let is_whole_segment = rest.is_empty() || rest.starts_with('/');
-            Location::split(&format!("{}{rest}", mirror.at)).filter(|_| is_whole_segment)
+            if is_whole_segment { Location::split(&format!("{}{rest}", mirror.copy)) } else { None }
         });
         mirrored.collect()
     }
 
-    /// Fails if the proxy or the certificates cannot be used.
+    /// Checks that the proxy and the CA certificates can be used.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadCertificates`] or [`Error::BadProxy`].
     pub fn check(&self) -> Result<(), Error> {
-        self.own_authorities().and(self.own_proxy()).map(drop)
+        self.ca_certificates().and(self.own_proxy()).map(drop)
     }
 
-    pub(crate) fn own_authorities(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
+    pub(crate) fn ca_certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let own = CertificateDer::pem_slice_iter(&self.certificates).collect::<Result<Vec<_>, _>>();
         let own = own.map_err(|_| Error::BadCertificates)?;
         let (added, refused) =
             rustls::RootCertStore::empty().add_parsable_certificates(own.iter().cloned());
         let is_sound = refused == 0 && (added > 0 || self.certificates.is_empty());
-        is_sound.then_some(own).ok_or(Error::BadCertificates)
+        if is_sound { Ok(own) } else { Err(Error::BadCertificates) }
     }
 
     pub(crate) fn own_proxy(&self) -> Result<Option<reqwest::Proxy>, Error> {
         let Some(url) = &self.proxy else { return Ok(None) };
-        let is_http = url.split_once("://").is_none_or(|it| ["http", "https"].contains(&it.0));
-        let proxy = reqwest::Proxy::all(url).ok().filter(|_| is_http).ok_or(Error::BadProxy)?;
+        let is_http =
+            url.split_once("://").is_none_or(|(scheme, _)| ["http", "https"].contains(&scheme));
+        if !is_http {
+            return Err(Error::BadProxy);
+        }
+        let proxy = reqwest::Proxy::all(url).map_err(|_| Error::BadProxy)?;
         Ok(Some(proxy.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy.join(",")))))
     }
 }
@@ -128,8 +148,10 @@ mod tests {
             "quay.io/kata=https://k.example:5000",
             "docker.io=m.example",
         ];
-        let network =
-            Network { mirrors: mirrors.map(|it| it.parse().unwrap()).into(), ..Network::default() };
+        let network = Network {
+            mirrors: mirrors.map(|text| text.parse().unwrap()).into(),
+            ..Network::default()
+        };
         let places = |image: &str| {
             Vec::from_iter(network.mirrors_of(&Location::of(image)).iter().map(ToString::to_string))
         };
@@ -142,7 +164,7 @@ mod tests {
         assert!(
             ["quay.io", "=a", "a=", "a=http://b", "a=me:pw@b"]
                 .iter()
-                .all(|it| it.parse::<Mirror>().is_err())
+                .all(|text| text.parse::<Mirror>().is_err())
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Who is given which login, and by which route a registry is asked.
+//! Which server is given which credential, and by which route a registry is asked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shimwright_artifact::{Downloader, Error, Keyring, Location, NodeNetwork, Source};
 
 use crate::downloads::direct;
-use crate::server::{Request, Server, answer};
+use crate::server::{DEAD_END, Request, Server, answer};
 
 const MANIFEST: &[u8] = br#"{"schemaVersion": 2}"#;
 
@@ -28,12 +28,13 @@ fn registry(grant: fn(&Request) -> Option<&'static str>) -> Server {
     })
 }
 
-/// Each of `logins` is an entry of a Docker config of its own.
-async fn resolve(server: &Server, logins: &[Value]) -> Result<(), Error> {
-    let (mut network, mut keyring) = (direct(), Keyring::default());
+/// Each of `credentials` is an entry of a Docker config of its own.
+async fn resolve(server: &Server, credentials: &[Value]) -> Result<(), Error> {
+    let mut network = direct();
+    let mut keyring = Keyring::default();
     network.plain_http.push(server.host.clone());
-    for login in logins {
-        let config = json!({"auths": {&server.host: login}}).to_string();
+    for credential in credentials {
+        let config = json!({"auths": {&server.host: credential}}).to_string();
         keyring.append(Keyring::from_docker_config(&config)?);
     }
     let image = format!("{}/a:1", server.host);
@@ -45,7 +46,7 @@ fn password(password: &str) -> Value {
 }
 
 #[tokio::test]
-async fn each_login_is_tried_in_turn() {
+async fn each_credential_is_tried_in_turn() {
     let server = registry(|request| match request.header("authorization")? {
         "Basic bWU6cHc=" => Some("good"),
         "Basic bWU6b3RoZXI=" => Some("of another team"),
@@ -57,7 +58,7 @@ async fn each_login_is_tried_in_turn() {
 }
 
 #[tokio::test]
-async fn a_login_that_has_expired_does_not_hide_a_public_image() {
+async fn a_credential_that_has_expired_does_not_hide_a_public_image() {
     let server = registry(|request| request.header("authorization").is_none().then_some("good"));
     resolve(&server, &[password("expired")]).await.unwrap();
     let asked =
@@ -72,12 +73,12 @@ async fn an_identity_token_is_exchanged() {
             &scope=repository%3Avirtual%2Fa%3Apull+repository%3Aa%3Apull&refresh_token=a%2Bb";
         (request.header("body") == Some(form)).then_some("good")
     });
-    // As `az acr login` stores it.
+    // This is the entry that `az acr login` stores.
     resolve(&server, &[json!({"auth": "MDAwOg==", "identitytoken": "a+b"})]).await.unwrap();
 }
 
 #[tokio::test]
-async fn a_registry_behind_a_redirect_gets_an_anonymous_token_and_no_login() {
+async fn a_registry_behind_a_redirect_gets_an_anonymous_token_and_no_credential() {
     let behind = registry(|_| Some("good"));
     let moved = format!("location: http://{}/v2/a/manifests/1\r\n", behind.host);
     let gateway = Server::start(move |request| match request.header("authorization") {
@@ -93,14 +94,16 @@ async fn the_nodes_sources_are_asked_from_the_node_as_its_config_says() {
     let [untrusted, mirror] = [(); 2].map(|()| Server::start(|_| answer(200, "", MANIFEST)));
     let sources = [(&untrusted, false), (&mirror, true)].map(|(server, serves_tags)| {
         let mut source = Source::new(Location::of(&format!("{}/a", server.host)));
-        (source.is_plain_http, source.serves_tags) = (true, serves_tags);
+        source.is_plain_http = true;
+        source.serves_tags = serves_tags;
         source.stands_for = Some("r.example".to_owned());
         source.headers.push(("x-team".to_owned(), "ours".to_owned()));
         source
     });
-    let (mut node, entries) = (NodeNetwork::default(), Arc::new(AtomicUsize::new(0)));
+    let mut node = NodeNetwork::default();
+    let entries = Arc::new(AtomicUsize::new(0));
     // Nothing on the node's loopback goes through its proxy.
-    node.environment.insert("HTTP_PROXY".to_owned(), "127.0.0.1:1".to_owned());
+    node.environment.insert("HTTP_PROXY".to_owned(), DEAD_END.host.clone());
     let counter = Arc::clone(&entries);
     node.enter = Some(Arc::new(move || {
         counter.fetch_add(1, Ordering::SeqCst);

@@ -1,4 +1,4 @@
-//! Credentials, and the places that each is for. None is ever displayed.
+//! Credentials, and the places that each is for. No credential is ever displayed.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
-use crate::Error;
-use crate::registry::DOCKER_HUB;
+use super::location::{DOCKER_HUB, DOCKER_HUB_NAMES};
+use crate::error::Error;
 
 const UNKNOWN_KEYS: &str =
     "it has none of the keys .dockerconfigjson, username with password, and token";
@@ -16,9 +16,11 @@ const UNKNOWN_KEYS: &str =
 /// Credentials for registries and web servers.
 #[derive(Clone, Default)]
 pub struct Keyring {
-    /// For the host that an artifact names, and for no mirror.
+    /// A Secret's bare password or token. It goes to the host that an artifact names, and to no
+    /// mirror.
     own: Option<Credential>,
-    /// Each file's or provider's, by pattern, in the order in which they are tried.
+    /// The credentials of each Docker config or credential provider, by pattern. The groups are
+    /// tried in order.
     groups: Vec<BTreeMap<String, Credential>>,
 }
 
@@ -26,7 +28,8 @@ pub struct Keyring {
 pub(crate) enum Credential {
     Password(String, String),
     Token(String),
-    /// What `docker login` stores for some registries, and is exchanged for a token.
+    /// An identity token, which `docker login` stores for some registries. It is exchanged for an
+    /// access token.
     Identity(String),
 }
 
@@ -53,11 +56,17 @@ impl fmt::Debug for Keyring {
 impl Keyring {
     /// Reads the data of a Kubernetes Secret: an image pull secret, `username` and `password`, or
     /// `token`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadSecret`] if the Secret has none of those keys, or its Docker config is
+    /// malformed.
     pub fn from_secret(data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
         // A value that was made with `echo` or an editor ends in a newline.
         let text = |key: &str| {
-            data.get(key)
-                .map(|it| String::from_utf8_lossy(it).trim_end_matches(['\r', '\n']).to_owned())
+            data.get(key).map(|value| {
+                String::from_utf8_lossy(value).trim_end_matches(['\r', '\n']).to_owned()
+            })
         };
         let own = |credential| Ok(Self { own: Some(credential), ..Self::default() });
         match (text(".dockerconfigjson"), text(".dockercfg")) {
@@ -71,7 +80,11 @@ impl Keyring {
         }
     }
 
-    /// Reads a `config.json` of Docker's.
+    /// Reads Docker's `config.json`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadSecret`] if the JSON, or an `auth` in it, is malformed.
     pub fn from_docker_config(json: &str) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct DockerConfig {
@@ -88,57 +101,76 @@ impl Keyring {
         let entries = entries.map_err(|_| Error::BadSecret("it is not a Docker config"))?;
         let mut group = BTreeMap::new();
         for (pattern, entry) in entries {
-            group.extend(entry.credential()?.map(|credential| (normal(&pattern), credential)));
+            if let Some(credential) = entry.credential()? {
+                group.insert(normalize(&pattern), credential);
+            }
         }
         Ok(Self { own: None, groups: vec![group] })
     }
 
-    /// Adds a password for the places that [`Self::matches`] finds `pattern` to cover. It is tried
-    /// after those that are there.
+    /// Adds a password for the places that `pattern` [covers](Self::matches). The password is tried
+    /// after the credentials that the keyring already has.
     pub fn add(&mut self, pattern: &str, user: String, password: String) {
-        self.groups.push([(normal(pattern), Credential::Password(user, password))].into());
+        self.groups.push([(normalize(pattern), Credential::Password(user, password))].into());
     }
 
-    /// Adds the logins that `other` has for patterns. They are tried after those that are there.
+    /// Adds the credentials that `other` has for patterns. They are tried after this keyring's own.
     pub fn append(&mut self, other: Self) {
         self.groups.extend(other.groups);
     }
 
     /// Whether a pattern such as `*.example.com:5000/team` covers a place, as the kubelet decides.
     pub fn matches(pattern: &str, place: &str) -> bool {
-        let (pattern, place) = (normal(pattern), normal(place));
-        let [(hosts, prefix), (host, path)] =
-            [&pattern, &place].map(|it| it.split_once('/').unwrap_or((it, "")));
-        let [(hosts, ports), (host, port)] =
-            [hosts, host].map(|it| it.rsplit_once(':').unwrap_or((it, "")));
-        let is_match = |(pattern, label): (&str, &str)| {
-            pattern == label || glob::Pattern::new(pattern).is_ok_and(|it| it.matches(label))
+        let pattern = normalize(pattern);
+        let place = normalize(place);
+        let pattern = Place::split(&pattern);
+        let place = Place::split(&place);
+        let is_match = |(glob, label): (&&str, &&str)| {
+            glob == label || glob::Pattern::new(glob).is_ok_and(|glob| glob.matches(label))
         };
-        ports == port
-            && path.starts_with(prefix)
-            && hosts.split('.').count() == host.split('.').count()
-            && hosts.split('.').zip(host.split('.')).all(is_match)
+        pattern.port == place.port
+            && place.path.starts_with(pattern.path)
+            && pattern.labels.len() == place.labels.len()
+            && pattern.labels.iter().zip(&place.labels).all(is_match)
     }
 
-    /// Each login for a place, as `host/path`, that an artifact names.
+    /// The credentials for the place, written `host/path`, that an artifact itself names.
     pub(crate) fn for_named(&self, place: &str) -> Vec<Credential> {
         self.own.iter().cloned().chain(self.for_mirror(place)).collect()
     }
 
+    /// The credentials whose patterns cover `place`. A Secret's bare password or token is left out.
     pub(crate) fn for_mirror(&self, place: &str) -> Vec<Credential> {
-        let mut logins = Vec::new();
+        let mut credentials = Vec::new();
         // The more specific of two patterns sorts later.
-        for (pattern, login) in self.groups.iter().flat_map(|group| group.iter().rev()) {
-            if Self::matches(pattern, place) && !logins.contains(login) {
-                logins.push(login.clone());
+        for (pattern, credential) in self.groups.iter().flat_map(|group| group.iter().rev()) {
+            if Self::matches(pattern, place) && !credentials.contains(credential) {
+                credentials.push(credential.clone());
             }
         }
-        logins
+        credentials
+    }
+}
+
+/// The parts of `host:port/path`. One that is left out is empty.
+struct Place<'a> {
+    /// The parts of the host between its dots.
+    labels: Vec<&'a str>,
+    port: &'a str,
+    path: &'a str,
+}
+
+impl<'a> Place<'a> {
+    fn split(place: &'a str) -> Self {
+        let (authority, path) = place.split_once('/').unwrap_or((place, ""));
+        let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
+        Self { labels: host.split('.').collect(), port, path }
     }
 }
 
 impl DockerEntry {
-    /// `None` for an entry whose login a helper program keeps.
+    /// `None` for an empty entry, which is what Docker writes when a credential helper has the
+    /// password.
     fn credential(self) -> Result<Option<Credential>, Error> {
         if !self.identitytoken.is_empty() {
             return Ok(Some(Credential::Identity(self.identitytoken)));
@@ -150,23 +182,26 @@ impl DockerEntry {
             let is_empty = self.username.is_empty() && self.password.is_empty();
             return Ok((!is_empty).then_some(Credential::Password(self.username, self.password)));
         }
-        let text = STANDARD.decode(self.auth.trim()).ok().and_then(|it| String::from_utf8(it).ok());
-        let pair = text.as_deref().and_then(|it| it.trim_end_matches(['\r', '\n']).split_once(':'));
+        let text =
+            STANDARD.decode(self.auth.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let pair =
+            text.as_deref().and_then(|text| text.trim_end_matches(['\r', '\n']).split_once(':'));
         let (user, password) =
             pair.ok_or(Error::BadSecret("an `auth` in it is not user:password in base64"))?;
         Ok(Some(Credential::Password(user.to_owned(), password.to_owned())))
     }
 }
 
-/// Docker writes its keys with a scheme and an API path, and its hub under several names.
-fn normal(place: &str) -> String {
-    let place = place.split_once("://").map_or(place, |it| it.1);
+/// Writes a place or a pattern as `host/path`. Docker writes the keys of its config with a scheme
+/// and an API path, and knows Docker Hub under several names.
+fn normalize(place: &str) -> String {
+    let place = place.split_once("://").map_or(place, |(_scheme, rest)| rest);
     let (host, path) = place.split_once('/').unwrap_or((place, ""));
     let path = match path.split_once('/').unwrap_or((path, "")) {
         ("v1" | "v2", rest) => rest,
         _ => path,
     };
-    let host = if DOCKER_HUB.contains(&host) { DOCKER_HUB[0] } else { host };
+    let host = if DOCKER_HUB_NAMES.contains(&host) { DOCKER_HUB } else { host };
     format!("{}/{path}", host.to_ascii_lowercase())
 }
 
@@ -175,7 +210,9 @@ mod tests {
     use super::*;
 
     fn secret(pairs: &[(&str, &str)]) -> Result<Keyring, Error> {
-        Keyring::from_secret(&pairs.iter().map(|it| (it.0.to_owned(), it.1.into())).collect())
+        Keyring::from_secret(
+            &pairs.iter().map(|&(key, value)| (key.to_owned(), value.into())).collect(),
+        )
     }
 
     fn password(user: &str, password: &str) -> Credential {

@@ -3,33 +3,35 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
-use crate::Error;
+use crate::error::Error;
 
-pub(crate) const TAR_BLOCK: u64 = 512;
+pub(super) const TAR_BLOCK: u64 = 512;
 const TAR_MAGIC_OFFSET: usize = 257;
-/// A dictionary of 128 MiB, which is zstd's own limit too, and the decoder's state.
+/// The memory that xz may use: a dictionary of 128 MiB, which is zstd's own limit too, and the
+/// decoder's state.
 const XZ_MEMORY_KIB: u32 = 130 << 10;
 
-pub(crate) enum Format {
+pub(super) enum Format {
     Archive(Box<dyn Read>),
     Executable(Box<dyn Read>),
-    /// It holds no bytes, once it is decompressed.
+    /// The file holds no bytes once it is decompressed.
     Empty,
     Unknown,
 }
 
-/// The file as it is, from its start.
-pub(crate) fn raw(file: &File) -> Result<File, Error> {
+/// The file from its start, without decompression.
+pub(super) fn raw(file: &File) -> Result<File, Error> {
     let mut file = file.try_clone().map_err(Error::Damaged)?;
     file.rewind().map(|()| file).map_err(Error::Damaged)
 }
 
-pub(crate) fn open(file: &File) -> Result<Format, Error> {
-    let mut plain =
+/// Decompresses the file if need be, and tells what it holds.
+pub(super) fn open(file: &File) -> Result<Format, Error> {
+    let mut decompressed =
         decompress(BufReader::with_capacity(128 << 10, raw(file)?)).map_err(Error::Damaged)?;
     let mut head = Vec::new();
-    plain.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
-    // An archive of nothing is all zeros.
+    decompressed.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
+    // An archive with no entries is all zeros.
     let format = if is_tar(&head) || head == [0; TAR_BLOCK as usize] {
         Format::Archive
     } else if head.starts_with(b"\x7fELF") || head.starts_with(b"#!") {
@@ -37,7 +39,7 @@ pub(crate) fn open(file: &File) -> Result<Format, Error> {
     } else {
         return Ok(if head.is_empty() { Format::Empty } else { Format::Unknown });
     };
-    Ok(format(Box::new(Cursor::new(head).chain(plain))))
+    Ok(format(Box::new(Cursor::new(head).chain(decompressed))))
 }
 
 /// The oldest form of tar has no magic, and is known by its header's checksum.

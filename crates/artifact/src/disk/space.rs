@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::fstatvfs;
 
-use crate::Error;
+use crate::error::Error;
 
-/// Others write to the disk too, so it is measured again after this many bytes or inodes.
+/// Other programs write to the disk too, so free space is measured again after this many bytes or
+/// inodes.
 const MEASURE_EVERY: Space = Space { bytes: 1 << 20, inodes: 64 };
 
-/// An amount of a file system.
+/// An amount of space on a file system.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Space {
     /// Bytes.
@@ -30,7 +31,7 @@ pub struct Reserve {
     pub space: Space,
 }
 
-/// A write that would eat into a [`Reserve`]. It is the source of an [`Error::Write`].
+/// A write that would eat into a [`Reserve`]. An [`Error::Write`] holds it inside its I/O error.
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Shortage {
     #[error(
@@ -82,29 +83,30 @@ impl Reserve {
 
 /// Counts writes against a [`Reserve`].
 #[derive(Debug)]
-pub(crate) struct Room {
-    /// Anything that is open on the file system.
+pub(crate) struct SpaceTracker {
+    /// Any open file or folder on the file system, through which free space is measured.
     handle: File,
     reserve: Reserve,
     /// What may be written before the next measurement.
     unmeasured: Space,
 }
 
-impl Room {
+impl SpaceTracker {
     pub(crate) fn new(handle: File, reserve: Reserve) -> Self {
         Self { handle, reserve, unmeasured: Space::default() }
     }
 
-    /// Another count for the same file system.
+    /// A separate tracker for the same file system and reserve.
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
         Ok(Self::new(self.handle.try_clone()?, self.reserve.clone()))
     }
 
-    /// Fails unless all of `needed` would fit now. `what` names it in the error.
+    /// Fails unless all of `needed` would fit now, and returns what would be left to spare. `what`
+    /// names the file in the error.
     pub(crate) fn ensure(&self, needed: Space, what: &Path) -> Result<Space, Error> {
         let failed = |cause: io::Error| Error::Write(what.to_owned(), cause);
         let found = fstatvfs(&self.handle).map_err(|errno| failed(errno.into()))?;
-        // A file system with no fixed size, or no fixed number of inodes, reports a total of none.
+        // A file system with no fixed size, or no fixed number of inodes, reports a total of zero.
         let free = Space {
             bytes: match found.blocks() {
                 0 => u64::MAX,

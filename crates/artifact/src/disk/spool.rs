@@ -4,18 +4,20 @@ use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
-use crate::digest::Hasher;
-use crate::room::Room;
-use crate::{Digest, Error, MAX_BYTES, Space};
+use super::space::{Space, SpaceTracker};
+use crate::digest::{Digest, Hasher};
+use crate::error::Error;
+use crate::limits::MAX_BYTES;
 
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// What messages call a file that has no name of its own.
 pub(crate) const DOWNLOAD: &str = "a copy of the download";
 
+/// A file that is being filled, and the hash of what it holds so far.
 pub(crate) struct Spool<'a> {
     file: tokio::fs::File,
     hasher: Hasher,
-    room: Room,
+    space: SpaceTracker,
     expected: &'a Digest,
     pub(crate) length: u64,
 }
@@ -25,14 +27,19 @@ pub(crate) fn spool_error(cause: io::Error) -> Error {
 }
 
 impl<'a> Spool<'a> {
-    /// Goes on from whatever `file` holds.
+    /// Hashes what `file` already holds, so that writing resumes at its end.
     pub(crate) async fn open(
         file: std::fs::File,
         expected: &'a Digest,
-        room: Room,
+        space: SpaceTracker,
     ) -> Result<Self, Error> {
-        let mut spool =
-            Self { file: file.into(), hasher: Hasher::like(expected), room, expected, length: 0 };
+        let mut spool = Self {
+            file: file.into(),
+            hasher: Hasher::for_digest(expected),
+            space,
+            expected,
+            length: 0,
+        };
         let mut buffer = vec![0; CHUNK_BYTES];
         while let count @ 1.. = spool.file.read(&mut buffer).await.map_err(spool_error)? {
             spool.hasher.update(&buffer[..count]);
@@ -41,9 +48,9 @@ impl<'a> Spool<'a> {
         Ok(spool)
     }
 
-    /// Fails unless there is room for this many more bytes.
-    pub(crate) fn expect(&self, bytes: u64) -> Result<(), Error> {
-        self.room.ensure(Space::of_bytes(bytes), DOWNLOAD.as_ref()).map(drop)
+    /// Fails unless this many more bytes fit on the disk.
+    pub(crate) fn ensure_space_for(&self, bytes: u64) -> Result<(), Error> {
+        self.space.ensure(Space::of_bytes(bytes), DOWNLOAD.as_ref()).map(drop)
     }
 
     pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
@@ -51,7 +58,7 @@ impl<'a> Spool<'a> {
         if self.length > MAX_BYTES {
             return Err(Error::TooLarge);
         }
-        self.room.take(Space::of_bytes(bytes.len() as u64), DOWNLOAD.as_ref())?;
+        self.space.take(Space::of_bytes(bytes.len() as u64), DOWNLOAD.as_ref())?;
         self.hasher.update(bytes);
         self.file.write_all(bytes).await.map_err(spool_error)
     }
@@ -61,7 +68,8 @@ impl<'a> Spool<'a> {
     }
 
     pub(crate) async fn clear(&mut self) -> Result<(), Error> {
-        (self.hasher, self.length) = (Hasher::like(self.expected), 0);
+        self.hasher = Hasher::for_digest(self.expected);
+        self.length = 0;
         self.file.set_len(0).await.and(self.file.rewind().await).map(drop).map_err(spool_error)
     }
 
@@ -69,7 +77,8 @@ impl<'a> Spool<'a> {
         self.hasher.clone().finish() == *self.expected
     }
 
-    /// The file, if it has its digest. If not, it is emptied.
+    /// Returns the file, rewound, if it has the expected digest. Otherwise the file is emptied, so
+    /// that no later download resumes from wrong bytes.
     pub(crate) async fn finish(mut self) -> Result<std::fs::File, Error> {
         let found = self.hasher.clone().finish();
         if found != *self.expected {

@@ -1,0 +1,9 @@
+//! Unpacks a verified artifact into a directory that nothing in the artifact can escape from.
+
+pub(crate) mod destination;
+mod extract;
+mod format;
+mod headers;
+mod layers;
+pub(crate) mod selection;
+pub(crate) mod tree;
