@@ -1,4 +1,4 @@
-//! Prints containerd's config with a handler for crun added. It writes nothing.
+//! Prints containerd's config with a handler for crun added. No file is written.
 //!
 //! `cargo run --example add_handler -- /etc/containerd/config.toml`
 

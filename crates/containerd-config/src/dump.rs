@@ -5,23 +5,30 @@ use std::str::FromStr;
 
 use toml::{Table, Value};
 
-use crate::defaults::CriSettings;
-use crate::handler::runs;
-use crate::layout::{IMAGES, Plugin};
-use crate::settings::Setting;
-use crate::{Edit, Footprint, tables};
+use crate::config::cri_settings::CriSettings;
+use crate::edit::footprint::Footprint;
+use crate::edit::outcome::Edit;
+use crate::edit::settings::Setting;
+use crate::error::without_input;
+use crate::plugin::{IMAGES, Plugin, runs};
+use crate::tables;
+
+/// How many side effects an error names.
+const MAX_NAMED: usize = 5;
 
 /// What `containerd config dump` printed: the effective config.
 #[derive(Debug, Clone)]
-pub struct Dump(Table);
+pub struct Dump {
+    values: Table,
+}
 
 /// How containerd's view of an edit differs from ours.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum DumpError {
-    #[error("what `containerd config dump` printed is not TOML: {0}")]
-    Parse(String),
+    #[error("what `containerd config dump` printed is not TOML: {}", .0.message())]
+    Parse(#[source] Box<toml::de::Error>),
     #[error("the edit would also change {}", .0.join(", "))]
     SideEffects(Vec<String>),
     #[error("containerd would not load the handler {0} from the edited config")]
@@ -38,41 +45,48 @@ impl FromStr for Dump {
     type Err = DumpError;
 
     fn from_str(text: &str) -> Result<Self, DumpError> {
-        let parsed = text.parse().map(Self);
-        parsed.map_err(|error: toml::de::Error| DumpError::Parse(error.message().to_owned()))
+        let values = text.parse().map_err(|error| DumpError::Parse(without_input(error)))?;
+        Ok(Self { values })
     }
 }
 
 impl Dump {
-    /// Checks that `after` differs from this dump by our handlers and settings alone: those that were `ours`,
-    /// and those of `edit`.
+    /// Checks that the dump `after` has all that `edit` adds, and differs from this one only in our
+    /// handlers and settings: those that `ours` records, and those of `edit`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if another setting has changed, something of `edit` is missing from `after`, or
+    /// containerd reads another cgroup driver than this crate does.
     pub fn check(&self, after: &Self, ours: &Footprint, edit: &Edit) -> Result<(), DumpError> {
         let handlers: BTreeSet<_> =
             ours.binaries().chain(edit.footprint.binaries()).map(|(name, _)| name).collect();
-        let (old, new) = (self.settings_but(&handlers), after.settings_but(&handlers));
+        let old = self.settings_outside(&handlers);
+        let new = after.settings_outside(&handlers);
         let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
         let is_ours = |key: &[&str]| {
-            ours.settings.iter().chain(&edit.footprint.settings).any(|it| it.locate(key).is_some())
+            let mut settings = ours.settings.iter().chain(&edit.footprint.settings);
+            settings.any(|setting| setting.locate(key).is_some())
         };
         let changed =
             keys.into_iter().filter(|key| old.get(*key) != new.get(*key) && !is_ours(key));
-        let named: Vec<_> = changed.take(5).map(|key| tables::display(key)).collect();
+        let named: Vec<_> = changed.take(MAX_NAMED).map(|key| tables::display(key)).collect();
         if !named.is_empty() {
             return Err(DumpError::SideEffects(named));
         }
-        if let Some(ignored) = edit.footprint.settings.iter().find(|it| !after.has(it)) {
+        if let Some(ignored) = edit.footprint.settings.iter().find(|setting| !after.has(setting)) {
             return Err(DumpError::NotSet(tables::display(&ignored.path())));
         }
         let cri = after.cri();
         for (name, binary) in edit.footprint.binaries() {
-            let entry = cri.and_then(|it| tables::get_table(it, &["containerd", "runtimes", name]));
+            let entry =
+                cri.and_then(|plugin| tables::get_table(plugin, &["containerd", "runtimes", name]));
             if !entry.is_some_and(|entry| runs(entry, binary)) {
                 return Err(DumpError::NotLoaded(name.to_owned()));
             }
             let config = &edit.config;
             let loaded = cri.map(|plugin| CriSettings::of(config.release, plugin));
-            let driver =
-                loaded.map(|loaded| loaded.systemd_cgroup(config.surroundings.runs_systemd));
+            let driver = loaded.map(|loaded| loaded.systemd_cgroup(config.node.runs_systemd));
             if driver != Some(config.systemd_cgroup()) {
                 return Err(DumpError::CgroupDriver);
             }
@@ -80,8 +94,9 @@ impl Dump {
         Ok(())
     }
 
+    /// Whether the dump shows `setting`. For a table, one value that matches is enough.
     fn has(&self, setting: &Setting) -> bool {
-        tables::leaves(&self.0).iter().any(|(path, found)| {
+        tables::leaves(&self.values).iter().any(|(path, found)| {
             match (setting.locate(path), &setting.value) {
                 (Some(inner), Value::Table(entry)) => tables::get(entry, inner) == Some(found),
                 (inner, value) => inner.is_some() && value == *found,
@@ -91,36 +106,40 @@ impl Dump {
 
     /// The default snapshotter.
     pub fn snapshotter(&self) -> Option<&str> {
-        let old = self.cri().and_then(|it| tables::get(it, &["containerd", "snapshotter"]));
-        old.or(tables::get(&self.0, &["plugins", IMAGES, "snapshotter"]))?.as_str()
+        let old = self.cri().and_then(|plugin| tables::get(plugin, &["containerd", "snapshotter"]));
+        old.or(tables::get(&self.values, &["plugins", IMAGES, "snapshotter"]))?.as_str()
     }
 
     /// The pause image.
     pub fn sandbox_image(&self) -> Option<&str> {
-        let new = tables::get(&self.0, &["plugins", IMAGES, "pinned_images", "sandbox"]);
+        let new = tables::get(&self.values, &["plugins", IMAGES, "pinned_images", "sandbox"]);
         self.cri()?.get("sandbox_image").or(new)?.as_str()
     }
 
+    /// The table of CRI's runtime settings.
     fn cri(&self) -> Option<&Table> {
-        // 1.x prints the ids that it does not know as it found them, but always `version = 2`.
-        let version = self.0.get("version").and_then(Value::as_integer);
-        tables::get_table(&self.0, &if version > Some(2) { Plugin::V3 } else { Plugin::V2 }.table())
+        // The version decides, and not which tables exist: containerd 1.x prints ids that it does
+        // not know as it found them, but always prints `version = 2`.
+        let version = self.values.get("version").and_then(Value::as_integer);
+        let plugin = if version > Some(2) { Plugin::V3 } else { Plugin::V2 };
+        tables::get_table(&self.values, &plugin.table())
     }
 
-    /// The settings that are not at Go's zero value, which a dump prints in some places only.
-    fn settings_but(&self, handlers: &BTreeSet<&str>) -> BTreeMap<Vec<&str>, String> {
+    /// The settings outside these handlers, by path. Go's zero values are left out, since a dump
+    /// prints them only in some places.
+    fn settings_outside(&self, handlers: &BTreeSet<&str>) -> BTreeMap<Vec<&str>, String> {
         let matters = |(path, value): &(Vec<&str>, &Value)| match (&path[..], value) {
             (["imports"], _) => false,
             (["plugins", _, "containerd", "runtimes", name, ..], _) if handlers.contains(name) => {
                 false
             }
-            // This default is filled in after the dump for a written handler, and before for runc.
+            // A dump shows this default for the built-in runc, but not once runc is written out.
             ([.., "sandbox_mode" | "sandboxer"], Value::String(mode)) if mode == "podsandbox" => {
                 false
             }
             _ => !tables::is_zero(value),
         };
-        let settings = tables::leaves(&self.0).into_iter().filter(matters);
+        let settings = tables::leaves(&self.values).into_iter().filter(matters);
         settings.map(|(path, value)| (path, value.to_string())).collect()
     }
 }

@@ -2,19 +2,27 @@
 
 use camino::Utf8PathBuf;
 
-/// Why a config cannot be loaded or edited.
+/// The largest config file that is loaded.
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Why a config cannot be loaded or edited. A message already includes its source's message.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("cannot read {0}: {1}")]
-    Read(Utf8PathBuf, std::io::Error),
-    #[error("{0} is larger than {limit} MiB, which no containerd config needs", limit = crate::MAX_FILE_BYTES >> 20)]
+    Read(Utf8PathBuf, #[source] std::io::Error),
+    #[error("{0} is larger than {limit} MiB, which no containerd config needs", limit = MAX_FILE_BYTES >> 20)]
     TooLarge(Utf8PathBuf),
     #[error("{0} leads to more than {1} imported files; narrow its imports")]
     TooManyImports(Utf8PathBuf, usize),
-    #[error("{file} is not valid TOML, at line {line}: {cause}; mend the file")]
-    Parse { file: Utf8PathBuf, line: usize, cause: String },
+    #[error("{file} is not valid TOML, at line {line}: {}; mend the file", .cause.message())]
+    Parse {
+        file: Utf8PathBuf,
+        line: usize,
+        #[source]
+        cause: Box<toml::de::Error>,
+    },
     #[error(
         "{file} imports {import}, which is missing; containerd will not start until that is mended"
     )]
@@ -69,4 +77,11 @@ pub enum Error {
     Unenclosed(Utf8PathBuf),
     #[error("{0} has not been generated yet; start its service once")]
     NotGenerated(Utf8PathBuf),
+}
+
+/// Prepares a parser's error to be kept as a source. The error would otherwise quote the config,
+/// which may hold a registry's password.
+pub(crate) fn without_input(mut error: toml::de::Error) -> Box<toml::de::Error> {
+    error.set_input(None);
+    Box::new(error)
 }

@@ -1,7 +1,8 @@
-//! Adds runtime handlers and snapshotters to containerd's config, and takes them out again byte for byte. No I/O.
+//! Adds runtime handlers and snapshotters to containerd's config, and takes them out again byte for
+//! byte. The crate does no I/O of its own: it reads through [`Files`], and returns the changes.
 //!
-//! It knows config versions 1 to 4, and how each release of containerd merges imports. Text that
-//! it did not write is never rewritten.
+//! The crate knows config versions 1 to 4, and how each release of containerd merges imports. It
+//! never rewrites text that it did not write.
 //!
 //! ```
 //! use std::collections::BTreeMap;
@@ -23,31 +24,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod adoption;
-mod config;
-mod defaults;
+// Each group of modules imports only from the groups below it.
+
 mod dump;
-mod edit;
-mod error;
-mod generated;
-mod handler;
-mod layout;
-mod release;
-mod render;
-mod settings;
-mod surgery;
-pub mod tables;
-mod template;
 mod traces;
-mod values;
+
+mod edit;
+
 mod wanted;
 
-pub use config::{Config, Files, MAX_FILE_BYTES};
+mod config;
+
+mod text;
+
+mod error;
+mod files;
+mod plugin;
+mod release;
+pub mod tables;
+
+pub use config::model::Config;
 pub use dump::{Dump, DumpError};
-pub use edit::{Edit, FileChange, Footprint};
-pub use error::Error;
-pub use generated::Generator;
-pub use handler::Handler;
+pub use edit::footprint::Footprint;
+pub use edit::generator::Generator;
+pub use edit::outcome::{Edit, FileChange};
+pub use error::{Error, MAX_FILE_BYTES};
+pub use files::Files;
 pub use release::Release;
 pub use traces::Traces;
-pub use wanted::{Snapshotter, Wanted};
+pub use wanted::handler::Handler;
+pub use wanted::request::{Snapshotter, Wanted};

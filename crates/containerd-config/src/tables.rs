@@ -12,7 +12,7 @@ pub(crate) fn get_table<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Table
     get(table, path)?.as_table()
 }
 
-/// Adds to `table` all that only `weaker` has, at any depth.
+/// Adds the keys that only `weaker` has to `table`, at any depth.
 pub(crate) fn fill_in(table: &mut Table, weaker: &Table) {
     for (key, value) in weaker {
         match (table.get_mut(key), value) {
@@ -23,7 +23,7 @@ pub(crate) fn fill_in(table: &mut Table, weaker: &Table) {
     }
 }
 
-/// Whether it is Go's zero value, which says no more than a missing key does.
+/// Whether `value` is Go's zero value, which means the same as a missing key.
 pub(crate) fn is_zero(value: &Value) -> bool {
     match value {
         Value::String(text) => text.is_empty(),
@@ -39,7 +39,7 @@ pub(crate) fn display(path: &[impl AsRef<str>]) -> String {
     keys.join(".")
 }
 
-/// Every value that is not a table, by its path.
+/// Every value that is not a table, with its path, sorted by path.
 pub fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
     let mut found = Vec::new();
     let mut pending = vec![(Vec::new(), table)];
@@ -52,6 +52,6 @@ pub fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
             }
         }
     }
-    found.sort_by(|one, other| one.0.cmp(&other.0));
+    found.sort_by(|(one, _), (other, _)| one.cmp(other));
     found
 }

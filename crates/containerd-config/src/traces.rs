@@ -1,32 +1,43 @@
 //! Finds what an edit added when its [`Footprint`] is lost, by our comments and our paths.
 
 use toml::Value;
-use toml_edit::Document;
 
-use crate::config::File;
-use crate::edit::Scaffolding;
-use crate::generated::Carrier;
-use crate::handler::built_in_runc;
-use crate::layout::{DROP_IN, IMAGES, Plugin};
-use crate::render::{MARKER, NO_VERSION};
-use crate::settings::{PROXY_PLUGINS, Setting};
-use crate::surgery::{walk, whole_lines};
-use crate::{Config, Error, Files, Footprint, Generator, Handler, Snapshotter, Wanted, tables};
+use crate::config::layout::DROP_IN;
+use crate::config::model::Config;
+use crate::edit::footprint::{Carrier, Footprint, Scaffolding};
+use crate::edit::generator::Generator;
+use crate::edit::settings::{PROXY_PLUGINS, Setting};
+use crate::error::Error;
+use crate::files::Files;
+use crate::plugin::{IMAGES, Plugin, built_in_runc};
+use crate::tables;
+use crate::text::file::File;
+use crate::text::lines::whole_lines;
+use crate::text::render::{MARKER, NO_VERSION};
+use crate::text::spans::walk;
+use crate::wanted::handler::Handler;
+use crate::wanted::request::{Snapshotter, Wanted};
 
-/// What a config shows of an earlier edit. A value that the edit replaced leaves no trace, and
-/// neither does its having created the root file.
+/// What a config shows of an earlier edit. Two things leave no trace: a value that the edit
+/// replaced, and whether the edit created the root file.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Traces {
-    /// Pass it to the next edit.
+    /// The footprint to pass to the next edit.
     pub footprint: Footprint,
-    /// What an edit must be asked for to leave it all as it is.
+    /// What to ask that edit for, so that it changes nothing.
     pub wanted: Wanted,
 }
 
 impl Config {
     /// Finds what is ours: all that stands under our comment, and any handler whose binary
-    /// `is_our_binary` accepts, since a tool that writes the file anew drops comments.
+    /// `is_our_binary` accepts. The second test is needed because a tool that rewrites the file
+    /// drops its comments.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a source of `generator` cannot be read, or one of the comments around our block in
+    /// it is missing.
     pub fn traces(
         &self,
         generator: Option<&Generator>,
@@ -35,16 +46,18 @@ impl Config {
     ) -> Result<Traces, Error> {
         let mut traces = Traces::default();
         if let Some(generator) = generator {
-            traces.footprint.carrier = self.carrier(generator, files)?;
-            // Whatever the config still shows goes when it is generated again.
+            traces.footprint.carrier = self.find_carrier(generator, files)?;
+            // With no carrier, whatever the config still shows goes when it is generated again.
             if traces.footprint.carrier.is_none() {
                 return Ok(traces);
             }
         }
         // k0s merges our drop-in into another file, without the comments.
         let drop_in = match &traces.footprint.carrier {
-            Some(Carrier::File(path)) => (files.read(path).ok().flatten())
-                .and_then(|text| File::parse(path.clone(), text).ok()),
+            Some(Carrier::File(path)) => {
+                let text = files.read(path).ok().flatten();
+                text.and_then(|text| File::parse(path.clone(), text).ok())
+            }
             _ => None,
         };
         for file in &self.files {
@@ -88,7 +101,8 @@ impl Traces {
                 created_with_version: (file.path.file_name() == Some(DROP_IN))
                     .then(|| file.version.unwrap_or(NO_VERSION)),
                 plugin,
-                // We write no header for these, so any that has one is someone else's.
+                // We write no header for the tables above a handler. One that has a header is
+                // someone else's, so all of them are kept.
                 tables_found: plugin.runtimes().len(),
                 added_runc: is_marked(&plugin.handler("runc"))
                     && runtimes.get("runc") == Some(&built_in_runc().into()),
@@ -103,7 +117,7 @@ impl Traces {
             let mut snapshotter = Snapshotter::new(name, text(&["address"]).unwrap_or_default());
             snapshotter.root = text(&["exports", "root"]).map(str::to_owned);
             self.wanted.snapshotters.push(snapshotter);
-            self.footprint.settings.push(Setting::added(file, &[PROXY_PLUGINS, name], entry));
+            self.footprint.settings.push(Setting::found_in(file, &[PROXY_PLUGINS, name], entry));
         }
         for (path, value) in tables::leaves(&file.values) {
             let is_one_we_set = matches!(
@@ -116,7 +130,7 @@ impl Traces {
                 if path[0] == "debug" {
                     self.wanted.log_level = value.as_str().map(str::to_owned);
                 }
-                self.footprint.settings.push(Setting::added(file, &path, value));
+                self.footprint.settings.push(Setting::found_in(file, &path, value));
             }
         }
     }
@@ -125,20 +139,24 @@ impl Traces {
 impl File {
     /// Whether our comment stands above the header or the key at `path`.
     fn is_marked(&self, path: &[&str]) -> bool {
-        let start = || {
-            let document = Document::parse(&self.text).ok()?;
-            let (name, parent) = path.split_last()?;
-            let walk = walk(document.as_table(), parent);
-            let (key, item) = walk.table.get_key_value(name)?;
-            let span = match item.as_table() {
-                _ if walk.depth < parent.len() || walk.braces.is_some() => None,
-                Some(table) if table.is_implicit() => None,
-                Some(table) => table.span(),
-                None => key.span(),
-            };
-            span.map(|span| span.start)
-        };
-        start()
+        self.start_of(path)
             .is_some_and(|start| self.text[whole_lines(&self.text, start..start)].contains(MARKER))
+    }
+
+    /// The offset of the header or the key at `path`. `None` if that has no line of its own.
+    fn start_of(&self, path: &[&str]) -> Option<usize> {
+        let document = self.document().ok()?;
+        let (name, parent) = path.split_last()?;
+        let walk = walk(document.as_table(), parent);
+        if walk.depth < parent.len() || walk.braces.is_some() {
+            return None;
+        }
+        let (key, item) = walk.table.get_key_value(name)?;
+        let span = match item.as_table() {
+            Some(table) if table.is_implicit() => None,
+            Some(table) => table.span(),
+            None => key.span(),
+        };
+        span.map(|span| span.start)
     }
 }

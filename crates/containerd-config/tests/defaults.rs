@@ -12,7 +12,8 @@ const V1_7: Release = Release::new(1, 7);
 const V2_1: Release = Release::new(2, 1);
 const CRI: &str = "[plugins.'io.containerd.grpc.v1.cri']\n";
 
-/// `settings` are the CRI plugin's. RUNC stands for the runc shim's type, and AT for its handlers' table.
+/// `settings` are the CRI plugin's. RUNC stands for the runc shim's type, and AT for its handlers'
+/// table.
 fn file(settings: &str) -> String {
     let settings = settings.replace("RUNC", "runtime_type = 'io.containerd.runc.v2'");
     CRI.to_owned() + &settings.replace("AT", "containerd.runtimes")

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 
 use insta::assert_snapshot;
 use shimwright_containerd_config::{
@@ -33,7 +34,7 @@ fn install(release: Release, files: &[(&str, &str)], handler: Handler) -> Result
     load(release, files)?.edit(&Footprint::default(), &Wanted::of(&[handler]))
 }
 
-/// The one file that installing writes. Removing must give back the files as they were.
+/// The one file that installing writes. Also checks that removal restores every file.
 fn written(release: Release, files: &[(&str, &str)], handler: Handler) -> String {
     let added = install(release, files, handler).unwrap();
     let removed = added.config.edit(&added.footprint, &Wanted::default()).unwrap();
@@ -89,7 +90,10 @@ fn on_1_x_the_import_that_wins_is_edited() {
 #[test]
 fn on_2_x_an_imported_directory_gets_a_drop_in() {
     let root = (ROOT, "version = 3\nimports = ['conf.d/*.toml']\n");
-    let theirs = (IMPORTING[1].0, "[NEW.containerd.runtimes.runc.options]\nSystemdCgroup = true\n");
+    let theirs = (
+        "/etc/containerd/conf.d/a.toml",
+        "[NEW.containerd.runtimes.runc.options]\nSystemdCgroup = true\n",
+    );
     assert_snapshot!(written(V2_1, &[root, theirs], crun()));
 }
 
@@ -109,7 +113,7 @@ fn a_shim_is_named_in_the_way_that_each_release_honours() {
     assert_snapshot!([V1_6, V1_7].map(|release| written(release, &root, kata.clone())).concat());
 }
 
-/// Installs crun, lets `meddle` rewrite the file, and gives what removal leaves.
+/// Installs crun, lets `meddle` rewrite the file, and returns what removal leaves.
 fn removed_after(meddle: impl Fn(&str) -> String) -> String {
     let added = install(V1_7, &[(ROOT, "version = 2\n")], crun()).unwrap();
     let meddled =
@@ -167,6 +171,16 @@ fn a_refusal_names_the_file_and_the_cause() {
 }
 
 #[test]
+fn the_parsers_error_is_kept_as_a_source_without_the_config() {
+    let text = "password = 'hunter2' oops";
+    let of_config = load(V1_7, &[(ROOT, text)]).unwrap_err();
+    let of_dump = text.parse::<Dump>().unwrap_err();
+    for source in [of_config.source().unwrap(), of_dump.source().unwrap()] {
+        assert!(!format!("{source} {source:?}").contains("hunter2"), "{source:?}");
+    }
+}
+
+#[test]
 fn a_dump_may_differ_by_our_handlers_alone() {
     let edit = install(V1_7, &[(ROOT, "version = 2")], crun()).unwrap();
     let dump = |runtimes: &str| -> Dump {
@@ -174,9 +188,10 @@ fn a_dump_may_differ_by_our_handlers_alone() {
     };
     let before = dump("runc = { runtime_type = 'r', options = { IoUid = 0 } }");
     let check = |after: &str| {
-        before.check(&dump(after), &Footprint::default(), &edit).map_err(|it| it.to_string())
+        before.check(&dump(after), &Footprint::default(), &edit).map_err(|error| error.to_string())
     };
-    let (runc, crun) = ("runc.runtime_type = 'r'\n", "crun.options.BinaryName = '/opt/crun'\n");
+    let runc = "runc.runtime_type = 'r'\n";
+    let crun = "crun.options.BinaryName = '/opt/crun'\n";
     assert_eq!(check(&[runc, crun].concat()), Ok(()));
     assert!(check(crun).unwrap_err().ends_with("runtimes.runc.runtime_type"));
     assert!(check(runc).unwrap_err().contains("would not load the handler crun"));

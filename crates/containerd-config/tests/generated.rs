@@ -53,9 +53,12 @@ fn edit(
     Ok(edit)
 }
 
-/// The one file that installing writes. The first of `files` is the config.
+/// The one file that installing writes. The first of `files` is the config. Also checks that a
+/// second edit changes nothing, and that removal restores every file.
 fn written(release: Release, files: &[(&str, &str)], handler: Handler) -> String {
-    let (root, mut now, wanted) = (files[0].0, disk(files), [handler]);
+    let (root, _) = files[0];
+    let mut now = disk(files);
+    let wanted = [handler];
     let added = edit(&mut now, root, release, &Footprint::default(), &wanted).unwrap();
     let again = edit(&mut now, root, release, &added.footprint, &wanted).unwrap();
     assert_eq!((again.changes, again.outdates_daemon), (Vec::new(), false));
@@ -88,7 +91,8 @@ fn k3s_gets_a_drop_in_only_if_it_imports_one() {
 
 #[test]
 fn a_template_that_comes_to_hide_ours_takes_the_block_over() {
-    let (mut now, wanted) = (disk(&[(K3S, V2)]), [handler("a")]);
+    let mut now = disk(&[(K3S, V2)]);
+    let wanted = [handler("a")];
     let added = edit(&mut now, K3S, V1_7, &Footprint::default(), &wanted).unwrap();
     now.extend(disk(&[(K3S, V3), (K3S_V3, BASE)]));
     edit(&mut now, K3S, V2_1, &added.footprint, &wanted).unwrap();
@@ -115,7 +119,8 @@ fn k0s_gets_a_minimal_drop_in_at_its_own_version() {
 
 #[test]
 fn a_copy_of_a_read_only_config_follows_its_original() {
-    let (mut now, wanted) = (disk(&[("/usr/config.toml", V2)]), [handler("a")]);
+    let mut now = disk(&[("/usr/config.toml", V2)]);
+    let wanted = [handler("a")];
     let added = edit(&mut now, "/usr/config.toml", V1_7, &Footprint::default(), &wanted).unwrap();
     now.insert("/usr/config.toml".into(), format!("oom_score = 1\n{V2}"));
     let updated = edit(&mut now, "/usr/config.toml", V1_7, &added.footprint, &wanted).unwrap();
@@ -125,7 +130,8 @@ fn a_copy_of_a_read_only_config_follows_its_original() {
 
 #[test]
 fn writing_runc_out_in_a_copy_needs_no_restart() {
-    let (mut now, wanted) = (disk(&[("/usr/config.toml", "version = 2\n")]), [handler("a")]);
+    let mut now = disk(&[("/usr/config.toml", "version = 2\n")]);
+    let wanted = [handler("a")];
     let added = edit(&mut now, "/usr/config.toml", V2_1, &Footprint::default(), &wanted).unwrap();
     let copy = now.get_mut(&Utf8PathBuf::from("/copy")).unwrap();
     let blocks = copy.split("\n# Added by Shimwright.\n");

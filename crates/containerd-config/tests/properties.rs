@@ -79,7 +79,8 @@ impl Tree {
     }
 
     fn write_headers(&self, path: &[&str], text: &mut String) {
-        for (name, child) in self.children.iter().filter(|(_, it)| it.style != Style::Inline) {
+        for (name, child) in self.children.iter().filter(|(_, child)| child.style != Style::Inline)
+        {
             let path = [path, &[name]].concat();
             if child.style == Style::Header {
                 let keys: Vec<_> = path.iter().map(|name| child.key(name)).collect();
@@ -153,7 +154,9 @@ fn handlers() -> impl Strategy<Value = Vec<Handler>> {
 /// Handlers that use a snapshotter where the release lets them, and a log level.
 fn everything(config: &Config, mut handlers: Vec<Handler>) -> Wanted {
     let mut with_snapshotter = handlers.clone();
-    with_snapshotter.iter_mut().for_each(|it| it.snapshotter = Some("remote".to_owned()));
+    for handler in &mut with_snapshotter {
+        handler.snapshotter = Some("remote".to_owned());
+    }
     if config.edit(&Footprint::default(), &Wanted::of(&with_snapshotter)).is_ok() {
         handlers = with_snapshotter;
     }
@@ -208,7 +211,8 @@ proptest! {
     #[test]
     fn other_keys_and_comments_never_change(config in config(), handlers in handlers()) {
         for change in config.edit(&Footprint::default(), &Wanted::of(&handlers)).unwrap().changes {
-            let (before, after) = (change.before.unwrap_or_default(), change.after.unwrap());
+            let before = change.before.unwrap_or_default();
+            let after = change.after.unwrap();
             let kept = before.bytes().zip(after.bytes()).take_while(|(old, new)| old == new).count();
             let inserted_inside = after.as_bytes().ends_with(&before.as_bytes()[kept..]);
             prop_assert!(inserted_inside, "{before}\n-----\n{after}");

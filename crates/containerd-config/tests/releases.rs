@@ -91,7 +91,8 @@ fn what_an_earlier_release_wrote_is_mended_with_no_need_of_a_restart() {
         )
     };
     let importing = |version: u8| format!("version = {version}\n{IMPORTS}\n");
-    // The node's own root, and then our file, its version if we created it, and its plugin.
+    // Each case has the node's own root file, the file with our handler, that file's version if we
+    // created it, and the handler's plugin id.
     for (own, file, created, plugin) in [
         (Some("version = 2\n".to_owned()), ROOT, None, "v2"),
         (None, ROOT, Some(3), "v3"),

@@ -24,7 +24,8 @@ fn wanted() -> Wanted {
     let mut snapshotter = Snapshotter::new("remote", "/run/remote.sock");
     snapshotter.root = Some("/var/lib/remote".to_owned());
     let mut wanted = Wanted::of(&[handler]);
-    (wanted.snapshotters, wanted.log_level) = (vec![snapshotter], Some("debug".to_owned()));
+    wanted.snapshotters = vec![snapshotter];
+    wanted.log_level = Some("debug".to_owned());
     wanted
 }
 
@@ -47,7 +48,7 @@ fn written(root: &str, release: (u32, u32), text: &str) -> Result<String, Error>
     let changes = edit(root, release, text, &Footprint::default(), &wanted())?.changes;
     Ok(changes
         .into_iter()
-        .map(|it| format!("--- {} on {release:?}\n{}\n", it.path, it.after.unwrap()))
+        .map(|change| format!("--- {} on {release:?}\n{}\n", change.path, change.after.unwrap()))
         .collect())
 }
 
@@ -63,6 +64,36 @@ fn a_snapshotter_is_wired_in_for_every_config_version() {
     assert_snapshot!(String::from_iter(
         configs.map(|(release, text)| written(ROOT, release, text).unwrap())
     ));
+}
+
+#[test]
+fn a_footprint_keeps_its_stored_form() {
+    let theirs = "version = 2\ndebug.level = 'info'\n\
+                  [plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\nruntime_type = 'r'\n";
+    let mut runc = Handler::oci_runtime("runc", "/opt/runc");
+    runc.adopt = true;
+    let mut wanted = Wanted::of(&[runc]);
+    wanted.log_level = Some("debug".to_owned());
+    let stored = serde_json::json!({
+        "handlers": {"runc": "/opt/runc"},
+        "inheriting": ["runc"],
+        "scaffolding": {
+            "file": ROOT, "createdWithVersion": null, "plugin": "v2", "tablesFound": 0, "addedRunc": false,
+        },
+        "settings": [
+            {"file": ROOT, "path": ["debug", "level"], "value": "debug", "replaced": "'info'", "tablesFound": 1},
+        ],
+        "displaced": [{
+            "file": ROOT, "plugin": "v2", "name": "runc", "entry": {"runtime_type": "r"}, "length": 33,
+            "cuts": [
+                {"offset": 96, "text": "runtime_type = 'r'\n"},
+                {"offset": 33, "text": "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n"},
+            ],
+        }],
+    });
+    let added = edit(ROOT, (1, 7), theirs, &Footprint::default(), &wanted).unwrap();
+    assert_eq!(serde_json::to_value(&added.footprint).unwrap(), stored);
+    assert_eq!(serde_json::from_value::<Footprint>(stored).unwrap(), added.footprint);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! An edit is taken back, or kept as it is, with its footprint lost.
+//! An edit whose footprint is lost can still be taken back, or kept as it is.
 #![cfg(test)]
 
 use std::collections::BTreeMap;

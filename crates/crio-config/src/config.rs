@@ -1,48 +1,63 @@
-//! CRI-O's config files, merged as it merges them.
+//! CRI-O's config files, merged as CRI-O merges them.
 
 use std::collections::BTreeMap;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use toml::{Table, Value};
 
+use crate::error::{Error, MAX_FILE_BYTES};
+use crate::handler::Handler;
 use crate::inheritance::{BuiltIn, Inheritance, is_shim};
-use crate::{Error, Handler};
 
 /// The name of our file in the drop-in folder.
 pub const DROP_IN: &str = "99-shimwright.conf";
-/// The largest config file that is loaded.
-pub const MAX_FILE_BYTES: usize = 1 << 20;
 
 const HEADER: &str = "# Written by Shimwright, which will undo any edit, and also remove it.\n";
-/// It also tells a drop-in from one that Shimwright 0.1 wrote.
+/// The second line of a drop-in. Shimwright 0.1 did not write it, so it also tells the two apart.
 const INHERITANCE_NOTE: &str = "# What a class does not set is copied from the default handler.\n";
 const BUILT_IN_HANDLERS: [&str; 2] = ["crun", "runc"];
 
-/// The config files that are not ours, or what `crio config` printed.
+/// CRI-O's config, made from the files that are not ours or from what `crio config` printed.
 #[derive(Debug, Clone, Default)]
 pub struct Config {
-    /// Each setting outside the handlers, by its dotted key in lower case: CRI-O takes any.
+    /// Each setting outside the handlers, by its dotted key. Keys are in lower case, since CRI-O
+    /// ignores their case.
     settings: BTreeMap<String, Value>,
-    /// A later file replaces a handler whole.
-    handlers: BTreeMap<String, (Utf8PathBuf, Table)>,
+    /// The handlers, by name. A later file replaces a handler whole.
+    handlers: BTreeMap<String, DefinedHandler>,
     built_in: BuiltIn,
 }
 
+/// A handler's table, and the file that defines it.
+#[derive(Debug, Clone)]
+struct DefinedHandler {
+    file: Utf8PathBuf,
+    table: Table,
+}
+
 impl Config {
-    /// The config of CRI-O 1.30 with no file. Its own handler is runc, where later ones have crun.
+    /// The config of CRI-O 1.30 with no file. That release has runc built in, where later ones have
+    /// crun.
     pub fn with_runc_built_in() -> Self {
         Self { built_in: BuiltIn::Runc, ..Self::default() }
     }
 
-    /// Merges the next file in: the main one first, then the drop-ins in the order of their names.
+    /// Merges the next file in. Add the main file first, and then the drop-ins in the order of
+    /// their names.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the text is larger than [`MAX_FILE_BYTES`], or is not TOML.
     pub fn add(&mut self, path: &Utf8Path, text: &str) -> Result<(), Error> {
         if text.len() > MAX_FILE_BYTES {
             return Err(Error::TooLarge(path.to_owned()));
         }
-        let values: Table = text.parse().map_err(|error: toml::de::Error| {
+        let values: Table = text.parse().map_err(|mut error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.split('\n').count();
-            Error::Parse { file: path.to_owned(), line, cause: error.message().to_owned() }
+            // The source would otherwise carry a copy of the whole file.
+            error.set_input(None);
+            Error::Parse { file: path.to_owned(), line, cause: Box::new(error) }
         })?;
         self.merge(path, "", values);
         Ok(())
@@ -53,7 +68,8 @@ impl Config {
             let dotted = format!("{prefix}{}", key.to_ascii_lowercase());
             match value {
                 Value::Table(entry) if prefix == "crio.runtime.runtimes." => {
-                    self.handlers.insert(key, (path.to_owned(), entry));
+                    self.handlers
+                        .insert(key, DefinedHandler { file: path.to_owned(), table: entry });
                 }
                 Value::Table(inner) => self.merge(path, &format!("{dotted}."), inner),
                 value => drop(self.settings.insert(dotted, value)),
@@ -72,7 +88,7 @@ impl Config {
 
     /// Each handler's name and table.
     pub fn handlers(&self) -> impl Iterator<Item = (&str, &Table)> {
-        self.handlers.iter().map(|(name, (_, entry))| (name.as_str(), entry))
+        self.handlers.iter().map(|(name, defined)| (name.as_str(), &defined.table))
     }
 
     /// CRI-O's own log level, if one is set.
@@ -80,7 +96,12 @@ impl Config {
         self.text("crio.runtime.log_level")
     }
 
-    /// Fails if the default handler is one of ours that goes, since CRI-O would then not start.
+    /// Checks that the default handler is still defined once our `replaced` handlers give way to
+    /// `wanted`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DefaultHandler`] if it is not, since CRI-O would then not start.
     pub fn ensure_default_outlasts(
         &self,
         replaced: &[Handler],
@@ -95,22 +116,32 @@ impl Config {
         Ok(())
     }
 
-    /// The text of a drop-in that adds these handlers and sets any log level, and nothing else.
+    /// The text of a drop-in that adds these handlers and sets the log level, if one is given. It
+    /// changes nothing else.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a handler's name is built in, is given twice, or is taken by a handler that it does
+    /// not adopt.
     pub fn drop_in(&self, wanted: &[Handler], log_level: Option<&str>) -> Result<String, Error> {
         let tables = self.tables(wanted, log_level, &self.inheritance())?;
         Ok(format!("{HEADER}{INHERITANCE_NOTE}{tables}"))
     }
 
-    /// As [`Self::drop_in`], but it keeps `present` if Shimwright 0.1 wrote that for the same
-    /// handlers. So a newer Shimwright alone never restarts CRI-O.
+    /// Like [`Self::drop_in`], but returns the `present` drop-in unchanged if Shimwright 0.1 wrote
+    /// it for the same handlers. An upgrade of Shimwright alone therefore never restarts CRI-O.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Self::drop_in`] does.
     pub fn drop_in_after(
         &self,
         present: Option<&str>,
         wanted: &[Handler],
         log_level: Option<&str>,
     ) -> Result<String, Error> {
-        let monitored = self.likely_defaults().next();
-        let tables = self.tables(wanted, log_level, &Inheritance::of_first_release(monitored))?;
+        let with_conmon = self.likely_defaults().next();
+        let tables = self.tables(wanted, log_level, &Inheritance::of_first_release(with_conmon))?;
         let as_first_written = format!("{HEADER}{tables}");
         if present == Some(&as_first_written) {
             return Ok(as_first_written);
@@ -123,21 +154,22 @@ impl Config {
         let named = self.text("crio.runtime.default_runtime").filter(|name| !name.is_empty());
         let name = named.unwrap_or(self.built_in.name());
         let default = match self.handlers.get(name) {
-            Some((_, table)) => table,
+            Some(defined) => &defined.table,
             None if name == self.built_in.name() => &built_in,
-            // One of ours has been made the default.
+            // Someone has made one of our handlers the default.
             None => self.likely_defaults().next().unwrap_or(&built_in),
         };
-        // CRI-O does not start if it cannot find conmon for a handler, and it may not be on PATH.
+        // CRI-O does not start if it cannot find conmon for a handler, and conmon may not be on
+        // PATH. So its settings come from the first handler that is not a shim.
         let others = self.likely_defaults().chain(self.handlers().map(|(_, table)| table));
-        let monitored = [default].into_iter().chain(others).find(|table| !is_shim(table));
-        Inheritance::new(default, monitored.unwrap_or(&built_in))
+        let with_conmon = [default].into_iter().chain(others).find(|table| !is_shim(table));
+        Inheritance::new(default, with_conmon.unwrap_or(&built_in))
     }
 
     /// The tables that the files have for the default handler, for crun and for runc.
     fn likely_defaults(&self) -> impl Iterator<Item = &Table> {
         let names = self.text("crio.runtime.default_runtime").into_iter().chain(BUILT_IN_HANDLERS);
-        names.filter_map(|name| self.handlers.get(name)).map(|(_, table)| table)
+        names.filter_map(|name| self.handlers.get(name)).map(|defined| &defined.table)
     }
 
     fn tables(
@@ -149,8 +181,10 @@ impl Config {
         let mut entries = Table::new();
         for handler in wanted {
             let name = handler.name.clone();
-            if let Some((file, _)) = self.handlers.get(&name).filter(|_| !handler.adopt) {
-                return Err(Error::HandlerTaken { file: file.clone(), handler: name });
+            if !handler.adopt
+                && let Some(theirs) = self.handlers.get(&name)
+            {
+                return Err(Error::HandlerTaken { file: theirs.file.clone(), handler: name });
             }
             if BUILT_IN_HANDLERS.contains(&name.as_str()) {
                 return Err(Error::BuiltInHandler(name));
@@ -161,14 +195,22 @@ impl Config {
         }
         let wrap = |inner: Table, key: &str| Table::from_iter([(key.to_owned(), inner.into())]);
         let mut runtime = wrap(entries, "runtimes");
-        runtime.extend(log_level.map(|level| ("log_level".to_owned(), level.into())));
-        Ok(["runtime", "crio"].into_iter().fold(runtime, wrap))
+        if let Some(level) = log_level {
+            runtime.insert("log_level".to_owned(), level.into());
+        }
+        Ok(wrap(wrap(runtime, "runtime"), "crio"))
     }
 
-    /// Checks that `after` has `wanted`, and otherwise differs from this only in `replaced` and its
-    /// log level.
+    /// Checks that the config `after` has the `wanted` handlers, and otherwise differs from this
+    /// one only in the `replaced` handlers and the log level.
     ///
-    /// Both are what `crio config` printed. It comments out a list of handlers that is all its own.
+    /// Both configs are what `crio config` printed. That command comments the handlers out if all
+    /// of them are built in, so a built-in handler may be missing from `after`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SideEffect`] for any other difference, and [`Error::NotLoaded`] for a wanted
+    /// handler that is missing.
     pub fn check(
         &self,
         after: &Self,
@@ -183,17 +225,17 @@ impl Config {
         if let Some(key) = keys.find(|key| self.settings.get(*key) != after.settings.get(*key)) {
             return Err(Error::SideEffect(key.clone()));
         }
-        for (name, (_, old)) in &self.handlers {
+        for (name, old) in &self.handlers {
             let is_ours = replaced.iter().chain(wanted).any(|ours| ours.name == *name);
             let is_kept = match after.handlers.get(name) {
-                Some((_, new)) => new == old,
+                Some(new) => new.table == old.table,
                 None => BUILT_IN_HANDLERS.contains(&name.as_str()),
             };
             if !is_ours && !is_kept {
                 return Err(Error::SideEffect(format!("the handler {name}")));
             }
         }
-        let path = |name: &String| after.handlers.get(name)?.1.get("runtime_path")?.as_str();
+        let path = |name: &String| after.handlers.get(name)?.table.get("runtime_path")?.as_str();
         match wanted.iter().find(|ours| path(&ours.name) != Some(&ours.path)) {
             Some(missing) => Err(Error::NotLoaded(missing.name.clone())),
             None => Ok(()),

@@ -2,15 +2,23 @@
 
 use camino::Utf8PathBuf;
 
+/// The largest config file that is loaded.
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
 /// Why no drop-in can be written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
-    #[error("{0} is larger than {limit} MiB, which no CRI-O config needs", limit = crate::MAX_FILE_BYTES >> 20)]
+    #[error("{0} is larger than {limit} MiB, which no CRI-O config needs", limit = MAX_FILE_BYTES >> 20)]
     TooLarge(Utf8PathBuf),
-    #[error("{file} is not valid TOML, at line {line}: {cause}; mend the file")]
-    Parse { file: Utf8PathBuf, line: usize, cause: String },
+    #[error("{file} is not valid TOML, at line {line}: {}; mend the file", .cause.message())]
+    Parse {
+        file: Utf8PathBuf,
+        line: usize,
+        #[source]
+        cause: Box<toml::de::Error>,
+    },
     #[error(
         "{file} already defines the handler {handler}; choose another handler name, use `existing` for this class, or take it over with `adopt`"
     )]

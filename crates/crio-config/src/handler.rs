@@ -10,22 +10,23 @@ use crate::inheritance::Inheritance;
 pub struct Handler {
     /// The name that RuntimeClasses give.
     pub name: String,
-    /// A shim's own config file.
+    /// The path of a shim's own config file.
     pub config_file: Option<String>,
     /// Keeps the node's devices out of privileged containers.
     pub privileged_without_host_devices: bool,
-    /// The annotations, from CRI-O's fixed list, that its pods may use.
+    /// The annotations, from CRI-O's fixed list, that the handler's pods may use.
     pub allowed_annotations: Vec<String>,
-    /// More keys for its table. They win over all but its path.
+    /// More keys for the handler's table. They override every other key except `runtime_path`.
     pub options: Table,
-    /// Hides someone else's handler of this name, if that is in a file that is read earlier.
+    /// Overrides someone else's handler of this name, if that is in a file that CRI-O reads before
+    /// ours.
     pub adopt: bool,
     pub(crate) path: String,
     is_shim: bool,
 }
 
 impl Handler {
-    /// A binary with runc's command line, at an absolute path.
+    /// A handler for an OCI runtime: a binary with runc's command line, at an absolute path.
     pub fn oci_runtime(name: &str, path: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -39,11 +40,12 @@ impl Handler {
         }
     }
 
-    /// A containerd shim at an absolute path.
+    /// A handler for a containerd shim at an absolute path.
     pub fn shim(name: &str, path: &str) -> Self {
         Self { is_shim: true, ..Self::oci_runtime(name, path) }
     }
 
+    /// The handler's table in the drop-in.
     pub(crate) fn entry(&self, inheritance: &Inheritance) -> Table {
         let mut entry = Table::new();
         let mut set = |key: &str, value: Value| drop(entry.insert(key.to_owned(), value));

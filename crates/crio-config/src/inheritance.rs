@@ -1,15 +1,16 @@
-//! What our handlers take from the node's default handler.
+//! The settings that our handlers copy from the node's default handler.
 //!
-//! A key is copied only if the node's table has it, and a release ignores those that came later.
-//! What picks a binary or its state is never copied, nor is `allowed_annotations`, which gives no
-//! container anything: it lets pods ask for more, and that is for each class to grant.
+//! A key is copied only if the node's table has it, and a release of CRI-O ignores keys that are
+//! newer than it is. Keys that pick a binary or its state directory are never copied. Neither is
+//! `allowed_annotations`: it lets pods ask for more, which is for each class to grant.
 
 use toml::{Table, Value};
 
-/// What the node gives a container under any runtime. The first came in 1.32, the last in 1.34.
+/// The keys that apply to a container under any runtime. CRI-O has the first from 1.32, and the
+/// last from 1.34.
 const FOR_EVERY_HANDLER: [&str; 3] =
     ["default_annotations", "privileged_without_host_devices", "seccomp_profile"];
-/// What would not suit a virtual machine, or would make CRI-O drop a shim's handler.
+/// The keys that would not suit a virtual machine, or would make CRI-O drop a shim's handler.
 const FOR_OCI_RUNTIMES: [&str; 8] = [
     "monitor_path",
     "monitor_cgroup",
@@ -20,14 +21,14 @@ const FOR_OCI_RUNTIMES: [&str; 8] = [
     "exec_cpu_affinity",        // from 1.34
     "container_create_timeout", // from 1.35
 ];
-/// What goes with the `monitor_path` of conmon-rs, which takes other arguments than conmon.
+/// The keys that go with a `monitor_path` of conmon-rs, which takes other arguments than conmon.
 const FOR_CONMON_RS: [&str; 2] = ["runtime_type", "stream_websockets"];
 const BUILT_IN_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The handler that CRI-O has, and makes the default, with no config.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum BuiltIn {
-    /// Up to 1.30.
+    /// Built in up to CRI-O 1.30.
     Runc,
     #[default]
     Crun,
@@ -41,7 +42,8 @@ impl BuiltIn {
         }
     }
 
-    /// What it has that a table in a file does not get by itself.
+    /// The settings that the built-in handler has, and that a handler in a file does not get by
+    /// default.
     pub(crate) fn table(self) -> Table {
         let mut table = Table::from_iter([("monitor_env".to_owned(), vec![BUILT_IN_PATH].into())]);
         if self == Self::Crun {
@@ -58,22 +60,23 @@ pub(crate) struct Inheritance {
 }
 
 impl Inheritance {
-    /// `monitored` is `default` too, unless that is a shim and so has no conmon to pass on.
-    pub(crate) fn new(default: &Table, monitored: &Table) -> Self {
+    /// `with_conmon` is the handler whose conmon settings are copied. That is `default`, unless the
+    /// default handler is a shim and so has none.
+    pub(crate) fn new(default: &Table, with_conmon: &Table) -> Self {
         let for_shims = Table::from_iter(pick(default, &FOR_EVERY_HANDLER));
-        let mut for_oci_runtimes = Table::from_iter(pick(monitored, &FOR_OCI_RUNTIMES));
-        if text(monitored, "runtime_type") == Some("pod")
-            && text(monitored, "monitor_path").is_some()
+        let mut for_oci_runtimes = Table::from_iter(pick(with_conmon, &FOR_OCI_RUNTIMES));
+        if text(with_conmon, "runtime_type") == Some("pod")
+            && text(with_conmon, "monitor_path").is_some()
         {
-            for_oci_runtimes.extend(pick(monitored, &FOR_CONMON_RS));
+            for_oci_runtimes.extend(pick(with_conmon, &FOR_CONMON_RS));
         }
         for_oci_runtimes.extend(for_shims.clone());
         Self { for_shims, for_oci_runtimes }
     }
 
-    /// All that Shimwright 0.1 took from `monitored`.
-    pub(crate) fn of_first_release(monitored: Option<&Table>) -> Self {
-        let mut for_oci_runtimes = monitored.cloned().unwrap_or_default();
+    /// What Shimwright 0.1 copied: only the `monitor_` keys, and only for OCI runtimes.
+    pub(crate) fn of_first_release(with_conmon: Option<&Table>) -> Self {
+        let mut for_oci_runtimes = with_conmon.cloned().unwrap_or_default();
         for_oci_runtimes.retain(|key, _| key.starts_with("monitor_"));
         Self { for_shims: Table::new(), for_oci_runtimes }
     }

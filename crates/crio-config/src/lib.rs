@@ -15,6 +15,6 @@ mod error;
 mod handler;
 mod inheritance;
 
-pub use config::{Config, DROP_IN, MAX_FILE_BYTES};
-pub use error::Error;
+pub use config::{Config, DROP_IN};
+pub use error::{Error, MAX_FILE_BYTES};
 pub use handler::Handler;

@@ -92,9 +92,10 @@ runtime_path = "/opt/youki"
 }
 
 #[test]
-fn a_drop_in_of_todays_follows_the_default_handler() {
+fn a_current_drop_in_follows_a_change_of_the_default_handler() {
     let plain = config(&[&NODE[..NODE.find("runtime_root").unwrap()]]).unwrap();
-    let (present, node) = (plain.drop_in(&[youki()], None).unwrap(), config(&[NODE]).unwrap());
+    let present = plain.drop_in(&[youki()], None).unwrap();
+    let node = config(&[NODE]).unwrap();
     let next = node.drop_in_after(Some(&present), &[youki()], None).unwrap();
     assert!(!present.contains("seccomp_profile") && next.contains("seccomp_profile"));
 }

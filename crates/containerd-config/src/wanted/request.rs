@@ -1,8 +1,8 @@
-//! All that an edit is to put in a config.
+//! The handlers, snapshotters and log level of one edit.
 
 use toml::{Table, Value};
 
-use crate::Handler;
+use super::handler::Handler;
 
 /// All that an edit is to put in a config.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -10,14 +10,15 @@ use crate::Handler;
 pub struct Wanted {
     /// The runtime handlers.
     pub handlers: Vec<Handler>,
-    /// Proxy snapshotters. With any, snapshots get their annotations, and layers are kept.
+    /// Proxy snapshotters. If there is any, containerd is also set to pass annotations to
+    /// snapshotters, and to keep the layers that it has unpacked.
     pub snapshotters: Vec<Snapshotter>,
     /// containerd's own log level.
     pub log_level: Option<String>,
 }
 
 impl Wanted {
-    /// Only these handlers.
+    /// Asks for these handlers and nothing else.
     pub fn of(handlers: &[Handler]) -> Self {
         Self { handlers: handlers.to_vec(), ..Self::default() }
     }
@@ -29,9 +30,9 @@ impl Wanted {
 pub struct Snapshotter {
     /// The name that handlers give.
     pub name: String,
-    /// The path of its socket.
+    /// The path of the snapshotter's socket.
     pub address: String,
-    /// Where it keeps its data.
+    /// The directory in which the snapshotter keeps its data.
     pub root: Option<String>,
 }
 
@@ -41,15 +42,14 @@ impl Snapshotter {
         Self { name: name.to_owned(), address: address.to_owned(), root: None }
     }
 
+    /// The snapshotter's table under `proxy_plugins`.
     pub(crate) fn entry(&self) -> Table {
-        let table = |key: &str, value: &str| (key.to_owned(), Value::from(value));
-        let exports = self
-            .root
-            .as_ref()
-            .map(|it| ("exports".to_owned(), Table::from_iter([table("root", it)]).into()));
-        [table("type", "snapshot"), table("address", &self.address)]
-            .into_iter()
-            .chain(exports)
-            .collect()
+        let pair = |key: &str, value: &str| (key.to_owned(), Value::from(value));
+        let mut entry =
+            Table::from_iter([pair("type", "snapshot"), pair("address", &self.address)]);
+        if let Some(root) = &self.root {
+            entry.insert("exports".to_owned(), Table::from_iter([pair("root", root)]).into());
+        }
+        entry
     }
 }

@@ -1,13 +1,24 @@
-//! Someone else's handler that ours takes the place of.
+//! Adoption: one of our handlers takes the place of someone else's handler of the same name.
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-use crate::config::File;
-use crate::layout::Plugin;
-use crate::surgery::Cut;
-use crate::{Config, Error, Handler, tables};
+use crate::config::model::Config;
+use crate::error::Error;
+use crate::plugin::Plugin;
+use crate::tables;
+use crate::text::file::File;
+use crate::text::surgery::{Cut, Deletion};
+use crate::wanted::handler::Handler;
+
+/// The result of [`Config::adopt`].
+pub(super) struct Adoption {
+    /// The config without the adopted handlers.
+    pub(super) cleared: Config,
+    /// The definitions that must come back when our handlers go.
+    pub(super) displaced: Vec<Displaced>,
+}
 
 /// One file's definition of the default handler, which must come back when ours goes: containerd
 /// serves no CRI without its default handler.
@@ -18,15 +29,16 @@ pub(crate) struct Displaced {
     plugin: Plugin,
     name: String,
     entry: Table,
-    /// How it was written, in the order in which it was taken out.
+    /// The definition's text, in the order in which it was taken out.
     cuts: Vec<Cut>,
-    /// The file's length without it. If that has changed, the cuts no longer fit.
+    /// The file's length without the definition. If that has changed, the cuts no longer fit.
     length: usize,
 }
 
 impl Displaced {
-    /// Puts it back, unless someone has defined the handler there since.
-    pub(crate) fn return_to(&self, file: File) -> Result<File, Error> {
+    /// Puts the definition back, byte for byte if the cuts still fit. Does nothing if someone has
+    /// defined the handler in that file since.
+    pub(super) fn return_to(&self, file: File) -> Result<File, Error> {
         let path = self.plugin.handler(&self.name);
         if file.path != self.file || tables::get(&file.values, &path).is_some() {
             return Ok(file);
@@ -35,7 +47,7 @@ impl Displaced {
         let as_written = self.text_with_cuts(&file.text);
         match as_written.and_then(|text| file.checked(text, &path, Some(&entry)).ok()) {
             Some(restored) => Ok(restored),
-            None => file.with(&path, &self.entry),
+            None => file.with_table(&path, &self.entry),
         }
     }
 
@@ -51,8 +63,8 @@ impl Displaced {
 }
 
 impl Config {
-    /// Takes out the handlers that are adopted, and gives those that are to come back.
-    pub(crate) fn cleared_for(&self, wanted: &[Handler]) -> Result<(Self, Vec<Displaced>), Error> {
+    /// Takes out every definition of the handlers that `wanted` adopts.
+    pub(super) fn adopt(&self, wanted: &[Handler]) -> Result<Adoption, Error> {
         let mut cleared = self.clone();
         let mut displaced = Vec::new();
         for handler in wanted.iter().filter(|handler| handler.adopt) {
@@ -61,8 +73,8 @@ impl Config {
                 let plugin = self.plugin_of(original);
                 let path = plugin.handler(name);
                 let Some(found) = tables::get(&original.values, &path) else { continue };
-                let cuts;
-                (*file, cuts) = file.cut(&path)?;
+                let Deletion { file: rest, cuts } = file.cut(&path)?;
+                *file = rest;
                 if let Some(entry) = found.as_table()
                     && [self.default_handler(), "runc"].contains(&name)
                 {
@@ -77,11 +89,12 @@ impl Config {
                 }
             }
         }
-        Ok((cleared, displaced))
+        Ok(Adoption { cleared, displaced })
     }
 
-    /// Someone may have made one of our handlers the default.
-    pub(crate) fn ensure_default_outlasts(&self, before: &Self) -> Result<(), Error> {
+    /// Fails if the edit from `before` to this config removes the default handler. That happens if
+    /// someone has made one of our handlers the default.
+    pub(super) fn ensure_default_outlasts(&self, before: &Self) -> Result<(), Error> {
         let default = self.default_handler();
         if default == "runc" || before.entry(default).is_none() || self.entry(default).is_some() {
             return Ok(());

@@ -1,49 +1,31 @@
 //! Where handlers must go, in a given config, for a given release to load them.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::{Deserialize, Serialize};
-use toml::Table;
+use toml::{Table, Value};
 
-use crate::config::{File, name_matches};
-use crate::render::NO_VERSION;
-use crate::{Config, Error, tables};
+use super::model::Config;
+use crate::error::Error;
+use crate::files::name_matches;
+use crate::plugin::Plugin;
+use crate::tables;
+use crate::text::file::File;
+use crate::text::render::NO_VERSION;
 
+/// The name of our file in a folder that the config imports.
 pub(crate) const DROP_IN: &str = "shimwright.toml";
-/// The one version that every release reads.
+/// The version of a root file that we create. It is the only one that every release reads.
 const NEW_ROOT_VERSION: i64 = 2;
-pub(crate) const IMAGES: &str = "io.containerd.cri.v1.images";
 
-/// The ids that the CRI plugin's runtime settings have had.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Plugin {
-    V1,
-    V2,
-    V3,
+/// The CRI plugin's runtime settings in one file.
+pub(super) struct Layer<'a> {
+    file: &'a File,
+    pub(super) settings: &'a Table,
 }
 
-impl Plugin {
-    pub(crate) const NEWEST_FIRST: [Self; 3] = [Self::V3, Self::V2, Self::V1];
-
-    pub(crate) fn id(self) -> &'static str {
-        match self {
-            Self::V1 => "cri",
-            Self::V2 => "io.containerd.grpc.v1.cri",
-            Self::V3 => "io.containerd.cri.v1.runtime",
-        }
-    }
-
-    pub(crate) fn table(self) -> [&'static str; 2] {
-        ["plugins", self.id()]
-    }
-
-    pub(crate) fn runtimes(self) -> [&'static str; 4] {
-        ["plugins", self.id(), "containerd", "runtimes"]
-    }
-
-    pub(crate) fn handler(self, name: &str) -> [&str; 5] {
-        ["plugins", self.id(), "containerd", "runtimes", name]
-    }
+/// Where a handler is defined.
+pub(crate) struct Definition<'a> {
+    pub(crate) file: &'a File,
+    entry: &'a Value,
 }
 
 /// The file that handlers go in.
@@ -57,7 +39,7 @@ impl Config {
     pub(crate) fn plugin(&self) -> Plugin {
         match self.files.first() {
             None => Plugin::V2,
-            // A config that 1.x can load must be written to as 1.x reads it.
+            // From 2.3 the root alone decides, unless a downgrade to 1.x could load this config.
             Some(root) if self.release.migrates_each_file() && !self.suits_1_x() => {
                 self.plugin_among(std::slice::from_ref(root), self.version())
             }
@@ -67,9 +49,10 @@ impl Config {
 
     /// The id under which this release reads handlers from one file.
     pub(crate) fn plugin_of(&self, file: &File) -> Plugin {
-        match self.release.migrates_each_file() {
-            true => self.plugin_among(std::slice::from_ref(file), file.version.unwrap_or(1)),
-            false => self.plugin(),
+        if self.release.migrates_each_file() {
+            self.plugin_among(std::slice::from_ref(file), file.version.unwrap_or(1))
+        } else {
+            self.plugin()
         }
     }
 
@@ -77,7 +60,8 @@ impl Config {
         let has =
             |path: &[&str]| files.iter().any(|file| tables::get(&file.values, path).is_some());
         let has_runtimes = |plugin: &Plugin| has(&plugin.runtimes());
-        // 2.x migrates these only from beside a `runtimes` table, so adding one would switch them on.
+        // 2.x migrates these image settings only if a `runtimes` table stands beside them, so
+        // adding that table would switch them on.
         let has_dormant_image_settings =
             ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"]
                 .into_iter()
@@ -100,6 +84,7 @@ impl Config {
         }
     }
 
+    /// Whether containerd 1.x knows the version of every file.
     fn suits_1_x(&self) -> bool {
         self.files.iter().all(|file| file.version <= Some(2))
     }
@@ -108,26 +93,42 @@ impl Config {
     /// last file that mentions the plugin replaces all of its settings, and any `runtimes` table
     /// replaces the built-in one, and runc with it.
     pub(crate) fn is_read_by_1_x(&self, plugin: Plugin) -> bool {
-        !self.release.merges_imports() || plugin != Plugin::V3 && self.suits_1_x()
+        !self.release.merges_imports() || (plugin != Plugin::V3 && self.suits_1_x())
     }
 
-    /// The CRI plugin's runtime settings in each file whose settings take effect, the strongest first.
-    pub(crate) fn layers(&self) -> impl Iterator<Item = (&File, &Table)> {
+    /// The layers that take effect, the strongest first. On containerd 1.x there is at most one.
+    pub(super) fn layers(&self) -> impl Iterator<Item = Layer<'_>> {
         let count = if self.release.merges_imports() { usize::MAX } else { 1 };
-        let files = self.files.iter().rev();
-        files
-            .filter_map(|file| {
-                Some((file, tables::get_table(&file.values, &self.plugin_of(file).table())?))
-            })
-            .take(count)
+        let layers = self.files.iter().rev().filter_map(|file| {
+            let settings = tables::get_table(&file.values, &self.plugin_of(file).table())?;
+            Some(Layer { file, settings })
+        });
+        layers.take(count)
+    }
+
+    /// The strongest definition of a handler.
+    pub(crate) fn definition(&self, name: &str) -> Option<Definition<'_>> {
+        let path = ["containerd", "runtimes", name];
+        self.layers().find_map(|layer| {
+            Some(Definition { file: layer.file, entry: tables::get(layer.settings, &path)? })
+        })
+    }
+
+    /// The table of a handler's strongest definition.
+    pub(crate) fn entry(&self, name: &str) -> Option<&Table> {
+        self.definition(name)?.entry.as_table()
     }
 
     /// The handler of pods that name none.
     pub(crate) fn default_handler(&self) -> &str {
         let key = ["containerd", "default_runtime_name"];
-        self.layers().find_map(|(_, layer)| tables::get(layer, &key)?.as_str()).unwrap_or("runc")
+        self.layers()
+            .find_map(|layer| tables::get(layer.settings, &key)?.as_str())
+            .unwrap_or("runc")
     }
 
+    /// Chooses the file for our handlers. If containerd 1.x reads them, that is the last file that
+    /// mentions the plugin. Otherwise it is a drop-in if the root imports one, or else the root.
     pub(crate) fn target(&self) -> Target<'_> {
         let Some(root) = self.files.first() else {
             return Target::New { path: self.root.clone(), version: NEW_ROOT_VERSION };
@@ -137,15 +138,18 @@ impl Config {
             let mentions = |file: &&File| tables::get(&file.values, &plugin.table()).is_some();
             return Target::Present(self.files.iter().rfind(mentions).unwrap_or(root));
         }
-        // A drop-in that states no version takes the root's, whatever that becomes. One that is
-        // newer than the root stops 1.x, and 2.3.0 to 2.3.4.
-        let drop_in = root.imports().find_map(|import| drop_in_for(&import));
-        match drop_in.filter(|_| plugin == Plugin::V3 && root.version > Some(1)) {
-            Some(path) => {
-                self.file(&path).map_or(Target::New { path, version: NO_VERSION }, Target::Present)
-            }
-            None => Target::Present(root),
+        if plugin == Plugin::V3
+            && root.version > Some(1)
+            && let Some(path) = root.imports().find_map(|import| drop_in_for(&import))
+        {
+            // Our drop-in states no version, so it takes the root's, whatever that becomes. A
+            // drop-in that is newer than the root stops containerd 1.x, and 2.3.0 to 2.3.4.
+            return match self.file(&path) {
+                Some(file) => Target::Present(file),
+                None => Target::New { path, version: NO_VERSION },
+            };
         }
+        Target::Present(root)
     }
 
     pub(crate) fn ensure_cri_is_enabled(&self) -> Result<(), Error> {
@@ -159,8 +163,9 @@ impl Config {
 
 /// Our drop-in's path, if the import is a glob over one directory that would match it.
 fn drop_in_for(import: &Utf8Path) -> Option<Utf8PathBuf> {
-    let (directory, pattern) = (import.parent()?, import.file_name()?);
-    let fixed = !directory.as_str().contains(['*', '?', '[']);
-    (fixed && pattern.contains('*') && name_matches(pattern, DROP_IN))
+    let directory = import.parent()?;
+    let pattern = import.file_name()?;
+    let is_one_directory = !directory.as_str().contains(['*', '?', '[']);
+    (is_one_directory && pattern.contains('*') && name_matches(pattern, DROP_IN))
         .then(|| directory.join(DROP_IN))
 }

@@ -1,16 +1,17 @@
-//! One marked block in a template, whose other text is opaque.
+//! Keeps one marked block in a template. The rest of the template is never parsed.
 
 use std::ops::Range;
 
 use camino::Utf8Path;
 
-use crate::Error;
-use crate::surgery::{append_lines, line_end, to_end_of_line};
+use super::lines::{append_lines, line_end, to_end_of_line};
+use crate::error::Error;
 
 const BEGIN: &str = "# Shimwright's part begins here. It will also remove it.";
 const END: &str = "# Shimwright's part ends here.";
 
-/// The template with `content` as our block, where that stood before, or with no block.
+/// The template with `content` as our block, or with no block if `content` is `None`. A block that
+/// exists keeps its place, and a new one goes at the end.
 pub(crate) fn with_block(
     path: &Utf8Path,
     text: &str,
@@ -18,7 +19,7 @@ pub(crate) fn with_block(
 ) -> Result<String, Error> {
     let block = content.map(|content| format!("{BEGIN}\n{content}{END}"));
     let mut text = text.to_owned();
-    match (find(path, &text)?, block) {
+    match (find_block(path, &text)?, block) {
         (Some(old), Some(new)) if text[old.clone()].lines().eq(new.lines()) => {}
         (Some(old), Some(new)) => {
             let line_end = line_end(&text);
@@ -31,7 +32,7 @@ pub(crate) fn with_block(
     Ok(text)
 }
 
-fn find(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error> {
+fn find_block(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error> {
     match (text.find(BEGIN), text.find(END)) {
         (None, None) => Ok(None),
         (Some(start), Some(end)) if start < end => Ok(Some(start..end + END.len())),
@@ -39,9 +40,10 @@ fn find(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error> {
     }
 }
 
-/// TOML with the same values, in which neither Go's nor MicroK8s' templates find a marker.
-pub(crate) fn inert(toml: &str) -> Option<String> {
+/// Escapes `{{` and `${`, which Go's and MicroK8s' templates would expand. `None` if the escaped
+/// TOML would not have the same values.
+pub(crate) fn escape(toml: &str) -> Option<String> {
     let escaped = toml.replace("{{", r"\u007B\u007B").replace("${", r"$\u007B");
-    let values = |text: &str| text.parse::<toml::Table>().ok().map(|it| it.to_string());
+    let values = |text: &str| text.parse::<toml::Table>().ok().map(|table| table.to_string());
     (values(&escaped)? == values(toml)?).then_some(escaped)
 }

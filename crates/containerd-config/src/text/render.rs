@@ -1,18 +1,21 @@
-//! Our entries as text, in the plain TOML 1.0 that every containerd reads.
+//! Writes our entries as text, in the plain TOML 1.0 that every containerd reads.
 
 use toml::{Table, Value};
 use toml_edit::{DocumentMut, InlineTable, Item, Key};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
-/// The comment above each entry.
+use crate::tables;
+
+/// The comment above each entry that we write.
 pub(crate) const MARKER: &str = "# Added by Shimwright.";
 
-/// `[path]` and its keys under the marker, with a header of its own for each table in it.
+/// The marker, the header `[path]`, and the keys of `entry`. Each table in `entry` gets a header of
+/// its own.
 pub(crate) fn block(path: &[&str], entry: &Table) -> String {
     let mut table = toml_edit::Table::new();
     table.decor_mut().set_prefix(format!("\n{MARKER}\n"));
-    for (key, each) in entry {
-        table[key] = match value(each) {
+    for (key, item) in entry {
+        table[key] = match value(item) {
             toml_edit::Value::InlineTable(inner) => {
                 let mut inner = inner.into_table();
                 inner.decor_mut().set_prefix("");
@@ -36,10 +39,10 @@ pub(crate) fn pair(dotted: &[&str], nested: &[&str], entry: &Table) -> String {
         .iter()
         .rev()
         .fold(inline(entry), |inner, key| InlineTable::from_iter([(*key, inner)]));
-    format!("{} = {whole}", crate::tables::display(dotted))
+    format!("{} = {whole}", tables::display(dotted))
 }
 
-/// To containerd, this is the same as stating no version.
+/// The version of a file that states none. containerd reads `version = 0` in the same way.
 pub(crate) const NO_VERSION: i64 = 0;
 
 /// The start of a file that we create.
@@ -53,12 +56,13 @@ pub(crate) fn new_file(version: i64) -> String {
 }
 
 fn inline(table: &Table) -> InlineTable {
-    table.iter().map(|(key, each)| (Key::new(key), value(each))).collect()
+    table.iter().map(|(key, item)| (Key::new(key), value(item))).collect()
 }
 
 pub(crate) fn value(value: &Value) -> toml_edit::Value {
     match value {
-        // Always on one line, so that the file's line ends cannot become part of it.
+        // A string is always put on one line, so that the file's line ends cannot become part of
+        // it.
         Value::String(text) => {
             let quoted = TomlStringBuilder::new(text).as_basic().to_toml_value();
             quoted.parse().unwrap_or_else(|_| text.into())

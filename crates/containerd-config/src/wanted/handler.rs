@@ -2,10 +2,12 @@
 
 use toml::{Table, Value};
 
-use crate::defaults::{Defaults, SYSTEMD_CGROUP, field, shows_inheritance};
-use crate::{Error, Release, tables};
-
-pub(crate) const RUNC_SHIM: &str = "io.containerd.runc.v2";
+use crate::config::cri_settings::{SYSTEMD_CGROUP, field};
+use crate::config::defaults::{Defaults, shows_inheritance};
+use crate::error::Error;
+use crate::plugin::RUNC_SHIM;
+use crate::release::Release;
+use crate::tables;
 
 /// A runtime handler.
 #[derive(Debug, Clone, PartialEq)]
@@ -19,12 +21,13 @@ pub struct Handler {
     pub pod_annotations: Vec<String>,
     /// Patterns of the container annotations that reach the runtime.
     pub container_annotations: Vec<String>,
-    /// The snapshotter of its pods.
+    /// The snapshotter of the handler's pods.
     pub snapshotter: Option<String>,
-    /// The `options` table. A handler of the runc shim's type inherits those that are not set here.
+    /// The `options` table. A handler of the runc shim's type inherits the options that are not set
+    /// here.
     pub options: Table,
-    /// Takes what the node's default handler gives every container, such as its
-    /// `base_runtime_spec`. Turn it off to keep an entry that Shimwright 0.1 wrote as it is.
+    /// Copies the settings that the node's default handler gives every container, such as its
+    /// `base_runtime_spec`. Turn this off to keep an entry that Shimwright 0.1 wrote as it is.
     pub inherits: bool,
     /// Replaces someone else's handler of this name, unless the config is generated.
     pub adopt: bool,
@@ -39,12 +42,14 @@ enum Kind {
 }
 
 impl Handler {
-    /// A binary with runc's command line, at an absolute path, run by containerd's runc shim.
+    /// A handler for an OCI runtime: a binary with runc's command line, at an absolute path.
+    /// containerd's runc shim runs it.
     pub fn oci_runtime(name: &str, path: &str) -> Self {
         Self::new(name, path, Kind::OciRuntime)
     }
 
-    /// A shim at an absolute path. `runtime_type` decides how options reach it.
+    /// A handler for a shim at an absolute path. `runtime_type` decides in which form containerd
+    /// passes the options to the shim.
     pub fn shim(name: &str, path: &str, runtime_type: Option<&str>) -> Self {
         Self::new(name, path, Kind::Shim { runtime_type: runtime_type.map(str::to_owned) })
     }
@@ -69,7 +74,7 @@ impl Handler {
         &self.path
     }
 
-    /// Whether it is a shim, and not an OCI runtime.
+    /// Whether the handler's binary is a shim, and not an OCI runtime.
     pub fn is_shim(&self) -> bool {
         self.kind != Kind::OciRuntime
     }
@@ -106,6 +111,7 @@ impl Handler {
         handler.path.starts_with('/').then_some(handler)
     }
 
+    /// The handler's table under `runtimes`, written so that `release` honours it.
     pub(crate) fn entry(&self, release: Release, defaults: &Defaults) -> Result<Table, Error> {
         let mut entry = Table::new();
         let mut options = self.options.clone();
@@ -115,7 +121,7 @@ impl Handler {
         let inherit = |options: &mut Table, inherited: &Table| {
             for (key, value) in inherited {
                 let is_set = options.contains_key(key)
-                    || self.inherits && field(release, options, key).is_some();
+                    || (self.inherits && field(release, options, key).is_some());
                 if !is_set {
                     options.insert(key.clone(), value.clone());
                 }
@@ -137,7 +143,8 @@ impl Handler {
                     inherit(&mut options, &defaults.runc_options);
                 }
             }
-            // A path as the type gets generic options, which the runc shim cannot read.
+            // The shim's path goes in `runtime_type`. containerd then passes options in their
+            // generic form, which the runc shim cannot read, so that shim can be given none.
             Kind::Shim { .. } => {
                 if runs_runc {
                     inherit(&mut options, &driver);
@@ -175,16 +182,4 @@ impl Handler {
         }
         Ok(entry)
     }
-}
-
-/// containerd's built-in handler, written out.
-pub(crate) fn built_in_runc() -> Table {
-    Table::from_iter([("runtime_type".to_owned(), RUNC_SHIM.into())])
-}
-
-/// Whether an entry of a `runtimes` table runs the binary at `path`.
-pub(crate) fn runs(entry: &Table, path: &str) -> bool {
-    [&["runtime_type"][..], &["runtime_path"], &["options", "BinaryName"]]
-        .iter()
-        .any(|key| tables::get(entry, key).and_then(Value::as_str) == Some(path))
 }
