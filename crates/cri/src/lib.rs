@@ -13,18 +13,23 @@
 //! # Ok(()) }
 //! ```
 
+// Each group of modules imports only from the groups below it.
+
+mod calls;
+
 mod client;
-mod container;
-mod containerd;
-mod crio;
 mod sandbox;
+
+mod error;
+mod service;
 mod status;
-mod tasks;
 mod wire;
 
-pub use client::{CgroupDriver, Client, Error, KUBERNETES_NAMESPACE};
-pub use container::{Container, ContainerState, ContainerStatus, ExecOutput, Exit};
-pub use containerd::{TaskId, TaskState};
-pub use crio::crio_config;
+pub use calls::container::{Container, ContainerState, ContainerStatus, ExecOutput, Exit};
+pub use calls::containerd::{TaskId, TaskState};
+pub use calls::crio::crio_config;
+pub use client::Client;
+pub use error::Error;
 pub use sandbox::{Sandbox, SandboxHandler, SandboxId};
-pub use status::{ContainerdSettings, LoadedHandler, Status};
+pub use service::KUBERNETES_NAMESPACE;
+pub use status::{CgroupDriver, ContainerdSettings, LoadedHandler, Status};

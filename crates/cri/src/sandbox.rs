@@ -27,7 +27,7 @@ impl fmt::Display for SandboxId {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sandbox {
-    /// Its id.
+    /// The sandbox's id.
     pub id: SandboxId,
     /// The pod, as `namespace/name`.
     pub pod: String,
@@ -48,9 +48,9 @@ impl Sandbox {
 /// The handler that a pod asked for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SandboxHandler {
-    /// None, so it got the one that was the default when it started.
+    /// The pod named no handler, so it got the one that was the default when it started.
     Default,
-    /// This one.
+    /// The pod named this handler.
     Named(String),
     /// The daemon does not say.
     Unknown,

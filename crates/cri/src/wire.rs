@@ -1,4 +1,5 @@
-//! The messages of `runtime.v1`, with only the fields that we use. Protobuf skips the rest.
+//! The messages of CRI's `runtime.v1` and of containerd's own API, with only the fields that we
+//! use. Protobuf skips the rest.
 
 use std::collections::BTreeMap;
 
@@ -139,7 +140,7 @@ pub(crate) struct ExecSyncResponse {
     pub(crate) exit_code: i32,
 }
 
-/// The request of `StopPodSandbox`.
+/// The request of `StopPodSandbox` and `RemovePodSandbox`.
 #[derive(Clone, Message)]
 pub(crate) struct SandboxReference {
     #[prost(string, tag = "1")]
@@ -216,7 +217,7 @@ pub(crate) struct VersionResponse {
     pub(crate) runtime_version: String,
 }
 
-/// Of `containerd.services.snapshots.v1`: what both Prepare and Remove take.
+/// The request of `Prepare` and `Remove` in `containerd.services.snapshots.v1`.
 #[derive(Clone, Message)]
 pub(crate) struct SnapshotRequest {
     #[prost(string, tag = "1")]
@@ -243,7 +244,7 @@ pub(crate) struct FilesystemIdentifier {
     pub(crate) mountpoint: String,
 }
 
-/// Of `containerd.services.tasks.v1`: what Get, ListPids and Delete take.
+/// The request of `Get`, `ListPids` and `Delete` in `containerd.services.tasks.v1`.
 #[derive(Clone, Message)]
 pub(crate) struct TaskRequest {
     #[prost(string, tag = "1")]

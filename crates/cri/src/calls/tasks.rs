@@ -5,32 +5,24 @@ use std::time::Duration;
 use prost::Message;
 use serde_json::Value;
 
-use crate::client::{QUERY_TIMEOUT, Service};
-use crate::{Client, Error, LoadedHandler, TaskId};
+use super::containerd::TaskId;
+use crate::client::{Client, QUERY_TIMEOUT};
+use crate::error::Error;
+use crate::service::Service;
+use crate::status::LoadedHandler;
 
-/// A sandboxed runtime may have a kernel to boot, on a node that is busy.
+/// The timeout is long because a sandboxed runtime may have a kernel to boot, on a node that is
+/// busy.
 const RUN_TIMEOUT: Duration = Duration::from_secs(60);
-const CONTAINERS: &str = "containerd.services.containers.v1.Containers";
-const NAMESPACES: &str = "containerd.services.namespaces.v1.Namespaces";
 const OCI_TYPES: &str = "types.containerd.io/opencontainers/runtime-spec/1";
 const SIGKILL: u32 = 9;
 
 impl LoadedHandler {
-    /// Whether containerd gives the handler's shim the options of the runc shim.
-    pub fn has_runc_type(&self) -> bool {
-        self.runtime_type.starts_with("io.containerd.runc.")
-    }
-
-    /// One of its options. containerd ignores the case of their names.
-    pub fn option(&self, name: &str) -> Option<&Value> {
-        let options = self.options.as_object()?;
-        let in_any_case = || options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-        options.get(name).or_else(|| in_any_case().map(|(_, value)| value))
-    }
-
     /// The options as containerd's CRI plugin hands them to the shim.
     fn shim_options(&self) -> Option<Any> {
-        self.options.as_object().filter(|options| !options.is_empty())?;
+        if self.options.as_object().is_none_or(serde_json::Map::is_empty) {
+            return None;
+        }
         let text = |name| self.option(name).and_then(Value::as_str).unwrap_or_default().to_owned();
         let flag = |name| self.option(name).and_then(Value::as_bool).unwrap_or_default();
         if !self.has_runc_type() {
@@ -52,14 +44,23 @@ impl LoadedHandler {
 
 impl Client {
     /// Creates a container from an OCI runtime spec, and starts it under a handler's shim and
-    /// options. Gives the ID of its first process. Whatever the result, the caller deletes it.
+    /// options. Returns the ID of its first process. Whatever the result, the caller must delete
+    /// the task and the container.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    ///
+    /// # Cancellation
+    ///
+    /// The container and its task may exist, and the caller must delete them.
     pub async fn run_container(
         &self,
         task: &TaskId,
         handler: &LoadedHandler,
         spec: &Value,
     ) -> Result<u32, Error> {
-        let (namespace, id) = (task.namespace.as_str(), &task.container);
+        let TaskId { namespace, container: id } = task;
         let runtime =
             Runtime { name: handler.runtime_type.clone(), options: handler.shim_options() };
         let container = Container {
@@ -67,7 +68,7 @@ impl Client {
             runtime: Some(runtime),
             spec: Some(Any::oci("Spec", spec)),
         };
-        let containers = Service::Containerd { name: CONTAINERS, namespace };
+        let containers = Service::Containers { namespace };
         let request = Containers { containers: vec![container] };
         self.call::<_, ()>(containers, "Create", request, QUERY_TIMEOUT).await?;
 
@@ -79,10 +80,19 @@ impl Client {
         Ok(self.call::<_, Number>(tasks, "Start", request, RUN_TIMEOUT).await?.value)
     }
 
-    /// Runs the `process` of an OCI runtime spec in a task's container, and gives its exit code.
+    /// Runs the `process` of an OCI runtime spec in a task's container, and returns its exit code.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may, but a nonzero exit code is no error.
+    ///
+    /// # Cancellation
+    ///
+    /// The process may run on until its task is killed.
     pub async fn exec(&self, task: &TaskId, process: &Value) -> Result<u32, Error> {
         let tasks = Service::Tasks { namespace: &task.namespace };
-        let (container_id, exec_id) = (task.container.clone(), uuid::Uuid::new_v4().to_string());
+        let container_id = task.container.clone();
+        let exec_id = uuid::Uuid::new_v4().to_string();
         let named = ProcessRequest { container_id: container_id.clone(), exec_id: exec_id.clone() };
         let request =
             ExecRequest { container_id, spec: Some(Any::oci("Process", process)), exec_id };
@@ -93,9 +103,18 @@ impl Client {
         Ok(exit_code.value)
     }
 
-    /// Kills a task's processes, and waits until the first of them has ended.
+    /// Kills a task, and waits until its first process has ended.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    ///
+    /// # Cancellation
+    ///
+    /// The signal may or may not have been sent.
     pub async fn kill_task(&self, task: &TaskId) -> Result<(), Error> {
-        let (tasks, id) = (Service::Tasks { namespace: &task.namespace }, &task.container);
+        let tasks = Service::Tasks { namespace: &task.namespace };
+        let id = &task.container;
         let request = KillRequest { container_id: id.clone(), signal: SIGKILL };
         self.call::<_, ()>(tasks, "Kill", request, RUN_TIMEOUT).await?;
         let request = ProcessRequest { container_id: id.clone(), exec_id: String::new() };
@@ -103,8 +122,12 @@ impl Client {
     }
 
     /// The containers in one of containerd's namespaces, whether they have a task or not.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
     pub async fn containers(&self, namespace: &str) -> Result<Vec<TaskId>, Error> {
-        let containers = Service::Containerd { name: CONTAINERS, namespace };
+        let containers = Service::Containers { namespace };
         let listed: Containers = self.call(containers, "List", (), QUERY_TIMEOUT).await?;
         let name =
             |found: Container| TaskId { namespace: namespace.to_owned(), container: found.id };
@@ -112,14 +135,30 @@ impl Client {
     }
 
     /// Deletes containerd's record of a container. Its task must be deleted first.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    ///
+    /// # Cancellation
+    ///
+    /// The container may or may not have been deleted.
     pub async fn delete_container(&self, task: &TaskId) -> Result<(), Error> {
-        let containers = Service::Containerd { name: CONTAINERS, namespace: &task.namespace };
+        let containers = Service::Containers { namespace: &task.namespace };
         self.call(containers, "Delete", Named { name: task.container.clone() }, QUERY_TIMEOUT).await
     }
 
     /// Deletes one of containerd's namespaces. containerd refuses unless it is empty.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    ///
+    /// # Cancellation
+    ///
+    /// The namespace may or may not have been deleted.
     pub async fn delete_namespace(&self, namespace: &str) -> Result<(), Error> {
-        let namespaces = Service::Containerd { name: NAMESPACES, namespace };
+        let namespaces = Service::Namespaces { namespace };
         self.call(namespaces, "Delete", Named { name: namespace.to_owned() }, QUERY_TIMEOUT).await
     }
 }

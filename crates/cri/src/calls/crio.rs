@@ -1,4 +1,5 @@
-//! What only CRI-O needs: its HTTP API, which shares the socket with CRI, and its pods' handlers.
+//! What only CRI-O needs: its HTTP API, which shares the socket with CRI, and the clean-up of ended
+//! sandboxes.
 
 use std::io;
 use std::path::Path;
@@ -6,12 +7,23 @@ use std::path::Path;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::client::{QUERY_TIMEOUT, Service};
-use crate::{Client, Error, Sandbox, SandboxHandler, SandboxId, wire};
+use crate::client::{Client, QUERY_TIMEOUT};
+use crate::error::Error;
+use crate::sandbox::{Sandbox, SandboxId};
+use crate::service::Service;
+use crate::wire;
 
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 
 /// The whole config that the running CRI-O has loaded, as TOML.
+///
+/// # Errors
+///
+/// [`Error::TimedOut`], or [`Error::CrioConfig`] if the socket does not answer with a config.
+///
+/// # Cancellation
+///
+/// Dropping the future closes the connection.
 pub async fn crio_config(socket: &Path) -> Result<String, Error> {
     let answer = tokio::time::timeout(QUERY_TIMEOUT, get_config(socket)).await;
     answer.map_err(|_| Error::TimedOut("GET /config", QUERY_TIMEOUT))?.map_err(Error::CrioConfig)
@@ -31,30 +43,34 @@ async fn get_config(socket: &Path) -> io::Result<String> {
 
 impl Client {
     /// The sandboxes that CRI-O still keeps of pods that have ended, probes among them.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
     pub async fn ended_sandboxes_of_crio(&self) -> Result<Vec<Sandbox>, Error> {
         let mut ended = Vec::new();
-        for listed in self.list().await? {
+        for listed in self.list_sandboxes().await? {
             if listed.state != wire::SANDBOX_READY {
                 let id = SandboxId(listed.id.clone());
-                let handler = self.handler_in_crio(&id).await;
-                ended.extend(handler.map(|handler| Sandbox::new(listed, handler)));
+                if let Some(handler) = self.handler_in_crio(&id).await {
+                    ended.push(Sandbox::new(listed, handler));
+                }
             }
         }
         Ok(ended)
     }
 
     /// Deletes a sandbox and its containers, as the kubelet does some time after its pod has gone.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    ///
+    /// # Cancellation
+    ///
+    /// The sandbox may be left partly deleted. Calling again is safe.
     pub async fn remove_sandbox(&self, sandbox: &SandboxId) -> Result<(), Error> {
-        let request = wire::SandboxReference { pod_sandbox_id: sandbox.0.clone() };
+        let request = wire::SandboxReference { pod_sandbox_id: sandbox.to_string() };
         self.call(Service::Runtime, "RemovePodSandbox", request, QUERY_TIMEOUT).await
-    }
-
-    /// CRI-O leaves the handler out of its list. `None` if the sandbox has gone since.
-    pub(crate) async fn handler_in_crio(&self, sandbox: &SandboxId) -> Option<SandboxHandler> {
-        match self.sandbox_info(sandbox).await {
-            Ok(info) => Some(SandboxHandler::of_crio(&info)),
-            Err(Error::NotFound(_)) => None,
-            Err(_) => Some(SandboxHandler::Unknown),
-        }
     }
 }
