@@ -11,36 +11,49 @@ use crate::wire;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Why a call to the kubelet failed.
+/// A cause whose type belongs to the gRPC client, which is no part of this crate's API.
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call to the kubelet failed. A message is complete without its source's message.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("nothing answers on {0}")]
-    Connect(PathBuf),
+    Connect(PathBuf, #[source] Cause),
     #[error("{0}")]
-    Refused(String),
+    Refused(String, #[source] Cause),
 }
 
-/// The pods, as `namespace/name`, that hold `resource`. `socket` is `pod-resources/kubelet.sock` in
-/// the kubelet's directory.
+/// The pods that hold `resource`, as `namespace/name` and sorted. `socket` is
+/// `pod-resources/kubelet.sock` in the kubelet's directory.
+///
+/// # Errors
+///
+/// Fails if the kubelet does not answer, or refuses the call.
+///
+/// # Cancellation
+///
+/// Dropping the future closes the connection.
 pub async fn pods_using(socket: &Path, resource: &str) -> Result<Vec<String>, Error> {
     let listed: wire::ListPodResourcesResponse =
         call(socket, "/v1.PodResourcesLister/List", ()).await?;
-    let holds = |pod: &&wire::PodResources| {
-        pod.containers.iter().flat_map(|it| &it.devices).any(|it| it.resource_name == resource)
-    };
-    let mut pods: Vec<_> = listed
-        .pods
-        .iter()
-        .filter(holds)
-        .map(|it| format!("{}/{}", it.namespace, it.name))
-        .collect();
-    pods.sort();
-    Ok(pods)
+    Ok(holders_of(resource, &listed.pods))
 }
 
-/// `endpoint` is the name of the plugin's socket in `folder`.
+fn holders_of(resource: &str, pods: &[wire::PodResources]) -> Vec<String> {
+    let holds_resource = |pod: &&wire::PodResources| {
+        let mut devices = pod.containers.iter().flat_map(|container| &container.devices);
+        devices.any(|device| device.resource_name == resource)
+    };
+    let holders = pods.iter().filter(holds_resource);
+    let mut names: Vec<_> = holders.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+    names.sort();
+    names
+}
+
+/// Registers a plugin with the kubelet. `endpoint` is the file name of the plugin's socket in
+/// `folder`.
 pub(crate) async fn register(folder: &Path, endpoint: &str, resource: &str) -> Result<(), Error> {
     let request = wire::RegisterRequest {
         version: "v1beta1".to_owned(),
@@ -61,8 +74,46 @@ async fn call<Out: Message + Default + 'static>(
         let mut grpc = tonic::client::Grpc::new(channel);
         grpc.ready().await.map(|()| grpc)
     };
-    let mut grpc = connect.await.map_err(|_| Error::Connect(socket.to_owned()))?;
-    let (path, codec) = (PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
-    let answer = grpc.unary(tonic::Request::new(request), path, codec).await;
-    answer.map(tonic::Response::into_inner).map_err(|it| Error::Refused(it.message().to_owned()))
+    let mut grpc =
+        connect.await.map_err(|cause| Error::Connect(socket.to_owned(), cause.into()))?;
+    let path = PathAndQuery::from_static(method);
+    let answer =
+        grpc.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await;
+    answer
+        .map(tonic::Response::into_inner)
+        .map_err(|status| Error::Refused(status.message().to_owned(), status.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pod with one container for each of `resources`.
+    fn pod(namespace: &str, name: &str, resources: &[&str]) -> wire::PodResources {
+        let container = |resource: &&str| wire::ContainerResources {
+            devices: vec![wire::ContainerDevices { resource_name: (*resource).to_owned() }],
+        };
+        wire::PodResources {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            containers: resources.iter().map(container).collect(),
+        }
+    }
+
+    #[test]
+    fn a_pod_is_named_once_if_any_of_its_containers_holds_the_resource() {
+        let pods = [
+            pod("web", "twice", &["example.com/a", "example.com/a"]),
+            pod("web", "other", &["example.com/ab"]),
+            pod("db", "sidecar", &["example.com/b", "example.com/a"]),
+        ];
+        assert_eq!(holders_of("example.com/a", &pods), ["db/sidecar", "web/twice"]);
+    }
+
+    #[tokio::test]
+    async fn a_kubelet_that_is_down_is_an_error_and_not_an_empty_list() {
+        let folder = tempfile::tempdir().unwrap();
+        let answer = pods_using(&folder.path().join("kubelet.sock"), "example.com/a").await;
+        assert!(matches!(answer, Err(Error::Connect(..))), "{answer:?}");
+    }
 }

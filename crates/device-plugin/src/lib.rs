@@ -6,7 +6,8 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() {
-//! # let folder = &std::env::temp_dir().join("no-kubelet-here");
+//! # let scratch = tempfile::tempdir().unwrap();
+//! # let folder = scratch.path();
 //! // On a node, `folder` is /var/lib/kubelet/device-plugins.
 //! let plugin = Plugin::start(folder, "example.com/null");
 //! let mut offer = Offer::default();
@@ -18,9 +19,12 @@
 //! ```
 
 mod kubelet;
+mod offer;
 mod plugin;
+mod registration;
 mod service;
 mod wire;
 
 pub use kubelet::{Error, pods_using};
-pub use plugin::{Offer, Plugin};
+pub use offer::Offer;
+pub use plugin::Plugin;

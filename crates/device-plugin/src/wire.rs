@@ -1,5 +1,5 @@
-//! The messages of the kubelet's `v1beta1` device plugin API and of its `v1` pod resources API, with
-//! only the fields that we use.
+//! The messages of the kubelet's `v1beta1` device plugin API and of its `v1` pod resources API,
+//! with only the fields that we use.
 
 use std::collections::BTreeMap;
 
