@@ -6,6 +6,7 @@ use std::process::Command;
 use shimwright_lab::Run;
 
 use crate::error::Result;
+use crate::workspace;
 
 /// How the static binaries are built.
 #[derive(Clone, Copy)]
@@ -16,7 +17,7 @@ pub(crate) enum Profile {
     Lab,
 }
 
-/// What they are built for.
+/// The architecture that the static binaries are built for.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Arch {
     Amd64,
@@ -34,7 +35,7 @@ impl Arch {
         }
     }
 
-    /// Their names, with commas between them.
+    /// The names of `arches`, with commas between them.
     pub(crate) fn list(arches: &[Self]) -> String {
         Vec::from_iter(arches.iter().map(|arch| arch.name())).join(",")
     }
@@ -59,12 +60,13 @@ impl Profile {
         }
     }
 
-    /// A Cargo command that links statically. Naming the target keeps that off build scripts.
+    /// A Cargo command that links statically. Naming the target keeps the linker flags off build
+    /// scripts.
     pub(crate) fn cargo(self, arch: Arch, args: &[&str]) -> Command {
         let target = arch.target();
         let flags = format!("target.{target}.rustflags=['-C', 'target-feature=+crt-static']");
         let mut command = cargo(args);
-        // Either would silently replace the flags above.
+        // Either variable would silently replace the flags above.
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
         command.args(["--locked", "--profile", self.name(), "--target", &target]);
         command.args(["--config", &flags]);
@@ -77,7 +79,7 @@ impl Profile {
         command
     }
 
-    /// Builds the programs of these packages, and says where they are.
+    /// Builds the programs of these packages, and returns the directory that holds them.
     pub(crate) fn build(self, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
         let mut cargo = self.cargo(arch, &["build", "--bins"]);
         match self {
@@ -101,8 +103,9 @@ impl Profile {
 
 pub(crate) fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.current_dir(crate::workspace()).args(args);
-    // `cargo run` sets these for us. Passed on, they make some build scripts run again.
+    command.current_dir(workspace::root()).args(args);
+    // `cargo run` sets these variables for xtask. Passing them on would make some build scripts run
+    // again.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -117,26 +120,36 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
 pub(crate) struct Metadata {
     target_directory: PathBuf,
     build_directory: PathBuf,
-    /// Its members.
+    /// The workspace's members.
     pub(crate) packages: Vec<Package>,
 }
 
 #[derive(serde::Deserialize)]
 pub(crate) struct Package {
     pub(crate) name: String,
+    /// The registries that the package may be published to. `None` allows any.
+    publish: Option<Vec<String>>,
 }
 
-pub(crate) fn metadata(workspace: &Path) -> Result<Metadata> {
+impl Package {
+    /// Whether the manifest has `publish = false`.
+    pub(crate) fn is_private(&self) -> bool {
+        self.publish.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+pub(crate) fn metadata(directory: &Path) -> Result<Metadata> {
     let mut cargo = cargo(&["metadata", "--format-version=1", "--no-deps"]);
-    Ok(serde_json::from_str(&cargo.current_dir(workspace).read()?)?)
+    Ok(serde_json::from_str(&cargo.current_dir(directory).read()?)?)
 }
 
-/// Where the programs go.
+/// The directory that Cargo puts the programs in.
 pub(crate) fn target_directory() -> Result<PathBuf> {
-    Ok(metadata(crate::workspace())?.target_directory)
+    Ok(metadata(workspace::root())?.target_directory)
 }
 
-/// Where the compiled crates go. It is the target directory, unless the user's config moves it.
+/// The directory that Cargo puts compiled crates in. This is the target directory, unless the
+/// user's config moves it.
 pub(crate) fn build_directory() -> Result<PathBuf> {
-    Ok(metadata(crate::workspace())?.build_directory)
+    Ok(metadata(workspace::root())?.build_directory)
 }

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use crate::error::{Error, Result, at};
+use crate::workspace;
 
 const HEADER: &str = "<!-- Written by `cargo xtask crds` from the chart's schema and values. Do not edit. -->
 # The chart's values
@@ -17,7 +18,7 @@ A value that is not listed here is refused. The chart can be a dependency of ano
 
 pub(crate) fn page() -> Result<String> {
     let read = |name: &str| {
-        let path = crate::chart().join(name);
+        let path = workspace::chart().join(name);
         std::fs::read_to_string(&path).map_err(at(&path))
     };
     let schema: Value = serde_json::from_str(&read("values.schema.json")?)?;
@@ -27,7 +28,8 @@ pub(crate) fn page() -> Result<String> {
     Ok(page)
 }
 
-/// A value with a description has a row. Any other must be a group of values.
+/// Adds the rows for a group of values. A value with a description gets a row, and a value without
+/// one must itself be a group.
 fn rows(group: &Value, defaults: &Value, prefix: &str, page: &mut String) -> Result {
     let Some(values) = group["properties"].as_object() else {
         return Err(Error::Undescribed(prefix.trim_end_matches('.').to_owned()));

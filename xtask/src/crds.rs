@@ -7,20 +7,22 @@ use kube::ResourceExt;
 use similar::TextDiff;
 
 use crate::error::{Error, Result, at};
+use crate::workspace;
 
 const HEADER: &str = "# Written by `cargo xtask crds` from crates/api. Do not edit.\n";
 
-/// They are templates because Helm never upgrades what is in `crds/`.
+/// Each generated file's path and text. The CRDs are templates of the chart, because Helm never
+/// upgrades what is in `crds/`.
 fn files() -> Result<Vec<(PathBuf, String)>> {
     let file = |mut crd: CustomResourceDefinition| {
-        // Deleting a CRD deletes every NodeRuntime.
+        // Helm must keep the CRDs on uninstall, because deleting a CRD deletes every NodeRuntime.
         crd.annotations_mut().insert("helm.sh/resource-policy".to_owned(), "keep".to_owned());
-        let path = crate::chart().join(format!("templates/crd-{}.yaml", crd.spec.names.plural));
+        let path = workspace::chart().join(format!("templates/crd-{}.yaml", crd.spec.names.plural));
         Ok((path, format!("{HEADER}{}", serde_saphyr::to_string(&crd)?)))
     };
     let crds = shimwright_api::crds();
-    let reference = (crate::workspace().join("docs/api.md"), crate::reference::page(&crds));
-    let values = (crate::workspace().join("docs/chart.md"), crate::chart_reference::page()?);
+    let reference = (workspace::root().join("docs/api.md"), crate::reference::page(&crds));
+    let values = (workspace::root().join("docs/chart.md"), crate::chart_reference::page()?);
     crds.into_iter().map(file).chain([Ok(reference), Ok(values)]).collect()
 }
 

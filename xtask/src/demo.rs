@@ -7,7 +7,7 @@ use shimwright_lab::{Lab, Lifetime, NAMESPACE, NodeSpec, Run, progress};
 
 use crate::cargo::{Arch, Profile};
 use crate::error::Result;
-use crate::image;
+use crate::{image, workspace};
 
 pub(crate) fn run() -> Result {
     shimwright_lab::require_root()?;
@@ -23,7 +23,7 @@ pub(crate) fn run() -> Result {
     show(&["get", "nodes", "--output", &format!("custom-columns={columns}")])?;
 
     progress("Installing the chart");
-    lab.install_chart(&crate::chart(), &image)?;
+    lab.install_chart(&workspace::chart(), &image)?;
 
     progress("Applying a NodeRuntime for crun");
     let runtime = lab.crun_runtime()?;
@@ -46,14 +46,15 @@ fn watch_until_ready(lab: &Lab) -> Result {
     println!("$ kubectl get noderuntimes --watch");
     let watch = ["get", "noderuntimes", "--watch", "--request-timeout=3m"];
     let mut watcher = lab.kubectl(&watch).stdout(Stdio::piped()).start()?;
-    let rows = watcher.stdout.take().into_iter().flat_map(|it| BufReader::new(it).lines());
-    for row in rows.map_while(std::io::Result::ok) {
-        println!("{row}");
-        if row.split_whitespace().nth(1) == Some("True") {
-            break;
+    if let Some(output) = watcher.stdout.take() {
+        for row in BufReader::new(output).lines().map_while(std::io::Result::ok) {
+            println!("{row}");
+            if row.split_whitespace().nth(1) == Some("True") {
+                break;
+            }
         }
     }
-    // It has ended already if it timed out, and then the wait below says so.
+    // If the watch timed out, kubectl has already ended, and the wait below reports the failure.
     let _ = watcher.kill().and_then(|()| watcher.wait());
     Ok(lab.kubectl(&["wait", "--for=condition=Ready", "noderuntime/crun", "--timeout=1s"]).run()?)
 }

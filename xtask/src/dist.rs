@@ -9,9 +9,11 @@ use shimwright_lab::{NAMESPACE, Run, progress};
 
 use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Result, at};
-use crate::{VERSION, image};
+use crate::image;
+use crate::workspace::{self, VERSION};
 
-/// `reference` is where the image is to be pushed, which the chart and the manifest then name.
+/// Builds a release's files, and returns their directory. `reference` is where the image is to be
+/// pushed. The chart and `install.yaml` name that image.
 pub(crate) fn build(
     profile: Profile,
     arches: &[Arch],
@@ -25,7 +27,8 @@ pub(crate) fn build(
     let image = out.join(format!("shimwright-{VERSION}-image.tar"));
     fs::copy(image::build(profile, arches)?, &image).map_err(at(&image))?;
     for arch in arches {
-        // By itself, so that its features for kubeconfigs stay out of the image.
+        // The CLI is built by itself, so that the features that it needs for kubeconfigs stay out
+        // of the image's programs.
         let programs = profile.build(*arch, &["shimwright-cli"])?;
         let mut tar = Command::new("tar");
         tar.args([
@@ -35,7 +38,8 @@ pub(crate) fn build(
             "--mtime=@0",
             match profile {
                 Profile::Release => "--use-compress-program=gzip -n",
-                // Each run of the end-to-end tests packs these anew.
+                // Each run of the end-to-end tests packs the programs again, so speed matters more
+                // than size.
                 Profile::Lab => "--use-compress-program=gzip -n --fast",
             },
             "-cf",
@@ -46,7 +50,7 @@ pub(crate) fn build(
             "kubectl-shimwright",
             "shimwright-installer",
         ]);
-        tar.arg("-C").arg(crate::workspace()).arg("LICENSE").run()?;
+        tar.arg("-C").arg(workspace::root()).arg("LICENSE").run()?;
     }
     progress("Packaging the chart");
     let chart = package_chart(&out, reference, arches, helm)?;
@@ -59,7 +63,7 @@ pub(crate) fn build(
     write(&out.join("install.yaml"), &(serde_saphyr::to_string(&namespace)? + &objects))?;
 
     let mut names: Vec<_> =
-        out.read_dir().map_err(at(&out))?.flatten().map(|it| it.file_name()).collect();
+        out.read_dir().map_err(at(&out))?.flatten().map(|entry| entry.file_name()).collect();
     names.sort();
     write(
         &out.join("SHA256SUMS"),
@@ -73,10 +77,11 @@ fn write(path: &Path, text: &str) -> Result {
 }
 
 fn package_chart(out: &Path, reference: &str, arches: &[Arch], helm: &Path) -> Result<PathBuf> {
-    let (copy, (repository, tag)) = (out.join("shimwright"), image::split(reference));
-    Command::new("cp").arg("-r").arg(crate::chart()).arg(&copy).run()?;
+    let copy = out.join("shimwright");
+    let (repository, tag) = image::split(reference);
+    Command::new("cp").arg("-r").arg(workspace::chart()).arg(&copy).run()?;
     let path = copy.join("values.yaml");
-    // By its lines, so that the comments stay.
+    // The values are edited as text, so that their comments stay.
     let values = fs::read_to_string(&path).map_err(at(&path))?;
     let values = values.replacen(
         "  repository: shimwright\n",

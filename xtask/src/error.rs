@@ -16,7 +16,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Image(#[from] shimwright_image::WriteError),
     #[error("cannot read or write {0}: {1}")]
-    File(PathBuf, io::Error),
+    File(PathBuf, #[source] io::Error),
     #[error("cannot assemble the probe's WebAssembly module: {0}")]
     Module(#[source] wat::Error),
     #[error("cannot write YAML: {0}")]
@@ -33,10 +33,9 @@ pub(crate) enum Error {
     Selection(#[from] shimwright_e2e::SelectionError),
     #[error(
         "the upgrade test needs the last release, commit {commit}, and git cannot read it here; \
-         use a clone with the whole history (`git fetch --unshallow`)\n{0}",
-        commit = crate::last_release::COMMIT
+         use a clone with the whole history (`git fetch --unshallow`)\n{source}"
     )]
-    NoLastRelease(#[source] shimwright_lab::LabError),
+    NoLastRelease { commit: &'static str, source: shimwright_lab::LabError },
     #[error("some end-to-end tests failed")]
     EndToEnd,
 }

@@ -10,11 +10,13 @@ use shimwright_lab::{Run, progress};
 
 use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Error, Result, at};
+use crate::workspace;
 
 pub(crate) const BINARIES: [&str; 2] = ["shimwright-operator", "shimwright-installer"];
 const NON_ROOT: u32 = 65532;
 
-/// Builds the image, as an index if it is for several architectures, and says where its archive is.
+/// Builds the image, and returns the path of its archive. For several architectures, the archive
+/// holds an index.
 pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
@@ -24,7 +26,7 @@ pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     }
     let name = if let Profile::Lab = profile { "lab.tar" } else { "shimwright.tar" };
     let archive = target_directory()?.join("image").join(name);
-    shimwright_image::write(&images, &archive, "shimwright", crate::VERSION)?;
+    shimwright_image::write(&images, &archive, "shimwright", workspace::VERSION)?;
     Ok(archive)
 }
 
@@ -43,27 +45,30 @@ pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
     Ok(image)
 }
 
-/// A reference's repository, and its tag or else this release's.
+/// Splits a reference into its repository and its tag. The default tag is this release's version.
 pub(crate) fn split(reference: &str) -> (&str, &str) {
-    reference
-        .rsplit_once(':')
-        .filter(|it| !it.1.contains('/'))
-        .unwrap_or((reference, crate::VERSION))
+    match reference.rsplit_once(':') {
+        // A colon that comes before a slash sets off the registry's port.
+        Some((repository, tag)) if !tag.contains('/') => (repository, tag),
+        _ => (reference, workspace::VERSION),
+    }
 }
 
-/// Asked before a build of minutes, and not after it.
+/// Fails unless `program` runs. Call this before a build that takes minutes, so that a missing tool
+/// is reported at once.
 pub(crate) fn require(program: &'static str, argument: &str) -> Result {
     Command::new(program).arg(argument).run().map_err(|_| Error::Missing(program))
 }
 
-/// skopeo uses the logins of `docker login` and `podman login`.
+/// Pushes the archive with skopeo, which uses the credentials of `docker login` and `podman login`.
 pub(crate) fn push(
     archive: &Path,
     reference: &str,
     arches: &[Arch],
     is_plain_http: bool,
 ) -> Result {
-    let (mut source, (repository, tag)) = (OsString::from("oci-archive:"), split(reference));
+    let mut source = OsString::from("oci-archive:");
+    let (repository, tag) = split(reference);
     source.push(archive);
     let mut skopeo = Command::new("skopeo");
     skopeo.args(["--insecure-policy", "copy", "--all", "--preserve-digests"]);
@@ -76,8 +81,11 @@ pub(crate) fn push(
     Ok(())
 }
 
-/// Mozilla's roots. The building machine's own may include private authorities.
+/// Mozilla's root certificates, as PEM. The building machine's own trust store is not used, because
+/// it may include private CAs.
 fn certificates() -> String {
     let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
-    pem::encode_many(&roots.map(|it| pem::Pem::new("CERTIFICATE", it.as_ref())).collect::<Vec<_>>())
+    pem::encode_many(
+        &roots.map(|root| pem::Pem::new("CERTIFICATE", root.as_ref())).collect::<Vec<_>>(),
+    )
 }

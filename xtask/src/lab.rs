@@ -7,7 +7,7 @@ use shimwright_lab::{Lab, Lifetime, NodeSpec, Run, progress};
 
 use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Result, at};
-use crate::image;
+use crate::{image, workspace};
 
 const NAME: &str = "manual";
 
@@ -49,11 +49,11 @@ impl Command {
         match self {
             Self::Up => up()?,
             Self::Down => Lab::down(NAME)?,
-            Self::Kubectl(it) => return hand_over(Lab::find(NAME)?.kubectl(&it.words)),
-            Self::Helm(it) => return hand_over(Lab::find(NAME)?.helm(&it.words)),
-            Self::Shimwright(it) => {
+            Self::Kubectl(line) => return hand_over(Lab::find(NAME)?.kubectl(&line.words)),
+            Self::Helm(line) => return hand_over(Lab::find(NAME)?.helm(&line.words)),
+            Self::Shimwright(line) => {
                 let program = Profile::Lab.binaries(Arch::HERE)?.join("shimwright");
-                return hand_over(Lab::find(NAME)?.client(&program, &it.words));
+                return hand_over(Lab::find(NAME)?.client(&program, &line.words));
             }
             Self::On { node, command } => {
                 return hand_over(Lab::find(NAME)?.node(&node)?.command(&command.words)?);
@@ -78,10 +78,10 @@ fn up() -> Result {
     };
     progress("Booting the nodes");
     let mut missing = NodeSpec::standard();
-    missing.retain(|it| lab.node(&it.name).is_err());
+    missing.retain(|spec| lab.node(&spec.name).is_err());
     lab.add_nodes(missing)?;
     progress("Installing the chart");
-    lab.install_chart(&crate::chart(), &image)?;
+    lab.install_chart(&workspace::chart(), &image)?;
     let example = target_directory()?.join("crun.yaml");
     let manifest = serde_saphyr::to_string(&lab.crun_runtime()?)?;
     std::fs::write(&example, manifest).map_err(at(&example))?;
@@ -89,8 +89,8 @@ fn up() -> Result {
     Ok(())
 }
 
-/// Runs a command on this terminal, and ends as it does.
+/// Runs a command on this terminal, and returns the command's exit code.
 fn hand_over(mut command: process::Command) -> Result<ExitCode> {
     let code = command.start()?.wait().ok().and_then(|status| status.code());
-    Ok(code.and_then(|it| u8::try_from(it).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

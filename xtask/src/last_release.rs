@@ -9,16 +9,16 @@ use shimwright_lab::{Run, progress};
 
 use crate::cargo::{Arch, Profile, build_directory, metadata, target_directory};
 use crate::error::{Error, Result, at};
-use crate::image;
+use crate::{image, workspace};
 
 /// The commit that users upgrade from.
-pub(crate) const COMMIT: &str = "e4b936e7eaee23acf421b8bd5566eaea0355aac9";
+const COMMIT: &str = "e4b936e7eaee23acf421b8bd5566eaea0355aac9";
 
-/// Builds it once, and keeps it in the target directory.
+/// Builds the last release once, and keeps it in the target directory.
 pub(crate) fn build() -> Result<Release> {
     let folder = target_directory()?.join("last-release").join(COMMIT);
     let source = folder.join("source");
-    let release = Release { chart: source.join(crate::CHART), image: folder.join("image.tar") };
+    let release = Release { chart: source.join(workspace::CHART), image: folder.join("image.tar") };
     if release.image.exists() {
         return Ok(release);
     }
@@ -27,7 +27,8 @@ pub(crate) fn build() -> Result<Release> {
     let target = folder.join("target");
     compile(&source, &target)?;
     let programs = Profile::Lab.binaries_in(&target, Arch::HERE);
-    // The image gets its name only once it is whole.
+    // The image gets its final name only once it is complete, so an interrupted build is not
+    // mistaken for a finished one.
     let partial = folder.join("partial.tar");
     image::assemble(&programs, Arch::HERE)?.write(&partial, "shimwright", COMMIT)?;
     fs::rename(&partial, &release.image).map_err(at(&release.image))?;
@@ -37,30 +38,33 @@ pub(crate) fn build() -> Result<Release> {
 fn check_out(to: &Path) -> Result {
     let git = || {
         let mut git = Command::new("git");
-        git.current_dir(crate::workspace());
+        git.current_dir(workspace::root());
         git
     };
-    git().args(["cat-file", "commit", COMMIT]).run().map_err(Error::NoLastRelease)?;
+    let found = git().args(["cat-file", "commit", COMMIT]).run();
+    found.map_err(|source| Error::NoLastRelease { commit: COMMIT, source })?;
     fs::create_dir_all(to).map_err(at(to))?;
     let archive = to.with_extension("tar");
     git().args(["archive", COMMIT, "--output"]).arg(&archive).run()?;
-    // With the commit's own times, an earlier release's compiled crates could look up to date.
+    // `--touch` gives the files the current time. With the commit's own times, Cargo could take an
+    // earlier release's compiled crates as up to date.
     Command::new("tar").args(["--touch", "-xf"]).arg(&archive).arg("-C").arg(to).run()?;
     fs::remove_file(&archive).map_err(at(&archive))
 }
 
-/// Shares the work tree's build directory, for its compiled dependencies, and puts the programs
-/// under `target`.
+/// Compiles the release's programs into `target`. The build shares the work tree's build directory,
+/// to reuse its compiled dependencies.
 fn compile(source: &Path, target: &Path) -> Result {
     let mut cargo = Profile::Lab.cargo(Arch::HERE, &["build", "--workspace"]);
     cargo.current_dir(source).env("CARGO_BUILD_BUILD_DIR", build_directory()?);
     cargo.env("CARGO_TARGET_DIR", target);
     cargo.args(image::BINARIES.map(|program| format!("--bin={program}")));
-    // With an example among the targets, dependencies get the features that the work tree's tests
-    // give them. This one is small.
+    // With an example among the targets, dependencies get the same features as in the work tree's
+    // tests, and so are not built again. `plan_classes` is a small example.
     cargo.arg("--example=plan_classes");
     // Cargo tells a workspace's crates apart by their relative paths, which both trees share, and
-    // by their profiles. With no profile of their own, these would be taken for the work tree's.
+    // by their profiles. Without profile settings of their own, the release's crates would be taken
+    // for the work tree's.
     for package in metadata(source)?.packages {
         cargo.arg(format!("--config=profile.lab.package.{}.codegen-units=7", package.name));
         cargo.arg(format!("--config=profile.lab.package.{}.incremental=false", package.name));

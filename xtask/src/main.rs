@@ -13,18 +13,14 @@ mod lab;
 mod last_release;
 mod outside;
 mod reference;
+mod workspace;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use crate::cargo::{Arch, Profile};
 use crate::error::Result;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Where the chart is in the repository.
-const CHART: &str = "deploy/helm/shimwright";
 
 /// Shimwright's development tasks
 #[derive(Parser)]
@@ -33,7 +29,11 @@ enum Task {
     /// Install a runtime on a throwaway cluster, run a WebAssembly pod, and remove it all (as root)
     Demo,
     /// Run every check and test, except the slow ones of `e2e real`
-    Test,
+    Test {
+        /// Leave out rustdoc and the end-to-end tests, and shorten the simulation (needs no root)
+        #[arg(long)]
+        quick: bool,
+    },
     /// Run only the end-to-end tests (as root)
     #[command(disable_help_flag = true)]
     E2e {
@@ -74,7 +74,7 @@ enum Task {
         #[arg(long, value_name = "REPOSITORY[:TAG]")]
         image: String,
     },
-    /// Build the examples, and install the programs, from the last commit's git URL
+    /// Package the crates, and build the examples and the programs from the last commit's git URL
     Outside,
     /// Keep a cluster for work by hand (as root)
     #[command(subcommand)]
@@ -88,19 +88,11 @@ struct Arches {
     all: Vec<Arch>,
 }
 
-/// The top of the repository.
-fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("."))
-}
-
-fn chart() -> std::path::PathBuf {
-    workspace().join(CHART)
-}
-
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => demo::run()?,
-        Task::Test => check::everything()?,
+        Task::Test { quick: false } => check::everything()?,
+        Task::Test { quick: true } => check::quick()?,
         Task::E2e { harness } => check::end_to_end(harness)?,
         Task::Bench { parts, nodes } => bench::run(parts, nodes)?,
         Task::Crds { check: true } => crds::check()?,

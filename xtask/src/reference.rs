@@ -32,13 +32,14 @@ fn words(schema: &Value) -> String {
 
 fn rows(object: &Value, prefix: &str, page: &mut String) {
     for (name, field) in object["properties"].as_object().into_iter().flatten() {
-        let is_required =
-            object["required"].as_array().is_some_and(|it| it.iter().any(|it| it == name));
+        let is_required = object["required"]
+            .as_array()
+            .is_some_and(|names| names.iter().any(|required| required == name));
         let required = if is_required { ", required" } else { "" };
         let _ =
             writeln!(page, "| `{prefix}{name}` | {}{required} | {} |", kind(field), words(field));
         match field.get("items") {
-            // They are Kubernetes' own.
+            // The fields of a condition are Kubernetes' own, so the reference leaves them out.
             _ if name == "conditions" => {}
             Some(items) => rows(items, &format!("{prefix}{name}[]."), page),
             None => rows(field, &format!("{prefix}{name}."), page),
@@ -48,8 +49,10 @@ fn rows(object: &Value, prefix: &str, page: &mut String) {
 
 fn kind(field: &Value) -> String {
     if let Some(values) = field["enum"].as_array() {
-        return Vec::from_iter(values.iter().filter_map(Value::as_str).map(|it| format!("`{it}`")))
-            .join(", ");
+        return Vec::from_iter(
+            values.iter().filter_map(Value::as_str).map(|value| format!("`{value}`")),
+        )
+        .join(", ");
     }
     match field["type"].as_str() {
         Some("array") if field["maxItems"].is_number() => {

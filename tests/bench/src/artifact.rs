@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use shimwright_lab::{Lab, Lifetime, Run};
 
-use crate::{Product, Result, against, median, memory, report};
+use crate::error::Result;
+use crate::figures::{against, median, memory, report};
+use crate::product::Product;
 
 const BYTES: usize = 1 << 30;
 const ROUNDS: usize = 3;
@@ -26,8 +28,10 @@ pub(crate) fn run(product: &Product) -> Result {
             "spec": {"artifacts": [{"url": served.url, "digest": served.digest}]},
         });
         fs::write(scratch.path().join("large.json"), manifest.to_string())?;
-        let (mut ours, mut floors, mut flushed, mut peak) =
-            (Vec::new(), Vec::new(), Vec::new(), 0.0);
+        let mut ours = Vec::new();
+        let mut baselines = Vec::new();
+        let mut flushed = Vec::new();
+        let mut peak = 0.0;
         for _ in 0..ROUNDS {
             let fresh = |program: &Path| {
                 Command::new("sh")
@@ -46,7 +50,7 @@ pub(crate) fn run(product: &Product) -> Result {
                     &served.url,
                 ])
                 .run()?;
-            floors.push(started.elapsed());
+            baselines.push(started.elapsed());
             Command::new("sync").run()?;
             flushed.push(started.elapsed());
 
@@ -58,7 +62,7 @@ pub(crate) fn run(product: &Product) -> Result {
         let ours = median(ours);
         report(
             &format!("1 GiB in {entries} files, against the three tools"),
-            against(ours, median(floors)),
+            against(ours, median(baselines)),
         );
         report("  against those and sync", against(ours, median(flushed)));
         report("  peak memory", format_args!("{peak:.1} MiB"));
@@ -66,11 +70,14 @@ pub(crate) fn run(product: &Product) -> Result {
     Ok(())
 }
 
-/// Half of each file is random, so the archive has about 1 GiB and unpacks to twice that.
+/// Makes a zstd archive of `entries` files. Half of each file is random, so the archive has about 1
+/// GiB and unpacks to twice that.
 fn archive(folder: &Path, entries: usize) -> Result<Vec<u8>> {
-    let (mut random, mut content) = (fs::File::open("/dev/urandom")?, vec![0; 2 * BYTES / entries]);
+    let mut random = fs::File::open("/dev/urandom")?;
+    let mut content = vec![0; 2 * BYTES / entries];
     for number in 0..entries {
-        let (inner, half) = (folder.join((number / 100).to_string()), content.len() / 2);
+        let inner = folder.join((number / 100).to_string());
+        let half = content.len() / 2;
         random.read_exact(&mut content[..half])?;
         fs::create_dir_all(&inner)?;
         fs::write(inner.join(number.to_string()), &content)?;
@@ -81,7 +88,7 @@ fn archive(folder: &Path, entries: usize) -> Result<Vec<u8>> {
     Ok(archive)
 }
 
-/// Runs it, and gives its high-water mark as last seen.
+/// Runs a command, and returns its peak memory in MiB, as last sampled before it ended.
 fn peak_of(command: &mut Command) -> Result<f64> {
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).start()?;
     let mut peak = 0.0;

@@ -8,8 +8,10 @@ use kube::{Api, Client, Config};
 use shimwright_api::NodeRuntime;
 use shimwright_lab::Lab;
 
-use crate::Result;
+use crate::error::Result;
 
+/// How many writes are sent at once: as many as the operator sends.
+pub(crate) const WRITERS: usize = 16;
 const PATIENCE: Duration = Duration::from_mins(20);
 
 pub(crate) async fn connect(lab: &Lab) -> Result<Client> {
@@ -20,12 +22,15 @@ pub(crate) async fn connect(lab: &Lab) -> Result<Client> {
     Ok(config.try_into()?)
 }
 
-/// Ends once the status is about a later generation than `after`, and says Ready.
+/// Waits until the NodeRuntime is Ready for a later generation than `after`.
 pub(crate) async fn ready(client: &Client, name: &str, after: i64) -> Result {
-    let is_ready = |it: Option<&NodeRuntime>| {
-        it.and_then(|it| it.status.as_ref()).is_some_and(|status| {
+    let is_ready = |runtime: Option<&NodeRuntime>| {
+        runtime.and_then(|runtime| runtime.status.as_ref()).is_some_and(|status| {
             status.observed_generation > Some(after)
-                && status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
+                && status
+                    .conditions
+                    .iter()
+                    .any(|condition| condition.type_ == "Ready" && condition.status == "True")
         })
     };
     tokio::time::timeout(PATIENCE, await_condition(Api::all(client.clone()), name, is_ready))
@@ -33,7 +38,7 @@ pub(crate) async fn ready(client: &Client, name: &str, after: i64) -> Result {
     Ok(())
 }
 
-/// Ends once a pod of the default namespace runs.
+/// Waits until a pod of the default namespace runs.
 pub(crate) async fn running(client: &Client, name: &str) -> Result {
     let pods = Api::namespaced(client.clone(), "default");
     tokio::time::timeout(PATIENCE, await_condition(pods, name, conditions::is_pod_running()))

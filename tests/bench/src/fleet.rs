@@ -15,11 +15,14 @@ use shimwright_api::{Assignment, NodeInstallation, NodeInstallationSpec, NodeRun
 use shimwright_lab::{Lab, Lifetime, Run, progress};
 use shimwright_node_state::installer::InstallerState;
 
+use crate::cluster::WRITERS;
+use crate::error::Result;
+use crate::figures::{against, mebibytes, report};
 use crate::objects::{self, BOOT, node_name};
-use crate::{Product, Result, against, cluster, installers, mebibytes, report};
+use crate::product::Product;
+use crate::{cluster, installers};
 
-/// As many as the operator has.
-pub(crate) const WRITERS: usize = 16;
+/// Where the operator serves its metrics.
 const METRICS: &str = "http://127.0.0.1:8081/metrics";
 
 pub(crate) async fn run(product: &Product, size: usize) -> Result {
@@ -33,21 +36,22 @@ pub(crate) async fn run(product: &Product, size: usize) -> Result {
     create::<Node>(Api::all(client.clone()), (0..size).map(objects::node)).await?;
     create::<Pod>(Api::default_namespaced(client.clone()), (0..size * 10).map(objects::pod))
         .await?;
-    let [first, second, third] = ["one", "two", "three"].map(|it| objects::kata(product, it));
-    let (first, others) = (first?, [second?, third?]);
+    let [first, second, third] = ["one", "two", "three"].map(|name| objects::kata(product, name));
+    let first = first?;
+    let others = [second?, third?];
     progress("Making a rollout's writes, with no operator");
-    let floor = bare_writes(client, &first, size).await?;
+    let baseline = bare_writes(client, &first, size).await?;
 
     let measure = async {
-        let (operator, runtimes) =
-            (Operator::start(&lab, product)?, Api::<NodeRuntime>::all(client.clone()));
+        let operator = Operator::start(&lab, product)?;
+        let runtimes = Api::<NodeRuntime>::all(client.clone());
         operator.wait_for_a_plan().await?;
         let started = Instant::now();
         runtimes.create(&PostParams::default(), &first).await?;
         cluster::ready(client, "one", 0).await?;
         report(
             &format!("Rollout to {size} nodes, against bare writes"),
-            against(started.elapsed(), floor),
+            against(started.elapsed(), baseline),
         );
         report(
             "  the operator's writes, and its plans",
@@ -63,9 +67,9 @@ pub(crate) async fn run(product: &Product, size: usize) -> Result {
         let plans = operator.plans_at_rest().await?;
         let beat = json!({"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": Time(Timestamp::now())}]}});
         let nodes = Api::<Node>::all(client.clone());
-        each(size / 10, async |it| {
+        each(size / 10, async |number| {
             Ok(nodes
-                .patch_status(&node_name(it), &PatchParams::default(), &Patch::Strategic(&beat))
+                .patch_status(&node_name(number), &PatchParams::default(), &Patch::Strategic(&beat))
                 .await
                 .map(drop)?)
         })
@@ -76,7 +80,8 @@ pub(crate) async fn run(product: &Product, size: usize) -> Result {
         );
 
         drop(operator);
-        let (started, operator) = (Instant::now(), Operator::start(&lab, product)?);
+        let started = Instant::now();
+        let operator = Operator::start(&lab, product)?;
         operator.wait_for_a_plan().await?;
         let time = started.elapsed();
         operator.plans_at_rest().await?;
@@ -97,7 +102,7 @@ pub(crate) async fn run(product: &Product, size: usize) -> Result {
 }
 
 async fn each(count: usize, work: impl AsyncFn(usize) -> Result) -> Result {
-    stream::iter(0..count).map(|it| work(it)).buffer_unordered(WRITERS).try_collect().await
+    stream::iter(0..count).map(|number| work(number)).buffer_unordered(WRITERS).try_collect().await
 }
 
 async fn create<K>(api: Api<K>, objects: impl Iterator<Item = Value>) -> Result
@@ -114,10 +119,11 @@ where
     stream::iter(objects).map(create).buffer_unordered(WRITERS).try_collect().await
 }
 
-/// The five writes of each node, as fast as they go, with nobody watching. They are then undone.
+/// Times the five writes that a rollout makes for each node, at full speed and with no operator
+/// watching. The writes are undone afterwards.
 async fn bare_writes(client: &Client, runtime: &NodeRuntime, size: usize) -> Result<Duration> {
-    let (nodes, installations) =
-        (Api::<Node>::all(client.clone()), Api::<NodeInstallation>::all(client.clone()));
+    let nodes = Api::<Node>::all(client.clone());
+    let installations = Api::<NodeInstallation>::all(client.clone());
     let spec = NodeInstallationSpec::new(vec![Assignment::new(
         "one".parse()?,
         runtime.spec.payload()?,
@@ -161,7 +167,7 @@ async fn bare_writes(client: &Client, runtime: &NodeRuntime, size: usize) -> Res
     Ok(time)
 }
 
-/// Killed when it is dropped.
+/// The operator's process, which is killed when this value is dropped.
 struct Operator(Child);
 
 impl Operator {
@@ -179,8 +185,8 @@ impl Operator {
         let metrics =
             std::process::Command::new("curl").args(["-sf", "--noproxy", "*", METRICS]).read()?;
         let lines =
-            metrics.lines().filter(|it| it.starts_with(&format!("shimwright_{what}_total")));
-        Ok(lines.filter_map(|it| it.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+            metrics.lines().filter(|line| line.starts_with(&format!("shimwright_{what}_total")));
+        Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
     }
 
     async fn wait_for_a_plan(&self) -> Result {

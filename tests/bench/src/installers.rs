@@ -1,4 +1,5 @@
-//! Every node's installer at once: the real ledger and the real reports, with nothing installed.
+//! Every node's installer at once: the real state machine and the real reports, with nothing
+//! installed.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -11,23 +12,24 @@ use serde_json::json;
 use shimwright_api::{NodeInstallation, NodeInstallationStatus};
 use shimwright_node_state::installer::InstallerState;
 
-use crate::Result;
-use crate::fleet::WRITERS;
+use crate::cluster::WRITERS;
+use crate::error::Result;
 use crate::objects::BOOT;
 
-/// The report that a node has begun, and the report that it is done. None if nothing is due.
+/// The two reports of an install: that the node has begun, and that it is done. The list is empty
+/// if no assignment is due.
 pub(crate) fn reports(
-    ledger: &mut InstallerState,
+    state: &mut InstallerState,
     object: &NodeInstallation,
 ) -> Vec<NodeInstallationStatus> {
-    let due = ledger.begin(&object.spec, Instant::now());
+    let due = state.begin(&object.spec, Instant::now());
     if due.is_empty() {
         return Vec::new();
     }
-    let begun = ledger.status();
-    due.iter().for_each(|(_, orders)| ledger.succeeded(orders, Instant::now()));
-    ledger.acknowledge(&object.spec, object.metadata.generation);
-    vec![begun, ledger.status()]
+    let begun = state.status();
+    due.iter().for_each(|(_, assignment)| state.succeeded(assignment, Instant::now()));
+    state.acknowledge(&object.spec, object.metadata.generation);
+    vec![begun, state.status()]
 }
 
 pub(crate) async fn send(
@@ -42,11 +44,14 @@ pub(crate) async fn send(
     Ok(())
 }
 
-/// It ends only if a report fails.
+/// Answers every node's assignments, and returns only if a report cannot be sent.
 pub(crate) async fn run(client: &Client) -> Result {
-    let (api, boot) = (&Api::<NodeInstallation>::all(client.clone()), BOOT.parse()?);
-    let (mut ledgers, new) = (BTreeMap::new(), InstallerState::new(None, boot));
-    // The watch is read apart from the writes, as 5,000 separate ones would be.
+    let api = &Api::<NodeInstallation>::all(client.clone());
+    let boot = BOOT.parse()?;
+    let mut states = BTreeMap::new();
+    let new = InstallerState::new(None, boot);
+    // A channel separates reading the watch from writing the reports. Real installers each have
+    // their own watch, which no other node's writes hold up.
     let (sender, work) = futures::channel::mpsc::unbounded();
     let read = watcher(api.clone(), watcher::Config::default())
         .default_backoff()
@@ -54,7 +59,7 @@ pub(crate) async fn run(client: &Client) -> Result {
         .for_each(|object| {
             if let Ok(object) = object {
                 let reports = reports(
-                    ledgers.entry(object.name_any()).or_insert_with(|| new.clone()),
+                    states.entry(object.name_any()).or_insert_with(|| new.clone()),
                     &object,
                 );
                 drop(sender.unbounded_send((object.name_any(), reports)));

@@ -1,21 +1,23 @@
 //! Shimwright's benchmarks, which `cargo xtask bench` builds and runs. Each timing stands beside a
-//! floor that is measured in the same run.
+//! baseline that is measured in the same run.
 
 mod artifact;
 mod cluster;
+mod error;
+mod figures;
 mod fleet;
 mod installers;
 mod node;
 mod objects;
+mod product;
 
-use std::fmt::Display;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::error::Result;
+use crate::figures::report;
+use crate::product::Product;
 
 /// Measures Shimwright
 #[derive(Parser)]
@@ -38,56 +40,14 @@ enum Part {
     Fleet,
 }
 
-#[derive(clap::Args)]
-struct Product {
-    /// The top of the repository
-    #[arg(long, hide = true)]
-    source: PathBuf,
-    /// The image's archive
-    #[arg(long, hide = true)]
-    image: PathBuf,
-    /// The folder of the programs in it
-    #[arg(long, hide = true)]
-    programs: PathBuf,
-}
-
-impl Product {
-    fn chart(&self) -> PathBuf {
-        self.source.join("deploy/helm/shimwright")
-    }
-}
-
-fn report(what: &str, figure: impl Display) {
-    println!("{what:48}{figure}");
-}
-
-fn against(time: Duration, floor: Duration) -> String {
-    format!("{time:.2?}, {:.2} times {floor:.2?}", time.div_duration_f64(floor))
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times.get(times.len() / 2).copied().unwrap_or_default()
-}
-
-/// A line of /proc/PID/status, such as `VmHWM`, in MiB.
-fn memory(status: &str, field: &str) -> Result<f64> {
-    let line =
-        status.lines().find_map(|it| it.strip_prefix(field)).ok_or("the process has ended")?;
-    Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? / 1024.0)
-}
-
-fn mebibytes(status: &str, field: &str) -> Result<String> {
-    memory(status, field).map(|it| format!("{it:.1} MiB"))
-}
-
 fn run(Args { parts, nodes, product }: Args) -> Result {
     report(
         "Image, compressed",
         format_args!("{:.1} MiB", product.image.metadata()?.len() as f64 / f64::from(1 << 20)),
     );
     for part in parts {
-        // Each moves its thread onto its own lab's network.
+        // Each part runs on a thread of its own, because it moves that thread onto its lab's
+        // network.
         let measure = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             match part {
@@ -95,11 +55,13 @@ fn run(Args { parts, nodes, product }: Args) -> Result {
                 Part::Artifact => artifact::run(&product),
                 Part::Fleet => [nodes / 10, nodes]
                     .into_iter()
-                    .try_for_each(|it| runtime.block_on(fleet::run(&product, it))),
+                    .try_for_each(|size| runtime.block_on(fleet::run(&product, size))),
             }
         };
-        std::thread::scope(|it| it.spawn(|| measure().map_err(|it| it.to_string())).join())
-            .map_err(|_| "it panicked")??;
+        std::thread::scope(|scope| {
+            scope.spawn(|| measure().map_err(|error| error.to_string())).join()
+        })
+        .map_err(|_| "it panicked")??;
     }
     Ok(())
 }

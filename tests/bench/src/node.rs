@@ -6,7 +6,10 @@ use kube::Client;
 use serde_json::{Value, json};
 use shimwright_lab::{BUSYBOX_IMAGE, Containerd, Driver, Lab, Lifetime, Node, NodeSpec, Run};
 
-use crate::{Product, Result, against, cluster, mebibytes, median, report};
+use crate::cluster;
+use crate::error::Result;
+use crate::figures::{against, mebibytes, median, report};
+use crate::product::Product;
 
 const ROUNDS: usize = 7;
 const MAIN_PID: [&str; 4] = ["systemctl", "show", "--property=MainPID", "containerd"];
@@ -17,18 +20,22 @@ pub(crate) async fn run(product: &Product) -> Result {
     let node =
         lab.add_nodes(vec![NodeSpec::new("node", Containerd::V2_1, Driver::Cgroupfs)])?.remove(0);
     lab.install_chart(&product.chart(), &product.image)?;
-    let (client, mut crun) = (cluster::connect(&lab).await?, lab.crun_runtime()?);
-    // It keeps the installer on the node.
+    let client = cluster::connect(&lab).await?;
+    let mut crun = lab.crun_runtime()?;
+    // This second runtime keeps the installer on the node while crun is removed between rounds.
     let mut anchor = crun.clone();
-    (anchor["metadata"]["name"], anchor["spec"]) =
-        (json!("runc"), json!({"classes": [{"name": "runc", "existing": {}}]}));
+    anchor["metadata"]["name"] = json!("runc");
+    anchor["spec"] = json!({"classes": [{"name": "runc", "existing": {}}]});
     apply(&lab, &client, &anchor, 0).await?;
     let newer = lab.serve("newer", &[lab.crun()?, vec![0]].concat())?;
 
-    let (mut restarts, mut pods) = (Vec::new(), Vec::new());
-    let (mut installs, mut upgrades, first) = (Vec::new(), Vec::new(), crun.clone());
-    (crun["spec"]["artifacts"][0]["url"], crun["spec"]["artifacts"][0]["digest"]) =
-        (json!(newer.url), json!(newer.digest));
+    let mut restarts = Vec::new();
+    let mut pods = Vec::new();
+    let mut installs = Vec::new();
+    let mut upgrades = Vec::new();
+    let first = crun.clone();
+    crun["spec"]["artifacts"][0]["url"] = json!(newer.url);
+    crun["spec"]["artifacts"][0]["digest"] = json!(newer.digest);
     for _ in 0..ROUNDS {
         restarts.push(restart(&node)?);
         pods.push(start_pod(&lab, &client).await?);
@@ -40,20 +47,21 @@ pub(crate) async fn run(product: &Product) -> Result {
         }
         lab.kubectl(&["delete", "noderuntime", "crun"]).run()?;
     }
-    let (restart, pod) = (median(restarts), median(pods));
+    let restart = median(restarts);
+    let pod = median(pods);
     report("A bare restart of containerd", format_args!("{restart:.0?}"));
     report("A bare pod, to Running", format_args!("{pod:.0?}"));
     report("Install, to Ready, against both", against(median(installs), restart + pod));
     report("New binary, to Ready, against both", against(median(upgrades), restart + pod));
 
     apply(&lab, &client, &first, 0).await?;
-    // Until its idle worker threads have ended.
+    // The installer is at rest only once its idle worker threads have ended.
     std::thread::sleep(REST / 2);
     let pid = node.run(&["pgrep", "-f", "shimwright-installer agent"])?;
     let read = |file: &str| node.run(&["cat", &format!("/proc/{}/{file}", pid.trim())]);
     let busy = || -> Result<u64> {
         let threads = node.run(&["sh", "-c", "cat /proc/$0/task/*/schedstat", pid.trim()])?;
-        Ok(threads.lines().filter_map(|it| it.split(' ').next()?.parse::<u64>().ok()).sum())
+        Ok(threads.lines().filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum())
     };
     let before = busy()?;
     std::thread::sleep(REST);
@@ -74,7 +82,7 @@ pub(crate) async fn run(product: &Product) -> Result {
     Ok(())
 }
 
-/// So that one measurement does not meet the tail of the last.
+/// Pauses, so that a measurement does not overlap with the tail of the last one.
 fn settle() {
     std::thread::sleep(Duration::from_secs(2));
 }
@@ -85,7 +93,8 @@ fn restart(node: &Node<'_>) -> Result<Duration> {
     Ok(Duration::from_nanos(node.run(&["sh", "-ec", script])?.trim().parse()?))
 }
 
-/// From `kubectl apply` until the API server says that it runs. The node has its image.
+/// Times a pod from `kubectl apply` until the API server says that it runs. The node already has
+/// the pod's image.
 async fn start_pod(lab: &Lab, client: &Client) -> Result<Duration> {
     let container = json!({"name": "main", "image": BUSYBOX_IMAGE});
     let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use shimwright_api::NodeRuntime;
 
-use crate::{Product, Result};
+use crate::error::Result;
+use crate::product::Product;
 
 pub(crate) const BOOT: &str = "3f2b8c1e-5d4a-4e6f-9a7b-0c1d2e3f4a5b";
 
@@ -11,7 +12,7 @@ pub(crate) fn node_name(number: usize) -> String {
     format!("ip-10-0-{}-{}.eu-west-1.compute.internal", number / 250, number % 250)
 }
 
-/// About 10 KB, with 25 labels and 50 images.
+/// A Node of about 10 KB, with 25 labels and 50 images.
 pub(crate) fn node(number: usize) -> Value {
     let name = node_name(number);
     let mut labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "kubernetes.io/hostname": name});
@@ -19,10 +20,10 @@ pub(crate) fn node(number: usize) -> Value {
         labels[format!("feature.node.example.com/property-{label}")] =
             json!(format!("value-{}", number % (label + 1)));
     }
-    let image = |it: usize| {
+    let image = |index: usize| {
         let names = [
-            format!("registry.example.com/app-{it}@sha256:{it:064x}"),
-            format!("registry.example.com/app-{it}:1"),
+            format!("registry.example.com/app-{index}@sha256:{index:064x}"),
+            format!("registry.example.com/app-{index}:1"),
         ];
         json!({"names": names, "sizeBytes": 100_000_000})
     };
@@ -59,8 +60,8 @@ pub(crate) fn kata(product: &Product, name: &str) -> Result<NodeRuntime> {
     let spec = &mut runtime["spec"];
     spec["artifacts"][0]["digest"] = json!(format!("sha256:{:064}", 0));
     spec["links"][0]["path"] = json!(format!("/opt/{name}"));
-    (spec["classes"][0]["name"], spec["classes"][1]["name"]) =
-        (json!(format!("{name}-qemu")), json!(format!("{name}-clh")));
+    spec["classes"][0]["name"] = json!(format!("{name}-qemu"));
+    spec["classes"][1]["name"] = json!(format!("{name}-clh"));
     spec["classes"][0]["aliases"] = json!([name]);
     spec["rollout"] = json!({"maxUnavailable": "100%"});
     Ok(serde_json::from_value(runtime)?)

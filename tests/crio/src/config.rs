@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::Result;
+use crate::error::Result;
+use crate::release::is_1_37;
 
 const KNOWN_ANNOTATIONS: [&str; 2] = ["io.kubernetes.cri-o.Devices", "io.kubernetes.cri-o.ShmSize"];
 
 /// A handler that has been loaded.
 pub(crate) struct Handler {
     pub(crate) path: PathBuf,
-    /// A shim has none.
+    /// The handler's conmon. A handler that uses a shim has none.
     pub(crate) conmon: Option<PathBuf>,
 }
 
-/// Every file of the drop-in tree counts, whatever its name.
+/// Merges the main config and its drop-ins. As in CRI-O, every file under `drop_ins` counts,
+/// whatever its name.
 pub(crate) fn load(main: &Path, drop_ins: &Path) -> Result<Table> {
     let mut config = Table::new();
     let mut pending = vec![drop_ins.to_owned(), main.to_owned()];
@@ -45,7 +47,7 @@ fn merge(into: &mut Table, from: Table, replace_whole: bool) {
     }
 }
 
-/// Even `crio config` looks for each of `additional_devices`.
+/// Fails if one of `additional_devices` is missing. CRI-O checks them even for `crio config`.
 pub(crate) fn ensure_devices_exist(config: &Table) -> Result<()> {
     let listed = config.get("crio").and_then(|crio| crio.get("runtime")?.get("additional_devices"));
     for entry in listed.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str) {
@@ -58,7 +60,8 @@ pub(crate) fn ensure_devices_exist(config: &Table) -> Result<()> {
     Ok(())
 }
 
-/// An invalid handler is dropped, also from `config`, but a missing conmon is fatal.
+/// Returns the valid handlers, and drops the invalid ones from `config`. A missing conmon is an
+/// error, as it is fatal to CRI-O.
 pub(crate) fn load_handlers(config: &mut Table) -> Result<BTreeMap<String, Handler>> {
     let runtime = config.get_mut("crio").and_then(|crio| crio.get_mut("runtime"));
     let runtime = runtime.ok_or("no [crio.runtime]")?;
@@ -77,7 +80,7 @@ pub(crate) fn load_handlers(config: &mut Table) -> Result<BTreeMap<String, Handl
         let is_known =
             |name: &Value| KNOWN_ANNOTATIONS.contains(&name.as_str().unwrap_or_default());
         if path.exists()
-            && (!is_vm || crate::is_new() || path.to_string_lossy().ends_with("-v2"))
+            && (!is_vm || is_1_37() || path.to_string_lossy().ends_with("-v2"))
             && text("runtime_config_path").is_none_or(|file| is_vm && Path::new(file).exists())
             && annotations.into_iter().flatten().all(is_known)
         {

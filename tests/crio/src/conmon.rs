@@ -1,6 +1,7 @@
 //! The process that CRI-O keeps beside each container, in a scope of its own.
 //!
-//! The program is the test's. It prints a line, reads the container's pid, and ends with that.
+//! The test supplies the program. That program prints a line, reads the container's pid, and ends
+//! when the container does.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,7 +14,8 @@ use tokio::process::{Child, Command};
 pub(crate) struct Conmon(Child);
 
 impl Conmon {
-    /// Its arguments are those of CRI-O 1.37's that tell whose it is. `labels` are the container's.
+    /// Starts conmon with those of CRI-O 1.37's arguments that identify its container. `labels` are
+    /// the container's.
     pub(crate) async fn start(
         program: &Path,
         runtime: &Path,
@@ -37,7 +39,8 @@ impl Conmon {
         Ok(Self(child))
     }
 
-    /// If it is dropped instead, the process ends.
+    /// Tells conmon the container's pid. If a `Conmon` is dropped without this call, its process
+    /// ends.
     pub(crate) async fn follow(mut self, pid: u64) -> io::Result<()> {
         let mut input = self.0.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         input.write_all(format!("{pid}\n").as_bytes()).await

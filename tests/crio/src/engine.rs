@@ -14,8 +14,8 @@ use tonic::Status;
 use tonic::codegen::Service;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::Result;
 use crate::config::Handler;
+use crate::error::Result;
 
 const SOCKET: &str = "unix:///run/containerd/containerd.sock";
 /// A test that runs pods gives containerd each handler, with its `BinaryName` in here.
@@ -34,7 +34,7 @@ impl Engine {
         Ok(Self(Endpoint::from_static(SOCKET).connect_lazy()))
     }
 
-    /// Passes a call on, and its answer back, both unread.
+    /// Passes a call on to containerd, and the answer back, without decoding either.
     pub(crate) async fn relay(mut self, request: Request) -> Response {
         let answer = async {
             poll_fn(|context| self.0.poll_ready(context)).await?;

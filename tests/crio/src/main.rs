@@ -1,11 +1,14 @@
-//! A stand-in for CRI-O, which Debian lacks. It loads its config and answers as CRI-O does, and has
-//! the node's containerd run its containers.
+//! A stand-in for CRI-O, which Debian lacks. The stand-in loads its config and answers as CRI-O
+//! does, and has the node's containerd run its containers.
 //!
-//! It shares no code with Shimwright, so that it can disagree with it.
+//! The stand-in shares no code with Shimwright, so that a mistake in Shimwright is not repeated
+//! here.
 
 mod config;
 mod conmon;
 mod engine;
+mod error;
+mod release;
 mod sandboxes;
 mod server;
 mod wire;
@@ -14,16 +17,8 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-/// From 1.37, a shim may have any name.
-fn is_new() -> bool {
-    std::path::Path::new("/etc/crio/as-1.37").exists()
-}
-
-fn version() -> &'static str {
-    if is_new() { "1.37.0" } else { "1.34.0" }
-}
+use crate::error::Result;
+use crate::release::version;
 
 #[derive(Parser)]
 #[command(name = "crio version", version = version())]

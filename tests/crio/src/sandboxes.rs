@@ -1,4 +1,4 @@
-//! Pods that a test has planted, for states that are hard to bring about. Each is a file.
+//! Pods that a test has planted, for states that are hard to bring about. Each pod is a JSON file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,10 +15,12 @@ pub(crate) struct Planted {
     namespace: String,
     name: String,
     uid: String,
-    /// Empty for the default one. Without it, the sandbox's status cannot be had.
+    /// The pod's handler, which is empty for the default handler. With `None`, a request for the
+    /// sandbox's status fails.
     pub(crate) handler: Option<String>,
     stopped: bool,
-    /// How many removals fail, as while the kubelet deletes one of its containers.
+    /// How many removals of the sandbox fail, as they do while the kubelet deletes one of its
+    /// containers.
     busy_for: u32,
 }
 

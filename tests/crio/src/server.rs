@@ -1,4 +1,5 @@
-//! The calls that CRI-O answers otherwise than containerd does. The rest are passed on.
+//! The calls that CRI-O answers differently from containerd. All other calls are passed on to
+//! containerd.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -11,10 +12,10 @@ use prost::Message;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::Result;
 use crate::config::Handler;
 use crate::conmon::Conmon;
 use crate::engine::Engine;
+use crate::error::Result;
 use crate::sandboxes::Planted;
 use crate::wire::{self, Named};
 
@@ -22,7 +23,7 @@ const SOCKET: &str = "/var/run/crio/crio.sock";
 
 pub(crate) struct Server {
     pub(crate) version: &'static str,
-    /// What it read as it started.
+    /// The config as the server read it when it started.
     pub(crate) config: toml::Table,
     pub(crate) handlers: BTreeMap<String, Handler>,
     pub(crate) engine: Engine,
@@ -48,7 +49,7 @@ impl Server {
             "PodSandboxStatus" => unary(request, |asked| self.sandbox_status(asked)).await,
             "RemovePodSandbox" => unary(request, |id| self.remove_sandbox(id)).await,
             "StartContainer" => unary(request, |id| self.start_container(id)).await,
-            // The rest of CRI, and none of containerd's own API.
+            // The rest of CRI is passed on. containerd's own API is not, since CRI-O lacks it.
             other if !other.starts_with('/') || other.starts_with("/runtime.v1.") => {
                 self.engine.clone().relay(request).await
             }
@@ -96,15 +97,17 @@ impl Server {
         Ok(list)
     }
 
-    /// Only the verbose status has the handler, as an annotation.
+    /// As in CRI-O, only the verbose status names the handler, in an annotation.
     async fn sandbox_status(
         &self,
         request: wire::StatusRequest,
     ) -> tonic::Result<wire::PodSandboxStatusResponse> {
         let (status, handler) = self.sandbox_and_handler(&request.id).await?;
         let spec = json!({"annotations": {"io.kubernetes.cri-o.RuntimeHandler": handler}});
-        let info = ("info".to_owned(), json!({"runtimeSpec": spec}).to_string());
-        let info = request.verbose.then_some(info).into_iter().collect();
+        let mut info = BTreeMap::new();
+        if request.verbose {
+            info.insert("info".to_owned(), json!({"runtimeSpec": spec}).to_string());
+        }
         Ok(wire::PodSandboxStatusResponse { status: Some(status), info })
     }
 
@@ -124,7 +127,7 @@ impl Server {
         Ok((status, handler))
     }
 
-    /// CRI-O looks it up at each call.
+    /// Finds a sandbox's handler among the loaded handlers, as CRI-O does at each call.
     async fn loaded_handler_of(&self, sandbox: &str) -> tonic::Result<&Handler> {
         let (_, asked) = self.sandbox_and_handler(sandbox).await?;
         let name = if asked.is_empty() { self.setting("default_runtime") } else { Some(&*asked) };
@@ -148,9 +151,9 @@ impl Server {
         let program = handler.conmon.as_ref().ok_or(unknown("the stand-in runs no shim"))?;
         let conmon = Conmon::start(program, &handler.path, &id, &labels).await?;
         self.engine.call::<_, ()>("StartContainer", container).await?;
-        // One that has already ended has none.
-        if let Some(pid) = self.labels_and_info(&id).await?.1["pid"].as_u64().filter(|pid| *pid > 0)
-        {
+        // A container that has already ended has no pid.
+        let (_, info) = self.labels_and_info(&id).await?;
+        if let Some(pid) = info["pid"].as_u64().filter(|pid| *pid > 0) {
             conmon.follow(pid).await?;
         }
         Ok(())

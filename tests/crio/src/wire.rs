@@ -1,4 +1,5 @@
-//! The messages of CRI that it reads or writes. One that it only passes on is kept as bytes.
+//! The CRI messages that the stand-in reads or writes. A field that is only passed on is kept as
+//! bytes.
 
 use std::collections::BTreeMap;
 
@@ -84,7 +85,7 @@ pub(crate) struct ListPodSandboxResponse {
     pub(crate) items: Vec<PodSandbox>,
 }
 
-/// It has no `runtime_handler`, which CRI-O never fills in.
+/// A sandbox in a list. The field `runtime_handler` is left out, because CRI-O never fills it in.
 #[derive(Message)]
 pub(crate) struct PodSandbox {
     #[prost(string, tag = "1")]
@@ -102,7 +103,7 @@ pub(crate) struct PodSandbox {
     pub(crate) annotations: BTreeMap<String, String>,
 }
 
-/// For the status of a sandbox, or of a container.
+/// A request for the status of a sandbox or of a container.
 #[derive(Message)]
 pub(crate) struct StatusRequest {
     #[prost(string, tag = "1")]
@@ -137,7 +138,7 @@ pub(crate) struct PodSandboxStatus {
     pub(crate) labels: BTreeMap<String, String>,
     #[prost(btree_map = "string, string", tag = "8")]
     pub(crate) annotations: BTreeMap<String, String>,
-    /// CRI-O leaves it empty.
+    /// CRI-O leaves this field empty.
     #[prost(string, tag = "9")]
     pub(crate) runtime_handler: String,
 }

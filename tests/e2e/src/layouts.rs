@@ -1,5 +1,6 @@
 //! Distributions' layouts around the real containerd: their paths, their services, and a start
-//! script that renders the config as theirs does. Their own binaries cannot be had.
+//! script that renders the config as the distribution does. The lab cannot get the distributions'
+//! own binaries.
 
 use std::path::Path;
 
@@ -11,7 +12,7 @@ use crate::node::{CONFIG, OnNode};
 const START: &str = "/usr/local/bin/start-node";
 const K3S_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
 
-/// What [`eks`] makes the config of.
+/// The stock config that [`eks`] copies over containerd's config at each boot.
 pub(crate) const EKS_STOCK_CONFIG: &str = "/usr/share/eks-config.toml";
 
 /// The lab's config, at version 3.
@@ -47,6 +48,7 @@ fn mask(node: &Node<'_>, unit: &str) -> Result {
     Ok(node.write(&format!("/etc/systemd/system/{unit}"), "")?)
 }
 
+/// Gives the node this `ID` in its os-release.
 pub(crate) fn call_itself(node: &Node<'_>, id: &str) -> Result {
     Ok(node.write("/usr/lib/os-release", format!("NAME=Stand-in\nID={id}\n"))?)
 }
@@ -59,7 +61,8 @@ pub(crate) fn at_boot(node: &Node<'_>, script: &str) -> Result {
     Ok(node.enable("at-boot.service", unit)?)
 }
 
-/// One service that renders the config, and has containerd and the kubelet as its children.
+/// Sets up one service that renders the config, and runs containerd and the kubelet as its
+/// children.
 fn embed(
     node: &Node<'_>,
     init: Init<'_>,
@@ -105,14 +108,13 @@ fn embed(
     Ok(())
 }
 
-/// k3s or RKE2, by `program`. `base` is what its built-in template renders to.
+/// Lays the node out as k3s or RKE2, depending on `program`. `base` is what the distribution's
+/// built-in template renders to.
 pub(crate) fn k3s(node: &Node<'_>, program: &str, init: Init<'_>, base: &str) -> Result {
-    let (folder, bin) = (
-        format!("/var/lib/rancher/{program}/agent/etc/containerd"),
-        format!("/var/lib/rancher/{program}/data/0a1b/bin"),
-    );
+    let folder = format!("/var/lib/rancher/{program}/agent/etc/containerd");
+    let bin = format!("/var/lib/rancher/{program}/data/0a1b/bin");
     node.write("/usr/share/base.toml", base)?;
-    // In k3s, one binary is containerd, and its kubelet is no process of that name.
+    // In k3s, containerd is a link to the k3s binary, and no process is named kubelet.
     let kubelet = if program == "k3s" {
         copy_containerd(node, &format!("{bin}/k3s"))?;
         link(node, &format!("{bin}/containerd"), "k3s")?;
@@ -156,9 +158,10 @@ pub(crate) fn k0s(node: &Node<'_>, base: &str) -> Result {
     )
 }
 
-/// The kubelet's socket is named in its config file here.
+/// Lays the node out as MicroK8s. In this layout the kubelet's config file names the CRI socket.
 pub(crate) fn microk8s(node: &Node<'_>, base: &str) -> Result {
-    let (data, socket) = ("/var/snap/microk8s/42", "/var/snap/microk8s/common/run/containerd.sock");
+    let data = "/var/snap/microk8s/42";
+    let socket = "/var/snap/microk8s/common/run/containerd.sock";
     mask(node, "containerd.service")?;
     copy_containerd(node, "/snap/microk8s/42/bin/containerd")?;
     node.write(
@@ -173,8 +176,9 @@ pub(crate) fn microk8s(node: &Node<'_>, base: &str) -> Result {
     Ok(node.enable("snap.microk8s.daemon-containerd.service", &unit)?)
 }
 
-/// As on EKS, the kubelet stops and restarts with containerd, and each boot writes the config anew:
-/// as the node, which has not booted yet, has it now.
+/// Lays the node out as on EKS: the kubelet stops and restarts with containerd, and each boot
+/// rewrites containerd's config. Call this before the first boot. The config that the node has now
+/// is the one that each boot restores.
 pub(crate) fn eks(node: &Node<'_>) -> Result {
     let requires = "[Unit]\nRequires=containerd.service\n";
     node.write("/etc/systemd/system/kubelet.service.d/eks.conf", requires)?;
@@ -199,7 +203,8 @@ pub(crate) fn flatcar(node: &Node<'_>) -> Result {
     at_boot(node, "mount --bind -o ro /usr/share /usr/share")
 }
 
-/// Something that we do not know starts containerd, from a config of its own.
+/// Lays the node out as a distribution that Shimwright does not know, whose own service starts
+/// containerd.
 pub(crate) fn unknown(node: &Node<'_>) -> Result {
     mask(node, "containerd.service")?;
     embed(

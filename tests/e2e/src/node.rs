@@ -3,10 +3,11 @@
 use std::process::Output;
 
 use serde_json::Value;
-use shimwright_lab::{Node, Run, eventually};
+use shimwright_lab::{Containerd, Driver, Node, Run, eventually};
 
 use crate::Result;
 use crate::runtime::Runtime;
+use crate::scene::Scene;
 
 pub(crate) const CONFIG: &str = "/etc/containerd/config.toml";
 
@@ -14,10 +15,10 @@ pub(crate) trait OnNode {
     /// The path, type, mode, owner and content of everything where Shimwright may write.
     fn files(&self) -> Result<Vec<String>>;
 
-    /// It changes with each restart.
+    /// containerd's pid, which changes with each restart.
     fn containerd_pid(&self) -> Result<String>;
 
-    /// Runs a shell script, and gives what it printed.
+    /// Runs a shell script, and returns what it printed.
     fn sh(&self, script: &str) -> Result<String>;
 
     /// Sets a field of the kubelet's config, for its next start.
@@ -29,7 +30,7 @@ pub(crate) trait OnNode {
     /// Adds lines to containerd's unit.
     fn amend_containerd(&self, lines: &str) -> Result;
 
-    /// Writes containerd's config, restarts it, and waits for CRI.
+    /// Writes containerd's config, restarts containerd, and waits for CRI.
     fn restart_with_config(&self, config: &str) -> Result;
 
     /// Whether the running containerd, by its log, has loaded a handler.
@@ -41,26 +42,27 @@ pub(crate) trait OnNode {
     /// Runs the standalone installer.
     fn installer(&self, args: &[&str]) -> Result<Output>;
 
-    /// Runs it, expects success, and gives its JSON.
+    /// Runs the standalone installer, expects success, and returns its JSON output.
     fn installer_json(&self, args: &[&str]) -> Result<Value>;
 
-    /// Saves a manifest on the node, and gives its path.
+    /// Saves a manifest on the node, and returns its path.
     fn save(&self, runtime: &Runtime<'_>) -> Result<String>;
 
     fn assert_files_are(&self, before: &[String]) -> Result {
         let now = self.files()?;
-        let new: Vec<_> = now.iter().filter(|it| !before.contains(it)).collect();
-        let gone: Vec<_> = before.iter().filter(|it| !now.contains(it)).collect();
+        let new: Vec<_> = now.iter().filter(|line| !before.contains(line)).collect();
+        let gone: Vec<_> = before.iter().filter(|line| !now.contains(line)).collect();
         crate::expect(new.is_empty() && gone.is_empty(), format!("new: {new:#?}\ngone: {gone:#?}"))
     }
 
-    /// It has those files, and keeps no download either.
+    /// Checks that the node has exactly the files in `before`, and no cached download.
     fn assert_is_clean(&self, before: &[String]) -> Result {
         self.assert_files_are(before)?;
         self.sh("! find /var/cache/shimwright >&2").map(drop)
     }
 
-    /// Has the installer apply a runtime, and gives what it says as it fails.
+    /// Has the installer apply a runtime, expects a failure, and returns the installer's standard
+    /// error.
     fn refusal_of(&self, runtime: &Runtime<'_>) -> Result<String> {
         let output = self.installer(&["apply", "-f", &self.save(runtime)?])?;
         assert_eq!(output.status.code(), Some(1), "{output:?}");
@@ -70,12 +72,13 @@ pub(crate) trait OnNode {
 
 impl OnNode for Node<'_> {
     fn files(&self) -> Result<Vec<String>> {
-        // containerd and the kubelet keep their own state in these.
+        // These directories hold the state of containerd, the kubelet, CNI and systemd, which
+        // changes by itself.
         let theirs =
             ["/var/lib/containerd", "/var/lib/kubelet", "/var/lib/cni", "/var/lib/systemd"];
         std::fs::create_dir_all(self.path("/var/snap"))?;
         let mut find = vec!["find", "/etc", "/opt", "/usr/local", "/home", "/var/lib", "/var/snap"];
-        find.extend(theirs.into_iter().flat_map(|it| ["-path", it, "-prune", "-o"]));
+        find.extend(theirs.into_iter().flat_map(|directory| ["-path", directory, "-prune", "-o"]));
         find.extend(["-printf", "%p %y %m %U:%G %l\\n"]);
         find.extend(["-type", "f", "-exec", "sha256sum", "{}", "+"]);
         Ok(self.run(&find)?.lines().map(str::to_owned).collect())
@@ -136,5 +139,15 @@ impl OnNode for Node<'_> {
         let path = format!("/root/{}.json", runtime.name);
         self.write(&path, runtime.manifest().to_string())?;
         Ok(path)
+    }
+}
+
+impl<'a> Scene<'a> {
+    /// A running node with no kubelet, and so not in the cluster.
+    pub(crate) fn bare_node(&self, containerd: Containerd) -> Result<Node<'a>> {
+        let node = self.create_node(containerd, Driver::Cgroupfs)?;
+        node.write("/etc/systemd/system/kubelet.service", "")?;
+        node.power_on()?;
+        node.wait_until_settled().map(|()| node)
     }
 }

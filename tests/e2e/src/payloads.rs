@@ -1,5 +1,5 @@
-//! Payloads that are laid out as their makers publish them. The runc shim stands in for each shim,
-//! and a line of text for what a shim would run.
+//! Payloads that are laid out as their upstream projects publish them. The runc shim stands in for
+//! each shim, and a line of text for each file that a shim would run.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
@@ -25,7 +25,7 @@ const KATA_SHIM: Members = &[
     "share/defaults/kata-containers/configuration-remote.toml",
 ];
 
-/// Each is under `./opt/kata`.
+/// Kata's components and their members. Each member is under `./opt/kata`.
 const KATA_COMPONENTS: [(&str, Members); 16] = [
     ("shim-v2-go", KATA_SHIM),
     ("shim-v2-rust", &["runtime-rs/bin/containerd-shim-kata-v2.unused"]),
@@ -57,10 +57,12 @@ const KATA_COMPONENTS: [(&str, Members); 16] = [
     ("nydus", &["libexec/nydusd"]),
 ];
 
-/// What `tar` makes of these members, under `folder`, compressed as the end of `name` says.
+/// Makes a tar archive of these members, under `folder`. The extension of `name` chooses the
+/// compression.
 fn tarball(lab: &Lab, name: &str, folder: &str, members: &[&str]) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
-    let (top, archive) = (scratch.path().join("top"), scratch.path().join(name));
+    let top = scratch.path().join("top");
+    let archive = scratch.path().join(name);
     for member in members {
         let (member, target) = member.split_once(" -> ").unwrap_or((member, ""));
         let path = top.join(folder).join(member);
@@ -84,16 +86,20 @@ fn tarball(lab: &Lab, name: &str, folder: &str, members: &[&str]) -> Result<Vec<
     Ok(std::fs::read(archive)?)
 }
 
-/// What a catalog entry's URL leads to.
+/// The content that the lab serves in place of a catalog entry's URL.
 pub(crate) fn download(lab: &Lab, url: &str) -> Result<Vec<u8>> {
     let name = url.rsplit('/').next().unwrap_or_default();
     let is = |start| name.starts_with(start);
     match () {
         () if is("crun-") => Ok(lab.crun()?),
         () if is("kata-go-static-") => {
-            let parts = KATA_COMPONENTS.iter().filter(|it| it.0 != "shim-v2-rust");
-            let members: Vec<_> =
-                parts.flat_map(|it| it.1).chain(&["VERSION", "versions.yaml"]).copied().collect();
+            let parts =
+                KATA_COMPONENTS.iter().filter(|(component, _)| *component != "shim-v2-rust");
+            let members: Vec<_> = parts
+                .flat_map(|(_, members)| *members)
+                .chain(&["VERSION", "versions.yaml"])
+                .copied()
+                .collect();
             tarball(lab, name, "opt/kata", &members)
         }
         () if is("gvisor.") => {

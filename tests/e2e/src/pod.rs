@@ -24,7 +24,7 @@ impl<'a> Scene<'a> {
         self.pod_with(node, class.unwrap_or("plain"), class, json!({}))
     }
 
-    /// Starts one that has these limits too.
+    /// Starts a pod as [`Self::pod`] does, with these resource limits as well.
     pub(crate) fn pod_with(
         &'a self,
         node: &'a Node<'a>,
@@ -49,8 +49,14 @@ impl<'a> Scene<'a> {
                 }],
             },
         }))?;
-        let (container, pid) = (String::new(), String::new());
-        let mut pod = Pod { scene: self, node, name, container, pid, restarts: 0 };
+        let mut pod = Pod {
+            scene: self,
+            node,
+            name,
+            container: String::new(),
+            pid: String::new(),
+            restarts: 0,
+        };
         pod.find_new_container()?;
         Ok(pod)
     }
@@ -66,10 +72,12 @@ fn bundle(container: &str) -> String {
 }
 
 impl Pod<'_> {
-    /// It has the same container, whose process still runs, and the kubelet can still reach it.
+    /// Checks that the pod has the same container, whose process still runs, and that the kubelet
+    /// can still reach it.
     pub(crate) fn assert_undisturbed(&self) -> Result {
         eventually("exec to work", || match self.status() {
-            // Waiting would not bring it back.
+            // A pod that has failed does not come back, so the wait ends and the check below
+            // reports it.
             Ok(status) if status["phase"] == "Failed" => Ok(String::new()),
             _ => self.scene.kubectl(&["exec", &self.name, "--", "true"]),
         })?;
@@ -81,14 +89,16 @@ impl Pod<'_> {
         expect(self.cgroups()?.contains(&self.container), format!("{} lost its process", self.name))
     }
 
-    /// After a reboot, waits until it runs in a new container, and knows it by that one from then on.
+    /// After a reboot, waits until the pod runs in a new container. Later checks compare against
+    /// that container.
     pub(crate) fn wait_until_it_runs_again(&mut self) -> Result {
         let status = self.find_new_container()?;
         self.restarts = status["containerStatuses"][0]["restartCount"].as_u64().unwrap_or_default();
         Ok(())
     }
 
-    /// Gives the status that shows the container.
+    /// Waits for a running container other than the known one, remembers it, and returns the pod's
+    /// status.
     fn find_new_container(&mut self) -> Result<Value> {
         let status = eventually(&format!("{} to run", self.name), || -> Result<Value> {
             let status = self.status()?;
@@ -108,7 +118,8 @@ impl Pod<'_> {
         Ok(self.scene.lab.get(&["pod", &self.name])?["status"].take())
     }
 
-    /// It is below the cgroup that the kubelet made for it, and has its limit.
+    /// Checks that the container is below the cgroup that the kubelet made for the pod, and has its
+    /// memory limit.
     pub(crate) fn assert_confined(&self) -> Result {
         let pod: Value = self.scene.lab.get(&["pod", &self.name])?;
         let uid = pod["metadata"]["uid"].as_str().unwrap();
@@ -123,26 +134,30 @@ impl Pod<'_> {
             }
         };
         let parents = [format!("/pod{uid}/"), format!("-pod{}.slice/", uid.replace('-', "_"))];
-        assert!(parents.iter().any(|it| limit.contains(it)), "{limit} is outside pod {uid}");
+        assert!(
+            parents.iter().any(|parent| limit.contains(parent)),
+            "{limit} is outside pod {uid}"
+        );
         assert_eq!(self.node.run(&["cat", &limit])?.trim(), MEMORY_LIMIT.to_string());
         Ok(())
     }
 
-    /// The executable of its parent process.
+    /// The executable of the container's parent process, which is its shim.
     pub(crate) fn shim(&self) -> Result<String> {
         let parent = self.node.run(&["ps", "-o", "ppid=", "-p", &self.pid])?;
         let link = format!("/proc/{}/exe", parent.trim());
         Ok(self.node.run(&["readlink", &link])?.trim().to_owned())
     }
 
-    /// Whether `program`, an OCI runtime, is the one that keeps its container's state.
+    /// Whether `program` is the OCI runtime that keeps the container's state.
     pub(crate) fn is_run_by(&self, program: &str) -> Result<bool> {
         let named = self.node.run(&["cat", &format!("{}/runtime", bundle(&self.container))])?;
         let state = [program, "--root=/run/containerd/runc/k8s.io", "state", &self.container];
         Ok(named == program && self.node.run(&state)?.contains("\"running\""))
     }
 
-    /// Does what systemd does to some pods on cgroup v1, where a restart would then kill them.
+    /// Moves the container's process up out of its devices cgroup. systemd does this to some pods
+    /// on cgroup v1, and a careless restart would then kill them.
     pub(crate) fn move_out_of_its_devices_cgroup(&self) -> Result {
         for (_, path) in self.cgroups()?.lines().filter_map(|line| line.split_once(":devices:")) {
             let parent = format!("/sys/fs/cgroup/devices{path}/../cgroup.procs");
@@ -151,13 +166,13 @@ impl Pod<'_> {
         Ok(())
     }
 
-    /// Gives it a disruption budget that lets it go, or does not.
+    /// Gives the pod a disruption budget, which forbids its eviction if `is_protected`.
     pub(crate) fn protect(&self, is_protected: bool) -> Result {
         let spec = json!({"minAvailable": u8::from(is_protected), "selector": {"matchLabels": {"pod": self.name}}});
         self.scene.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name}, "spec": spec}))
     }
 
-    /// Runs a shell script in it, and gives what that printed.
+    /// Runs a shell script in the pod, and returns what the script printed.
     pub(crate) fn sh(&self, script: &str) -> Result<String> {
         Ok(eventually("exec to work", || {
             self.scene.kubectl(&["exec", &self.name, "--", "sh", "-ec", script])
@@ -168,7 +183,7 @@ impl Pod<'_> {
         Ok(!self.scene.kubectl(&["get", "pod", &self.name, "--ignore-not-found"])?.is_empty())
     }
 
-    /// Deletes it, and waits until its process has ended.
+    /// Deletes the pod, and waits until its process has ended.
     pub(crate) fn delete(self) -> Result {
         self.scene.kubectl(&["delete", "pod", &self.name]).map(drop)
     }

@@ -6,17 +6,20 @@ use shimwright_lab::{Containerd, Node, Served, eventually};
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
 
-/// Holds a proof until the test creates /root/go, and says so with /root/waiting. containerd 2 also
-/// runs a runtime as it starts, which this lets through, as it does the trial before the switch.
+/// Shell for a [`wrapper`] that holds a proof until the test creates /root/go, and creates
+/// /root/waiting meanwhile. The gate lets two other callers through: the trial before the switch,
+/// and containerd 2, which runs a runtime as it starts.
 pub(crate) const GATE: &str = r#"case "$*" in *shimwright-trial-*) ;; *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
 
-/// Passes the trial before the switch, and fails at all else, so that there is a change to undo.
+/// Shell for a [`wrapper`] that passes the trial before the switch and fails every other call, so
+/// that there is a change to undo.
 pub(crate) const FAILS_AFTER_TRIAL: &str =
     r#"case "$*" in *shimwright-trial-*) ;; *) exit 1; esac"#;
-/// The same for a proof's Pod alone, when the change is live and its journal is open.
+/// Like [`GATE`], but holds only a proof's Pod. At that point the change is live and its journal is
+/// open.
 pub(crate) const POD_GATE: &str = r#"case "$*" in *k8s.io*create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
 
-/// A NodeRuntime for the test's nodes. Its first class has its name.
+/// A NodeRuntime for the test's nodes. Its first class is named after the runtime.
 pub(crate) struct Runtime<'a> {
     scene: &'a Scene<'a>,
     pub(crate) name: String,
@@ -24,7 +27,7 @@ pub(crate) struct Runtime<'a> {
 }
 
 impl Scene<'_> {
-    /// One executable, named `program`, as an OCI runtime.
+    /// A runtime with one executable, named `program`, which its class uses as an OCI runtime.
     pub(crate) fn oci_runtime(&self, short: &str, program: &[u8]) -> Result<Runtime<'_>> {
         let name = self.name(short);
         let mut runtime = self.runtime(
@@ -34,7 +37,7 @@ impl Scene<'_> {
         runtime.set_program(program).map(|()| runtime)
     }
 
-    /// An entry of the catalog, for the test's nodes. It keeps its name.
+    /// An entry of the catalog, for the test's nodes. The runtime keeps the entry's name.
     pub(crate) fn catalog_entry(&self, entry: &str) -> Result<Runtime<'_>> {
         let file = self.product.source.join("deploy/catalog").join(entry).with_extension("yaml");
         let text = std::fs::read_to_string(file)?;
@@ -45,7 +48,7 @@ impl Scene<'_> {
         Ok(Runtime { scene: self, name, spec: manifest["spec"].take() })
     }
 
-    /// A spec, for the test's nodes.
+    /// A runtime with this spec, for the test's nodes.
     pub(crate) fn runtime(&self, short: &str, mut spec: Value) -> Runtime<'_> {
         spec["nodeSelector"] = json!({"matchLabels": {LABEL: self.id}});
         Runtime { scene: self, name: self.name(short), spec }
@@ -55,7 +58,7 @@ impl Scene<'_> {
         self.oci_runtime("crun", &self.lab.crun()?)
     }
 
-    /// A small OCI runtime that runs `first`, a line of shell, and then is runc.
+    /// A small OCI runtime that runs `first`, a line of shell, and then execs runc.
     pub(crate) fn wrapper(&self, short: &str, first: &str) -> Result<Runtime<'_>> {
         self.oci_runtime(short, wrapper(first).as_bytes())
     }
@@ -92,13 +95,13 @@ impl Runtime<'_> {
         self.scene.apply(self.manifest())
     }
 
-    /// Applies it, and waits until it is Ready.
+    /// Applies the runtime, and waits until it is Ready.
     pub(crate) fn install(&self) -> Result {
         self.apply()?;
         self.wait_for("Ready", "Proven").map(drop)
     }
 
-    /// Waits until a condition of the present spec is true for `reason`, and gives the status.
+    /// Waits until a condition of the current spec is true for `reason`, and returns the status.
     pub(crate) fn wait_for(&self, kind: &str, reason: &str) -> Result<Value> {
         self.wait_until(&format!("{kind} for {reason}"), |status| {
             let condition = condition(status, kind);
@@ -115,18 +118,20 @@ impl Runtime<'_> {
         })?)
     }
 
-    /// Waits until a node has failed at the present spec, and gives the node's message.
+    /// Waits until a node has failed at the current spec, and returns the node's message.
     pub(crate) fn wait_for_failure(&self, node: &Node<'_>, reason: &str) -> Result<Value> {
-        self.wait_until("FailedToInstall", |it| {
-            *nodes_in(it, "FailedToInstall") == json!([node.name()])
+        self.wait_until("FailedToInstall", |status| {
+            *nodes_in(status, "FailedToInstall") == json!([node.name()])
         })?;
-        Ok(self.wait_for_report(node, |it| it["reason"] == reason)?["message"].take())
+        Ok(self.wait_for_report(node, |report| report["reason"] == reason)?["message"].take())
     }
 
-    /// Waits until `kubectl get` says something of it.
+    /// Waits until the Ready condition's message, which `kubectl get` shows, contains `words`.
     pub(crate) fn wait_until_it_says(&self, words: &str) -> Result<Value> {
         self.wait_until(&format!("saying {words:?}"), |status| {
-            condition(status, "Ready")["message"].as_str().is_some_and(|it| it.contains(words))
+            condition(status, "Ready")["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(words))
         })
     }
 
@@ -139,12 +144,12 @@ impl Runtime<'_> {
         })?)
     }
 
-    /// The program that a node runs for it now.
+    /// The content of the runtime's current program on a node. It is empty if the node has none.
     pub(crate) fn program_on(&self, node: &Node<'_>) -> String {
         node.read(&format!("/opt/shimwright/{}/current/program", self.name)).unwrap_or_default()
     }
 
-    /// Deletes it, and does not wait.
+    /// Deletes the runtime, and does not wait.
     pub(crate) fn start_deleting(&self) -> Result {
         self.scene.kubectl(&["delete", "noderuntime", &self.name, "--wait=false"]).map(drop)
     }
@@ -155,13 +160,14 @@ impl Runtime<'_> {
             .map(drop)
     }
 
-    /// What a node's installer last reported of it.
+    /// What a node's installer last reported about the runtime.
     pub(crate) fn report(&self, node: &Node<'_>) -> Result<Value> {
         let object = self.scene.lab.get(&["nodeinstallation", node.name()])?;
         Ok(find(&object["status"]["runtimes"], "name", &self.name).clone())
     }
 
-    /// Waits until a node's installer says something of it in this boot, and gives that report.
+    /// Waits until a report about the runtime from the node's current boot satisfies `holds`, and
+    /// returns that report.
     pub(crate) fn wait_for_report(
         &self,
         node: &Node<'_>,
@@ -175,9 +181,10 @@ impl Runtime<'_> {
         })?)
     }
 
-    /// Waits until it is proven on a node in this boot, and takes pods there.
+    /// Waits until the runtime is proven on a node in its current boot, and the node has the ready
+    /// label.
     pub(crate) fn wait_until_ready_on(&self, node: &Node<'_>) -> Result {
-        self.wait_for_report(node, |it| it["phase"] == "Installed")?;
+        self.wait_for_report(node, |report| report["phase"] == "Installed")?;
         Ok(eventually("the ready label", || expect(self.is_ready_on(node)?, "no label"))?)
     }
 
@@ -192,7 +199,7 @@ impl Runtime<'_> {
         Ok(!found.is_empty())
     }
 
-    /// Deletes it, and waits until it is gone.
+    /// Deletes the runtime, and waits until it is gone.
     pub(crate) fn delete(&self) -> Result {
         self.scene.kubectl(&["delete", "noderuntime", &self.name, "--timeout=8m"]).map(drop)
     }
@@ -213,10 +220,13 @@ pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
 
 /// The item of a list whose `key` is `value`, or null.
 pub(crate) fn find<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
-    list.as_array().into_iter().flatten().find(|it| it[key] == value).unwrap_or(&Value::Null)
+    list.as_array().into_iter().flatten().find(|item| item[key] == value).unwrap_or(&Value::Null)
 }
 
 #[track_caller]
 pub(crate) fn assert_mentions(text: &Value, words: &str) {
-    assert!(text.as_str().is_some_and(|it| it.contains(words)), "{text} does not say {words:?}");
+    assert!(
+        text.as_str().is_some_and(|text| text.contains(words)),
+        "{text} does not say {words:?}"
+    );
 }

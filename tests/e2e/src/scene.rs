@@ -1,12 +1,13 @@
-//! One test's share of the cluster: whatever it makes carries its label, and goes with it.
+//! One test's share of the cluster. Everything that the test makes carries the test's label, and is
+//! deleted when the test ends.
 
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
 use shimwright_lab::{Containerd, Driver, Lab, LabError, NAMESPACE, Node, NodeSpec, Run};
 
-use crate::node::OnNode;
-use crate::{Product, Result};
+use crate::Result;
+use crate::product::Product;
 
 pub(crate) const LABEL: &str = "scene";
 
@@ -31,15 +32,16 @@ impl<'a> Scene<'a> {
         Ok(self.lab.kubectl(args).read()?)
     }
 
-    /// Applies an object as this test's.
+    /// Applies an object, with this test's label.
     pub(crate) fn apply(&self, mut object: Value) -> Result {
         object["metadata"]["labels"][LABEL] = json!(self.id);
         Ok(self.lab.apply(&object)?)
     }
 
-    /// Fails if the API server would refuse a manifest. It stores nothing.
+    /// Fails if the API server would refuse a manifest. Nothing is stored.
     ///
-    /// Another test may own the name just now. The server checks an object before it finds that.
+    /// An `AlreadyExists` error is accepted, because another test may own the name just now. The
+    /// server validates an object before it looks for a name conflict.
     pub(crate) fn validate(&self, manifest: &str) -> shimwright_lab::Result {
         let mut create = self.lab.kubectl(&["create", "--dry-run=server", "--filename=-"]);
         let is_harmless =
@@ -88,7 +90,7 @@ impl<'a> Scene<'a> {
         Ok(node)
     }
 
-    /// Leaves a node running for the next test. It must be as it was found.
+    /// Leaves a node running for the next test. The caller must have left the node as it found it.
     pub(crate) fn return_node(&self, node: &Node<'_>) {
         self.node_names.borrow_mut().retain(|name| name != node.name());
     }
@@ -101,14 +103,6 @@ impl<'a> Scene<'a> {
 
     pub(crate) fn node(&self, containerd: Containerd) -> Result<Node<'a>> {
         Ok(self.nodes(&[(containerd, Driver::Cgroupfs)])?.remove(0))
-    }
-
-    /// A running node with no kubelet, and so not in the cluster.
-    pub(crate) fn bare_node(&self, containerd: Containerd) -> Result<Node<'a>> {
-        let node = self.create_node(containerd, Driver::Cgroupfs)?;
-        node.write("/etc/systemd/system/kubelet.service", "")?;
-        node.power_on()?;
-        node.wait_until_settled().map(|()| node)
     }
 
     /// Several nodes of one kind.
@@ -126,7 +120,7 @@ impl<'a> Scene<'a> {
         self.boot(std::slice::from_ref(node))
     }
 
-    /// Shimwright's own pods on a node, but for probes.
+    /// Shimwright's own pods on a node, except for probe Pods.
     pub(crate) fn our_pods(&self, node: &str) -> Result<Vec<Value>> {
         let query =
             format!("fieldSelector=spec.nodeName={node}&labelSelector=!shimwright.dev/probe");
@@ -139,7 +133,7 @@ impl<'a> Scene<'a> {
         format!("{LABEL}={}", self.id)
     }
 
-    /// What helps to understand a failure.
+    /// The statuses and logs that help to understand a failure.
     pub(crate) fn describe(&self) -> String {
         let selector = self.selector();
         let mut parts = vec![
@@ -156,15 +150,15 @@ impl<'a> Scene<'a> {
             let console = self.lab.dir().join(format!("logs/{name}.log"));
             let console = std::fs::read_to_string(console).unwrap_or_default();
             parts.push(Ok(console.lines().rev().take(8).collect::<Vec<_>>().join("\n")));
-            parts.push(self.lab.node(name).and_then(|it| it.run(&journal)).map_err(Into::into));
+            parts.push(self.lab.node(name).and_then(|node| node.run(&journal)).map_err(Into::into));
         }
-        let parts = parts.into_iter().map(|it| it.unwrap_or_else(|error| error.to_string()));
+        let parts = parts.into_iter().map(|part| part.unwrap_or_else(|error| error.to_string()));
         parts.collect::<Vec<_>>().join("\n")
     }
 
     pub(crate) fn clear(self) -> Result {
         for name in self.node_names.take() {
-            // The test may have removed it.
+            // The test may have removed the node already.
             self.lab.node(&name).map_or(Ok(()), Node::remove)?;
         }
         let selector = self.selector();

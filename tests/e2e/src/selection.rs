@@ -17,7 +17,7 @@ pub struct Selection {
 /// A command line that would test less than it seems to.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum SelectionError {
-    /// One of the filter's parts.
+    /// This part of the filter matches no test.
     #[error("no end-to-end test matches {0:?}; `cargo xtask e2e --list` names them all")]
     NoMatch(String),
     /// The options leave nothing of what the filter matches.
@@ -29,11 +29,16 @@ impl Selection {
     /// Reads the options of `cargo test`'s harness. The filter may have commas between its parts.
     ///
     /// With no filter, the slow tests of real runtimes are listed but not run.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a part of the filter matches no test, or the options leave no test to run.
     pub fn parse(words: Vec<String>) -> Result<Self, SelectionError> {
         let mut arguments = Arguments::from_iter(std::iter::once("e2e".to_owned()).chain(words));
         let mut tests = select(suites::all().collect(), &arguments)?;
         tests.sort_by_key(|test| test.needs);
-        // The harness would take it as one part.
+        // The filter has been applied here. libtest-mimic would take it as one part, and match
+        // nothing.
         arguments.filter = None;
         Ok(Self { tests, arguments })
     }

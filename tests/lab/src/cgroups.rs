@@ -8,19 +8,20 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Result};
-use crate::{eventually, files};
+use crate::files;
+use crate::wait::eventually;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
-/// What the kubelet insists on.
+/// The cgroup v2 controllers that the kubelet requires.
 const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "pids"];
 
 /// Who manages a node's cgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Driver {
-    /// The kubelet and the runtime write them.
+    /// The kubelet and the container runtime write to the cgroup file system themselves.
     Cgroupfs,
-    /// systemd does.
+    /// The kubelet and the container runtime ask systemd.
     Systemd,
 }
 
@@ -34,6 +35,10 @@ impl fmt::Display for Driver {
 }
 
 /// Whether this machine, and so each node in namespaces, is on cgroup v2.
+///
+/// # Errors
+///
+/// Fails if /sys/fs/cgroup cannot be inspected.
 pub fn has_cgroup_v2() -> Result<bool> {
     Ok(statfs(MOUNT).at("inspect", MOUNT)?.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }
@@ -47,7 +52,7 @@ pub(crate) enum Cgroup {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Branch {
-    /// As the kernel lists them: `cpu,cpuacct` or `name=systemd`.
+    /// The hierarchy's controllers, as the kernel lists them: `cpu,cpuacct` or `name=systemd`.
     pub(crate) controllers: String,
     dir: PathBuf,
 }
@@ -55,7 +60,8 @@ pub(crate) struct Branch {
 impl Cgroup {
     pub(crate) fn for_lab(name: &str) -> Result<Self> {
         let top = if has_cgroup_v2()? {
-            // A v2 cgroup that has processes, as ours does, cannot hand controllers down.
+            // The lab's cgroup goes at the top, because a v2 cgroup that has processes, as this
+            // process's does, cannot hand controllers down.
             Self::V2(MOUNT.into())
         } else {
             Self::own_v1(&files::read_text(Path::new("/proc/self/cgroup"))?)
@@ -65,7 +71,8 @@ impl Cgroup {
 
     fn own_v1(membership: &str) -> Self {
         let branch = |line: &str| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            let (_hierarchy, rest) = line.split_once(':')?;
+            let (controllers, path) = rest.split_once(":/")?;
             let dir = Path::new(MOUNT).join(controllers.trim_start_matches("name=")).join(path);
             (!controllers.is_empty()).then(|| Branch { controllers: controllers.to_owned(), dir })
         };
@@ -73,8 +80,10 @@ impl Cgroup {
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
-        let below =
-            |it: &Branch| Branch { controllers: it.controllers.clone(), dir: it.dir.join(name) };
+        let below = |branch: &Branch| Branch {
+            controllers: branch.controllers.clone(),
+            dir: branch.dir.join(name),
+        };
         match self {
             Self::V1(branches) => Self::V1(branches.iter().map(below).collect()),
             Self::V2(dir) => Self::V2(dir.join(name)),
@@ -83,13 +92,13 @@ impl Cgroup {
 
     fn dirs(&self) -> Vec<&Path> {
         match self {
-            Self::V1(branches) => branches.iter().map(|it| it.dir.as_path()).collect(),
+            Self::V1(branches) => branches.iter().map(|branch| branch.dir.as_path()).collect(),
             Self::V2(dir) => vec![dir],
         }
     }
 
     pub(crate) fn create(&self) -> Result {
-        for dir in self.dirs().into_iter().filter(|it| !it.exists()) {
+        for dir in self.dirs().into_iter().filter(|dir| !dir.exists()) {
             files::make_dir(dir)?;
             match self {
                 Self::V1(_) => inherit_cpuset(dir)?,
@@ -99,12 +108,12 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Moves this process in.
+    /// Moves this process into the cgroup.
     pub(crate) fn join(&self) -> Result {
         self.dirs().iter().try_for_each(|dir| files::write(&dir.join("cgroup.procs"), "0"))
     }
 
-    /// Removes it and all below it, once their processes have ended.
+    /// Removes the cgroup and all cgroups below it, once their processes have ended.
     pub(crate) fn remove(&self) -> Result {
         eventually("the lab's cgroups to empty", || self.dirs().into_iter().try_for_each(prune))
     }
@@ -112,7 +121,7 @@ impl Cgroup {
 
 /// A new v1 cpuset has no CPUs, and takes no process until it gets some.
 fn inherit_cpuset(dir: &Path) -> Result {
-    for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|it| dir.join(it).exists()) {
+    for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|file| dir.join(file).exists()) {
         files::write(&dir.join(file), files::read(&dir.join("..").join(file))?)?;
     }
     Ok(())
@@ -120,12 +129,14 @@ fn inherit_cpuset(dir: &Path) -> Result {
 
 fn hand_down_controllers(dir: &Path) -> Result {
     let available = files::read_text(&dir.join("cgroup.controllers"))?;
-    (available.split_whitespace().filter(|it| V2_CONTROLLERS.contains(it)))
-        .try_for_each(|it| files::write(&dir.join("cgroup.subtree_control"), format!("+{it}")))
+    (available.split_whitespace().filter(|controller| V2_CONTROLLERS.contains(controller)))
+        .try_for_each(|controller| {
+            files::write(&dir.join("cgroup.subtree_control"), format!("+{controller}"))
+        })
 }
 
 fn prune(dir: &Path) -> Result {
-    files::subdirectories(dir).iter().try_for_each(|it| prune(it))?;
+    files::subdirectories(dir).iter().try_for_each(|child| prune(child))?;
     if dir.exists() { fs::remove_dir(dir).at("remove", dir) } else { Ok(()) }
 }
 

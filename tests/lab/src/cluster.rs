@@ -8,57 +8,55 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::addresses::SERVICE_ADDRESS;
 use crate::cache::Cache;
-use crate::control_plane::{API_SOCKET, SERVICE_ADDRESS};
 use crate::error::{At, LabError, Result};
 use crate::pki::Pki;
-use crate::process::Run;
-use crate::sandbox::{Lifetime, Sandbox};
-use crate::{is_root, progress};
+use crate::process::{Run, is_root};
+use crate::sandbox::Sandbox;
 
-/// A running cluster. Dropping an attached one takes it down.
+/// The namespace that Shimwright is installed in.
+pub const NAMESPACE: &str = "shimwright";
+/// Where `kubectl proxy` listens, in the lab's directory.
+pub(crate) const API_SOCKET: &str = "api.sock";
+
+/// A running cluster. Dropping a lab that is [attached](crate::Lifetime::Attached) takes it down.
 pub struct Lab {
     pub(crate) sandbox: Sandbox,
     pub(crate) cache: Cache,
 }
 
 /// Fails, with advice, unless this process may start a lab.
+///
+/// # Errors
+///
+/// [`LabError::NotRoot`] if this process is not root.
 pub fn require_root() -> Result {
     if is_root() { Ok(()) } else { Err(LabError::NotRoot) }
 }
 
 impl Lab {
-    /// Fetches what is missing, as [`Self::up`] would.
-    pub fn fetch() -> Result {
-        require_root()?;
-        Cache::open().fill()
-    }
-
-    /// Fetches what is missing, and starts a cluster with no nodes. Labs of different names can
-    /// run side by side.
-    pub fn up(name: &str, lifetime: Lifetime) -> Result<Self> {
-        Self::fetch()?;
-        let cache = Cache::open();
-        progress("Starting etcd, the API server and a registry");
-        let lab = Self { sandbox: Sandbox::start(name, lifetime)?, cache };
-        lab.start_control_plane()?;
-        lab.push_busybox()?;
-        Ok(lab)
-    }
-
     /// Finds a lab that is running.
+    ///
+    /// # Errors
+    ///
+    /// Fails without root, or if no lab of this name is running.
     pub fn find(name: &str) -> Result<Self> {
         require_root()?;
         Ok(Self { sandbox: Sandbox::find(name)?, cache: Cache::open() })
     }
 
     /// Takes a lab down, if it is running, and removes its files.
+    ///
+    /// # Errors
+    ///
+    /// Fails without root, or if the lab's cgroups or files cannot be removed.
     pub fn down(name: &str) -> Result {
         require_root()?;
         Sandbox::stop(name)
     }
 
-    /// Where its logs and disks are, for as long as it runs.
+    /// The directory that holds the lab's logs and disks, for as long as the lab runs.
     pub fn dir(&self) -> &Path {
         &self.sandbox.dir
     }
@@ -78,12 +76,21 @@ impl Lab {
         Cache::open().kubernetes("helm")
     }
 
-    /// `kubectl apply`.
+    /// Applies an object with `kubectl apply`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the API server refuses the object.
     pub fn apply(&self, object: &Value) -> Result {
         self.kubectl(&["apply", "--filename=-"]).feed(object.to_string().as_bytes()).map(drop)
     }
 
-    /// `kubectl get`. A common object is read with [`Self::read`].
+    /// Returns what `kubectl get` would print as JSON. The common kinds are read through
+    /// [`Self::read`], which starts no process.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the object does not exist, or the API server does not answer.
     pub fn get(&self, what: &[&str]) -> Result<Value> {
         let path = match what {
             ["node", name] => format!("/api/v1/nodes/{name}"),
@@ -101,10 +108,15 @@ impl Lab {
         self.read(&path)
     }
 
-    /// Reads a path of the API by way of `kubectl proxy`. Tests poll, and a process for each try
-    /// would take a tenth of the machine.
+    /// Reads a path of the API through `kubectl proxy`. Tests poll, and starting kubectl for each
+    /// try would take a tenth of the machine's CPU.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the answer is not a 200 with JSON.
     pub fn read(&self, path: &str) -> Result<Value> {
-        let (socket, mut answer) = (self.dir().join(API_SOCKET), String::new());
+        let socket = self.dir().join(API_SOCKET);
+        let mut answer = String::new();
         let mut proxy = UnixStream::connect(&socket).at("connect to", &socket)?;
         // In HTTP/1.0 the body is all that follows the head.
         write!(proxy, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
@@ -118,7 +130,7 @@ impl Lab {
         }
     }
 
-    /// A request to the API server, with no credentials.
+    /// A curl command that requests a path of the API server, with no credentials.
     pub fn curl(&self, path: &str) -> Command {
         let mut command = self.sandbox.on_network("curl");
         command.args(["--silent", "--show-error", "--cacert"]).arg(self.pki().file("ca.crt"));
@@ -126,7 +138,8 @@ impl Lab {
         command
     }
 
-    /// A program of this machine's, on the lab's network, as the cluster's administrator.
+    /// A command that runs one of this machine's programs on the lab's network, as the cluster's
+    /// administrator.
     pub fn client(&self, program: &Path, args: &[impl AsRef<OsStr>]) -> Command {
         let mut command = self.sandbox.on_network(program);
         command.env("KUBECONFIG", self.pki().file("admin.conf"));

@@ -7,38 +7,36 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::addresses::{ADDRESS, FILE_SERVER, REGISTRY, SERVICE_ADDRESS};
+use crate::cluster::{API_SOCKET, Lab, NAMESPACE};
 use crate::error::{At, Result};
+use crate::files;
 use crate::process::Run;
-use crate::{Lab, eventually, files};
+use crate::wait::eventually;
 
-pub(crate) const ADDRESS: &str = "10.77.0.1";
-/// The API server listens on its Service's own address, so pods need no kube-proxy.
-pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
-/// The registry that needs neither TLS nor a login.
-pub const REGISTRY: &str = "10.77.0.1:5000";
-pub(crate) const FILE_SERVER: &str = "10.77.0.1:8000";
-
-/// Where `kubectl proxy` listens, in the lab's directory.
-pub(crate) const API_SOCKET: &str = "api.sock";
 const AUDIT_LOG: &str = "logs/audit.log";
 
-/// A program's arguments, some of which are paths.
-struct Line(Vec<OsString>);
+/// A command line, some of whose arguments are paths.
+struct Line {
+    words: Vec<OsString>,
+}
 
 impl Line {
     fn new(program: PathBuf, words: &[&str]) -> Self {
-        Self(std::iter::once(program.into()).chain(words.iter().map(OsString::from)).collect())
+        let words = std::iter::once(program.into()).chain(words.iter().map(OsString::from));
+        Self { words: words.collect() }
     }
 
     fn path(mut self, flag: &str, path: PathBuf) -> Self {
-        self.0.extend([flag.into(), path.into()]);
+        self.words.extend([flag.into(), path.into()]);
         self
     }
 }
 
 impl Lab {
     pub(crate) fn start_control_plane(&self) -> Result {
-        // It holds the cluster's keys, and the nodes' disks.
+        // Only root may read the lab's directory, which holds the cluster's keys and the nodes'
+        // disks.
         let dir = &self.sandbox.dir;
         fs::set_permissions(dir, Permissions::from_mode(0o700)).at("protect", dir)?;
         self.ip(&["link", "set", "lo", "up"])?;
@@ -53,17 +51,17 @@ impl Lab {
                 .path("--kubeconfig", self.pki().file("admin.conf"))
         };
         let mut controllers = client("kube-controller-manager");
-        // A dead node is NotReady in 20 s, and not in 50.
-        controllers.0.push("--node-monitor-grace-period=20s".into());
+        // With this flag a dead node is NotReady after 20 s, instead of the default 50 s.
+        controllers.words.push("--node-monitor-grace-period=20s".into());
         let controllers = controllers
             .path("--service-account-private-key-file", self.pki().file("tokens.key"))
             .path("--root-ca-file", self.pki().file("ca.crt"));
-        self.sandbox.daemon("controller-manager", &controllers.0)?;
-        self.sandbox.daemon("scheduler", &client("kube-scheduler").0)?;
+        self.sandbox.daemon("controller-manager", &controllers.words)?;
+        self.sandbox.daemon("scheduler", &client("kube-scheduler").words)?;
         let proxy = Line::new(self.cache.kubernetes("kubectl"), &["proxy"])
             .path("--kubeconfig", self.pki().file("admin.conf"))
             .path("--unix-socket", dir.join(API_SOCKET));
-        self.sandbox.daemon("kubectl-proxy", &proxy.0)?;
+        self.sandbox.daemon("kubectl-proxy", &proxy.words)?;
         eventually("the controller manager", || {
             self.read("/api/v1/namespaces/default/serviceaccounts/default").map(drop)
         })
@@ -72,7 +70,7 @@ impl Lab {
     fn start_stores(&self) -> Result {
         let dir = &self.sandbox.dir;
         let etcd = Line::new(self.cache.tool("usr/bin/etcd"), &["--unsafe-no-fsync"]);
-        self.sandbox.daemon("etcd", &etcd.path("--data-dir", dir.join("etcd")).0)?;
+        self.sandbox.daemon("etcd", &etcd.path("--data-dir", dir.join("etcd")).words)?;
 
         let config = json!({
             "version": "0.1",
@@ -81,20 +79,29 @@ impl Lab {
         });
         files::write(&dir.join("registry.json"), config.to_string())?;
         let registry = Line::new(self.cache.tool("usr/bin/docker-registry"), &[]);
-        self.sandbox.daemon("registry", &registry.path("serve", dir.join("registry.json")).0)?;
+        self.sandbox
+            .daemon("registry", &registry.path("serve", dir.join("registry.json")).words)?;
 
         files::make_dir(&dir.join("www"))?;
         let server = Line::new(self.cache.busybox(), &["httpd", "-f", "-v", "-p", FILE_SERVER]);
-        self.sandbox.daemon("files", &server.path("-h", dir.join("www")).0)
+        self.sandbox.daemon("files", &server.path("-h", dir.join("www")).words)
     }
 
     /// The audit event of each request that the operator and the installers have made.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the audit log cannot be read.
     pub fn requests(&self) -> Result<Vec<serde_json::Value>> {
         let log = files::read_text(&self.dir().join(AUDIT_LOG))?;
-        Ok(log.lines().filter_map(|it| serde_json::from_str(it).ok()).collect())
+        Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 
     /// Kills the controller manager and the scheduler, which would act on nodes that are only objects.
+    ///
+    /// # Errors
+    ///
+    /// Fails if either is not running.
     pub fn stop_controllers(&self) -> Result {
         self.sandbox
             .inside(self.cache.busybox())
@@ -102,19 +109,31 @@ impl Lab {
             .run()
     }
 
-    /// Moves the calling thread, and what it starts, onto the lab's network, and gives the
-    /// administrator's kubeconfig.
+    /// Moves the calling thread, and the threads and processes that it starts, onto the lab's
+    /// network. Returns the administrator's kubeconfig.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's network namespace cannot be entered.
     pub fn join(&self) -> Result<PathBuf> {
         self.sandbox.join_network().map(|()| self.pki().file("admin.conf"))
     }
 
-    /// Kills the API server. etcd keeps all that it had.
+    /// Kills the API server. etcd keeps its data.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the API server is not running.
     pub fn stop_api_server(&self) -> Result {
-        // The lab has a PID namespace of its own, so there is no other of this name.
+        // The lab has a PID namespace of its own, so no process outside the lab is matched.
         self.sandbox.inside(self.cache.busybox()).args(["killall", "-KILL", "kube-apiserver"]).run()
     }
 
     /// Starts the API server, and waits until it is ready.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the API server does not become ready in time.
     pub fn start_api_server(&self) -> Result {
         let flags = [
             "--etcd-servers=http://127.0.0.1:2379",
@@ -141,7 +160,7 @@ impl Lab {
             |line, (flag, file)| line.path(flag, self.pki().file(file)),
         );
         let accounts = ["operator", "installer"]
-            .map(|it| format!("system:serviceaccount:{}:shimwright-{it}", crate::NAMESPACE));
+            .map(|component| format!("system:serviceaccount:{NAMESPACE}:shimwright-{component}"));
         let rule =
             json!({"level": "Metadata", "users": accounts, "omitStages": ["RequestReceived"]});
         let policy = self.dir().join("audit.json");
@@ -152,7 +171,7 @@ impl Lab {
         let line = line
             .path("--audit-policy-file", policy)
             .path("--audit-log-path", self.dir().join(AUDIT_LOG));
-        self.sandbox.daemon("apiserver", &line.0)?;
+        self.sandbox.daemon("apiserver", &line.words)?;
         eventually("the API server", || self.kubectl(&["get", "--raw", "/readyz"]).run())
     }
 }

@@ -14,9 +14,18 @@ pub enum LabError {
     #[error("the lab makes namespaces and mounts, which needs root; run this again as root")]
     NotRoot,
     #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        #[source]
+        cause: io::Error,
+    },
     #[error("cannot start `{command}`: {cause}")]
-    Start { command: String, cause: io::Error },
+    Start {
+        command: String,
+        #[source]
+        cause: io::Error,
+    },
     #[error("`{command}` failed ({status}):\n{stderr}")]
     Command { command: String, status: ExitStatus, stderr: String },
     #[error("cannot get {path}: {answer}")]

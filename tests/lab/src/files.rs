@@ -47,7 +47,7 @@ pub(crate) fn link(path: &Path, target: impl AsRef<Path>) -> Result {
     std::os::unix::fs::symlink(target, path).at("link", path)
 }
 
-/// Removes a directory and all in it, if it is there.
+/// Removes a directory and everything in it, if the directory exists.
 pub(crate) fn remove_tree(path: &Path) -> Result {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -55,12 +55,12 @@ pub(crate) fn remove_tree(path: &Path) -> Result {
     }
 }
 
-/// The directories in a directory; none if it is not there.
+/// The subdirectories of `path`, sorted. The list is empty if `path` does not exist.
 pub(crate) fn subdirectories(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let mut found: Vec<_> = entries
-        .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
-        .map(|it| it.path())
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
         .collect();
     found.sort();
     found

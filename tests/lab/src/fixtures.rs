@@ -7,59 +7,91 @@ use std::process::Command;
 use serde_json::{Value, json};
 use shimwright_image::{Image, sha256};
 
-use crate::control_plane::{FILE_SERVER, REGISTRY};
+use crate::addresses::{FILE_SERVER, REGISTRY};
+use crate::cache::Containerd;
+use crate::cluster::{Lab, NAMESPACE};
 use crate::error::Result;
+use crate::files;
 use crate::process::Run;
-use crate::{Containerd, Lab, eventually, files};
+use crate::wait::eventually;
 
-/// An image of busybox that sleeps. It is also the nodes' pause image.
+/// A busybox image whose command sleeps. The nodes also use it as their pause image.
 pub const BUSYBOX_IMAGE: &str = "10.77.0.1:5000/busybox:1";
 /// Where [`Lab::push_builder`] puts buildah.
 pub const BUILDER_IMAGE: &str = "10.77.0.1:5000/buildah:1";
-/// The namespace that Shimwright is installed in.
-pub const NAMESPACE: &str = "shimwright";
 /// What the WebAssembly pod prints.
 pub const WASM_GREETING: &str = "Hello from WebAssembly!\n";
 
-/// It tells crun to run a container as WebAssembly if its command is a `.wasm` file.
+/// This annotation tells crun to run a container as WebAssembly if its command is a `.wasm` file.
 const WASM_ANNOTATION: &str = "module.wasm.image/variant";
 
 /// A file on the lab's web server.
 pub struct Served {
-    /// Where nodes find it.
+    /// The URL at which nodes find the file.
     pub url: String,
-    /// `sha256:…`
+    /// The file's digest, as `sha256:…`.
     pub digest: String,
+}
+
+/// An OCI archive that is ready to be pushed.
+pub(crate) struct ImageArchive {
+    pub(crate) path: PathBuf,
+    /// The digest of the archive's image or index.
+    pub(crate) digest: String,
 }
 
 impl Lab {
     /// Puts a file on the lab's web server.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be written.
     pub fn serve(&self, name: &str, content: &[u8]) -> Result<Served> {
         files::write(&self.dir().join("www").join(name), content)?;
         Ok(Served { url: format!("http://{FILE_SERVER}/{name}"), digest: sha256(content) })
     }
 
     /// Debian's build of crun.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn crun(&self) -> Result<Vec<u8>> {
         files::read(&self.cache.tool("usr/bin/crun"))
     }
 
     /// The runc shim that comes with a containerd.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn runc_shim(&self, version: Containerd) -> Result<Vec<u8>> {
         files::read(&self.cache.containerd(version).join("usr/bin/containerd-shim-runc-v2"))
     }
 
-    /// The daemon itself.
+    /// The binary of a containerd daemon.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn containerd(&self, version: Containerd) -> Result<Vec<u8>> {
         files::read(&self.cache.containerd(version).join("usr/bin/containerd"))
     }
 
     /// One of the nydus snapshotter's programs.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn nydus(&self, program: &str) -> Result<Vec<u8>> {
         files::read(&self.cache.extra(program))
     }
 
     /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
+    ///
+    /// # Errors
+    ///
+    /// Fails if crun cannot be put on the web server.
     pub fn crun_runtime(&self) -> Result<Value> {
         let Served { url, digest } = self.serve("crun", &self.crun()?)?;
         Ok(json!({
@@ -77,7 +109,12 @@ impl Lab {
         }))
     }
 
-    /// Runs a pod that is only a WebAssembly module under a class, and returns what it printed.
+    /// Runs a pod that is only a WebAssembly module under a class, and returns what the pod
+    /// printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the pod does not succeed within 3 minutes.
     pub fn run_wasm_pod(&self, class: &str) -> Result<String> {
         let module = wat::parse_str(include_str!("hello.wat"))?;
         let image = Image::default().file("hello.wasm", 0o755, module).command(&["/hello.wasm"]);
@@ -99,19 +136,32 @@ impl Lab {
     }
 
     /// Pushes an image that is only `workload.wat`, as `/workload.wasm`, and returns its name.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the image cannot be read, written or pushed.
     pub fn push_wasm_workload(&self) -> Result<String> {
         let module = wat::parse_str(include_str!("workload.wat"))?;
         self.push_images(&[Image::default().file("workload.wasm", 0o755, module)], "workload:1")
     }
 
     /// Pushes Shimwright's image, and installs or upgrades the chart with it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the push or Helm fails.
     pub fn install_chart(&self, chart: &Path, image: &Path) -> Result {
         self.chart_command(chart, image)?.run()
     }
 
-    /// Pushes Shimwright's image, and gives the Helm command that installs or upgrades to it.
+    /// Pushes Shimwright's image, and returns the Helm command that installs the chart with that
+    /// image, or upgrades to it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the image cannot be read, written or pushed.
     pub fn chart_command(&self, chart: &Path, image: &Path) -> Result<Command> {
-        // A new tag for each build, so that an upgrade replaces the pods.
+        // Each build gets a new tag, so that an upgrade replaces the pods.
         let tag = sha256(&files::read(image)?).replace(':', "-");
         self.push(image, &format!("{REGISTRY}/shimwright:{tag}")).run()?;
         let mut helm = self.helm(&["upgrade", "--install", "shimwright"]);
@@ -123,13 +173,17 @@ impl Lab {
     }
 
     /// Pushes an image of Debian's buildah.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the image cannot be read, written or pushed.
     pub fn push_builder(&self) -> Result {
         let top = self.cache.buildah();
         let mut find = Command::new("find");
         find.arg(&top).args(["-name", "gconv", "-prune", "-o", "-name", "share", "-prune", "-o"]);
         let listed = find.args(["!", "-type", "d", "-printf", "%P %l\n"]).read()?;
         let mut image = Image::default();
-        for (path, target) in listed.lines().filter_map(|it| it.split_once(' ')) {
+        for (path, target) in listed.lines().filter_map(|line| line.split_once(' ')) {
             image = match target {
                 "" => image.file(path, 0o755, files::read(&top.join(path))?),
                 _ => image.link(path, target),
@@ -151,14 +205,18 @@ impl Lab {
         let image = texts
             .into_iter()
             .fold(image, |image, (path, text)| image.file(path, 0o644, text.into()));
-        self.push(&self.archive(&[image])?.0, BUILDER_IMAGE).run()
+        self.push(&self.archive(&[image])?.path, BUILDER_IMAGE).run()
     }
 
     /// The image that is at [`BUSYBOX_IMAGE`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn busybox(&self) -> Result<Image> {
         let busybox = self.cache.busybox();
         let applets = Command::new(&busybox).arg("--list").read()?;
-        let image = (applets.lines().filter(|it| *it != "busybox")).fold(
+        let image = (applets.lines().filter(|applet| *applet != "busybox")).fold(
             Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
             |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
         );
@@ -172,17 +230,21 @@ impl Lab {
     }
 
     /// Pushes one image, or an index of several, to the open registry as `name:tag`, and returns
-    /// its whole name.
+    /// the full reference.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the image cannot be read, written or pushed.
     pub fn push_images(&self, images: &[Image], name: &str) -> Result<String> {
         let reference = format!("{REGISTRY}/{name}");
-        self.push(&self.archive(images)?.0, &reference).run().map(|()| reference)
+        self.push(&self.archive(images)?.path, &reference).run().map(|()| reference)
     }
 
-    /// Also gives its digest.
-    pub(crate) fn archive(&self, images: &[Image]) -> Result<(PathBuf, String)> {
+    /// Writes one image, or an index of several, as an OCI archive in the lab's directory.
+    pub(crate) fn archive(&self, images: &[Image]) -> Result<ImageArchive> {
         let path = self.dir().join("images").join(uuid::Uuid::new_v4().to_string());
         let digest = shimwright_image::write(images, &path, "image", "1")?;
-        Ok((path, digest))
+        Ok(ImageArchive { path, digest })
     }
 
     /// The command that pushes an OCI archive.

@@ -2,16 +2,25 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
 use crate::cgroups::Cgroup;
 use crate::error::{At, Result};
-use crate::sandbox::{self, Lifetime};
 
-const FLAG: &str = "--lab-helper";
+/// The first argument of a process that the lab has started as a helper.
+pub(crate) const FLAG: &str = "--lab-helper";
 
+/// When a lab ends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Lifetime {
+    /// The lab ends with the process that started it, however that process ends.
+    Attached,
+    /// The lab ends when it is taken down.
+    Detached,
+}
+
+/// A request to a helper process. `helper_main` carries it out.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Helper {
     /// Outlives the lab, and cleans up after it.
@@ -29,27 +38,4 @@ impl Helper {
         let program = std::env::current_exe().at("find", "/proc/self/exe")?;
         Ok([program.into(), FLAG.into(), serde_json::to_string(self)?.into()])
     }
-
-    fn run(request: &[u8], arguments: &[OsString]) -> Result<ExitCode> {
-        match serde_json::from_slice(request)? {
-            Self::Supervise { name, lifetime } => sandbox::supervise(&name, lifetime)?,
-            Self::Anchor { name, lifetime } => sandbox::anchor(&name, lifetime)?,
-            Self::Init { dir, cgroup } => crate::node::init(&dir, &cgroup)?,
-            Self::Relay { address } => return crate::node::relay(&address, arguments),
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// If the lab started this process as a helper, does that work and returns its exit code.
-pub fn run_helper_if_asked() -> Option<ExitCode> {
-    let mut args = std::env::args_os().skip(1);
-    let request = args.next().filter(|it| it == FLAG).and(args.next())?;
-    Some(match Helper::run(request.as_encoded_bytes(), &Vec::from_iter(args)) {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    })
 }

@@ -1,11 +1,12 @@
 //! A real Kubernetes cluster on one Debian machine, as root, with no container engine.
 //!
-//! Everything runs in the lab's own PID, mount and network namespaces, with no route out. When
-//! their first process ends, the kernel takes away every process, mount and interface.
+//! Everything runs in the lab's own PID, mount and network namespaces, with no route out. When the
+//! first process of those namespaces ends, the kernel removes every process, mount and interface.
 //!
 //! Some steps run in fresh processes, for which the lab starts the current program again. So a
-//! program that uses it must call [`run_helper_if_asked`] first.
+//! program that uses the lab must call [`run_helper_if_asked`] first.
 
+mod addresses;
 mod cache;
 mod cgroups;
 mod cluster;
@@ -14,6 +15,8 @@ mod error;
 mod files;
 mod fixtures;
 mod helper;
+mod helper_main;
+mod kernel;
 mod machine;
 mod node;
 mod pki;
@@ -21,28 +24,21 @@ mod process;
 mod proxy;
 mod registry;
 mod sandbox;
+mod startup;
 mod wait;
 
-pub use cache::{Containerd, RealRuntime};
+pub use addresses::REGISTRY;
+pub use cache::Containerd;
+pub use cache::real::RealRuntime;
 pub use cgroups::{Driver, has_cgroup_v2};
-pub use cluster::{Lab, require_root};
-pub use control_plane::REGISTRY;
+pub use cluster::{Lab, NAMESPACE, require_root};
 pub use error::{LabError, Result};
-pub use fixtures::{BUILDER_IMAGE, BUSYBOX_IMAGE, NAMESPACE, Served, WASM_GREETING};
-pub use helper::run_helper_if_asked;
-pub use machine::{Boot, HAS_MACHINES, Kernel, Machine};
+pub use fixtures::{BUILDER_IMAGE, BUSYBOX_IMAGE, Served, WASM_GREETING};
+pub use helper::Lifetime;
+pub use helper_main::run_helper_if_asked;
+pub use kernel::{HAS_MACHINES, Kernel};
+pub use machine::{Boot, Machine};
 pub use node::{Node, NodeSpec, OTHER_INIT, Platform};
-pub use process::Run;
+pub use process::{Run, is_root, progress};
 pub use registry::{PASSWORD, PrivateRegistry, SigningKey, USER};
-pub use sandbox::Lifetime;
 pub use wait::{eventually, within};
-
-/// Whether this process may start a lab.
-pub fn is_root() -> bool {
-    nix::unistd::geteuid().is_root()
-}
-
-/// Tells the user what is taking time.
-pub fn progress(step: impl std::fmt::Display) {
-    eprintln!("==> {step}");
-}

@@ -1,7 +1,8 @@
 //! A virtual machine with a kernel of its own, under QEMU's software emulation.
 //!
-//! It runs systemd from a node's root file system, and reaches the lab's network. It has neither
-//! containerd nor a kubelet, and so boots much sooner than [a node](crate::Platform::Qemu) does.
+//! The machine runs systemd from a node's root file system, and reaches the lab's network. It has
+//! neither containerd nor a kubelet, and so boots much sooner than [a node](crate::Platform::Qemu)
+//! does.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -9,35 +10,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use crate::cluster::Lab;
 use crate::error::{At, LabError, Result};
+use crate::files;
+use crate::kernel::Kernel;
 use crate::process::Run;
-use crate::{Lab, files};
-
-/// Whether the lab can run one here. Its programs are this machine's, and its kernels are x86's.
-pub const HAS_MACHINES: bool = cfg!(target_arch = "x86_64");
 
 const PATIENCE: Duration = Duration::from_secs(180);
 const END: &str = "exit-status=";
-
-/// Debian's cloud kernels.
-#[derive(Clone, Copy, Debug)]
-pub enum Kernel {
-    /// 6.1, with plain modules.
-    Bookworm,
-    /// 6.12, with compressed ones.
-    Trixie,
-}
-
-impl Kernel {
-    pub(crate) const ALL: [Self; 2] = [Self::Bookworm, Self::Trixie];
-
-    pub(crate) fn suite(self) -> &'static str {
-        match self {
-            Self::Bookworm => "bookworm",
-            Self::Trixie => "trixie",
-        }
-    }
-}
 
 /// A virtual machine's disk.
 pub struct Machine<'lab> {
@@ -45,7 +25,7 @@ pub struct Machine<'lab> {
     dir: PathBuf,
 }
 
-/// One boot of it. Dropping this cuts the power.
+/// One boot of a [`Machine`]. Dropping the boot cuts the power.
 pub struct Boot {
     qemu: Child,
     lines: Receiver<String>,
@@ -53,7 +33,11 @@ pub struct Boot {
 }
 
 impl Lab {
-    /// Makes a disk, with `program` in `/usr/local/bin`.
+    /// Makes a virtual machine's disk, with `program` in `/usr/local/bin`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the disk cannot be copied or written.
     pub fn machine(&self, program: &Path) -> Result<Machine<'_>> {
         let dir = self.dir().join("machines").join(uuid::Uuid::new_v4().to_string());
         files::make_dir(&dir)?;
@@ -72,12 +56,20 @@ impl Lab {
         Ok(Machine { lab: self, dir })
     }
 
-    /// What `uname -r` says under it.
+    /// What `uname -r` prints under a kernel.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn release_of(&self, kernel: Kernel) -> Result<String> {
         files::read_text(&self.cache.machine(kernel.suite()).join("release"))
     }
 
-    /// The file name and the content of one of its modules, such as `drivers/net/dummy`.
+    /// The file name and the content of one of a kernel's modules, such as `drivers/net/dummy`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
     pub fn module_of(&self, kernel: Kernel, module: &str) -> Result<(String, Vec<u8>)> {
         let path = format!("{module}.{}", if let Kernel::Trixie = kernel { "ko.xz" } else { "ko" });
         let content =
@@ -87,7 +79,11 @@ impl Lab {
 }
 
 impl Machine<'_> {
-    /// Returns once every unit of the boot has started or failed.
+    /// Boots the machine, and returns once every unit of the boot has started or failed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the machine goes down, or its shell does not answer in time.
     pub fn boot(&self, kernel: Kernel) -> Result<Boot> {
         let mut command = self.lab.sandbox.on_network("qemu-system-x86_64");
         command
@@ -111,32 +107,33 @@ impl Machine<'_> {
         command.args(["-serial", "file:console", "-serial", "stdio"]);
         let mut qemu = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
         let (sender, lines) = mpsc::channel();
-        let output = qemu.stdout.take().map(BufReader::new);
-        std::thread::spawn(move || {
-            output
-                .into_iter()
-                .flat_map(BufRead::lines)
-                .map_while(Result::ok)
-                .try_for_each(|it| sender.send(it))
-        });
+        if let Some(output) = qemu.stdout.take() {
+            std::thread::spawn(move || {
+                let mut printed = BufReader::new(output).lines().map_while(Result::ok);
+                printed.try_for_each(|line| sender.send(line))
+            });
+        }
         let boot = Boot { qemu, lines, console: self.dir.join("console") };
         while !boot.line("a shell")?.ends_with("ready") {}
-        // No target waits for a unit that has no default dependencies.
+        // The shell can be ready before a unit without default dependencies has run, because no
+        // target waits for such a unit.
         boot.sh("systemctl is-system-running --wait || true")?;
         Ok(boot)
     }
 }
 
 impl Boot {
-    /// Runs a script, and gives all that it printed. A failure is an error.
+    /// Runs a script on the machine, and returns all that it printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the script fails, the machine goes down, or no answer comes in time.
     pub fn sh(&self, script: &str) -> Result<String> {
         let quoted = script.replace('\'', r"'\''");
         let line = format!("bash -ec '{quoted}' </dev/null 2>&1; echo {END}$?\n");
-        self.qemu
-            .stdin
-            .as_ref()
-            .map_or(Ok(()), |mut it| it.write_all(line.as_bytes()))
-            .at("write to", "QEMU")?;
+        if let Some(mut input) = self.qemu.stdin.as_ref() {
+            input.write_all(line.as_bytes()).at("write to", "QEMU")?;
+        }
         let mut printed = String::new();
         loop {
             let line = self.line(script)?;

@@ -5,12 +5,13 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::control_plane::{ADDRESS, SERVICE_ADDRESS};
+use crate::addresses::{ADDRESS, SERVICE_ADDRESS};
 use crate::error::Result;
 use crate::files;
 use crate::process::Run;
 
-/// A node's name may be longer than OpenSSL lets a common name be.
+/// An OpenSSL config that allows long common names, because a node's name may exceed the default
+/// limit.
 const LONG_NAMES: &str = "openssl_conf = init\n[init]\nstbl_section = limits\n[limits]\ncommonName = max:300\n[req]\ndistinguished_name = init\n";
 
 pub(crate) struct Pki {
@@ -26,7 +27,7 @@ impl Pki {
         self.dir.join(name)
     }
 
-    /// Makes the authority, and what the control plane and its administrator need.
+    /// Makes the CA, and the certificates that the control plane and its administrator need.
     pub(crate) fn create(&self) -> Result {
         files::write(&self.file("openssl.cnf"), LONG_NAMES)?;
         certificate(&self.dir, "ca", "/CN=lab").run()?;
@@ -36,7 +37,7 @@ impl Pki {
         self.client(&self.dir, "admin", "/O=system:masters/CN=admin")
     }
 
-    /// Writes `<name>.conf` and the files that it names into `dir`.
+    /// Writes the kubeconfig `<name>.conf`, and the files that it names, into `dir`.
     pub(crate) fn client(&self, dir: &Path, name: &str, subject: &str) -> Result {
         files::write(&dir.join("ca.crt"), files::read(&self.file("ca.crt"))?)?;
         self.sign(dir, name, subject, "extendedKeyUsage=clientAuth")?;

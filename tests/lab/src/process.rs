@@ -1,27 +1,47 @@
-//! Running programs.
+//! Running programs, and what this process may do and tells its user.
 
 use std::io::Write;
 use std::process::{Child, Command, Output, Stdio};
 
 use crate::error::{LabError, Result};
 
-/// Ways to run a command, with errors that quote it.
+/// Ways to run a command, with errors that quote the command.
 pub trait Run {
-    /// Runs it with `input`, and returns what it printed. A failure is an error.
+    /// Runs the command with `input`, and returns what it printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started, or exits with a failure.
     fn feed(&mut self, input: &[u8]) -> Result<String>;
 
-    /// Starts it, and does not wait.
+    /// Starts the command, and does not wait for it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started.
     fn start(&mut self) -> Result<Child>;
 
-    /// Runs it on this process's terminal. A failure is an error.
+    /// Runs the command on this process's terminal.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started, or exits with a failure.
     fn show(&mut self) -> Result;
 
-    /// Runs it, and returns what it printed. A failure is an error.
+    /// Runs the command, and returns what it printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started, or exits with a failure.
     fn read(&mut self) -> Result<String> {
         self.feed(&[])
     }
 
-    /// Runs it quietly. A failure is an error.
+    /// Runs the command, and discards what it printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started, or exits with a failure.
     fn run(&mut self) -> Result {
         self.read().map(drop)
     }
@@ -34,7 +54,7 @@ impl Run for Command {
         let stdin = child.stdin.take();
         std::thread::scope(|scope| {
             // A program that stops reading says why through its exit status.
-            scope.spawn(|| stdin.map(|mut it| it.write_all(input)));
+            scope.spawn(|| stdin.map(|mut pipe| pipe.write_all(input)));
             finish(self, child)
         })
     }
@@ -61,11 +81,21 @@ fn finish(command: &Command, child: Child) -> Result<String> {
 
 fn quote(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    words.map(|it| it.to_string_lossy()).collect::<Vec<_>>().join(" ")
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
 }
 
 /// Whether a program of this name is on the PATH.
 pub(crate) fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+}
+
+/// Whether this process may start a lab.
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Tells the user what is taking time.
+pub fn progress(step: impl std::fmt::Display) {
+    eprintln!("==> {step}");
 }

@@ -1,4 +1,4 @@
-//! Registries with TLS and a login, and signatures for their images.
+//! Registries that require TLS and credentials, and signatures for their images.
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -10,19 +10,22 @@ use std::thread;
 use serde_json::{Value, json};
 use shimwright_image::Image;
 
-use crate::control_plane::{ADDRESS, SERVICE_ADDRESS};
+use crate::addresses::{ADDRESS, SERVICE_ADDRESS};
+use crate::cluster::Lab;
 use crate::error::{At, LabError, Result};
+use crate::files;
+use crate::fixtures::ImageArchive;
 use crate::process::Run;
-use crate::{Lab, eventually, files};
+use crate::wait::eventually;
 
 /// The user of the private registries and of the proxy.
 pub const USER: &str = "robot";
-/// That user's password.
+/// The password of [`USER`].
 pub const PASSWORD: &str = "open0sesame";
-/// The registry takes only bcrypt.
+/// The hash of [`PASSWORD`]. The registry accepts only bcrypt.
 const PASSWORD_HASH: &str = "$2b$04$tPK.943IsXl5VKXSRO3dauDDagyKKWJERF5wE5WkMV1HOC1xdzJIu";
 
-/// A registry whose certificate is from the lab's own authority, and that wants a login.
+/// A registry that requires credentials, and whose certificate is from the lab's own CA.
 pub struct PrivateRegistry<'lab> {
     lab: &'lab Lab,
     port: u16,
@@ -36,9 +39,14 @@ pub struct SigningKey {
 }
 
 impl Lab {
-    /// Starts another.
+    /// Starts a new private registry.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the registry does not answer in time.
     pub fn private_registry(&self) -> Result<PrivateRegistry<'_>> {
-        let (registry, pki) = (self.claim_registry()?, self.pki());
+        let registry = self.claim_registry()?;
+        let pki = self.pki();
         let tls = json!({"certificate": pki.file("server.crt"), "key": pki.file("server.key")});
         registry.configure(&registry.dir(), &tls)?;
         registry.start().map(|()| registry)
@@ -65,8 +73,13 @@ impl PrivateRegistry<'_> {
         files::write(&dir.join("config.json"), config.to_string())
     }
 
-    /// Starts another with the same images, which also wants a client certificate of the lab's
-    /// authority. Its own is self-signed for `name`, as `openssl req -x509` makes it, and is given too.
+    /// Starts a second registry with the same images, which also requires a client certificate from
+    /// the lab's CA. The twin's own certificate is self-signed for `name`, as `openssl req -x509`
+    /// makes it. Returns the twin and that certificate.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the registry does not answer in time.
     pub fn twin_that_wants_a_certificate(
         &self,
         name: &str,
@@ -82,17 +95,22 @@ impl PrivateRegistry<'_> {
         Ok((twin, files::read_text(&certificate)?))
     }
 
-    /// Its address and port.
+    /// The registry's address and port.
     pub fn host(&self) -> String {
         format!("{ADDRESS}:{}", self.port)
     }
 
-    /// Another, for clients that are to be told apart from those of the first.
+    /// A second address and port of the registry, so that a test can route some clients differently
+    /// from others.
     pub fn second_host(&self) -> String {
         format!("{SERVICE_ADDRESS}:{}", self.port)
     }
 
-    /// Starts it, with the images that it had.
+    /// Starts the registry, with the images that it had.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the registry does not answer in time.
     pub fn start(&self) -> Result {
         let script = r#"echo $$ > "$1/pid"; exec "$0" serve "$1/config.json""#;
         let program = self.lab.cache.tool("usr/bin/docker-registry");
@@ -108,19 +126,31 @@ impl PrivateRegistry<'_> {
         })
     }
 
-    /// Each request that it has answered, with its status.
+    /// The registry's log, with each request that it has answered and the answer's status.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the log cannot be read.
     pub fn log(&self) -> Result<String> {
         files::read_text(&self.lab.dir().join("logs").join(self.name() + ".log"))
     }
 
     /// Pushes one image, or an index of several, as `name:tag`, and returns its digest.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the image cannot be read, written or pushed.
     pub fn push(&self, images: &[Image], name: &str) -> Result<String> {
-        let (archive, digest) = self.lab.archive(images)?;
-        let mut skopeo = self.lab.push(&archive, &format!("{}/{name}", self.host()));
+        let ImageArchive { path, digest } = self.lab.archive(images)?;
+        let mut skopeo = self.lab.push(&path, &format!("{}/{name}", self.host()));
         skopeo.arg(format!("--dest-creds={USER}:{PASSWORD}")).run().map(|()| digest)
     }
 
     /// Makes a key pair.
+    ///
+    /// # Errors
+    ///
+    /// Fails if cosign fails.
     pub fn new_key(&self) -> Result<SigningKey> {
         let prefix = self.dir().join(uuid::Uuid::new_v4().simple().to_string());
         self.cosign().args(["generate-key-pair", "--output-key-prefix"]).arg(&prefix).run()?;
@@ -131,6 +161,10 @@ impl PrivateRegistry<'_> {
     }
 
     /// Signs `name@digest`, as cosign 3 does or, without `as_bundle`, as earlier releases do.
+    ///
+    /// # Errors
+    ///
+    /// Fails if cosign fails.
     pub fn sign(&self, image: &str, key: &SigningKey, as_bundle: bool) -> Result {
         (self.cosign().args(["sign", "--yes", "--use-signing-config=false", "--tlog-upload=false"]))
             .args(["--registry-username", USER, "--registry-password", PASSWORD])
@@ -141,27 +175,34 @@ impl PrivateRegistry<'_> {
             .run()
     }
 
-    /// Gives another host for it. Once one answer from there has reached `bytes`, it is killed.
+    /// Starts a relay to the registry, and returns the relay's address and port. Once one answer
+    /// through the relay has reached `bytes`, the registry is killed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the registry was never started, or the relay cannot listen.
     pub fn host_that_dies_after(&self, bytes: u64) -> Result<String> {
         let mut kill = self.lab.sandbox.inside(self.lab.cache.busybox());
         kill.args(["kill", "-KILL", files::read_text(&self.dir().join("pid"))?.trim()]);
         let (reached, killer) = mpsc::channel();
         thread::spawn(move || killer.recv().map(|_done: mpsc::Sender<()>| kill.run()));
-        let (server, sandbox) = (self.host(), &self.lab.sandbox);
+        let server = self.host();
+        let sandbox = &self.lab.sandbox;
         let listen = || {
             sandbox.join_network()?;
             let listener = TcpListener::bind((ADDRESS, 0)).at("listen on", ADDRESS)?;
             let host = listener.local_addr().at("listen on", ADDRESS)?.to_string();
             thread::spawn(move || {
                 for client in listener.incoming().flatten() {
-                    let (server, reached) = (server.clone(), reached.clone());
+                    let server = server.clone();
+                    let reached = reached.clone();
                     thread::spawn(move || relay(client, &server, bytes, &reached));
                 }
             });
             Ok(host)
         };
         thread::scope(|scope| scope.spawn(listen).join())
-            .unwrap_or_else(|it| std::panic::resume_unwind(it))
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     fn cosign(&self) -> Command {
@@ -182,7 +223,8 @@ impl PrivateRegistry<'_> {
     }
 }
 
-/// At `bytes` it says so, and goes on only when the sender that it hands over is dropped.
+/// Relays one connection. When the answer reaches `bytes`, the relay sends a sender through
+/// `reached`, and pauses until that sender is dropped.
 fn relay(
     mut client: TcpStream,
     server: &str,
@@ -190,7 +232,8 @@ fn relay(
     reached: &mpsc::Sender<mpsc::Sender<()>>,
 ) -> io::Result<()> {
     let server = TcpStream::connect(server)?;
-    let (mut requests, mut upstream) = (client.try_clone()?, server.try_clone()?);
+    let mut requests = client.try_clone()?;
+    let mut upstream = server.try_clone()?;
     thread::spawn(move || {
         io::copy(&mut requests, &mut upstream).and(upstream.shutdown(Shutdown::Write))
     });

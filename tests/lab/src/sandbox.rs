@@ -10,31 +10,22 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 
 use crate::cgroups::Cgroup;
 use crate::error::{At, LabError, Result};
-use crate::helper::Helper;
+use crate::files;
+use crate::helper::{Helper, Lifetime};
 use crate::process::Run;
-use crate::{eventually, files};
+use crate::wait::eventually;
 
-/// Appears inside the lab once its namespaces are ready.
+/// This file appears inside the lab once the lab's namespaces are ready.
 const READY_MARK: &str = "/run/shimwright-lab-ready";
-
-/// When a lab ends.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Lifetime {
-    /// With the process that started it, however that ends.
-    Attached,
-    /// When it is taken down.
-    Detached,
-}
 
 pub(crate) struct Sandbox {
     pub(crate) dir: PathBuf,
     /// `unshare`, the parent of the lab's first process.
     holder: Pid,
-    /// Of an attached lab, which ends when this one's standard input closes.
+    /// The supervisor of an attached lab. The lab ends when the supervisor's standard input closes.
     supervisor: Option<Child>,
 }
 
@@ -42,7 +33,8 @@ fn runs() -> PathBuf {
     files::home().join("run")
 }
 
-/// The supervisor holds it for as long as anything of its lab exists.
+/// Opens a lab's lock file. The supervisor holds the lock for as long as anything of its lab
+/// exists.
 fn lock_file(name: &str) -> Result<File> {
     files::create(&files::home().join("locks").join(name))
 }
@@ -55,7 +47,7 @@ impl Sandbox {
             return Err(LabError::AlreadyUp(name.to_owned()));
         }
         let log = files::create(&files::home().join("supervisor.log"))?;
-        // In a session of its own, Ctrl-C does not reach it.
+        // The supervisor gets a session of its own, so that Ctrl-C does not reach it.
         let mut supervisor = Command::new("setsid")
             .args(Helper::Supervise { name: name.to_owned(), lifetime }.command_line()?)
             .stdin(Stdio::piped())
@@ -79,12 +71,14 @@ impl Sandbox {
 
     pub(crate) fn find(name: &str) -> Result<Self> {
         let dir = runs().join(name);
-        let holder = files::read_text(&dir.join("holder")).ok().and_then(|it| it.parse().ok());
+        let holder = files::read_text(&dir.join("holder")).ok().and_then(|pid| pid.parse().ok());
         let holder = Pid::from_raw(holder.ok_or(LabError::NotUp)?);
         let sandbox = Self { dir, holder, supervisor: None };
         // The mark also shows that the ID has not passed to another process.
-        let mark = files::read_text(&sandbox.path(Path::new(READY_MARK)));
-        mark.ok().filter(|it| it == name).map(|_| sandbox).ok_or(LabError::NotUp)
+        match files::read_text(&sandbox.path(Path::new(READY_MARK))) {
+            Ok(mark) if mark == name => Ok(sandbox),
+            _ => Err(LabError::NotUp),
+        }
     }
 
     /// Ends the lab of this name if there is one, and waits until nothing of it is left.
@@ -107,7 +101,7 @@ impl Sandbox {
         self.enter(&[("net", "net")], program)
     }
 
-    /// Moves the calling thread, and those that it starts, onto the lab's network.
+    /// Moves the calling thread, and the threads that it starts, onto the lab's network.
     pub(crate) fn join_network(&self) -> Result {
         let path = format!("/proc/{}/ns/net", self.holder);
         setns(File::open(&path).at("open", &path)?, CloneFlags::CLONE_NEWNET).at("join", &path)
@@ -145,7 +139,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // Waiting closes its standard input first.
+        // `Child::wait` first closes the supervisor's standard input, which ends the lab.
         if let Some(Err(error)) = self.supervisor.as_mut().map(Child::wait) {
             eprintln!("cannot wait for the lab to end: {error}");
         }
@@ -190,7 +184,7 @@ pub(crate) fn supervise(name: &str, lifetime: Lifetime) -> Result {
 }
 
 pub(crate) fn anchor(name: &str, lifetime: Lifetime) -> Result {
-    // This also hides the machine's own containerd and systemd from everything in the lab.
+    // A fresh /run also hides the machine's own containerd and systemd from everything in the lab.
     mount(Some("tmpfs"), "/run", Some("tmpfs"), MsFlags::empty(), None::<&str>)
         .at("mount", "/run")?;
     files::write(Path::new(READY_MARK), name)?;

@@ -17,6 +17,7 @@ use tar::{Builder, EntryType, Header};
 #[error("cannot write the image {}: {cause}", path.display())]
 pub struct WriteError {
     path: PathBuf,
+    #[source]
     cause: io::Error,
 }
 
@@ -54,13 +55,13 @@ impl Image {
         self
     }
 
-    /// Ends a layer. What is added next goes above it.
+    /// Ends a layer. Entries that are added next go into a new layer above it.
     pub fn layer(mut self) -> Self {
         self.lower_layers.push(std::mem::take(&mut self.entries));
         self
     }
 
-    /// Sets the architecture that it claims. Default: this machine's.
+    /// Sets the architecture that the image claims. Default: this machine's.
     pub fn architecture(mut self, name: &'static str) -> Self {
         self.architecture = Some(name);
         self
@@ -68,34 +69,39 @@ impl Image {
 
     /// Sets what runs when a pod names no command.
     pub fn command(mut self, command: &[&str]) -> Self {
-        self.command = command.iter().map(|it| (*it).to_owned()).collect();
+        self.command = command.iter().map(|word| (*word).to_owned()).collect();
         self
     }
 
-    /// Adds a variable to its containers' environment.
+    /// Adds an environment variable for the image's containers.
     #[must_use]
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push(format!("{name}={value}"));
         self
     }
 
-    /// Sets the user and group that it runs as.
+    /// Sets the user and group that the image's containers run as.
     pub fn user(mut self, id: u32) -> Self {
         self.user = Some(id);
         self
     }
 
-    /// Writes the archive, and returns its manifest's digest.
+    /// Writes the image as an archive, and returns its manifest's digest.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the archive cannot be written.
     pub fn write(&self, path: &Path, name: &str, tag: &str) -> Result<String, WriteError> {
         write(std::slice::from_ref(self), path, name, tag)
     }
 
-    /// Stores its blobs, and returns its manifest's descriptor.
+    /// Stores the image's blobs, and returns its manifest's descriptor.
     fn store(&self, archive: &mut Builder<impl Write>) -> io::Result<Value> {
-        let (mut diff_ids, mut layers) = (Vec::new(), Vec::new());
+        let mut diff_ids = Vec::new();
+        let mut layers = Vec::new();
         for entries in self.lower_layers.iter().chain([&self.entries]) {
-            let (layer, mut compressed) =
-                (tar(entries)?, GzEncoder::new(Vec::new(), Compression::default()));
+            let layer = tar(entries)?;
+            let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
             compressed.write_all(&layer)?;
             diff_ids.push(sha256(&layer));
             layers.push(blob(archive, "layer.v1.tar+gzip", &compressed.finish()?)?);
@@ -124,7 +130,12 @@ impl Image {
     }
 }
 
-/// Writes an archive of one image, or of an index of several, and returns the digest of that.
+/// Writes an archive of one image, or of an index of several, and returns the digest of that image
+/// or index.
+///
+/// # Errors
+///
+/// Fails if the archive cannot be written.
 pub fn write(images: &[Image], path: &Path, name: &str, tag: &str) -> Result<String, WriteError> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -136,7 +147,7 @@ pub fn write(images: &[Image], path: &Path, name: &str, tag: &str) -> Result<Str
 fn write_to(images: &[Image], out: impl Write, name: &str, tag: &str) -> io::Result<String> {
     let mut archive = Builder::new(out);
     let manifests =
-        images.iter().map(|it| it.store(&mut archive)).collect::<io::Result<Vec<_>>>()?;
+        images.iter().map(|image| image.store(&mut archive)).collect::<io::Result<Vec<_>>>()?;
     let index = |manifests: &[Value]| {
         json!({"schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": manifests}).to_string()
     };
@@ -146,7 +157,7 @@ fn write_to(images: &[Image], out: impl Write, name: &str, tag: &str) -> io::Res
     };
     top["annotations"] = json!({
         "org.opencontainers.image.ref.name": tag,
-        // The name that `ctr images import` and `kind load` give it.
+        // `ctr images import` and `kind load` give the image this name.
         "io.containerd.image.name": format!("docker.io/library/{name}:{tag}"),
     });
     let digest = top["digest"].as_str().unwrap_or_default().to_owned();
@@ -216,6 +227,8 @@ mod tests {
     #[test]
     fn the_archive_depends_on_the_files_alone() {
         assert_eq!(archive(b"one"), archive(b"one"));
-        assert_ne!(archive(b"one").0, archive(b"two").0);
+        let (first_digest, _) = archive(b"one");
+        let (second_digest, _) = archive(b"two");
+        assert_ne!(first_digest, second_digest);
     }
 }

@@ -1,7 +1,8 @@
 //! The catalog's entries, on payloads with their makers' layouts.
 //!
-//! The runc shim refuses the options that containerd gives any other type of shim. So an entry is
-//! installed as it is written but with no sandbox, for the snapshot, and then with that shim's type.
+//! The runc shim refuses the options that containerd gives any other type of shim. So each entry is
+//! installed twice: first as it is written but with no proof's Pod, for the snapshot, and then with
+//! the runc shim's type, to run pods.
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::{V1_7, V2_1};
@@ -22,7 +23,7 @@ tests![
     crio_is_served_where_the_runtime_allows_it,
 ];
 
-/// The entry, with what it downloads put in the lab.
+/// A catalog entry whose artifacts are served by the lab.
 fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
     let mut runtime = scene.catalog_entry(name)?;
     for artifact in runtime.spec["artifacts"].as_array_mut().unwrap() {
@@ -30,7 +31,8 @@ fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
             Some(url) if artifact["arch"] == shimwright_image::ARCHITECTURE => {
                 let served =
                     scene.lab.serve(&scene.name(name), &payloads::download(scene.lab, url)?)?;
-                (artifact["url"], artifact["digest"]) = (json!(served.url), json!(served.digest));
+                artifact["url"] = json!(served.url);
+                artifact["digest"] = json!(served.digest);
             }
             Some(_) => {}
             None => payloads::mirror_kata(scene.lab, artifact["image"].as_str().unwrap())?,
@@ -40,18 +42,22 @@ fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
 }
 
 fn shim_classes<'a>(runtime: &'a mut Runtime<'_>) -> impl Iterator<Item = &'a mut Value> {
-    runtime.spec["classes"].as_array_mut().unwrap().iter_mut().filter(|it| it["shim"].is_object())
+    runtime.spec["classes"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .filter(|class| class["shim"].is_object())
 }
 
 fn without_sandbox(mut runtime: Runtime<'_>) -> Runtime<'_> {
-    shim_classes(&mut runtime).for_each(|it| it["verify"] = json!("Handler"));
+    shim_classes(&mut runtime).for_each(|class| class["verify"] = json!("Handler"));
     runtime
 }
 
 pub(super) fn as_runc_shim(runtime: &mut Runtime<'_>) {
     for class in shim_classes(runtime) {
-        (class["verify"], class["shim"]["type"]) =
-            (json!("Sandbox"), json!("io.containerd.runc.v2"));
+        class["verify"] = json!("Sandbox");
+        class["shim"]["type"] = json!("io.containerd.runc.v2");
     }
 }
 
@@ -61,7 +67,7 @@ fn snapshot(name: &str, text: &str) {
     });
 }
 
-/// Its RuntimeClasses, and on each node its part of the config and its files.
+/// Snapshots the runtime's RuntimeClasses, its part of each node's config, and its files.
 fn assert_snapshot(
     name: &str,
     scene: &Scene<'_>,
@@ -101,11 +107,13 @@ fn label(scene: &Scene<'_>, node: &Node<'_>, key: &str) -> Result<Value> {
 
 fn kata_installs_from_its_image_and_from_its_tarball(scene: &Scene<'_>) -> Result {
     let nodes = scene.fleet(1)?;
-    let (node, before) = (&nodes[0], nodes[0].files()?);
+    let node = &nodes[0];
+    let before = nodes[0].files()?;
     let mut kata = without_sandbox(entry(scene, "kata")?);
     kata.apply()?;
-    let status =
-        kata.wait_until("Ineligible", |it| *nodes_in(it, "Ineligible") == json!([node.name()]))?;
+    let status = kata.wait_until("Ineligible", |status| {
+        *nodes_in(status, "Ineligible") == json!([node.name()])
+    })?;
     assert_mentions(&find(&status["phases"], "phase", "Ineligible")["message"], "has no /dev/kvm");
     node.assert_is_clean(&before)?;
 
@@ -167,7 +175,8 @@ fn one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods(scene: &Scene<'_>) -> Res
     Ok(())
 }
 
-/// The test advertises one machine, as the cloud API adaptor would.
+/// Checks that the scheduler admits only one peer pod after the test has advertised one machine, as
+/// the cloud API adaptor would.
 fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     let one = json!({"kata.peerpods.io/vm": "1"});
     let patch = json!({"status": {"capacity": one, "allocatable": one}}).to_string();
@@ -180,7 +189,7 @@ fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result
         "--patch",
         &patch,
     ])?;
-    let names = ["first", "second"].map(|it| scene.name(it));
+    let names = ["first", "second"].map(|short| scene.name(short));
     for (name, words) in names.iter().zip(["", "Insufficient kata.peerpods.io/vm"]) {
         let spec = json!({"runtimeClassName": "kata-remote", "containers": [{"name": "main", "image": BUSYBOX_IMAGE}]});
         scene.apply(
@@ -189,7 +198,8 @@ fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result
         eventually("the scheduler", || -> Result {
             let pod = scene.lab.get(&["pod", name])?;
             let scheduled = find(&pod["status"]["conditions"], "type", "PodScheduled");
-            let is_refused = scheduled["message"].as_str().is_some_and(|it| it.contains(words));
+            let is_refused =
+                scheduled["message"].as_str().is_some_and(|message| message.contains(words));
             expect(
                 if words.is_empty() { scheduled["status"] == "True" } else { is_refused },
                 scheduled,
@@ -201,11 +211,12 @@ fn assert_pod_machines_are_limited(scene: &Scene<'_>, node: &Node<'_>) -> Result
 
 fn gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver(scene: &Scene<'_>) -> Result {
     let nodes = scene.nodes(&[(V2_1, Cgroupfs), (V2_1, Systemd)])?;
-    let (systemd, before) = (&nodes[1], nodes[1].files()?);
+    let systemd = &nodes[1];
+    let before = nodes[1].files()?;
     let is_v1 = has_cgroup_v1(systemd)?;
     for name in ["gvisor", "spin", "wasmtime", "crun"] {
-        let (mut runtime, daemon) =
-            (without_sandbox(entry(scene, name)?), systemd.containerd_pid()?);
+        let mut runtime = without_sandbox(entry(scene, name)?);
+        let daemon = systemd.containerd_pid()?;
         runtime.install()?;
         assert_snapshot(name, scene, &runtime, &nodes[..1])?;
         runtime.spec.as_object_mut().unwrap().remove("requires");
@@ -234,14 +245,15 @@ fn has_cgroup_v1(node: &Node<'_>) -> Result<bool> {
 
 fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
     let node = crio_node(scene)?;
-    // Only with this driver can gVisor be had on either version of cgroups.
+    // Only with the cgroupfs driver is gVisor eligible on both versions of cgroups.
     node.write(
         "/etc/crio/crio.conf.d/20-driver.conf",
         "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n",
     )?;
     node.sh("touch /dev/kvm /etc/crio/as-1.37")?;
     super::crio::restart(&node)?;
-    let (before, mut text) = (node.files()?, String::new());
+    let before = node.files()?;
+    let mut text = String::new();
     let mirror = [
         format!("--registry-mirror=quay.io={REGISTRY}/quay"),
         format!("--plain-http-registry={REGISTRY}"),

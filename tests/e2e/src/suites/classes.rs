@@ -1,4 +1,5 @@
-//! RuntimeClasses are kept as the spec says, and nobody else's is taken unasked.
+//! RuntimeClasses are kept as the spec says, and someone else's class is taken over only on
+//! request.
 
 use serde_json::{Value, json};
 use shimwright_lab::eventually;
@@ -21,17 +22,18 @@ fn wait_for_class(scene: &Scene<'_>, name: &str, holds: impl Fn(&Value) -> bool)
 }
 
 fn a_class_is_repaired_and_follows_its_handler(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
+    let node = &scene.fleet(1)?[0];
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let wanted = scene.lab.get(&["runtimeclass", &runtime.name])?["scheduling"].take();
     let edit = json!({"scheduling": null}).to_string();
     for damage in [&["delete", "--wait=false"][..], &["patch", "--type=merge", "--patch", &edit]] {
         scene.kubectl(&[damage, &["runtimeclass", &runtime.name]].concat())?;
-        wait_for_class(scene, &runtime.name, |it| it["scheduling"] == wanted)?;
+        wait_for_class(scene, &runtime.name, |class| class["scheduling"] == wanted)?;
     }
     let handler = scene.name("renamed");
-    let (pod, artifacts) =
-        (scene.pod(node, Some(&runtime.name))?, runtime.spec["artifacts"].clone());
+    let pod = scene.pod(node, Some(&runtime.name))?;
+    let artifacts = runtime.spec["artifacts"].clone();
     runtime.spec["classes"][0]["handler"] = json!(handler);
     runtime.spec["removal"] = json!({"timeout": "1s"});
     runtime.spec["artifacts"][0]["digest"] = json!(shimwright_image::sha256(b""));
@@ -44,12 +46,13 @@ fn a_class_is_repaired_and_follows_its_handler(scene: &Scene<'_>) -> Result {
     })?;
     runtime.spec["artifacts"] = artifacts;
     runtime.install()?;
-    wait_for_class(scene, &runtime.name, |it| it["handler"] == handler)?;
+    wait_for_class(scene, &runtime.name, |class| class["handler"] == handler)?;
     scene.pod(node, Some(&runtime.name)).map(drop)
 }
 
 fn someone_elses_class_is_a_conflict_unless_adopted(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
+    let node = &scene.fleet(1)?[0];
+    let mut runtime = scene.wrapper("runc", "")?;
     let name = runtime.name.clone();
     let entry = |name: &str| {
         format!(
@@ -59,14 +62,17 @@ fn someone_elses_class_is_a_conflict_unless_adopted(scene: &Scene<'_>) -> Result
     node.write(CONFIG, node.read(CONFIG)? + &entry("runc") + &entry(&name))?;
     node.sh("systemctl restart containerd")?;
     scene.apply(json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": name}))?;
-    let (pod, before) = (scene.pod(node, Some(&name))?, node.files()?);
+    let pod = scene.pod(node, Some(&name))?;
+    let before = node.files()?;
     runtime.apply()?;
     runtime.wait_for("Stalled", "Conflict")?;
     node.assert_files_are(&before)?;
 
     runtime.spec["classes"][0]["adopt"] = json!(true);
     runtime.install()?;
-    wait_for_class(scene, &name, |it| it["metadata"]["labels"]["shimwright.dev/runtime"] == name)?;
+    wait_for_class(scene, &name, |class| {
+        class["metadata"]["labels"]["shimwright.dev/runtime"] == name
+    })?;
     pod.assert_undisturbed()?;
 
     let mut rival = scene.wrapper("rival", "")?;
@@ -77,5 +83,5 @@ fn someone_elses_class_is_a_conflict_unless_adopted(scene: &Scene<'_>) -> Result
     runtime.apply()?;
     rival.wait_for("Ready", "Proven")?;
     runtime.wait_for("Stalled", "Conflict")?;
-    wait_for_class(scene, &name, |it| it["handler"] == rival.name)
+    wait_for_class(scene, &name, |class| class["handler"] == rival.name)
 }

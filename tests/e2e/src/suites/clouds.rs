@@ -1,4 +1,4 @@
-//! What managed clusters and GitOps tools do, as the real API server lets it be played.
+//! What managed clusters and GitOps tools do, as far as the real API server can reproduce it.
 
 use std::process::Command;
 
@@ -22,8 +22,9 @@ tests![
 fn nodes_that_can_run_no_installer_are_ineligible_and_one_in_its_turn_is_protected(
     scene: &Scene<'_>,
 ) -> Result {
-    let (node, runtime) = (scene.node(V1_7)?, scene.wrapper("gated", POD_GATE)?);
-    // Both sort before the real node.
+    let node = scene.node(V1_7)?;
+    let runtime = scene.wrapper("gated", POD_GATE)?;
+    // Both names sort before the real node's, so either would be the canary if it were eligible.
     let others = [
         ("arch", "kubernetes.io/arch", "s390x"),
         ("fargate", "eks.amazonaws.com/compute-type", "fargate"),
@@ -60,10 +61,12 @@ fn nodes_that_can_run_no_installer_are_ineligible_and_one_in_its_turn_is_protect
 }
 
 fn a_taint_that_the_cloud_keeps_is_named_and_holds_up_nothing_else(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
-    let (policy, key) = (scene.name("pool-taints"), format!("example.com/{}", scene.id));
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
+    let policy = scene.name("pool-taints");
+    let key = format!("example.com/{}", scene.id);
     scene.kubectl(&["taint", "node", node.name(), &format!("{key}:NoSchedule")])?;
-    // AKS does this with a webhook.
+    // AKS keeps a pool's taints with a webhook. An admission policy has the same effect.
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": [node.name()]});
     let keeps = json!({"expression": format!("object.spec.?taints.orValue([]).exists(taint, taint.key == '{key}')"), "message": "it is the pool's"});
     for (kind, spec) in [

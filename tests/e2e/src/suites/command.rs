@@ -1,4 +1,4 @@
-//! A release's files and the `shimwright` command, used as the README has it.
+//! A release's files and the `shimwright` command, used as the README describes.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -25,9 +25,15 @@ struct Shell<'a> {
     transcript: RefCell<String>,
 }
 
+/// How a script ended.
+struct Ended {
+    code: i32,
+    /// The script's standard output and standard error, interleaved.
+    printed: String,
+}
+
 impl Shell<'_> {
-    /// Gives the exit status, and all that was printed.
-    fn try_run(&self, script: &str) -> Result<(i32, String)> {
+    fn try_run(&self, script: &str) -> Result<Ended> {
         let tools = shimwright_lab::Lab::helm_program().with_file_name("");
         let path =
             std::env::join_paths([self.folder, &tools, "/usr/bin".as_ref(), "/bin".as_ref()])?;
@@ -42,29 +48,33 @@ impl Shell<'_> {
             .current_dir(self.folder)
             .stdin(Stdio::null())
             .output()?;
-        Ok((output.status.code().unwrap_or(-1), String::from_utf8(output.stdout)?))
+        Ok(Ended {
+            code: output.status.code().unwrap_or(-1),
+            printed: String::from_utf8(output.stdout)?,
+        })
     }
 
     fn run(&self, script: &str) -> Result<String> {
-        let (code, printed) = self.try_run(script)?;
+        let Ended { code, printed } = self.try_run(script)?;
         expect(code == 0, format!("`{script}` ended with {code}:\n{printed}")).map(|()| printed)
     }
 
-    /// Runs it for the transcript.
+    /// Runs a script, and adds it and its output to the transcript.
     fn show(&self, script: &str) -> Result {
-        let (code, printed) = self.try_run(script)?;
+        let Ended { code, printed } = self.try_run(script)?;
         *self.transcript.borrow_mut() += &format!("$ {script}\n{printed}[{code}]\n\n");
         Ok(())
     }
 
     fn wait_for(&self, script: &str, code: i32, words: &str) -> Result {
         Ok(eventually(script, || {
-            let (ended, printed) = self.try_run(script)?;
-            expect(ended == code && printed.contains(words), printed)
+            let ended = self.try_run(script)?;
+            expect(ended.code == code && ended.printed.contains(words), ended.printed)
         })?)
     }
 
-    /// Points crun.yaml at a program in the lab, with no digest.
+    /// Writes `<name>.yaml`: the catalog's crun, pointed at a program in the lab and with no
+    /// digest.
     fn offer(&self, name: &str, program: &str) -> Result {
         let url = self.scene.lab.serve(name, program.as_bytes())?.url;
         self.run(&format!(
@@ -84,8 +94,8 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     shell.show("shimwright status")?;
     shell.wait_for("shimwright doctor", 4, "noderuntimes.shimwright.dev is missing")?;
 
-    let specs =
-        [("a", V1_6), ("b", V1_7), ("c", V2_1)].map(|(name, it)| NodeSpec::new(name, it, Cgroupfs));
+    let specs = [("a", V1_6), ("b", V1_7), ("c", V2_1)]
+        .map(|(name, containerd)| NodeSpec::new(name, containerd, Cgroupfs));
     let _nodes = scene.lab.add_nodes(specs.into())?;
     shell.run("kubectl apply -f install.yaml")?;
     shell.wait_for("shimwright doctor", 4, "pull")?;
@@ -115,7 +125,7 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     for script in
         ["shimwright status crun --watch", "shimwright retry crun; shimwright status crun --watch"]
     {
-        let (code, printed) = shell.try_run(script)?;
+        let Ended { code, printed } = shell.try_run(script)?;
         assert!(
             code == 4
                 && printed.contains("failed its trial")
@@ -125,7 +135,7 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
         );
     }
     let json: serde_json::Value =
-        serde_json::from_str(&shell.try_run("shimwright status -o json")?.1)?;
+        serde_json::from_str(&shell.try_run("shimwright status -o json")?.printed)?;
     assert!(json["runtimes"][0]["failures"]["FailedToInstall"]["a"].is_string(), "{json}");
     shell.wait_for("shimwright doctor", 4, "shimwright status crun")?;
 
@@ -143,11 +153,12 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     assert!(shell.run("shimwright status crun --watch")?.ends_with("crun: removed\n"));
     // The packaged chart makes the same objects.
     shell.run(&format!("helm template shimwright shimwright-{VERSION}.tgz --namespace {NAMESPACE} | kubectl diff -f -"))?;
-    // A revision's name is a hash of the catalog's entry too.
+    // The snapshot leaves out revisions, because their hashes change with the catalog's entry.
     let transcript = shell.transcript.take();
-    let lines = transcript
-        .lines()
-        .map(|it| it.split_once(" at ").filter(|it| it.0.contains("] ")).map_or(it, |it| it.0));
+    let lines = transcript.lines().map(|line| match line.split_once(" at ") {
+        Some((progress_bar, _revision)) if progress_bar.contains("] ") => progress_bar,
+        _ => line,
+    });
     insta::assert_snapshot!("transcript", Vec::from_iter(lines).join("\n"));
     Ok(())
 }

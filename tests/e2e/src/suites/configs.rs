@@ -26,7 +26,8 @@ tests![
     a_linked_config_keeps_its_link_mode_owner_and_label,
 ];
 
-/// OLD and NEW stand for the CRI plugin's two long ids. Each has a setting that must survive.
+/// Each kind of config, by name. OLD and NEW stand for the CRI plugin's two long IDs. The configs
+/// have settings that must survive the edit.
 const KINDS: [(&str, &str); 13] = [
     ("empty", ""),
     ("only comments", "# disabled_plugins = [\"cri\"]\n"),
@@ -92,17 +93,17 @@ fn every_kind(scene: &Scene<'_>, version: Containerd) -> Result {
     configs.extend(usable.map(|(name, text)| ((*name).to_owned(), Some(ids(text)))));
     let own = configs.len();
     if let Some(folder) = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS") {
-        for path in std::fs::read_dir(folder)?.flatten().map(|it| it.path()) {
-            let text = path
-                .extension()
-                .is_some_and(|it| it == "toml")
-                .then(|| std::fs::read_to_string(&path));
-            configs.extend(text.transpose()?.map(|text| (path.display().to_string(), Some(text))));
+        for path in std::fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {
+            if path.extension().is_some_and(|extension| extension == "toml") {
+                configs.push((path.display().to_string(), Some(std::fs::read_to_string(&path)?)));
+            }
         }
     }
     for (index, (name, text)) in configs.into_iter().enumerate() {
         node.run(&["rm", "-f", CONFIG])?;
-        text.iter().try_for_each(|text| node.write(CONFIG, text))?;
+        if let Some(text) = text {
+            node.write(CONFIG, text)?;
+        }
         match restart(&node) {
             Ok(socket) => install_and_remove(&node, &socket, &manifest, &runtime.name)
                 .map_err(|error| format!("{name}: {error}"))?,
@@ -113,7 +114,7 @@ fn every_kind(scene: &Scene<'_>, version: Containerd) -> Result {
     Ok(())
 }
 
-/// Gives the socket on which CRI then answers.
+/// Restarts containerd, and returns the socket on which CRI then answers.
 fn restart(node: &Node<'_>) -> Result<String> {
     node.sh("systemctl reset-failed containerd; systemctl restart containerd
         socket=$(ss -xlpH | grep '\"containerd\"' | grep -o '/[^ ]*.ttrpc'); socket=${socket%.ttrpc}
@@ -130,7 +131,7 @@ fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
         .map(str::trim)
     {
         let is_zero =
-            ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|it| line.ends_with(it));
+            ["= \"\"", "= ''", "= 0", "= false", "= []"].iter().any(|zero| line.ends_with(zero));
         if line.starts_with('[') {
             line.clone_into(&mut table);
         } else if !is_zero && !line.starts_with("imports") && !line.starts_with("sandbox_mode") {
@@ -141,7 +142,8 @@ fn settings(node: &Node<'_>) -> Result<BTreeSet<(String, String)>> {
 }
 
 fn install_and_remove(node: &Node<'_>, socket: &str, manifest: &str, handler: &str) -> Result {
-    let (files, before) = (node.files()?, settings(node)?);
+    let files = node.files()?;
+    let before = settings(node)?;
     node.installer_json(&["apply", "-f", manifest, "--cri-socket", socket])?;
     let after = settings(node)?;
     let lost: Vec<_> = before.difference(&after).collect();
@@ -153,7 +155,8 @@ fn install_and_remove(node: &Node<'_>, socket: &str, manifest: &str, handler: &s
 
 fn a_config_that_cannot_be_used_is_named_and_not_written(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
-    let (manifest, daemon) = (node.save(&scene.crun()?)?, node.containerd_pid()?);
+    let manifest = node.save(&scene.crun()?)?;
+    let daemon = node.containerd_pid()?;
     let refuse = |words: &str| -> Result {
         let before = node.files()?;
         let refusal = String::from_utf8(node.installer(&["apply", "-f", &manifest])?.stderr)?;
@@ -170,7 +173,7 @@ fn a_config_that_cannot_be_used_is_named_and_not_written(scene: &Scene<'_>) -> R
         node.write(CONFIG, text)?;
         refuse(words)?;
     }
-    // As Docker's package leaves a node.
+    // After this restart CRI is off, as on a node with Docker's containerd package.
     node.sh("systemctl restart containerd")?;
     let refusal = String::from_utf8(node.installer(&["apply", "-f", &manifest])?.stderr)?;
     assert!(refusal.contains(CONFIG) && refusal.contains("disabled_plugins"), "{refusal}");
@@ -178,7 +181,8 @@ fn a_config_that_cannot_be_used_is_named_and_not_written(scene: &Scene<'_>) -> R
 }
 
 fn the_default_handler_is_adopted_and_comes_back(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.bare_node(V1_7)?, scene.wrapper("default", "")?);
+    let node = scene.bare_node(V1_7)?;
+    let mut runtime = scene.wrapper("default", "")?;
     runtime.spec["classes"][0]["adopt"] = json!(true);
     runtime.spec["classes"][0]["verify"] = json!("Handler");
     let own = format!(
@@ -197,7 +201,8 @@ fn the_default_handler_is_adopted_and_comes_back(scene: &Scene<'_>) -> Result {
 
 /// The lab has no SELinux, but its files can carry labels.
 fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Result {
-    let (node, crun) = (scene.bare_node(V2_1)?, scene.crun()?);
+    let node = scene.bare_node(V2_1)?;
+    let crun = scene.crun()?;
     node.sh(&format!("mv {CONFIG} /etc/real.toml; ln -s /etc/real.toml {CONFIG}; chmod 640 /etc/real.toml; chown 7:8 /etc/real.toml"))?;
     let labels = [
         ("/etc/real.toml", "container_config_t"),
@@ -225,7 +230,8 @@ fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Res
     node.assert_files_are(&before)?;
 
     node.sh("rm /etc/real.toml; systemctl restart containerd")?;
-    let (dangling, mut crun) = (node.files()?, crun);
+    let dangling = node.files()?;
+    let mut crun = crun;
     crun.spec["classes"][0]["verify"] = json!("Handler");
     node.installer_json(&["apply", "-f", &node.save(&crun)?])?;
     node.installer_json(&["remove", "--all"])?;
@@ -258,7 +264,8 @@ fn a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone
     nodes.iter().try_for_each(assert_pod_inherits)?;
 
     // The first release missed the driver on one node, and only the base spec on the other.
-    let (misread, well_read) = (&nodes[0], &nodes[1]);
+    let misread = &nodes[0];
+    let well_read = &nodes[1];
     write_as_the_first_release_did(misread, ("SystemdCgroup = true", "SystemdCgroup = false"))?;
     write_as_the_first_release_did(well_read, ("systemdCgroup", "SystemdCgroup"))?;
     let state = |node: &Node<'_>| -> Result<_> { Ok((node.containerd_pid()?, node.read(CONFIG)?)) };
@@ -277,14 +284,16 @@ fn a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone
     assert_pod_inherits(well_read)
 }
 
-/// Takes the base spec from our handler, and makes one more `replacement` in the config.
+/// Rewrites the node as the first release would have left it: the record and Shimwright's handler
+/// lose what they inherited of the base spec, and `replacement` is applied to the config.
 fn write_as_the_first_release_did(node: &Node<'_>, replacement: (&str, &str)) -> Result {
     const RECORD: &str = "/var/lib/shimwright/record.json";
     let mut record: Value = serde_json::from_str(&node.read(RECORD)?)?;
     record["config"].as_object_mut().unwrap().remove("inheriting").unwrap();
     node.write("/root/record", record.to_string())?;
     let config = node.read(CONFIG)?.replace(&format!("base_runtime_spec = \"{BASE_SPEC}\"\n"), "");
-    node.write("/root/config", config.replace(replacement.0, replacement.1))?;
+    let (old, new) = replacement;
+    node.write("/root/config", config.replace(old, new))?;
     let script =
         format!("cp /root/record {RECORD}; cp /root/config {CONFIG}; systemctl restart containerd");
     Ok(node.run(&["flock", "/var/lib/shimwright", "sh", "-ec", &script]).map(drop)?)

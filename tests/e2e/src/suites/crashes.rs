@@ -31,7 +31,8 @@ tests![
     Quiet: cri_is_back_in_20_s_whatever_becomes_of_the_installer,
 ];
 
-/// With our handler in its config, containerd's unit is active and nothing listens.
+/// A drop-in with which containerd's unit is active but nothing listens, once the config has
+/// Shimwright's handler.
 const SILENT_WITH_OUR_HANDLER: &str = "[Service]\nType=simple\nExecStart=\nExecStart=/bin/sh -c \
     'grep -q /opt/shimwright /etc/containerd/config.toml && touch /run/down && exec sleep 1d; exec containerd'\n";
 
@@ -48,8 +49,10 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
     let node = scene.node(V1_7)?;
     let bystander = scene.pod(&node, None)?;
     node.amend_containerd(SILENT_WITH_OUR_HANDLER)?;
-    let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
-    // The thread that does the work stops and cannot be killed, as on a disk that never answers.
+    let manifest = node.save(&scene.crun()?)?;
+    let before = node.files()?;
+    // With this command the installer's working thread stops and cannot be killed, as on a disk
+    // that never answers.
     let block = "setsid --fork strace -o /dev/null -e inject=connect:delay_enter=60s -p";
     for fate in ["kill -KILL", "kill -STOP", "kill -0", block] {
         let mut installer = start_apply(&node, &manifest)?;
@@ -64,7 +67,7 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
         node.wait_until_settled()?;
         eprintln!("CRI was down for {outage:.1?} after {fate}");
         assert!(outage < Duration::from_secs(20));
-        // nsenter stops along with its child.
+        // nsenter stops when its child is stopped, so it must be killed too.
         installer.kill().and_then(|()| installer.wait())?;
         node.assert_files_are(&before)?;
     }
@@ -73,14 +76,18 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
 
 fn kills_at_random_moments_leave_the_old_state_or_the_new(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
-    let (bystander, crun) = (scene.pod(&node, None)?, scene.crun()?);
-    let (manifest, old) = (node.save(&crun)?, Live::of(&node, &crun.name)?);
+    let bystander = scene.pod(&node, None)?;
+    let crun = scene.crun()?;
+    let manifest = node.save(&crun)?;
+    let old = Live::of(&node, &crun.name)?;
     let started = Instant::now();
     node.installer_json(&["apply", "-f", &manifest])?;
-    let (span, new) = (started.elapsed().as_secs_f64(), Live::of(&node, &crun.name)?);
+    let span = started.elapsed().as_secs_f64();
+    let new = Live::of(&node, &crun.name)?;
     let mut is_new = true;
     for round in 1..=16 {
-        // Multiples of the golden ratio fall evenly, and in no order.
+        // Multiples of the golden ratio spread the kills evenly over the install, in no particular
+        // order.
         let moment = format!("{:.3}", span * (f64::from(round) * 0.618_034).fract());
         let command: &[&str] =
             if is_new { &["remove", "--all"] } else { &["apply", "-f", &manifest] };
@@ -113,7 +120,7 @@ fn a_power_cut_in_mid_change_is_undone_before_containerd_starts(scene: &Scene<'_
 fn a_full_disk_stops_neither_the_node_nor_the_way_back(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
     let bystander = scene.pod(&node, None)?;
-    // One small disk under the config, our state and the runtimes' files.
+    // The config, Shimwright's state and the runtimes' files share one small disk.
     node.sh("mkdir /mnt/disk /opt/shimwright /var/lib/shimwright; mount -t tmpfs -o size=80m disk /mnt/disk
         for it in /etc/containerd /opt/shimwright /var/lib/shimwright; do
           copy=/mnt/disk/${it//\\//-}; cp -a $it $copy; mount --bind $copy $it
@@ -122,8 +129,9 @@ fn a_full_disk_stops_neither_the_node_nor_the_way_back(scene: &Scene<'_>) -> Res
     node.amend_containerd(&format!(
         "[Service]\nExecStartPre=/bin/sh -c '! grep -q /opt/shimwright {CONFIG} || {fill}'\n"
     ))?;
-    let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
-    // Full from the start, at the download, at the guard's copy, and in mid-change.
+    let manifest = node.save(&scene.crun()?)?;
+    let before = node.files()?;
+    // The disk fills up before the start, at the download, at the guard's copy, and in mid-change.
     for (free, words) in
         [("0", "No space"), ("100K", "No space"), ("5M", "No space"), ("80M", "did not come back")]
     {
@@ -163,7 +171,9 @@ fn a_shim_that_hangs_is_taken_off_again(scene: &Scene<'_>) -> Result {
 
 fn two_installers_at_once_take_turns(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
-    let (slow, quick, before) = (scene.wrapper("slow", GATE)?, scene.crun()?, node.files()?);
+    let slow = scene.wrapper("slow", GATE)?;
+    let quick = scene.crun()?;
+    let before = node.files()?;
     let mut first = start_apply(&node, &node.save(&slow)?)?;
     node.wait_for_file("/root/waiting")?;
     let mut second = start_apply(&node, &node.save(&quick)?)?;
@@ -200,7 +210,7 @@ fn a_broken_upgrade_with_a_restart_kills_none_of_its_pods(scene: &Scene<'_>) -> 
     runtime.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
     runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["example"]});
     runtime.apply()?;
-    let report = runtime.wait_for_report(&node, |it| it["phase"] == "FailedToInstall")?;
+    let report = runtime.wait_for_report(&node, |report| report["phase"] == "FailedToInstall")?;
     assert_mentions(&report["message"], "failed its proof");
     assert!(runtime.is_ready_on(&node)?);
     pod.assert_undisturbed()
@@ -224,7 +234,8 @@ fn under_openrc_a_kill_and_a_power_cut_are_undone(scene: &Scene<'_>) -> Result {
     layouts::k3s(&node, "k3s", Init::OpenRc("k3s"), VERSION_3)?;
     scene.boot(std::slice::from_ref(&node))?;
     let gated = scene.wrapper("gated", GATE)?;
-    let (manifest, before) = (node.save(&gated)?, node.files()?);
+    let manifest = node.save(&gated)?;
+    let before = node.files()?;
     for is_power_cut in [false, true] {
         let mut installer = start_apply(&node, &manifest)?;
         node.wait_for_file("/root/waiting")?;

@@ -24,15 +24,16 @@ tests![
 
 const MAIN: &str = "/etc/crio/crio.conf";
 pub(super) const OURS: &str = "/etc/crio/crio.conf.d/99-shimwright.conf";
-/// conmon is not on PATH.
+/// The drop-in of a packaged CRI-O, whose conmon is not on PATH.
 const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
     [crio.runtime.runtimes.runc]\nmonitor_path = '/usr/libexec/crio/conmon'\n";
-/// It lives as long as the container whose pid the stand-in gives it. tail would end early if its
-/// output were the pipe that the stand-in closes.
+/// A stand-in for conmon, which lives as long as the container whose pid it is given. tail's output
+/// is discarded, because tail would end early if it wrote to the pipe that the CRI-O stand-in
+/// closes.
 const CONMON: &str =
     "#!/bin/sh\necho; read pid && tail --pid=$pid -s 0.1 -f /dev/null > /dev/null\n";
 
-/// A running node with no kubelet.
+/// A running node with the CRI-O stand-in and no kubelet.
 pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
     let node = scene.bare_node(V1_7)?;
     install_stand_in(scene, &node)?;
@@ -75,7 +76,8 @@ fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
     let mut runtime = scene.wrapper("youki", "")?;
     let node = crio_node_in_cluster(scene, &runtime.name)?;
     let crio_pid = || node.sh("systemctl show --property=MainPID --value crio");
-    let (before, pid_at_boot) = (node.files()?, crio_pid()?);
+    let before = node.files()?;
+    let pid_at_boot = crio_pid()?;
     runtime.install()?;
     let expected = json!([
         {"handler": runtime.name, "method": "Pod", "checks": ["Start", "Binary", "Exec", "MemoryLimit"]},
@@ -83,7 +85,8 @@ fn a_pod_proves_each_change_and_holds_a_removal(scene: &Scene<'_>) -> Result {
     ]);
     assert_eq!(runtime.report(&node)?["proof"]["handlers"], expected);
     assert_no_probe_is_left(scene, &node)?;
-    let (pod, pid) = (scene.pod(&node, Some(&runtime.name))?, crio_pid()?);
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    let pid = crio_pid()?;
     assert_ne!(pid, pid_at_boot);
 
     let fails_in_pods = r#"case "$*" in *k8s.io*" exec "*) exit 1; esac"#;
@@ -127,8 +130,8 @@ fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
         node.assert_files_are(&before)
     };
     come_and_go()?;
-    let folder = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS").map(std::fs::read_dir).transpose()?;
-    for file in folder.into_iter().flatten().flatten() {
+    let Some(folder) = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS") else { return Ok(()) };
+    for file in std::fs::read_dir(folder)?.flatten() {
         if file.file_name().to_string_lossy().starts_with("crio-") {
             node.write(MAIN, std::fs::read(file.path())?)?;
             restart(&node)?;
@@ -164,7 +167,7 @@ fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {
     refuse(misnamed, "containerd-shim-<name>-v2")
 }
 
-/// Adds a pod to those that the stand-in lists. Its id and its uid are made from its name.
+/// Adds a pod to those that the stand-in lists. The pod's ID and UID are made from its name.
 pub(super) fn add_pod(node: &Node<'_>, name: &str, mut fields: Value) -> Result {
     fields["namespace"] = json!("default");
     fields["name"] = json!(name);
@@ -173,7 +176,8 @@ pub(super) fn add_pod(node: &Node<'_>, name: &str, mut fields: Value) -> Result 
     Ok(node.run(&["sh", "-c", script, name, &fields.to_string()]).map(drop)?)
 }
 
-/// Starts a process with a keeper's name and arguments, in CRI-O's own cgroup or in another.
+/// Starts a process with the name and arguments of a conmon or a shim, in CRI-O's own cgroup or in
+/// another.
 fn start_keeper(node: &Node<'_>, line: &str, is_in_crios_cgroup: bool) -> Result {
     let program = line.split(' ').next().unwrap();
     node.write_program(&format!("/root/{program}"), "#!/bin/sh\nsleep 1d\n")?;
@@ -187,7 +191,8 @@ fn start_keeper(node: &Node<'_>, line: &str, is_in_crios_cgroup: bool) -> Result
 
 fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
     let node = crio_node(scene)?;
-    let (before, runtime) = (node.files()?, scene.wrapper("youki", "")?);
+    let before = node.files()?;
+    let runtime = scene.wrapper("youki", "")?;
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     let is_held_by = |pod: &str, words: &str| -> Result {
         let refusal = String::from_utf8(node.installer(&["remove", "--all"])?.stderr)?;
@@ -219,7 +224,8 @@ fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
 }
 
 fn a_shim_keeps_its_revision_until_it_ends(scene: &Scene<'_>) -> Result {
-    let (node, shim) = (crio_node(scene)?, "containerd-shim-vm-v2");
+    let node = crio_node(scene)?;
+    let shim = "containerd-shim-vm-v2";
     let mut runtime = scene.oci_runtime("vm", &std::fs::read("/usr/bin/sleep")?)?;
     runtime.spec["artifacts"][0]["to"] = json!(shim);
     runtime.spec["classes"] = json!([{"name": runtime.name, "shim": {"path": shim}}]);

@@ -1,4 +1,4 @@
-//! Each distribution's layout: found with no settings, changed, rebooted, and put back.
+//! Each distribution's layout is detected with no settings, changed, rebooted, and put back.
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
@@ -37,7 +37,9 @@ fn lives_through_a_reboot(
     let node = scene.create_node(containerd, Cgroupfs)?;
     lay_out(&node)?;
     scene.boot(std::slice::from_ref(&node))?;
-    let (bystander, before, crun) = (scene.pod(&node, None)?, node.files()?, scene.crun()?);
+    let bystander = scene.pod(&node, None)?;
+    let before = node.files()?;
+    let crun = scene.crun()?;
     crun.install()?;
     assert!(node.read(holder)?.contains(&crun.name));
     bystander.assert_undisturbed()?;
@@ -51,7 +53,7 @@ fn lives_through_a_reboot(
     node.assert_files_are(&before)
 }
 
-/// The lab's config, with runc written out as the distributions' own have it.
+/// The lab's config, with an explicit runc handler, as the distributions' own configs have.
 fn version_2(node: &Node<'_>) -> Result<String> {
     let runc = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\nruntime_type = 'io.containerd.runc.v2'\n";
     Ok(node.read(CONFIG)? + runc)
@@ -98,7 +100,8 @@ fn flatcar(scene: &Scene<'_>) -> Result {
     lives_through_a_reboot(scene, V1_7, "/etc/containerd/shimwright-config.toml", layouts::flatcar)
 }
 
-/// The hard parts of both. On GKE's Container-Optimized OS, programs run from one folder only.
+/// Combines the hard parts of GKE and EKS. On GKE's Container-Optimized OS, programs run from one
+/// directory only.
 fn gke_and_eks_which_rewrite_the_config_at_boot(scene: &Scene<'_>) -> Result {
     lives_through_a_reboot(scene, V2_1, CONFIG, |node| {
         let plugins = "cni.bin_dir = '/home/kubernetes/bin'\ndisable_app";
@@ -113,7 +116,8 @@ fn gke_and_eks_which_rewrite_the_config_at_boot(scene: &Scene<'_>) -> Result {
     })
 }
 
-/// AKS pairs version 2 with the new id. kind and minikube edit lines by pattern at each start.
+/// AKS pairs config version 2 with the CRI plugin's new ID. kind and minikube edit lines by pattern
+/// at each start.
 fn aks_kind_and_minikube_whose_config_lasts(scene: &Scene<'_>) -> Result {
     lives_through_a_reboot(scene, V2_1, CONFIG, |node| {
         node.write(CONFIG, VERSION_3.replace("version = 3", "version = 2"))?;
@@ -128,17 +132,19 @@ fn k3d_waits_for_a_person_to_restart_it(scene: &Scene<'_>) -> Result {
     let node = scene.create_node(V2_1, Cgroupfs)?;
     layouts::k3s(&node, "k3s", Init::None, VERSION_3)?;
     scene.boot(std::slice::from_ref(&node))?;
-    let (good, mut bad) = (scene.crun()?, scene.wrapper("bad", "")?);
+    let good = scene.crun()?;
+    let mut bad = scene.wrapper("bad", "")?;
     bad.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
     for runtime in [&good, &bad] {
         runtime.apply()?;
-        let report = runtime.wait_for_report(&node, |it| it["reason"] == "RestartNeeded")?;
+        let report =
+            runtime.wait_for_report(&node, |report| report["reason"] == "RestartNeeded")?;
         assert_mentions(&report["message"], "docker restart");
         assert!(!runtime.has_class()?);
     }
     scene.reboot(&node)?;
     good.wait_until_ready_on(&node)?;
-    bad.wait_for_report(&node, |it| it["reason"] == "ProofFailed")?;
+    bad.wait_for_report(&node, |report| report["reason"] == "ProofFailed")?;
     scene.pod(&node, Some(&good.name))?.delete()?;
     let template = "/var/lib/rancher/k3s/agent/etc/containerd/config-v3.toml.tmpl";
     assert!(!node.read(template)?.contains(&bad.name));
@@ -154,10 +160,11 @@ fn sealed_and_unknown_systems_are_ineligible_but_serve_existing_classes(
     layouts::call_itself(&nodes[0], "talos")?;
     layouts::unknown(&nodes[1])?;
     scene.boot(&nodes)?;
-    let (crun, before) = (scene.crun()?, [nodes[0].files()?, nodes[1].files()?]);
+    let crun = scene.crun()?;
+    let before = [nodes[0].files()?, nodes[1].files()?];
     crun.apply()?;
     for ((node, before), words) in nodes.iter().zip(before).zip(["Talos", "appliance.service"]) {
-        let report = crun.wait_for_report(node, |it| it["phase"] == "Ineligible")?;
+        let report = crun.wait_for_report(node, |report| report["phase"] == "Ineligible")?;
         assert_mentions(&report["message"], words);
         shimwright_lab::eventually("the lock to go", || node.assert_files_are(&before))?;
     }
@@ -180,7 +187,8 @@ fn settings_win_but_never_against_the_evidence(scene: &Scene<'_>) -> Result {
     )?;
     scene.boot(std::slice::from_ref(&node))?;
     node.sh("mount --bind -o noexec /mnt /mnt")?;
-    let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
+    let manifest = node.save(&scene.crun()?)?;
+    let before = node.files()?;
     let apply = ["apply", "-f", &manifest];
     for (flags, words) in [
         (["--service=systemd-journald", "--install-root=/srv/a"], "is not what runs"),
@@ -201,12 +209,13 @@ fn settings_win_but_never_against_the_evidence(scene: &Scene<'_>) -> Result {
     node.sh("systemd-analyze verify --man=no shimwright-recover.service").map(drop)
 }
 
-/// As after an upgrade of k0s that our drop-in keeps from starting.
+/// Reproduces an upgrade of k0s after which Shimwright's drop-in keeps k0s from starting.
 fn a_node_whose_daemon_is_down_is_cleaned_offline(scene: &Scene<'_>) -> Result {
     let node = scene.create_node(V1_7, Cgroupfs)?;
     layouts::k0s(&node, &version_2(&node)?)?;
     scene.boot(std::slice::from_ref(&node))?;
-    let (manifest, before) = (node.save(&scene.crun()?)?, node.files()?);
+    let manifest = node.save(&scene.crun()?)?;
+    let before = node.files()?;
     assert_mentions(&node.installer_json(&["plan", "-f", &manifest])?["warnings"][0], "k0s 1.36");
     node.installer_json(&["apply", "-f", &manifest])?;
     node.sh("systemctl stop k0sworker; rm /run/k0s/containerd-cri.toml

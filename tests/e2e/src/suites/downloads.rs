@@ -27,8 +27,8 @@ fn what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room(
     let large = wrapper("") + &"#".repeat(12 << 20);
     let runtime = scene.oci_runtime("large", large.as_bytes())?;
 
-    // The lab's disk is the machine's, so the threshold is what moves. The kubelet reads its
-    // config only as it starts, and so evicts nothing.
+    // The lab shares the machine's disk, so the test moves the threshold instead of filling the
+    // disk. The kubelet reads its config only as it starts, and so evicts nothing.
     let kubelet = node.read(KUBELET_CONFIG)?;
     node.set_kubelet("evictionHard", json!({"nodefs.available": "99.99%"}))?;
     let refusal = node.refusal_of(&runtime)?;
@@ -39,7 +39,7 @@ fn what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room(
     node.write(KUBELET_CONFIG, kubelet)?;
     node.assert_is_clean(&before)?;
 
-    // A small download that unpacks to more than the install root holds.
+    // This download is small, but unpacks to more than the install root holds.
     let scratch = tempfile::tempdir()?;
     let program = scratch.path().join("program");
     std::fs::write(&program, &large)?;
@@ -61,7 +61,8 @@ fn what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room(
 }
 
 fn a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let program = runtime.program_on(&node);
 

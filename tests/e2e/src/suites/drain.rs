@@ -15,7 +15,8 @@ fn a_disruption_budget_is_honoured_and_named(scene: &Scene<'_>) -> Result {
     let mut runtime = scene.wrapper("runc", "")?;
     runtime.spec["rollout"] = json!({"drain": "RuntimePods", "timeout": "1h"});
     runtime.install()?;
-    let (ours, plain) = (scene.pod(node, Some(&runtime.name))?, scene.pod(node, None)?);
+    let ours = scene.pod(node, Some(&runtime.name))?;
+    let plain = scene.pod(node, None)?;
     ours.protect(true)?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.apply()?;

@@ -21,9 +21,11 @@ tests![
 
 fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
-    let (stock, crun) = (node.read(CONFIG)?, scene.crun()?);
+    let stock = node.read(CONFIG)?;
+    let crun = scene.crun()?;
     crun.install()?;
-    let (installed, daemon) = (node.files()?, node.containerd_pid()?);
+    let installed = node.files()?;
+    let daemon = node.containerd_pid()?;
     let wait_for_repair = || -> Result {
         eventually("the repair", || node.assert_files_are(&installed))?;
         crun.wait_until_ready_on(&node)
@@ -31,7 +33,7 @@ fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Sce
 
     node.write(CONFIG, &stock)?;
     wait_for_repair()?;
-    // Its size and its mode stay.
+    // This damage keeps the file's size and mode.
     node.sh(
         "dd if=/dev/zero bs=4k count=1 conv=notrunc of=$(ls /opt/shimwright/*/current/program)",
     )?;
@@ -46,7 +48,7 @@ fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Sce
     scene.pod(&node, Some(&crun.name))?.delete()?;
 
     node.write(CONFIG, &stock)?;
-    let report = crun.wait_for_report(&node, |it| it["phase"] == "WaitingToInstall")?;
+    let report = crun.wait_for_report(&node, |report| report["phase"] == "WaitingToInstall")?;
     assert_mentions(&report["message"], "find what keeps undoing them");
     eventually("readiness to be withdrawn", || expect(!crun.is_ready_on(&node)?, "ready"))?;
     assert_eq!(node.read(CONFIG)?, stock);
@@ -54,7 +56,8 @@ fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Sce
 }
 
 fn a_prepared_node_is_adopted_and_then_left_alone(scene: &Scene<'_>) -> Result {
-    let (node, crun) = (scene.node(V2_1)?, scene.crun()?);
+    let node = scene.node(V2_1)?;
+    let crun = scene.crun()?;
     node.installer_json(&["apply", "-f", &node.save(&crun)?])?;
     let assert_untouched = |daemon: String| -> Result {
         let ours = "/etc/containerd /etc/systemd/system /opt/shimwright /var/lib/shimwright";
@@ -77,9 +80,11 @@ fn a_prepared_node_is_adopted_and_then_left_alone(scene: &Scene<'_>) -> Result {
 
 fn someone_elses_later_edit_survives_our_removal(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_6)?;
-    let (stock, crun) = (node.read(CONFIG)?, scene.crun()?);
+    let stock = node.read(CONFIG)?;
+    let crun = scene.crun()?;
     crun.install()?;
-    let (above, below) = ("oom_score = 5\n", "# Mine.\n[debug]\nlevel = 'warn'\n");
+    let above = "oom_score = 5\n";
+    let below = "# Mine.\n[debug]\nlevel = 'warn'\n";
     node.write(CONFIG, format!("{above}{}{below}", node.read(CONFIG)?))?;
     crun.delete()?;
     assert_eq!(node.read(CONFIG)?, format!("{above}{stock}{below}"));
@@ -88,36 +93,40 @@ fn someone_elses_later_edit_survives_our_removal(scene: &Scene<'_>) -> Result {
 
 fn the_last_good_revision_is_repaired_after_a_failed_upgrade(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
-    let (stock, mut runtime) = (node.read(CONFIG)?, scene.wrapper("runc", "")?);
+    let stock = node.read(CONFIG)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     runtime.set_program(wrapper("exit 1").as_bytes())?;
     runtime.apply()?;
-    runtime.wait_for_report(&node, |it| it["phase"] == "FailedToInstall")?;
+    runtime.wait_for_report(&node, |report| report["phase"] == "FailedToInstall")?;
     node.power_off()?;
     node.write(CONFIG, stock)?;
     node.power_on()?;
-    runtime.wait_for_report(&node, |it| {
-        it["phase"] == "FailedToInstall" && it["proven"].is_object()
+    runtime.wait_for_report(&node, |report| {
+        report["phase"] == "FailedToInstall" && report["proven"].is_object()
     })?;
     scene.pod(&node, Some(&runtime.name)).map(drop)
 }
 
 fn an_existing_class_is_withdrawn_when_its_handler_goes(scene: &Scene<'_>) -> Result {
-    let (node, crun) = (scene.node(V1_7)?, scene.crun()?);
+    let node = scene.node(V1_7)?;
+    let crun = scene.crun()?;
     crun.install()?;
     let mut borrower = scene.wrapper("borrower", "")?;
     borrower.spec["classes"] =
         json!([{"name": borrower.name, "handler": crun.name, "existing": {}}]);
     borrower.install()?;
     crun.delete()?;
-    let report = borrower.wait_for_report(&node, |it| it["phase"] == "FailedToInstall")?;
+    let report = borrower.wait_for_report(&node, |report| report["phase"] == "FailedToInstall")?;
     assert_mentions(&report["message"], "has not loaded it");
     Ok(eventually("readiness to be withdrawn", || expect(!borrower.is_ready_on(&node)?, "ready"))?)
 }
 
 fn a_lost_record_is_made_again(scene: &Scene<'_>) -> Result {
-    let (node, crun) = (scene.bare_node(V2_1)?, scene.crun()?);
-    let (stock, manifest) = (node.read(CONFIG)?, node.save(&crun)?);
+    let node = scene.bare_node(V2_1)?;
+    let crun = scene.crun()?;
+    let stock = node.read(CONFIG)?;
+    let manifest = node.save(&crun)?;
     node.installer_json(&["apply", "-f", &manifest])?;
     let refusal = node.installer(&["plan", "-f", &manifest, "--runtime-config=/etc/other.toml"])?;
     assert!(String::from_utf8(refusal.stderr)?.contains("the daemon reads"));

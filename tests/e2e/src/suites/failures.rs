@@ -61,7 +61,7 @@ fn a_binary_that_starts_no_pod_is_taken_off_again(scene: &Scene<'_>) -> Result {
 fn a_config_that_would_break_cri_is_never_loaded(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
     let daemon = node.containerd_pid()?;
-    // Someone's edit, which the running daemon has not read.
+    // This is someone else's edit, which the running daemon has not read.
     let fatal =
         "  [plugins.\"io.containerd.grpc.v1.cri\".containerd]\n    snapshotter = \"none\"\n";
     node.write(CONFIG, node.read(CONFIG)? + fatal)?;
@@ -78,7 +78,8 @@ fn a_config_that_breaks_cri_only_on_the_live_daemon_is_undone(scene: &Scene<'_>)
     bystander.assert_undisturbed()
 }
 
-/// No rehearsal can foresee this.
+/// Makes containerd's unit fail once the config has Shimwright's handler. No rehearsal can foresee
+/// this failure.
 pub(super) fn break_containerd_once_it_has_our_handler(node: &Node<'_>) -> Result {
     let check = "[Service]\nExecStartPre=/bin/sh -c '! grep -r /opt/shimwright /etc/containerd'\n";
     node.amend_containerd(check)
@@ -86,7 +87,8 @@ pub(super) fn break_containerd_once_it_has_our_handler(node: &Node<'_>) -> Resul
 
 fn a_restart_never_loads_a_harmful_edit_of_someone_elses(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
-    let (daemon, config) = (node.containerd_pid()?, node.read(CONFIG)?);
+    let daemon = node.containerd_pid()?;
+    let config = node.read(CONFIG)?;
     for (from, to, words) in
         [("busybox:1", "nope:1", "pause image"), ("/opt/cni/bin", "/nope", "CNI")]
     {

@@ -1,7 +1,8 @@
-//! A failure after every single step leaves the old state or the new one.
+//! A failure at any step leaves either the old state or the new state.
 //!
-//! strace makes one system call of the real installer fail, or kills it there. Each change to a
-//! file is followed by `fsync`, and each request to systemd or CRI starts with `connect`.
+//! strace makes one system call of the real installer fail, or kills the installer there. Each
+//! change to a file is followed by `fsync`, and each request to systemd or CRI starts with
+//! `connect`.
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
@@ -15,8 +16,9 @@ use crate::scene::Scene;
 
 tests![at_any_step_of_an_install, at_any_step_of_an_upgrade, at_any_step_of_a_removal];
 
-/// The call, what happens to it, the first that it happens to, and a stride. Every `fsync` gets one
-/// of the two faults, and most connections only ask whether CRI is back.
+/// Each row is a system call, its fault, the number of the first call that gets the fault, and the
+/// stride to the next. Every `fsync` gets one of the two faults. Only one `connect` in four gets a
+/// fault, because most connections only ask whether CRI is back.
 const FAULTS: [(&str, &str, usize, usize); 4] = [
     ("fsync", "error=EIO", 1, 2),
     ("fsync", "signal=KILL", 2, 2),
@@ -24,7 +26,7 @@ const FAULTS: [(&str, &str, usize, usize); 4] = [
     ("connect", "signal=KILL", 5, 8),
 ];
 
-/// All that the node's pods can tell.
+/// The parts of a node's state that its pods could notice.
 #[derive(Debug, PartialEq)]
 pub(super) struct Live {
     config: String,
@@ -47,7 +49,8 @@ impl Live {
 }
 
 fn at_any_step_of_an_install(scene: &Scene<'_>) -> Result {
-    let (node, runtime) = (scene.bare_node(V1_6)?, scene.wrapper("runc", "")?);
+    let node = scene.bare_node(V1_6)?;
+    let runtime = scene.wrapper("runc", "")?;
     fail_each_step(
         &node,
         &runtime.name,
@@ -57,16 +60,19 @@ fn at_any_step_of_an_install(scene: &Scene<'_>) -> Result {
 }
 
 fn at_any_step_of_an_upgrade(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.bare_node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.bare_node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     node.write("/root/old.json", runtime.manifest().to_string())?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["upgraded.example"]});
-    let (back, forth) = (["apply", "-f", "/root/old.json"], ["apply", "-f", &node.save(&runtime)?]);
+    let back = ["apply", "-f", "/root/old.json"];
+    let forth = ["apply", "-f", &node.save(&runtime)?];
     fail_each_step(&node, &runtime.name, &back, &forth)
 }
 
 fn at_any_step_of_a_removal(scene: &Scene<'_>) -> Result {
-    let (node, runtime) = (scene.bare_node(V2_1)?, scene.wrapper("runc", "")?);
+    let node = scene.bare_node(V2_1)?;
+    let runtime = scene.wrapper("runc", "")?;
     fail_each_step(
         &node,
         &runtime.name,
@@ -80,28 +86,30 @@ fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) ->
         node.installer_json(command)?;
         Ok((Live::of(node, name)?, node.files()?))
     };
-    let (old, new) = (state_after(back)?, state_after(forth)?);
-    assert_ne!(old.0, new.0);
-    let (mut is_new, mut undone) = (true, 0);
+    let (old_live, old_files) = state_after(back)?;
+    let (new_live, new_files) = state_after(forth)?;
+    assert_ne!(old_live, new_live);
+    let mut is_new = true;
+    let mut undone = 0;
     for (call, fault, first, stride) in FAULTS {
         for number in (first..).step_by(stride) {
             if is_new {
                 node.installer_json(back)?;
             }
-            let (trace, inject) =
-                (format!("trace={call}"), format!("inject={call}:{fault}:when={number}"));
+            let trace = format!("trace={call}");
+            let inject = format!("inject={call}:{fault}:when={number}");
             let strace =
                 ["strace", "-o", "/run/trace", "-e", &trace, "-e", &inject, "shimwright-installer"];
             let succeeded = node.command(&strace)?.args(forth).output()?.status.success();
             node.wait_until_settled()?;
             let now = Live::of(node, name)?;
-            is_new = now == new.0;
-            assert!(is_new || now == old.0 && !succeeded, "{inject} left {now:#?}");
+            is_new = now == new_live;
+            assert!(is_new || now == old_live && !succeeded, "{inject} left {now:#?}");
             undone += usize::from(!is_new);
 
             let trace =
                 node.sh("shimwright-installer recover; rm -f /run/shimwright-*; cat /run/trace")?;
-            let expected = if is_new { &new.1 } else { &old.1 };
+            let expected = if is_new { &new_files } else { &old_files };
             node.assert_files_are(expected).map_err(|error| format!("after {inject}: {error}"))?;
             if !trace.contains("INJECTED") && !trace.contains("killed by") {
                 break;

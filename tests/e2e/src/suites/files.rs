@@ -17,7 +17,8 @@ tests![
 fn files_links_hooks_and_the_log_level_come_and_go(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
     node.sh("chmod 600 /etc/hostname")?;
-    let (before, mut runtime) = (node.files()?, scene.wrapper("files", "")?);
+    let before = node.files()?;
+    let mut runtime = scene.wrapper("files", "")?;
     let hook = |script: &str| json!({"command": ["/bin/sh", "-c", script, "a 'b' $$(root)"], "env": {"AT": "$(root)"}});
     runtime.spec["artifacts"] = json!([]);
     runtime.spec["debug"] = json!(true);
@@ -60,14 +61,15 @@ fn files_links_hooks_and_the_log_level_come_and_go(scene: &Scene<'_>) -> Result 
         node.sh("journalctl -u containerd | grep level=debug")
     })?;
     node.installer_json(&["remove", "--all"])?;
-    let noted = ["in", "out"].map(|it| format!("{it} a 'b' $(root) true false $(debug)\n"));
+    let noted = ["in", "out"].map(|word| format!("{word} a 'b' $(root) true false $(debug)\n"));
     assert_eq!(node.read("/root/hooks")?, noted.concat());
     node.assert_is_clean(&before)
 }
 
 fn what_a_node_lacks_leaves_out_a_class_or_the_runtime(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_6)?;
-    let (before, mut runtime) = (node.files()?, scene.wrapper("picky", "")?);
+    let before = node.files()?;
+    let mut runtime = scene.wrapper("picky", "")?;
     for (requires, words) in [
         (json!({"containerd": ">=1.7"}), "is not >=1.7"),
         (json!({"kernel": "^2\\."}), "does not match"),
@@ -85,7 +87,7 @@ fn what_a_node_lacks_leaves_out_a_class_or_the_runtime(scene: &Scene<'_>) -> Res
     runtime.install()?;
     crate::runtime::assert_mentions(&runtime.report(&node)?["message"], "has no /dev/thing");
     assert_eq!(runtime.report(&node)?["proven"]["handlers"], json!([runtime.name]));
-    // After the reboot, say, that brings the device.
+    // The device appears and containerd restarts, as after a reboot that brings the device.
     node.sh("touch /dev/thing; systemctl restart containerd")?;
     scene.pod(&node, Some(&picky)).map(drop)
 }

@@ -1,4 +1,4 @@
-//! One bad node or object, and the rest of the fleet.
+//! One bad node or object does not hold up, or take down, the rest of the fleet.
 
 use serde_json::{Value, json};
 use shimwright_lab::{NAMESPACE, Node, Run, eventually};
@@ -27,7 +27,7 @@ fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Resu
     assert_eq!(*nodes_in(&status, "FailedToInstall"), json!([nodes[0].name()]));
     assert!(nodes[0].path("/root/tried").exists() && !nodes[1].path("/root/tried").exists());
 
-    // As a cloud does with a dead node.
+    // The dead node is removed, as a cloud would do.
     runtime.spec["rollout"]["maxFailures"] = json!(1);
     runtime.apply()?;
     runtime.wait_for("Stalled", "FailedToInstall")?;
@@ -40,11 +40,12 @@ fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Resu
     runtime.wait_for("Ready", "Proven").map(drop)
 }
 
-/// Seven runtimes, which together are more than etcd stores in one object.
+/// Creates seven runtimes, which together are more than etcd stores in one object.
 fn create_heavy_runtimes<'a>(scene: &'a Scene<'a>, node: &Node<'_>) -> Result<Vec<Runtime<'a>>> {
     let file = |number| json!({"path": format!("file-{number}"), "content": "x".repeat(65_000)});
     let files: Vec<_> = (0..4).map(file).collect();
-    let (mut runtimes, mut items) = (Vec::new(), Vec::new());
+    let mut runtimes = Vec::new();
+    let mut items = Vec::new();
     for number in 0..7 {
         let short = format!("heavy-{number}");
         let class = json!({"name": scene.name(&short), "handler": "runc", "existing": {}, "verify": "Handler"});
@@ -55,7 +56,7 @@ fn create_heavy_runtimes<'a>(scene: &'a Scene<'a>, node: &Node<'_>) -> Result<Ve
         items.push(manifest);
         runtimes.push(runtime);
     }
-    // `apply` would copy each into an annotation, which is too small.
+    // `kubectl apply` would copy each runtime into an annotation, which is too small to hold it.
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     scene.lab.kubectl(&["create", "--filename=-"]).feed(list.to_string().as_bytes())?;
     Ok(runtimes)
@@ -86,12 +87,15 @@ fn an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_s
     let nodes = scene.fleet(2)?;
     let heavy = create_heavy_runtimes(scene, &nodes[0])?;
     let refused = eventually("all that fit to be installed", || -> Result<Value> {
-        let (mut proven, mut refused) = (0, Vec::new());
+        let mut proven = 0;
+        let mut refused = Vec::new();
         for runtime in &heavy {
             let object = scene.lab.get(&["noderuntime", &runtime.name])?;
             let ready = condition(&object["status"], "Ready");
             proven += usize::from(ready["reason"] == "Proven");
-            refused.extend((ready["reason"] == "WriteRefused").then(|| ready["message"].clone()));
+            if ready["reason"] == "WriteRefused" {
+                refused.push(ready["message"].clone());
+            }
         }
         let is_settled = proven >= 5 && proven + refused.len() == heavy.len();
         expect(is_settled, format!("{proven} proven, and {refused:?}"))?;
@@ -102,7 +106,7 @@ fn an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_s
     light.install()?;
     scene.kubectl(&["delete", "noderuntime", &heavy[6].name, "--timeout=8m"])?;
 
-    // A live installer would write its status anew.
+    // The node is powered off, because a live installer would overwrite the damaged status.
     nodes[0].power_off()?;
     let report = json!({"name": light.name, "phase": "Installed", "revision": "x"});
     let patch = json!({"status": {"runtimes": [report]}}).to_string();

@@ -23,7 +23,8 @@ fn program(image: Image, remark: &str) -> Image {
     image.file("payload/program", 0o755, wrapper(remark).into())
 }
 
-/// For two architectures, with a file and a folder that an upper layer takes away.
+/// Images for two architectures. This machine's image has a file and a directory that an upper
+/// layer removes.
 fn layered(remark: &str) -> [Image; 2] {
     let empty = |image: Image, path: &str| image.file(path, 0o644, Vec::new());
     let lower = ["etc/passwd", "payload/gone", "payload/kept", "payload/folder/old"]
@@ -36,7 +37,7 @@ fn layered(remark: &str) -> [Image; 2] {
     [program(Image::default().architecture("s390x"), "exit 1"), program(upper.layer(), remark)]
 }
 
-/// Makes a Secret of that kind, and gives its name.
+/// Creates a Secret of this kind, and returns its name.
 pub(super) fn secret(scene: &Scene<'_>, kind: &str, flags: &[String]) -> Result<String> {
     let name = scene.name("login");
     scene
@@ -48,18 +49,22 @@ pub(super) fn secret(scene: &Scene<'_>, kind: &str, flags: &[String]) -> Result<
 }
 
 fn a_signed_image_installs_from_behind_a_login_and_its_tag_is_pinned(scene: &Scene<'_>) -> Result {
-    let (registry, node) = (scene.lab.private_registry()?, scene.node(V1_7)?);
-    let (key, wrong_key) = (registry.new_key()?, registry.new_key()?);
+    let registry = scene.lab.private_registry()?;
+    let node = scene.node(V1_7)?;
+    let key = registry.new_key()?;
+    let wrong_key = registry.new_key()?;
     let digest = registry.push(&layered("# First."), "payload:1")?;
     registry.sign(&format!("payload@{digest}"), &key, true)?;
-    let (host, before, daemon) = (registry.second_host(), node.files()?, node.containerd_pid()?);
+    let host = registry.second_host();
+    let before = node.files()?;
+    let daemon = node.containerd_pid()?;
 
     let mut runtime = scene.wrapper("signed", "")?;
     let image = |tag: &str| json!(format!("{host}/payload:{tag}"));
     runtime.spec["artifacts"] = json!([{"image": image("1"), "from": "payload", "signature": {"cosignKey": wrong_key.public}}]);
     assert_fails(&runtime, &node, "DownloadFailed", "401 Unauthorized")?;
     let login = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|it| format!("--docker-{}={}", it.0, it.1));
+        .map(|(flag, value)| format!("--docker-{flag}={value}"));
     runtime.spec["artifacts"][0]["secretRef"] = json!(secret(scene, "docker-registry", &login)?);
     assert_fails(&runtime, &node, "SignatureInvalid", "is not signed with the cosignKey")?;
     assert_eq!(node.containerd_pid()?, daemon);
@@ -75,7 +80,7 @@ fn a_signed_image_installs_from_behind_a_login_and_its_tag_is_pinned(scene: &Sce
     assert_eq!(listed, "folder/new\nkept\nprogram\n");
     assert!(scene.lab.proxy_log()?.contains(&format!("CONNECT {host}")));
 
-    // The tag moves. Neither a node that is proven again nor a new one follows it.
+    // The tag moves. Neither a node that is repaired nor a new node follows it.
     let installed = node.files()?;
     let moved = registry.push(&layered("# Moved."), "payload:1")?;
     let later = scene.create_node(V1_7, Cgroupfs)?;
@@ -93,7 +98,8 @@ fn a_signed_image_installs_from_behind_a_login_and_its_tag_is_pinned(scene: &Sce
     );
     later.remove()?;
 
-    // What it moved to is taken only when the spec says so, and once it is signed.
+    // The tag's new image is installed only when the spec names its digest, and only once it is
+    // signed.
     runtime.spec["artifacts"][0]["digest"] = json!(moved);
     runtime.apply()?;
     assert_mentions(&runtime.wait_for_failure(&node, "SignatureInvalid")?, &moved);
@@ -122,8 +128,9 @@ fn a_signed_image_installs_from_behind_a_login_and_its_tag_is_pinned(scene: &Sce
 }
 
 fn a_registry_that_dies_in_mid_download_changes_nothing(scene: &Scene<'_>) -> Result {
-    let (registry, node) = (scene.lab.private_registry()?, scene.node(V1_7)?);
-    // More than the sockets on its way can hold.
+    let registry = scene.lab.private_registry()?;
+    let node = scene.node(V1_7)?;
+    // The layer is larger than the socket buffers between the registry and the node.
     let mut noise = vec![0; 24 << 20];
     fastrand::Rng::with_seed(1).fill(&mut noise);
     for tag in ["1", "2"] {
@@ -131,7 +138,8 @@ fn a_registry_that_dies_in_mid_download_changes_nothing(scene: &Scene<'_>) -> Re
         registry.push(&[program(large, &format!("# {tag}"))], &format!("payload:{tag}"))?;
     }
     let bystander = scene.pod(&node, None)?;
-    let (before, daemon) = (node.files()?, node.containerd_pid()?);
+    let before = node.files()?;
+    let daemon = node.containerd_pid()?;
 
     let mut runtime = scene.wrapper("large", "")?;
     let login =
@@ -143,7 +151,7 @@ fn a_registry_that_dies_in_mid_download_changes_nothing(scene: &Scene<'_>) -> Re
     runtime.wait_for_failure(&node, "DownloadFailed")?;
     assert_eq!(scene.node_object(&node)?["spec"]["unschedulable"], Value::Null);
     assert_eq!(node.containerd_pid()?, daemon);
-    // It is staging again whenever it retries.
+    // The installer stages files again at each retry, so the files are compared between two tries.
     shimwright_lab::eventually("a pause between tries", || node.assert_files_are(&before))?;
     bystander.assert_undisturbed()?;
 
@@ -153,18 +161,24 @@ fn a_registry_that_dies_in_mid_download_changes_nothing(scene: &Scene<'_>) -> Re
     runtime.spec["artifacts"][0]["image"] = json!(format!("{host}/payload:2"));
     runtime.install()?;
     assert_eq!(runtime.program_on(&node), wrapper("# 2"));
-    // The rest of the large layer was sent once, and the whole of it never.
+    // The registry sent the rest of the large layer once (206), and never the whole layer.
     let log = registry.log()?;
-    let answers = log.lines().filter_map(|it| it.split_once(" HTTP/1.1\" ")?.1.split_once(' '));
+    let answers = log.lines().filter_map(|line| {
+        let (_request, answer) = line.split_once(" HTTP/1.1\" ")?;
+        answer.split_once(' ')
+    });
     let is_large = |rest: &str| rest.split(' ').next().is_some_and(|size| size.len() >= 8);
-    assert_eq!(Vec::from_iter(answers.filter(|it| is_large(it.1)).map(|it| it.0)), ["206"]);
+    let large = answers.filter(|(_, rest)| is_large(rest));
+    assert_eq!(Vec::from_iter(large.map(|(status, _)| status)), ["206"]);
     Ok(())
 }
 
 fn without_a_secret_the_kubelets_credential_provider_is_asked(scene: &Scene<'_>) -> Result {
-    let (registry, node) = (scene.lab.private_registry()?, scene.create_node(V1_7, Cgroupfs)?);
+    let registry = scene.lab.private_registry()?;
+    let node = scene.create_node(V1_7, Cgroupfs)?;
     registry.push(&[program(Image::default(), "")], "payload:1")?;
-    let (host, version) = (registry.host(), "credentialprovider.kubelet.k8s.io/v1");
+    let host = registry.host();
+    let version = "credentialprovider.kubelet.k8s.io/v1";
     let provider = json!({
         "name": "lab", "apiVersion": version, "matchImages": [host], "defaultCacheDuration": "1m",
         "env": [{"name": "ANSWER", "value": json!({"auth": {&host: {"username": USER, "password": PASSWORD}}}).to_string()}],
@@ -184,7 +198,8 @@ fn without_a_secret_the_kubelets_credential_provider_is_asked(scene: &Scene<'_>)
     runtime.install()?;
     runtime.delete()?;
 
-    // By hand, with a Secret in a folder, and no provider that works.
+    // The rest uses the standalone installer, with a provider that fails and at last with a Secret
+    // in a directory.
     node.write_program("/opt/providers/lab", "#!/bin/sh\necho \"$ANSWER\" >&2; exit 1\n")?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(

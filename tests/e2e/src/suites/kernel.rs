@@ -11,7 +11,8 @@ use crate::scene::Scene;
 
 tests![modules_are_loaded_upgraded_put_back_and_unloaded];
 
-/// vhost_net needs the three before it, and tun, which is left to the node.
+/// The modules in the image. vhost_net needs the three modules before it, and also tun, which is
+/// left to the node.
 const MODULES: [&str; 5] = [
     "drivers/net/dummy",
     "drivers/net/tap",
@@ -20,7 +21,7 @@ const MODULES: [&str; 5] = [
     "drivers/vhost/vhost_net",
 ];
 
-/// An image that says it is for `kernel`, with the modules of `built_for`.
+/// Pushes an image that claims to be for `kernel`, with the modules of `built_for`.
 fn push(scene: &Scene<'_>, repository: &str, kernel: Kernel, built_for: Kernel) -> Result {
     let release = scene.lab.release_of(kernel)?;
     let folder = format!("opt/lib/modules/{release}");
@@ -77,7 +78,7 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
 
     let machine = scene.lab.machine(&scene.product.installer)?;
     let boot = machine.boot(Kernel::Bookworm)?;
-    // The node's own has one interface, and is loaded at boot.
+    // The node's own dummy module makes one interface, and is loaded at boot.
     boot.sh("mkdir -p /etc/mod{probe,ules-load}.d; echo 'options dummy numdummies=1' > /etc/modprobe.d/zz.conf
              echo dummy > /etc/modules-load.d/dummy.conf; modprobe dummy")?;
     let files = "find /etc /opt /var/lib /var/cache /run/shimwright* ! -path '/var/lib/systemd/*' -name '*shimwright*' 2>/dev/null || true";
@@ -85,7 +86,7 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     set(&mut runtime, "load/2/replaceInTree", json!(true));
     assert_refused(apply(&boot, &runtime), "the module dummy did not load");
     assert_eq!((state(&boot)?, boot.sh(files)?), ("dummy 1".to_owned(), String::new()));
-    // The kernel took the value whole.
+    // The kernel received the value in one piece, with its space.
     boot.sh("dmesg | grep \"x y' invalid for parameter\"")?;
 
     set(&mut runtime, DUMMIES, json!(3));
@@ -113,7 +114,7 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     );
     assert_eq!(state(&boot)?, with_dummies(2));
 
-    // The next module takes the kernel down.
+    // The next insmod makes the kernel panic.
     boot.sh("printf '#!/bin/sh\nrm $0; sync; echo c > /proc/sysrq-trigger' > /usr/local/sbin/insmod; chmod +x /usr/local/sbin/insmod")?;
     set(&mut runtime, DUMMIES, json!(4));
     assert_refused(apply(&boot, &runtime), "the virtual machine is down");
@@ -129,7 +130,7 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     assert!(apply(&boot, &runtime)?.contains("already installed"));
     assert_eq!(state(&boot)?, with_dummies(2));
 
-    // A process that has its device open is waited for.
+    // The removal waits for a process that has the module's device open.
     boot.sh("(until [ -e /var/lib/shimwright/journal.json ]; do sleep 0.1; done; sleep 2) < /dev/vhost-net &
              shimwright-installer remove --all")?;
     assert_eq!((state(&boot)?, boot.sh(files)?), ("dummy 1".to_owned(), String::new()));

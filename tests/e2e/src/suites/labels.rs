@@ -37,7 +37,8 @@ fn bind_a_waiting_pod(scene: &Scene<'_>, class: &str) -> Result<String> {
 }
 
 fn a_bound_pod_keeps_its_label_through_a_reboot_a_typo_and_a_removal(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
+    let node = &scene.fleet(1)?[0];
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let mut pod = scene.pod(node, Some(&runtime.name))?;
     scene.reboot(node)?;
@@ -60,7 +61,7 @@ fn a_bound_pod_keeps_its_label_through_a_reboot_a_typo_and_a_removal(scene: &Sce
     let class = scene.lab.get(&["runtimeclass", &runtime.name])?;
     assert_eq!(class["scheduling"]["nodeSelector"]["shimwright.dev/closed"], "true");
     node.sh("systemctl restart kubelet")?;
-    // The kubelet has admitted the old pods anew by the time that it starts a new one.
+    // The kubelet has admitted the old pods again by the time that it starts a new pod.
     scene.pod(node, None)?;
     pod.assert_undisturbed()?;
 

@@ -1,4 +1,5 @@
-//! What we wrote, once the record, the release or the installer is another.
+//! What Shimwright wrote on a node still works after the record is lost, or containerd or the
+//! installer changes.
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
@@ -17,7 +18,7 @@ tests![
 
 const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
 
-/// Restarts containerd as this binary, and gives its effective config once CRI has loaded.
+/// Restarts containerd from this binary, and returns its effective config once CRI has loaded.
 fn run_containerd(node: &Node<'_>, binary: &str) -> Result<String> {
     node.sh(&format!(
         "systemctl stop containerd; rm -rf /var/lib/containerd/*; cp {binary} /usr/bin/containerd
@@ -47,7 +48,9 @@ fn what_is_written_under_2_1_loads_under_1_7_and_1_6(scene: &Scene<'_>) -> Resul
         format!("version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n[{CRI}]\n{setting}\n");
     for own in [None, Some("version = 2\n"), Some(&importing)] {
         node.run(&["rm", "-f", CONFIG])?;
-        own.iter().try_for_each(|text| node.write(CONFIG, text))?;
+        if let Some(text) = own {
+            node.write(CONFIG, text)?;
+        }
         run_containerd(&node, "/root/2.1")?;
         let before = node.files()?;
         node.installer_json(&["apply", "-f", &manifest])?;
@@ -77,7 +80,7 @@ fn with_the_record_lost_a_removal_waits_for_pods_and_leaves_nothing(scene: &Scen
     let leaving_pod = scene.pod(&node, Some(&going.name))?;
     let staying_pod = scene.pod(&node, Some(&staying.name))?;
 
-    // The copy goes too, as on a node that only release 0.1.0 has seen.
+    // The record's copy is deleted too, as on a node that only release 0.1.0 has seen.
     node.sh("flock /var/lib/shimwright rm -r /var/lib/shimwright /opt/shimwright/.record.json")?;
     let refusal = String::from_utf8(node.installer(&["remove", &going.name])?.stderr)?;
     assert!(refusal.contains(&leaving_pod.name), "{refusal}");
@@ -103,9 +106,11 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     node.write(CONFIG, format!("imports = ['/etc/containerd/conf.d/*.toml']\n{own}"))?;
     scene.boot(std::slice::from_ref(&node))?;
     let before = node.files()?;
-    let (first, second) = (scene.wrapper("first", "")?, scene.wrapper("second", "")?);
+    let first = scene.wrapper("first", "")?;
+    let second = scene.wrapper("second", "")?;
     first.install()?;
-    let (pod, daemon) = (scene.pod(&node, Some(&first.name))?, node.containerd_pid()?);
+    let pod = scene.pod(&node, Some(&first.name))?;
+    let daemon = node.containerd_pid()?;
     let drop_in = "/etc/containerd/conf.d/shimwright.toml";
     assert!(node.read(drop_in)?.contains(&first.name));
 
@@ -119,7 +124,7 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     first.wait_until_ready_on(&node)?;
     assert_eq!(node.containerd_pid()?, daemon);
 
-    // The mended file is no unloaded edit that would hold the next restart up.
+    // The repaired file must not count as an unloaded edit, which would hold up the next restart.
     second.install()?;
     pod.assert_undisturbed()?;
     pod.delete()?;

@@ -52,7 +52,8 @@ fn come_and_go(scene: &Scene<'_>, containerd: Containerd, driver: Driver) -> Res
     }
     let before = node.files()?;
 
-    let (crun, shim) = (scene.crun()?, scene.shim(containerd)?);
+    let crun = scene.crun()?;
+    let shim = scene.shim(containerd)?;
     crun.install()?;
     shim.install()?;
     let under_crun = scene.pod(node, Some(&crun.name))?;
@@ -80,10 +81,10 @@ fn come_and_go(scene: &Scene<'_>, containerd: Containerd, driver: Driver) -> Res
 pub(super) fn assert_nothing_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     Ok(eventually("the node to be let go", || {
         let labels = scene.lab.get(&["node", node.name()])?["metadata"]["labels"].to_string();
-        let orders =
+        let installation =
             scene.kubectl(&["get", "nodeinstallation", node.name(), "--ignore-not-found"])?;
         expect(!labels.contains("shimwright.dev"), labels)?;
-        expect(orders.is_empty(), orders)?;
+        expect(installation.is_empty(), installation)?;
         expect(scene.our_pods(node.name())?.is_empty(), "an installer pod")
     })?)
 }
@@ -92,7 +93,8 @@ fn a_class_has_its_aliases_overhead_and_tolerations_and_runs_webassembly(
     scene: &Scene<'_>,
 ) -> Result {
     let _node = scene.node(V2_1)?;
-    let (alias, handler) = (scene.name("alias"), scene.name("handler"));
+    let alias = scene.name("alias");
+    let handler = scene.name("handler");
     let tolerations = json!([{"key": "wasm", "operator": "Exists", "effect": "NoSchedule"}]);
     let mut crun = scene.crun()?;
     crun.spec["classes"] = json!([
@@ -127,8 +129,9 @@ fn nodes_change_one_at_a_time_and_unselected_ones_not_at_all(scene: &Scene<'_>) 
     runtime.apply()?;
     let is_waiting = |node: &&Node<'_>| node.path("/root/waiting").exists();
     let first = eventually("a proof to start", || nodes.iter().find(is_waiting).ok_or("none"))?;
-    let status = runtime
-        .wait_until("installing", |it| !find(&it["phases"], "phase", "Installing").is_null())?;
+    let status = runtime.wait_until("installing", |status| {
+        !find(&status["phases"], "phase", "Installing").is_null()
+    })?;
     assert_eq!(find(&status["phases"], "phase", "Installing")["nodes"], json!([first.name()]));
     assert_eq!(find(&status["phases"], "phase", "WaitingToInstall")["count"], 1);
     assert!(!runtime.has_class()? && !runtime.is_ready_on(first)?);

@@ -28,7 +28,8 @@ fn two_pods_live_through_everything_and_the_node_is_left_as_it_was(scene: &Scene
     let node = &scene.create_node(V2_1, Cgroupfs)?;
     layouts::eks(node)?;
     scene.boot(std::slice::from_ref(node))?;
-    let (ordinary, before) = (scene.pod(node, None)?, node.files()?);
+    let ordinary = scene.pod(node, None)?;
+    let before = node.files()?;
     let runtime = scene.wrapper("main", "")?;
     runtime.install()?;
     let of_class = scene.pod(node, Some(&runtime.name))?;
@@ -62,7 +63,7 @@ fn two_pods_live_through_everything_and_the_node_is_left_as_it_was(scene: &Scene
 }
 
 impl Job<'_> {
-    /// Takes a step, after which each pod must have the container that it is known by.
+    /// Takes a step, after which each pod must still have the container that was last seen.
     fn live_through(&mut self, name: &str, step: impl FnOnce(&mut Self) -> Result) -> Result {
         progress(format_args!("The main job: {name}"));
         let kubelet = kubelet_run(self.node)?;
@@ -79,8 +80,9 @@ impl Job<'_> {
         attempt().map_err(|error| format!("at {name}: {error}").into())
     }
 
-    /// Every version of the Node had the labels that the pod of the class selects. Whether a short
-    /// lapse ends the pod is a race with the kubelet, which a node as quick as the lab's often wins.
+    /// Checks that every version of the Node had the labels that the pod of the class selects.
+    /// Checking the pod alone is not enough: whether a short lapse ends the pod is a race with the
+    /// kubelet, which a node as quick as the lab's often wins.
     fn assert_node_has_fitted_since(&self, node_before: &Value) -> Result {
         let pod = self.scene.lab.get(&["pod", &self.of_class.name])?;
         let selector = pod["spec"]["nodeSelector"].as_object().ok_or("the pod selects nothing")?;
@@ -99,7 +101,8 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// From the last release to this tree. It restarts no daemon, and keeps the revision.
+    /// Upgrades Shimwright from the last release to this tree. The upgrade must restart no daemon,
+    /// and keep the revision.
     fn upgrade_shimwright(&mut self) -> Result {
         let Self { scene, node, runtime, .. } = self;
         let state = || -> Result<[String; 3]> {
@@ -107,7 +110,8 @@ impl Job<'_> {
             let revision = report["proven"]["revision"].as_str().ok_or("nothing is proven")?;
             Ok([node.containerd_pid()?, kubelet_run(node)?, revision.to_owned()])
         };
-        let (before, old_config) = (state()?, node.read(CONFIG)?);
+        let before = state()?;
+        let old_config = node.read(CONFIG)?;
         let old_image = scene.our_pods(node.name())?[0]["spec"]["containers"][0]["image"].take();
 
         let mut helm = scene.lab.chart_command(&scene.product.chart, &scene.product.image)?;
@@ -131,9 +135,10 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// A new program and a new setting, for which the daemon restarts.
+    /// Upgrades the runtime to a new program and a new setting, for which containerd restarts.
     fn upgrade(&mut self) -> Result {
-        let (daemon, program) = (self.node.containerd_pid()?, wrapper("# Newer."));
+        let daemon = self.node.containerd_pid()?;
+        let program = wrapper("# Newer.");
         self.runtime.set_program(program.as_bytes())?;
         self.runtime.spec["classes"][0]["containerd"] =
             json!({"podAnnotations": ["newer.example"]});
@@ -143,7 +148,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// A program that starts no container, and again a new setting.
+    /// Tries an upgrade to a program that starts no container, again with a new setting.
     fn fail_to_upgrade(&mut self) -> Result {
         let before = (self.runtime.program_on(self.node), self.node.read(CONFIG)?);
         self.runtime.set_program(wrapper(FAILS_AFTER_TRIAL).as_bytes())?;
@@ -154,10 +159,11 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Someone puts the node's own config back and restarts containerd, which so loses the handler.
+    /// Puts the node's own config back and restarts containerd, which thereby loses the handler.
+    /// Then waits for the repair.
     fn repair(&mut self) -> Result {
         let Self { node, runtime, .. } = self;
-        // The lock keeps the installer from mending the file before the daemon has read it.
+        // The lock keeps the installer from repairing the file before containerd has read it.
         let stock = layouts::EKS_STOCK_CONFIG;
         let overwrite = format!("cp {stock} {CONFIG}; systemctl restart containerd");
         node.run(&["flock", "/var/lib/shimwright", "sh", "-ec", &overwrite])?;
@@ -172,7 +178,7 @@ impl Job<'_> {
         self.node.sh("systemctl restart kubelet").map(drop)
     }
 
-    /// The node comes back with its own config, and so without the handler.
+    /// Reboots the node, which comes back with its stock config, and so without the handler.
     fn reboot(&mut self) -> Result {
         let first_boot = self.node.boot_id()?;
         self.scene.reboot(self.node)?;
@@ -197,13 +203,14 @@ impl Job<'_> {
     }
 }
 
-/// It is new each time that the kubelet starts.
+/// An ID of the kubelet's current run, which is new each time that the kubelet starts.
 fn kubelet_run(node: &Node<'_>) -> Result<String> {
     node.sh("systemctl is-active kubelet && systemctl show --property=InvocationID kubelet")
 }
 
-/// A kubelet that starts admits its pods anew, and ends those that no longer fit the node. It takes
-/// them in order of age, so it has judged them all once a new pod runs.
+/// Waits until a restarted kubelet has judged the node's pods. A kubelet that starts admits its
+/// pods again, and ends those that no longer fit the node. It takes them in order of age, so it has
+/// judged them all once a new pod runs.
 fn wait_for_admission(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     scene.pod_with(node, "newcomer", None, json!({}))?.delete()
 }

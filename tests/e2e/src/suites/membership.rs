@@ -24,11 +24,13 @@ fn a_new_node_gets_the_proven_revision_while_a_rollout_is_stalled(scene: &Scene<
     runtime.set_program(wrapper("exit 1").as_bytes())?;
     runtime.apply()?;
     runtime.wait_for("Stalled", "FailedToInstall")?;
-    // Too long for a label's value. The second time, it replaces the first under its name.
+    // This name is too long for a label's value. The second node replaces the first under the same
+    // name.
     let name = [scene.name("long"), "a".repeat(63), "b".repeat(63), "c".repeat(63)].join(".");
     for _ in 0..2 {
         let node = scene.create_node_as(NodeSpec::new(&name, V1_7, Cgroupfs))?;
-        // The kubelet would put that name in a label.
+        // The test registers the Node itself, because the kubelet would put the long name in a
+        // label.
         node.set_kubelet("registerNode", json!(false))?;
         scene.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"kubernetes.io/os": "linux"}}}))?;
         scene.boot(std::slice::from_ref(&node))?;

@@ -49,7 +49,7 @@ use shimwright_lab::{Containerd, Driver, NodeSpec};
 use crate::harness::Test;
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
-    // The longest come first.
+    // The slowest suites come first.
     [
         main_job::TESTS,
         if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },
@@ -99,7 +99,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     .flatten()
 }
 
-/// The operator runs here, and no test's runtime selects it.
+/// The node that the operator runs on. No test's runtime selects this node.
 pub(crate) fn operator_node() -> NodeSpec {
     NodeSpec::new("operator", Containerd::V1_7, Driver::Cgroupfs)
 }

@@ -37,8 +37,10 @@ const KMOD: [(&str, &str); 3] = [
 const MAKE_DEVICES: &str = "for it in onload onload_epoll sfc_char; do mknod /dev/$it c 1 5; done";
 
 fn nodes<'a>(scene: &Scene<'a>, versions: &[Containerd]) -> Result<Vec<Node<'a>>> {
-    let nodes =
-        versions.iter().map(|it| scene.create_node(*it, Cgroupfs)).collect::<Result<Vec<_>>>()?;
+    let nodes = versions
+        .iter()
+        .map(|version| scene.create_node(*version, Cgroupfs))
+        .collect::<Result<Vec<_>>>()?;
     for node in &nodes {
         node.set_kubelet("nodeStatusUpdateFrequency", json!("1s"))?;
         node.set_kubelet("nodeStatusReportFrequency", json!("5m"))?;
@@ -50,11 +52,11 @@ fn nodes<'a>(scene: &Scene<'a>, versions: &[Containerd]) -> Result<Vec<Node<'a>>
         }
     }
     scene.boot(&nodes)?;
-    nodes.iter().try_for_each(|it| it.sh("mount -t tmpfs tmpfs /sys/module").map(drop))?;
+    nodes.iter().try_for_each(|node| node.sh("mount -t tmpfs tmpfs /sys/module").map(drop))?;
     Ok(nodes)
 }
 
-/// With a userland that is laid out as AMD's is.
+/// A catalog entry for Onload, with a userland image that is laid out as AMD's is.
 fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
     let mut spec = scene.catalog_entry(name)?.spec;
     let files = [
@@ -64,8 +66,8 @@ fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
         "usr/bin/onload",
         "sbin/onload_cp_server",
     ];
-    let image = files.into_iter().fold(Image::default(), |image, it| {
-        image.file(format!("opt/onload/{it}"), 0o755, it.into())
+    let image = files.into_iter().fold(Image::default(), |image, path| {
+        image.file(format!("opt/onload/{path}"), 0o755, path.into())
     });
     let image = image.link("opt/onload/usr/lib64/libonload_ext.so", "libonload_ext.so.2.0.0");
     spec["artifacts"][0]["image"] =
@@ -89,7 +91,9 @@ fn set_modules(
     tag: &str,
     script: &str,
 ) -> Result {
-    let file = |name: &str| kernel(node).map(|it| format!("opt/lib/modules/{it}/extra/{name}.ko"));
+    let file = |name: &str| {
+        kernel(node).map(|release| format!("opt/lib/modules/{release}/extra/{name}.ko"))
+    };
     let image = Image::default().file(file("sfc")?, 0o644, Vec::new()).file(
         file("onload")?,
         0o644,
@@ -108,8 +112,8 @@ fn pod<'a>(scene: &'a Scene<'a>, node: &'a Node<'a>, short: &str) -> Result<Pod<
 fn wait_for_offer(scene: &Scene<'_>, node: &Node<'_>, expected: [&str; 2]) -> Result {
     Ok(eventually("the offer", || {
         let status = &scene.node_object(node)?["status"];
-        let found =
-            ["capacity", "allocatable"].map(|it| status[it][RESOURCE].as_str().unwrap_or("0"));
+        let found = ["capacity", "allocatable"]
+            .map(|field| status[field][RESOURCE].as_str().unwrap_or("0"));
         expect(found == expected, format!("{found:?}"))
     })?)
 }
@@ -119,9 +123,11 @@ const LOOK_AROUND: &str = "cd /opt/onload; head -c 1 /dev/onload | wc -c; ls /de
 
 fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Result {
     let nodes = nodes(scene, &[V1_7, V2_1])?;
-    let (first, second) = (&nodes[0], &nodes[1]);
-    let (before, daemon, mut runtime) =
-        (first.files()?, first.containerd_pid()?, entry(scene, "onload")?);
+    let first = &nodes[0];
+    let second = &nodes[1];
+    let before = first.files()?;
+    let daemon = first.containerd_pid()?;
+    let mut runtime = entry(scene, "onload")?;
     set_modules(scene, &mut runtime, first, "1", MAKE_DEVICES)?;
     mapping(&mut runtime)["regexp"] = json!(r"^2\.");
     runtime.apply()?;
@@ -133,7 +139,8 @@ fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Resul
         runtime.name
     );
     assert!(first.sh("cat /sys/module/onload/loaded")?.contains(&server));
-    let (held, bystander) = (pod(scene, first, "held")?, scene.pod(first, None)?);
+    let held = pod(scene, first, "held")?;
+    let bystander = scene.pod(first, None)?;
     let seen = held.sh(LOOK_AROUND)?;
     insta::assert_snapshot!("onload", seen);
 
@@ -149,7 +156,7 @@ fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Resul
     runtime.wait_until_it_says("a device is missing")?;
     second.sh("mv /dev/aside /dev/sfc_char")?;
     let other = pod(scene, second, "held")?;
-    // Someone unloads it.
+    // Someone unloads the module.
     second.sh("/usr/local/sbin/rmmod onload")?;
     eventually("a repair", || second.sh("test -c /dev/sfc_char"))?;
     runtime.wait_for("Ready", "Proven")?;
@@ -200,10 +207,12 @@ fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Resul
 
 fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     scene.lab.push_builder()?;
-    let (registry, nodes) = (scene.lab.private_registry()?, nodes(scene, &[V1_7, V1_7])?);
-    let (name, mut runtime) = (scene.name("dockerfile"), entry(scene, "onload")?);
+    let registry = scene.lab.private_registry()?;
+    let nodes = nodes(scene, &[V1_7, V1_7])?;
+    let name = scene.name("dockerfile");
+    let mut runtime = entry(scene, "onload")?;
     let set_dockerfile = |key: &str, last_step: &str| {
-        // By way of the mirror.
+        // The base image is pulled through the mirror of quay.io.
         let base = BUSYBOX_IMAGE.replace(REGISTRY, "quay.io");
         let text = format!(
             "FROM {base}\nARG KERNEL_VERSION\nARG SCRIPT\nWORKDIR /opt/lib/modules/$KERNEL_VERSION\nRUN {last_step}\n"
@@ -213,7 +222,7 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     scene.lab.push_images(&[scene.lab.busybox()?], "quay/busybox:1")?;
     let host = registry.host();
     let login = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|it| format!("--docker-{}={}", it.0, it.1));
+        .map(|(flag, value)| format!("--docker-{flag}={value}"));
     let script = format!("{MAKE_DEVICES}; echo '$(NO_PROXY) $(arch)' > /dev/onload_built");
     let mapping = mapping(&mut runtime);
     mapping["secretRef"] = json!(super::images::secret(scene, "docker-registry", &login)?);
@@ -230,7 +239,7 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     runtime.apply()?;
     let status = runtime.wait_for("Stalled", "FailedToInstall")?;
     let message = &find(&status["phases"], "phase", "FailedToInstall")["message"];
-    // The builder's own lines may come between these.
+    // The builder's own lines may come between the two expected lines.
     assert_mentions(message, "\n1000\n");
     assert_mentions(message, &format!("\nno headers for {}", kernel(&nodes[0])?));
     let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
@@ -268,7 +277,8 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
 
 fn a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix(scene: &Scene<'_>) -> Result {
     let node = &nodes(scene, &[V1_7])?[0];
-    let (before, mut runtime) = (node.files()?, entry(scene, "onload")?);
+    let before = node.files()?;
+    let mut runtime = entry(scene, "onload")?;
     let plain = format!("--plain-http-registry={REGISTRY}");
     let apply =
         |runtime: &Runtime<'_>| node.installer(&["apply", &plain, "-f", &node.save(runtime)?]);
@@ -282,7 +292,7 @@ fn a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix(scene: &Scene<'
     node.sh(&format!("rm /opt/shimwright/{}/current/usr/bin/onload", runtime.name))?;
     assert!(apply(&runtime)?.status.success());
 
-    // The old one cannot come back either.
+    // From here on, the old module cannot be loaded again either.
     node.write("/root/fate", "false")?;
     set_modules(scene, &mut runtime, node, "2", &script(2))?;
     for words in ["needs attention", "did not load"] {

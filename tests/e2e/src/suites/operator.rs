@@ -29,7 +29,8 @@ fn helm(scene: &Scene<'_>, verb: &str, args: &[&str]) -> Result<String> {
 }
 
 fn the_alerts_and_the_dashboard_use_metrics_that_exist(scene: &Scene<'_>) -> Result {
-    let (_node, runtime) = (scene.fleet(1)?, scene.wrapper("runc", "")?);
+    let _node = scene.fleet(1)?;
+    let runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let url = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8081/proxy/metrics", leader(scene)?);
     let metrics = scene.kubectl(&["get", "--raw", &url])?;
@@ -52,10 +53,10 @@ fn the_alerts_and_the_dashboard_use_metrics_that_exist(scene: &Scene<'_>) -> Res
     ] {
         assert!(rendered.contains(words), "{words}");
     }
-    let words = rendered.split(|it: char| it != '_' && !it.is_alphanumeric());
-    let used: Vec<_> = words.filter(|it| it.starts_with("shimwright_")).collect();
+    let words = rendered.split(|character: char| character != '_' && !character.is_alphanumeric());
+    let used: Vec<_> = words.filter(|word| word.starts_with("shimwright_")).collect();
     assert!(
-        used.len() > 5 && used.iter().all(|it| metrics.contains(&format!("\n{it}"))),
+        used.len() > 5 && used.iter().all(|metric| metrics.contains(&format!("\n{metric}"))),
         "{used:?}"
     );
     Ok(())
@@ -64,7 +65,8 @@ fn the_alerts_and_the_dashboard_use_metrics_that_exist(scene: &Scene<'_>) -> Res
 fn an_installer_speaks_only_for_its_node_and_only_the_operator_gives_orders(
     scene: &Scene<'_>,
 ) -> Result {
-    let (nodes, mut runtime) = (scene.fleet(2)?, scene.wrapper("runc", "")?);
+    let nodes = scene.fleet(2)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     let node = &nodes[0];
     runtime.install()?;
     let patch = |body: Value| {
@@ -111,7 +113,7 @@ fn an_installer_speaks_only_for_its_node_and_only_the_operator_gives_orders(
     assert!(refusal.contains("only the Shimwright operator"), "{refusal}");
     patch(json!({"metadata": {"labels": {"anyone": "may"}}}))?;
 
-    // No older installer exists, so its report is written for it.
+    // No older installer exists, so the test writes the report of one.
     report_on(node)?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.apply()?;
@@ -122,7 +124,7 @@ fn an_installer_speaks_only_for_its_node_and_only_the_operator_gives_orders(
     runtime.wait_for("Ready", "Proven").map(drop)
 }
 
-/// All that a finished rollout leaves, but for its times.
+/// The state that a finished rollout leaves, without the fields that differ between two runs.
 fn outcome(scene: &Scene<'_>, runtime: &Runtime<'_>, nodes: &[Node<'_>]) -> Result<Value> {
     let mut status = runtime.wait_for("Ready", "Proven")?;
     status["conditions"][0]["lastTransitionTime"].take();
@@ -142,24 +144,26 @@ fn outcome(scene: &Scene<'_>, runtime: &Runtime<'_>, nodes: &[Node<'_>]) -> Resu
 }
 
 fn a_rollout_outlives_its_leader_and_the_api_server(scene: &Scene<'_>) -> Result {
-    let (nodes, runtime) = (scene.fleet(3)?, scene.wrapper("gated", POD_GATE)?);
-    nodes.iter().try_for_each(|it| it.write("/root/go", ""))?;
+    let nodes = scene.fleet(3)?;
+    let runtime = scene.wrapper("gated", POD_GATE)?;
+    nodes.iter().try_for_each(|node| node.write("/root/go", ""))?;
     runtime.install()?;
     let clean = outcome(scene, &runtime, &nodes)?;
     runtime.delete()?;
 
-    nodes.iter().try_for_each(|it| it.sh("rm /root/go").map(drop))?;
+    nodes.iter().try_for_each(|node| node.sh("rm /root/go").map(drop))?;
     runtime.apply()?;
     nodes[0].wait_for_file("/root/waiting")?;
-    let (first, host) = (leader(scene)?, scene.lab.node("operator")?);
+    let first = leader(scene)?;
+    let host = scene.lab.node("operator")?;
     host.sh(&format!("for it in $(pgrep -x shimwright-oper); do ! grep -qz POD_NAME={first} /proc/$it/environ || kill -KILL $it; done"))?;
     nodes[0].write("/root/go", "")?;
 
     nodes[1].wait_for_file("/root/waiting")?;
     assert!(!nodes[2].path("/root/waiting").exists());
     scene.lab.stop_api_server()?;
-    nodes[1..].iter().try_for_each(|it| it.write("/root/go", ""))?;
-    // The length of the outage is what is tested.
+    nodes[1..].iter().try_for_each(|node| node.write("/root/go", ""))?;
+    // The sleep is fixed, because the length of the outage is what is tested.
     std::thread::sleep(Duration::from_secs(30));
     scene.lab.start_api_server()?;
     Ok(eventually("the outcome of a clean run", || {
@@ -169,10 +173,12 @@ fn a_rollout_outlives_its_leader_and_the_api_server(scene: &Scene<'_>) -> Result
 }
 
 fn helm_upgrade_and_uninstall_disturb_no_node(scene: &Scene<'_>) -> Result {
-    let (node, runtime) = (&scene.fleet(1)?[0], scene.wrapper("runc", "")?);
+    let node = &scene.fleet(1)?[0];
+    let runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
-    let (pod, files, daemon) =
-        (scene.pod(node, Some(&runtime.name))?, node.files()?, node.containerd_pid()?);
+    let pod = scene.pod(node, Some(&runtime.name))?;
+    let files = node.files()?;
+    let daemon = node.containerd_pid()?;
     let values = scene.lab.dir().join("values.json");
     std::fs::write(
         &values,

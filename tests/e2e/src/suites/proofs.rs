@@ -22,8 +22,8 @@ tests![
     a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion,
 ];
 
-/// Shell for a wrapper. It runs `action` as the kubelet creates a container whose OCI spec, in the
-/// file `$spec`, matches `pattern`.
+/// Shell for a wrapper, which runs `action` when the kubelet creates a container whose OCI spec
+/// matches `pattern`. The spec's path is in `$spec`.
 fn for_pods_with(pattern: &str, action: &str) -> String {
     format!(
         r#"case "$*" in *k8s.io*create*) {FIND_SPEC}; if grep -q '{pattern}' $spec; then {action}; fi; esac"#
@@ -40,7 +40,7 @@ fn probe_pods(scene: &Scene<'_>, node: &Node<'_>) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
-/// No Pod, no RuntimeClass, no request, no answer and no process.
+/// Checks that the probes have left no Pod, no RuntimeClass, no request, no answer and no process.
 pub(super) fn assert_no_probe_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     Ok(eventually("the probes to go", || {
         expect(probe_pods(scene, node)?.is_empty(), "a Pod")?;
@@ -57,7 +57,8 @@ fn proven_handlers(runtime: &Runtime<'_>, node: &Node<'_>) -> Result<Value> {
     Ok(runtime.report(node)?["proof"]["handlers"].take())
 }
 
-/// Applies it, and gives the node's message once this very revision has failed its proof.
+/// Applies the runtime, and returns the node's message once this very revision has failed its
+/// proof.
 fn failure_of(runtime: &Runtime<'_>, node: &Node<'_>) -> Result<Value> {
     runtime.apply()?;
     runtime.wait_for_failure(node, "ProofFailed")
@@ -87,7 +88,8 @@ fn the_status_says_what_a_pod_showed_and_a_reboot_starts_none(scene: &Scene<'_>)
 fn no_runtime_is_given_the_nodes_network(scene: &Scene<'_>) -> Result {
     let keep = format!(r#"case "$*" in *create*) {FIND_SPEC}; cp $spec /root/specs/$$; esac"#);
     let runtime = scene.wrapper("runc", &keep)?;
-    let (member, alone) = (scene.node(V1_7)?, scene.bare_node(V2_1)?);
+    let member = scene.node(V1_7)?;
+    let alone = scene.bare_node(V2_1)?;
     [&member, &alone].iter().try_for_each(|node| node.sh("mkdir /root/specs").map(drop))?;
     runtime.install()?;
     alone.installer_json(&["apply", "-f", &alone.save(&runtime)?])?;
@@ -104,7 +106,8 @@ fn no_runtime_is_given_the_nodes_network(scene: &Scene<'_>) -> Result {
 }
 
 fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V2_1)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
     // When a create fails, containerd reads the log that runtimes write, and not their output.
@@ -128,7 +131,8 @@ fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result 
 }
 
 fn a_change_that_breaks_only_pods_of_the_default_handler_is_undone(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.spec["classes"] = json!([]);
     runtime.spec["links"] = json!([{"path": "/usr/local/sbin/runc", "target": "program"}]);
     runtime.install()?;
@@ -139,7 +143,8 @@ fn a_change_that_breaks_only_pods_of_the_default_handler_is_undone(scene: &Scene
 }
 
 fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V2_1)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V2_1)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     let script = |script: &str| json!({"image": BUSYBOX_IMAGE, "command": ["sh", "-c", script]});
     runtime.spec["classes"][0]["probe"] = script("[ $(id -u) = 65532 ]");
     runtime.install()?;
@@ -163,7 +168,8 @@ fn a_users_own_probe_decides(scene: &Scene<'_>) -> Result {
 }
 
 fn a_pod_that_started_during_a_failed_proof_keeps_its_shim(scene: &Scene<'_>) -> Result {
-    let (node, mut shim) = (scene.node(V2_1)?, scene.shim(V2_1)?);
+    let node = scene.node(V2_1)?;
+    let mut shim = scene.shim(V2_1)?;
     shim.install()?;
     let file = shim.spec["artifacts"][0]["to"].take();
     shim.set_program(&[scene.lab.runc_shim(V2_1)?, b"newer".to_vec()].concat())?;
@@ -186,7 +192,8 @@ fn a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held(
     scene: &Scene<'_>,
 ) -> Result {
     let node = scene.create_node(V1_7, Cgroupfs)?;
-    // The installer and one more. The two probes of a change must take turns.
+    // The node has room for the installer and one more pod, so the two probes of a change must run
+    // one after the other.
     node.set_kubelet("maxPods", json!(2))?;
     scene.boot(std::slice::from_ref(&node))?;
     scene.kubectl(&["cordon", node.name()])?;
@@ -212,7 +219,8 @@ fn a_cordoned_and_tainted_node_gets_its_pod_and_a_full_one_is_not_held(
 fn a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion(
     scene: &Scene<'_>,
 ) -> Result {
-    let (node, runtime) = (scene.node(V2_1)?, scene.wrapper("gated", POD_GATE)?);
+    let node = scene.node(V2_1)?;
+    let runtime = scene.wrapper("gated", POD_GATE)?;
     let gated_pod = |other_than: &Value| -> Result<Value> {
         Ok(eventually("a probe Pod", || -> Result<Value> {
             let mut pods = probe_pods(scene, &node)?.into_iter();
@@ -239,7 +247,8 @@ fn a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion(
     assert_no_probe_is_left(scene, &node)
 }
 
-/// The API server admits the same Pod to a namespace that enforces the strictest level.
+/// Checks that the API server admits the same Pod to a namespace that enforces the `restricted`
+/// level of Pod Security.
 fn assert_is_restricted(scene: &Scene<'_>, pod: &Value) -> Result {
     let namespace = scene.name("restricted");
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});

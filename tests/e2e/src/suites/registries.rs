@@ -14,7 +14,7 @@ use crate::{Result, expect};
 
 tests![a_mirror_on_the_nodes_loopback_is_used, the_nodes_names_certificates_and_logins_are_used];
 
-/// It can run as a pod, and has a runtime at `payload`.
+/// An image that can run as a pod, and that has a runtime in `payload`.
 fn payload(scene: &Scene<'_>) -> Result<Image> {
     Ok(scene.lab.busybox()?.file("payload/program", 0o755, wrapper("").into()))
 }
@@ -37,7 +37,8 @@ fn assert_a_pod_and_a_runtime_both_get(scene: &Scene<'_>, node: &Node<'_>, image
 }
 
 fn a_mirror_on_the_nodes_loopback_is_used(scene: &Scene<'_>) -> Result {
-    let (node, name) = (scene.node(V2_1)?, format!("{}:1", scene.name("mirrored")));
+    let node = scene.node(V2_1)?;
+    let name = format!("{}:1", scene.name("mirrored"));
     scene.lab.push_images(&[payload(scene)?], &name)?;
     node.run(&[
         "systemd-run",
@@ -53,7 +54,8 @@ fn a_mirror_on_the_nodes_loopback_is_used(scene: &Scene<'_>) -> Result {
 }
 
 fn the_nodes_names_certificates_and_logins_are_used(scene: &Scene<'_>) -> Result {
-    let (registry, node) = (scene.lab.private_registry()?, scene.create_node(V1_7, Cgroupfs)?);
+    let registry = scene.lab.private_registry()?;
+    let node = scene.create_node(V1_7, Cgroupfs)?;
     registry.push(&[payload(scene)?], "payload:1")?;
     let (strict, certificate) = registry.twin_that_wants_a_certificate("registry.example")?;
     let (address, port) = strict

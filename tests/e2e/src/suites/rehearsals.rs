@@ -11,7 +11,7 @@ use crate::scene::Scene;
 
 tests![a_config_that_the_node_runs_on_is_never_blamed];
 
-/// Gives the installer's log.
+/// Installs and removes a runtime, and returns the installer's log of the install.
 fn install_and_remove(node: &Node<'_>, runtime: &Runtime<'_>) -> Result<String> {
     let output = node.installer(&["apply", "-f", &node.save(runtime)?])?;
     assert!(output.status.success(), "{output:?}");
@@ -21,7 +21,8 @@ fn install_and_remove(node: &Node<'_>, runtime: &Runtime<'_>) -> Result<String> 
 
 fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     const NOT_REHEARSED: &str = "does not run in a rehearsal";
-    let (node, runtime) = (scene.bare_node(V2_1)?, scene.wrapper("runc", "")?);
+    let node = scene.bare_node(V2_1)?;
+    let runtime = scene.wrapper("runc", "")?;
     let stock = node.read(CONFIG)?;
 
     let with_spec = |path: &str| {
@@ -37,7 +38,7 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     node.restart_with_config(
         &(with_spec("/run/spec.json") + "[metrics]\naddress = '[fd00::7]:1338'\n"),
     )?;
-    // With an edit that is not loaded, nothing but a rehearsal that really passes will do.
+    // With an edit that containerd has not loaded, the rehearsal must really pass.
     node.write(CONFIG, node.read(CONFIG)? + "[cgroup]\npath = '/runtime'\n")?;
     assert!(!install_and_remove(&node, &runtime)?.contains(NOT_REHEARSED));
 
@@ -46,7 +47,7 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     let log = install_and_remove(&node, &runtime)?;
     assert!(log.contains(NOT_REHEARSED) && log.contains("/dev/spec.json"), "{log}");
 
-    // But the live daemon vouches only for what is as it was when it started.
+    // But the live daemon vouches only for files that have not changed since it started.
     node.restart_with_config(&with_spec("/run/spec.json"))?;
     let daemon = node.containerd_pid()?;
     node.sh("rm /run/spec.json")?;

@@ -40,13 +40,15 @@ fn it_waits_for_pods_and_names_them_while_other_work_goes_on(scene: &Scene<'_>) 
 
 fn a_dropped_classs_pods_are_evicted_and_the_rest_stay(scene: &Scene<'_>) -> Result {
     let node = &scene.fleet(1)?[0];
-    let (mut runtime, second) = (scene.wrapper("runc", "")?, scene.name("second"));
+    let mut runtime = scene.wrapper("runc", "")?;
+    let second = scene.name("second");
     let first_only = runtime.spec["classes"].clone();
     runtime.spec["classes"] =
         json!([first_only[0], {"name": second, "ociRuntime": {"path": "program"}}]);
     runtime.spec["removal"] = json!({"pods": "Evict"});
     runtime.install()?;
-    let (kept, dropped) = (scene.pod(node, Some(&runtime.name))?, scene.pod(node, Some(&second))?);
+    let kept = scene.pod(node, Some(&runtime.name))?;
+    let dropped = scene.pod(node, Some(&second))?;
     runtime.spec["classes"] = first_only;
     runtime.install()?;
     assert!(!dropped.exists()? && !node.has_loaded(&second)?);
@@ -58,7 +60,8 @@ fn a_dropped_classs_pods_are_evicted_and_the_rest_stay(scene: &Scene<'_>) -> Res
 
 fn it_ends_in_mid_install_and_with_a_deleted_node(scene: &Scene<'_>) -> Result {
     let mut nodes = scene.fleet(2)?;
-    let (runtime, before) = (scene.wrapper("gated", GATE)?, nodes[1].files()?);
+    let runtime = scene.wrapper("gated", GATE)?;
+    let before = nodes[1].files()?;
     nodes[0].write("/root/go", "")?;
     runtime.apply()?;
     nodes[1].wait_for_file("/root/waiting")?;
@@ -73,10 +76,11 @@ fn it_ends_in_mid_install_and_with_a_deleted_node(scene: &Scene<'_>) -> Result {
 
 fn a_dead_node_is_released_at_the_timeout_and_cleaned_if_it_returns(scene: &Scene<'_>) -> Result {
     let nodes = scene.fleet(2)?;
-    let (mut runtime, before) = (scene.wrapper("runc", "")?, nodes[0].files()?);
+    let mut runtime = scene.wrapper("runc", "")?;
+    let before = nodes[0].files()?;
     runtime.spec["removal"] = json!({"timeout": "5s"});
     runtime.install()?;
-    // It is still Ready, so it is the canary until it is seen to be dead.
+    // The dead node is still Ready, so it is the canary until it is seen to be dead.
     nodes[0].power_off()?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.apply()?;
@@ -95,8 +99,9 @@ fn orphan_leaves_the_node_alone(scene: &Scene<'_>) -> Result {
     let mut runtime = scene.wrapper("runc", "")?;
     runtime.spec["removal"] = json!({"policy": "Orphan"});
     runtime.install()?;
-    let (pod, files, daemon) =
-        (scene.pod(node, Some(&runtime.name))?, node.files()?, node.containerd_pid()?);
+    let pod = scene.pod(node, Some(&runtime.name))?;
+    let files = node.files()?;
+    let daemon = node.containerd_pid()?;
     runtime.spec["classes"][0]["containerd"] = json!({"options": {"unreadable": [null]}});
     runtime.apply()?;
     runtime.wait_for("Stalled", "InvalidSpec")?;

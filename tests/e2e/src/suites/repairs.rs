@@ -1,4 +1,4 @@
-//! Repairs and new orders, beside downloads and within the budget.
+//! Repairs and new assignments, beside downloads and within the disruption budget.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -20,7 +20,8 @@ tests![
     restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod,
 ];
 
-/// Sends a byte a second for as long as anyone listens, and has a file beside it meanwhile.
+/// A CGI script that sends a byte a second for as long as anyone listens. Meanwhile it keeps a
+/// marker file beside itself.
 const CRAWL: &str = r#"#!/bin/sh
 mark=$(basename "$0").open
 trap '' PIPE
@@ -30,7 +31,8 @@ while printf x 2>/dev/null; do sleep 1; done
 rm "$mark"
 "#;
 
-/// Gives the URL of a download that never ends, and the file that exists while it goes on.
+/// Returns the URL of a download that never ends, and the file that exists while the download goes
+/// on.
 fn crawling_download(scene: &Scene<'_>) -> Result<(String, PathBuf)> {
     let name = format!("cgi-bin/{}", scene.name("crawl"));
     let script = scene.lab.dir().join("www").join(&name);
@@ -54,15 +56,17 @@ pub(super) fn replace_installer(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     })?)
 }
 
-fn orders(scene: &Scene<'_>, node: &Node<'_>, runtime: &Runtime<'_>) -> Result<Value> {
+fn assignment(scene: &Scene<'_>, node: &Node<'_>, runtime: &Runtime<'_>) -> Result<Value> {
     let object = scene.lab.get(&["nodeinstallation", node.name()])?;
     Ok(find(&object["spec"]["runtimes"], "name", &runtime.name).clone())
 }
 
 fn a_crawling_download_holds_up_nothing_and_yields_to_new_orders(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
-    let (good, program) = (runtime.spec.clone(), runtime.program_on(&node));
+    let good = runtime.spec.clone();
+    let program = runtime.program_on(&node);
     let (url, is_open) = crawling_download(scene)?;
     runtime.set_program(wrapper("# next").as_bytes())?;
     runtime.spec["artifacts"][0]["url"] = json!(url);
@@ -81,7 +85,8 @@ fn a_crawling_download_holds_up_nothing_and_yields_to_new_orders(scene: &Scene<'
 }
 
 fn a_new_installer_changes_nothing_and_replaces_an_unreadable_status(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     let late = scene.name("late");
     let class = json!({"name": late, "ociRuntime": {"path": "program"}, "requires": {"devices": ["/dev/late"]}});
     runtime.spec["classes"].as_array_mut().unwrap().push(class);
@@ -90,7 +95,8 @@ fn a_new_installer_changes_nothing_and_replaces_an_unreadable_status(scene: &Sce
     runtime.spec["rollout"] = json!({"paused": true});
     runtime.apply()?;
     runtime.wait_until("paused", |_| true)?;
-    let (daemon, config) = (node.containerd_pid()?, node.read(CONFIG)?);
+    let daemon = node.containerd_pid()?;
+    let config = node.read(CONFIG)?;
 
     node.sh("touch /dev/late")?;
     replace_installer(scene, &node)?;
@@ -115,7 +121,8 @@ fn a_new_installer_changes_nothing_and_replaces_an_unreadable_status(scene: &Sce
 fn restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod(
     scene: &Scene<'_>,
 ) -> Result {
-    let (nodes, mut runtime) = (scene.fleet(2)?, scene.wrapper("runc", GATE)?);
+    let nodes = scene.fleet(2)?;
+    let mut runtime = scene.wrapper("runc", GATE)?;
     let stock = nodes[0].read(CONFIG)?;
     nodes.iter().try_for_each(|node| node.write("/root/go", ""))?;
     runtime.spec["rollout"] = json!({"maxUnavailable": 1});
@@ -136,7 +143,7 @@ fn restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod(
     }
     runtime.wait_until("taking no pods", |status| status["nodes"]["ready"] == 0)?;
     for (node, daemon) in nodes.iter().zip(&daemons) {
-        assert_eq!(orders(scene, node, &runtime)?["repairTurn"], Value::Null);
+        assert_eq!(assignment(scene, node, &runtime)?["repairTurn"], Value::Null);
         assert_eq!(node.containerd_pid()?, *daemon);
     }
 
@@ -146,7 +153,7 @@ fn restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod(
         nodes.iter().position(|node| node.path("/root/waiting").exists()).ok_or("none is")
     })?;
     let second = 1 - first;
-    assert_eq!(orders(scene, &nodes[second], &runtime)?["repairTurn"], Value::Null);
+    assert_eq!(assignment(scene, &nodes[second], &runtime)?["repairTurn"], Value::Null);
     assert_eq!(nodes[second].containerd_pid()?, daemons[second]);
     nodes.iter().try_for_each(|node| node.write("/root/go", ""))?;
     runtime.wait_for("Ready", "Proven")?;

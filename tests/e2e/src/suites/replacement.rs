@@ -33,7 +33,8 @@ fn assert_runs(node: &Node<'_>, series: &str) -> Result {
 
 fn a_node_moves_to_a_newer_containerd_and_back_with_its_pods(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_6)?;
-    let (old, before) = (scene.pod(&node, None)?, node.files()?);
+    let old = scene.pod(&node, None)?;
+    let before = node.files()?;
     assert_fails(
         &needing_containerd_2(scene, FAILS_AFTER_TRIAL)?,
         &node,
@@ -73,7 +74,7 @@ fn a_killed_installer_leaves_the_nodes_own_containerd(scene: &Scene<'_>) -> Resu
     eventually("the node's own containerd", || assert_runs(&node, "1.6"))?;
     node.wait_until_settled()?;
 
-    // Once it is confirmed, it also outlasts a boot.
+    // Once the change is confirmed, the supplied containerd also survives a reboot.
     node.installer_json(&["apply", "-f", &manifest])?;
     node.power_off()?;
     node.power_on()?;

@@ -23,16 +23,17 @@ tests![
 const RUNTIMES: &str = r#"plugins."io.containerd.grpc.v1.cri".containerd.runtimes"#;
 const HANGS_ON_DELETE: &str = r#"case "$*" in *" delete "*) sleep 1d; esac"#;
 
-/// The install is refused with these words, and the daemon is not restarted.
+/// Checks that the install is refused with these words, and that the daemon is not restarted.
 fn assert_refused(node: &Node<'_>, runtime: &Runtime<'_>, words: &str) -> Result {
-    let (daemon, before) = (node.containerd_pid()?, node.files()?);
+    let daemon = node.containerd_pid()?;
+    let before = node.files()?;
     let refusal = node.refusal_of(runtime)?;
     assert!(refusal.contains(words), "{refusal} does not say {words:?}");
     assert_eq!(node.containerd_pid()?, daemon);
     node.assert_files_are(&before)
 }
 
-/// Starts a container that is no pod's. `how` are flags of `ctr run`.
+/// Starts a container that belongs to no pod. `how` holds flags of `ctr run`.
 pub(super) fn run_container(node: &Node<'_>, id: &str, how: &str, command: &str) -> Result {
     node.sh(&format!(
         "ctr images list | grep -q busybox || ctr images pull --plain-http {BUSYBOX_IMAGE}
@@ -42,7 +43,8 @@ pub(super) fn run_container(node: &Node<'_>, id: &str, how: &str, command: &str)
 }
 
 fn a_shim_that_would_hang_or_be_dropped_is_found_first(scene: &Scene<'_>) -> Result {
-    let (node, runtime) = (scene.bare_node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.bare_node(V1_7)?;
+    let runtime = scene.wrapper("runc", "")?;
     node.write_program("/root/no-ps", wrapper(r#"case "$*" in *" ps "*) exit 1; esac"#))?;
     run_container(&node, "wasm", "--runc-binary /root/no-ps", "sleep 1d")?;
     assert_refused(&node, &runtime, "would kill task wasm")?;
@@ -89,7 +91,8 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
         "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
         "metadata": {"name": class}, "handler": "theirs",
     }))?;
-    let (pod, runtime) = (scene.pod(&node, Some(&class))?, scene.wrapper("runc", "")?);
+    let pod = scene.pod(&node, Some(&class))?;
+    let runtime = scene.wrapper("runc", "")?;
     let native = "[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n";
     for (edited, words) in [
         (format!("root = '/var/lib/other'\n{config}"), "`root` would change"),
@@ -124,7 +127,7 @@ fn an_edit_that_would_cost_the_pods_is_never_loaded(scene: &Scene<'_>) -> Result
     assert_refused(&node, &runtime, "RuntimeDirectoryPreserve=yes")?;
     node.write("/etc/default/containerd", "OPTIONS=--log-level warn\n")?;
     with_command("/usr/bin/containerd $OPTIONS")?;
-    // What is left of the edits bears on no pod.
+    // The edits that remain affect no pod.
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     pod.assert_undisturbed()
 }
@@ -137,7 +140,8 @@ fn a_deleted_drop_in_is_an_edit_too_and_its_retries_download_nothing(scene: &Sce
     node.write(CONFIG, format!("imports = ['/etc/containerd/conf.d/*.toml']\n{stale}"))?;
     node.write(DROP_IN, &stock)?;
     scene.boot(std::slice::from_ref(&node))?;
-    let (pod, runtime) = (scene.pod(&node, None)?, scene.wrapper("runc", "")?);
+    let pod = scene.pod(&node, None)?;
+    let runtime = scene.wrapper("runc", "")?;
     let daemon = node.containerd_pid()?;
     node.sh(&format!("mv {DROP_IN} /root"))?;
     runtime.apply()?;
@@ -175,10 +179,12 @@ fn the_units_that_hang_on_the_daemon_run_on_or_run_again(scene: &Scene<'_>) -> R
     node.enable("further.service", &unit("Requires", "bound.service"))?;
     node.write("/etc/systemd/system/idle.service", unit("PartOf", "containerd.service"))?;
     scene.boot(std::slice::from_ref(&node))?;
-    let (pod, runtime) = (scene.pod(&node, None)?, scene.wrapper("runc", "")?);
+    let pod = scene.pod(&node, None)?;
+    let runtime = scene.wrapper("runc", "")?;
     let processes = || node.sh("systemctl show --value -p MainPID kubelet bound further idle");
 
-    // Slower than a daemon may be while it does nothing.
+    // This start takes longer than the installer allows an idle daemon, but systemd's job is still
+    // running.
     node.amend_containerd("[Service]\nExecStartPre=/bin/sleep 15\n")?;
     let before = processes()?;
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;

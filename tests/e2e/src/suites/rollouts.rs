@@ -37,9 +37,9 @@ fn a_canary_goes_first_then_two_and_one_zone_at_a_time(scene: &Scene<'_>) -> Res
     runtime.spec["rollout"]["paused"] = json!(false);
     runtime.apply()?;
     for wave in [&nodes[1..2], &nodes[2..4], &nodes[..1]] {
-        let names = json!(wave.iter().map(|it| it.name()).collect::<Vec<_>>());
-        runtime.wait_until(&format!("installing on {names}"), |it| {
-            *nodes_in(it, "Installing") == names
+        let names = json!(wave.iter().map(|node| node.name()).collect::<Vec<_>>());
+        runtime.wait_until(&format!("installing on {names}"), |status| {
+            *nodes_in(status, "Installing") == names
         })?;
         wave.iter().try_for_each(|node| node.write("/root/go", ""))?;
     }
@@ -51,9 +51,11 @@ fn a_broken_revision_reaches_one_node_and_a_revert_heals(scene: &Scene<'_>) -> R
     let mut runtime = scene.wrapper("runc", "")?;
     runtime.spec["rollout"] = json!({"maxUnavailable": 3});
     runtime.install()?;
-    let (pod, good) = (scene.pod(&nodes[0], Some(&runtime.name))?, runtime.spec.clone());
+    let pod = scene.pod(&nodes[0], Some(&runtime.name))?;
+    let good = runtime.spec.clone();
     let fickle = wrapper("touch /root/tried; [ -e /root/works ] || exit 1");
-    let were_tried = || nodes.iter().map(|it| it.path("/root/tried").exists()).collect::<Vec<_>>();
+    let were_tried =
+        || nodes.iter().map(|node| node.path("/root/tried").exists()).collect::<Vec<_>>();
 
     runtime.set_program(fickle.as_bytes())?;
     for (max_failures, tried) in [(1, [true, false, false]), (2, [true, true, false])] {
@@ -62,7 +64,7 @@ fn a_broken_revision_reaches_one_node_and_a_revert_heals(scene: &Scene<'_>) -> R
         let status = runtime.wait_for("Stalled", "FailedToInstall")?;
         assert_mentions(&condition(&status, "Ready")["message"], "failed its trial");
         assert_eq!((were_tried(), &status["nodes"]["ready"]), (tried.to_vec(), &json!(3)));
-        assert!(nodes.iter().all(|it| runtime.program_on(it) == wrapper("")));
+        assert!(nodes.iter().all(|node| runtime.program_on(node) == wrapper("")));
     }
     runtime.wait_for_event("FailedToInstall")?;
     pod.assert_undisturbed()?;
@@ -72,10 +74,10 @@ fn a_broken_revision_reaches_one_node_and_a_revert_heals(scene: &Scene<'_>) -> R
     runtime.spec = broken;
     runtime.apply()?;
     runtime.wait_for("Stalled", "FailedToInstall")?;
-    nodes.iter().try_for_each(|it| it.write("/root/works", ""))?;
+    nodes.iter().try_for_each(|node| node.write("/root/works", ""))?;
     scene.kubectl(&["annotate", "noderuntime", &runtime.name, "shimwright.dev/retry=1"])?;
     runtime.wait_for("Ready", "Proven")?;
-    assert!(nodes.iter().all(|it| runtime.program_on(it) == fickle));
+    assert!(nodes.iter().all(|node| runtime.program_on(node) == fickle));
     Ok(())
 }
 
@@ -84,7 +86,7 @@ fn a_node_must_stay_proven_and_must_answer_in_time(scene: &Scene<'_>) -> Result 
     let mut decaying = scene.wrapper("decaying", "[ -e /root/decayed ] && exit 1")?;
     decaying.spec["rollout"] = json!({"minReadySeconds": 8});
     decaying.apply()?;
-    decaying.wait_for_report(&nodes[0], |it| it["proven"].is_object())?;
+    decaying.wait_for_report(&nodes[0], |report| report["proven"].is_object())?;
     nodes[0].write("/root/decayed", "")?;
     decaying.wait_for("Stalled", "FailedToInstall")?;
     assert_eq!(decaying.program_on(&nodes[1]), "");
@@ -95,15 +97,18 @@ fn a_node_must_stay_proven_and_must_answer_in_time(scene: &Scene<'_>) -> Result 
     slow.apply()?;
     slow.wait_until_it_says("has not finished within rollout.timeout")?;
     assert_eq!(slow.program_on(&nodes[1]), "");
-    nodes.iter().try_for_each(|it| it.write("/root/go", ""))?;
+    nodes.iter().try_for_each(|node| node.write("/root/go", ""))?;
     slow.wait_for("Ready", "Proven").map(drop)
 }
 
 fn a_new_binary_restarts_nothing_and_the_old_one_is_collected(scene: &Scene<'_>) -> Result {
-    let (node, mut shim) = (scene.node(V2_1)?, scene.shim(V2_1)?);
+    let node = scene.node(V2_1)?;
+    let mut shim = scene.shim(V2_1)?;
     shim.install()?;
-    let (pod, daemon) = (scene.pod(&node, Some(&shim.name))?, node.containerd_pid()?);
-    let (old, name) = (pod.shim()?, shim.spec["artifacts"][0]["to"].take());
+    let pod = scene.pod(&node, Some(&shim.name))?;
+    let daemon = node.containerd_pid()?;
+    let old = pod.shim()?;
+    let name = shim.spec["artifacts"][0]["to"].take();
     shim.set_program(&[scene.lab.runc_shim(V2_1)?, b"newer".to_vec()].concat())?;
     shim.spec["artifacts"][0]["to"] = name;
     shim.install()?;
@@ -118,16 +123,18 @@ fn a_new_binary_restarts_nothing_and_the_old_one_is_collected(scene: &Scene<'_>)
 
 fn runtimes_applied_together_share_a_restart_despite_a_bad_one(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
-    let (one, other, mut bad) =
-        (scene.crun()?, scene.wrapper("runc", "")?, scene.wrapper("bad", "")?);
+    let one = scene.crun()?;
+    let other = scene.wrapper("runc", "")?;
+    let mut bad = scene.wrapper("bad", "")?;
     bad.spec["artifacts"][0]["digest"] = json!(shimwright_image::sha256(b""));
-    // The first has the installer running already, so that nothing but the operator gathers them.
+    // A first runtime gets the installer running, so that only the operator can group the next
+    // three.
     let first = scene.wrapper("first", "")?;
     first.install()?;
     let starts = || node.sh("journalctl --boot --unit=containerd | grep -c 'Started containerd'");
     let before: u32 = starts()?.trim().parse()?;
-    let items = [&bad, &one, &other].map(|it| {
-        let mut manifest = it.manifest();
+    let items = [&bad, &one, &other].map(|runtime| {
+        let mut manifest = runtime.manifest();
         manifest["metadata"]["labels"] = json!({"scene": scene.id});
         manifest
     });

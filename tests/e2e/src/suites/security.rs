@@ -80,7 +80,8 @@ fn a_kubelet_cannot_give_itself_our_labels(scene: &Scene<'_>) -> Result {
 fn an_installer_reads_only_the_secrets_that_runtimes_name_and_keeps_them_from_other_users(
     scene: &Scene<'_>,
 ) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.wrapper("runc", "")?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.wrapper("runc", "")?;
     let secret = super::images::secret(scene, "generic", &["--from-literal=token=a".to_owned()])?;
     assert!(!installers_may_read(scene, &secret));
     let artifact = &mut runtime.spec["artifacts"][0];
@@ -118,11 +119,13 @@ fn an_installer_reads_only_the_secrets_that_runtimes_name_and_keeps_them_from_ot
 }
 
 fn the_operator_is_held_to_its_own_patches_jobs_and_grants(scene: &Scene<'_>) -> Result {
-    let (operator, name) = (account("operator"), scene.name("patched"));
+    let operator = account("operator");
+    let name = scene.name("patched");
     let taints = json!([{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}]);
     let metadata = json!({"name": name, "labels": {"team": "a"}});
     scene.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"unschedulable": true, "taints": taints}}))?;
-    // Unlike `kubectl patch`, this reads nothing first, which the operator may not.
+    // The test uses curl with the operator's token, because `kubectl patch` first reads the object,
+    // which the operator may not do.
     let token =
         scene.kubectl(&["create", "token", "shimwright-operator", "--namespace", NAMESPACE])?;
     let send = |method: &str, path: &str, body: &Value| -> Result<Value> {

@@ -17,10 +17,12 @@ tests![
 ];
 
 const UNIT: &str = "shimwright-snapshotter-nydus.service";
-/// The rest of a lab node's disk is an overlay, which cannot hold another's upper layer.
+/// The snapshotter's data is under containerd's store. The rest of a lab node's disk is an overlay,
+/// which cannot hold another overlay's upper layer.
 const DATA: &str = "/var/lib/containerd/nydus";
 
-/// With no daemon and no guest, it keeps ordinary layers, from which runc can run a pod.
+/// A runtime with the nydus snapshotter. With no nydus daemon and no guest, the snapshotter keeps
+/// ordinary layers, from which runc can run a pod.
 fn with_nydus<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
     let mut runtime = scene.wrapper("nydus", "")?;
     let served =
@@ -46,7 +48,8 @@ fn with_nydus<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
     Ok(runtime)
 }
 
-/// As on EKS and kind. The layers of its pause image are gone.
+/// A node that discards unpacked layers, as on EKS and kind. The layers of its pause image are
+/// already gone.
 fn node_that_discards_layers<'a>(scene: &Scene<'a>, version: Containerd) -> Result<Node<'a>> {
     let node = scene.create_node(version, Cgroupfs)?;
     let discard =
@@ -66,7 +69,8 @@ fn property(node: &Node<'_>, unit: &str, name: &str) -> Result<u64> {
 
 fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Result {
     let node = node_that_discards_layers(scene, V1_7)?;
-    let (before, runtime) = (node.files()?, with_nydus(scene)?);
+    let before = node.files()?;
+    let runtime = with_nydus(scene)?;
     runtime.install()?;
     let run_pod = || {
         let pod = scene.pod(&node, Some(&runtime.name))?;
@@ -101,7 +105,9 @@ fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Resu
 
 fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V2_1)?;
-    let (before, daemon, mut runtime) = (node.files()?, node.containerd_pid()?, with_nydus(scene)?);
+    let before = node.files()?;
+    let daemon = node.containerd_pid()?;
+    let mut runtime = with_nydus(scene)?;
     let working = runtime.spec.clone();
     let refuse = |runtime: &mut Runtime<'_>| -> Result {
         runtime.spec["snapshotters"][0]["command"][1] = json!("--no-such-flag");

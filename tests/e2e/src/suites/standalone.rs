@@ -15,7 +15,8 @@ fn plan_apply_status_and_remove_work_on_a_running_node(scene: &Scene<'_>) -> Res
     let node = scene.node(V1_7)?;
     let crun = scene.crun()?;
     let manifest = node.save(&crun)?;
-    let (before, config) = (node.files()?, node.read(CONFIG)?);
+    let before = node.files()?;
+    let config = node.read(CONFIG)?;
 
     let plan = node.installer_json(&["plan", "-f", &manifest])?;
     assert_eq!(plan["restart"], "containerd.service");
@@ -23,7 +24,7 @@ fn plan_apply_status_and_remove_work_on_a_running_node(scene: &Scene<'_>) -> Res
 
     let applied = &node.installer_json(&["apply", "-f", &manifest])?["runtimes"][0];
     assert_eq!([&applied["proven"], &applied["restarted"]], [true, true]);
-    for line in node.read(CONFIG)?.lines().filter(|it| !config.contains(it)) {
+    for line in node.read(CONFIG)?.lines().filter(|line| !config.contains(line)) {
         assert_mentions(&plan["files"][0]["diff"], &format!("\n+{line}\n"));
     }
     let status = node.installer_json(&["status"])?;

@@ -26,7 +26,8 @@ fn imported<'a>(scene: &'a Scene<'_>, source: &Value) -> Result<Runtime<'a>> {
     Ok(scene.runtime("imported", import(scene, source.to_string().as_bytes(), &[])?["spec"].take()))
 }
 
-/// Leaves a shim, a config and a RuntimeClass, as an installer does.
+/// Leaves a shim, a config and a RuntimeClass on the node and in the cluster, as another installer
+/// does.
 fn set_up(scene: &Scene<'_>, node: &Node<'_>, shim: &str, class: &str, config: &str) -> Result {
     node.write_program(shim, scene.lab.runc_shim(node.spec.containerd)?)?;
     node.write(&format!("{CONFIG}.bak"), node.read(CONFIG)?)?;
@@ -38,7 +39,8 @@ fn set_up(scene: &Scene<'_>, node: &Node<'_>, shim: &str, class: &str, config: &
 fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     const SHIM: &str = "/opt/kata/bin/containerd-shim-kata-v2";
     const DROP_IN: &str = "/opt/kata/containerd/config.d/kata-deploy.toml";
-    let (node, class) = (scene.node(V2_1)?, scene.name("kata-qemu"));
+    let node = scene.node(V2_1)?;
+    let class = scene.name("kata-qemu");
     let table = format!("[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.{class}]");
     node.write(DROP_IN, format!("version = 2\n{table}\nruntime_type = 'io.containerd.runc.v2'\nruntime_path = '{SHIM}'\n"))?;
     node.write("/opt/kata/share/defaults/theirs", "")?;
@@ -50,7 +52,8 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
         &format!("imports = ['{DROP_IN}']\n{}", node.read(CONFIG)?),
     )?;
     node.sh("touch /dev/kvm")?;
-    let (old, before) = (scene.pod(&node, Some(&class))?, node.files()?);
+    let old = scene.pod(&node, Some(&class))?;
+    let before = node.files()?;
 
     let mut runtime = imported(
         scene,
@@ -72,7 +75,8 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     let new = scene.pod_with(&node, "new", Some(&class), json!({}))?;
     assert!(new.shim()?.starts_with("/opt/shimwright/"));
 
-    // What kata-deploy does as it is uninstalled. containerd drops a pod whose shim's file is gone.
+    // The test now does what kata-deploy does as it is uninstalled. The old pod is deleted first,
+    // because containerd drops a pod whose shim's file is gone.
     old.delete()?;
     node.sh(&format!("cp {CONFIG}.bak {CONFIG}; rm -rf /opt/kata; systemctl restart containerd"))?;
     scene.kubectl(&["delete", "runtimeclass", &class])?;
@@ -83,8 +87,10 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
 }
 
 fn runtime_class_managers_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
-    let (node, name) = (scene.node(V1_7)?, scene.name("spin-v2"));
-    let (file, clean) = (format!("containerd-shim-{name}"), node.read(CONFIG)?);
+    let node = scene.node(V1_7)?;
+    let name = scene.name("spin-v2");
+    let file = format!("containerd-shim-{name}");
+    let clean = node.read(CONFIG)?;
     let runtimes = "plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes";
     let theirs = format!(
         "\n# RCM runtime config for {name}\n[{runtimes}.{name}]\nruntime_type = \"/opt/rcm/bin/{file}\"\n"
@@ -116,12 +122,10 @@ fn the_api_server_accepts_every_import(scene: &Scene<'_>) -> Result {
     }
     for source in sources {
         let mut objects = import(scene, &source, &["--offline"])?;
-        // This one has no digest in its source, and nothing is at its URL.
-        objects
-            .get_mut("items")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|it| it.retain(|it| it["metadata"]["name"] != "lunatic-v1"));
+        // The Shim lunatic-v1 has no digest in its source, and nothing is at its URL.
+        if let Some(items) = objects.get_mut("items").and_then(Value::as_array_mut) {
+            items.retain(|item| item["metadata"]["name"] != "lunatic-v1");
+        }
         scene.validate(&objects.to_string())?;
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! Containers to the side: the proof with no cluster, and the trial of a binary before its switch.
+//! Containers outside Kubernetes: the proof with no cluster, and the trial of a binary before its
+//! switch.
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
@@ -33,7 +34,8 @@ const DROPS_LIMIT: &str = r#"for word; do
     [ "$previous" != --bundle ] || sed -i 's/"memory":{[^}]*}/"memory":{}/' "$word/config.json"
     previous=$word; done"#;
 
-/// No process, mount, cgroup or record of a container to the side is on the node.
+/// Checks that a container outside Kubernetes has left no process, mount, cgroup or containerd
+/// namespace on the node.
 fn ensure_no_trial_is_left(node: &Node<'_>) -> Result {
     let left = node.sh(
         "pgrep -af 'shimwright-([t]rial|[p]roof)|installer [p]robe' || true
@@ -99,7 +101,8 @@ fn a_proof_with_no_cluster_sees_an_exec_and_a_memory_limit(scene: &Scene<'_>) ->
     for node in [with_systemd, crio_node(scene)?] {
         let mut runtime = scene.wrapper("runc", "")?;
         assert_says(&apply(&node, &runtime)?, "outside Kubernetes (Start, Exec, MemoryLimit)");
-        let (before, installed) = (node.files()?, runtime.spec.clone());
+        let before = node.files()?;
+        let installed = runtime.spec.clone();
         let after_its_trial = format!(r#"case "$*" in *shimwright-proof-*) {FAILS_EXEC}; esac"#);
         for (fault, words) in [
             (DROPS_LIMIT, "memory limit is not in force"),
@@ -128,7 +131,8 @@ fn a_broken_binary_meets_no_running_pod(scene: &Scene<'_>) -> Result {
     runtime.set_program(wrapper("").as_bytes())?;
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
-    let (daemon, program) = (node.containerd_pid()?, runtime.program_on(&node));
+    let daemon = node.containerd_pid()?;
+    let program = runtime.program_on(&node);
     runtime.set_program(wrapper(&format!("{NOTES_CALLS}\n{FAILS_EXEC}")).as_bytes())?;
     runtime.apply()?;
     let message = runtime.wait_for_failure(&node, "ProofFailed")?;
@@ -145,8 +149,10 @@ fn an_upgrade_waits_for_the_pods_that_it_could_not_handle(scene: &Scene<'_>) -> 
     let node = scene.node(V2_1)?;
     let mut runtime = scene.crun()?;
     runtime.install()?;
-    let (pod, bystander) = (scene.pod(&node, Some(&runtime.name))?, scene.pod(&node, None)?);
-    let (daemon, runc) = (node.containerd_pid()?, wrapper(NOTES_CALLS));
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    let bystander = scene.pod(&node, None)?;
+    let daemon = node.containerd_pid()?;
+    let runc = wrapper(NOTES_CALLS);
     runtime.set_program(runc.as_bytes())?;
     runtime.apply()?;
     let report = runtime.wait_for_report(&node, |report| report["reason"] == "PodsRunning")?;
@@ -155,7 +161,7 @@ fn an_upgrade_waits_for_the_pods_that_it_could_not_handle(scene: &Scene<'_>) -> 
     let calls = node.sh("cat /root/calls")?;
     pod.assert_undisturbed()?;
 
-    // The wait holds no repair, and takes no more trials.
+    // The wait holds up no repair, and causes no more trials.
     let program = format!("/opt/shimwright/{}/current/program", runtime.name);
     node.run(&["rm", &program])?;
     node.wait_for_file(&program)?;
@@ -171,7 +177,8 @@ fn an_upgrade_waits_for_the_pods_that_it_could_not_handle(scene: &Scene<'_>) -> 
 fn a_link_to_the_nodes_runc_is_tried_as_it_comes_changes_and_goes(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_7)?;
     let links = json!([{"path": "/usr/local/sbin/runc", "target": "program"}]);
-    let (before, mut runtime) = (node.files()?, scene.runtime("runc", json!({"links": links})));
+    let before = node.files()?;
+    let mut runtime = scene.runtime("runc", json!({"links": links}));
     let broken = wrapper(&format!("{NOTES_CALLS}; echo libseccomp is missing >&2; exit 127"));
     let crun = scene.lab.crun()?;
     let start = |id: &str| run_container(&node, id, "", "sleep 1d");
@@ -203,7 +210,8 @@ fn a_link_to_the_nodes_runc_is_tried_as_it_comes_changes_and_goes(scene: &Scene<
 }
 
 fn a_pod_from_two_revisions_ago_is_waited_for(scene: &Scene<'_>) -> Result {
-    // Each release marks the containers that it creates, and knows only its own and the last one's.
+    // Each release marks the containers that it creates, and can handle only its own and those of
+    // the release before.
     let release = |number: u32| {
         wrapper(&format!(
             r#"for id; do :; done
@@ -229,7 +237,8 @@ fn a_pod_from_two_revisions_ago_is_waited_for(scene: &Scene<'_>) -> Result {
 }
 
 fn a_pod_that_starts_during_the_trial_is_waited_for(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V2_1)?, scene.crun()?);
+    let node = scene.node(V2_1)?;
+    let mut runtime = scene.crun()?;
     runtime.install()?;
     let gate = "until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done";
     runtime.set_program(wrapper(gate).as_bytes())?;
@@ -242,7 +251,8 @@ fn a_pod_that_starts_during_the_trial_is_waited_for(scene: &Scene<'_>) -> Result
 }
 
 fn runtimes_that_cannot_share_pods_get_none_until_the_proof_is_over(scene: &Scene<'_>) -> Result {
-    let (node, mut runtime) = (scene.node(V1_7)?, scene.crun()?);
+    let node = scene.node(V1_7)?;
+    let mut runtime = scene.crun()?;
     runtime.install()?;
     let fails_in_pods = format!("{POD_GATE}\ncase \"$*\" in *k8s.io*create*) exit 1; esac");
     runtime.set_program(wrapper(&fails_in_pods).as_bytes())?;
@@ -259,7 +269,8 @@ fn a_runsc_that_cannot_join_an_old_sandbox_waits_for_it(scene: &Scene<'_>) -> Re
         [ "$previous" != --bundle ] || ! grep -q 'container-type":"container' "$word/config.json" ||
             { echo unknown method of the sandbox >&2; exit 128; }
         previous=$word; done"#;
-    let (node, shim) = (crio_node(scene)?, "containerd-shim-runsc-v1");
+    let node = crio_node(scene)?;
+    let shim = "containerd-shim-runsc-v1";
     let driver = "[crio.runtime]\ncgroup_manager = 'cgroupfs'\n";
     node.write("/etc/crio/crio.conf.d/20-driver.conf", driver)?;
     node.write("/etc/crio/as-1.37", "")?;

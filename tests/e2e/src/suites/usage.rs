@@ -19,7 +19,8 @@ tests![
 
 fn a_removal_waits_for_whatever_runs_the_binary(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
-    let (before, mut runtime) = (node.files()?, scene.wrapper("runc", "")?);
+    let before = node.files()?;
+    let mut runtime = scene.wrapper("runc", "")?;
     runtime.spec["links"] = json!([{"path": "/usr/local/bin/linked", "target": "program"}]);
     node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
     let config = node.read(CONFIG)?;
@@ -79,14 +80,17 @@ fn a_long_lived_pod_keeps_one_revision(scene: &Scene<'_>) -> Result {
 
 fn a_failed_clean_up_is_blamed_on_its_own_runtime(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V1_6)?;
-    let (before, first, second) = (node.files()?, scene.wrapper("a", "")?, scene.wrapper("b", "")?);
+    let before = node.files()?;
+    let first = scene.wrapper("a", "")?;
+    let second = scene.wrapper("b", "")?;
     for runtime in [&first, &second] {
         node.installer_json(&["apply", "-f", &node.save(runtime)?])?;
     }
     let busy = format!("/opt/shimwright/{}/busy", second.name);
     node.sh(&format!("mkdir {busy}; mount -t tmpfs busy {busy}"))?;
     let output = node.installer(&["remove", &first.name, &second.name])?;
-    let (done, failed) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    let done = String::from_utf8(output.stdout)?;
+    let failed = String::from_utf8(output.stderr)?;
     assert!(done.contains(&format!("{}: removed", first.name)), "{done}");
     assert!(failed.contains(&format!("error: {}: cannot remove", second.name)), "{failed}");
     node.sh(&format!("umount {busy}"))?;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::{At, LabError, Result};
-use crate::process::{Run, is_installed};
-use crate::{files, progress};
+use crate::files;
+use crate::process::{Run, is_installed, progress};
 
 /// The programs that run on the machine itself, and their packages.
 const TOOLS: [(&str, &str); 11] = [
@@ -22,14 +22,17 @@ const TOOLS: [(&str, &str); 11] = [
     ("zstd", "zstd"),
 ];
 
+/// The nodes' suite: Debian 13, whose crun runs WebAssembly through libwasmedge.
+pub(super) const NODE_SUITE: &str = "trixie";
+
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub(super) fn install_tools() -> Result {
-    let missing: Vec<_> = TOOLS.iter().filter(|it| !is_installed(it.0)).map(|it| it.1).collect();
-    install(&missing)
+    let missing = TOOLS.iter().filter(|(program, _)| !is_installed(program));
+    install(&Vec::from_iter(missing.map(|(_, package)| *package)))
 }
 
-/// Installs on the machine itself those of `packages` that it lacks.
+/// Installs on this machine those of `packages` that are missing.
 pub(super) fn install_packages(packages: &[&str]) -> Result {
     let is_missing = |package: &&str| {
         let mut query = Command::new("dpkg-query");
@@ -71,7 +74,8 @@ fn mirror() -> Result<String> {
 }
 
 pub(super) fn bootstrap(suite: &str, packages: &str, to: &Path) -> Result {
-    // In its own mount namespace, an interrupted run leaves nothing mounted.
+    // mmdebstrap gets a mount namespace of its own, so that an interrupted run leaves nothing
+    // mounted.
     Command::new("unshare")
         .args(["--mount", "mmdebstrap", "--quiet", "--variant=essential"])
         .args(["--aptopt=Acquire::Retries \"3\"", "--include", packages, suite])
@@ -110,7 +114,7 @@ impl Archive {
         ending_in(&archives, ".deb")?.iter().try_for_each(|package| extract(package, to))
     }
 
-    /// Unpacks a source package as its makers released it, without Debian's patches.
+    /// Unpacks a source package as it was released upstream, without Debian's patches.
     pub(super) fn unpack_source(&self, suite: &str, package: &str, to: &Path) -> Result {
         self.update("deb-src", suite)?;
         self.apt(suite).args(["source", "--download-only", package]).run()?;
@@ -133,7 +137,8 @@ impl Archive {
 
     /// apt-get, for a machine that has only this suite and nothing installed.
     fn apt(&self, suite: &str) -> Command {
-        let (dir, mut command) = (self.dir.join(suite), apt_get());
+        let dir = self.dir.join(suite);
+        let mut command = apt_get();
         let places = [
             ("Dir::Etc::sourcelist", dir.join("sources.list")),
             ("Dir::Etc::sourceparts", "/dev/null".into()),
@@ -161,8 +166,8 @@ impl Archive {
         let dir = self.dir.join(suite);
         let prefix = format!("{package}_");
         (dir.read_dir().at("list", &dir)?.flatten())
-            .find(|it| it.file_name().to_string_lossy().starts_with(&prefix))
-            .map(|it| it.path())
+            .find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+            .map(|entry| entry.path())
             .ok_or(std::io::ErrorKind::NotFound)
             .at("find", dir.join(package))
     }

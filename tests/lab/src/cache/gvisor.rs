@@ -1,4 +1,5 @@
-//! gVisor. Debian has `runsc`, but leaves its shim out, so that is built from the source package.
+//! gVisor. Debian packages `runsc` but not its shim, so the lab builds the shim from the source
+//! package.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +16,7 @@ const PACKAGES: [&str; 4] =
     ["runsc", "golang-gvisor-gvisor-dev", "golang-1.24-go", "golang-1.24-src"];
 const GO_ROOT: &str = "usr/lib/go-1.24";
 
-/// Its containerd, 1.6, is the nearest to the 1.4 that the shim is written for.
+/// The suite whose containerd library, 1.6, is nearest to the 1.4 that the shim is written for.
 const LIBRARY_SUITE: &str = "bookworm";
 const LIBRARIES: [&str; 7] = [
     "golang-github-burntsushi-toml-dev",
@@ -27,8 +28,8 @@ const LIBRARIES: [&str; 7] = [
     "golang-golang-x-time-dev",
 ];
 
-/// What containerd's shim library has changed from 1.4 to 1.6: a file of `pkg/shim`, its old text
-/// and the new.
+/// The edits that fit the shim to containerd 1.6's library. Each is a file under `pkg/shim`, its
+/// old text and its new text.
 const EDITS: [(&str, &str, &str); 5] = [
     ("proc/init.go", "CopyConsole(ctx, console,", "CopyConsole(ctx, console, r.ID,"),
     ("proc/exec.go", "CopyConsole(ctx, console,", "CopyConsole(ctx, console, e.id,"),
@@ -44,7 +45,8 @@ const EDITS: [(&str, &str, &str); 5] = [
 
 /// Puts `runsc` and its shim in `to`.
 pub(super) fn build(apt: &Archive, work: &Path, go_cache: &Path, to: &Path) -> Result {
-    let (root, source) = (work.join("root"), work.join("source"));
+    let root = work.join("root");
+    let source = work.join("source");
     apt.unpack_with_dependencies(LIBRARY_SUITE, &LIBRARIES, &root)?;
     apt.unpack(SUITE, &PACKAGES, &root)?;
     apt.unpack_source(SUITE, "golang-gvisor-gvisor", &source)?;
@@ -73,7 +75,8 @@ pub(super) fn build(apt: &Archive, work: &Path, go_cache: &Path, to: &Path) -> R
     go.arg("./shim").run()
 }
 
-/// Debian's library has an empty file in its place, at which the shim panics as it starts.
+/// Builds gVisor's vDSO. Debian's library has an empty file in its place, which makes the shim
+/// panic as it starts.
 fn build_vdso(source: &Path, module: &Path) -> Result {
     let mut gcc = Command::new("gcc");
     gcc.current_dir(source).args(["-I.", "-O2", "-std=c++11", "-fPIC", "-fno-stack-protector"]);

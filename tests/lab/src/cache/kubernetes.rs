@@ -1,4 +1,5 @@
-//! Kubernetes and Helm: from conda-forge where micromamba is installed, or else from their makers.
+//! Kubernetes and Helm: from conda-forge if micromamba is installed, and otherwise from their
+//! upstream releases.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -33,7 +34,7 @@ fn from_conda_forge(to: &Path) -> Result {
     Command::new("micromamba")
         .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
         .arg(&prefix)
-        .args(["server", "node", "client"].map(|it| format!("kubernetes-{it}={}", version())))
+        .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}={}", version())))
         .arg(format!("kubernetes-helm={HELM}"))
         .run()?;
     for program in PROGRAMS.iter().chain(&["helm"]) {
@@ -82,7 +83,7 @@ fn download(url: &str, checksum_extension: &str, to: &Path) -> Result {
 mod tests {
     use super::*;
 
-    /// Lays out both makers' sites in one directory, and returns its URL.
+    /// Lays out the download sites of Kubernetes and Helm in one directory, and returns its URL.
     fn site(dir: &Path) -> String {
         let checksum = |path: &Path| sha256(&fs::read(path).unwrap()).replace("sha256:", "");
         for program in PROGRAMS {
@@ -102,7 +103,8 @@ mod tests {
 
     #[test]
     fn the_makers_releases_give_every_program() {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         let url = site(from.path());
         from_makers(&url, &url, to.path()).unwrap();
         for program in PROGRAMS.iter().chain(&["helm"]) {
@@ -112,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_download_that_differs_from_its_checksum_is_refused() {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         let url = site(from.path());
         let kubelet = format!("release/v{}/bin/linux/{ARCHITECTURE}/kubelet", version());
         files::write(&from.path().join(kubelet), "changed").unwrap();

@@ -3,17 +3,18 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::debian::Archive;
+use super::Cache;
+use super::debian::{Archive, NODE_SUITE};
 use super::machine::make_initrd;
-use super::{Cache, NODE_SUITE};
 use crate::error::Result;
 use crate::files;
-use crate::node::QEMU_KERNEL;
+use crate::kernel::QEMU_KERNEL;
 use crate::process::Run;
 
 const MODULES: [&str; 5] = ["virtio_pci", "virtio_blk", "virtio_net", "virtiofs", "overlay"];
 
-/// `address` and `gateway` come from the kernel's command line.
+/// The initrd's script that sets up the network and the mounts. `address` and `gateway` come from
+/// the kernel's command line.
 const SET_UP: &str = "
     /busybox ip link set eth0 up
     /busybox ip address add $address dev eth0
@@ -28,7 +29,8 @@ const SET_UP: &str = "
     /busybox umount /stores";
 
 pub(super) fn build(apt: &Archive, cache: &Cache, to: &Path) -> Result {
-    let (layer, kernel) = (to.join("layer"), cache.machine(QEMU_KERNEL.suite()));
+    let layer = to.join("layer");
+    let kernel = cache.machine(QEMU_KERNEL.suite());
     apt.unpack(NODE_SUITE, &["virtiofsd"], &to.join("virtiofsd"))?;
     apt.unpack(NODE_SUITE, &["kmod", "libkmod2"], &layer)?;
     files::copy(&cache.busybox(), &layer.join("usr/lib/lab/busybox"))?;
@@ -37,7 +39,8 @@ pub(super) fn build(apt: &Archive, cache: &Cache, to: &Path) -> Result {
     let modules = layer.join("usr/lib/modules");
     files::make_dir(&modules)?;
     Command::new("cp").arg("-a").arg(kernel.join("modules")).arg(modules.join(&release)).run()?;
-    // As in the root file system below, so that kmod finds them in the layer alone.
+    // The root file system below the layer has the same link. The layer needs its own, so that kmod
+    // finds the modules in the layer alone.
     files::link(&layer.join("lib"), "usr/lib")?;
     Command::new("depmod").arg("--basedir").arg(&layer).arg(&release).run()?;
     make_initrd(&layer, &release, &cache.busybox(), &MODULES, SET_UP, to)

@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::files;
 use crate::process::Run;
 
-/// Raise it when a recipe changes, so that machines build again.
+/// The directory of the built runtimes. Raise the number when a recipe changes, so that machines
+/// build again.
 const LAYOUT: &str = "runtimes-1";
 const YOUKI: &str = "0.7.0";
 const WASM_SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/wasm-shim");
@@ -36,7 +37,12 @@ impl RealRuntime {
         Path::new(WASM_SHIM).join("Cargo.toml")
     }
 
-    /// Builds it unless the lab has it, and gives the directory that holds its programs.
+    /// Builds the runtime unless the lab has it already, and returns the directory that holds its
+    /// programs.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a download or the build fails.
     pub fn programs(self) -> Result<PathBuf> {
         let cache = Cache { dir: files::home().join(LAYOUT) };
         let _lock = cache.lock()?;
@@ -51,7 +57,8 @@ impl RealRuntime {
 
     fn build(self, to: &Path) -> Result {
         debian::install_packages(&BUILD_PACKAGES)?;
-        // The compilers' own caches. With them, an edit of the Wasm shim takes seconds.
+        // Cargo's and Go's build caches are kept, so that a rebuild after an edit of the Wasm shim
+        // takes seconds.
         let builds = files::home().join("builds");
         let mut cargo = cargo_install(&builds.join("cargo"), to);
         match self {
@@ -69,7 +76,7 @@ impl RealRuntime {
     }
 }
 
-/// It changes with the shim's sources.
+/// A hash of the Wasm shim's sources, so that an edit leads to a new build.
 fn wasm_shim_version() -> Result<String> {
     let mut sources = Vec::new();
     for file in WASM_SHIM_SOURCES {
@@ -78,8 +85,8 @@ fn wasm_shim_version() -> Result<String> {
     Ok(sha256(&sources).replace(':', "-"))
 }
 
-/// Unoptimized, for a quick build, but otherwise as a release: with debug assertions, youki logs
-/// every step.
+/// A `cargo install` that is unoptimized, for a quick build, but otherwise like a release. With
+/// debug assertions, youki would log every step.
 fn cargo_install(target: &Path, root: &Path) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["install", "--quiet", "--locked", "--debug"]);

@@ -3,11 +3,13 @@
 use serde_json::json;
 
 use super::{Node, Platform};
-use crate::control_plane::REGISTRY;
+use crate::addresses::REGISTRY;
+use crate::cgroups::Driver;
 use crate::error::{At, Result};
-use crate::{Driver, files};
+use crate::files;
 
-/// These would change the kernel, the disks or the terminals that a node shares with the machine.
+/// These units would change the kernel, the disks or the terminals that a node shares with the
+/// machine.
 const MASKED_UNITS: [&str; 8] = [
     "systemd-sysctl.service",
     "systemd-binfmt.service",
@@ -19,7 +21,7 @@ const MASKED_UNITS: [&str; 8] = [
     "systemd-logind.service",
 ];
 
-/// No test needs these, and each would cost seconds under emulation.
+/// No test needs these units, and each would cost seconds under emulation.
 const MASKED_UNDER_QEMU: [&str; 6] = [
     "getty.target",
     "ldconfig.service",
@@ -31,7 +33,7 @@ const MASKED_UNDER_QEMU: [&str; 6] = [
 
 impl Node<'_> {
     pub(super) fn fill_disk(&self) -> Result {
-        // A node's name may be longer than a host's.
+        // A node's name may be longer than a host name can be.
         self.write("/etc/hostname", self.name().split('.').next().unwrap_or_default())?;
         self.write("/etc/hosts", format!("127.0.0.1 localhost {}\n", self.name()))?;
         self.write("/etc/resolv.conf", "")?;
@@ -42,7 +44,7 @@ impl Node<'_> {
         }
         self.set_up_containerd()?;
         self.set_up_kubelet()?;
-        // No D-Bus daemon unless the cgroup driver needs one, as on kind.
+        // As on kind, a node runs no D-Bus daemon unless its cgroup driver needs one.
         let dbus: &[&str] = match self.spec.driver {
             Driver::Cgroupfs => &["dbus.service", "dbus.socket"],
             Driver::Systemd => &[],
@@ -88,11 +90,12 @@ impl Node<'_> {
             "cgroupDriver": self.spec.driver.to_string(),
             "nodeLeaseDurationSeconds": 16,
             "failSwapOn": false,
-            // The lab has no kube-proxy to use them.
+            // The lab has no kube-proxy to use these chains.
             "makeIPTablesUtilChains": false,
             // Without CAP_SYS_RESOURCE, as in many containers, nothing may lower its OOM score.
             "oomScoreAdj": 0,
-            // The disk is the machine's, however full that is.
+            // The node shares the machine's disk, so the kubelet must not react to how full that
+            // disk is.
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
             "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/ca.crt"}},
@@ -105,7 +108,11 @@ impl Node<'_> {
         self.enable("kubelet.service", include_str!("kubelet.service"))
     }
 
-    /// Writes an executable file on its disk.
+    /// Writes an executable file on the node's disk.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be written.
     pub fn write_program(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
         self.write(path, content)?;
         if self.is_running_under_qemu() {
@@ -116,6 +123,10 @@ impl Node<'_> {
     }
 
     /// Writes a unit, and has it start at boot.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the unit cannot be written, or is already enabled.
     pub fn enable(&self, unit: &str, content: &str) -> Result {
         self.write(&format!("/etc/systemd/system/{unit}"), content)?;
         let wanted = self.path("/etc/systemd/system/multi-user.target.wants").join(unit);

@@ -26,7 +26,8 @@ const DEVICES: [(&str, u64, u64); 6] = [
     ("tty", 5, 0),
 ];
 
-/// The kubelet sets these for the whole kernel, unless they already seem to hold its values.
+/// The kubelet would set these sysctls for the whole kernel. The node shows it stand-in files that
+/// already hold these values, so that it sets nothing.
 const KUBELET_SYSCTLS: [(&str, &str); 6] = [
     ("vm/overcommit_memory", "1"),
     ("vm/panic_on_oom", "0"),
@@ -36,12 +37,12 @@ const KUBELET_SYSCTLS: [(&str, &str); 6] = [
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
 
-/// Pure v1, because crun refuses the hybrid layout.
+/// The options that make systemd use pure cgroup v1, because crun refuses the hybrid layout.
 const LEGACY_CGROUPS: &str = "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1 \
     systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1";
 
 pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
-    // /proc is still the lab's, so this is the ID that the lab knows us by.
+    // /proc is still the lab's, so this is the process's ID in the lab's PID namespace.
     let pid = fs::read_link("/proc/self").at("read", "/proc/self")?;
     cgroup.join()?;
     unshare(CloneFlags::CLONE_NEWCGROUP).at("enter the cgroup of", dir)?;
@@ -53,7 +54,8 @@ pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
     mount_proc()?;
     mount_cgroups(cgroup)?;
     mount_devices()?;
-    // An overlay cannot be the upper layer of another.
+    // These stores are bound in from outside the node's overlay, because an overlay cannot be the
+    // upper layer of another.
     for store in ["containerd", "kubelet"] {
         let target = Path::new("var/lib").join(store);
         files::make_dir(&target)?;
@@ -64,7 +66,8 @@ pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
     umount2(".", MntFlags::MNT_DETACH).at("unmount", "the machine's root")?;
     chdir("/").at("enter", "/")?;
     change("/", MsFlags::MS_SHARED | MsFlags::MS_REC)?;
-    // Only now is it safe to run commands "on the node": before, they would see the machine.
+    // The pid is published only now, because a command that entered the node any earlier would see
+    // the machine's own root.
     std::io::Write::write_all(&mut &pid_file, pid.as_os_str().as_encoded_bytes())
         .at("write", dir)?;
     let options = if let Cgroup::V1(_) = cgroup { LEGACY_CGROUPS } else { "" };
@@ -76,12 +79,14 @@ pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
 
 fn mount_proc() -> Result {
     make("proc", "proc", MsFlags::empty(), "")?;
-    // Only the network's settings are the node's own.
-    let (all, network) = (Path::new("proc/sys"), Path::new("proc/sys/net"));
+    // Only the network sysctls are the node's own, so the rest of /proc/sys is read-only.
+    let all = Path::new("proc/sys");
+    let network = Path::new("proc/sys/net");
     bind(all, all)?;
     bind(network, network)?;
     change("proc/sys", MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY)?;
-    // The kernel's own would not change when the node reboots.
+    // The node gets a boot ID of its own, because the kernel's would not change when the node
+    // reboots.
     let boot_id = uuid::Uuid::new_v4().to_string();
     for (setting, value) in
         KUBELET_SYSCTLS.into_iter().chain([("kernel/random/boot_id", &*boot_id)])
@@ -97,14 +102,14 @@ fn mount_cgroups(cgroup: &Cgroup) -> Result {
     let top = Path::new("sys/fs/cgroup");
     let Cgroup::V1(branches) = cgroup else { return make("cgroup2", top, MsFlags::empty(), "") };
     make("tmpfs", top, MsFlags::empty(), "mode=755")?;
-    for controllers in branches.iter().map(|it| it.controllers.as_str()) {
+    for controllers in branches.iter().map(|branch| branch.controllers.as_str()) {
         let (name, options) = match controllers.strip_prefix("name=") {
             Some(name) => (name, format!("none,{controllers}")),
             None => (controllers, controllers.to_owned()),
         };
         make("cgroup", top.join(name), MsFlags::empty(), &options)?;
-        (name.split(',').filter(|it| *it != name))
-            .try_for_each(|it| files::link(&top.join(it), name))?;
+        (name.split(',').filter(|controller| *controller != name))
+            .try_for_each(|controller| files::link(&top.join(controller), name))?;
     }
     Ok(())
 }
@@ -120,7 +125,7 @@ fn mount_devices() -> Result {
     umask(Mode::from_bits_truncate(0o022));
     make("devpts", dev.join("pts"), MsFlags::empty(), "newinstance,ptmxmode=666")?;
     files::link(&dev.join("ptmx"), "pts/ptmx")?;
-    // The kubelet must be able to open it.
+    // The kubelet must be able to open /dev/kmsg.
     files::link(&dev.join("kmsg"), "null")
 }
 

@@ -12,24 +12,27 @@ use std::process::Command;
 
 pub use init::OTHER_INIT;
 pub(crate) use init::init;
-pub(crate) use qemu::KERNEL as QEMU_KERNEL;
 pub(crate) use remote::relay;
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Containerd;
+use crate::cgroups::Driver;
+use crate::cluster::Lab;
 use crate::error::{LabError, Result};
+use crate::files;
 use crate::process::Run;
-use crate::{Containerd, Driver, Lab, eventually, files};
+use crate::wait::eventually;
 
 /// What a node is made of.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeSpec {
-    /// Its host name, and its name in the cluster.
+    /// The node's host name, and its name in the cluster.
     pub name: String,
-    /// Its containerd.
+    /// The release series of the node's containerd.
     pub containerd: Containerd,
-    /// Its cgroup driver. Only with systemd's does it run a D-Bus daemon.
+    /// The node's cgroup driver. Only a node with the systemd driver runs a D-Bus daemon.
     pub driver: Driver,
-    /// What it runs on.
+    /// What the node runs on.
     pub platform: Platform,
 }
 
@@ -38,12 +41,13 @@ pub struct NodeSpec {
 pub enum Platform {
     /// Namespaces of this machine's kernel, whose cgroup version it shares.
     Namespaces,
-    /// A virtual machine with Debian's kernel 6.1 and cgroup v2, where [`crate::HAS_MACHINES`].
+    /// A virtual machine with Debian's kernel 6.1 and cgroup v2. This needs
+    /// [`crate::HAS_MACHINES`].
     Qemu,
 }
 
 impl NodeSpec {
-    /// A node.
+    /// A node in namespaces of this machine's kernel.
     pub fn new(name: &str, containerd: Containerd, driver: Driver) -> Self {
         Self { name: name.to_owned(), containerd, driver, platform: Platform::Namespaces }
     }
@@ -66,26 +70,35 @@ impl NodeSpec {
 /// A node of a lab.
 pub struct Node<'lab> {
     lab: &'lab Lab,
-    /// It gives the node its addresses.
+    /// The number from which the node's addresses are derived.
     number: u8,
-    /// What it is made of.
+    /// What the node is made of.
     pub spec: NodeSpec,
 }
 
 impl Lab {
     /// Makes nodes, boots them, and waits until the cluster has them Ready.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a node cannot be made, or is not Ready in time.
     pub fn add_nodes(&self, specs: Vec<NodeSpec>) -> Result<Vec<Node<'_>>> {
-        let nodes = specs.into_iter().map(|it| self.create_node(it)).collect::<Result<Vec<_>>>()?;
+        let nodes =
+            specs.into_iter().map(|spec| self.create_node(spec)).collect::<Result<Vec<_>>>()?;
         nodes.iter().try_for_each(Node::power_on)?;
         nodes.iter().try_for_each(Node::wait_until_ready)?;
         Ok(nodes)
     }
 
-    /// Makes a node's disk, and leaves it powered off.
+    /// Makes a node's disk, and leaves the node powered off.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab has no address left, or the disk cannot be made.
     pub fn create_node(&self, spec: NodeSpec) -> Result<Node<'_>> {
         files::make_dir(&self.dir().join("nodes"))?;
         // Making the directory claims the number, even among threads.
-        let number = (2..=254).find(|it| std::fs::create_dir(self.node_dir(*it)).is_ok());
+        let number = (2..=254).find(|number| std::fs::create_dir(self.node_dir(*number)).is_ok());
         let node = Node { lab: self, number: number.ok_or(LabError::Full)?, spec };
         node.mount_disk()?;
         node.fill_disk()?;
@@ -94,12 +107,16 @@ impl Lab {
     }
 
     /// Finds a node by its name.
+    ///
+    /// # Errors
+    ///
+    /// [`LabError::NoNode`] if the lab has no such node.
     pub fn node(&self, name: &str) -> Result<Node<'_>> {
         let open = |number| {
             let spec = files::read(&self.node_dir(number).join("spec.json")).ok()?;
             Some(Node { lab: self, number, spec: serde_json::from_slice(&spec).ok()? })
         };
-        let found = (2..=254).filter_map(open).find(|it| it.name() == name);
+        let found = (2..=254).filter_map(open).find(|node| node.name() == name);
         found.ok_or_else(|| LabError::NoNode(name.to_owned()))
     }
 
@@ -109,12 +126,16 @@ impl Lab {
 }
 
 impl Node<'_> {
-    /// Its name.
+    /// The node's name.
     pub fn name(&self) -> &str {
         &self.spec.name
     }
 
     /// A command on the running node, as root.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a node in namespaces is powered off.
     pub fn command(&self, line: &[impl AsRef<OsStr>]) -> Result<Command> {
         let mut command = match self.spec.platform {
             Platform::Namespaces => self.entering_command()?,
@@ -124,24 +145,36 @@ impl Node<'_> {
         Ok(command)
     }
 
-    /// Runs a command on the node, and returns what it printed.
+    /// Runs a command on the node, and returns what the command printed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the command cannot be started, or exits with a failure.
     pub fn run(&self, line: &[&str]) -> Result<String> {
         self.command(line)?.read()
     }
 
-    /// Where a file on the node's disk is, seen from this machine. It may be powered off.
+    /// Where a file on the node's disk is, seen from this machine. The node may be powered off.
     ///
     /// A node that is running under QEMU does not notice changes made there: use [`Self::write`].
     pub fn path(&self, on_node: &str) -> PathBuf {
         self.lab.sandbox.path(&self.dir().join("root")).join(on_node.trim_start_matches('/'))
     }
 
-    /// Reads a file on its disk.
+    /// Reads a file on the node's disk.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be read as text.
     pub fn read(&self, path: &str) -> Result<String> {
         files::read_text(&self.path(path))
     }
 
-    /// Writes a file on its disk.
+    /// Writes a file on the node's disk.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be written.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result {
         if self.is_running_under_qemu() {
             let script = r#"mkdir -p "$(dirname "$0")"; cat > "$0""#;
@@ -150,7 +183,11 @@ impl Node<'_> {
         files::write(&self.path(path), content)
     }
 
-    /// Boots it, and returns once it can run commands.
+    /// Boots the node, and returns once it can run commands.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the node does not boot in time.
     pub fn power_on(&self) -> Result {
         match self.spec.platform {
             Platform::Namespaces => self.start_in_namespaces()?,
@@ -165,26 +202,42 @@ impl Node<'_> {
         eventually(&format!("{} to boot", self.name()), || self.run(is_up).map(drop))
     }
 
-    /// It is new at each boot.
+    /// The node's boot ID, which is new at each boot.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the node is not running.
     pub fn boot_id(&self) -> Result<String> {
         Ok(self.run(&["cat", "/proc/sys/kernel/random/boot_id"])?.trim().to_owned())
     }
 
-    /// Waits until the cluster has it Ready, in its present boot.
+    /// Waits until the cluster shows the node as Ready, in its current boot.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the node is not running, or is not Ready in time.
     pub fn wait_until_ready(&self) -> Result {
         let boot_id = self.boot_id()?;
         eventually(&format!("{} to be Ready", self.name()), || {
             let status =
-                self.lab.get(&["node", self.name()]).map_err(|it| it.to_string())?["status"].take();
+                self.lab.get(&["node", self.name()]).map_err(|error| error.to_string())?["status"]
+                    .take();
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
-            (is_ready && status["nodeInfo"]["bootID"] == boot_id)
-                .then_some(())
-                .ok_or_else(|| status["conditions"].to_string())
+            let is_ready = conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+            if is_ready && status["nodeInfo"]["bootID"] == boot_id {
+                Ok(())
+            } else {
+                Err(status["conditions"].to_string())
+            }
         })
     }
 
-    /// Kills everything on it at once. Its disk keeps all that was written.
+    /// Kills everything on the node at once. The node's disk keeps all that was written.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the node's processes or its network link cannot be removed.
     pub fn power_off(&self) -> Result {
         let Ok(pid) = self.init_pid() else { return Ok(()) };
         match self.spec.platform {
@@ -193,7 +246,11 @@ impl Node<'_> {
         }
     }
 
-    /// Powers it off, and deletes its disk and its Node.
+    /// Powers the node off, and deletes its disk and its Node object.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the node cannot be stopped, or its disk or its Node object cannot be deleted.
     pub fn remove(self) -> Result {
         self.power_off()?;
         self.lab.kubectl(&["delete", "node", self.name(), "--ignore-not-found"]).run()?;
@@ -205,7 +262,7 @@ impl Node<'_> {
         self.spec.platform == Platform::Qemu && self.init_pid().is_ok()
     }
 
-    /// The ID of its systemd, or of its QEMU, in the lab's PID namespace.
+    /// The ID of the node's systemd, or of its QEMU, in the lab's PID namespace.
     fn init_pid(&self) -> Result<String> {
         files::read_text(&self.dir().join("pid"))
     }
@@ -214,7 +271,7 @@ impl Node<'_> {
         self.lab.node_dir(self.number)
     }
 
-    /// The name of its network namespace, its port on the bridge and its cgroup.
+    /// The name of the node's network namespace, of its port on the bridge and of its cgroup.
     fn link(&self) -> String {
         format!("node{}", self.number)
     }
@@ -223,7 +280,8 @@ impl Node<'_> {
         format!("10.77.0.{}", self.number)
     }
 
-    /// A fixed one keeps the bridge's neighbour cache true across a reboot.
+    /// The node's MAC address. A fixed address keeps the bridge's neighbour cache valid across a
+    /// reboot.
     fn hardware_address(&self) -> String {
         format!("02:00:00:00:00:{:02x}", self.number)
     }
@@ -244,7 +302,8 @@ impl Node<'_> {
             layers.insert(0, show(&self.lab.cache.qemu_node("layer")));
         }
         let layers = layers.join(":");
-        let (upper, work) = (show(&dir.join("upper")), show(&dir.join("work")));
+        let upper = show(&dir.join("upper"));
+        let work = show(&dir.join("work"));
         (self.lab.sandbox.inside("mount").args(["-t", "overlay", "overlay", "-o"]))
             .arg(format!("lowerdir={layers},upperdir={upper},workdir={work}"))
             .arg(dir.join("root"))

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::Command;
 
 use super::Node;
-use crate::control_plane::ADDRESS;
+use crate::addresses::ADDRESS;
 use crate::error::{At, Result};
 use crate::helper::Helper;
 use crate::process::Run;
@@ -44,7 +44,9 @@ impl Node<'_> {
     }
 
     fn connect(&self) -> Result {
-        let (lab, link, hardware) = (self.lab, self.link(), self.hardware_address());
+        let lab = self.lab;
+        let link = self.link();
+        let hardware = self.hardware_address();
         let on_node = |args: &[&str]| lab.ip(&[&["-netns", &link], args].concat());
         let pair = ["link", "add", &link, "master", "br0", "up", "type", "veth", "peer"];
         lab.ip(&["netns", "add", &link])?;

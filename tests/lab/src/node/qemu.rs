@@ -1,7 +1,7 @@
 //! Boots a node under QEMU, with its own kernel and cgroup v2.
 //!
-//! Its root file system is the same overlay as any node's, served by virtiofsd. The stores of
-//! containerd and the kubelet are on an ext4 disk.
+//! The node's root file system is the same overlay as any node's, served by virtiofsd. The stores
+//! of containerd and the kubelet are on an ext4 disk.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,35 +9,37 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Node, remote};
-use crate::control_plane::ADDRESS;
+use crate::addresses::ADDRESS;
 use crate::error::{At, Result};
+use crate::files;
 use crate::helper::Helper;
+use crate::kernel::QEMU_KERNEL;
 use crate::process::Run;
-use crate::{Kernel, eventually, files};
+use crate::wait::eventually;
 
-/// gVisor as Debian has it runs on this one unchanged.
-pub(crate) const KERNEL: Kernel = Kernel::Bookworm;
-
-/// With `norandmaps` a program has the same addresses at each start, and the emulator translates it
-/// only once. The others leave out work that no test needs, and checks that a busy machine fails.
+/// With `norandmaps` a program has the same addresses at each start, so the emulator translates it
+/// only once. The other options leave out work that no test needs, and checks that fail on a busy
+/// machine.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off audit=0 \
     init_on_alloc=0 cryptomgr.notests no_timer_check nowatchdog tsc=reliable";
-/// Programs prefer these features where they are offered, and emulated they are the slower way.
+/// The emulated processor lacks these features. Programs prefer them where they are offered, but
+/// under emulation they are slower.
 const EMULATED_PROCESSOR: &str =
     "max,la57=off,erms=off,avx=off,avx2=off,bmi2=off,smap=off,smep=off";
 const MEMORY: &str = "2G";
 const SERVE_COMMAND: &str = "/usr/lib/lab/serve-command";
-/// The processes that are the node, each with its ID in a file of that name.
+/// The files that hold the IDs of the node's two processes: QEMU and virtiofsd.
 const QEMU: &str = "pid";
 const FILE_SERVER: &str = "virtiofsd-pid";
 
 impl Node<'_> {
-    /// Adds what only such a node has to its files.
+    /// Adds the files that only a node under QEMU has.
     pub(super) fn equip_for_qemu(&self) -> Result {
         self.write_program(SERVE_COMMAND, include_str!("serve-command.sh"))?;
         let listen = format!("/usr/lib/lab/busybox nc -ll -p {} -e {SERVE_COMMAND}", remote::PORT);
         self.enable("lab-commands.service", &format!("[Service]\nExecStart={listen}\n"))?;
-        // The journal then stays in memory. It maps its files, which is slow through virtiofsd.
+        // Without this directory journald keeps its log in memory. journald maps its files, which
+        // is slow through virtiofsd.
         files::remove_tree(&self.path("/var/log/journal"))?;
         let mut mke2fs = Command::new("mke2fs");
         mke2fs.args(["-q", "-t", "ext4"]).arg(self.dir().join("stores")).arg("4G").run()
@@ -55,19 +57,21 @@ impl Node<'_> {
     }
 
     pub(super) fn stop_qemu(&self) -> Result {
-        // As on any node, the disk keeps all that was written. One that has crashed cannot do this.
+        // The sync makes the disk keep all that was written, as on any node. A node that has
+        // crashed cannot sync, so a failure is ignored.
         drop(self.run(&["sync"]));
         for process in [QEMU, FILE_SERVER] {
             let pid_file = self.dir().join(process);
             let pid = files::read_text(&pid_file)?;
             eventually(&format!("{} to stop", self.name()), || {
                 let mut kill = self.lab.sandbox.inside(self.lab.cache.busybox());
-                // It fails once the process is gone.
+                // The kill fails once the process is gone.
                 if kill.args(["kill", "-KILL", &pid]).run().is_ok() { Err(&pid) } else { Ok(()) }
             })?;
             fs::remove_file(&pid_file).at("remove", pid_file)?;
         }
-        // So that the next boot waits for a new one. virtiofsd may have removed it.
+        // The socket is removed so that the next boot waits for a new one. virtiofsd may have
+        // removed it already.
         drop(fs::remove_file(self.dir().join("root.sock")));
         self.lab.ip(&["link", "delete", &self.link()])
     }
@@ -80,10 +84,11 @@ impl Node<'_> {
         Ok(command)
     }
 
-    /// Leaves it running in the node's directory.
+    /// Starts a process in the node's directory, and writes the process's ID to `pid_file`.
     fn start_process(&self, pid_file: &str, line: Vec<OsString>) -> Result {
-        // The node's deadlines run on the real clock, so it goes first on a busy machine. A kernel
-        // with autogroups shares the processor between sessions, and heeds `nice` only within one.
+        // The node's timeouts run on the real clock, so its processes get priority on a busy
+        // machine. A kernel with autogroups shares the processor between sessions, and heeds `nice`
+        // only within a session.
         let script = r#"cd "$0"; printf $$ > "$1.new"; mv "$1.new" "$1"; shift
             if [ -e /proc/self/autogroup ]; then echo -10 > /proc/self/autogroup; fi
             exec nice -n -10 "$@""#;
@@ -93,7 +98,8 @@ impl Node<'_> {
 
     fn file_server_line(&self) -> Vec<OsString> {
         let mut line = self.lab.cache.virtiofsd();
-        // Only the node writes to its files while it runs, so it may keep all that it has read.
+        // Only the node writes to its files while it runs, so the node may cache all that it has
+        // read.
         let options = ["--shared-dir=root", "--socket-path=root.sock", "--cache=always", "--xattr"];
         line.extend(
             options
@@ -130,7 +136,7 @@ impl Node<'_> {
         let words = program.into_iter().chain(options.into_iter().flat_map(<[&str; 2]>::from));
         let mut line: Vec<_> = words.map(OsString::from).collect();
         let cache = &self.lab.cache;
-        line.extend(["-kernel".into(), cache.machine(KERNEL.suite()).join("vmlinuz").into()]);
+        line.extend(["-kernel".into(), cache.machine(QEMU_KERNEL.suite()).join("vmlinuz").into()]);
         line.extend(["-initrd".into(), cache.qemu_node("initrd").into()]);
         line
     }
@@ -142,7 +148,8 @@ fn has_kvm() -> bool {
         && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
 }
 
-/// Without it a machine may still have `/dev/kvm`, from PVM, which cannot boot Debian's kernel.
+/// Whether the processor has VMX or SVM. A machine without them may still have `/dev/kvm`, from
+/// PVM, which cannot boot Debian's kernel.
 fn has_hardware_virtualization(cpuinfo: &str) -> bool {
     let flags = cpuinfo.lines().filter(|line| line.starts_with("flags"));
     flags.flat_map(str::split_whitespace).any(|flag| flag == "vmx" || flag == "svm")

@@ -9,7 +9,8 @@ use std::time::Duration;
 use crate::error::{At, Result};
 
 pub(super) const PORT: u16 = 7000;
-/// A machine that has crashed closes no connection. No command of a test is silent for this long.
+/// The read timeout. A machine that has crashed closes no connection, and no command of a test is
+/// silent for this long.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, PartialEq)]
@@ -19,7 +20,8 @@ struct Answer<'a> {
     status: u8,
 }
 
-/// Runs `line` on the node with this process's input, prints what it printed, and ends as it did.
+/// Runs `line` on the node with this process's input, prints the command's output, and returns its
+/// exit code.
 pub(crate) fn relay(address: &str, line: &[OsString]) -> Result<ExitCode> {
     exchange(address, line).map(ExitCode::from).at("run a command on", address)
 }
@@ -33,10 +35,12 @@ fn exchange(address: &str, line: &[OsString]) -> io::Result<u8> {
     if !io::stdin().is_terminal() {
         io::stdin().read_to_end(&mut request)?;
     }
-    let (node, mut received) = (TcpStream::connect((address, PORT))?, Vec::new());
+    let node = TcpStream::connect((address, PORT))?;
+    let mut received = Vec::new();
     node.set_read_timeout(Some(LONGEST_SILENCE))?;
     std::thread::scope(|scope| {
-        // A command may print before it has read all. If this fails, so does the reading.
+        // A command may print before it has read all its input, so a second thread writes. If the
+        // write fails, so does the read.
         scope.spawn(|| (&node).write_all(&request).and_then(|()| node.shutdown(Shutdown::Write)));
         (&node).read_to_end(&mut received)
     })?;
@@ -47,7 +51,8 @@ fn exchange(address: &str, line: &[OsString]) -> io::Result<u8> {
     Ok(answer.status)
 }
 
-/// The output, the errors, a line break, the exit status and the length of the errors.
+/// Parses the node's answer, which has the command's standard output, its standard error, a line
+/// break, its exit status and the length of its standard error.
 fn parse(received: &[u8]) -> Option<Answer<'_>> {
     let (printed, last_line) = received.split_at(received.iter().rposition(|byte| *byte == b'\n')?);
     let (status, length) = str::from_utf8(last_line).ok()?.trim().split_once(" errors=")?;

@@ -1,6 +1,6 @@
 //! The catalog's entries with real gVisor, a real Wasm shim and real youki.
 //!
-//! Each runtime takes minutes to build, so these run only when a filter names them.
+//! Each runtime takes minutes to build, so these tests run only when a filter names them.
 
 mod workload;
 
@@ -31,7 +31,8 @@ pub(super) const TESTS: &[Test] = &[
     tests!(@one youki_from_start_to_end, SharedMachine).with(Youki),
 ];
 
-/// The lab has one version of each runtime. Its releases differ in the bytes that end each program.
+/// The lab has one version of each runtime. The tests make two releases of it by appending these
+/// marks to each program.
 const FIRST: &str = "release 1";
 const SECOND: &str = "release 2";
 
@@ -57,7 +58,8 @@ fn from_start_to_end(scene: &Scene<'_>, real: RealRuntime) -> Result {
     assert_eq!(old.end_of_its_runtime(FIRST.len())?, FIRST);
     workloads.assert_that_a_limit_holds()?;
 
-    let (other, mut daemon) = (scene.wrapper("other", "")?, node.containerd_pid()?);
+    let other = scene.wrapper("other", "")?;
+    let mut daemon = node.containerd_pid()?;
     if real == Wasm {
         // containerd would forget the pod as it starts, so the restart must wait for it.
         other.apply()?;
@@ -102,15 +104,17 @@ fn youki_is_refused_on_cgroup_v1_with_systemd(scene: &Scene<'_>) -> Result {
     is_refused_on_cgroup_v1_with_systemd(scene, Youki, "cgroup driver")
 }
 
-/// There each takes systemd's name for a cgroup as a path, so its pods run outside their cgroups.
-/// `finding` is what the proof says of that, when nothing has told of it beforehand.
+/// On cgroup v1 with the systemd driver, each real runtime takes systemd's name for a cgroup as a
+/// path, so its pods run outside their cgroups. `finding` is what the proof reports when neither
+/// `requires` nor the runtime's name has ruled the node out.
 fn is_refused_on_cgroup_v1_with_systemd(
     scene: &Scene<'_>,
     real: RealRuntime,
     finding: &str,
 ) -> Result {
     let node = &scene.nodes(&[(V2_1, Systemd)])?.remove(0);
-    let (before, daemon) = (node.files()?, node.containerd_pid()?);
+    let before = node.files()?;
+    let daemon = node.containerd_pid()?;
     let assert_is_ineligible = |runtime: &Runtime<'_>, cause: &str| -> Result {
         runtime.apply()?;
         runtime.wait_until(&format!("Ineligible since {cause}"), |status| {
@@ -140,7 +144,7 @@ fn is_refused_on_cgroup_v1_with_systemd(
     assert_nothing_runs_from_our_files(node)
 }
 
-/// Gives it a name that Shimwright does not know.
+/// Gives the runtime a name that Shimwright does not know.
 fn disguise(runtime: &mut Runtime<'_>, real: RealRuntime) -> Result {
     if real == Youki {
         runtime.set_program(&std::fs::read(real.programs()?.join("youki"))?)?;
@@ -149,15 +153,16 @@ fn disguise(runtime: &mut Runtime<'_>, real: RealRuntime) -> Result {
         runtime.spec["classes"][0]["shim"]["type"] = json!("io.containerd.unknown.v1");
     }
     if real == Gvisor {
-        // On new kernels this runsc takes every network namespace for the machine's, and refuses
-        // it. With this it uses the kernel's network stack, still in the pod's own namespace.
+        // On new kernels this runsc mistakes every network namespace for the machine's, and refuses
+        // it. With this setting runsc uses the kernel's network stack, still in the pod's own
+        // namespace.
         let config = &mut runtime.spec["files"][0]["content"];
         *config = json!(format!("{}network = \"host\"\n", config.as_str().unwrap()));
     }
     Ok(())
 }
 
-/// The catalog's entry, with the lab's build in place of the makers' download.
+/// The catalog's entry, with the lab's build in place of the upstream download.
 fn release<'a>(scene: &'a Scene<'_>, real: RealRuntime, mark: &str) -> Result<Runtime<'a>> {
     let mut runtime = scene.catalog_entry(match real {
         Gvisor => "gvisor",
@@ -165,23 +170,25 @@ fn release<'a>(scene: &'a Scene<'_>, real: RealRuntime, mark: &str) -> Result<Ru
         Youki => "youki",
     })?;
     let scratch = tempfile::tempdir()?;
-    let (top, archive) = (scratch.path().join("top"), scratch.path().join("archive"));
+    let top = scratch.path().join("top");
+    let archive = scratch.path().join("archive");
     Command::new("cp").arg("-a").arg(real.programs()?).arg(&top).run()?;
     for program in top.read_dir()? {
         File::options().append(true).open(program?.path())?.write_all(mark.as_bytes())?;
     }
-    // Not compressed: an emulated node would take minutes over that.
+    // The archive is not compressed, because an emulated node would take minutes to decompress it.
     Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&top).arg(".").run()?;
     let name = scene.name(&format!("{}.tar", mark.replace(' ', "-")));
     let served = scene.lab.serve(&name, &std::fs::read(archive)?)?;
     let mut artifacts = runtime.spec["artifacts"].as_array_mut().unwrap().iter_mut();
     let ours = artifacts.find(|artifact| artifact["arch"] == shimwright_image::ARCHITECTURE);
     let ours = ours.ok_or("the entry has no artifact for this machine")?;
-    (ours["url"], ours["digest"]) = (json!(served.url), json!(served.digest));
+    ours["url"] = json!(served.url);
+    ours["digest"] = json!(served.digest);
     Ok(runtime)
 }
 
-/// Installs it, and checks that Ready rests on all that a Pod can show under this runtime.
+/// Installs the runtime, and checks that its proof has all that a Pod can show under this runtime.
 fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result {
     runtime.apply()?;
     let is_settled = |status: &Value| {
@@ -190,7 +197,8 @@ fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result 
     let status = patiently(|| runtime.wait_until("installed, or to fail", is_settled))?;
     assert_eq!(*nodes_in(&status, "Installed"), json!([node.name()]));
     runtime.wait_for("Ready", "Proven")?;
-    let (report, class) = (runtime.report(node)?, &runtime.spec["classes"][0]);
+    let report = runtime.report(node)?;
+    let class = &runtime.spec["classes"][0];
     let handler = class["handler"].as_str().or(class["name"].as_str()).unwrap();
     let proof = find(&report["proof"]["handlers"], "handler", handler);
     assert_eq!(report["proof"]["revision"], report["revision"], "{report}");
@@ -203,7 +211,8 @@ fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result 
     Ok(())
 }
 
-/// Waits again while time is left: on an emulated node, a restart and its proof take minutes.
+/// Repeats a wait that has timed out while time is left. On an emulated node, a restart and its
+/// proof take minutes.
 fn patiently<T>(wait: impl FnMut() -> Result<T>) -> Result<T> {
     Ok(within(Duration::from_secs(420), "the emulated node", wait)?)
 }

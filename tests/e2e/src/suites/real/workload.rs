@@ -57,12 +57,14 @@ impl<'a> Workloads<'a> {
         Ok(Workload { of: self, name, container, pid })
     }
 
-    /// A pod that fills 256 MiB is killed by the node's kernel, at a limit of that pod's.
+    /// Checks that the node's kernel kills a pod that fills 256 MiB, at one of that pod's own
+    /// limits.
     pub(super) fn assert_that_a_limit_holds(&self) -> Result {
         let name = self.create("greedy", "fill", "dd if=/dev/zero of=/dev/null bs=256M count=1")?;
         let status = self.wait_for_state(&name, "terminated")?;
         assert_ne!(status["state"]["terminated"]["exitCode"], 0, "{status}");
-        // Else the runtime alone might have been too much for the limit.
+        // The greeting shows that the workload ran. Without it, the runtime alone might have
+        // exceeded the limit.
         self.wait_for_greeting(&name)?;
         let pod = self.scene.lab.get(&["pod", &name])?;
         let slice = format!("-pod{}.slice", pod["metadata"]["uid"].as_str().unwrap());
@@ -71,7 +73,8 @@ impl<'a> Workloads<'a> {
         self.scene.kubectl(&["delete", "pod", &name]).map(drop)
     }
 
-    /// The container greets, and then runs the module's `function` or else the shell's `script`.
+    /// Creates a pod and returns its name. The container prints the greeting, and then runs the
+    /// module's `function` under Wasm, or else the shell's `script`.
     fn create(&self, short: &str, function: &str, script: &str) -> Result<String> {
         let command = match self.real {
             RealRuntime::Wasm => json!([format!("/workload.wasm#{function}")]),
@@ -117,7 +120,7 @@ impl<'a> Workloads<'a> {
         })?)
     }
 
-    /// The process that containerd has for a container. It is an error if that is not running.
+    /// The pid that containerd has for a container. Fails if the container's task is not running.
     fn running_task(&self, container: &str) -> Result<String> {
         let tasks = self.node.run(&["ctr", "--namespace=k8s.io", "task", "list"])?;
         for line in tasks.lines() {
@@ -132,7 +135,7 @@ impl<'a> Workloads<'a> {
 }
 
 impl Workload<'_> {
-    /// The last bytes of the program that runs it.
+    /// The last bytes of the program that runs the pod.
     pub(super) fn end_of_its_runtime(&self, bytes: usize) -> Result<String> {
         let node = self.of.node;
         let program = match self.of.real {
@@ -150,7 +153,8 @@ impl Workload<'_> {
         Ok(node.run(&["tail", &format!("--bytes={bytes}"), &program])?)
     }
 
-    /// containerd and the kubelet still have the same process, and can enter it if they ever could.
+    /// Checks that containerd and the kubelet still have the same process, and that an exec works
+    /// where the runtime supports one.
     pub(super) fn assert_undisturbed(&self) -> Result {
         if self.of.real != RealRuntime::Wasm {
             let exec = ["exec", &self.name, "--", "true"];
