@@ -18,10 +18,18 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # the upgrade test builds the last release from the history
-      # The checkout is the runner's, and the tests run as root.
+      # git would refuse the checkout, which the runner's user owns, since the tests run as root.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: rustup component add clippy rustfmt
       - run: .ci/run
+  dependencies:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo install --locked cargo-deny@0.19.0
+      - run: cargo deny --locked check
   oldest-kubernetes:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
@@ -44,7 +52,7 @@ jobs:
       options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab
     steps:
       - uses: actions/checkout@v4
-      # gVisor, the Wasm shim and youki, as the lab has built them.
+      # The cache keeps the lab's builds of gVisor, the Wasm shim and youki.
       - uses: actions/cache@v4
         with:
           path: /var/lib/shimwright-lab/runtimes-*
