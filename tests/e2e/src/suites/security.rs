@@ -56,24 +56,30 @@ fn a_kubelet_cannot_give_itself_our_labels(scene: &Scene<'_>) -> Result {
             .feed(node.to_string().as_bytes())?)
     };
     // `kubectl patch` would first read the status, which a kubelet may not.
-    let update = |metadata: Value, part: &str| -> Result<String> {
-        let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
-        node["metadata"]["name"] = json!(name);
+    let update = |field: &str, entries: &Value, part: &str| -> Result<String> {
+        let mut node: Value =
+            serde_json::from_str(&scene.kubectl(&["get", "node", &name, "-o=json"])?)?;
+        node["metadata"][field] = entries.clone();
         let path = format!("/api/v1/nodes/{name}{part}");
         Ok(as_kubelet(&["replace", "--raw", &path, "--filename=-"])
             .feed(node.to_string().as_bytes())?)
     };
     assert_refused(register(json!({"shimwright.dev/installer": "true"})), "only Shimwright sets");
     register(json!({"pool": "a"}))?;
-    for metadata in [
-        json!({"labels": {"shimwright.dev/installer": "true"}}),
-        json!({"labels": {"class.shimwright.dev/kata": "ready"}}),
-        json!({"annotations": {"shimwright.dev/cordoned": "true"}}),
+    // The cluster taints a new node, and may do so between our read and our write.
+    for (field, entries) in [
+        ("labels", json!({"shimwright.dev/installer": "true"})),
+        ("labels", json!({"class.shimwright.dev/kata": "ready"})),
+        ("annotations", json!({"shimwright.dev/cordoned": "true"})),
     ] {
-        assert_refused(update(metadata.clone(), ""), "only Shimwright sets");
-        assert_refused(update(metadata, "/status"), "only Shimwright sets");
+        for part in ["", "/status"] {
+            eventually("the policy's refusal", || match update(field, &entries, part) {
+                Err(refusal) if refusal.to_string().contains("only Shimwright sets") => Ok(()),
+                other => Result::Err(format!("{other:?}").into()),
+            })?;
+        }
     }
-    update(json!({"labels": {"pool": "b"}}), "/status")?;
+    eventually("another label", || update("labels", &json!({"pool": "b"}), "/status"))?;
     scene.kubectl(&["delete", "node", &name]).map(drop)
 }
 
