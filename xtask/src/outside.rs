@@ -11,7 +11,10 @@ use crate::error::{Result, at};
 use crate::workspace;
 
 /// Each crate that has an example, and the example.
-const EXAMPLES: [(&str, &str); 3] = [
+const EXAMPLES: [(&str, &str); 6] = [
+    ("api", "build_runtime"),
+    ("host", "apply_runtime"),
+    ("controller", "own_names"),
     ("containerd-config", "add_handler"),
     ("runtime-class", "plan_classes"),
     ("controller", "embedded"),
@@ -64,7 +67,7 @@ fn use_by_git_url() -> Result {
     }
     ours.iter().try_for_each(|package| outside(&["add", "--git", &url, package]).run())?;
     outside(&["add", "k8s-openapi@0.29", "--features=v1_33"]).run()?;
-    outside(&["add", "kube@5"]).run()?;
+    outside(&["add", "kube@5", "prometheus-client@0.26", "serde_json@1"]).run()?;
     outside(&["add", "tokio@1", "--features=macros,rt,signal"]).run()?;
     outside(&["build", "--bins"]).show()?;
     outside(&["run", "--bin=plan_classes"]).show()?;

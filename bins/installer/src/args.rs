@@ -8,9 +8,10 @@ use clap::{Parser, Subcommand, ValueEnum};
 use shimwright_api::Name;
 use shimwright_host::{Mirror, SecretFolder, Settings};
 
-use crate::commands::Error;
+use crate::error::Error;
 
-/// Puts container runtimes on this node. It is either changed and proven to work, or left as it was.
+/// Puts container runtimes on this node. It is either changed and proven to work, or left as it
+/// was.
 #[derive(Parser)]
 #[command(
     version,
@@ -107,7 +108,7 @@ pub(crate) enum Command {
     /// What runs inside the container of a proof
     #[command(hide = true, subcommand)]
     Probe(crate::probe::Action),
-    /// Follow the operator's orders for this node, as the chart's DaemonSet does
+    /// Follow the operator's assignments for this node, as the chart's DaemonSet does
     Agent {
         /// This node's name in the cluster
         #[arg(long, env = "NODE_NAME")]
@@ -139,16 +140,18 @@ impl Args {
         settings.service.clone_from(&self.service);
         settings.recovery_program = Some("/proc/self/exe".into());
         settings.install_root.clone_from(&self.install_root);
-        let (downloads, network) = (&self.downloads, &mut settings.network);
+        let downloads = &self.downloads;
+        let network = &mut settings.network;
         network.proxy = downloads
             .proxy
             .as_deref()
             .map(str::trim)
-            .filter(|it| !it.is_empty())
+            .filter(|url| !url.is_empty())
             .map(str::to_owned);
         network.no_proxy.clone_from(&downloads.no_proxy);
-        // Not clap's job, since it would print a value that wrongly holds a password.
-        let mirrors = downloads.registry_mirror.iter().map(|it| it.parse::<Mirror>());
+        // Mirrors are parsed here, since clap's error would print a value that wrongly holds a
+        // password.
+        let mirrors = downloads.registry_mirror.iter().map(|mirror| mirror.parse::<Mirror>());
         network.mirrors =
             mirrors.collect::<Result<_, _>>().map_err(shimwright_host::Error::Network)?;
         network.plain_http.clone_from(&downloads.plain_http_registry);
@@ -163,20 +166,22 @@ impl Args {
     }
 }
 
-/// Also takes it as a URL.
+/// Parses a registry's host, which may also be given as an `http://` URL.
 fn registry(text: &str) -> Result<String, &'static str> {
     let host = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let is_host = !host.is_empty() && !host.contains(['/', '@', ',', ' ']);
-    is_host
-        .then(|| host.to_owned())
-        .ok_or("it must be one host, with its port if image names have one")
+    if !is_host {
+        return Err("it must be one host, with its port if image names have one");
+    }
+    Ok(host.to_owned())
 }
 
 fn absolute(text: &str) -> Result<Utf8PathBuf, &'static str> {
-    Some(Utf8PathBuf::from(text)).filter(|it| it.is_absolute()).ok_or("it must be an absolute path")
+    let path = Utf8PathBuf::from(text);
+    if path.is_absolute() { Ok(path) } else { Err("it must be an absolute path") }
 }
 
-/// Also takes the form that the kubelet and crictl use.
+/// Parses a socket's path, which may start with `unix://` as it does for the kubelet and crictl.
 fn socket(text: &str) -> Result<Utf8PathBuf, &'static str> {
     absolute(text.strip_prefix("unix://").unwrap_or(text))
 }

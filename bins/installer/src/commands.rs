@@ -2,43 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
-use shimwright_api::{MAX_MANIFEST_BYTES, ManifestError, parse_manifests};
-use shimwright_host::{Change, Host};
+use shimwright_api::{MAX_MANIFEST_BYTES, parse_manifests};
+use shimwright_host::{Change, Host, Recovery};
 
 use crate::args::{Args, Command, Format};
+use crate::error::Error;
 use crate::output::{self, Applied};
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("cannot read {0}: {1}")]
-    Read(PathBuf, io::Error),
-    #[error("{0}: {1}")]
-    Manifest(PathBuf, ManifestError),
-    #[error(transparent)]
-    Host(#[from] shimwright_host::Error),
-    #[error(transparent)]
-    Start(#[from] shimwright_process::StartError),
-    #[error(transparent)]
-    Probe(#[from] crate::probe::Error),
-    #[error("cannot print the result: {0}")]
-    Print(#[from] io::Error),
-}
-
-impl Error {
-    pub(crate) fn exit_code(&self) -> ExitCode {
-        match self {
-            Self::Read(..)
-            | Self::Manifest(..)
-            | Self::Host(shimwright_host::Error::Root(..) | shimwright_host::Error::Network(_)) => {
-                2.into()
-            }
-            Self::Host(_) | Self::Start(_) | Self::Probe(_) | Self::Print(_) => ExitCode::FAILURE,
-        }
-    }
-}
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
     let open_host = || Ok::<Host, Error>(Host::new(args.settings()?)?);
@@ -49,7 +21,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
         }
         Command::Status => {
             let host = open_host()?;
-            let (runtimes, unconfirmed) = (host.status().await?, host.has_unconfirmed_change());
+            let runtimes = host.status().await?;
+            let unconfirmed = host.has_unconfirmed_change();
             output::print(&output::Status { runtimes, unconfirmed }, args.output)?
         }
         Command::Apply(manifests) => {
@@ -58,9 +31,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
         Command::Recover { wait, offline } => {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
             let host = if *offline { open_host()?.offline() } else { open_host()? };
-            let undone =
+            let recovery =
                 if *wait { host.recover_if_abandoned().await? } else { host.recover().await? };
-            output::print(&output::Recovered { undone }, args.output)?
+            output::print(&output::Recovered { undone: recovery == Recovery::Undone }, args.output)?
         }
         Command::LoadModules => {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
@@ -69,12 +42,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
         Command::Remove { names, all, offline } => {
             let host = if *offline { open_host()?.offline() } else { open_host()? };
             let names = if *all { Vec::from_iter(host.known_runtimes()?) } else { names.clone() };
-            return apply(
-                &host,
-                &names.into_iter().map(Change::Remove).collect::<Vec<_>>(),
-                args.output,
-            )
-            .await;
+            let removals: Vec<_> = names.into_iter().map(Change::Remove).collect();
+            return apply(&host, &removals, args.output).await;
         }
         Command::Agent { node_name, pod } => {
             let host = open_host()?;
@@ -89,10 +58,14 @@ async fn apply(host: &Host, changes: &[Change], format: Format) -> Result<ExitCo
     shimwright_process::log_to_stderr(tracing::Level::INFO);
     let applied = Applied::new(changes, host.apply(changes).await?);
     output::print(&applied, format)?;
-    let failures = applied.failures().map(shimwright_process::fail);
-    Ok(failures.fold(ExitCode::SUCCESS, |_, failure| failure))
+    let mut code = ExitCode::SUCCESS;
+    for failure in applied.failures() {
+        code = shimwright_process::fail(failure);
+    }
+    Ok(code)
 }
 
+/// An install for each NodeRuntime in the file at `path`, or on standard input if that is `-`.
 fn installs(path: &Path) -> Result<Vec<Change>, Error> {
     let read = || {
         let source: Box<dyn Read> =
@@ -102,5 +75,8 @@ fn installs(path: &Path) -> Result<Vec<Change>, Error> {
     let text = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
     let manifests =
         parse_manifests(&text).map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
-    Ok(manifests.into_iter().map(|it| Change::Install(it.name, it.payload)).collect())
+    Ok(manifests
+        .into_iter()
+        .map(|manifest| Change::Install(manifest.name, manifest.payload))
+        .collect())
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod error;
 mod output;
 mod probe;
 
@@ -12,7 +13,8 @@ use clap::Parser;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     use_built_in_resolver();
-    // Some runtimes give up root, and then run their own files again.
+    // What we write must be readable by all: some runtimes give up root, and then run their own
+    // files again.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     match commands::run(args::Args::parse()).await {
         Ok(code) => code,
@@ -23,7 +25,8 @@ async fn main() -> ExitCode {
     }
 }
 
-/// A static glibc crashes on the name service modules that a node's nsswitch.conf may list.
+/// Has glibc look hosts up in files and DNS only. A static glibc crashes on the name service
+/// modules that a node's nsswitch.conf may list.
 #[allow(unsafe_code)]
 fn use_built_in_resolver() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]

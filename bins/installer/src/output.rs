@@ -8,6 +8,7 @@ use shimwright_host::{Action, Change, Error, Outcome, Plan, RuntimeStatus};
 
 use crate::args::Format;
 
+/// A command's result, which has a text form beside its JSON form.
 pub(crate) trait Printable: Serialize {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()>;
 }
@@ -23,17 +24,19 @@ pub(crate) fn print(result: &impl Printable, format: Format) -> io::Result<()> {
 /// Everything but the diffs is a comment, so that the whole can be given to `patch`.
 impl Printable for Plan {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        self.warnings.iter().try_for_each(|warning| writeln!(out, "# warning: {warning}"))?;
+        for warning in &self.warnings {
+            writeln!(out, "# warning: {warning}")?;
+        }
         for runtime in &self.runtimes {
             let verb = match runtime.action {
                 Action::Install => "install",
                 Action::Upgrade => "upgrade to",
                 _ => "keep",
             };
-            let revision = runtime
-                .revision
-                .as_ref()
-                .map_or("a new revision".to_owned(), |it| format!("revision {it}"));
+            let revision = match &runtime.revision {
+                Some(revision) => format!("revision {revision}"),
+                None => "a new revision".to_owned(),
+            };
             writeln!(out, "# {}: {verb} {revision}", runtime.name)?;
         }
         match &self.restart {
@@ -43,7 +46,10 @@ impl Printable for Plan {
             }
             None => {}
         }
-        self.files.iter().try_for_each(|file| write!(out, "{}", file.diff))
+        for file in &self.files {
+            write!(out, "{}", file.diff)?;
+        }
+        Ok(())
     }
 }
 
@@ -61,7 +67,9 @@ impl Printable for Status {
                 "A change is not confirmed. If its installer has died, `recover` undoes it."
             )?;
         }
-        let Some(width) = self.runtimes.iter().map(|it| it.name.as_str().len().max(4)).max() else {
+        let widths =
+            self.runtimes.iter().map(|runtime| runtime.name.as_str().len().max("NAME".len()));
+        let Some(width) = widths.max() else {
             return writeln!(out, "No runtimes are installed.");
         };
         writeln!(out, "{:width$}  {:16}  HANDLERS", "NAME", "REVISION")?;
@@ -85,15 +93,11 @@ pub(crate) struct Recovered {
 
 impl Printable for Recovered {
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(
-            out,
-            "{}",
-            if self.undone {
-                "An unconfirmed change was undone."
-            } else {
-                "There is nothing to undo."
-            }
-        )
+        if self.undone {
+            writeln!(out, "An unconfirmed change was undone.")
+        } else {
+            writeln!(out, "There is nothing to undo.")
+        }
     }
 }
 
@@ -123,22 +127,26 @@ impl Applied {
         let describe = |(change, result): (&Change, Result<Outcome, Error>)| AppliedRuntime {
             name: change.name().clone(),
             revision: match &result {
-                Ok(outcome) => outcome.installed.as_ref().map(|it| it.revision.clone()),
+                Ok(outcome) => outcome.installed.as_ref().map(|proven| proven.revision.clone()),
+                // A payload has no revision until all of its images are pinned.
                 Err(_) => change
                     .payload()
-                    .filter(|it| it.unpinned().next().is_none())
-                    .map(|it| it.revision()),
+                    .filter(|payload| payload.unpinned().next().is_none())
+                    .map(|payload| payload.revision()),
             },
             outcome: result.as_ref().ok().cloned(),
-            error: result.err().map(|it| Failure { reason: it.reason(), message: it.to_string() }),
+            error: result
+                .err()
+                .map(|error| Failure { reason: error.reason(), message: error.to_string() }),
         };
         Self { runtimes: changes.iter().zip(results).map(describe).collect() }
     }
 
     pub(crate) fn failures(&self) -> impl Iterator<Item = String> {
-        self.runtimes
-            .iter()
-            .filter_map(|it| Some(format!("{}: {}", it.name, it.error.as_ref()?.message)))
+        self.runtimes.iter().filter_map(|runtime| {
+            let failure = runtime.error.as_ref()?;
+            Some(format!("{}: {}", runtime.name, failure.message))
+        })
     }
 }
 
@@ -166,11 +174,12 @@ impl Printable for Applied {
                 write!(out, ", revision {revision}, {proof}")?;
             }
             writeln!(out, "{}", if outcome.restarted { "; the daemon was restarted" } else { "" })?;
-            outcome
-                .proof
-                .iter()
-                .try_for_each(|proof| writeln!(out, "{}: {proof}", runtime.name))?;
-            outcome.left_out.iter().try_for_each(|it| writeln!(out, "{}: {it}", runtime.name))?;
+            for proof in &outcome.proof {
+                writeln!(out, "{}: {proof}", runtime.name)?;
+            }
+            for left_out in &outcome.left_out {
+                writeln!(out, "{}: {left_out}", runtime.name)?;
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use shimwright_api::Probe;
 
 /// The smallest page that any architecture has.
 const PAGE: usize = 4096;
-/// A multiple of the largest.
+/// How much is filled at a time: a multiple of the largest page that any architecture has.
 const CHUNK: usize = 1 << 20;
 
 #[derive(Clone, Copy, clap::Subcommand)]
@@ -59,7 +59,8 @@ pub(crate) async fn run(action: Action) -> Result<(), Error> {
 fn memory_kept_of(wanted: usize) -> nix::Result<usize> {
     let chunks = wanted.div_ceil(CHUNK);
     let length = chunks.checked_mul(CHUNK).and_then(NonZeroUsize::new).ok_or(nix::Error::EINVAL)?;
-    let (access, flags) = (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_PRIVATE);
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    let flags = MapFlags::MAP_PRIVATE;
     // SAFETY: the mapping is new, so nothing else refers to it, and every offset is inside it.
     // Its pages are touched only by volatile accesses, since the kernel may zero them at any time.
     unsafe {

@@ -30,12 +30,12 @@ impl Downloads {
         self.0.insert(id, run.boxed());
     }
 
-    /// A download that is dropped deletes what it had got.
+    /// Drops a download, which then deletes what it had got.
     pub(crate) fn cancel(&mut self, id: DownloadId) {
         self.0.remove(&id);
     }
 
-    /// Runs all until one ends. It may be dropped and called again.
+    /// Runs all downloads until one ends. The future may be dropped, and none is lost.
     pub(crate) async fn next(&mut self) -> Event {
         let (id, result) = std::future::poll_fn(|context| {
             for (id, download) in &mut self.0 {

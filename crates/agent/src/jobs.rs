@@ -1,30 +1,29 @@
 //! Runs one job of the installer's, on the node or on the API server.
 
-use std::time::Duration;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
 use shimwright_api::{
-    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Revision, State,
+    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Reason, Revision, State,
 };
-use shimwright_host::{self as host, Change, DevicePlugins, Error, Host, Watch};
+use shimwright_host::{
+    self as host, Blocker, CancellationToken, Change, ChangeResult, DevicePlugins, Error,
+    ErrorClass, Host, Watch,
+};
 use shimwright_node_state::installer::{
     Done, Failure, Findings, Job, LeftOut, Outcome, Restart, Served,
 };
 
-use crate::probes::ClusterProbes;
-
-pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::probes::{ClusterProbes, REPORT_TIMEOUT};
 
 /// What jobs act on.
 pub(crate) struct Runner<'a> {
     pub(crate) host: &'a Host,
     pub(crate) api: &'a Api<DynamicObject>,
     pub(crate) node: &'a str,
-    /// The NodeInstallation's. It keeps a report off a new object of the same name.
+    /// The NodeInstallation's uid. It keeps a report off a new object of the same name.
     pub(crate) uid: Option<String>,
     pub(crate) probes: &'a ClusterProbes,
     pub(crate) plugins: DevicePlugins,
@@ -33,27 +32,30 @@ pub(crate) struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    /// Do not drop the future before it ends: a change in flight would stay unproven.
+    /// Runs a job. Do not drop the future before it ends: a change in flight would be undone.
     pub(crate) async fn run(&mut self, job: Job) -> Outcome {
         let host = self.host;
         match job {
             Job::Report(status) => self.report(&status).await,
-            Job::CheckRequirements(orders) => {
-                let result = host.ensure_eligible(&orders.name, &orders.payload).await;
+            Job::CheckRequirements(assignment) => {
+                let result = host.ensure_eligible(&assignment.name, &assignment.payload).await;
                 Outcome::Checked(result.map_err(|error| failure(&error)))
             }
-            Job::CheckPods(orders) => {
-                let result = host.ensure_no_pods_block(&change(&orders)).await;
-                Outcome::Checked(result.map_err(|error| failure(&error)))
+            Job::CheckPods(assignment) => {
+                Outcome::Checked(match host.blocker(&change(&assignment)).await {
+                    Ok(None) => Ok(()),
+                    Ok(Some(blocker)) => Err(wait_for(&blocker)),
+                    Err(error) => Err(failure(&error)),
+                })
             }
-            Job::Fetch(orders) => {
-                let result = host.fetch(&change(&orders)).await;
-                Outcome::Fetched(result.map_err(|error| logged(&orders.name, "fetch", &error)))
+            Job::Fetch(assignment) => {
+                let result = host.fetch(&change(&assignment)).await;
+                Outcome::Fetched(result.map_err(|error| logged(&assignment.name, "fetch", &error)))
             }
             Job::Apply(batch) => Outcome::Applied(self.apply(&batch).await),
             Job::Repair(name, restart) => Outcome::Repaired(self.repair(&name, restart).await),
-            Job::Verify(name, ordered) => {
-                Outcome::Verified(self.verify(&name, ordered.as_ref()).await)
+            Job::Verify(name, assigned) => {
+                Outcome::Verified(self.verify(&name, assigned.as_ref()).await)
             }
             Job::Inspect(serving) => Outcome::Inspected(self.inspect(&serving).await),
         }
@@ -75,34 +77,52 @@ impl Runner<'_> {
     }
 
     async fn apply(&mut self, batch: &[Assignment]) -> Vec<Result<Done, Failure>> {
-        let mut ways = Vec::new();
-        for orders in batch {
-            ways.push(self.make_way(change(orders)).await);
+        let mut changes = Vec::new();
+        // For each assignment, the failure that keeps it out of `changes`.
+        let mut early_failures = Vec::new();
+        for assignment in batch {
+            let change = change(assignment);
+            match self.make_way(&change).await {
+                Ok(()) => {
+                    changes.push(change);
+                    early_failures.push(None);
+                }
+                Err(error) => early_failures.push(Some(logged(&assignment.name, "apply", &error))),
+            }
         }
-        let changes = Vec::from_iter(ways.iter().flatten().cloned());
-        let applied = self.host.apply(&changes).await;
-        let mut position = 0;
-        let mut results = Vec::new();
-        for (orders, way) in batch.iter().zip(&ways) {
-            let result = way.as_ref().and_then(|_| {
-                position += 1;
-                applied.as_ref()?[position - 1].as_ref()
-            });
-            results.push(match result {
-                Ok(outcome) => Ok(done(orders, outcome)),
-                Err(error) => Err(logged(&orders.name, "apply", error)),
-            });
-        }
-        results
+        let on_progress = |progress: host::Progress| tracing::debug!(?progress);
+        // A change is finished even when the pod is told to stop: an undo would restart the daemon
+        // again.
+        let never = CancellationToken::new();
+        let mut applied =
+            self.host.apply_with(&changes, on_progress, &never).await.map(Vec::into_iter);
+        let result_of = |(assignment, early_failure): (&Assignment, Option<Failure>)| {
+            if let Some(failure) = early_failure {
+                return Err(failure);
+            }
+            let name = &assignment.name;
+            match applied.as_mut().map(Iterator::next) {
+                Ok(Some(ChangeResult::Done(outcome))) => Ok(done(assignment, &outcome)),
+                Ok(Some(ChangeResult::Blocked(blocker))) => {
+                    tracing::info!(runtime = name.as_str(), job = "apply", %blocker, "waiting");
+                    Err(wait_for(&blocker))
+                }
+                Ok(Some(ChangeResult::Failed(error))) => Err(logged(name, "apply", &error)),
+                Ok(None) => Err(Failure::new(Reason::NodeError, "the node gave no result for it")),
+                Err(error) => Err(logged(name, "apply", error)),
+            }
+        };
+        batch.iter().zip(early_failures).map(result_of).collect()
     }
 
-    /// Withdraws a resource that no pod may hold during the change, once the files have proved usable.
-    async fn make_way(&mut self, change: Change) -> Result<Change, Error> {
-        if self.host.needs_resource_withdrawn(&change) {
-            self.host.fetch(&change).await?;
+    /// Withdraws a resource that no pod may hold during the change, but only once the new files
+    /// have been fetched, so that a bad download takes nothing away.
+    async fn make_way(&mut self, change: &Change) -> Result<(), Error> {
+        if self.host.needs_resource_withdrawn(change) {
+            self.host.fetch(change).await?;
             self.plugins.withdraw(change.name());
         }
-        Ok(change)
+        Ok(())
     }
 
     async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Failure> {
@@ -120,14 +140,15 @@ impl Runner<'_> {
     async fn verify(
         &self,
         name: &Name,
-        ordered: Option<&Revision>,
+        assigned: Option<&Revision>,
     ) -> Result<Option<Served>, Failure> {
-        let result = self.host.verify(name, ordered).await;
+        let result = self.host.verify(name, assigned).await;
         result.map(|found| found.map(served)).map_err(|error| logged(name, "prove", &error))
     }
 
     async fn inspect(&mut self, serving: &[(Name, Revision)]) -> Findings {
-        // The kernel allows few inotify instances, so the last one goes first.
+        // The kernel allows few inotify instances, so the last watch is dropped before a new one is
+        // made.
         self.drift = None;
         self.host.expire_downloads();
         match self.host.inspect(serving).await {
@@ -147,20 +168,25 @@ impl Runner<'_> {
     }
 }
 
-fn change(orders: &Assignment) -> Change {
-    match orders.state {
-        State::Present => Change::Install(orders.name.clone(), (*orders.payload).clone()),
-        State::Absent => Change::Remove(orders.name.clone()),
+fn change(assignment: &Assignment) -> Change {
+    match assignment.state {
+        State::Present => Change::Install(assignment.name.clone(), (*assignment.payload).clone()),
+        State::Absent => Change::Remove(assignment.name.clone()),
     }
 }
 
-fn done(orders: &Assignment, outcome: &host::Outcome) -> Done {
-    let (runtime, revision) = (orders.name.as_str(), &orders.revision);
+fn done(assignment: &Assignment, outcome: &host::Outcome) -> Done {
+    let runtime = assignment.name.as_str();
+    let revision = &assignment.revision;
     tracing::info!(runtime, %revision, action = ?outcome.action, outcome.restarted, "done");
-    let left_out = (!outcome.left_out.is_empty()).then(|| LeftOut {
-        handlers: outcome.left_out.iter().map(|left_out| left_out.handler.clone()).collect(),
-        message: Message::clipped(host::LeftOut::describe(&outcome.left_out)),
-    });
+    let left_out = if outcome.left_out.is_empty() {
+        None
+    } else {
+        Some(LeftOut {
+            handlers: outcome.left_out.iter().map(|left_out| left_out.handler.clone()).collect(),
+            message: Message::clipped(host::LeftOut::describe(&outcome.left_out)),
+        })
+    };
     let installed = outcome.installed.as_ref();
     let proof = installed.map(|proven| proof_now(&proven.revision, outcome.proof.clone()));
     Done { left_out, proof }
@@ -176,23 +202,26 @@ fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
     Proof::new(revision.clone(), Time(now), handlers)
 }
 
+/// A wait for pods, in the form that the installer's state machine takes.
+fn wait_for(blocker: &Blocker) -> Failure {
+    let mut wait = Failure::new(Reason::PodsRunning, blocker);
+    wait.handlers = blocker.handlers().to_vec();
+    wait.resource = blocker.resource().cloned();
+    wait
+}
+
 pub(crate) fn failure(error: &Error) -> Failure {
+    if let Error::Blocked(blocker) = error {
+        return wait_for(blocker);
+    }
     let mut failure = Failure::new(error.reason(), error);
     failure.retry_after = error.retry_after();
-    match error {
-        Error::PodsRunning { handlers, .. } | Error::Handover { handlers, .. } => {
-            failure.handlers.clone_from(handlers);
-        }
-        Error::ResourceInUse { resource, .. } => failure.resource = Some(resource.clone()),
-        _ => {}
-    }
     failure
 }
 
+/// Like [`failure`], and logs it: a wait as information, and anything else as an error.
 fn logged(name: &Name, job: &str, error: &Error) -> Failure {
-    use shimwright_api::Reason::{Drifted, PodsRunning};
-
-    if matches!(error.reason(), Drifted | PodsRunning) {
+    if matches!(error.class(), ErrorClass::WaitForPods | ErrorClass::WaitForTurn) {
         tracing::info!(runtime = name.as_str(), job, %error, "waiting");
     } else {
         tracing::error!(runtime = name.as_str(), job, %error, "failed");

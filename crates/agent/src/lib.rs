@@ -8,12 +8,14 @@
 //! use shimwright_host::{Host, Settings};
 //!
 //! let host = Host::new(Settings::new("/host"))?;
-//! let (on_ready, shutdown) = (|| println!("watching"), std::future::pending());
+//! let on_ready = || println!("watching");
+//! let shutdown = std::future::pending();
 //! shimwright_agent::run(client, "node-1", host, on_ready, shutdown).await?;
 //! # Ok(()) }
 //! ```
 
 mod downloads;
+mod inputs;
 mod jobs;
 mod probes;
 mod secrets;

@@ -14,9 +14,9 @@ use shimwright_host::ProbePods;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::jobs::REPORT_TIMEOUT;
-
-/// On k3s, the API server is restarted with the container runtime.
+pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause before a failed request is sent again. Failures are normal on k3s, whose API server is
+/// restarted with the container runtime.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Requests go in `status.probes`, and answers come in `spec.probes`.
@@ -25,7 +25,7 @@ pub(crate) struct ClusterProbes {
     api: Api<DynamicObject>,
     node: String,
     uid: Option<String>,
-    /// `None` once the object is gone, and nobody is left to answer.
+    /// The operator's answers. `None` once the object is gone, and nobody is left to answer.
     answers: watch::Sender<Option<Vec<ProbeAnswer>>>,
     has_requested: AtomicBool,
 }
@@ -41,7 +41,8 @@ impl ClusterProbes {
         }
     }
 
-    /// Takes in what the watch has shown under the node's name.
+    /// Takes the answers from the NodeInstallation that the watch has shown. An object with another
+    /// uid counts as gone.
     pub(crate) fn observe(&self, object: Option<&DynamicObject>) {
         let own = object.filter(|object| object.uid() == self.uid);
         let read = |own: &DynamicObject| Vec::deserialize(&own.data["spec"]["probes"]);
@@ -56,7 +57,8 @@ impl ClusterProbes {
     async fn send(&self, requests: &[ProbeRequest]) {
         self.has_requested.store(true, Ordering::Relaxed);
         let patch = json!({"metadata": {"uid": self.uid}, "status": {"probes": requests}});
-        let (patch, params) = (Patch::Merge(patch), PatchParams::default());
+        let patch = Patch::Merge(patch);
+        let params = PatchParams::default();
         loop {
             let write = self.api.patch_status(&self.node, &params, &patch);
             match timeout(REPORT_TIMEOUT, write).await {

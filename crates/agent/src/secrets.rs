@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use shimwright_api::SecretName;
@@ -11,11 +12,12 @@ use shimwright_host::{SecretData, Secrets};
 use tokio::time::{Instant, sleep, timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// The operator allows a Secret as it gives the orders that name it, and either may arrive first.
+/// How long a refusal is retried. The operator grants access to a Secret as it writes the
+/// assignment that names it, and either may arrive first.
 const GRANT: Duration = Duration::from_secs(30);
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 
-/// Those of the client's own namespace. Each is read when it is needed, and is not kept.
+/// The Secrets of the client's own namespace. Each is read when it is needed, and is not kept.
 #[derive(Debug)]
 pub(crate) struct ClusterSecrets(Api<Secret>);
 
@@ -25,16 +27,14 @@ impl ClusterSecrets {
     }
 
     async fn read(&self, name: &SecretName) -> Result<SecretData, String> {
-        let (namespace, granted_by) =
-            (self.0.namespace().unwrap_or_default(), Instant::now() + GRANT);
+        let namespace = self.0.namespace().unwrap_or_default();
+        let granted_by = Instant::now() + GRANT;
         loop {
             return match timeout(TIMEOUT, self.0.get_opt(name.as_str())).await {
-                Ok(Ok(Some(secret))) => Ok(secret
-                    .data
-                    .into_iter()
-                    .flatten()
-                    .map(|(key, value)| (key, value.0))
-                    .collect()),
+                Ok(Ok(Some(secret))) => {
+                    let entries = secret.data.into_iter().flatten();
+                    Ok(entries.map(|(key, ByteString(bytes))| (key, bytes)).collect())
+                }
                 Ok(Ok(None)) => Err(format!(
                     "there is no Secret {name} in the namespace {namespace}; create it there"
                 )),

@@ -1,16 +1,16 @@
 //! Watches the node's NodeInstallation, and serves each object of that name in turn.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures::future::Fuse;
-use futures::{FutureExt, Stream, StreamExt};
-use kube::api::{ApiResource, DynamicObject};
+use futures::{FutureExt, StreamExt};
+use kube::api::ApiResource;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use shimwright_api::NodeInstallation;
 use shimwright_host::{DevicePlugins, Host};
 
+use crate::inputs::{Input, Inputs};
 use crate::jobs::Runner;
 use crate::probes::ClusterProbes;
 use crate::secrets::ClusterSecrets;
@@ -19,8 +19,17 @@ use crate::worker;
 /// Serves the node `node` until `shutdown` ends. A change that is under way is finished first, and
 /// a download is abandoned.
 ///
-/// `on_ready` is called once the API server has answered. It fails only if `host` is not a
-/// running node. A `secretRef` is looked up in the default namespace of `client`.
+/// `on_ready` is called once the API server has answered. A `secretRef` is looked up in the default
+/// namespace of `client`.
+///
+/// # Errors
+///
+/// Only if `host` is not a running node. Failures of the API server are logged and retried.
+///
+/// # Cancellation
+///
+/// Stop it through `shutdown`. Dropping the future undoes a change that is not proven yet, which
+/// may restart the daemon once more.
 pub async fn run(
     client: Client,
     node: &str,
@@ -29,7 +38,8 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), shimwright_host::Error> {
     let host = host.with_secrets(ClusterSecrets::new(client.clone()));
-    // Untyped, since one value that this release does not know would fail every list.
+    // The object is read untyped, since one value that this release does not know would fail every
+    // list.
     let kind = ApiResource::erase::<NodeInstallation>(&());
     let listing = Api::all_with(shimwright_lists::patient(&client), &kind);
     let api = Api::all_with(client, &kind);
@@ -58,42 +68,5 @@ pub async fn run(
                 worker::serve(&object, runner, &mut inputs, boot_id.clone()).await
             }
         };
-    }
-}
-
-/// News from outside the node.
-pub(crate) enum Input {
-    Object(Box<DynamicObject>),
-    Gone,
-    Shutdown,
-}
-
-pub(crate) struct Inputs<'a, Shutdown> {
-    updates: Pin<Box<dyn Stream<Item = watcher::Result<Option<DynamicObject>>> + Send>>,
-    shutdown: Pin<&'a mut Fuse<Shutdown>>,
-}
-
-impl<Shutdown: Future<Output = ()>> Inputs<'_, Shutdown> {
-    /// The latest input. It may be dropped and called again. [`Input::Shutdown`] comes only once.
-    pub(crate) async fn next(&mut self) -> Input {
-        loop {
-            let mut update = tokio::select! {
-                biased;
-                () = &mut self.shutdown => return Input::Shutdown,
-                Some(update) = self.updates.next() => Some(update),
-            };
-            let mut latest = None;
-            while let Some(result) = update {
-                match result {
-                    Ok(Some(object)) => latest = Some(Input::Object(object.into())),
-                    Ok(None) => latest = Some(Input::Gone),
-                    Err(error) => tracing::warn!(%error, "cannot watch the NodeInstallation"),
-                }
-                update = self.updates.next().now_or_never().flatten();
-            }
-            if let Some(input) = latest {
-                return input;
-            }
-        }
     }
 }

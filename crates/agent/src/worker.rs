@@ -11,9 +11,9 @@ use shimwright_host::{Host, Watch};
 use shimwright_node_state::installer::{Assignments, Command, Event, Installer, Job, StoredStatus};
 
 use crate::downloads::Downloads;
+use crate::inputs::{Input, Inputs};
 use crate::jobs::Runner;
 use crate::probes::ClusterProbes;
-use crate::watch::{Input, Inputs};
 
 /// Serves `object` until it is gone or replaced, or the process is to end. It gives the input
 /// that says which. A job that is under way by then is finished first.
@@ -29,7 +29,7 @@ pub(crate) async fn serve(
         probes: runner.probes,
         uid: object.uid(),
         generation: object.metadata.generation,
-        installer: Installer::new(orders(object), status, boot_id),
+        installer: Installer::new(assignments_of(object), status, boot_id),
         downloads: Downloads::default(),
         next_job: None,
         ending: None,
@@ -72,12 +72,12 @@ struct Worker<'a> {
     host: &'a Host,
     probes: &'a ClusterProbes,
     uid: Option<String>,
-    /// Of the orders that the installer has.
+    /// The generation of the assignments that the installer has.
     generation: Option<i64>,
     installer: Installer,
     downloads: Downloads,
     next_job: Option<Job>,
-    /// Why it is stopping, once it is.
+    /// The input that has told the worker to stop, once one has.
     ending: Option<Input>,
 }
 
@@ -92,18 +92,21 @@ impl Worker<'_> {
     }
 
     fn observe(&mut self, input: Input) {
-        // The change that is under way needs its answers, also while the process is ending.
+        // The change that is under way needs the answers to its probe requests, also while the
+        // process is ending.
         match &input {
             Input::Object(object) => self.probes.observe(Some(object)),
             Input::Gone => self.probes.observe(None),
             Input::Shutdown => {}
         }
+        if matches!(self.ending, Some(Input::Shutdown)) {
+            return;
+        }
         match input {
-            _ if matches!(self.ending, Some(Input::Shutdown)) => {}
             Input::Object(object) if self.ending.is_none() && object.uid() == self.uid => {
                 if object.metadata.generation != self.generation {
                     self.generation = object.metadata.generation;
-                    self.handle(Event::Assignments(orders(&object)));
+                    self.handle(Event::Assignments(assignments_of(&object)));
                 }
                 if let StoredStatus::Damaged(_) = StoredStatus::decode(&object.data["status"]) {
                     tracing::warn!("the status cannot be read, and is replaced");
@@ -132,10 +135,11 @@ impl Worker<'_> {
     }
 }
 
-fn orders(object: &DynamicObject) -> Assignments {
-    let orders = Assignments::decode(object.metadata.generation, &object.data["spec"]);
-    for refusal in orders.refusals() {
-        tracing::error!(refusal, "orders are refused");
+/// Decodes the object's assignments, and logs each one that this release refuses.
+fn assignments_of(object: &DynamicObject) -> Assignments {
+    let assignments = Assignments::decode(object.metadata.generation, &object.data["spec"]);
+    for refusal in assignments.refusals() {
+        tracing::error!(refusal, "an assignment is refused");
     }
-    orders
+    assignments
 }

@@ -50,12 +50,14 @@ pub use crds::crds;
 pub use installation::assignment::{Assignment, Hold, State};
 pub use installation::module_set::ModuleSet;
 pub use installation::payload::{Binary, Handler, Payload};
-pub use installation::probe_pods::{ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest};
+pub use installation::probe_pods::{
+    MAX_PROBES, ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest,
+};
 pub use installation::proof::{HandlerProof, Proof, ProofCheck, ProofMethod};
 pub use installation::reading::Unreadable;
 pub use installation::report::{Proven, Reason, RuntimeReport};
 pub use installation::resource::{
-    FORMAT_VERSION, MAX_PROBES, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
+    FORMAT_VERSION, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
 };
 pub use installation::variables::Variables;
 pub use manifest::{DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};

@@ -8,6 +8,11 @@ pub fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
     parents.iter().try_fold(table, |table, key| table.get(*key)?.as_table())?.get(*last)
 }
 
+/// The string at `path`, if it is set and not empty.
+pub fn text<'a>(table: &'a Table, path: &[&str]) -> Option<&'a str> {
+    get(table, path)?.as_str().filter(|text| !text.is_empty())
+}
+
 pub(crate) fn get_table<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Table> {
     get(table, path)?.as_table()
 }

@@ -1,286 +1,256 @@
-//! The node, and what can be asked of it.
+//! The node, and all that can be asked of it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Payload, Pin, Revision, Text};
+use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::check::outdated_resource;
+use shimwright_node_plan::record::Record;
+use tokio_util::sync::CancellationToken;
 
-use crate::checksums::KnownHashes;
-use crate::daemon::KnownVersions;
-use crate::journal::JOURNAL;
-use crate::mode::Signs;
-use crate::preflight::RestartWaits;
-use crate::process::Process;
-use crate::proof::{Depth, Scope};
-use crate::record::{Record, concerns_daemon};
-use crate::root::Root;
-use crate::service::Manager;
-use crate::socket::Socket;
-use crate::transaction::Transaction;
-use crate::trial::HandoverWaits;
-use crate::{
-    Action, Error, HandlerStatus, Inspection, Network, Outcome, ProbePods, RuntimeStatus, Secrets,
-    Served, guard,
-};
-
-pub(crate) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-
-/// Where things are. Paths but `host_root` are as the node sees them, and `None` is found there.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Settings {
-    /// Where this process sees the node's `/`.
-    pub host_root: PathBuf,
-    /// Takes the root for one in which nothing runs, whatever is mounted in it.
-    pub at_rest: bool,
-    /// The CRI socket.
-    pub cri_socket: Option<Utf8PathBuf>,
-    /// The config file that the daemon loads.
-    pub runtime_config: Option<Utf8PathBuf>,
-    /// The systemd or OpenRC service that restarts the daemon.
-    pub service: Option<String>,
-    /// The directory that gets one directory for each runtime.
-    pub install_root: Option<Utf8PathBuf>,
-    /// Where this process finds a static `shimwright-installer`. A copy of it on the node undoes a
-    /// change if this process dies, and kills this process if it freezes. It also loads kernel
-    /// modules at boot. With `None`, both are left to the next call.
-    pub recovery_program: Option<PathBuf>,
-    /// How downloads reach their servers.
-    pub network: Network,
-    /// Where a `secretRef` is looked up.
-    pub secrets: Option<Arc<dyn Secrets>>,
-    /// Where the Pods of a proof come from. With `None`, a container outside Kubernetes stands in.
-    pub probe_pods: Option<Arc<dyn ProbePods>>,
-    /// The module images that builds have pushed. Such a digest is loaded wherever its tag leads.
-    pub built_images: Vec<Pin>,
-}
-
-impl Settings {
-    /// The defaults, for the node whose `/` is at `host_root`.
-    pub fn new(host_root: impl Into<PathBuf>) -> Self {
-        Self {
-            host_root: host_root.into(),
-            at_rest: false,
-            cri_socket: None,
-            runtime_config: None,
-            service: None,
-            install_root: None,
-            recovery_program: None,
-            network: Network::default(),
-            secrets: None,
-            probe_pods: None,
-            built_images: Vec::new(),
-        }
-    }
-}
-
-/// A change to one runtime.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-#[allow(clippy::large_enum_variant, reason = "a node has a handful")]
-pub enum Change {
-    /// Put it on the node, or move it to this payload.
-    Install(Name, Payload),
-    /// Take it off.
-    Remove(Name),
-}
-
-impl Change {
-    /// The runtime's name.
-    pub fn name(&self) -> &Name {
-        let (Self::Install(name, _) | Self::Remove(name)) = self;
-        name
-    }
-
-    /// What is to be installed, if anything.
-    pub fn payload(&self) -> Option<&Payload> {
-        match self {
-            Self::Install(_, payload) => Some(payload),
-            Self::Remove(_) => None,
-        }
-    }
-
-    pub(crate) fn action(&self, record: &Record) -> Action {
-        match (record.runtimes.get(self.name()), self.payload()) {
-            (None, Some(_)) => Action::Install,
-            (Some(old), Some(new)) if old == new => Action::Keep,
-            (Some(_), Some(_)) => Action::Upgrade,
-            (Some(_), None) => Action::Remove,
-            (None, None) => Action::Nothing,
-        }
-    }
-
-    pub(crate) fn concerns_config(&self, record: &Record) -> bool {
-        record.runtimes.get(self.name()).into_iter().chain(self.payload()).any(concerns_daemon)
-    }
-}
-
-/// Whether a repair may restart the container runtime.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Restart {
-    /// It may.
-    Allowed,
-    /// A repair that needs a restart fails with [`Error::RepairNeedsRestart`], and changes nothing.
-    Forbidden,
-}
+use crate::check::in_use::remembered_blocker;
+use crate::check::proof::runtimes::Scope;
+use crate::check::proof::subject::Depth;
+use crate::interface::error::{Error, unsupported};
+use crate::interface::probe_pods::ProbePods;
+use crate::interface::progress::{Control, Progress};
+use crate::interface::report::{ChangeResult, Outcome, Plan, Recovery, RuntimeStatus, Served};
+use crate::interface::secrets::Secrets;
+use crate::interface::settings::{Restart, Settings};
+use crate::node::context::Node;
+use crate::node::mode::Mode;
+use crate::observe::salvage::unrecorded_runtimes;
+use crate::observe::status::runtime_statuses;
+use crate::observe::watch::Watch;
+use crate::stage::ahead::download_for;
+use crate::stage::cache::downloaders;
+use crate::stage::incoming::{Purpose, discard_incoming, expire_downloads};
+use crate::store::record::read_record;
+use crate::sys::kernel::running::BOOT_ID;
+use crate::transaction::apply::apply_changes;
+use crate::transaction::dry_run::dry_run;
+use crate::transaction::eligibility::narrow_to_node;
+use crate::transaction::inspect::{Inspection, inspect_runtimes};
+use crate::transaction::prepare::{blocker_of, stage_ahead};
+use crate::transaction::recovery::{load_modules_at_boot, recover_abandoned};
+use crate::transaction::repair::repair_runtime;
+use crate::transaction::state::Transaction;
+use crate::transaction::thread::on_own_thread;
+use crate::transaction::verify::prove_installed;
 
 /// A node: one that is running, or a root file system at rest, such as an image being baked.
+///
+/// # Cancellation
+///
+/// Each method that takes the node's lock runs on a thread of its own, so it never blocks the
+/// caller's runtime. Dropping its future cancels it in good order: the thread undoes a change that
+/// is not proven yet, and holds the lock until it has. If the process ends before that, the guard or
+/// the next call undoes the change.
 #[derive(Debug, Clone)]
 pub struct Host {
-    pub(crate) root: Root,
-    /// `None` at rest, and offline.
-    pub(crate) socket: Option<Socket>,
-    pub(crate) is_offline: bool,
-    pub(crate) settings: Settings,
-    pub(crate) versions: KnownVersions,
-    pub(crate) hashes: KnownHashes,
-    pub(crate) restart_waits: RestartWaits,
-    pub(crate) handover_waits: HandoverWaits,
+    pub(crate) node: Node,
 }
 
 impl Host {
     /// Opens the node. It is at rest if nothing in it is running and no socket is named.
+    ///
+    /// # Errors
+    ///
+    /// If the root cannot be opened, or [`Settings::network`] is not valid.
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        let root = Root::open(&settings.host_root)?;
-        settings.network.check().map_err(Error::Network)?;
-        // People give the socket both as the node sees it and as they do.
-        let on_node = |path: &Utf8PathBuf| {
-            Socket(Utf8Path::new("/").join(path.strip_prefix(root.mount_point()).unwrap_or(path)))
-        };
-        let find = || {
-            let found = Socket::find(&root);
-            let signs = Signs {
-                has_boot_id: root.exists(BOOT_ID),
-                has_service_manager: Manager::of(&root) != Manager::Person,
-                has_kubelet: Process::kubelet(&root).is_some(),
-                has_cri_socket: root.exists(&found.0),
-            };
-            signs.is_running().then_some(found)
-        };
-        let socket = match &settings.cri_socket {
-            _ if settings.at_rest => None,
-            Some(named) => Some(on_node(named)),
-            None => find(),
-        };
-        Ok(Self {
-            root: if socket.is_some() { root } else { root.at_rest() },
-            socket,
-            is_offline: false,
-            settings,
-            versions: KnownVersions::default(),
-            hashes: KnownHashes::default(),
-            restart_waits: RestartWaits::default(),
-            handover_waits: HandoverWaits::default(),
-        })
+        Ok(Self { node: Node::open(settings)? })
     }
 
     /// The same node, with a daemon that is down or not started yet. It can only remove and
     /// recover, from the node's record alone, and asks, rehearses and restarts nothing.
     #[must_use]
-    pub fn offline(self) -> Self {
-        Self { socket: None, is_offline: true, ..self }
+    pub fn offline(mut self) -> Self {
+        self.node.mode = Mode::Offline;
+        self
     }
 
     /// The same node, with another place to look a `secretRef` up.
     #[must_use]
     pub fn with_secrets(mut self, secrets: impl Secrets + 'static) -> Self {
-        self.settings.secrets = Some(Arc::new(secrets));
+        self.node.settings.secrets = Some(Arc::new(secrets));
         self
     }
 
     /// The same node, in a cluster that runs the Pods of its proofs.
     #[must_use]
     pub fn with_probe_pods(mut self, pods: Arc<dyn ProbePods>) -> Self {
-        self.settings.probe_pods = Some(pods);
+        self.node.settings.probe_pods = Some(pods);
         self
     }
 
     /// The same node, with [`Settings::built_images`].
     #[must_use]
     pub fn with_built_images(mut self, images: Vec<Pin>) -> Self {
-        self.settings.built_images = images;
+        self.node.settings.built_images = images;
         self
     }
 
-    /// The id of the node's current boot, as its kubelet reports it.
-    pub fn boot_id(&self) -> Result<Text, Error> {
-        let id = self.root.text(BOOT_ID.into())?.and_then(|id| id.trim().parse().ok());
-        id.ok_or_else(|| {
-            Error::Unsupported(format!("the node has no {BOOT_ID}; check the host root"))
-        })
+    /// What [`Self::apply`] would do. It fetches nothing and writes nothing, and may be dropped.
+    ///
+    /// # Errors
+    ///
+    /// If any of the changes cannot be made on this node, or the node cannot be examined.
+    pub async fn plan(&self, changes: &[Change]) -> Result<Plan, Error> {
+        dry_run(&self.node, changes).await
     }
 
-    /// Makes each change, or leaves that runtime as it was. There is one result for each.
+    /// Makes each change, or leaves that runtime as it was. There is one result for each, and one
+    /// that would have to wait for pods is [`Error::Blocked`].
     ///
     /// Changes that work share one restart. With nothing to change, nothing is written or
-    /// restarted, and the handlers are proven again. Do not drop the future before it ends: the
-    /// change in flight would stay unproven until the next call undoes it.
+    /// restarted, and the handlers are proven again.
+    ///
+    /// # Errors
+    ///
+    /// If no change could even be tried: the node's lock or its record cannot be had, or an earlier
+    /// change cannot be undone.
     pub async fn apply(&self, changes: &[Change]) -> Result<Vec<Result<Outcome, Error>>, Error> {
-        if self.is_offline && changes.iter().any(|change| change.payload().is_some()) {
-            return Err(Error::Unsupported("nothing can be installed offline".to_owned()));
+        let results = self.apply_with(changes, |_| {}, &CancellationToken::new()).await?;
+        Ok(results.into_iter().map(ChangeResult::into_result).collect())
+    }
+
+    /// [`Self::apply`] for a caller that shows progress, may cancel, or can wait for pods.
+    /// `on_progress` is called on the transaction's thread, and must not block.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::apply`].
+    ///
+    /// # Cancellation
+    ///
+    /// After `cancel`, the step that is under way ends, and each change that is not proven yet is
+    /// undone and fails with [`Error::Cancelled`]. The call returns once the node is whole.
+    pub async fn apply_with(
+        &self,
+        changes: &[Change],
+        on_progress: impl Fn(Progress) + Send + 'static,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<ChangeResult>, Error> {
+        if self.node.mode == Mode::Offline
+            && changes.iter().any(|change| change.payload().is_some())
+        {
+            return unsupported("nothing can be installed offline");
         }
-        Ok(Transaction::begin(self).await?.apply(changes).await)
+        let changes = changes.to_vec();
+        let control = Control::new(on_progress, cancel);
+        on_own_thread("apply", &self.node, control, async move |node, control| {
+            let mut transaction = Transaction::begin(node, control).await?;
+            Ok(apply_changes(&mut transaction, &changes).await)
+        })
+        .await
+    }
+
+    /// Gets all that `payload` needs from the network, and gives the digests of its images. A later
+    /// [`Self::fetch`] or [`Self::apply`] of it asks no server.
+    ///
+    /// It takes no lock on the node, so repairs and other changes go on meanwhile. It does nothing
+    /// if the revision is on the node and whole.
+    ///
+    /// # Errors
+    ///
+    /// An ineligible node fails before anything is downloaded. After a failure of the network, what
+    /// was got stays for a retry, until [`Self::discard_download`]. Any other leaves nothing.
+    ///
+    /// # Cancellation
+    ///
+    /// It may be dropped at any time, and then leaves nothing.
+    pub async fn download(&self, name: &Name, payload: &Payload) -> Result<Vec<Pin>, Error> {
+        download_for(&self.node, Purpose::Change, name, payload).await
+    }
+
+    /// Like [`Self::download`], for what [`Self::repair`] would need of the recorded payload. The
+    /// two can run at the same time.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::download`].
+    pub async fn download_recorded(&self, name: &Name) -> Result<(), Error> {
+        match read_record(&self.node)?.runtimes.get(name) {
+            Some(payload) => {
+                download_for(&self.node, Purpose::Repair, name, payload).await.map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Deletes what [`Self::download`] has got for a runtime, unless it is still at work. Call it
+    /// when neither a retry nor a change will come for that.
+    pub fn discard_download(&self, name: &Name) {
+        discard_incoming(&self.node, name, Purpose::Change);
+    }
+
+    /// Deletes what failed downloads have got, if no retry has come for it.
+    pub fn expire_downloads(&self) {
+        expire_downloads(&self.node);
     }
 
     /// Downloads and unpacks what a change needs, and gives the digests of its images. Nothing
     /// live changes, and the files stay until the next [`Self::apply`] for that runtime.
+    ///
+    /// # Errors
+    ///
+    /// If the files cannot be had, or the change can already be seen to fail.
     pub async fn fetch(&self, change: &Change) -> Result<Vec<Pin>, Error> {
-        Transaction::begin(self).await?.fetch(change).await
+        let change = change.clone();
+        self.transact("fetch", async move |transaction| stage_ahead(transaction, &change).await)
+            .await
     }
 
-    /// Fails with [`Error::Unmet`] if the node fails a payload's `requires`.
+    /// Holds a payload's `requires` against the node.
+    ///
+    /// # Errors
+    ///
+    /// With the reason `RequirementUnmet`, if the node cannot have the runtime.
     pub async fn ensure_eligible(&self, name: &Name, payload: &Payload) -> Result<(), Error> {
-        Transaction::begin(self).await?.narrow(name, payload).await.map(drop)
+        let name = name.clone();
+        let payload = payload.clone();
+        self.transact("requirements", async move |transaction| {
+            narrow_to_node(transaction, &name, &payload).await.map(drop)
+        })
+        .await
     }
 
-    /// Every runtime of which the node has anything: installed, fetched or half removed.
-    pub fn known_runtimes(&self) -> Result<BTreeSet<Name>, Error> {
-        let Record { runtimes, directories, leftovers, .. } = self.record()?;
-        Ok(runtimes
-            .into_keys()
-            .chain(directories.into_keys())
-            .chain(leftovers.into_keys())
-            .chain(self.downloaders())
-            .chain(self.unrecorded_runtimes())
-            .collect())
+    /// The pods that a change would have to wait for, if there are any. Nothing live changes.
+    ///
+    /// # Errors
+    ///
+    /// If the node cannot have the runtime, or its pods cannot be listed.
+    pub async fn blocker(&self, change: &Change) -> Result<Option<Blocker>, Error> {
+        if let Some(blocker) = remembered_blocker(&self.node, change.name()).await? {
+            return Ok(Some(blocker));
+        }
+        let change = change.clone();
+        self.transact("pods", async move |transaction| blocker_of(transaction, &change).await).await
     }
 
-    /// Undoes a change that was never confirmed, and deletes what a dead installer left behind.
-    /// It says whether there was such a change.
-    pub async fn recover(&self) -> Result<bool, Error> {
-        let mut transaction = Transaction::begin(self).await?;
-        transaction.sweep().await?.into_result().map(|()| transaction.recovered)
-    }
-
-    /// Waits for the change that is under way, and recovers if its installer dies or freezes.
-    pub async fn recover_if_abandoned(&self) -> Result<bool, Error> {
-        let Some(lock) = guard::wait_until_abandoned(&self.root, self.socket.as_ref()).await?
-        else {
-            return Ok(false);
-        };
-        let mut transaction = Transaction::holding(self, lock).await?;
-        transaction.sweep().await.map(|_| transaction.recovered)
+    /// Whether a change must wait until no pod has the runtime's extended resource.
+    pub fn needs_resource_withdrawn(&self, change: &Change) -> bool {
+        read_record(&self.node).is_ok_and(|record| outdated_resource(&record, change).is_some())
     }
 
     /// Compares the node with the runtimes that it is `expected` to have. [`Self::repair`] mends them.
     ///
     /// It starts no container. It deletes replaced revisions whose pods have ended.
+    ///
+    /// # Errors
+    ///
+    /// If the node's lock or its record cannot be had.
     pub async fn inspect(&self, expected: &[(Name, Revision)]) -> Result<Inspection, Error> {
-        Transaction::begin(self).await?.inspect(expected).await
-    }
-
-    /// Fails with an error whose reason is `PodsRunning` if a change would have to wait for pods.
-    pub async fn ensure_no_pods_block(&self, change: &Change) -> Result<(), Error> {
-        self.ensure_fragile_pods_are_gone(change.name()).await?;
-        self.ensure_old_pods_are_gone(change.name()).await?;
-        let mut transaction = Transaction::begin(self).await?;
-        let Change::Install(name, payload) = change else {
-            return transaction.ensure_unused(change).await;
-        };
-        let narrowed = transaction.narrow(name, payload).await?.0;
-        transaction.ensure_unused(&Change::Install(name.clone(), narrowed)).await
+        let expected = expected.to_vec();
+        // The caller waits on the watch, so it belongs to the caller's runtime.
+        let watch = Watch::new();
+        self.transact("inspect", async move |transaction| {
+            inspect_runtimes(transaction, &expected, watch).await
+        })
+        .await
     }
 
     /// Puts back whatever is missing of the runtime exactly as the node has recorded it, and gives
@@ -288,51 +258,119 @@ impl Host {
     ///
     /// It adds no handler and runs no hook. With nothing missing it starts nothing, unless a change
     /// has waited for a person's restart, and so for its proof.
+    ///
+    /// # Errors
+    ///
+    /// If the runtime cannot be put back. The node is then as it was.
     pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Error> {
-        Transaction::begin(self).await?.repair(name, restart).await
-    }
-
-    /// Whether a change is under way, or was abandoned and is not undone yet.
-    pub fn has_unconfirmed_change(&self) -> bool {
-        self.root.exists(JOURNAL)
+        let name = name.clone();
+        self.transact("repair", async move |transaction| {
+            repair_runtime(transaction, &name, restart).await
+        })
+        .await
     }
 
     /// Proves the revision of `name` that is on the node, if there is one.
     ///
-    /// Only the revision that is `ordered` gets Pods, since the operator makes them by its orders.
+    /// Only the revision that is `assigned` gets Pods, since the operator makes them from its assignment.
+    ///
+    /// # Errors
+    ///
+    /// If the proof fails, or the node no longer meets the runtime's `requires`.
     pub async fn verify(
         &self,
         name: &Name,
-        ordered: Option<&Revision>,
+        assigned: Option<&Revision>,
     ) -> Result<Option<Served>, Error> {
-        let mut transaction = Transaction::begin(self).await?;
-        let installed = transaction.record.runtimes.get(name).map(Payload::revision);
-        let depth = if installed.as_ref() == ordered { Depth::Pod } else { Depth::Container };
-        transaction.verify(name, depth, Scope::Classes).await
+        let name = name.clone();
+        let assigned = assigned.cloned();
+        self.transact("verify", async move |transaction| {
+            let installed = transaction.record.runtimes.get(&name).map(Payload::revision);
+            let depth = if installed == assigned { Depth::Pod } else { Depth::Container };
+            prove_installed(transaction, &name, depth, Scope::Classes).await
+        })
+        .await
     }
 
-    /// The runtimes on the node, and whether the daemon has loaded their handlers.
+    /// Undoes a change that was never confirmed, and deletes what a dead installer left behind.
+    ///
+    /// # Errors
+    ///
+    /// With [`Error::Restore`] if the undo fails, or if files cannot be deleted.
+    pub async fn recover(&self) -> Result<Recovery, Error> {
+        self.transact("recover", async |transaction| {
+            transaction.sweep().await?.into_result()?;
+            Ok(transaction.recovery)
+        })
+        .await
+    }
+
+    /// Waits for the change that is under way, and recovers if its installer dies or freezes. This
+    /// is what the guard runs.
+    ///
+    /// # Errors
+    ///
+    /// With [`Error::Restore`] if the undo fails.
+    pub async fn recover_if_abandoned(&self) -> Result<Recovery, Error> {
+        on_own_thread("guard", &self.node, Control::default(), recover_abandoned).await
+    }
+
+    /// Loads the modules that the node has for its running kernel, as it does at boot. A change that
+    /// was never confirmed is undone first. Where one fails, the node gets its own modules back.
+    ///
+    /// # Errors
+    ///
+    /// With the first failure, once every runtime has been tried.
+    pub async fn load_modules(&self) -> Result<(), Error> {
+        on_own_thread("modules", &self.node, Control::default(), load_modules_at_boot).await
+    }
+
+    /// The runtimes on the node, and whether the daemon has loaded their handlers. It may be dropped.
+    ///
+    /// # Errors
+    ///
+    /// If the record cannot be read.
     pub async fn status(&self) -> Result<Vec<RuntimeStatus>, Error> {
-        let record = self.record()?;
-        let status = match &self.socket {
-            Some(socket) => socket.status(&self.root).await.ok(),
-            None => None,
-        };
-        let describe = |(name, payload): (&Name, &Payload)| {
-            let placement = self.place(&record, name, payload)?;
-            let handlers = payload.handlers.iter().map(|handler| {
-                let binary = placement.binary(handler).map(Utf8PathBuf::into_string);
-                let loaded =
-                    status.as_ref().map(|it| it.lists(handler.name.as_str(), binary.as_deref()));
-                HandlerStatus { name: handler.name.clone(), loaded }
-            });
-            Ok(RuntimeStatus {
-                name: name.clone(),
-                revision: payload.revision(),
-                directory: record.directories.get(name).map(|it| it.path.clone()),
-                handlers: handlers.collect(),
-            })
-        };
-        record.runtimes.iter().map(describe).collect()
+        runtime_statuses(&self.node).await
+    }
+
+    /// Every runtime of which the node has anything: installed, fetched or half removed.
+    ///
+    /// # Errors
+    ///
+    /// If the record cannot be read.
+    pub fn known_runtimes(&self) -> Result<BTreeSet<Name>, Error> {
+        let Record { runtimes, directories, leftovers, .. } = read_record(&self.node)?;
+        let recorded =
+            runtimes.into_keys().chain(directories.into_keys()).chain(leftovers.into_keys());
+        Ok(recorded.chain(downloaders(&self.node)).chain(unrecorded_runtimes(&self.node)).collect())
+    }
+
+    /// Whether a change is under way, or was abandoned and is not undone yet.
+    pub fn has_unconfirmed_change(&self) -> bool {
+        self.node.has_unconfirmed_change()
+    }
+
+    /// The id of the node's current boot, as its kubelet reports it.
+    ///
+    /// # Errors
+    ///
+    /// If the root is not that of a running node.
+    pub fn boot_id(&self) -> Result<Text, Error> {
+        match self.node.root.text(BOOT_ID.into())?.and_then(|id| id.trim().parse().ok()) {
+            Some(id) => Ok(id),
+            None => unsupported(format!("the node has no {BOOT_ID}; check the host root")),
+        }
+    }
+
+    async fn transact<T: Send + 'static>(
+        &self,
+        job: &'static str,
+        work: impl AsyncFnOnce(&mut Transaction<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        on_own_thread(job, &self.node, Control::default(), async move |node, control| {
+            work(&mut Transaction::begin(node, control).await?).await
+        })
+        .await
     }
 }

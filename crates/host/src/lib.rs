@@ -21,78 +21,48 @@
 //! # Ok(()) }
 //! ```
 
-mod attempts;
-mod bundle;
-mod cache;
-mod checksums;
-mod command;
-mod commit;
-mod config;
-mod daemon;
-mod disk;
-mod download;
-mod drift;
-mod eligibility;
-mod ended;
-mod error;
-mod guard;
-mod handlers;
-mod hooks;
-mod host;
-mod incoming;
-mod install_root;
-mod inventory;
-mod journal;
-mod keeper;
-mod links;
-mod lock;
-mod loopback;
-mod memory_limit;
-mod mode;
-mod modules;
-mod placement;
-mod plan;
-mod preflight;
-mod preparation;
-mod probes;
-mod process;
-mod proof;
-mod proposal;
-mod record;
-mod registries;
-mod rehearsal;
-mod reload;
-mod repair;
-mod replacement;
-mod replica;
-mod report;
-mod resource;
-mod root;
-mod salvage;
-mod secrets;
-mod selinux;
-mod service;
-mod snapshotters;
-mod socket;
-mod spare;
-mod staging;
-mod stored;
-mod sweep;
-mod transaction;
-mod trial;
-mod unedit;
-mod units;
-mod usage;
-mod variables;
+// The layers, from the bottom up. Each imports only those above it in this list.
+mod interface;
 
-pub use drift::{Inspection, Watch};
-pub use error::{Error, Fragility};
-pub use host::{Change, Host, Restart, Settings};
-pub use preflight::UnloadedEdit;
-pub use proof::ProbePods;
-pub use report::{
-    Action, FileDiff, HandlerStatus, LeftOut, Outcome, Plan, PlannedRuntime, RuntimeStatus, Served,
-};
-pub use resource::DevicePlugins;
-pub use secrets::{SecretData, SecretFolder, Secrets};
+mod sys;
+
+mod node;
+
+mod store;
+
+mod guard;
+mod observe;
+
+mod rehearse;
+mod stage;
+
+mod check;
+
+mod execute;
+
+mod transaction;
+
+mod host;
+
+mod device_plugins;
+
 pub use shimwright_artifact::{Mirror, Network};
+pub use shimwright_node_plan::blocker::{Blocker, Fragility};
+pub use shimwright_node_plan::eligibility::LeftOut;
+pub use shimwright_node_plan::{Action, Change, Refusal};
+pub use tokio_util::sync::CancellationToken;
+
+pub use self::device_plugins::DevicePlugins;
+pub use self::host::Host;
+pub use self::interface::error::{Error, ErrorClass};
+pub use self::interface::probe_pods::ProbePods;
+pub use self::interface::progress::Progress;
+pub use self::interface::report::{
+    ChangeResult, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, Recovery, RuntimeStatus,
+    Served,
+};
+pub use self::interface::secrets::{SecretData, SecretFolder, Secrets};
+pub use self::interface::settings::{Restart, Settings};
+pub use self::interface::unloaded_edit::UnloadedEdit;
+pub use self::observe::watch::Watch;
+pub use self::transaction::inspect::Inspection;

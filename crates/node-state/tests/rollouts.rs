@@ -168,5 +168,5 @@ fn a_forecast_has_the_waves_that_the_rollout_has() {
         .map(|change| format!("{}{}", change.node, change.wave.unwrap_or(0)));
     assert_eq!(Vec::from_iter(order).join(" "), "a1 b2 c2 d3 e3 f3 g4 down0");
     assert!(forecast.changes.iter().all(|change| change.restarts));
-    assert_eq!(forecast.ineligible["old"], "containerd 1.6.20~ds1 is not >=1.7");
+    assert_eq!(forecast.ineligible["old"], "containerd 1.6.20 is not >=1.7");
 }

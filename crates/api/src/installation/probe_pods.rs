@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::types::serialization::is_default;
 use crate::types::text::{Message, Name};
 
+/// How many probe Pods a node may ask for at once.
+pub const MAX_PROBES: usize = 16;
+
 /// An installer's request for one Pod. The operator keeps the Pod for as long as the request stands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -90,6 +93,8 @@ impl ProbeAnswer {
 pub enum ProbeOutcome {
     /// The handler, or the class's `probe`, does not work.
     Failed,
+    /// The Pod was still pending at its `timeout`. That fails the proof, but the node may be at fault.
+    NotStarted,
     /// The Pod never got as far as the handler, as on a node that has no room for it.
     NotRun,
 }

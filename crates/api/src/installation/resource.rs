@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::assignment::Assignment;
-use crate::installation::probe_pods::{ProbeAnswer, ProbeRequest};
+use crate::installation::probe_pods::{MAX_PROBES, ProbeAnswer, ProbeRequest};
 use crate::installation::report::RuntimeReport;
 use crate::types::text::{Message, Name, Text};
 
@@ -13,8 +13,6 @@ pub use derived::{NodeInstallation, NodeInstallationSpec};
 
 /// The newest format of [`NodeInstallationSpec`] that this release understands.
 pub const FORMAT_VERSION: i32 = 1;
-/// How many probe Pods a node may ask for at once.
-pub const MAX_PROBES: usize = 16;
 
 #[allow(missing_docs, reason = "kube's derive leaves the fields of NodeInstallation undocumented")]
 #[allow(clippy::duplicated_attributes, reason = "columns repeat their types")]

@@ -15,9 +15,11 @@ const TOOL: &str = "/opt/shimwright/tool/current/tool";
 const INVENTORY: &str = "/opt/shimwright/tool/current/.shimwright-inventory.json";
 const CHECKSUMS: &str = "/opt/shimwright/tool/current/.shimwright-checksums.json";
 
-/// Its server answers once.
+/// A node with the runtime installed. The server answers only once, so a second download would
+/// fail.
 async fn installed() -> (Scratch, Payload) {
-    let (scratch, mut payload) = (Scratch::new(), served(PROGRAM, vec![whole(PROGRAM)]));
+    let scratch = Scratch::new();
+    let mut payload = served(PROGRAM, vec![whole(PROGRAM)]);
     scratch.write("/etc/key", "old");
     let files = json!([{"path": "etc/a", "content": "a"}, {"path": "key", "copyFrom": "/etc/key"}]);
     payload.files = serde_json::from_value(files).unwrap();
@@ -25,11 +27,13 @@ async fn installed() -> (Scratch, Payload) {
     (scratch, payload)
 }
 
+/// How the runtime has drifted, if it has.
 async fn drift(scratch: &Scratch, payload: &Payload) -> Option<String> {
     scratch.host.inspect(&[(name(), payload.revision())]).await.unwrap().drifted.remove(&name())
 }
 
-/// With no checksums, and no note among its downloads of where they came from.
+/// Takes away what the first release did not write: the checksums, and the notes of where the
+/// downloads came from.
 fn make_as_the_first_release_did(scratch: &Scratch) {
     fs::remove_file(scratch.path(CHECKSUMS)).unwrap();
     let mut inventory: Value = serde_json::from_str(&scratch.read(INVENTORY)).unwrap();
@@ -38,6 +42,7 @@ fn make_as_the_first_release_did(scratch: &Scratch) {
     scratch.write(INVENTORY, &inventory.to_string());
 }
 
+/// Overwrites the program with zeros, and keeps its size.
 fn zero(path: &Path) {
     fs::write(path, vec![0; PROGRAM.len()]).unwrap();
 }
@@ -90,7 +95,8 @@ async fn a_revision_with_no_checksums_gets_them_without_a_download_and_stays_in_
         }
         scratch.host.download_recorded(&name()).await.unwrap();
         scratch.host.repair(&name(), Restart::Forbidden).await.unwrap();
-        assert_eq!((inode(), drift(&scratch, &payload).await), (before, None));
+        assert_eq!(inode(), before);
+        assert_eq!(drift(&scratch, &payload).await, None);
         zero(&scratch.path(TOOL));
         assert!(drift(&scratch, &payload).await.is_some());
     }

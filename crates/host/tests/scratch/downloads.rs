@@ -1,4 +1,4 @@
-//! Downloads that run beside the node's lock.
+//! Downloads, which run without the node's lock, and what they leave on the node.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -22,6 +22,7 @@ fn answer(status: u16, length: u64, body: &str) -> String {
     format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}")
 }
 
+/// A successful HTTP response with all of `body`.
 pub(crate) fn whole(body: &str) -> String {
     answer(200, body.len() as u64, body)
 }
@@ -37,7 +38,8 @@ pub(crate) fn served(program: &str, answers: Vec<String>) -> Payload {
                 BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
             lines.find(String::is_empty);
             stream.write_all(answer.as_bytes()).unwrap();
-            // The client hangs up, so that an answer that is cut short stalls.
+            // Waits for the client to hang up, so that an answer that is cut short stalls the
+            // download.
             lines.count();
         }
     });
@@ -88,7 +90,8 @@ async fn a_stalled_download_holds_up_no_repair_and_leaves_nothing_when_dropped()
     assert!(cached(&scratch).iter().all(|path| !path.contains("tool.")), "{:?}", cached(&scratch));
 }
 
-/// As a running node keeps what its installed revision was made from. A root at rest keeps nothing.
+/// Puts `program` among the runtime's downloads. A running node would have kept it there, but a
+/// root at rest, as in these tests, keeps none.
 pub(crate) fn keep_download(scratch: &Scratch, program: &str) {
     let digest = hex::encode(Sha256::digest(program));
     scratch.write(&format!("/var/cache/shimwright/tool/sha256-{digest}"), program);

@@ -8,7 +8,9 @@ use shimwright_host::Change;
 use crate::{Scratch, apply};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
+/// containerd's config with our handlers in it.
 const EDITED: &str = include_str!("../fixtures/format-1/config.toml");
+/// The same config before we edited it.
 const OWN: &str = include_str!("../fixtures/format-1/config.before.toml");
 
 async fn remove(scratch: &Scratch, names: &[&str]) {
@@ -21,7 +23,8 @@ async fn remove_all(scratch: &Scratch) {
     remove(scratch, &Vec::from_iter(names.iter().map(|name| name.as_str()))).await;
 }
 
-/// The node of the fixtures, which has no copy of its record, and now no record either.
+/// The node that the fixtures of format 1 were taken from, without its record. That release kept no
+/// copy of the record.
 fn node_of_format_1() -> Scratch {
     let scratch = Scratch::new();
     let record: Value =

@@ -3,6 +3,7 @@
 
 mod damage;
 mod downloads;
+mod embedding;
 mod lost_record;
 
 use std::path::PathBuf;

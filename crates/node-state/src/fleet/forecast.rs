@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Binary, Digest, Drain, Handler, Name, NodeInstallation, NodeInstallationSpec,
-    Payload, Phase, Pin, Proven, Reason, Requires, Revision, RuntimeReport, State, Verify,
+    Assignment, Digest, Drain, Handler, Name, NodeInstallation, NodeInstallationSpec, Payload,
+    Phase, Pin, Proven, Reason, Revision, RuntimeReport, State,
 };
+use shimwright_node_plan::eligibility::{Capabilities, LiveCapabilities};
+use shimwright_node_plan::record::Version;
+use shimwright_node_plan::restart;
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::NodePods;
@@ -235,42 +238,32 @@ fn report_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a RuntimeReport> {
     node.status()?.runtime(runtime)
 }
 
-/// The eligibility rules: what the Node, or its last report, shows that the node lacks.
+/// What the Node, or its last report, shows that the node lacks. The rules are the installer's own.
 fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
     if let Some(why) = node.why_unfit() {
         return Some(why);
     }
-    let Requires { containerd, kernel, devices, .. } = &payload.requires;
-    let version = node.container_runtime.strip_prefix("containerd://").and_then(|version| {
-        let numbers = version
-            .split(|letter: char| !letter.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok());
-        Vec::from_iter(numbers.take(3)).try_into().ok()
-    });
     let arch = node.label("kubernetes.io/arch").and_then(|label| label.parse().ok());
     if let Some(arch) = arch.filter(|arch| payload.artifacts_for(*arch).is_none()) {
         return Some(format!("no artifact is for {arch}"));
     }
-    if payload.replace_containerd.is_none()
-        && version.is_some_and(|version| !payload.requires.admits_containerd(version))
-    {
-        return Some(format!(
-            "{} is not {}",
-            node.container_runtime.replace("://", " "),
-            containerd.as_ref()?
-        ));
+    let mut known = Capabilities {
+        kernel: node.kernel.to_owned(),
+        containerd: None,
+        running: Some(LiveCapabilities::default()),
+    };
+    if payload.replace_containerd.is_none() {
+        known.containerd =
+            node.container_runtime.strip_prefix("containerd://").and_then(Version::find);
     }
-    if !payload.requires.admits_kernel(node.kernel) {
-        return Some(format!("the kernel {} does not match {}", node.kernel, kernel.as_ref()?));
-    }
-    if !payload.kernel_modules.is_empty() && payload.modules_for(node.kernel).is_none() {
-        return Some(format!("no mapping of kernelModules matches the kernel {}", node.kernel));
+    if let Err(refusal) = known.ensure_runtime_fits(payload) {
+        return Some(refusal.to_string());
     }
     let assignment = assignment_of(node, name)?;
     let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible)?;
     let message = report.message.as_ref()?.to_string();
     let lacks_device = report.reason == Some(Reason::RequirementUnmet)
-        && devices.iter().any(|device| message.ends_with(device.as_str()));
+        && payload.requires.devices.iter().any(|device| message.ends_with(device.as_str()));
     (lacks_device || assignment.revision == payload.revision()).then_some(message)
 }
 
@@ -310,7 +303,9 @@ impl Forecast {
             (Some(_), Some(_)) => Effect::Upgrade,
             (Some(_), None) => Effect::Remove,
         };
-        let restarts = needs_restart(installed.is_some(), old.as_ref(), new.as_ref());
+        // Where something is installed and its payload is not known, a restart is assumed.
+        let restarts =
+            installed.is_some() && old.is_none() || restart::is_likely(old.as_ref(), new.as_ref());
         self.changes.push(NodeChange { node: node.name.to_owned(), wave, effect, restarts });
     }
 }
@@ -336,40 +331,5 @@ fn installed_payload(
         payload
             .clone()
             .selecting(|handler| assignment.unselected().all(|name| *name != handler.name)),
-    )
-}
-
-/// The restart rule: whether going from `old` to `new` restarts the container runtime. Where
-/// something is installed and its payload is not known, a restart is assumed.
-fn needs_restart(is_installed: bool, old: Option<&Payload>, new: Option<&Payload>) -> bool {
-    let swaps_daemon =
-        [old, new].into_iter().flatten().any(|payload| payload.replace_containerd.is_some());
-    swaps_daemon || is_installed && old.is_none() || in_config(old) != in_config(new)
-}
-
-/// The part of a payload that goes into the container runtime's config.
-fn in_config(payload: Option<&Payload>) -> impl PartialEq {
-    let handlers = payload
-        .iter()
-        .flat_map(|payload| &payload.handlers)
-        .filter(|handler| !matches!(handler.binary, Binary::Existing(_)));
-    let entry = |handler: &Handler| {
-        let mut entry = handler.clone();
-        entry.requires = Requires::default();
-        entry.verify = Verify::default();
-        entry.crio.verify = None;
-        entry.adopt = false;
-        let is_debugging = payload.is_some_and(|payload| payload.debug)
-            && serde_json::json!(entry).to_string().contains("$(debug)");
-        (entry, is_debugging)
-    };
-    let plugins = payload
-        .iter()
-        .flat_map(|payload| &payload.snapshotters)
-        .map(|snapshotter| (&snapshotter.name, &snapshotter.socket, &snapshotter.data_directory));
-    (
-        Vec::from_iter(handlers.map(entry)),
-        Vec::from_iter(plugins),
-        payload.and_then(|payload| payload.runtime_log_level),
     )
 }

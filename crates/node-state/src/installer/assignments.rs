@@ -66,7 +66,7 @@ impl Assignments {
                 continue;
             };
             if let Some(unknown) = unknown {
-                let message = format!("the installer refuses its orders: {unknown}; {ADVICE}");
+                let message = format!("the installer refuses its assignment: {unknown}; {ADVICE}");
                 assignments.refused.insert(assignment.name.clone(), Message::clipped(message));
             }
             assignments.spec.runtimes.push(assignment);
@@ -81,7 +81,7 @@ impl Assignments {
     }
 
     pub(super) fn unreadable_entries(&self) -> impl Iterator<Item = String> {
-        let describe = |name| format!("{name}: the installer cannot read its orders; {ADVICE}");
+        let describe = |name| format!("{name}: the installer cannot read its assignment; {ADVICE}");
         self.unreadable.iter().map(describe)
     }
 }

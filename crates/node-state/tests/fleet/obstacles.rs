@@ -47,7 +47,7 @@ fn a_refused_assignment_is_named_and_tried_again_after_the_other_nodes() {
     cluster.upgrade("1");
     cluster.roll_out();
     assert_eq!(cluster.status.nodes.unwrap().updated, 2);
-    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its orders cannot be stored: no"));
+    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its assignment cannot be stored: no"));
     cluster.wait_minutes(1);
     assert_eq!(cluster.turns(), "a");
 }

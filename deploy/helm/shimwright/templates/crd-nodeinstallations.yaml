@@ -30,11 +30,13 @@ spec:
           read.
         properties:
           spec:
-            description: Every runtime that is cleared for one node. Only the operator writes it.
+            description: The runtimes that are assigned to one node. Only the operator writes it.
             properties:
               formatVersion:
                 default: 0
-                description: An installer that understands only an older form does nothing, and says so.
+                description: |-
+                  The format of this spec. An installer that knows only an older one does nothing, and
+                  reports that.
                 format: int32
                 type: integer
               probes:
@@ -56,6 +58,7 @@ spec:
                       description: Whether the handler is at fault.
                       enum:
                       - Failed
+                      - NotStarted
                       - NotRun
                       type: string
                   required:
@@ -67,19 +70,21 @@ spec:
                 type: array
               runtimes:
                 default: []
-                description: The installer does nothing about a runtime that is not listed.
+                description: >-
+                  One assignment for each runtime. The installer ignores a runtime that is not
+                  listed.
                 items:
-                  description: The orders about one runtime.
+                  description: What one node is to do about one runtime.
                   properties:
                     builtImages:
-                      description: >-
-                        The module images that builds have pushed. The node loads such a digest
-                        wherever its tag leads.
+                      description: |-
+                        The module images that builds have pushed. The node loads these digests even if a tag has
+                        moved.
                       items:
                         description: The digest that an image's tag was resolved to.
                         properties:
                           digest:
-                            description: Its digest.
+                            description: The image's digest.
                             maxLength: 135
                             type: string
                           image:
@@ -93,7 +98,7 @@ spec:
                       maxItems: 64
                       type: array
                     hold:
-                      description: What orders wait for.
+                      description: What an assignment waits for.
                       enum:
                       - Fetch
                       - Drain
@@ -101,7 +106,7 @@ spec:
                       nullable: true
                       type: string
                     minReadySeconds:
-                      description: The turn ends with a second proof, this long after the first.
+                      description: The turn ends with a second proof, this many seconds after the first.
                       format: int32
                       type: integer
                     name:
@@ -109,14 +114,14 @@ spec:
                       maxLength: 63
                       type: string
                     payload:
-                      description: "What reaches the node: the spec's part for it, with its images pinned."
+                      description: >-
+                        The part of the NodeRuntime's spec that reaches this node, with its images
+                        pinned.
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     repairTurn:
-                      description: >-
-                        When the node was last cleared to restart its container runtime, to put back
-                        what it had.
+                      description: When the node was last allowed to restart its container runtime for a repair.
                       format: date-time
                       nullable: true
                       type: string
@@ -132,14 +137,14 @@ spec:
                       maxLength: 16
                       type: string
                     state:
-                      description: Whether the node should have it.
+                      description: Whether the node should have the runtime.
                       enum:
                       - Present
                       - Absent
                       type: string
                     turn:
                       description: >-
-                        When the node was last given a turn to carry this out. It tries once in each
+                        When the node was last given a turn for this assignment. It tries once in each
                         turn.
                       format: date-time
                       type: string
@@ -166,7 +171,7 @@ spec:
                 nullable: true
                 type: string
               formatVersion:
-                description: The newest form of the spec that the installer understands.
+                description: The newest format of the spec that the installer understands.
                 format: int32
                 nullable: true
                 type: integer
@@ -185,12 +190,12 @@ spec:
                     the request stands.
                   properties:
                     handler:
-                      description: "One of the handlers in that runtime's orders. Absent: the node's default handler."
+                      description: "One of the handlers in that runtime's assignment. Absent: the node's default handler."
                       maxLength: 63
                       nullable: true
                       type: string
                     id:
-                      description: Random, and new for each Pod.
+                      description: A random ID, which is new for each Pod.
                       maxLength: 63
                       type: string
                     program:
@@ -200,9 +205,9 @@ spec:
                       - Wasm
                       type: string
                     pullAgain:
-                      description: >-
-                        Pulls the image although the node has it, since the handler's snapshotter
-                        cannot use that copy.
+                      description: |-
+                        Pulls the image even if the node has it, since the handler's snapshotter cannot use that
+                        copy.
                       type: boolean
                     runtime:
                       description: The NodeRuntime that is being changed.
@@ -222,7 +227,7 @@ spec:
                   description: Where one runtime stands on the node.
                   properties:
                     fetchedTurn:
-                      description: The last turn in which the files were got, under the hold Fetch.
+                      description: The last turn in which the files were downloaded, under the hold Fetch.
                       format: date-time
                       nullable: true
                       type: string
@@ -232,12 +237,12 @@ spec:
                       nullable: true
                       type: string
                     images:
-                      description: The digests that the images had then.
+                      description: The digests that the images had in `fetchedTurn`.
                       items:
                         description: The digest that an image's tag was resolved to.
                         properties:
                           digest:
-                            description: Its digest.
+                            description: The image's digest.
                             maxLength: 135
                             type: string
                           image:
@@ -251,7 +256,7 @@ spec:
                       maxItems: 32
                       type: array
                     message:
-                      description: Why it has failed or is waiting, for people.
+                      description: Why the runtime has failed or is waiting, for people.
                       maxLength: 2048
                       nullable: true
                       type: string
@@ -272,7 +277,7 @@ spec:
                       - Ineligible
                       type: string
                     proof:
-                      description: How that was shown, and when. A reboot or a repair does not replace it.
+                      description: How and when `proven` was proven. A reboot or a repair does not replace it.
                       nullable: true
                       properties:
                         handlers:
@@ -283,7 +288,7 @@ spec:
                             description: What was seen to work under one handler.
                             properties:
                               checks:
-                                description: What that has shown.
+                                description: The checks that passed.
                                 items:
                                   description: One thing that a Pod or a container has shown.
                                   enum:
@@ -302,12 +307,12 @@ spec:
                                 nullable: true
                                 type: string
                               message:
-                                description: Why the proof went no further, where the class asks for more.
+                                description: Why the proof stopped short of what the class asks for.
                                 maxLength: 2048
                                 nullable: true
                                 type: string
                               method:
-                                description: What was run under it.
+                                description: What was run under the handler.
                                 enum:
                                 - Pod
                                 - Container
@@ -331,11 +336,11 @@ spec:
                       - time
                       type: object
                     proven:
-                      description: What the node serves now. After a failed upgrade, that is the revision before.
+                      description: What the node serves now. After a failed upgrade, that is the previous revision.
                       nullable: true
                       properties:
                         handlers:
-                          description: Its handlers.
+                          description: The revision's handlers.
                           items:
                             maxLength: 63
                             type: string
@@ -383,7 +388,7 @@ spec:
                       nullable: true
                       type: string
                     retry:
-                      description: The retry annotation that it was asked for with.
+                      description: The retry annotation of the assignment.
                       maxLength: 317
                       nullable: true
                       type: string
@@ -392,17 +397,17 @@ spec:
                       maxLength: 16
                       type: string
                     unselected:
-                      description: The handlers that the classes' selectors left out of it.
+                      description: The handlers that the classes' selectors left out of the assignment.
                       items:
                         maxLength: 63
                         type: string
                       maxItems: 64
                       type: array
                     wantsRepair:
-                      description: Whether putting back what the node had needs a restart, and so a `repairTurn`.
+                      description: Whether a repair needs a restart, and so a `repairTurn`.
                       type: boolean
                     wantsTurn:
-                      description: Whether another try might now end otherwise.
+                      description: Whether the node asks for another turn, because a new attempt might succeed.
                       type: boolean
                     withdrawn:
                       description: The resource that the node has stopped offering, and whose pods it waits for.

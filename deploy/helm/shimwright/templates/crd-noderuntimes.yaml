@@ -95,8 +95,8 @@ spec:
                           self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
                     image:
                       description: >-
-                        An image in an OCI registry. A tag is resolved when this string changes, and
-                        only then.
+                        An image in an OCI registry. Its tag is resolved to a digest only when this
+                        string changes.
                       maxLength: 512
                       nullable: true
                       type: string
@@ -109,7 +109,8 @@ spec:
                     secretRef:
                       description: |-
                         A Secret in the operator's namespace: an image pull secret, `username` and `password`, or
-                        `token`. Absent: for an image, the kubelet's credential provider, if the node has one.
+                        `token`. Absent: an image is pulled with the kubelet's credential provider, if the node has
+                        one.
                       maxLength: 253
                       nullable: true
                       type: string
@@ -121,7 +122,7 @@ spec:
                       nullable: true
                       properties:
                         cosignKey:
-                          description: The public half of the key that `cosign sign --key` was given.
+                          description: The public key of the pair that `cosign sign --key` signed with.
                           maxLength: 4096
                           type: string
                           x-kubernetes-validations:
@@ -135,7 +136,9 @@ spec:
                       - cosignKey
                       type: object
                     to:
-                      description: "Where it goes in the runtime's directory. Default: the top, where one file keeps its name."
+                      description: |-
+                        The destination in the runtime's directory. Default: the top, where a single file keeps its
+                        name.
                       maxLength: 1024
                       nullable: true
                       type: string
@@ -145,8 +148,8 @@ spec:
                           self.matches(r'^(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*/*$')
                     unpack:
                       description: >-
-                        Patterns of archives inside the artifact. What they hold takes the artifact's
-                        place.
+                        Patterns of archives inside the artifact. Their contents are used instead of
+                        the artifact's.
                       items:
                         maxLength: 1024
                         type: string
@@ -185,8 +188,8 @@ spec:
                   properties:
                     adopt:
                       description: |-
-                        Takes over a RuntimeClass, and a handler in the node's config, that someone else made under
-                        this name. Removal gives back only the node's default handler.
+                        Takes over a RuntimeClass and a handler of this name that someone else made. On removal,
+                        only the node's default handler is restored.
                       type: boolean
                     aliases:
                       description: More RuntimeClasses for the same handler.
@@ -233,7 +236,7 @@ spec:
                           maxItems: 32
                           type: array
                         snapshotter:
-                          description: "The snapshotter of its pods: one of `snapshotters`, or one that the node has."
+                          description: "The snapshotter for the class's pods: one of `snapshotters`, or one that the node has."
                           maxLength: 63
                           nullable: true
                           type: string
@@ -247,9 +250,9 @@ spec:
                       description: Settings for the handler's entry in CRI-O's config.
                       properties:
                         allowedAnnotations:
-                          description: >-
-                            The annotations that its pods may use. CRI-O drops a handler that names one it
-                            does not know.
+                          description: |-
+                            The annotations that the class's pods may use. CRI-O drops a handler that lists an unknown
+                            one.
                           items:
                             maxLength: 317
                             type: string
@@ -292,7 +295,7 @@ spec:
                           each end
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
                     nodeSelector:
-                      description: Of the runtime's nodes, only these get this class.
+                      description: Limits this class to those of the runtime's nodes that match.
                       properties:
                         matchExpressions:
                           description: Requirements that a node must all meet.
@@ -367,7 +370,9 @@ spec:
                       description: Keeps the node's devices out of privileged containers.
                       type: boolean
                     probe:
-                      description: Your own test for the proof, or settings for the Pod that runs Shimwright's.
+                      description: >-
+                        Your own test container for the proof, or settings for the Pod that runs
+                        Shimwright's.
                       properties:
                         annotations:
                           additionalProperties:
@@ -423,7 +428,7 @@ spec:
                               type: object
                           type: object
                         timeout:
-                          description: "How long the Pod may take, its image's pull included. Default: 5m."
+                          description: "How long the Pod may take, including the image pull. Default: 5m."
                           maxLength: 32
                           nullable: true
                           type: string
@@ -446,18 +451,18 @@ spec:
                         rule: "!has(self.timeout) || duration(self.timeout) <= duration('1h')"
                     requires:
                       description: >-
-                        What a node must have to get this class. One that lacks it still gets the
-                        others.
+                        What a node must have to get this class. A node that lacks it still gets the
+                        other classes.
                       properties:
                         cgroupVersion:
-                          description: "The version of its cgroups: 1 or 2. A hybrid layout counts as 1."
+                          description: "The node's cgroup version: 1 or 2. A hybrid layout counts as 1."
                           format: uint8
                           maximum: 2.0
                           minimum: 1.0
                           nullable: true
                           type: integer
                         cgroupVersionFor:
-                          description: "Asks `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
+                          description: "Requires `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
                           enum:
                           - cgroupfs
                           - systemd
@@ -466,8 +471,8 @@ spec:
                           type: string
                         containerd:
                           description: >-
-                            The versions of containerd that will do, such as `>=1.7`. It does not concern
-                            CRI-O.
+                            The accepted versions of containerd, such as `>=1.7`. Nodes with CRI-O ignore
+                            it.
                           maxLength: 64
                           nullable: true
                           type: string
@@ -526,7 +531,7 @@ spec:
                         description: A pod's toleration.
                         properties:
                           effect:
-                            description: "Absent: every effect."
+                            description: "The taint's effect. Absent: every effect."
                             enum:
                             - NoSchedule
                             - PreferNoSchedule
@@ -540,7 +545,7 @@ spec:
                             nullable: true
                             type: string
                           operator:
-                            description: "Default: Equal."
+                            description: "How the taint's value is matched. Default: Equal."
                             enum:
                             - Equal
                             - Exists
@@ -607,14 +612,14 @@ spec:
                 nullable: true
                 properties:
                   count:
-                    description: How many of it each node has.
+                    description: How many units of the resource each node offers.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
                   devices:
-                    description: >-
-                      Device nodes, at the same paths in the container. While one is missing, none is
+                    description: |-
+                      Device files, at the same paths in the container. While one is missing, the resource is not
                       allocated.
                     items:
                       maxLength: 1024
@@ -638,12 +643,12 @@ spec:
                     - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
                       rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
                   mounts:
-                    description: Files of the runtime's, mounted read-only.
+                    description: Files from the runtime's directory, mounted read-only.
                     items:
                       description: Files to mount into a container.
                       properties:
                         containerPath:
-                          description: The folder in the container where each of them appears, under its own name.
+                          description: The folder in the container where each match appears, under its own name.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -685,7 +690,7 @@ spec:
                     `content` or `copyFrom`.
                   properties:
                     content:
-                      description: Its text, in which variables are expanded.
+                      description: The file's text, in which variables are expanded.
                       maxLength: 65536
                       nullable: true
                       type: string
@@ -699,15 +704,15 @@ spec:
                         rule: >-
                           self.matches(r'^/*(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+)(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))*$')
                     executable:
-                      description: Makes it a program. A copy of a program is one anyway.
+                      description: Makes the file executable. A copy of an executable file is executable anyway.
                       type: boolean
                     optional:
                       description: >-
-                        Leaves it out on a node that lacks its `copyFrom`, such as one of another
+                        Skips the file on a node where `copyFrom` is missing, such as one of another
                         architecture.
                       type: boolean
                     path:
-                      description: Where it goes. It replaces a file of an artifact that is there.
+                      description: The file's path. It replaces an artifact's file at the same path.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -728,7 +733,9 @@ spec:
                 description: Commands that run on the node. What they do is not rolled back.
                 properties:
                   postUninstall:
-                    description: Runs once the handlers are gone, and before the files are. It may run again.
+                    description: >-
+                      Runs after the handlers are removed, and before the files are. It may run more
+                      than once.
                     nullable: true
                     properties:
                       command:
@@ -749,14 +756,14 @@ spec:
                           x-kubernetes-validations:
                           - message: may hold no NUL character
                             rule: self.matches(r'^[^\x00]*$')
-                        description: Its environment.
+                        description: The program's environment variables.
                         maxProperties: 64
                         type: object
                         x-kubernetes-validations:
                         - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
                           rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
                       timeout:
-                        description: "It is killed, and has failed, after this long. Default: 5m."
+                        description: "After this long, the command is killed and the hook fails. Default: 5m."
                         maxLength: 32
                         nullable: true
                         type: string
@@ -767,9 +774,9 @@ spec:
                     - command
                     type: object
                   preInstall:
-                    description: >-
-                      Runs before each revision is switched to, once its files are there. It may run
-                      again.
+                    description: |-
+                      Runs once a revision's files are on the node, before the switch to it. It may run more than
+                      once.
                     nullable: true
                     properties:
                       command:
@@ -790,14 +797,14 @@ spec:
                           x-kubernetes-validations:
                           - message: may hold no NUL character
                             rule: self.matches(r'^[^\x00]*$')
-                        description: Its environment.
+                        description: The program's environment variables.
                         maxProperties: 64
                         type: object
                         x-kubernetes-validations:
                         - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
                           rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
                       timeout:
-                        description: "It is killed, and has failed, after this long. Default: 5m."
+                        description: "After this long, the command is killed and the hook fails. Default: 5m."
                         maxLength: 32
                         nullable: true
                         type: string
@@ -813,12 +820,14 @@ spec:
                 nullable: true
                 properties:
                   mappings:
-                    description: A node takes the first that matches its kernel. With none, it is Ineligible.
+                    description: >-
+                      A node uses the first mapping that matches its kernel. If none does, the node
+                      is Ineligible.
                     items:
                       description: The modules for some kernels.
                       properties:
                         build:
-                          description: How to make the image where it is missing. Editing this touches no node.
+                          description: How to build the image if the registry lacks it. Editing this touches no node.
                           nullable: true
                           properties:
                             args:
@@ -844,7 +853,9 @@ spec:
                               - message: must be the name of an object in the operator's namespace
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                             pushSecretRef:
-                              description: "An image pull secret that can push, which neither an installer nor the Dockerfile gets. Default: `secretRef`."
+                              description: |-
+                                A pull secret that may push. Neither an installer nor the Dockerfile gets it. Default:
+                                `secretRef`.
                               maxLength: 253
                               nullable: true
                               type: string
@@ -879,7 +890,7 @@ spec:
                             description: A module to load.
                             properties:
                               name:
-                                description: Its name.
+                                description: The module's name.
                                 maxLength: 55
                                 type: string
                                 x-kubernetes-validations:
@@ -888,13 +899,11 @@ spec:
                               parameters:
                                 additionalProperties:
                                   x-kubernetes-int-or-string: true
-                                description: Its parameters.
+                                description: The module's parameters.
                                 maxProperties: 64
                                 type: object
                               replaceInTree:
-                                description: >-
-                                  Unloads a module of this name that the node has loaded, and puts that back on
-                                  removal.
+                                description: Unloads the node's own module of this name, and loads that again on removal.
                                 type: boolean
                             required:
                             - name
@@ -945,18 +954,18 @@ spec:
                   properties:
                     adopt:
                       description: >-
-                        Renames what someone else has put there to `<path>.before-shimwright`, where it
-                        stays.
+                        Renames whatever someone else put at `path` to `<path>.before-shimwright`,
+                        where it stays.
                       type: boolean
                     path:
-                      description: Where the link goes. Without `adopt`, nothing may be there yet.
+                      description: The link's path. Without `adopt`, nothing may be there yet.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
                       - message: must be an absolute path, with no '..' in it and no '/' at its end
                         rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
                     target:
-                      description: What it leads to, in the runtime's directory.
+                      description: The link's target, in the runtime's directory.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -1024,13 +1033,13 @@ spec:
                   the selector.
                 properties:
                   pods:
-                    description: "What becomes of the pods that use a handler that is to go. Default: Wait."
+                    description: "What happens to the pods of a handler that is being removed. Default: Wait."
                     enum:
                     - Wait
                     - Evict
                     type: string
                   policy:
-                    description: "Default: Uninstall."
+                    description: "Whether the runtime is uninstalled or left on the node. Default: Uninstall."
                     enum:
                     - Uninstall
                     - Orphan
@@ -1060,17 +1069,17 @@ spec:
                 - path
                 type: object
               requires:
-                description: What a node must have. One that lacks it is Ineligible, and is not touched.
+                description: What a node must have. A node that lacks it is Ineligible, and is not touched.
                 properties:
                   cgroupVersion:
-                    description: "The version of its cgroups: 1 or 2. A hybrid layout counts as 1."
+                    description: "The node's cgroup version: 1 or 2. A hybrid layout counts as 1."
                     format: uint8
                     maximum: 2.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   cgroupVersionFor:
-                    description: "Asks `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
+                    description: "Requires `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node."
                     enum:
                     - cgroupfs
                     - systemd
@@ -1079,8 +1088,8 @@ spec:
                     type: string
                   containerd:
                     description: >-
-                      The versions of containerd that will do, such as `>=1.7`. It does not concern
-                      CRI-O.
+                      The accepted versions of containerd, such as `>=1.7`. Nodes with CRI-O ignore
+                      it.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -1114,14 +1123,14 @@ spec:
                 description: How fast a change may spread. Editing it touches no node.
                 properties:
                   drain:
-                    description: "Which pods are evicted from a node before it is changed. Default: Never."
+                    description: "Which pods are evicted before a node is changed. Default: Never."
                     enum:
                     - Never
                     - RuntimePods
                     - Node
                     type: string
                   maxFailures:
-                    description: "A revision that has failed on this many nodes goes to no more. Default: 1."
+                    description: "The rollout stops once a revision has failed on this many nodes. Default: 1."
                     format: int32
                     minimum: 1.0
                     nullable: true
@@ -1137,15 +1146,15 @@ spec:
                     - message: must be a number from 1, or a percentage from 1% to 100%
                       rule: "type(self) == int ? self >= 1 && self <= 2147483647 : self.matches('^(100|[1-9][0-9]?)%$')"
                   minReadySeconds:
-                    description: >-
-                      A node is proven again this long after its change, and only then makes room for
-                      the next.
+                    description: |-
+                      A node is proven again this many seconds after its change, and only then may the next one
+                      start.
                     format: int32
                     minimum: 0.0
                     type: integer
                   paused:
-                    description: >-
-                      No more nodes start to change, or restart for a repair that no pod waits for.
+                    description: |-
+                      Stops more nodes from starting to change, or restarting for a repair that no pod waits for.
                       New nodes still get the last proven revision.
                     type: boolean
                   timeout:
@@ -1165,9 +1174,9 @@ spec:
                     type: string
                 type: object
               runtimeLogLevel:
-                description: >-
-                  The log level of containerd or CRI-O itself. Of those on a node, the most
-                  verbose wins.
+                description: |-
+                  The log level of containerd or CRI-O itself. If a node's runtimes differ, the most
+                  verbose level wins.
                 enum:
                 - panic
                 - fatal
@@ -1195,9 +1204,9 @@ spec:
                       x-kubernetes-validations:
                       - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
                         rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
-                    description: >-
-                      More labels for each node while it is ready, or a pod on it selects them. A
-                      label that a node has already is left alone.
+                    description: |-
+                      Extra labels that a node has while it is ready, or while a pod on it selects them. A label
+                      that the node already has is left alone.
                     maxProperties: 16
                     type: object
                     x-kubernetes-validations:
@@ -1207,14 +1216,14 @@ spec:
                         key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$') &&
                         !key.contains('shimwright.dev/'))
                   startupTaintPolicy:
-                    description: "What becomes of those taints on a node that is Ineligible or has failed. Default: Keep."
+                    description: "What happens to those taints on a node that is Ineligible or has failed. Default: Keep."
                     enum:
                     - Keep
                     - Lift
                     type: string
                   startupTaints:
                     description: >-
-                      The keys of taints that new nodes come with. They are lifted once the runtime
+                      The keys of taints that new nodes start with. They are removed once the runtime
                       is proven.
                     items:
                       maxLength: 317
@@ -1247,8 +1256,8 @@ spec:
                       type: array
                     dataDirectory:
                       description: |-
-                        Where it keeps its data, so that the kubelet can be told how full that disk is. The data
-                        stays when the runtime is removed.
+                        The snapshotter's data directory, so that the kubelet can be told how full that disk is. The
+                        data stays when the runtime is removed.
                       maxLength: 1024
                       nullable: true
                       type: string
@@ -1262,14 +1271,14 @@ spec:
                         x-kubernetes-validations:
                         - message: may hold no NUL character
                           rule: self.matches(r'^[^\x00]*$')
-                      description: Its environment.
+                      description: The program's environment variables.
                       maxProperties: 64
                       type: object
                       x-kubernetes-validations:
                       - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
                         rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
                     name:
-                      description: The name that a class's `containerd.snapshotter` gives.
+                      description: The name by which a class's `containerd.snapshotter` refers to it.
                       maxLength: 63
                       type: string
                       x-kubernetes-validations:
@@ -1278,7 +1287,7 @@ spec:
                           each end
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
                     socket:
-                      description: The socket that it listens on.
+                      description: The socket that the snapshotter listens on.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -1329,18 +1338,16 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: How far a runtime has got. Its size does not grow with the cluster's.
+            description: The progress of a runtime. Its size does not grow with the cluster's.
             nullable: true
             properties:
               builtImages:
-                description: >-
-                  The digest that each of the latest builds has pushed, which is the one that
-                  nodes load.
+                description: The digests that the latest builds pushed, which are the ones that nodes load.
                 items:
                   description: The digest that an image's tag was resolved to.
                   properties:
                     digest:
-                      description: Its digest.
+                      description: The image's digest.
                       maxLength: 135
                       type: string
                     image:
@@ -1354,9 +1361,9 @@ spec:
                 maxItems: 64
                 type: array
               conditions:
-                description: >-
-                  Ready, and Reconciling or Stalled while they are true, as kstatus reads them.
-                  NodesStuck is true while a node cannot get rid of a startup taint.
+                description: |-
+                  Ready, plus Reconciling or Stalled while true, as kstatus expects. NodesStuck is true while
+                  a node cannot get rid of a startup taint.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1413,7 +1420,7 @@ spec:
                   description: The digest that an image's tag was resolved to.
                   properties:
                     digest:
-                      description: Its digest.
+                      description: The image's digest.
                       maxLength: 135
                       type: string
                     image:
@@ -1462,16 +1469,16 @@ spec:
                   description: The nodes in one phase.
                   properties:
                     count:
-                      description: How many nodes are in it.
+                      description: How many nodes are in the phase.
                       format: int32
                       type: integer
                     message:
-                      description: Why, from the first of them that gives a reason.
+                      description: The first node that gives a reason for being in this phase, and that reason.
                       maxLength: 2048
                       nullable: true
                       type: string
                     nodes:
-                      description: The first 20 of them, by name.
+                      description: The names of the first 20 nodes.
                       items:
                         maxLength: 317
                         type: string
@@ -1517,22 +1524,24 @@ spec:
                 maxItems: 1152
                 type: array
               silenced:
-                description: >-
-                  The nodes that went silent in their turn for this revision. They count as
-                  failed even once their Nodes are deleted.
+                description: |-
+                  The nodes that stopped responding during their turn for this revision. They count as failed
+                  even after their Nodes are deleted.
                 nullable: true
                 properties:
                   nodes:
-                    description: The first 100 of them.
+                    description: The first 100 of the nodes.
                     items:
-                      description: A node that went silent.
+                      description: A node that stopped responding.
                       properties:
                         created:
-                          description: When its Node was created, which tells it from a later one of that name.
+                          description: >-
+                            When the Node was created. This tells it apart from a later Node of the same
+                            name.
                           format: date-time
                           type: string
                         name:
-                          description: Its name.
+                          description: The node's name.
                           maxLength: 317
                           type: string
                       required:
@@ -1542,7 +1551,7 @@ spec:
                     maxItems: 100
                     type: array
                   retry:
-                    description: The value of the retry annotation in that try.
+                    description: The value of the retry annotation in that attempt.
                     maxLength: 317
                     nullable: true
                     type: string

@@ -53,7 +53,7 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
     let before = node.files()?;
     // With this command the installer's working thread stops and cannot be killed, as on a disk
     // that never answers.
-    let block = "setsid --fork strace -o /dev/null -e inject=connect:delay_enter=60s -p";
+    let block = "setsid --fork strace -f -o /dev/null -e inject=connect:delay_enter=60s -p";
     for fate in ["kill -KILL", "kill -STOP", "kill -0", block] {
         let mut installer = start_apply(&node, &manifest)?;
         node.wait_for_file("/run/down")?;
@@ -121,7 +121,8 @@ fn a_full_disk_stops_neither_the_node_nor_the_way_back(scene: &Scene<'_>) -> Res
     let node = scene.node(V1_7)?;
     let bystander = scene.pod(&node, None)?;
     // The config, Shimwright's state and the runtimes' files share one small disk.
-    node.sh("mkdir /mnt/disk /opt/shimwright /var/lib/shimwright; mount -t tmpfs -o size=80m disk /mnt/disk
+    node.sh("mkdir /mnt/disk /opt/shimwright; mkdir -m 700 /var/lib/shimwright
+        mount -t tmpfs -o size=80m disk /mnt/disk
         for it in /etc/containerd /opt/shimwright /var/lib/shimwright; do
           copy=/mnt/disk/${it//\\//-}; cp -a $it $copy; mount --bind $copy $it
         done")?;

@@ -98,8 +98,20 @@ fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) ->
             }
             let trace = format!("trace={call}");
             let inject = format!("inject={call}:{fault}:when={number}");
-            let strace =
-                ["strace", "-o", "/run/trace", "-e", &trace, "-e", &inject, "shimwright-installer"];
+            // The transaction has a thread of its own. The programs that it starts are left alone.
+            let strace = [
+                "strace",
+                "-f",
+                "-b",
+                "execve",
+                "-o",
+                "/run/trace",
+                "-e",
+                &trace,
+                "-e",
+                &inject,
+                "shimwright-installer",
+            ];
             let succeeded = node.command(&strace)?.args(forth).output()?.status.success();
             node.wait_until_settled()?;
             let now = Live::of(node, name)?;

@@ -127,13 +127,16 @@ pub(super) fn state(
         return answer_at(if has_failed { now } else { after(limit) }, ProbeOutcome::NotRun, why);
     }
     let last_said = troubles.first().map(|trouble| format!(": {}", trouble.message));
-    let what = if status.phase.as_deref() == Some("Pending") { "start" } else { "finish" };
+    let (outcome, what) = match status.phase.as_deref() {
+        Some("Pending") => (ProbeOutcome::NotStarted, "start"),
+        _ => (ProbeOutcome::Failed, "finish"),
+    };
     let why = format!(
         "its Pod did not {what} within {} s, the `timeout` of its probe{}",
         limit.as_secs(),
         last_said.unwrap_or_default()
     );
-    answer_at(after(limit), ProbeOutcome::Failed, why)
+    answer_at(after(limit), outcome, why)
 }
 
 /// An init container that has started, and so shows that the sandbox has. A probe has none of its

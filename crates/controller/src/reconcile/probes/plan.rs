@@ -131,7 +131,7 @@ impl Planner<'_> {
 
     fn step(&mut self, installation: &NodeInstallation, request: &ProbeRequest) -> Step {
         let Some(probe) = assigned_probe(installation, request) else {
-            let why = "it has been taken out of the node's orders".to_owned();
+            let why = "it has been taken out of the node's assignment".to_owned();
             return Step::Answer(ProbeOutcome::NotRun, why);
         };
         let Some(image) = probe

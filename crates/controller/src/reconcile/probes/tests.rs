@@ -263,7 +263,7 @@ fn a_network_that_is_still_coming_back_has_the_whole_timeout() {
     let mut bench = Bench::with_sandbox_error("failed to setup network for sandbox: agent is down");
     assert_eq!(bench.answer_after(299), None);
     let (outcome, message) = bench.answer_after(301).unwrap();
-    assert!(outcome == ProbeOutcome::Failed && message.ends_with("agent is down"), "{message}");
+    assert!(outcome == ProbeOutcome::NotStarted && message.ends_with("agent is down"), "{message}");
 }
 
 #[test]

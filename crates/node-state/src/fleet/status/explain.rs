@@ -31,7 +31,7 @@ pub(crate) fn obstacle_on(state: &RuntimeOnNode<'_>) -> Option<Obstacle> {
         return Some(Obstacle { reason: "NodeUnreadable", message });
     }
     let message = match (state.refusal, node.refusal(None)) {
-        (Some(refusal), _) => format!("its orders cannot be stored: {}", refusal.message),
+        (Some(refusal), _) => format!("its assignment cannot be stored: {}", refusal.message),
         (None, Some(refusal)) => format!("its Node cannot be patched: {}", refusal.message),
         (None, None) => return None,
     };

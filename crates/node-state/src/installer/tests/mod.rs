@@ -311,7 +311,7 @@ fn an_entry_that_cannot_be_read_at_all_keeps_its_report() {
     spec["runtimes"][0]["revision"] = json!("x");
     bench.assign_json(&spec);
     assert!(bench.serves(1) && bench.jobs().is_empty());
-    assert!(bench.status.unwrap().summary.unwrap().as_str().contains("cannot read its orders"));
+    assert!(bench.status.unwrap().summary.unwrap().as_str().contains("cannot read its assignment"));
 }
 
 #[test]

@@ -1,0 +1,98 @@
+//! Runs a plan's checks: finds the pods that use what a change would take away.
+
+use std::collections::BTreeSet;
+
+use shimwright_api::{Name, ResourceName};
+use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::check::{Check, Parts};
+
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::observe::usage::parts::{ResolvedParts, ResolvedPath, Workload};
+use crate::observe::usage::workloads;
+use crate::sys::process::Process;
+use crate::sys::root::{Root, failed};
+use crate::sys::socket::Socket;
+
+const KUBELET: &str = "/var/lib/kubelet";
+const POD_RESOURCES: &str = "pod-resources/kubelet.sock";
+
+/// Runs the checks in order, and returns the pods of the first one that finds any.
+pub(crate) async fn first_blocker(node: &Node, checks: &[Check]) -> Result<Option<Blocker>, Error> {
+    let Some(socket) = node.socket() else { return Ok(None) };
+    for check in checks {
+        let blocker = match check {
+            Check::ResourceIsUnused(resource) => users_of_resource(&node.root, resource).await?,
+            Check::PartsAreUnused(parts) => users_of_parts(&node.root, socket, parts).await?,
+        };
+        if blocker.is_some() {
+            return Ok(blocker);
+        }
+    }
+    Ok(None)
+}
+
+/// The pods that blocked the last try for the runtime `name`, and that still live. They were in the
+/// way of its restart or of its new OCI runtime. Finding them anew would take a rehearsal or a
+/// trial.
+pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Option<Blocker>, Error> {
+    let Some(socket) = node.socket() else { return Ok(None) };
+    if let Some(wait) = node.restart_waits.of(name) {
+        let sandboxes = socket.sandboxes(&node.root).await?;
+        // A name with no `/` is a container outside any pod. CRI does not list those, so it counts
+        // as there until the next try.
+        let is_there = |name: &String| {
+            !name.contains('/') || sandboxes.iter().any(|sandbox| sandbox.pod == *name)
+        };
+        let pods: Vec<String> = wait.names.into_iter().filter(is_there).collect();
+        if !pods.is_empty() {
+            return Ok(Some(Blocker::RestartWouldKill { pods, why: wait.why }));
+        }
+    }
+    let Some(mut wait) = node.handover_waits.of(name) else { return Ok(None) };
+    let is_awaited = |workload: &Workload| wait.users.contains_key(&workload.id);
+    let alive = workloads::find(&node.root, socket, is_awaited).await?;
+    wait.users = alive.into_iter().map(|user| (user.id, user.name)).collect();
+    Ok(if wait.users.is_empty() { None } else { Some(wait.into_blocker()) })
+}
+
+async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Option<Blocker>, Error> {
+    let directory = Process::kubelet(root).and_then(|kubelet| kubelet.path_flag(&["root-dir"]));
+    let socket = directory.unwrap_or(KUBELET.into()).join(POD_RESOURCES);
+    // With no socket, no kubelet has run here, and so no pod has the resource.
+    if !root.exists(&socket) {
+        return Ok(None);
+    }
+    let local = root.local(&socket).map_err(failed("open", &socket))?;
+    match shimwright_device_plugin::pods_using(&local, resource.as_str()).await {
+        Ok(pods) if pods.is_empty() => Ok(None),
+        Ok(pods) => Ok(Some(Blocker::ResourceInUse { resource: resource.clone(), pods })),
+        Err(cause) => Err(Error::Kubelet(resource.clone(), cause)),
+    }
+}
+
+async fn users_of_parts(
+    root: &Root,
+    socket: &Socket,
+    parts: &Parts,
+) -> Result<Option<Blocker>, Error> {
+    // A machine that only loads modules may never have run a container runtime.
+    if parts.handlers.is_empty() && !root.exists(&socket.0) {
+        return Ok(None);
+    }
+    let removed = ResolvedParts {
+        handlers: parts.handlers.clone(),
+        files: parts.files.iter().map(|file| ResolvedPath::of(root, file)).collect(),
+        links: parts.links.clone(),
+    };
+    let users = workloads::find(root, socket, |workload| removed.are_used_by(workload)).await?;
+    let names: BTreeSet<String> = users.into_iter().map(|user| user.name).collect();
+    let pods = Vec::from_iter(names);
+    Ok(if pods.is_empty() {
+        None
+    } else if removed.handlers.is_empty() {
+        Some(Blocker::FilesInUse { pods })
+    } else {
+        Some(Blocker::HandlersInUse { handlers: removed.handlers, pods })
+    })
+}

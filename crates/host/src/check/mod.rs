@@ -1,0 +1,6 @@
+//! Asks the live node whether a change is harmless, and afterwards whether it works.
+
+pub(crate) mod in_use;
+pub(crate) mod preflight;
+pub(crate) mod proof;
+pub(crate) mod trial;

@@ -1,0 +1,357 @@
+//! Finds other people's edits that a restart would load, and that bear on running pods. No I/O.
+//!
+//! No undo takes such an edit back, since it is in the file before our change and after it.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use camino::Utf8Path;
+use shimwright_containerd_config::tables::{get, text};
+use shimwright_cri::{ContainerdSettings, LoadedHandler, Status};
+use shimwright_node_plan::record::Version;
+use toml::Table;
+
+use crate::interface::unloaded_edit::UnloadedEdit;
+use crate::sys::process::Arguments;
+
+/// Fails with the first setting that a restart would change.
+type Comparison = Result<(), UnloadedEdit>;
+
+fn same<T: PartialEq + Debug>(setting: &str, loaded: T, next: T) -> Comparison {
+    if loaded == next {
+        return Ok(());
+    }
+    Err(UnloadedEdit::new(setting, &format!("{loaded:?}"), &format!("{next:?}")))
+}
+
+/// The handlers that a comparison is about.
+pub(crate) struct ComparedHandlers {
+    /// The handlers that running pods asked for by name.
+    pub(crate) in_use: BTreeSet<String>,
+    /// The handlers that we write or take out, and so change on purpose.
+    pub(crate) ours: BTreeSet<String>,
+}
+
+/// Compares what the running containerd has loaded with what a rehearsed one has.
+pub(crate) fn in_cri_settings(
+    loaded: &Status,
+    next: &Status,
+    handlers: &ComparedHandlers,
+) -> Comparison {
+    let (Some(old), Some(new)) = (&loaded.containerd, &next.containerd) else { return Ok(()) };
+    same("the default handler", &old.default_handler, &new.default_handler)?;
+    same("the CNI config folder", &old.cni_config_folder, &new.cni_config_folder)?;
+    same("the CNI plugin folders", &old.cni_plugin_folders, &new.cni_plugin_folders)?;
+    same("enable_selinux", old.enable_selinux, new.enable_selinux)?;
+    same(
+        "netns_mounts_under_state_dir",
+        old.netns_mounts_under_state_dir,
+        new.netns_mounts_under_state_dir,
+    )?;
+    let needed = handlers.in_use.iter().chain([&old.default_handler]);
+    for name in needed.filter(|name| !handlers.ours.contains(*name)) {
+        match (loaded.handlers.get(name), next.handlers.get(name)) {
+            (Some(old), Some(new)) => in_handler(name, old, new)?,
+            (Some(_), None) => return Err(dropped(name)),
+            (None, _) => {}
+        }
+    }
+    Ok(())
+}
+
+fn dropped(handler: &str) -> UnloadedEdit {
+    UnloadedEdit::new(&format!("the handler {handler}, which pods use,"), "defined", "missing")
+}
+
+fn in_handler(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Comparison {
+    let setting = |key: &str| format!("{key} of the handler {name}");
+    same(&setting("runtime_type"), &loaded.runtime_type, &next.runtime_type)?;
+    same(&setting("runtime_path"), &loaded.runtime_path, &next.runtime_path)?;
+    same(&setting("snapshotter"), &loaded.snapshotter, &next.snapshotter)?;
+    for key in ["BinaryName", "Root"] {
+        let text = |handler: &LoadedHandler| handler.options[key].as_str().unwrap_or("").to_owned();
+        same(&setting(key), text(loaded), text(next))?;
+    }
+    let is_systemd = |handler: &LoadedHandler| handler.options["SystemdCgroup"] == true;
+    same(&setting("the cgroup driver's SystemdCgroup"), is_systemd(loaded), is_systemd(next))
+}
+
+/// How the running daemon was started.
+pub(crate) enum DaemonCommandLine<'a> {
+    Known(&'a Arguments),
+    /// k3s may blank its command line.
+    Hidden,
+}
+
+/// A path in containerd's config that a flag can overrule.
+struct PathSetting<'a> {
+    /// The flag's names. The first is the setting's name in messages.
+    flag: &'a [&'a str],
+    loaded: &'a str,
+    next: Option<&'a str>,
+    default: &'a str,
+}
+
+/// Compares where containerd keeps its pods and where it listens. A rehearsal has paths of its own,
+/// so the next ones are read from `config dump`, unless a flag overrules that.
+pub(crate) fn in_places(
+    loaded: &ContainerdSettings,
+    dump: &Table,
+    command_line: &DaemonCommandLine<'_>,
+    is_same_path: impl Fn(&Utf8Path, &Utf8Path) -> bool,
+) -> Comparison {
+    let address = text(dump, &["plugins", "io.containerd.server.v1.grpc", "address"])
+        .or(text(dump, &["grpc", "address"]));
+    let settings = [
+        PathSetting {
+            flag: &["root"],
+            loaded: &loaded.root,
+            next: text(dump, &["root"]),
+            default: "/var/lib/containerd",
+        },
+        PathSetting {
+            flag: &["state"],
+            loaded: &loaded.state,
+            next: text(dump, &["state"]),
+            default: "/run/containerd",
+        },
+        PathSetting {
+            flag: &["address", "a"],
+            loaded: &loaded.address,
+            next: address,
+            default: "/run/containerd/containerd.sock",
+        },
+    ];
+    for PathSetting { flag, loaded, next, default } in settings {
+        let Some(next) = next else { continue };
+        if loaded.is_empty() {
+            continue;
+        }
+        let is_overruled = match command_line {
+            DaemonCommandLine::Known(arguments) => arguments.value(flag).is_some(),
+            DaemonCommandLine::Hidden => next == default,
+        };
+        if !is_overruled && !is_same_path(loaded.into(), next.into()) {
+            return same(&format!("`{}`", flag[0]), loaded, next);
+        }
+    }
+    Ok(())
+}
+
+/// Compares the default snapshotter, which holds the running containers' files. containerd 2 does
+/// not tell its name, only its folder: `image_store`.
+pub(crate) fn in_snapshotter(
+    loaded: &ContainerdSettings,
+    image_store: Option<&str>,
+    dump: &Table,
+    next: &str,
+) -> Comparison {
+    if let Some(name) = &loaded.snapshotter {
+        return same("the default snapshotter", name.as_str(), next);
+    }
+    let Some(store) = image_store.filter(|store| !store.is_empty()) else { return Ok(()) };
+    let plugin = format!("io.containerd.snapshotter.v1.{next}");
+    let own_root = text(dump, &["proxy_plugins", next, "exports", "root"])
+        .or(text(dump, &["plugins", &plugin, "root_path"]));
+    let is_there = match own_root {
+        Some(root) => Utf8Path::new(store) == Utf8Path::new(root),
+        None => Utf8Path::new(store).file_name() == Some(&plugin),
+    };
+    if is_there {
+        return Ok(());
+    }
+    let loaded = format!("the one in {store}");
+    Err(UnloadedEdit::new("the default snapshotter", &loaded, own_root.unwrap_or(next)))
+}
+
+/// Fails for an older major release on the disk: containerd 1 cannot talk to the shims of 2.
+pub(crate) fn in_containerds_release(running: Version, on_disk: Version) -> Comparison {
+    if running.major() <= on_disk.major() {
+        return Ok(());
+    }
+    Err(UnloadedEdit::new("containerd itself", &running.to_string(), &on_disk.to_string()))
+}
+
+/// Fails for another minor release on the disk: CRI-O removes every pod when it starts as one.
+pub(crate) fn in_crios_release(running: Version, on_disk: Version) -> Comparison {
+    if running.release() == on_disk.release() {
+        return Ok(());
+    }
+    Err(UnloadedEdit::new("CRI-O itself", &running.to_string(), &on_disk.to_string()))
+}
+
+/// The settings of CRI-O that bear on running pods, by their table and key.
+const CRIO_SETTINGS: [(&[&str], &str); 8] = [
+    (&["crio"], "root"),
+    (&["crio"], "runroot"),
+    (&["crio"], "imagestore"),
+    (&["crio"], "storage_driver"),
+    (&["crio", "runtime"], "cgroup_manager"),
+    (&["crio", "runtime"], "default_runtime"),
+    (&["crio", "runtime"], "namespaces_dir"),
+    (&["crio", "network"], "network_dir"),
+];
+
+/// Parses what `crio config` prints. That shows a setting at its default as a comment. Those of
+/// `CRIO_SETTINGS` are uncommented, so that a setting that someone has deleted counts as a change.
+pub(crate) fn crio_settings(printed: &str) -> Table {
+    let is_setting =
+        |line: &&str| CRIO_SETTINGS.iter().any(|(_, key)| line.starts_with(&format!("{key} = ")));
+    let lines =
+        printed.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
+    Vec::from_iter(lines).join("\n").parse().or_else(|_| printed.parse()).unwrap_or_default()
+}
+
+/// Compares the running CRI-O's config with the next one. `is_overruled` says whether a flag or a
+/// variable of the daemon's sets a key.
+pub(crate) fn in_crio(
+    loaded: &Table,
+    next: &Table,
+    handlers: &ComparedHandlers,
+    is_overruled: impl Fn(&str) -> bool,
+    is_same_path: impl Fn(&Utf8Path, &Utf8Path) -> bool,
+) -> Comparison {
+    const BUILT_IN: [&str; 2] = ["crun", "runc"];
+    for (table, key) in CRIO_SETTINGS {
+        let path = [table, &[key]].concat();
+        if let (Some(old), Some(new)) = (text(loaded, &path), text(next, &path))
+            && !is_overruled(key)
+            && !(old.starts_with('/') && is_same_path(old.into(), new.into()))
+        {
+            same(&format!("`{key}`"), old, new)?;
+        }
+    }
+    for name in handlers.in_use.difference(&handlers.ours) {
+        let is_in = |config: &Table| get(config, &["crio", "runtime", "runtimes", name]).is_some();
+        if is_in(loaded) && !is_in(next) && !BUILT_IN.contains(&name.as_str()) {
+            return Err(dropped(name));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn status(edit: impl FnOnce(&mut serde_json::Value)) -> Status {
+        let mut config = json!({
+            "containerdRootDir": "/var/lib/containerd",
+            "containerdEndpoint": "/run/containerd/containerd.sock",
+            "stateDir": "/run/containerd/io.containerd.grpc.v1.cri",
+            "cni": {"binDir": "/opt/cni/bin"},
+            "containerd": {"defaultRuntimeName": "runc", "runtimes": {"runc": {}, "nvidia": {}}},
+        });
+        edit(&mut config);
+        Status::of_containerd(&config.to_string()).unwrap()
+    }
+
+    fn handlers(in_use: &[&str], ours: &[&str]) -> ComparedHandlers {
+        let set = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
+        ComparedHandlers { in_use: set(in_use), ours: set(ours) }
+    }
+
+    fn words(line: &str) -> Arguments {
+        Arguments(line.split_whitespace().map(str::to_owned).collect())
+    }
+
+    fn said(comparison: Comparison) -> String {
+        comparison.err().map(|edit| edit.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_handler_may_go_only_if_no_pod_uses_it() {
+        let next = status(|config| config["containerd"]["runtimes"] = json!({"runc": {}}));
+        let with =
+            |in_use: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(in_use, &[]));
+        assert_eq!(with(&[]), Ok(()));
+        assert!(said(with(&["nvidia"])).contains("nvidia, which pods use"));
+    }
+
+    #[test]
+    fn the_default_handler_may_change_only_if_we_adopt_it() {
+        let next = status(|config| {
+            config["containerd"]["runtimes"]["runc"] = json!({"options": {"BinaryName": "/new"}});
+        });
+        let with = |ours: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(&[], ours));
+        assert_eq!(with(&["runc"]), Ok(()));
+        assert!(said(with(&[])).starts_with("BinaryName of the handler runc would change"));
+    }
+
+    #[test]
+    fn one_cni_folder_is_the_same_as_a_list_of_it() {
+        let next = status(|config| config["cni"] = json!({"binDirs": ["/opt/cni/bin"]}));
+        assert_eq!(in_cri_settings(&status(|_| {}), &next, &handlers(&[], &[])), Ok(()));
+    }
+
+    #[test]
+    fn a_new_root_counts_unless_a_flag_overrules_it() {
+        let loaded = status(|config| config["containerdRootDir"] = json!("/data"));
+        let check = |dump: &str, command_line: DaemonCommandLine<'_>| {
+            let settings = loaded.containerd.as_ref().unwrap();
+            said(in_places(settings, &dump.parse().unwrap(), &command_line, |one, other| {
+                one == other
+            }))
+        };
+        let default = "root = '/var/lib/containerd'";
+        assert_eq!(check("root = '/data/'", DaemonCommandLine::Known(&words(""))), "");
+        assert_eq!(
+            check(default, DaemonCommandLine::Known(&words(""))),
+            r#"`root` would change from "/data" to "/var/lib/containerd""#
+        );
+        assert_eq!(check(default, DaemonCommandLine::Known(&words("--root /data"))), "");
+        assert_eq!(check(default, DaemonCommandLine::Hidden), "");
+        assert_ne!(check("root = '/other'", DaemonCommandLine::Hidden), "");
+        assert_ne!(check("grpc.address = '/other.sock'", DaemonCommandLine::Known(&words(""))), "");
+    }
+
+    #[test]
+    fn containerd_2_shows_its_snapshotter_by_where_it_keeps_images() {
+        let check = |store: &str, dump: &str, next: &str| {
+            in_snapshotter(
+                &ContainerdSettings::default(),
+                Some(store),
+                &dump.parse().unwrap(),
+                next,
+            )
+        };
+        let overlay = "/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs";
+        assert!(check(overlay, "", "overlayfs").is_ok() && check(overlay, "", "native").is_err());
+        assert!(check("/soci", "proxy_plugins.soci.exports.root = '/soci'", "soci").is_ok());
+        assert!(check("/soci", "", "overlayfs").is_err());
+    }
+
+    #[test]
+    fn containerd_may_not_go_back_to_1_and_crio_may_change_only_its_patch() {
+        let old = Version([1, 7, 0]);
+        let patched = Version([1, 7, 9]);
+        let new = Version([2, 1, 0]);
+        assert!(in_containerds_release(old, new).is_ok());
+        assert!(in_containerds_release(new, old).is_err());
+        assert!(in_crios_release(old, patched).is_ok());
+        assert!(in_crios_release(old, Version([1, 8, 0])).is_err());
+    }
+
+    #[test]
+    fn crio_is_held_to_its_store_and_to_the_handlers_in_use() {
+        let loaded = "[crio]\nroot = '/a'\n[crio.runtime.runtimes.kata]".parse().unwrap();
+        let check = |next: &str, in_use: &[&str], overruled: &str| {
+            let next = crio_settings(next);
+            let handlers = handlers(in_use, &[]);
+            said(in_crio(
+                &loaded,
+                &next,
+                &handlers,
+                |key| key == overruled,
+                |one, other| one == other,
+            ))
+        };
+        assert_eq!(check("crio.root = '/a/'", &["crun"], ""), "");
+        assert!(check("crio.root = '/b'", &[], "").starts_with("`root` would change"));
+        assert!(check("[crio]\n# root = '/default'", &[], "").ends_with(r#"to "/default""#));
+        assert_eq!(check("crio.root = '/b'", &[], "root"), "");
+        assert!(check("", &["kata"], "").contains("kata, which pods use"));
+    }
+}

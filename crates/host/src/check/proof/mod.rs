@@ -1,0 +1,10 @@
+//! Proves handlers on the live daemon: it lists them, and a Pod or a container runs under each.
+
+pub(crate) mod container;
+pub(crate) mod kernel;
+pub(crate) mod leftover_pods;
+pub(crate) mod pace;
+pub(crate) mod pods;
+pub(crate) mod prover;
+pub(crate) mod runtimes;
+pub(crate) mod subject;

@@ -1,0 +1,108 @@
+//! The live daemon, and what it has loaded of each handler that is to be proven.
+
+use std::time::Duration;
+
+use camino::Utf8PathBuf;
+use shimwright_api::{Handler, Name, Probe};
+use tokio::time::{Instant, sleep};
+
+use super::subject::{Depth, ProofSubject};
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::observe::handlers::ability::Ability;
+use crate::observe::handlers::loaded::Handlers;
+use crate::sys::manager::ASK_DAEMON_EVERY;
+use crate::sys::socket::Socket;
+
+/// How long to wait for containerd to reach a restarted snapshotter. It dials again only after a
+/// pause of up to 3 s.
+const REDIAL: Duration = Duration::from_secs(6);
+
+/// What every step of a proof needs: the node, and a connection to its daemon.
+pub(super) struct Prover<'a> {
+    pub(super) node: &'a Node,
+    pub(super) socket: &'a Socket,
+    pub(super) daemon: Handlers,
+}
+
+impl<'a> Prover<'a> {
+    pub(super) async fn connect(node: &'a Node, socket: &'a Socket) -> Result<Self, Error> {
+        Ok(Self { node, socket, daemon: Handlers::ask(node, socket).await? })
+    }
+
+    /// Fails unless containerd can use the snapshotter.
+    pub(super) async fn prove_snapshotter(&self, name: &Name) -> Result<(), Error> {
+        let deadline = Instant::now() + REDIAL;
+        while self.daemon.is_containerd()
+            && let Err(cause) = self.daemon.client.try_snapshotter(name.as_str()).await
+        {
+            if Instant::now() > deadline || !matches!(cause, shimwright_cri::Error::Unavailable(..))
+            {
+                return Err(Error::Snapshotter(
+                    name.to_string(),
+                    format!("does not serve containerd: {cause}"),
+                ));
+            }
+            sleep(ASK_DAEMON_EVERY).await;
+        }
+        Ok(())
+    }
+
+    /// The subject for a class's handler. Fails if the daemon has not loaded that handler.
+    pub(super) fn class<'s>(
+        &self,
+        runtime: &'s Name,
+        handler: &'s Handler,
+        binary: Option<Utf8PathBuf>,
+        depth: Depth,
+    ) -> Result<ProofSubject<'s>, Error> {
+        let name = handler.name.as_str();
+        if !self.daemon.status.lists(name, binary.as_ref().map(|path| path.as_str())) {
+            let listed: Vec<_> = self.daemon.status.handlers.keys().map(String::as_str).collect();
+            let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
+            let cause =
+                format!("the daemon has not loaded it, and has {}{advice}", listed.join(", "));
+            return Err(Error::Proof(name.to_owned(), cause));
+        }
+        let depth = self.depth_of(handler, depth);
+        let ability = self.ability(name, depth);
+        let probe = handler.probe.clone();
+        Ok(ProofSubject { runtime, handler: Some(&handler.name), binary, depth, ability, probe })
+    }
+
+    /// The subject for the node's default handler. If that is one of `classes`, the class's
+    /// `verify` limits the depth.
+    pub(super) fn default_handler<'s>(
+        &self,
+        runtime: &'s Name,
+        mut classes: impl Iterator<Item = &'s Handler>,
+        depth: Depth,
+    ) -> ProofSubject<'s> {
+        let name = self.daemon.default.as_str();
+        let class = classes.find(|class| class.name == name);
+        let depth = class.map_or(depth, |class| self.depth_of(class, depth));
+        let ability = self.ability(name, depth);
+        ProofSubject {
+            runtime,
+            handler: None,
+            binary: None,
+            depth,
+            ability,
+            probe: Probe::default(),
+        }
+    }
+
+    fn depth_of(&self, handler: &Handler, wanted: Depth) -> Depth {
+        if self.daemon.is_only_listed(handler) { Depth::Listed } else { wanted }
+    }
+
+    /// What a probe can do under `handler`. Finding out may read a shim's file, so a mere listing
+    /// skips that.
+    fn ability(&self, handler: &str, depth: Depth) -> Ability {
+        if depth == Depth::Listed {
+            return Ability::Exec;
+        }
+        let launch = self.daemon.launches.get(handler);
+        launch.map_or(Ability::Exec, |launch| Ability::of(&self.node.root, launch))
+    }
+}

@@ -1,0 +1,186 @@
+//! Carries out on the real node each operation that [`sequence`] asks for.
+
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step};
+use shimwright_node_plan::sequence::{Direction, Executor, Operation};
+use shimwright_node_plan::{Change, sequence};
+use tokio::time::{Instant, sleep_until};
+
+use super::dependents::revive_dependents;
+use super::modules::{change_modules, undo_modules};
+use super::reload::{Reload, reload_if_needed};
+use super::restart::{ensure_it_runs, restart_daemon};
+use super::snapshotters::{change_snapshotter, undo_snapshotter};
+use crate::check::preflight::unit::check_reloaded_unit;
+use crate::check::proof::leftover_pods::{clear_probes, kubelets_redial};
+use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
+use crate::check::proof::subject::Depth;
+use crate::interface::error::Error;
+use crate::interface::progress::{Control, Progress};
+use crate::interface::report::Recovery;
+use crate::node::context::Node;
+use crate::store::journal::{close_journal, open_journal, read_journal};
+use crate::sys::swap::{make_swap, undo_swap};
+
+/// What only the way forward needs.
+pub(crate) struct Attempt<'a> {
+    pub(crate) control: &'a Control,
+    pub(crate) daemon: Option<&'a Daemon>,
+    /// The containerd that must be the one to run after the restart, if that changes.
+    pub(crate) successor: Option<&'a DaemonBinary>,
+    pub(crate) changes: &'a [&'a Change],
+    pub(crate) depth: Depth,
+    pub(crate) scope: Scope,
+}
+
+/// Takes a journal's steps and proves the result, or else undoes them.
+pub(crate) async fn switch_and_prove(
+    node: &Node,
+    journal: &Journal,
+    attempt: Attempt<'_>,
+) -> Result<Proofs, Error> {
+    let engine = attempt.daemon.map(|daemon| &daemon.engine);
+    attempt.control.report(Progress::Switching);
+    let mut executor = NodeExecutor::new(node, journal, Some(attempt));
+    match sequence::switch(journal, engine, &mut executor).await {
+        Ok(()) => Ok(executor.proofs),
+        Err(sequence::Failure::Undone(why)) => Err(why),
+        Err(sequence::Failure::NotUndone { why, cause }) => {
+            Err(Error::Restore { why: why.to_string(), cause: cause.into() })
+        }
+    }
+}
+
+/// Undoes the change of an installer that died before confirming it. The caller holds the lock.
+pub(crate) async fn undo_unconfirmed(node: &Node) -> Result<Recovery, Error> {
+    let Some(mut journal) = read_journal(&node.root)? else { return Ok(Recovery::NothingToUndo) };
+    tracing::warn!("undoing a change that was never confirmed");
+    if !node.is_live() {
+        journal = journal.without_restart();
+    }
+    match sequence::undo(&journal, &mut NodeExecutor::new(node, &journal, None)).await {
+        Ok(()) => Ok(Recovery::Undone),
+        Err(cause) => {
+            Err(Error::Restore { why: "it was never confirmed".to_owned(), cause: cause.into() })
+        }
+    }
+}
+
+struct NodeExecutor<'a> {
+    node: &'a Node,
+    journal: &'a Journal,
+    /// `None` for the undo of another installer's change.
+    attempt: Option<Attempt<'a>>,
+    /// From when on the kubelet has dialled the restarted daemon again.
+    kubelet_is_back: Instant,
+    proofs: Proofs,
+}
+
+impl Executor for NodeExecutor<'_> {
+    type Error = Error;
+
+    async fn run(&mut self, operation: Operation<'_>) -> Result<(), Error> {
+        let root = &self.node.root;
+        match operation {
+            Operation::OpenJournal => open_journal(root, self.journal),
+            Operation::Apply(step) => self.apply(step).await,
+            Operation::Revert(step) => self.revert(step).await,
+            Operation::ReloadUnits(direction) => self.reload_units(direction).await,
+            Operation::Prove => self.prove().await,
+            Operation::ClearProbes => {
+                if let Some(socket) = self.node.socket() {
+                    clear_probes(root, socket).await;
+                }
+                Ok(())
+            }
+            Operation::ReviveDependents(service) => revive_dependents(service, root).await,
+            Operation::CheckDaemonBinary(service) => self.check_binary(service).await,
+            Operation::CloseJournal => close_journal(root, self.journal),
+        }
+    }
+
+    fn ensure_wanted(&self) -> Result<(), Error> {
+        self.attempt.as_ref().map_or(Ok(()), |attempt| attempt.control.ensure_not_cancelled())
+    }
+
+    fn note_undo(&mut self, error: &Error) {
+        tracing::warn!(%error, "undoing the change");
+        self.report(Progress::Undoing);
+    }
+}
+
+impl<'a> NodeExecutor<'a> {
+    fn new(node: &'a Node, journal: &'a Journal, attempt: Option<Attempt<'a>>) -> Self {
+        Self { node, journal, attempt, kubelet_is_back: Instant::now(), proofs: Proofs::default() }
+    }
+
+    async fn apply(&mut self, step: &Step) -> Result<(), Error> {
+        match step {
+            Step::Swap(swap) => make_swap(&self.node.root, swap),
+            Step::Modules(change) => change_modules(&self.node.root, change).await,
+            Step::Snapshotter(change) => change_snapshotter(self.node, change).await,
+            Step::RestartDaemon(service) => self.restart(service).await,
+        }
+    }
+
+    async fn revert(&self, step: &Step) -> Result<(), Error> {
+        match step {
+            Step::Swap(swap) => undo_swap(&self.node.root, swap),
+            Step::Modules(change) => undo_modules(&self.node.root, change).await,
+            Step::Snapshotter(change) => undo_snapshotter(self.node, change).await,
+            Step::RestartDaemon(service) => {
+                restart_daemon(service, &self.node.root, Direction::Back).await
+            }
+        }
+    }
+
+    async fn restart(&mut self, service: &Service) -> Result<(), Error> {
+        self.report(Progress::Restarting);
+        let began = Instant::now();
+        restart_daemon(service, &self.node.root, Direction::Forward).await?;
+        self.kubelet_is_back = Instant::now() + kubelets_redial(began.elapsed());
+        Ok(())
+    }
+
+    async fn check_binary(&self, service: &Service) -> Result<(), Error> {
+        match self.attempt.as_ref().and_then(|attempt| attempt.successor) {
+            Some(successor) => ensure_it_runs(service, &self.node.root, &successor.path).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A reload also loads what other people have left in the files of containerd's unit, so the
+    /// unit is checked again before it is restarted.
+    async fn reload_units(&self, direction: Direction) -> Result<(), Error> {
+        let root = &self.node.root;
+        if reload_if_needed(root, self.journal, direction).await? == Reload::Done
+            && direction == Direction::Forward
+            && let Some(service) = self.journal.restart()
+            && let Some(daemon) = self.attempt.as_ref().and_then(|attempt| attempt.daemon)
+            && daemon.engine.is_containerd()
+            && let Some(running) = &daemon.running
+        {
+            check_reloaded_unit(service, root, running.process.into()).await?;
+        }
+        Ok(())
+    }
+
+    async fn prove(&mut self) -> Result<(), Error> {
+        let Some(attempt) = &self.attempt else { return Ok(()) };
+        attempt.control.report(Progress::Proving);
+        if self.node.settings.probe_pods.is_some() {
+            sleep_until(self.kubelet_is_back).await;
+        }
+        let record = Record::load(&self.node.root)?;
+        self.proofs =
+            prove_changes(self.node, &record, attempt.changes, attempt.depth, attempt.scope)
+                .await?;
+        Ok(())
+    }
+
+    fn report(&self, progress: Progress) {
+        if let Some(attempt) = &self.attempt {
+            attempt.control.report(progress);
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Takes a plan's steps on the live node, and undoes them.
+
+pub(crate) mod dependents;
+pub(crate) mod executor;
+pub(crate) mod modules;
+pub(crate) mod reload;
+pub(crate) mod restart;
+pub(crate) mod restart_wait;
+pub(crate) mod snapshotters;
+pub(crate) mod sweep;

@@ -1,0 +1,31 @@
+//! Takes the kernel to either side of a change of modules.
+
+use shimwright_api::Reason;
+use shimwright_node_plan::module_order;
+use shimwright_node_plan::record::{Module, ModuleChange};
+
+use crate::interface::error::Error;
+use crate::sys::kernel::running::Kernel;
+use crate::sys::root::Root;
+
+pub(crate) async fn change_modules(root: &Root, change: &ModuleChange) -> Result<(), Error> {
+    load_exactly(root, change, &change.after).await
+}
+
+/// If the old modules do not load either, the node at least gets its own back.
+pub(crate) async fn undo_modules(root: &Root, change: &ModuleChange) -> Result<(), Error> {
+    let result = load_exactly(root, change, &change.before).await;
+    if result.as_ref().is_err_and(|error| error.reason() == Reason::ModuleFailed) {
+        drop(load_exactly(root, change, &[]).await);
+    }
+    result
+}
+
+/// It goes by what is loaded now, so it can be cut short and run again.
+async fn load_exactly(root: &Root, change: &ModuleChange, goal: &[Module]) -> Result<(), Error> {
+    let Some(kernel) = Kernel::of(root)?.filter(|kernel| kernel.release == change.kernel) else {
+        return Ok(());
+    };
+    let actions = module_order::actions(&kernel.modules()?, change, goal)?;
+    kernel.carry_out(&change.runtime, actions).await
+}

@@ -1,0 +1,213 @@
+//! Restarts the daemon, and judges the restart by CRI: a service manager calls the daemon active
+//! even when its CRI is dead.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use camino::Utf8Path;
+use nix::time::{ClockId, clock_gettime};
+use shimwright_cri::Client;
+use shimwright_node_plan::program::Program;
+use shimwright_node_plan::record::{Manager, Service};
+use shimwright_node_plan::sequence::Direction;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::restart_wait::{
+    CriState, LONGEST, QUIET, QUIET_EMBEDDED, RestartProgress, UnitState, WaitDecision,
+};
+use crate::interface::error::Error;
+use crate::sys::manager::ASK_DAEMON_EVERY;
+use crate::sys::on_node::run_on_node;
+use crate::sys::process::Process;
+use crate::sys::root::Root;
+use crate::sys::socket::Socket;
+use crate::sys::systemd::client::Systemd;
+use crate::sys::{on_node, strays};
+
+/// A daemon may take connections long before it answers them.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often systemd is asked about the unit. Most restarts are over before the first time.
+const ASK_MANAGER_EVERY: Duration = Duration::from_millis(500);
+/// Short, because CRI stays down while the log of a failed restart is read.
+const LOG_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_QUOTED_CHARS: usize = 400;
+
+/// Has the service manager restart the daemon, and succeeds once a new process answers CRI.
+pub(crate) async fn restart_daemon(
+    service: &Service,
+    root: &Root,
+    direction: Direction,
+) -> Result<(), Error> {
+    tracing::info!(service = service.name, "restarting");
+    // Only a daemon that starts after this can have read the config as it is now.
+    let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
+    let log_from = SystemTime::now();
+    strays::gather(root);
+    let job_runs = AtomicBool::new(true);
+    let job = async {
+        let outcome = ask_manager(service, root).await;
+        job_runs.store(false, Ordering::Relaxed);
+        outcome
+    };
+    // Only a failed job ends the wait. A job that succeeds proves nothing, and may take minutes.
+    let result = tokio::select! {
+        Err(cause) = job => Err(cause),
+        answered = wait_for_cri(service, root, asked, direction, &job_runs) => answered,
+    };
+    let Err(cause) = result else { return Ok(()) };
+    let cause = match last_words(service, root, log_from).await {
+        Some(words) => format!("{cause}, and it said: {words}"),
+        None => cause,
+    };
+    Err(Error::Restart { service: service.name.clone(), cause })
+}
+
+/// Fails unless the daemon runs `binary`. A drop-in that systemd reads after ours may name another
+/// one.
+pub(crate) async fn ensure_it_runs(
+    service: &Service,
+    root: &Root,
+    binary: &Utf8Path,
+) -> Result<(), Error> {
+    let running =
+        Socket::of(service).pid(root).await.and_then(Process::open).and_then(Process::executable);
+    match running.map_err(|cause| Socket::of(service).error(cause))? {
+        running if root.real(binary).is_ok_and(|wanted| wanted == running) => Ok(()),
+        other => Err(Error::Restart {
+            service: service.name.clone(),
+            cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins"),
+        }),
+    }
+}
+
+/// Asks for the restart, and waits for the manager's job. The services that depend on the daemon,
+/// such as a kubelet, are left running.
+async fn ask_manager(service: &Service, root: &Root) -> Result<(), String> {
+    match service.manager {
+        Manager::Systemd => {
+            let mut systemd = Systemd::connect(root).await.map_err(|cause| cause.to_string())?;
+            let job = systemd.restart(&service.name).await.map_err(|cause| cause.to_string())?;
+            // If systemd hangs up, as it does to re-execute, CRI alone decides.
+            match systemd.failure_of(&job).await {
+                Ok(Some(result)) => Err(format!("systemd's job ended as {result:?}")),
+                Ok(None) | Err(_) => Ok(()),
+            }
+        }
+        Manager::OpenRc => {
+            on_node::run("rc-service".into(), &["--nodeps", &service.name, "restart"])
+                .await
+                .map_err(|cause| format!("rc-service: {cause}"))
+        }
+        Manager::Person => Err("the node has no service manager".to_owned()),
+    }
+}
+
+/// Watches the daemon and its unit until [`RestartProgress`] says that the restart has worked or
+/// failed.
+async fn wait_for_cri(
+    service: &Service,
+    root: &Root,
+    asked: Duration,
+    direction: Direction,
+    job_runs: &AtomicBool,
+) -> Result<(), String> {
+    let mut progress = RestartProgress::new(match direction {
+        Direction::Forward if service.embedded => QUIET_EMBEDDED,
+        Direction::Forward => QUIET,
+        Direction::Back => LONGEST,
+    });
+    let started = Instant::now();
+    let mut ask_manager_at = started + ASK_MANAGER_EVERY;
+    loop {
+        let cri = ask_cri(service, root, asked).await;
+        let unit = if job_runs.load(Ordering::Relaxed) {
+            UnitState::JobRuns
+        } else if cri == CriState::Silent && Instant::now() >= ask_manager_at {
+            ask_manager_at = Instant::now() + ASK_MANAGER_EVERY;
+            look_at_unit(service, root, direction).await
+        } else {
+            UnitState::Unknown
+        };
+        match progress.judge(cri, unit, started.elapsed()) {
+            WaitDecision::Up => return Ok(()),
+            WaitDecision::Failed(failure) => return Err(failure.to_string()),
+            WaitDecision::Wait => sleep(ASK_DAEMON_EVERY).await,
+        }
+    }
+}
+
+/// Asks the new daemon for its status. A process that started before `asked`, a time since boot, is
+/// the old daemon and counts as silent.
+async fn ask_cri(service: &Service, root: &Root, asked: Duration) -> CriState {
+    let listener = Socket::of(service).pid(root).await.and_then(Process::open);
+    let Ok(socket) = root.local(&service.socket) else { return CriState::Silent };
+    if !listener.is_ok_and(|daemon| daemon.started_since(asked)) {
+        return CriState::Silent;
+    }
+    let status = async { Client::connect(&socket).await?.status().await };
+    match timeout(ANSWER_TIMEOUT, status).await {
+        Ok(Ok(_)) => CriState::Answers,
+        Ok(Err(shimwright_cri::Error::NotServed)) => CriState::NotServed,
+        Ok(Err(shimwright_cri::Error::Starting)) => CriState::LoadingPods,
+        Ok(Err(_)) | Err(_) => CriState::Silent,
+    }
+}
+
+async fn look_at_unit(service: &Service, root: &Root, direction: Direction) -> UnitState {
+    // In a distribution's unit, such as k3s's, the process is busy whether or not its containerd
+    // ever starts.
+    if service.manager != Manager::Systemd || !service.is_its_own {
+        return UnitState::Unknown;
+    }
+    let unit = async { Systemd::connect(root).await?.service(&service.name).await }.await;
+    match unit.map(|unit| unit.main_pid) {
+        // During an undo an exit is no failure yet, since systemd's own next try is the last hope.
+        Ok(0) if direction == Direction::Forward => UnitState::Exited,
+        Ok(pid) => (Process::open(pid).and_then(Process::cpu_ticks))
+            .map_or(UnitState::Unknown, |cpu| UnitState::Runs { cpu }),
+        Err(_) => UnitState::Unknown,
+    }
+}
+
+/// The line of the service's log that best says why it failed.
+async fn last_words(service: &Service, root: &Root, since: SystemTime) -> Option<String> {
+    if service.manager != Manager::Systemd {
+        return None;
+    }
+    let since = since.duration_since(UNIX_EPOCH).ok()?;
+    let arguments = vec![
+        format!("_SYSTEMD_UNIT={}", service.name),
+        format!("--since=@{}.{:06}", since.as_secs(), since.subsec_micros()),
+        "--lines=200".to_owned(),
+        "--output=cat".to_owned(),
+    ];
+    let log =
+        run_on_node(&Program::new("journalctl".into(), arguments), root, &[], LOG_TIMEOUT).await;
+    let log = String::from_utf8_lossy(&log.ok()?).into_owned();
+    Some(complaint_in(&log)?.chars().take(MAX_QUOTED_CHARS).collect())
+}
+
+/// The log's last line about a CRI plugin that failed to load, or else its last line above the
+/// level `info`. That skips what the old daemon logs as it stops.
+fn complaint_in(log: &str) -> Option<&str> {
+    let is_routine = |line: &&str| {
+        ["level=info", "level=debug", "level=trace"].iter().any(|level| line.contains(level))
+    };
+    let mut lines = log.lines().rev().filter(|line| !line.trim().is_empty() && !is_routine(line));
+    let about_cri =
+        lines.clone().find(|line| line.contains("failed to load plugin") && line.contains("cri"));
+    about_cri.or_else(|| lines.next())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_daemons_complaint_is_quoted_and_its_routine_is_not() {
+        let routine = "time=1 level=info msg=\"Stop CRI service\"\n";
+        assert_eq!(complaint_in(routine), None);
+        let fatal = format!("{routine}containerd: no such address\n{routine}");
+        assert_eq!(complaint_in(&fatal), Some("containerd: no such address"));
+    }
+}

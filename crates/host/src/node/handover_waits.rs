@@ -1,0 +1,82 @@
+//! Remembers which pods a new OCI runtime cannot handle, so that waiting for them takes no more
+//! trials.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use shimwright_api::{Name, Revision};
+use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
+
+/// The waits of all runtimes. Clones share them.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct HandoverWaits {
+    waits: Arc<Mutex<BTreeMap<Name, HandoverWait>>>,
+    /// For each runtime whose last try ended in a wait, the revision that was tried. The node has
+    /// been closed to that runtime's new pods since.
+    closed_for: Arc<Mutex<BTreeMap<Name, Revision>>>,
+}
+
+/// The running pods that one change must wait for, because its OCI runtime cannot take them over.
+#[derive(Debug, Clone)]
+pub(crate) struct HandoverWait {
+    /// Our handlers that must take no new pods during the wait.
+    pub(crate) handlers: BTreeSet<Name>,
+    /// The name of each pod or container, by its id.
+    pub(crate) users: BTreeMap<String, String>,
+    pub(crate) why: String,
+}
+
+impl HandoverWait {
+    /// Joins two waits into one, which keeps the `why` of `self`.
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.handlers.extend(other.handlers);
+        self.users.extend(other.users);
+        self
+    }
+
+    pub(crate) fn into_blocker(self) -> Blocker {
+        let pods = Vec::from_iter(BTreeSet::from_iter(self.users.into_values()));
+        Blocker::Handover { handlers: Vec::from_iter(self.handlers), pods, why: self.why }
+    }
+}
+
+impl HandoverWaits {
+    /// Remembers that `changes` must wait, and returns the blocker that reports it.
+    pub(crate) fn note(&self, changes: &[&Change], wait: HandoverWait) -> Blocker {
+        // A batch's wait is not kept: its changes are tried again one by one, which shows whose
+        // wait it is.
+        if let [change] = changes {
+            self.lock().insert(change.name().clone(), wait.clone());
+            if let Some(payload) = change.payload() {
+                self.lock_closed_for().insert(change.name().clone(), payload.revision());
+            }
+        }
+        wait.into_blocker()
+    }
+
+    /// Whether the node has taken no new pods since it last tried this change. Asking clears the
+    /// answer, so ask once in each try.
+    pub(crate) fn take_closed(&self, changes: &[&Change]) -> bool {
+        let [change] = changes else { return false };
+        let closed = self.lock_closed_for().remove(change.name());
+        closed.is_some() && closed == change.payload().map(|payload| payload.revision())
+    }
+
+    pub(crate) fn of(&self, name: &Name) -> Option<HandoverWait> {
+        self.lock().get(name).cloned()
+    }
+
+    /// Drops a runtime's wait. Call it at each new try, since that may bring another binary.
+    pub(crate) fn forget(&self, name: &Name) {
+        self.lock().remove(name);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Name, HandoverWait>> {
+        self.waits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lock_closed_for(&self) -> MutexGuard<'_, BTreeMap<Name, Revision>> {
+        self.closed_for.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,73 @@
+//! Tells a running node from a root at rest.
+
+use camino::Utf8Path;
+use shimwright_node_plan::record::Manager;
+
+use crate::interface::settings::Settings;
+use crate::sys::kernel::running::BOOT_ID;
+use crate::sys::manager::manager_of;
+use crate::sys::process::Process;
+use crate::sys::root::Root;
+use crate::sys::socket::Socket;
+
+/// Whether a node runs, which decides what can be asked of it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Mode {
+    /// The node runs, and its daemon is behind this socket.
+    Live(Socket),
+    /// Nothing runs in the root, as while an image is baked. Its daemon's binary can be rehearsed.
+    AtRest,
+    /// The daemon is down or not started yet. Changes rely on the record alone.
+    Offline,
+}
+
+impl Mode {
+    pub(super) fn of(root: &Root, settings: &Settings) -> Self {
+        if settings.at_rest {
+            return Self::AtRest;
+        }
+        if let Some(named) = &settings.cri_socket {
+            // The path may be given with or without the host root in front.
+            let on_node = named.strip_prefix(root.mount_point()).unwrap_or(named);
+            return Self::Live(Socket(Utf8Path::new("/").join(on_node)));
+        }
+        let socket = Socket::find(root);
+        let signs = Signs {
+            has_boot_id: root.exists(BOOT_ID),
+            has_service_manager: manager_of(root) != Manager::Person,
+            has_kubelet: Process::kubelet(root).is_some(),
+            has_cri_socket: root.exists(&socket.0),
+        };
+        if signs.is_running() { Self::Live(socket) } else { Self::AtRest }
+    }
+}
+
+/// What a root shows of being a running system.
+#[derive(Debug, Clone, Copy, Default)]
+struct Signs {
+    /// A chroot or a container build has a `/proc` too, so this alone shows nothing.
+    has_boot_id: bool,
+    has_service_manager: bool,
+    has_kubelet: bool,
+    has_cri_socket: bool,
+}
+
+impl Signs {
+    fn is_running(self) -> bool {
+        self.has_cri_socket || self.has_boot_id && (self.has_service_manager || self.has_kubelet)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chroot_with_proc_is_at_rest_and_a_node_whose_daemon_is_down_is_not() {
+        let chroot = Signs { has_boot_id: true, ..Signs::default() };
+        assert!(!chroot.is_running());
+        assert!(Signs { has_service_manager: true, ..chroot }.is_running());
+        assert!(Signs { has_kubelet: true, ..chroot }.is_running());
+        assert!(Signs { has_cri_socket: true, ..Signs::default() }.is_running());
+    }
+}

@@ -1,0 +1,88 @@
+//! Gathers the facts that [`shimwright_node_plan::plan()`] needs.
+
+use shimwright_api::{Name, Payload};
+use shimwright_node_plan::facts::{Daemon, Facts};
+use shimwright_node_plan::record::{Engine, Record};
+use shimwright_node_plan::variables::uses_cgroup_driver;
+use shimwright_node_plan::{Change, NodePlan, restart, systemd_cgroup_in_config};
+
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::sys::kernel::running::Kernel;
+
+/// Plans `changes` on the node as it is now. `daemon` and `engine` are `None` where the changes do
+/// not concern the daemon's config.
+pub(crate) fn observe_and_plan(
+    node: &Node,
+    record: &Record,
+    daemon: Option<&Daemon>,
+    engine: Option<&Engine>,
+    changes: &[&Change],
+) -> Result<NodePlan, Error> {
+    let mut facts = Facts::new(node.machine()?);
+    facts.is_live = node.is_live();
+    facts.daemon = daemon.cloned();
+    facts.engine = engine.cloned();
+    let has_modules = |change: &&Change| {
+        record.modules.contains_key(change.name())
+            || change.payload().is_some_and(|payload| !payload.kernel_modules.is_empty())
+    };
+    if changes.iter().any(has_modules)
+        && let Some(kernel) = Kernel::of(&node.root)?
+    {
+        facts.modules = Some(kernel.modules()?);
+    }
+    Ok(shimwright_node_plan::plan(record, &facts, &node.root, changes)?)
+}
+
+/// Asks the daemon what it has loaded, and has [`restart::is_needed`] decide.
+pub(crate) async fn needs_restart(node: &Node, plan: &NodePlan) -> Result<bool, Error> {
+    let Some(socket) = node.socket() else { return Ok(false) };
+    if plan.config.is_none() {
+        return Ok(false);
+    }
+    let status = socket.status(&node.root).await?;
+    Ok(restart::is_needed(plan, |handler, binary| status.lists(handler, Some(binary.as_str()))))
+}
+
+/// Whether pods get the systemd cgroup driver.
+pub(crate) async fn uses_systemd_cgroup(
+    node: &Node,
+    daemon: Option<&Daemon>,
+) -> Result<bool, Error> {
+    if let Some(socket) = node.socket() {
+        let driver = socket.status(&node.root).await?.cgroup_driver;
+        return Ok(driver == shimwright_cri::CgroupDriver::Systemd);
+    }
+    match daemon {
+        Some(daemon) => Ok(systemd_cgroup_in_config(&daemon.engine, &node.root)?),
+        None => Ok(false),
+    }
+}
+
+/// Whether a note has changed the record, which must then be saved.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Noted {
+    Changed,
+    Same,
+}
+
+/// Notes the node's cgroup driver in `record` if `payload` uses it, so that every placement has
+/// the driver, also where the daemon cannot be asked.
+pub(crate) async fn note_cgroup_driver(
+    node: &Node,
+    record: &mut Record,
+    name: &Name,
+    payload: &Payload,
+    daemon: Option<&Daemon>,
+) -> Result<Noted, Error> {
+    if !uses_cgroup_driver(payload) {
+        return Ok(Noted::Same);
+    }
+    let is_changed = if uses_systemd_cgroup(node, daemon).await? {
+        record.systemd_cgroup.insert(name.clone())
+    } else {
+        record.systemd_cgroup.remove(name)
+    };
+    Ok(if is_changed { Noted::Changed } else { Noted::Same })
+}

@@ -1,0 +1,86 @@
+//! The handlers of the running daemon, and how each runs its containers.
+
+use std::collections::BTreeMap;
+
+use camino::Utf8Path;
+use shimwright_api::{Binary, Handler, Verify};
+use shimwright_containerd_config::tables::{get, text};
+use shimwright_cri::{CgroupDriver, Client, Status};
+use shimwright_node_plan::record::Record;
+
+use super::launch::{Launch, OciRuntime};
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::store::record::read_record;
+use crate::sys::socket::Socket;
+
+/// What the running daemon says of its handlers, and the connection on which it was asked.
+pub(crate) struct Handlers {
+    pub(crate) client: Client,
+    pub(crate) status: Status,
+    pub(crate) launches: BTreeMap<String, Launch>,
+    /// The handler of pods that ask for none.
+    pub(crate) default: String,
+}
+
+impl Handlers {
+    pub(crate) async fn ask(node: &Node, socket: &Socket) -> Result<Self, Error> {
+        let client = socket.connect(&node.root).await?;
+        let status = client.status().await.map_err(|cause| socket.error(cause))?;
+        let mut launches = BTreeMap::new();
+        let default = if let Some(containerd) = &status.containerd {
+            let record = read_record(node)?;
+            for (name, loaded) in &status.handlers {
+                let launch = Launch::of_containerd(loaded, declared_type(&record, name));
+                launches.insert(name.clone(), launch);
+            }
+            containerd.default_handler.clone()
+        } else {
+            let config = socket.crio_config(&node.root).await?;
+            let tables =
+                get(&config, &["crio", "runtime", "runtimes"]).and_then(toml::Value::as_table);
+            for name in tables.into_iter().flat_map(toml::Table::keys) {
+                let launch = Launch::of_crio(&config, name, status.cgroup_driver);
+                launches.extend(launch.map(|launch| (name.clone(), launch)));
+            }
+            text(&config, &["crio", "runtime", "default_runtime"]).unwrap_or_default().to_owned()
+        };
+        Ok(Self { client, status, launches, default })
+    }
+
+    pub(crate) fn is_containerd(&self) -> bool {
+        self.status.containerd.is_some()
+    }
+
+    /// Whether a class asks, with `verify: Handler`, that nothing be run under its handler.
+    pub(crate) fn is_only_listed(&self, class: &Handler) -> bool {
+        let verify = if self.is_containerd() {
+            class.verify
+        } else {
+            class.crio.verify.unwrap_or(class.verify)
+        };
+        verify == Verify::Handler
+    }
+
+    /// `program` with the flags of the default handler's OCI runtime, which our handlers inherit.
+    pub(crate) fn like_default(&self, program: &Utf8Path) -> OciRuntime {
+        let program = program.to_owned();
+        if let Some(Launch::Oci(default)) = self.launches.get(&self.default) {
+            return OciRuntime { program, ..default.clone() };
+        }
+        let mut flags = Vec::new();
+        if self.status.cgroup_driver == CgroupDriver::Systemd {
+            flags.push("--systemd-cgroup".to_owned());
+        }
+        OciRuntime { program, flags, create_flags: Vec::new() }
+    }
+}
+
+/// The `shim.type` of one of our own handlers.
+fn declared_type<'a>(record: &'a Record, handler: &str) -> Option<&'a str> {
+    let mut own = record.runtimes.values().filter_map(|payload| payload.handler(handler));
+    match &own.next()?.binary {
+        Binary::Shim(shim) => shim.r#type.as_ref().map(|kind| kind.as_str()),
+        _ => None,
+    }
+}

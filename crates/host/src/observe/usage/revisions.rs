@@ -1,0 +1,113 @@
+//! Which replaced revisions are in use, going by what containers really run. What cannot be told
+//! counts as in use, and a container that has ended never counts.
+
+use std::collections::BTreeSet;
+
+use camino::Utf8PathBuf;
+use shimwright_api::{Name, Payload, Revision};
+use shimwright_node_plan::garbage;
+use shimwright_node_plan::garbage::{Sighting, Users};
+use shimwright_node_plan::record::Record;
+
+use super::parts::{ResolvedParts, ResolvedPath, Workload};
+use super::workloads;
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::sys::bundle::Bundle;
+use crate::sys::keeper::Keeper;
+use crate::sys::process::Process;
+use crate::sys::socket::Socket;
+
+/// Drops from the record each replaced revision that no live workload keeps.
+pub(crate) async fn release_retired(node: &Node, record: &mut Record) -> Result<(), Error> {
+    for (name, directory) in &mut record.directories {
+        if directory.retired.is_empty() {
+            continue;
+        }
+        let users = match (node.socket(), record.runtimes.get(name)) {
+            (Some(socket), Some(payload)) => {
+                users_of(node, socket, payload, &directory.path).await?
+            }
+            _ => Users::new(),
+        };
+        directory.retired = garbage::still_in_use(&directory.retired, &users);
+    }
+    Ok(())
+}
+
+/// The live workloads that use a runtime, each with the revisions that it is seen to run.
+async fn users_of(
+    node: &Node,
+    socket: &Socket,
+    payload: &Payload,
+    directory: &Utf8PathBuf,
+) -> Result<Users, Error> {
+    let directory = ResolvedPath::of(&node.root, directory);
+    let handlers: Vec<Name> = payload.handlers.iter().map(|own| own.name.clone()).collect();
+    let whole = ResolvedParts { handlers, files: vec![directory.clone()], links: Vec::new() };
+    // A pod that could do with the node's other runc still has the state that ours wrote.
+    let calls_our_runtime = |workload: &Workload| {
+        let called = workload.oci_runtime.as_ref();
+        let program = called.and_then(|name| node.root.programs_named(name.as_str()).next());
+        program.is_some_and(|path| {
+            ResolvedPath::of(&node.root, &path).real.starts_with(&directory.real)
+        })
+    };
+    let is_user = |workload: &Workload| whole.are_used_by(workload) || calls_our_runtime(workload);
+    let found = workloads::find(&node.root, socket, is_user).await?;
+    let containers = pod_containers(node, socket).await?;
+    let processes = Vec::from_iter(Process::all().filter_map(|process| {
+        let revision = revision_run_by(process, &directory.real)?;
+        let with_parent = process.lineage().take(2).map(|process| process.text("cmdline"));
+        Some(Sighting { revision, command_lines: with_parent.collect() })
+    }));
+    let seen_in = |user: Workload| {
+        let own = containers.iter().filter(|container| container.sandbox == user.id);
+        let own = Vec::from_iter(own.map(|container| container.id.as_str()));
+        let revisions = garbage::revisions_seen(&processes, &user.id, &own);
+        (user.id, revisions)
+    };
+    let mut users: Users = found.into_iter().map(seen_in).collect();
+    if socket.status(&node.root).await?.containerd.is_none() {
+        users.extend(shims_run_from(&directory.real));
+    }
+    Ok(users)
+}
+
+/// A container that is in a pod.
+struct PodContainer {
+    id: String,
+    /// The id of the pod's sandbox.
+    sandbox: String,
+}
+
+/// Each of containerd's containers that is in a pod. Under CRI-O there are none.
+async fn pod_containers(node: &Node, socket: &Socket) -> Result<Vec<PodContainer>, Error> {
+    let Some(containerd) = socket.status(&node.root).await?.containerd else {
+        return Ok(Vec::new());
+    };
+    let bundles = Bundle::all(&node.root, &containerd)?.into_iter();
+    let in_pod = |bundle: Bundle| {
+        let sandbox = bundle.owner(&node.root)?.sandbox;
+        Some(PodContainer { id: bundle.task.container, sandbox })
+    };
+    Ok(bundles.filter_map(in_pod).collect())
+}
+
+/// The shims that run from a runtime's `directory`, each as a user of its revision.
+///
+/// Under CRI-O each container may have a shim of its own, which does not name its pod. That shim
+/// lives until its container is deleted, even long after the pod has ended, and needs its files for
+/// the deletion.
+fn shims_run_from(directory: &Utf8PathBuf) -> Users {
+    let user = |keeper: Keeper| {
+        let revision = revision_run_by(keeper.process, directory)?;
+        Some((format!("process {}", keeper.process.pid), BTreeSet::from([revision])))
+    };
+    Keeper::all().into_iter().filter_map(user).collect()
+}
+
+/// The revision in a runtime's `directory` that a process was started from, if any.
+fn revision_run_by(process: Process, directory: &Utf8PathBuf) -> Option<Revision> {
+    process.executable().ok()?.strip_prefix(directory).ok()?.iter().next()?.parse().ok()
+}

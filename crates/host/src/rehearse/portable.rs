@@ -1,0 +1,106 @@
+//! Takes out of a config what ties containerd to the real node, so that the rest can be rehearsed.
+//! No I/O.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_containerd_config::tables;
+use toml::{Table, Value};
+
+/// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
+const NODE_BOUND_SNAPSHOTTERS: [&str; 5] = ["blockfile", "btrfs", "devmapper", "erofs", "zfs"];
+/// The snapshotter that stands in for those.
+const WORKS_ANYWHERE: &str = "native";
+
+/// What a rehearsal does with a snapshotter that is bound to the node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SnapshotterChoice {
+    /// Replace it. The running daemon has shown that its settings work.
+    Portable,
+    /// Keep it. The config was edited since the daemon started, and a stand-in would hide a mistake
+    /// in the snapshotter's settings.
+    AsConfigured,
+}
+
+/// A config file's text for the rehearsal, or `None` if it can be used as it is.
+pub(super) fn containerd_config(text: &str, snapshotter: SnapshotterChoice) -> Option<String> {
+    let original: Table = text.parse().ok()?;
+    let mut config = original.clone();
+    // The rehearsal sees the node's cgroups read-only, and must not join the live daemon's.
+    config.remove("cgroup");
+    if snapshotter == SnapshotterChoice::Portable
+        && let Some(Value::Table(plugins)) = config.get_mut("plugins")
+    {
+        for (_, plugin) in plugins.iter_mut() {
+            replace_snapshotter(plugin);
+            if let Some(containerd) = plugin.get_mut("containerd") {
+                replace_snapshotter(containerd);
+            }
+        }
+    }
+    if config == original { None } else { Some(config.to_string()) }
+}
+
+fn replace_snapshotter(table: &mut Value) {
+    if let Some(Value::String(name)) = table.get_mut("snapshotter")
+        && NODE_BOUND_SNAPSHOTTERS.contains(&name.as_str())
+    {
+        WORKS_ANYWHERE.clone_into(name);
+    }
+}
+
+/// The paths that a config names, such as a base spec's or a certificate's.
+pub(super) fn named_paths(text: &str) -> Vec<Utf8PathBuf> {
+    let mut pending = vec![Value::Table(text.parse().unwrap_or_default())];
+    let mut paths = Vec::new();
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Table(table) => pending.extend(table.into_iter().map(|(_, inner)| inner)),
+            Value::Array(items) => pending.extend(items),
+            Value::String(text) if text.starts_with('/') => paths.push(Utf8PathBuf::from(text)),
+            _ => {}
+        }
+    }
+    paths
+}
+
+/// Whether `path` is in one of the kernel's file systems, which a rehearsal mounts for itself.
+pub(super) fn is_in_kernel_tree(path: &Utf8Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|tree| path.starts_with(tree))
+}
+
+/// The devices that a CRI-O config file names. CRI-O looks for each as it reads the file.
+pub(super) fn crio_devices(text: &str) -> Vec<String> {
+    let config: Table = text.parse().unwrap_or_default();
+    let listed = tables::get(&config, &["crio", "runtime", "additional_devices"]);
+    let entries = listed.and_then(Value::as_array).into_iter().flatten();
+    // Each entry is `path on the node:path in the container:permissions`.
+    entries.filter_map(|entry| entry.as_str()?.split(':').next()).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_cgroup_and_a_node_bound_snapshotter_are_taken_out() {
+        let config = "version = 2\n[cgroup]\npath = '/runtime'\n\
+            [plugins.old.containerd]\nsnapshotter = 'zfs'\n[plugins.new]\nsnapshotter = 'erofs'\n";
+        insta::assert_snapshot!(containerd_config(config, SnapshotterChoice::Portable).unwrap(), @r#"
+        version = 2
+
+        [plugins.old.containerd]
+        snapshotter = "native"
+
+        [plugins.new]
+        snapshotter = "native"
+        "#);
+        let named = |name: &str| format!("[plugins.new]\nsnapshotter = '{name}'\n");
+        assert_eq!(containerd_config(&named("typo"), SnapshotterChoice::Portable), None);
+        assert_eq!(containerd_config(&named("zfs"), SnapshotterChoice::AsConfigured), None);
+    }
+
+    #[test]
+    fn crios_devices_are_named_as_the_node_has_them() {
+        let config = "crio.runtime.additional_devices = ['/dev/fuse', '/dev/sdc:/dev/xvdc:rwm']";
+        assert_eq!(crio_devices(config), ["/dev/fuse", "/dev/sdc"]);
+    }
+}

@@ -1,0 +1,7 @@
+//! Reads and writes the files in which an installer keeps its state on the node.
+
+pub(crate) mod attempts;
+pub(crate) mod checksums;
+pub(crate) mod inventory;
+pub(crate) mod journal;
+pub(crate) mod record;

@@ -1,0 +1,125 @@
+//! The record's file, and its copy in the install root, from which a lost record comes back.
+//!
+//! The copy is there while a runtime is installed. It is read only when the record is lost.
+
+use std::collections::BTreeSet;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_node_plan::needs::files_of;
+use shimwright_node_plan::paths::{CURRENT, RECORD};
+use shimwright_node_plan::record::{Record, format};
+
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::sys::root::{Root, draft};
+
+/// The record's copy, in the install root.
+const SPARE: &str = ".record.json";
+/// The folder of the guard's program, in the install root.
+pub(crate) const TOOLS: &str = ".bin";
+
+/// Writes the record and its copy, each only if it differs.
+pub(crate) fn save_record(root: &Root, record: &Record) -> Result<(), Error> {
+    let text = record.text()?;
+    if text != root.text(RECORD.into())? {
+        match &text {
+            Some(text) => root.write(RECORD.into(), text)?,
+            None => root.remove(RECORD.into())?,
+        }
+    }
+    update_spare(root, record, text.as_deref())
+}
+
+/// Creates directories. Each missing level is first saved in the record, so that it can be removed
+/// again even if the installer dies here.
+pub(crate) fn create_directories(
+    root: &Root,
+    record: &mut Record,
+    paths: &[Utf8PathBuf],
+) -> Result<(), Error> {
+    let levels = paths.iter().flat_map(|path| path.ancestors());
+    record.created.extend(levels.filter(|level| !root.exists(level)).map(Utf8Path::to_owned));
+    save_record(root, record)?;
+    for path in paths {
+        root.create_directory(path)?;
+    }
+    Ok(())
+}
+
+/// Makes the copy say `text`, which is the record's, or deletes it once no runtime needs it.
+fn update_spare(root: &Root, record: &Record, text: Option<&str>) -> Result<(), Error> {
+    let mut in_use = BTreeSet::new();
+    let mut known = BTreeSet::new();
+    for (name, directory) in &record.directories {
+        known.extend(directory.path.parent());
+        if record.runtimes.contains_key(name) {
+            in_use.extend(directory.path.parent());
+        }
+    }
+    let folders = record.tools.iter().filter_map(|tool| tool.parent());
+    for top in folders.filter(|folder| folder.ends_with(TOOLS)).filter_map(Utf8Path::parent) {
+        known.insert(top);
+        if !record.runtimes.is_empty() {
+            in_use.insert(top);
+        }
+    }
+    for top in known {
+        let path = top.join(SPARE);
+        match text {
+            Some(text) if in_use.contains(top) => write_if_changed(root, &path, text),
+            _ => root.remove(&draft(&path)).and_then(|()| root.remove(&path))?,
+        }
+    }
+    Ok(())
+}
+
+/// Whether the node no longer matches this copy of the record. That happens when an older
+/// installer, which keeps no copy, has changed the node.
+fn is_outdated(root: &Root, record: &Record) -> bool {
+    let directories = record.directories.values().map(|directory| &directory.path);
+    let has_moved_on = record.directories.iter().any(|(name, directory)| {
+        let recorded = record.runtimes.get(name).and_then(files_of);
+        let live = root.link(&directory.path.join(CURRENT));
+        recorded.zip(live).is_some_and(|(recorded, live)| live != recorded.as_str())
+    });
+    has_moved_on || !directories.chain(&record.tools).any(|path| root.exists(path))
+}
+
+/// Writes the record's copy. A failure is only logged, since a full or read-only install root must
+/// not fail a change that has been made.
+fn write_if_changed(root: &Root, path: &Utf8Path, text: &str) {
+    let is_current = root.text(path).is_ok_and(|found| found.as_deref() == Some(text));
+    if !is_current
+        && path.parent().is_some_and(|top| root.exists(top))
+        && let Err(error) = root.write(path, text)
+    {
+        tracing::warn!(%error, "cannot keep a copy of the record");
+    }
+}
+
+/// The record, or its copy if it is lost. It writes nothing.
+pub(crate) fn read_record(node: &Node) -> Result<Record, Error> {
+    if let Some(record) = format::load(&node.root, RECORD.into())? {
+        return Ok(record);
+    }
+    let Some(path) = spare_path(node) else { return Ok(Record::default()) };
+    let spare = format::load::<Record>(&node.root, &path)?;
+    Ok(spare.filter(|spare| !is_outdated(&node.root, spare)).unwrap_or_default())
+}
+
+/// Puts a lost record back, or else brings its copy up to date. The caller holds the lock.
+pub(crate) fn restore_record(node: &Node) -> Result<(), Error> {
+    let record = read_record(node)?;
+    if node.root.exists(RECORD) {
+        return update_spare(&node.root, &record, record.text()?.as_deref());
+    }
+    if record == Record::default() {
+        return spare_path(node).map_or(Ok(()), |outdated| node.root.remove(&outdated));
+    }
+    tracing::warn!("{RECORD} was lost; putting it back from its copy");
+    save_record(&node.root, &record)
+}
+
+fn spare_path(node: &Node) -> Option<Utf8PathBuf> {
+    Some(node.install_root().ok()?.join(SPARE))
+}

@@ -1,0 +1,100 @@
+//! containerd's tasks, as its state directory shows them. A starting containerd reads the same.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_cri::{ContainerdSettings, TaskId};
+
+use super::root::Root;
+use crate::interface::error::Error;
+
+const BUNDLES: &str = "io.containerd.runtime.v2.task";
+
+/// The directory of one task.
+#[derive(Debug, Clone)]
+pub(crate) struct Bundle {
+    pub(crate) task: TaskId,
+    path: Utf8PathBuf,
+}
+
+/// The pod that a task belongs to.
+pub(crate) struct Owner {
+    pub(crate) sandbox: String,
+    /// As `namespace/name`.
+    pub(crate) pod: String,
+}
+
+impl Bundle {
+    pub(crate) fn of(daemon: &ContainerdSettings, task: TaskId) -> Self {
+        let path = [&daemon.state, BUNDLES, &task.namespace, &task.container].iter().collect();
+        Self { task, path }
+    }
+
+    /// The bundles of every namespace, since Docker or `ctr` may share the daemon with the kubelet.
+    pub(crate) fn all(root: &Root, daemon: &ContainerdSettings) -> Result<Vec<Self>, Error> {
+        let top = Utf8Path::new(&daemon.state).join(BUNDLES);
+        let mut bundles = Vec::new();
+        for namespace in root.names(&top)? {
+            for container in root.names(&top.join(&namespace))? {
+                // containerd hides a bundle while it deletes it.
+                if !container.starts_with('.') {
+                    let task = TaskId { namespace: namespace.clone(), container };
+                    bundles.push(Self::of(daemon, task));
+                }
+            }
+        }
+        Ok(bundles)
+    }
+
+    pub(crate) fn path(&self) -> &Utf8Path {
+        &self.path
+    }
+
+    /// The shim that containerd started for the task.
+    pub(crate) fn shim(&self, root: &Root) -> Option<Utf8PathBuf> {
+        let path = Utf8PathBuf::from(root.text(&self.path.join("shim-binary-path")).ok()??);
+        path.is_absolute().then_some(path)
+    }
+
+    /// The shim, and the OCI runtime that it calls.
+    pub(crate) fn programs(&self, root: &Root) -> Vec<Utf8PathBuf> {
+        self.shim(root).into_iter().chain(self.oci_runtime(root)).collect()
+    }
+
+    /// The path or the name by which the runc shim calls its OCI runtime, each time anew.
+    pub(crate) fn oci_runtime_as_called(&self, root: &Root) -> Option<Utf8PathBuf> {
+        let noted = root.text(&self.path.join("runtime")).ok()??;
+        Some(if noted.is_empty() { "runc".into() } else { noted.into() })
+    }
+
+    /// The OCI runtime that the task cannot do without. The runc shim notes a path, a name that it
+    /// looks up at each call, or nothing for `runc`.
+    fn oci_runtime(&self, root: &Root) -> Option<Utf8PathBuf> {
+        let noted = root.text(&self.path.join("runtime")).ok()??;
+        if noted.starts_with('/') {
+            return Some(noted.into());
+        }
+        let name = if noted.is_empty() { "runc" } else { &noted };
+        let mut found = root.programs_named(name);
+        let first = found.next()?;
+        // A container that asked for no runtime is as well off with the node's other runc.
+        let has_fallback =
+            noted.is_empty() && found.any(|other| root.real(&other).ok() != root.real(&first).ok());
+        (!has_fallback).then_some(first)
+    }
+
+    /// The task's pod. `None` for a container that the kubelet did not start.
+    pub(crate) fn owner(&self, root: &Root) -> Option<Owner> {
+        let text = root.text(&self.path.join("config.json")).ok()??;
+        let spec: serde_json::Value = serde_json::from_str(&text).ok()?;
+        let annotation =
+            |name: &str| spec["annotations"][format!("io.kubernetes.cri.sandbox-{name}")].as_str();
+        Some(Owner {
+            sandbox: annotation("id")?.to_owned(),
+            pod: format!("{}/{}", annotation("namespace")?, annotation("name")?),
+        })
+    }
+
+    /// What a person knows the task by: its pod, if it has one.
+    pub(crate) fn name(&self, root: &Root) -> String {
+        self.owner(root).map_or_else(|| self.task.to_string(), |owner| owner.pod)
+    }
+}

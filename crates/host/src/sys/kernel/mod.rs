@@ -1,0 +1,4 @@
+//! The running kernel's modules.
+
+pub(crate) mod fitness;
+pub(crate) mod running;

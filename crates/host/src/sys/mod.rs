@@ -1,0 +1,20 @@
+//! The node's system, one thing to a file: its files, processes, sockets, systemd and kernel.
+
+pub(crate) mod bundle;
+pub(crate) mod cgroups;
+pub(crate) mod ended;
+pub(crate) mod isolated_daemon;
+pub(crate) mod keeper;
+pub(crate) mod kernel;
+pub(crate) mod lock;
+pub(crate) mod loopback;
+pub(crate) mod manager;
+pub(crate) mod memory_limit;
+pub(crate) mod on_node;
+pub(crate) mod process;
+pub(crate) mod root;
+pub(crate) mod selinux;
+pub(crate) mod socket;
+pub(crate) mod strays;
+pub(crate) mod swap;
+pub(crate) mod systemd;

@@ -1,0 +1,4 @@
+//! systemd, over its private socket.
+
+pub(crate) mod client;
+pub(crate) mod wire;

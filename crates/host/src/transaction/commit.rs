@@ -1,0 +1,145 @@
+//! All of a batch or none of it: observe, plan, rehearse, check, arm and execute.
+
+use std::fmt::Debug;
+
+use shimwright_node_plan::record::Record;
+use shimwright_node_plan::{Change, NodePlan, restart};
+
+use super::arm::arm;
+use super::state::Transaction;
+use crate::check::in_use::first_blocker;
+use crate::check::preflight::checks::Preflight;
+use crate::check::proof::leftover_pods::clear_probes;
+use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
+use crate::check::proof::subject::Depth;
+use crate::check::trial::handover::try_new_runtimes;
+use crate::execute::dependents::running_dependents;
+use crate::execute::executor::{Attempt, switch_and_prove, undo_unconfirmed};
+use crate::interface::error::Error;
+use crate::interface::progress::Progress;
+use crate::observe::facts::needs_restart;
+use crate::rehearse::rehearsal::Rehearsal;
+use crate::store::attempts::Attempts;
+use crate::sys::socket::Socket;
+
+/// A batch that is on the node, and proven.
+#[derive(Debug, Clone)]
+pub(super) struct Committed {
+    /// Whether that took a restart of the daemon.
+    pub(super) restarted: bool,
+    pub(super) proofs: Proofs,
+}
+
+/// Makes staged changes live. A node that has all of them already gets only its classes proven. One
+/// that is changed gets at least a container, whatever the `depth`.
+pub(super) async fn commit_batch(
+    transaction: &mut Transaction<'_>,
+    changes: &[&Change],
+    depth: Depth,
+    scope: Scope,
+) -> Result<Committed, Error> {
+    let Transaction { node, control, .. } = *transaction;
+    observe(transaction, changes, depth).await?;
+    let mut plan = transaction.plan(changes)?;
+    control.report(Progress::Rehearsing);
+    rehearse_and_add_restart(transaction, changes, &mut plan).await?;
+    check_pods(transaction, changes, &plan, depth).await?;
+    control.ensure_not_cancelled()?;
+
+    let successor = plan.successor.clone();
+    let journal = arm(transaction, changes, plan).await?;
+    if journal.steps.is_empty() {
+        control.report(Progress::Proving);
+        let proofs =
+            prove_changes(node, &transaction.record, changes, depth, Scope::Classes).await?;
+        return Ok(Committed { restarted: false, proofs });
+    }
+    let attempt = Attempt {
+        control,
+        daemon: transaction.daemon.as_ref(),
+        successor: successor.as_ref(),
+        changes,
+        depth: depth.max(Depth::Container),
+        scope,
+    };
+    let result = switch_and_prove(node, &journal, attempt).await;
+    Attempts::end(&node.root, changes);
+    transaction.record = Record::load(&node.root)?;
+    Ok(Committed { restarted: journal.restart().is_some(), proofs: result? })
+}
+
+/// Starts from a whole node: an earlier batch of this transaction may have left a journal or a probe.
+async fn observe(
+    transaction: &mut Transaction<'_>,
+    changes: &[&Change],
+    depth: Depth,
+) -> Result<(), Error> {
+    let node = transaction.node;
+    undo_unconfirmed(node).await?;
+    transaction.record = Record::load(&node.root)?;
+    transaction.control.ensure_not_cancelled()?;
+    if depth == Depth::Pod
+        && let Some(socket) = node.socket()
+    {
+        clear_probes(&node.root, socket).await;
+    }
+    transaction.find_daemon(changes).await
+}
+
+/// Rehearses the new config. If the plan takes a restart, it adds that once the preflight has passed.
+async fn rehearse_and_add_restart(
+    transaction: &Transaction<'_>,
+    changes: &[&Change],
+    plan: &mut NodePlan,
+) -> Result<(), Error> {
+    let Transaction { node, record, .. } = transaction;
+    let restarts = needs_restart(node, plan).await?;
+    let Some(daemon) = transaction.daemon_for(changes) else { return Ok(()) };
+    let mut next_config = None;
+    if let Some(edit) = &plan.config
+        && (restarts || !edit.swaps.is_empty())
+    {
+        if let Some(warning) = daemon.engine.warning() {
+            tracing::warn!(warning);
+        }
+        let successor = plan.successor.as_ref();
+        next_config =
+            Rehearsal { node, daemon, links: &plan.links, edit, restarts, successor }.run().await?;
+    }
+    if restarts && let Some(running) = &daemon.running {
+        let payloads = record.runtimes.values().chain(plan.next.runtimes.values());
+        let written =
+            payloads.flat_map(|payload| &payload.handlers).filter(|handler| handler.is_installed());
+        let ours = written.map(|handler| handler.name.to_string()).collect();
+        let socket = Socket::of(&running.service);
+        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, ours };
+        let verdict = preflight.run(next_config.as_ref()).await;
+        node.restart_waits.note(changes, verdict.as_ref().err());
+        verdict?;
+        let mut running = running.clone();
+        running.service.dependents = running_dependents(&running.service, &node.root).await?;
+        restart::add(plan, record, changes, &running);
+    }
+    Ok(())
+}
+
+/// Fails with [`Error::Blocked`] if the switch would disturb a running pod.
+async fn check_pods(
+    transaction: &Transaction<'_>,
+    changes: &[&Change],
+    plan: &NodePlan,
+    depth: Depth,
+) -> Result<(), Error> {
+    let Transaction { node, record, .. } = transaction;
+    // Only a repair and a way back ask for less, and those bring files that have passed before.
+    if depth == Depth::Pod
+        && let Some(blocker) = try_new_runtimes(node, record, changes, plan).await?
+    {
+        return Err(Error::Blocked(blocker));
+    }
+    // Last, since a pod may start while the rehearsal or the trial runs.
+    match first_blocker(node, &plan.checks).await? {
+        Some(blocker) => Err(Error::Blocked(blocker)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,133 @@
+//! Tells what a batch would do. It takes no lock, and writes nothing.
+
+use shimwright_node_plan::eligibility::Narrowed;
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::paths::CURRENT;
+use shimwright_node_plan::record::{Engine, Record, Swap};
+use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
+use shimwright_node_plan::{Action, Change, NodePlan};
+
+use crate::interface::error::Error;
+use crate::interface::report::{FileDiff, Plan, PlannedRuntime};
+use crate::node::context::Node;
+use crate::observe::capabilities::capabilities_for;
+use crate::observe::daemon::at_rest::guess_engine;
+use crate::observe::daemon::find::find_daemon;
+use crate::observe::facts::{needs_restart, observe_and_plan};
+use crate::store::record::read_record;
+use crate::sys::kernel::running::kernel_release;
+use crate::sys::systemd::client::Systemd;
+
+pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Error> {
+    let record = read_record(node)?;
+    let mut report =
+        Plan { runtimes: Vec::new(), files: Vec::new(), restart: None, warnings: Vec::new() };
+    if node.has_unconfirmed_change() {
+        report
+            .warnings
+            .push("an earlier change is not confirmed, and may yet be undone".to_owned());
+    }
+    let mut daemon = None;
+    let mut engine = None;
+    if changes.iter().any(|change| change.concerns_config(&record)) {
+        match find_daemon(node, &record).await {
+            Ok(found) => engine = Some(daemon.insert(found).engine.clone()),
+            Err(error @ (Error::NoBinary(..) | Error::Isolation(_))) if !node.is_live() => {
+                let guess = engine.insert(guess_engine(node, &record)?);
+                report.warnings.push(format!("assuming {guess}: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let mut fitted = Vec::new();
+    for change in changes {
+        fitted.push(describe_change(node, &record, daemon.as_ref(), change, &mut report).await?);
+    }
+    let plan = observe_and_plan(
+        node,
+        &record,
+        daemon.as_ref(),
+        engine.as_ref(),
+        &Vec::from_iter(&fitted),
+    )?;
+    report.files = plan.swaps().filter_map(FileDiff::of).collect();
+    report.warnings.extend(effects_beyond_files(node, &plan));
+    if needs_restart(node, &plan).await? {
+        report.restart =
+            daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
+    }
+    report.warnings.extend(engine.as_ref().and_then(Engine::warning).map(str::to_owned));
+    Ok(report)
+}
+
+/// What a plan does that no diff shows.
+fn effects_beyond_files(node: &Node, plan: &NodePlan) -> Vec<String> {
+    let mut effects = Vec::new();
+    for swap in plan.links.iter().filter(|swap| !swap.path().ends_with(CURRENT)) {
+        match swap {
+            Swap::Link { path, after: Some(target), .. } => {
+                effects.push(format!("{path} would become a link to {target}"))
+            }
+            Swap::MoveAside { path, to } => {
+                effects.push(format!("{path} would be renamed to {to}"))
+            }
+            Swap::Link { .. } | Swap::File { .. } => {}
+        }
+    }
+    if let Some(successor) = &plan.successor {
+        effects.push(format!("the node would run {}", successor.path));
+    }
+    let reloads = |swap: &Swap| reload_need(swap, Direction::Forward) == ReloadNeed::Yes;
+    if Systemd::is_running(&node.root) && plan.swaps().any(reloads) {
+        effects.push(
+            "systemd would be reloaded, which takes from running containers the devices that a hook gave them, as NVIDIA's does without CDI".to_owned(),
+        );
+    }
+    effects
+}
+
+/// Adds one runtime to the report, and gives its change as it is for this node.
+async fn describe_change(
+    node: &Node,
+    record: &Record,
+    daemon: Option<&Daemon>,
+    change: &Change,
+    report: &mut Plan,
+) -> Result<Change, Error> {
+    let Change::Install(name, payload) = change else {
+        let name = change.name().clone();
+        report.runtimes.push(PlannedRuntime {
+            name,
+            action: change.action(record),
+            revision: None,
+        });
+        return Ok(change.clone());
+    };
+    let capabilities = capabilities_for(node, payload, daemon).await?;
+    let Narrowed { payload, left_out } = capabilities.narrow(record.pin(name, payload))?;
+    node.place(record, name, &payload)?.artifacts(&payload)?;
+    report.warnings.extend(left_out.iter().map(ToString::to_string));
+    for image in payload.unpinned() {
+        report
+            .warnings
+            .push(format!("{image} is not resolved yet, so the revision of {name} is not known"));
+    }
+    let fitted = Change::Install(name.clone(), payload.clone());
+    let action = fitted.action(record);
+    if action != Action::Keep {
+        if node.is_live()
+            && let Some(modules) = payload.modules_for(&kernel_release()?)
+        {
+            for module in &modules.load {
+                let how = if module.replace_in_tree { ", in place of the node's own" } else { "" };
+                report.warnings.push(format!("the module {} would be loaded{how}", module.name));
+            }
+        }
+        if payload.hooks.pre_install.is_some() {
+            report.warnings.push(format!("the preInstall hook of {name} would run"));
+        }
+    }
+    let revision = payload.unpinned().next().is_none().then(|| payload.revision());
+    report.runtimes.push(PlannedRuntime { name: name.clone(), action, revision });
+    Ok(fitted)
+}

@@ -1,0 +1,81 @@
+//! A runtime's own commands, before it comes and after it has gone.
+
+use shimwright_api::{Hook, Name, Payload};
+use shimwright_node_plan::Action;
+
+use super::state::Transaction;
+use crate::interface::error::Error;
+use crate::observe::facts::uses_systemd_cgroup;
+use crate::store::checksums::take_checksums;
+use crate::sys::on_node::run_on_node;
+
+pub(super) async fn run_pre_install(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    payload: &Payload,
+    action: Action,
+) -> Result<(), Error> {
+    let node = transaction.node;
+    let Some(hook) = &payload.hooks.pre_install else { return Ok(()) };
+    if action == Action::Keep && !transaction.record.unhooked.contains(name) {
+        return Ok(());
+    }
+    if !node.is_live() {
+        tracing::warn!(
+            runtime = name.as_str(),
+            "nothing runs in this root, so preInstall waits for an apply on the node"
+        );
+        transaction.record.unhooked.insert(name.clone());
+        return transaction.save();
+    }
+    // What the hook does stays even if the install fails, so a removal owes the other hook from now.
+    if action == Action::Install && payload.hooks.post_uninstall.is_some() {
+        transaction.record.leftovers.insert(name.clone(), payload.clone());
+        transaction.save()?;
+    }
+    run_hook(transaction, "preInstall", hook, name, payload).await?;
+    // The hook may have set a file's mode, which a repair must not take back.
+    take_checksums(node, &node.place(&transaction.record, name, payload)?.own_directory()).await?;
+    transaction.record.unhooked.remove(name);
+    transaction.save()
+}
+
+/// With the daemon down or the root at rest, the hook is dropped. That is the way out of a hook
+/// that can never succeed.
+pub(super) async fn run_post_uninstall(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+) -> Result<(), Error> {
+    let Some(payload) = transaction.record.leftovers.get(name) else { return Ok(()) };
+    match &payload.hooks.post_uninstall {
+        Some(hook) if transaction.node.is_live() => {
+            run_hook(transaction, "postUninstall", hook, name, payload).await?
+        }
+        _ => tracing::warn!(runtime = name.as_str(), "postUninstall is not run offline"),
+    }
+    transaction.record.leftovers.remove(name);
+    transaction.save()
+}
+
+async fn run_hook(
+    transaction: &Transaction<'_>,
+    kind: &'static str,
+    hook: &Hook,
+    name: &Name,
+    payload: &Payload,
+) -> Result<(), Error> {
+    let node = transaction.node;
+    tracing::info!(runtime = name.as_str(), hook = kind, "running");
+    let mut placement = node.place(&transaction.record, name, payload)?;
+    placement.variables.systemd_cgroup =
+        uses_systemd_cgroup(node, transaction.daemon.as_ref()).await?;
+    let program = placement.program(&hook.command, &hook.env);
+    let Err(failure) = run_on_node(&program, &node.root, &[], hook.timeout()).await else {
+        return Ok(());
+    };
+    let colon = if failure.last_words.is_empty() { "" } else { ": " };
+    Err(Error::Hook(
+        kind,
+        format!("{} {}{colon}{}", program.path, failure.cause, failure.last_words),
+    ))
+}

@@ -1,0 +1,168 @@
+//! Finds drift: a runtime has drifted if its files are damaged, or its recorded payload's plan has steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use shimwright_api::{Name, Payload, Revision};
+use shimwright_cri::Status;
+use shimwright_node_plan::Change;
+use shimwright_node_plan::needs::files_of;
+use shimwright_node_plan::paths::RECORD;
+use shimwright_node_plan::placement::Placement;
+use shimwright_node_plan::record::{Inventory, Record};
+
+use super::eligibility::{Growth, ensure_still_eligible};
+use super::state::Transaction;
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::observe::status::has_loaded;
+use crate::observe::watch::Watch;
+use crate::stage::revision::ensure_checksums;
+use crate::store::checksums::first_damaged;
+use crate::sys::bundle::Bundle;
+
+const MAX_WATCHED_PER_RUNTIME: usize = 512;
+
+/// How the node compares with what was installed on it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Each runtime that is no longer as it was installed, and how.
+    pub drifted: BTreeMap<Name, String>,
+    /// Each runtime with a class that was left out, and whose `requires` the node now meets.
+    pub outgrown: BTreeSet<Name>,
+    /// Tells when to inspect again.
+    pub watch: Watch,
+}
+
+/// Each path is watched before it is looked at for the last time, so that no change is missed.
+pub(crate) async fn inspect_runtimes(
+    transaction: &mut Transaction<'_>,
+    expected: &[(Name, Revision)],
+    mut watch: Watch,
+) -> Result<Inspection, Error> {
+    let node = transaction.node;
+    if transaction.sweep().await?.is_incomplete {
+        watch.hurry();
+    }
+    watch.add(&node.root, RECORD.into());
+    if let Some(socket) = node.socket() {
+        watch.add(&node.root, &socket.0);
+    }
+    watch_users_of_retired(node, &transaction.record, &mut watch).await;
+    let mut inspection = Inspection { drifted: BTreeMap::new(), outgrown: BTreeSet::new(), watch };
+    for (name, revision) in expected {
+        let drift = match drift_of(transaction, name, revision, &mut inspection).await {
+            Ok(drift) => drift,
+            Err(Error::Refused(refusal)) if refusal.shows_drift() => Some(refusal.to_string()),
+            Err(error) => {
+                tracing::warn!(%error, runtime = name.as_str(), "cannot inspect the node");
+                inspection.watch.hurry();
+                None
+            }
+        };
+        if let Some(how) = drift {
+            inspection.drifted.insert(name.clone(), how);
+        }
+    }
+    Ok(inspection)
+}
+
+/// containerd deletes a task's bundle as the task ends, which is when a replaced revision may go.
+/// CRI-O has no such place, so there the revision goes at the next inspection.
+async fn watch_users_of_retired(node: &Node, record: &Record, watch: &mut Watch) {
+    let known =
+        record.directories.values().flat_map(|directory| directory.retired.values().flatten());
+    let users: BTreeSet<&String> = known.flatten().collect();
+    if !users.is_empty()
+        && let Some(socket) = node.socket()
+        && let Ok(Status { containerd: Some(containerd), .. }) = socket.status(&node.root).await
+    {
+        let mut bundles = Bundle::all(&node.root, &containerd).unwrap_or_default();
+        bundles.retain(|bundle| users.contains(&bundle.task.container));
+        for bundle in &bundles {
+            watch.add(&node.root, bundle.path());
+        }
+        // A user has ended since the sweep looked.
+        if bundles.len() < users.len() {
+            watch.hurry();
+        }
+    }
+}
+
+/// How one runtime has drifted, if it has.
+async fn drift_of(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    revision: &Revision,
+    inspection: &mut Inspection,
+) -> Result<Option<String>, Error> {
+    let node = transaction.node;
+    let recorded =
+        transaction.record.runtimes.get(name).filter(|payload| payload.revision() == *revision);
+    let Some(payload) = recorded.cloned() else {
+        return Ok(Some(format!("{RECORD} no longer has it")));
+    };
+    let placement = node.place(&transaction.record, name, &payload)?;
+    let watch = &mut inspection.watch;
+    if let Some(how) = drift_of_files(transaction, name, &placement, &payload, watch).await? {
+        return Ok(Some(how));
+    }
+    if ensure_still_eligible(transaction, name, &payload).await? == Growth::CouldHaveMore {
+        inspection.outgrown.insert(name.clone());
+    }
+    let keep = Change::Install(name.clone(), payload.clone());
+    transaction.find_daemon(&[&keep]).await?;
+    for path in transaction.plan(&[&keep])?.watch {
+        watch.add(&node.root, &path);
+        // A new file beside an imported one may be imported too.
+        if let Some(folder) = path.parent().filter(|folder| folder.as_str().ends_with(".d")) {
+            watch.add_contents(&node.root, folder);
+        }
+    }
+    // Planned again, now that all that the plan rests on is watched.
+    if let Some(how) = transaction.plan(&[&keep])?.drift() {
+        return Ok(Some(how));
+    }
+    let Some(socket) = node.socket() else { return Ok(None) };
+    if payload.handlers.is_empty() {
+        return Ok(None);
+    }
+    let daemon = socket.status(&node.root).await?;
+    let lost = payload.handlers.iter().find(|handler| !has_loaded(&daemon, &placement, handler));
+    Ok(lost.map(|handler| format!("the daemon no longer has the handler {}", handler.name)))
+}
+
+async fn drift_of_files(
+    transaction: &Transaction<'_>,
+    name: &Name,
+    placement: &Placement,
+    payload: &Payload,
+    watch: &mut Watch,
+) -> Result<Option<String>, Error> {
+    let Transaction { node, record, .. } = transaction;
+    let binaries = placement.binaries(payload);
+    // sysfs tells of no module that is unloaded, but its devices go with it.
+    for path in binaries.iter().chain(&placement.devices(payload)) {
+        watch.add(&node.root, path);
+    }
+    if files_of(payload).is_some() {
+        let directory = placement.own_directory();
+        let Some(inventory) = Inventory::load(&node.root, &directory) else {
+            return Ok(Some(format!("{directory} was removed or changed")));
+        };
+        // Before the watch, which would take this write for a change.
+        ensure_checksums(node, record, name, placement, payload).await;
+        for folder in inventory.folders().take(MAX_WATCHED_PER_RUNTIME) {
+            watch.add_contents(&node.root, &directory.join(folder));
+        }
+        watch.add_contents(&node.root, &directory);
+        if let Some(path) = first_damaged(node, &directory, &inventory).await? {
+            return Ok(Some(format!("{path} was removed or changed")));
+        }
+    }
+    Ok(binaries
+        .iter()
+        .find(|path| !node.root.exists(path))
+        .map(|path| format!("{path} was removed")))
+}

@@ -1,0 +1,16 @@
+//! One locked visit to the node, for each thing that `Host` is asked. Start at `apply` and `commit`.
+
+pub(crate) mod apply;
+pub(crate) mod arm;
+pub(crate) mod commit;
+pub(crate) mod dry_run;
+pub(crate) mod eligibility;
+pub(crate) mod hooks;
+pub(crate) mod inspect;
+pub(crate) mod prepare;
+pub(crate) mod recovery;
+pub(crate) mod repair;
+pub(crate) mod salvage;
+pub(crate) mod state;
+pub(crate) mod thread;
+pub(crate) mod verify;

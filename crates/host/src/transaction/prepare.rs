@@ -1,0 +1,182 @@
+//! All that comes before a commit: `requires`, tags, files and `preInstall`.
+
+use std::collections::BTreeSet;
+
+use shimwright_api::{Name, Pin, Revision};
+use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::check::checks_for;
+use shimwright_node_plan::eligibility::{LeftOut, Narrowed};
+use shimwright_node_plan::needs::files_of;
+use shimwright_node_plan::record::Inventory;
+use shimwright_node_plan::variables::uses_cgroup_driver;
+use shimwright_node_plan::{Action, Change};
+
+use super::eligibility::narrow_to_node;
+use super::hooks::run_pre_install;
+use super::salvage::salvage_record;
+use super::state::Transaction;
+use crate::check::in_use::first_blocker;
+use crate::interface::error::{Error, ErrorClass};
+use crate::interface::progress::Progress;
+use crate::node::mode::Mode;
+use crate::stage::cache::keep_downloads;
+use crate::stage::download::resolve_tags;
+use crate::stage::incoming::{Purpose, discard_incoming, receipt_for};
+use crate::stage::revision::{needed_downloads, stage_revision};
+use crate::store::attempts::Attempts;
+
+/// A change as it is for this node.
+pub(super) struct Prepared {
+    pub(super) change: Change,
+    pub(super) action: Action,
+    pub(super) left_out: Vec<LeftOut>,
+}
+
+/// Fits a change to the node, puts its files in place, and runs its hook.
+pub(super) async fn prepare_change(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Prepared, Error> {
+    let Transaction { node, control, .. } = *transaction;
+    control.ensure_not_cancelled()?;
+    node.handover_waits.forget(change.name());
+    let prepared = fit_to_node(transaction, change).await?;
+    let change = &prepared.change;
+    Attempts::ensure_room(&node.root, change)?;
+    // Before the files too, so that a wait for pods does not unpack them again at each try.
+    if let Some(blocker) = blocker_of_fitted(transaction, change).await? {
+        return Err(Error::Blocked(blocker));
+    }
+    if let Change::Install(name, payload) = change {
+        // A retry is asked for because something is wrong, which may not show in a file's times.
+        if prepared.action == Action::Keep {
+            node.hashes.forget();
+        }
+        control.report(Progress::Staging(name.clone()));
+        stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
+            .await?;
+        // A hook is not undone, so what can be seen to fail must fail first.
+        if payload.hooks.pre_install.is_some() {
+            transaction.plan(&[change])?;
+        }
+        control.ensure_not_cancelled()?;
+        run_pre_install(transaction, name, payload, prepared.action).await?;
+    }
+    Ok(prepared)
+}
+
+/// Stages a revision ahead of its turn, and gives the digests of its images.
+pub(crate) async fn stage_ahead(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Vec<Pin>, Error> {
+    let node = transaction.node;
+    let stage = async {
+        let change = fit_to_node(transaction, change).await?.change;
+        let Change::Install(name, payload) = &change else { return Ok(Vec::new()) };
+        stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
+            .await?;
+        transaction.plan(&[&change])?;
+        note_staged(transaction, name, files_of(payload))?;
+        Ok(payload.pins())
+    };
+    let result = stage.await;
+    if let Err(error) = &result {
+        release_staged(transaction, change.name(), Some(error))?;
+    }
+    transaction.sweep().await.and(result)
+}
+
+/// The pods that use what `change` would take away.
+pub(crate) async fn blocker_of(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Option<Blocker>, Error> {
+    let Change::Install(name, payload) = change else {
+        return blocker_of_fitted(transaction, change).await;
+    };
+    let narrowed = narrow_to_node(transaction, name, payload).await?.payload;
+    blocker_of_fitted(transaction, &Change::Install(name.clone(), narrowed)).await
+}
+
+async fn blocker_of_fitted(
+    transaction: &Transaction<'_>,
+    change: &Change,
+) -> Result<Option<Blocker>, Error> {
+    let Transaction { node, record, .. } = transaction;
+    first_blocker(node, &checks_for(record, &node.machine()?, &node.root, change)?).await
+}
+
+/// Leaves out the handlers that the node cannot have, and gives each image its digest.
+async fn fit_to_node(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Prepared, Error> {
+    let node = transaction.node;
+    salvage_record(transaction, change).await?;
+    let Change::Install(name, payload) = change else {
+        if let Some(directory) = transaction.record.directories.get(change.name()) {
+            Inventory::ensure_understood(&node.root, &directory.path)?;
+        }
+        transaction.find_daemon(&[change]).await?;
+        let action = change.action(&transaction.record);
+        return Ok(Prepared { change: change.clone(), action, left_out: Vec::new() });
+    };
+    let Narrowed { payload, left_out } = narrow_to_node(transaction, name, payload).await?;
+    transaction.find_daemon(&[&Change::Install(name.clone(), payload.clone())]).await?;
+    let mut payload = transaction.record.pin(name, &payload);
+    if let Some(receipt) = receipt_for(node, name, &payload) {
+        payload = payload.pinned(&receipt.pins);
+    }
+    let change = Change::Install(name.clone(), resolve_tags(node, payload).await?);
+    Ok(Prepared { action: change.action(&transaction.record), change, left_out })
+}
+
+fn note_staged(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    revision: Option<Revision>,
+) -> Result<(), Error> {
+    if let Some(directory) = transaction.record.directories.get_mut(name) {
+        directory.staged = revision;
+    }
+    transaction.save()
+}
+
+/// Lets go of what was fetched for a change that has ended, with `failure` or without.
+pub(super) fn release_staged(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    failure: Option<&Error>,
+) -> Result<(), Error> {
+    let node = transaction.node;
+    if node.has_unconfirmed_change() {
+        return Ok(());
+    }
+    let record = &mut transaction.record;
+    if !record.runtimes.contains_key(name) {
+        record.unhooked.remove(name);
+    }
+    let class = failure.map(Error::class);
+    // The pods will go, and then the files are needed at once.
+    if class == Some(ErrorClass::WaitForPods) {
+        return transaction.save();
+    }
+    let payload = record.runtimes.get(name).or(record.leftovers.get(name));
+    if !payload.is_some_and(uses_cgroup_driver) {
+        record.systemd_cgroup.remove(name);
+    }
+    let unstaged = note_staged(transaction, name, None);
+    let kept = match node.mode {
+        // An image that is being baked would carry everything twice.
+        Mode::AtRest => BTreeSet::new(),
+        Mode::Live(_) | Mode::Offline => needed_downloads(node, &transaction.record, name),
+    };
+    keep_downloads(node, name, &kept);
+    discard_incoming(node, name, Purpose::Repair);
+    // Such a change is tried again and again until the node is mended, and downloads only once.
+    if class != Some(ErrorClass::WaitForSafeRestart) {
+        discard_incoming(node, name, Purpose::Change);
+    }
+    unstaged
+}

@@ -1,0 +1,63 @@
+//! What the node runs by itself, with no installer pod: the guard's undo, and the modules at boot.
+
+use shimwright_node_plan::record::StagedModules;
+use shimwright_node_plan::{Change, module_order};
+
+use super::state::Transaction;
+use crate::execute::executor::undo_unconfirmed;
+use crate::execute::modules::{change_modules, undo_modules};
+use crate::guard::waiting::wait_until_abandoned;
+use crate::interface::error::Error;
+use crate::interface::progress::Control;
+use crate::interface::report::Recovery;
+use crate::node::context::Node;
+use crate::store::attempts::Attempts;
+use crate::store::record::read_record;
+use crate::sys::kernel::running::Kernel;
+use crate::sys::lock::Lock;
+use crate::sys::root::Root;
+
+pub(crate) async fn recover_abandoned(node: &Node, control: &Control) -> Result<Recovery, Error> {
+    let waited =
+        control.cancel.run_until_cancelled(wait_until_abandoned(&node.root, node.socket())).await;
+    let Some(lock) = waited.ok_or(Error::Cancelled)?? else { return Ok(Recovery::NothingToUndo) };
+    let mut transaction = Transaction::holding(node, control, lock).await?;
+    transaction.sweep().await?;
+    Ok(transaction.recovery)
+}
+
+pub(crate) async fn load_modules_at_boot(node: &Node, control: &Control) -> Result<(), Error> {
+    let lock = control.cancel.run_until_cancelled(Lock::take(&node.root)).await;
+    let _lock = lock.ok_or(Error::Cancelled)??;
+    let mut outcome = undo_unconfirmed(node).await.map(drop);
+    let record = read_record(node)?;
+    let mut runtimes = Vec::from_iter(&record.modules);
+    // A runtime that borrows another's modules goes after it.
+    runtimes.sort_by_key(|(name, staged)| {
+        let modules = staged.modules.iter();
+        modules.filter(|module| record.owner_of_module(&module.name, name).is_some()).count()
+    });
+    for (name, staged) in runtimes {
+        let Some(payload) = record.runtimes.get(name) else { continue };
+        let keep = Change::Install(name.clone(), payload.clone());
+        outcome = outcome.and(load_staged(&node.root, &keep, staged).await);
+    }
+    outcome
+}
+
+async fn load_staged(root: &Root, keep: &Change, staged: &StagedModules) -> Result<(), Error> {
+    let Some(kernel) = Kernel::of(root)? else { return Ok(()) };
+    let change =
+        module_order::module_change(&kernel.modules()?, keep.name(), Some(staged), Some(staged));
+    // The count stays at its limit, so that the installer reports it and does not try either.
+    Attempts::LOADS.ensure_unspent(root, keep)?;
+    Attempts::LOADS.begin(root, &[keep])?;
+    let result = change_modules(root, &change).await;
+    if result.is_err()
+        && let Err(error) = undo_modules(root, &change).await
+    {
+        tracing::error!(%error, "cannot put the node's own modules back");
+    }
+    Attempts::end(root, &[keep]);
+    result
+}

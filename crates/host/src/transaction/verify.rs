@@ -1,0 +1,57 @@
+//! Proves a runtime that is on the node already.
+
+use shimwright_api::{HandlerProof, Name, Proven, Reason};
+use shimwright_node_plan::Change;
+
+use super::commit::commit_batch;
+use super::eligibility::ensure_still_eligible;
+use super::prepare::prepare_change;
+use super::state::Transaction;
+use crate::check::proof::runtimes::{Scope, prove_runtimes};
+use crate::check::proof::subject::Depth;
+use crate::interface::error::Error;
+use crate::interface::report::Served;
+use crate::sys::process::Process;
+
+/// Proves what the record says is installed under `name`, if anything.
+pub(crate) async fn prove_installed(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    depth: Depth,
+    scope: Scope,
+) -> Result<Option<Served>, Error> {
+    let Some(payload) = transaction.record.runtimes.get(name).cloned() else { return Ok(None) };
+    ensure_still_eligible(transaction, name, &payload).await?;
+    let proofs =
+        prove_runtimes(transaction.node, &transaction.record, &[name], depth, scope).await?;
+    Ok(Some(Served { proven: Proven::of(&payload), proof: proofs.of(name) }))
+}
+
+/// Where a person restarts the node, the proof and the way back come in a later transaction. `None`
+/// if the runtime was not waiting for that.
+pub(super) async fn prove_after_manual_restart(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+) -> Result<Option<Vec<HandlerProof>>, Error> {
+    let Some(unproven) = transaction.record.unproven.get(name).cloned() else { return Ok(None) };
+    if Process::from(unproven.daemon).is_alive() {
+        return Err(Error::RestartNeeded);
+    }
+    let served = match prove_installed(transaction, name, Depth::Pod, Scope::Node).await {
+        // What is no fault of the change must not cost the person another restart.
+        Err(error) if error.reason() == Reason::NodeError => return Err(error),
+        judged => judged,
+    };
+    if served.is_err() {
+        let back = match unproven.previous {
+            Some(previous) => Change::Install(name.clone(), previous),
+            None => Change::Remove(name.clone()),
+        };
+        let back = prepare_change(transaction, &back).await?.change;
+        // The daemon runs on with the config that has failed, until the next restart.
+        commit_batch(transaction, &[&back], Depth::Container, Scope::Classes).await?;
+    }
+    transaction.record.unproven.remove(name);
+    transaction.save()?;
+    Ok(served?.map(|served| served.proof))
+}

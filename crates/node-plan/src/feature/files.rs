@@ -1,0 +1,32 @@
+//! A runtime's own files. Staging has put each revision in a folder, so one link makes it live.
+
+use crate::builder::{Context, Feature, PlanBuilder};
+use crate::needs::files_of;
+use crate::paths::CURRENT;
+use crate::record::Swap;
+use crate::refusal::Refusal;
+
+pub(super) struct Files;
+
+impl Feature for Files {
+    fn plan(&self, cx: &Context<'_>, out: &mut PlanBuilder) -> Result<(), Refusal> {
+        for change in cx.changes {
+            let name = change.name();
+            let old = cx.record.runtimes.get(name).and_then(files_of);
+            let new = change.payload().and_then(files_of);
+            if let Some(directory) = out.plan.next.directories.get_mut(name) {
+                // Which pods run from the old revision is found out after the switch.
+                directory.retired.extend(old.map(|revision| (revision, None)));
+                directory.retired.retain(|revision, _| Some(revision) != new.as_ref());
+            }
+            if let Some(payload) = change.payload()
+                && let Some(revision) = new
+            {
+                let path = cx.place(cx.record, name, payload)?.directory.join(CURRENT);
+                let before = cx.files.link_target(&path);
+                out.add_link(Swap::Link { path, before, after: Some(revision.as_str().into()) });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! A runtime's symbolic links outside its own directory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::builder::{Context, Feature, PlanBuilder};
+use crate::change::Change;
+use crate::files::NodeFiles;
+use crate::placement::Placement;
+use crate::record::{Record, Swap};
+use crate::refusal::Refusal;
+
+pub(super) struct Links;
+
+/// The links that a payload asks for.
+#[derive(Default)]
+struct Wanted {
+    /// The target of each.
+    targets: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
+    /// The links that may take the place of something that is someone else's.
+    adopting: BTreeSet<Utf8PathBuf>,
+}
+
+impl Feature for Links {
+    fn plan(&self, cx: &Context<'_>, out: &mut PlanBuilder) -> Result<(), Refusal> {
+        for change in cx.changes {
+            let wanted = wanted_by(cx, change)?;
+            ensure_no_other_runtime_has(&wanted, &out.plan.next, change)?;
+            out.plan.watch.extend(wanted.targets.keys().cloned());
+            let old = match out.plan.next.directories.get_mut(change.name()) {
+                Some(directory) => std::mem::replace(&mut directory.links, wanted.targets.clone()),
+                None => BTreeMap::new(),
+            };
+            let going = old.keys().filter(|path| !wanted.targets.contains_key(*path));
+            for path in going.chain(wanted.targets.keys()) {
+                for swap in swaps_for(cx.files, path, old.get(path), &wanted)? {
+                    out.add_link(swap);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn wanted_by(cx: &Context<'_>, change: &Change) -> Result<Wanted, Refusal> {
+    let mut wanted = Wanted::default();
+    let Some(payload) = change.payload() else { return Ok(wanted) };
+    let placement = cx.place(cx.record, change.name(), payload)?;
+    for link in &payload.links {
+        let path = placement.inside(link.path.as_str());
+        ensure_outside_install_root(cx.files, &placement, &path)?;
+        if link.adopt {
+            wanted.adopting.insert(path.clone());
+        }
+        wanted.targets.insert(path, placement.inside(link.target.as_str()));
+    }
+    Ok(wanted)
+}
+
+/// A link inside a runtime's directory would be swept away, or end up among another runtime's files.
+fn ensure_outside_install_root(
+    files: &dyn NodeFiles,
+    placement: &Placement,
+    link: &Utf8Path,
+) -> Result<(), Refusal> {
+    let real_parent = |path: &Utf8Path| files.resolved(path.parent()?);
+    if let Some(install_root) = real_parent(&placement.directory)
+        && let Some(folder) = real_parent(link)
+        && folder.starts_with(&install_root)
+        && folder != install_root
+    {
+        return Err(Refusal::LinkInInstallRoot { link: link.to_owned(), install_root });
+    }
+    Ok(())
+}
+
+fn ensure_no_other_runtime_has(
+    wanted: &Wanted,
+    next: &Record,
+    change: &Change,
+) -> Result<(), Refusal> {
+    let others = next.directories.iter().filter(|(name, _)| *name != change.name());
+    let mut theirs = others.flat_map(|(_, directory)| directory.links.keys());
+    match theirs.find(|path| wanted.targets.contains_key(*path)) {
+        Some(path) => Err(Refusal::Taken(path.clone())),
+        None => Ok(()),
+    }
+}
+
+/// The swaps for one path. `recorded` is the target that we last gave a link there.
+fn swaps_for(
+    files: &dyn NodeFiles,
+    path: &Utf8Path,
+    recorded: Option<&Utf8PathBuf>,
+    wanted: &Wanted,
+) -> Result<Vec<Swap>, Refusal> {
+    let before = files.link_target(path);
+    let after = wanted.targets.get(path).cloned();
+    let is_ours_or_free = match &before {
+        Some(target) => recorded == Some(target) || before == after,
+        None => !files.has(path),
+    };
+    if is_ours_or_free {
+        return Ok(vec![Swap::Link { path: path.to_owned(), before, after }]);
+    }
+    // Someone has put their own thing where our link was, and a removal leaves that alone.
+    if after.is_none() {
+        return Ok(Vec::new());
+    }
+    if !wanted.adopting.contains(path) {
+        return Err(Refusal::Taken(path.to_owned()));
+    }
+    let to = Utf8PathBuf::from(format!("{path}.before-shimwright"));
+    if files.has(&to) || files.link_target(&to).is_some() {
+        return Err(Refusal::Taken(to));
+    }
+    Ok(vec![
+        Swap::MoveAside { path: path.to_owned(), to },
+        Swap::Link { path: path.to_owned(), before: None, after },
+    ])
+}

@@ -1,0 +1,160 @@
+//! Decides which of a runtime's revisions still have a use.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use shimwright_api::{Name, Revision};
+
+use crate::needs::files_of;
+use crate::paths::CURRENT;
+use crate::record::{Record, Retired};
+
+/// What stays of a runtime's directory.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Keep {
+    /// The whole directory goes.
+    Nothing,
+    /// The entries of these names stay, and all others go, whatever left them there.
+    Only(BTreeSet<String>),
+}
+
+/// What stays of the directory of the runtime `name`.
+pub fn entries_to_keep(record: &Record, name: &Name) -> Keep {
+    let Some(directory) = record.directories.get(name) else { return Keep::Nothing };
+    let installed = record.runtimes.get(name);
+    // One revision may wait for its turn, and one for its `postUninstall` hook.
+    let for_hook = record.leftovers.get(name).and_then(files_of);
+    let waiting: Vec<&Revision> = directory.staged.iter().chain(&for_hook).collect();
+    if installed.is_none() && waiting.is_empty() {
+        return Keep::Nothing;
+    }
+    let live = installed.and_then(files_of);
+    let mut kept: BTreeSet<String> =
+        directory.retired.keys().chain(&live).map(Revision::to_string).collect();
+    if !kept.is_empty() {
+        kept.insert(CURRENT.to_owned());
+    }
+    kept.extend(waiting.into_iter().map(Revision::to_string));
+    Keep::Only(kept)
+}
+
+/// Marks in `record` each revision that `next` brings as retired.
+///
+/// Pods may start on a new revision before it is undone. An undo brings `record` back, which then
+/// keeps that revision for as long as a process of theirs runs from it.
+pub fn prepare_for_undo(record: &mut Record, next: &Record) {
+    for (name, installed) in &record.runtimes {
+        if let Some(new) = next.runtimes.get(name).and_then(files_of)
+            && files_of(installed).as_ref() != Some(&new)
+            && let Some(directory) = record.directories.get_mut(name)
+        {
+            directory.retired.entry(new).or_insert_with(|| Some(BTreeSet::new()));
+        }
+    }
+}
+
+/// The ids of a runtime's live pods, each with the revisions that its processes were seen to run from.
+pub type Users = BTreeMap<String, BTreeSet<Revision>>;
+
+/// A process that runs from a revision.
+pub struct Sighting {
+    /// The revision that its program is in.
+    pub revision: Revision,
+    /// Its own command line, and then its parent's.
+    pub command_lines: Vec<String>,
+}
+
+/// The revisions that a pod's processes run from. None, unless its sandbox is seen in one.
+///
+/// gVisor's shim calls the runsc that was current when each container started, so a container that
+/// has restarted needs a later revision than its sandbox does.
+pub fn revisions_seen(
+    processes: &[Sighting],
+    sandbox: &str,
+    containers: &[&str],
+) -> BTreeSet<Revision> {
+    let names = |process: &Sighting, id: &str| {
+        process.command_lines.first().is_some_and(|own| own.contains(id))
+    };
+    if !processes.iter().any(|process| names(process, sandbox)) {
+        return BTreeSet::new();
+    }
+    let belongs = |process: &&Sighting| {
+        process.command_lines.iter().any(|line| line.contains(sandbox))
+            || containers.iter().any(|container| names(process, container))
+    };
+    processes.iter().filter(belongs).map(|process| process.revision.clone()).collect()
+}
+
+/// The replaced revisions that are still in use.
+///
+/// A workload keeps the revision that was current when it started, and any that a process of its
+/// runs from. So one long-lived pod keeps one revision, however many come after it.
+pub fn still_in_use(retired: &Retired, users: &Users) -> Retired {
+    let placed: BTreeSet<&String> = retired.values().flatten().flatten().collect();
+    let mut kept = Retired::new();
+    for (revision, recorded) in retired {
+        let keeps = |id: &String, seen_in: &BTreeSet<Revision>| match recorded {
+            _ if !seen_in.is_empty() => seen_in.contains(revision),
+            Some(recorded) => recorded.contains(id),
+            None => !placed.contains(id),
+        };
+        let keepers = users.iter().filter(|(id, seen_in)| keeps(id, seen_in));
+        let keepers: BTreeSet<String> = keepers.map(|(id, _)| id.clone()).collect();
+        if !keepers.is_empty() {
+            kept.insert(revision.clone(), Some(keepers));
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn revision(number: u32) -> Revision {
+        format!("{number:016x}").parse().unwrap()
+    }
+
+    fn users(list: &[(&str, &[u32])]) -> Users {
+        let seen = |numbers: &[u32]| numbers.iter().copied().map(revision).collect();
+        list.iter().map(|(id, numbers)| ((*id).to_owned(), seen(numbers))).collect()
+    }
+
+    #[test]
+    fn a_container_that_restarted_after_an_upgrade_keeps_that_revision_for_its_pod() {
+        let seen = |number, own: &str, parent: &str| Sighting {
+            revision: revision(number),
+            command_lines: vec![own.to_owned(), parent.to_owned()],
+        };
+        let processes = [
+            seen(1, "shim -id 5a4d", "init"),
+            seen(2, "runsc-gofer c0ffee", "shim -id c0ffee"),
+            seen(3, "runsc-gofer beef", "shim -id 5a4d"),
+            seen(4, "runsc-gofer f00d", "shim -id 07e4"),
+        ];
+        assert_eq!(revisions_seen(&processes, "5a4d", &["c0ffee"]), [1, 2, 3].map(revision).into());
+        // An OCI runtime that is called for a moment says nothing of what started the pod.
+        assert!(revisions_seen(&processes, "07e4", &["f00d"]).is_empty());
+    }
+
+    #[test]
+    fn one_long_lived_pod_keeps_one_revision_through_fifty_upgrades() {
+        let mut retired = Retired::new();
+        for number in 1..=50 {
+            retired.insert(revision(number), None);
+            retired = still_in_use(&retired, &users(&[("old", &[])]));
+        }
+        assert_eq!(Vec::from_iter(retired.keys()), [&revision(1)]);
+        assert!(still_in_use(&retired, &users(&[("new", &[])])).is_empty());
+    }
+
+    #[test]
+    fn a_pod_that_started_during_the_switch_keeps_the_revision_that_it_runs() {
+        let just_replaced = Retired::from([(revision(1), None)]);
+        let late = users(&[("late", &[2])]);
+        assert!(still_in_use(&just_replaced, &late).is_empty());
+        let misplaced = Some(BTreeSet::from(["late".to_owned()]));
+        let both = Retired::from([(revision(1), misplaced), (revision(2), None)]);
+        assert_eq!(Vec::from_iter(still_in_use(&both, &late).keys()), [&revision(2)]);
+    }
+}

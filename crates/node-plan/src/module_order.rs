@@ -1,0 +1,178 @@
+//! The way from the kernel modules that are loaded to those that are wanted.
+
+use std::collections::BTreeSet;
+
+use shimwright_api::Name;
+
+use crate::facts::KernelModules;
+use crate::record::{Module, ModuleChange, ModuleRole, StagedModules};
+use crate::refusal::Refusal;
+
+/// One thing that is asked of the kernel.
+#[derive(Debug, PartialEq)]
+pub enum ModuleAction<'a> {
+    /// Unloads a module of ours.
+    Unload(String),
+    /// Unloads a dependency, unless something else has come to use it.
+    Release(String),
+    /// Unloads the node's own module.
+    Displace(String),
+    /// Loads the node's own module.
+    Restore(&'a str),
+    /// Loads a module of ours.
+    Load(&'a Module),
+}
+
+/// The change from one set of a runtime's modules to another, on this kernel. A set that was staged
+/// for another kernel counts as empty.
+pub fn module_change(
+    kernel: &KernelModules,
+    runtime: &Name,
+    before: Option<&StagedModules>,
+    after: Option<&StagedModules>,
+) -> ModuleChange {
+    let for_this_kernel = |staged: Option<&StagedModules>| match staged {
+        Some(staged) if staged.kernel == kernel.release => staged.modules.clone(),
+        _ => Vec::new(),
+    };
+    let mut before = for_this_kernel(before);
+    let mut after = for_this_kernel(after);
+    let ours = kernel.of(runtime);
+    let displacing = before.iter().chain(ours).filter(|module| module.displaces);
+    let mut displaced: BTreeSet<String> = displacing.map(|module| module.name.clone()).collect();
+    for module in &mut after {
+        let is_the_nodes_own = kernel.loaded.contains(&module.name)
+            && ours.iter().all(|loaded| loaded.name != module.name);
+        if module.role == ModuleRole::Replacement && is_the_nodes_own {
+            displaced.insert(module.name.clone());
+        }
+        module.displaces = displaced.contains(&module.name);
+    }
+    before.retain(|module| ours.iter().any(|loaded| loaded.is_same(module)));
+    ModuleChange {
+        runtime: runtime.clone(),
+        kernel: kernel.release.clone(),
+        before,
+        after,
+        displaced,
+    }
+}
+
+/// What takes the kernel to `goal`, which is either side of `change`, or no modules at all. It goes
+/// by what is loaded now, so the work can be cut short and planned again.
+///
+/// # Errors
+///
+/// If someone else has loaded a module of `goal` that may not be replaced.
+pub fn actions<'a>(
+    kernel: &KernelModules,
+    change: &'a ModuleChange,
+    goal: &'a [Module],
+) -> Result<Vec<ModuleAction<'a>>, Refusal> {
+    let displaced = change.displaced.iter().map(String::as_str).collect();
+    between(kernel.of(&change.runtime), goal, &displaced, |name| kernel.loaded.contains(name))
+}
+
+/// `ours` are in the order in which they were loaded, and `displaced` are the node's own modules
+/// that one side of the change replaces.
+fn between<'a>(
+    ours: &[Module],
+    wanted: &'a [Module],
+    displaced: &BTreeSet<&'a str>,
+    is_loaded: impl Fn(&str) -> bool,
+) -> Result<Vec<ModuleAction<'a>>, Refusal> {
+    let is_foreign = |name: &str| is_loaded(name) && ours.iter().all(|own| own.name != name);
+    let is_wanted = |name: &str| wanted.iter().any(|module| module.name == name);
+    let is_borrowed =
+        |module: &Module| module.role == ModuleRole::Dependency && is_foreign(&module.name);
+    let wanted: Vec<&Module> = wanted.iter().filter(|module| !is_borrowed(module)).collect();
+    // A module may depend on any before it, so all from the first difference on are loaded anew.
+    let kept = ours.iter().zip(&wanted).take_while(|(old, new)| old.is_same(new)).count();
+
+    let unload = |module: &Module| {
+        let name = module.name.clone();
+        if module.role == ModuleRole::Dependency && !is_wanted(&name) && !module.displaces {
+            ModuleAction::Release(name)
+        } else {
+            ModuleAction::Unload(name)
+        }
+    };
+    let mut actions: Vec<_> = ours[kept..].iter().rev().map(unload).collect();
+    for module in wanted[kept..].iter().rev().filter(|module| is_foreign(&module.name)) {
+        if module.role != ModuleRole::Replacement {
+            let why = "is loaded already, and not by Shimwright; unload it, or set replaceInTree";
+            return Err(Refusal::ModuleTaken { module: module.name.clone(), why: why.to_owned() });
+        }
+        actions.push(ModuleAction::Displace(module.name.clone()));
+    }
+    let missing = displaced.iter().filter(|name| !is_wanted(name) && !is_foreign(name));
+    actions.extend(missing.map(|name| ModuleAction::Restore(name)));
+    actions.extend(wanted[kept..].iter().map(|module| ModuleAction::Load(module)));
+    Ok(actions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `name:content`, where a `+` before it replaces the node's own and a `?` is a dependency.
+    fn modules(text: &str) -> Vec<Module> {
+        let module = |word: &str| {
+            let (name, sha256) = word.trim_start_matches(['+', '?']).split_once(':').unwrap();
+            let role = match &word[..1] {
+                "+" => ModuleRole::Replacement,
+                "?" => ModuleRole::Dependency,
+                _ => ModuleRole::Listed,
+            };
+            let (name, sha256, file) = (name.to_owned(), sha256.to_owned(), name.into());
+            Module { name, file, sha256, parameters: vec![], role, needs: vec![], displaces: false }
+        };
+        text.split_whitespace().map(module).collect()
+    }
+
+    fn way(ours: &str, foreign: &str, displaced: &str, wanted: &str) -> String {
+        let (ours, wanted) = (modules(ours), modules(wanted));
+        let is_loaded = |name: &str| {
+            foreign.split(' ').any(|other| other == name) || ours.iter().any(|own| own.name == name)
+        };
+        let describe = |step: ModuleAction<'_>| match step {
+            ModuleAction::Unload(name) => format!("unload {name}"),
+            ModuleAction::Release(name) => format!("release {name}"),
+            ModuleAction::Displace(name) => format!("displace {name}"),
+            ModuleAction::Restore(name) => format!("restore {name}"),
+            ModuleAction::Load(module) => format!("load {}", module.name),
+        };
+        match between(&ours, &wanted, &displaced.split_whitespace().collect(), is_loaded) {
+            Ok(steps) => Vec::from_iter(steps.into_iter().map(describe)).join(", "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn an_upgrade_leaves_the_network_driver_alone_if_only_what_follows_it_changes() {
+        assert_eq!(
+            way("+sfc:1 onload:1", "", "sfc", "+sfc:1 onload:2"),
+            "unload onload, load onload"
+        );
+        assert_eq!(way("+sfc:1 onload:1", "", "sfc", "+sfc:1 onload:1"), "");
+    }
+
+    #[test]
+    fn a_removal_goes_in_reverse_and_brings_the_nodes_own_back() {
+        let steps = way("+sfc:1 ?char:1 onload:1", "", "sfc", "");
+        assert_eq!(steps, "unload onload, release char, unload sfc, restore sfc");
+    }
+
+    #[test]
+    fn the_nodes_own_comes_back_even_if_ours_never_loaded() {
+        assert_eq!(way("", "", "sfc", ""), "restore sfc");
+        assert_eq!(way("", "sfc", "sfc", ""), "");
+    }
+
+    #[test]
+    fn someone_elses_module_is_borrowed_replaced_or_refused() {
+        assert_eq!(way("", "a", "", "?a:1 b:1"), "load b");
+        assert_eq!(way("", "a b", "a b", "+a:1 +b:1"), "displace b, displace a, load a, load b");
+        assert!(way("", "a", "", "a:1").contains("set replaceInTree"));
+    }
+}

@@ -1,0 +1,58 @@
+//! What a payload needs of a node before any of it can be planned.
+
+use shimwright_api::{Handler, Payload, Revision};
+
+use crate::record::{Record, salvaged};
+
+struct Needs {
+    /// A daemon whose config can be edited, and that can be restarted.
+    daemon: bool,
+    /// A directory under the install root.
+    directory: bool,
+}
+
+/// It names every field, so that a new one cannot be forgotten.
+fn needs(payload: &Payload) -> Needs {
+    let Payload {
+        artifacts,
+        files,
+        kernel_modules,
+        handlers,
+        snapshotters,
+        runtime_log_level,
+        replace_containerd,
+        links: _,
+        requires: _,
+        debug: _,
+        hooks: _,
+        device_plugin: _,
+        unselected: _,
+        unmet: _,
+    } = payload;
+    Needs {
+        // An `existing` class names a handler that the daemon has already.
+        daemon: handlers.iter().any(Handler::is_installed)
+            || !snapshotters.is_empty()
+            || runtime_log_level.is_some()
+            || replace_containerd.is_some(),
+        directory: !artifacts.is_empty() || !files.is_empty() || !kernel_modules.is_empty(),
+    }
+}
+
+/// Whether a payload puts anything in the daemon's config or its unit.
+pub fn concerns_daemon(payload: &Payload) -> bool {
+    needs(payload).daemon
+}
+
+/// Whether any runtime in a record [concerns the daemon](concerns_daemon).
+pub fn any_concerns_daemon(record: &Record) -> bool {
+    record.runtimes.values().any(concerns_daemon)
+}
+
+/// The revision that names a payload's directory. `None` if the payload has no files.
+pub fn files_of(payload: &Payload) -> Option<Revision> {
+    if salvaged::is_salvaged(payload) {
+        return salvaged::revision_of(payload);
+    }
+    needs(payload).directory.then(|| payload.revision())
+}

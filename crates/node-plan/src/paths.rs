@@ -1,0 +1,15 @@
+//! Where Shimwright keeps things on a node.
+
+/// Holds the record and the journal. The lock on the node is a lock on this directory.
+pub const STATE_DIRECTORY: &str = "/var/lib/shimwright";
+/// The [`Record`](crate::record::Record).
+pub const RECORD: &str = "/var/lib/shimwright/record.json";
+/// The [`Journal`](crate::record::Journal).
+pub const JOURNAL: &str = "/var/lib/shimwright/journal.json";
+/// In a runtime's directory, the link to its live revision. The daemon's config names the link, so
+/// a new revision needs no restart.
+pub const CURRENT: &str = "current";
+/// In a revision's directory, its [`Inventory`](crate::record::Inventory).
+pub const INVENTORY: &str = ".shimwright-inventory.json";
+/// The folder of systemd's units.
+pub const UNITS: &str = "/etc/systemd/system";

@@ -1,0 +1,80 @@
+//! Runs every feature over a batch of changes.
+
+use shimwright_api::Handler;
+
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
+use crate::check::checks_for;
+use crate::facts::Facts;
+use crate::feature::FEATURES;
+use crate::files::NodeFiles;
+use crate::needs::any_concerns_daemon;
+use crate::node_plan::{HandlerBinary, NodePlan};
+use crate::placement::Placement;
+use crate::record::Record;
+use crate::refusal::Refusal;
+
+/// Works out what `changes` would do to a node. It is the only place that does.
+///
+/// A revision's kernel modules and the version of its containerd are read from its inventory, so
+/// they are known only once it is staged.
+///
+/// # Errors
+///
+/// If any of the changes cannot be made on this node, or a file that the plan rests on cannot be read.
+pub fn plan(
+    record: &Record,
+    facts: &Facts,
+    files: &dyn NodeFiles,
+    changes: &[&Change],
+) -> Result<NodePlan, Refusal> {
+    let cx = Context { record, facts, files, changes };
+    let mut out = PlanBuilder {
+        plan: NodePlan { next: with_changes(record, changes), ..NodePlan::default() },
+        engine: facts.engine.clone(),
+        snapshotters: Vec::new(),
+        units: Vec::new(),
+    };
+    for feature in FEATURES {
+        feature.plan(&cx, &mut out)?;
+    }
+    for change in changes {
+        out.plan.checks.extend(checks_for(record, &facts.machine, files, change)?);
+    }
+    finish_config(&cx, out)
+}
+
+fn with_changes(record: &Record, changes: &[&Change]) -> Record {
+    let mut next = record.clone();
+    for change in changes {
+        match change {
+            Change::Install(name, payload) => next.runtimes.insert(name.clone(), payload.clone()),
+            Change::Remove(name) => next.runtimes.remove(name),
+        };
+    }
+    next.unproven.retain(|name, _| next.runtimes.contains_key(name));
+    next
+}
+
+/// Notes what can be told of the daemon's config only once every feature has had its say.
+fn finish_config(cx: &Context<'_>, out: PlanBuilder) -> Result<NodePlan, Refusal> {
+    let PlanBuilder { mut plan, engine, units, .. } = out;
+    let Some(config) = &mut plan.config else { return Ok(plan) };
+    config.sources.extend(units);
+    plan.watch.extend(config.sources.iter().cloned());
+    if !any_concerns_daemon(&plan.next) {
+        plan.next.engine = None;
+    } else if !config.swaps.is_empty() {
+        plan.next.engine = engine;
+    }
+    // A repair only writes back what the daemon has loaded before, and may still have.
+    if !config.swaps.is_empty() && !Change::are_repair(cx.changes, cx.record) {
+        config.outdates_daemon = true;
+    }
+    let with_binary = |placement: &Placement, handler: &Handler| {
+        Some(HandlerBinary { name: handler.name.clone(), binary: placement.binary(handler)? })
+    };
+    config.old_handlers = cx.handlers(cx.record, false, with_binary)?;
+    config.new_handlers = cx.handlers(&plan.next, false, with_binary)?;
+    Ok(plan)
+}

@@ -1,0 +1,82 @@
+//! The steps of a change, written down before the first is taken.
+
+use serde::{Deserialize, Serialize};
+
+use super::daemon::Service;
+use super::modules::ModuleChange;
+use super::step::{SnapshotterChange, Step, Swap};
+
+/// While the journal is on disk, its change is not confirmed, and whoever finds it undoes it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Journal {
+    /// Steps of one kind are in the order in which they are taken. The order of the kinds is
+    /// [`sequence`](crate::sequence)'s.
+    pub steps: Vec<Step>,
+}
+
+/// The file has a list for each kind of step.
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    swaps: Vec<Swap>,
+    restart: Option<Service>,
+    #[serde(default)]
+    snapshotters: Vec<SnapshotterChange>,
+    #[serde(default)]
+    modules: Vec<ModuleChange>,
+}
+
+impl From<Stored> for Journal {
+    fn from(stored: Stored) -> Self {
+        let Stored { swaps, restart, snapshotters, modules } = stored;
+        let mut steps: Vec<Step> = swaps.into_iter().map(Step::Swap).collect();
+        steps.extend(modules.into_iter().map(Step::Modules));
+        steps.extend(snapshotters.into_iter().map(Step::Snapshotter));
+        steps.extend(restart.map(Step::RestartDaemon));
+        Self { steps }
+    }
+}
+
+impl From<Journal> for Stored {
+    fn from(journal: Journal) -> Self {
+        let mut stored = Self::default();
+        for step in journal.steps {
+            match step {
+                Step::Swap(swap) => stored.swaps.push(swap),
+                Step::Modules(change) => stored.modules.push(change),
+                Step::Snapshotter(change) => stored.snapshotters.push(change),
+                Step::RestartDaemon(service) => stored.restart = Some(service),
+            }
+        }
+        stored
+    }
+}
+
+impl Journal {
+    /// The files and links that change, in order.
+    pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
+        self.steps.iter().filter_map(Step::as_swap)
+    }
+
+    /// The daemon's service, if the change restarts it.
+    pub fn restart(&self) -> Option<&Service> {
+        self.steps.iter().find_map(|step| match step {
+            Step::RestartDaemon(service) => Some(service),
+            _ => None,
+        })
+    }
+
+    /// Whether the change may load a kernel module, which can panic the kernel.
+    pub fn loads_modules(&self) -> bool {
+        let loads = |step: &Step| matches!(step, Step::Modules(change) if !change.after.is_empty());
+        self.steps.iter().any(loads)
+    }
+
+    /// The same change, for an undo that has no daemon to restart: the daemon is down, or it never
+    /// loaded the change.
+    #[must_use]
+    pub fn without_restart(mut self) -> Self {
+        self.steps.retain(|step| !matches!(step, Step::RestartDaemon(_)));
+        self
+    }
+}

@@ -1,0 +1,22 @@
+//! The formats of the files that an installer stores on a node.
+//!
+//! Every later release must open them whole, so a change to how any type here is serialized needs a
+//! new [`format`](mod@format) version and a fixture. The host's public results are types of their own.
+
+mod daemon;
+pub mod format;
+mod installed;
+mod inventory;
+mod journal;
+mod modules;
+pub mod salvaged;
+mod step;
+
+pub use self::daemon::{
+    DaemonBinary, DaemonCommand, Engine, Manager, ProcessId, Replacement, Service, Version,
+};
+pub use self::installed::{Directory, Record, Retired, Unproven};
+pub use self::inventory::{Entry, Inventory, Origin};
+pub use self::journal::Journal;
+pub use self::modules::{Module, ModuleChange, ModuleRole, StagedModules};
+pub use self::step::{DraftPlace, SnapshotterChange, Step, Swap};

@@ -1,0 +1,73 @@
+//! What is stored of a runtime's kernel modules.
+
+use std::collections::BTreeSet;
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+use shimwright_api::{Name, Pin};
+
+/// The modules of one runtime, as they were staged for one kernel.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StagedModules {
+    /// The kernel release that they were built for.
+    pub kernel: String,
+    /// The image that they came from. Its tag is not resolved again while the image's name stays.
+    pub image: Pin,
+    /// In the order in which they are loaded.
+    pub modules: Vec<Module>,
+}
+
+/// One kernel module.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    /// Its name as the kernel spells it, with underscores.
+    pub name: String,
+    /// Its `.ko` file.
+    pub file: Utf8PathBuf,
+    /// The hash of that file.
+    pub sha256: String,
+    /// Its parameters, as `insmod` takes them.
+    pub parameters: Vec<String>,
+    /// Why the runtime has it.
+    pub role: ModuleRole,
+    /// The modules that it depends on and that the image lacks, which the node must have.
+    pub needs: Vec<String>,
+    /// Whether the node's own module of this name made way for it, and is to come back.
+    pub displaces: bool,
+}
+
+/// Why a runtime has a module.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ModuleRole {
+    /// A listed module needs it, and any module of its name will do.
+    Dependency,
+    /// The runtime lists it under `load`.
+    Listed,
+    /// The runtime lists it with `replaceInTree`.
+    Replacement,
+}
+
+impl Module {
+    /// Whether there is nothing to gain by loading one in place of the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.sha256 == other.sha256
+            && self.parameters == other.parameters
+    }
+}
+
+/// One runtime's modules, before and after a change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ModuleChange {
+    /// The runtime.
+    pub runtime: Name,
+    /// The kernel release. Under any other, the change does nothing.
+    pub kernel: String,
+    /// Only the modules that were really loaded, since an undo owes no more than those.
+    pub before: Vec<Module>,
+    /// The modules that are to be loaded.
+    pub after: Vec<Module>,
+    /// The node's own modules that either side replaces.
+    pub displaced: BTreeSet<String>,
+}

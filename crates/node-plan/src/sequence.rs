@@ -1,0 +1,283 @@
+//! The order in which a journal's steps are taken, and the order in which they are undone.
+//!
+//! The second is not the reverse of the first: an undo stops new services first, and restarts the
+//! daemon last, whatever else has failed.
+
+use crate::paths::UNITS;
+use crate::record::{Engine, Journal, Service, Step, Swap};
+
+/// One thing that an [`Executor`] does.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Operation<'a> {
+    /// Write the journal. From here on, a crash is followed by an undo.
+    OpenJournal,
+    /// Take a step.
+    Apply(&'a Step),
+    /// Undo a step, whether or not it was taken, and whether or not it was undone before.
+    Revert(&'a Step),
+    /// Have systemd see the units as they are now, if any [needs that](reload_need).
+    ReloadUnits(Direction),
+    /// Show that the node works.
+    Prove,
+    /// Stop the Pods of a proof, which must not outlive their handler.
+    ClearProbes,
+    /// Start the units that went down with the daemon.
+    ReviveDependents(&'a Service),
+    /// Check that the restarted daemon runs the binary that the plan has chosen.
+    CheckDaemonBinary(&'a Service),
+    /// Delete the journal, which confirms the change or ends the undo.
+    CloseJournal,
+}
+
+/// Which way a node is going.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// To the change.
+    Forward,
+    /// To how it was.
+    Back,
+}
+
+/// Carries out operations on a node. Tests have a fake one.
+pub trait Executor {
+    /// Why an operation failed.
+    type Error;
+
+    /// Carries out one operation.
+    fn run(&mut self, operation: Operation<'_>) -> impl Future<Output = Result<(), Self::Error>>;
+
+    /// Is asked before each operation up to the proof.
+    ///
+    /// # Errors
+    ///
+    /// If the change is no longer wanted, and is to be undone.
+    fn ensure_wanted(&self) -> Result<(), Self::Error>;
+
+    /// Is told why the change is about to be undone.
+    fn note_undo(&mut self, why: &Self::Error);
+}
+
+/// How a change has failed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure<E> {
+    /// The node is as it was.
+    Undone(E),
+    /// The undo has failed too.
+    NotUndone {
+        /// Why the change was being undone.
+        why: E,
+        /// Why the undo failed.
+        cause: E,
+    },
+}
+
+/// The stages of a change. They are carried out in the order in which they stand here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    OpenJournal,
+    Files,
+    ReloadUnits,
+    Modules,
+    StartServices,
+    RestartDaemon,
+    AfterRestart,
+    MoveLinks,
+    Prove,
+    /// After the proof, so that an undo finds them still running.
+    StopServices,
+    CloseJournal,
+}
+
+fn stage_of(step: &Step, engine: Option<&Engine>) -> Stage {
+    match step {
+        // containerd kills the pods of a binary that does not work as it starts, so they keep their
+        // old one until then. CRI-O drops a handler whose files are not there yet.
+        Step::Swap(Swap::Link { before: Some(_), .. })
+            if engine.is_none_or(Engine::is_containerd) =>
+        {
+            Stage::MoveLinks
+        }
+        Step::Swap(_) => Stage::Files,
+        Step::Modules(_) => Stage::Modules,
+        Step::Snapshotter(change) if change.has_unit => Stage::StartServices,
+        Step::Snapshotter(_) => Stage::StopServices,
+        Step::RestartDaemon(_) => Stage::RestartDaemon,
+    }
+}
+
+/// The operations that make a change and confirm it.
+pub fn forward<'a>(journal: &'a Journal, engine: Option<&Engine>) -> Vec<Operation<'a>> {
+    let mut staged = vec![
+        (Stage::OpenJournal, Operation::OpenJournal),
+        (Stage::ReloadUnits, Operation::ReloadUnits(Direction::Forward)),
+        (Stage::Prove, Operation::Prove),
+        (Stage::CloseJournal, Operation::CloseJournal),
+    ];
+    staged
+        .extend(journal.steps.iter().map(|step| (stage_of(step, engine), Operation::Apply(step))));
+    if let Some(service) = journal.restart() {
+        staged.push((Stage::AfterRestart, Operation::ReviveDependents(service)));
+        staged.push((Stage::AfterRestart, Operation::CheckDaemonBinary(service)));
+    }
+    in_order(staged)
+}
+
+/// The operations of one stage keep their order.
+fn in_order<S: Ord + Copy>(mut staged: Vec<(S, Operation<'_>)>) -> Vec<Operation<'_>> {
+    staged.sort_by_key(|(stage, _)| *stage);
+    staged.into_iter().map(|(_, operation)| operation).collect()
+}
+
+/// The stages of an undo. They are carried out in the order in which they stand here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum UndoStage {
+    ClearProbes,
+    /// While systemd still has their units, and before one that hangs can hold the daemon up.
+    StopNewServices,
+    Files,
+    ReloadUnits,
+    Modules,
+    RestartOldServices,
+    RestartDaemon,
+    ReviveDependents,
+    /// The kubelet may have started a probe Pod again meanwhile, from files that go next.
+    ClearProbesAgain,
+}
+
+fn undo_stage_of(step: &Step) -> UndoStage {
+    match step {
+        Step::Swap(_) => UndoStage::Files,
+        Step::Modules(_) => UndoStage::Modules,
+        Step::Snapshotter(change) if change.had_unit => UndoStage::RestartOldServices,
+        Step::Snapshotter(_) => UndoStage::StopNewServices,
+        Step::RestartDaemon(_) => UndoStage::RestartDaemon,
+    }
+}
+
+/// The operations that undo a change, up to the closing of its journal.
+pub fn back(journal: &Journal) -> Vec<Operation<'_>> {
+    let mut staged = vec![
+        (UndoStage::ClearProbes, Operation::ClearProbes),
+        (UndoStage::ReloadUnits, Operation::ReloadUnits(Direction::Back)),
+        (UndoStage::ClearProbesAgain, Operation::ClearProbes),
+    ];
+    let last_first = journal.steps.iter().rev();
+    staged.extend(last_first.map(|step| (undo_stage_of(step), Operation::Revert(step))));
+    if let Some(service) = journal.restart() {
+        staged.push((UndoStage::ReviveDependents, Operation::ReviveDependents(service)));
+    }
+    in_order(staged)
+}
+
+/// What follows when an operation of an undo fails.
+enum OnFailure {
+    /// Nothing else can work without the daemon. The journal stays, for another try.
+    Stop,
+    /// The rest is still done, and the journal stays, for another try.
+    KeepJournal,
+    /// The journal goes. Another try would only restart the daemon again, and hold up other changes.
+    Report,
+}
+
+fn on_failure(operation: Operation<'_>) -> OnFailure {
+    match operation {
+        Operation::Revert(step) => match step {
+            Step::Swap(_) => OnFailure::KeepJournal,
+            Step::Snapshotter(change) if !change.had_unit => OnFailure::KeepJournal,
+            Step::Snapshotter(_) | Step::Modules(_) => OnFailure::Report,
+            Step::RestartDaemon(_) => OnFailure::Stop,
+        },
+        Operation::ReviveDependents(_) => OnFailure::Report,
+        _ => OnFailure::KeepJournal,
+    }
+}
+
+/// Makes a change and proves it, or else undoes it.
+///
+/// # Errors
+///
+/// With the first operation that failed, once the undo has ended.
+///
+/// # Cancellation
+///
+/// Dropping the future is the same as a crash: the journal stays until someone calls [`undo`]. To
+/// cancel in good order, fail [`Executor::ensure_wanted`].
+pub async fn switch<X: Executor>(
+    journal: &Journal,
+    engine: Option<&Engine>,
+    executor: &mut X,
+) -> Result<(), Failure<X::Error>> {
+    // An undo restarts services, so a change that has not begun gets none.
+    executor.ensure_wanted().map_err(Failure::Undone)?;
+    let mut has_restarted = false;
+    let attempt = async {
+        let mut is_proven = false;
+        for operation in forward(journal, engine) {
+            if !is_proven && operation != Operation::OpenJournal {
+                executor.ensure_wanted()?;
+            }
+            has_restarted |= matches!(operation, Operation::Apply(Step::RestartDaemon(_)));
+            executor.run(operation).await?;
+            is_proven |= operation == Operation::Prove;
+        }
+        Ok(())
+    };
+    let Err(why) = attempt.await else { return Ok(()) };
+    executor.note_undo(&why);
+    let taken = if has_restarted { journal.clone() } else { journal.clone().without_restart() };
+    match undo(&taken, executor).await {
+        Ok(()) => Err(Failure::Undone(why)),
+        Err(cause) => Err(Failure::NotUndone { why, cause }),
+    }
+}
+
+/// Undoes whichever steps of a journal were taken.
+///
+/// # Errors
+///
+/// With the gravest operation that failed. The journal stays if another try could do better.
+///
+/// # Cancellation
+///
+/// Dropping the future leaves the journal, and a later call starts again from the top.
+pub async fn undo<X: Executor>(journal: &Journal, executor: &mut X) -> Result<(), X::Error> {
+    let mut unfinished = Ok(());
+    let mut reported = Ok(());
+    for operation in back(journal) {
+        let result = executor.run(operation).await;
+        match on_failure(operation) {
+            OnFailure::Stop => result?,
+            OnFailure::KeepJournal => unfinished = unfinished.and(result),
+            OnFailure::Report => reported = reported.and(result),
+        }
+    }
+    unfinished?;
+    executor.run(Operation::CloseJournal).await.and(reported)
+}
+
+/// Whether systemd must read its files again to see a swap.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReloadNeed<'a> {
+    /// It need not.
+    No,
+    /// It must.
+    Yes,
+    /// systemd reads a new unit at its first use, unless it still holds an earlier one of this name.
+    IfHeld(&'a str),
+}
+
+/// systemd is reloaded only where it must be. With the systemd cgroup driver, a reload takes from
+/// running containers the devices that a hook gave them, such as NVIDIA's GPUs.
+pub fn reload_need(swap: &Swap, direction: Direction) -> ReloadNeed<'_> {
+    // A link that enables a unit matters only at boot.
+    let Swap::File { path, before, after, .. } = swap else { return ReloadNeed::No };
+    let Ok(unit) = path.strip_prefix(UNITS) else { return ReloadNeed::No };
+    let is_drop_in = unit.parent() != Some("".into());
+    match (before, after) {
+        _ if is_drop_in => ReloadNeed::Yes,
+        (Some(_), Some(_)) => ReloadNeed::Yes,
+        (None, Some(_)) if direction == Direction::Forward => ReloadNeed::IfHeld(unit.as_str()),
+        // A unit that goes is stopped, and one that an undo brings back is as systemd knew it.
+        _ => ReloadNeed::No,
+    }
+}

@@ -1,0 +1,221 @@
+//! The units and init scripts that Shimwright gives a node's service manager.
+
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::Name;
+
+use crate::paths::{JOURNAL, UNITS};
+use crate::program::Program;
+use crate::record::{Manager, Service};
+
+const RECOVER: &str = "shimwright-recover.service";
+const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
+
+/// A service that starts at boot.
+pub struct BootService {
+    /// Where its file is.
+    pub path: Utf8PathBuf,
+    /// The file's permissions.
+    pub mode: u32,
+    /// The file's content.
+    pub text: String,
+    /// The link that enables the service.
+    pub link: Utf8PathBuf,
+}
+
+/// The service that runs `program recover` before the daemon starts, if there is a journal.
+pub fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootService> {
+    match daemon.manager {
+        // The daemon's own unit must not want this one, or the change's own restart would undo it.
+        Manager::Systemd => Some(BootService {
+            path: path(RECOVER),
+            link: enabling_link(RECOVER),
+            mode: 0o644,
+            text: lines([
+                "[Unit]",
+                &format!("Description={DESCRIPTION}"),
+                &format!("ConditionPathExists={JOURNAL}"),
+                &format!("RequiresMountsFor={JOURNAL} {}", unit_word(program.as_str())),
+                &format!("Before={}", daemon.name.replace('%', "%%")),
+                "[Service]",
+                "Type=oneshot",
+                // Without this, each later start of multi-user.target would run the unit again.
+                "RemainAfterExit=yes",
+                "TimeoutStartSec=60",
+                &format!("ExecStart={} recover --offline", unit_word(program.as_str())),
+            ]),
+        }),
+        Manager::OpenRc => Some(BootService {
+            path: "/etc/init.d/shimwright-recover".into(),
+            link: "/etc/runlevels/default/shimwright-recover".into(),
+            mode: 0o755,
+            text: lines([
+                "#!/sbin/openrc-run",
+                &format!("description={}", shell_word(DESCRIPTION)),
+                &format!("depend() {{ after localmount; before {}; }}", shell_word(&daemon.name)),
+                &format!(
+                    "start() {{ [ ! -e {JOURNAL} ] || {} recover --offline; }}",
+                    shell_word(program.as_str())
+                ),
+            ]),
+        }),
+        Manager::Person => None,
+    }
+}
+
+/// The service that runs `program load-modules`, after udev has loaded the node's own modules and
+/// before the network is set up.
+pub fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootService> {
+    const UNIT: &str = "shimwright-modules.service";
+    const DESCRIPTION: &str = "Load the kernel modules that Shimwright installed";
+    match manager {
+        Manager::Systemd => Some(BootService {
+            path: path(UNIT),
+            link: enabling_link(UNIT),
+            mode: 0o644,
+            text: lines([
+                "[Unit]",
+                &format!("Description={DESCRIPTION}"),
+                // cloud-init sets the network up before the usual services may start.
+                "DefaultDependencies=no",
+                &format!("RequiresMountsFor={JOURNAL} {}", unit_word(program.as_str())),
+                "After=local-fs.target systemd-modules-load.service systemd-udev-trigger.service",
+                "Wants=network-pre.target",
+                &format!("Before=network-pre.target kubelet.service {RECOVER}"),
+                "[Service]",
+                "Type=oneshot",
+                "RemainAfterExit=yes",
+                "TimeoutStartSec=180",
+                "ExecStartPre=-/bin/sh -c 'udevadm settle --timeout=30'",
+                &format!("ExecStart={} load-modules", unit_word(program.as_str())),
+            ]),
+        }),
+        Manager::OpenRc => Some(BootService {
+            path: "/etc/init.d/shimwright-modules".into(),
+            link: "/etc/runlevels/boot/shimwright-modules".into(),
+            mode: 0o755,
+            text: lines([
+                "#!/sbin/openrc-run",
+                &format!("description={}", shell_word(DESCRIPTION)),
+                "depend() { after localmount modules hwdrivers; before net; }",
+                &format!("start() {{ {} load-modules; }}", shell_word(program.as_str())),
+            ]),
+        }),
+        Manager::Person => None,
+    }
+}
+
+/// The file of a systemd unit.
+pub fn path(unit: &str) -> Utf8PathBuf {
+    Utf8Path::new(UNITS).join(unit)
+}
+
+/// The link that has a unit start at boot.
+pub fn enabling_link(unit: &str) -> Utf8PathBuf {
+    path("multi-user.target.wants").join(unit)
+}
+
+/// The drop-in that replaces a unit's command.
+pub fn command_override(unit: &str) -> Utf8PathBuf {
+    path(&format!("{unit}.d")).join("shimwright.conf")
+}
+
+/// The text of the drop-in at [`command_override`].
+pub(crate) fn command(program: &Utf8Path, arguments: &[String]) -> String {
+    lines([
+        "[Unit]",
+        &mounts_for(program),
+        "[Service]",
+        "ExecStart=",
+        &format!("ExecStart={}", command_line(program, arguments)),
+    ])
+}
+
+/// The name of a snapshotter's unit.
+pub fn snapshotter_unit(name: &Name) -> String {
+    format!("shimwright-snapshotter-{name}.service")
+}
+
+/// The text of a snapshotter's unit, which counts as started once its socket is there. The units
+/// named in `daemons` wait for that, and start whether or not it succeeds.
+pub(crate) fn snapshotter(
+    name: &Name,
+    program: &Program,
+    socket: &Utf8Path,
+    daemons: &str,
+) -> String {
+    let on_socket = |script: &str| {
+        command_line("/bin/sh".into(), &["-c", script, socket.as_str()].map(str::to_owned))
+    };
+    let environment =
+        program.environment.iter().map(|(key, value)| unit_word(&format!("{key}={value}")));
+    lines([
+        "[Unit]",
+        &format!("Description=The snapshotter {name}, from Shimwright"),
+        &mounts_for(&program.path),
+        &format!("After=network.target {RECOVER}"),
+        &format!("Before={}", daemons.replace('%', "%%")),
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        &format!("Environment={}", Vec::from_iter(environment).join(" ")),
+        &format!("ExecStartPre={}", on_socket(r#"mkdir -p "${0%/*}/"; [ ! -S "$0" ] || rm "$0""#)),
+        &format!("ExecStart={}", command_line(&program.path, &program.arguments)),
+        &format!(
+            "ExecStartPost={}",
+            on_socket(r#"until [ -S "$0" ]; do kill -0 "$MAINPID" || exit; sleep 0.05; done"#)
+        ),
+        "TimeoutStartSec=20",
+        "TimeoutStopSec=10",
+        "Restart=always",
+        "RestartSec=1",
+        // The snapshotter's children serve the mounts of running containers.
+        "KillMode=process",
+    ])
+}
+
+fn mounts_for(program: &Utf8Path) -> String {
+    format!("RequiresMountsFor={}", unit_word(program.as_str()))
+}
+
+fn command_line(program: &Utf8Path, arguments: &[String]) -> String {
+    let arguments = arguments.iter().map(|argument| unit_word(&argument.replace('$', "$$")));
+    Vec::from_iter(std::iter::once(unit_word(program.as_str())).chain(arguments)).join(" ")
+}
+
+fn lines<const N: usize>(lines: [&str; N]) -> String {
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Quotes text as one word, by systemd.syntax(7).
+fn unit_word(text: &str) -> String {
+    let escaped = text.chars().map(|letter| match letter {
+        '%' => "%%".to_owned(),
+        '"' | '\\' => format!("\\{letter}"),
+        _ if letter.is_ascii_control() => format!("\\x{:02x}", u32::from(letter)),
+        _ => letter.to_string(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_text_stays_one_word() {
+        let hostile = "a b\"\\%n$X\n[Service]'";
+        insta::assert_snapshot!(command("/opt/my 100%".into(), &[hostile.to_owned()]), @r#"
+        [Unit]
+        RequiresMountsFor="/opt/my 100%%"
+        [Service]
+        ExecStart=
+        ExecStart="/opt/my 100%%" "a b\"\\%%n$$X\x0a[Service]'"
+        "#);
+        let script = format!("printf %s {}", shell_word(hostile));
+        let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(printed.stdout, hostile.as_bytes());
+    }
+}

@@ -1,0 +1,66 @@
+//! The variables whose values can change on one node: `$(kernel)` and `$(systemdCgroup)`.
+
+use shimwright_api::{Payload, Variables};
+
+const KERNEL: &str = "$(kernel)";
+const SYSTEMD_CGROUP: &str = "$(systemdCgroup)";
+
+/// Searches the whole of a value as JSON, so that no field can be forgotten.
+pub(crate) fn mentions(value: &impl serde::Serialize, variable: &str) -> bool {
+    serde_json::to_string(value).is_ok_and(|text| text.contains(variable))
+}
+
+/// Whether a payload has `$(systemdCgroup)` anywhere.
+pub fn uses_cgroup_driver(payload: &Payload) -> bool {
+    mentions(payload, SYSTEMD_CGROUP)
+}
+
+/// Whether a value may expand to something else than it did before on this node.
+pub fn can_vary(value: &impl serde::Serialize) -> bool {
+    mentions(value, KERNEL) || mentions(value, SYSTEMD_CGROUP)
+}
+
+/// The values of the variables that a revision's files depend on. When these change, the revision
+/// is staged again.
+pub fn expansions(payload: &Payload, variables: &Variables) -> Vec<String> {
+    let loads: Vec<_> = payload.kernel_modules.iter().map(|set| &set.load).collect();
+    let staged = (&payload.artifacts, &payload.files, &payload.replace_containerd, loads);
+    [KERNEL, SYSTEMD_CGROUP]
+        .into_iter()
+        .filter(|variable| mentions(&staged, variable))
+        .map(|variable| variables.expand(variable))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use shimwright_api::Arch;
+
+    use super::*;
+
+    fn texts(payload: Value) -> Vec<String> {
+        let variables = Variables::new("/root".to_owned(), Arch::Amd64, "6.1".to_owned(), true);
+        expansions(&serde_json::from_value(payload).unwrap(), &variables)
+    }
+
+    #[test]
+    fn a_new_kernel_outdates_whatever_is_staged_by_its_name() {
+        for payload in [
+            json!({"artifacts": [{"url": "https://example.com/$(kernel).tar"}]}),
+            json!({"artifacts": [{"image": "example.com/a:1", "from": "$(kernel)"}]}),
+            json!({"artifacts": [{"image": "example.com/a:1", "unpack": ["$(kernel).tar"]}]}),
+            json!({"files": [{"path": "$(kernel)", "content": "a"}]}),
+            json!({"files": [{"path": "a", "copyFrom": "/boot/config-$(kernel)"}]}),
+        ] {
+            assert_eq!(texts(payload), ["6.1"]);
+        }
+    }
+
+    #[test]
+    fn a_variable_that_only_the_config_has_outdates_no_file() {
+        let handler = json!({"name": "a", "binary": {"shim": {"path": "a"}},
+            "containerd": {"options": {"SystemdCgroup": "$(systemdCgroup)"}}});
+        assert!(texts(json!({"handlers": [handler]})).is_empty());
+    }
+}

@@ -1,0 +1,82 @@
+//! What a sweep keeps of a runtime's directory.
+
+use serde_json::json;
+use shimwright_node_plan::Change;
+use shimwright_node_plan::garbage::{Keep, entries_to_keep, prepare_for_undo};
+
+use crate::fake_node::{FakeNode, and, install, name, remove, with_handler};
+
+fn revision(number: &str) -> Change {
+    install("a", with_handler("a", number))
+}
+
+fn at_first_revision() -> FakeNode {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&revision("1"));
+    node
+}
+
+fn current_and(changes: &[Change]) -> Keep {
+    let revisions = changes.iter().map(|change| change.payload().unwrap().revision().to_string());
+    Keep::Only(revisions.chain(["current".to_owned()]).collect())
+}
+
+#[test]
+fn a_replaced_revision_stays_until_it_is_known_to_have_no_pods() {
+    let mut node = at_first_revision();
+    node.apply(&revision("2"));
+    assert_eq!(
+        entries_to_keep(&node.record, &name("a")),
+        current_and(&[revision("1"), revision("2")])
+    );
+    node.record.directories.get_mut(&name("a")).unwrap().retired.clear();
+    assert_eq!(entries_to_keep(&node.record, &name("a")), current_and(&[revision("2")]));
+}
+
+#[test]
+fn a_revision_that_comes_back_is_no_longer_retired() {
+    let mut node = at_first_revision();
+    node.apply(&revision("2"));
+    node.apply(&revision("1"));
+    let retired = Vec::from_iter(node.record.directories[&name("a")].retired.keys().cloned());
+    assert_eq!(retired, [revision("2").payload().unwrap().revision()]);
+}
+
+#[test]
+fn a_revision_that_waits_for_its_turn_stays() {
+    let mut node = at_first_revision();
+    node.record.directories.get_mut(&name("a")).unwrap().staged =
+        Some(revision("2").payload().unwrap().revision());
+    assert_eq!(
+        entries_to_keep(&node.record, &name("a")),
+        current_and(&[revision("1"), revision("2")])
+    );
+}
+
+#[test]
+fn a_revision_that_was_undone_stays_for_the_pods_that_started_on_it() {
+    let mut node = at_first_revision();
+    let plan = node.plan(&revision("2")).unwrap();
+    prepare_for_undo(&mut node.record, &plan.next);
+    assert_eq!(
+        entries_to_keep(&node.record, &name("a")),
+        current_and(&[revision("1"), revision("2")])
+    );
+}
+
+#[test]
+fn the_directory_of_a_removed_runtime_goes_whole() {
+    let mut node = at_first_revision();
+    node.apply(&remove("a"));
+    assert_eq!(entries_to_keep(&node.record, &name("a")), Keep::Nothing);
+}
+
+#[test]
+fn a_removed_runtimes_files_stay_for_its_hook() {
+    let hooks = json!({"hooks": {"postUninstall": {"command": ["program"]}}});
+    let hooked = install("a", and(with_handler("a", "1"), hooks));
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&hooked);
+    node.apply(&remove("a"));
+    assert_eq!(entries_to_keep(&node.record, &name("a")), current_and(&[hooked]));
+}

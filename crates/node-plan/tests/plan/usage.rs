@@ -1,0 +1,74 @@
+//! What must be out of use before a change.
+
+use serde_json::{Value, json};
+use shimwright_node_plan::Change;
+use shimwright_node_plan::check::{Check, Parts};
+
+use crate::fake_node::{FakeNode, and, install, name, remove, with_handler, with_snapshotter};
+
+fn checks(old: Value, change: &Change) -> Vec<Check> {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", old));
+    node.plan(change).unwrap().checks
+}
+
+fn unused(handlers: &[&str], files: &[&str], links: &[&str]) -> [Check; 1] {
+    [Check::PartsAreUnused(Parts {
+        handlers: handlers.iter().copied().map(name).collect(),
+        files: files.iter().map(Into::into).collect(),
+        links: links.iter().map(Into::into).collect(),
+    })]
+}
+
+#[test]
+fn a_new_binary_at_the_same_path_waits_for_no_pod() {
+    assert_eq!(checks(with_handler("a", "1"), &install("a", with_handler("a", "2"))), []);
+}
+
+#[test]
+fn a_removal_waits_for_the_handlers_and_the_whole_directory() {
+    assert_eq!(
+        checks(with_handler("a", "1"), &remove("a")),
+        unused(&["a"], &["/opt/shimwright/a"], &[])
+    );
+}
+
+#[test]
+fn a_binary_that_moves_waits_for_its_handler_and_its_old_path() {
+    let mut moved = with_handler("a", "1");
+    moved["handlers"][0]["binary"]["ociRuntime"]["path"] = json!("bin/program");
+    let expected = unused(&["a"], &["/opt/shimwright/a/current/program"], &[]);
+    assert_eq!(checks(with_handler("a", "1"), &install("a", moved)), expected);
+}
+
+#[test]
+fn a_binary_of_the_nodes_own_may_be_swapped_under_running_pods() {
+    let naming =
+        |path: &str| json!({"handlers": [{"name": "a", "binary": {"ociRuntime": {"path": path}}}]});
+    assert_eq!(checks(naming("/usr/bin/crun"), &install("a", naming("/usr/local/bin/crun"))), []);
+}
+
+#[test]
+fn a_link_that_goes_waits_only_for_those_who_go_through_it() {
+    let linked =
+        and(with_handler("a", "1"), json!({"links": [{"path": "/opt/a", "target": "program"}]}));
+    assert_eq!(
+        checks(linked, &install("a", with_handler("a", "1"))),
+        unused(&[], &[], &["/opt/a"])
+    );
+}
+
+#[test]
+fn a_handler_whose_snapshotter_goes_waits_for_its_pods() {
+    let mut old = with_snapshotter("a", "1");
+    old["handlers"][0]["containerd"] = json!({"snapshotter": "nydus"});
+    assert_eq!(checks(old, &install("a", with_handler("a", "1"))), unused(&["a"], &[], &[]));
+}
+
+#[test]
+fn any_new_revision_waits_for_the_pods_that_hold_the_resource() {
+    let offering = |content: &str| json!({"files": [{"path": "library", "content": content}], "devicePlugin": {"resource": "example.com/a", "count": 1}});
+    assert_eq!(checks(offering("1"), &install("a", offering("1"))), []);
+    let expected = [Check::ResourceIsUnused("example.com/a".parse().unwrap())];
+    assert_eq!(checks(offering("1"), &install("a", offering("2"))), expected);
+}
