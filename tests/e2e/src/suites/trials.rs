@@ -206,6 +206,7 @@ fn a_link_to_the_nodes_runc_is_tried_as_it_comes_changes_and_goes(scene: &Scene<
     enter("of-crun")?;
     delete("of-crun")?;
     node.installer_json(&["remove", "--all"])?;
+    node.wait_until_settled()?;
     node.assert_files_are(&before)
 }
 
