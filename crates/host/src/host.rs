@@ -263,6 +263,7 @@ impl Host {
     ///
     /// If the runtime cannot be put back. The node is then as it was.
     pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Error> {
+        self.node.handover_waits.reopen(name);
         let name = name.clone();
         self.transact("repair", async move |transaction| {
             repair_runtime(transaction, &name, restart).await
@@ -282,6 +283,7 @@ impl Host {
         name: &Name,
         assigned: Option<&Revision>,
     ) -> Result<Option<Served>, Error> {
+        self.node.handover_waits.reopen(name);
         let name = name.clone();
         let assigned = assigned.cloned();
         self.transact("verify", async move |transaction| {

@@ -63,6 +63,11 @@ impl HandoverWaits {
         closed.is_some() && closed == change.payload().map(|payload| payload.revision())
     }
 
+    /// Notes that the runtime's handlers are reported as proven again, and so may get new pods.
+    pub(crate) fn reopen(&self, name: &Name) {
+        self.lock_closed_for().remove(name);
+    }
+
     pub(crate) fn of(&self, name: &Name) -> Option<HandoverWait> {
         self.lock().get(name).cloned()
     }

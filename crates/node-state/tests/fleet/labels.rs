@@ -273,3 +273,30 @@ fn a_class_whose_runtime_class_is_still_to_be_written_is_not_taken_from_under_it
     cluster.settle();
     assert!(cluster.node("a").assignment().unwrap().hold.is_some());
 }
+
+#[test]
+fn a_binary_that_cannot_share_pods_waits_for_a_pod_that_is_bound_and_has_not_started() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    cluster.upgrade("incompatible");
+    // The installer has waited for the pods that it can see, and asks for another turn.
+    let node = cluster.node("a");
+    node.start();
+    let turn = node.assignment().unwrap().turn.clone();
+    let report = node.report();
+    report.phase = Phase::WaitingToInstall;
+    report.reason = Some(Reason::PodsRunning);
+    report.finished_turn = Some(turn);
+    report.wants_turn = true;
+    report.proven.as_mut().unwrap().handlers.clear();
+    cluster.settle();
+    assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "a".to_owned()));
+    let (_, message) = cluster.readiness();
+    assert!(message.contains("is to be replaced is in use by default/app"), "{message}");
+
+    cluster.node("a").pods.clear();
+    cluster.settle();
+    assert_eq!((cluster.turns(), cluster.labelled()), ("a".to_owned(), String::new()));
+    cluster.roll_out();
+    assert_eq!(cluster.labelled(), "a");
+}

@@ -1,9 +1,10 @@
-//! Whether a node may lose the classes that its next turn would take away.
+//! Whether a node may lose the classes that its next turn would take away, or give to a binary that
+//! cannot share pods with the old one.
 //!
 //! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
 //! yet, as when it waits for a volume or its node has just booted.
 
-use shimwright_api::labels;
+use shimwright_api::{Reason, labels};
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::{BoundPod, Loss, holds_label};
@@ -30,6 +31,8 @@ pub(crate) enum Clearance {
 #[derive(Default)]
 pub(crate) struct GoingClasses<'a> {
     classes: Vec<&'a OwnClass>,
+    /// Whether the classes only go for as long as their binary is being replaced.
+    come_back: bool,
 }
 
 impl<'a> GoingClasses<'a> {
@@ -37,21 +40,37 @@ impl<'a> GoingClasses<'a> {
         let Some(assignment) = runtime.assignment(node) else { return Self::default() };
         let classes = runtime.own_classes.iter().chain(&runtime.absent_classes);
         if !runtime.wants(node) {
-            return Self { classes: classes.collect() };
+            return Self { classes: classes.collect(), come_back: false };
         }
         let Some(target) = runtime.target else { return Self::default() };
-        let proven = runtime.report(node).and_then(|report| report.proven.as_ref());
+        let report = runtime.report(node);
+        let proven = report.and_then(|report| report.proven.as_ref());
+        let is_proven = |class: &OwnClass| {
+            proven.is_some_and(|proven| {
+                proven.handlers.iter().any(|name| name.as_str() == class.handler)
+            })
+        };
         let is_on_node = |class: &OwnClass| {
-            let handler = class.handler.as_str();
-            assignment.payload.handler(handler).is_some()
-                || proven.is_some_and(|proven| proven.handlers.iter().any(|name| *name == handler))
+            assignment.payload.handler(&class.handler).is_some()
+                || is_proven(class)
                 || node.label(&class.label).is_some()
         };
         let stays = |class: &OwnClass| {
             target.payload.handler(&class.handler).is_some()
                 && runtime.selects_handler(node, &class.handler)
         };
-        Self { classes: classes.filter(|class| !stays(class) && is_on_node(class)).collect() }
+        // An installer that waits for a handler's pods leaves that handler out of its proof. At
+        // its next turn, it trusts that no pod of the handler can start any more.
+        let has_waited_for_pods = assignment.revision == target.revision
+            && proven.is_some()
+            && report.is_some_and(|report| {
+                report.answers(assignment) && report.reason == Some(Reason::PodsRunning)
+            });
+        let is_withheld = |class: &OwnClass| has_waited_for_pods && !is_proven(class);
+        let going =
+            classes.filter(|class| is_on_node(class) && (!stays(class) || is_withheld(class)));
+        let classes = Vec::from_iter(going);
+        Self { come_back: classes.iter().all(|class| stays(class)), classes }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
@@ -83,7 +102,8 @@ impl<'a> GoingClasses<'a> {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
-        format!("a class that is to go is in use by {}{more}", names.join(", "))
+        let fate = if self.come_back { "whose binary is to be replaced" } else { "that is to go" };
+        format!("a class {fate} is in use by {}{more}", names.join(", "))
     }
 
     /// The pods that run under one of the classes, and those that keep an open class's label on the
