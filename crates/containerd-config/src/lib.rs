@@ -27,6 +27,7 @@
 // Each group of modules imports only from the groups below it.
 
 mod dump;
+pub mod footprint;
 mod traces;
 
 mod edit;

@@ -13,9 +13,12 @@ pub(crate) const RUNC_SHIM: &str = "io.containerd.runc.v2";
 /// The id of the plugin that has CRI's runtime settings, by the config version that introduced it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Plugin {
+pub enum Plugin {
+    /// `cri`.
     V1,
+    /// `io.containerd.grpc.v1.cri`.
     V2,
+    /// `io.containerd.cri.v1.runtime`.
     V3,
 }
 

@@ -3,12 +3,12 @@
 use std::fmt;
 
 /// A minor release of containerd.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
-    major: u32,
-    minor: u32,
+    /// The first number of its version.
+    pub major: u32,
+    /// The second number of its version.
+    pub minor: u32,
 }
 
 impl Release {

@@ -24,15 +24,19 @@ pub(super) struct Adoption {
 /// serves no CRI without its default handler.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Displaced {
-    file: Utf8PathBuf,
-    plugin: Plugin,
-    name: String,
-    entry: Table,
+pub struct Displaced {
+    /// The file that had the definition.
+    pub file: Utf8PathBuf,
+    /// The plugin whose table had it.
+    pub plugin: Plugin,
+    /// The handler's name.
+    pub name: String,
+    /// The definition's values.
+    pub entry: Table,
     /// The definition's text, in the order in which it was taken out.
-    cuts: Vec<Cut>,
+    pub cuts: Vec<Cut>,
     /// The file's length without the definition. If that has changed, the cuts no longer fit.
-    length: usize,
+    pub length: usize,
 }
 
 impl Displaced {

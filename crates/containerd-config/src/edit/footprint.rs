@@ -11,50 +11,60 @@ use crate::plugin::Plugin;
 use crate::wanted::handler::Handler;
 
 /// All that an edit added to a config. Store it, and pass it to the next edit.
+///
+/// Store it with serde, or in a format of your own. For the latter, this struct and
+/// [its parts](crate::footprint) are exhaustive, so that a new field cannot be forgotten.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Footprint {
     /// Each handler's binary, by the handler's name. An entry of that name is ours only while it
     /// runs that binary.
-    pub(super) handlers: BTreeMap<String, String>,
+    pub handlers: BTreeMap<String, String>,
     /// The handlers that [inherit](Handler::inherits).
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) inheriting: BTreeSet<String>,
-    pub(crate) scaffolding: Option<Scaffolding>,
+    pub inheriting: BTreeSet<String>,
+    /// What was added only to hold the handlers.
+    pub scaffolding: Option<Scaffolding>,
     /// Our settings outside the handlers, in the order in which they were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) settings: Vec<Setting>,
+    pub settings: Vec<Setting>,
     /// The file that holds the handlers, if the config is generated from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) carrier: Option<Carrier>,
+    pub carrier: Option<Carrier>,
     /// The earlier definitions of the default handler, if one of our handlers adopted it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) displaced: Vec<Displaced>,
+    pub displaced: Vec<Displaced>,
 }
 
 /// What was added only to hold the handlers: a file, the tables above them, or an entry for runc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Scaffolding {
+pub struct Scaffolding {
     /// The file that the handlers went to.
-    pub(crate) file: Utf8PathBuf,
+    pub file: Utf8PathBuf,
     /// The version that the file was created with, if we created it.
-    pub(crate) created_with_version: Option<i64>,
-    pub(crate) plugin: Plugin,
+    pub created_with_version: Option<i64>,
+    /// The plugin whose table holds the handlers.
+    pub plugin: Plugin,
     /// How many of the tables down to `runtimes` were there before.
-    pub(crate) tables_found: usize,
+    pub tables_found: usize,
     /// Whether we wrote the built-in runc out, which our first handler would displace on 1.x.
-    pub(crate) added_runc: bool,
+    pub added_runc: bool,
 }
 
 /// The file that holds our handlers when the config is generated.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Carrier {
+pub enum Carrier {
     /// A file that is wholly ours.
     File(Utf8PathBuf),
-    /// A template in which one block is ours. `created` says that we made the file too.
-    Template { path: Utf8PathBuf, created: bool },
+    /// A template in which one block is ours.
+    Template {
+        /// Where the template is.
+        path: Utf8PathBuf,
+        /// Whether we made the file too.
+        created: bool,
+    },
 }
 
 impl Footprint {

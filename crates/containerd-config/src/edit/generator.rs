@@ -1,7 +1,6 @@
 //! The distributions that write containerd's config anew at each start, and what they read.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::{Deserialize, Serialize};
 
 use crate::config::layout::DROP_IN;
 use crate::error::{Error, MAX_FILE_BYTES};
@@ -12,9 +11,7 @@ pub(super) const K3S_V2: &str = "config.toml.tmpl";
 pub(super) const MICROK8S_TEMPLATE: &str = "containerd-template.toml";
 
 /// What writes a config, if an edit to the config itself would be lost or cannot be made.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Generator {
     /// k3s or RKE2. Our handlers go in a drop-in if the config imports any, and otherwise in a
     /// block of the template.

@@ -1,6 +1,6 @@
 //! Edits a config. Every edit first takes out all that is ours, and then adds what is wanted.
 
-mod adoption;
+pub(crate) mod adoption;
 pub(crate) mod footprint;
 mod generated;
 pub(crate) mod generator;

@@ -19,14 +19,17 @@ pub(crate) const PROXY_PLUGINS: &str = "proxy_plugins";
 /// One table or value of ours, and how to take it back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Setting {
-    pub(crate) file: Utf8PathBuf,
-    path: Vec<String>,
-    pub(crate) value: Value,
+pub struct Setting {
+    /// The file that has the setting.
+    pub file: Utf8PathBuf,
+    /// The keys that lead to it.
+    pub path: Vec<String>,
+    /// What we set it to.
+    pub value: Value,
     /// The earlier value as it was written, if the setting replaced one.
-    replaced: Option<String>,
+    pub replaced: Option<String>,
     /// How many of the tables on the way to the setting were there before.
-    tables_found: usize,
+    pub tables_found: usize,
 }
 
 impl Setting {

@@ -12,9 +12,11 @@ use crate::tables;
 
 /// Text that was taken out of a file, and the offset that it had. Footprints store this.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Cut {
-    pub(crate) offset: usize,
-    pub(crate) text: String,
+pub struct Cut {
+    /// Where the text began, in bytes.
+    pub offset: usize,
+    /// The text.
+    pub text: String,
 }
 
 /// The result of [`File::cut`].

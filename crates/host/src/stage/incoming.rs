@@ -13,7 +13,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_api::{Name, Payload, Pin, Revision};
-use shimwright_node_plan::record::format;
+use shimwright_node_plan::record::{format, stored};
 
 use super::cache::{DOWNLOADS, downloaders};
 use crate::interface::error::Error;
@@ -52,7 +52,9 @@ impl Purpose {
 pub(crate) struct Receipt {
     /// The payload's revision, with `pins` applied.
     pub(crate) revision: Revision,
+    #[serde(with = "stored")]
     pub(crate) pins: Vec<Pin>,
+    #[serde(default, with = "stored")]
     pub(crate) module_image: Option<Pin>,
     /// Every file is there, and every signature was checked.
     pub(crate) is_complete: bool,

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use shimwright_api::Name;
 use shimwright_containerd_config::{Generator, Release};
 
+use super::stored;
+
 /// Which daemon a node has, and where its config is.
 ///
 /// A release is that of the binary on disk, because that is the one that a restart will run.
@@ -15,9 +17,20 @@ use shimwright_containerd_config::{Generator, Release};
 #[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum Engine {
     /// containerd, its main config file, and whatever writes that file anew at each start.
-    Containerd { release: Release, config: Utf8PathBuf, generator: Option<Generator> },
+    Containerd {
+        #[serde(with = "stored")]
+        release: Release,
+        config: Utf8PathBuf,
+        #[serde(default, with = "stored")]
+        generator: Option<Generator>,
+    },
     /// CRI-O, its main config file, and the folder of its drop-ins.
-    Crio { release: Release, config: Utf8PathBuf, drop_ins: Utf8PathBuf },
+    Crio {
+        #[serde(with = "stored")]
+        release: Release,
+        config: Utf8PathBuf,
+        drop_ins: Utf8PathBuf,
+    },
 }
 
 impl Engine {

@@ -10,6 +10,7 @@ use shimwright_containerd_config::Footprint;
 use super::daemon::{DaemonCommand, Engine, ProcessId, Replacement};
 use super::format;
 use super::modules::{ModuleRole, StagedModules};
+use super::stored;
 use crate::files::NodeFiles;
 use crate::paths::RECORD;
 use crate::refusal::Refusal;
@@ -19,6 +20,7 @@ use crate::refusal::Refusal;
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     /// What is installed.
+    #[serde(with = "stored")]
     pub runtimes: BTreeMap<Name, Payload>,
     /// Each runtime's directory, which is recorded before it is created.
     pub directories: BTreeMap<Name, Directory>,
@@ -29,6 +31,7 @@ pub struct Record {
     /// The daemon, as it was when its config was last edited.
     pub engine: Option<Engine>,
     /// What is ours in containerd's config.
+    #[serde(with = "stored")]
     pub config: Footprint,
     /// The daemon's own command, while a drop-in of ours stands in for it.
     pub command: Option<DaemonCommand>,
@@ -41,6 +44,7 @@ pub struct Record {
     /// Runtimes that were installed at rest, where `preInstall` cannot run.
     pub unhooked: BTreeSet<Name>,
     /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.
+    #[serde(with = "stored")]
     pub leftovers: BTreeMap<Name, Payload>,
     /// Runtimes that wait for a person to restart the node.
     pub unproven: BTreeMap<Name, Unproven>,
@@ -53,6 +57,7 @@ pub struct Record {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Unproven {
     /// What to go back to if the proof fails.
+    #[serde(default, with = "stored")]
     pub previous: Option<Payload>,
     /// The daemon that has not loaded the runtime. Once it is gone, the restart has happened.
     pub daemon: ProcessId,

@@ -1,7 +1,8 @@
 //! The formats of the files that an installer stores on a node.
 //!
 //! Every later release must open them whole, so a change to how any type here is serialized needs a
-//! new [`format`](mod@format) version and a fixture. The host's public results are types of their own.
+//! new [`format`](mod@format) version and a fixture. The host's public results are types of their own,
+//! and another crate's type is written only in its [`stored`] form.
 
 mod daemon;
 pub mod format;
@@ -11,6 +12,7 @@ mod journal;
 mod modules;
 pub mod salvaged;
 mod step;
+pub mod stored;
 
 pub use self::daemon::{
     DaemonBinary, DaemonCommand, Engine, Manager, ProcessId, Replacement, Service, Version,

@@ -6,12 +6,15 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use shimwright_api::{Name, Pin};
 
+use super::stored;
+
 /// The modules of one runtime, as they were staged for one kernel.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StagedModules {
     /// The kernel release that they were built for.
     pub kernel: String,
     /// The image that they came from. Its tag is not resolved again while the image's name stays.
+    #[serde(with = "stored")]
     pub image: Pin,
     /// In the order in which they are loaded.
     pub modules: Vec<Module>,

@@ -71,3 +71,57 @@ fn a_journal_of_format_1_is_written_back_byte_for_byte() {
     let journal: Journal = parse(JOURNAL).unwrap();
     assert_eq!(text("journal".into(), &journal).unwrap(), JOURNAL.trim_end());
 }
+
+/// A record with only this field, once it has been read and written again.
+fn written_back(field: &str, value: &Value) -> Value {
+    let record: Record = parse(&json!({"format": 1, field: value}).to_string()).unwrap();
+    let written: Value = serde_json::from_str(&text("record".into(), &record).unwrap()).unwrap();
+    written[field].clone()
+}
+
+#[test]
+fn every_generator_keeps_its_stored_form() {
+    for generator in [json!("k3s"), json!("microK8s"), json!("k0s"), json!({"image": "/copy"})] {
+        let engine = json!({
+            "kind": "containerd",
+            "release": {"major": 1, "minor": 7},
+            "config": "/config.toml",
+            "generator": generator,
+        });
+        assert_eq!(written_back("engine", &engine), engine);
+    }
+}
+
+#[test]
+fn every_part_of_a_footprint_keeps_its_stored_form() {
+    let template = json!({"template": {"path": "/template", "created": true}});
+    let file = json!({"file": "/ours.toml"});
+    for (plugin, carrier) in [("v1", &template), ("v2", &file), ("v3", &file)] {
+        let footprint = json!({
+            "handlers": {"runc": "/opt/runc"},
+            "inheriting": ["runc"],
+            "scaffolding": {
+                "file": "/a", "createdWithVersion": 2, "plugin": plugin, "tablesFound": 3, "addedRunc": true,
+            },
+            "settings": [
+                {"file": "/b", "path": ["debug", "level"], "value": "debug", "replaced": "'info'", "tablesFound": 1},
+            ],
+            "carrier": carrier,
+            "displaced": [{
+                "file": "/c", "plugin": plugin, "name": "runc", "entry": {"runtime_type": "r"}, "length": 33,
+                "cuts": [{"offset": 96, "text": "runtime_type = 'r'\n"}],
+            }],
+        });
+        assert_eq!(written_back("config", &footprint), footprint);
+    }
+}
+
+#[test]
+fn an_optional_field_with_a_stored_form_may_be_left_out() {
+    let record = json!({
+        "format": 1,
+        "engine": {"kind": "containerd", "release": {"major": 2, "minor": 1}, "config": "/config.toml"},
+        "unproven": {"crun": {"daemon": {"pid": 1, "started": 2}}},
+    });
+    parse::<Record>(&record.to_string()).unwrap();
+}
