@@ -130,11 +130,19 @@ impl Runner<'_> {
             Restart::Allowed => host::Restart::Allowed,
             Restart::Forbidden => host::Restart::Forbidden,
         };
-        let result = self.host.repair(name, restart).await;
-        if let Ok(Some(found)) = &result {
-            tracing::info!(runtime = name.as_str(), revision = %found.proven.revision, "in place");
+        let runtime = name.as_str();
+        match self.host.repair(name, restart).await {
+            Ok(host::Repair::InPlace(found)) => {
+                tracing::info!(runtime, revision = %found.proven.revision, "in place");
+                Ok(Some(served(found)))
+            }
+            Ok(host::Repair::Blocked(blocker)) => {
+                tracing::info!(runtime, job = "repair", error = %blocker, "waiting");
+                Err(wait_for(&blocker))
+            }
+            Ok(host::Repair::NotRecorded) => Ok(None),
+            Err(error) => Err(logged(name, "repair", &error)),
         }
-        result.map(|found| found.map(served)).map_err(|error| logged(name, "repair", &error))
     }
 
     async fn verify(

@@ -17,7 +17,9 @@ use crate::check::proof::subject::Depth;
 use crate::interface::error::{Error, unsupported};
 use crate::interface::probe_pods::ProbePods;
 use crate::interface::progress::{Control, Progress};
-use crate::interface::report::{ChangeResult, Outcome, Plan, Recovery, RuntimeStatus, Served};
+use crate::interface::report::{
+    ChangeResult, Outcome, Plan, Recovery, Repair, RuntimeStatus, Served,
+};
 use crate::interface::secrets::Secrets;
 use crate::interface::settings::{Restart, Settings};
 use crate::node::context::Node;
@@ -254,7 +256,7 @@ impl Host {
     }
 
     /// Puts back whatever is missing of the runtime exactly as the node has recorded it, and gives
-    /// what the node then serves. `None` if the record does not have it.
+    /// what the node then serves, or the pods that the repair must wait for.
     ///
     /// It adds no handler and runs no hook. With nothing missing it starts nothing, unless a change
     /// has waited for a person's restart, and so for its proof.
@@ -262,7 +264,7 @@ impl Host {
     /// # Errors
     ///
     /// If the runtime cannot be put back. The node is then as it was.
-    pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Error> {
+    pub async fn repair(&self, name: &Name, restart: Restart) -> Result<Repair, Error> {
         let name = name.clone();
         self.transact("repair", async move |transaction| {
             repair_runtime(transaction, &name, restart).await

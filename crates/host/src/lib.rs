@@ -58,8 +58,8 @@ pub use self::interface::error::{Error, ErrorClass};
 pub use self::interface::probe_pods::ProbePods;
 pub use self::interface::progress::Progress;
 pub use self::interface::report::{
-    ChangeResult, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, Recovery, RuntimeStatus,
-    Served,
+    ChangeResult, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, Recovery, Repair,
+    RuntimeStatus, Served,
 };
 pub use self::interface::secrets::{SecretData, SecretFolder, Secrets};
 pub use self::interface::settings::{Restart, Settings};

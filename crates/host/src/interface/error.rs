@@ -22,6 +22,9 @@ pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// Only [`Host::apply`](crate::Host::apply) and
+    /// [`ChangeResult::into_result`](crate::ChangeResult::into_result) give this. Everywhere else, a
+    /// wait for pods is a value.
     #[error("{0}")]
     Blocked(Blocker),
     #[error("the change was cancelled")]

@@ -22,14 +22,6 @@ pub enum ChangeResult {
 }
 
 impl ChangeResult {
-    pub(crate) fn of(result: Result<Outcome, Error>) -> Self {
-        match result {
-            Ok(outcome) => Self::Done(outcome),
-            Err(Error::Blocked(blocker)) => Self::Blocked(blocker),
-            Err(error) => Self::Failed(error),
-        }
-    }
-
     /// Turns this into a `Result`, for a caller that does not wait for pods.
     ///
     /// # Errors
@@ -42,6 +34,17 @@ impl ChangeResult {
             Self::Failed(error) => Err(error),
         }
     }
+}
+
+/// How a repair has ended, if it has not failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Repair {
+    /// The runtime is on the node as it was recorded.
+    InPlace(Served),
+    /// The repair must wait for these pods.
+    Blocked(Blocker),
+    /// The node's record does not have the runtime.
+    NotRecorded,
 }
 
 /// Whether a dead installer had left a change behind.

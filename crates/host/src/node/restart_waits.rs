@@ -8,8 +8,6 @@ use shimwright_api::Name;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::{Blocker, Fragility};
 
-use crate::interface::error::Error;
-
 /// How long a wait is remembered. Then the change is tried again, since the node may have been
 /// mended in another way.
 const MEMORY: Duration = Duration::from_secs(300);
@@ -28,12 +26,12 @@ pub(crate) struct RestartWait {
 }
 
 impl RestartWaits {
-    /// Notes how the checks before a restart for `changes` have ended.
-    pub(crate) fn note(&self, changes: &[&Change], failure: Option<&Error>) {
+    /// Notes which pods, if any, the checks before a restart for `changes` have found in the way.
+    pub(crate) fn note(&self, changes: &[&Change], blocker: Option<&Blocker>) {
         let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for change in changes {
             waits.remove(change.name());
-            if let Some(Error::Blocked(Blocker::RestartWouldKill { pods, why })) = failure {
+            if let Some(Blocker::RestartWouldKill { pods, why }) = blocker {
                 let wait = RestartWait { names: pods.clone(), why: *why, since: Instant::now() };
                 waits.insert(change.name().clone(), wait);
             }

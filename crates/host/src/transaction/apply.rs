@@ -7,9 +7,10 @@ use shimwright_node_plan::Change;
 
 use super::commit::{Committed, commit_batch};
 use super::hooks::run_post_uninstall;
-use super::prepare::{Prepared, prepare_change, release_staged};
+use super::prepare::{Prepared, Retain, prepare_change, release_staged};
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
+use super::waiting::MaybeBlocked;
 use crate::check::proof::runtimes::{Scope, prove_runtimes};
 use crate::check::proof::subject::Depth;
 use crate::interface::error::Error;
@@ -25,27 +26,49 @@ pub(crate) async fn apply_changes(
     for change in changes {
         prepared.push(prepare_change(transaction, change).await);
     }
-    let batch: Vec<&Change> = prepared.iter().flatten().map(|prepared| &prepared.change).collect();
-    let mut together = None;
-    if batch.len() > 1 {
-        match commit_batch(transaction, &batch, Depth::Pod, Scope::Node).await {
-            Ok(committed) => together = Some(committed),
-            Err(error) => tracing::warn!(%error, "not all at once; trying each by itself"),
-        }
-    }
+    let ready = prepared.iter().filter_map(|prepared| match prepared {
+        Ok(MaybeBlocked::Done(prepared)) => Some(&prepared.change),
+        Ok(MaybeBlocked::Blocked(_)) | Err(_) => None,
+    });
+    let together = commit_together(transaction, &Vec::from_iter(ready)).await;
     let mut results = Vec::new();
     for (change, prepared) in changes.iter().zip(prepared) {
         let result = match prepared {
-            Ok(prepared) => finish(transaction, prepared, together.clone()).await,
-            Err(error) => Err(error),
+            Ok(MaybeBlocked::Done(prepared)) => finish(transaction, prepared, together.clone())
+                .await
+                .unwrap_or_else(ChangeResult::Failed),
+            Ok(MaybeBlocked::Blocked(blocker)) => ChangeResult::Blocked(blocker),
+            Err(error) => ChangeResult::Failed(error),
         };
-        if let Err(error) = release_staged(transaction, change.name(), result.as_ref().err()) {
+        let retain = match &result {
+            ChangeResult::Done(_) => Retain::Nothing,
+            ChangeResult::Blocked(_) => Retain::StagedFiles,
+            ChangeResult::Failed(error) => Retain::after_failure(error),
+        };
+        if let Err(error) = release_staged(transaction, change.name(), retain) {
             tracing::warn!(%error, "could not let go of what was fetched");
         }
         results.push(result);
     }
     sweep_after(transaction, changes, &mut results).await;
-    results.into_iter().map(ChangeResult::of).collect()
+    results
+}
+
+/// Commits several changes with one restart. `None` if each must be committed by itself.
+async fn commit_together(
+    transaction: &mut Transaction<'_>,
+    batch: &[&Change],
+) -> Option<Committed> {
+    if batch.len() < 2 {
+        return None;
+    }
+    let why = match commit_batch(transaction, batch, Depth::Pod, Scope::Node).await {
+        Ok(MaybeBlocked::Done(committed)) => return Some(committed),
+        Ok(MaybeBlocked::Blocked(blocker)) => blocker.to_string(),
+        Err(error) => error.to_string(),
+    };
+    tracing::warn!(error = %why, "not all at once; trying each by itself");
+    None
 }
 
 /// Commits a change, unless its batch was committed `together`, and does what follows a commit.
@@ -53,31 +76,37 @@ async fn finish(
     transaction: &mut Transaction<'_>,
     prepared: Prepared,
     together: Option<Committed>,
-) -> Result<Outcome, Error> {
+) -> Result<ChangeResult, Error> {
     let Prepared { change, action, left_out } = prepared;
     let Committed { restarted, proofs } = match together {
         Some(committed) => committed,
-        None => commit_alone(transaction, &change).await?,
+        None => match commit_alone(transaction, &change).await? {
+            MaybeBlocked::Done(committed) => committed,
+            MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
+        },
     };
-    let later = prove_after_manual_restart(transaction, change.name()).await?;
+    let later = match prove_after_manual_restart(transaction, change.name()).await? {
+        MaybeBlocked::Done(later) => later,
+        MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
+    };
     let proof = later.unwrap_or_else(|| proofs.of(change.name()));
     run_post_uninstall(transaction, change.name()).await?;
     let installed = change.payload().map(Proven::of);
-    Ok(Outcome {
+    Ok(ChangeResult::Done(Outcome {
         action,
         restarted,
         proven: transaction.node.is_live(),
         proof,
         installed,
         left_out,
-    })
+    }))
 }
 
 /// Where the default handler fails, or no Pod starts, it finds out whether the change was at fault.
 async fn commit_alone(
     transaction: &mut Transaction<'_>,
     change: &Change,
-) -> Result<Committed, Error> {
+) -> Result<MaybeBlocked<Committed>, Error> {
     let failure = match commit_batch(transaction, &[change], Depth::Pod, Scope::Node).await {
         // No Pod starts while the network is down, and a class's may be the first to run out of time.
         Err(failure @ (Error::DefaultHandler(_) | Error::ProbeNotStarted { .. })) => failure,
@@ -99,7 +128,7 @@ async fn commit_alone(
 async fn sweep_after(
     transaction: &mut Transaction<'_>,
     changes: &[Change],
-    results: &mut [Result<Outcome, Error>],
+    results: &mut [ChangeResult],
 ) {
     transaction.control.report(Progress::Sweeping);
     let mut undeleted = BTreeMap::new();
@@ -110,10 +139,10 @@ async fn sweep_after(
     }
     for (change, result) in changes.iter().zip(results) {
         if change.payload().is_none()
-            && result.is_ok()
+            && matches!(result, ChangeResult::Done(_))
             && let Some(error) = undeleted.remove(change.name()).or_else(|| shared_failure.take())
         {
-            *result = Err(error);
+            *result = ChangeResult::Failed(error);
         }
     }
     for error in undeleted.into_values().chain(shared_failure) {

@@ -2,11 +2,13 @@
 
 use std::fmt::Debug;
 
+use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::{Change, NodePlan, restart};
 
 use super::arm::arm;
 use super::state::Transaction;
+use super::waiting::MaybeBlocked;
 use crate::check::in_use::first_blocker;
 use crate::check::preflight::checks::Preflight;
 use crate::check::proof::leftover_pods::clear_probes;
@@ -37,13 +39,17 @@ pub(super) async fn commit_batch(
     changes: &[&Change],
     depth: Depth,
     scope: Scope,
-) -> Result<Committed, Error> {
+) -> Result<MaybeBlocked<Committed>, Error> {
     let Transaction { node, control, .. } = *transaction;
     observe(transaction, changes, depth).await?;
     let mut plan = transaction.plan(changes)?;
     control.report(Progress::Rehearsing);
-    rehearse_and_add_restart(transaction, changes, &mut plan).await?;
-    check_pods(transaction, changes, &plan, depth).await?;
+    if let Some(blocker) = rehearse_and_add_restart(transaction, changes, &mut plan).await? {
+        return Ok(MaybeBlocked::Blocked(blocker));
+    }
+    if let Some(blocker) = check_pods(transaction, changes, &plan, depth).await? {
+        return Ok(MaybeBlocked::Blocked(blocker));
+    }
     control.ensure_not_cancelled()?;
 
     let successor = plan.successor.clone();
@@ -52,7 +58,7 @@ pub(super) async fn commit_batch(
         control.report(Progress::Proving);
         let proofs =
             prove_changes(node, &transaction.record, changes, depth, Scope::Classes).await?;
-        return Ok(Committed { restarted: false, proofs });
+        return Ok(MaybeBlocked::Done(Committed { restarted: false, proofs }));
     }
     let attempt = Attempt {
         control,
@@ -65,7 +71,7 @@ pub(super) async fn commit_batch(
     let result = switch_and_prove(node, &journal, attempt).await;
     Attempts::end(&node.root, changes);
     transaction.record = Record::load(&node.root)?;
-    Ok(Committed { restarted: journal.restart().is_some(), proofs: result? })
+    Ok(MaybeBlocked::Done(Committed { restarted: journal.restart().is_some(), proofs: result? }))
 }
 
 /// Starts from a whole node: an earlier batch of this transaction may have left a journal or a probe.
@@ -86,15 +92,16 @@ async fn observe(
     transaction.find_daemon(changes).await
 }
 
-/// Rehearses the new config. If the plan takes a restart, it adds that once the preflight has passed.
+/// Rehearses the new config. If the plan takes a restart, it adds that once the preflight has passed,
+/// or else gives the pods that the restart would kill.
 async fn rehearse_and_add_restart(
     transaction: &Transaction<'_>,
     changes: &[&Change],
     plan: &mut NodePlan,
-) -> Result<(), Error> {
+) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
     let restarts = needs_restart(node, plan).await?;
-    let Some(daemon) = transaction.daemon_for(changes) else { return Ok(()) };
+    let Some(daemon) = transaction.daemon_for(changes) else { return Ok(None) };
     let mut next_config = None;
     if let Some(edit) = &plan.config
         && (restarts || !edit.swaps.is_empty())
@@ -114,32 +121,31 @@ async fn rehearse_and_add_restart(
         let socket = Socket::of(&running.service);
         let preflight = Preflight { root: &node.root, daemon, running, socket, plan, ours };
         let verdict = preflight.run(next_config.as_ref()).await;
-        node.restart_waits.note(changes, verdict.as_ref().err());
-        verdict?;
+        node.restart_waits.note(changes, verdict.as_ref().ok().and_then(Option::as_ref));
+        if let Some(blocker) = verdict? {
+            return Ok(Some(blocker));
+        }
         let mut running = running.clone();
         running.service.dependents = running_dependents(&running.service, &node.root).await?;
         restart::add(plan, record, changes, &running);
     }
-    Ok(())
+    Ok(None)
 }
 
-/// Fails with [`Error::Blocked`] if the switch would disturb a running pod.
+/// The running pods that the switch would disturb.
 async fn check_pods(
     transaction: &Transaction<'_>,
     changes: &[&Change],
     plan: &NodePlan,
     depth: Depth,
-) -> Result<(), Error> {
+) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
     // Only a repair and a way back ask for less, and those bring files that have passed before.
     if depth == Depth::Pod
         && let Some(blocker) = try_new_runtimes(node, record, changes, plan).await?
     {
-        return Err(Error::Blocked(blocker));
+        return Ok(Some(blocker));
     }
     // Last, since a pod may start while the rehearsal or the trial runs.
-    match first_blocker(node, &plan.checks).await? {
-        Some(blocker) => Err(Error::Blocked(blocker)),
-        None => Ok(()),
-    }
+    first_blocker(node, &plan.checks).await
 }

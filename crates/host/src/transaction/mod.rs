@@ -14,3 +14,4 @@ pub(crate) mod salvage;
 pub(crate) mod state;
 pub(crate) mod thread;
 pub(crate) mod verify;
+mod waiting;

@@ -15,6 +15,7 @@ use super::eligibility::narrow_to_node;
 use super::hooks::run_pre_install;
 use super::salvage::salvage_record;
 use super::state::Transaction;
+use super::waiting::MaybeBlocked;
 use crate::check::in_use::first_blocker;
 use crate::interface::error::{Error, ErrorClass};
 use crate::interface::progress::Progress;
@@ -36,7 +37,7 @@ pub(super) struct Prepared {
 pub(super) async fn prepare_change(
     transaction: &mut Transaction<'_>,
     change: &Change,
-) -> Result<Prepared, Error> {
+) -> Result<MaybeBlocked<Prepared>, Error> {
     let Transaction { node, control, .. } = *transaction;
     control.ensure_not_cancelled()?;
     node.handover_waits.forget(change.name());
@@ -45,7 +46,7 @@ pub(super) async fn prepare_change(
     Attempts::ensure_room(&node.root, change)?;
     // Before the files too, so that a wait for pods does not unpack them again at each try.
     if let Some(blocker) = blocker_of_fitted(transaction, change).await? {
-        return Err(Error::Blocked(blocker));
+        return Ok(MaybeBlocked::Blocked(blocker));
     }
     if let Change::Install(name, payload) = change {
         // A retry is asked for because something is wrong, which may not show in a file's times.
@@ -62,7 +63,7 @@ pub(super) async fn prepare_change(
         control.ensure_not_cancelled()?;
         run_pre_install(transaction, name, payload, prepared.action).await?;
     }
-    Ok(prepared)
+    Ok(MaybeBlocked::Done(prepared))
 }
 
 /// Stages a revision ahead of its turn, and gives the digests of its images.
@@ -82,7 +83,7 @@ pub(crate) async fn stage_ahead(
     };
     let result = stage.await;
     if let Err(error) = &result {
-        release_staged(transaction, change.name(), Some(error))?;
+        release_staged(transaction, change.name(), Retain::after_failure(error))?;
     }
     transaction.sweep().await.and(result)
 }
@@ -143,11 +144,27 @@ fn note_staged(
     transaction.save()
 }
 
-/// Lets go of what was fetched for a change that has ended, with `failure` or without.
+/// What stays on the node for a change's next try.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Retain {
+    /// The change waits for pods. They will go, and then the files are needed at once.
+    StagedFiles,
+    /// The change is tried again and again until the node is mended, and downloads only once.
+    Download,
+    Nothing,
+}
+
+impl Retain {
+    pub(super) fn after_failure(error: &Error) -> Self {
+        if error.class() == ErrorClass::WaitForSafeRestart { Self::Download } else { Self::Nothing }
+    }
+}
+
+/// Lets go of what was fetched for a change that has ended.
 pub(super) fn release_staged(
     transaction: &mut Transaction<'_>,
     name: &Name,
-    failure: Option<&Error>,
+    retain: Retain,
 ) -> Result<(), Error> {
     let node = transaction.node;
     if node.has_unconfirmed_change() {
@@ -157,9 +174,7 @@ pub(super) fn release_staged(
     if !record.runtimes.contains_key(name) {
         record.unhooked.remove(name);
     }
-    let class = failure.map(Error::class);
-    // The pods will go, and then the files are needed at once.
-    if class == Some(ErrorClass::WaitForPods) {
+    if retain == Retain::StagedFiles {
         return transaction.save();
     }
     let payload = record.runtimes.get(name).or(record.leftovers.get(name));
@@ -174,8 +189,7 @@ pub(super) fn release_staged(
     };
     keep_downloads(node, name, &kept);
     discard_incoming(node, name, Purpose::Repair);
-    // Such a change is tried again and again until the node is mended, and downloads only once.
-    if class != Some(ErrorClass::WaitForSafeRestart) {
+    if retain == Retain::Nothing {
         discard_incoming(node, name, Purpose::Change);
     }
     unstaged

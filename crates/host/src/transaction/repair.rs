@@ -2,18 +2,19 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use shimwright_api::{HandlerProof, Name, Payload, Proven};
+use shimwright_api::{Name, Payload, Proven};
 use shimwright_node_plan::Change;
 
 use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
+use super::waiting::MaybeBlocked;
 use crate::check::proof::runtimes::Scope;
 use crate::check::proof::subject::Depth;
 use crate::execute::sweep::Swept;
 use crate::interface::error::Error;
-use crate::interface::report::Served;
+use crate::interface::report::{Repair, Served};
 use crate::interface::settings::Restart;
 use crate::observe::facts::needs_restart;
 use crate::stage::revision::stage_revision;
@@ -23,13 +24,15 @@ pub(crate) async fn repair_runtime(
     transaction: &mut Transaction<'_>,
     name: &Name,
     restart: Restart,
-) -> Result<Option<Served>, Error> {
-    let Some(payload) = transaction.record.runtimes.get(name).cloned() else { return Ok(None) };
+) -> Result<Repair, Error> {
+    let Some(payload) = transaction.record.runtimes.get(name).cloned() else {
+        return Ok(Repair::NotRecorded);
+    };
     let result = put_back(transaction, name, &payload, restart).await;
     if let Err(error) = transaction.sweep().await.and_then(Swept::into_result) {
         tracing::warn!(%error, "could not delete unused files");
     }
-    Ok(Some(Served { proven: Proven::of(&payload), proof: result? }))
+    result
 }
 
 async fn put_back(
@@ -37,7 +40,7 @@ async fn put_back(
     name: &Name,
     payload: &Payload,
     restart: Restart,
-) -> Result<Vec<HandlerProof>, Error> {
+) -> Result<Repair, Error> {
     let node = transaction.node;
     let keep = Change::Install(name.clone(), payload.clone());
     ensure_still_eligible(transaction, name, payload).await?;
@@ -54,7 +57,14 @@ async fn put_back(
     }
     // Files that were staged anew have not been seen to work yet.
     let depth = if inode() == staged_before { Depth::Listed } else { Depth::Container };
-    let committed = commit_batch(transaction, &[&keep], depth, Scope::Node).await?;
-    let later = prove_after_manual_restart(transaction, name).await?;
-    Ok(later.unwrap_or_else(|| committed.proofs.of(name)))
+    let committed = match commit_batch(transaction, &[&keep], depth, Scope::Node).await? {
+        MaybeBlocked::Done(committed) => committed,
+        MaybeBlocked::Blocked(blocker) => return Ok(Repair::Blocked(blocker)),
+    };
+    let later = match prove_after_manual_restart(transaction, name).await? {
+        MaybeBlocked::Done(later) => later,
+        MaybeBlocked::Blocked(blocker) => return Ok(Repair::Blocked(blocker)),
+    };
+    let proof = later.unwrap_or_else(|| committed.proofs.of(name));
+    Ok(Repair::InPlace(Served { proven: Proven::of(payload), proof }))
 }

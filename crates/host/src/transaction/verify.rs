@@ -7,6 +7,7 @@ use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
 use super::prepare::prepare_change;
 use super::state::Transaction;
+use super::waiting::MaybeBlocked;
 use crate::check::proof::runtimes::{Scope, prove_runtimes};
 use crate::check::proof::subject::Depth;
 use crate::interface::error::Error;
@@ -32,8 +33,10 @@ pub(crate) async fn prove_installed(
 pub(super) async fn prove_after_manual_restart(
     transaction: &mut Transaction<'_>,
     name: &Name,
-) -> Result<Option<Vec<HandlerProof>>, Error> {
-    let Some(unproven) = transaction.record.unproven.get(name).cloned() else { return Ok(None) };
+) -> Result<MaybeBlocked<Option<Vec<HandlerProof>>>, Error> {
+    let Some(unproven) = transaction.record.unproven.get(name).cloned() else {
+        return Ok(MaybeBlocked::Done(None));
+    };
     if Process::from(unproven.daemon).is_alive() {
         return Err(Error::RestartNeeded);
     }
@@ -47,11 +50,18 @@ pub(super) async fn prove_after_manual_restart(
             Some(previous) => Change::Install(name.clone(), previous),
             None => Change::Remove(name.clone()),
         };
-        let back = prepare_change(transaction, &back).await?.change;
+        let back = match prepare_change(transaction, &back).await? {
+            MaybeBlocked::Done(prepared) => prepared.change,
+            MaybeBlocked::Blocked(blocker) => return Ok(MaybeBlocked::Blocked(blocker)),
+        };
         // The daemon runs on with the config that has failed, until the next restart.
-        commit_batch(transaction, &[&back], Depth::Container, Scope::Classes).await?;
+        let committed =
+            commit_batch(transaction, &[&back], Depth::Container, Scope::Classes).await?;
+        if let MaybeBlocked::Blocked(blocker) = committed {
+            return Ok(MaybeBlocked::Blocked(blocker));
+        }
     }
     transaction.record.unproven.remove(name);
     transaction.save()?;
-    Ok(served?.map(|served| served.proof))
+    Ok(MaybeBlocked::Done(served?.map(|served| served.proof)))
 }

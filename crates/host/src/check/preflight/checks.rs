@@ -46,9 +46,9 @@ struct LiveDaemon {
 }
 
 impl Preflight<'_> {
-    /// Fails if the restart would harm a pod, or the daemon would not come back. `next` is what the
-    /// rehearsal has shown of the config that the restart would load.
-    pub(crate) async fn run(&self, next: Option<&NextConfig>) -> Result<(), Error> {
+    /// The pods that the restart would kill. Fails if it would load a harmful edit, or the daemon
+    /// would not come back. `next` is what the rehearsal has shown of the config that it would load.
+    pub(crate) async fn run(&self, next: Option<&NextConfig>) -> Result<Option<Blocker>, Error> {
         let socket = &self.socket;
         let client = socket.connect(self.root).await?;
         let status = client.status().await.map_err(|cause| socket.error(cause))?;
@@ -67,7 +67,7 @@ impl Preflight<'_> {
         // With no service manager, a person restarts the whole node. That ends its pods anyway, and
         // the status says so.
         if service.manager == Manager::Person {
-            return Ok(());
+            return Ok(None);
         }
         let swaps = self.plan.config_swaps();
         // If the plan writes to the unit, its command is made anew from the running one, and is
@@ -259,10 +259,10 @@ impl Preflight<'_> {
         Ok(unloaded::in_crio(&loaded, next, &self.handlers(live), is_overruled, is_same_path)?)
     }
 
-    /// Fails if a restarted containerd would not find its running tasks again, or would hang on
-    /// one.
-    async fn check_shims(&self, live: &LiveDaemon) -> Result<(), Error> {
-        let Some(containerd) = &live.status.containerd else { return Ok(()) };
+    /// The pods that a restarted containerd would not find again. Fails if it would lose its state,
+    /// or hang on a shim.
+    async fn check_shims(&self, live: &LiveDaemon) -> Result<Option<Blocker>, Error> {
+        let Some(containerd) = &live.status.containerd else { return Ok(None) };
         ensure_state_is_kept(&self.running.service, self.root, containerd.state.as_ref()).await?;
         let binary = self.plan.successor.as_ref().unwrap_or(&self.daemon.binary);
         let returning = self.plan.links.iter().filter_map(|swap| match swap {
@@ -281,15 +281,15 @@ impl Preflight<'_> {
         survey.run(containerd).await
     }
 
-    /// Fails if systemd would kill pods along with CRI-O.
-    async fn check_cgroup_of_crio(&self, live: &LiveDaemon) -> Result<(), Error> {
+    /// The pods that systemd would kill along with CRI-O.
+    async fn check_cgroup_of_crio(&self, live: &LiveDaemon) -> Result<Option<Blocker>, Error> {
         if !kills_its_cgroup(&self.running.service, self.root).await? {
-            return Ok(());
+            return Ok(None);
         }
         let pods = sheltered::pods(self.process(), &live.sandboxes).await;
         if pods.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        Err(Error::Blocked(Blocker::RestartWouldKill { pods, why: Fragility::InDaemonsCgroup }))
+        Ok(Some(Blocker::RestartWouldKill { pods, why: Fragility::InDaemonsCgroup }))
     }
 }

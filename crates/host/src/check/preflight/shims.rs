@@ -88,8 +88,11 @@ pub(super) struct ShimSurvey<'a> {
 }
 
 impl ShimSurvey<'_> {
-    /// Fails if a shim would hang the restart, or a running task would be lost.
-    pub(super) async fn run(&self, containerd: &ContainerdSettings) -> Result<(), Error> {
+    /// The pods whose running tasks would be lost. Fails if a shim would hang the restart.
+    pub(super) async fn run(
+        &self,
+        containerd: &ContainerdSettings,
+    ) -> Result<Option<Blocker>, Error> {
         let started = Instant::now();
         let mut suspects = self.examine(Bundle::all(self.root, containerd)?).await;
         while let Some(patience) = suspects.iter().map(|task| patience(task.outlook)).max()
@@ -115,9 +118,9 @@ impl ShimSurvey<'_> {
         if !hanging.is_empty() {
             return Err(Error::ShimHangs { tasks: hanging });
         }
-        let Some(why) = first_fragility else { return Ok(()) };
+        let Some(why) = first_fragility else { return Ok(None) };
         let pods: BTreeSet<String> = lost.iter().map(|bundle| bundle.name(self.root)).collect();
-        Err(Error::Blocked(Blocker::RestartWouldKill { pods: pods.into_iter().collect(), why }))
+        Ok(Some(Blocker::RestartWouldKill { pods: pods.into_iter().collect(), why }))
     }
 
     /// Asks the shim of each bundle, and returns the tasks that are not safe.
