@@ -46,7 +46,7 @@ pub(crate) async fn switch_and_prove(
         Ok(()) => Ok(executor.proofs),
         Err(sequence::Failure::Undone(why)) => Err(why),
         Err(sequence::Failure::NotUndone { why, cause }) => {
-            Err(Error::Restore { why: why.to_string(), cause: cause.into() })
+            Err(Error::Restore { why: why.into(), cause: cause.into() })
         }
     }
 }
@@ -61,7 +61,7 @@ pub(crate) async fn undo_unconfirmed(node: &Node) -> Result<Recovery, Error> {
     match sequence::undo(&journal, &mut NodeExecutor::new(node, &journal, None)).await {
         Ok(()) => Ok(Recovery::Undone),
         Err(cause) => {
-            Err(Error::Restore { why: "it was never confirmed".to_owned(), cause: cause.into() })
+            Err(Error::Restore { why: "it was never confirmed".into(), cause: cause.into() })
         }
     }
 }

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::restart_wait::{
     CriState, LONGEST, QUIET, QUIET_EMBEDDED, RestartProgress, UnitState, WaitDecision,
 };
+use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::manager::ASK_DAEMON_EVERY;
 use crate::sys::on_node::run_on_node;
@@ -31,6 +32,15 @@ const ASK_MANAGER_EVERY: Duration = Duration::from_millis(500);
 /// Short, because CRI stays down while the log of a failed restart is read.
 const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_QUOTED_CHARS: usize = 400;
+
+/// Why a restart has failed, and what the service's log says about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}, and it said: {words}")]
+struct WithLastWords {
+    #[source]
+    cause: Cause,
+    words: String,
+}
 
 /// Has the service manager restart the daemon, and succeeds once a new process answers CRI.
 pub(crate) async fn restart_daemon(
@@ -56,7 +66,7 @@ pub(crate) async fn restart_daemon(
     };
     let Err(cause) = result else { return Ok(()) };
     let cause = match last_words(service, root, log_from).await {
-        Some(words) => format!("{cause}, and it said: {words}"),
+        Some(words) => WithLastWords { cause, words }.into(),
         None => cause,
     };
     Err(Error::Restart { service: service.name.clone(), cause })
@@ -75,30 +85,31 @@ pub(crate) async fn ensure_it_runs(
         running if root.real(binary).is_ok_and(|wanted| wanted == running) => Ok(()),
         other => Err(Error::Restart {
             service: service.name.clone(),
-            cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins"),
+            cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins")
+                .into(),
         }),
     }
 }
 
 /// Asks for the restart, and waits for the manager's job. The services that depend on the daemon,
 /// such as a kubelet, are left running.
-async fn ask_manager(service: &Service, root: &Root) -> Result<(), String> {
+async fn ask_manager(service: &Service, root: &Root) -> Result<(), Cause> {
     match service.manager {
         Manager::Systemd => {
-            let mut systemd = Systemd::connect(root).await.map_err(|cause| cause.to_string())?;
-            let job = systemd.restart(&service.name).await.map_err(|cause| cause.to_string())?;
+            let mut systemd = Systemd::connect(root).await?;
+            let job = systemd.restart(&service.name).await?;
             // If systemd hangs up, as it does to re-execute, CRI alone decides.
             match systemd.failure_of(&job).await {
-                Ok(Some(result)) => Err(format!("systemd's job ended as {result:?}")),
+                Ok(Some(result)) => Err(format!("systemd's job ended as {result:?}").into()),
                 Ok(None) | Err(_) => Ok(()),
             }
         }
         Manager::OpenRc => {
             on_node::run("rc-service".into(), &["--nodeps", &service.name, "restart"])
                 .await
-                .map_err(|cause| format!("rc-service: {cause}"))
+                .map_err(|cause| in_context("rc-service", cause))
         }
-        Manager::Person => Err("the node has no service manager".to_owned()),
+        Manager::Person => Err("the node has no service manager".into()),
     }
 }
 
@@ -110,7 +121,7 @@ async fn wait_for_cri(
     asked: Duration,
     direction: Direction,
     job_runs: &AtomicBool,
-) -> Result<(), String> {
+) -> Result<(), Cause> {
     let mut progress = RestartProgress::new(match direction {
         Direction::Forward if service.embedded => QUIET_EMBEDDED,
         Direction::Forward => QUIET,
@@ -130,7 +141,7 @@ async fn wait_for_cri(
         };
         match progress.judge(cri, unit, started.elapsed()) {
             WaitDecision::Up => return Ok(()),
-            WaitDecision::Failed(failure) => return Err(failure.to_string()),
+            WaitDecision::Failed(failure) => return Err(failure.into()),
             WaitDecision::Wait => sleep(ASK_DAEMON_EVERY).await,
         }
     }

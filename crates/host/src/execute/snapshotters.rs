@@ -42,7 +42,7 @@ async fn restart_unit(node: &Node, name: &Name) -> Result<(), Error> {
     let why = format!(
         "did not open its socket, and its job ended as {result:?}; see `journalctl -u {unit}` on the node"
     );
-    Err(Error::Snapshotter(name.to_string(), why))
+    Err(Error::Snapshotter(name.to_string(), why.into()))
 }
 
 async fn stop_unit(node: &Node, name: &Name) -> Result<(), Error> {

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Message, Name, Reason, ResourceName};
+use shimwright_api::{InvalidText, Message, Name, Reason, ResourceName};
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
 use shimwright_node_plan::paths::RECORD;
 
+use super::cause::Cause;
 use super::unloaded_edit::UnloadedEdit;
 
-/// The cause of a step that can fail in several ways.
-pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
-
 /// Why a change was not made. Unless it is [`Error::Restore`], the node is as it was.
+///
+/// A message already includes its source's message, so print it without the chain.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -70,9 +70,9 @@ pub enum Error {
     #[error("file {0}: {1}")]
     Files(String, #[source] Cause),
     #[error("the {0} hook failed: {1}")]
-    Hook(&'static str, String),
+    Hook(&'static str, #[source] Cause),
     #[error("the snapshotter {0} {1}")]
-    Snapshotter(String, String),
+    Snapshotter(String, #[source] Cause),
     #[error(
         "{0} is there already, and is not Shimwright's; move it, or choose another name or install root"
     )]
@@ -125,15 +125,21 @@ pub enum Error {
     #[error("{0} was changed by someone else during the install; try again")]
     ConcurrentEdit(Utf8PathBuf),
     #[error("{program} failed its trial, so nothing was changed: {cause}")]
-    Trial { program: Utf8PathBuf, cause: String },
+    Trial {
+        program: Utf8PathBuf,
+        #[source]
+        cause: Cause,
+    },
     #[error("cannot ask the kubelet which pods use {0}: {1}; check that it is running")]
     Kubelet(ResourceName, #[source] shimwright_device_plugin::Error),
     #[error("the node has no device {0}; check the hardware, and the modules that are loaded")]
     NoDevice(Utf8PathBuf),
+    #[error("the kernel {0} makes no image's name: {1}")]
+    ImageName(String, #[source] InvalidText),
     #[error("the registry has no module image {0}; push it, or have the operator build it")]
     ImageMissing(String),
     #[error("the module {0} {1}")]
-    Module(String, String),
+    Module(String, #[source] Cause),
     #[error("the module {0} is in use by {1}, and is never forced out; end that use, and retry")]
     ModuleBusy(String, String),
     #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
@@ -141,30 +147,38 @@ pub enum Error {
     #[error(
         "{0}, as it was before any edit, already fails in a rehearsal, so the daemon was not restarted; mend it first: {1}"
     )]
-    AlreadyBroken(Utf8PathBuf, String),
+    AlreadyBroken(Utf8PathBuf, #[source] Cause),
     #[error(
         "{file} was written, touched or deleted since the daemon started, and the daemon does not start in a rehearsal, even without our edit. Nothing was restarted; mend that or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
     )]
-    EditedAndFailing { file: Utf8PathBuf, complaint: String },
+    EditedAndFailing {
+        file: Utf8PathBuf,
+        #[source]
+        complaint: Cause,
+    },
     #[error(
         "a throwaway copy of {program} was not done in {} s, so the node may be overloaded. Nothing was changed. Its last words: {last_words}",
         .timeout.as_secs()
     )]
     RehearsalTooSlow { program: Utf8PathBuf, timeout: Duration, last_words: String },
     #[error("the new config failed its rehearsal, and was not installed: {0}")]
-    Rehearsal(String),
+    Rehearsal(#[source] Cause),
     #[error("{service} did not come back after its restart: {cause}; see its log")]
-    Restart { service: String, cause: String },
+    Restart {
+        service: String,
+        #[source]
+        cause: Cause,
+    },
     #[error("handler {0} failed its proof: {1}")]
-    Proof(String, String),
+    Proof(String, #[source] Cause),
     #[error("handler {handler} failed its proof: {message}")]
     ProbeNotStarted { handler: Name, message: Message },
     #[error("the change broke the default handler, which runs the pods that have no class: {0}")]
-    DefaultHandler(String),
+    DefaultHandler(#[source] Cause),
     #[error(
         "the default handler fails its proof with or without the change, so check the node: {0}"
     )]
-    DefaultHandlerWasBroken(String),
+    DefaultHandlerWasBroken(#[source] Cause),
     #[error(
         "in {} s no Pod came for the proof, and no word from the operator; check that the operator runs",
         .0.as_secs()
@@ -174,7 +188,7 @@ pub enum Error {
         "the node needs attention: a change could not be undone: {cause}. It was being undone because {why}"
     )]
     Restore {
-        why: String,
+        why: Cause,
         #[source]
         cause: Box<Error>,
     },
@@ -274,6 +288,7 @@ impl Error {
             Self::RepairNeedsRestart => Reason::Drifted,
             Self::Unsupported(_)
             | Self::NoBinary(..)
+            | Self::ImageName(..)
             | Self::Artifact(_, Artifact::NoPlatform(_)) => Reason::Unsupported,
             Self::Hook(..) => Reason::HookFailed,
             Self::Snapshotter(..) => Reason::SnapshotterFailed,

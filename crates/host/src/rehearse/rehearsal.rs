@@ -7,12 +7,13 @@ use shimwright_containerd_config::{Config, Dump, Edit, Footprint};
 use shimwright_cri::{Client, Status};
 use shimwright_crio_config as crio;
 use shimwright_node_plan::facts::Daemon;
-use shimwright_node_plan::record::{DaemonBinary, DraftPlace, Swap};
+use shimwright_node_plan::record::{DaemonBinary, DraftPlace, Swap, Version};
 use shimwright_node_plan::{ConfigEdit, RehearsalInput};
 use toml::Table;
 
 use super::portable;
 use super::portable::SnapshotterChoice;
+use crate::interface::cause::Cause;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::isolated_daemon::{IsolatedDaemon, IsolatedProcess, REHEARSAL_TIMEOUT, SCRATCH};
@@ -76,7 +77,16 @@ struct ContainerdDump {
 
 /// What an isolated daemon gave, or its complaint about the config. An [`Error`] around this means
 /// that the rehearsal itself could not be run.
-type Answer<T> = Result<T, String>;
+type Answer<T> = Result<T, Cause>;
+
+/// Why the containerd that is to take over has failed its rehearsal.
+#[derive(Debug, thiserror::Error)]
+#[error("under containerd {version}, {cause}")]
+struct SuccessorFailure {
+    version: Version,
+    #[source]
+    cause: Cause,
+}
 
 /// What `crio config` printed, parsed and as text.
 struct CrioDump {
@@ -169,17 +179,21 @@ impl Rehearsal<'_> {
     /// Decides whether to go on when the node's unedited config fails in the rehearsal too. If the
     /// live daemon runs on that very config, then it is the rehearsal that lacks something. The
     /// change goes on, and is undone if it fails.
-    fn excuse(&self, complaint: String) -> Result<(), Error> {
+    fn excuse(&self, complaint: Cause) -> Result<(), Error> {
         if self.daemon.running.is_none() {
             let config = self.edit.sources.first().cloned().unwrap_or_default();
             return Err(Error::AlreadyBroken(config, complaint));
         }
+        let words = complaint.to_string();
         if self.restarts
-            && let Some(file) = self.changed_input(&complaint)
+            && let Some(file) = self.changed_input(&words)
         {
             return Err(Error::EditedAndFailing { file, complaint });
         }
-        tracing::warn!(complaint, "the node's own config does not run in a rehearsal; going on");
+        tracing::warn!(
+            complaint = words,
+            "the node's own config does not run in a rehearsal; going on"
+        );
         Ok(())
     }
 
@@ -216,7 +230,7 @@ impl Rehearsal<'_> {
             },
         };
         let checked = old.dump.check(&new.dump, ours, edit);
-        checked.map_err(|cause| Error::Rehearsal(cause.to_string()))?;
+        checked.map_err(|cause| Error::Rehearsal(cause.into()))?;
         Ok(NextContainerd::new(new, status))
     }
 
@@ -230,8 +244,8 @@ impl Rehearsal<'_> {
         ours: &Footprint,
         edit: &Edit,
     ) -> Result<NextContainerd, Error> {
-        let refuse = |cause: String| {
-            Error::Rehearsal(format!("under containerd {}, {cause}", successor.version))
+        let refuse = |cause: Cause| {
+            Error::Rehearsal(SuccessorFailure { version: successor.version, cause }.into())
         };
         if self.daemon.binary.version.major() < 2
             && successor.version.major() >= 2
@@ -239,8 +253,7 @@ impl Rehearsal<'_> {
             && before.config.version() < 2
         {
             return Err(refuse(
-                "a config of version 1 loses its settings; move it to `version = 2` first"
-                    .to_owned(),
+                "a config of version 1 loses its settings; move it to `version = 2` first".into(),
             ));
         }
         // The old containerd may fail to dump: it may have lost its files, and be replaced for that
@@ -249,9 +262,9 @@ impl Rehearsal<'_> {
         let (new, served) = tokio::try_join!(after.dump(), after.serve())?;
         let new = new.map_err(refuse)?;
         let status = served.map_err(refuse)?;
-        new.dump.check(&new.dump, ours, edit).map_err(|cause| refuse(cause.to_string()))?;
+        new.dump.check(&new.dump, ours, edit).map_err(|cause| refuse(cause.into()))?;
         if old.is_some_and(|old| old.dump.snapshotter() != new.dump.snapshotter()) {
-            return Err(refuse("the default snapshotter would change".to_owned()));
+            return Err(refuse("the default snapshotter would change".into()));
         }
         Ok(NextContainerd::new(new, Some(status)))
     }
@@ -275,23 +288,23 @@ impl Rehearsal<'_> {
             let printed = isolated.with_devices(&devices).output(&arguments).await?;
             let read = |text: String| -> Answer<CrioDump> {
                 let mut config = crio::Config::default();
-                config.add("`crio config`".into(), &text).map_err(|cause| cause.to_string())?;
+                config.add("`crio config`".into(), &text)?;
                 Ok(CrioDump { config, text })
             };
-            Ok::<_, Error>(printed.and_then(read))
+            Ok::<_, Error>(printed.map_err(Cause::from).and_then(read))
         };
         let pair = self.isolated_pair(&self.edit.swaps);
         let (old, new) = tokio::try_join!(print(pair.before), print(pair.after))?;
-        let new = match (&old, new) {
-            (_, Ok(new)) => new,
+        let (old, new) = match (old, new) {
+            (old, Ok(new)) => (old, new),
             (Ok(_), Err(complaint)) => return Err(Error::Rehearsal(complaint)),
-            (Err(complaint), Err(_)) => return self.excuse(complaint.clone()).map(|()| None),
+            (Err(complaint), Err(_)) => return self.excuse(complaint).map(|()| None),
         };
         // Before a repair, our own drop-in may be what breaks the old config. Then the new one is
         // checked against itself.
         let old = old.as_ref().unwrap_or(&new);
         let checked = old.config.check(&new.config, replaced, wanted);
-        checked.map_err(|cause| Error::Rehearsal(cause.to_string()))?;
+        checked.map_err(|cause| Error::Rehearsal(cause.into()))?;
         Ok(Some(new.text))
     }
 }
@@ -306,8 +319,8 @@ impl IsolatedContainerd<'_> {
     async fn dump(&self) -> Result<Answer<ContainerdDump>, Error> {
         let printed =
             self.isolated.output(&[self.config_flag(), vec!["config", "dump"]].concat()).await?;
-        Ok(printed.and_then(|text| {
-            let dump = text.parse::<Dump>().map_err(|cause| cause.to_string())?;
+        Ok(printed.map_err(Cause::from).and_then(|text| {
+            let dump = text.parse::<Dump>()?;
             Ok(ContainerdDump { dump, table: text.parse().unwrap_or_default() })
         }))
     }
@@ -326,7 +339,7 @@ impl IsolatedContainerd<'_> {
         let mut running = isolated.start(&arguments).await?;
         match tokio::time::timeout(REHEARSAL_TIMEOUT, wait_for_status(&mut running)).await {
             Ok(Some(status)) => Ok(Ok(status)),
-            Ok(None) => Ok(Err(running.complaint())),
+            Ok(None) => Ok(Err(running.complaint().into())),
             Err(_) => Err(isolated.too_slow(&running)),
         }
     }

@@ -11,7 +11,8 @@ use url::Url;
 
 use super::registries::repository::{new_downloader, node_network, open_repository};
 use super::secret::secret_of;
-use crate::interface::error::{Cause, Error};
+use crate::interface::cause::Cause;
+use crate::interface::error::Error;
 use crate::node::context::Node;
 
 /// What the node has had of an artifact before. That decides which requests and checks it needs.

@@ -10,7 +10,8 @@ use shimwright_node_plan::record::Record;
 
 use super::download::{ArtifactHistory, SelectedArtifact, history_of, obtain, pin_of, shown};
 use super::module_image::find_module_image;
-use crate::interface::error::{Cause, Error};
+use crate::interface::cause::{Cause, in_context};
+use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::disk::reserve::reserve_for;
 use crate::sys::root::failed;
@@ -93,7 +94,7 @@ fn write_file(
                     return Ok(());
                 }
                 other => other.map_err(|cause| {
-                    refuse(format!("cannot read its copyFrom, {source}: {cause}").into())
+                    refuse(in_context(format!("cannot read its copyFrom, {source}"), cause))
                 })?,
             };
             // The copy keeps its source's mode: it may be a key, which no more users may read than

@@ -45,9 +45,9 @@ pub(crate) async fn find_module_image(
         return Ok(None);
     }
     let Some(set) = payload.modules_for(release) else { return Ok(None) };
-    let mut artifact = set.artifact(release, variables.arch).map_err(|cause| {
-        Error::Unsupported(format!("the kernel {release} makes no image's name: {cause}"))
-    })?;
+    let mut artifact = set
+        .artifact(release, variables.arch)
+        .map_err(|cause| Error::ImageName(release.clone(), cause))?;
     let known = known.filter(|pin| Some(&pin.image) == artifact.image.as_ref());
     artifact.digest = artifact.digest.or(known.map(|pin| pin.digest.clone()));
     if let (Some(image), None) = (&artifact.image, &artifact.digest) {

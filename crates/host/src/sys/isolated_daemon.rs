@@ -27,6 +27,7 @@ use super::loopback;
 use super::process::Process;
 use super::root::{Root, SEARCH_PATH};
 use super::swap::make_swap;
+use crate::interface::cause::in_context;
 use crate::interface::error::Error;
 
 /// A directory in memory, as the isolated program sees it.
@@ -271,7 +272,7 @@ impl IsolatedDaemon {
 fn mount_new(kind: &str, target: &Path, options: &str) -> io::Result<()> {
     fs::create_dir_all(target)?;
     mount(Some(kind), target, Some(kind), MsFlags::empty(), Some(options)).map_err(|cause| {
-        io::Error::other(format!("mounting {kind} on {}: {cause}", target.display()))
+        io::Error::other(in_context(format!("mounting {kind} on {}", target.display()), cause))
     })
 }
 
@@ -297,7 +298,7 @@ fn spawn(mut command: Command) -> io::Result<Spawned> {
     }
     let scratch = File::open(SCRATCH)?;
     let child = command.spawn().map_err(|cause| {
-        io::Error::other(format!("starting {}: {cause}", command.get_program().display()))
+        io::Error::other(in_context(format!("starting {}", command.get_program().display()), cause))
     })?;
     Ok(Spawned { child, scratch })
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io;
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -26,10 +26,41 @@ const LAST_WORDS_BYTES: u64 = 600;
 
 /// Why a program did not run to a good end.
 pub(crate) struct Failure {
-    /// What happened, worded to follow the program's name in a sentence.
-    pub(crate) cause: String,
+    pub(crate) cause: BadEnd,
     /// The end of what the program printed.
     pub(crate) last_words: String,
+}
+
+/// What happened to a program, worded to follow its name in a sentence.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadEnd {
+    #[error("could not be started: {0}")]
+    NotStarted(#[source] io::Error),
+    #[error("ended with {0}")]
+    Exited(ExitStatus),
+    #[error("was killed after {} s", .0.as_secs())]
+    Killed(Duration),
+}
+
+/// A [`Failure`] that names its command.
+#[derive(Debug, thiserror::Error)]
+#[error("{command} {cause}{}{last_words}", colon_before(.last_words))]
+pub(crate) struct FailedCommand {
+    command: String,
+    #[source]
+    cause: BadEnd,
+    last_words: String,
+}
+
+impl Failure {
+    /// This failure as an error, whose message starts with `command`.
+    pub(crate) fn of_command(self, command: impl Into<String>) -> FailedCommand {
+        FailedCommand { command: command.into(), cause: self.cause, last_words: self.last_words }
+    }
+}
+
+fn colon_before(words: &str) -> &'static str {
+    if words.is_empty() { "" } else { ": " }
 }
 
 /// Runs a program to its end, and gives its standard output.
@@ -39,23 +70,20 @@ pub(crate) async fn run_on_node(
     input: &[u8],
     patience: Duration,
 ) -> Result<Vec<u8>, Failure> {
-    let unstarted = |cause| Failure {
-        cause: format!("could not be started: {cause}"),
-        last_words: String::new(),
-    };
+    let unstarted = |cause| Failure { cause: BadEnd::NotStarted(cause), last_words: String::new() };
     let Spawned { mut child, mut stdout, mut stderr } =
         spawn(program, root, input).map_err(unstarted)?;
     let cause = match tokio::time::timeout(patience, child.wait()).await {
         Ok(Ok(status)) if status.success() => {
             return tail(&mut stdout, MAX_OUTPUT_BYTES).map_err(unstarted);
         }
-        Ok(status) => format!("ended with {}", status.map_err(unstarted)?),
+        Ok(status) => BadEnd::Exited(status.map_err(unstarted)?),
         Err(_) => {
             // The child leads a process group, and is not reaped yet, so nobody else has its ID.
             if let Some(id) = child.id() {
                 let _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
             }
-            format!("was killed after {} s", patience.as_secs())
+            BadEnd::Killed(patience)
         }
     };
     let mut streams = [&mut stderr, &mut stdout]

@@ -11,7 +11,8 @@ use shimwright_node_plan::record::Service;
 
 use super::process::Process;
 use super::root::Root;
-use crate::interface::error::{Cause, Error};
+use crate::interface::cause::Cause;
+use crate::interface::error::Error;
 
 /// The CRI socket of a running node.
 #[derive(Debug, Clone, PartialEq)]
@@ -65,9 +66,18 @@ impl Socket {
     pub(crate) async fn crio_config(&self, root: &Root) -> Result<toml::Table, Error> {
         let local = root.local(&self.0).map_err(|cause| self.error(cause))?;
         let text = shimwright_cri::crio_config(&local).await.map_err(|cause| self.error(cause))?;
-        text.parse().map_err(|cause: toml::de::Error| self.error(cause.message()))
+        text.parse().map_err(|mut cause: toml::de::Error| {
+            // The error would otherwise quote the config.
+            cause.set_input(None);
+            self.error(NotToml(cause))
+        })
     }
 }
+
+/// The config that CRI-O has sent cannot be parsed.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message())]
+struct NotToml(#[source] toml::de::Error);
 
 /// The CRI socket that the kubelet's flag names, or else its config file.
 fn endpoint_of(kubelet: Process, root: &Root) -> Option<Utf8PathBuf> {

@@ -73,9 +73,5 @@ async fn run_hook(
     let Err(failure) = run_on_node(&program, &node.root, &[], hook.timeout()).await else {
         return Ok(());
     };
-    let colon = if failure.last_words.is_empty() { "" } else { ": " };
-    Err(Error::Hook(
-        kind,
-        format!("{} {}{colon}{}", program.path, failure.cause, failure.last_words),
-    ))
+    Err(Error::Hook(kind, failure.of_command(program.path.as_str()).into()))
 }

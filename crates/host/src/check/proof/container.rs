@@ -12,6 +12,7 @@ use shimwright_cri::{
 use super::pace::Pace;
 use super::prover::Prover;
 use super::subject::ProofSubject;
+use crate::interface::cause::Cause;
 use crate::observe::handlers::ability::Ability;
 use crate::sys::bundle::Bundle;
 use crate::sys::keeper::Keeper;
@@ -33,15 +34,19 @@ pub(super) enum ContainerFault {
     #[error("its container ran under {found} in place of {expected}")]
     OtherBinary { found: String, expected: Utf8PathBuf },
     #[error("no command can be run in its container: {0}")]
-    Exec(String),
+    Exec(#[source] Cause),
     #[error(
         "its container ran in the cgroup {0}, outside its pod's, as happens when a runtime does not use the node's cgroup driver; check the runtime's options for that, as in `SystemdCgroup: $(systemdCgroup)`"
     )]
     OutsideItsPod(String),
     #[error(
-        "its container's memory limit is not in force: no cgroup of the pod holds it{0}; check that the runtime supports the node's cgroup version and driver"
+        "its container's memory limit is not in force: no cgroup of the pod holds it{}; check that the runtime supports the node's cgroup version and driver", seen_inside(.inside.as_ref())
     )]
-    Unlimited(String),
+    Unlimited {
+        /// How the probe has failed to meet the limit inside the container, if it was run.
+        #[source]
+        inside: Option<Cause>,
+    },
     #[error("its pod cannot be stopped: {0}")]
     Stop(#[source] shimwright_cri::Error),
     #[error("its container cannot be followed: {0}")]
@@ -50,6 +55,10 @@ pub(super) enum ContainerFault {
 
 fn printed(log: &str) -> String {
     if log.is_empty() { String::new() } else { format!(". It printed: {log}") }
+}
+
+fn seen_inside(failure: Option<&Cause>) -> String {
+    failure.map(|failure| format!(", and inside it {failure}")).unwrap_or_default()
 }
 
 impl ContainerFault {
@@ -121,9 +130,9 @@ async fn check_own_container(
             let printed =
                 run_probe(prover, container, &["greet"]).await.map_err(ContainerFault::Exec)?;
             if !printed.contains(Probe::GREETING) {
-                return Err(ContainerFault::Exec(format!(
-                    "its output is lost, but for {printed:?}"
-                )));
+                return Err(ContainerFault::Exec(
+                    format!("its output is lost, but for {printed:?}").into(),
+                ));
             }
             checks.push(ProofCheck::Exec);
         }
@@ -161,9 +170,9 @@ async fn check_memory_limit(
         }
         Verdict::NotSeen if subject.ability == Ability::Exec => {
             let tried = run_probe(prover, container, &["memory", &bytes.to_string()]).await;
-            tried.map_err(|said| ContainerFault::Unlimited(format!(", and inside it {said}")))?;
+            tried.map_err(|cause| ContainerFault::Unlimited { inside: Some(cause) })?;
         }
-        Verdict::NotSeen => return Err(ContainerFault::Unlimited(String::new())),
+        Verdict::NotSeen => return Err(ContainerFault::Unlimited { inside: None }),
     }
     Ok(Some(ProofCheck::MemoryLimit))
 }
@@ -173,12 +182,14 @@ async fn run_probe(
     prover: &Prover<'_>,
     container: &Container,
     words: &[&str],
-) -> Result<String, String> {
+) -> Result<String, Cause> {
     let command = [&[Probe::PROGRAM, "probe"], words].concat();
     match prover.daemon.client.exec_sync(container, &command, EXEC_LIMIT).await {
         Ok(output) if output.code == 0 => Ok(output.printed),
-        Ok(output) => Err(format!("the command exited with {}: {}", output.code, output.printed)),
-        Err(error) => Err(error.to_string()),
+        Ok(output) => {
+            Err(format!("the command exited with {}: {}", output.code, output.printed).into())
+        }
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) fn prove_modules(
         })
     };
     match set.load.iter().map(|listed| listed.name.in_kernel()).find(|module| !is_loaded(module)) {
-        Some(module) => Err(Error::Module(module, "is not loaded".to_owned())),
+        Some(module) => Err(Error::Module(module, "is not loaded".into())),
         None => Ok(()),
     }
 }

@@ -146,13 +146,16 @@ async fn follow(
             Ok(PodAttempt::NotRun(answer.message))
         }
         Ok(PodEnd::Answered(answer)) if answer.message.as_str().contains(NEEDS_A_PULL) => {
-            Ok(PodAttempt::Again { error: subject.failure(answer.message), pull_again: true })
+            Ok(PodAttempt::Again {
+                error: subject.failure(answer.message.as_str()),
+                pull_again: true,
+            })
         }
         Ok(PodEnd::Answered(answer)) => Err(match subject.handler {
             Some(handler) if answer.outcome == ProbeOutcome::NotStarted => {
                 Error::ProbeNotStarted { handler: handler.clone(), message: answer.message }
             }
-            _ => subject.failure(answer.message),
+            _ => subject.failure(answer.message.as_str()),
         }),
         Err(_) if was_created => {
             Err(subject.failure(format!("its container was not done in {} s", limit.as_secs())))

@@ -7,6 +7,7 @@ use shimwright_api::{Handler, Name, Probe};
 use tokio::time::{Instant, sleep};
 
 use super::subject::{Depth, ProofSubject};
+use crate::interface::cause::in_context;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::handlers::ability::Ability;
@@ -40,7 +41,7 @@ impl<'a> Prover<'a> {
             {
                 return Err(Error::Snapshotter(
                     name.to_string(),
-                    format!("does not serve containerd: {cause}"),
+                    in_context("does not serve containerd", cause),
                 ));
             }
             sleep(ASK_DAEMON_EVERY).await;
@@ -62,7 +63,7 @@ impl<'a> Prover<'a> {
             let advice = if binary.is_none() { "; set `handler` to one of those" } else { "" };
             let cause =
                 format!("the daemon has not loaded it, and has {}{advice}", listed.join(", "));
-            return Err(Error::Proof(name.to_owned(), cause));
+            return Err(Error::Proof(name.to_owned(), cause.into()));
         }
         let depth = self.depth_of(handler, depth);
         let ability = self.ability(name, depth);

@@ -7,6 +7,7 @@ use shimwright_api::{HandlerProof, Message, Name, Probe, ProbeProgram, ProbeRequ
 
 use crate::check::trial::outcome::Exec;
 use crate::check::trial::proof::SideProof;
+use crate::interface::cause::Cause;
 use crate::interface::error::Error;
 use crate::observe::handlers::ability::Ability;
 
@@ -34,10 +35,10 @@ pub(super) struct ProofSubject<'a> {
 }
 
 impl ProofSubject<'_> {
-    pub(super) fn failure(&self, cause: impl ToString) -> Error {
+    pub(super) fn failure(&self, cause: impl Into<Cause>) -> Error {
         match self.handler {
-            Some(handler) => Error::Proof(handler.to_string(), cause.to_string()),
-            None => Error::DefaultHandler(cause.to_string()),
+            Some(handler) => Error::Proof(handler.to_string(), cause.into()),
+            None => Error::DefaultHandler(cause.into()),
         }
     }
 

@@ -174,10 +174,7 @@ impl RuntimeCommandLine<'_> {
             Err(failure) => {
                 let program = &self.runtime.program;
                 let verb = command.first().unwrap_or(&"");
-                let colon = if failure.last_words.is_empty() { "" } else { ": " };
-                let cause = failure.cause;
-                let last_words = failure.last_words;
-                Err(step.failed(format!("`{program} {verb}` {cause}{colon}{last_words}")))
+                Err(step.failed(failure.of_command(format!("`{program} {verb}`"))))
             }
         }
     }

@@ -137,7 +137,7 @@ impl Trial<'_> {
             if needs_exec && self.own_failure == OwnFailure::Refuse {
                 self.run(successor, Exec::Try)
                     .await?
-                    .map_err(|failure| refusal(successor, &failure))?;
+                    .map_err(|failure| refusal(successor, failure))?;
             }
             return Ok(None);
         };
@@ -158,7 +158,7 @@ impl Trial<'_> {
             if self.own_failure == OwnFailure::Refuse
                 && self.run(&latest.found, exec).await?.is_ok()
             {
-                return Err(refusal(successor, &failure));
+                return Err(refusal(successor, failure));
             }
             if latest.users.is_empty() {
                 return Ok(None);
@@ -269,6 +269,6 @@ fn ability(found: &FoundRuntime) -> Ability {
     Ability::of_oci_runtime(&found.runtime.program)
 }
 
-fn refusal(successor: &FoundRuntime, failure: &RuntimeFailure) -> Error {
-    Error::Trial { program: successor.runtime.program.clone(), cause: failure.to_string() }
+fn refusal(successor: &FoundRuntime, failure: RuntimeFailure) -> Error {
+    Error::Trial { program: successor.runtime.program.clone(), cause: failure.into() }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use crate::interface::cause::Cause;
+
 /// The containerd namespace of our containers. The kubelet looks only at its own.
 pub(super) const NAMESPACE: &str = "shimwright";
 
@@ -25,19 +27,20 @@ pub(super) enum ContainerStep {
 }
 
 /// What a runtime could not do, with what it printed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", .step.failure_text())]
 pub(super) struct RuntimeFailure {
     pub(super) step: ContainerStep,
-    pub(super) cause: String,
+    #[source]
+    pub(super) cause: Cause,
 }
 
 /// How a runtime did with a container. An error around this is the node's fault, and not the runtime's.
 pub(super) type RuntimeResult<T> = Result<T, RuntimeFailure>;
 
 impl ContainerStep {
-    pub(super) fn failed(self, cause: impl ToString) -> RuntimeFailure {
-        RuntimeFailure { step: self, cause: cause.to_string() }
+    pub(super) fn failed(self, cause: impl Into<Cause>) -> RuntimeFailure {
+        RuntimeFailure { step: self, cause: cause.into() }
     }
 
     fn failure_text(self) -> &'static str {

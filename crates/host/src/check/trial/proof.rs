@@ -10,6 +10,7 @@ use super::outcome::{ContainerStep, Exec, NAMESPACE, RuntimeFailure, RuntimeResu
 use super::scratch::{TrialFolder, trial_program};
 use super::spec;
 use super::spec::{PodRole, ProbeCommand};
+use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::handlers::launch::{Launch, OciRuntime};
@@ -84,9 +85,9 @@ impl<'a> SideProof<'a> {
         let root = &self.node.root;
         let handlers = self.handlers;
         let name = handler.map_or(handlers.default.as_str(), Name::as_str);
-        let refuse = |why: String| Error::Proof(name.to_owned(), why);
+        let refuse = |why: Cause| Error::Proof(name.to_owned(), why);
         let runtime = match handlers.launches.get(name) {
-            None => return Err(refuse("the daemon has not loaded it".to_owned())),
+            None => return Err(refuse("the daemon has not loaded it".into())),
             Some(Launch::Oci(runtime)) => Some(runtime),
             Some(Launch::Gvisor { .. }) if handlers.is_containerd() => None,
             Some(Launch::Gvisor { .. } | Launch::OtherShim { .. }) => return listing(&NEEDS_A_POD),
@@ -98,7 +99,7 @@ impl<'a> SideProof<'a> {
         let environment = &daemons_environment(root, self.socket, &handlers.status).await;
         let under_test = HandlerUnderTest { root, handlers, environment, name, exec };
         let limit = under_test.run(&self.scratch, runtime).await?;
-        let limit = limit.map_err(|failure| refuse(failure.to_string()))?;
+        let limit = limit.map_err(|failure| refuse(failure.into()))?;
         let mut checks = vec![ProofCheck::Start];
         if exec == Exec::Try {
             checks.push(ProofCheck::Exec);
@@ -160,7 +161,7 @@ impl HandlerUnderTest<'_> {
         if limit == LimitStatus::NotSeen && self.exec == Exec::Try {
             let filled = command_line.exec(container, ProbeCommand::FillMemory).await;
             filled.map_err(|failure| {
-                ContainerStep::Limit.failed(format!("{UNLIMITED}: {}", failure.cause))
+                ContainerStep::Limit.failed(in_context(UNLIMITED, failure.cause))
             })?;
             limit = LimitStatus::InForce;
         }

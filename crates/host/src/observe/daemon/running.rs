@@ -4,6 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_node_plan::distribution;
 
 use super::engine::{Found, Located};
+use crate::interface::cause::in_context;
 use crate::interface::error::{Error, unsupported};
 use crate::node::context::Node;
 use crate::sys::process::Process;
@@ -22,7 +23,8 @@ pub(super) async fn running_daemon(node: &Node, socket: &Socket) -> Result<Locat
             "the process behind {path} cannot be seen; run the installer in the node's PID namespace"
         ));
     }
-    let unreadable = |cause| socket.error(format!("cannot inspect process {pid}: {cause}"));
+    let unreadable =
+        |cause| socket.error(in_context(format!("cannot inspect process {pid}"), cause));
     let process = Process::open(pid).map_err(unreadable)?;
     if !process.runs_in(&node.root).map_err(unreadable)? {
         let here = node.root.mount_point().display();

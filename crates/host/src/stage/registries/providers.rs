@@ -112,8 +112,10 @@ async fn ask_provider(
         json!({"apiVersion": version, "kind": "CredentialProviderRequest", "image": place});
     let ran =
         run_on_node(provider, &node.root, request.to_string().as_bytes(), PROVIDER_TIMEOUT).await;
-    let answer =
-        serde_json::from_slice::<ProviderResponse>(&ran.map_err(|failure| failure.cause)?).ok();
+    let answer = serde_json::from_slice::<ProviderResponse>(
+        &ran.map_err(|failure| failure.cause.to_string())?,
+    )
+    .ok();
     let config = answer.map(|answer| json!({"auths": answer.auth.unwrap_or_default()}));
     let logins = config.and_then(|config| Keyring::from_docker_config(&config.to_string()).ok());
     logins.ok_or("gave no valid answer".to_owned())

@@ -15,6 +15,7 @@ use shimwright_node_plan::record::{Module, format};
 use tokio::time::{Instant, sleep};
 
 use super::fitness::{Build, Demands, enforces_signatures};
+use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::on_node::run_on_node;
 use crate::sys::root::{Root, failed};
@@ -185,7 +186,7 @@ impl<'a> Kernel<'a> {
             let demands =
                 Demands { release: &self.release, sample: sample.as_ref(), needs_signature };
             demands.check(&self.build_of(&module.file).await).map_err(|misfit| {
-                let why = format!("did not load, and nothing was unloaded for it: {misfit}");
+                let why = in_context("did not load, and nothing was unloaded for it", misfit);
                 Error::Module(module.name.clone(), why)
             })?;
         }
@@ -288,7 +289,7 @@ impl<'a> Kernel<'a> {
         let folder = folder_of(module);
         let Some(count) = self.root.text(&folder.join("refcnt"))? else {
             let why = "cannot be unloaded, since it is built in or the kernel unloads nothing";
-            return Err(Error::Module(module.to_owned(), why.to_owned()));
+            return Err(Error::Module(module.to_owned(), why.into()));
         };
         let mut holders = self.root.names(&folder.join("holders"))?;
         let references = count.trim().parse().unwrap_or(0_usize).saturating_sub(holders.len());
@@ -338,12 +339,12 @@ impl<'a> Kernel<'a> {
         let command =
             Program::new(program.into(), arguments.iter().map(|word| (*word).to_owned()).collect());
         run_on_node(&command, self.root, &[], PATIENCE).await.map_err(|failed_run| {
-            let cause = if failed_run.last_words.is_empty() {
-                format!("{program} {}", failed_run.cause)
+            let cause: Cause = if failed_run.last_words.is_empty() {
+                failed_run.of_command(program).into()
             } else {
-                failed_run.last_words
+                failed_run.last_words.into()
             };
-            Error::Module(module.to_owned(), format!("{failure}: {cause}"))
+            Error::Module(module.to_owned(), in_context(failure, cause))
         })
     }
 }
