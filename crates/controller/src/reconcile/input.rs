@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use shimwright_api::NodeInstallation;
 use shimwright_node_state::fleet::{self, PresentClass};
@@ -44,26 +45,40 @@ impl<'a> PlannerInput<'a> {
         let mut nodes = Vec::new();
         let mut foreign = BTreeMap::new();
         for object in cluster.nodes.values() {
-            let mut node = object.for_planning();
-            match cluster.installations.get(node.name) {
-                Some(found) if is_owned_by(found, object) => {
-                    node.installation = Some(&found.object);
-                    node.unreadable = &found.unreadable;
-                }
+            let name = object.metadata.name.as_deref().unwrap_or_default();
+            let own = match cluster.installations.get(name) {
+                Some(found) if is_owned_by(found, object) => Some(found),
                 Some(found) if found.creation_timestamp() >= object.creation_timestamp() => {
-                    foreign.insert(node.name, Foreign::Newer);
+                    foreign.insert(name, Foreign::Newer);
+                    None
                 }
                 Some(found) => {
-                    foreign.insert(node.name, Foreign::Leftover(&found.object));
+                    foreign.insert(name, Foreign::Leftover(&found.object));
+                    None
                 }
-                None => {}
-            }
-            node.refusals = observations.refusals.of_node(node.name);
-            node.refused_lift = observations.refusals.of_lift(node.name);
-            node.image_architectures = architectures;
-            node.pods = observations.pods.get(node.name);
-            node.evicting = observations.evicting.get(node.name);
-            nodes.push(node);
+                None => None,
+            };
+            nodes.push(fleet::Node {
+                name,
+                labels: object.shared_labels(),
+                annotations: object.annotations(),
+                taints: &object.spec.taints,
+                unschedulable: object.spec.unschedulable,
+                created: object.creation_timestamp().map_or(Timestamp::MIN, |time| time.0),
+                ready: object.status.readiness() == Some("True"),
+                is_unreachable: object.status.readiness() == Some("Unknown"),
+                boot_id: &object.status.node_info.boot_id,
+                kernel: &object.status.node_info.kernel,
+                container_runtime: &object.status.node_info.container_runtime,
+                resources: &object.status.allocatable,
+                installation: own.map(|own| &own.object),
+                evicting: observations.evicting.get(name),
+                pods: observations.pods.get(name),
+                unreadable: own.map_or(&[], |own| &own.unreadable),
+                refusals: observations.refusals.of_node(name),
+                refused_lift: observations.refusals.of_lift(name),
+                image_architectures: architectures,
+            });
         }
         let classes = cluster.classes.values().filter(|class| !probes::is_probes(class));
         Self { runtimes: runtimes(cluster), nodes, foreign, classes: classes.cloned().collect() }

@@ -73,25 +73,25 @@ pub(crate) struct SlimNode {
     #[serde(skip)]
     labels: SharedLabels,
     #[serde(default)]
-    spec: SlimSpec,
+    pub(crate) spec: SlimSpec,
     #[serde(default)]
-    status: SlimStatus,
+    pub(crate) status: SlimStatus,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct SlimSpec {
-    unschedulable: bool,
-    taints: Vec<Taint>,
+pub(crate) struct SlimSpec {
+    pub(crate) unschedulable: bool,
+    pub(crate) taints: Vec<Taint>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct SlimStatus {
+pub(crate) struct SlimStatus {
     conditions: Vec<SlimCondition>,
-    node_info: SlimInfo,
+    pub(crate) node_info: SlimInfo,
     #[serde(deserialize_with = "extended_resources")]
-    allocatable: Vec<String>,
+    pub(crate) allocatable: Vec<String>,
 }
 
 /// Reads the names of the extended resources of which the Node has any.
@@ -111,13 +111,13 @@ struct SlimCondition {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-struct SlimInfo {
+pub(crate) struct SlimInfo {
     #[serde(default, rename = "bootID")]
-    boot_id: String,
+    pub(crate) boot_id: String,
     #[serde(default, rename = "kernelVersion")]
-    kernel: String,
+    pub(crate) kernel: String,
     #[serde(default, rename = "containerRuntimeVersion")]
-    container_runtime: String,
+    pub(crate) container_runtime: String,
 }
 
 impl SlimNode {
@@ -125,23 +125,16 @@ impl SlimNode {
         self.labels = pool.labels(self.metadata.labels.take().unwrap_or_default());
     }
 
-    pub(crate) fn for_planning(&self) -> fleet::Node<'_> {
-        let is_ready = |status: &str| {
-            let mut conditions = self.status.conditions.iter();
-            conditions.any(|condition| condition.r#type == "Ready" && condition.status == status)
-        };
-        let name = self.metadata.name.as_deref().unwrap_or_default();
-        let mut node =
-            fleet::Node::new(name, &self.labels, is_ready("True"), &self.status.node_info.boot_id);
-        node.annotations = self.annotations();
-        node.taints = &self.spec.taints;
-        node.unschedulable = self.spec.unschedulable;
-        node.kernel = &self.status.node_info.kernel;
-        node.resources = &self.status.allocatable;
-        node.is_unreachable = is_ready("Unknown");
-        node.container_runtime = &self.status.node_info.container_runtime;
-        node.created = self.creation_timestamp().map_or(node.created, |time| time.0);
-        node
+    pub(crate) fn shared_labels(&self) -> &SharedLabels {
+        &self.labels
+    }
+}
+
+impl SlimStatus {
+    /// The status of the Ready condition: `True`, `False` or `Unknown`.
+    pub(crate) fn readiness(&self) -> Option<&str> {
+        let ready = self.conditions.iter().find(|condition| condition.r#type == "Ready")?;
+        Some(&ready.status)
     }
 }
 

@@ -178,7 +178,7 @@ impl Planner<'_> {
         request: &ProbeRequest,
         probe: &'p Probe,
     ) -> Option<&'p str> {
-        let offered = self.cluster.nodes.get(&installation.name_any())?.for_planning().resources;
+        let offered = &self.cluster.nodes.get(&installation.name_any())?.status.allocatable;
         let plugin = installation.spec.runtime(&request.runtime)?.payload.device_plugin.as_ref();
         let is_own = |name: &str| plugin.is_some_and(|plugin| plugin.resource.as_str() == name);
         let mut names = probe.resources.limits.keys().map(|name| name.as_str());

@@ -16,8 +16,11 @@ use crate::fleet::input::pods::{BoundPod, NodePods};
 static NO_ANNOTATIONS: BTreeMap<String, String> = BTreeMap::new();
 
 /// A Node, with its NodeInstallation.
+///
+/// Each field changes the plan, so describe a real node with a struct literal that names them all.
+/// The compiler then shows a field that is forgotten, or new. For that reason the struct is not
+/// `non_exhaustive`.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Node<'a> {
     /// The Node's name.
     pub name: &'a str,
@@ -72,7 +75,7 @@ pub struct Refusal {
 }
 
 impl<'a> Node<'a> {
-    /// A node that has always been there, with no NodeInstallation.
+    /// A node that has always been there, with no NodeInstallation, for tests and examples.
     pub fn new(name: &'a str, labels: &'a dyn NodeLabels, ready: bool, boot_id: &'a str) -> Self {
         Self {
             name,
