@@ -216,6 +216,7 @@ pub(crate) fn failure(error: &Error) -> Failure {
     }
     let mut failure = Failure::new(error.reason(), error);
     failure.retry_after = error.retry_after();
+    failure.missing_device = error.missing_device().cloned();
     failure
 }
 

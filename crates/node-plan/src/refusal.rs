@@ -3,7 +3,7 @@
 use std::io;
 
 use camino::Utf8PathBuf;
-use shimwright_api::Reason;
+use shimwright_api::{AbsolutePath, Reason};
 
 /// Why a change cannot be planned on this node.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +27,8 @@ pub enum Refusal {
     Unsupported(String),
     #[error("{0}")]
     Unmet(String),
+    #[error("the node has no {0}")]
+    MissingDevice(AbsolutePath),
     #[error(
         "{0} is there already, and is not this runtime's; remove whatever put it there, or choose another path"
     )]
@@ -64,7 +66,7 @@ impl Refusal {
         match self {
             Self::File { .. } | Self::Stored { .. } => Reason::NodeError,
             Self::Unsupported(_) => Reason::Unsupported,
-            Self::Unmet(_) => Reason::RequirementUnmet,
+            Self::Unmet(_) | Self::MissingDevice(_) => Reason::RequirementUnmet,
             Self::LinkInInstallRoot { .. } | Self::Replacement(_) => Reason::BadArtifact,
             Self::ModuleTaken { .. } => Reason::ModuleFailed,
             Self::Taken(_) | Self::ContainerdConfig(_) | Self::CrioConfig(_) => {

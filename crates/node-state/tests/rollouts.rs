@@ -4,9 +4,13 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use shimwright_api::{Message, NodeInstallation, NodeInstallationSpec, Reason};
+use shimwright_api::{
+    Assignment, Message, NodeInstallation, NodeInstallationSpec, NodeRuntimeSpec, Phase, Reason,
+    RuntimeReport,
+};
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
 use shimwright_node_state::installer::InstallerState;
 
@@ -169,4 +173,32 @@ fn a_forecast_has_the_waves_that_the_rollout_has() {
     assert_eq!(Vec::from_iter(order).join(" "), "a1 b2 c2 d3 e3 f3 g4 down0");
     assert!(forecast.changes.iter().all(|change| change.restarts));
     assert_eq!(forecast.ineligible["old"], "containerd 1.6.20 is not >=1.7");
+}
+
+#[test]
+fn a_forecast_knows_a_missing_device_in_any_revision_that_requires_it() {
+    let requiring = |devices: &[&str]| -> NodeRuntimeSpec {
+        let classes = json!([{"name": "a", "existing": {}}]);
+        serde_json::from_value(json!({"requires": {"devices": devices}, "classes": classes}))
+            .unwrap()
+    };
+    let tried = requiring(&["/dev/kvm"]).payload().unwrap();
+    let assignment = Assignment::new("a".parse().unwrap(), tried, Time(Timestamp::UNIX_EPOCH));
+    let mut report = RuntimeReport::new(&assignment, Phase::Ineligible);
+    report.finished_turn = Some(assignment.turn.clone());
+    report.missing_device = Some("/dev/kvm".parse().unwrap());
+    let mut installation = NodeInstallation::new("n", NodeInstallationSpec::new(vec![assignment]));
+    installation.status.get_or_insert_default().runtimes.push(report);
+    let labels = labels_of(&[]);
+    let nodes =
+        [Node { installation: Some(&installation), ..Node::new("n", &labels, true, "boot") }];
+
+    let why_ineligible = |devices: &[&str]| {
+        let runtimes = [Runtime::new("a".parse().unwrap(), Ok(requiring(devices)))];
+        let mut forecasts =
+            shimwright_node_state::fleet::forecast(&runtimes, &nodes, &[], Timestamp::UNIX_EPOCH);
+        forecasts[0].ineligible.remove("n")
+    };
+    assert_eq!(why_ineligible(&["/dev/sev", "/dev/kvm"]).unwrap(), "the node has no /dev/kvm");
+    assert_eq!(why_ineligible(&["/kvm"]), None);
 }

@@ -10,7 +10,7 @@ use crate::installation::proof::Proof;
 use crate::status::phase::Phase;
 use crate::types::pin::Pin;
 use crate::types::serialization::{display_as_serialized, is_default};
-use crate::types::text::{Message, Name, ResourceName, Revision, Text};
+use crate::types::text::{AbsolutePath, Message, Name, ResourceName, Revision, Text};
 
 /// Where one runtime stands on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +55,9 @@ pub struct RuntimeReport {
     /// Why the runtime has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
+    /// The device of the runtime's own `requires` that makes the node Ineligible.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_device: Option<AbsolutePath>,
     /// The resource that the node has stopped offering, and whose pods it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<ResourceName>,
@@ -83,6 +86,7 @@ impl RuntimeReport {
             repaired_turn: None,
             reason: None,
             message: None,
+            missing_device: None,
             withdrawn: None,
             proven: None,
             proof: None,

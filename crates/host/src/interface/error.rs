@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Message, Name, Reason, ResourceName};
+use shimwright_api::{AbsolutePath, Message, Name, Reason, ResourceName};
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
 use shimwright_node_plan::paths::RECORD;
@@ -235,6 +235,14 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Artifact(_, cause) => cause.retry_after(),
+            _ => None,
+        }
+    }
+
+    /// The device of the runtime's own `requires` that the node lacks, if that is the cause.
+    pub fn missing_device(&self) -> Option<&AbsolutePath> {
+        match self {
+            Self::Refused(Refusal::MissingDevice(device)) => Some(device),
             _ => None,
         }
     }

@@ -119,10 +119,10 @@ impl Capabilities {
     ///
     /// # Errors
     ///
-    /// With [`Refusal::Unmet`], if the node lacks any of it.
+    /// With [`Refusal::MissingDevice`] or [`Refusal::Unmet`], if the node lacks any of it.
     pub fn ensure_runtime_fits(&self, payload: &Payload) -> Result<(), Refusal> {
         if let Some(lack) = self.lack(&payload.requires) {
-            return Err(Refusal::Unmet(lack));
+            return Err(lack);
         }
         let lacks_modules =
             !payload.kernel_modules.is_empty() && payload.modules_for(&self.kernel).is_none();
@@ -139,12 +139,14 @@ impl Capabilities {
     ///
     /// # Errors
     ///
-    /// With [`Refusal::Unmet`], if the node cannot have the runtime, or any of its handlers.
+    /// As [`Self::ensure_runtime_fits`] does, or with [`Refusal::Unmet`] if the node can have none
+    /// of the handlers.
     pub fn narrow(&self, payload: Payload) -> Result<Narrowed, Refusal> {
         self.ensure_runtime_fits(&payload)?;
         let mut left_out = Vec::new();
         let payload = payload.meeting(|handler| {
-            let Some(why) = self.lack(&handler.requires).or_else(|| self.obstacle(handler)) else {
+            let lack = self.lack(&handler.requires).map(|lack| lack.to_string());
+            let Some(why) = lack.or_else(|| self.obstacle(handler)) else {
                 return true;
             };
             left_out.push(LeftOut { handler: handler.name.clone(), why });
@@ -173,28 +175,27 @@ impl Capabilities {
         Ok(())
     }
 
-    /// What the node lacks, in words.
-    fn lack(&self, requires: &Requires) -> Option<String> {
+    /// What the node lacks.
+    fn lack(&self, requires: &Requires) -> Option<Refusal> {
         if let Some((version, range)) = self.containerd.zip(requires.containerd.as_ref())
             && !requires.admits_containerd(version.0)
         {
-            return Some(format!("containerd {version} is not {range}"));
+            return Some(Refusal::Unmet(format!("containerd {version} is not {range}")));
         }
         let running = self.running.as_ref()?;
         let is_missing = |device: &&AbsolutePath| running.missing_devices.contains(device);
         if let Some(device) = requires.devices.iter().find(is_missing) {
-            return Some(format!("the node has no {device}"));
+            return Some(Refusal::MissingDevice(device.clone()));
         }
         if let Some(pattern) = &requires.kernel
             && !requires.admits_kernel(&self.kernel)
         {
-            return Some(format!("the kernel {} does not match {pattern}", self.kernel));
+            let why = format!("the kernel {} does not match {pattern}", self.kernel);
+            return Some(Refusal::Unmet(why));
         }
-        running.lack_of_cgroups(
-            "the runtime",
-            requires.cgroup_version?,
-            requires.cgroup_version_for,
-        )
+        running
+            .lack_of_cgroups("the runtime", requires.cgroup_version?, requires.cgroup_version_for)
+            .map(Refusal::Unmet)
     }
 
     /// Why a handler's program can never work here, whatever its manifest requires.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, Digest, Drain, Handler, Name, NodeInstallation, NodeInstallationSpec, Payload,
-    Phase, Pin, Proven, Reason, Revision, RuntimeReport, State,
+    Phase, Pin, Proven, Revision, RuntimeReport, State,
 };
 use shimwright_node_plan::eligibility::{Capabilities, LiveCapabilities};
 use shimwright_node_plan::record::Version;
@@ -247,10 +247,12 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
     if let Some(arch) = arch.filter(|arch| payload.artifacts_for(*arch).is_none()) {
         return Some(format!("no artifact is for {arch}"));
     }
+    let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible);
+    let missing_devices = Vec::from_iter(report.and_then(|report| report.missing_device.clone()));
     let mut known = Capabilities {
         kernel: node.kernel.to_owned(),
         containerd: None,
-        running: Some(LiveCapabilities::default()),
+        running: Some(LiveCapabilities { missing_devices, ..LiveCapabilities::default() }),
     };
     if payload.replace_containerd.is_none() {
         known.containerd =
@@ -259,12 +261,11 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
     if let Err(refusal) = known.ensure_runtime_fits(payload) {
         return Some(refusal.to_string());
     }
-    let assignment = assignment_of(node, name)?;
-    let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible)?;
-    let message = report.message.as_ref()?.to_string();
-    let lacks_device = report.reason == Some(Reason::RequirementUnmet)
-        && payload.requires.devices.iter().any(|device| message.ends_with(device.as_str()));
-    (lacks_device || assignment.revision == payload.revision()).then_some(message)
+    // Any other lack that the node has reported is known only of the revision that it tried.
+    if assignment_of(node, name)?.revision != payload.revision() {
+        return None;
+    }
+    report?.message.as_ref().map(ToString::to_string)
 }
 
 impl Forecast {

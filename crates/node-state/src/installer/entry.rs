@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use shimwright_api::{Assignment, Message, Name, Phase, Pin, Reason, RuntimeReport, State};
 
 use crate::installer::backoff::Backoff;
-use crate::installer::protocol::LeftOut;
+use crate::installer::protocol::{Failure, LeftOut};
 use crate::installer::upkeep::Upkeep;
 
 /// What an assignment waits to find out.
@@ -163,6 +163,12 @@ impl Entry<'_> {
         self.report.phase = phase;
     }
 
+    /// Replaces the report's reason, and forgets the device that the earlier one was about.
+    pub(super) fn set_reason(&mut self, reason: Option<Reason>) {
+        self.report.reason = reason;
+        self.report.missing_device = None;
+    }
+
     pub(super) fn withhold(&mut self, handlers: &[Name]) {
         if let Some(proven) = &mut self.report.proven {
             proven.handlers.retain(|handler| !handlers.contains(handler));
@@ -188,7 +194,7 @@ impl Entry<'_> {
             )
         {
             self.report.phase = waiting_phase(self.state.assignment.state);
-            self.report.reason = None;
+            self.set_reason(None);
             self.report.message = None;
         }
     }
@@ -203,7 +209,11 @@ impl Entry<'_> {
     }
 
     /// Schedules the next check of a node that still fails `requires`.
-    pub(super) fn still_ineligible(&mut self, now: Instant) {
+    pub(super) fn still_ineligible(&mut self, failure: Failure, now: Instant) {
+        // The report may be an older installer's, which names no device.
+        if failure.reason == Reason::RequirementUnmet && self.report.phase == Phase::Ineligible {
+            self.report.missing_device = failure.missing_device;
+        }
         let later = now + Backoff::RETRY.next(&mut self.state.retries);
         self.state.check = Some((Check::Requirements, later));
     }

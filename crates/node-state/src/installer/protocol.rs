@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shimwright_api::{
-    Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven, Reason,
-    ResourceName, Revision,
+    AbsolutePath, Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven,
+    Reason, ResourceName, Revision,
 };
 
 use crate::installer::assignments::Assignments;
@@ -159,6 +159,8 @@ pub struct Failure {
     pub handlers: Vec<Name>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
+    /// With [`Reason::RequirementUnmet`]: the device that the whole runtime needs, and the node lacks.
+    pub missing_device: Option<AbsolutePath>,
     /// With [`Reason::RateLimited`]: how long the server is to be left alone.
     pub retry_after: Option<std::time::Duration>,
 }
@@ -171,6 +173,7 @@ impl Failure {
             message: Message::clipped(message),
             handlers: Vec::new(),
             resource: None,
+            missing_device: None,
             retry_after: None,
         }
     }

@@ -155,7 +155,7 @@ impl Entry<'_> {
         self.report.message =
             (!missing.is_empty()).then(|| self.state.left_out.clone().unwrap_or_else(plainly));
         self.report.phase = Phase::Installed;
-        self.report.reason = None;
+        self.set_reason(None);
         self.report.wants_turn = false;
         self.state.check = None;
         self.state.retries = 0;
@@ -220,6 +220,7 @@ impl Entry<'_> {
         }
         // The classes whose `requires` the node still meets can go on, but only a turn drops one.
         if self.state.is_carried_out && failure.reason == Reason::RequirementUnmet {
+            self.report.missing_device = failure.missing_device;
             self.state.check.get_or_insert((Check::Requirements, now));
         }
     }
@@ -228,7 +229,7 @@ impl Entry<'_> {
     fn tell(&mut self, phase: Phase, reason: Reason, message: impl std::fmt::Display) {
         if self.state.is_carried_out {
             self.report.phase = phase;
-            self.report.reason = Some(reason);
+            self.set_reason(Some(reason));
             self.report.message = Some(Message::clipped(message));
         }
     }

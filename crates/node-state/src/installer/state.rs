@@ -153,7 +153,7 @@ impl InstallerState {
         entry.upkeep.reset();
         entry.state.retries = 0;
         entry.state.left_out = None;
-        entry.report.reason = None;
+        entry.set_reason(None);
         entry.report.message = None;
         entry.report.withdrawn = None;
         entry.report.wants_turn = false;
@@ -187,7 +187,7 @@ impl InstallerState {
         let mut entry = self.entry(assignment);
         entry.end_turn(waiting_phase(assignment.state));
         entry.state.check = Some((Check::Pods, now + POD_CHECK));
-        entry.report.reason = Some(Reason::PodsRunning);
+        entry.set_reason(Some(Reason::PodsRunning));
         entry.report.message = Some(message);
         entry.report.wants_turn = false;
         entry.withhold(handlers);
@@ -197,7 +197,7 @@ impl InstallerState {
     pub fn failed(&mut self, assignment: &Assignment, reason: Reason, message: Message) {
         let mut entry = self.entry(assignment);
         entry.end_turn(failed_phase(assignment.state, reason));
-        entry.report.reason = Some(reason);
+        entry.set_reason(Some(reason));
         entry.report.message = Some(message);
         entry.report.withdrawn = None;
     }
@@ -212,6 +212,7 @@ impl InstallerState {
         } else {
             self.failed(assignment, failure.reason, failure.message);
             let mut entry = self.entry(assignment);
+            entry.report.missing_device = failure.missing_device;
             entry.plan_retry(now);
             entry.state.ask = entry.state.ask.max(failure.retry_after.map(|wait| now + wait));
         }

@@ -134,8 +134,8 @@ impl Installer {
             Err(failure) if failure.reason == Reason::PodsRunning => {
                 self.state.stopped(assignment, failure, now);
             }
-            Err(_) if check == Check::Requirements => {
-                self.state.entry(assignment).still_ineligible(now);
+            Err(failure) if check == Check::Requirements => {
+                self.state.entry(assignment).still_ineligible(failure, now);
             }
             // Any other failure is met again, and reported, in the turn.
             _ => self.state.entry(assignment).unblocked(),

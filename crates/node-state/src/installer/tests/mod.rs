@@ -345,3 +345,22 @@ fn a_rate_limit_is_waited_out_for_as_long_as_the_server_asks() {
     bench.wait(Duration::from_secs(2));
     assert!(bench.report().wants_turn);
 }
+
+#[test]
+fn a_missing_device_is_reported_until_the_node_has_it() {
+    let mut bench = Bench::new();
+    bench.crawling.push("a");
+    bench.assign([assignment("a", 1)]);
+    let mut failure = Failure::new(Reason::RequirementUnmet, "because");
+    failure.missing_device = Some("/dev/kvm".parse().unwrap());
+    bench.send(Event::Downloaded(bench.downloads[0], Err(failure.clone())));
+    assert_eq!(bench.state(), (Phase::Ineligible, Some(Reason::RequirementUnmet)));
+    assert_eq!(bench.report().missing_device, failure.missing_device);
+
+    bench.crawling.clear();
+    let mut next_turn = assignment("a", 1);
+    next_turn.turn = stamp(2);
+    bench.assign([next_turn]);
+    assert_eq!(bench.state(), (Phase::Installed, None));
+    assert_eq!(bench.report().missing_device, None);
+}
