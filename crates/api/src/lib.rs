@@ -77,7 +77,7 @@ pub use spec::rollout::{Budget, Drain, Rollout};
 pub use spec::runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use spec::scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
 pub use spec::selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
-pub use status::phase::{Phase, PhaseSummary};
+pub use status::phase::{NodeCause, Phase, PhaseSummary};
 pub use status::runtime::{
     MAX_BUILT_IMAGES, NodeCounts, NodeRuntimeStatus, Silenced, SilencedNode,
 };

@@ -6,7 +6,7 @@ use std::fmt;
 use console::{Style, style};
 use kube::ResourceExt;
 use serde::Serialize;
-use shimwright_api::{NodeCounts, Phase, PhaseSummary, Revision};
+use shimwright_api::{Message, NodeCounts, Phase, PhaseSummary, Revision};
 
 use crate::error::Exit;
 use crate::objects::Runtime;
@@ -28,6 +28,9 @@ pub(crate) struct View {
     pub(crate) name: String,
     pub(crate) state: State,
     pub(crate) message: String,
+    /// `message` without the part that is shown under a phase, if it has such a part.
+    #[serde(skip)]
+    headline: Option<Message>,
     /// Which nodes are stuck behind a startup taint, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stuck: Option<String>,
@@ -79,11 +82,10 @@ impl View {
         };
         // The operator knows of timeouts and builds, which no node reports, so its reason wins.
         for summary in &status.phases {
-            let Some(reasons) = failures.get_mut(&summary.phase) else { continue };
-            for node in &summary.nodes {
-                if let Some(why) = summary.reason_of(node.as_str()) {
-                    reasons.insert(node.to_string(), why.to_owned());
-                }
+            if let Some(reasons) = failures.get_mut(&summary.phase)
+                && let Some(cause) = &summary.cause
+            {
+                reasons.insert(cause.node.to_string(), cause.message.to_string());
             }
         }
         let message = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
@@ -96,6 +98,7 @@ impl View {
             name: runtime.name_any(),
             state,
             message,
+            headline: if is_current { status.headline } else { None },
             revision: status.revision,
             nodes: status.nodes.unwrap_or_default(),
             phases: status.phases,
@@ -149,7 +152,8 @@ impl View {
             summary.count,
             some_of(&summary.nodes, summary.count.unsigned_abs() as usize)
         )?;
-        let Some(reasons) = reasons else {
+        // An operator of 0.1.0 gives a message and no cause, and no node may have given a reason.
+        let Some(reasons) = reasons.filter(|reasons| !reasons.is_empty()) else {
             if let Some(message) = &summary.message {
                 writeln!(out, "    {}", style(sanitize(message.as_str(), 6)).dim())?;
             }
@@ -179,17 +183,8 @@ impl fmt::Display for View {
             State::Idle => style("Idle").yellow(),
             State::Stalled => style("Stalled").red(),
         };
-        // The Ready condition's message may end with a phase's message. That part is shown below,
-        // under its phase, so the headline leaves it out.
-        let mut reasons = self.phases.iter().filter_map(|summary| summary.message.as_ref());
-        let headline = reasons
-            .find_map(|reason| self.message.strip_suffix(reason.as_str())?.strip_suffix("; "));
-        writeln!(
-            out,
-            "{}: {state}, {}",
-            style(&self.name).bold(),
-            sanitize(headline.unwrap_or(&self.message), 2)
-        )?;
+        let headline = self.headline.as_ref().map_or(self.message.as_str(), Message::as_str);
+        writeln!(out, "{}: {state}, {}", style(&self.name).bold(), sanitize(headline, 2))?;
         self.write_bar(out)?;
         self.phases.iter().try_for_each(|summary| self.write_phase(summary, out))?;
         if self.state == State::Stalled && self.failures.contains_key(&Phase::FailedToInstall) {
@@ -227,6 +222,9 @@ mod tests {
             Vec::from_iter((from..from + count).map(|number| format!("node-{number:04}")))
         };
         let phase = |phase: &str, from, count: usize, message: Option<&str>| json!({"phase": phase, "count": count, "nodes": names(from, count.min(20)), "message": message});
+        let mut failed =
+            phase("FailedToInstall", 3000, 50, Some("node-3000: draining for too long"));
+        failed["cause"] = json!({"node": "node-3000", "message": "draining for too long"});
         let runtime = json!({"metadata": {"name": "kata", "generation": 2}, "status": {
             "observedGeneration": 2,
             "revision": "0123456789abcdef",
@@ -234,9 +232,10 @@ mod tests {
             "phases": [
                 phase("WaitingToInstall", 3050, 1940, Some("the rollout has stopped at maxFailures")),
                 phase("Installed", 0, 3000, None),
-                phase("FailedToInstall", 3000, 50, Some("node-3000: draining for too long")),
+                failed,
                 phase("Ineligible", 4990, 10, Some("node-4990: the node has no /dev/kvm")),
             ],
+            "headline": "failed to install on 50 nodes",
             "conditions": (["Ready", "Stalled"].map(|kind| json!({
                 "type": kind, "status": if kind == "Ready" { "False" } else { "True" }, "reason": "FailedToInstall",
                 "message": "failed to install on 50 nodes; node-3000: draining for too long", "lastTransitionTime": "2026-01-01T00:00:00Z",
@@ -262,5 +261,15 @@ mod tests {
         console::set_colors_enabled(false);
         insta::assert_snapshot!(report.to_string());
         assert_eq!(report.exit(), Exit::Stalled);
+    }
+
+    #[test]
+    fn the_message_of_a_phase_with_no_cause_is_still_shown() {
+        let runtime = json!({"metadata": {"name": "kata"}, "status": {"phases": [
+            {"phase": "FailedToInstall", "count": 1, "nodes": ["a"], "message": "a: draining for too long"},
+        ]}});
+        let failures = [(Phase::FailedToInstall, ReasonsByNode::new())];
+        let view = View::new(&serde_json::from_value(runtime).unwrap(), failures.into());
+        assert!(view.to_string().contains("a: draining for too long"), "{view}");
     }
 }

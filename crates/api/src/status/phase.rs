@@ -20,6 +20,19 @@ pub struct PhaseSummary {
     /// The first node that gives a reason for being in this phase, and that reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
+    /// The two parts of `message`, if it is about one node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<NodeCause>,
+}
+
+/// Why one node is in its phase.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct NodeCause {
+    /// The node's name.
+    pub node: Text,
+    /// Why the node is in the phase.
+    pub message: Message,
 }
 
 impl PhaseSummary {
@@ -28,10 +41,11 @@ impl PhaseSummary {
 
     /// A phase with no nodes yet.
     pub fn new(phase: Phase) -> Self {
-        Self { phase, count: 0, nodes: Vec::new(), message: None }
+        Self { phase, count: 0, nodes: Vec::new(), message: None, cause: None }
     }
 
-    /// Counts a node, and names it if there is room. The first `why` becomes the message.
+    /// Counts a node, and names it if there is room. The first `why` becomes the message and the
+    /// cause.
     pub fn add(&mut self, node: &str, why: Option<&str>) {
         self.count += 1;
         if self.nodes.len() < Self::MAX_NODES {
@@ -39,13 +53,9 @@ impl PhaseSummary {
         }
         if let (None, Some(why)) = (&self.message, why) {
             self.message = Some(Message::clipped(format_args!("{node}: {why}")));
+            let message = Message::clipped(why);
+            self.cause = node.parse().ok().map(|node| NodeCause { node, message });
         }
-    }
-
-    /// The `why` that [`Self::add`] was given for `node`. Only one node's is kept, so this returns
-    /// `None` for the others.
-    pub fn reason_of(&self, node: &str) -> Option<&str> {
-        self.message.as_ref()?.as_str().strip_prefix(node)?.strip_prefix(": ")
     }
 }
 
@@ -85,8 +95,8 @@ mod tests {
         summary.add("node-1", None);
         summary.add("node-10", Some("cannot pull: not found"));
         summary.add("node-2", Some("no space left"));
-        assert_eq!(summary.reason_of("node-10"), Some("cannot pull: not found"));
-        assert_eq!(summary.reason_of("node-1"), None);
-        assert_eq!(summary.reason_of("node-2"), None);
+        assert_eq!(summary.message.unwrap().as_str(), "node-10: cannot pull: not found");
+        let NodeCause { node, message } = summary.cause.unwrap();
+        assert_eq!((node.as_str(), message.as_str()), ("node-10", "cannot pull: not found"));
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::status::phase::PhaseSummary;
 use crate::types::pin::Pin;
-use crate::types::text::{Name, Revision, Text};
+use crate::types::text::{Message, Name, Revision, Text};
 
 /// The most built images whose digests are kept.
 pub const MAX_BUILT_IMAGES: usize = 64;
@@ -51,6 +51,9 @@ pub struct NodeRuntimeStatus {
     /// even after their Nodes are deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silenced: Option<Silenced>,
+    /// The Ready condition's message without the message of a phase, if it ends with one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headline: Option<Message>,
     /// Ready, plus Reconciling or Stalled while true, as kstatus expects. NodesStuck is true while
     /// a node cannot get rid of a startup taint.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -61,8 +61,10 @@ pub(crate) fn of_change(
             let has_new_cause = *is_in_status && earlier.message.as_ref() != message;
             earlier.nodes.iter().any(|name| *name == node.as_str()) && !has_new_cause
         });
-        let is_in_headline = is_new_state && is_stalled && ready.message.ends_with(&note);
-        if !is_known && !is_in_headline {
+        // A runtime that stalls on a phase has that phase as its reason, and quotes its message.
+        let is_quoted = *is_in_status && is_stalled && ready.reason == phase.to_string();
+        let is_just_told = is_new_state && is_quoted;
+        if !is_known && !is_just_told {
             events.push(event(EventType::Warning, &phase.to_string(), &note));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::{HandlerProof, NodeCounts, Phase, PhaseSummary, SchedulingMode};
+use shimwright_api::{HandlerProof, Message, NodeCounts, Phase, PhaseSummary, SchedulingMode};
 
 use crate::fleet::schedule::rollout::RolloutSummary;
 use crate::fleet::schedule::wave::Wait;
@@ -13,7 +13,23 @@ use crate::fleet::status::explain::Obstacle;
 pub(crate) struct Readiness {
     pub(crate) summary: Summary,
     pub(crate) reason: &'static str,
-    pub(crate) message: String,
+    pub(crate) headline: String,
+    /// The message of the phase that says most about the headline.
+    pub(crate) detail: Option<Message>,
+}
+
+impl Readiness {
+    pub(crate) fn stalled(reason: &'static str, headline: String) -> Self {
+        Self { summary: Summary::Stalled, reason, headline, detail: None }
+    }
+
+    /// The message of the runtime's conditions.
+    pub(crate) fn message(&self) -> String {
+        match &self.detail {
+            Some(detail) => format!("{}; {detail}", self.headline),
+            None => self.headline.clone(),
+        }
+    }
 }
 
 /// Which of the conditions Ready, Reconciling and Stalled is true.
@@ -54,8 +70,7 @@ impl StatusInputs<'_> {
         self.phases.get(&phase).map_or(0, |summary| summary.count)
     }
 
-    /// A readiness whose message is the headline, followed by the message of the first of `phases`
-    /// that has one.
+    /// A readiness whose detail is the message of the first of `phases` that has one.
     fn readiness(
         &self,
         summary: Summary,
@@ -63,12 +78,8 @@ impl StatusInputs<'_> {
         headline: String,
         phases: &[Phase],
     ) -> Readiness {
-        let message = match phases.iter().find_map(|phase| self.phases.get(phase)?.message.as_ref())
-        {
-            Some(why) => format!("{headline}; {why}"),
-            None => headline,
-        };
-        Readiness { summary, reason, message }
+        let detail = phases.iter().find_map(|phase| self.phases.get(phase)?.message.clone());
+        Readiness { summary, reason, headline, detail }
     }
 
     /// The first rule that applies decides, so the worst news comes first.

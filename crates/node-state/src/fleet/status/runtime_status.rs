@@ -216,12 +216,12 @@ impl RuntimeStatus {
 
     /// Reports that the API server refuses one of the runtime's RuntimeClasses.
     pub fn class_refused(&mut self, message: String) {
-        self.readiness = Readiness { summary: Summary::Stalled, reason: "ClassRefused", message };
+        self.readiness = Readiness::stalled("ClassRefused", message);
     }
 
     /// Reports that the API server refuses another of the writes that the runtime needs.
     pub fn write_refused(&mut self, message: String) {
-        self.readiness = Readiness { summary: Summary::Stalled, reason: "WriteRefused", message };
+        self.readiness = Readiness::stalled("WriteRefused", message);
     }
 
     /// The first of the nodes that have failed.
@@ -245,7 +245,7 @@ impl RuntimeStatus {
                 type_: type_.to_owned(),
                 status: status.to_owned(),
                 reason: self.readiness.reason.to_owned(),
-                message: self.readiness.message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                message: self.readiness.message().chars().take(MAX_MESSAGE_CHARS).collect(),
                 observed_generation: generation,
                 last_transition_time: unchanged
                     .map_or(now, |earlier| &earlier.last_transition_time)
@@ -262,6 +262,9 @@ impl RuntimeStatus {
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
         status.phases = self.phases.values().cloned().collect();
+        if self.readiness.detail.is_some() {
+            status.headline = Some(Message::clipped(&self.readiness.headline));
+        }
         status.conditions = vec![condition("Ready", self.readiness.summary == Summary::Ready)];
         match self.readiness.summary {
             Summary::Reconciling => status.conditions.push(condition("Reconciling", true)),
