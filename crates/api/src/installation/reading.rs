@@ -38,15 +38,7 @@ impl NodeInstallationSpec {
             let cause = format!("spec: its formatVersion is {}", spec.format_version);
             unreadable.push(Unreadable { runtime: None, cause });
         }
-        for entry in entries {
-            let runtime = runtime_name(&entry);
-            spec.runtimes.extend(keep_or_record(
-                read_strictly(entry),
-                "assignment",
-                runtime,
-                &mut unreadable,
-            ));
-        }
+        spec.runtimes = read_each(entries, read_strictly, "assignment", &mut unreadable);
         (spec, unreadable)
     }
 }
@@ -62,15 +54,7 @@ impl NodeInstallationStatus {
         else {
             return (Self::default(), unreadable);
         };
-        for entry in entries {
-            let runtime = runtime_name(&entry);
-            status.runtimes.extend(keep_or_record(
-                read_leniently(entry),
-                "report",
-                runtime,
-                &mut unreadable,
-            ));
-        }
+        status.runtimes = read_each(entries, read_leniently, "report", &mut unreadable);
         (status, unreadable)
     }
 }
@@ -83,8 +67,18 @@ fn split_runtimes(json: Value) -> (Value, Vec<Value>) {
     (head, entries.unwrap_or_default())
 }
 
-fn runtime_name(entry: &Value) -> Option<String> {
-    entry.get("name")?.as_str().map(str::to_owned)
+/// Returns the entries that `read` can read, and adds the others to `unreadable`.
+fn read_each<T>(
+    entries: Vec<Value>,
+    read: fn(Value) -> Result<T, ReadError>,
+    part: &str,
+    unreadable: &mut Vec<Unreadable>,
+) -> Vec<T> {
+    let read_one = |entry: Value| {
+        let runtime = entry["name"].as_str().map(str::to_owned);
+        keep_or_record(read(entry), part, runtime, unreadable)
+    };
+    entries.into_iter().filter_map(read_one).collect()
 }
 
 /// Reads `json`, and ignores unknown fields.
