@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_api::{Name, ProbeAnswer, ProbeOutcome, ProbeRequest};
 use shimwright_host::ProbePods;
 use tokio::sync::watch;
@@ -45,8 +45,7 @@ impl ClusterProbes {
     /// uid counts as gone.
     pub(crate) fn observe(&self, object: Option<&DynamicObject>) {
         let own = object.filter(|object| object.uid() == self.uid);
-        let read = |own: &DynamicObject| Vec::deserialize(&own.data["spec"]["probes"]);
-        self.answers.send_replace(own.map(|own| read(own).unwrap_or_default()));
+        self.answers.send_replace(own.map(|own| readable_answers(&own.data["spec"])));
     }
 
     /// Whether the status may have got any requests since the last call.
@@ -91,5 +90,32 @@ impl ProbePods for ClusterProbes {
 
     fn answer<'a>(&'a self, id: &'a Name) -> BoxFuture<'a, ProbeAnswer> {
         self.wait_for_answer(id).boxed()
+    }
+}
+
+/// The answers in a NodeInstallation's spec, without any that this release cannot read.
+fn readable_answers(spec: &Value) -> Vec<ProbeAnswer> {
+    let mut answers = Vec::new();
+    for entry in spec["probes"].as_array().into_iter().flatten() {
+        match ProbeAnswer::deserialize(entry) {
+            Ok(answer) => answers.push(answer),
+            Err(error) => tracing::warn!(%error, "cannot read an answer about a probe Pod"),
+        }
+    }
+    answers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unreadable_answer_loses_no_other() {
+        let spec = json!({"probes": [
+            {"id": "a", "outcome": "FromALaterRelease", "message": "unknown"},
+            {"id": "b", "outcome": "NotRun", "message": "no room"},
+        ]});
+        let readable = ProbeAnswer::new("b".parse().unwrap(), ProbeOutcome::NotRun, "no room");
+        assert_eq!(readable_answers(&spec), [readable]);
     }
 }
