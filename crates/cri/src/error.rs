@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tonic::Code;
-
-/// A cause whose type belongs to the gRPC client, which is no part of this crate's API.
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+use shimwright_grpc::{self as grpc, Cause};
 
 /// Why a call failed. A message is complete without its source's message.
 #[derive(Debug, thiserror::Error)]
@@ -37,48 +34,36 @@ pub enum Error {
 }
 
 impl Error {
-    /// Classes the status that a call failed with.
-    pub(crate) fn of_status(status: tonic::Status) -> Self {
-        let message = status.message().trim().to_owned();
-        match status.code() {
-            Code::Unimplemented => Self::NotServed,
-            Code::NotFound => Self::NotFound(message),
+    /// What a failed call says about the daemon.
+    pub(crate) fn of_call(failure: grpc::Error) -> Self {
+        match failure {
+            grpc::Error::Unimplemented(_) => Self::NotServed,
             // containerd has no status code for this, so only its words can tell.
-            _ if message.contains("not initialized yet") => Self::Starting,
-            Code::Unavailable => Self::Unavailable(message, status.into()),
-            _ => Self::Refused(message, status.into()),
+            grpc::Error::Unavailable(words, _) | grpc::Error::Refused(words, _)
+                if words.contains("not initialized yet") =>
+            {
+                Self::Starting
+            }
+            grpc::Error::Connect(socket, cause) => Self::Connect(socket, cause),
+            grpc::Error::TimedOut(method, timeout) => Self::TimedOut(method, timeout),
+            grpc::Error::NotFound(words) => Self::NotFound(words),
+            grpc::Error::Unavailable(words, cause) => Self::Unavailable(words, cause),
+            grpc::Error::Refused(words, cause) => Self::Refused(words, cause),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tonic::Status;
-
     use super::*;
 
     #[test]
     fn a_daemon_without_cri_is_told_from_one_that_is_still_starting() {
-        let without_cri = Status::unimplemented("unknown service runtime.v1.RuntimeService");
-        assert!(matches!(Error::of_status(without_cri), Error::NotServed));
-        let starting = Status::unknown("server is not initialized yet");
-        assert!(matches!(Error::of_status(starting), Error::Starting));
-    }
-
-    #[test]
-    fn a_service_that_is_down_is_told_by_its_code_and_not_by_its_words() {
-        let down = Error::of_status(Status::unavailable("dial unix /run/remote.sock"));
-        assert!(matches!(down, Error::Unavailable(..)), "{down:?}");
-        assert!(std::error::Error::source(&down).is_some_and(|source| source.is::<Status>()));
-        let other = Error::of_status(Status::unknown("connection limit is not valid"));
-        assert!(matches!(other, Error::Refused(..)), "{other:?}");
-    }
-
-    #[test]
-    fn any_other_failure_keeps_the_daemons_words() {
-        let missing = Error::of_status(Status::not_found("no such sandbox\n"));
-        assert!(matches!(missing, Error::NotFound(words) if words == "no such sandbox"));
-        let refused = Error::of_status(Status::unknown(" shim died\n"));
-        assert!(matches!(refused, Error::Refused(words, _) if words == "shim died"));
+        let without_cri = grpc::Error::Unimplemented("unknown service".to_owned());
+        assert!(matches!(Error::of_call(without_cri), Error::NotServed));
+        let refused =
+            |words: &str| Error::of_call(grpc::Error::Refused(words.to_owned(), words.into()));
+        assert!(matches!(refused("server is not initialized yet"), Error::Starting));
+        assert!(matches!(refused("shim died"), Error::Refused(..)));
     }
 }

@@ -1,29 +1,18 @@
 //! Calls to the kubelet.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use prost::Message;
-use tonic::codegen::http::uri::PathAndQuery;
-use tonic::transport::Endpoint;
+use shimwright_grpc::{Call, Connection, Error};
 
 use crate::wire;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A cause whose type belongs to the gRPC client, which is no part of this crate's API.
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-/// Why a call to the kubelet failed. A message is complete without its source's message.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message says what its variant means")]
-pub enum Error {
-    #[error("nothing answers on {0}")]
-    Connect(PathBuf, #[source] Cause),
-    #[error("{0}")]
-    Refused(String, #[source] Cause),
-}
+const LIST_PODS: Call<'_> =
+    Call { service: "v1.PodResourcesLister", method: "List", metadata: &[], timeout: TIMEOUT };
+const REGISTER: Call<'_> =
+    Call { service: "v1beta1.Registration", method: "Register", metadata: &[], timeout: TIMEOUT };
 
 /// The pods that hold `resource`, as `namespace/name` and sorted. `socket` is
 /// `pod-resources/kubelet.sock` in the kubelet's directory.
@@ -36,8 +25,8 @@ pub enum Error {
 ///
 /// Dropping the future closes the connection.
 pub async fn pods_using(socket: &Path, resource: &str) -> Result<Vec<String>, Error> {
-    let listed: wire::ListPodResourcesResponse =
-        call(socket, "/v1.PodResourcesLister/List", ()).await?;
+    let kubelet = Connection::open(socket, TIMEOUT).await?;
+    let listed: wire::ListPodResourcesResponse = kubelet.call(LIST_PODS, ()).await?;
     Ok(holders_of(resource, &listed.pods))
 }
 
@@ -60,28 +49,8 @@ pub(crate) async fn register(folder: &Path, endpoint: &str, resource: &str) -> R
         endpoint: endpoint.to_owned(),
         resource_name: resource.to_owned(),
     };
-    call(&folder.join("kubelet.sock"), "/v1beta1.Registration/Register", request).await
-}
-
-async fn call<Out: Message + Default + 'static>(
-    socket: &Path,
-    method: &'static str,
-    request: impl Message + 'static,
-) -> Result<Out, Error> {
-    let connect = async {
-        let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))?;
-        let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect().await?;
-        let mut grpc = tonic::client::Grpc::new(channel);
-        grpc.ready().await.map(|()| grpc)
-    };
-    let mut grpc =
-        connect.await.map_err(|cause| Error::Connect(socket.to_owned(), cause.into()))?;
-    let path = PathAndQuery::from_static(method);
-    let answer =
-        grpc.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await;
-    answer
-        .map(tonic::Response::into_inner)
-        .map_err(|status| Error::Refused(status.message().to_owned(), status.into()))
+    let kubelet = Connection::open(&folder.join("kubelet.sock"), TIMEOUT).await?;
+    kubelet.call(REGISTER, request).await
 }
 
 #[cfg(test)]

@@ -25,6 +25,7 @@ mod registration;
 mod service;
 mod wire;
 
-pub use kubelet::{Error, pods_using};
+pub use kubelet::pods_using;
 pub use offer::Offer;
 pub use plugin::Plugin;
+pub use shimwright_grpc::Error;
