@@ -8,6 +8,7 @@ use crate::installation::payload::Payload;
 use crate::spec::runtime::{NodeRuntime, NodeRuntimeSpec};
 use crate::types::text::Name;
 use crate::validation::error::SpecError;
+use crate::validation::presence;
 
 /// The longest text that [`parse_manifests`] takes.
 pub const MAX_MANIFEST_BYTES: usize = 4 << 20;
@@ -117,11 +118,13 @@ pub fn parse_manifests(text: &str) -> Result<Vec<Manifest>, ManifestError> {
         .map_err(|error| ManifestError::Syntax(error.into()))?;
     let mut manifests = Vec::<Manifest>::new();
     for (number, document) in (1..).zip(documents) {
-        for object in objects(document).into_iter().filter(|object| !is_foreign(object)) {
+        for mut object in objects(document).into_iter().filter(|object| !is_foreign(object)) {
+            drop_null_fields(&mut object);
             let Document { metadata: Metadata { name }, spec, .. } =
-                parse(object).map_err(|cause| ManifestError::Field(number, cause))?;
-            let manifest = Manifest::new(name.clone(), spec)
-                .map_err(|cause| ManifestError::Spec(name.clone(), cause))?;
+                parse(&object).map_err(|cause| ManifestError::Field(number, cause))?;
+            let in_runtime = |cause| ManifestError::Spec(name.clone(), cause);
+            let manifest = Manifest::new(name.clone(), spec).map_err(in_runtime)?;
+            presence::validate(&manifest.spec, &object["spec"]).map_err(in_runtime)?;
             if manifests.iter().any(|earlier| earlier.name == name) {
                 return Err(ManifestError::Duplicate(name));
             }
@@ -150,13 +153,12 @@ fn is_foreign(object: &Value) -> bool {
     !version.starts_with("shimwright.") && kind != "NodeRuntime"
 }
 
-fn parse(mut object: Value) -> Result<Document, DocumentError> {
+fn parse(object: &Value) -> Result<Document, DocumentError> {
     use kube::Resource;
 
     if !object.is_object() {
         return Err(DocumentError::NotAnObject);
     }
-    drop_null_fields(&mut object);
     let mut unknown = Vec::new();
     let mut on_unknown = |path: serde_ignored::Path<'_>| unknown.push(field_path(&path));
     let parsed: Result<Document, _> =

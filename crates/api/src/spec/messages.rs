@@ -47,6 +47,7 @@ pub(crate) const LINKS_DIFFER: &str = "each link needs its own path";
 pub(crate) const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
 pub(crate) const TOO_MUCH_CONTENT: &str =
     "files may hold 262144 characters in all; put larger ones in an artifact";
+pub(crate) const TAINTS_DIFFER: &str = "startupTaints may name each key only once";
 pub(crate) const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
 pub(crate) const HANDLERS_DIFFER: &str =
     "each class needs its own handler; use aliases to share one";

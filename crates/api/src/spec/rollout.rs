@@ -132,7 +132,10 @@ impl TryFrom<IntOrString> for Budget {
             IntOrString::Int(count @ 1..) => Ok(Self(Amount::Nodes(count))),
             IntOrString::Int(count) => Err(InvalidText::Malformed(count.to_string(), BUDGET_RULE)),
             IntOrString::String(text) => match text.strip_suffix('%').map(str::parse) {
-                Some(Ok(percent @ 1..=100)) => Ok(Self(Amount::Percent(percent))),
+                // `parse` takes a sign and leading zeros, and the API server does not.
+                Some(Ok(percent @ 1..=100)) if !text.starts_with(['+', '0']) => {
+                    Ok(Self(Amount::Percent(percent)))
+                }
                 _ => Err(InvalidText::Malformed(text, BUDGET_RULE)),
             },
         }

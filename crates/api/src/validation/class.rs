@@ -17,6 +17,11 @@ impl Class {
             || self.oci_runtime.as_ref().is_some_and(|runtime| is_relative(&runtime.path))
     }
 
+    /// Whether the class's proof starts a Pod under containerd, or under CRI-O.
+    pub(super) fn starts_pod(&self) -> bool {
+        self.verify != Verify::Handler || self.crio.verify == Some(Verify::Sandbox)
+    }
+
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
         let has_no_settings = is_default(&self.containerd)
             && is_default(&self.crio)
@@ -29,9 +34,7 @@ impl Class {
         )?;
         ensure(self.overhead.keys().all(is_resource_name), messages::OVERHEAD_KEYS)?;
         self.probe.validate()?;
-        let starts_pod =
-            self.verify != Verify::Handler || self.crio.verify == Some(Verify::Sandbox);
-        ensure(starts_pod || is_default(&self.probe), messages::PROBE_NEEDS_POD)?;
+        ensure(self.starts_pod() || is_default(&self.probe), messages::PROBE_NEEDS_POD)?;
         // CEL cannot look into free-form options, so in a cluster the operator reports a broken
         // rule in the status.
         let has_option = |key: &str| self.containerd.options.0.contains_key(key);

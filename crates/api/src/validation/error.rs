@@ -27,16 +27,16 @@ pub enum SpecError {
     /// The scheduling breaks a rule.
     #[error("scheduling: {0}")]
     Scheduling(&'static str),
-    /// A list is too short or too long.
+    /// A list or a map is too short or too long.
     #[error("{field} must have {least} to {most} entries, and has {found}")]
     Length {
-        /// The name of the list.
+        /// The name of the field.
         field: &'static str,
-        /// The fewest entries that the list may have.
+        /// The fewest entries that the field may have.
         least: usize,
-        /// The most entries that the list may have.
+        /// The most entries that the field may have.
         most: usize,
-        /// How many entries the list has.
+        /// How many entries the field has.
         found: usize,
     },
 }

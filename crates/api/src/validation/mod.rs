@@ -6,5 +6,7 @@
 mod checks;
 mod class;
 pub(crate) mod error;
+mod lengths;
 mod parts;
+pub(crate) mod presence;
 mod spec;

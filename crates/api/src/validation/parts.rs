@@ -9,8 +9,7 @@ use crate::spec::requires::Requires;
 use crate::spec::selector::{NodeSelector, Requirement, SelectorOperator};
 use crate::types::arch::Arch;
 use crate::types::text::TEMPLATE_RULE;
-use crate::validation::checks::{BrokenRule, all_differ, ensure, ensure_length};
-use crate::validation::error::SpecError;
+use crate::validation::checks::{BrokenRule, all_differ, ensure};
 
 impl Artifact {
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
@@ -48,13 +47,9 @@ impl KernelMapping {
 }
 
 impl DevicePlugin {
-    pub(super) fn validate(&self) -> Result<(), SpecError> {
-        ensure_length("devices", &self.devices, 0..=16)?;
-        ensure_length("mounts", &self.mounts, 0..=16)?;
-        ensure(!self.resource.as_str().contains("kubernetes.io/"), messages::RESOURCE_IS_EXTENDED)
-            .map_err(SpecError::Spec)?;
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        ensure(!self.resource.as_str().contains("kubernetes.io/"), messages::RESOURCE_IS_EXTENDED)?;
         ensure((1..=Self::MAX_COUNT).contains(&self.count), messages::COUNT_RANGE)
-            .map_err(SpecError::Spec)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::spec::messages;
 use crate::spec::runtime::NodeRuntimeSpec;
 use crate::spec::scheduling::SchedulingMode;
-use crate::validation::checks::{BrokenRule, all_differ, ensure, ensure_length};
+use crate::validation::checks::{BrokenRule, all_differ, ensure};
 use crate::validation::error::SpecError;
 
 impl NodeRuntimeSpec {
@@ -13,18 +13,13 @@ impl NodeRuntimeSpec {
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         self.validate_lengths()?;
         for (index, artifact) in self.artifacts.iter().enumerate() {
-            ensure_length("unpack", &artifact.unpack, 0..=32)?;
             artifact.validate().map_err(|rule| SpecError::Artifact(index, rule))?;
         }
-        if let Some(modules) = &self.kernel_modules {
-            ensure_length("mappings", &modules.mappings, 1..=32)?;
-        }
         for (index, mapping) in self.mappings().iter().enumerate() {
-            ensure_length("load", &mapping.load, 1..=16)?;
             mapping.validate().map_err(|rule| SpecError::Mapping(index, rule))?;
         }
         if let Some(plugin) = &self.device_plugin {
-            plugin.validate()?;
+            plugin.validate().map_err(SpecError::Spec)?;
         }
         for file in &self.files {
             file.validate().map_err(|rule| SpecError::File(file.path.clone(), rule))?;
@@ -33,21 +28,6 @@ impl NodeRuntimeSpec {
         self.node_selector.validate().map_err(SpecError::Selector)?;
         self.validate_scheduling().map_err(SpecError::Scheduling)?;
         self.validate_classes()
-    }
-
-    fn validate_lengths(&self) -> Result<(), SpecError> {
-        ensure_length("artifacts", &self.artifacts, 0..=32)?;
-        ensure_length("classes", &self.classes, 0..=64)?;
-        ensure_length("files", &self.files, 0..=64)?;
-        ensure_length("links", &self.links, 0..=16)?;
-        ensure_length("snapshotters", &self.snapshotters, 0..=8)?;
-        for hook in [&self.hooks.pre_install, &self.hooks.post_uninstall].into_iter().flatten() {
-            ensure_length("a command", &hook.command, 1..=64)?;
-        }
-        for snapshotter in &self.snapshotters {
-            ensure_length("a command", &snapshotter.command, 1..=64)?;
-        }
-        Ok(())
     }
 
     fn validate_across_fields(&self) -> Result<(), BrokenRule> {
@@ -83,14 +63,12 @@ impl NodeRuntimeSpec {
             let has_labels = !self.node_selector.match_labels.is_empty();
             ensure(has_labels && !has_expressions, messages::MODE_NEEDS_LABELS)?;
         }
+        ensure(all_differ(self.scheduling.startup_taints.iter()), messages::TAINTS_DIFFER)?;
         let mut keys = self.scheduling.node_labels.keys();
         ensure(keys.all(|key| !key.as_str().contains("shimwright.dev/")), messages::NODE_LABEL_KEYS)
     }
 
     fn validate_classes(&self) -> Result<(), SpecError> {
-        for class in &self.classes {
-            ensure_length("probe.command", &class.probe.command, 0..=64)?;
-        }
         let mut names = BTreeSet::new();
         let mut handlers = BTreeSet::new();
         for class in &self.classes {

@@ -66,6 +66,7 @@
 # Numbers.
 - {spec: {rollout: {maxUnavailable: 0}}, both: must be a number from 1}
 - {spec: {rollout: {maxUnavailable: "101%"}}, both: must be a number from 1}
+- {spec: {rollout: {maxUnavailable: "05%"}}, both: must be a number from 1}
 - {spec: {rollout: {maxFailures: 0}}, both: rollout.maxFailures}
 - {spec: {rollout: {minReadySeconds: -1}}, both: rollout.minReadySeconds}
 - {spec: {requires: {cgroupVersion: 3}}, both: requires.cgroupVersion}
@@ -77,6 +78,8 @@
 - {class: {shim: {path: /a}, existing: {}}, both: needs exactly one of shim}
 - {class: {existing: {}, configFile: /a}, both: an existing handler is not changed}
 - {class: {existing: {}, containerd: {snapshotter: a}}, both: an existing handler is not changed}
+- {class: {existing: {}, containerd: {}}, both: an existing handler is not changed}
+- {class: {existing: {}, crio: {}}, both: an existing handler is not changed}
 - {class: {existing: {}, crio: {verify: Handler}}, both: an existing handler is not changed}
 - {class: {existing: {}, privilegedWithoutHostDevices: true}, both: an existing handler is not changed}
 - {class: {ociRuntime: {path: /a}, configFile: /a}, both: configFile is read by a shim}
@@ -96,6 +99,7 @@
 - {class: {probe: {resources: {limits: {cpus: 1}}}}, both: probe.resources takes}
 - {class: {probe: {timeout: 1h1s}}, both: probe.timeout may be at most 1h}
 - {class: {probe: {image: a}, verify: Handler}, both: a probe needs verify}
+- {class: {probe: {}, verify: Handler}, both: a probe needs verify}
 - {class: {requires: {cgroupVersionFor: systemd}}, both: needs requires.cgroupVersion}
 - {class: {nodeSelector: {matchExpressions: [{key: a, operator: NotIn}]}}, both: In and NotIn need values}
 
@@ -137,6 +141,7 @@
 - spec: {scheduling: {mode: NodeSelector}, nodeSelector: {matchLabels: {a: b}}}
   class: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}
   both: the mode NodeSelector needs
+- {spec: {scheduling: {startupTaints: [a, a]}}, server: Duplicate value, rust: each key only once}
 - {spec: {scheduling: {nodeLabels: {shimwright.dev/installer: a}}}, both: not under shimwright.dev}
 - {mapping: {regexp: "("}, both: regexp must be a regular expression}
 - {mapping: {load: [{name: a}, {name: a}]}, both: load may name each module only once}
@@ -144,7 +149,7 @@
 - {mapping: {image: "a:$(kernel)@sha256:0000000000000000000000000000000000000000000000000000000000000000", build: {dockerfileConfigMap: a}}, both: build needs $(kernel)}
 - {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: a}}, both: must be another Secret}
 
-# The lengths that both sides check.
+# The lengths of lists and maps.
 - {spec: {hooks: {postUninstall: {command: []}}}, server: at least 1 item, rust: a command must have 1 to 64}
 - {spec: {snapshotters: [{name: a, command: [], socket: /s}]}, server: at least 1 item, rust: a command must have 1 to 64}
 - {spec: {kernelModules: {mappings: []}}, server: at least 1 item, rust: mappings must have 1 to 32}
@@ -164,42 +169,45 @@
 - {mapping: {load: [{name: "a#"}]}, grow: {/kernelModules/mappings/0/load: 17}, server: Too many, rust: load must have 1 to 16}
 - {class: {name: "a#"}, grow: {/classes: 65}, server: Too many, rust: classes must have 0 to 64}
 - {class: {probe: {image: a, command: [a]}}, grow: {/classes/0/probe/command: 65}, server: Too many, rust: probe.command must have 0 to 64}
+- {spec: {scheduling: {startupTaints: ["a#"]}}, grow: {/scheduling/startupTaints: 9}, server: Too many, rust: scheduling.startupTaints must have 0 to 8}
+- {spec: {scheduling: {nodeLabels: {"a#": b}}}, grow: {/scheduling/nodeLabels: 17}, server: Too many, rust: scheduling.nodeLabels must have 0 to 16}
+- {spec: {requires: {devices: ["/a#"]}}, grow: {/requires/devices: 17}, server: Too many, rust: requires.devices must have 0 to 16}
+- {spec: {nodeSelector: {matchLabels: {"a#": b}}}, grow: {/nodeSelector/matchLabels: 33}, server: Too many, rust: matchLabels must have 0 to 32}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}, grow: {/nodeSelector/matchExpressions: 33}, server: Too many, rust: matchExpressions must have 0 to 32}
+- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, grow: {/nodeSelector/matchExpressions/0/values: 257}, server: Too many, rust: values must have 0 to 256}
+- {spec: {hooks: {preInstall: {command: [a], env: {"A#": b}}}}, grow: {/hooks/preInstall/env: 65}, server: Too many, rust: "a hook's env must have 0 to 64"}
+- {spec: {snapshotters: [{name: a, command: [/a], socket: /s, env: {"A#": b}}]}, grow: {/snapshotters/0/env: 65}, server: Too many, rust: "a snapshotter's env must have 0 to 64"}
+- {spec: {devicePlugin: {resource: a.b/c, count: 1, env: {"A#": b}}}, grow: {/devicePlugin/env: 65}, server: Too many, rust: devicePlugin.env must have 0 to 64}
+- {mapping: {load: [{name: a, parameters: {"a#": b}}]}, grow: {/kernelModules/mappings/0/load/0/parameters: 65}, server: Too many, rust: parameters must have 0 to 64}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, args: {"A#": b}}}, grow: {/kernelModules/mappings/0/build/args: 33}, server: Too many, rust: build.args must have 0 to 32}
+- {class: {aliases: ["b#"]}, grow: {/classes/0/aliases: 9}, server: Too many, rust: aliases must have 0 to 8}
+- {class: {tolerations: [{key: a}]}, grow: {/classes/0/tolerations: 17}, server: Too many, rust: tolerations must have 0 to 16}
+- {class: {overhead: {"a.b/c#": 1}}, grow: {/classes/0/overhead: 17}, server: Too many, rust: overhead must have 0 to 16}
+- {class: {containerd: {options: {"a#": b}}}, grow: {/classes/0/containerd/options: 65}, server: Too many, rust: containerd.options must have 0 to 64}
+- {class: {containerd: {podAnnotations: [a]}}, grow: {/classes/0/containerd/podAnnotations: 33}, server: Too many, rust: podAnnotations must have 0 to 32}
+- {class: {containerd: {containerAnnotations: [a]}}, grow: {/classes/0/containerd/containerAnnotations: 33}, server: Too many, rust: containerAnnotations must have 0 to 32}
+- {class: {crio: {allowedAnnotations: [a]}}, grow: {/classes/0/crio/allowedAnnotations: 33}, server: Too many, rust: allowedAnnotations must have 0 to 32}
+- {class: {probe: {annotations: {"a#": b}}}, grow: {/classes/0/probe/annotations: 33}, server: Too many, rust: probe.annotations must have 0 to 32}
+- {class: {probe: {resources: {limits: {"a.b/c#": 1}}}}, grow: {/classes/0/probe/resources/limits: 17}, server: Too many, rust: probe.resources.limits must have 0 to 16}
+- {class: {probe: {resources: {requests: {"hugepages-#": 1}}}}, grow: {/classes/0/probe/resources/requests: 17}, server: Too many, rust: probe.resources.requests must have 0 to 16}
+- {class: {crio: {options: {"a#": b}}}, grow: {/classes/0/crio/options: 65}, server: Too many, rust: crio.options must have 0 to 64}
+- {class: {requires: {devices: ["/a#"]}}, grow: {/classes/0/requires/devices: 17}, server: Too many, rust: requires.devices must have 0 to 16}
+- {class: {nodeSelector: {matchLabels: {"a#": b}}}, grow: {/classes/0/nodeSelector/matchLabels: 33}, server: Too many, rust: matchLabels must have 0 to 32}
 
-# Only the Rust rules refuse these. In a cluster the spec is stored, and its status says InvalidSpec.
+# Only the Rust rules refuse the rest. In a cluster the spec is stored, and its status says InvalidSpec.
+# Comparing amounts, in each probe of 64 classes, would be over the cost limit for CEL.
 - {class: {probe: {resources: {requests: {cpu: 200m}, limits: {cpu: 100m}}}}, rust: no more than its limits}
 - {class: {probe: {resources: {requests: {a.b/c: 1}}}}, rust: needs a limit}
 - {class: {probe: {resources: {limits: {memory: 128m}}}}, rust: at least 16Mi}
+# A schema cannot bound the length of a map's keys, so CEL prices a pattern on each at its worst.
 - {class: {probe: {annotations: {a b: c}}}, rust: "must be a label's key"}
+- {mapping: {load: [{name: a, parameters: {b c: d}}]}, rust: "must be letters, digits"}
+# CEL cannot see into free-form options.
 - {class: {ociRuntime: {path: /a}, containerd: {options: {BinaryName: b}}}, rust: "are set by the class's path"}
 - {class: {configFile: /a, containerd: {options: {ConfigPath: b}}}, rust: "are set by the class's path"}
 - {class: {crio: {options: {runtime_path: b}}}, rust: "are set by the class's path"}
+# CEL would have to rewrite strings before it matches or compares them, in each of 32 mappings.
 - {mapping: {image: "a//b:$(kernel)"}, rust: must be an image such as example.com/modules}
 - {mapping: {load: [{name: a-b}, {name: a_b}]}, rust: load may name each module only once}
+# A spec may hold 32,768 parameters, which is too many for CEL to search each.
 - {mapping: {load: [{name: a, parameters: {b: 'c" d=e'}}]}, rust: with no double quote}
-- {mapping: {load: [{name: a, parameters: {b c: d}}]}, rust: "must be letters, digits"}
-
-# Only the API server refuses these, so a file that it would refuse passes `parse_manifests`.
-- {class: {existing: {}, containerd: {}}, server: an existing handler is not changed}
-- {class: {probe: {}, verify: Handler}, server: a probe needs verify}
-- {spec: {scheduling: {startupTaints: [a, a]}}, server: Duplicate value}
-- {spec: {scheduling: {startupTaints: ["a#"]}}, grow: {/scheduling/startupTaints: 9}, server: Too many}
-- {spec: {scheduling: {nodeLabels: {"a#": b}}}, grow: {/scheduling/nodeLabels: 17}, server: Too many}
-- {spec: {requires: {devices: ["/a#"]}}, grow: {/requires/devices: 17}, server: Too many}
-- {spec: {nodeSelector: {matchLabels: {"a#": b}}}, grow: {/nodeSelector/matchLabels: 33}, server: Too many}
-- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}, grow: {/nodeSelector/matchExpressions: 33}, server: Too many}
-- {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}}, grow: {/nodeSelector/matchExpressions/0/values: 257}, server: Too many}
-- {spec: {hooks: {preInstall: {command: [a], env: {"A#": b}}}}, grow: {/hooks/preInstall/env: 65}, server: Too many}
-- {spec: {snapshotters: [{name: a, command: [/a], socket: /s, env: {"A#": b}}]}, grow: {/snapshotters/0/env: 65}, server: Too many}
-- {spec: {devicePlugin: {resource: a.b/c, count: 1, env: {"A#": b}}}, grow: {/devicePlugin/env: 65}, server: Too many}
-- {mapping: {load: [{name: a, parameters: {"a#": b}}]}, grow: {/kernelModules/mappings/0/load/0/parameters: 65}, server: Too many}
-- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, args: {"A#": b}}}, grow: {/kernelModules/mappings/0/build/args: 33}, server: Too many}
-- {class: {aliases: ["b#"]}, grow: {/classes/0/aliases: 9}, server: Too many}
-- {class: {tolerations: [{key: a}]}, grow: {/classes/0/tolerations: 17}, server: Too many}
-- {class: {overhead: {"a.b/c#": 1}}, grow: {/classes/0/overhead: 17}, server: Too many}
-- {class: {containerd: {options: {"a#": b}}}, grow: {/classes/0/containerd/options: 65}, server: Too many}
-- {class: {containerd: {podAnnotations: [a]}}, grow: {/classes/0/containerd/podAnnotations: 33}, server: Too many}
-- {class: {containerd: {containerAnnotations: [a]}}, grow: {/classes/0/containerd/containerAnnotations: 33}, server: Too many}
-- {class: {crio: {allowedAnnotations: [a]}}, grow: {/classes/0/crio/allowedAnnotations: 33}, server: Too many}
-- {class: {probe: {annotations: {"a#": b}}}, grow: {/classes/0/probe/annotations: 33}, server: Too many}
-- {class: {probe: {resources: {limits: {"a.b/c#": 1}}}}, grow: {/classes/0/probe/resources/limits: 17}, server: Too many}
-- {class: {probe: {resources: {requests: {"hugepages-#": 1}}}}, grow: {/classes/0/probe/resources/requests: 17}, server: Too many}

@@ -1,0 +1,101 @@
+//! How many entries each list and each map of a spec may have. The CRD's schema has the same limits.
+
+use std::ops::RangeInclusive;
+
+use crate::spec::class::Class;
+use crate::spec::modules::KernelModules;
+use crate::spec::runtime::NodeRuntimeSpec;
+use crate::spec::selector::NodeSelector;
+use crate::validation::error::SpecError;
+
+fn ensure_length(
+    field: &'static str,
+    found: usize,
+    allowed: RangeInclusive<usize>,
+) -> Result<(), SpecError> {
+    if allowed.contains(&found) {
+        return Ok(());
+    }
+    Err(SpecError::Length { field, least: *allowed.start(), most: *allowed.end(), found })
+}
+
+impl NodeRuntimeSpec {
+    pub(super) fn validate_lengths(&self) -> Result<(), SpecError> {
+        ensure_length("artifacts", self.artifacts.len(), 0..=32)?;
+        ensure_length("classes", self.classes.len(), 0..=64)?;
+        ensure_length("files", self.files.len(), 0..=64)?;
+        ensure_length("links", self.links.len(), 0..=16)?;
+        ensure_length("snapshotters", self.snapshotters.len(), 0..=8)?;
+        ensure_length("requires.devices", self.requires.devices.len(), 0..=16)?;
+        ensure_length("scheduling.startupTaints", self.scheduling.startup_taints.len(), 0..=8)?;
+        ensure_length("scheduling.nodeLabels", self.scheduling.node_labels.len(), 0..=16)?;
+        self.node_selector.validate_lengths()?;
+        for artifact in &self.artifacts {
+            ensure_length("unpack", artifact.unpack.len(), 0..=32)?;
+        }
+        for hook in [&self.hooks.pre_install, &self.hooks.post_uninstall].into_iter().flatten() {
+            ensure_length("a command", hook.command.len(), 1..=64)?;
+            ensure_length("a hook's env", hook.env.len(), 0..=64)?;
+        }
+        for snapshotter in &self.snapshotters {
+            ensure_length("a command", snapshotter.command.len(), 1..=64)?;
+            ensure_length("a snapshotter's env", snapshotter.env.len(), 0..=64)?;
+        }
+        if let Some(modules) = &self.kernel_modules {
+            modules.validate_lengths()?;
+        }
+        if let Some(plugin) = &self.device_plugin {
+            ensure_length("devicePlugin.devices", plugin.devices.len(), 0..=16)?;
+            ensure_length("devicePlugin.mounts", plugin.mounts.len(), 0..=16)?;
+            ensure_length("devicePlugin.env", plugin.env.len(), 0..=64)?;
+        }
+        self.classes.iter().try_for_each(Class::validate_lengths)
+    }
+}
+
+impl Class {
+    fn validate_lengths(&self) -> Result<(), SpecError> {
+        let Self { containerd, crio, probe, .. } = self;
+        ensure_length("aliases", self.aliases.len(), 0..=8)?;
+        ensure_length("overhead", self.overhead.len(), 0..=16)?;
+        ensure_length("tolerations", self.tolerations.len(), 0..=16)?;
+        ensure_length("requires.devices", self.requires.devices.len(), 0..=16)?;
+        ensure_length("containerd.options", containerd.options.0.len(), 0..=64)?;
+        ensure_length("podAnnotations", containerd.pod_annotations.len(), 0..=32)?;
+        ensure_length("containerAnnotations", containerd.container_annotations.len(), 0..=32)?;
+        ensure_length("crio.options", crio.options.0.len(), 0..=64)?;
+        ensure_length("allowedAnnotations", crio.allowed_annotations.len(), 0..=32)?;
+        ensure_length("probe.command", probe.command.len(), 0..=64)?;
+        ensure_length("probe.annotations", probe.annotations.len(), 0..=32)?;
+        ensure_length("probe.resources.requests", probe.resources.requests.len(), 0..=16)?;
+        ensure_length("probe.resources.limits", probe.resources.limits.len(), 0..=16)?;
+        self.node_selector.validate_lengths()
+    }
+}
+
+impl KernelModules {
+    fn validate_lengths(&self) -> Result<(), SpecError> {
+        ensure_length("mappings", self.mappings.len(), 1..=32)?;
+        for mapping in &self.mappings {
+            ensure_length("load", mapping.load.len(), 1..=16)?;
+            for module in &mapping.load {
+                ensure_length("parameters", module.parameters.len(), 0..=64)?;
+            }
+            if let Some(build) = &mapping.build {
+                ensure_length("build.args", build.args.len(), 0..=32)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl NodeSelector {
+    fn validate_lengths(&self) -> Result<(), SpecError> {
+        ensure_length("matchLabels", self.match_labels.len(), 0..=32)?;
+        ensure_length("matchExpressions", self.match_expressions.len(), 0..=32)?;
+        for requirement in &self.match_expressions {
+            ensure_length("values", requirement.values.len(), 0..=256)?;
+        }
+        Ok(())
+    }
+}
