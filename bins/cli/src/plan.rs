@@ -5,7 +5,7 @@ use std::fmt;
 
 use console::style;
 use serde::Serialize;
-use shimwright_api::{Drain, Manifest, Name};
+use shimwright_api::{Drain, MAX_NEW_CONTENT_CHARS, Manifest, Name};
 use shimwright_controller::{ClassChange, Preview};
 use shimwright_node_state::fleet::{Effect, NodeChange};
 
@@ -86,6 +86,10 @@ impl RuntimePlan {
         let changes = Vec::from_iter(nodes.changes.into_iter().map(to_change));
         let requires = spec.classes.iter().map(|class| &class.requires).chain([&spec.requires]);
         let notes = [
+            (
+                spec.content_chars() > MAX_NEW_CONTENT_CHARS,
+                "the cluster refuses this much `content` unless it has as much already; put large files in an artifact",
+            ),
             (spec.rollout.paused, "the rollout is paused"),
             (spec.rollout.drain != Drain::Never, "nodes are drained first"),
             (

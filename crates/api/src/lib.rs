@@ -68,6 +68,7 @@ pub use spec::class::{
 };
 pub use spec::device_plugin::{DevicePlugin, Mount};
 pub use spec::files::{File, Link};
+pub use spec::messages::MAX_NEW_CONTENT_CHARS;
 pub use spec::modules::{Build, InvalidParameter, KernelMapping, KernelModules, Module, Parameter};
 pub use spec::probe::{Probe, Resources};
 pub use spec::programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};

@@ -3,13 +3,13 @@
 //! `validation/` states the same rules in Rust. A new rule needs a case in
 //! `tests/rules/cases.yaml`.
 
-use kube::core::Rule;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule as Rule;
 
 use crate::spec::messages::*;
 use crate::types::text::{LABEL_KEY_PATTERN, VARIABLE_RULE};
 
 fn rule(cel: &str, message: &str) -> Rule {
-    Rule::new(cel).message(message)
+    Rule { rule: cel.to_owned(), message: Some(message.to_owned()), ..Rule::default() }
 }
 
 /// CEL that checks that every key of the field `map` names a resource. It tests `has` and does not
@@ -53,7 +53,26 @@ pub(super) fn class_rules() -> [Rule; 5] {
     ]
 }
 
-pub(super) fn spec_rules() -> [Rule; 7] {
+/// The limit on `files[].content`: one rule for a new NodeRuntime, and one for an update.
+///
+/// The API server's own ratcheting would not do. It refuses any edit of a spec that is over the
+/// limit and, on Kubernetes 1.30, any write of its status. One rule for both cases would need
+/// `oldSelf.value()`, whose size the API server cannot estimate.
+fn content_rules() -> [Rule; 2] {
+    let total = |spec: &str| {
+        format!("{spec}.files.map(file, has(file.content) ? size(file.content) : 0).sum()")
+    };
+    let (new, stored) = (total("self"), total("oldSelf"));
+    let fits = format!("!has(self.files) || {new} <= {MAX_NEW_CONTENT_CHARS}");
+    let on_create = rule(&format!("oldSelf.hasValue() || {fits}"), TOO_MUCH_NEW_CONTENT);
+    [
+        Rule { optional_old_self: Some(true), ..on_create },
+        rule(&format!("{fits} || has(oldSelf.files) && {new} <= {stored}"), TOO_MUCH_NEW_CONTENT),
+    ]
+}
+
+pub(super) fn spec_rules() -> [Rule; 8] {
+    let [content_on_create, content_on_update] = content_rules();
     let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
     [
         rule(
@@ -88,12 +107,8 @@ pub(super) fn spec_rules() -> [Rule; 7] {
             "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))",
             SNAPSHOTTERS_DIFFER,
         ),
-        rule(
-            &format!(
-                "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= {MAX_CONTENT_CHARS}"
-            ),
-            TOO_MUCH_CONTENT,
-        ),
+        content_on_create,
+        content_on_update,
     ]
 }
 

@@ -46,7 +46,8 @@ pub(crate) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000
 pub(crate) const LINKS_DIFFER: &str = "each link needs its own path";
 pub(crate) const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
 pub(crate) const TOO_MUCH_CONTENT: &str =
-    "files may hold 262144 characters in all; put larger ones in an artifact";
+    "files may hold 262144 characters in all; put large files in an artifact";
+pub(crate) const TOO_MUCH_NEW_CONTENT: &str = "files may hold 65536 characters in all, or as many as are stored already; put large files in an artifact";
 pub(crate) const TAINTS_DIFFER: &str = "startupTaints may name each key only once";
 pub(crate) const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
 pub(crate) const HANDLERS_DIFFER: &str =
@@ -58,6 +59,13 @@ pub(crate) const TOLERATION_OPERATOR: &str =
     "a toleration with no key needs the operator Exists, which takes no value";
 pub(crate) const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
 
-/// The limit that [`TOO_MUCH_CONTENT`] names. Every node's NodeInstallation holds the contents of
-/// the files, and a Kubernetes object holds about 1.5 MiB.
+/// The most characters of `files[].content` that the API server takes in a new NodeRuntime. One
+/// that is stored with more may keep them, and may not grow.
+///
+/// Every node's NodeInstallation holds a copy, and so does the annotation of `kubectl apply`, which
+/// has room for 256 KiB.
+pub const MAX_NEW_CONTENT_CHARS: usize = 65_536;
+
+/// The limit that [`TOO_MUCH_CONTENT`] names. Release 0.1.0 stored this much, so the operator must
+/// take it. The standalone installer does too, since it keeps nothing in etcd.
 pub(crate) const MAX_CONTENT_CHARS: usize = 262_144;

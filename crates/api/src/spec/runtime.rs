@@ -76,7 +76,8 @@ mod derived {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(length(max = 32))]
         pub artifacts: Vec<Artifact>,
-        /// Files that are written, in order, over the artifacts.
+        /// Files that are written, in order, over the artifacts. Their `content` may add up to
+        /// 65,536 characters.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(length(max = 64))]
         pub files: Vec<File>,
@@ -134,6 +135,12 @@ mod derived {
 }
 
 impl NodeRuntimeSpec {
+    /// How many characters all `files[].content` add up to.
+    pub fn content_chars(&self) -> usize {
+        let contents = self.files.iter().filter_map(|file| file.content.as_ref());
+        contents.map(|content| content.as_str().chars().count()).sum()
+    }
+
     /// The mappings of `kernelModules`, or none.
     pub(crate) fn mappings(&self) -> &[KernelMapping] {
         self.kernel_modules.as_ref().map_or(&[], |modules| &modules.mappings)

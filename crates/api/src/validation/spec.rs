@@ -48,9 +48,7 @@ impl NodeRuntimeSpec {
         let sockets = self.snapshotters.iter().map(|snapshotter| &snapshotter.socket);
         ensure(all_differ(names) && all_differ(sockets), messages::SNAPSHOTTERS_DIFFER)?;
 
-        let contents = self.files.iter().filter_map(|file| file.content.as_ref());
-        let characters: usize = contents.map(|content| content.as_str().chars().count()).sum();
-        ensure(characters <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
+        ensure(self.content_chars() <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
     }
 
     fn validate_scheduling(&self) -> Result<(), BrokenRule> {

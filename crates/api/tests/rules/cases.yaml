@@ -29,7 +29,7 @@
 - {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}, {key: a, operator: Exists}]}}}
 - {spec: {requires: {kernel: "^6", cgroupVersion: 2, cgroupVersionFor: systemd, containerd: ">=1.7, <3"}}}
 - {spec: {files: [{path: a, content: b}], replaceContainerd: {path: bin}, requires: {containerd: ">=2"}}}
-- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 4}}
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 16384, /files: 4}}
 - {spec: {devicePlugin: {resource: a.b/c, count: 10000, env: {_A1: b}}}}
 - {spec: {rollout: {maxUnavailable: "100%", maxFailures: 1, timeout: 1h30m}}}
 - {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: b}}}
@@ -118,7 +118,10 @@
 - {spec: {files: [{path: a}]}, both: exactly one of content and copyFrom}
 - {spec: {files: [{path: a, content: b, copyFrom: c}]}, both: exactly one of content and copyFrom}
 - {spec: {files: [{path: a, content: b, optional: true}]}, both: optional needs copyFrom}
-- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 5}, both: files may hold 262144 characters}
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 5}, server: files may hold 65536, rust: files may hold 262144}
+# Only the API server refuses this one, and only as new content. The operator must take all that
+# release 0.1.0 stored, and the standalone installer has no etcd to spare.
+- {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 4}, server: files may hold 65536}
 
 # The rest of the spec.
 - {spec: {links: [{path: /a, target: b}]}, both: need artifacts or files}

@@ -40,13 +40,13 @@ fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Resu
     runtime.wait_for("Ready", "Proven").map(drop)
 }
 
-/// Creates seven runtimes, which together are more than etcd stores in one object.
+/// Creates four runtimes, of which only three fit in the 1.5 MiB that etcd stores in one object.
 fn create_heavy_runtimes<'a>(scene: &'a Scene<'a>, node: &Node<'_>) -> Result<Vec<Runtime<'a>>> {
-    let file = |number| json!({"path": format!("file-{number}"), "content": "x".repeat(65_000)});
-    let files: Vec<_> = (0..4).map(file).collect();
+    // JSON takes six bytes for a control character, so each runtime has 384 KiB.
+    let files = json!([{"path": "file", "content": "\u{1}".repeat(65_536)}]);
     let mut runtimes = Vec::new();
     let mut items = Vec::new();
-    for number in 0..7 {
+    for number in 0..4 {
         let short = format!("heavy-{number}");
         let class = json!({"name": scene.name(&short), "handler": "runc", "existing": {}, "verify": "Handler"});
         let mut runtime = scene.runtime(&short, json!({"files": files, "classes": [class]}));
@@ -97,14 +97,14 @@ fn an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_s
                 refused.push(ready["message"].clone());
             }
         }
-        let is_settled = proven >= 5 && proven + refused.len() == heavy.len();
+        let is_settled = proven >= 3 && proven + refused.len() == heavy.len();
         expect(is_settled, format!("{proven} proven, and {refused:?}"))?;
         Ok(refused.pop().ok_or("none is refused")?)
     })?;
     assert_mentions(&refused, &format!("{}: its assignment cannot be stored", nodes[0].name()));
     let mut light = scene.wrapper("light", "")?;
     light.install()?;
-    scene.kubectl(&["delete", "noderuntime", &heavy[6].name, "--timeout=8m"])?;
+    scene.kubectl(&["delete", "noderuntime", &heavy[3].name, "--timeout=8m"])?;
 
     // The node is powered off, because a live installer would overwrite the damaged status.
     nodes[0].power_off()?;

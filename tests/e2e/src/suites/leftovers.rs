@@ -1,13 +1,15 @@
 //! What Shimwright wrote on a node still works after the record is lost, or containerd or the
 //! installer changes.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
 use shimwright_lab::{Driver, Node, Run, eventually};
 
+use super::api::{assert_has_too_much_content, files_holding};
 use crate::Result;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
+use crate::runtime::{Runtime, condition};
 use crate::scene::Scene;
 
 tests![
@@ -108,6 +110,10 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     let before = node.files()?;
     let first = scene.wrapper("first", "")?;
     let second = scene.wrapper("second", "")?;
+    // The last release took more content than a new NodeRuntime may have. This one selects no node.
+    let mut large = scene.runtime("large", json!({"files": files_holding(80_000)}));
+    large.spec["nodeSelector"]["matchLabels"]["kubernetes.io/hostname"] = json!("none");
+    large.apply()?;
     first.install()?;
     let pod = scene.pod(&node, Some(&first.name))?;
     let daemon = node.containerd_pid()?;
@@ -130,5 +136,19 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     pod.delete()?;
     first.delete()?;
     second.delete()?;
+    assert_stays_editable_and_cannot_grow(large)?;
     node.assert_is_clean(&before)
+}
+
+/// `runtime` is stored with 80,000 characters of content, and selects no node.
+fn assert_stays_editable_and_cannot_grow(mut runtime: Runtime<'_>) -> Result {
+    let has_new_status = |status: &Value| condition(status, "Ready")["reason"] == "NoNodes";
+    runtime.spec["debug"] = json!(true);
+    runtime.apply()?;
+    runtime.wait_until("reported", has_new_status)?;
+    runtime.spec["files"] = files_holding(70_000);
+    runtime.apply()?;
+    runtime.spec["files"] = files_holding(70_001);
+    assert_has_too_much_content(&runtime)?;
+    runtime.delete()
 }
