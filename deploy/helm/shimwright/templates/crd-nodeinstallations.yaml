@@ -260,6 +260,11 @@ spec:
                       maxLength: 2048
                       nullable: true
                       type: string
+                    missingDevice:
+                      description: The device of the runtime's own `requires` that makes the node Ineligible.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
                     name:
                       description: The NodeRuntime's name.
                       maxLength: 63

@@ -683,7 +683,9 @@ spec:
                 - resource
                 type: object
               files:
-                description: Files that are written, in order, over the artifacts.
+                description: |-
+                  Files that are written, in order, over the artifacts. Their `content` may add up to
+                  65,536 characters.
                 items:
                   description: >-
                     A file in the runtime's directory, written after the artifacts. It has
@@ -1333,8 +1335,15 @@ spec:
               rule: "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()"
             - message: each snapshotter needs its own name and socket
               rule: "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))"
-            - message: files may hold 262144 characters in all; put larger ones in an artifact
-              rule: "!has(self.files) || self.files.map(it, has(it.content) ? size(it.content) : 0).sum() <= 262144"
+            - message: >-
+                files may hold 65536 characters in all, or as many as are stored already; put
+                large files in an artifact
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !has(self.files) || self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= 65536"
+            - message: >-
+                files may hold 65536 characters in all, or as many as are stored already; put
+                large files in an artifact
+              rule: "!has(self.files) || self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= 65536 || has(oldSelf.files) && self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= oldSelf.files.map(file, has(file.content) ? size(file.content) : 0).sum()"
           status:
             default:
               observedGeneration: -1
@@ -1414,6 +1423,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              headline:
+                description: >-
+                  The Ready condition's message without the message of a phase, if it ends with
+                  one.
+                maxLength: 2048
+                nullable: true
+                type: string
               images:
                 description: The digest that every node installs for each image of the spec.
                 items:
@@ -1468,6 +1484,22 @@ spec:
                 items:
                   description: The nodes in one phase.
                   properties:
+                    cause:
+                      description: The two parts of `message`, if it is about one node.
+                      nullable: true
+                      properties:
+                        message:
+                          description: Why the node is in the phase.
+                          maxLength: 2048
+                          type: string
+                        node:
+                          description: The node's name.
+                          maxLength: 317
+                          type: string
+                      required:
+                      - message
+                      - node
+                      type: object
                     count:
                       description: How many nodes are in the phase.
                       format: int32
