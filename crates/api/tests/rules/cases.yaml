@@ -198,11 +198,11 @@
 - {class: {nodeSelector: {matchLabels: {"a#": b}}}, grow: {/classes/0/nodeSelector/matchLabels: 33}, server: Too many, rust: matchLabels must have 0 to 32}
 
 # Only the Rust rules refuse the rest. In a cluster the spec is stored, and its status says InvalidSpec.
-# Comparing amounts, in each probe of 64 classes, would be over the cost limit for CEL.
+# CEL cannot compare amounts, in the probes of 64 classes, within its cost limit.
 - {class: {probe: {resources: {requests: {cpu: 200m}, limits: {cpu: 100m}}}}, rust: no more than its limits}
 - {class: {probe: {resources: {requests: {a.b/c: 1}}}}, rust: needs a limit}
 - {class: {probe: {resources: {limits: {memory: 128m}}}}, rust: at least 16Mi}
-# A schema cannot bound the length of a map's keys, so CEL prices a pattern on each at its worst.
+# A schema has no pattern for a map's keys, so CEL would match each key of 64 classes or 512 modules.
 - {class: {probe: {annotations: {a b: c}}}, rust: "must be a label's key"}
 - {mapping: {load: [{name: a, parameters: {b c: d}}]}, rust: "must be letters, digits"}
 # CEL cannot see into free-form options.
@@ -212,5 +212,5 @@
 # CEL would have to rewrite strings before it matches or compares them, in each of 32 mappings.
 - {mapping: {image: "a//b:$(kernel)"}, rust: must be an image such as example.com/modules}
 - {mapping: {load: [{name: a-b}, {name: a_b}]}, rust: load may name each module only once}
-# A spec may hold 32,768 parameters, which is too many for CEL to search each.
+# CEL would search up to 32,768 parameters, whose schema gives them no length.
 - {mapping: {load: [{name: a, parameters: {b: 'c" d=e'}}]}, rust: with no double quote}
