@@ -68,6 +68,7 @@ pub use spec::class::{
 };
 pub use spec::device_plugin::{DevicePlugin, Mount};
 pub use spec::files::{File, Link};
+pub use spec::messages::MAX_NEW_CONTENT_CHARS;
 pub use spec::modules::{Build, InvalidParameter, KernelMapping, KernelModules, Module, Parameter};
 pub use spec::probe::{Probe, Resources};
 pub use spec::programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
@@ -77,7 +78,7 @@ pub use spec::rollout::{Budget, Drain, Rollout};
 pub use spec::runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use spec::scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
 pub use spec::selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
-pub use status::phase::{Phase, PhaseSummary};
+pub use status::phase::{NodeCause, Phase, PhaseSummary};
 pub use status::runtime::{
     MAX_BUILT_IMAGES, NodeCounts, NodeRuntimeStatus, Silenced, SilencedNode,
 };
