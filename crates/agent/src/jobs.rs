@@ -219,9 +219,6 @@ fn wait_for(blocker: &Blocker) -> Failure {
 }
 
 pub(crate) fn failure(error: &Error) -> Failure {
-    if let Error::Blocked(blocker) = error {
-        return wait_for(blocker);
-    }
     let mut failure = Failure::new(error.reason(), error);
     failure.retry_after = error.retry_after();
     failure.missing_device = error.missing_device().cloned();
@@ -230,7 +227,7 @@ pub(crate) fn failure(error: &Error) -> Failure {
 
 /// Like [`failure`], and logs it: a wait as information, and anything else as an error.
 fn logged(name: &Name, job: &str, error: &Error) -> Failure {
-    if matches!(error.class(), ErrorClass::WaitForPods | ErrorClass::WaitForTurn) {
+    if error.class() == ErrorClass::WaitForTurn {
         tracing::info!(runtime = name.as_str(), job, %error, "waiting");
     } else {
         tracing::error!(runtime = name.as_str(), job, %error, "failed");

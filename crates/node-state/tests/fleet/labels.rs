@@ -292,7 +292,7 @@ fn a_binary_that_cannot_share_pods_waits_for_a_pod_that_is_bound_and_has_not_sta
     cluster.settle();
     assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "a".to_owned()));
     let (_, message) = cluster.readiness();
-    assert!(message.contains("is to be replaced is in use by default/app"), "{message}");
+    assert!(message.contains("cannot take over default/app;"), "{message}");
 
     cluster.node("a").pods.clear();
     cluster.settle();

@@ -102,8 +102,12 @@ impl<'a> GoingClasses<'a> {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
-        let fate = if self.come_back { "whose binary is to be replaced" } else { "that is to go" };
-        format!("a class {fate} is in use by {}{more}", names.join(", "))
+        let pods = format!("{}{more}", names.join(", "));
+        if self.come_back {
+            format!("the new revision cannot take over {pods}; delete or move those pods")
+        } else {
+            format!("a class that is to go is in use by {pods}")
+        }
     }
 
     /// The pods that run under one of the classes, and those that keep an open class's label on the
