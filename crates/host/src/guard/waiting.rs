@@ -40,24 +40,27 @@ pub(crate) async fn wait_until_abandoned(
         return Ok(None);
     };
     heartbeat_file.lock().map_err(failed("lock", HEARTBEAT_FILE.into()))?;
+    let inspect = || heartbeat_file.metadata().map_err(failed("inspect", HEARTBEAT_FILE.into()));
     let mut last_beat = None;
     let mut last_beat_seen_at = Instant::now();
     loop {
         // Whether the installer lives is asked before whether it has deleted the heartbeat file. In
         // this order, an installer that has ended well is never taken for one that died.
         let take = if installer.is_alive() { Lock::try_take_over } else { Lock::try_take };
-        let found = heartbeat_file.metadata().map_err(failed("inspect", HEARTBEAT_FILE.into()))?;
+        let found = inspect()?;
         if found.nlink() == 0 {
             return Ok(None);
         }
         if let Some(lock) = take(root)? {
-            return Ok(Some(lock));
+            // The installer may have dismissed the guard and let go of the lock just now.
+            let is_dismissed = inspect()?.nlink() == 0;
+            return Ok(if is_dismissed { None } else { Some(lock) });
         }
         if found.modified().ok() != last_beat {
             last_beat = found.modified().ok();
             last_beat_seen_at = Instant::now();
         } else if is_stuck(root, socket, last_beat_seen_at.elapsed()).await
-            && heartbeat_file.metadata().and_then(|now| now.modified()).ok() == last_beat
+            && inspect()?.modified().ok() == last_beat
             && installer.is_alive()
         {
             tracing::warn!(pid = installer.pid, "killing an installer that is stuck");
