@@ -44,7 +44,7 @@ jobs:
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: cargo xtask e2e main_job,security
-  real-runtimes:
+  slow-tests:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
@@ -57,4 +57,4 @@ jobs:
         with:
           path: /var/lib/shimwright-lab/runtimes-*
           key: runtimes-${{ hashFiles('tests/lab/src/cache/real.rs', 'tests/lab/src/cache/gvisor.rs', 'tests/lab/wasm-shim/**') }}
-      - run: cargo xtask e2e real
+      - run: cargo xtask e2e --ignored

@@ -12,17 +12,18 @@ pub(crate) struct Test {
     pub(crate) needs: Needs,
     /// The real runtime that must be built for the test.
     pub(crate) real_runtime: Option<RealRuntime>,
+    /// A slow test runs only if a filter names it, or with `--ignored`.
+    pub(crate) is_slow: bool,
 }
 
 impl Test {
+    /// Each real runtime takes minutes to build, so the test is slow.
     pub(crate) const fn with(self, runtime: RealRuntime) -> Self {
-        Self { real_runtime: Some(runtime), ..self }
+        Self { real_runtime: Some(runtime), ..self.slow() }
     }
 
-    /// Whether the test runs when no filter is given. Tests of real runtimes do not, since each
-    /// runtime takes minutes to build.
-    pub(crate) fn is_routine(&self) -> bool {
-        self.real_runtime.is_none()
+    pub(crate) const fn slow(self) -> Self {
+        Self { is_slow: true, ..self }
     }
 
     /// Whether this machine cannot run the test.
@@ -70,6 +71,7 @@ macro_rules! tests {
             body: $body,
             needs: crate::harness::Needs::$needs,
             real_runtime: None,
+            is_slow: false,
         }
     };
 }

@@ -28,7 +28,7 @@ pub enum SelectionError {
 impl Selection {
     /// Reads the options of `cargo test`'s harness. The filter may have commas between its parts.
     ///
-    /// With no filter, the slow tests of real runtimes are listed but not run.
+    /// With no filter, the slow tests are listed but not run. `--ignored` runs only those.
     ///
     /// # Errors
     ///
@@ -40,6 +40,7 @@ impl Selection {
         // The filter has been applied here. libtest-mimic would take it as one part, and match
         // nothing.
         arguments.filter = None;
+        arguments.ignored = false;
         Ok(Self { tests, arguments })
     }
 
@@ -79,12 +80,15 @@ fn select<'a>(
             }
         }
         tests.retain(|test| filter.split(',').any(|part| matches(test, part)));
-    } else if !arguments.list {
-        tests.retain(|test| test.is_routine());
+    } else if !(arguments.list || arguments.ignored || arguments.include_ignored) {
+        tests.retain(|test| !test.is_slow);
+    }
+    if arguments.ignored {
+        tests.retain(|test| test.is_slow);
     }
     tests.retain(|test| !arguments.skip.iter().any(|part| matches(test, part)));
-    // No test is ignored, and none is a benchmark.
-    if tests.is_empty() || arguments.ignored || arguments.bench {
+    // No test is a benchmark.
+    if tests.is_empty() || arguments.bench {
         return Err(SelectionError::NothingLeft);
     }
     Ok(tests)
@@ -95,8 +99,13 @@ mod tests {
     use super::*;
 
     fn names(line: &[&str]) -> Result<Vec<&'static str>, SelectionError> {
-        let test =
-            |path| Test { path, body: |_scene| Ok(()), needs: Needs::OwnNodes, real_runtime: None };
+        let test = |path| Test {
+            path,
+            body: |_scene| Ok(()),
+            needs: Needs::OwnNodes,
+            real_runtime: None,
+            is_slow: false,
+        };
         let mut tests = Vec::from(["drift::repairs", "drift::adopts", "removal::waits"].map(test));
         tests.push(test("real::youki").with(RealRuntime::Youki));
         let arguments = Arguments::from_iter(["e2e"].iter().chain(line));
@@ -116,6 +125,8 @@ mod tests {
         assert!(!names(&[]).unwrap().contains(&"real::youki"));
         assert!(names(&["--list"]).unwrap().contains(&"real::youki"));
         assert_eq!(names(&["real"]).unwrap(), ["real::youki"]);
+        assert_eq!(names(&["--ignored"]).unwrap(), ["real::youki"]);
+        assert_eq!(names(&["--include-ignored"]).unwrap().len(), 4);
     }
 
     #[test]
@@ -130,6 +141,6 @@ mod tests {
     #[test]
     fn options_may_not_leave_nothing() {
         assert_eq!(names(&["waits", "--skip=removal"]), Err(SelectionError::NothingLeft));
-        assert_eq!(names(&["--ignored"]), Err(SelectionError::NothingLeft));
+        assert_eq!(names(&["drift", "--ignored"]), Err(SelectionError::NothingLeft));
     }
 }
