@@ -1,4 +1,4 @@
-//! The checks and tests that `cargo xtask test` and `cargo xtask e2e` run, quickest first.
+//! The checks and tests that `cargo xtask test` and `cargo xtask e2e` run.
 
 use std::process::Command;
 
@@ -12,24 +12,21 @@ use crate::{crds, dist, last_release, workspace};
 /// How many histories the controller's simulation runs in a quick run, unless `HISTORIES` is set.
 const QUICK_HISTORIES: &str = "100";
 
-/// Runs every check and test but the slow ones of real runtimes.
+/// Runs every check and test but the end-to-end tests that run only by name.
 pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|value| value == "true") {
         return Err(Error::IncompleteCi);
     }
     // The lab's downloads leave the cores idle, so they run beside the builds.
     let fetching = is_root().then(|| std::thread::spawn(Lab::fetch));
-    lint()?;
-    progress("rustdoc");
-    let documented = ["doc", "--locked", "--workspace", "--lib", "--no-deps"];
-    cargo(&documented).env("RUSTDOCFLAGS", "--deny=warnings").show()?;
-    progress("Unit, doc, snapshot and property tests");
-    cargo_test().show()?;
+    check_formatting()?;
+    progress("Unit, doc, snapshot and property tests, with clippy and rustdoc beside them");
+    test_beside(&mut cargo_test(), vec![clippy(), rustdoc()])?;
     if let Some(fetching) = fetching {
         // The end-to-end tests fetch again, and so report a download that failed here.
         drop(fetching.join());
         end_to_end(Vec::new())?;
-        progress("Passed. `cargo xtask e2e real` also tries real gVisor, Wasm and youki");
+        progress("Passed. `cargo xtask e2e --ignored` runs the slow tests, such as of real gVisor");
     } else {
         progress("Passed, but the end-to-end tests were left out: they need root");
     }
@@ -38,25 +35,45 @@ pub(crate) fn everything() -> Result {
 
 /// Runs the checks and tests that need neither root nor the lab, except for rustdoc.
 pub(crate) fn quick() -> Result {
-    lint()?;
-    progress("Unit, doc, snapshot and property tests");
+    check_formatting()?;
+    progress("Unit, doc, snapshot and property tests, with clippy beside them");
     let histories = std::env::var_os("HISTORIES").unwrap_or(QUICK_HISTORIES.into());
-    cargo_test().env("HISTORIES", histories).show()?;
+    test_beside(cargo_test().env("HISTORIES", histories), vec![clippy()])?;
     progress(
         "Passed. Without --quick, rustdoc, the whole simulation and the end-to-end tests run too",
     );
     Ok(())
 }
 
-fn lint() -> Result {
+fn check_formatting() -> Result {
     progress("rustfmt");
     cargo(&["fmt", "--all", "--check"]).show()?;
-    cargo(&["fmt", "--check", "--manifest-path"]).arg(RealRuntime::wasm_shim_manifest()).show()?;
+    let wasm_shim = RealRuntime::wasm_shim_manifest();
+    Ok(cargo(&["fmt", "--check", "--manifest-path"]).arg(wasm_shim).show()?)
+}
+
+/// Runs the tests and the lints at once, since neither alone keeps two cores busy. A lint's output
+/// is shown only if it fails. The generated files come last, as they need the tests' build.
+fn test_beside(tests: &mut Command, mut lints: Vec<Command>) -> Result {
+    std::thread::scope(|scope| {
+        let linting = scope.spawn(|| lints.iter_mut().try_for_each(Command::run));
+        let tested = tests.show();
+        linting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(tested)
+    })?;
     progress("The chart's CRDs");
-    crds::check()?;
-    progress("clippy");
-    let clippy = ["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny=warnings"];
-    Ok(cargo(&clippy).show()?)
+    crds::check()
+}
+
+fn clippy() -> Command {
+    let mut clippy = cargo(&["clippy", "--quiet", "--locked", "--workspace", "--all-targets"]);
+    clippy.args(["--", "--deny=warnings"]);
+    clippy
+}
+
+fn rustdoc() -> Command {
+    let mut rustdoc = cargo(&["doc", "--quiet", "--locked", "--workspace", "--lib", "--no-deps"]);
+    rustdoc.env("RUSTDOCFLAGS", "--deny=warnings");
+    rustdoc
 }
 
 /// `cargo test` with the lab's profile, so that the tests and the lab's image share one build.

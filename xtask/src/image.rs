@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use shimwright_api::Probe;
 use shimwright_image::Image;
 use shimwright_lab::{Run, progress};
 
@@ -14,6 +13,7 @@ use crate::workspace;
 
 pub(crate) const BINARIES: [&str; 2] = ["shimwright-operator", "shimwright-installer"];
 const NON_ROOT: u32 = 65532;
+const PROBE_MODULE: &str = "probe.wasm";
 
 /// Builds the image, and returns the path of its archive. For several architectures, the archive
 /// holds an index.
@@ -36,7 +36,7 @@ pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
         Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
     image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
     let module = wat::parse_str(include_str!("probe.wat")).map_err(Error::Module)?;
-    image = image.file(Probe::MODULE.trim_start_matches('/'), 0o755, module);
+    image = image.file(PROBE_MODULE, 0o755, module);
     for binary in BINARIES {
         let path = directory.join(binary);
         let content = std::fs::read(&path).map_err(at(&path))?;
@@ -88,4 +88,12 @@ fn certificates() -> String {
     pem::encode_many(
         &roots.map(|root| pem::Pem::new("CERTIFICATE", root.as_ref())).collect::<Vec<_>>(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_probe_module_is_where_the_operator_runs_it_from() {
+        assert_eq!(format!("/{}", super::PROBE_MODULE), shimwright_api::Probe::MODULE);
+    }
 }

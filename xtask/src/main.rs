@@ -28,7 +28,7 @@ use crate::error::Result;
 enum Task {
     /// Install a runtime on a throwaway cluster, run a WebAssembly pod, and remove it all (as root)
     Demo,
-    /// Run every check and test, except the slow ones of `e2e real`
+    /// Run every check and test, except the slow ones of `e2e --ignored`
     Test {
         /// Leave out rustdoc and the end-to-end tests, and shorten the simulation (needs no root)
         #[arg(long)]

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 
 const HEADER: &str = "<!-- Written by `cargo xtask crds` from crates/api. Do not edit. -->
@@ -11,11 +10,12 @@ const HEADER: &str = "<!-- Written by `cargo xtask crds` from crates/api. Do not
 Both kinds are in `shimwright.dev/v1alpha1`, and in no namespace. [NodeRuntime](noderuntime.md) explains the one that you write.
 ";
 
-pub(crate) fn page(crds: &[CustomResourceDefinition]) -> String {
+pub(crate) fn page(crds: &[Value]) -> String {
     let mut page = HEADER.to_owned();
     for crd in crds {
-        let schema = &serde_json::json!(crd.spec.versions.first())["schema"]["openAPIV3Schema"];
-        let _ = writeln!(page, "\n## {}\n\n{}", crd.spec.names.kind, words(schema));
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap_or_default();
+        let _ = writeln!(page, "\n## {kind}\n\n{}", words(schema));
         for part in ["spec", "status"] {
             let _ = writeln!(page, "\n### {part}\n\n| Field | Type | Meaning |\n|---|---|---|");
             rows(&schema["properties"][part], "", &mut page);
