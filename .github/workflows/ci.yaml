@@ -43,7 +43,7 @@ jobs:
         with:
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: cargo xtask e2e main_job,security
+      - run: cargo xtask e2e main_job,security,api::
   slow-tests:
     runs-on: ubuntu-24.04
     timeout-minutes: 90

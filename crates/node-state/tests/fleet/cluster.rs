@@ -73,6 +73,7 @@ impl Machine {
         let phase = if is_present { Phase::Installing } else { Phase::Uninstalling };
         let status = self.installation.as_mut().unwrap().status.get_or_insert_default();
         let mut report = RuntimeReport::new(&assignment, phase);
+        report.proof = status.runtimes.last().and_then(|earlier| earlier.proof.clone());
         report.proven = status.runtimes.pop().and_then(|earlier| earlier.proven);
         status.runtimes = vec![report];
         status.boot_id = self.boot.parse().ok();

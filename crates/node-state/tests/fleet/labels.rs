@@ -1,7 +1,8 @@
 //! A label that a bound pod selects stays on its node.
 
 use serde_json::{Value, json};
-use shimwright_api::{Phase, Reason};
+use shimwright_api::{HandlerProof, Phase, Proof, ProofMethod, Reason};
+use shimwright_node_state::fleet::BoundPod;
 
 use crate::cluster::{Cluster, READY, pod, pod_of};
 
@@ -274,29 +275,71 @@ fn a_class_whose_runtime_class_is_still_to_be_written_is_not_taken_from_under_it
     assert!(cluster.node("a").assignment().unwrap().hold.is_some());
 }
 
-#[test]
-fn a_binary_that_cannot_share_pods_waits_for_a_pod_that_is_bound_and_has_not_started() {
-    let mut cluster = Cluster::installed(&["a"], json!({}));
-    cluster.node("a").pods.push(pod_of("vm"));
+/// Upgrades, and has the installer report that it has withheld `vm`, waited for the pods that it
+/// can see, and wants another turn.
+fn upgrade_to_a_binary_that_cannot_share_pods(cluster: &mut Cluster) {
     cluster.upgrade("incompatible");
-    // The installer has waited for the pods that it can see, and asks for another turn.
     let node = cluster.node("a");
     node.start();
-    let turn = node.assignment().unwrap().turn.clone();
+    let assignment = node.assignment().unwrap().clone();
     let report = node.report();
     report.phase = Phase::WaitingToInstall;
     report.reason = Some(Reason::PodsRunning);
-    report.finished_turn = Some(turn);
+    report.finished_turn = Some(assignment.turn.clone());
     report.wants_turn = true;
     report.proven.as_mut().unwrap().handlers.clear();
+    let proof = HandlerProof::new("vm".parse().ok(), ProofMethod::Pod, Vec::new());
+    report.proof = Some(Box::new(Proof::new(assignment.revision, assignment.turn, vec![proof])));
     cluster.settle();
-    assert_eq!((cluster.turns(), cluster.labelled()), (String::new(), "a".to_owned()));
+}
+
+fn waiting_pod_of(class: &str) -> BoundPod {
+    let mut pod = pod_of(class);
+    pod.is_waiting = true;
+    pod
+}
+
+#[test]
+fn a_switch_of_binaries_waits_for_a_pod_that_is_bound_and_has_not_started() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods.push(waiting_pod_of("vm"));
+    upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
+    assert_eq!(cluster.turns(), "");
+    assert_eq!(cluster.node("a").steering(), Some("PreferNoSchedule"));
     let (_, message) = cluster.readiness();
-    assert!(message.contains("cannot take over default/app;"), "{message}");
+    assert!(message.contains("waits for default/app to start"), "{message}");
 
     cluster.node("a").pods.clear();
     cluster.settle();
-    assert_eq!((cluster.turns(), cluster.labelled()), ("a".to_owned(), String::new()));
-    cluster.roll_out();
-    assert_eq!(cluster.labelled(), "a");
+    assert_eq!(cluster.turns(), "a");
+}
+
+#[test]
+fn a_node_whose_label_is_kept_takes_no_pod_during_a_switch_of_binaries() {
+    let mut helper = pod(json!({"nodeSelector": {READY: "ready"}}));
+    helper.is_of_daemon_set = true;
+    for keeps_label in [pod_of("vm"), helper] {
+        let mut cluster = Cluster::installed(&["a"], json!({}));
+        cluster.node("a").pods.push(keeps_label);
+        upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
+        assert_eq!((cluster.turns(), cluster.labelled()), ("a".to_owned(), "a".to_owned()));
+        assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+
+        cluster.node("a").start();
+        cluster.settle();
+        assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+        cluster.roll_out();
+        assert_eq!(cluster.node("a").steering(), None);
+    }
+}
+
+#[test]
+fn a_pod_that_waits_for_a_new_class_does_not_hold_up_the_turn_that_brings_it() {
+    let class = |name: &str| json!({"name": name, "ociRuntime": {"path": "/vm"}});
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.spec["classes"] = json!([class("vm"), class("new")]);
+    cluster.classes.insert("new".to_owned(), "new".to_owned());
+    cluster.node("a").pods.push(waiting_pod_of("new"));
+    upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
+    assert_eq!(cluster.turns(), "a");
 }

@@ -11,7 +11,7 @@ use super::crio::{add_pod, crio_node, restart};
 use super::restarts::run_container;
 use crate::harness::tests;
 use crate::node::OnNode;
-use crate::runtime::{POD_GATE, Runtime, assert_mentions, wrapper};
+use crate::runtime::{POD_GATE, Runtime, assert_mentions, find, wrapper};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
@@ -260,6 +260,8 @@ fn runtimes_that_cannot_share_pods_get_none_until_the_proof_is_over(scene: &Scen
     runtime.apply()?;
     node.wait_for_file("/root/waiting")?;
     assert!(!runtime.is_ready_on(&node)?);
+    let taints = scene.node_object(&node)?["spec"]["taints"].take();
+    assert_eq!(find(&taints, "key", "shimwright.dev/unavailable")["effect"], "NoSchedule");
     node.write("/root/go", "")?;
     runtime.wait_for_failure(&node, "ProofFailed")?;
     Ok(eventually("the label to come back", || expect(runtime.is_ready_on(&node)?, "no label"))?)

@@ -114,7 +114,7 @@ impl<'a> NodeOutput<'a> {
 
 /// Whether what happens next to the runtime on this node depends on the node's pods.
 fn depends_on_pods(state: &RuntimeOnNode<'_>, classes: &Classes<'_>) -> bool {
-    let is_decided = matches!(state.clearance, Clearance::NotNeeded | Clearance::StillLabelled);
+    let is_decided = matches!(state.clearance, Clearance::NotNeeded | Clearance::StillOpen);
     state.turn.repair == Repair::Wanted
         || !is_decided
         || classes.awaits_pods && state.assignment.is_some()

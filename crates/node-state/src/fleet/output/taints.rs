@@ -7,8 +7,9 @@ use crate::fleet::input::evictions::Evictions;
 use crate::fleet::input::pods::{Loss, is_class};
 use crate::fleet::output::classes::ClassesByRuntime;
 use crate::fleet::output::node_labels::LabelPlan;
-use crate::fleet::state::clearance::Clearance;
+use crate::fleet::state::clearance::{Clearance, GoingClasses, is_closed, withheld_classes};
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 
 /// All the taints that the node is to have, if they differ from those that it has.
 pub(crate) fn next(view: &NodeView<'_, '_>, steering: Option<TaintEffect>) -> Option<Vec<Taint>> {
@@ -44,6 +45,9 @@ pub(crate) fn steering(
     {
         return Some(TaintEffect::NoSchedule);
     }
+    if view.any(is_switching_binaries) {
+        return Some(TaintEffect::NoSchedule);
+    }
     let misleads = label_plan.kept.iter().any(|(key, loss)| {
         if is_class(key) {
             open().any(|class| labels::class(&class.name) == *key)
@@ -61,4 +65,17 @@ pub(crate) fn steering(
     let is_steering = node.taints.iter().any(|taint| taint.key == labels::UNAVAILABLE);
     (misleads || waits_for_pods || is_unsure && is_steering)
         .then_some(TaintEffect::PreferNoSchedule)
+}
+
+/// Whether the node is about to get a binary that cannot share pods with the old one, or is getting
+/// it. That takes moments, so no pod is kept off for long.
+fn is_switching_binaries(state: &RuntimeOnNode<'_>) -> bool {
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    if state.is_in_flight() {
+        return is_closed(node) && withheld_classes(runtime, node).next().is_some();
+    }
+    state.is_clearing()
+        && state.clearance != Clearance::PodsInTheWay
+        && !runtime.is_paused()
+        && GoingClasses::on(runtime, node).needs_closed_node()
 }

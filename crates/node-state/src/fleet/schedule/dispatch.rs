@@ -135,10 +135,10 @@ impl<'p> Dispatcher<'p> {
             _ if has_tag => false,
             Clearance::NotNeeded | Clearance::Clear => false,
             Clearance::PodsUnknown => return None,
-            Clearance::PodsInTheWay | Clearance::StillLabelled if state.is_clearing() => {
+            Clearance::PodsInTheWay | Clearance::StillOpen if state.is_clearing() => {
                 return None;
             }
-            Clearance::PodsInTheWay | Clearance::StillLabelled => true,
+            Clearance::PodsInTheWay | Clearance::StillOpen => true,
         };
         let turn = next_turn(state.assignment.map(|earlier| &earlier.turn), self.now);
         let mut assignment = if !state.is_wanted {

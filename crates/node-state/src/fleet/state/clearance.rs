@@ -1,10 +1,10 @@
-//! Whether a node may lose the classes that its next turn would take away, or give to a binary that
-//! cannot share pods with the old one.
+//! Whether a node may lose the classes that its next turn would take away, or switch them to a
+//! binary that cannot share pods with the old one.
 //!
 //! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
 //! yet, as when it waits for a volume or its node has just booted.
 
-use shimwright_api::{Reason, labels};
+use shimwright_api::{Reason, TaintEffect, labels};
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::{BoundPod, Loss, holds_label};
@@ -19,8 +19,8 @@ pub(crate) enum Clearance {
     NotNeeded,
     /// Pods need a class that would go.
     PodsInTheWay,
-    /// New pods can still find the node by a class's label.
-    StillLabelled,
+    /// New pods of a class can still be scheduled to the node.
+    StillOpen,
     /// No running watch shows the node's pods.
     PodsUnknown,
     /// The classes can go.
@@ -31,8 +31,9 @@ pub(crate) enum Clearance {
 #[derive(Default)]
 pub(crate) struct GoingClasses<'a> {
     classes: Vec<&'a OwnClass>,
-    /// Whether the classes only go for as long as their binary is being replaced.
-    come_back: bool,
+    /// The classes that stay, and whose pods the installer has waited for. It trusts that none of
+    /// their pods can start during its next turn.
+    switching: Vec<&'a OwnClass>,
 }
 
 impl<'a> GoingClasses<'a> {
@@ -40,37 +41,36 @@ impl<'a> GoingClasses<'a> {
         let Some(assignment) = runtime.assignment(node) else { return Self::default() };
         let classes = runtime.own_classes.iter().chain(&runtime.absent_classes);
         if !runtime.wants(node) {
-            return Self { classes: classes.collect(), come_back: false };
+            return Self { classes: classes.collect(), switching: Vec::new() };
         }
         let Some(target) = runtime.target else { return Self::default() };
-        let report = runtime.report(node);
-        let proven = report.and_then(|report| report.proven.as_ref());
-        let is_proven = |class: &OwnClass| {
-            proven.is_some_and(|proven| {
-                proven.handlers.iter().any(|name| name.as_str() == class.handler)
-            })
-        };
+        let proven = runtime.report(node).and_then(|report| report.proven.as_ref());
         let is_on_node = |class: &OwnClass| {
-            assignment.payload.handler(&class.handler).is_some()
-                || is_proven(class)
+            let handler = class.handler.as_str();
+            assignment.payload.handler(handler).is_some()
+                || proven.is_some_and(|proven| proven.handlers.iter().any(|name| *name == handler))
                 || node.label(&class.label).is_some()
         };
         let stays = |class: &OwnClass| {
             target.payload.handler(&class.handler).is_some()
                 && runtime.selects_handler(node, &class.handler)
         };
-        // An installer that waits for a handler's pods leaves that handler out of its proof. At
-        // its next turn, it trusts that no pod of the handler can start any more.
         let has_waited_for_pods = assignment.revision == target.revision
-            && proven.is_some()
-            && report.is_some_and(|report| {
+            && runtime.report(node).is_some_and(|report| {
                 report.answers(assignment) && report.reason == Some(Reason::PodsRunning)
             });
-        let is_withheld = |class: &OwnClass| has_waited_for_pods && !is_proven(class);
-        let going =
-            classes.filter(|class| is_on_node(class) && (!stays(class) || is_withheld(class)));
-        let classes = Vec::from_iter(going);
-        Self { come_back: classes.iter().all(|class| stays(class)), classes }
+        let mut switching = Vec::new();
+        if has_waited_for_pods {
+            switching.extend(withheld_classes(runtime, node).filter(|class| stays(class)));
+        }
+        let going = classes.filter(|class| !stays(class) && is_on_node(class));
+        Self { classes: going.collect(), switching }
+    }
+
+    /// Whether the turn needs a node that takes no new pods at all. A label would not do, since it
+    /// stays for as long as any pod selects it.
+    pub(crate) fn needs_closed_node(&self) -> bool {
+        !self.switching.is_empty()
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
@@ -78,16 +78,14 @@ impl<'a> GoingClasses<'a> {
     }
 
     pub(crate) fn clearance(&self, node: &Node<'_>) -> Clearance {
-        if self.classes.is_empty() {
+        let has_label = |class: &&OwnClass| class.is_open && node.label(&class.label).is_some();
+        if self.classes.is_empty() && self.switching.is_empty() {
             Clearance::NotNeeded
         } else if !self.pods_in_the_way(node).is_empty() {
             Clearance::PodsInTheWay
-        } else if self
-            .classes
-            .iter()
-            .any(|class| class.is_open && node.label(&class.label).is_some())
+        } else if self.classes.iter().any(has_label) || self.needs_closed_node() && !is_closed(node)
         {
-            Clearance::StillLabelled
+            Clearance::StillOpen
         } else if node.current_pods().is_none() {
             Clearance::PodsUnknown
         } else {
@@ -103,22 +101,55 @@ impl<'a> GoingClasses<'a> {
             count => format!(" and {count} more"),
         };
         let pods = format!("{}{more}", names.join(", "));
-        if self.come_back {
-            format!("the new revision cannot take over {pods}; delete or move those pods")
+        if self.classes.is_empty() {
+            format!("the switch to the new binary waits for {pods} to start, or to be deleted")
         } else {
             format!("a class that is to go is in use by {pods}")
         }
     }
 
     /// The pods that run under one of the classes, and those that keep an open class's label on the
-    /// node. That label would draw new pods to a handler that is gone.
+    /// node. That label would draw new pods to a handler that is gone. Of a switching class, only
+    /// the pods that have yet to start count, since the installer judges the others.
     fn pods_in_the_way<'n>(&self, node: &Node<'n>) -> Vec<&'n BoundPod> {
         let needs = |pod: &BoundPod, class: &OwnClass| {
             let keeps_label = node.label(&class.label).is_some()
                 && holds_label(pod, &class.label, labels::READY, None, Loss::ForGood);
             pod.class.as_ref() == Some(&class.name) || class.is_open && keeps_label
         };
-        let pods = node.known_pods().iter();
-        pods.filter(|pod| self.classes.iter().any(|class| needs(pod, class))).collect()
+        let is_in_the_way = |pod: &&BoundPod| {
+            let is_of = |class: &&OwnClass| pod.class.as_ref() == Some(&class.name);
+            self.classes.iter().any(|class| needs(pod, class))
+                || pod.is_waiting && self.switching.iter().any(is_of)
+        };
+        node.known_pods().iter().filter(is_in_the_way).collect()
     }
+}
+
+/// The classes that the node has served, and that its installer has taken out of its report so
+/// that they get no new pods.
+pub(crate) fn withheld_classes<'a>(
+    runtime: &'a RuntimeView<'_>,
+    node: &Node<'_>,
+) -> impl Iterator<Item = &'a OwnClass> {
+    let report = runtime.report(node);
+    runtime.own_classes.iter().filter(move |class| {
+        let Some((report, proven)) = report.zip(report.and_then(|report| report.proven.as_ref()))
+        else {
+            return false;
+        };
+        let was_served = match &report.proof {
+            Some(proof) => (proof.handlers.iter().flat_map(|proof| &proof.handler))
+                .any(|handler| handler.as_str() == class.handler),
+            // The report is from an installer that stored no proof.
+            None => node.label(&class.label).is_some(),
+        };
+        was_served && proven.handlers.iter().all(|handler| handler.as_str() != class.handler)
+    })
+}
+
+/// Whether our taint keeps the scheduler from sending the node any new pod.
+pub(crate) fn is_closed(node: &Node<'_>) -> bool {
+    let effect = TaintEffect::NoSchedule.to_string();
+    node.taints.iter().any(|taint| taint.key == labels::UNAVAILABLE && taint.effect == effect)
 }
