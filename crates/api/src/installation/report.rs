@@ -93,6 +93,16 @@ impl RuntimeReport {
         }
     }
 
+    /// The handlers that have passed the proof, and that the installer has taken out of `proven` so
+    /// that they get no new pods.
+    pub fn withheld(&self) -> impl Iterator<Item = &Name> {
+        let proofs = self.proof.iter().flat_map(|proof| &proof.handlers);
+        let is_left_out = |handler: &&Name| {
+            self.proven.as_ref().is_some_and(|proven| !proven.handlers.contains(handler))
+        };
+        proofs.filter_map(|proof| proof.handler.as_ref()).filter(is_left_out)
+    }
+
     /// Whether this report is about `assignment`, and not about an earlier one.
     pub fn answers(&self, assignment: &Assignment) -> bool {
         let about_removal = matches!(

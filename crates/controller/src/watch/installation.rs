@@ -93,7 +93,9 @@ impl Cached for Installation {
         if let Some(status) = status {
             status.summary = None;
             for report in &mut status.runtimes {
-                report.proof.take_if(|proof| proof.shortfall().is_none());
+                if report.withheld().next().is_none() {
+                    report.proof.take_if(|proof| proof.shortfall().is_none());
+                }
             }
             status.runtimes.shrink_to_fit();
         }

@@ -4,7 +4,7 @@
 //! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
 //! yet, as when it waits for a volume or its node has just booted.
 
-use shimwright_api::{Reason, TaintEffect, labels};
+use shimwright_api::{Name, Reason, RuntimeReport, TaintEffect, labels};
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::{BoundPod, Loss, holds_label};
@@ -134,17 +134,15 @@ pub(crate) fn withheld_classes<'a>(
 ) -> impl Iterator<Item = &'a OwnClass> {
     let report = runtime.report(node);
     runtime.own_classes.iter().filter(move |class| {
-        let Some((report, proven)) = report.zip(report.and_then(|report| report.proven.as_ref()))
-        else {
-            return false;
-        };
-        let was_served = match &report.proof {
-            Some(proof) => (proof.handlers.iter().flat_map(|proof| &proof.handler))
-                .any(|handler| handler.as_str() == class.handler),
-            // The report is from an installer that stored no proof.
-            None => node.label(&class.label).is_some(),
-        };
-        was_served && proven.handlers.iter().all(|handler| handler.as_str() != class.handler)
+        let is_its_handler = |handler: &Name| handler.as_str() == class.handler;
+        match report {
+            Some(report) if report.proof.is_some() => report.withheld().any(is_its_handler),
+            // Release 0.1.0 stored no proof, so only the label shows that the class was served.
+            Some(RuntimeReport { proven: Some(proven), .. }) => {
+                node.label(&class.label).is_some() && !proven.handlers.iter().any(is_its_handler)
+            }
+            _ => false,
+        }
     })
 }
 
