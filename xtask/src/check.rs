@@ -17,14 +17,16 @@ pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|value| value == "true") {
         return Err(Error::IncompleteCi);
     }
-    // The lab's downloads leave the cores idle, so they run beside the builds.
-    let fetching = is_root().then(|| std::thread::spawn(Lab::fetch));
+    // The lab's downloads leave the cores idle, and so do the unit tests. Cargo's lock holds the last
+    // release's build back until those are compiled.
+    let prepare_lab = || Lab::fetch().map_err(Error::from).and_then(|()| last_release::build());
+    let preparing = is_root().then(|| std::thread::spawn(prepare_lab));
     check_formatting()?;
     progress("Unit, doc, snapshot and property tests, with clippy and rustdoc beside them");
     test_beside(&mut cargo_test(), vec![clippy(), rustdoc()])?;
-    if let Some(fetching) = fetching {
-        // The end-to-end tests fetch again, and so report a download that failed here.
-        drop(fetching.join());
+    if let Some(preparing) = preparing {
+        // The end-to-end tests take the same steps again, and so report one that failed here.
+        drop(preparing.join());
         end_to_end(Vec::new())?;
         progress("Passed. `cargo xtask e2e --ignored` runs the slow tests, such as of real gVisor");
     } else {

@@ -57,13 +57,16 @@ pub(crate) enum Needs {
     SharedMachine,
 }
 
-/// Lists a module's tests.
+/// Lists a module's tests. After a `;` come those with another of the [`Needs`], or the `Slow` ones.
 macro_rules! tests {
     ($($body:ident),* $(,)? $(; $needs:ident: $($special:ident),* $(,)?)*) => {
         pub(super) const TESTS: &[crate::harness::Test] = &[
             $(crate::harness::tests!(@one $body, OwnNodes),)*
             $($(crate::harness::tests!(@one $special, $needs),)*)*
         ];
+    };
+    (@one $body:ident, Slow) => {
+        crate::harness::tests!(@one $body, OwnNodes).slow()
     };
     (@one $body:ident, $needs:ident) => {
         crate::harness::Test {

@@ -74,9 +74,14 @@ impl<'a> Scene<'a> {
         nodes.iter().try_for_each(Node::power_on)?;
         for node in nodes {
             node.wait_until_ready()?;
-            self.kubectl(&["label", "node", node.name(), &self.selector(), "--overwrite"])?;
+            self.select(node)?;
         }
         Ok(())
+    }
+
+    fn select(&self, node: &Node<'_>) -> Result {
+        let labelled = json!({"metadata": {"labels": {LABEL: self.id}}});
+        Ok(self.lab.patch(&format!("/api/v1/nodes/{}", node.name()), &labelled)?)
     }
 
     /// A running node that an earlier test has returned, or else a new one.
@@ -86,8 +91,7 @@ impl<'a> Scene<'a> {
             return self.boot(std::slice::from_ref(&node)).map(|()| node);
         };
         self.node_names.borrow_mut().push(spec.name);
-        self.kubectl(&["label", "node", node.name(), &self.selector(), "--overwrite"])?;
-        Ok(node)
+        self.select(&node).map(|()| node)
     }
 
     /// Leaves a node running for the next test. The caller must have left the node as it found it.
@@ -162,7 +166,8 @@ impl<'a> Scene<'a> {
             self.lab.node(&name).map_or(Ok(()), Node::remove)?;
         }
         let selector = self.selector();
-        self.kubectl(&["delete", "pods", "-l", &selector, "--force"])?;
+        let query = format!("labelSelector={selector}&gracePeriodSeconds=0");
+        self.lab.delete(&format!("/api/v1/namespaces/default/pods?{query}"))?;
         self.kubectl(&[
             "delete",
             "noderuntimes,runtimeclasses,pdb",

@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::error::{At, LabError, Result};
 use crate::pki::Pki;
 use crate::process::{Run, is_root};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{GO_HEAP_GROWTH, Sandbox};
 
 /// The namespace that Shimwright is installed in.
 pub const NAMESPACE: &str = "shimwright";
@@ -115,11 +115,39 @@ impl Lab {
     ///
     /// Fails if the answer is not a 200 with JSON.
     pub fn read(&self, path: &str) -> Result<Value> {
+        self.request("GET", path, "")
+    }
+
+    /// Merges `patch` into the object at a path of the API, as [`Self::read`] reads one.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the answer is not a 200 with JSON.
+    pub fn patch(&self, path: &str, patch: &Value) -> Result {
+        self.request("PATCH", path, &patch.to_string()).map(drop)
+    }
+
+    /// Deletes the object or the collection at a path of the API, and does not wait.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the answer is not a 200 with JSON.
+    pub fn delete(&self, path: &str) -> Result {
+        self.request("DELETE", path, "").map(drop)
+    }
+
+    fn request(&self, method: &str, path: &str, body: &str) -> Result<Value> {
         let socket = self.dir().join(API_SOCKET);
         let mut answer = String::new();
         let mut proxy = UnixStream::connect(&socket).at("connect to", &socket)?;
         // In HTTP/1.0 the body is all that follows the head.
-        write!(proxy, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        let head = [
+            format!("{method} {path} HTTP/1.0"),
+            "Host: localhost".to_owned(),
+            "Content-Type: application/merge-patch+json".to_owned(),
+            format!("Content-Length: {}", body.len()),
+        ];
+        write!(proxy, "{}\r\n\r\n{body}", head.join("\r\n"))
             .and_then(|()| proxy.read_to_string(&mut answer))
             .at("ask", &socket)?;
         match answer.split_once("\r\n\r\n") {
@@ -143,6 +171,7 @@ impl Lab {
     pub fn client(&self, program: &Path, args: &[impl AsRef<OsStr>]) -> Command {
         let mut command = self.sandbox.on_network(program);
         command.env("KUBECONFIG", self.pki().file("admin.conf"));
+        command.env("GOGC", GO_HEAP_GROWTH);
         command.env("KUBECACHEDIR", self.dir().join("kubectl")).args(args);
         command
     }

@@ -39,6 +39,7 @@ impl Lab {
     ///
     /// Fails if the disk cannot be copied or written.
     pub fn machine(&self, program: &Path) -> Result<Machine<'_>> {
+        self.cache.fill_for_machines()?;
         let dir = self.dir().join("machines").join(uuid::Uuid::new_v4().to_string());
         files::make_dir(&dir)?;
         Command::new("cp")
@@ -60,8 +61,9 @@ impl Lab {
     ///
     /// # Errors
     ///
-    /// Fails if the lab's cache lacks the file.
+    /// Fails if the kernel cannot be fetched, or lacks the file.
     pub fn release_of(&self, kernel: Kernel) -> Result<String> {
+        self.cache.fill_for_machines()?;
         files::read_text(&self.cache.machine(kernel.suite()).join("release"))
     }
 
@@ -69,8 +71,9 @@ impl Lab {
     ///
     /// # Errors
     ///
-    /// Fails if the lab's cache lacks the file.
+    /// Fails if the kernel cannot be fetched, or lacks the file.
     pub fn module_of(&self, kernel: Kernel, module: &str) -> Result<(String, Vec<u8>)> {
+        self.cache.fill_for_machines()?;
         let path = format!("{module}.{}", if let Kernel::Trixie = kernel { "ko.xz" } else { "ko" });
         let content =
             files::read(&self.cache.machine(kernel.suite()).join("modules/kernel").join(&path))?;

@@ -15,16 +15,16 @@ use crate::scene::Scene;
 tests![
     k3s_under_another_name_and_beside_dockers_containerd,
     k3s_with_drop_ins_under_openrc,
-    rke2_with_a_users_template,
     k3d_waits_for_a_person_to_restart_it,
     k0s,
     microk8s,
-    flatcar,
     gke_and_eks_which_rewrite_the_config_at_boot,
-    aks_kind_and_minikube_whose_config_lasts,
     sealed_and_unknown_systems_are_ineligible_but_serve_existing_classes,
     settings_win_but_never_against_the_evidence,
-    a_node_whose_daemon_is_down_is_cleaned_offline,
+    a_node_whose_daemon_is_down_is_cleaned_offline;
+    Slow: rke2_with_a_users_template,
+    flatcar,
+    aks_kind_and_minikube_whose_config_lasts,
 ];
 
 /// Installs, reboots under a pod of the class, and removes. `holder` is the file that must get the handler.

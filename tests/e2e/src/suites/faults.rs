@@ -9,18 +9,14 @@ use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
 use shimwright_lab::Node;
 
 use crate::Result;
-use crate::harness::{Test, tests};
+use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::wrapper;
 use crate::scene::Scene;
 
-/// The plan's own tests crash every kind of change at every step. So one sweep of the real program
-/// is enough for each run, and an upgrade has the most steps.
-pub(super) const TESTS: &[Test] = &[
-    tests!(@one at_any_step_of_an_upgrade, OwnNodes),
-    tests!(@one at_any_step_of_an_install, OwnNodes).slow(),
-    tests!(@one at_any_step_of_a_removal, OwnNodes).slow(),
-];
+// The plan's own tests crash every kind of change at every step. So one sweep of the real program is
+// enough for each run, and an upgrade has the most steps.
+tests![at_any_step_of_an_upgrade; Slow: at_any_step_of_an_install, at_any_step_of_a_removal];
 
 /// Each row is a system call, its fault, the number of the first call that gets the fault, and the
 /// stride to the next. Every `fsync` gets one of the two faults. Only one `connect` in four gets a

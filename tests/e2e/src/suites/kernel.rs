@@ -9,7 +9,7 @@ use crate::harness::tests;
 use crate::runtime::Runtime;
 use crate::scene::Scene;
 
-tests![modules_are_loaded_upgraded_put_back_and_unloaded];
+tests![; Slow: modules_are_loaded_upgraded_put_back_and_unloaded];
 
 /// The modules in the image. vhost_net needs the three modules before it, and also tun, which is
 /// left to the node.

@@ -13,13 +13,13 @@ use crate::{Result, expect};
 
 tests![
     runtimes_come_and_go_on_containerd_1_6,
-    runtimes_come_and_go_on_containerd_1_7,
     runtimes_come_and_go_on_containerd_1_7_with_systemd_cgroups,
     runtimes_come_and_go_on_containerd_2_1,
-    runtimes_come_and_go_on_containerd_2_1_with_systemd_cgroups,
     a_class_has_its_aliases_overhead_and_tolerations_and_runs_webassembly,
     nodes_change_one_at_a_time_and_unselected_ones_not_at_all,
-    a_degraded_node_with_no_dbus_daemon_works,
+    a_degraded_node_with_no_dbus_daemon_works;
+    Slow: runtimes_come_and_go_on_containerd_1_7,
+    runtimes_come_and_go_on_containerd_2_1_with_systemd_cgroups,
 ];
 
 fn runtimes_come_and_go_on_containerd_1_6(scene: &Scene<'_>) -> Result {

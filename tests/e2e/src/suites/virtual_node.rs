@@ -4,14 +4,11 @@ use shimwright_lab::Containerd::V2_1;
 use shimwright_lab::{Kernel, NodeSpec};
 
 use crate::Result;
-use crate::harness::{Test, tests};
+use crate::harness::tests;
 use crate::node::OnNode;
 use crate::scene::Scene;
 
-pub(super) const TESTS: &[Test] = &[
-    tests!(@one a_pod_keeps_to_its_limit_on_cgroup_v2_and_outlives_a_restart_and_a_reboot, OwnNodes)
-        .slow(),
-];
+tests![; Slow: a_pod_keeps_to_its_limit_on_cgroup_v2_and_outlives_a_restart_and_a_reboot];
 
 fn a_pod_keeps_to_its_limit_on_cgroup_v2_and_outlives_a_restart_and_a_reboot(
     scene: &Scene<'_>,

@@ -8,16 +8,13 @@ use crate::files;
 use crate::process::{Run, is_installed, progress};
 
 /// The programs that run on the machine itself, and their packages.
-const TOOLS: [(&str, &str); 11] = [
+const TOOLS: [(&str, &str); 8] = [
     ("bzip2", "bzip2"),
     ("curl", "curl"),
-    ("debugfs", "e2fsprogs"),
-    ("depmod", "kmod"),
     ("ip", "iproute2"),
     ("mmdebstrap", "mmdebstrap"),
     ("mount", "mount"),
     ("openssl", "openssl"),
-    ("qemu-system-x86_64", "qemu-system-x86"),
     ("skopeo", "skopeo"),
     ("zstd", "zstd"),
 ];

@@ -6,7 +6,6 @@ use super::debian::{self, NODE_SUITE};
 use super::{Cache, Containerd, kubernetes, machine, qemu_node, versioned};
 use crate::error::{LabError, Result};
 use crate::files;
-use crate::kernel::HAS_MACHINES;
 
 const NODE_PACKAGES: &str =
     "systemd,dbus,runc,iptables,iproute2,mount,procps,libyajl2,libwasmedge0,strace,openrc";
@@ -26,7 +25,7 @@ const BUILDAH_PACKAGES: [&str; 10] = [
 ];
 
 impl Cache {
-    /// Fetches whatever is missing.
+    /// Fetches whatever is missing, but for what only virtual machines need.
     pub(crate) fn fill(&self) -> Result {
         let _lock = self.lock()?;
         debian::install_tools()?;
@@ -57,14 +56,20 @@ impl Cache {
             })
         })?;
         self.part("buildah", "buildah", |to| apt.unpack("bookworm", &BUILDAH_PACKAGES, to))?;
-        if HAS_MACHINES {
-            self.part("machine", "two kernels, for a virtual machine", |to| {
-                machine::build(&apt, &self.dir.join("rootfs"), &self.busybox(), to)
-            })?;
-            self.part("qemu-node", "what a node needs under QEMU", |to| {
-                qemu_node::build(&apt, self, to)
-            })?;
-        }
+        files::remove_tree(&self.dir.join("apt"))
+    }
+
+    /// Fetches QEMU and what it boots, unless they are there. Only slow tests need them.
+    pub(crate) fn fill_for_machines(&self) -> Result {
+        let _lock = self.lock()?;
+        debian::install_packages(&["e2fsprogs", "kmod", "qemu-system-x86"])?;
+        let apt = debian::Archive::new(self.dir.join("apt"));
+        self.part("machine", "two kernels, for a virtual machine", |to| {
+            machine::build(&apt, &self.dir.join("rootfs"), &self.busybox(), to)
+        })?;
+        self.part("qemu-node", "what a node needs under QEMU", |to| {
+            qemu_node::build(&apt, self, to)
+        })?;
         files::remove_tree(&self.dir.join("apt"))
     }
 

@@ -96,6 +96,9 @@ impl Lab {
     ///
     /// Fails if the lab has no address left, or the disk cannot be made.
     pub fn create_node(&self, spec: NodeSpec) -> Result<Node<'_>> {
+        if spec.platform == Platform::Qemu {
+            self.cache.fill_for_machines()?;
+        }
         files::make_dir(&self.dir().join("nodes"))?;
         // Making the directory claims the number, even among threads.
         let number = (2..=254).find(|number| std::fs::create_dir(self.node_dir(*number)).is_ok());
@@ -253,7 +256,11 @@ impl Node<'_> {
     /// Fails if the node cannot be stopped, or its disk or its Node object cannot be deleted.
     pub fn remove(self) -> Result {
         self.power_off()?;
-        self.lab.kubectl(&["delete", "node", self.name(), "--ignore-not-found"]).run()?;
+        let object = format!("/api/v1/nodes/{}", self.name());
+        // A node with no kubelet has no object.
+        if self.lab.read(&object).is_ok() {
+            self.lab.delete(&object)?;
+        }
         self.lab.sandbox.inside("umount").arg(self.dir().join("root")).run()?;
         files::remove_tree(&self.dir())
     }
