@@ -1,3 +1,5 @@
+# about: A small OCI runtime
+# version: 1.28
 # crun, beside the node's own runtime. It takes the node's cgroup driver.
 # Guide: docs/runtimes/crun.md
 apiVersion: shimwright.dev/v1alpha1

@@ -1,3 +1,5 @@
+# about: A kernel in user space for each pod
+# version: 20261109.0
 # gVisor.
 # Guide: docs/runtimes/gvisor.md
 apiVersion: shimwright.dev/v1alpha1

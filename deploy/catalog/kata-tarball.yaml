@@ -1,3 +1,5 @@
+# about: Kata, from its release tarball
+# version: 4.4.0
 # Kata Containers, with QEMU and Cloud Hypervisor, from Kata's release tarball.
 # It is kata.yaml with another source: apply one or the other.
 # Guide: docs/runtimes/kata.md

@@ -1,3 +1,5 @@
+# about: A virtual machine for each pod
+# version: 4.4.0
 # Kata Containers, with QEMU and Cloud Hypervisor, from Kata's payload image.
 # Guide: docs/runtimes/kata.md
 apiVersion: shimwright.dev/v1alpha1

@@ -1,3 +1,5 @@
+# about: AMD Onload, through its onload command
+# version: 8.2.0
 # AMD Onload. A container that requests `amd.com/onload: 1` gets /opt/onload/usr/bin/onload, to put before
 # the commands that are to be accelerated. For all of them, see onload.yaml. Apply only one of the two.
 # Guide: docs/runtimes/onload.md

@@ -1,3 +1,5 @@
+# about: AMD Onload, through LD_PRELOAD
+# version: 8.2.0
 # AMD Onload. A container that requests `amd.com/onload: 1` is accelerated through LD_PRELOAD.
 # For the `onload` command instead, see onload-wrapper.yaml. Apply only one of the two.
 # Guide: docs/runtimes/onload.md

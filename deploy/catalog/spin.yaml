@@ -1,3 +1,5 @@
+# about: Spin applications in WebAssembly
+# version: 0.25.1
 # Spin, for WebAssembly applications, under the class that SpinKube's executors name.
 # Guide: docs/runtimes/spin.md
 apiVersion: shimwright.dev/v1alpha1

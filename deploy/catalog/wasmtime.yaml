@@ -1,3 +1,5 @@
+# about: WASI modules and components
+# version: 0.6.1
 # Wasmtime, for WASI modules and components, with containerd's own shim.
 # Guide: docs/runtimes/wasmtime.md
 apiVersion: shimwright.dev/v1alpha1

@@ -1,7 +1,7 @@
 //! The catalog, as it was when this program was built.
 //!
 //! This package's folder `catalog` is a link to `deploy/catalog`, so that `cargo package` includes
-//! the files.
+//! the files. `build.rs` makes an entry of each.
 
 use std::fmt;
 
@@ -15,29 +15,12 @@ pub(crate) struct Entry {
     /// The runtime's version, as the entry's URLs and images spell it.
     version: &'static str,
     about: &'static str,
+    /// The file, without the two lines that give `about` and `version`.
     #[serde(skip)]
     text: &'static str,
 }
 
-macro_rules! entries {
-    ($($name:literal $version:literal $about:literal,)+) => {
-        [$(Entry { name: $name, version: $version, about: $about, text: include_str!(concat!("../catalog/", $name, ".yaml")) }),+]
-    };
-}
-
-static ENTRIES: [Entry; 11] = entries![
-    "crun" "1.28" "A small OCI runtime",
-    "gvisor" "20261109.0" "A kernel in user space for each pod",
-    "kata" "4.4.0" "A virtual machine for each pod",
-    "kata-confidential" "4.4.0" "Confidential containers on SNP, TDX and IBM SE",
-    "kata-peer-pods" "4.4.0" "A cloud machine for each pod",
-    "kata-tarball" "4.4.0" "Kata, from its release tarball",
-    "onload" "8.2.0" "AMD Onload, through LD_PRELOAD",
-    "onload-wrapper" "8.2.0" "AMD Onload, through its onload command",
-    "spin" "0.25.1" "Spin applications in WebAssembly",
-    "wasmtime" "0.6.1" "WASI modules and components",
-    "youki" "0.7.0" "An OCI runtime written in Rust",
-];
+static ENTRIES: &[Entry] = include!(concat!(env!("OUT_DIR"), "/catalog.rs"));
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     ENTRIES.iter().map(|entry| entry.name)
@@ -68,7 +51,7 @@ pub(crate) struct List {
 
 impl List {
     pub(crate) fn new() -> Self {
-        Self { entries: &ENTRIES }
+        Self { entries: ENTRIES }
     }
 }
 
@@ -86,18 +69,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_file_is_an_entry_and_every_source_follows_its_version() {
-        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/catalog")).unwrap();
-        assert_eq!(folder.count(), ENTRIES.len());
+    fn every_source_follows_its_entrys_version() {
         for name in names() {
             let text = manifest(name, Some("v77.7")).unwrap();
             let runtime: serde_json::Value = serde_saphyr::from_str(&text).unwrap();
-            for artifact in runtime["spec"]["artifacts"].as_array().unwrap() {
+            for artifact in runtime["spec"]["artifacts"].as_array().into_iter().flatten() {
                 assert!(
                     artifact.to_string().contains("77.7") && artifact["digest"].is_null(),
                     "{artifact}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn every_entry_is_valid_once_it_is_pinned() {
+        for name in names() {
+            let text = manifest(name, None).unwrap();
+            let mut runtime: serde_json::Value = serde_saphyr::from_str(&text).unwrap();
+            let artifacts = runtime.pointer_mut("/spec/artifacts");
+            for artifact in artifacts.and_then(|list| list.as_array_mut()).into_iter().flatten() {
+                if artifact["url"].is_string() && artifact["digest"].is_null() {
+                    artifact["digest"] = format!("sha256:{:064}", 0).into();
+                }
+            }
+            let refusal = shimwright_api::parse_manifests(&runtime.to_string()).err();
+            assert!(refusal.is_none(), "{name}: {refusal:?}");
         }
     }
 }

@@ -154,7 +154,9 @@ fn expanded(url: &str, arch: Option<&str>) -> Result<url::Url, Cause> {
     // Two made-up nodes, as different as the artifact allows, show whether the URL depends on the
     // node.
     let one = Variables::new("a".to_owned(), arch.unwrap_or(Arch::Amd64), "a".to_owned(), false);
-    let other = Variables::new("b".to_owned(), arch.unwrap_or(Arch::Arm64), "b".to_owned(), true);
+    let mut other =
+        Variables::new("b".to_owned(), arch.unwrap_or(Arch::Arm64), "b".to_owned(), true);
+    other.kubelet_root = Some("b".to_owned());
     if one.expand(url) != other.expand(url) {
         return Err(LookupError::UrlDependsOnNode.into());
     }

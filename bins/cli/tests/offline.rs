@@ -67,7 +67,8 @@ fn serve() -> String {
 
 #[test]
 fn init_prints_the_entry_and_never_a_digest_of_another_version() {
-    let entry = include_str!("../catalog/crun.yaml");
+    let file = include_str!("../catalog/crun.yaml");
+    let entry = &file[file.find("# crun,").unwrap()..];
     let plain = shimwright(&["init", "crun"], "");
     assert_eq!((plain.code, plain.stdout.as_str(), plain.stderr.as_str()), (0, entry, ""));
     let Outcome { code, stdout: text, stderr: notes } =

@@ -16,6 +16,7 @@ async fn main() -> ExitCode {
     // What we write must be readable by all: some runtimes give up root, and then run their own
     // files again.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    keep_exit_statuses();
     match commands::run(args::Args::parse()).await {
         Ok(code) => code,
         Err(error) => {
@@ -23,6 +24,16 @@ async fn main() -> ExitCode {
             error.exit_code()
         }
     }
+}
+
+/// A parent that ignores SIGCHLD passes that on. The kernel would then discard the exit status of
+/// each program that the installer runs.
+#[allow(unsafe_code)]
+fn keep_exit_statuses() {
+    use nix::sys::signal::{SigHandler, Signal, signal};
+
+    // SAFETY: the default action runs no code of ours, and nothing has set a handler yet.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 }
 
 /// Has glibc look hosts up in files and DNS only. A static glibc crashes on the name service

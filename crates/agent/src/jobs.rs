@@ -221,7 +221,7 @@ fn wait_for(blocker: &Blocker) -> Failure {
 pub(crate) fn failure(error: &Error) -> Failure {
     let mut failure = Failure::new(error.reason(), error);
     failure.retry_after = error.retry_after();
-    failure.missing_device = error.missing_device().cloned();
+    failure.missing = error.missing().cloned().map(Box::new);
     failure
 }
 

@@ -48,6 +48,7 @@ mod validation;
 
 pub use crds::crds;
 pub use installation::assignment::{Assignment, Hold, State};
+pub use installation::equipment::{Equipment, EquipmentKind};
 pub use installation::module_set::ModuleSet;
 pub use installation::payload::{Binary, Handler, Payload};
 pub use installation::probe_pods::{
@@ -66,8 +67,10 @@ pub use spec::class::{
     Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
     TolerationOperator, Verify,
 };
+pub use spec::daemon::{ContainerdDaemon, CrioDaemon, Registry};
 pub use spec::device_plugin::{DevicePlugin, Mount};
 pub use spec::files::{File, Link};
+pub use spec::host_files::HostFile;
 pub use spec::messages::MAX_NEW_CONTENT_CHARS;
 pub use spec::modules::{Build, InvalidParameter, KernelMapping, KernelModules, Module, Parameter};
 pub use spec::probe::{Probe, Resources};
@@ -78,6 +81,7 @@ pub use spec::rollout::{Budget, Drain, Rollout};
 pub use spec::runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use spec::scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
 pub use spec::selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
+pub use spec::services::{HostCheck, HostService, ServiceType};
 pub use status::phase::{NodeCause, Phase, PhaseSummary};
 pub use status::runtime::{
     MAX_BUILT_IMAGES, NodeCounts, NodeRuntimeStatus, Silenced, SilencedNode,
@@ -87,9 +91,10 @@ pub use types::options::{OptionValue, Options};
 pub use types::pin::Pin;
 pub use types::quantity::Quantity;
 pub use types::text::{
-    AbsolutePath, ArtifactUrl, Digest, FileContent, ImageName, ImageTemplate, InnerPath,
-    InvalidText, LabelKey, LabelValue, Message, ModuleName, Name, NodePath, ObjectName, Period,
-    PodText, PublicKey, ResourceName, Revision, SecretName, ShimType, Text, VariableName,
-    VersionRange, Word,
+    AbsolutePath, ArtifactUrl, ConfigText, Digest, FileContent, FileMode, ImageName, ImageTemplate,
+    InnerPath, InvalidText, LabelKey, LabelValue, Message, MirrorUrl, ModuleName, Name, NodePath,
+    ObjectName, PciVendor, Period, PodText, ProgramName, PublicKey, RegistryHost, ResourceName,
+    Revision, SearchFolder, SecretName, ShimType, SysctlName, SysctlValue, Text, VariableName,
+    VariableValue, VersionRange, Word,
 };
 pub use validation::error::SpecError;

@@ -96,8 +96,12 @@ pub enum Error {
         "its digest is {found}, and not {expected}; check that the URL or the tag and the digest are of one release"
     )]
     DigestMismatch { expected: Digest, found: Digest },
-    #[error("it is neither a tar archive (plain, gzip, zstd, xz or bzip2) nor an executable")]
+    #[error(
+        "it is neither a tar archive (plain, gzip, zstd, xz or bzip2), a .deb nor an executable"
+    )]
     UnknownFormat,
+    #[error("it is a .deb whose data is no tar archive (plain, gzip, zstd, xz or bzip2)")]
+    UnknownPackageData,
     #[error("it is one executable, and needs a file name; set `to`")]
     Unnamed,
     #[error("it is damaged: {0}")]

@@ -11,7 +11,9 @@ use crate::edit::outcome::Edit;
 use crate::edit::settings::Setting;
 use crate::error::without_input;
 use crate::plugin::{IMAGES, Plugin, runs};
-use crate::tables;
+use crate::release::Release;
+use crate::wanted::value::ConfigValue;
+use crate::{keys, spelling, tables};
 
 /// How many side effects an error names.
 const MAX_NAMED: usize = 5;
@@ -36,6 +38,10 @@ pub enum DumpError {
     #[error("containerd would not load {0} from the edited config")]
     NotSet(String),
     #[error(
+        "containerd {release} does not know {key}, and would ignore it; the nearest key that it knows is {nearest}"
+    )]
+    UnknownKey { release: Release, key: String, nearest: String },
+    #[error(
         "containerd and Shimwright read different cgroup drivers from the config; set SystemdCgroup on the default handler"
     )]
     CgroupDriver,
@@ -59,6 +65,9 @@ impl Dump {
     /// Fails if another setting has changed, something of `edit` is missing from `after`, or
     /// containerd reads another cgroup driver than this crate does.
     pub fn check(&self, after: &Self, ours: &Footprint, edit: &Edit) -> Result<(), DumpError> {
+        for wanted in &edit.values {
+            self.check_value(after, wanted, edit.config.release)?;
+        }
         let handlers: BTreeSet<_> =
             ours.binaries().chain(edit.footprint.binaries()).map(|(name, _)| name).collect();
         let old = self.settings_outside(&handlers);
@@ -66,7 +75,10 @@ impl Dump {
         let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
         let is_ours = |key: &[&str]| {
             let mut settings = ours.settings.iter().chain(&edit.footprint.settings);
-            settings.any(|setting| setting.locate(key).is_some())
+            settings.any(|setting| {
+                setting.locate(key).is_some()
+                    || keys::canonical(&setting.path()) == keys::canonical(key)
+            })
         };
         let changed =
             keys.into_iter().filter(|key| old.get(*key) != new.get(*key) && !is_ours(key));
@@ -74,7 +86,13 @@ impl Dump {
         if !named.is_empty() {
             return Err(DumpError::SideEffects(named));
         }
-        if let Some(ignored) = edit.footprint.settings.iter().find(|setting| !after.has(setting)) {
+        let is_ignored = |setting: &&Setting| {
+            let path = keys::canonical(&setting.path());
+            let is_checked =
+                |wanted: &ConfigValue| wanted.value == setting.value && wanted.path() == path;
+            !edit.values.iter().any(is_checked) && !after.has(setting)
+        };
+        if let Some(ignored) = edit.footprint.settings.iter().find(is_ignored) {
             return Err(DumpError::NotSet(tables::display(&ignored.path())));
         }
         let cri = after.cri();
@@ -92,6 +110,40 @@ impl Dump {
             }
         }
         Ok(())
+    }
+
+    /// Checks that the dump `after` shows a value. A dump has every key that containerd knows, and
+    /// no other, except in the tables of plugins that it does not know. So the plugin must be in
+    /// this dump too.
+    fn check_value(
+        &self,
+        after: &Self,
+        wanted: &ConfigValue,
+        release: Release,
+    ) -> Result<(), DumpError> {
+        let path = wanted.path();
+        let known = self.by_canonical_path();
+        let has_plugin = match path[..] {
+            ["plugins", id, ..] => known.keys().any(|key| key.starts_with(&["plugins", id])),
+            _ => true,
+        };
+        match after.by_canonical_path().get(&path) {
+            Some(found) if has_plugin && shows(found, &wanted.value) => Ok(()),
+            Some(_) if has_plugin => Err(DumpError::NotSet(wanted.key())),
+            _ => {
+                let key = wanted.key();
+                let candidates = known.keys().map(|known| tables::display(known));
+                let nearest = spelling::nearest(&key, candidates).unwrap_or_default();
+                Err(DumpError::UnknownKey { release, key, nearest })
+            }
+        }
+    }
+
+    /// Every value, except those under a short id, which a dump only echoes.
+    fn by_canonical_path(&self) -> BTreeMap<Vec<&str>, &Value> {
+        let mut leaves = tables::leaves(&self.values);
+        leaves.retain(|(path, _)| !matches!(path[..], ["plugins", id, ..] if !id.contains('.')));
+        leaves.into_iter().map(|(path, value)| (keys::canonical(&path), value)).collect()
     }
 
     /// Whether the dump shows `setting`. For a table, one value that matches is enough.
@@ -141,5 +193,24 @@ impl Dump {
         };
         let settings = tables::leaves(&self.values).into_iter().filter(matters);
         settings.map(|(path, value)| (path, value.to_string())).collect()
+    }
+}
+
+/// Whether `found` is how a dump prints `wanted`. It fills tables in, and respells durations.
+fn shows(found: &Value, wanted: &Value) -> bool {
+    let is_duration = |text: &str| {
+        text.starts_with(|letter: char| letter.is_ascii_digit()) && text.ends_with(['h', 'm', 's'])
+    };
+    match (found, wanted) {
+        (Value::String(found), Value::String(wanted)) => {
+            found == wanted || is_duration(found) && is_duration(wanted)
+        }
+        (Value::Array(found), Value::Array(wanted)) => {
+            wanted.iter().all(|wanted| found.iter().any(|found| shows(found, wanted)))
+        }
+        (Value::Table(found), Value::Table(wanted)) => wanted
+            .iter()
+            .all(|(key, wanted)| found.get(key).is_some_and(|found| shows(found, wanted))),
+        _ => found == wanted,
     }
 }

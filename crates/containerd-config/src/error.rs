@@ -71,6 +71,10 @@ pub enum Error {
         "{file} is generated, and {key} cannot be set from outside its template; set it to {value} there yourself"
     )]
     Unsettable { file: Utf8PathBuf, key: String, value: String },
+    #[error("containerd.config is not valid TOML: {}", .0.message())]
+    Values(#[source] Box<toml::de::Error>),
+    #[error("containerd.config may not set {key}: {why}")]
+    RefusedKey { key: String, why: &'static str },
     #[error("{0} is there already, and is not Shimwright's; move it")]
     Foreign(Utf8PathBuf),
     #[error("{0} has only one of the two comments that enclose Shimwright's part; mend the file")]

@@ -40,8 +40,10 @@ mod text;
 
 mod error;
 mod files;
+mod keys;
 mod plugin;
 mod release;
+pub mod spelling;
 pub mod tables;
 
 pub use config::model::Config;
@@ -55,3 +57,4 @@ pub use release::Release;
 pub use traces::Traces;
 pub use wanted::handler::Handler;
 pub use wanted::request::{Snapshotter, Wanted};
+pub use wanted::value::ConfigValue;

@@ -7,6 +7,8 @@ use crate::tables;
 
 /// The id of the plugin that has CRI's image settings from config version 3.
 pub(crate) const IMAGES: &str = "io.containerd.cri.v1.images";
+/// The id of the plugin that has CRI's runtime settings from config version 3.
+pub(crate) const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 /// The `runtime_type` of containerd's own shim, which runs any OCI runtime.
 pub(crate) const RUNC_SHIM: &str = "io.containerd.runc.v2";
 
@@ -29,7 +31,7 @@ impl Plugin {
         match self {
             Self::V1 => "cri",
             Self::V2 => "io.containerd.grpc.v1.cri",
-            Self::V3 => "io.containerd.cri.v1.runtime",
+            Self::V3 => RUNTIME,
         }
     }
 

@@ -217,6 +217,19 @@ pub(crate) struct VersionResponse {
     pub(crate) runtime_version: String,
 }
 
+/// The response of `Get` in `containerd.services.containers.v1`.
+#[derive(Clone, Message)]
+pub(crate) struct StoredContainerResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) container: Option<StoredContainer>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct StoredContainer {
+    #[prost(string, tag = "6")]
+    pub(crate) snapshotter: String,
+}
+
 /// The request of `Prepare` and `Remove` in `containerd.services.snapshots.v1`.
 #[derive(Clone, Message)]
 pub(crate) struct SnapshotRequest {

@@ -8,6 +8,7 @@ use toml::{Table, Value};
 use crate::error::{Error, MAX_FILE_BYTES};
 use crate::handler::Handler;
 use crate::inheritance::{BuiltIn, Inheritance, is_shim};
+use crate::setting::{Setting, commented_in};
 
 /// The name of our file in the drop-in folder.
 pub const DROP_IN: &str = "99-shimwright.conf";
@@ -26,6 +27,8 @@ pub struct Config {
     /// The handlers, by name. A later file replaces a handler whole.
     handlers: BTreeMap<String, DefinedHandler>,
     built_in: BuiltIn,
+    /// The settings that our drop-in is to have.
+    wanted: Vec<Setting>,
 }
 
 /// A handler's table, and the file that defines it.
@@ -40,6 +43,50 @@ impl Config {
     /// crun.
     pub fn with_runc_built_in() -> Self {
         Self { built_in: BuiltIn::Runc, ..Self::default() }
+    }
+
+    /// Has every drop-in that is written for this config hold `settings` too.
+    pub fn want(&mut self, settings: &[Setting]) {
+        self.wanted = settings.to_vec();
+    }
+
+    /// This config without the keys of `settings`, so that [`Self::check`] passes over them.
+    #[must_use]
+    pub fn ignoring(&self, settings: &[Setting]) -> Self {
+        let mut rest = self.clone();
+        for setting in settings {
+            rest.settings.remove(&setting.key());
+        }
+        rest
+    }
+
+    /// Checks that this config, which `crio config` has `printed`, shows each of `wanted`. `nearest`
+    /// picks the known key that an unknown one was meant to be.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownKey`] for a key that is not printed, and [`Error::NotSet`] for another value.
+    pub fn check_settings(
+        &self,
+        printed: &str,
+        wanted: &[Setting],
+        nearest: impl Fn(&str, Vec<String>) -> Option<String>,
+    ) -> Result<(), Error> {
+        let mut shown = commented_in(printed);
+        shown.extend(self.settings.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+        for setting in wanted {
+            let key = setting.key();
+            match shown.get(&key) {
+                Some(Some(found)) if found != setting.value() => return Err(Error::NotSet(key)),
+                Some(_) => {}
+                None => {
+                    let nearest =
+                        nearest(&key, shown.keys().cloned().collect()).unwrap_or_default();
+                    return Err(Error::UnknownKey { key, nearest });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Merges the next file in. Add the main file first, and then the drop-ins in the order of
@@ -198,7 +245,11 @@ impl Config {
         if let Some(level) = log_level {
             runtime.insert("log_level".to_owned(), level.into());
         }
-        Ok(wrap(wrap(runtime, "runtime"), "crio"))
+        let mut tables = wrap(wrap(runtime, "runtime"), "crio");
+        for setting in &self.wanted {
+            setting.add_to(&mut tables);
+        }
+        Ok(tables)
     }
 
     /// Checks that the config `after` has the `wanted` handlers, and otherwise differs from this

@@ -33,6 +33,16 @@ pub enum Error {
     DefaultHandler(String),
     #[error("the handler {0} is asked for twice; give each its own name")]
     DuplicateHandler(String),
+    #[error("crio.config is not valid TOML: {}", .0.message())]
+    Settings(#[source] Box<toml::de::Error>),
+    #[error("crio.config may not set {key}: {why}")]
+    RefusedKey { key: String, why: &'static str },
+    #[error(
+        "CRI-O does not know {key}, and would ignore it; the nearest key that it knows is {nearest}"
+    )]
+    UnknownKey { key: String, nearest: String },
+    #[error("CRI-O would not load {0} from the drop-in; take it out of any later drop-in")]
+    NotSet(String),
     #[error("the drop-in would also change {0}")]
     SideEffect(String),
     #[error("CRI-O would not load the handler {0} from the drop-in")]

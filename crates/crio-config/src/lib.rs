@@ -14,7 +14,9 @@ mod config;
 mod error;
 mod handler;
 mod inheritance;
+mod setting;
 
 pub use config::{Config, DROP_IN};
 pub use error::{Error, MAX_FILE_BYTES};
 pub use handler::Handler;
+pub use setting::{Setting, regrouped};

@@ -14,6 +14,8 @@ pub enum Blocker {
     HandlersInUse { handlers: Vec<Name>, pods: Vec<String> },
     /// The pods run a program that goes, or run one by way of a link that goes.
     FilesInUse { pods: Vec<String> },
+    /// The pods use a runtime whose services are to be restarted or stopped.
+    ServicesInUse { services: Vec<Name>, handlers: Vec<Name>, pods: Vec<String> },
     /// A new OCI runtime has failed to take over a container of its predecessor's in a trial.
     Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
     /// The pods would not live through a restart of the daemon.
@@ -45,7 +47,9 @@ impl Blocker {
     /// The handlers that must get no new pods, or the wait would never end.
     pub fn handlers(&self) -> &[Name] {
         match self {
-            Self::HandlersInUse { handlers, .. } | Self::Handover { handlers, .. } => handlers,
+            Self::HandlersInUse { handlers, .. }
+            | Self::ServicesInUse { handlers, .. }
+            | Self::Handover { handlers, .. } => handlers,
             Self::FilesInUse { .. }
             | Self::RestartWouldKill { .. }
             | Self::ResourceInUse { .. } => &[],
@@ -70,6 +74,17 @@ impl fmt::Display for Blocker {
             Self::FilesInUse { pods } => write!(
                 out,
                 "a program or a link of the runtime is to go, and is in use by {}; delete or move those pods",
+                listed(pods)
+            ),
+            Self::ServicesInUse { services, pods, .. } if pods.is_empty() => write!(
+                out,
+                "the service {} is to be restarted or stopped, so new pods are first kept off",
+                listed(services)
+            ),
+            Self::ServicesInUse { services, pods, .. } => write!(
+                out,
+                "the service {} is to be restarted or stopped, and may be needed by {}; delete or move those pods",
+                listed(services),
                 listed(pods)
             ),
             Self::Handover { pods, why, .. } if pods.is_empty() => write!(

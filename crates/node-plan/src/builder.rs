@@ -25,6 +25,8 @@ pub(crate) struct PlanBuilder {
     pub(crate) plan: NodePlan,
     /// The daemon as it will be after the change, which may supply another containerd.
     pub(crate) engine: Option<Engine>,
+    /// The values that containerd's config is to have.
+    pub(crate) config_values: Vec<containerd::ConfigValue>,
     /// The snapshotters that containerd's config is to name.
     pub(crate) snapshotters: Vec<containerd::Snapshotter>,
     /// The files of units and the links to them, which the daemon's rehearsal must see too.
@@ -58,6 +60,22 @@ impl Context<'_> {
         Ok(described)
     }
 
+    /// Gives a runtime's own file of boot settings these `lines`. With none, the file goes.
+    pub(crate) fn write_boot_file(
+        &self,
+        out: &mut PlanBuilder,
+        path: &Utf8Path,
+        lines: &[String],
+    ) -> Result<(), Refusal> {
+        let mut text = None;
+        if !lines.is_empty() {
+            out.plan.watch.push(path.to_owned());
+            text = Some(format!("# Written by Shimwright.\n{}\n", lines.join("\n")));
+        }
+        out.add_setting(Step::Swap(self.own_file(path, text, DraftPlace::Beside)?));
+        Ok(())
+    }
+
     /// The swap that gives a file that is all ours the text `after`.
     pub(crate) fn own_file(
         &self,
@@ -79,6 +97,14 @@ impl PlanBuilder {
     pub(crate) fn add_swap(&mut self, swap: Swap) {
         if swap.changes_anything() {
             self.plan.steps.push(Step::Swap(swap));
+        }
+    }
+
+    /// Adds a step that changes a setting of the node itself, unless the node is that way already.
+    pub(crate) fn add_setting(&mut self, step: Step) {
+        if step.as_swap().is_none_or(Swap::changes_anything) {
+            self.plan.changes_settings = true;
+            self.plan.steps.push(step);
         }
     }
 
@@ -104,4 +130,24 @@ pub(crate) trait Feature {
     /// Adds the steps that take the node from `cx.record` to the runtimes of `out.plan.next`, and
     /// notes in that next record what is ours.
     fn plan(&self, cx: &Context<'_>, out: &mut PlanBuilder) -> Result<(), Refusal>;
+
+    /// Whether the feature is planned for a change that only withdraws a runtime's defaults. That
+    /// must overwrite no edit that the removal would keep, and start no service that is broken.
+    fn joins_a_withdrawal(&self) -> bool {
+        true
+    }
+
+    /// What `payload` wants of things that other runtimes on the node may want too.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+}
+
+/// The value that a runtime wants one thing to have.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Demand {
+    /// The thing, as a message names it: `the sysctl vm.swappiness`. Each has only one spelling.
+    pub(crate) subject: String,
+    /// Only ever compared, and never shown, since it may be long or secret.
+    pub(crate) value: String,
 }

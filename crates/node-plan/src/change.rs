@@ -59,9 +59,18 @@ impl Change {
         }
     }
 
-    /// Whether the runtime has anything in the daemon's config, before the change or after it.
+    /// Whether the runtime has anything in the daemon's config, before the change or after it. A
+    /// service counts too, since its unit and the guard's are ordered against the daemon's.
     pub fn concerns_config(&self, record: &Record) -> bool {
-        record.runtimes.get(self.name()).into_iter().chain(self.payload()).any(concerns_daemon)
+        let mut sides = record.runtimes.get(self.name()).into_iter().chain(self.payload());
+        sides.any(|payload| concerns_daemon(payload) || !payload.services.is_empty())
+    }
+
+    /// Whether the change asks for the recorded payload, but with its defaults newly withdrawn.
+    pub(crate) fn only_withdraws_defaults(&self, record: &Record) -> bool {
+        let Some(new) = self.payload().filter(|new| new.defaults_withdrawn) else { return false };
+        let with_defaults = Payload { defaults_withdrawn: false, ..new.clone() };
+        record.runtimes.get(self.name()) == Some(&with_defaults)
     }
 
     /// Whether `changes` ask only for what the node has recorded already.

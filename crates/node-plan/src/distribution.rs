@@ -26,7 +26,12 @@ pub struct Distribution {
     pub kubelet_drop_ins: Option<&'static str>,
     /// The folder with the `config.yaml` and the `bin` of credential providers, where no flag shows it.
     pub credential_providers: Option<&'static str>,
+    /// The kubelet's root directory, unless a flag names another.
+    pub kubelet_root: &'static str,
 }
+
+/// The kubelet's own default for `--root-dir`.
+pub const USUAL_KUBELET_ROOT: &str = "/var/lib/kubelet";
 
 /// containerd as a package of its own.
 pub const CONTAINERD: Distribution = Distribution {
@@ -39,6 +44,7 @@ pub const CONTAINERD: Distribution = Distribution {
     kubelet_flags: None,
     kubelet_drop_ins: None,
     credential_providers: None,
+    kubelet_root: USUAL_KUBELET_ROOT,
 };
 
 /// CRI-O as a package of its own.
@@ -65,6 +71,7 @@ pub const K3S: Distribution = Distribution {
     kubelet_flags: None,
     kubelet_drop_ins: Some("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"),
     credential_providers: Some("/var/lib/rancher/credentialprovider"),
+    kubelet_root: USUAL_KUBELET_ROOT,
 };
 
 /// RKE2, which is built on k3s.
@@ -78,12 +85,13 @@ pub const RKE2: Distribution = Distribution {
     ..K3S
 };
 
-const K0S: Distribution = Distribution {
+pub(crate) const K0S: Distribution = Distribution {
     socket: "/run/k0s/containerd.sock",
     config: "/etc/k0s/containerd.toml",
     binaries: &["/var/lib/k0s/bin/containerd"],
     units: &["k0scontroller.service", "k0sworker.service"],
     image_store: "/var/lib/k0s/containerd",
+    kubelet_root: "/var/lib/k0s/kubelet",
     ..CONTAINERD
 };
 
@@ -94,6 +102,7 @@ const MICROK8S: Distribution = Distribution {
     units: &["snap.microk8s.daemon-containerd.service"],
     image_store: "/var/snap/microk8s/common/var/lib/containerd",
     kubelet_flags: Some("/var/snap/microk8s/current/args/kubelet"),
+    kubelet_root: "/var/snap/microk8s/common/var/lib/kubelet",
     ..CONTAINERD
 };
 

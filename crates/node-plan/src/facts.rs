@@ -22,12 +22,14 @@ pub struct Facts {
     pub engine: Option<Engine>,
     /// `None` at rest, or if no runtime has modules.
     pub modules: Option<KernelModules>,
+    /// The value of each sysctl that the changes concern, if the kernel has it. `None` at rest.
+    pub sysctls: Option<BTreeMap<String, String>>,
 }
 
 impl Facts {
     /// The facts of a root at rest in which no daemon was looked for.
     pub fn new(machine: Machine) -> Self {
-        Self { machine, is_live: false, daemon: None, engine: None, modules: None }
+        Self { machine, is_live: false, daemon: None, engine: None, modules: None, sysctls: None }
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_containerd_config::Files;
 
+use crate::file_state::{FileState, Owner};
 use crate::refusal::Refusal;
 
 /// A read-only view of a node's file system. Every path is as the node sees it.
@@ -16,6 +17,13 @@ pub trait NodeFiles: Files {
     ///
     /// If the file is there and cannot be read as text.
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>>;
+
+    /// The file at `path` itself, or `None` if nothing is there.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read, or with [`io::ErrorKind::InvalidData`] if it is no plain text file.
+    fn file_state(&self, path: &Utf8Path) -> io::Result<Option<FileState>>;
 
     /// The target of `path`, if that is a symbolic link.
     fn link_target(&self, path: &Utf8Path) -> Option<Utf8PathBuf>;
@@ -81,6 +89,10 @@ pub fn files_under(files: &dyn NodeFiles, top: &Utf8Path) -> Result<Vec<Utf8Path
 pub struct MemoryFiles {
     /// The text of each file.
     pub texts: BTreeMap<Utf8PathBuf, String>,
+    /// The permissions of each file whose mode is not 0644.
+    pub modes: BTreeMap<Utf8PathBuf, u32>,
+    /// The owner of each file whose owner matters.
+    pub owners: BTreeMap<Utf8PathBuf, Owner>,
     /// The target of each symbolic link.
     pub links: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
     /// The sockets that a process listens on.
@@ -111,6 +123,17 @@ impl Files for MemoryFiles {
 impl NodeFiles for MemoryFiles {
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>> {
         Ok(self.resolved(path).and_then(|real| self.texts.get(&real).cloned()))
+    }
+
+    fn file_state(&self, path: &Utf8Path) -> io::Result<Option<FileState>> {
+        if self.links.contains_key(path) || self.is_folder(path) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(self.texts.get(path).map(|text| FileState {
+            text: text.clone(),
+            mode: self.modes.get(path).copied().unwrap_or(0o644),
+            owner: self.owners.get(path).cloned(),
+        }))
     }
 
     fn link_target(&self, path: &Utf8Path) -> Option<Utf8PathBuf> {

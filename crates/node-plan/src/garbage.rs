@@ -24,7 +24,8 @@ pub fn entries_to_keep(record: &Record, name: &Name) -> Keep {
     // One revision may wait for its turn, and one for its `postUninstall` hook.
     let for_hook = record.leftovers.get(name).and_then(files_of);
     let waiting: Vec<&Revision> = directory.staged.iter().chain(&for_hook).collect();
-    if installed.is_none() && waiting.is_empty() {
+    let has_pods = directory.has_been_default() && !directory.retired.is_empty();
+    if installed.is_none() && waiting.is_empty() && !has_pods {
         return Keep::Nothing;
     }
     let live = installed.and_then(files_of);
@@ -48,6 +49,18 @@ pub fn prepare_for_undo(record: &mut Record, next: &Record) {
             && let Some(directory) = record.directories.get_mut(name)
         {
             directory.retired.entry(new).or_insert_with(|| Some(BTreeSet::new()));
+        }
+    }
+    // Pods of no class wait for no label, so they may start even during a first install.
+    for (name, payload) in &next.runtimes {
+        if payload.default_handler().is_some()
+            && let Some(directory) = record.directories.get_mut(name)
+            && let Some(planned) = next.directories.get(name)
+        {
+            directory.default_programs.extend(planned.default_programs.iter().cloned());
+            if !record.runtimes.contains_key(name) {
+                directory.retired.extend(files_of(payload).map(|revision| (revision, None)));
+            }
         }
     }
 }
@@ -105,6 +118,16 @@ pub fn still_in_use(retired: &Retired, users: &Users) -> Retired {
         }
     }
     kept
+}
+
+/// The revisions of an undone install that are still in use. Every pod calls its OCI runtime by way of
+/// `current`, whichever revision it started under, so all stay until the last pod has ended.
+pub fn still_called(retired: &Retired, users: &Users) -> Retired {
+    if users.is_empty() {
+        return Retired::new();
+    }
+    let keepers: BTreeSet<String> = users.keys().cloned().collect();
+    retired.keys().map(|revision| (revision.clone(), Some(keepers.clone()))).collect()
 }
 
 #[cfg(test)]

@@ -30,17 +30,23 @@
 //! ```
 
 pub mod blocker;
+pub mod boot_files;
 mod builder;
 mod change;
 pub mod check;
+pub mod demands;
 pub mod distribution;
 pub mod eligibility;
 mod engine;
 pub mod facts;
 mod feature;
+pub mod file_state;
 pub mod files;
 pub mod garbage;
+pub mod kubelet_root;
+pub mod launcher;
 pub mod module_order;
+pub mod module_state;
 pub mod needs;
 mod node_plan;
 pub mod paths;
@@ -51,12 +57,14 @@ pub mod record;
 mod refusal;
 pub mod restart;
 pub mod sequence;
+pub mod services;
+pub mod sysctl;
 pub mod unedit;
 pub mod units;
 pub mod variables;
 
 pub use change::{Action, Change};
 pub use engine::systemd_cgroup_in_config;
-pub use node_plan::{ConfigEdit, NodePlan, RehearsalInput};
+pub use node_plan::{ConfigEdit, CrioSettingsChange, NodePlan, RehearsalInput};
 pub use planner::plan;
 pub use refusal::{Refusal, Unreadable};

@@ -17,10 +17,19 @@ fn needs(payload: &Payload) -> Needs {
         artifacts,
         files,
         kernel_modules,
+        modules_from_node: _,
+        blocked_modules: _,
+        sysctls: _,
+        host_files: _,
         handlers,
         snapshotters,
+        // Services are not in the daemon's config. `Change::concerns_config` finds the daemon for them.
+        services: _,
+        checks: _,
         runtime_log_level,
         replace_containerd,
+        containerd,
+        crio,
         links: _,
         requires: _,
         debug: _,
@@ -28,14 +37,20 @@ fn needs(payload: &Payload) -> Needs {
         device_plugin: _,
         unselected: _,
         unmet: _,
+        defaults_withdrawn: _,
     } = payload;
     Needs {
         // An `existing` class names a handler that the daemon has already.
         daemon: handlers.iter().any(Handler::is_installed)
             || !snapshotters.is_empty()
             || runtime_log_level.is_some()
-            || replace_containerd.is_some(),
-        directory: !artifacts.is_empty() || !files.is_empty() || !kernel_modules.is_empty(),
+            || replace_containerd.is_some()
+            || !containerd.is_empty()
+            || !crio.is_empty(),
+        directory: !artifacts.is_empty()
+            || !files.is_empty()
+            || !kernel_modules.is_empty()
+            || launched(payload).next().is_some(),
     }
 }
 
@@ -55,4 +70,11 @@ pub fn files_of(payload: &Payload) -> Option<Revision> {
         return salvaged::revision_of(payload);
     }
     needs(payload).directory.then(|| payload.revision())
+}
+
+/// The handlers that have a launcher. Those that the node leaves out count too: a revision's files
+/// are the same whichever handlers the node has.
+pub(crate) fn launched(payload: &Payload) -> impl Iterator<Item = &Handler> {
+    let all = payload.handlers.iter().chain(&payload.unselected).chain(&payload.unmet);
+    all.filter(|handler| handler.has_environment())
 }

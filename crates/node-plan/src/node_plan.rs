@@ -26,6 +26,9 @@ pub struct NodePlan {
     pub config: Option<ConfigEdit>,
     /// The containerd that is to run, if that is another than runs now.
     pub successor: Option<DaemonBinary>,
+    /// Whether any step changes a setting of the node itself, such as a sysctl. Such a step is
+    /// guarded, also at boot, whether or not a daemon is in play.
+    pub changes_settings: bool,
 }
 
 /// The part of a plan that the daemon loads when it starts.
@@ -61,8 +64,21 @@ pub enum RehearsalInput {
         ours: containerd::Footprint,
         edit: Box<containerd::Edit>,
     },
-    /// The flags that name CRI-O's config, and our handlers before and after the edit.
-    Crio { flags: Vec<String>, replaced: Vec<crio::Handler>, wanted: Vec<crio::Handler> },
+    /// The flags that name CRI-O's config, and our handlers and settings before and after the edit.
+    Crio {
+        flags: Vec<String>,
+        replaced: Vec<crio::Handler>,
+        wanted: Vec<crio::Handler>,
+        settings: CrioSettingsChange,
+    },
+}
+
+/// Our settings of CRI-O itself.
+pub struct CrioSettingsChange {
+    /// Those before the edit.
+    pub replaced: Vec<crio::Setting>,
+    /// Those after it.
+    pub wanted: Vec<crio::Setting>,
 }
 
 impl NodePlan {
@@ -78,15 +94,20 @@ impl NodePlan {
 
     /// Whether any kernel module is loaded or unloaded.
     pub fn changes_modules(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Modules(_)))
+        self.steps.iter().any(|step| matches!(step, Step::Modules(_) | Step::NodeModules(_)))
     }
 
     /// Whether the node would be in danger if the installer died between the steps. Without a
     /// daemon in play, files alone can wait for the next installer.
     pub fn needs_guard(&self, has_daemon: bool) -> bool {
+        if self.changes_settings {
+            return true;
+        }
         self.steps.iter().any(|step| match step {
-            Step::Modules(_) => true,
-            Step::Swap(_) | Step::Snapshotter(_) | Step::RestartDaemon(_) => has_daemon,
+            Step::Modules(_) | Step::NodeModules(_) | Step::Sysctl(_) => true,
+            Step::Swap(_) | Step::Snapshotter(_) | Step::Service(_) | Step::RestartDaemon(_) => {
+                has_daemon
+            }
         })
     }
 
@@ -98,9 +119,20 @@ impl NodePlan {
             Step::Snapshotter(change) => {
                 (1, format!("the snapshotter {} is not running", change.name))
             }
+            Step::Service(change) => (1, format!("the service {} is not running", change.name)),
             Step::Modules(change) => {
                 let names = Vec::from_iter(change.after.iter().map(|module| module.name.as_str()));
                 (2, format!("not all of the modules {} are loaded", names.join(", ")))
+            }
+            Step::NodeModules(change) if change.unload.is_empty() => {
+                (2, format!("not all of the modules {} are loaded", change.load.join(", ")))
+            }
+            Step::NodeModules(change) => (
+                2,
+                format!("the kernel has loaded {}, despite the block", change.unload.join(", ")),
+            ),
+            Step::Sysctl(change) => {
+                (2, format!("the sysctl {} is no longer {}", change.name, change.after))
             }
             Step::RestartDaemon(service) => (3, format!("{} has not loaded it", service.name)),
         });

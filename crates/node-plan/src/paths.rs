@@ -13,3 +13,5 @@ pub const CURRENT: &str = "current";
 pub const INVENTORY: &str = ".shimwright-inventory.json";
 /// The folder of systemd's units.
 pub const UNITS: &str = "/etc/systemd/system";
+/// In a revision's directory, the folder of its handlers' [launchers](crate::launcher).
+pub const LAUNCHERS: &str = ".shimwright-launchers";

@@ -7,11 +7,11 @@ use shimwright_api::{
     Artifact, Binary, Handler, Name, NodePath, Payload, Revision, VariableName, Variables, Word,
 };
 
-use crate::distribution::{OTHER_INSTALL_ROOTS, USUAL_INSTALL_ROOT};
+use crate::distribution::{OTHER_INSTALL_ROOTS, USUAL_INSTALL_ROOT, USUAL_KUBELET_ROOT};
 use crate::facts::Machine;
 use crate::files::NodeFiles;
 use crate::needs::files_of;
-use crate::paths::CURRENT;
+use crate::paths::{CURRENT, LAUNCHERS};
 use crate::program::Program;
 use crate::record::Record;
 use crate::refusal::Refusal;
@@ -83,6 +83,8 @@ impl Placement {
         let mut variables =
             Variables::new(root, machine.arch, machine.kernel.clone(), systemd_cgroup);
         variables.debug = payload.debug;
+        let kubelet_root = record.kubelet_roots.get(name).map(|path| path.as_str());
+        variables.kubelet_root = Some(kubelet_root.unwrap_or(USUAL_KUBELET_ROOT).to_owned());
         Ok(Self { directory, variables, revision })
     }
 
@@ -125,8 +127,20 @@ impl Placement {
         program
     }
 
-    /// A handler's shim or OCI runtime, as the daemon's config has it. `None` for an `existing` class.
+    /// What the daemon's config has it run for a handler: the shim or the OCI runtime, or else its
+    /// [launcher](crate::launcher). `None` for an `existing` class.
     pub fn binary(&self, handler: &Handler) -> Option<Utf8PathBuf> {
+        let named = self.named_binary(handler)?;
+        if !handler.has_environment() {
+            return Some(named);
+        }
+        // The launcher keeps the file's name, by which CRI-O accepts a shim and we know a runtime.
+        let folder = self.directory.join(CURRENT).join(LAUNCHERS).join(handler.name.as_str());
+        Some(folder.join(named.file_name().unwrap_or(handler.name.as_str())))
+    }
+
+    /// The shim or the OCI runtime that a handler's class names. `None` for an `existing` class.
+    pub fn named_binary(&self, handler: &Handler) -> Option<Utf8PathBuf> {
         match &handler.binary {
             Binary::Shim(shim) => Some(self.resolve(&shim.path)),
             Binary::OciRuntime(runtime) => Some(self.resolve(&runtime.path)),
@@ -134,9 +148,29 @@ impl Placement {
         }
     }
 
-    /// The binaries of all of a payload's handlers.
+    /// The binaries of all of a payload's handlers, and their launchers.
     pub fn binaries(&self, payload: &Payload) -> Vec<Utf8PathBuf> {
-        payload.handlers.iter().filter_map(|handler| self.binary(handler)).collect()
+        let mut binaries = Vec::new();
+        for handler in &payload.handlers {
+            binaries.extend(self.binary(handler));
+            if handler.has_environment() {
+                binaries.extend(self.named_binary(handler));
+            }
+        }
+        binaries
+    }
+
+    /// The same, with those of the handlers that the node leaves out, whose files it has too.
+    pub(crate) fn binaries_with_left_out(&self, payload: &Payload) -> Vec<Utf8PathBuf> {
+        let all = payload.handlers.iter().chain(&payload.unselected).chain(&payload.unmet);
+        let both = all.flat_map(|handler| [self.binary(handler), self.named_binary(handler)]);
+        both.flatten().collect()
+    }
+
+    /// The program that a payload gives the pods of no class, if it is one of the runtime's own.
+    pub(crate) fn default_program(&self, payload: &Payload) -> Option<Utf8PathBuf> {
+        let program = self.binary(payload.default_handler()?)?;
+        program.starts_with(&self.directory).then_some(program)
     }
 
     /// Where each of a payload's links is.

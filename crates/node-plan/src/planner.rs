@@ -5,6 +5,7 @@ use shimwright_api::Handler;
 use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
 use crate::check::checks_for;
+use crate::demands::ensure_no_clash;
 use crate::facts::Facts;
 use crate::feature::FEATURES;
 use crate::files::NodeFiles;
@@ -32,11 +33,16 @@ pub fn plan(
     let mut out = PlanBuilder {
         plan: NodePlan { next: with_changes(record, changes), ..NodePlan::default() },
         engine: facts.engine.clone(),
+        config_values: Vec::new(),
         snapshotters: Vec::new(),
         units: Vec::new(),
     };
+    ensure_no_clash(&out.plan.next)?;
+    let only_withdraws = matches!(changes, [change] if change.only_withdraws_defaults(record));
     for feature in FEATURES {
-        feature.plan(&cx, &mut out)?;
+        if !only_withdraws || feature.joins_a_withdrawal() {
+            feature.plan(&cx, &mut out)?;
+        }
     }
     for change in changes {
         out.plan.checks.extend(checks_for(record, &facts.machine, files, change)?);

@@ -3,7 +3,7 @@
 use std::io;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{AbsolutePath, Reason};
+use shimwright_api::{AbsolutePath, Equipment, Name, Reason};
 
 /// Why a change cannot be planned on this node.
 #[derive(Debug, thiserror::Error)]
@@ -28,17 +28,39 @@ pub enum Refusal {
     #[error("{0}")]
     Unmet(String),
     #[error("the node has no {0}")]
-    MissingDevice(AbsolutePath),
+    Missing(Equipment),
     #[error(
         "{0} is there already, and is not this runtime's; remove whatever put it there, or choose another path"
     )]
     Taken(Utf8PathBuf),
+    #[error(
+        "the runtimes {} and {} want {subject} at two values; make them agree, or take it out of one",
+        runtimes[0],
+        runtimes[1]
+    )]
+    Clash { subject: String, runtimes: [Name; 2] },
+    #[error(
+        "the default class would run {0}, which the installed revision lacks, so an undo would take it from new pods; roll the class out without `default` first, and then set that"
+    )]
+    NewDefault(Utf8PathBuf),
     #[error("file {link}: the link is inside {install_root}; choose a path outside it")]
     LinkInInstallRoot { link: Utf8PathBuf, install_root: Utf8PathBuf },
     #[error("the supplied containerd cannot be used: {0}")]
     Replacement(String),
     #[error("the module {module} {why}")]
     ModuleTaken { module: String, why: String },
+    #[error(
+        "{file} sets the sysctl {name} to {value}, and is read after Shimwright's file at boot; take it out of one of the two"
+    )]
+    SysctlOverridden { name: String, value: String, file: Utf8PathBuf },
+    #[error(
+        "the host file {path} would be written to {real}, which the node, its container runtime, its kubelet or Shimwright rests on; choose another path"
+    )]
+    ProtectedPath { path: AbsolutePath, real: Utf8PathBuf },
+    #[error(
+        "{0} is there, and is no plain text file of at most 1 MiB, so it could not be put back; move it, or choose another path"
+    )]
+    NotText(Utf8PathBuf),
     #[error(transparent)]
     ContainerdConfig(#[from] shimwright_containerd_config::Error),
     #[error(transparent)]
@@ -66,12 +88,17 @@ impl Refusal {
         match self {
             Self::File { .. } | Self::Stored { .. } => Reason::NodeError,
             Self::Unsupported(_) => Reason::Unsupported,
-            Self::Unmet(_) | Self::MissingDevice(_) => Reason::RequirementUnmet,
+            Self::Unmet(_) | Self::Missing(_) => Reason::RequirementUnmet,
             Self::LinkInInstallRoot { .. } | Self::Replacement(_) => Reason::BadArtifact,
             Self::ModuleTaken { .. } => Reason::ModuleFailed,
-            Self::Taken(_) | Self::ContainerdConfig(_) | Self::CrioConfig(_) => {
+            Self::SysctlOverridden { .. } | Self::ProtectedPath { .. } | Self::NotText(_) => {
                 Reason::ConfigRefused
             }
+            Self::Taken(_)
+            | Self::Clash { .. }
+            | Self::NewDefault(_)
+            | Self::ContainerdConfig(_)
+            | Self::CrioConfig(_) => Reason::ConfigRefused,
         }
     }
 

@@ -4,7 +4,9 @@
 //! found even when the daemon gives none.
 
 use camino::Utf8Path;
-use shimwright_api::{Handler, LogLevel, Payload, Probe, Requires, Snapshotter, Verify};
+use shimwright_api::{
+    ConfigText, Handler, LogLevel, Name, Payload, Probe, Requires, Snapshotter, Verify,
+};
 
 use crate::change::Change;
 use crate::facts::RunningDaemon;
@@ -53,6 +55,11 @@ pub fn is_likely(old: Option<&Payload>, new: Option<&Payload>) -> bool {
 #[derive(Default, PartialEq)]
 struct InConfig {
     handlers: Vec<HandlerInConfig>,
+    containerd_config: Option<ConfigText>,
+    crio_config: Option<ConfigText>,
+    default_snapshotter: Option<Name>,
+    /// A first registry may take a `config_path`. Any later change to registries takes no restart.
+    has_registries: bool,
     snapshotters: Vec<Snapshotter>,
     log_level: Option<LogLevel>,
 }
@@ -63,6 +70,8 @@ struct HandlerInConfig {
     handler: Handler,
     /// Whether the handler has `$(debug)`, and that is on.
     is_debugging: bool,
+    /// Whether the config names a launcher. What the launcher sets is not in the config.
+    has_launcher: bool,
 }
 
 impl InConfig {
@@ -75,8 +84,11 @@ impl InConfig {
             handler.crio.verify = None;
             handler.adopt = false;
             handler.probe = Probe::default();
+            let has_launcher = handler.has_environment();
+            handler.env.clear();
+            handler.path.clear();
             let is_debugging = payload.debug && mentions(&handler, "$(debug)");
-            HandlerInConfig { handler, is_debugging }
+            HandlerInConfig { handler, is_debugging, has_launcher }
         };
         // The command is in the snapshotter's unit, which the daemon does not read.
         let as_plugin = |snapshotter: &Snapshotter| {
@@ -88,6 +100,10 @@ impl InConfig {
         let installed = payload.handlers.iter().filter(|handler| handler.is_installed());
         Self {
             handlers: installed.map(in_config).collect(),
+            containerd_config: payload.containerd.config.clone(),
+            crio_config: payload.crio.config.clone(),
+            default_snapshotter: payload.containerd.default_snapshotter.clone(),
+            has_registries: !payload.containerd.registries.is_empty(),
             snapshotters: payload.snapshotters.iter().map(as_plugin).collect(),
             log_level: payload.runtime_log_level,
         }

@@ -4,7 +4,7 @@
 //! daemon last, whatever else has failed.
 
 use crate::paths::UNITS;
-use crate::record::{Engine, Journal, Service, Step, Swap};
+use crate::record::{Engine, Journal, Service, ServiceAction, Step, Swap};
 
 /// One thing that an [`Executor`] does.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -75,9 +75,15 @@ pub enum Failure<E> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     OpenJournal,
+    /// While systemd still has their units, and so that their successors find their sockets free.
+    StopOutdatedServices,
     Files,
     ReloadUnits,
+    /// Before a runtime's own modules, one of which may take the place of a blocked one.
+    NodeModules,
     Modules,
+    /// After the modules, which bring some of them.
+    Sysctls,
     StartServices,
     RestartDaemon,
     AfterRestart,
@@ -99,8 +105,14 @@ fn stage_of(step: &Step, engine: Option<&Engine>) -> Stage {
         }
         Step::Swap(_) => Stage::Files,
         Step::Modules(_) => Stage::Modules,
+        Step::NodeModules(_) => Stage::NodeModules,
+        Step::Sysctl(_) => Stage::Sysctls,
         Step::Snapshotter(change) if change.has_unit => Stage::StartServices,
         Step::Snapshotter(_) => Stage::StopServices,
+        Step::Service(change) => match change.action {
+            ServiceAction::Stop => Stage::StopOutdatedServices,
+            ServiceAction::Start | ServiceAction::Revive => Stage::StartServices,
+        },
         Step::RestartDaemon(_) => Stage::RestartDaemon,
     }
 }
@@ -137,6 +149,9 @@ enum UndoStage {
     Files,
     ReloadUnits,
     Modules,
+    NodeModules,
+    /// After the modules, since one that is loaded again starts with its defaults.
+    Sysctls,
     RestartOldServices,
     RestartDaemon,
     ReviveDependents,
@@ -148,8 +163,14 @@ fn undo_stage_of(step: &Step) -> UndoStage {
     match step {
         Step::Swap(_) => UndoStage::Files,
         Step::Modules(_) => UndoStage::Modules,
+        Step::NodeModules(_) => UndoStage::NodeModules,
+        Step::Sysctl(_) => UndoStage::Sysctls,
         Step::Snapshotter(change) if change.had_unit => UndoStage::RestartOldServices,
         Step::Snapshotter(_) => UndoStage::StopNewServices,
+        Step::Service(change) => match change.action {
+            ServiceAction::Stop => UndoStage::RestartOldServices,
+            ServiceAction::Start | ServiceAction::Revive => UndoStage::StopNewServices,
+        },
         Step::RestartDaemon(_) => UndoStage::RestartDaemon,
     }
 }
@@ -184,7 +205,12 @@ fn on_failure(operation: Operation<'_>) -> OnFailure {
         Operation::Revert(step) => match step {
             Step::Swap(_) => OnFailure::KeepJournal,
             Step::Snapshotter(change) if !change.had_unit => OnFailure::KeepJournal,
+            Step::Service(change) => match change.action {
+                ServiceAction::Start => OnFailure::KeepJournal,
+                ServiceAction::Stop | ServiceAction::Revive => OnFailure::Report,
+            },
             Step::Snapshotter(_) | Step::Modules(_) => OnFailure::Report,
+            Step::NodeModules(_) | Step::Sysctl(_) => OnFailure::Report,
             Step::RestartDaemon(_) => OnFailure::Stop,
         },
         Operation::ReviveDependents(_) => OnFailure::Report,

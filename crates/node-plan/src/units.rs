@@ -1,11 +1,12 @@
 //! The units and init scripts that Shimwright gives a node's service manager.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::Name;
+use shimwright_api::{HostService, Name, ServiceType};
 
 use crate::paths::{JOURNAL, UNITS};
 use crate::program::Program;
 use crate::record::{Manager, Service};
+use crate::services::ServiceId;
 
 const RECOVER: &str = "shimwright-recover.service";
 const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
@@ -146,30 +147,104 @@ pub(crate) fn snapshotter(
     let on_socket = |script: &str| {
         command_line("/bin/sh".into(), &["-c", script, socket.as_str()].map(str::to_owned))
     };
-    let environment =
-        program.environment.iter().map(|(key, value)| unit_word(&format!("{key}={value}")));
-    lines([
-        "[Unit]",
-        &format!("Description=The snapshotter {name}, from Shimwright"),
-        &mounts_for(&program.path),
-        &format!("After=network.target {RECOVER}"),
-        &format!("Before={}", daemons.replace('%', "%%")),
-        "StartLimitIntervalSec=0",
-        "[Service]",
-        &format!("Environment={}", Vec::from_iter(environment).join(" ")),
-        &format!("ExecStartPre={}", on_socket(r#"mkdir -p "${0%/*}/"; [ ! -S "$0" ] || rm "$0""#)),
-        &format!("ExecStart={}", command_line(&program.path, &program.arguments)),
-        &format!(
-            "ExecStartPost={}",
-            on_socket(r#"until [ -S "$0" ]; do kill -0 "$MAINPID" || exit; sleep 0.05; done"#)
-        ),
-        "TimeoutStartSec=20",
-        "TimeoutStopSec=10",
-        "Restart=always",
-        "RestartSec=1",
-        // The snapshotter's children serve the mounts of running containers.
-        "KillMode=process",
-    ])
+    ServiceUnit {
+        subject: format!("The snapshotter {name}"),
+        program,
+        after: Vec::new(),
+        before: Some(daemons),
+        preparation: Some(on_socket(r#"mkdir -p "${0%/*}/"; [ ! -S "$0" ] || rm "$0""#)),
+        settings: vec![
+            format!(
+                "ExecStartPost={}",
+                on_socket(r#"until [ -S "$0" ]; do kill -0 "$MAINPID" || exit; sleep 0.05; done"#)
+            ),
+            "TimeoutStartSec=20".to_owned(),
+            "TimeoutStopSec=10".to_owned(),
+            "Restart=always".to_owned(),
+            "RestartSec=1".to_owned(),
+            // The snapshotter's children serve the mounts of running containers.
+            "KillMode=process".to_owned(),
+        ],
+    }
+    .text()
+}
+
+/// The text of the unit of one of a runtime's `services`. `daemons` are as for [`snapshotter`].
+pub(crate) fn service(
+    runtime: &Name,
+    service: &HostService,
+    program: &Program,
+    daemons: &str,
+) -> String {
+    let of_type: &[&str] = match service.kind {
+        ServiceType::Simple => &["Type=simple", "Restart=always", "RestartSec=1"],
+        // A script tells that it is ready through a child, `systemd-notify`.
+        ServiceType::Notify => {
+            &["Type=notify", "NotifyAccess=all", "Restart=always", "RestartSec=1"]
+        }
+        // The unit stays up until the next boot, so nothing runs the program a second time.
+        ServiceType::Oneshot => &["Type=oneshot", "RemainAfterExit=yes"],
+    };
+    let mut settings = Vec::from_iter(of_type.iter().copied().map(str::to_owned));
+    settings.extend([
+        format!("RuntimeDirectory={}", ServiceId::new(runtime, &service.name).stem()),
+        format!("TimeoutStartSec={}", service.start_timeout().as_secs()),
+        format!("TimeoutStopSec={}", service.stop_timeout().as_secs()),
+    ]);
+    settings.extend(service.oom_score_adjust.map(|score| format!("OOMScoreAdjust={score}")));
+    if service.unlimited {
+        let limits = ["LimitNOFILE", "LimitNPROC", "TasksMax"];
+        settings.extend(limits.map(|limit| format!("{limit}=infinity")));
+    }
+    ServiceUnit {
+        subject: format!("The service {} of {runtime}", service.name),
+        program,
+        after: service.after.iter().map(|name| ServiceId::new(runtime, name).unit()).collect(),
+        before: service.before_daemon.then_some(daemons),
+        preparation: None,
+        settings,
+    }
+    .text()
+}
+
+/// The unit of a service or a snapshotter. It is only ordered against other units, so none fails or
+/// stops with it.
+struct ServiceUnit<'a> {
+    subject: String,
+    program: &'a Program,
+    /// The units that this one waits for.
+    after: Vec<String>,
+    /// The units that wait for this one, with spaces between them.
+    before: Option<&'a str>,
+    /// A command line that runs before each start.
+    preparation: Option<String>,
+    /// The last lines of `[Service]`.
+    settings: Vec<String>,
+}
+
+impl ServiceUnit<'_> {
+    fn text(self) -> String {
+        let Self { subject, program, after, before, preparation, settings } = self;
+        let environment =
+            program.environment.iter().map(|(key, value)| unit_word(&format!("{key}={value}")));
+        let mut all = vec![
+            "[Unit]".to_owned(),
+            format!("Description={subject}, from Shimwright"),
+            mounts_for(&program.path),
+            format!("After=network.target {RECOVER}"),
+        ];
+        all.extend(after.iter().map(|unit| format!("After={unit}")));
+        all.extend(before.map(|units| format!("Before={}", units.replace('%', "%%"))));
+        all.extend([
+            "StartLimitIntervalSec=0".to_owned(),
+            "[Service]".to_owned(),
+            format!("Environment={}", Vec::from_iter(environment).join(" ")),
+        ]);
+        all.extend(preparation.map(|command| format!("ExecStartPre={command}")));
+        all.push(format!("ExecStart={}", command_line(&program.path, &program.arguments)));
+        all.extend(settings);
+        all.join("\n") + "\n"
+    }
 }
 
 fn mounts_for(program: &Utf8Path) -> String {

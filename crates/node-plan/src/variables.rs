@@ -1,9 +1,13 @@
-//! The variables whose values can change on one node: `$(kernel)` and `$(systemdCgroup)`.
+//! The variables whose values can change on one node: `$(kernel)`, `$(systemdCgroup)` and
+//! `$(kubeletRoot)`.
 
 use shimwright_api::{Payload, Variables};
 
+use crate::needs::launched;
+
 const KERNEL: &str = "$(kernel)";
 const SYSTEMD_CGROUP: &str = "$(systemdCgroup)";
+const KUBELET_ROOT: &str = "$(kubeletRoot)";
 
 /// Searches the whole of a value as JSON, so that no field can be forgotten.
 pub(crate) fn mentions(value: &impl serde::Serialize, variable: &str) -> bool {
@@ -15,17 +19,25 @@ pub fn uses_cgroup_driver(payload: &Payload) -> bool {
     mentions(payload, SYSTEMD_CGROUP)
 }
 
+/// Whether a payload has `$(kubeletRoot)` anywhere.
+pub fn uses_kubelet_root(payload: &Payload) -> bool {
+    mentions(payload, KUBELET_ROOT)
+}
+
 /// Whether a value may expand to something else than it did before on this node.
 pub fn can_vary(value: &impl serde::Serialize) -> bool {
-    mentions(value, KERNEL) || mentions(value, SYSTEMD_CGROUP)
+    mentions(value, KERNEL) || mentions(value, SYSTEMD_CGROUP) || mentions(value, KUBELET_ROOT)
 }
 
 /// The values of the variables that a revision's files depend on. When these change, the revision
 /// is staged again.
 pub fn expansions(payload: &Payload, variables: &Variables) -> Vec<String> {
     let loads: Vec<_> = payload.kernel_modules.iter().map(|set| &set.load).collect();
-    let staged = (&payload.artifacts, &payload.files, &payload.replace_containerd, loads);
-    [KERNEL, SYSTEMD_CGROUP]
+    let launchers: Vec<_> =
+        launched(payload).map(|handler| (&handler.binary, &handler.env, &handler.path)).collect();
+    let staged =
+        (&payload.artifacts, &payload.files, &payload.replace_containerd, loads, launchers);
+    [KERNEL, SYSTEMD_CGROUP, KUBELET_ROOT]
         .into_iter()
         .filter(|variable| mentions(&staged, variable))
         .map(|variable| variables.expand(variable))

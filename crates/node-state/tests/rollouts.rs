@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use shimwright_api::{
-    Assignment, Message, NodeInstallation, NodeInstallationSpec, NodeRuntimeSpec, Phase, Reason,
-    RuntimeReport,
+    Assignment, Equipment, EquipmentKind, Message, NodeInstallation, NodeInstallationSpec,
+    NodeRuntimeSpec, Phase, Reason, RuntimeReport,
 };
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
 use shimwright_node_state::installer::InstallerState;
@@ -152,6 +152,41 @@ fn two_runtimes_with_one_link_never_share_a_node() {
 }
 
 #[test]
+fn two_runtimes_share_a_node_only_if_they_want_a_setting_at_one_value() {
+    let runtime = |name: &str, pool: &str, value: &str| {
+        let spec = json!({
+            "nodeSelector": {"matchLabels": {pool: "yes"}},
+            "sysctls": {"vm.max_map_count": value},
+        });
+        Runtime::new(name.parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()))
+    };
+    let labels = labels_of(&[("vm", "yes")]);
+    let conflicts = |runtimes: &[Runtime], installation: Option<&NodeInstallation>| {
+        let nodes = [Node { installation, ..Node::new("n", &labels, true, "boot") }];
+        let forecasts =
+            shimwright_node_state::fleet::forecast(runtimes, &nodes, &[], Timestamp::UNIX_EPOCH);
+        Vec::from_iter(forecasts.into_iter().map(|forecast| forecast.conflict.unwrap_or_default()))
+    };
+    let clash = |holder: &str, loser: &str| {
+        format!(
+            "on n, the NodeRuntimes {holder} and {loser} want the sysctl vm.max_map_count at two values; make them agree, or keep their nodes apart"
+        )
+    };
+    assert_eq!(conflicts(&[runtime("a", "vm", "1"), runtime("b", "vm", "1")], None), ["", ""]);
+    assert_eq!(conflicts(&[runtime("a", "tee", "1"), runtime("b", "vm", "2")], None), ["", ""]);
+    let opposed = [runtime("a", "vm", "1"), runtime("b", "vm", "2")];
+    assert_eq!(conflicts(&opposed, None), [String::new(), clash("a", "b")]);
+
+    // The runtime that the node has already wins, even against an earlier one.
+    let spec: NodeRuntimeSpec =
+        serde_json::from_value(json!({"sysctls": {"vm.max_map_count": "2"}})).unwrap();
+    let assignment =
+        Assignment::new("b".parse().unwrap(), spec.payload().unwrap(), Time(Timestamp::UNIX_EPOCH));
+    let installation = NodeInstallation::new("n", NodeInstallationSpec::new(vec![assignment]));
+    assert_eq!(conflicts(&opposed, Some(&installation)), [clash("b", "a"), String::new()]);
+}
+
+#[test]
 fn a_forecast_has_the_waves_that_the_rollout_has() {
     let spec = json!({"rollout": {"maxUnavailable": 3, "drain": "Node"}, "requires": {"containerd": ">=1.7"},
         "artifacts": [{"image": "a:1"}], "classes": [{"name": "a", "ociRuntime": {"path": "a"}}]});
@@ -186,7 +221,7 @@ fn a_forecast_knows_a_missing_device_in_any_revision_that_requires_it() {
     let assignment = Assignment::new("a".parse().unwrap(), tried, Time(Timestamp::UNIX_EPOCH));
     let mut report = RuntimeReport::new(&assignment, Phase::Ineligible);
     report.finished_turn = Some(assignment.turn.clone());
-    report.missing_device = Some("/dev/kvm".parse().unwrap());
+    report.missing = Some(Box::new(Equipment::new(EquipmentKind::Device, &["/dev/kvm"])));
     let mut installation = NodeInstallation::new("n", NodeInstallationSpec::new(vec![assignment]));
     installation.status.get_or_insert_default().runtimes.push(report);
     let labels = labels_of(&[]);

@@ -41,6 +41,7 @@ impl Scene<'_> {
     pub(crate) fn catalog_entry(&self, entry: &str) -> Result<Runtime<'_>> {
         let file = self.product.source.join("deploy/catalog").join(entry).with_extension("yaml");
         let text = std::fs::read_to_string(file)?;
+        let text = with_stand_in_digests(&text);
         self.validate(&text)?;
         let mut manifest: Value = serde_saphyr::from_str(&text)?;
         manifest["spec"]["nodeSelector"]["matchLabels"][LABEL] = json!(self.id);
@@ -207,6 +208,22 @@ impl Runtime<'_> {
 
 pub(crate) fn wrapper(first: &str) -> String {
     format!("#!/bin/sh\n{first}\nexec /usr/sbin/runc \"$@\"\n")
+}
+
+/// An entry as `shimwright pin` would leave it, but with zeros for each digest that a URL lacks.
+fn with_stand_in_digests(entry: &str) -> String {
+    let mut text = String::new();
+    let mut lines = entry.lines().peekable();
+    while let Some(line) = lines.next() {
+        text += &format!("{line}\n");
+        let key = line.trim_start_matches([' ', '-']);
+        let has_digest = lines.peek().is_some_and(|next| next.trim_start().starts_with("digest:"));
+        if key.starts_with("url:") && !has_digest {
+            let indent = " ".repeat(line.len() - key.len());
+            text += &format!("{indent}digest: sha256:{:064}\n", 0);
+        }
+    }
+    text
 }
 
 /// The nodes in a phase.

@@ -3,6 +3,7 @@
 //! The checks only read files, so they need neither root nor the lab.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod catalog;
 mod closures;
 mod docs;
 mod imports;
@@ -45,5 +46,13 @@ fn every_deploy_path_in_the_docs_commands_exists() {
     assert_none(
         &docs::missing_deploy_paths(&Repository::this()),
         "These commands name a path that does not exist.",
+    );
+}
+
+#[test]
+fn every_entry_of_the_catalog_has_a_guide() {
+    assert_none(
+        &catalog::missing_guides(&Repository::this()),
+        "Write the guide of each of these entries.",
     );
 }

@@ -87,6 +87,15 @@ impl Lab {
         files::read(&self.cache.extra(program))
     }
 
+    /// Debian's build of `soci-snapshotter-grpc`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
+    pub fn soci(&self) -> Result<Vec<u8>> {
+        files::read(&self.cache.soci())
+    }
+
     /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
     ///
     /// # Errors

@@ -2,6 +2,7 @@
 //! `NodeInstallation` that carries assignments to the node and reports back from it.
 
 pub(crate) mod assignment;
+pub(crate) mod equipment;
 pub(crate) mod module_set;
 pub(crate) mod payload;
 pub(crate) mod probe_pods;

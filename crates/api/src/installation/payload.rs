@@ -1,5 +1,7 @@
 //! The part of a spec that reaches a node, in canonical form, and its hash.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -8,17 +10,23 @@ use crate::spec::artifact::Artifact;
 use crate::spec::class::{
     Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, Verify,
 };
+use crate::spec::daemon::{ContainerdDaemon, CrioDaemon};
 use crate::spec::device_plugin::DevicePlugin;
 use crate::spec::files::{File, Link};
+use crate::spec::host_files::HostFile;
 use crate::spec::messages::ONE_BINARY;
 use crate::spec::probe::Probe;
 use crate::spec::programs::{Hooks, LogLevel, ReplaceContainerd, Snapshotter};
 use crate::spec::requires::Requires;
 use crate::spec::runtime::NodeRuntimeSpec;
+use crate::spec::services::{HostCheck, HostService};
 use crate::types::arch::Arch;
 use crate::types::pin::Pin;
 use crate::types::serialization::is_default;
-use crate::types::text::{ImageName, Name, NodePath, Revision, SecretName};
+use crate::types::text::{
+    ImageName, ModuleName, Name, NodePath, Revision, SearchFolder, SecretName, SysctlName,
+    SysctlValue, VariableName, VariableValue,
+};
 use crate::validation::error::SpecError;
 
 /// What reaches a node, with its variables unexpanded.
@@ -45,9 +53,21 @@ pub struct Payload {
     /// Snapshotters to run for containerd. A node with CRI-O runs none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshotters: Vec<Snapshotter>,
+    /// Services to run on the node, in the order in which a change starts them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<HostService>,
+    /// Commands that must succeed on the node, or the change is undone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<HostCheck>,
     /// A containerd to run where the node's own fails `requires.containerd`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replace_containerd: Option<ReplaceContainerd>,
+    /// Settings of containerd itself, for the nodes that run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub containerd: ContainerdDaemon,
+    /// Settings of CRI-O itself, for the nodes that run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crio: CrioDaemon,
     /// The value of `$(debug)`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub debug: bool,
@@ -61,6 +81,18 @@ pub struct Payload {
     /// Kernel modules. A node uses the first set that matches its kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_modules: Vec<ModuleSet>,
+    /// The node's own modules to load, now and at each boot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules_from_node: Vec<ModuleName>,
+    /// Modules to unload, and to keep from loading.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocked_modules: Vec<ModuleName>,
+    /// Sysctls to set, now and at each boot.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sysctls: BTreeMap<SysctlName, SysctlValue>,
+    /// Text files anywhere on the node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_files: Vec<HostFile>,
     /// A resource through which pods get devices and libraries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_plugin: Option<DevicePlugin>,
@@ -73,6 +105,10 @@ pub struct Payload {
     /// The handlers whose `requires` this node fails. Only the node fills this in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmet: Vec<Handler>,
+    /// Whether the node has its own default handler and snapshotter back, while a change waits for
+    /// the pods that started under this payload's. Only the node sets this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defaults_withdrawn: bool,
 }
 
 /// The part of a class that reaches a node.
@@ -84,6 +120,9 @@ pub struct Handler {
     pub name: Name,
     /// What runs the handler's pods.
     pub binary: Binary,
+    /// Whether the handler also runs the pods that name no class.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: bool,
     /// The shim's own config file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_file: Option<NodePath>,
@@ -108,6 +147,12 @@ pub struct Handler {
     /// Replaces a handler of this name that someone else put in the config.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
+    /// The binary's environment variables.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<VariableName, VariableValue>,
+    /// The folders that come first on the binary's `PATH`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<SearchFolder>,
 }
 
 /// What runs a handler's pods.
@@ -132,21 +177,31 @@ impl NodeRuntimeSpec {
         self.validate()?;
         let mut handlers = self.classes.iter().map(Handler::of).collect::<Result<Vec<_>, _>>()?;
         handlers.sort_by(|one, other| one.name.cmp(&other.name));
+        let modules = self.kernel_modules.as_ref();
         let payload = Payload {
             artifacts: self.artifacts.iter().map(Artifact::canonical).collect(),
             files: self.files.clone(),
             links: self.links.clone(),
             requires: self.requires.clone(),
             snapshotters: self.snapshotters.clone(),
+            services: self.services.clone(),
+            checks: self.checks.clone(),
             replace_containerd: self.replace_containerd.clone(),
+            containerd: self.containerd.canonical(),
+            crio: self.crio.canonical(),
             debug: self.debug,
             runtime_log_level: self.runtime_log_level,
             hooks: self.hooks.clone(),
             kernel_modules: self.mappings().iter().map(ModuleSet::of).collect(),
+            modules_from_node: modules.map(|modules| modules.from_node.clone()).unwrap_or_default(),
+            blocked_modules: modules.map(|modules| modules.block.clone()).unwrap_or_default(),
+            sysctls: self.sysctls.clone(),
+            host_files: self.host_files.clone(),
             device_plugin: self.device_plugin.clone(),
             handlers,
             unselected: Vec::new(),
             unmet: Vec::new(),
+            defaults_withdrawn: false,
         };
         // A digest that one artifact gives also holds for the other artifacts of that image.
         // Otherwise they could come from two releases.
@@ -171,6 +226,7 @@ impl Handler {
         Ok(Self {
             name: class.handler().clone(),
             binary: Binary::of(class)?,
+            default: class.default,
             config_file: class.config_file.clone(),
             privileged_without_host_devices: class.privileged_without_host_devices,
             containerd: class.containerd.clone(),
@@ -179,6 +235,8 @@ impl Handler {
             verify: class.verify,
             probe: class.probe.clone(),
             adopt: class.adopt && class.existing.is_none(),
+            env: class.env.clone(),
+            path: class.path.clone(),
         })
     }
 
@@ -186,14 +244,20 @@ impl Handler {
     pub fn is_installed(&self) -> bool {
         !matches!(self.binary, Binary::Existing(_))
     }
+
+    /// Whether the handler's binary gets variables or a `PATH` of its own.
+    pub fn has_environment(&self) -> bool {
+        !(self.env.is_empty() && self.path.is_empty())
+    }
 }
 
 impl Payload {
     /// The payload's name: a hash of its JSON with sorted keys. It is the same in every release,
     /// and whichever handlers a node leaves out.
     pub fn revision(&self) -> Revision {
-        if !(self.unselected.is_empty() && self.unmet.is_empty()) {
-            return self.clone().meeting(|_| true).selecting(|_| true).revision();
+        if !(self.unselected.is_empty() && self.unmet.is_empty()) || self.defaults_withdrawn {
+            let whole = Self { defaults_withdrawn: false, ..self.clone() };
+            return whole.meeting(|_| true).selecting(|_| true).revision();
         }
         #[allow(clippy::expect_used, reason = "every map in a payload has string keys")]
         let mut json = serde_json::to_value(self).expect("a payload is JSON");
@@ -266,6 +330,16 @@ impl Payload {
             artifact.digest = pin.map(|pin| pin.digest.clone());
         }
         self
+    }
+
+    /// The handler that is to run the pods that name no class.
+    pub fn default_handler(&self) -> Option<&Handler> {
+        self.handlers.iter().find(|handler| handler.default && !self.defaults_withdrawn)
+    }
+
+    /// The snapshotter that is to be containerd's default.
+    pub fn default_snapshotter(&self) -> Option<&Name> {
+        if self.defaults_withdrawn { None } else { self.containerd.default_snapshotter.as_ref() }
     }
 
     /// The handler of that name.

@@ -5,12 +5,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::assignment::{Assignment, State};
+use crate::installation::equipment::Equipment;
 use crate::installation::payload::Payload;
 use crate::installation::proof::Proof;
 use crate::status::phase::Phase;
 use crate::types::pin::Pin;
 use crate::types::serialization::{display_as_serialized, is_default};
-use crate::types::text::{AbsolutePath, Message, Name, ResourceName, Revision, Text};
+use crate::types::text::{Message, Name, ResourceName, Revision, Text};
 
 /// Where one runtime stands on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,9 +56,9 @@ pub struct RuntimeReport {
     /// Why the runtime has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
-    /// The device of the runtime's own `requires` that makes the node Ineligible.
+    /// The device or the program of the runtime's own `requires` whose lack makes the node Ineligible.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub missing_device: Option<AbsolutePath>,
+    pub missing: Option<Box<Equipment>>,
     /// The resource that the node has stopped offering, and whose pods it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<ResourceName>,
@@ -86,7 +87,7 @@ impl RuntimeReport {
             repaired_turn: None,
             reason: None,
             message: None,
-            missing_device: None,
+            missing: None,
             withdrawn: None,
             proven: None,
             proof: None,
@@ -167,6 +168,8 @@ pub enum Reason {
     HookFailed,
     /// A snapshotter did not start, or does not serve containerd.
     SnapshotterFailed,
+    /// A service did not start, or did not stay up.
+    ServiceFailed,
     /// An artifact cannot be unpacked, or lacks a file that a class names.
     BadArtifact,
     /// The node's config cannot be edited, or already has the handler.
@@ -175,7 +178,7 @@ pub enum Reason {
     RehearsalFailed,
     /// The container runtime did not come back with the new config.
     RestartFailed,
-    /// A handler did not pass its proof, or a device is missing.
+    /// A handler did not pass its proof, a check failed, or a device is missing.
     ProofFailed,
     /// A change could not be undone. The node needs attention.
     RestoreFailed,

@@ -17,12 +17,14 @@ pub struct Variables {
     pub systemd_cgroup: bool,
     /// `$(debug)`.
     pub debug: bool,
+    /// `$(kubeletRoot)`: the kubelet's root directory. With `None`, the name stays as it is.
+    pub kubelet_root: Option<String>,
 }
 
 impl Variables {
     /// The variables of a node.
     pub fn new(root: String, arch: Arch, kernel: String, systemd_cgroup: bool) -> Self {
-        Self { root, arch, kernel, systemd_cgroup, debug: false }
+        Self { root, arch, kernel, systemd_cgroup, debug: false, kubelet_root: None }
     }
 
     fn get(&self, name: &str) -> Option<String> {
@@ -32,6 +34,7 @@ impl Variables {
             "kernel" => Some(self.kernel.clone()),
             "systemdCgroup" => Some(self.systemd_cgroup.to_string()),
             "debug" => Some(self.debug.to_string()),
+            "kubeletRoot" => self.kubelet_root.clone(),
             _ => None,
         }
     }

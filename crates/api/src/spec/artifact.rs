@@ -7,7 +7,8 @@ use crate::spec::cel;
 use crate::types::arch::Arch;
 use crate::types::text::{ArtifactUrl, Digest, ImageName, InnerPath, PublicKey, SecretName};
 
-/// A tar archive (plain, gzip, zstd, xz or bzip2), one bare executable, or the files of an image.
+/// A tar archive (plain, gzip, zstd, xz or bzip2), a `.deb`, one bare executable, or the files of an
+/// image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = cel::artifact_rules()))]

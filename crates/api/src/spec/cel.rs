@@ -6,7 +6,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule as Rule;
 
 use crate::spec::messages::*;
-use crate::types::text::{LABEL_KEY_PATTERN, VARIABLE_RULE};
+use crate::types::text::{LABEL_KEY_PATTERN, SYSCTL_PATTERN, SYSCTL_RULE, VARIABLE_RULE};
 
 fn rule(cel: &str, message: &str) -> Rule {
     Rule { rule: cel.to_owned(), message: Some(message.to_owned()), ..Rule::default() }
@@ -32,7 +32,7 @@ pub(super) fn probe_rules() -> [Rule; 4] {
     ]
 }
 
-pub(super) fn class_rules() -> [Rule; 5] {
+pub(super) fn class_rules() -> [Rule; 9] {
     [
         rule(
             "[has(self.shim), has(self.ociRuntime), has(self.existing)].exists_one(set, set)",
@@ -44,34 +44,52 @@ pub(super) fn class_rules() -> [Rule; 5] {
             EXISTING_IS_BARE,
         ),
         rule("!has(self.configFile) || !has(self.ociRuntime)", CONFIG_FILE_NEEDS_SHIM),
+        rule(
+            "!has(self.default) || !self.default || has(self.ociRuntime)",
+            DEFAULT_NEEDS_OCI_RUNTIME,
+        ),
+        rule(
+            "!has(self.requires) || !has(self.requires.runc) || has(self.default) && self.default",
+            RUNC_NEEDS_DEFAULT,
+        ),
         rule(&names_resources("overhead"), OVERHEAD_KEYS),
         rule(
             "!has(self.probe) || self.?verify.orValue('') != 'Handler' \
              || self.?crio.?verify.orValue('') == 'Sandbox'",
             PROBE_NEEDS_POD,
         ),
+        rule(
+            "!has(self.existing) || (!has(self.env) || size(self.env) == 0) \
+             && (!has(self.path) || size(self.path) == 0)",
+            EXISTING_HAS_NO_ENVIRONMENT,
+        ),
+        rule("!has(self.env) || !('PATH' in self.env)", PATH_IS_A_FIELD),
     ]
 }
 
-/// The limit on `files[].content`: one rule for a new NodeRuntime, and one for an update.
+/// The limit on the `content` of `files` and `hostFiles`: one rule for a new NodeRuntime, and one
+/// for an update.
 ///
 /// The API server's own ratcheting would not do. It refuses any edit of a spec that is over the
 /// limit and, on Kubernetes 1.30, any write of its status. One rule for both cases would need
 /// `oldSelf.value()`, whose size the API server cannot estimate.
 fn content_rules() -> [Rule; 2] {
     let total = |spec: &str| {
-        format!("{spec}.files.map(file, has(file.content) ? size(file.content) : 0).sum()")
+        format!(
+            "(has({spec}.files) ? {spec}.files.map(file, has(file.content) ? size(file.content) : 0).sum() : 0) \
+             + (has({spec}.hostFiles) ? {spec}.hostFiles.map(file, size(file.content)).sum() : 0)"
+        )
     };
     let (new, stored) = (total("self"), total("oldSelf"));
-    let fits = format!("!has(self.files) || {new} <= {MAX_NEW_CONTENT_CHARS}");
+    let fits = format!("{new} <= {MAX_NEW_CONTENT_CHARS}");
     let on_create = rule(&format!("oldSelf.hasValue() || {fits}"), TOO_MUCH_NEW_CONTENT);
     [
         Rule { optional_old_self: Some(true), ..on_create },
-        rule(&format!("{fits} || has(oldSelf.files) && {new} <= {stored}"), TOO_MUCH_NEW_CONTENT),
+        rule(&format!("{fits} || {new} <= {stored}"), TOO_MUCH_NEW_CONTENT),
     ]
 }
 
-pub(super) fn spec_rules() -> [Rule; 8] {
+pub(super) fn spec_rules() -> [Rule; 9] {
     let [content_on_create, content_on_update] = content_rules();
     let has_files = "size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0";
     [
@@ -103,12 +121,27 @@ pub(super) fn spec_rules() -> [Rule; 8] {
             "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()",
             REPLACEMENT_NEEDS_RANGE,
         ),
+        rule("!has(self.requires) || !has(self.requires.runc)", RUNC_NEEDS_DEFAULT),
         rule(
             "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))",
             SNAPSHOTTERS_DIFFER,
         ),
         content_on_create,
         content_on_update,
+    ]
+}
+
+pub(super) fn registry_rules() -> [Rule; 2] {
+    [
+        rule(
+            "has(self.mirrors) && size(self.mirrors) > 0 || has(self.caBundle) && self.caBundle != ''",
+            REGISTRY_IS_EMPTY,
+        ),
+        rule(
+            "!has(self.caBundle) || self.caBundle == '' \
+             || self.caBundle.contains('-----BEGIN CERTIFICATE-----') && !self.caBundle.contains('PRIVATE KEY')",
+            CA_BUNDLE,
+        ),
     ]
 }
 
@@ -130,6 +163,30 @@ pub(super) fn file_rules() -> [Rule; 2] {
     ]
 }
 
+fn at_most_an_hour(field: &str) -> String {
+    format!("!has(self.{field}) || duration(self.{field}) <= duration('1h')")
+}
+
+pub(super) fn service_rules() -> [Rule; 3] {
+    [
+        rule(
+            "!has(self.startTimeout) || has(self.type) && self.type != 'Simple'",
+            SIMPLE_STARTS_AT_ONCE,
+        ),
+        rule(&at_most_an_hour("startTimeout"), SERVICE_TIMEOUT),
+        rule(&at_most_an_hour("stopTimeout"), SERVICE_TIMEOUT),
+    ]
+}
+
+/// The list is not keyed by name, because its order matters and a merge by key may change that.
+pub(super) fn service_list_rules() -> [Rule; 1] {
+    [rule("self.all(a, self.exists_one(b, a.name == b.name))", SERVICES_DIFFER)]
+}
+
+pub(super) fn check_rules() -> [Rule; 1] {
+    [rule(&at_most_an_hour("timeout"), CHECK_TIMEOUT)]
+}
+
 pub(super) fn env_rules() -> [Rule; 1] {
     let message = format!("a key {VARIABLE_RULE}");
     [rule(r"self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))", &message)]
@@ -141,6 +198,19 @@ pub(super) fn requires_rules() -> [Rule; 2] {
     [
         rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),
         rule("!has(self.cgroupVersionFor) || has(self.cgroupVersion)", DRIVER_NEEDS_VERSION),
+    ]
+}
+
+pub(super) fn kernel_module_rules() -> [Rule; 2] {
+    [
+        rule(
+            "size(self.?mappings.orValue([])) + size(self.?fromNode.orValue([])) + size(self.?block.orValue([])) > 0",
+            NO_MODULES,
+        ),
+        rule(
+            "!has(self.fromNode) || !has(self.block) || self.block.all(name, !(name in self.fromNode))",
+            ONE_USE_OF_MODULE,
+        ),
     ]
 }
 
@@ -160,6 +230,11 @@ pub(super) fn mapping_rules() -> [Rule; 4] {
     ]
 }
 
+pub(super) fn sysctl_rules() -> [Rule; 1] {
+    let message = format!("a key {SYSCTL_RULE}");
+    [rule(&format!("self.all(key, key.matches(r'{SYSCTL_PATTERN}'))"), &message)]
+}
+
 pub(super) fn node_label_rules() -> [Rule; 1] {
     [rule(
         &format!(
@@ -169,8 +244,9 @@ pub(super) fn node_label_rules() -> [Rule; 1] {
     )]
 }
 
-pub(super) fn class_list_rules() -> [Rule; 2] {
+pub(super) fn class_list_rules() -> [Rule; 3] {
     [
+        rule("size(self.filter(class, has(class.default) && class.default)) <= 1", ONE_DEFAULT),
         rule(
             "self.all(a, self.exists_one(b, \
              (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))",

@@ -12,7 +12,9 @@ use crate::spec::selector::NodeSelector;
 use crate::types::options::Options;
 use crate::types::quantity::Quantity;
 use crate::types::serialization::{display_as_serialized, is_default};
-use crate::types::text::{Name, NodePath, ShimType, Text};
+use crate::types::text::{
+    Name, NodePath, SearchFolder, ShimType, Text, VariableName, VariableValue,
+};
 
 /// One RuntimeClass and its handler. Exactly one of `shim`, `ociRuntime` and `existing` is set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +40,9 @@ pub struct Class {
     /// A handler that the node already has. It is proven, and the node is not changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub existing: Option<Existing>,
+    /// Also runs the new pods that name no class. It needs `ociRuntime`, and containerd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: bool,
     /// The shim's own config file, passed to it as the option `ConfigPath`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_file: Option<NodePath>,
@@ -74,6 +79,15 @@ pub struct Class {
     /// only the node's default handler is restored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
+    /// Environment variables for the shim or the OCI runtime, and not for its containers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub env: BTreeMap<VariableName, VariableValue>,
+    /// Folders that come first on the `PATH` of the shim or the OCI runtime. A relative one is in
+    /// the runtime's directory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub path: Vec<SearchFolder>,
 }
 
 impl Class {
@@ -101,6 +115,7 @@ impl Class {
             shim: None,
             oci_runtime: None,
             existing: None,
+            default: false,
             config_file: None,
             privileged_without_host_devices: false,
             containerd: ContainerdSettings::default(),
@@ -112,6 +127,8 @@ impl Class {
             verify: Verify::default(),
             probe: Probe::default(),
             adopt: false,
+            env: BTreeMap::new(),
+            path: Vec::new(),
         }
     }
 

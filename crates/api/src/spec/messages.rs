@@ -32,10 +32,23 @@ pub(crate) const DRIVER_NEEDS_VERSION: &str =
     "requires.cgroupVersionFor needs requires.cgroupVersion";
 pub(crate) const REPLACEMENT_NEEDS_RANGE: &str =
     "replaceContainerd needs requires.containerd, which says where the node's own will not do";
+pub(crate) const DEFAULT_NEEDS_OCI_RUNTIME: &str = "default needs ociRuntime, since the node's running pods could not restart a container under another shim";
+pub(crate) const ONE_DEFAULT: &str = "only one class may be the default";
+pub(crate) const RUNC_NEEDS_DEFAULT: &str =
+    "requires.runc belongs in a class that has default: true";
+pub(crate) const REGISTRY_IS_EMPTY: &str = "a registry needs mirrors or a caBundle";
+pub(crate) const CA_BUNDLE: &str = "caBundle must be certificates in PEM form, with no private key";
+pub(crate) const REGISTRIES_DIFFER: &str =
+    "each registry, and each of its mirrors, may be listed only once";
 pub(crate) const OWN_FILES: &str =
     "links, replaceContainerd and the mounts of devicePlugin need artifacts or files";
 pub(crate) const MAPPING_PATTERN: &str = "regexp must be a regular expression";
 pub(crate) const MODULES_DIFFER: &str = "load may name each module only once";
+pub(crate) const NO_MODULES: &str = "kernelModules needs mappings, fromNode or block";
+pub(crate) const ONE_USE_OF_MODULE: &str =
+    "kernelModules may name a module only once in fromNode and block, and then in no mapping";
+pub(crate) const PODS_NEED_MODULE: &str =
+    "kernelModules.block may not name overlay or veth, since no pod starts without them";
 pub(crate) const BUILD_NEEDS_KERNEL: &str =
     "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
 pub(crate) const PUSH_SECRET_DIFFERS: &str =
@@ -44,7 +57,21 @@ pub(crate) const RESOURCE_IS_EXTENDED: &str =
     "devicePlugin.resource may not be under kubernetes.io";
 pub(crate) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
 pub(crate) const LINKS_DIFFER: &str = "each link needs its own path";
+pub(crate) const HOST_FILES_DIFFER: &str = "each host file needs its own path";
+pub(crate) const PROTECTED_PATH: &str =
+    "the node, its container runtime, its kubelet or Shimwright rests on that path; choose another";
 pub(crate) const SNAPSHOTTERS_DIFFER: &str = "each snapshotter needs its own name and socket";
+pub(crate) const SERVICES_DIFFER: &str = "each service needs its own name";
+pub(crate) const AFTER_IS_EARLIER: &str =
+    "a service's after may name only services that stand before it in the list";
+pub(crate) const SIMPLE_STARTS_AT_ONCE: &str =
+    "startTimeout needs the type Notify or Oneshot, since a Simple service has started at once";
+pub(crate) const SERVICE_TIMEOUT: &str =
+    "startTimeout and stopTimeout may be at most 1h, since the node can do nothing else meanwhile";
+pub(crate) const OOM_SCORE_RANGE: &str = "oomScoreAdjust must be from -1000 to 1000";
+pub(crate) const CHECK_TIMEOUT: &str =
+    "a check's timeout may be at most 1h, since the node can do nothing else meanwhile";
+pub(crate) const PROGRAM_NEEDS_FILES: &str = "the relative program of a service or a check needs artifacts or files; give an absolute path for a program of the OS";
 pub(crate) const TOO_MUCH_CONTENT: &str =
     "files may hold 262144 characters in all; put large files in an artifact";
 pub(crate) const TOO_MUCH_NEW_CONTENT: &str = "files may hold 65536 characters in all, or as many as are stored already; put large files in an artifact";
@@ -58,6 +85,10 @@ pub(crate) const VALUES_MATCH_OPERATOR: &str =
 pub(crate) const TOLERATION_OPERATOR: &str =
     "a toleration with no key needs the operator Exists, which takes no value";
 pub(crate) const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";
+pub(crate) const EXISTING_HAS_NO_ENVIRONMENT: &str =
+    "an existing handler is not changed, so it takes no env or path";
+pub(crate) const PATH_IS_A_FIELD: &str =
+    "env may not set PATH; list the folders in the class's path";
 
 /// The most characters of `files[].content` that the API server takes in a new NodeRuntime. One
 /// that is stored with more may keep them, and may not grow.

@@ -6,8 +6,10 @@
 pub(crate) mod artifact;
 mod cel;
 pub(crate) mod class;
+pub(crate) mod daemon;
 pub(crate) mod device_plugin;
 pub(crate) mod files;
+pub(crate) mod host_files;
 pub(crate) mod messages;
 pub(crate) mod modules;
 pub(crate) mod probe;
@@ -18,3 +20,4 @@ pub(crate) mod rollout;
 pub(crate) mod runtime;
 pub(crate) mod scheduling;
 pub(crate) mod selector;
+pub(crate) mod services;

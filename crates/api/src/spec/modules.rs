@@ -15,13 +15,24 @@ use crate::types::text::{
     Word,
 };
 
-/// Kernel modules to load.
+/// Kernel modules to load, or to block.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = cel::kernel_module_rules()))]
 #[non_exhaustive]
 pub struct KernelModules {
     /// A node uses the first mapping that matches its kernel. If none does, the node is Ineligible.
-    #[schemars(length(min = 1, max = 32))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
     pub mappings: Vec<KernelMapping>,
+    /// The node's own modules to load, now and at each boot. A node that lacks one is Ineligible.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub from_node: Vec<ModuleName>,
+    /// Modules to unload, and to keep from loading. A node where one is in use or built in fails.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub block: Vec<ModuleName>,
 }
 
 /// The modules for some kernels.
@@ -106,7 +117,7 @@ pub(crate) fn matches_kernel(regexp: &Text, release: &str) -> bool {
 impl KernelModules {
     /// Modules with these mappings, which a node tries in order.
     pub fn new(mappings: Vec<KernelMapping>) -> Self {
-        Self { mappings }
+        Self { mappings, ..Self::default() }
     }
 
     /// The mapping that a node with this kernel uses.

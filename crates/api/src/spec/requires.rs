@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::cel;
 use crate::types::serialization::display_as_serialized;
-use crate::types::text::{AbsolutePath, Text, VersionRange};
+use crate::types::text::{AbsolutePath, PciVendor, ProgramName, Text, VersionRange};
 
 /// What a node must have.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,10 @@ pub struct Requires {
     /// The accepted versions of containerd, such as `>=1.7`. Nodes with CRI-O ignore it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub containerd: Option<VersionRange>,
+    /// For a default class: the versions of the node's own runc that it stands in for, such as
+    /// `<1.4.3`. Beside any other version, the class steps aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runc: Option<VersionRange>,
     /// A regular expression that must match somewhere in the kernel's release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel: Option<Text>,
@@ -31,6 +35,18 @@ pub struct Requires {
     /// Requires `cgroupVersion` only of nodes with this cgroup driver. Absent: of every node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup_version_for: Option<CgroupDriver>,
+    /// Programs that must all be in the node's usual folders, such as `/usr/bin`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub programs: Vec<ProgramName>,
+    /// PCI vendor IDs, such as `"10de"`. The node must have a device of one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub pci_vendors: Vec<PciVendor>,
+    /// Devices, or other paths, of which at least one must exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4))]
+    pub any_device: Vec<AbsolutePath>,
 }
 
 /// What makes the cgroups of a node's pods.
@@ -47,10 +63,12 @@ display_as_serialized!(CgroupDriver);
 impl Requires {
     /// Whether this version of containerd, as major, minor and patch, meets the requirement.
     pub fn admits_containerd(&self, version: [u32; 3]) -> bool {
-        let Some(range) = &self.containerd else { return true };
-        let [major, minor, patch] = version.map(u64::from);
-        let version = semver::Version::new(major, minor, patch);
-        semver::VersionReq::parse(range.as_str()).is_ok_and(|range| range.matches(&version))
+        self.containerd.as_ref().is_none_or(|range| is_within(range, version))
+    }
+
+    /// Whether this version of the node's own runc meets the requirement.
+    pub fn admits_runc(&self, version: [u32; 3]) -> bool {
+        self.runc.as_ref().is_none_or(|range| is_within(range, version))
     }
 
     /// Whether this release of the kernel meets the requirement.
@@ -62,6 +80,12 @@ impl Requires {
     pub(crate) fn kernel_pattern(&self) -> Option<Result<Regex, regex_lite::Error>> {
         self.kernel.as_ref().map(|pattern| Regex::new(pattern.as_str()))
     }
+}
+
+fn is_within(range: &VersionRange, version: [u32; 3]) -> bool {
+    let [major, minor, patch] = version.map(u64::from);
+    let version = semver::Version::new(major, minor, patch);
+    semver::VersionReq::parse(range.as_str()).is_ok_and(|range| range.matches(&version))
 }
 
 #[cfg(test)]

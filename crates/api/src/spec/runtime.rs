@@ -1,5 +1,7 @@
 //! `NodeRuntime`: what a user writes.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::spec::artifact::Artifact;
 use crate::spec::cel;
 use crate::spec::class::Class;
+use crate::spec::daemon::{ContainerdDaemon, CrioDaemon};
 use crate::spec::device_plugin::DevicePlugin;
 use crate::spec::files::{File, Link};
+use crate::spec::host_files::HostFile;
 use crate::spec::modules::{KernelMapping, KernelModules};
 use crate::spec::programs::{Hooks, LogLevel, ReplaceContainerd, Snapshotter};
 use crate::spec::removal::Removal;
@@ -16,8 +20,10 @@ use crate::spec::requires::Requires;
 use crate::spec::rollout::Rollout;
 use crate::spec::scheduling::Scheduling;
 use crate::spec::selector::NodeSelector;
+use crate::spec::services::{HostCheck, HostService};
 use crate::status::runtime::NodeRuntimeStatus;
 use crate::types::serialization::is_default;
+use crate::types::text::{SysctlName, SysctlValue};
 
 pub use derived::{NodeRuntime, NodeRuntimeSpec};
 
@@ -92,9 +98,23 @@ mod derived {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         pub snapshotters: Vec<Snapshotter>,
+        /// Services to run on the node, in the order in which a change starts them. They need systemd.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 8), extend("x-kubernetes-validations" = cel::service_list_rules()))]
+        pub services: Vec<HostService>,
+        /// Commands that must succeed on the node, or the change is undone.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 8))]
+        pub checks: Vec<HostCheck>,
         /// A containerd to run where the node's own fails `requires.containerd`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub replace_containerd: Option<ReplaceContainerd>,
+        /// Settings of containerd itself, for the nodes that run it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub containerd: ContainerdDaemon,
+        /// Settings of CRI-O itself, for the nodes that run it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub crio: CrioDaemon,
         /// The value of `$(debug)`.
         #[serde(default, skip_serializing_if = "is_default")]
         pub debug: bool,
@@ -105,9 +125,17 @@ mod derived {
         /// Commands that run on the node. What they do is not rolled back.
         #[serde(default, skip_serializing_if = "is_default")]
         pub hooks: Hooks,
-        /// Kernel modules to load.
+        /// Kernel modules to load, or to block.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub kernel_modules: Option<KernelModules>,
+        /// Sysctls to set, now and at each boot. Put numbers in quotes.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = cel::sysctl_rules()))]
+        pub sysctls: BTreeMap<SysctlName, SysctlValue>,
+        /// Text files anywhere on the node. Their `content` counts toward the limit of `files`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+        pub host_files: Vec<HostFile>,
         /// A resource through which pods get devices and libraries.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub device_plugin: Option<DevicePlugin>,
@@ -135,9 +163,10 @@ mod derived {
 }
 
 impl NodeRuntimeSpec {
-    /// How many characters all `files[].content` add up to.
+    /// How many characters all `files[].content` and `hostFiles[].content` add up to.
     pub fn content_chars(&self) -> usize {
         let contents = self.files.iter().filter_map(|file| file.content.as_ref());
+        let contents = contents.chain(self.host_files.iter().map(|file| &file.content));
         contents.map(|content| content.as_str().chars().count()).sum()
     }
 

@@ -180,6 +180,20 @@ validated_string!(
     "must be letters, digits, '_' and '-', with no '.ko' at the end"
 );
 validated_string!(
+    /// A file's permissions, in octal.
+    FileMode, max 4, "^0?[0-7]{3}$", "must be three octal digits in quotes, such as '0644'"
+);
+pub(crate) const SYSCTL_PATTERN: &str = r"^[a-z]\w*(\.[-\w]+(/[-\w]+)*)+$";
+pub(crate) const SYSCTL_RULE: &str = "must be a sysctl's name with dots, such as vm.max_map_count; write a dot in an interface's name as '/'";
+validated_string!(
+    /// The name of a sysctl, as `sysctl -a` prints it.
+    SysctlName, max 253, SYSCTL_PATTERN, SYSCTL_RULE
+);
+validated_string!(
+    /// The value of a sysctl.
+    SysctlValue, max 1024, r"^[\t ]*[!-~][\t -~]*$", "must be one line of ASCII that is not blank"
+);
+validated_string!(
     /// The name of an extended resource.
     ResourceName, max 253,
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$",
@@ -226,6 +240,22 @@ validated_string!(
     FileContent, max 65536
 );
 validated_string!(
+    /// Text for the config of containerd or CRI-O.
+    ConfigText, max 16384
+);
+validated_string!(
+    /// A registry, as images name it, or `_default` for all that have no settings of their own.
+    RegistryHost, max 253,
+    r"^(_default|[a-z0-9]([-.a-z0-9]*[a-z0-9])?(:[0-9]{1,5})?)$",
+    "must be a registry such as docker.io or example.com:5000, with no scheme, or _default"
+);
+validated_string!(
+    /// The address of a registry's mirror. Every node can read it, so it may not hold a password.
+    MirrorUrl, max 512,
+    r"^https?://[^/@?#\s]+(/[^?#\s]*)?$",
+    "must be a mirror such as https://mirror.example.com, with no space, user name or password"
+);
+validated_string!(
     /// The name by which containerd knows a kind of shim.
     ShimType, max 253,
     r"^[-\w]+(\.[-\w]+)+$",
@@ -261,6 +291,24 @@ validated_string!(
 validated_string!(
     /// A sentence for people, in a status.
     Message, max Message::MAX_CHARS
+);
+validated_string!(
+    /// The name of a program, as a shell looks it up.
+    ProgramName, max 128, r"^[-+.\w]+$",
+    "must be a program's name, such as mkfs.erofs; for a path, use requires.devices"
+);
+validated_string!(
+    /// The ID of a maker of PCI devices.
+    PciVendor, max 16, "^[0-9a-fA-F]{4}$", "must be four hex digits with no 0x, such as 10de"
+);
+validated_string!(
+    /// A folder of a `PATH`: in the runtime's directory or, if absolute, anywhere on the node.
+    SearchFolder, max 256, r"^[^:\x00]+$", "must be one folder, with no ':' in it"
+);
+validated_string!(
+    /// The value of one of a handler's environment variables. It is shorter than a [`Word`], so that
+    /// the API server can afford to check it in every class.
+    VariableValue, max 1024, r"^[^\x00]*$", "may hold no NUL character"
 );
 
 impl Digest {

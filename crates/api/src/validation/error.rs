@@ -1,6 +1,6 @@
 //! Why a spec is not valid.
 
-use crate::types::text::{InnerPath, Name};
+use crate::types::text::{AbsolutePath, InnerPath, Name, SysctlName};
 
 /// A spec that cannot be installed anywhere.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,9 +15,25 @@ pub enum SpecError {
     /// A kernel mapping, counted from 0, breaks a rule.
     #[error("kernelModules.mappings[{0}]: {1}")]
     Mapping(usize, &'static str),
+    /// A sysctl may not be set, or not to its value.
+    #[error("sysctl {0}: {1}")]
+    Sysctl(SysctlName, &'static str),
+    /// A host file breaks a rule.
+    #[error("host file {0}: {1}")]
+    HostFile(AbsolutePath, &'static str),
     /// A file breaks a rule.
     #[error("file {0}: {1}")]
     File(InnerPath, &'static str),
+    /// A daemon's config is not TOML.
+    #[error("{field} is not valid TOML, at line {line}: {why}")]
+    Toml {
+        /// The name of the field.
+        field: &'static str,
+        /// The line of the mistake, counted from 1.
+        line: usize,
+        /// What the parser says.
+        why: String,
+    },
     /// Fields of the spec do not go together.
     #[error("{0}")]
     Spec(&'static str),

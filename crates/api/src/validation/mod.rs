@@ -5,8 +5,11 @@
 
 mod checks;
 mod class;
+mod daemon;
 pub(crate) mod error;
 mod lengths;
 mod parts;
 pub(crate) mod presence;
+mod services;
 mod spec;
+mod sysctls;

@@ -1,14 +1,16 @@
 //! The rules of a spec's parts, other than its classes.
 
+use std::collections::BTreeSet;
+
 use crate::spec::artifact::Artifact;
 use crate::spec::device_plugin::DevicePlugin;
 use crate::spec::files::File;
 use crate::spec::messages;
-use crate::spec::modules::KernelMapping;
+use crate::spec::modules::{KernelMapping, KernelModules};
 use crate::spec::requires::Requires;
 use crate::spec::selector::{NodeSelector, Requirement, SelectorOperator};
 use crate::types::arch::Arch;
-use crate::types::text::TEMPLATE_RULE;
+use crate::types::text::{ModuleName, TEMPLATE_RULE};
 use crate::validation::checks::{BrokenRule, all_differ, ensure};
 
 impl Artifact {
@@ -24,6 +26,19 @@ impl Artifact {
             ),
             _ => Err(messages::ONE_SOURCE),
         }
+    }
+}
+
+impl KernelModules {
+    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+        ensure(*self != Self::default(), messages::NO_MODULES)?;
+        // Each mapping may load the same modules, for its own kernels.
+        let loads = self.mappings.iter().flat_map(|mapping| &mapping.load);
+        let from_images = BTreeSet::from_iter(loads.map(|module| module.name.in_kernel()));
+        let of_node = self.from_node.iter().chain(&self.block).map(ModuleName::in_kernel);
+        ensure(all_differ(of_node.chain(from_images)), messages::ONE_USE_OF_MODULE)?;
+        let is_needed = |name: &ModuleName| matches!(name.as_str(), "overlay" | "veth");
+        ensure(!self.block.iter().any(is_needed), messages::PODS_NEED_MODULE)
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::spec::host_files::HostFile;
 use crate::spec::messages;
 use crate::spec::runtime::NodeRuntimeSpec;
 use crate::spec::scheduling::SchedulingMode;
 use crate::validation::checks::{BrokenRule, all_differ, ensure};
 use crate::validation::error::SpecError;
+use crate::validation::services::{validate_checks, validate_services};
 
 impl NodeRuntimeSpec {
     /// Returns the first rule that the spec breaks.
@@ -18,12 +20,20 @@ impl NodeRuntimeSpec {
         for (index, mapping) in self.mappings().iter().enumerate() {
             mapping.validate().map_err(|rule| SpecError::Mapping(index, rule))?;
         }
+        if let Some(modules) = &self.kernel_modules {
+            modules.validate().map_err(SpecError::Spec)?;
+        }
+        for (name, value) in &self.sysctls {
+            name.validate(value).map_err(|rule| SpecError::Sysctl(name.clone(), rule))?;
+        }
+        self.validate_host_files()?;
         if let Some(plugin) = &self.device_plugin {
             plugin.validate().map_err(SpecError::Spec)?;
         }
         for file in &self.files {
             file.validate().map_err(|rule| SpecError::File(file.path.clone(), rule))?;
         }
+        self.validate_daemons()?;
         self.validate_across_fields().map_err(SpecError::Spec)?;
         self.node_selector.validate().map_err(SpecError::Selector)?;
         self.validate_scheduling().map_err(SpecError::Scheduling)?;
@@ -47,8 +57,22 @@ impl NodeRuntimeSpec {
         let names = self.snapshotters.iter().map(|snapshotter| &snapshotter.name);
         let sockets = self.snapshotters.iter().map(|snapshotter| &snapshotter.socket);
         ensure(all_differ(names) && all_differ(sockets), messages::SNAPSHOTTERS_DIFFER)?;
+        validate_services(&self.services, self.has_files())?;
+        validate_checks(&self.checks, self.has_files())?;
 
         ensure(self.content_chars() <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
+    }
+
+    fn validate_host_files(&self) -> Result<(), SpecError> {
+        let mut paths = BTreeSet::new();
+        for file in &self.host_files {
+            let in_file = |rule| SpecError::HostFile(file.path.clone(), rule);
+            ensure(!HostFile::is_protected(file.path.as_str()), messages::PROTECTED_PATH)
+                .map_err(in_file)?;
+            ensure(paths.insert(file.plain_path()), messages::HOST_FILES_DIFFER)
+                .map_err(in_file)?;
+        }
+        Ok(())
     }
 
     fn validate_scheduling(&self) -> Result<(), BrokenRule> {

@@ -15,6 +15,11 @@
 
 # Valid specs, each close to a rule.
 - {spec: {}}
+- spec:
+    services:
+      - {name: a, command: [/a], type: Oneshot, startTimeout: 1h, stopTimeout: 1h, beforeDaemon: true}
+      - {name: b, command: [/b], after: [a], oomScoreAdjust: -1000, unlimited: true}
+    checks: [{command: [/a], timeout: 1h}]
 - {class: {aliases: [b], configFile: /a.toml, overhead: {cpu: 250m, hugepages-2Mi: 2Mi, a.b/c: 1}}}
 - {class: {existing: {}, privilegedWithoutHostDevices: false}}
 - {class: {ociRuntime: {path: a}}, spec: {files: [{path: a, copyFrom: /a, optional: true}]}}
@@ -33,6 +38,9 @@
 - {spec: {devicePlugin: {resource: a.b/c, count: 10000, env: {_A1: b}}}}
 - {spec: {rollout: {maxUnavailable: "100%", maxFailures: 1, timeout: 1h30m}}}
 - {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: b}}}
+- {spec: {containerd: {config: "oom_score = -999"}, crio: {config: ""}}}
+- {spec: {containerd: {defaultSnapshotter: a, registries: [{host: "a.b:1", mirrors: ["http://a/b"], caBundle: ""}]}}}
+- {class: {ociRuntime: {path: /a}, default: true, requires: {runc: "<1.4.3"}}}
 
 # The form of each kind of string.
 - {name: a.b, both: must be 1 to 63 lower-case}
@@ -101,7 +109,32 @@
 - {class: {probe: {image: a}, verify: Handler}, both: a probe needs verify}
 - {class: {probe: {}, verify: Handler}, both: a probe needs verify}
 - {class: {requires: {cgroupVersionFor: systemd}}, both: needs requires.cgroupVersion}
+- {class: {env: {A: "it's $(root)"}, path: [bin, /opt/bin]}}
+- {class: {existing: {}, env: {}, path: []}}
+- {class: {existing: {}, env: {A: b}}, both: takes no env or path}
+- {class: {existing: {}, path: [/a]}, both: takes no env or path}
+- {class: {env: {PATH: /a}}, both: env may not set PATH}
+- {class: {path: ["/a:/b"]}, both: must be one folder}
+- {class: {path: ["a#"]}, grow: {/classes/0/path: 9}, server: Too many, rust: path must have 0 to 8}
+- {class: {env: {"A#": b}}, grow: {/classes/0/env: 17}, server: Too many, rust: env must have 0 to 16}
 - {class: {nodeSelector: {matchExpressions: [{key: a, operator: NotIn}]}}, both: In and NotIn need values}
+
+# The default class.
+- {class: {default: true}, both: default needs ociRuntime}
+- {class: {requires: {runc: "<2"}}, both: requires.runc belongs in a class}
+- {spec: {requires: {runc: "<2"}}, both: requires.runc belongs in a class}
+- {spec: {classes: [{name: "a#", ociRuntime: {path: /a}, default: true}]}, grow: {/classes: 2}, both: only one class may be the default}
+
+# Registries.
+- {spec: {containerd: {defaultSnapshotter: A}}, both: must be 1 to 63 lower-case}
+- {spec: {containerd: {registries: [{host: ../a, mirrors: ["https://a"]}]}}, both: must be a registry such as}
+- {spec: {containerd: {registries: [{host: a, mirrors: ["https://me:word@a"]}]}}, both: must be a mirror such as}
+- {spec: {containerd: {registries: [{host: a}]}}, both: needs mirrors or a caBundle}
+- {spec: {containerd: {registries: [{host: a, caBundle: b}]}}, both: certificates in PEM form}
+- {spec: {containerd: {registries: [{host: a, mirrors: ["https://a", "https://a"]}]}}, server: Duplicate value, rust: listed only once}
+- {spec: {containerd: {registries: [{host: a, mirrors: ["https://a"]}]}}, grow: {/containerd/registries: 2}, server: Duplicate value, rust: listed only once}
+- {spec: {containerd: {registries: [{host: "a#", mirrors: ["https://a"]}]}}, grow: {/containerd/registries: 17}, server: Too many, rust: containerd.registries must have 0 to 16}
+- {spec: {containerd: {registries: [{host: a, mirrors: ["https://a#"]}]}}, grow: {/containerd/registries/0/mirrors: 9}, server: Too many, rust: mirrors must have 0 to 8}
 
 # Artifacts and files.
 - {spec: {artifacts: [{to: a}]}, both: exactly one of url and image}
@@ -131,9 +164,23 @@
 - {spec: {artifacts: [{image: a}], replaceContainerd: {path: bin}}, both: replaceContainerd needs requires.containerd}
 - {spec: {snapshotters: [{name: a, command: [/a], socket: /s}, {name: b, command: [/a], socket: /s}]}, both: each snapshotter needs its own}
 - {spec: {snapshotters: [{name: a, command: [/a], socket: /s}, {name: a, command: [/a], socket: /t}]}, server: Duplicate value, rust: each snapshotter needs its own}
+- {spec: {services: [{name: a, command: [/a]}, {name: a, command: [/b]}]}, both: each service needs its own name}
+- {spec: {services: [{name: a, command: [/a], startTimeout: 1s}]}, both: startTimeout needs the type}
+- {spec: {services: [{name: a, command: [/a], type: Simple, startTimeout: 1s}]}, both: startTimeout needs the type}
+- {spec: {services: [{name: a, command: [/a], type: Notify, startTimeout: 1h1s}]}, both: stopTimeout may be at most 1h}
+- {spec: {services: [{name: a, command: [/a], stopTimeout: 1h1s}]}, both: stopTimeout may be at most 1h}
+- {spec: {services: [{name: a, command: [/a], oomScoreAdjust: -1001}]}, server: greater than or equal to -1000, rust: from -1000 to 1000}
+- {spec: {checks: [{command: [/a], timeout: 1h1s}]}, both: "a check's timeout may be at most 1h"}
 - {spec: {devicePlugin: {resource: kubernetes.io/a, count: 1}}, both: may not be under kubernetes.io}
 - {spec: {requires: {kernel: "("}}, both: requires.kernel must be a regular expression}
 - {spec: {requires: {cgroupVersionFor: systemd}}, both: needs requires.cgroupVersion}
+- {spec: {requires: {programs: [mkfs.erofs, g++], pciVendors: ["10DE", "1924"], anyDevice: [/a, /b]}}}
+- {spec: {requires: {programs: [/usr/bin/a]}}, both: "for a path, use requires.devices"}
+- {class: {requires: {pciVendors: ["0x10de"]}}, both: must be four hex digits}
+- {class: {requires: {anyDevice: [kvm]}}, both: must be an absolute path}
+- {spec: {requires: {programs: ["a#"]}}, grow: {/requires/programs: 17}, server: Too many, rust: requires.programs must have 0 to 16}
+- {spec: {requires: {pciVendors: ["10d#"]}}, grow: {/requires/pciVendors: 9}, server: Too many, rust: requires.pciVendors must have 0 to 8}
+- {class: {requires: {anyDevice: ["/a#"]}}, grow: {/classes/0/requires/anyDevice: 5}, server: Too many, rust: requires.anyDevice must have 0 to 4}
 - {spec: {nodeSelector: {matchExpressions: [{key: a, operator: In}]}}, both: In and NotIn need values}
 - {spec: {nodeSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}, both: In and NotIn need values}
 - {spec: {scheduling: {mode: NodeSelector}}, both: the mode NodeSelector needs}
@@ -152,23 +199,72 @@
 - {mapping: {image: "a:$(kernel)@sha256:0000000000000000000000000000000000000000000000000000000000000000", build: {dockerfileConfigMap: a}}, both: build needs $(kernel)}
 - {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, pushSecretRef: a}}, both: must be another Secret}
 
+# The node's own modules.
+- {spec: {kernelModules: {fromNode: [vhost-vsock], block: [algif_aead]}}}
+- {spec: {kernelModules: {}}, both: "needs mappings, fromNode or block"}
+- {spec: {kernelModules: {mappings: []}}, both: "needs mappings, fromNode or block"}
+- {spec: {kernelModules: {fromNode: [a], block: [a]}}, both: may name a module only once}
+- {spec: {kernelModules: {block: [a.ko]}}, both: "must be letters, digits"}
+- {spec: {kernelModules: {fromNode: ["a#"]}}, grow: {/kernelModules/fromNode: 33}, server: Too many, rust: fromNode must have 0 to 32}
+- {spec: {kernelModules: {block: ["a#"]}}, grow: {/kernelModules/block: 33}, server: Too many, rust: block must have 0 to 32}
+# CEL would have to rewrite names before it compares them, and what is refused is listed in Rust alone.
+- {spec: {kernelModules: {fromNode: [a-b], block: [a_b]}}, rust: may name a module only once}
+- {spec: {kernelModules: {block: [a], mappings: [{regexp: ., image: a, load: [{name: a}]}]}}, rust: may name a module only once}
+- {spec: {kernelModules: {block: [overlay]}}, rust: no pod starts without them}
+
+# Sysctls.
+- {spec: {sysctls: {net.ipv4.tcp_rmem: "4096\t131072  6291456", net.ipv4.conf.eth0/100.rp_filter: "2", kernel.panic: "10"}}}
+- {spec: {sysctls: {vm/swappiness: "1"}}, both: "must be a sysctl's name"}
+- {spec: {sysctls: {net.//.x: "1"}}, both: "must be a sysctl's name"}
+- {spec: {sysctls: {vm.swappiness: "1\nkernel.panic = 0"}}, both: must be one line}
+- {spec: {sysctls: {vm.swappiness: " "}}, both: must be one line}
+- {spec: {sysctls: {"a.b#": "1"}}, grow: {/sysctls: 65}, server: Too many, rust: sysctls must have 0 to 64}
+# Which sysctls are refused is left to Rust, so that the list is in one place and can grow.
+- {spec: {sysctls: {kernel.modules_disabled: "1"}}, rust: could not be undone}
+- {spec: {sysctls: {kernel.unprivileged_bpf_disabled: "1"}}, rust: could not be undone}
+- {spec: {sysctls: {vm.dirty_bytes: "1048576"}}, rust: set the ratio}
+- {spec: {sysctls: {vm.overcommit_memory: "2"}}, rust: the kubelet sets it}
+- {spec: {sysctls: {net.ipv4.ip_forward: "0"}}, rust: pods do not work}
+- {spec: {sysctls: {vm.drop_caches: "3"}}, rust: holds no setting}
+
+# Host files.
+- {spec: {hostFiles: [{path: /etc/udev/rules.d/90-kvm.rules, content: a, mode: "0600"}, {path: /var/lib/kubelet/seccomp/a.json, content: ""}, {path: /etc/modprobe.d/kvm.conf, content: a}]}}
+- {spec: {hostFiles: [{path: etc/a, content: a}]}, both: must be an absolute path}
+- {spec: {hostFiles: [{path: /etc/a, content: a, mode: "4755"}]}, both: must be three octal digits}
+- {spec: {hostFiles: [{path: /etc/a, content: a}, {path: /etc/a, content: b}]}, server: Duplicate value, rust: needs its own path}
+- {spec: {hostFiles: [{path: "/etc/a#", content: a}]}, grow: {/hostFiles: 33}, server: Too many, rust: hostFiles must have 0 to 32}
+- {spec: {hostFiles: [{path: "/etc/a#", content: a}]}, grow: {/hostFiles/0/content: 65536, /hostFiles: 5}, server: files may hold 65536, rust: files may hold 262144}
+- {spec: {files: [{path: a, content: b}], hostFiles: [{path: /etc/a, content: a}]}, grow: {/hostFiles/0/content: 65536}, server: files may hold 65536}
+# CEL would have to rewrite each path before it compares it, so these are left to Rust.
+- {spec: {hostFiles: [{path: /etc/a, content: a}, {path: /etc//a, content: a}]}, rust: needs its own path}
+- {spec: {hostFiles: [{path: //etc/.//passwd, content: a}]}, rust: rests on that path}
+- {spec: {hostFiles: [{path: /proc/sys/vm/swappiness, content: a}]}, rust: rests on that path}
+- {spec: {hostFiles: [{path: /opt/shimwright/a, content: a}]}, rust: rests on that path}
+- {spec: {hostFiles: [{path: /etc/systemd/system/kubelet.service.d/a.conf, content: a}]}, rust: rests on that path}
+- {spec: {hostFiles: [{path: /usr/local/bin/runc, content: a}]}, rust: rests on that path}
+
 # The lengths of lists and maps.
 - {spec: {hooks: {postUninstall: {command: []}}}, server: at least 1 item, rust: a command must have 1 to 64}
 - {spec: {snapshotters: [{name: a, command: [], socket: /s}]}, server: at least 1 item, rust: a command must have 1 to 64}
-- {spec: {kernelModules: {mappings: []}}, server: at least 1 item, rust: mappings must have 1 to 32}
 - {mapping: {load: []}, server: at least 1 item, rust: load must have 1 to 16}
 - {spec: {artifacts: [{image: a}]}, grow: {/artifacts: 33}, server: Too many, rust: artifacts must have 0 to 32}
 - {spec: {artifacts: [{image: a, unpack: [a]}]}, grow: {/artifacts/0/unpack: 33}, server: Too many, rust: unpack must have 0 to 32}
 - {spec: {files: [{path: "a#", content: b}]}, grow: {/files: 65}, server: Too many, rust: files must have 0 to 64}
 - {spec: {artifacts: [{image: a}], links: [{path: "/a#", target: b}]}, grow: {/links: 17}, server: Too many, rust: links must have 0 to 16}
 - {spec: {snapshotters: [{name: "a#", command: [/a], socket: "/s#"}]}, grow: {/snapshotters: 9}, server: Too many, rust: snapshotters must have 0 to 8}
+- {spec: {services: [{name: "a#", command: [/a]}]}, grow: {/services: 9}, server: Too many, rust: services must have 0 to 8}
+- {spec: {services: [{name: a, command: []}]}, server: at least 1 item, rust: a command must have 1 to 64}
+- {spec: {services: [{name: a, command: [/a], env: {"A#": b}}]}, grow: {/services/0/env: 65}, server: Too many, rust: "a service's env must have 0 to 64"}
+- {spec: {services: [{name: a, command: [/a]}, {name: b, command: [/b], after: [a]}]}, grow: {/services/1/after: 9}, server: Too many, rust: "a service's after must have 0 to 8"}
+- {spec: {checks: [{command: [/a]}]}, grow: {/checks: 9}, server: Too many, rust: checks must have 0 to 8}
+- {spec: {checks: [{command: []}]}, server: at least 1 item, rust: a command must have 1 to 64}
 - {spec: {hooks: {preInstall: {command: [a]}}}, grow: {/hooks/preInstall/command: 65}, server: Too many, rust: a command must have 1 to 64}
 - {spec: {devicePlugin: {resource: a.b/c, count: 1, devices: ["/a#"]}}, grow: {/devicePlugin/devices: 17}, server: Too many, rust: devices must have 0 to 16}
 - spec: {artifacts: [{image: a}], devicePlugin: {resource: a.b/c, count: 1, mounts: [{path: a, containerPath: /a}]}}
   grow: {/devicePlugin/mounts: 17}
   server: Too many
   rust: mounts must have 0 to 16
-- {mapping: {}, grow: {/kernelModules/mappings: 33}, server: Too many, rust: mappings must have 1 to 32}
+- {mapping: {}, grow: {/kernelModules/mappings: 33}, server: Too many, rust: mappings must have 0 to 32}
 - {mapping: {load: [{name: "a#"}]}, grow: {/kernelModules/mappings/0/load: 17}, server: Too many, rust: load must have 1 to 16}
 - {class: {name: "a#"}, grow: {/classes: 65}, server: Too many, rust: classes must have 0 to 64}
 - {class: {probe: {image: a, command: [a]}}, grow: {/classes/0/probe/command: 65}, server: Too many, rust: probe.command must have 0 to 64}
@@ -205,6 +301,15 @@
 # A schema has no pattern for a map's keys, so CEL would match each key of 64 classes or 512 modules.
 - {class: {probe: {annotations: {a b: c}}}, rust: "must be a label's key"}
 - {mapping: {load: [{name: a, parameters: {b c: d}}]}, rust: "must be letters, digits"}
+# CEL on Kubernetes 1.30 cannot tell an item's place in its list.
+- {spec: {services: [{name: a, command: [/a], after: [b]}, {name: b, command: [/b]}]}, rust: that stand before it}
+- {spec: {services: [{name: a, command: [/a], after: [a]}]}, rust: that stand before it}
+# CEL would search the long words of two more lists, in a rule of the whole spec.
+- {spec: {services: [{name: a, command: [bin/a]}]}, rust: needs artifacts or files}
+- {spec: {checks: [{command: [bin/a]}]}, rust: needs artifacts or files}
+# CEL cannot parse TOML.
+- {spec: {containerd: {config: "a = 1\nb ="}}, rust: "containerd.config is not valid TOML, at line 2"}
+- {spec: {crio: {config: "[a"}}, rust: crio.config is not valid TOML}
 # CEL cannot see into free-form options.
 - {class: {ociRuntime: {path: /a}, containerd: {options: {BinaryName: b}}}, rust: "are set by the class's path"}
 - {class: {configFile: /a, containerd: {options: {ConfigPath: b}}}, rust: "are set by the class's path"}
@@ -214,3 +319,5 @@
 - {mapping: {load: [{name: a-b}, {name: a_b}]}, rust: load may name each module only once}
 # CEL would search up to 32,768 parameters, whose schema gives them no length.
 - {mapping: {load: [{name: a, parameters: {b: 'c" d=e'}}]}, rust: with no double quote}
+# CEL would match up to 1,024 keys, whose schema gives them no length.
+- {class: {env: {"A B": c}}, rust: must be the name of an environment variable}

@@ -90,9 +90,18 @@ impl<'a> Extraction<'a> {
         }
     }
 
+    /// A package that is a layer stays a file, as ORAS pushed it. `unpack` can name it.
+    fn open(&self, blob: &Blob) -> Result<Format, Error> {
+        if self.mask.is_some() {
+            format::open(&blob.file)
+        } else {
+            format::open_download(&blob.file)
+        }
+    }
+
     fn read(&mut self, blob: &Blob, is_alone: bool) -> Result<(), Error> {
         let is_layer = self.mask.is_some();
-        match format::open(&blob.file)? {
+        match self.open(blob)? {
             Format::Archive(reader) => {
                 self.files.clear();
                 each_entry(reader, |entry| self.take(entry))?;
@@ -205,7 +214,7 @@ impl<'a> Extraction<'a> {
     /// layer.
     fn resolve_pending_links(&mut self, blob: &Blob) -> Result<(), Error> {
         if !self.pending_links.is_empty()
-            && let Format::Archive(reader) = format::open(&blob.file)?
+            && let Format::Archive(reader) = self.open(blob)?
         {
             each_entry(reader, |entry| {
                 let source_path = self.path_in_artifact(&entry.path().map_err(Error::Damaged)?)?;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
+use super::deb;
 use crate::error::Error;
 
 pub(super) const TAR_BLOCK: u64 = 512;
@@ -25,10 +26,25 @@ pub(super) fn raw(file: &File) -> Result<File, Error> {
     file.rewind().map(|()| file).map_err(Error::Damaged)
 }
 
+/// Like [`open`], but a Debian package stands for the archive of its files.
+pub(super) fn open_download(file: &File) -> Result<Format, Error> {
+    let Some(data) = deb::data_member(raw(file)?).map_err(Error::Damaged)? else {
+        return open(file);
+    };
+    match identify(data)? {
+        archive @ Format::Archive(_) => Ok(archive),
+        _ => Err(Error::UnknownPackageData),
+    }
+}
+
 /// Decompresses the file if need be, and tells what it holds.
 pub(super) fn open(file: &File) -> Result<Format, Error> {
+    identify(raw(file)?)
+}
+
+fn identify(content: impl Read + 'static) -> Result<Format, Error> {
     let mut decompressed =
-        decompress(BufReader::with_capacity(128 << 10, raw(file)?)).map_err(Error::Damaged)?;
+        decompress(BufReader::with_capacity(128 << 10, content)).map_err(Error::Damaged)?;
     let mut head = Vec::new();
     decompressed.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
     // An archive with no entries is all zeros.
@@ -52,7 +68,7 @@ fn is_tar(head: &[u8]) -> bool {
         || stated.cksum().is_ok_and(|sum| Some(sum) == computed.cksum().ok())
 }
 
-fn decompress(mut reader: BufReader<File>) -> io::Result<Box<dyn Read>> {
+fn decompress(mut reader: BufReader<impl Read + 'static>) -> io::Result<Box<dyn Read>> {
     Ok(match reader.fill_buf()? {
         head if is_tar(head) => Box::new(reader),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),

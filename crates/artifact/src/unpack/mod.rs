@@ -1,5 +1,6 @@
 //! Unpacks a verified artifact into a directory that nothing in the artifact can escape from.
 
+mod deb;
 pub(crate) mod destination;
 mod extract;
 mod format;

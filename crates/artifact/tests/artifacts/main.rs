@@ -5,6 +5,7 @@ mod credentials;
 mod downloads;
 mod fixtures;
 mod images;
+mod packages;
 mod server;
 mod tls;
 mod unpacking;

@@ -144,6 +144,20 @@ impl Config {
         CriSettings::of(self.release, &merged)
     }
 
+    /// What runs the pods that name no handler: the path or the name of an OCI runtime, or else the
+    /// type of a shim other than runc's.
+    pub fn default_runtime(&self) -> String {
+        let settings = self.cri_settings();
+        let named = settings.handlers.get(&settings.default_handler).and_then(|entry| {
+            if settings.runs_runc(entry) {
+                settings.text(settings.options(entry)?, "BinaryName")
+            } else {
+                settings.text(entry, "runtime_type")
+            }
+        });
+        named.unwrap_or("runc").to_owned()
+    }
+
     /// Whether the node's pods use the systemd cgroup driver.
     pub fn systemd_cgroup(&self) -> bool {
         self.cri_settings().systemd_cgroup(self.node.runs_systemd)

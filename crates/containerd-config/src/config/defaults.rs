@@ -12,6 +12,8 @@ const KEYS_FOR_ANY_SHIM: [&str; 3] =
 /// their purpose may be to shield that kernel.
 const KEYS_FOR_RUNC_SHIM: [&str; 2] =
     ["cgroup_writable", "privileged_without_host_devices_all_devices_allowed"];
+/// The keys that each class sets for itself, and that pods of no class must not lose.
+const KEYS_FOR_STAND_IN: [&str; 3] = ["container_annotations", "pod_annotations", "snapshotter"];
 /// The runc shim's options, without the cgroup driver and those that belong to one binary.
 const RUNC_OPTIONS: [&str; 7] = [
     "NoPivotRoot",
@@ -33,6 +35,8 @@ pub(crate) struct Defaults {
     pub(crate) runc_options: Table,
     /// The keys for any other handler.
     pub(crate) shim_keys: Table,
+    /// More keys for a handler that takes the default one's place.
+    pub(crate) stand_in_keys: Table,
 }
 
 /// Whether an entry has a key that only inheritance puts there.
@@ -62,6 +66,7 @@ impl Config {
             runc_options: settings
                 .pick(inherited.and_then(|entry| settings.options(entry)), &RUNC_OPTIONS),
             shim_keys,
+            stand_in_keys: settings.pick(inherited, &KEYS_FOR_STAND_IN),
         }
     }
 }

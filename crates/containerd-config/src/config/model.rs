@@ -35,9 +35,8 @@ impl Config {
         self.files.iter().map(|file| (file.path.as_path(), file.text.as_str()))
     }
 
-    /// The CRI plugin's `registry` table, under any of the plugin's names, with the release's
-    /// default for `config_path`.
-    pub fn registry(&self) -> Table {
+    /// The CRI plugin's `registry` table, under any of the plugin's names, as the files state it.
+    pub fn stated_registry(&self) -> Table {
         let mut registry = Table::new();
         for file in self.files.iter().rev() {
             for plugin in [IMAGES, Plugin::V2.id(), Plugin::V1.id()] {
@@ -47,6 +46,12 @@ impl Config {
                 }
             }
         }
+        registry
+    }
+
+    /// The same table, with the release's default for `config_path`.
+    pub fn registry(&self) -> Table {
+        let mut registry = self.stated_registry();
         let is_unset = |key: &str| registry.get(key).is_none_or(tables::is_zero);
         let has_mirrors =
             tables::get_table(&registry, &["mirrors"]).is_some_and(|mirrors| !mirrors.is_empty());

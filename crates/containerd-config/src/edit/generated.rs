@@ -144,7 +144,10 @@ impl Config {
     /// Fails if a setting had to go in a later file than the handlers. That file would override
     /// whatever our carrier says.
     fn ensure_settings_are_with_handlers(&self, footprint: &Footprint) -> Result<(), Error> {
-        match footprint.settings.iter().find(|setting| Some(&setting.file) != footprint.file()) {
+        // A key outside any table cannot follow the tables that stand before it in a carrier.
+        let is_out_of_reach =
+            |setting: &&Setting| Some(&setting.file) != footprint.file() || setting.path.len() < 2;
+        match footprint.settings.iter().find(is_out_of_reach) {
             Some(overridden) => Err(self.unsettable(overridden)),
             None => Ok(()),
         }

@@ -41,7 +41,8 @@ impl Config {
             .handlers
             .keys()
             .any(|name| self.entry(name).is_some_and(|before| Some(before) != config.entry(name)));
-        Ok(Edit { config, preview: changes.clone(), changes, footprint, outdates_daemon })
+        let values = wanted.values.clone();
+        Ok(Edit { config, preview: changes.clone(), changes, footprint, outdates_daemon, values })
     }
 
     /// The changes that turn this config into `target`. A file whose values are the same is left

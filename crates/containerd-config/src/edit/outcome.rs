@@ -4,6 +4,7 @@ use camino::Utf8PathBuf;
 
 use super::footprint::Footprint;
 use crate::config::model::Config;
+use crate::wanted::value::ConfigValue;
 
 /// The result of [`Config::edit`].
 #[derive(Debug, Clone)]
@@ -21,6 +22,8 @@ pub struct Edit {
     /// Whether a daemon that has loaded our handlers now has stale settings. Putting back what
     /// went missing does not count.
     pub outdates_daemon: bool,
+    /// The values that were asked for, also those that the config had already.
+    pub(crate) values: Vec<ConfigValue>,
 }
 
 /// A change to one file.

@@ -20,7 +20,11 @@ impl Config {
 
     /// The config without what `ours` records. Every file and every plugin id is searched, since
     /// other tools copy and migrate whole configs.
-    pub(super) fn without(&self, ours: &Footprint) -> Result<Self, Error> {
+    ///
+    /// # Errors
+    ///
+    /// Fails if that cannot be taken out without changing other settings.
+    pub fn without(&self, ours: &Footprint) -> Result<Self, Error> {
         let mut files = Vec::new();
         for file in &self.files {
             files.extend(ours.remove_from(file.clone())?);

@@ -8,7 +8,9 @@ use toml::Value;
 
 use crate::config::model::Config;
 use crate::error::Error;
+use crate::keys::Dialect;
 use crate::plugin::{IMAGES, Plugin};
+use crate::release::Release;
 use crate::tables;
 use crate::text::file::File;
 use crate::text::values::ValueEdit;
@@ -159,20 +161,51 @@ impl Config {
         Some(Effective { file_index, value: tables::get(&self.files[file_index].values, path)? })
     }
 
+    /// The default snapshotter.
+    pub fn default_snapshotter(&self) -> &str {
+        let named = self.image_setting("snapshotter").and_then(Value::as_str);
+        named.filter(|name| !name.is_empty()).unwrap_or("overlayfs")
+    }
+
+    /// Whether containerd deletes an image's layers once it has unpacked them.
+    pub fn discards_layers(&self) -> bool {
+        self.image_setting("discard_unpacked_layers").and_then(Value::as_bool) == Some(true)
+    }
+
+    /// Whether the transfer service may pull CRI's images. From 2.1 that is the default.
+    pub fn may_pull_by_transfer(&self) -> bool {
+        let is_local = self.image_setting("use_local_image_pull").and_then(Value::as_bool);
+        self.release >= Release::new(2, 1) && is_local != Some(true)
+    }
+
+    fn image_setting(&self, key: &str) -> Option<&Value> {
+        let path = self.dialect(self.plugin()).place(&["plugins", IMAGES, key]);
+        Some(self.effective(&path)?.value)
+    }
+
+    fn dialect(&self, plugin: Plugin) -> Dialect {
+        let knows_new_ids = self.release.merges_imports();
+        let has_runtimes = |file: &File| tables::get(&file.values, &plugin.runtimes()).is_some();
+        // Image settings go under the id that the handlers have, since migration copies those over
+        // whatever the newer id says. With no `runtimes` table beside them, it leaves them behind.
+        let is_left_behind = knows_new_ids && !self.files.iter().any(has_runtimes);
+        let snapshot_plugin = if is_left_behind { Plugin::V3 } else { plugin };
+        Dialect { version: self.version(), plugin, snapshot_plugin, knows_new_ids }
+    }
+
     fn settings_for<'a>(&self, plugin: Plugin, wanted: &'a Wanted) -> Vec<WantedSetting<'a>> {
         let mut settings = Vec::new();
         let mut set =
             |path: Vec<&'a str>, value: Value| settings.push(WantedSetting { path, value });
+        let dialect = self.dialect(plugin);
+        for asked in &wanted.values {
+            set(dialect.place(&asked.path()), asked.value.clone());
+        }
         for snapshotter in &wanted.snapshotters {
             set(vec![PROXY_PLUGINS, &snapshotter.name], snapshotter.entry().into());
         }
         if !wanted.snapshotters.is_empty() {
-            // Image settings go under the id that the handlers have. Migration copies those under
-            // an older id over whatever the newer id says.
-            let image_setting = |key| match plugin {
-                Plugin::V3 => vec!["plugins", IMAGES, key],
-                _ => vec!["plugins", plugin.id(), "containerd", key],
-            };
+            let image_setting = |key: &'a str| dialect.place(&["plugins", IMAGES, key]);
             // A remote snapshotter learns from the annotations which layer it is asked for.
             set(image_setting("disable_snapshot_annotations"), false.into());
             // An image that is on the node already must be unpacked again for the new snapshotter,

@@ -31,6 +31,9 @@ pub struct Handler {
     pub inherits: bool,
     /// Replaces someone else's handler of this name, unless the config is generated.
     pub adopt: bool,
+    /// Also copies the annotations and the snapshotter of the node's default handler, for a handler
+    /// that takes over its pods.
+    pub stands_in_for_default: bool,
     path: String,
     kind: Kind,
 }
@@ -64,6 +67,7 @@ impl Handler {
             options: Table::new(),
             inherits: true,
             adopt: false,
+            stands_in_for_default: false,
             path: path.to_owned(),
             kind,
         }
@@ -158,6 +162,11 @@ impl Handler {
         }
         for (key, value) in if runs_runc { &defaults.runc_keys } else { &defaults.shim_keys } {
             set(key, value.clone());
+        }
+        if self.stands_in_for_default {
+            for (key, value) in &defaults.stand_in_keys {
+                set(key, value.clone());
+            }
         }
         if self.privileged_without_host_devices {
             set("privileged_without_host_devices", true.into());

@@ -2,3 +2,4 @@
 
 pub(crate) mod handler;
 pub(crate) mod request;
+pub(crate) mod value;

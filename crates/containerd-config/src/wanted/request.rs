@@ -1,8 +1,9 @@
-//! The handlers, snapshotters and log level of one edit.
+//! The handlers, snapshotters and settings of one edit.
 
 use toml::{Table, Value};
 
 use super::handler::Handler;
+use super::value::ConfigValue;
 
 /// All that an edit is to put in a config.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -15,6 +16,8 @@ pub struct Wanted {
     pub snapshotters: Vec<Snapshotter>,
     /// containerd's own log level.
     pub log_level: Option<String>,
+    /// Any other settings of containerd's own.
+    pub values: Vec<ConfigValue>,
 }
 
 impl Wanted {

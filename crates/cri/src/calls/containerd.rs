@@ -74,6 +74,24 @@ impl Client {
         Ok(())
     }
 
+    /// The snapshotter that has the files of a task's container. `None` if the container is gone.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [any call](Client#errors) may.
+    pub async fn snapshotter_of(&self, task: &TaskId) -> Result<Option<String>, Error> {
+        let service = Service::Containers { namespace: &task.namespace };
+        let request = wire::TaskRequest { container_id: task.container.clone() };
+        match self
+            .call::<_, wire::StoredContainerResponse>(service, "Get", request, QUERY_TIMEOUT)
+            .await
+        {
+            Ok(response) => Ok(response.container.map(|container| container.snapshotter)),
+            Err(Error::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Asks a task's shim for its state. A call that fails counts as [`TaskState::Silent`].
     pub async fn task_state(&self, task: &TaskId) -> TaskState {
         TaskState::of(self.call_task("Get", task, QUERY_TIMEOUT).await)

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use shimwright_api::{Name, ResourceName};
+use shimwright_cri::TaskState;
+use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, Parts};
 
@@ -10,6 +12,7 @@ use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::usage::parts::{ResolvedParts, ResolvedPath, Workload};
 use crate::observe::usage::workloads;
+use crate::sys::bundle::Bundle;
 use crate::sys::process::Process;
 use crate::sys::root::{Root, failed};
 use crate::sys::socket::Socket;
@@ -24,12 +27,52 @@ pub(crate) async fn first_blocker(node: &Node, checks: &[Check]) -> Result<Optio
         let blocker = match check {
             Check::ResourceIsUnused(resource) => users_of_resource(&node.root, resource).await?,
             Check::PartsAreUnused(parts) => users_of_parts(&node.root, socket, parts).await?,
+            Check::ServicesAreUnused { services, parts, snapshotters } => {
+                let mut pods = pods_using(&node.root, socket, parts).await?;
+                for name in snapshotters {
+                    pods.extend(pods_on_snapshotter(&node.root, socket, name).await?);
+                }
+                (!pods.is_empty()).then(|| Blocker::ServicesInUse {
+                    services: services.clone(),
+                    handlers: parts.handlers.clone(),
+                    pods: Vec::from_iter(pods),
+                })
+            }
+            Check::SnapshotterIsUnused(name) => {
+                let pods = pods_on_snapshotter(&node.root, socket, name).await?;
+                (!pods.is_empty()).then(|| Blocker::FilesInUse { pods: Vec::from_iter(pods) })
+            }
         };
         if blocker.is_some() {
             return Ok(blocker);
         }
     }
     Ok(None)
+}
+
+/// Has an upgrade that stops a service wait once, even with no pod in its way, so that the node takes
+/// no new pods of the runtime. An undo stops the new service, and cannot wait for any that came.
+pub(crate) fn close_before_services_stop(
+    node: &Node,
+    changes: &[&Change],
+    checks: &[Check],
+) -> Option<Blocker> {
+    // A removal starts no service that an undo would have to stop.
+    if changes.iter().all(|change| change.payload().is_none()) {
+        return None;
+    }
+    let blocker = checks.iter().find_map(|check| match check {
+        Check::ServicesAreUnused { services, parts, .. } if !parts.handlers.is_empty() => {
+            Some(Blocker::ServicesInUse {
+                services: services.clone(),
+                handlers: parts.handlers.clone(),
+                pods: Vec::new(),
+            })
+        }
+        _ => None,
+    })?;
+    node.handover_waits.close(changes);
+    Some(blocker)
 }
 
 /// The pods that blocked the last try for the runtime `name`, and that still live. They were in the
@@ -71,28 +114,61 @@ async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Optio
     }
 }
 
+/// Each container is asked about, since one that has restarted may be on another snapshotter than
+/// its pod's sandbox.
+async fn pods_on_snapshotter(
+    root: &Root,
+    socket: &Socket,
+    name: &Name,
+) -> Result<BTreeSet<String>, Error> {
+    let Some(containerd) = socket.status(root).await?.containerd else {
+        return Ok(BTreeSet::new());
+    };
+    let client = socket.connect(root).await?;
+    let mut pods = BTreeSet::new();
+    for bundle in Bundle::all(root, &containerd)? {
+        let snapshotter =
+            client.snapshotter_of(&bundle.task).await.map_err(|cause| socket.error(cause))?;
+        let pod = bundle.name(root);
+        if snapshotter.as_deref() == Some(name.as_str())
+            && !workloads::is_probe(&pod)
+            && matches!(client.task_state(&bundle.task).await, TaskState::Alive | TaskState::Silent)
+        {
+            pods.insert(pod);
+        }
+    }
+    Ok(pods)
+}
+
 async fn users_of_parts(
     root: &Root,
     socket: &Socket,
     parts: &Parts,
 ) -> Result<Option<Blocker>, Error> {
+    let pods = Vec::from_iter(pods_using(root, socket, parts).await?);
+    Ok(if pods.is_empty() {
+        None
+    } else if parts.handlers.is_empty() {
+        Some(Blocker::FilesInUse { pods })
+    } else {
+        Some(Blocker::HandlersInUse { handlers: parts.handlers.clone(), pods })
+    })
+}
+
+async fn pods_using(
+    root: &Root,
+    socket: &Socket,
+    parts: &Parts,
+) -> Result<BTreeSet<String>, Error> {
     // A machine that only loads modules may never have run a container runtime.
     if parts.handlers.is_empty() && !root.exists(&socket.0) {
-        return Ok(None);
+        return Ok(BTreeSet::new());
     }
-    let removed = ResolvedParts {
+    let resolved = ResolvedParts {
         handlers: parts.handlers.clone(),
         files: parts.files.iter().map(|file| ResolvedPath::of(root, file)).collect(),
         links: parts.links.clone(),
     };
-    let users = workloads::find(root, socket, |workload| removed.are_used_by(workload)).await?;
-    let names: BTreeSet<String> = users.into_iter().map(|user| user.name).collect();
-    let pods = Vec::from_iter(names);
-    Ok(if pods.is_empty() {
-        None
-    } else if removed.handlers.is_empty() {
-        Some(Blocker::FilesInUse { pods })
-    } else {
-        Some(Blocker::HandlersInUse { handlers: removed.handlers, pods })
-    })
+    let users = workloads::find(root, socket, |workload| resolved.are_used_by(workload)).await?;
+    Ok(users.into_iter().map(|user| user.name).collect())
 }

@@ -10,6 +10,7 @@ use super::dependents::revive_dependents;
 use super::modules::{change_modules, undo_modules};
 use super::reload::{Reload, reload_if_needed};
 use super::restart::{ensure_it_runs, restart_daemon};
+use super::services::{change_service, undo_service};
 use super::snapshotters::{change_snapshotter, undo_snapshotter};
 use crate::check::preflight::unit::check_reloaded_unit;
 use crate::check::proof::leftover_pods::{clear_probes, kubelets_redial};
@@ -20,6 +21,8 @@ use crate::interface::progress::{Control, Progress};
 use crate::interface::report::Recovery;
 use crate::node::context::Node;
 use crate::store::journal::{close_journal, open_journal, read_journal};
+use crate::sys::kernel::node_modules::{change_node_modules, undo_node_modules};
+use crate::sys::kernel::sysctls::{change_sysctl, undo_sysctl};
 use crate::sys::swap::{make_swap, undo_swap};
 
 /// What only the way forward needs.
@@ -118,7 +121,10 @@ impl<'a> NodeExecutor<'a> {
         match step {
             Step::Swap(swap) => make_swap(&self.node.root, swap),
             Step::Modules(change) => change_modules(&self.node.root, change).await,
+            Step::NodeModules(change) => change_node_modules(&self.node.root, change).await,
+            Step::Sysctl(change) => change_sysctl(&self.node.root, change),
             Step::Snapshotter(change) => change_snapshotter(self.node, change).await,
+            Step::Service(change) => change_service(self.node, change).await,
             Step::RestartDaemon(service) => self.restart(service).await,
         }
     }
@@ -127,7 +133,10 @@ impl<'a> NodeExecutor<'a> {
         match step {
             Step::Swap(swap) => undo_swap(&self.node.root, swap),
             Step::Modules(change) => undo_modules(&self.node.root, change).await,
+            Step::NodeModules(change) => undo_node_modules(&self.node.root, change).await,
+            Step::Sysctl(change) => undo_sysctl(&self.node.root, change),
             Step::Snapshotter(change) => undo_snapshotter(self.node, change).await,
+            Step::Service(change) => undo_service(self.node, change).await,
             Step::RestartDaemon(service) => {
                 restart_daemon(service, &self.node.root, Direction::Back).await
             }

@@ -6,5 +6,6 @@ pub(crate) mod modules;
 pub(crate) mod reload;
 pub(crate) mod restart;
 pub(crate) mod restart_wait;
+pub(crate) mod services;
 pub(crate) mod snapshotters;
 pub(crate) mod sweep;

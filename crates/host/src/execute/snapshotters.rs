@@ -1,5 +1,7 @@
 //! Starts and stops snapshotters. Where the node is not live, they start at its next boot.
 
+use std::time::SystemTime;
+
 use shimwright_api::Name;
 use shimwright_node_plan::record::SnapshotterChange;
 use shimwright_node_plan::units;
@@ -7,6 +9,7 @@ use shimwright_node_plan::units;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::systemd::client::Systemd;
+use crate::sys::unit_log::log_of;
 
 pub(super) async fn change_snapshotter(
     node: &Node,
@@ -37,11 +40,11 @@ async fn restart_unit(node: &Node, name: &Name) -> Result<(), Error> {
     let unit = units::snapshotter_unit(name);
     let mut systemd = Systemd::connect(&node.root).await?;
     tracing::info!(service = unit, "starting");
+    let began = SystemTime::now();
     let job = systemd.restart(&unit).await?;
     let Some(result) = systemd.outcome_of(&job).await? else { return Ok(()) };
-    let why = format!(
-        "did not open its socket, and its job ended as {result:?}; see `journalctl -u {unit}` on the node"
-    );
+    let log = log_of(&node.root, &unit, began).await;
+    let why = format!("did not open its socket, and its job ended as {result:?}; {log}");
     Err(Error::Snapshotter(name.to_string(), why.into()))
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{AbsolutePath, InvalidText, Message, Name, Reason, ResourceName};
+use shimwright_api::{Equipment, InvalidText, Message, Name, Reason, ResourceName};
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
 use shimwright_node_plan::paths::RECORD;
@@ -73,6 +73,10 @@ pub enum Error {
     Hook(&'static str, #[source] Cause),
     #[error("the snapshotter {0} {1}")]
     Snapshotter(String, #[source] Cause),
+    #[error("the service {name} {problem}; {log}")]
+    Service { name: Name, problem: String, log: String },
+    #[error("a check failed: {0}")]
+    Check(#[source] Cause),
     #[error(
         "{0} is there already, and is not Shimwright's; move it, or choose another name or install root"
     )]
@@ -142,6 +146,8 @@ pub enum Error {
     Module(String, #[source] Cause),
     #[error("the module {0} is in use by {1}, and is never forced out; end that use, and retry")]
     ModuleBusy(String, String),
+    #[error("the sysctl {0} {1}")]
+    Sysctl(String, #[source] Cause),
     #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
     Isolation(#[source] io::Error),
     #[error(
@@ -256,10 +262,10 @@ impl Error {
         }
     }
 
-    /// The device of the runtime's own `requires` that the node lacks, if that is the cause.
-    pub fn missing_device(&self) -> Option<&AbsolutePath> {
+    /// The equipment of the runtime's own `requires` that the node lacks, if that is the cause.
+    pub fn missing(&self) -> Option<&Equipment> {
         match self {
-            Self::Refused(Refusal::MissingDevice(device)) => Some(device),
+            Self::Refused(Refusal::Missing(equipment)) => Some(equipment),
             _ => None,
         }
     }
@@ -300,6 +306,8 @@ impl Error {
             | Self::Artifact(_, Artifact::NoPlatform(_)) => Reason::Unsupported,
             Self::Hook(..) => Reason::HookFailed,
             Self::Snapshotter(..) => Reason::SnapshotterFailed,
+            Self::Service { .. } => Reason::ServiceFailed,
+            Self::Check(_) => Reason::ProofFailed,
             Self::Credentials(..) | Self::PulledWithoutLogin { .. } => Reason::DownloadFailed,
             Self::Artifact(_, cause) if cause.retry_after().is_some() => Reason::RateLimited,
             Self::Artifact(
@@ -316,6 +324,7 @@ impl Error {
             Self::ImageMissing(_) => Reason::ImageMissing,
             Self::Module(..) => Reason::ModuleFailed,
             Self::ModuleBusy(..) => Reason::ModuleBusy,
+            Self::Sysctl(..) => Reason::ConfigRefused,
             Self::AlreadyBroken(..) | Self::EditedAndFailing { .. } | Self::Rehearsal(_) => {
                 Reason::RehearsalFailed
             }

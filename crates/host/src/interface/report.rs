@@ -129,14 +129,22 @@ pub struct FileDiff {
 impl FileDiff {
     /// `None` for a swap that writes no text, such as that of a link.
     pub(crate) fn of(swap: &Swap) -> Option<Self> {
-        let Swap::File { path, before, after, .. } = swap else { return None };
+        let (before, after) = match swap {
+            Swap::File { before, after, .. } => (before.as_deref(), after.as_deref()),
+            Swap::HostFile { before, after, .. } => (
+                before.as_ref().map(|file| file.text.as_str()),
+                after.as_ref().map(|file| file.text.as_str()),
+            ),
+            Swap::Link { .. } | Swap::MoveAside { .. } => return None,
+        };
+        let path = swap.path();
         let old_name = if before.is_some() { path.as_str() } else { "/dev/null" };
         let new_name = if after.is_some() { path.as_str() } else { "/dev/null" };
-        let old = before.as_deref().unwrap_or_default();
-        let new = after.as_deref().unwrap_or_default();
+        let old = before.unwrap_or_default();
+        let new = after.unwrap_or_default();
         let diff = similar::TextDiff::from_lines(old, new);
         Some(Self {
-            path: path.clone(),
+            path: path.to_owned(),
             diff: diff.unified_diff().header(old_name, new_name).to_string(),
         })
     }

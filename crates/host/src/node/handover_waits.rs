@@ -48,11 +48,18 @@ impl HandoverWaits {
         // wait it is.
         if let [change] = changes {
             self.lock().insert(change.name().clone(), wait.clone());
-            if let Some(payload) = change.payload() {
-                self.lock_closed_for().insert(change.name().clone(), payload.revision());
-            }
         }
+        self.close(changes);
         wait.into_blocker()
+    }
+
+    /// Notes that this try of a change ends in a wait, during which the node takes no new pods.
+    pub(crate) fn close(&self, changes: &[&Change]) {
+        if let [change] = changes
+            && let Some(payload) = change.payload()
+        {
+            self.lock_closed_for().insert(change.name().clone(), payload.revision());
+        }
     }
 
     /// Whether the node has taken no new pods since it last tried this change. Asking clears the

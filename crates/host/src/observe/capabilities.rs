@@ -3,11 +3,12 @@
 use shimwright_api::{CgroupDriver, Payload};
 use shimwright_node_plan::eligibility::{
     Capabilities, Cgroups, CriCapabilities, Family, LiveCapabilities, asks_for_containerd,
-    containerd_to_judge, depends_on_cri, requirements,
+    containerd_to_judge, depends_on_cri,
 };
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::Version;
 
+use super::equipment::missing_equipment;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::kernel::running::kernel_release;
@@ -52,11 +53,9 @@ pub(crate) fn capabilities_without_daemon(
     let mut capabilities =
         Capabilities { kernel: kernel_release()?, containerd: None, running: None };
     if node.is_live() {
-        let devices = requirements(payload).flat_map(|requires| &requires.devices);
-        let missing = devices.filter(|device| !node.root.exists(device.as_str()));
         capabilities.running = Some(LiveCapabilities {
-            missing_devices: missing.cloned().collect(),
             cgroups: cgroup_layout(&node.root),
+            missing_equipment: missing_equipment(&node.root, payload)?,
             ..LiveCapabilities::default()
         });
     }

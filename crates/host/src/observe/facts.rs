@@ -4,11 +4,12 @@ use shimwright_api::{Name, Payload};
 use shimwright_node_plan::facts::{Daemon, Facts};
 use shimwright_node_plan::record::{Engine, Record};
 use shimwright_node_plan::variables::uses_cgroup_driver;
-use shimwright_node_plan::{Change, NodePlan, restart, systemd_cgroup_in_config};
+use shimwright_node_plan::{Change, NodePlan, restart, sysctl, systemd_cgroup_in_config};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::kernel::running::Kernel;
+use crate::sys::kernel::sysctls::read_sysctls;
 
 /// Plans `changes` on the node as it is now. `daemon` and `engine` are `None` where the changes do
 /// not concern the daemon's config.
@@ -23,14 +24,23 @@ pub(crate) fn observe_and_plan(
     facts.is_live = node.is_live();
     facts.daemon = daemon.cloned();
     facts.engine = engine.cloned();
+    let names_modules_of_node = |payload: &Payload| {
+        !payload.modules_from_node.is_empty() || !payload.blocked_modules.is_empty()
+    };
     let has_modules = |change: &&Change| {
         record.modules.contains_key(change.name())
             || change.payload().is_some_and(|payload| !payload.kernel_modules.is_empty())
+            || change.payload().is_some_and(names_modules_of_node)
+            || record.runtimes.get(change.name()).is_some_and(names_modules_of_node)
     };
     if changes.iter().any(has_modules)
         && let Some(kernel) = Kernel::of(&node.root)?
     {
         facts.modules = Some(kernel.modules()?);
+    }
+    let sysctls = sysctl::concerned(record, changes);
+    if !sysctls.is_empty() {
+        facts.sysctls = read_sysctls(&node.root, sysctls)?;
     }
     Ok(shimwright_node_plan::plan(record, &facts, &node.root, changes)?)
 }

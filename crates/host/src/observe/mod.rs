@@ -3,8 +3,11 @@
 pub(crate) mod capabilities;
 pub(crate) mod daemon;
 pub(crate) mod disk;
+mod equipment;
 pub(crate) mod facts;
 pub(crate) mod handlers;
+pub(crate) mod kubelet_root;
+pub(crate) mod own_runtime;
 pub(crate) mod salvage;
 pub(crate) mod status;
 pub(crate) mod usage;

@@ -1,8 +1,8 @@
 //! Makes a record from what is on the node, when both the record and its copy are lost.
 //!
-//! Each runtime gets a payload that keeps its handlers, snapshotters and links exactly as they are.
+//! Each runtime gets a payload that keeps its handlers, snapshotters, services and links as they are.
 //! So it is removed or upgraded like any other, waiting for its pods, and one that stays is not
-//! touched. Its hooks are not known.
+//! touched. Its hooks and checks are not known.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +10,12 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Revision};
 use shimwright_containerd_config::{Config, Footprint};
 use shimwright_crio_config as crio;
+use shimwright_node_plan::boot_files::BootFile;
 use shimwright_node_plan::needs::any_concerns_daemon;
 use shimwright_node_plan::paths::{CURRENT, UNITS};
 use shimwright_node_plan::record::salvaged::{FoundHandler, FoundRuntime};
 use shimwright_node_plan::record::{Directory, Engine, Inventory, Record, salvaged};
+use shimwright_node_plan::services::ServiceId;
 use shimwright_node_plan::units;
 
 use super::daemon::at_rest::guess_engine;
@@ -94,6 +96,17 @@ pub(crate) fn salvaged_record(node: &Node, engine: Option<Engine>) -> Result<Rec
         if let Some((_, owner)) = owner {
             record.snapshotters.insert(name, snapshotter.address.as_str().into());
             owner.snapshotters.push(snapshotter);
+        }
+    }
+    for unit in node.root.names(UNITS.into())? {
+        if let Some(ServiceId { runtime, name }) = ServiceId::of_unit(&unit) {
+            found.entry(runtime).or_default().services.push(name);
+        }
+    }
+    for kind in BootFile::ALL {
+        let files = node.root.names(kind.folder.into())?;
+        for runtime in files.iter().filter_map(|file| kind.owner(file)) {
+            found.entry(runtime).or_default();
         }
     }
     if found.is_empty() {

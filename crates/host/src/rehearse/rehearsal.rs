@@ -3,12 +3,12 @@
 use std::time::SystemTime;
 
 use camino::Utf8PathBuf;
-use shimwright_containerd_config::{Config, Dump, Edit, Footprint};
+use shimwright_containerd_config::{Config, Dump, Edit, Footprint, spelling};
 use shimwright_cri::{Client, Status};
 use shimwright_crio_config as crio;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::{DaemonBinary, DraftPlace, Swap, Version};
-use shimwright_node_plan::{ConfigEdit, RehearsalInput};
+use shimwright_node_plan::{ConfigEdit, CrioSettingsChange, RehearsalInput};
 use toml::Table;
 
 use super::portable;
@@ -109,8 +109,8 @@ impl Rehearsal<'_> {
                 let next = self.containerd(before, ours, edit).await?;
                 Ok(Some(NextConfig::Containerd(next.into())))
             }
-            Some(RehearsalInput::Crio { flags, replaced, wanted }) => {
-                Ok(self.crio(flags, replaced, wanted).await?.map(NextConfig::Crio))
+            Some(RehearsalInput::Crio { flags, replaced, wanted, settings }) => {
+                Ok(self.crio(flags, replaced, wanted, settings).await?.map(NextConfig::Crio))
             }
             None => Ok(None),
         }
@@ -275,6 +275,7 @@ impl Rehearsal<'_> {
         flags: &[String],
         replaced: &[crio::Handler],
         wanted: &[crio::Handler],
+        settings: &CrioSettingsChange,
     ) -> Result<Option<String>, Error> {
         let root = &self.node.root;
         let texts = self.edit.sources.iter().filter_map(|path| root.text(path).ok()?);
@@ -287,6 +288,7 @@ impl Rehearsal<'_> {
         let print = async |isolated: IsolatedDaemon| {
             let printed = isolated.with_devices(&devices).output(&arguments).await?;
             let read = |text: String| -> Answer<CrioDump> {
+                let text = crio::regrouped(&text);
                 let mut config = crio::Config::default();
                 config.add("`crio config`".into(), &text)?;
                 Ok(CrioDump { config, text })
@@ -303,7 +305,11 @@ impl Rehearsal<'_> {
         // Before a repair, our own drop-in may be what breaks the old config. Then the new one is
         // checked against itself.
         let old = old.as_ref().unwrap_or(&new);
-        let checked = old.config.check(&new.config, replaced, wanted);
+        let shown = new.config.check_settings(&new.text, &settings.wanted, spelling::nearest);
+        shown.map_err(|cause| Error::Rehearsal(cause.into()))?;
+        let theirs =
+            |dump: &CrioDump| dump.config.ignoring(&settings.replaced).ignoring(&settings.wanted);
+        let checked = theirs(old).check(&theirs(&new), replaced, wanted);
         checked.map_err(|cause| Error::Rehearsal(cause.into()))?;
         Ok(Some(new.text))
     }

@@ -14,6 +14,7 @@ use crate::node::context::Node;
 use crate::observe::capabilities::capabilities_for;
 use crate::observe::daemon::find::find_daemon;
 use crate::observe::facts::note_cgroup_driver;
+use crate::observe::kubelet_root::note_kubelet_root;
 use crate::store::record::read_record;
 
 /// Fills the runtime's incoming folder for `purpose`, and gives the digests of the payload's images.
@@ -29,6 +30,7 @@ pub(crate) async fn download_for(
     let mut record = read_record(node)?;
     let mut payload = record.pin(name, payload);
     note_cgroup_driver(node, &mut record, name, &payload, None).await?;
+    note_kubelet_root(node, &mut record, name, &payload)?;
     let was_pinned = payload.unpinned().next().is_none();
     if was_pinned && is_staged(node, &record, name, &payload).await? {
         return Ok(payload.pins());

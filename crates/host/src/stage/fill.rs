@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Artifact, File, Name, Payload, Pin, Variables};
 use shimwright_artifact::{Selection, Store, Tree};
+use shimwright_node_plan::launcher;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Record;
 
@@ -68,6 +69,9 @@ pub(super) async fn fill_directory(
     }
     for file in &payload.files {
         write_file(node, &mut tree, file, variables)?;
+    }
+    for file in launcher::files(placement, payload)? {
+        tree.write(file.path.as_std_path(), file.text.as_bytes(), file.mode).map_err(of_tree)?;
     }
     tree.finish().map(|()| pin).map_err(of_tree)
 }

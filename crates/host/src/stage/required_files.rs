@@ -32,7 +32,11 @@ pub(super) fn check_files(
     };
     for handler in &payload.handlers {
         let user = format!("handler {}", handler.name);
-        if let Some(binary) = placement.binary(handler) {
+        let launcher = placement.binary(handler).filter(|_| handler.has_environment());
+        if launcher.is_some() {
+            check(&user, Utf8Path::new("/bin/sh"), EXECUTABLE)?;
+        }
+        for binary in placement.named_binary(handler).into_iter().chain(launcher) {
             check(&user, &binary, EXECUTABLE)?;
             if let Some(daemon) = daemon
                 && let Some(staged) = placement.staged(&binary)
@@ -63,6 +67,19 @@ pub(super) fn check_files(
             if let Some(program) = snapshotter.command.first() {
                 check("a snapshotter", &placement.inside(program.as_str()), EXECUTABLE)?;
             }
+        }
+    }
+    for service in &payload.services {
+        if let Some(program) = service.command.first() {
+            let user = format!("the service {}", service.name);
+            check(&user, &placement.inside(program.as_str()), EXECUTABLE)?;
+        }
+    }
+    for program in payload.checks.iter().filter_map(|own| own.command.first()) {
+        // A check may run a program of the node's that the change itself brings, as through a link.
+        let program = placement.inside(program.as_str());
+        if placement.staged(&program).is_some() {
+            check("a check", &program, EXECUTABLE)?;
         }
     }
     for hook in [&payload.hooks.pre_install, &payload.hooks.post_uninstall].into_iter().flatten() {

@@ -22,6 +22,7 @@ use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::node::versions::{VersionAnswer, ask_version};
 use crate::observe::facts::{Noted, note_cgroup_driver};
+use crate::observe::kubelet_root::note_kubelet_root;
 use crate::store::checksums::{Checksums, checksums_of, first_damaged};
 use crate::store::inventory::take_inventory;
 use crate::store::record::{create_directories, save_record};
@@ -48,6 +49,9 @@ pub(crate) async fn stage_revision(
         return Ok(());
     }
     if note_cgroup_driver(node, record, name, payload, daemon).await? == Noted::Changed {
+        save_record(&node.root, record)?;
+    }
+    if note_kubelet_root(node, record, name, payload)? == Noted::Changed {
         save_record(&node.root, record)?;
     }
     let placement = node.place(record, name, payload)?;

@@ -3,6 +3,7 @@
 pub(crate) mod bundle;
 pub(crate) mod cgroups;
 pub(crate) mod ended;
+pub(crate) mod host_file;
 pub(crate) mod isolated_daemon;
 pub(crate) mod keeper;
 pub(crate) mod kernel;
@@ -18,3 +19,4 @@ pub(crate) mod socket;
 pub(crate) mod strays;
 pub(crate) mod swap;
 pub(crate) mod systemd;
+pub(crate) mod unit_log;

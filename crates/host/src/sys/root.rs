@@ -15,12 +15,15 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use shimwright_containerd_config::{Files, MAX_FILE_BYTES};
+use shimwright_node_plan::file_state::{FileState, Owner};
 use shimwright_node_plan::files::NodeFiles;
 
 use crate::interface::error::Error;
 
 pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SELINUX_LABEL: &str = "security.selinux";
+/// The largest file whose text the record keeps, to put it back.
+const MAX_KEPT_BYTES: u64 = 1 << 20;
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
@@ -179,6 +182,21 @@ impl Root {
         }
         let labelled = self.local(path).and_then(|local| xattr::set(local, SELINUX_LABEL, &wanted));
         labelled.map_err(failed("label", path))
+    }
+
+    /// Gives the file at `path` an owner, a label if `owner` has one, and a mode, durably.
+    pub(crate) fn set_owner(&self, path: &Utf8Path, owner: &Owner, mode: u32) -> Result<(), Error> {
+        let set = || -> io::Result<()> {
+            let local = self.local(path)?;
+            std::os::unix::fs::chown(&local, Some(owner.user), Some(owner.group))?;
+            if let Some(label) = &owner.label {
+                xattr::set(&local, SELINUX_LABEL, label.as_bytes())?;
+            }
+            // A new owner clears the set-ID bits.
+            fs::set_permissions(&local, Permissions::from_mode(mode))?;
+            File::open(&local)?.sync_all()
+        };
+        set().map_err(failed("set the owner of", path))
     }
 
     /// Writes a file for root alone. What we keep may hold a URL's signature, or a config's
@@ -346,6 +364,21 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 impl NodeFiles for Root {
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>> {
         unless_missing(self.local(path).and_then(fs::read_to_string))
+    }
+
+    fn file_state(&self, path: &Utf8Path) -> io::Result<Option<FileState>> {
+        let local = self.local_entry(path)?;
+        let Some(found) = unless_missing(fs::symlink_metadata(&local))? else { return Ok(None) };
+        if !found.is_file() || found.len() > MAX_KEPT_BYTES {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        let label = xattr::get(&local, SELINUX_LABEL).ok().flatten();
+        let label = label.and_then(|bytes| String::from_utf8(bytes).ok());
+        Ok(Some(FileState {
+            text: fs::read_to_string(&local)?,
+            mode: found.mode() & 0o7777,
+            owner: Some(Owner { user: found.uid(), group: found.gid(), label }),
+        }))
     }
 
     fn link_target(&self, path: &Utf8Path) -> Option<Utf8PathBuf> {

@@ -4,6 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_node_plan::record::{DraftPlace, Swap};
 use shimwright_node_plan::unedit::unedit;
 
+use super::host_file::{swap_host_file, undo_host_file};
 use super::root::{Root, draft};
 use crate::interface::error::Error;
 
@@ -16,6 +17,9 @@ pub(crate) fn make_swap(root: &Root, swap: &Swap) -> Result<(), Error> {
         Swap::File { after, .. } => write_text(root, swap, after.as_deref()),
         Swap::Link { path, after, .. } => point_link(root, path, after.as_deref()),
         Swap::MoveAside { path, to } => root.rename(path, to),
+        Swap::HostFile { path, before, after } => {
+            swap_host_file(root, path, before.as_ref(), after.as_ref())
+        }
     }
 }
 
@@ -38,6 +42,9 @@ pub(crate) fn undo_swap(root: &Root, swap: &Swap) -> Result<(), Error> {
             root.rename(to, path)
         }
         Swap::MoveAside { .. } => Ok(()),
+        Swap::HostFile { path, before, after } => {
+            undo_host_file(root, path, before.as_ref(), after.as_ref())
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use shimwright_api::Proven;
 use shimwright_node_plan::Change;
 
 use super::commit::{Committed, commit_batch};
+use super::defaults::restore_defaults;
 use super::hooks::run_post_uninstall;
 use super::prepare::{Prepared, Retain, prepare_change, release_staged};
 use super::state::Transaction;
@@ -40,6 +41,9 @@ pub(crate) async fn apply_changes(
             Ok(MaybeBlocked::Blocked(blocker)) => ChangeResult::Blocked(blocker),
             Err(error) => ChangeResult::Failed(error),
         };
+        if matches!(result, ChangeResult::Failed(_)) && change.payload().is_some() {
+            restore_defaults(transaction, change.name()).await;
+        }
         let retain = match &result {
             ChangeResult::Done(_) => Retain::Nothing,
             ChangeResult::Blocked(_) => Retain::StagedFiles,

@@ -2,7 +2,7 @@
 
 use camino::Utf8PathBuf;
 use shimwright_node_plan::garbage::prepare_for_undo;
-use shimwright_node_plan::paths::RECORD;
+use shimwright_node_plan::paths::{CURRENT, RECORD};
 use shimwright_node_plan::record::{DraftPlace, Journal, Step, Swap};
 use shimwright_node_plan::{Change, NodePlan};
 
@@ -17,7 +17,7 @@ use crate::sys::ended;
 pub(super) async fn arm(
     transaction: &mut Transaction<'_>,
     changes: &[&Change],
-    plan: NodePlan,
+    mut plan: NodePlan,
 ) -> Result<Journal, Error> {
     let node = transaction.node;
     let root = &node.root;
@@ -33,9 +33,11 @@ pub(super) async fn arm(
     let folders: Vec<Utf8PathBuf> =
         plan.swaps().filter_map(|swap| Some(swap.path().parent()?.to_owned())).collect();
     create_directories(root, &mut transaction.record, &folders)?;
+    link_new_defaults(transaction, &mut plan)?;
     let mut guard = None;
     if plan.needs_guard(transaction.daemon.is_some()) {
-        let loads_at_boot = !plan.next.modules.is_empty();
+        // The modules' service first undoes an unconfirmed change, and needs no daemon to go before.
+        let loads_at_boot = !plan.next.modules.is_empty() || plan.changes_settings;
         guard = install_guard(
             node,
             &mut transaction.record,
@@ -62,6 +64,30 @@ pub(super) async fn arm(
         Attempts::LOADS.begin(root, changes)?;
     }
     Ok(journal)
+}
+
+/// Makes the first `current` of a default class's runtime outside the journal. A pod of no class may
+/// start before an undo, and then needs the link for as long as it lives. A sweep removes it after that.
+fn link_new_defaults(transaction: &Transaction<'_>, plan: &mut NodePlan) -> Result<(), Error> {
+    let record = &transaction.record;
+    let is_first_link = |link: &Utf8PathBuf| {
+        record.directories.iter().any(|(name, directory)| {
+            directory.has_been_default()
+                && !record.runtimes.contains_key(name)
+                && *link == directory.path.join(CURRENT)
+        })
+    };
+    for step in std::mem::take(&mut plan.steps) {
+        match &step {
+            Step::Swap(Swap::Link { path, before: None, after: Some(target) })
+                if is_first_link(path) =>
+            {
+                transaction.node.root.set_link(path, target)?;
+            }
+            _ => plan.steps.push(step),
+        }
+    }
+    Ok(())
 }
 
 /// The record is swapped like any other file, so that an undo brings the old one back.

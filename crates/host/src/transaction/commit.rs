@@ -9,7 +9,7 @@ use shimwright_node_plan::{Change, NodePlan, restart};
 use super::arm::arm;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
-use crate::check::in_use::first_blocker;
+use crate::check::in_use::{close_before_services_stop, first_blocker};
 use crate::check::preflight::checks::Preflight;
 use crate::check::proof::leftover_pods::clear_probes;
 use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
@@ -74,6 +74,15 @@ pub(super) async fn commit_batch(
     Ok(MaybeBlocked::Done(Committed { restarted: journal.restart().is_some(), proofs: result? }))
 }
 
+/// Rehearses staged changes that are committed only later. Gives the pods that their restart would kill.
+pub(super) async fn rehearse_ahead(
+    transaction: &Transaction<'_>,
+    changes: &[&Change],
+) -> Result<Option<Blocker>, Error> {
+    let mut plan = transaction.plan(changes)?;
+    rehearse_and_add_restart(transaction, changes, &mut plan).await
+}
+
 /// Starts from a whole node: an earlier batch of this transaction may have left a journal or a probe.
 async fn observe(
     transaction: &mut Transaction<'_>,
@@ -119,7 +128,7 @@ async fn rehearse_and_add_restart(
             payloads.flat_map(|payload| &payload.handlers).filter(|handler| handler.is_installed());
         let ours = written.map(|handler| handler.name.to_string()).collect();
         let socket = Socket::of(&running.service);
-        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, ours };
+        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, ours, record };
         let verdict = preflight.run(next_config.as_ref()).await;
         node.restart_waits.note(changes, verdict.as_ref().ok().and_then(Option::as_ref));
         if let Some(blocker) = verdict? {
@@ -140,12 +149,19 @@ async fn check_pods(
     depth: Depth,
 ) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
+    let takes_new_pods = depth == Depth::Pod
+        && node.settings.probe_pods.is_some()
+        && !node.handover_waits.take_closed(changes);
     // Only a repair and a way back ask for less, and those bring files that have passed before.
     if depth == Depth::Pod
-        && let Some(blocker) = try_new_runtimes(node, record, changes, plan).await?
+        && let Some(blocker) = try_new_runtimes(node, record, changes, plan, takes_new_pods).await?
     {
         return Ok(Some(blocker));
     }
     // Last, since a pod may start while the rehearsal or the trial runs.
-    first_blocker(node, &plan.checks).await
+    let blocker = first_blocker(node, &plan.checks).await?;
+    if blocker.is_none() && takes_new_pods {
+        return Ok(close_before_services_stop(node, changes, &plan.checks));
+    }
+    Ok(blocker)
 }

@@ -1,9 +1,10 @@
 //! Tells what a batch would do. It takes no lock, and writes nothing.
 
+use shimwright_node_plan::check::{checks_for, withdrawal_before};
 use shimwright_node_plan::eligibility::Narrowed;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::paths::CURRENT;
-use shimwright_node_plan::record::{Engine, Record, Swap};
+use shimwright_node_plan::record::{Engine, Record, ServiceAction, Step, Swap};
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
 use shimwright_node_plan::{Action, Change, NodePlan};
 
@@ -14,12 +15,19 @@ use crate::observe::capabilities::capabilities_for;
 use crate::observe::daemon::at_rest::guess_engine;
 use crate::observe::daemon::find::find_daemon;
 use crate::observe::facts::{needs_restart, observe_and_plan};
+use crate::observe::kubelet_root::note_kubelet_root;
+use crate::observe::own_runtime::own_runtime;
 use crate::store::record::read_record;
 use crate::sys::kernel::running::kernel_release;
 use crate::sys::systemd::client::Systemd;
 
 pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Error> {
-    let record = read_record(node)?;
+    let mut record = read_record(node)?;
+    for change in changes {
+        if let Change::Install(name, payload) = change {
+            note_kubelet_root(node, &mut record, name, payload)?;
+        }
+    }
     let mut report =
         Plan { runtimes: Vec::new(), files: Vec::new(), restart: None, warnings: Vec::new() };
     if node.has_unconfirmed_change() {
@@ -52,6 +60,15 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
     )?;
     report.files = plan.swaps().filter_map(FileDiff::of).collect();
     report.warnings.extend(effects_beyond_files(node, &plan));
+    for change in fitted.iter().filter(|_| node.is_live()) {
+        let checks = checks_for(&record, &node.machine()?, &node.root, change)?;
+        if withdrawal_before(&record, change, &checks).is_some() {
+            report.warnings.push(format!(
+                "{} would first give the node its own defaults back, with a restart, and then wait for the pods that started under it",
+                change.name()
+            ));
+        }
+    }
     if needs_restart(node, &plan).await? {
         report.restart =
             daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
@@ -71,7 +88,38 @@ fn effects_beyond_files(node: &Node, plan: &NodePlan) -> Vec<String> {
             Swap::MoveAside { path, to } => {
                 effects.push(format!("{path} would be renamed to {to}"))
             }
-            Swap::Link { .. } | Swap::File { .. } => {}
+            Swap::Link { .. } | Swap::File { .. } | Swap::HostFile { .. } => {}
+        }
+    }
+    for step in &plan.steps {
+        if let Step::NodeModules(change) = step {
+            for module in change.unload.iter().chain(&change.release) {
+                effects.push(format!("the module {module} would be unloaded, unless it is in use"));
+            }
+            for module in change.load.iter().chain(&change.restore) {
+                effects.push(format!("the node's own module {module} would be loaded"));
+            }
+        }
+        if let Step::Swap(Swap::HostFile { path, before, after: Some(after) }) = step
+            && before.as_ref().is_none_or(|before| before.mode != after.mode)
+        {
+            effects.push(format!("{path} would get the mode {:04o}", after.mode));
+        }
+        if let Step::Sysctl(change) = step {
+            let now = change.before.as_deref().unwrap_or("nothing");
+            effects.push(format!(
+                "the sysctl {} would go from {now} to {}",
+                change.name, change.after
+            ));
+        }
+    }
+    for step in &plan.steps {
+        if node.is_live()
+            && let Step::Service(change) = step
+        {
+            let done = if change.action == ServiceAction::Stop { "stopped" } else { "started" };
+            effects
+                .push(format!("the service {} of {} would be {done}", change.name, change.runtime));
         }
     }
     if let Some(successor) = &plan.successor {
@@ -104,7 +152,11 @@ async fn describe_change(
         return Ok(change.clone());
     };
     let capabilities = capabilities_for(node, payload, daemon).await?;
-    let Narrowed { payload, left_out } = capabilities.narrow(record.pin(name, payload))?;
+    let mut narrowed = capabilities.narrow(record.pin(name, payload))?;
+    if let Some(own) = own_runtime(node, record, daemon, payload).await? {
+        narrowed = own.narrow(narrowed)?;
+    }
+    let Narrowed { payload, left_out } = narrowed;
     node.place(record, name, &payload)?.artifacts(&payload)?;
     report.warnings.extend(left_out.iter().map(ToString::to_string));
     for image in payload.unpinned() {
@@ -126,6 +178,9 @@ async fn describe_change(
         if payload.hooks.pre_install.is_some() {
             report.warnings.push(format!("the preInstall hook of {name} would run"));
         }
+    }
+    if node.is_live() && !payload.checks.is_empty() {
+        report.warnings.push(format!("the checks of {name} would run"));
     }
     let revision = payload.unpinned().next().is_none().then(|| payload.revision());
     report.runtimes.push(PlannedRuntime { name: name.clone(), action, revision });

@@ -15,6 +15,7 @@ use super::eligibility::{Growth, ensure_still_eligible};
 use super::state::Transaction;
 use crate::interface::error::Error;
 use crate::node::context::Node;
+use crate::observe::own_runtime::{asks_for_runc, own_runtime};
 use crate::observe::status::has_loaded;
 use crate::observe::watch::Watch;
 use crate::stage::revision::ensure_checksums;
@@ -29,7 +30,8 @@ const MAX_WATCHED_PER_RUNTIME: usize = 512;
 pub struct Inspection {
     /// Each runtime that is no longer as it was installed, and how.
     pub drifted: BTreeMap<Name, String>,
-    /// Each runtime with a class that was left out, and whose `requires` the node now meets.
+    /// Each runtime with a class that was left out, and whose `requires` the node now meets, or
+    /// with a class that is to step aside.
     pub outgrown: BTreeSet<Name>,
     /// Tells when to inspect again.
     pub watch: Watch,
@@ -108,7 +110,17 @@ async fn drift_of(
     if let Some(how) = drift_of_files(transaction, name, &placement, &payload, watch).await? {
         return Ok(Some(how));
     }
-    if ensure_still_eligible(transaction, name, &payload).await? == Growth::CouldHaveMore {
+    if asks_for_runc(&payload) {
+        let whole = Change::Install(name.clone(), payload.clone().meeting(|_| true));
+        transaction.find_daemon(&[&whole]).await?;
+        let daemon = transaction.daemon.as_ref();
+        if let Some(own) = own_runtime(node, &transaction.record, daemon, &payload).await?
+            && own.program.is_absolute()
+        {
+            watch.add(&node.root, &own.program);
+        }
+    }
+    if ensure_still_eligible(transaction, name, &payload).await? != Growth::HasAllItCan {
         inspection.outgrown.insert(name.clone());
     }
     let keep = Change::Install(name.clone(), payload.clone());

@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod arm;
 pub(crate) mod commit;
+mod defaults;
 pub(crate) mod dry_run;
 pub(crate) mod eligibility;
 pub(crate) mod hooks;

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use shimwright_api::{Name, Pin, Revision};
 use shimwright_node_plan::blocker::Blocker;
-use shimwright_node_plan::check::checks_for;
+use shimwright_node_plan::check::{checks_for, withdrawal_before};
 use shimwright_node_plan::eligibility::{LeftOut, Narrowed};
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::record::Inventory;
-use shimwright_node_plan::variables::uses_cgroup_driver;
+use shimwright_node_plan::variables::{uses_cgroup_driver, uses_kubelet_root};
 use shimwright_node_plan::{Action, Change};
 
+use super::defaults::withdraw_defaults_before;
 use super::eligibility::narrow_to_node;
 use super::hooks::run_pre_install;
 use super::salvage::salvage_record;
@@ -44,6 +45,9 @@ pub(super) async fn prepare_change(
     let prepared = fit_to_node(transaction, change).await?;
     let change = &prepared.change;
     Attempts::ensure_room(&node.root, change)?;
+    if let Some(blocker) = withdraw_defaults_before(transaction, change).await? {
+        return Ok(MaybeBlocked::Blocked(blocker));
+    }
     // Before the files too, so that a wait for pods does not unpack them again at each try.
     if let Some(blocker) = blocker_of_fitted(transaction, change).await? {
         return Ok(MaybeBlocked::Blocked(blocker));
@@ -105,7 +109,12 @@ async fn blocker_of_fitted(
     change: &Change,
 ) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
-    first_blocker(node, &checks_for(record, &node.machine()?, &node.root, change)?).await
+    let checks = checks_for(record, &node.machine()?, &node.root, change)?;
+    // Pods of no class keep coming until a turn has withdrawn the defaults, so none is waited for yet.
+    if withdrawal_before(record, change, &checks).is_some() {
+        return Ok(None);
+    }
+    first_blocker(node, &checks).await
 }
 
 /// Leaves out the handlers that the node cannot have, and gives each image its digest.
@@ -180,6 +189,9 @@ pub(super) fn release_staged(
     let payload = record.runtimes.get(name).or(record.leftovers.get(name));
     if !payload.is_some_and(uses_cgroup_driver) {
         record.systemd_cgroup.remove(name);
+    }
+    if !payload.is_some_and(uses_kubelet_root) {
+        record.kubelet_roots.remove(name);
     }
     let unstaged = note_staged(transaction, name, None);
     let kept = match node.mode {

@@ -1,5 +1,6 @@
 //! What the node runs by itself, with no installer pod: the guard's undo, and the modules at boot.
 
+use shimwright_api::Payload;
 use shimwright_node_plan::record::StagedModules;
 use shimwright_node_plan::{Change, module_order};
 
@@ -13,7 +14,9 @@ use crate::interface::report::Recovery;
 use crate::node::context::Node;
 use crate::store::attempts::Attempts;
 use crate::store::record::read_record;
+use crate::sys::kernel::node_modules::load_from_node;
 use crate::sys::kernel::running::Kernel;
+use crate::sys::kernel::sysctls::set_sysctl;
 use crate::sys::lock::Lock;
 use crate::sys::root::Root;
 
@@ -41,6 +44,32 @@ pub(crate) async fn load_modules_at_boot(node: &Node, control: &Control) -> Resu
         let Some(payload) = record.runtimes.get(name) else { continue };
         let keep = Change::Install(name.clone(), payload.clone());
         outcome = outcome.and(load_staged(&node.root, &keep, staged).await);
+    }
+    for payload in record.runtimes.values() {
+        outcome = outcome.and(load_modules_from_node(&node.root, payload).await);
+        outcome = outcome.and(set_sysctls_of_modules(&node.root, payload));
+    }
+    outcome
+}
+
+/// `modules-load.d` has loaded these already, unless the node's own settings blacklist one.
+async fn load_modules_from_node(root: &Root, payload: &Payload) -> Result<(), Error> {
+    let Some(kernel) = Kernel::of(root)? else { return Ok(()) };
+    for module in &payload.modules_from_node {
+        load_from_node(&kernel, module.as_str()).await?;
+    }
+    Ok(())
+}
+
+/// The node has read `sysctl.d` before the runtime's modules could bring their sysctls.
+fn set_sysctls_of_modules(root: &Root, payload: &Payload) -> Result<(), Error> {
+    let has_modules = !payload.kernel_modules.is_empty() || !payload.modules_from_node.is_empty();
+    if !has_modules || Kernel::of(root)?.is_none() {
+        return Ok(());
+    }
+    let mut outcome = Ok(());
+    for (name, value) in &payload.sysctls {
+        outcome = outcome.and(set_sysctl(root, name.as_str(), value.as_str()));
     }
     outcome
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use shimwright_api::{AbsolutePath, CgroupDriver, Handler, Name, Payload, Requires};
+use shimwright_api::{CgroupDriver, Equipment, Handler, Name, Payload, Requires};
 
 use super::family::Family;
 use crate::record::Version;
@@ -27,8 +27,8 @@ pub struct Capabilities {
 /// What only a running node shows.
 #[derive(Debug, Default)]
 pub struct LiveCapabilities {
-    /// The devices that the payload asks for, and that the node lacks.
-    pub missing_devices: Vec<AbsolutePath>,
+    /// The devices and the programs that the payload asks for, and that the node lacks.
+    pub missing_equipment: Vec<Equipment>,
     /// The node's cgroups.
     pub cgroups: Option<Cgroups>,
     /// systemd's version.
@@ -119,7 +119,7 @@ impl Capabilities {
     ///
     /// # Errors
     ///
-    /// With [`Refusal::MissingDevice`] or [`Refusal::Unmet`], if the node lacks any of it.
+    /// With [`Refusal::Missing`] or [`Refusal::Unmet`], if the node lacks any of it.
     pub fn ensure_runtime_fits(&self, payload: &Payload) -> Result<(), Refusal> {
         if let Some(lack) = self.lack(&payload.requires) {
             return Err(lack);
@@ -183,9 +183,10 @@ impl Capabilities {
             return Some(Refusal::Unmet(format!("containerd {version} is not {range}")));
         }
         let running = self.running.as_ref()?;
-        let is_missing = |device: &&AbsolutePath| running.missing_devices.contains(device);
-        if let Some(device) = requires.devices.iter().find(is_missing) {
-            return Some(Refusal::MissingDevice(device.clone()));
+        for equipment in Equipment::required_by(requires) {
+            if running.missing_equipment.contains(&equipment) {
+                return Some(Refusal::Missing(equipment));
+            }
         }
         if let Some(pattern) = &requires.kernel
             && !requires.admits_kernel(&self.kernel)

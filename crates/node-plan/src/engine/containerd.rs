@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Binary, Handler, Name};
 use shimwright_containerd_config::{
-    self as containerd, Config, Edit, FileChange, Footprint, Generator, Release, Wanted,
+    self as containerd, Config, ConfigValue, Edit, FileChange, Footprint, Generator, Release,
+    Wanted,
 };
 
 use super::values;
@@ -47,6 +48,7 @@ pub(crate) fn edit(
     cx: &Context<'_>,
     source: Source<'_>,
     snapshotters: &[containerd::Snapshotter],
+    config_values: &[ConfigValue],
     next: &mut Record,
 ) -> Result<ConfigEdit, Refusal> {
     let mut sources = source.paths();
@@ -57,14 +59,17 @@ pub(crate) fn edit(
         let swaps = source.swaps(&cx.record.config.withdraw(&cx.files)?);
         return Ok(ConfigEdit { swaps, outdates_daemon: true, sources, ..ConfigEdit::default() });
     }
-    let editor = Editor::new(cx, source, snapshotters, next)?;
+    let editor = Editor::new(cx, source, snapshotters, config_values, next)?;
     let edit = editor.choose_edit()?;
     let Editor { before, ours, .. } = editor;
     sources.extend(edit.config.files().map(|(path, _)| path.to_owned()));
     next.config = edit.footprint.clone();
+    // The daemon lists its handlers, but not all of its settings. It may have started without those
+    // that a repair puts back.
+    let may_lack_values = !config_values.is_empty() && !edit.changes.is_empty();
     Ok(ConfigEdit {
         swaps: source.swaps(&edit.changes),
-        outdates_daemon: edit.outdates_daemon,
+        outdates_daemon: edit.outdates_daemon || may_lack_values,
         sources,
         rehearsal: Some(RehearsalInput::Containerd {
             before: before.into(),
@@ -89,6 +94,7 @@ struct Editor<'a> {
     /// Whether Shimwright 0.1 took the node for one with another cgroup driver than it has.
     had_wrong_driver: bool,
     snapshotters: &'a [containerd::Snapshotter],
+    config_values: &'a [ConfigValue],
     log_level: Option<String>,
 }
 
@@ -97,6 +103,7 @@ impl<'a> Editor<'a> {
         cx: &'a Context<'a>,
         source: Source<'a>,
         snapshotters: &'a [containerd::Snapshotter],
+        config_values: &'a [ConfigValue],
         next: &Record,
     ) -> Result<Self, Refusal> {
         let before = Config::load(source.path, source.release, &cx.files)?;
@@ -124,6 +131,7 @@ impl<'a> Editor<'a> {
             not_inheriting,
             had_wrong_driver: systemd_cgroup != as_once_read,
             snapshotters,
+            config_values,
             log_level: values::log_level(next),
         })
     }
@@ -165,6 +173,7 @@ impl<'a> Editor<'a> {
             wanted.handlers.push(if is_old { not_inheriting } else { inheriting }.clone());
         }
         wanted.snapshotters = self.snapshotters.to_vec();
+        wanted.values = self.config_values.to_vec();
         wanted.log_level.clone_from(&self.log_level);
         Ok(match self.generator {
             Some(generator) => {
@@ -187,6 +196,7 @@ fn entry(placement: &Placement, handler: &Handler) -> Option<containerd::Handler
     };
     let settings = &handler.containerd;
     entry.adopt = handler.adopt;
+    entry.stands_in_for_default = handler.default;
     entry.privileged_without_host_devices = handler.privileged_without_host_devices;
     entry.pod_annotations = values::texts(placement, &settings.pod_annotations);
     entry.container_annotations = values::texts(placement, &settings.container_annotations);

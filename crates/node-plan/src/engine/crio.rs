@@ -5,10 +5,10 @@ use shimwright_api::{Binary, Handler};
 use shimwright_containerd_config::Release;
 use shimwright_crio_config as crio;
 
-use super::values;
+use super::{settings, values};
 use crate::builder::Context;
 use crate::files::{NodeFiles, cannot, files_under, text};
-use crate::node_plan::{ConfigEdit, RehearsalInput};
+use crate::node_plan::{ConfigEdit, CrioSettingsChange, RehearsalInput};
 use crate::placement::Placement;
 use crate::record::{DraftPlace, Record, Swap};
 use crate::refusal::Refusal;
@@ -61,7 +61,13 @@ pub(crate) fn edit(
     source: Source<'_>,
     next: &Record,
 ) -> Result<ConfigEdit, Refusal> {
-    let Theirs { config, paths: mut sources } = source.load(cx.files)?;
+    let Theirs { mut config, paths: mut sources } = source.load(cx.files)?;
+    let settings = CrioSettingsChange {
+        replaced: settings::of_all(cx.record, settings::for_crio)?,
+        wanted: settings::of_all(next, settings::for_crio)?,
+    };
+    let has_settings = !settings.wanted.is_empty();
+    config.want(&settings.wanted);
     if source.release < TAKES_ANY_SHIM {
         ensure_shims_are_named_for(source.release, next)?;
     }
@@ -72,10 +78,11 @@ pub(crate) fn edit(
     let path = source.our_drop_in();
     let before = text(cx.files, &path)?;
     let mut after = None;
-    if !wanted.is_empty() || log_level.is_some() {
+    if !wanted.is_empty() || log_level.is_some() || has_settings {
         after = Some(config.drop_in_after(before.as_deref(), &wanted, log_level.as_deref())?);
     }
-    let outdates_daemon = before.is_some() && before != after;
+    // CRI-O may have started without the settings that a repair puts back.
+    let outdates_daemon = (before.is_some() || has_settings) && before != after;
     let mut flags = vec![format!("--config-dir={}", source.drop_ins)];
     // CRI-O refuses to start if a file that a flag names is missing.
     if cx.files.has(source.main) {
@@ -86,7 +93,7 @@ pub(crate) fn edit(
         swaps: vec![Swap::File { path, before, after, draft: DraftPlace::Above }],
         outdates_daemon,
         sources,
-        rehearsal: Some(RehearsalInput::Crio { flags, replaced, wanted }),
+        rehearsal: Some(RehearsalInput::Crio { flags, replaced, wanted, settings }),
         ..ConfigEdit::default()
     })
 }

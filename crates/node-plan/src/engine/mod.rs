@@ -2,6 +2,7 @@
 
 pub(crate) mod containerd;
 pub(crate) mod crio;
+pub(crate) mod settings;
 mod values;
 
 use crate::files::NodeFiles;

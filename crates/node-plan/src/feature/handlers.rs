@@ -18,7 +18,7 @@ impl Feature for Handlers {
                     path: config,
                     generator: generator.as_ref(),
                 };
-                containerd::edit(cx, source, &out.snapshotters, next)?
+                containerd::edit(cx, source, &out.snapshotters, &out.config_values, next)?
             }
             Some(Engine::Crio { release, config, drop_ins }) => {
                 crio::edit(cx, crio::Source { release: *release, main: config, drop_ins }, next)?

@@ -9,13 +9,13 @@ use camino::Utf8PathBuf;
 use shimwright_api::{Name, Payload, Snapshotter};
 use shimwright_containerd_config as containerd;
 
+use super::services::{UnitFiles, daemon_units, ensure_systemd};
 use crate::builder::{Context, Feature, PlanBuilder};
 use crate::change::Change;
-use crate::facts::Daemon;
 use crate::placement::Placement;
-use crate::record::{DraftPlace, Engine, Manager, SnapshotterChange, Step, Swap, salvaged};
+use crate::record::{Engine, SnapshotterChange, Step, salvaged};
 use crate::refusal::Refusal;
-use crate::{distribution, units};
+use crate::units;
 
 pub(super) struct Snapshotters;
 
@@ -72,10 +72,7 @@ fn ensure_it_can_run(
     socket: &Utf8PathBuf,
     earlier: &Sockets,
 ) -> Result<(), Refusal> {
-    let service = cx.facts.daemon.as_ref().and_then(Daemon::service);
-    if service.is_some_and(|service| service.manager != Manager::Systemd) {
-        return Err(Refusal::Unsupported(format!("the snapshotter {name} needs systemd")));
-    }
+    ensure_systemd(cx, &format!("the snapshotter {name}"))?;
     let unit = units::path(&units::snapshotter_unit(name));
     let is_new = cx.record.snapshotters.get(name) != Some(socket) && !cx.files.has(&unit);
     if earlier.values().any(|other| other == socket) || is_new && cx.files.is_listened_on(socket) {
@@ -105,12 +102,8 @@ fn unit_text(
     snapshotter: &Snapshotter,
     socket: &Utf8PathBuf,
 ) -> String {
-    let daemons = match cx.facts.daemon.as_ref().and_then(Daemon::service) {
-        Some(service) => service.name.clone(),
-        None => distribution::containerd_units().join(" "),
-    };
     let program = placement.program(&snapshotter.command, &snapshotter.env);
-    units::snapshotter(&snapshotter.name, &program, socket, &daemons)
+    units::snapshotter(&snapshotter.name, &program, socket, &daemon_units(cx))
 }
 
 /// Writes or deletes one unit, and starts or stops it if it changes or is down.
@@ -123,12 +116,11 @@ fn plan_unit(
 ) -> Result<(), Refusal> {
     let unit = units::snapshotter_unit(name);
     let path = units::path(&unit);
-    let link = units::enabling_link(&unit);
     let has_unit = text.is_some();
-    let file = cx.own_file(&path, text, DraftPlace::Beside)?;
+    let files = UnitFiles::new(cx, &unit, text)?;
     let is_live = cx.facts.is_live;
     let is_down = is_live && socket.is_some_and(|socket| !cx.files.is_listened_on(socket));
-    if file.changes_anything() || is_down {
+    if files.file.changes_anything() || is_down {
         let old_socket = cx.record.snapshotters.get(name);
         out.plan.steps.push(Step::Snapshotter(SnapshotterChange {
             name: name.clone(),
@@ -137,9 +129,7 @@ fn plan_unit(
             was_up: is_live && old_socket.is_some_and(|socket| cx.files.is_listened_on(socket)),
         }));
     }
-    out.units.extend([path.clone(), link.clone()]);
-    out.add_swap(file);
-    let before = cx.files.link_target(&link);
-    out.add_swap(Swap::Link { path: link, before, after: has_unit.then_some(path) });
+    out.units.extend([path, units::enabling_link(&unit)]);
+    files.add_to(out);
     Ok(())
 }

@@ -9,6 +9,7 @@ use shimwright_containerd_config::Footprint;
 
 use super::daemon::{DaemonCommand, Engine, ProcessId, Replacement};
 use super::format;
+use super::host_file::HeldFile;
 use super::modules::{ModuleRole, StagedModules};
 use super::stored;
 use crate::files::NodeFiles;
@@ -37,10 +38,25 @@ pub struct Record {
     pub command: Option<DaemonCommand>,
     /// The containerd that runs in place of the node's own.
     pub replacement: Option<Replacement>,
+    /// The files that we have written in containerd's folder of registries.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub registry_files: BTreeMap<Utf8PathBuf, RegistryFile>,
     /// The socket of each snapshotter that has a unit.
     pub snapshotters: BTreeMap<Name, Utf8PathBuf>,
     /// The modules that each runtime has loaded, and loads again at boot.
     pub modules: BTreeMap<Name, StagedModules>,
+    /// The node's own modules that were not loaded until a runtime asked for them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub loaded_modules: BTreeSet<String>,
+    /// The node's own modules that were loaded until a runtime blocked them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unloaded_modules: BTreeSet<String>,
+    /// The node's own value of each sysctl that a runtime sets, where that value was seen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub own_sysctls: BTreeMap<String, String>,
+    /// The host files, by their paths with every link followed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_files: BTreeMap<Utf8PathBuf, HeldFile>,
     /// Runtimes that were installed at rest, where `preInstall` cannot run.
     pub unhooked: BTreeSet<Name>,
     /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.
@@ -51,6 +67,18 @@ pub struct Record {
     /// Runtimes that use `$(systemdCgroup)`, and for which it was true when they were last staged.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub systemd_cgroup: BTreeSet<Name>,
+    /// Runtimes that use `$(kubeletRoot)`, each with its value when they were last staged.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kubelet_roots: BTreeMap<Name, Utf8PathBuf>,
+}
+
+/// A registry's `hosts.toml`, or its certificate authorities.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RegistryFile {
+    /// Our text.
+    pub written: String,
+    /// Someone else's text, which comes back when ours goes.
+    pub replaced: Option<String>,
 }
 
 /// A runtime that waits for a person to restart the node.
@@ -79,6 +107,17 @@ pub struct Directory {
     /// The links on the node that lead into the directory, each with its target.
     #[serde(default)]
     pub links: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
+    /// The programs in it that pods of no class may have started under. Those pods call them by
+    /// these paths, even once no class names them, so the directory may outlive its runtime.
+    #[serde(default, rename = "defaultPrograms", skip_serializing_if = "BTreeSet::is_empty")]
+    pub default_programs: BTreeSet<Utf8PathBuf>,
+}
+
+impl Directory {
+    /// Whether pods of no class may have started under one of its programs.
+    pub fn has_been_default(&self) -> bool {
+        !self.default_programs.is_empty()
+    }
 }
 
 impl Record {
@@ -107,6 +146,16 @@ impl Record {
     /// again only when its string changes.
     pub fn pin(&self, name: &Name, payload: &Payload) -> Payload {
         payload.clone().pinned(&self.runtimes.get(name).map(Payload::pins).unwrap_or_default())
+    }
+
+    /// Whether one of our handlers is the default.
+    pub fn has_default_handler(&self) -> bool {
+        self.runtimes.values().any(|payload| payload.default_handler().is_some())
+    }
+
+    /// The snapshotter that a runtime has made containerd's default.
+    pub fn default_snapshotter(&self) -> Option<&Name> {
+        self.runtimes.values().find_map(Payload::default_snapshotter)
     }
 
     /// The runtime, other than `asker`, that lists a kernel module.

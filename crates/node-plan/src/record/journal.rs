@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::daemon::Service;
-use super::modules::ModuleChange;
+use super::modules::{ModuleChange, NodeModuleChange};
+use super::service_change::ServiceChange;
 use super::step::{SnapshotterChange, Step, Swap};
+use super::sysctl::SysctlChange;
 
 /// While the journal is on disk, its change is not confirmed, and whoever finds it undoes it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,16 +24,26 @@ struct Stored {
     restart: Option<Service>,
     #[serde(default)]
     snapshotters: Vec<SnapshotterChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    services: Vec<ServiceChange>,
     #[serde(default)]
     modules: Vec<ModuleChange>,
+    #[serde(default, rename = "nodeModules", skip_serializing_if = "Vec::is_empty")]
+    node_modules: Vec<NodeModuleChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sysctls: Vec<SysctlChange>,
 }
 
 impl From<Stored> for Journal {
     fn from(stored: Stored) -> Self {
-        let Stored { swaps, restart, snapshotters, modules } = stored;
+        let Stored { swaps, restart, snapshotters, services, modules, node_modules, sysctls } =
+            stored;
         let mut steps: Vec<Step> = swaps.into_iter().map(Step::Swap).collect();
         steps.extend(modules.into_iter().map(Step::Modules));
+        steps.extend(node_modules.into_iter().map(Step::NodeModules));
+        steps.extend(sysctls.into_iter().map(Step::Sysctl));
         steps.extend(snapshotters.into_iter().map(Step::Snapshotter));
+        steps.extend(services.into_iter().map(Step::Service));
         steps.extend(restart.map(Step::RestartDaemon));
         Self { steps }
     }
@@ -44,7 +56,10 @@ impl From<Journal> for Stored {
             match step {
                 Step::Swap(swap) => stored.swaps.push(swap),
                 Step::Modules(change) => stored.modules.push(change),
+                Step::NodeModules(change) => stored.node_modules.push(change),
+                Step::Sysctl(change) => stored.sysctls.push(change),
                 Step::Snapshotter(change) => stored.snapshotters.push(change),
+                Step::Service(change) => stored.services.push(change),
                 Step::RestartDaemon(service) => stored.restart = Some(service),
             }
         }
@@ -68,7 +83,11 @@ impl Journal {
 
     /// Whether the change may load a kernel module, which can panic the kernel.
     pub fn loads_modules(&self) -> bool {
-        let loads = |step: &Step| matches!(step, Step::Modules(change) if !change.after.is_empty());
+        let loads = |step: &Step| match step {
+            Step::Modules(change) => !change.after.is_empty(),
+            Step::NodeModules(change) => !change.load.is_empty(),
+            _ => false,
+        };
         self.steps.iter().any(loads)
     }
 

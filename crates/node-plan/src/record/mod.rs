@@ -6,19 +6,25 @@
 
 mod daemon;
 pub mod format;
+mod host_file;
 mod installed;
 mod inventory;
 mod journal;
 mod modules;
 pub mod salvaged;
+mod service_change;
 mod step;
 pub mod stored;
+mod sysctl;
 
 pub use self::daemon::{
     DaemonBinary, DaemonCommand, Engine, Manager, ProcessId, Replacement, Service, Version,
 };
-pub use self::installed::{Directory, Record, Retired, Unproven};
+pub use self::host_file::HeldFile;
+pub use self::installed::{Directory, Record, RegistryFile, Retired, Unproven};
 pub use self::inventory::{Entry, Inventory, Origin};
 pub use self::journal::Journal;
-pub use self::modules::{Module, ModuleChange, ModuleRole, StagedModules};
+pub use self::modules::{Module, ModuleChange, ModuleRole, NodeModuleChange, StagedModules};
+pub use self::service_change::{ServiceAction, ServiceChange};
 pub use self::step::{DraftPlace, SnapshotterChange, Step, Swap};
+pub use self::sysctl::SysctlChange;

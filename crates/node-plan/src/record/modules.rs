@@ -74,3 +74,16 @@ pub struct ModuleChange {
     /// The node's own modules that either side replaces.
     pub displaced: BTreeSet<String>,
 }
+
+/// A change to which of the node's own modules are loaded. Each list is in the order of its use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeModuleChange {
+    /// The blocked modules, which must go.
+    pub unload: Vec<String>,
+    /// The modules that we loaded and that no runtime wants any more. One that is in use stays.
+    pub release: Vec<String>,
+    /// The modules that must be loaded.
+    pub load: Vec<String>,
+    /// The modules that we unloaded and that no runtime blocks any more. One may fail to load.
+    pub restore: Vec<String>,
+}

@@ -1,6 +1,6 @@
 //! The payload that stands for a runtime whose own payload is lost.
 //!
-//! It keeps the runtime's handlers, snapshotters and links exactly as they are on the node.
+//! It keeps the runtime's handlers, snapshotters, services and links exactly as they are on the node.
 
 use std::collections::BTreeMap;
 
@@ -57,6 +57,8 @@ pub struct FoundRuntime {
     pub handlers: Vec<FoundHandler>,
     /// Its snapshotters in the daemon's config.
     pub snapshotters: Vec<containerd::Snapshotter>,
+    /// Its services that have a unit.
+    pub services: Vec<Name>,
 }
 
 /// An entry of the config, as a payload's handler.
@@ -152,10 +154,12 @@ impl FoundRuntime {
                 "dataDirectory": snapshotter.root,
             })
         });
+        let services = self.services.iter().map(|name| json!({"name": name, "command": []}));
         let payload = json!({
             "files": [{"path": REVISION_FILE, "content": self.revision}],
             "links": Vec::from_iter(links),
             "snapshotters": Vec::from_iter(snapshotters),
+            "services": Vec::from_iter(services),
             "runtimeLogLevel": log_level,
             "handlers": Vec::from_iter(self.handlers.iter().map(|handler| &handler.fields)),
         });

@@ -6,7 +6,10 @@ use shimwright_api::Name;
 use shimwright_containerd_config::FileChange;
 
 use super::daemon::Service;
-use super::modules::ModuleChange;
+use super::modules::{ModuleChange, NodeModuleChange};
+use super::service_change::ServiceChange;
+use super::sysctl::SysctlChange;
+use crate::file_state::FileState;
 
 /// One change to a node.
 ///
@@ -18,8 +21,14 @@ pub enum Step {
     Swap(Swap),
     /// Loads and unloads one runtime's kernel modules.
     Modules(ModuleChange),
+    /// Loads and unloads the node's own kernel modules.
+    NodeModules(NodeModuleChange),
+    /// Sets a sysctl in the running kernel.
+    Sysctl(SysctlChange),
     /// Starts, restarts or stops a snapshotter.
     Snapshotter(SnapshotterChange),
+    /// Starts or stops one of a runtime's services.
+    Service(ServiceChange),
     /// Restarts the daemon, on the way there and again on the way back.
     RestartDaemon(Service),
 }
@@ -42,6 +51,8 @@ pub enum Swap {
     /// Someone else's file or folder is renamed, to make way for a link.
     #[serde(rename = "aside")]
     MoveAside { path: Utf8PathBuf, to: Utf8PathBuf },
+    /// A host file, which is replaced whole, with its mode and its owner.
+    HostFile { path: Utf8PathBuf, before: Option<FileState>, after: Option<FileState> },
 }
 
 /// Where a file's temporary copies go.
@@ -83,8 +94,10 @@ impl Swap {
 
     /// The file or link that is changed.
     pub fn path(&self) -> &Utf8Path {
-        let (Self::File { path, .. } | Self::Link { path, .. } | Self::MoveAside { path, .. }) =
-            self;
+        let (Self::File { path, .. }
+        | Self::Link { path, .. }
+        | Self::MoveAside { path, .. }
+        | Self::HostFile { path, .. }) = self;
         path
     }
 
@@ -94,6 +107,7 @@ impl Swap {
             Self::File { before, after, .. } => before != after,
             Self::Link { before, after, .. } => before != after,
             Self::MoveAside { .. } => true,
+            Self::HostFile { before, after, .. } => before != after,
         }
     }
 }

@@ -6,11 +6,17 @@ use shimwright_node_plan::Change;
 use shimwright_node_plan::record::{Journal, format};
 use shimwright_node_plan::sequence::{self, Failure};
 
+use crate::daemon_settings::{with_cdi, with_mirror};
+use crate::default_handler::as_default;
 use crate::fake_node::{
     FakeExecutor, FakeNode, Fault, State, and, block_on, install, remove, with_handler,
     with_snapshotter,
 };
+use crate::host_files::{RULES, host_file, node_with_rules};
 use crate::modules::stage_modules;
+use crate::node_modules::{load_and_block, node_with_modules};
+use crate::services::with_services;
+use crate::sysctls::{node_with_sysctls, port_range};
 
 /// One change, with the node before it and after it.
 struct Case {
@@ -147,11 +153,24 @@ cases! {
     a_new_binary: after(containerd(), &install("a", with_handler("a", "1")), &install("a", with_handler("a", "2"))),
     a_new_handler: after(containerd(), &install("a", with_handler("a", "1")), &install("a", with_handler("b", "2"))),
     a_removal: after(containerd(), &install("a", with_handler("a", "1")), &remove("a")),
+    a_setting: Case::new(containerd(), &install("a", with_cdi(true))),
+    a_mirror: Case::new(containerd(), &install("a", with_mirror("https://one"))),
+    a_default_handler: Case::new(containerd(), &install("a", as_default("a"))),
+    the_removal_of_a_default_handler: after(containerd(), &install("a", as_default("a")), &remove("a")),
     a_new_snapshotter: Case::new(containerd(), &install("a", with_snapshotter("a", "1"))),
     a_changed_snapshotter: after(containerd(), &install("a", with_snapshotter("a", "1")), &install("a", with_snapshotter("a", "2"))),
     the_removal_of_a_snapshotter: after(containerd(), &install("a", with_snapshotter("a", "1")), &remove("a")),
+    new_services: Case::new(containerd(), &install("a", with_services("1"))),
+    changed_services: after(containerd(), &install("a", with_services("1")), &install("a", with_services("2"))),
+    the_removal_of_services: after(containerd(), &install("a", with_services("1")), &remove("a")),
     an_adoption: adoption(),
     a_new_module: new_module(),
+    a_load_and_a_block: Case::new(node_with_modules(), &load_and_block("a")),
+    the_removal_of_a_load_and_a_block: after(node_with_modules(), &load_and_block("a"), &remove("a")),
+    a_host_file: Case::new(node_with_rules(), &host_file("a", RULES, "ours")),
+    the_removal_of_a_host_file: after(node_with_rules(), &host_file("a", RULES, "ours"), &remove("a")),
+    a_sysctl: Case::new(node_with_sysctls(), &port_range("a", "1024 65000")),
+    the_removal_of_a_sysctl: after(node_with_sysctls(), &port_range("a", "1024 65000"), &remove("a")),
 }
 
 fn adoption() -> Case {

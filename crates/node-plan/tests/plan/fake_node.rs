@@ -13,9 +13,10 @@ use shimwright_node_plan::paths::INVENTORY;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{
     DaemonBinary, Directory, Engine, Inventory, Journal, Manager, Origin, ProcessId, Record,
-    Service, Step, Swap, Version, format,
+    Service, ServiceAction, Step, Swap, Version, format,
 };
 use shimwright_node_plan::sequence::{self, Executor, Operation};
+use shimwright_node_plan::services::ServiceId;
 use shimwright_node_plan::{Change, NodePlan, Refusal, plan, restart};
 
 pub(crate) const CONFIG: &str = "/etc/containerd/config.toml";
@@ -72,6 +73,7 @@ pub(crate) struct State {
     pub(crate) loaded_config: Option<String>,
     pub(crate) running_snapshotters: BTreeSet<Name>,
     pub(crate) modules: BTreeMap<Name, Vec<shimwright_node_plan::record::Module>>,
+    pub(crate) sysctls: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -157,6 +159,7 @@ impl FakeNode {
             loaded: ours.chain(self.foreign_modules.iter().cloned()).collect(),
             ours: self.state.modules.clone(),
         });
+        facts.sysctls = Some(self.state.sysctls.clone());
         facts
     }
 
@@ -318,15 +321,47 @@ impl State {
                     self.files.texts.insert(side.of(path, to).clone(), text);
                 }
             }
+            Step::Swap(Swap::HostFile { path, before, after }) => {
+                let file = side.of(before, after).as_ref();
+                let mode = file.map(|file| file.mode).filter(|mode| *mode != 0o644);
+                set(&mut self.files.texts, path, file.map(|file| file.text.clone()));
+                set(&mut self.files.modes, path, mode);
+                set(&mut self.files.owners, path, file.and_then(|file| file.owner.clone()));
+            }
             Step::Modules(change) => {
                 self.modules
                     .insert(change.runtime.clone(), side.of(&change.before, &change.after).clone());
                 self.modules.retain(|_, modules| !modules.is_empty());
             }
+            Step::NodeModules(change) => {
+                let out = [change.unload.as_slice(), change.release.as_slice()].concat();
+                let into = [change.load.as_slice(), change.restore.as_slice()].concat();
+                let list = self.files.texts.entry("/proc/modules".into()).or_default();
+                let mut loaded = BTreeSet::from_iter(list.lines().map(str::to_owned));
+                loaded.retain(|module| !side.of(&into, &out).contains(module));
+                loaded.extend(side.of(out, into));
+                *list = Vec::from_iter(loaded).join("\n");
+            }
+            Step::Sysctl(change) => {
+                match side.of(change.before.clone(), Some(change.after.clone())) {
+                    Some(value) => self.sysctls.insert(change.name.clone(), value),
+                    None => self.sysctls.remove(&change.name),
+                };
+            }
             Step::Snapshotter(change) if side.of(change.had_unit, change.has_unit) => {
                 self.running_snapshotters.insert(change.name.clone());
             }
             Step::Snapshotter(change) => drop(self.running_snapshotters.remove(&change.name)),
+            Step::Service(change) => {
+                let is_up = match change.action {
+                    ServiceAction::Stop => side == Side::Before,
+                    ServiceAction::Start => side == Side::After,
+                    ServiceAction::Revive if side == Side::Before => return,
+                    ServiceAction::Revive => true,
+                };
+                let directory = ServiceId::new(&change.runtime, &change.name).runtime_directory();
+                set(&mut self.files.texts, &directory, is_up.then(String::new));
+            }
             Step::RestartDaemon(_) => {
                 let is_config = |path: &Utf8Path| path == CONFIG || path.starts_with("/etc/crio");
                 let mut texts = self.files.texts.iter();
@@ -348,7 +383,10 @@ fn describe(operation: Operation<'_>) -> String {
     let subject = |step: &Step| match step {
         Step::Swap(swap) => swap.path().to_string(),
         Step::Modules(change) => format!("the modules of {}", change.runtime),
+        Step::NodeModules(_) => "the node's own modules".to_owned(),
+        Step::Sysctl(change) => format!("the sysctl {}", change.name),
         Step::Snapshotter(change) => format!("the snapshotter {}", change.name),
+        Step::Service(change) => format!("{:?} of {}", change.action, change.name),
         Step::RestartDaemon(service) => format!("the restart of {}", service.name),
     };
     match operation {

@@ -2,14 +2,23 @@
 #![cfg(test)]
 
 mod crashes;
+mod daemon_settings;
+mod default_handler;
 mod distributions;
+mod equipment;
 mod fake_node;
 mod formats;
 mod garbage;
+mod host_files;
+mod kubelet_root;
+mod launchers;
 mod links;
 mod modules;
+mod node_modules;
 mod order;
 mod replacement;
 mod restarts;
+mod services;
 mod snapshotters;
+mod sysctls;
 mod usage;

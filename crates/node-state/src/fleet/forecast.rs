@@ -248,11 +248,12 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
         return Some(format!("no artifact is for {arch}"));
     }
     let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible);
-    let missing_devices = Vec::from_iter(report.and_then(|report| report.missing_device.clone()));
+    let missing_equipment =
+        Vec::from_iter(report.and_then(|report| report.missing.as_deref()).cloned());
     let mut known = Capabilities {
         kernel: node.kernel.to_owned(),
         containerd: None,
-        running: Some(LiveCapabilities { missing_devices, ..LiveCapabilities::default() }),
+        running: Some(LiveCapabilities { missing_equipment, ..LiveCapabilities::default() }),
     };
     if payload.replace_containerd.is_none() {
         known.containerd =

@@ -166,7 +166,7 @@ impl Entry<'_> {
     /// Replaces the report's reason, and forgets the device that the earlier one was about.
     pub(super) fn set_reason(&mut self, reason: Option<Reason>) {
         self.report.reason = reason;
-        self.report.missing_device = None;
+        self.report.missing = None;
     }
 
     pub(super) fn withhold(&mut self, handlers: &[Name]) {
@@ -212,7 +212,7 @@ impl Entry<'_> {
     pub(super) fn still_ineligible(&mut self, failure: Failure, now: Instant) {
         // The report may be an older installer's, which names no device.
         if failure.reason == Reason::RequirementUnmet && self.report.phase == Phase::Ineligible {
-            self.report.missing_device = failure.missing_device;
+            self.report.missing = failure.missing;
         }
         let later = now + Backoff::RETRY.next(&mut self.state.retries);
         self.state.check = Some((Check::Requirements, later));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shimwright_api::{
-    AbsolutePath, Assignment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven,
+    Assignment, Equipment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven,
     Reason, ResourceName, Revision,
 };
 
@@ -159,8 +159,8 @@ pub struct Failure {
     pub handlers: Vec<Name>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
-    /// With [`Reason::RequirementUnmet`]: the device that the whole runtime needs, and the node lacks.
-    pub missing_device: Option<AbsolutePath>,
+    /// With [`Reason::RequirementUnmet`]: what the whole runtime needs, and the node lacks.
+    pub missing: Option<Box<Equipment>>,
     /// With [`Reason::RateLimited`]: how long the server is to be left alone.
     pub retry_after: Option<std::time::Duration>,
 }
@@ -173,7 +173,7 @@ impl Failure {
             message: Message::clipped(message),
             handlers: Vec::new(),
             resource: None,
-            missing_device: None,
+            missing: None,
             retry_after: None,
         }
     }

@@ -220,7 +220,7 @@ impl Entry<'_> {
         }
         // The classes whose `requires` the node still meets can go on, but only a turn drops one.
         if self.state.is_carried_out && failure.reason == Reason::RequirementUnmet {
-            self.report.missing_device = failure.missing_device;
+            self.report.missing = failure.missing;
             self.state.check.get_or_insert((Check::Requirements, now));
         }
     }

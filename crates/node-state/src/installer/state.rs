@@ -212,7 +212,7 @@ impl InstallerState {
         } else {
             self.failed(assignment, failure.reason, failure.message);
             let mut entry = self.entry(assignment);
-            entry.report.missing_device = failure.missing_device;
+            entry.report.missing = failure.missing;
             entry.plan_retry(now);
             entry.state.ask = entry.state.ask.max(failure.retry_after.map(|wait| now + wait));
         }

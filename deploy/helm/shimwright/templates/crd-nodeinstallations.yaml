@@ -260,11 +260,29 @@ spec:
                       maxLength: 2048
                       nullable: true
                       type: string
-                    missingDevice:
-                      description: The device of the runtime's own `requires` that makes the node Ineligible.
-                      maxLength: 1024
+                    missing:
+                      description: >-
+                        The device or the program of the runtime's own `requires` whose lack makes the
+                        node Ineligible.
                       nullable: true
-                      type: string
+                      properties:
+                        anyOf:
+                          description: Paths, PCI vendor IDs or the name of a program. Any one of them is enough.
+                          items:
+                            type: string
+                          maxItems: 8
+                          type: array
+                        kind:
+                          description: What `anyOf` names.
+                          enum:
+                          - Device
+                          - PciVendor
+                          - Program
+                          type: string
+                      required:
+                      - anyOf
+                      - kind
+                      type: object
                     name:
                       description: The NodeRuntime's name.
                       maxLength: 63
@@ -377,6 +395,7 @@ spec:
                       - SignatureInvalid
                       - HookFailed
                       - SnapshotterFailed
+                      - ServiceFailed
                       - BadArtifact
                       - ConfigRefused
                       - RehearsalFailed

@@ -57,9 +57,9 @@ spec:
                   The runtime's files. All that match a node are unpacked, in order, into one
                   directory.
                 items:
-                  description: >-
-                    A tar archive (plain, gzip, zstd, xz or bzip2), one bare executable, or the
-                    files of an image.
+                  description: |-
+                    A tar archive (plain, gzip, zstd, xz or bzip2), a `.deb`, one bare executable, or the files of an
+                    image.
                   properties:
                     arch:
                       description: "Only nodes of this architecture take the artifact. Absent: every node."
@@ -179,6 +179,40 @@ spec:
                     rule: "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71"
                 maxItems: 32
                 type: array
+              checks:
+                description: Commands that must succeed on the node, or the change is undone.
+                items:
+                  description: A command that must exit with 0 on the node, where it runs as root.
+                  properties:
+                    command:
+                      description: The program and its arguments. A relative program is in the runtime's directory.
+                      items:
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    timeout:
+                      description: "After this long, the command is killed and the check fails. Default: 1m."
+                      maxLength: 32
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a length of time, such as 90s, 10m or 1h30m
+                        rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                  required:
+                  - command
+                  type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      a check's timeout may be at most 1h, since the node can do nothing else
+                      meanwhile
+                    rule: "!has(self.timeout) || duration(self.timeout) <= duration('1h')"
+                maxItems: 8
+                type: array
               classes:
                 description: The RuntimeClasses to create, each with its handler.
                 items:
@@ -270,6 +304,23 @@ spec:
                           - Handler
                           nullable: true
                           type: string
+                      type: object
+                    default:
+                      description: >-
+                        Also runs the new pods that name no class. It needs `ociRuntime`, and
+                        containerd.
+                      type: boolean
+                    env:
+                      additionalProperties:
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      description: >-
+                        Environment variables for the shim or the OCI runtime, and not for its
+                        containers.
+                      maxProperties: 16
                       type: object
                     existing:
                       description: A handler that the node already has. It is proven, and the node is not changed.
@@ -366,6 +417,18 @@ spec:
                       description: "What each pod costs beyond its containers: cpu, memory or extended resources."
                       maxProperties: 16
                       type: object
+                    path:
+                      description: |-
+                        Folders that come first on the `PATH` of the shim or the OCI runtime. A relative one is in
+                        the runtime's directory.
+                      items:
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be one folder, with no ':' in it
+                          rule: self.matches(r'^[^:\x00]+$')
+                      maxItems: 8
+                      type: array
                     privilegedWithoutHostDevices:
                       description: Keeps the node's devices out of privileged containers.
                       type: boolean
@@ -454,6 +517,16 @@ spec:
                         What a node must have to get this class. A node that lacks it still gets the
                         other classes.
                       properties:
+                        anyDevice:
+                          description: Devices, or other paths, of which at least one must exist.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an absolute path, with no '..' in it and no '/' at its end
+                              rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                          maxItems: 4
+                          type: array
                         cgroupVersion:
                           description: "The node's cgroup version: 1 or 2. A hybrid layout counts as 1."
                           format: uint8
@@ -496,6 +569,38 @@ spec:
                           maxLength: 317
                           nullable: true
                           type: string
+                        pciVendors:
+                          description: PCI vendor IDs, such as `"10de"`. The node must have a device of one of them.
+                          items:
+                            maxLength: 16
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be four hex digits with no 0x, such as 10de
+                              rule: self.matches(r'^[0-9a-fA-F]{4}$')
+                          maxItems: 8
+                          type: array
+                        programs:
+                          description: Programs that must all be in the node's usual folders, such as `/usr/bin`.
+                          items:
+                            maxLength: 128
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a program's name, such as mkfs.erofs; for a path, use requires.devices
+                              rule: self.matches(r'^[-+.\w]+$')
+                          maxItems: 16
+                          type: array
+                        runc:
+                          description: |-
+                            For a default class: the versions of the node's own runc that it stands in for, such as
+                            `<1.4.3`. Beside any other version, the class steps aside.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be comparisons such as '>=1.7' or '>=1.7.25, <3'
+                            rule: >-
+                              self.matches(r'^([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2}( *,
+                              *([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2})*$')
                       type: object
                       x-kubernetes-validations:
                       - message: requires.kernel must be a regular expression
@@ -588,22 +693,115 @@ spec:
                     rule: "!has(self.existing) || !has(self.containerd) && !has(self.crio) && !has(self.configFile) && !self.?privilegedWithoutHostDevices.orValue(false)"
                   - message: configFile is read by a shim, so it needs shim
                     rule: "!has(self.configFile) || !has(self.ociRuntime)"
+                  - message: >-
+                      default needs ociRuntime, since the node's running pods could not restart a
+                      container under another shim
+                    rule: "!has(self.default) || !self.default || has(self.ociRuntime)"
+                  - message: "requires.runc belongs in a class that has default: true"
+                    rule: "!has(self.requires) || !has(self.requires.runc) || has(self.default) && self.default"
                   - message: overhead takes cpu, memory, ephemeral-storage, hugepages-<size> and domain/name
                     rule: "!has(self.overhead) || self.overhead.all(key, key in ['cpu', 'memory', 'ephemeral-storage'] || key.startsWith('hugepages-') || key.contains('/'))"
                   - message: "a probe needs verify: Sandbox, since Handler starts no Pod"
                     rule: "!has(self.probe) || self.?verify.orValue('') != 'Handler' || self.?crio.?verify.orValue('') == 'Sandbox'"
+                  - message: an existing handler is not changed, so it takes no env or path
+                    rule: "!has(self.existing) || (!has(self.env) || size(self.env) == 0) && (!has(self.path) || size(self.path) == 0)"
+                  - message: env may not set PATH; list the folders in the class's path
+                    rule: "!has(self.env) || !('PATH' in self.env)"
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
                 x-kubernetes-validations:
+                - message: only one class may be the default
+                  rule: size(self.filter(class, has(class.default) && class.default)) <= 1
                 - message: each class needs its own handler; use aliases to share one
                   rule: "self.all(a, self.exists_one(b, (has(a.handler) ? a.handler : a.name) == (has(b.handler) ? b.handler : b.name)))"
                 - message: every class name and alias must be different
                   rule: >-
                     self.all(a, !has(a.aliases) || a.aliases.all(alias, self.all(b, alias != b.name
                     && (a.name == b.name || !has(b.aliases) || !(alias in b.aliases)))))
+              containerd:
+                description: Settings of containerd itself, for the nodes that run it.
+                properties:
+                  config:
+                    description: |-
+                      TOML, in any config version. Each key goes where the node's release reads it. Variables are
+                      not expanded.
+                    maxLength: 16384
+                    nullable: true
+                    type: string
+                  defaultSnapshotter:
+                    description: "The snapshotter of pods whose class names none: one of `snapshotters`, or one that the node has."
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                        each end
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                  registries:
+                    description: >-
+                      Mirrors and certificate authorities. Each entry becomes that registry's
+                      `hosts.toml`.
+                    items:
+                      description: How containerd reaches one registry.
+                      properties:
+                        caBundle:
+                          description: >-
+                            More certificate authorities to trust for the registry and its mirrors, in PEM
+                            form.
+                          maxLength: 16384
+                          nullable: true
+                          type: string
+                        host:
+                          description: The registry as images name it, such as `docker.io`, or `_default`.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a registry such as docker.io or example.com:5000, with no scheme, or
+                              _default
+                            rule: self.matches(r'^(_default|[a-z0-9]([-.a-z0-9]*[a-z0-9])?(:[0-9]{1,5})?)$')
+                        mirrors:
+                          description: Mirrors that are tried in order, before the registry itself.
+                          items:
+                            maxLength: 512
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be a mirror such as https://mirror.example.com, with no space, user name
+                                or password
+                              rule: self.matches(r'^https?://[^/@?#\s]+(/[^?#\s]*)?$')
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: set
+                      required:
+                      - host
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a registry needs mirrors or a caBundle
+                        rule: >-
+                          has(self.mirrors) && size(self.mirrors) > 0 || has(self.caBundle) &&
+                          self.caBundle != ''
+                      - message: caBundle must be certificates in PEM form, with no private key
+                        rule: "!has(self.caBundle) || self.caBundle == '' || self.caBundle.contains('-----BEGIN CERTIFICATE-----') && !self.caBundle.contains('PRIVATE KEY')"
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - host
+                    x-kubernetes-list-type: map
+                type: object
+              crio:
+                description: Settings of CRI-O itself, for the nodes that run it.
+                properties:
+                  config:
+                    description: TOML, as in a drop-in. Variables are not expanded.
+                    maxLength: 16384
+                    nullable: true
+                    type: string
+                type: object
               debug:
                 description: The value of `$(debug)`.
                 type: boolean
@@ -817,10 +1015,71 @@ spec:
                     - command
                     type: object
                 type: object
+              hostFiles:
+                description: >-
+                  Text files anywhere on the node. Their `content` counts toward the limit of
+                  `files`.
+                items:
+                  description: A text file on the node. What was at its path is put back on removal.
+                  properties:
+                    content:
+                      description: "The file's text, as it is: no variable is expanded."
+                      maxLength: 65536
+                      type: string
+                    mode:
+                      description: "The file's permissions, in quotes. Default: `\"0644\"`."
+                      maxLength: 4
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be three octal digits in quotes, such as '0644'
+                        rule: self.matches(r'^0?[0-7]{3}$')
+                    path:
+                      description: >-
+                        The file's path. One that the node, its container runtime or its kubelet rests
+                        on is refused.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                  required:
+                  - content
+                  - path
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
               kernelModules:
-                description: Kernel modules to load.
+                description: Kernel modules to load, or to block.
                 nullable: true
                 properties:
+                  block:
+                    description: >-
+                      Modules to unload, and to keep from loading. A node where one is in use or
+                      built in fails.
+                    items:
+                      maxLength: 55
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be letters, digits, '_' and '-', with no '.ko' at the end
+                        rule: self.matches(r'^\w[-\w]*$')
+                    maxItems: 32
+                    type: array
+                  fromNode:
+                    description: >-
+                      The node's own modules to load, now and at each boot. A node that lacks one is
+                      Ineligible.
+                    items:
+                      maxLength: 55
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be letters, digits, '_' and '-', with no '.ko' at the end
+                        rule: self.matches(r'^\w[-\w]*$')
+                    maxItems: 32
+                    type: array
                   mappings:
                     description: >-
                       A node uses the first mapping that matches its kernel. If none does, the node
@@ -944,11 +1203,17 @@ spec:
                           read it
                         rule: "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) || self.build.pushSecretRef != self.secretRef"
                     maxItems: 32
-                    minItems: 1
                     type: array
-                required:
-                - mappings
                 type: object
+                x-kubernetes-validations:
+                - message: kernelModules needs mappings, fromNode or block
+                  rule: >-
+                    size(self.?mappings.orValue([])) + size(self.?fromNode.orValue([])) +
+                    size(self.?block.orValue([])) > 0
+                - message: >-
+                    kernelModules may name a module only once in fromNode and block, and then in no
+                    mapping
+                  rule: "!has(self.fromNode) || !has(self.block) || self.block.all(name, !(name in self.fromNode))"
               links:
                 description: Symbolic links on the node that lead into the runtime's directory.
                 items:
@@ -1073,6 +1338,16 @@ spec:
               requires:
                 description: What a node must have. A node that lacks it is Ineligible, and is not touched.
                 properties:
+                  anyDevice:
+                    description: Devices, or other paths, of which at least one must exist.
+                    items:
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path, with no '..' in it and no '/' at its end
+                        rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
+                    maxItems: 4
+                    type: array
                   cgroupVersion:
                     description: "The node's cgroup version: 1 or 2. A hybrid layout counts as 1."
                     format: uint8
@@ -1115,6 +1390,38 @@ spec:
                     maxLength: 317
                     nullable: true
                     type: string
+                  pciVendors:
+                    description: PCI vendor IDs, such as `"10de"`. The node must have a device of one of them.
+                    items:
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be four hex digits with no 0x, such as 10de
+                        rule: self.matches(r'^[0-9a-fA-F]{4}$')
+                    maxItems: 8
+                    type: array
+                  programs:
+                    description: Programs that must all be in the node's usual folders, such as `/usr/bin`.
+                    items:
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a program's name, such as mkfs.erofs; for a path, use requires.devices
+                        rule: self.matches(r'^[-+.\w]+$')
+                    maxItems: 16
+                    type: array
+                  runc:
+                    description: |-
+                      For a default class: the versions of the node's own runc that it stands in for, such as
+                      `<1.4.3`. Beside any other version, the class steps aside.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be comparisons such as '>=1.7' or '>=1.7.25, <3'
+                      rule: >-
+                        self.matches(r'^([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2}( *,
+                        *([<>]=?|=) *(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})){0,2})*$')
                 type: object
                 x-kubernetes-validations:
                 - message: requires.kernel must be a regular expression
@@ -1238,6 +1545,120 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+              services:
+                description: >-
+                  Services to run on the node, in the order in which a change starts them. They
+                  need systemd.
+                items:
+                  description: A program that systemd runs on the node, as root, from each boot on.
+                  properties:
+                    after:
+                      description: |-
+                        The services, from earlier in the list, that this one waits for at boot, and is restarted
+                        with in an upgrade.
+                      items:
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                            each end
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                      maxItems: 8
+                      type: array
+                    beforeDaemon:
+                      description: At boot, containerd or CRI-O waits until the service has started or failed.
+                      type: boolean
+                    command:
+                      description: The program and its arguments. A relative program is in the runtime's directory.
+                      items:
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    env:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: may hold no NUL character
+                          rule: self.matches(r'^[^\x00]*$')
+                      description: The program's environment variables.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a key must be the name of an environment variable: letters, digits and '_', with no digit first"
+                        rule: self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))
+                    name:
+                      description: The service's name within its runtime.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                          each end
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                    oomScoreAdjust:
+                      description: >-
+                        From -1000 to 1000. The lower it is, the later the kernel kills the service for
+                        memory.
+                      format: int32
+                      maximum: 1000.0
+                      minimum: -1000.0
+                      nullable: true
+                      type: integer
+                    startTimeout:
+                      description: "How long a Notify or Oneshot service may take to start. Default: 90s."
+                      maxLength: 32
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a length of time, such as 90s, 10m or 1h30m
+                        rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    stopTimeout:
+                      description: "How long the service may take to stop, before it is killed. Default: 90s."
+                      maxLength: 32
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a length of time, such as 90s, 10m or 1h30m
+                        rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    type:
+                      description: "When the service counts as started. Default: Simple."
+                      enum:
+                      - Simple
+                      - Notify
+                      - Oneshot
+                      type: string
+                    unlimited:
+                      description: Lifts the limits on the service's open files and processes.
+                      type: boolean
+                  required:
+                  - command
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      startTimeout needs the type Notify or Oneshot, since a Simple service has
+                      started at once
+                    rule: "!has(self.startTimeout) || has(self.type) && self.type != 'Simple'"
+                  - message: >-
+                      startTimeout and stopTimeout may be at most 1h, since the node can do nothing
+                      else meanwhile
+                    rule: "!has(self.startTimeout) || duration(self.startTimeout) <= duration('1h')"
+                  - message: >-
+                      startTimeout and stopTimeout may be at most 1h, since the node can do nothing
+                      else meanwhile
+                    rule: "!has(self.stopTimeout) || duration(self.stopTimeout) <= duration('1h')"
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: each service needs its own name
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
               snapshotters:
                 description: Snapshotters to run for containerd. A node with CRI-O runs none.
                 items:
@@ -1305,6 +1726,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              sysctls:
+                additionalProperties:
+                  maxLength: 1024
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be one line of ASCII that is not blank
+                    rule: self.matches(r'^[\t ]*[!-~][\t -~]*$')
+                description: Sysctls to set, now and at each boot. Put numbers in quotes.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a key must be a sysctl's name with dots, such as vm.max_map_count; write a dot
+                    in an interface's name as '/'
+                  rule: self.all(key, key.matches(r'^[a-z]\w*(\.[-\w]+(/[-\w]+)*)+$'))
             type: object
             x-kubernetes-validations:
             - message: >-
@@ -1333,17 +1769,19 @@ spec:
                 replaceContainerd needs requires.containerd, which says where the node's own
                 will not do
               rule: "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()"
+            - message: "requires.runc belongs in a class that has default: true"
+              rule: "!has(self.requires) || !has(self.requires.runc)"
             - message: each snapshotter needs its own name and socket
               rule: "!has(self.snapshotters) || self.snapshotters.all(a, self.snapshotters.exists_one(b, a.socket == b.socket))"
             - message: >-
                 files may hold 65536 characters in all, or as many as are stored already; put
                 large files in an artifact
               optionalOldSelf: true
-              rule: "oldSelf.hasValue() || !has(self.files) || self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= 65536"
+              rule: "oldSelf.hasValue() || (has(self.files) ? self.files.map(file, has(file.content) ? size(file.content) : 0).sum() : 0) + (has(self.hostFiles) ? self.hostFiles.map(file, size(file.content)).sum() : 0) <= 65536"
             - message: >-
                 files may hold 65536 characters in all, or as many as are stored already; put
                 large files in an artifact
-              rule: "!has(self.files) || self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= 65536 || has(oldSelf.files) && self.files.map(file, has(file.content) ? size(file.content) : 0).sum() <= oldSelf.files.map(file, has(file.content) ? size(file.content) : 0).sum()"
+              rule: "(has(self.files) ? self.files.map(file, has(file.content) ? size(file.content) : 0).sum() : 0) + (has(self.hostFiles) ? self.hostFiles.map(file, size(file.content)).sum() : 0) <= 65536 || (has(self.files) ? self.files.map(file, has(file.content) ? size(file.content) : 0).sum() : 0) + (has(self.hostFiles) ? self.hostFiles.map(file, size(file.content)).sum() : 0) <= (has(oldSelf.files) ? oldSelf.files.map(file, has(file.content) ? size(file.content) : 0).sum() : 0) + (has(oldSelf.hostFiles) ? oldSelf.hostFiles.map(file, size(file.content)).sum() : 0)"
           status:
             default:
               observedGeneration: -1

@@ -21,6 +21,7 @@ tests![
     one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods,
     gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver,
     crio_is_served_where_the_runtime_allows_it,
+    the_api_server_accepts_every_entry,
 ];
 
 /// A catalog entry whose artifacts are served by the lab.
@@ -269,4 +270,13 @@ fn crio_is_served_where_the_runtime_allows_it(scene: &Scene<'_>) -> Result {
     snapshot("crio", &text);
     assert_mentions(&json!(node.refusal_of(&entry(scene, "spin")?)?), "needs containerd");
     node.assert_is_clean(&before)
+}
+
+fn the_api_server_accepts_every_entry(scene: &Scene<'_>) -> Result {
+    for file in scene.product.source.join("deploy/catalog").read_dir()? {
+        if let Some(name) = file?.file_name().to_string_lossy().strip_suffix(".yaml") {
+            scene.catalog_entry(name).map_err(|error| format!("{name}: {error}"))?;
+        }
+    }
+    Ok(())
 }

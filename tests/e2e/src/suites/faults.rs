@@ -35,17 +35,25 @@ pub(super) struct Live {
     binary: String,
     recorded: Value,
     loaded: [bool; 2],
+    /// The sysctl that tests set, and the process of the service that they run.
+    ports_and_service: String,
 }
 
 impl Live {
     pub(super) fn of(node: &Node<'_>, name: &str) -> Result<Self> {
+        let config = node.read(CONFIG)?;
+        // A default class's link may outlive a dead installer until the next sweep. No new pod gets
+        // to a program that the config does not name.
+        let program = format!("/opt/shimwright/{name}/current/program");
+        let binary = node.read(&program).ok().filter(|_| config.contains(name));
         Ok(Self {
-            config: node.read(CONFIG)?,
-            binary: node
-                .read(&format!("/opt/shimwright/{name}/current/program"))
-                .unwrap_or_default(),
+            config,
+            binary: binary.unwrap_or_default(),
             recorded: node.installer_json(&["status"])?,
             loaded: [node.has_loaded(name)?, node.has_loaded("upgraded.example")?],
+            ports_and_service: node.sh(
+                "cat /proc/sys/net/ipv4/ip_local_port_range; pgrep --count --full --exact '/bin/sleep 86400' || true",
+            )?,
         })
     }
 }
@@ -83,7 +91,7 @@ fn at_any_step_of_a_removal(scene: &Scene<'_>) -> Result {
     )
 }
 
-fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) -> Result {
+pub(super) fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) -> Result {
     let state_after = |command| -> Result<_> {
         node.installer_json(command)?;
         Ok((Live::of(node, name)?, node.files()?))
@@ -122,7 +130,7 @@ fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) ->
             undone += usize::from(!is_new);
 
             let trace =
-                node.sh("shimwright-installer recover; rm -f /run/shimwright-*; cat /run/trace")?;
+                node.sh("shimwright-installer recover; find /run -maxdepth 1 -type f -name 'shimwright-*' -delete; cat /run/trace")?;
             let expected = if is_new { &new_files } else { &old_files };
             node.assert_files_are(expected).map_err(|error| format!("after {inject}: {error}"))?;
             if !trace.contains("INJECTED") && !trace.contains("killed by") {

@@ -13,6 +13,7 @@ mod docs;
 mod downloads;
 mod drain;
 mod drift;
+mod environment;
 mod failures;
 mod faults;
 mod files;
@@ -24,8 +25,10 @@ mod leftovers;
 mod lifecycle;
 mod main_job;
 mod membership;
+mod node_settings;
 mod onload;
 mod operator;
+mod patching;
 mod proofs;
 mod real;
 mod registries;
@@ -37,7 +40,9 @@ mod requests;
 mod restarts;
 mod rollouts;
 mod security;
+mod services;
 mod snapshotters;
+mod soci;
 mod standalone;
 mod takeover;
 mod trials;
@@ -56,6 +61,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         faults::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
         onload::TESTS,
+        node_settings::TESTS,
+        if shimwright_lab::HAS_MACHINES { node_settings::UNDER_QEMU } else { &[] },
         crashes::TESTS,
         catalog::TESTS,
         command::TESTS,
@@ -66,7 +73,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         registries::TESTS,
         clouds::TESTS,
         snapshotters::TESTS,
+        services::TESTS,
+        soci::TESTS,
         replacement::TESTS,
+        patching::TESTS,
         labels::TESTS,
         fleet::TESTS,
         repairs::TESTS,
@@ -91,6 +101,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         failures::TESTS,
         files::TESTS,
         standalone::TESTS,
+        environment::TESTS,
         docs::TESTS,
         api::TESTS,
         if shimwright_lab::HAS_MACHINES { real::TESTS } else { &[] },

@@ -63,7 +63,7 @@ fn node_that_discards_layers<'a>(scene: &Scene<'a>, version: Containerd) -> Resu
     Ok(node)
 }
 
-fn property(node: &Node<'_>, unit: &str, name: &str) -> Result<u64> {
+pub(super) fn property(node: &Node<'_>, unit: &str, name: &str) -> Result<u64> {
     Ok(node.run(&["systemctl", "show", "--value", "--property", name, unit])?.trim().parse()?)
 }
 

@@ -43,6 +43,9 @@ impl Cache {
             apt.unpack("forky", &["cosign", "nydus-snapshotter"], to)?;
             apt.unpack("bookworm", &["tinyproxy-bin"], to)
         })?;
+        self.part("soci", "the SOCI snapshotter", |to| {
+            apt.unpack("forky", &["soci-snapshotter"], to)
+        })?;
         for version in Containerd::ALL {
             self.part(&format!("containerd-{version}"), &format!("containerd {version}"), |to| {
                 self.containerd_layer(&apt, version, to)

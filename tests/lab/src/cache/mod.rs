@@ -110,6 +110,10 @@ impl Cache {
         self.dir.join("extras/usr/bin").join(program)
     }
 
+    pub(crate) fn soci(&self) -> PathBuf {
+        self.dir.join("soci/usr/bin/soci-snapshotter-grpc")
+    }
+
     pub(crate) fn buildah(&self) -> PathBuf {
         self.dir.join("buildah")
     }

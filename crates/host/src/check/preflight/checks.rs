@@ -10,7 +10,7 @@ use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::facts::{Daemon, RunningDaemon};
 use shimwright_node_plan::files::files_under;
 use shimwright_node_plan::paths::UNITS;
-use shimwright_node_plan::record::{Engine, Manager, Swap, Version};
+use shimwright_node_plan::record::{Engine, Manager, Record, Swap, Version};
 use shimwright_node_plan::{NodePlan, distribution};
 use toml::Table;
 
@@ -36,6 +36,8 @@ pub(crate) struct Preflight<'a> {
     pub(crate) plan: &'a NodePlan,
     /// The handlers that we write or take out.
     pub(crate) ours: BTreeSet<String>,
+    /// The record before the change.
+    pub(crate) record: &'a Record,
 }
 
 /// The running daemon, and what it has said.
@@ -94,7 +96,9 @@ impl Preflight<'_> {
             SandboxHandler::Named(name) => Some(name.clone()),
             SandboxHandler::Default | SandboxHandler::Unknown => None,
         });
-        ComparedHandlers { in_use: in_use.collect(), ours: self.ours.clone() }
+        let is_default_ours =
+            self.record.has_default_handler() || self.plan.next.has_default_handler();
+        ComparedHandlers { in_use: in_use.collect(), ours: self.ours.clone(), is_default_ours }
     }
 
     async fn check_containerd_config(
@@ -117,7 +121,11 @@ impl Preflight<'_> {
         if let Some(status) = &next.status {
             unloaded::in_cri_settings(&live.status, status, &self.handlers(live))?;
         }
-        if let Some(snapshotter) = &next.snapshotter {
+        // A default that we set, or put back, is no edit of someone else's.
+        let records = [self.record, &self.plan.next];
+        if let Some(snapshotter) = &next.snapshotter
+            && records.iter().all(|record| record.default_snapshotter().is_none())
+        {
             let store = live.client.image_store().await.unwrap_or_default();
             unloaded::in_snapshotter(loaded, store.as_deref(), &next.dump, snapshotter)?;
         }

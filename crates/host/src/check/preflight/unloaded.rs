@@ -30,6 +30,8 @@ pub(crate) struct ComparedHandlers {
     pub(crate) in_use: BTreeSet<String>,
     /// The handlers that we write or take out, and so change on purpose.
     pub(crate) ours: BTreeSet<String>,
+    /// Whether we set the default handler, or put it back.
+    pub(crate) is_default_ours: bool,
 }
 
 /// Compares what the running containerd has loaded with what a rehearsed one has.
@@ -39,7 +41,9 @@ pub(crate) fn in_cri_settings(
     handlers: &ComparedHandlers,
 ) -> Comparison {
     let (Some(old), Some(new)) = (&loaded.containerd, &next.containerd) else { return Ok(()) };
-    same("the default handler", &old.default_handler, &new.default_handler)?;
+    if !handlers.is_default_ours {
+        same("the default handler", &old.default_handler, &new.default_handler)?;
+    }
     same("the CNI config folder", &old.cni_config_folder, &new.cni_config_folder)?;
     same("the CNI plugin folders", &old.cni_plugin_folders, &new.cni_plugin_folders)?;
     same("enable_selinux", old.enable_selinux, new.enable_selinux)?;
@@ -250,7 +254,7 @@ mod tests {
 
     fn handlers(in_use: &[&str], ours: &[&str]) -> ComparedHandlers {
         let set = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
-        ComparedHandlers { in_use: set(in_use), ours: set(ours) }
+        ComparedHandlers { in_use: set(in_use), ours: set(ours), is_default_ours: false }
     }
 
     fn words(line: &str) -> Arguments {

@@ -8,6 +8,7 @@ use shimwright_api::{Probe, ProofCheck};
 use shimwright_cri::{
     Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
 };
+use shimwright_node_plan::launcher;
 
 use super::pace::Pace;
 use super::prover::Prover;
@@ -263,8 +264,12 @@ fn check_binary(
     let Some(expected) = &subject.binary else { return Ok(None) };
     let root = &prover.node.root;
     let programs = programs_of(prover, container);
-    let is_expected =
-        |path: &Utf8PathBuf| path == expected || real(root, path) == real(root, expected);
+    // Under CRI-O only a shim's process shows, and a launcher has become its binary by then.
+    let launched = launcher::target(root, expected).map(|binary| real(root, &binary));
+    let is_expected = |path: &Utf8PathBuf| {
+        let found = real(root, path);
+        path == expected || found == real(root, expected) || launched.as_ref() == Some(&found)
+    };
     if programs.is_empty() {
         Ok(None)
     } else if programs.iter().any(is_expected) {

@@ -7,4 +7,6 @@ pub(crate) mod pace;
 pub(crate) mod pods;
 pub(crate) mod prover;
 pub(crate) mod runtimes;
+pub(crate) mod services;
+pub(crate) mod settings;
 pub(crate) mod subject;

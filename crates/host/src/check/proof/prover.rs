@@ -49,6 +49,14 @@ impl<'a> Prover<'a> {
         Ok(())
     }
 
+    pub(super) fn prove_default(&self, handler: &Name) -> Result<(), Error> {
+        if self.daemon.default == handler.as_str() {
+            return Ok(());
+        }
+        let cause = format!("the daemon still has {} as its default", self.daemon.default);
+        Err(Error::Proof(handler.to_string(), cause.into()))
+    }
+
     /// The subject for a class's handler. Fails if the daemon has not loaded that handler.
     pub(super) fn class<'s>(
         &self,

@@ -12,6 +12,8 @@ use super::kernel::{prove_devices, prove_modules};
 use super::leftover_pods::{clear_probes, withdraw_probes};
 use super::pods::prove_with_pods;
 use super::prover::Prover;
+use super::services::{prove_services, run_checks};
+use super::settings::{prove_host_files, prove_node_modules, prove_sysctls};
 use super::subject::{Depth, PodProof, ProofSubject};
 use crate::check::trial::proof::SideProof;
 use crate::interface::error::Error;
@@ -96,12 +98,20 @@ async fn run_proofs(
     let with_classes: &[&Name] = if scope == Scope::DefaultHandler { &[] } else { names };
     let mut classes = Vec::new();
     let mut snapshotters = BTreeSet::new();
+    let mut wanted_default = None;
     for name in with_classes {
         let Some(payload) = record.runtimes.get(*name) else { continue };
         let placement = node.place(record, name, payload)?;
         prove_modules(node, record, name, payload)?;
+        prove_node_modules(&node.root, payload).await?;
+        prove_sysctls(&node.root, payload)?;
+        prove_host_files(&node.root, record, name)?;
         prove_devices(node, &placement, payload).await?;
+        prove_services(node, name, payload).await?;
+        run_checks(node, &placement, payload, depth).await?;
         snapshotters.extend(payload.snapshotters.iter().map(|snapshotter| &snapshotter.name));
+        snapshotters.extend(payload.default_snapshotter());
+        wanted_default = wanted_default.or(payload.default_handler());
         for handler in &payload.handlers {
             snapshotters.extend(&handler.containerd.snapshotter);
             classes.push(ClassToProve {
@@ -117,6 +127,9 @@ async fn run_proofs(
     let prover = Prover::connect(node, socket).await?;
     for snapshotter in snapshotters {
         prover.prove_snapshotter(snapshotter).await?;
+    }
+    if let Some(handler) = wanted_default {
+        prover.prove_default(&handler.name)?;
     }
     let mut subjects = Vec::new();
     if let Some(runtime) = with_default {

@@ -59,6 +59,7 @@ pub(crate) async fn try_new_runtimes(
     record: &Record,
     changes: &[&Change],
     plan: &NodePlan,
+    takes_new_pods: bool,
 ) -> Result<Option<Blocker>, Error> {
     let Some(socket) = node.socket() else { return Ok(None) };
     // A machine that only loads modules may never have run a container runtime.
@@ -85,8 +86,6 @@ pub(crate) async fn try_new_runtimes(
     } else {
         OwnFailure::Refuse
     };
-    let takes_new_pods =
-        node.settings.probe_pods.is_some() && !node.handover_waits.take_closed(changes);
     let mut scratch = TrialFolder::new(&node.root, socket, handlers.status.cgroup_driver);
     let try_all = async {
         scratch.mount(program).await?;

@@ -6,7 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Binary, Handler, Name};
 use shimwright_cri::SandboxHandler;
 use shimwright_node_plan::paths::CURRENT;
-use shimwright_node_plan::record::{Record, Swap};
+use shimwright_node_plan::record::{Record, Step, Swap};
 use shimwright_node_plan::{Change, NodePlan};
 
 use super::command_line::DaemonEnvironment;
@@ -94,7 +94,8 @@ impl PlannedSwitch<'_> {
     }
 
     /// Whether the switch also brings something that a runtime may need, and that its trial lacks:
-    /// a kernel module, a link to another of its files, or other options.
+    /// a kernel module, a service, a sysctl, a host file, a link to another of its files, other
+    /// options, or a shim's environment.
     pub(super) fn brings_more_than(&self, successions: &[Succession]) -> bool {
         let next = self.now().after(&self.plan.links);
         let leads_to_successor = |link: &Utf8Path| {
@@ -118,10 +119,21 @@ impl PlannedSwitch<'_> {
             let old = payloads.find_map(|payload| payload.handler(class.name.as_str()));
             options(old) != options(Some(class))
         };
+        // The trial calls gVisor's runsc itself, and so not through the launcher of its shim.
+        let has_shim_environment =
+            |class: &Handler| class.has_environment() && matches!(class.binary, Binary::Shim(_));
+        let prepares_node = |step: &Step| {
+            matches!(step, Step::Service(_) | Step::Sysctl(_) | Step::Swap(Swap::HostFile { .. }))
+        };
+        // A default class gets no such benefit of the doubt: any new pod would meet it at once.
+        let may_need_steps =
+            |class: &Handler| !class.default && self.plan.steps.iter().any(prepares_node);
         let mut classes = successions.iter().flat_map(|succession| &succession.classes);
         self.plan.changes_modules()
             || self.plan.links.iter().any(is_other_link)
-            || classes.any(has_other_options)
+            || classes.any(|class| {
+                has_other_options(class) || has_shim_environment(class) || may_need_steps(class)
+            })
     }
 
     fn now(&self) -> LinkView<'_> {
@@ -188,8 +200,8 @@ impl PlannedSwitch<'_> {
             let Some(payload) = change.payload() else { continue };
             let placement = self.node.place(self.record, change.name(), payload)?;
             for class in &payload.handlers {
-                let Binary::OciRuntime(runtime) = &class.binary else { continue };
-                let program = placement.resolve(&runtime.path);
+                let Binary::OciRuntime(_) = &class.binary else { continue };
+                let Some(program) = placement.binary(class) else { continue };
                 let is_loaded = matches!(
                     self.launch_of(class),
                     Some(Launch::Oci(loaded)) if loaded.program == program

@@ -40,7 +40,7 @@ impl<'a> LinkView<'a> {
     pub(super) fn after(&self, swaps: &[Swap]) -> Self {
         swaps.iter().fold(self.clone(), |view, swap| match swap {
             Swap::Link { path, after, .. } => view.with_link(path, after.as_deref()),
-            Swap::MoveAside { .. } | Swap::File { .. } => view,
+            Swap::MoveAside { .. } | Swap::File { .. } | Swap::HostFile { .. } => view,
         })
     }
 

@@ -48,7 +48,7 @@ impl Kubelet {
 }
 
 /// The process that has the kubelet built in, as k3s and MicroK8s do.
-fn embedding_process(root: &Root) -> Option<Process> {
+pub(crate) fn embedding_process(root: &Root) -> Option<Process> {
     let stream = root.local(PLUGIN_SOCKET.into()).and_then(UnixStream::connect).ok()?;
     let peer = getsockopt(&stream, sockopt::PeerCredentials).ok()?;
     Process::open(peer.pid().unsigned_abs()).ok()

@@ -6,6 +6,7 @@ use std::io::Read;
 
 use aho_corasick::AhoCorasick;
 use camino::Utf8Path;
+use shimwright_node_plan::launcher;
 
 use super::launch::Launch;
 use crate::sys::root::Root;
@@ -53,6 +54,8 @@ impl Ability {
 
     /// Reads the shim's file to tell. A shim that cannot be read is taken for an ordinary one.
     fn of_shim(root: &Root, program: &Utf8Path) -> Self {
+        let launched = launcher::target(root, program);
+        let program = launched.as_deref().unwrap_or(program);
         open(root, program).and_then(|file| ability_of_shim(program, file)).unwrap_or(Self::Exec)
     }
 }

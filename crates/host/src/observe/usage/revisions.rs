@@ -24,13 +24,17 @@ pub(crate) async fn release_retired(node: &Node, record: &mut Record) -> Result<
         if directory.retired.is_empty() {
             continue;
         }
-        let users = match (node.socket(), record.runtimes.get(name)) {
-            (Some(socket), Some(payload)) => {
+        let payload = record.runtimes.get(name);
+        let users = match node.socket() {
+            Some(socket) if payload.is_some() || directory.has_been_default() => {
                 users_of(node, socket, payload, &directory.path).await?
             }
             _ => Users::new(),
         };
-        directory.retired = garbage::still_in_use(&directory.retired, &users);
+        directory.retired = match payload {
+            Some(_) => garbage::still_in_use(&directory.retired, &users),
+            None => garbage::still_called(&directory.retired, &users),
+        };
     }
     Ok(())
 }
@@ -39,11 +43,12 @@ pub(crate) async fn release_retired(node: &Node, record: &mut Record) -> Result<
 async fn users_of(
     node: &Node,
     socket: &Socket,
-    payload: &Payload,
+    payload: Option<&Payload>,
     directory: &Utf8PathBuf,
 ) -> Result<Users, Error> {
     let directory = ResolvedPath::of(&node.root, directory);
-    let handlers: Vec<Name> = payload.handlers.iter().map(|own| own.name.clone()).collect();
+    let installed = payload.into_iter().flat_map(|payload| &payload.handlers);
+    let handlers: Vec<Name> = installed.map(|own| own.name.clone()).collect();
     let whole = ResolvedParts { handlers, files: vec![directory.clone()], links: Vec::new() };
     // A pod that could do with the node's other runc still has the state that ours wrote.
     let calls_our_runtime = |workload: &Workload| {

@@ -1,4 +1,6 @@
-//! The running kernel's modules.
+//! The running kernel's modules and sysctls.
 
 pub(crate) mod fitness;
+pub(crate) mod node_modules;
 pub(crate) mod running;
+pub(crate) mod sysctls;

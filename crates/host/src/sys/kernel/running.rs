@@ -209,7 +209,7 @@ impl<'a> Kernel<'a> {
     }
 
     /// What a kmod program prints, or nothing if it fails.
-    async fn printed(&self, program: &str, arguments: &[&str]) -> String {
+    pub(super) async fn printed(&self, program: &str, arguments: &[&str]) -> String {
         let output = self.ask("", "", program, arguments).await.unwrap_or_default();
         String::from_utf8_lossy(&output).into_owned()
     }
@@ -251,7 +251,7 @@ impl<'a> Kernel<'a> {
 
     /// Returns the modules that can be unloaded, and unloads none. It fails if a module that must
     /// go stays in use. One that is only released may stay.
-    async fn wait_until_unused<'s>(
+    pub(super) async fn wait_until_unused<'s>(
         &self,
         actions: &'s [ModuleAction<'_>],
     ) -> Result<Vec<&'s String>, Error> {
@@ -317,7 +317,7 @@ impl<'a> Kernel<'a> {
     }
 
     /// Like [`Self::ask`], for a program whose output does not matter.
-    async fn kmod(
+    pub(super) async fn kmod(
         &self,
         module: &str,
         failure: &str,

@@ -168,6 +168,16 @@ impl Systemd {
         in_time(self.manager("GetUnit", &(unit,))).await.is_ok()
     }
 
+    /// Whether systemd takes a unit to have no file.
+    pub(crate) async fn misses(&mut self, unit: &str) -> Result<bool, Error> {
+        in_time(async {
+            let path = self.load(unit).await?;
+            let state: String = self.property(&path, UNIT, "LoadState").await?;
+            Ok(state == "not-found")
+        })
+        .await
+    }
+
     /// Has systemd read its unit files again.
     pub(crate) async fn reload(&mut self) -> Result<(), Error> {
         in_time(self.manager("Reload", &())).await.map(drop)
@@ -214,13 +224,22 @@ impl Systemd {
     /// Stops a unit and forgets any failure of it. A unit that systemd does not know counts as
     /// stopped.
     pub(crate) async fn stop(&mut self, unit: &str) -> Result<(), Error> {
+        self.stop_within(unit, JOB_TIMEOUT).await
+    }
+
+    /// Like [`Self::stop`], for a unit whose timeouts the user has set.
+    pub(crate) async fn stop_within(
+        &mut self,
+        unit: &str,
+        patience: Duration,
+    ) -> Result<(), Error> {
         if self.holds(unit).await {
             let job = in_time(async {
                 self.manager("StopUnit", &(unit, THIS_UNIT_ALONE)).await?.body().map(Job)
             })
             .await;
             match job {
-                Ok(job) => drop(self.outcome_of(&job).await?),
+                Ok(job) => drop(self.outcome_within(&job, patience).await?),
                 Err(error) if self.service(unit).await?.main_pid != 0 => return Err(error),
                 Err(_) => {}
             }
@@ -232,7 +251,16 @@ impl Systemd {
     /// Like [`Self::failure_of`], with a deadline. It is for our own units, whose timeouts are
     /// shorter than that deadline.
     pub(crate) async fn outcome_of(&mut self, job: &Job) -> Result<Option<String>, Error> {
-        let outcome = tokio::time::timeout(JOB_TIMEOUT, self.failure_of(job)).await;
+        self.outcome_within(job, JOB_TIMEOUT).await
+    }
+
+    /// Like [`Self::outcome_of`], for a unit whose timeouts the user has set.
+    pub(crate) async fn outcome_within(
+        &mut self,
+        job: &Job,
+        patience: Duration,
+    ) -> Result<Option<String>, Error> {
+        let outcome = tokio::time::timeout(patience, self.failure_of(job)).await;
         outcome.unwrap_or(Ok(Some("timeout".to_owned()))).map_err(Error::Systemd)
     }
 

@@ -1,9 +1,10 @@
-//! Finds runtimes that claim the same class, handler, link, snapshotter, resource or module. The
-//! one that has it already wins.
+//! Finds runtimes that claim the same class, handler, link, snapshotter, resource or module, or that
+//! want one setting at two values. The one that has it already wins.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shimwright_api::{Name, Payload};
+use shimwright_api::{Name, Payload, Revision};
+use shimwright_node_plan::demands;
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::present_class::PresentClass;
@@ -75,6 +76,43 @@ fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -
     None
 }
 
+/// Describes the first node on which another runtime wants one of this runtime's settings at
+/// another value. `earlier` is as for [`local_conflict`].
+fn clash(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
+    let spec = runtime.live_spec()?;
+    let target = runtime.target()?;
+    let ours = demands::of(&target.payload);
+    if ours.is_empty() {
+        return None;
+    }
+    // Thousands of nodes share a few revisions.
+    let mut clashes: BTreeMap<&Revision, Option<&str>> = BTreeMap::new();
+    for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
+        let (own, others): (Vec<_>, Vec<_>) =
+            node.assignments().iter().partition(|assignment| assignment.name == runtime.name);
+        if own.iter().any(|assignment| assignment.revision == target.revision) {
+            continue;
+        }
+        let incumbents =
+            others.into_iter().map(|other| (&other.name, &other.revision, &*other.payload));
+        let rivals = earlier
+            .iter()
+            .filter(|other| other.spec().is_some_and(|spec| node.is_selected_by(spec)))
+            .filter_map(|other| Some((&other.name, other.target()?)))
+            .map(|(name, target)| (name, &target.revision, &target.payload));
+        for (other, revision, payload) in incumbents.chain(rivals) {
+            let find = || demands::first_clash(&ours, &demands::of(payload));
+            if let Some(subject) = clashes.entry(revision).or_insert_with(find) {
+                return Some(format!(
+                    "on {}, the NodeRuntimes {other} and {} want {subject} at two values; make them agree, or keep their nodes apart",
+                    node.name, runtime.name
+                ));
+            }
+        }
+    }
+    None
+}
+
 /// Gives every runtime's conflict, which is empty where there is none.
 pub(crate) fn conflicts(
     runtimes: &[Runtime],
@@ -112,7 +150,10 @@ pub(crate) fn conflicts(
                 }
             }
         }
-        conflict.message = conflict.message.or_else(|| local_conflict(runtime, &unopposed, nodes));
+        conflict.message = conflict
+            .message
+            .or_else(|| local_conflict(runtime, &unopposed, nodes))
+            .or_else(|| clash(runtime, &unopposed, nodes));
         if conflict.message.is_none() {
             if runtime.deleted.is_none() {
                 unopposed.push(runtime);

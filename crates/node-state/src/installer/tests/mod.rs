@@ -352,15 +352,15 @@ fn a_missing_device_is_reported_until_the_node_has_it() {
     bench.crawling.push("a");
     bench.assign([assignment("a", 1)]);
     let mut failure = Failure::new(Reason::RequirementUnmet, "because");
-    failure.missing_device = Some("/dev/kvm".parse().unwrap());
+    failure.missing = serde_json::from_str(r#"{"kind": "Device", "anyOf": ["/dev/kvm"]}"#).unwrap();
     bench.send(Event::Downloaded(bench.downloads[0], Err(failure.clone())));
     assert_eq!(bench.state(), (Phase::Ineligible, Some(Reason::RequirementUnmet)));
-    assert_eq!(bench.report().missing_device, failure.missing_device);
+    assert_eq!(bench.report().missing, failure.missing);
 
     bench.crawling.clear();
     let mut next_turn = assignment("a", 1);
     next_turn.turn = stamp(2);
     bench.assign([next_turn]);
     assert_eq!(bench.state(), (Phase::Installed, None));
-    assert_eq!(bench.report().missing_device, None);
+    assert_eq!(bench.report().missing, None);
 }

@@ -1,0 +1,43 @@
+//! The rules of the daemons' own settings.
+
+use crate::spec::daemon::Registry;
+use crate::spec::messages;
+use crate::spec::runtime::NodeRuntimeSpec;
+use crate::types::text::ConfigText;
+use crate::validation::checks::{BrokenRule, all_differ, ensure};
+use crate::validation::error::SpecError;
+
+impl NodeRuntimeSpec {
+    pub(super) fn validate_daemons(&self) -> Result<(), SpecError> {
+        let defaults = self.classes.iter().filter(|class| class.default);
+        ensure(defaults.count() <= 1, messages::ONE_DEFAULT).map_err(SpecError::Spec)?;
+        ensure(self.requires.runc.is_none(), messages::RUNC_NEEDS_DEFAULT)
+            .map_err(SpecError::Spec)?;
+        let registries = &self.containerd.registries;
+        registries.iter().try_for_each(Registry::validate).map_err(SpecError::Spec)?;
+        let hosts = registries.iter().map(|registry| &registry.host);
+        ensure(all_differ(hosts), messages::REGISTRIES_DIFFER).map_err(SpecError::Spec)?;
+        ensure_toml("containerd.config", self.containerd.config.as_ref())?;
+        ensure_toml("crio.config", self.crio.config.as_ref())
+    }
+}
+
+impl Registry {
+    fn validate(&self) -> Result<(), BrokenRule> {
+        let bundle = self.ca_bundle.as_ref().map_or("", ConfigText::as_str);
+        ensure(!self.mirrors.is_empty() || !bundle.is_empty(), messages::REGISTRY_IS_EMPTY)?;
+        let is_public =
+            bundle.contains("-----BEGIN CERTIFICATE-----") && !bundle.contains("PRIVATE KEY");
+        ensure(bundle.is_empty() || is_public, messages::CA_BUNDLE)?;
+        ensure(all_differ(self.mirrors.iter()), messages::REGISTRIES_DIFFER)
+    }
+}
+
+/// The message never quotes the text, which may hold a password.
+fn ensure_toml(field: &'static str, text: Option<&ConfigText>) -> Result<(), SpecError> {
+    let text = text.map_or("", ConfigText::as_str);
+    let Err(error) = text.parse::<toml::Table>() else { return Ok(()) };
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = before.split('\n').count();
+    Err(SpecError::Toml { field, line, why: error.message().to_owned() })
+}

@@ -1,0 +1,52 @@
+//! Proves that a runtime's services are still up, and that its own checks pass.
+
+use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
+
+use shimwright_api::{Name, Payload};
+use shimwright_node_plan::placement::Placement;
+use shimwright_node_plan::services::ServiceId;
+
+use super::subject::Depth;
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::sys::on_node::run_on_node;
+use crate::sys::unit_log::log_of;
+
+/// A service that has started may since have gone down with the daemon's restart.
+pub(super) async fn prove_services(
+    node: &Node,
+    runtime: &Name,
+    payload: &Payload,
+) -> Result<(), Error> {
+    for service in &payload.services {
+        let id = ServiceId::new(runtime, &service.name);
+        if !node.root.exists(id.runtime_directory()) {
+            let log = log_of(&node.root, &id.unit(), UNIX_EPOCH).await;
+            return Err(Error::Service { name: id.name, problem: "is down".to_owned(), log });
+        }
+    }
+    Ok(())
+}
+
+/// Checks run only in a proof that gets Pods, and so never in a repair. One that failed there, as it
+/// may just after a boot, would undo the repair that running pods need.
+pub(super) async fn run_checks(
+    node: &Node,
+    placement: &Placement,
+    payload: &Payload,
+    depth: Depth,
+) -> Result<(), Error> {
+    if depth != Depth::Pod {
+        return Ok(());
+    }
+    for (index, check) in payload.checks.iter().enumerate() {
+        let program = placement.program(&check.command, &BTreeMap::new());
+        tracing::info!(program = program.path.as_str(), "running a check");
+        if let Err(failure) = run_on_node(&program, &node.root, &[], check.timeout()).await {
+            let command = format!("{} (checks[{index}])", program.path);
+            return Err(Error::Check(failure.of_command(command).into()));
+        }
+    }
+    Ok(())
+}

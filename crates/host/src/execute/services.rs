@@ -1,0 +1,83 @@
+//! Starts and stops a runtime's services. In a root at rest, they start at its next boot.
+
+use std::time::{Duration, SystemTime};
+
+use shimwright_node_plan::record::{ServiceAction, ServiceChange};
+use shimwright_node_plan::services::ServiceId;
+use tokio::time::sleep;
+
+use crate::interface::error::Error;
+use crate::node::context::Node;
+use crate::sys::systemd::client::Systemd;
+use crate::sys::unit_log::log_of;
+
+/// How long a service must keep its first process. systemd calls a simple service started before it
+/// has even run the program.
+const STAYS_UP: Duration = Duration::from_secs(1);
+
+pub(super) async fn change_service(node: &Node, change: &ServiceChange) -> Result<(), Error> {
+    match change.action {
+        ServiceAction::Stop => stop(node, change).await,
+        ServiceAction::Start | ServiceAction::Revive => start(node, change).await,
+    }
+}
+
+pub(super) async fn undo_service(node: &Node, change: &ServiceChange) -> Result<(), Error> {
+    match change.action {
+        ServiceAction::Start => stop(node, change).await,
+        ServiceAction::Revive => Ok(()),
+        ServiceAction::Stop => {
+            let Err(error) = start(node, change).await else { return Ok(()) };
+            tracing::warn!(%error, "cannot put a service back");
+            // A service that was down before the change need not come up.
+            if change.was_up { Err(error) } else { Ok(()) }
+        }
+    }
+}
+
+/// Leaves a service that is up as it is, so a one-shot that has run does not run again.
+async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
+    if !Systemd::is_running(&node.root) {
+        return Ok(());
+    }
+    let unit = ServiceId::new(&change.runtime, &change.name).unit();
+    let mut systemd = Systemd::connect(&node.root).await?;
+    // systemd may have been reloaded while the file that an undo has brought back was away.
+    if systemd.misses(&unit).await? {
+        systemd.reload().await?;
+    }
+    tracing::info!(service = unit, "starting");
+    let began = SystemTime::now();
+    let job = systemd.start(&unit).await?;
+    // At boot the job waits for the unit that runs this undo, and the daemon waits for the job.
+    if !node.is_live() {
+        return Ok(());
+    }
+    let problem = match systemd.outcome_within(&job, patience(change)).await? {
+        Some(result) => format!("did not start, and its job ended as {result:?}"),
+        None if change.is_oneshot => return Ok(()),
+        None => {
+            let first = systemd.service(&unit).await?.main_pid;
+            sleep(STAYS_UP).await;
+            if first != 0 && systemd.service(&unit).await?.main_pid == first {
+                return Ok(());
+            }
+            "ended as soon as it had started".to_owned()
+        }
+    };
+    let log = log_of(&node.root, &unit, began).await;
+    Err(Error::Service { name: change.name.clone(), problem, log })
+}
+
+async fn stop(node: &Node, change: &ServiceChange) -> Result<(), Error> {
+    if !Systemd::is_running(&node.root) {
+        return Ok(());
+    }
+    let unit = ServiceId::new(&change.runtime, &change.name).unit();
+    tracing::info!(service = unit, "stopping");
+    Systemd::connect(&node.root).await?.stop_within(&unit, patience(change)).await
+}
+
+fn patience(change: &ServiceChange) -> Duration {
+    Duration::from_secs(change.patience_seconds)
+}

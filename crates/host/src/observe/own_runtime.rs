@@ -1,0 +1,41 @@
+//! Finds what would run the pods of no class, without us.
+
+use camino::Utf8PathBuf;
+use shimwright_api::Payload;
+use shimwright_containerd_config::Config;
+use shimwright_node_plan::Refusal;
+use shimwright_node_plan::eligibility::{OwnRuntime, requirements};
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::record::{Engine, Record};
+
+use crate::interface::error::Error;
+use crate::node::context::Node;
+
+/// Whether a payload can be judged only with the node's [own runtime](own_runtime).
+pub(crate) fn asks_for_runc(payload: &Payload) -> bool {
+    requirements(payload).any(|requires| requires.runc.is_some())
+}
+
+/// `None` if `payload` does not ask, or the daemon is not containerd.
+pub(crate) async fn own_runtime(
+    node: &Node,
+    record: &Record,
+    daemon: Option<&Daemon>,
+    payload: &Payload,
+) -> Result<Option<OwnRuntime>, Error> {
+    let engine = daemon.filter(|_| asks_for_runc(payload)).map(|daemon| &daemon.engine);
+    let Some(Engine::Containerd { release, config, .. }) = engine else { return Ok(None) };
+    let own = Config::load(config, *release, &node.root)
+        .and_then(|loaded| loaded.without(&record.config));
+    let named = own.map_err(Refusal::from)?.default_runtime();
+    // An absolute path is found as it is.
+    let found = node.root.programs_named(&named).next();
+    let mut version = None;
+    if let Some(program) = &found
+        && OwnRuntime::is_runc(program)
+    {
+        version = node.versions.of(&node.root, program, None).await?.ok();
+    }
+    let program = found.unwrap_or_else(|| Utf8PathBuf::from(&named));
+    Ok(Some(OwnRuntime { program, version }))
+}

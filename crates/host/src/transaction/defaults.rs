@@ -1,0 +1,108 @@
+//! Gives a runtime's defaults back to the node ahead of a change that waits for the pods of no class.
+
+use shimwright_api::Name;
+use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::check::{checks_for, withdrawal_before};
+
+use super::commit::{commit_batch, rehearse_ahead};
+use super::state::Transaction;
+use super::waiting::MaybeBlocked;
+use crate::check::in_use::first_blocker;
+use crate::check::proof::runtimes::Scope;
+use crate::check::proof::subject::Depth;
+use crate::interface::error::Error;
+use crate::stage::revision::stage_revision;
+use crate::store::attempts::Attempts;
+use crate::sys::process::Process;
+
+/// Withdraws the defaults in a commit of its own, if `change` needs that. Gives the pods that even
+/// this must wait for.
+pub(super) async fn withdraw_defaults_before(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Option<Blocker>, Error> {
+    let node = transaction.node;
+    if !node.is_live() {
+        return Ok(None);
+    }
+    let checks = checks_for(&transaction.record, &node.machine()?, &node.root, change)?;
+    if let Some(withdrawal) = withdrawal_before(&transaction.record, change, &checks) {
+        Attempts::ensure_room(&node.root, &withdrawal)?;
+        if let Some(blocker) = try_upgrade_ahead(transaction, change).await? {
+            return Ok(Some(blocker));
+        }
+        // The runtime's own classes are not proven, since the change may be what mends them.
+        match commit(transaction, &withdrawal, Scope::DefaultHandler).await {
+            Ok(None) => {}
+            Ok(Some(blocker)) => return Ok(Some(blocker)),
+            Err(error) => {
+                if first_blocker(node, &checks).await?.is_some() {
+                    return Err(error);
+                }
+                // A runtime that is too broken for a commit must still be able to go.
+                tracing::warn!(%error, "the defaults stay for the change itself, with no pod in its way");
+            }
+        }
+        transaction.find_daemon(&[change]).await?;
+    }
+    if awaits_manual_restart(transaction, change.name()) {
+        return Err(Error::RestartNeeded);
+    }
+    Ok(None)
+}
+
+/// An upgrade that can be seen to fail must cost no restart, and have no pod replaced for it.
+async fn try_upgrade_ahead(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Option<Blocker>, Error> {
+    let Change::Install(name, payload) = change else { return Ok(None) };
+    let node = transaction.node;
+    stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
+        .await?;
+    // The rehearsal may need what the hook brings, and a hook is not undone.
+    if payload.hooks.pre_install.is_some() {
+        transaction.plan(&[change])?;
+        return Ok(None);
+    }
+    rehearse_ahead(transaction, &[change]).await
+}
+
+/// Whether the daemon keeps the withdrawn defaults until a person restarts the node.
+fn awaits_manual_restart(transaction: &Transaction<'_>, name: &Name) -> bool {
+    let record = &transaction.record;
+    record.runtimes.get(name).is_some_and(|payload| payload.defaults_withdrawn)
+        && (record.unproven.get(name))
+            .is_some_and(|unproven| Process::from(unproven.daemon).is_alive())
+}
+
+/// After an upgrade that has failed, makes the revision that stays the default again.
+pub(super) async fn restore_defaults(transaction: &mut Transaction<'_>, name: &Name) {
+    // That upgrade has not failed: it goes on after the restart.
+    if awaits_manual_restart(transaction, name) {
+        return;
+    }
+    let installed = transaction.record.runtimes.get(name);
+    let Some(mut payload) = installed.filter(|payload| payload.defaults_withdrawn).cloned() else {
+        return;
+    };
+    payload.defaults_withdrawn = false;
+    match commit(transaction, &Change::Install(name.clone(), payload), Scope::Classes).await {
+        Ok(None) => {}
+        Ok(Some(blocker)) => tracing::warn!(%blocker, "the node keeps its own defaults"),
+        Err(error) => tracing::warn!(%error, "the node keeps its own defaults"),
+    }
+}
+
+/// The revision's files stay as they are and have passed a proof, so no Pod is needed.
+async fn commit(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+    scope: Scope,
+) -> Result<Option<Blocker>, Error> {
+    Ok(match commit_batch(transaction, &[change], Depth::Container, scope).await? {
+        MaybeBlocked::Done(_) => None,
+        MaybeBlocked::Blocked(blocker) => Some(blocker),
+    })
+}

@@ -1,0 +1,170 @@
+//! A class that runs the pods of no class, and the way back from it.
+
+use serde_json::{Value, json};
+use shimwright_node_plan::Change;
+use shimwright_node_plan::check::{Check, withdrawal_before};
+use shimwright_node_plan::eligibility::{Narrowed, OwnRuntime};
+use shimwright_node_plan::garbage::{Keep, Users, entries_to_keep, still_called};
+use shimwright_node_plan::record::Version;
+
+use crate::fake_node::{
+    CONFIG, FakeNode, and, install, name, payload, remove, with_handler, with_snapshotter,
+};
+use crate::host_files::RULES;
+
+pub(crate) fn as_default(handler: &str) -> Value {
+    let mut fields = with_handler(handler, "1");
+    fields["handlers"][0]["default"] = json!(true);
+    fields["handlers"][0]["requires"] = json!({"runc": "<1.4.3"});
+    fields
+}
+
+fn beside(program: &str, version: Option<[u32; 3]>) -> Result<Narrowed, String> {
+    let own = OwnRuntime { program: program.into(), version: version.map(Version) };
+    let whole = Narrowed { payload: payload(as_default("a")), left_out: Vec::new() };
+    own.narrow(whole).map_err(|refusal| refusal.to_string())
+}
+
+fn waits_for_files(node: &mut FakeNode, change: &Change) -> bool {
+    let checks = node.plan(change).unwrap().checks;
+    checks
+        .iter()
+        .any(|check| matches!(check, Check::PartsAreUnused(parts) if !parts.files.is_empty()))
+}
+
+/// The change that gives the node its own defaults back, if `change` needs one first.
+pub(crate) fn withdrawal(node: &mut FakeNode, change: &Change) -> Option<Change> {
+    let checks = node.plan(change).unwrap().checks;
+    withdrawal_before(&node.record, change, &checks)
+}
+
+#[test]
+fn a_removal_gives_the_default_back_and_then_waits_for_its_pods() {
+    let mut node = FakeNode::containerd([1, 7, 24]);
+    let own = node.text(CONFIG).unwrap().to_owned();
+    node.apply(&install("a", as_default("a")));
+    assert!(node.text(CONFIG).unwrap().contains("default_runtime_name = \"a\""));
+    assert!(node.refusal(&install("b", as_default("b"))).contains("default_runtime_name at two"));
+    node.record.directories.remove("b");
+
+    let first = withdrawal(&mut node, &remove("a")).unwrap();
+    assert_eq!(first.payload().unwrap().revision(), payload(as_default("a")).revision());
+    assert!(node.plan(&first).unwrap().checks.is_empty());
+    node.apply(&first);
+    assert!(!node.text(CONFIG).unwrap().contains("default_runtime_name"));
+    assert_eq!(node.drift(&first), None);
+
+    assert_eq!(withdrawal(&mut node, &remove("a")), None);
+    assert!(waits_for_files(&mut node, &remove("a")));
+    node.apply(&remove("a"));
+    assert_eq!(node.text(CONFIG), Some(own.as_str()));
+    let directory = node.record.directories.get_mut("a").unwrap();
+    directory.retired = still_called(&directory.retired, &Users::new());
+    assert_eq!(entries_to_keep(&node.record, &name("a")), Keep::Nothing);
+}
+
+#[test]
+fn the_snapshotter_of_a_default_class_waits_for_the_pods_of_no_class() {
+    let mut fields = with_snapshotter("a", "1");
+    fields["handlers"][0]["default"] = json!(true);
+    let snapshotter = fields["snapshotters"][0]["name"].clone();
+    fields["handlers"][0]["containerd"] = json!({"snapshotter": snapshotter});
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", fields));
+    let plain = install("a", as_default("a"));
+    let checks = node.plan(&plain).unwrap().checks;
+    assert!(checks.iter().any(|check| matches!(check, Check::SnapshotterIsUnused(_))));
+    assert!(withdrawal(&mut node, &plain).is_some());
+}
+
+#[test]
+fn a_withdrawn_default_snapshotter_keeps_the_layers_that_it_needs_to_come_back() {
+    let native = install("a", json!({"containerd": {"defaultSnapshotter": "native"}}));
+    let mut withdrawn = native.payload().unwrap().clone();
+    withdrawn.defaults_withdrawn = true;
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&native);
+    node.apply(&Change::Install(name("a"), withdrawn));
+    let config = node.text(CONFIG).unwrap();
+    assert!(!config.contains("native") && config.contains("discard_unpacked_layers = false"));
+}
+
+#[test]
+fn a_withdrawal_leaves_someones_edit_of_a_host_file() {
+    let file = json!({"hostFiles": [{"path": RULES, "content": "ours"}]});
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", and(as_default("a"), file)));
+    node.write(RULES, "theirs");
+    let first = withdrawal(&mut node, &remove("a")).unwrap();
+    node.apply(&first);
+    node.apply(&remove("a"));
+    assert_eq!(node.text(RULES), Some("theirs"));
+}
+
+#[test]
+fn a_new_release_at_the_same_path_stays_the_default_throughout() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", as_default("a")));
+    let mut newer = as_default("a");
+    newer["files"][0]["content"] = json!("2");
+    assert_eq!(withdrawal(&mut node, &install("a", newer)), None);
+}
+
+#[test]
+fn the_class_steps_aside_for_a_runc_that_is_as_new_and_waits_for_no_pod() {
+    assert!(beside("/usr/bin/runc", Some([1, 4, 2])).unwrap().left_out.is_empty());
+    assert!(beside("runc", None).unwrap().left_out.is_empty());
+    assert!(beside("/usr/bin/crun", None).unwrap_err().contains("run under /usr/bin/crun"));
+
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", as_default("a")));
+    let aside = Change::Install(name("a"), beside("runc", Some([1, 4, 3])).unwrap().payload);
+    assert!(!waits_for_files(&mut node, &aside));
+    node.apply(&aside);
+    assert!(!node.text(CONFIG).unwrap().contains("default_runtime_name"));
+}
+
+/// A runtime whose class is no default, and has its program at another path than [`as_default`].
+fn moved() -> Value {
+    let mut fields = with_handler("a", "2");
+    fields["files"][0]["path"] = json!("moved");
+    fields["handlers"][0]["binary"]["ociRuntime"]["path"] = json!("moved");
+    fields
+}
+
+#[test]
+fn a_program_stays_for_its_pods_once_no_class_names_it() {
+    let aside = Change::Install(name("a"), beside("runc", Some([1, 4, 3])).unwrap().payload);
+    for way_out in [aside, remove("a")] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        node.apply(&install("a", as_default("a")));
+        node.apply(&way_out);
+        assert!(waits_for_files(&mut node, &install("a", moved())));
+        assert!(!waits_for_files(&mut node, &install("a", as_default("a"))));
+    }
+}
+
+#[test]
+fn an_upgrade_makes_only_a_program_that_is_there_the_default() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", moved()));
+    assert!(node.refusal(&install("a", as_default("a"))).contains("without `default` first"));
+    node.apply(&install("a", with_handler("a", "1")));
+    node.apply(&install("a", as_default("a")));
+}
+
+#[test]
+fn a_class_with_a_launcher_steps_aside_without_a_wait() {
+    let mut fields = as_default("a");
+    fields["handlers"][0]["env"] = json!({"A": "1"});
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", fields.clone()));
+    let aside = Change::Install(name("a"), payload(fields).meeting(|_| false));
+    assert!(!waits_for_files(&mut node, &aside));
+}
+
+#[test]
+fn crio_keeps_its_default() {
+    let refusal = FakeNode::crio([1, 33, 0]).refusal(&install("a", as_default("a")));
+    assert!(refusal.contains("cannot be the default under CRI-O"));
+}

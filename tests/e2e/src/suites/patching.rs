@@ -1,0 +1,143 @@
+//! Changes to containerd itself, on nodes that run.
+
+use serde_json::json;
+use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::Driver::Cgroupfs;
+use shimwright_lab::{REGISTRY, eventually};
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::{CONFIG, OnNode};
+use crate::pod::Pod;
+use crate::runtime::{nodes_in, wrapper};
+use crate::scene::Scene;
+
+tests![
+    a_setting_outlasts_a_reboot_and_a_misspelt_one_restarts_nothing,
+    a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them,
+    a_pods_image_comes_through_a_mirror,
+];
+
+fn a_setting_outlasts_a_reboot_and_a_misspelt_one_restarts_nothing(scene: &Scene<'_>) -> Result {
+    let setting = |key: &str| {
+        let config =
+            format!("version = 3\n[plugins.'io.containerd.cri.v1.runtime']\n{key} = 54321\n");
+        scene.runtime("setting", json!({"containerd": {"config": config}}))
+    };
+    for release in [V1_7, V2_1] {
+        let node = scene.bare_node(release)?;
+        let before = node.files()?;
+        let daemon = node.containerd_pid()?;
+        let refusal = node.refusal_of(&setting("max_container_log_line_sise"))?;
+        for words in ["rehearsal", "max_container_log_line_sise", "max_container_log_line_size"] {
+            assert!(refusal.contains(words), "{refusal}");
+        }
+        assert_eq!(node.containerd_pid()?, daemon);
+        node.assert_is_clean(&before)?;
+
+        let manifest = node.save(&setting("max_container_log_line_size"))?;
+        node.installer_json(&["apply", "-f", &manifest])?;
+        node.power_off()?;
+        node.power_on()?;
+        node.wait_until_settled()?;
+        // containerd logs CRI's settings as it starts.
+        eventually("the setting in containerd's log", || {
+            node.sh("journalctl --output=cat _PID=$(systemctl show --property=MainPID --value containerd) | grep -i 'maxContainerLog[a-z]*Size[^,]*54321'")
+        })?;
+        node.installer_json(&["remove", "--all"])?;
+        node.assert_is_clean(&before)?;
+    }
+    Ok(())
+}
+
+fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
+    let nodes = scene.nodes(&[(V1_7, Cgroupfs), (V2_1, Cgroupfs)])?;
+    let before = nodes.iter().map(OnNode::files).collect::<Result<Vec<_>>>()?;
+    let daemons = || nodes.iter().map(OnNode::containerd_pid).collect::<Result<Vec<_>>>();
+    let first_daemons = daemons()?;
+    let registry = json!({"host": "mirrored.invalid", "mirrors": [format!("http://{REGISTRY}")]});
+    let runtime = scene.runtime("mirror", json!({"containerd": {"registries": [registry]}}));
+    runtime.install()?;
+    for node in &nodes {
+        let name = format!("{}-mirrored", node.name());
+        scene.apply(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name},
+            "spec": {
+                "nodeSelector": {"kubernetes.io/hostname": node.name()},
+                "terminationGracePeriodSeconds": 0,
+                "containers": [{"name": "main", "image": "mirrored.invalid/busybox:1"}],
+            },
+        }))?;
+        scene.kubectl(&["wait", "--for=condition=Ready", "pod", &name, "--timeout=3m"])?;
+        scene.kubectl(&["delete", "pod", &name])?;
+    }
+    runtime.delete()?;
+    assert_eq!(daemons()?, first_daemons);
+    nodes.iter().zip(&before).try_for_each(|(node, files)| node.assert_is_clean(files))
+}
+
+/// A script that calls the node's runc stands in for the newer one.
+fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<'_>) -> Result {
+    const PATCHED: &str = "/opt/shimwright/runc/current/program";
+    let nodes = scene.nodes(&[(V1_7, Cgroupfs), (V2_1, Cgroupfs), (V2_1, Cgroupfs)])?;
+    let binary_name = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
+        runtime_type = 'io.containerd.runc.v2'\noptions.BinaryName = '/usr/sbin/runc'\n";
+    nodes[1].restart_with_config(&(nodes[1].read(CONFIG)? + binary_name))?;
+    let start_pods = |short: &str| {
+        nodes
+            .iter()
+            .map(|node| scene.pod_with(node, short, None, json!({})))
+            .collect::<Result<Vec<_>>>()
+    };
+    let earlier = start_pods("earlier")?;
+    let before = nodes.iter().map(OnNode::files).collect::<Result<Vec<_>>>()?;
+
+    let mut runtime = scene.catalog_entry("runc")?;
+    runtime.spec["classes"][0]["ociRuntime"]["path"] = json!("program");
+    runtime.set_program(wrapper("exit 1").as_bytes())?;
+    runtime.apply()?;
+    let status = runtime
+        .wait_until("FailedToInstall", |status| nodes_in(status, "FailedToInstall").is_array())?;
+    assert_eq!(nodes_in(&status, "FailedToInstall").as_array().unwrap().len(), 1, "{status}");
+    assert!(nodes.iter().all(|node| runtime.program_on(node).is_empty()));
+
+    runtime.set_program(wrapper("").as_bytes())?;
+    runtime.install()?;
+    runtime.wait_until("on every node", |status| status["nodes"]["updated"] == 3)?;
+    let patched = start_pods("patched")?;
+    for pod in &patched {
+        assert!(pod.is_run_by(PATCHED)?, "{}", pod.name);
+    }
+
+    // The first node's own runc catches up.
+    nodes[0].sh(
+        r#"cd /usr/sbin; cp runc runc.old
+        printf '#!/bin/sh\n[ "$1" != --version ] || exec echo runc version 99.0.0\nexec /usr/sbin/runc.old "$@"\n' > new
+        chmod +x new; mv new runc"#,
+    )?;
+    runtime.wait_for_report(&nodes[0], |report| {
+        let message = report["message"].as_str().unwrap_or_default();
+        report["phase"] == "Installed" && message.contains("own runc is 99.0.0")
+    })?;
+    assert!(!nodes[0].read(CONFIG)?.contains("default_runtime_name"));
+
+    // Each node gives the default back at once, and then waits for its patched pod.
+    runtime.start_deleting()?;
+    for (node, pod) in nodes.iter().zip(&patched) {
+        runtime.wait_for_report(node, |report| {
+            report["message"].as_str().is_some_and(|message| message.contains(&pod.name))
+        })?;
+    }
+    for pod in start_pods("later")? {
+        assert!(!pod.is_run_by(PATCHED)?, "{}", pod.name);
+    }
+    for pod in patched {
+        pod.assert_undisturbed()?;
+        pod.delete()?;
+    }
+    runtime.wait_until_gone()?;
+    earlier.iter().try_for_each(Pod::assert_undisturbed)?;
+    nodes.iter().zip(&before).try_for_each(|(node, files)| node.assert_is_clean(files))
+}

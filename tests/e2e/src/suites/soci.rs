@@ -1,0 +1,62 @@
+//! The catalog's entry `soci`, with Debian's build of the snapshotter.
+//!
+//! The lab's images have no SOCI index, so the snapshotter unpacks them whole and mounts no FUSE.
+
+use serde_json::json;
+use shimwright_lab::Containerd;
+use shimwright_lab::Containerd::{V1_7, V2_1};
+
+use crate::Result;
+use crate::harness::tests;
+use crate::node::OnNode;
+use crate::pod::Pod;
+use crate::scene::Scene;
+
+tests![
+    soci_is_the_default_snapshotter_on_containerd_2_1;
+    Slow: soci_is_the_default_snapshotter_on_containerd_1_7,
+];
+
+const PROGRAM: &str = "soci-snapshotter-grpc";
+/// The snapshotter's data is led under containerd's store. The rest of a lab node's disk is an
+/// overlay, which cannot hold another overlay's upper layer.
+const DATA: &str = "/var/lib/containerd/soci";
+
+fn soci_is_the_default_snapshotter_on_containerd_1_7(scene: &Scene<'_>) -> Result {
+    serves_a_pod_and_is_removed(scene, V1_7)
+}
+
+fn soci_is_the_default_snapshotter_on_containerd_2_1(scene: &Scene<'_>) -> Result {
+    serves_a_pod_and_is_removed(scene, V2_1)
+}
+
+fn serves_a_pod_and_is_removed(scene: &Scene<'_>, containerd: Containerd) -> Result {
+    let node = scene.node(containerd)?;
+    node.sh(&format!("mkdir {DATA}; ln -s {DATA} /var/lib/{PROGRAM}"))?;
+    let before = node.files()?;
+    let mut runtime = scene.catalog_entry("soci")?;
+    // Other tests have the entry in the same cluster at the same time.
+    runtime.name = scene.name("soci");
+    let served = scene.lab.serve(&runtime.name, &scene.lab.soci()?)?;
+    runtime.spec["artifacts"] =
+        json!([{"url": served.url, "digest": served.digest, "to": PROGRAM}]);
+    let is_on_soci = |pod: &Pod<'_>| -> Result<bool> {
+        let root = pod.sh("grep ' / overlay ' /proc/mounts")?;
+        Ok(root.contains(DATA) || root.contains(PROGRAM))
+    };
+
+    let older = scene.pod_with(&node, "older", None, json!({}))?;
+    runtime.install()?;
+    older.assert_undisturbed()?;
+    let pod = scene.pod(&node, None)?;
+    assert!(is_on_soci(&pod)? && !is_on_soci(&older)?);
+    pod.delete()?;
+
+    runtime.delete()?;
+    older.assert_undisturbed()?;
+    // The kernel keeps only the first 15 letters of a process's name.
+    node.sh("! pgrep -x soci-snapshotte >&2")?;
+    node.assert_is_clean(&before)?;
+    assert!(!is_on_soci(&scene.pod_with(&node, "later", None, json!({}))?)?);
+    Ok(())
+}
