@@ -67,8 +67,8 @@ pub struct Build {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = cel::env_rules()))]
     pub args: BTreeMap<VariableName, Word>,
-    /// A pull secret that may push. Neither an installer nor the Dockerfile gets it. Default:
-    /// `secretRef`.
+    /// A pull secret that may push. Neither an installer nor the Dockerfile gets it. A mapping with
+    /// a `secretRef` is built only if this is set too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub push_secret_ref: Option<SecretName>,
     /// The Job's service account. Default: the chart's `shimwright-builder`.

@@ -195,7 +195,7 @@ spec:
     - expression: >-
         object.spec.?kernelModules.?mappings.orValue([]).all(mapping,
           !has(mapping.build) || !has(mapping.secretRef) || has(mapping.build.pushSecretRef))
-      message: a build pushes with secretRef, which nodes read; set build.pushSecretRef, and make secretRef read-only
+      message: a build does not push with secretRef, which nodes read, so it will not start; set build.pushSecretRef, and make secretRef read-only
 {{- range list "installer" "operator" "kubelets" "node-patches" "builds" "secrets" "warnings" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -30,7 +30,7 @@ impl<'a> BuildPlan<'a> {
                 state.is_wanted && !matches!(state.phase, Phase::Installed | Phase::Ineligible);
             if is_open && let Some(request) = builds.request_for(state.node) {
                 needed.insert(request.name.as_str());
-                if state.build.is_some() && !jobs.contains_key(&request.name) {
+                if state.awaits_build() && !jobs.contains_key(&request.name) {
                     missing.insert(request.name.as_str(), request);
                 }
             }

@@ -110,8 +110,8 @@ impl<'a> Builds<'a> {
             let mut request = BuildRequest {
                 name: String::new(),
                 image,
-                push_secret: build.push_secret_ref.as_ref().or(mapping.secret_ref.as_ref()),
-                pull_secret: build.push_secret_ref.as_ref().and(mapping.secret_ref.as_ref()),
+                push_secret: build.push_secret_ref.as_ref(),
+                pull_secret: mapping.secret_ref.as_ref(),
                 arch,
                 build,
                 arguments: build_arguments(build, kernel, arch, spec),
@@ -164,21 +164,29 @@ impl<'a> Builds<'a> {
 }
 
 impl BuildRequest<'_> {
+    /// Whether the registry needs a login, and the only one given is the one that nodes read. Such
+    /// a build is not started, since a node that could push could put code into other nodes'
+    /// kernels.
+    pub(crate) fn lacks_push_login(&self) -> bool {
+        self.pull_secret.is_some() && self.push_secret.is_none()
+    }
+
     /// The name goes into a label of the Job's pods, so it has at most 63 characters.
     fn job_name(&self, runtime: &Name, retry: Option<&Text>) -> String {
         let build = (&self.build.dockerfile_config_map, &self.build.service_account_name);
+        let mut logins = self.push_secret.into_iter().chain(self.pull_secret);
         let mut identity = serde_json::json!([
             runtime,
             retry,
             self.image,
-            self.push_secret,
+            logins.next(),
             self.arch,
             build,
             self.arguments
         ]);
-        // A missing pull Secret is left out of the hash, so that a Job of Shimwright 0.1 keeps its
+        // A second login is hashed only if there is one, so that a Job of Shimwright 0.1 keeps its
         // name.
-        if let Some(secret) = self.pull_secret {
+        if let Some(secret) = logins.next() {
             identity = serde_json::json!([identity, secret]);
         }
         format!("{runtime:.44}-build-{}", hex::encode(&Sha256::digest(identity.to_string())[..6]))
@@ -187,7 +195,10 @@ impl BuildRequest<'_> {
 
 impl AwaitedBuild<'_> {
     pub(crate) fn is_under_way(&self) -> bool {
-        matches!(self.state, None | Some(BuildState::Running(_)))
+        match self.state {
+            None => !self.request.lacks_push_login(),
+            Some(state) => matches!(state, BuildState::Running(_)),
+        }
     }
 
     /// Whether the image was pushed after the node was last given a turn.
@@ -198,21 +209,18 @@ impl AwaitedBuild<'_> {
     pub(crate) fn explain(&self) -> Option<String> {
         let BuildRequest { name, image, build, .. } = self.request;
         let source = &build.dockerfile_config_map;
-        let has_no_login = self.request.push_secret.is_some() && self.request.pull_secret.is_none();
-        let hint = if has_no_login {
-            " To pull a private base image, it needs both secretRef and build.pushSecretRef."
-        } else {
-            ""
-        };
         match self.state {
             Some(BuildState::Succeeded(_)) => None,
+            None if self.request.lacks_push_login() => Some(format!(
+                "{image} is missing, and is not built: a build does not push with secretRef, which nodes read. Name a login that can push in build.pushSecretRef, and make secretRef read-only"
+            )),
             None => Some(format!("{image} is missing, and the Job {name} is to build it")),
             Some(BuildState::Running(None)) => Some(format!("the Job {name} is building {image}")),
             Some(BuildState::Running(Some(why))) => {
                 Some(format!("the Job {name} is to build {image}, and {why}"))
             }
             Some(BuildState::Failed(log)) => Some(format!(
-                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry.{hint} Its log ends:\n{log}"
+                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry. Its log ends:\n{log}"
             )),
         }
     }
