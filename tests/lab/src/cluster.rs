@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::error::{At, LabError, Result};
 use crate::pki::Pki;
 use crate::process::{Run, is_root};
-use crate::sandbox::{GO_HEAP_GROWTH, Sandbox};
+use crate::sandbox::{GO_SETTINGS, Sandbox};
 
 /// The namespace that Shimwright is installed in.
 pub const NAMESPACE: &str = "shimwright";
@@ -171,7 +171,7 @@ impl Lab {
     pub fn client(&self, program: &Path, args: &[impl AsRef<OsStr>]) -> Command {
         let mut command = self.sandbox.on_network(program);
         command.env("KUBECONFIG", self.pki().file("admin.conf"));
-        command.env("GOGC", GO_HEAP_GROWTH);
+        command.envs(GO_SETTINGS);
         command.env("KUBECACHEDIR", self.dir().join("kubectl")).args(args);
         command
     }

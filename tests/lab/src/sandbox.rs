@@ -18,9 +18,10 @@ use crate::helper::{Helper, Lifetime};
 use crate::process::Run;
 use crate::wait::eventually;
 
-/// By how many percent the heap of a Go program grows before it is collected. The lab is short of
-/// processor time, and not of memory.
-pub(crate) const GO_HEAP_GROWTH: &str = "300";
+/// The environment of the lab's Go programs. The lab is short of processor time, and not of memory,
+/// so their heaps may grow before they are collected. Dozens of them share the cores, so each runs
+/// on one thread at a time: a second thread would only spin and be woken.
+pub(crate) const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "400"), ("GOMAXPROCS", "1")];
 
 /// This file appears inside the lab once the lab's namespaces are ready.
 const READY_MARK: &str = "/run/shimwright-lab-ready";
@@ -130,7 +131,7 @@ impl Sandbox {
     pub(crate) fn daemon(&self, name: &str, line: &[impl AsRef<OsStr>]) -> Result {
         let log = self.dir.join("logs").join(format!("{name}.log"));
         (self.inside("setsid").arg("--fork").args(line))
-            .env("GOGC", GO_HEAP_GROWTH)
+            .envs(GO_SETTINGS)
             .stdin(Stdio::null())
             .stdout(files::create(&log)?)
             .stderr(files::create(&log)?)

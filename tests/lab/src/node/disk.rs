@@ -7,6 +7,7 @@ use crate::addresses::REGISTRY;
 use crate::cgroups::Driver;
 use crate::error::{At, Result};
 use crate::files;
+use crate::sandbox::GO_SETTINGS;
 
 /// These units would change the kernel, the disks or the terminals that a node shares with the
 /// machine.
@@ -42,6 +43,9 @@ impl Node<'_> {
         for folder in ["/etc/init.d", "/etc/runlevels"] {
             files::remove_tree(&self.path(folder))?;
         }
+        let settings = GO_SETTINGS.map(|(name, value)| format!("{name}={value}")).join(" ");
+        let defaults = format!("[Manager]\nDefaultEnvironment={settings}\n");
+        self.write("/etc/systemd/system.conf.d/lab.conf", defaults)?;
         self.set_up_containerd()?;
         self.set_up_kubelet()?;
         // As on kind, a node runs no D-Bus daemon unless its cgroup driver needs one.
