@@ -57,4 +57,5 @@ jobs:
         with:
           path: /var/lib/shimwright-lab/runtimes-*
           key: runtimes-${{ hashFiles('tests/lab/src/cache/real.rs', 'tests/lab/src/cache/gvisor.rs', 'tests/lab/wasm-shim/**') }}
+      - run: HISTORIES=1500 cargo test --locked --package shimwright-controller every_history
       - run: cargo xtask e2e --ignored

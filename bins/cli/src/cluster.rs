@@ -40,6 +40,7 @@ impl Cluster {
         };
         let may_be_in_pod = flags.kubeconfig.is_none() && flags.context.is_none();
         let config = match config.await {
+            // Outside a pod, the second error says only that, so the kubeconfig's is the cause.
             Err(error) if may_be_in_pod => Config::incluster().map_err(|_| error),
             config => config,
         };
@@ -60,7 +61,7 @@ impl Cluster {
     pub(crate) fn error(&self, error: kube::Error) -> Error {
         match error {
             kube::Error::Api(status) if status.code == 404 => Error::NotInstalled,
-            kube::Error::Api(status) => Error::Refused(status.message),
+            kube::Error::Api(status) => Error::Refused(status),
             other => Error::Unreachable { server: self.server.clone(), cause: Box::new(other) },
         }
     }

@@ -54,8 +54,8 @@ pub(crate) enum Error {
         #[source]
         cause: Box<kube::Error>,
     },
-    #[error("the API server refused: {0}")]
-    Refused(String),
+    #[error("the API server refused: {}", .0.message)]
+    Refused(#[source] Box<kube::core::Status>),
     #[error("Shimwright is not installed in this cluster; install its chart, or check the context")]
     NotInstalled,
     #[error("there is no NodeRuntime {0}; `shimwright status` lists them")]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use shimwright_api::{
     Name, NodeInstallation, NodeInstallationStatus, NodeRuntime, NodeRuntimeStatus, Phase,
-    PhaseSummary, Unreadable,
+    PhaseSummary, Reading, Unreadable,
 };
 
 use crate::cluster::Cluster;
@@ -50,7 +50,7 @@ pub(crate) struct Reports {
 
 impl From<Value> for Reports {
     fn from(json: Value) -> Self {
-        let (readable, unreadable) = NodeInstallationStatus::read(json);
+        let Reading { readable, unreadable } = NodeInstallationStatus::read(json);
         Self { readable, unreadable }
     }
 }

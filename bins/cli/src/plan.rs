@@ -83,6 +83,7 @@ impl RuntimePlan {
             _ => "update",
         };
         let spec = &manifest.spec;
+        let gives_defaults_back = nodes.changes.iter().any(|change| change.gives_defaults_back);
         let changes = Vec::from_iter(nodes.changes.into_iter().map(to_change));
         let requires = spec.classes.iter().map(|class| &class.requires).chain([&spec.requires]);
         let notes = [
@@ -96,6 +97,10 @@ impl RuntimePlan {
                 spec.device_plugin.is_some()
                     && changes.iter().any(|change| change.action == "upgrade"),
                 "pods that have its resource are evicted",
+            ),
+            (
+                gives_defaults_back,
+                "a node first gets its own defaults back, with one more restart, and then waits for the pods that started under the runtime's",
             ),
             (spec.hooks.pre_install.is_some(), "its preInstall hook runs, and is not rolled back"),
             (

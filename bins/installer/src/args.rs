@@ -38,6 +38,9 @@ pub(crate) struct Args {
     /// The directory for runtimes' files [default: /opt/shimwright, if programs can run there]
     #[arg(long, global = true, value_name = "DIR", value_parser = absolute)]
     install_root: Option<Utf8PathBuf>,
+    /// If pods use a default class or snapshotter, give the node its own defaults back meanwhile
+    #[arg(long, global = true)]
+    give_defaults_back: bool,
     /// How to print the result
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: Format,
@@ -135,6 +138,7 @@ impl Args {
     pub(crate) fn settings(&self) -> Result<Settings, Error> {
         let mut settings = Settings::new(&self.host_root);
         settings.at_rest = self.at_rest;
+        settings.gives_defaults_back = self.give_defaults_back;
         settings.cri_socket.clone_from(&self.cri_socket);
         settings.runtime_config.clone_from(&self.runtime_config);
         settings.service.clone_from(&self.service);

@@ -180,6 +180,9 @@ impl Printable for Applied {
             for left_out in &outcome.left_out {
                 writeln!(out, "{}: {left_out}", runtime.name)?;
             }
+            for warning in &outcome.warnings {
+                writeln!(out, "{}: warning: {warning}", runtime.name)?;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,8 @@ use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
 use shimwright_api::{
-    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Reason, Revision, State,
+    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Reason, Revision,
+    RuntimeRevision, State,
 };
 use shimwright_host::{
     self as host, Blocker, CancellationToken, Change, ChangeResult, DevicePlugins, Error,
@@ -154,7 +155,7 @@ impl Runner<'_> {
         result.map(|found| found.map(served)).map_err(|error| logged(name, "prove", &error))
     }
 
-    async fn inspect(&mut self, serving: &[(Name, Revision)]) -> Findings {
+    async fn inspect(&mut self, serving: &[RuntimeRevision]) -> Findings {
         // The kernel allows few inotify instances, so the last watch is dropped before a new one is
         // made.
         self.drift = None;
@@ -165,7 +166,11 @@ impl Runner<'_> {
                     tracing::warn!(runtime = name.as_str(), how, "drifted");
                 }
                 self.drift = Some(inspection.watch);
-                Findings { drifted: inspection.drifted, outgrown: inspection.outgrown }
+                Findings {
+                    drifted: inspection.drifted,
+                    outgrown: inspection.outgrown,
+                    older_pods: inspection.older_pods,
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot inspect the node");
@@ -187,6 +192,9 @@ fn done(assignment: &Assignment, outcome: &host::Outcome) -> Done {
     let runtime = assignment.name.as_str();
     let revision = &assignment.revision;
     tracing::info!(runtime, %revision, action = ?outcome.action, outcome.restarted, "done");
+    for warning in &outcome.warnings {
+        tracing::warn!(runtime, "{warning}");
+    }
     let left_out = if outcome.left_out.is_empty() {
         None
     } else {
@@ -215,6 +223,8 @@ fn wait_for(blocker: &Blocker) -> Failure {
     let mut wait = Failure::new(Reason::PodsRunning, blocker);
     wait.handlers = blocker.handlers().to_vec();
     wait.resource = blocker.resource().cloned();
+    wait.pods_to_replace =
+        blocker.pods_to_replace().iter().filter_map(|pod| pod.parse().ok()).collect();
     wait
 }
 

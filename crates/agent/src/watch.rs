@@ -57,7 +57,7 @@ pub async fn run(
             Input::Object(object) => {
                 let probes = Arc::new(ClusterProbes::new(api.clone(), &object));
                 let runner = Runner {
-                    host: &host.clone().with_probe_pods(probes.clone()),
+                    host: &host.clone().giving_defaults_back().with_probe_pods(probes.clone()),
                     probes: &probes,
                     api: &api,
                     node,

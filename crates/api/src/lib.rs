@@ -55,7 +55,7 @@ pub use installation::probe_pods::{
     MAX_PROBES, ProbeAnswer, ProbeOutcome, ProbeProgram, ProbeRequest,
 };
 pub use installation::proof::{HandlerProof, Proof, ProofCheck, ProofMethod};
-pub use installation::reading::Unreadable;
+pub use installation::reading::{Reading, Unreadable};
 pub use installation::report::{Proven, Reason, RuntimeReport};
 pub use installation::resource::{
     FORMAT_VERSION, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
@@ -90,6 +90,7 @@ pub use types::arch::Arch;
 pub use types::options::{OptionValue, Options};
 pub use types::pin::Pin;
 pub use types::quantity::Quantity;
+pub use types::runtime_revision::RuntimeRevision;
 pub use types::text::{
     AbsolutePath, ArtifactUrl, ConfigText, Digest, FileContent, FileMode, ImageName, ImageTemplate,
     InnerPath, InvalidText, LabelKey, LabelValue, Message, MirrorUrl, ModuleName, Name, NodePath,

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use shimwright_api::{NodeInstallationSpec, NodeInstallationStatus, NodeRuntime, Payload};
+use shimwright_api::{NodeInstallationSpec, NodeInstallationStatus, NodeRuntime, Payload, Reading};
 
 /// The stored objects of one kind, from a cluster at rest and from one in mid-upgrade.
 fn stored(kind: &str) -> Vec<Value> {
@@ -33,14 +33,16 @@ fn a_node_runtime_keeps_its_status_and_its_revision() {
 #[test]
 fn a_node_installation_is_written_back_as_it_was_read() {
     for object in stored("nodeinstallations") {
-        let (spec, unreadable) = NodeInstallationSpec::read(object["spec"].clone());
+        let Reading { readable: spec, unreadable } =
+            NodeInstallationSpec::read(object["spec"].clone());
         assert_eq!((json!(spec), unreadable), (object["spec"].clone(), Vec::new()));
         assert!(
             spec.runtimes
                 .iter()
                 .all(|assignment| assignment.payload.revision() == assignment.revision)
         );
-        let (status, unreadable) = NodeInstallationStatus::read(object["status"].clone());
+        let Reading { readable: status, unreadable } =
+            NodeInstallationStatus::read(object["status"].clone());
         assert_eq!((json!(status), unreadable), (object["status"].clone(), Vec::new()));
     }
 }

@@ -12,6 +12,7 @@ impl FromStr for Digest {
         let bad_digest = || Error::BadDigest(text.to_owned());
         let lowercase = text.to_ascii_lowercase();
         let (algorithm, digits) = lowercase.split_once(':').ok_or_else(bad_digest)?;
+        // The message has the whole text, so the decoder's error would add nothing.
         let bytes = hex::decode(digits).map_err(|_| bad_digest())?;
         Self::from_parts(algorithm, bytes).ok_or_else(bad_digest)
     }

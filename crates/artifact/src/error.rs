@@ -12,10 +12,10 @@ pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why an artifact cannot be fetched or unpacked.
 ///
-/// A message is written to follow the artifact's name, which "it" stands for, and already includes
-/// its source's message. No message or source holds the URL, which may carry a signature. For the
-/// same reason, an error about a Secret, a proxy or PEM text has no source: a parser would quote
-/// its input.
+/// A message is written to follow the artifact's name, which "it" stands for, and is complete
+/// without its source's. No message or source holds the URL, which may carry a signature. For the
+/// same reason, an error about a Secret, a proxy or PEM text drops its parser's error, which would
+/// quote the input.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -39,7 +39,7 @@ pub enum Error {
     )]
     UncheckableKey(&'static str),
     #[error("the node's client certificate for it is not a certificate and its key in PEM form")]
-    BadIdentity,
+    BadIdentity(#[source] Option<Cause>),
     #[error(
         "the server wants a client certificate that it trusts ({0}); set one in the node's config for that registry"
     )]
@@ -58,6 +58,8 @@ pub enum Error {
     Refused(String),
     #[error("the server answered {0}; check the address")]
     Declined(String),
+    #[error("the server answered with an address that is no http or https URL; check the address")]
+    BadAddress(#[source] Option<url::ParseError>),
     #[error(
         "the server is not trusted: {0}; if a private authority signed it, add that to the CA bundle"
     )]
@@ -149,7 +151,7 @@ impl Error {
     pub fn is_unanswered(&self) -> bool {
         matches!(
             self,
-            Self::BadIdentity
+            Self::BadIdentity(_)
                 | Self::Download(_)
                 | Self::IdentityRefused(_)
                 | Self::NoTls
@@ -164,6 +166,7 @@ impl Error {
             || matches!(
                 self,
                 Self::BadSecret(_)
+                    | Self::BadAddress(_)
                     | Self::Declined(_)
                     | Self::Downgrade(_)
                     | Self::NotFound

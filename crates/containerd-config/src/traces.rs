@@ -17,6 +17,7 @@ use crate::text::render::{MARKER, NO_VERSION};
 use crate::text::spans::walk;
 use crate::wanted::handler::Handler;
 use crate::wanted::request::{Snapshotter, Wanted};
+use crate::wanted::value::ConfigValue;
 
 /// What a config shows of an earlier edit. Two things leave no trace: a value that the edit
 /// replaced, and whether the edit created the root file.
@@ -67,8 +68,24 @@ impl Config {
                 traces.find_handlers(file, plugin, is_marked, &is_our_binary);
             }
             traces.find_settings(file, is_marked);
+            traces.find_values(file, is_marked);
         }
         Ok(traces)
+    }
+
+    /// Makes the next edit treat `value` as ours, wherever the config has it. What it has replaced is
+    /// not known, so taking it back leaves containerd's own default.
+    pub fn claim(&self, value: &ConfigValue, ours: &mut Footprint) {
+        if ours.has_set(value) {
+            return;
+        }
+        for file in &self.files {
+            for (path, found) in tables::leaves(&file.values) {
+                if ConfigValue::found(&path, found).as_ref() == Some(value) {
+                    ours.settings.push(Setting::found_in(file, &path, found));
+                }
+            }
+        }
     }
 }
 
@@ -130,7 +147,45 @@ impl Traces {
                 if path[0] == "debug" {
                     self.wanted.log_level = value.as_str().map(str::to_owned);
                 }
+                // With no snapshotter to call for it, the value was asked for by itself.
+                if self.wanted.snapshotters.is_empty() {
+                    self.wanted.values.extend(ConfigValue::found(&path, value));
+                }
                 self.footprint.settings.push(Setting::found_in(file, &path, value));
+            }
+        }
+    }
+
+    /// Finds the other values that an edit has added.
+    fn find_values(&mut self, file: &File, is_marked: impl Fn(&[&str]) -> bool) {
+        let has_carrier = self.footprint.carrier.is_some();
+        if !has_carrier && !file.text.contains(MARKER) {
+            return;
+        }
+        for (path, value) in tables::leaves(&file.values) {
+            let Some(found) = ConfigValue::found(&path, value) else { continue };
+            // Outside a carrier each later key under our header has a comment of its own, so one
+            // with none is someone else's.
+            let is_ours = is_marked(&path)
+                || is_marked(&path[..path.len() - 1])
+                    && (has_carrier || file.follows_header(&path));
+            let is_their_default = value.as_str().is_some_and(|name| {
+                found == ConfigValue::default_handler(name)
+                    && !self.footprint.handlers.contains_key(name)
+            });
+            if !is_ours || is_their_default || self.footprint.has_set(&found) {
+                continue;
+            }
+            self.wanted.values.push(found);
+            self.footprint.settings.push(Setting::found_in(file, &path, value));
+            if self.footprint.scaffolding.is_none() && file.path.file_name() == Some(DROP_IN) {
+                self.footprint.scaffolding = Some(Scaffolding {
+                    file: file.path.clone(),
+                    created_with_version: Some(file.version.unwrap_or(NO_VERSION)),
+                    plugin: Plugin::V3,
+                    tables_found: Plugin::V3.runtimes().len(),
+                    added_runc: false,
+                });
             }
         }
     }
@@ -141,6 +196,15 @@ impl File {
     fn is_marked(&self, path: &[&str]) -> bool {
         self.start_of(path)
             .is_some_and(|start| self.text[whole_lines(&self.text, start..start)].contains(MARKER))
+    }
+
+    /// Whether the key at `path` is on the line below its table's header.
+    fn follows_header(&self, path: &[&str]) -> bool {
+        let Some((_, parent)) = path.split_last() else { return false };
+        let (Some(header), Some(key)) = (self.start_of(parent), self.start_of(path)) else {
+            return false;
+        };
+        self.text.get(header..key).is_some_and(|between| between.matches('\n').count() == 1)
     }
 
     /// The offset of the header or the key at `path`. `None` if that has no line of its own.

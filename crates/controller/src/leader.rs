@@ -199,7 +199,7 @@ impl<'a> Leader<'a> {
         let mut unused = Vec::new();
         let requests = stream::iter(chains).map(|chain| send(&self.writer, self.metrics, chain));
         let mut results = requests.buffer_unordered(CONCURRENT_WRITES).flat_map(stream::iter);
-        while let Some((write, result)) = results.next().await {
+        while let Some(Answered { write, result }) = results.next().await {
             sent.has_failed |= result.is_err();
             match result {
                 Ok(event) => {
@@ -221,7 +221,7 @@ impl<'a> Leader<'a> {
         sent.has_changed |= refusals.have_changed();
         if !unused.is_empty() {
             let mut leadership = self.leadership.lock().await;
-            for (kind, node) in unused {
+            for UnusedReservation { kind, node } in unused {
                 leadership.reservations.cancel(kind, &node);
             }
         }
@@ -236,26 +236,34 @@ struct Sent {
     has_failed: bool,
 }
 
+/// A write that was sent, and what came of it.
+struct Answered {
+    write: Write,
+    result: Result<Option<WatchEvent>, RequestError>,
+}
+
+/// A reservation for a write that will not land.
+struct UnusedReservation {
+    kind: Reserved,
+    node: String,
+}
+
 /// The reservations of a write that was refused, and of the patch that would have followed it.
 fn unused_reservations(
     refused: &Write,
     reserved: &BTreeMap<String, Vec<Reserved>>,
-) -> Vec<(Reserved, String)> {
+) -> Vec<UnusedReservation> {
     let (node, kinds): (_, &[_]) = match refused {
         Write::Installation(object) => (object.name_any(), &[Reserved::Turn, Reserved::ReadyLabel]),
         Write::Node { node, .. } => (node.clone(), &[Reserved::ReadyLabel]),
         _ => return Vec::new(),
     };
     let unused = reserved.get(&node).into_iter().flatten().filter(|kind| kinds.contains(kind));
-    unused.map(|kind| (*kind, node.clone())).collect()
+    unused.map(|kind| UnusedReservation { kind: *kind, node: node.clone() }).collect()
 }
 
 /// Sends a chain's writes in order, up to the first that fails.
-async fn send(
-    writer: &Writer,
-    metrics: &Metrics,
-    chain: Chain,
-) -> Vec<(Write, Result<Option<WatchEvent>, RequestError>)> {
+async fn send(writer: &Writer, metrics: &Metrics, chain: Chain) -> Vec<Answered> {
     let mut results = Vec::new();
     for write in chain {
         let result = writer.send(&write).await;
@@ -267,7 +275,7 @@ async fn send(
         }
         metrics.count_write(result.as_ref().err());
         let failed = result.is_err();
-        results.push((write, result));
+        results.push(Answered { write, result });
         if failed {
             break;
         }

@@ -1,12 +1,13 @@
 //! A connection to a socket, and the one function that makes a call on it.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::Status;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
 
 use crate::error::Error;
 
@@ -75,14 +76,14 @@ impl Connection {
             let mut request = tonic::Request::new(request);
             for &(key, value) in metadata {
                 let value = MetadataValue::try_from(value)
-                    .map_err(|error| Status::invalid_argument(error.to_string()))?;
+                    .map_err(|error| status_of(Code::InvalidArgument, error))?;
                 request.metadata_mut().insert(key, value);
             }
             let path = PathAndQuery::try_from(format!("/{service}/{method}"))
-                .map_err(|error| Status::internal(error.to_string()))?;
+                .map_err(|error| status_of(Code::Internal, error))?;
             let mut grpc = tonic::client::Grpc::new(self.channel.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
-            grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            grpc.ready().await.map_err(|error| status_of(Code::Unavailable, error))?;
             grpc.unary(request, path, tonic_prost::ProstCodec::default()).await
         };
         match tokio::time::timeout(timeout, exchange).await {
@@ -91,4 +92,11 @@ impl Connection {
             Ok(Err(status)) => Err(Error::of_status(status)),
         }
     }
+}
+
+/// The status of a call that has failed before it was sent, with `cause` as its source.
+fn status_of(code: Code, cause: impl std::error::Error + Send + Sync + 'static) -> Status {
+    let mut status = Status::new(code, cause.to_string());
+    status.set_source(Arc::new(cause));
+    status
 }

@@ -36,6 +36,7 @@ impl Error {
     pub(crate) fn of_status(status: tonic::Status) -> Self {
         let message = status.message().trim().to_owned();
         match status.code() {
+            // These two are answers of the server's, so the status has nothing but their words.
             Code::Unimplemented => Self::Unimplemented(message),
             Code::NotFound => Self::NotFound(message),
             Code::Unavailable => Self::Unavailable(message, status.into()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::{Name, ResourceName, Revision};
+use shimwright_api::{Name, ResourceName, Revision, RuntimeRevision};
 use shimwright_device_plugin::Plugin;
 
 use crate::host::Host;
@@ -38,14 +38,14 @@ struct ServedResource {
 impl DevicePlugins {
     /// Offers the resources of these runtimes as they are installed, and withdraws all others. A
     /// failure is logged, and the next call tries again. Call it inside a Tokio runtime.
-    pub fn offer(&mut self, host: &Host, runtimes: &[(Name, Revision)]) {
+    pub fn offer(&mut self, host: &Host, runtimes: &[RuntimeRevision]) {
         let known = Vec::from_iter(self.0.keys().cloned());
         for name in &known {
-            if !runtimes.iter().any(|(wanted, _)| wanted == name) {
+            if !runtimes.iter().any(|wanted| wanted.name == *name) {
                 self.withdraw(name);
             }
         }
-        for (name, revision) in runtimes {
+        for RuntimeRevision { name, revision } in runtimes {
             let offered = self.0.get(name).and_then(|known| known.revision.as_ref());
             if offered != Some(revision)
                 && let Err(error) = self.serve(&host.node, name, revision)

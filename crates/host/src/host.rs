@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use shimwright_api::{Name, Payload, Pin, Revision, Text};
+use shimwright_api::{Name, Payload, Pin, Revision, RuntimeRevision, Text};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::outdated_resource;
@@ -92,6 +92,13 @@ impl Host {
     #[must_use]
     pub fn with_built_images(mut self, images: Vec<Pin>) -> Self {
         self.node.settings.built_images = images;
+        self
+    }
+
+    /// The same node, with [`Settings::gives_defaults_back`].
+    #[must_use]
+    pub fn giving_defaults_back(mut self) -> Self {
+        self.node.settings.gives_defaults_back = true;
         self
     }
 
@@ -245,7 +252,7 @@ impl Host {
     /// # Errors
     ///
     /// If the node's lock or its record cannot be had.
-    pub async fn inspect(&self, expected: &[(Name, Revision)]) -> Result<Inspection, Error> {
+    pub async fn inspect(&self, expected: &[RuntimeRevision]) -> Result<Inspection, Error> {
         let expected = expected.to_vec();
         // The caller waits on the watch, so it belongs to the caller's runtime.
         let watch = Watch::new();

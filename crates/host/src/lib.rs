@@ -49,20 +49,20 @@ mod device_plugins;
 pub use shimwright_artifact::{Mirror, Network};
 pub use shimwright_node_plan::blocker::{Blocker, Fragility};
 pub use shimwright_node_plan::eligibility::LeftOut;
+pub use shimwright_node_plan::preflight::UnloadedEdit;
 pub use shimwright_node_plan::{Action, Change, Refusal};
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::device_plugins::DevicePlugins;
 pub use self::host::Host;
-pub use self::interface::error::{Error, ErrorClass};
+pub use self::interface::error::{Error, ErrorClass, ServiceProblem};
 pub use self::interface::probe_pods::ProbePods;
 pub use self::interface::progress::Progress;
 pub use self::interface::report::{
     ChangeResult, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, Recovery, Repair,
     RuntimeStatus, Served,
 };
-pub use self::interface::secrets::{SecretData, SecretFolder, Secrets};
+pub use self::interface::secrets::{SecretData, SecretError, SecretFolder, Secrets};
 pub use self::interface::settings::{Restart, Settings};
-pub use self::interface::unloaded_edit::UnloadedEdit;
 pub use self::observe::watch::Watch;
 pub use self::transaction::inspect::Inspection;

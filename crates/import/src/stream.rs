@@ -74,7 +74,10 @@ impl Imported {
                 let name = take_name(&mut source)?;
                 convert(&mut source, &name).map(|spec| (name, spec))?
             }
-            None if are_values => kata_deploy::convert(&mut source)?,
+            None if are_values => {
+                let kata_deploy::NamedSpec { name, spec } = kata_deploy::convert(&mut source)?;
+                (name, spec)
+            }
             None => {
                 let message = "skipped: it is no installer's resource".to_owned();
                 self.notes.push(Note { document: title, field: String::new(), message });

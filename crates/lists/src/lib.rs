@@ -40,6 +40,7 @@ async fn send(client: Client, request: Request<Body>) -> Result<Response<Body>, 
     let mut tries = 0;
     loop {
         let reading = read(&client, Request::from_parts(head.clone(), Body::empty()));
+        // The timeout's own error says only that time has run out.
         let response = timeout(DEADLINE, reading)
             .await
             .map_err(|_| "the API server did not answer in time")??;
@@ -79,6 +80,10 @@ fn jittered(wait: Duration) -> Duration {
 
 /// kube's watcher, with a wait after each failure. The wait doubles until a list has ended or a
 /// watch has shown a change. `api` should come from a [`patient`] client.
+///
+/// # Errors
+///
+/// Each failed list or watch is an item of the stream, which goes on after it.
 pub fn watch<K>(
     api: Api<K>,
     config: watcher::Config,

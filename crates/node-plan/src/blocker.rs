@@ -1,27 +1,36 @@
 //! The pods that a change waits for.
 
 use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use shimwright_api::{Name, ResourceName};
+
+use crate::record::ServiceId;
 
 /// Running pods that a change would disturb. The change is in order, and is made once they are gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "`pods` are as `namespace/name`, and the rest say what they are")]
 pub enum Blocker {
-    /// The pods use handlers that go, or whose binary's path or snapshotter changes.
+    /// The pods use handlers that go, or whose binary's path changes.
     HandlersInUse { handlers: Vec<Name>, pods: Vec<String> },
     /// The pods run a program that goes, or run one by way of a link that goes.
     FilesInUse { pods: Vec<String> },
-    /// The pods use a runtime whose services are to be restarted or stopped.
-    ServicesInUse { services: Vec<Name>, handlers: Vec<Name>, pods: Vec<String> },
+    /// The pods may need services or snapshotters that are to be restarted or stopped.
+    ServicesInUse { services: Vec<ServiceId>, handlers: Vec<Name>, pods: Vec<String> },
+    /// The same, where someone else has made one of those snapshotters containerd's default.
+    SnapshotterIsDefault { snapshotter: Name, handlers: Vec<Name>, pods: Vec<String> },
     /// A new OCI runtime has failed to take over a container of its predecessor's in a trial.
     Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
     /// The pods would not live through a restart of the daemon.
     RestartWouldKill { pods: Vec<String>, why: Fragility },
     /// The pods hold the extended resource of a runtime whose files change.
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
+    /// The pods use a runtime that has given the node its own defaults back.
+    FormerDefaultInUse { handlers: Vec<Name>, pods: Vec<String> },
+    /// The pods use a runtime that is still the node's default, so their successors would too.
+    DefaultInUse { pods: Vec<String> },
 }
 
 /// Why a pod would not live through a restart of the daemon.
@@ -43,14 +52,67 @@ pub enum Fragility {
     InDaemonsCgroup,
 }
 
+/// The running pods that one change must wait for, because its OCI runtime cannot take them over.
+#[derive(Debug, Clone)]
+pub struct HandoverWait {
+    /// Our handlers that must take no new pods during the wait.
+    pub handlers: BTreeSet<Name>,
+    /// The name of each pod or container, by its id.
+    pub users: BTreeMap<String, String>,
+    /// What failed in the trial.
+    pub why: String,
+}
+
+impl HandoverWait {
+    /// Joins two waits into one, which keeps the `why` of `self`.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.handlers.extend(other.handlers);
+        self.users.extend(other.users);
+        self
+    }
+
+    /// The blocker that reports the wait.
+    pub fn into_blocker(self) -> Blocker {
+        let pods = Vec::from_iter(BTreeSet::from_iter(self.users.into_values()));
+        Blocker::Handover { handlers: Vec::from_iter(self.handlers), pods, why: self.why }
+    }
+
+    /// What is left of the wait once only `alive` of its users are, which has their names by their ids.
+    pub fn among(self, alive: BTreeMap<String, String>) -> Option<Blocker> {
+        if alive.is_empty() { None } else { Some(Self { users: alive, ..self }.into_blocker()) }
+    }
+}
+
 impl Blocker {
+    /// The wait for the `pods` that a restart would kill, if there are any.
+    pub fn of_restart(pods: Vec<String>, why: Fragility) -> Option<Self> {
+        if pods.is_empty() { None } else { Some(Self::RestartWouldKill { pods, why }) }
+    }
+
+    /// What is left of the wait for `pods` that an earlier try has found, now that the daemon lists
+    /// the pods `running`.
+    pub fn of_earlier_restart(
+        mut pods: Vec<String>,
+        why: Fragility,
+        running: &[&str],
+    ) -> Option<Self> {
+        // A name with no `/` is a container outside any pod. CRI does not list those, so it counts as
+        // there until the next try.
+        pods.retain(|name| !name.contains('/') || running.contains(&name.as_str()));
+        Self::of_restart(pods, why)
+    }
+
     /// The handlers that must get no new pods, or the wait would never end.
     pub fn handlers(&self) -> &[Name] {
         match self {
             Self::HandlersInUse { handlers, .. }
+            | Self::FormerDefaultInUse { handlers, .. }
             | Self::ServicesInUse { handlers, .. }
+            | Self::SnapshotterIsDefault { handlers, .. }
             | Self::Handover { handlers, .. } => handlers,
             Self::FilesInUse { .. }
+            | Self::DefaultInUse { .. }
             | Self::RestartWouldKill { .. }
             | Self::ResourceInUse { .. } => &[],
         }
@@ -60,6 +122,62 @@ impl Blocker {
     pub fn resource(&self) -> Option<&ResourceName> {
         if let Self::ResourceInUse { resource, .. } = self { Some(resource) } else { None }
     }
+
+    /// The pods that would no longer be in the way once they were replaced, even on the same node.
+    pub fn pods_to_replace(&self) -> &[String] {
+        if let Self::FormerDefaultInUse { pods, .. } = self { pods } else { &[] }
+    }
+
+    /// The same wait, for a runtime that is still the node's default.
+    #[must_use]
+    pub fn of_default(self) -> Self {
+        if self.outlasts_giving_back() {
+            return self;
+        }
+        match self.users_of_runtime() {
+            Some(pods) => Self::DefaultInUse { pods: pods.to_vec() },
+            None => self,
+        }
+    }
+
+    /// One wait for what all the checks have `found` of a runtime that has given its defaults back.
+    /// A wait for a resource that comes first stays as it is.
+    pub fn of_former_default(found: &[Self]) -> Option<Self> {
+        if let Some(lasting) = found.iter().find(|blocker| blocker.outlasts_giving_back()) {
+            return Some(lasting.clone());
+        }
+        let first = found.first()?;
+        if first.users_of_runtime().is_none() {
+            return Some(first.clone());
+        }
+        let handlers = BTreeSet::from_iter(found.iter().flat_map(Self::handlers));
+        let pods = BTreeSet::from_iter(found.iter().filter_map(Self::users_of_runtime).flatten());
+        Some(Self::FormerDefaultInUse {
+            handlers: handlers.into_iter().cloned().collect(),
+            pods: pods.into_iter().cloned().collect(),
+        })
+    }
+
+    /// Whether a pod's successor would be in the way too, so that replacing pods is in vain.
+    fn outlasts_giving_back(&self) -> bool {
+        matches!(self, Self::SnapshotterIsDefault { .. })
+    }
+
+    /// The pods, if they are in the way because they started under the runtime.
+    fn users_of_runtime(&self) -> Option<&[String]> {
+        match self {
+            Self::HandlersInUse { pods, .. }
+            | Self::FilesInUse { pods }
+            | Self::ServicesInUse { pods, .. }
+            | Self::SnapshotterIsDefault { pods, .. }
+            | Self::FormerDefaultInUse { pods, .. }
+            | Self::DefaultInUse { pods } => Some(pods.as_slice()),
+            // These pods are in the way whatever the node's defaults are.
+            Self::Handover { .. } | Self::RestartWouldKill { .. } | Self::ResourceInUse { .. } => {
+                None
+            }
+        }
+    }
 }
 
 impl fmt::Display for Blocker {
@@ -67,7 +185,7 @@ impl fmt::Display for Blocker {
         match self {
             Self::HandlersInUse { handlers, pods } => write!(
                 out,
-                "the handler {} is to be removed, or its binary's path or its snapshotter is to change, and is in use by {}; delete or move those pods",
+                "the handler {} is to be removed, or its binary's path is to change, and is in use by {}; delete or move those pods",
                 listed(handlers),
                 listed(pods)
             ),
@@ -78,13 +196,18 @@ impl fmt::Display for Blocker {
             ),
             Self::ServicesInUse { services, pods, .. } if pods.is_empty() => write!(
                 out,
-                "the service {} is to be restarted or stopped, so new pods are first kept off",
-                listed(services)
+                "{} is to be restarted or stopped, so new pods are first kept off",
+                named(services)
             ),
             Self::ServicesInUse { services, pods, .. } => write!(
                 out,
-                "the service {} is to be restarted or stopped, and may be needed by {}; delete or move those pods",
-                listed(services),
+                "{} is to be restarted or stopped, and may be needed by {}; delete or move those pods",
+                named(services),
+                listed(pods)
+            ),
+            Self::SnapshotterIsDefault { snapshotter, pods, .. } => write!(
+                out,
+                "the snapshotter {snapshotter} is to be restarted or stopped, and the node's config or another runtime makes it containerd's default; take that setting out first, and then delete or move {}",
                 listed(pods)
             ),
             Self::Handover { pods, why, .. } if pods.is_empty() => write!(
@@ -94,6 +217,16 @@ impl fmt::Display for Blocker {
             Self::Handover { pods, why, .. } => write!(
                 out,
                 "the new OCI runtime cannot take over {}; delete or move those pods. In a trial, {why}",
+                listed(pods)
+            ),
+            Self::FormerDefaultInUse { pods, .. } => write!(
+                out,
+                "the node has its own defaults back, and waits for the pods that started under the runtime: {}; delete those pods, restart their DaemonSets with `kubectl rollout restart`, or set removal.pods to Evict",
+                listed(pods)
+            ),
+            Self::DefaultInUse { pods } => write!(
+                out,
+                "the runtime is the node's default, and is in use by {}; stop those pods, or pass --give-defaults-back, so that their successors start without it",
                 listed(pods)
             ),
             Self::RestartWouldKill { pods, why } => {
@@ -106,6 +239,10 @@ impl fmt::Display for Blocker {
             ),
         }
     }
+}
+
+fn named(services: &[ServiceId]) -> String {
+    Vec::from_iter(services.iter().map(ServiceId::to_string)).join(" and ")
 }
 
 /// The first ten items with commas between them, and the number of the rest.

@@ -1,5 +1,7 @@
 //! What each feature reads, and what it adds its steps to.
 
+use std::collections::BTreeMap;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Handler, Name, Payload};
 use shimwright_containerd_config as containerd;
@@ -9,6 +11,7 @@ use crate::facts::Facts;
 use crate::files::{self, NodeFiles};
 use crate::node_plan::NodePlan;
 use crate::placement::Placement;
+use crate::program::Program;
 use crate::record::{DraftPlace, Engine, Record, Step, Swap};
 use crate::refusal::Refusal;
 
@@ -29,8 +32,16 @@ pub(crate) struct PlanBuilder {
     pub(crate) config_values: Vec<containerd::ConfigValue>,
     /// The snapshotters that containerd's config is to name.
     pub(crate) snapshotters: Vec<containerd::Snapshotter>,
+    /// What serves each of those snapshotters, by its name.
+    pub(crate) proxies: BTreeMap<Name, Proxy>,
     /// The files of units and the links to them, which the daemon's rehearsal must see too.
     pub(crate) units: Vec<Utf8PathBuf>,
+}
+
+/// A snapshotter's program and socket, with `$(systemdCgroup)` as containerd's config has it.
+pub(crate) struct Proxy {
+    pub(crate) program: Program,
+    pub(crate) socket: Utf8PathBuf,
 }
 
 impl Context<'_> {

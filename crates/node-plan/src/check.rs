@@ -2,21 +2,23 @@
 //!
 //! A check is data, and not its answer, because a pod may start at any time. The host runs the checks
 //! before it stages anything, and again just before the switch. One that finds pods gives a
-//! [`Blocker`](crate::blocker::Blocker).
+//! [`Blocker`].
 
 use std::collections::BTreeSet;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Handler, Name, Payload, ResourceName};
+use shimwright_containerd_config::Config;
 
+use crate::blocker::Blocker;
 use crate::change::Change;
 use crate::facts::Machine;
 use crate::files::NodeFiles;
 use crate::needs::files_of;
 use crate::placement::Placement;
-use crate::record::{Directory, Record};
+use crate::record::{Directory, Engine, Record, ServiceId};
 use crate::refusal::Refusal;
-use crate::services::{Placed, outdated};
+use crate::services::Transition;
 
 /// Something that no running pod may use when a change is made.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,17 +28,43 @@ pub enum Check {
     /// A running pod needs its handler to restart a container, and it needs its programs' paths to
     /// be entered, to be stopped, and to live through a restart of the daemon.
     PartsAreUnused(Parts),
-    /// Any pod of a runtime's may need any of its services.
+    /// Any pod of a runtime's may need any of its `services`. A snapshotter is needed by the pods
+    /// that run on it, since it may serve their files over FUSE, and lose those mounts as it stops.
     ServicesAreUnused {
-        /// The services that are to be restarted or stopped.
-        services: Vec<Name>,
-        /// What shows that a pod is the runtime's.
+        /// The services and snapshotters that are to be restarted or stopped.
+        services: Vec<ServiceId>,
+        /// What shows that a pod may need them.
         parts: Parts,
-        /// The snapshotters whose containers are the runtime's, though they have no class.
+        /// The snapshotters whose containers may need them, whatever their class.
         snapshotters: Vec<Name>,
+        /// The one that stops though someone else has made it containerd's default. It gets new
+        /// pods until they take that back.
+        foreign_default: Option<Name>,
     },
-    /// Containers of no class may have their files in this snapshotter, which goes.
-    SnapshotterIsUnused(Name),
+}
+
+impl Check {
+    /// The wait that this check comes to, where `pods` have been found to use what it names.
+    pub fn blocker(&self, pods: Vec<String>) -> Option<Blocker> {
+        if pods.is_empty() {
+            return None;
+        }
+        Some(match self.clone() {
+            Self::ResourceIsUnused(resource) => Blocker::ResourceInUse { resource, pods },
+            Self::PartsAreUnused(parts) if parts.handlers.is_empty() => {
+                Blocker::FilesInUse { pods }
+            }
+            Self::PartsAreUnused(parts) => {
+                Blocker::HandlersInUse { handlers: parts.handlers, pods }
+            }
+            Self::ServicesAreUnused { parts, foreign_default: Some(snapshotter), .. } => {
+                Blocker::SnapshotterIsDefault { snapshotter, handlers: parts.handlers, pods }
+            }
+            Self::ServicesAreUnused { services, parts, foreign_default: None, .. } => {
+                Blocker::ServicesInUse { services, handlers: parts.handlers, pods }
+            }
+        })
+    }
 }
 
 /// Some of what a runtime has put on the node.
@@ -68,7 +96,6 @@ pub fn checks_for(
         checks.push(Check::ResourceIsUnused(resource.clone()));
     }
     let placement = Placement::new(machine, files, record, change.name(), old)?;
-    checks.extend(check_of_services(record, machine, files, change, old)?);
     let mut going = parts_that_go(&placement, old, change.payload());
     // A program stays for the pods of no class when its handler is only left out.
     if record.directories.get(change.name()).is_some_and(Directory::has_been_default)
@@ -76,44 +103,63 @@ pub fn checks_for(
     {
         going.files = without(going.files, &placement.binaries_with_left_out(new));
     }
+    let outdated = Transition::of(record, machine, files, change)?.outdated;
+    let stopping = Vec::from_iter(outdated.into_iter().map(|service| service.id));
+    checks.extend(check_of_services(record, files, &placement, old, stopping, &going));
     if going != Parts::default() {
         checks.push(Check::PartsAreUnused(going));
     }
-    checks.extend(possible_defaults_that_go(old, change.payload()).map(Check::SnapshotterIsUnused));
     Ok(checks)
 }
 
+/// The wait before the services `stopping` of the payload `old` stop. `going` is what the change
+/// takes away besides.
 fn check_of_services(
     record: &Record,
-    machine: &Machine,
     files: &dyn NodeFiles,
-    change: &Change,
+    placement: &Placement,
     old: &Payload,
-) -> Result<Option<Check>, Refusal> {
-    if old.services.is_empty() {
-        return Ok(None);
-    }
-    let old = Placed::new(machine, files, record, change.name(), old)?;
-    let new = (change.payload())
-        .map(|payload| Placed::new(machine, files, record, change.name(), payload))
-        .transpose()?;
-    let stopping = outdated(&old, new.as_ref());
+    stopping: Vec<ServiceId>,
+    going: &Parts,
+) -> Option<Check> {
     if stopping.is_empty() {
-        return Ok(None);
+        return None;
     }
-    let handlers = old.payload.handlers.iter().map(|handler| handler.name.clone());
-    let mut parts = Parts { handlers: handlers.collect(), ..Parts::default() };
-    if files_of(old.payload).is_some() {
-        parts.files.push(old.placement.directory.clone());
+    let mut snapshotters =
+        BTreeSet::from_iter(stopping.iter().filter_map(ServiceId::as_snapshotter));
+    let foreign_default = default_in_config(record, files)
+        .filter(|name| snapshotters.contains(name) && old.default_snapshotter() != Some(name));
+    let mut parts = Parts::default();
+    let concerns_every_pod = stopping.iter().any(|service| service.as_snapshotter().is_none());
+    if concerns_every_pod {
+        snapshotters.extend(old.snapshotters.iter().map(|snapshotter| &snapshotter.name));
+        snapshotters.extend(&old.containerd.default_snapshotter);
+        if files_of(old).is_some() {
+            parts.files.push(placement.directory.clone());
+        }
     }
-    let supplied = old.payload.snapshotters.iter().map(|snapshotter| &snapshotter.name);
-    let named = supplied.chain(&old.payload.containerd.default_snapshotter).cloned();
-    let snapshotters = Vec::from_iter(BTreeSet::from_iter(named));
+    for handler in &old.handlers {
+        let named = handler.containerd.snapshotter.as_ref();
+        // A handler that goes takes no new pods during this wait, so that no second one follows.
+        if concerns_every_pod
+            || named.is_some_and(|name| snapshotters.contains(name))
+            || going.handlers.contains(&handler.name)
+        {
+            parts.handlers.push(handler.name.clone());
+        }
+    }
     if parts == Parts::default() && snapshotters.is_empty() {
-        return Ok(None);
+        return None;
     }
-    let services = stopping.iter().map(|service| service.name.clone()).collect();
-    Ok(Some(Check::ServicesAreUnused { services, parts, snapshotters }))
+    let snapshotters = Vec::from_iter(snapshotters.into_iter().cloned());
+    Some(Check::ServicesAreUnused { services: stopping, parts, snapshotters, foreign_default })
+}
+
+/// containerd's default snapshotter. It only words a wait, so a config that cannot be read gives none.
+fn default_in_config(record: &Record, files: &dyn NodeFiles) -> Option<Name> {
+    let Some(Engine::Containerd { release, config, .. }) = &record.engine else { return None };
+    let config = Config::load(config, *release, &files).ok()?;
+    config.default_snapshotter().parse().ok()
 }
 
 /// The change that must come before `change`, if its `checks` wait for pods of no class. Those keep
@@ -133,19 +179,38 @@ pub fn withdrawal_before(record: &Record, change: &Change, checks: &[Check]) -> 
                 !parts.links.is_empty() && parts.handlers.contains(&handler.name);
             may_lose_its_link || parts.files.iter().any(holds_default_program)
         }),
-        Check::ServicesAreUnused { .. } => {
-            default_handler.is_some() || default_snapshotter.is_some()
-        }
-        Check::SnapshotterIsUnused(name) => {
-            let of_handler =
-                default_handler.and_then(|handler| handler.containerd.snapshotter.as_ref());
-            default_snapshotter == Some(name) || of_handler == Some(name)
+        Check::ServicesAreUnused { parts, snapshotters, .. } => {
+            default_handler.is_some_and(|handler| parts.handlers.contains(&handler.name))
+                || default_snapshotter.is_some_and(|name| snapshotters.contains(name))
         }
         Check::ResourceIsUnused(_) => false,
     };
     checks.iter().any(would_never_pass).then(|| {
         let withdrawn = Payload { defaults_withdrawn: true, ..installed.clone() };
         Change::Install(change.name().clone(), withdrawn)
+    })
+}
+
+/// The wait with no pod in it that comes before `changes`, if a pod that started during their proof
+/// could need a service that an undo would stop.
+pub fn wait_for_closed_node(changes: &[&Change], checks: &[Check]) -> Option<Blocker> {
+    let payloads = Vec::from_iter(changes.iter().filter_map(|change| change.payload()));
+    // A removal starts no service that an undo would have to stop.
+    if payloads.is_empty() {
+        return None;
+    }
+    let is_for_every_pod = payloads.iter().any(|payload| payload.serves_default_snapshotter());
+    checks.iter().find_map(|check| match check {
+        Check::ServicesAreUnused { services, parts, .. }
+            if is_for_every_pod || !parts.handlers.is_empty() =>
+        {
+            Some(Blocker::ServicesInUse {
+                services: services.clone(),
+                handlers: parts.handlers.clone(),
+                pods: Vec::new(),
+            })
+        }
+        _ => None,
     })
 }
 
@@ -185,22 +250,6 @@ fn check_of_default_programs(
     Ok(Some(Check::PartsAreUnused(Parts { files: going, ..Parts::default() })))
 }
 
-/// The snapshotters that go, and that are the default or may have been: no handler accounts for them.
-fn possible_defaults_that_go(old: &Payload, new: Option<&Payload>) -> impl Iterator<Item = Name> {
-    let stays = move |name: &Name| {
-        new.is_some_and(|new| new.snapshotters.iter().any(|supplied| supplied.name == *name))
-    };
-    let may_be_default = move |name: &Name| {
-        let names_it = |handler: &&Handler| handler.containerd.snapshotter.as_ref() == Some(name);
-        let users: Vec<&Handler> = old.handlers.iter().filter(names_it).collect();
-        old.containerd.default_snapshotter.as_ref() == Some(name)
-            || users.is_empty()
-            || users.iter().any(|handler| handler.default)
-    };
-    let supplied = old.snapshotters.iter().map(|snapshotter| snapshotter.name.clone());
-    supplied.filter(move |name| !stays(name) && may_be_default(name))
-}
-
 fn parts_that_go(placement: &Placement, old: &Payload, new: Option<&Payload>) -> Parts {
     let is_ours =
         |path: &Utf8PathBuf| files_of(old).is_some() && path.starts_with(&placement.directory);
@@ -210,12 +259,7 @@ fn parts_that_go(placement: &Placement, old: &Payload, new: Option<&Payload>) ->
         let Some(new_binary) = successor.and_then(|next| placement.binary(next)) else {
             return true;
         };
-        let supplies_snapshotter = |payload: &Payload| {
-            let wanted = handler.containerd.snapshotter.as_ref();
-            payload.snapshotters.iter().any(|supplied| Some(&supplied.name) == wanted)
-        };
-        let binary_moves = is_ours(&binary) && new_binary != binary;
-        binary_moves || supplies_snapshotter(old) && !new.is_some_and(supplies_snapshotter)
+        is_ours(&binary) && new_binary != binary
     };
     let mut links = placement.links(old);
     let mut files = vec![placement.directory.clone()];

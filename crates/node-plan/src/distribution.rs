@@ -2,7 +2,10 @@
 //!
 //! To support another one, add its row here and a layout test in the lab.
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_containerd_config::Generator;
+
+use crate::record::Engine;
 
 /// Where a Kubernetes distribution, or a plain package, puts the daemon and the kubelet's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +31,29 @@ pub struct Distribution {
     pub credential_providers: Option<&'static str>,
     /// The kubelet's root directory, unless a flag names another.
     pub kubelet_root: &'static str,
+    /// The service's name on a node that has no service manager, if it can run on one.
+    pub service_without_manager: Option<&'static str>,
+    /// The name of a process whose descendant the daemon is, where its config may not show that.
+    pub supervisor: Option<&'static str>,
+    /// What writes containerd's config anew at each start.
+    generator: Option<&'static Generator>,
+    /// A folder in the path of that config, which tells this row from an earlier one with its generator.
+    told_by_folder: Option<&'static str>,
+    /// Whether the generator's sources are templates of containerd's config.
+    pub(crate) has_templates: bool,
+    /// The name of a binary that acts as containerd when it is called by that name.
+    multicall_binary: Option<&'static str>,
+    /// What is in the data directory, if containerd may show no flag that names its config.
+    data_directory: Option<DataDirectory>,
+}
+
+/// The paths inside a distribution's data directory, which the user may have put anywhere.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct DataDirectory {
+    /// The folder whose `<release>/bin` containerd runs from.
+    releases: &'static str,
+    /// containerd's config.
+    config: &'static str,
 }
 
 /// The kubelet's own default for `--root-dir`.
@@ -45,6 +71,13 @@ pub const CONTAINERD: Distribution = Distribution {
     kubelet_drop_ins: None,
     credential_providers: None,
     kubelet_root: USUAL_KUBELET_ROOT,
+    service_without_manager: None,
+    supervisor: None,
+    generator: None,
+    told_by_folder: None,
+    has_templates: false,
+    multicall_binary: None,
+    data_directory: None,
 };
 
 /// CRI-O as a package of its own.
@@ -71,7 +104,15 @@ pub const K3S: Distribution = Distribution {
     kubelet_flags: None,
     kubelet_drop_ins: Some("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"),
     credential_providers: Some("/var/lib/rancher/credentialprovider"),
-    kubelet_root: USUAL_KUBELET_ROOT,
+    service_without_manager: Some("k3s"),
+    generator: Some(&Generator::K3s),
+    has_templates: true,
+    multicall_binary: Some("k3s"),
+    data_directory: Some(DataDirectory {
+        releases: "data",
+        config: "agent/etc/containerd/config.toml",
+    }),
+    ..CONTAINERD
 };
 
 /// RKE2, which is built on k3s.
@@ -82,6 +123,8 @@ pub const RKE2: Distribution = Distribution {
     image_store: "/var/lib/rancher/rke2/agent/containerd",
     settings: Some("/etc/rancher/rke2/config.yaml"),
     kubelet_drop_ins: None,
+    told_by_folder: Some("rke2"),
+    multicall_binary: None,
     ..K3S
 };
 
@@ -92,6 +135,8 @@ pub(crate) const K0S: Distribution = Distribution {
     units: &["k0scontroller.service", "k0sworker.service"],
     image_store: "/var/lib/k0s/containerd",
     kubelet_root: "/var/lib/k0s/kubelet",
+    supervisor: Some("k0s"),
+    generator: Some(&Generator::K0s),
     ..CONTAINERD
 };
 
@@ -103,6 +148,8 @@ const MICROK8S: Distribution = Distribution {
     image_store: "/var/snap/microk8s/common/var/lib/containerd",
     kubelet_flags: Some("/var/snap/microk8s/current/args/kubelet"),
     kubelet_root: "/var/snap/microk8s/common/var/lib/kubelet",
+    generator: Some(&Generator::MicroK8s),
+    has_templates: true,
     ..CONTAINERD
 };
 
@@ -130,6 +177,50 @@ pub fn at_rest(stated: Option<&Utf8Path>, exists: impl Fn(&Utf8Path) -> bool) ->
     };
     let found = all().find(|row| is_meant(row.config) || *row == CRIO && is_meant(CRIO_DROP_INS));
     found.unwrap_or(CONTAINERD)
+}
+
+/// The distribution that writes the config of `engine` anew at each start, if one does.
+pub fn generating(engine: &Engine) -> Option<Distribution> {
+    let Engine::Containerd { config, generator: Some(generator), .. } = engine else { return None };
+    let mut rows = all().filter(|row| row.generator == Some(generator));
+    let is_in_path = |folder: &str| config.iter().any(|part| part == folder);
+    let told = rows.clone().find(|row| row.told_by_folder.is_some_and(is_in_path));
+    told.or(rows.next())
+}
+
+/// A running containerd, as its binary shows it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct RunningContainerd {
+    /// The path by which the binary acts as containerd.
+    pub binary: Utf8PathBuf,
+    /// Its config, unless a flag or the user names another.
+    pub config: Utf8PathBuf,
+    /// Whether it is a package of its own, which reads that config whenever no flag names another.
+    pub stands_alone: bool,
+}
+
+/// The containerd that a process with this `binary` is, if it is one. A distribution may blank its
+/// containerd's command line, but runs it from its data directory.
+pub fn containerd_behind(
+    binary: &Utf8Path,
+    exists: impl Fn(&Utf8Path) -> bool,
+) -> Option<RunningContainerd> {
+    let name = binary.file_name()?;
+    let in_data_directory = all().find_map(|row| {
+        let inside = row.data_directory?;
+        let releases =
+            binary.ancestors().nth(3).filter(|folder| folder.ends_with(inside.releases))?;
+        let config = releases.parent()?.join(inside.config);
+        exists(&config).then_some(config)
+    });
+    let stands_alone = name == "containerd" && in_data_directory.is_none();
+    let (row, binary) = match all().find(|row| row.multicall_binary == Some(name)) {
+        Some(row) => (row, binary.with_file_name("containerd")),
+        None if name.starts_with("containerd") => (CONTAINERD, binary.to_owned()),
+        None => return None,
+    };
+    let config = in_data_directory.unwrap_or(row.config.into());
+    Some(RunningContainerd { binary, config, stands_alone })
 }
 
 /// What an operating system allows, where that is less than usual.

@@ -29,11 +29,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod arguments;
 pub mod blocker;
 pub mod boot_files;
 mod builder;
 mod change;
 pub mod check;
+pub mod defaults;
 pub mod demands;
 pub mod distribution;
 pub mod eligibility;
@@ -42,16 +44,20 @@ pub mod facts;
 mod feature;
 pub mod file_state;
 pub mod files;
+pub mod forecast;
 pub mod garbage;
 pub mod kubelet_root;
 pub mod launcher;
+pub mod lost_settings;
 pub mod module_order;
 pub mod module_state;
 pub mod needs;
 mod node_plan;
+pub mod observer;
 pub mod paths;
 pub mod placement;
 mod planner;
+pub mod preflight;
 pub mod program;
 pub mod record;
 mod refusal;

@@ -36,6 +36,8 @@ const CARRY_TRAFFIC: [&str; 20] = [
 ///
 /// If the kernel's list cannot be read.
 pub fn loaded(files: &dyn NodeFiles) -> Result<Vec<String>, Refusal> {
+    // `procfs` would lose the order, and fails on the `-` that a kernel which cannot unload modules
+    // prints in place of a count.
     let text = files::text(files, "/proc/modules".into())?.unwrap_or_default();
     Ok(text.lines().filter_map(|line| line.split_whitespace().next()).map(str::to_owned).collect())
 }

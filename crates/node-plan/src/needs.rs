@@ -9,6 +9,16 @@ struct Needs {
     daemon: bool,
     /// A directory under the install root.
     directory: bool,
+    facts: NeededFacts,
+}
+
+/// Which facts of the running kernel the plan for a payload goes by.
+pub(crate) struct NeededFacts {
+    /// The modules, to load those that the payload brings.
+    pub(crate) own_modules: bool,
+    /// The modules, to load or block the node's own, or to end that.
+    pub(crate) node_modules: bool,
+    pub(crate) sysctls: bool,
 }
 
 /// It names every field, so that a new one cannot be forgotten.
@@ -17,9 +27,9 @@ fn needs(payload: &Payload) -> Needs {
         artifacts,
         files,
         kernel_modules,
-        modules_from_node: _,
-        blocked_modules: _,
-        sysctls: _,
+        modules_from_node,
+        blocked_modules,
+        sysctls,
         host_files: _,
         handlers,
         snapshotters,
@@ -51,7 +61,16 @@ fn needs(payload: &Payload) -> Needs {
             || !files.is_empty()
             || !kernel_modules.is_empty()
             || launched(payload).next().is_some(),
+        facts: NeededFacts {
+            own_modules: !kernel_modules.is_empty(),
+            node_modules: !modules_from_node.is_empty() || !blocked_modules.is_empty(),
+            sysctls: !sysctls.is_empty(),
+        },
     }
+}
+
+pub(crate) fn needed_facts(payload: &Payload) -> NeededFacts {
+    needs(payload).facts
 }
 
 /// Whether a payload puts anything in the daemon's config or its unit.

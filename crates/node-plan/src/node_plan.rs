@@ -6,6 +6,7 @@ use shimwright_containerd_config as containerd;
 use shimwright_crio_config as crio;
 
 use crate::check::Check;
+use crate::paths::CURRENT;
 use crate::record::{DaemonBinary, Record, Step, Swap};
 
 /// What a batch of changes comes to on one node.
@@ -100,44 +101,37 @@ impl NodePlan {
     /// Whether the node would be in danger if the installer died between the steps. Without a
     /// daemon in play, files alone can wait for the next installer.
     pub fn needs_guard(&self, has_daemon: bool) -> bool {
-        if self.changes_settings {
-            return true;
-        }
-        self.steps.iter().any(|step| match step {
-            Step::Modules(_) | Step::NodeModules(_) | Step::Sysctl(_) => true,
-            Step::Swap(_) | Step::Snapshotter(_) | Step::Service(_) | Step::RestartDaemon(_) => {
-                has_daemon
+        self.changes_settings || self.steps.iter().any(|step| step.needs_guard(has_daemon))
+    }
+
+    /// What the plan does that no diff of a file shows, for a dry run. Services are started and
+    /// stopped only on a node that `is_live`.
+    pub fn effects_beyond_files(&self, is_live: bool) -> Vec<String> {
+        let mut effects = Vec::new();
+        for swap in self.links.iter().filter(|swap| !swap.path().ends_with(CURRENT)) {
+            match swap {
+                Swap::Link { path, after: Some(target), .. } => {
+                    effects.push(format!("{path} would become a link to {target}"))
+                }
+                Swap::MoveAside { path, to } => {
+                    effects.push(format!("{path} would be renamed to {to}"))
+                }
+                Swap::Link { .. } | Swap::File { .. } | Swap::HostFile { .. } => {}
             }
-        })
+        }
+        effects.extend(self.steps.iter().flat_map(|step| step.effects(is_live)));
+        if let Some(successor) = &self.successor {
+            effects.push(format!("the node would run {}", successor.path));
+        }
+        effects
     }
 
     /// For the plan of a payload that is installed: how the node has drifted from it, if it has.
     pub fn drift(&self) -> Option<String> {
         // A changed file may be why a service is down, so the lowest rank is the one that is told.
-        let ranked = self.steps.iter().map(|step| match step {
-            Step::Swap(swap) => (0, format!("{} was removed or changed", swap.path())),
-            Step::Snapshotter(change) => {
-                (1, format!("the snapshotter {} is not running", change.name))
-            }
-            Step::Service(change) => (1, format!("the service {} is not running", change.name)),
-            Step::Modules(change) => {
-                let names = Vec::from_iter(change.after.iter().map(|module| module.name.as_str()));
-                (2, format!("not all of the modules {} are loaded", names.join(", ")))
-            }
-            Step::NodeModules(change) if change.unload.is_empty() => {
-                (2, format!("not all of the modules {} are loaded", change.load.join(", ")))
-            }
-            Step::NodeModules(change) => (
-                2,
-                format!("the kernel has loaded {}, despite the block", change.unload.join(", ")),
-            ),
-            Step::Sysctl(change) => {
-                (2, format!("the sysctl {} is no longer {}", change.name, change.after))
-            }
-            Step::RestartDaemon(service) => (3, format!("{} has not loaded it", service.name)),
-        });
-        match ranked.min_by_key(|(rank, _)| *rank) {
-            Some((_, how)) => Some(how),
+        let ranked = self.steps.iter().map(Step::drift);
+        match ranked.min_by_key(|drift| drift.rank) {
+            Some(drift) => Some(drift.how),
             None => Some(format!("the daemon that runs is not {}", self.successor.as_ref()?.path)),
         }
     }

@@ -1,5 +1,7 @@
 //! Runs every feature over a batch of changes.
 
+use std::collections::BTreeMap;
+
 use shimwright_api::Handler;
 
 use crate::builder::{Context, PlanBuilder};
@@ -35,6 +37,7 @@ pub fn plan(
         engine: facts.engine.clone(),
         config_values: Vec::new(),
         snapshotters: Vec::new(),
+        proxies: BTreeMap::new(),
         units: Vec::new(),
     };
     ensure_no_clash(&out.plan.next)?;

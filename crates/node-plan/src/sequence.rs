@@ -107,10 +107,9 @@ fn stage_of(step: &Step, engine: Option<&Engine>) -> Stage {
         Step::Modules(_) => Stage::Modules,
         Step::NodeModules(_) => Stage::NodeModules,
         Step::Sysctl(_) => Stage::Sysctls,
-        Step::Snapshotter(change) if change.has_unit => Stage::StartServices,
-        Step::Snapshotter(_) => Stage::StopServices,
         Step::Service(change) => match change.action {
             ServiceAction::Stop => Stage::StopOutdatedServices,
+            ServiceAction::StopLast => Stage::StopServices,
             ServiceAction::Start | ServiceAction::Revive => Stage::StartServices,
         },
         Step::RestartDaemon(_) => Stage::RestartDaemon,
@@ -120,24 +119,40 @@ fn stage_of(step: &Step, engine: Option<&Engine>) -> Stage {
 /// The operations that make a change and confirm it.
 pub fn forward<'a>(journal: &'a Journal, engine: Option<&Engine>) -> Vec<Operation<'a>> {
     let mut staged = vec![
-        (Stage::OpenJournal, Operation::OpenJournal),
-        (Stage::ReloadUnits, Operation::ReloadUnits(Direction::Forward)),
-        (Stage::Prove, Operation::Prove),
-        (Stage::CloseJournal, Operation::CloseJournal),
+        Staged { stage: Stage::OpenJournal, operation: Operation::OpenJournal },
+        Staged { stage: Stage::ReloadUnits, operation: Operation::ReloadUnits(Direction::Forward) },
+        Staged { stage: Stage::Prove, operation: Operation::Prove },
+        Staged { stage: Stage::CloseJournal, operation: Operation::CloseJournal },
     ];
-    staged
-        .extend(journal.steps.iter().map(|step| (stage_of(step, engine), Operation::Apply(step))));
+    staged.extend(
+        journal.steps.iter().map(|step| Staged {
+            stage: stage_of(step, engine),
+            operation: Operation::Apply(step),
+        }),
+    );
     if let Some(service) = journal.restart() {
-        staged.push((Stage::AfterRestart, Operation::ReviveDependents(service)));
-        staged.push((Stage::AfterRestart, Operation::CheckDaemonBinary(service)));
+        staged.push(Staged {
+            stage: Stage::AfterRestart,
+            operation: Operation::ReviveDependents(service),
+        });
+        staged.push(Staged {
+            stage: Stage::AfterRestart,
+            operation: Operation::CheckDaemonBinary(service),
+        });
     }
     in_order(staged)
 }
 
+/// An operation, and the stage of a change or of an undo in which it is carried out.
+struct Staged<'a, S> {
+    stage: S,
+    operation: Operation<'a>,
+}
+
 /// The operations of one stage keep their order.
-fn in_order<S: Ord + Copy>(mut staged: Vec<(S, Operation<'_>)>) -> Vec<Operation<'_>> {
-    staged.sort_by_key(|(stage, _)| *stage);
-    staged.into_iter().map(|(_, operation)| operation).collect()
+fn in_order<S: Ord + Copy>(mut staged: Vec<Staged<'_, S>>) -> Vec<Operation<'_>> {
+    staged.sort_by_key(|entry| entry.stage);
+    staged.into_iter().map(|entry| entry.operation).collect()
 }
 
 /// The stages of an undo. They are carried out in the order in which they stand here.
@@ -165,10 +180,8 @@ fn undo_stage_of(step: &Step) -> UndoStage {
         Step::Modules(_) => UndoStage::Modules,
         Step::NodeModules(_) => UndoStage::NodeModules,
         Step::Sysctl(_) => UndoStage::Sysctls,
-        Step::Snapshotter(change) if change.had_unit => UndoStage::RestartOldServices,
-        Step::Snapshotter(_) => UndoStage::StopNewServices,
         Step::Service(change) => match change.action {
-            ServiceAction::Stop => UndoStage::RestartOldServices,
+            ServiceAction::Stop | ServiceAction::StopLast => UndoStage::RestartOldServices,
             ServiceAction::Start | ServiceAction::Revive => UndoStage::StopNewServices,
         },
         Step::RestartDaemon(_) => UndoStage::RestartDaemon,
@@ -178,14 +191,23 @@ fn undo_stage_of(step: &Step) -> UndoStage {
 /// The operations that undo a change, up to the closing of its journal.
 pub fn back(journal: &Journal) -> Vec<Operation<'_>> {
     let mut staged = vec![
-        (UndoStage::ClearProbes, Operation::ClearProbes),
-        (UndoStage::ReloadUnits, Operation::ReloadUnits(Direction::Back)),
-        (UndoStage::ClearProbesAgain, Operation::ClearProbes),
+        Staged { stage: UndoStage::ClearProbes, operation: Operation::ClearProbes },
+        Staged {
+            stage: UndoStage::ReloadUnits,
+            operation: Operation::ReloadUnits(Direction::Back),
+        },
+        Staged { stage: UndoStage::ClearProbesAgain, operation: Operation::ClearProbes },
     ];
     let last_first = journal.steps.iter().rev();
-    staged.extend(last_first.map(|step| (undo_stage_of(step), Operation::Revert(step))));
+    staged.extend(
+        last_first
+            .map(|step| Staged { stage: undo_stage_of(step), operation: Operation::Revert(step) }),
+    );
     if let Some(service) = journal.restart() {
-        staged.push((UndoStage::ReviveDependents, Operation::ReviveDependents(service)));
+        staged.push(Staged {
+            stage: UndoStage::ReviveDependents,
+            operation: Operation::ReviveDependents(service),
+        });
     }
     in_order(staged)
 }
@@ -204,13 +226,13 @@ fn on_failure(operation: Operation<'_>) -> OnFailure {
     match operation {
         Operation::Revert(step) => match step {
             Step::Swap(_) => OnFailure::KeepJournal,
-            Step::Snapshotter(change) if !change.had_unit => OnFailure::KeepJournal,
             Step::Service(change) => match change.action {
                 ServiceAction::Start => OnFailure::KeepJournal,
-                ServiceAction::Stop | ServiceAction::Revive => OnFailure::Report,
+                ServiceAction::Stop | ServiceAction::StopLast | ServiceAction::Revive => {
+                    OnFailure::Report
+                }
             },
-            Step::Snapshotter(_) | Step::Modules(_) => OnFailure::Report,
-            Step::NodeModules(_) | Step::Sysctl(_) => OnFailure::Report,
+            Step::Modules(_) | Step::NodeModules(_) | Step::Sysctl(_) => OnFailure::Report,
             Step::RestartDaemon(_) => OnFailure::Stop,
         },
         Operation::ReviveDependents(_) => OnFailure::Report,

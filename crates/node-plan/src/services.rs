@@ -1,90 +1,144 @@
-//! What a runtime's services are called on a node, and which of them a change must stop.
+//! The services that a runtime has on a node, whether each is up, and which a change must stop.
+//!
+//! They come from a payload's `snapshotters` and from its `services`.
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use shimwright_api::{HostService, Name, Payload};
 
+use crate::change::Change;
 use crate::facts::Machine;
 use crate::files::NodeFiles;
 use crate::needs::files_of;
 use crate::placement::Placement;
-use crate::record::{Record, salvaged};
+use crate::program::Program;
+use crate::record::{Record, ServiceId, salvaged};
 use crate::refusal::Refusal;
 
-const PREFIX: &str = "shimwright-service-";
-
-/// One service of one runtime. No name holds a dot, so two runtimes never share a unit.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ServiceId {
-    /// The runtime that has the service.
-    pub runtime: Name,
-    /// The service's name within the runtime.
-    pub name: Name,
+/// The services of a payload that `record` has under `runtime`.
+pub fn installed(record: &Record, runtime: &Name, payload: &Payload) -> Vec<ServiceId> {
+    let supplied = payload.snapshotters.iter().map(|own| ServiceId::Snapshotter(own.name.clone()));
+    let listed = payload.services.iter().map(|own| ServiceId::new(runtime, &own.name));
+    supplied.chain(listed).filter(|service| has_unit(record, service)).collect()
 }
 
-impl ServiceId {
-    /// The service `name` of `runtime`.
-    pub fn new(runtime: &Name, name: &Name) -> Self {
-        Self { runtime: runtime.clone(), name: name.clone() }
-    }
+/// A node with CRI-O runs no snapshotter, whatever its payloads say.
+fn has_unit(record: &Record, service: &ServiceId) -> bool {
+    service.as_snapshotter().is_none_or(|name| record.snapshotters.contains_key(name))
+}
 
-    /// The service that has this unit, if it is one of ours.
-    pub fn of_unit(unit: &str) -> Option<Self> {
-        let (runtime, name) =
-            unit.strip_prefix(PREFIX)?.strip_suffix(".service")?.split_once('.')?;
-        Some(Self { runtime: runtime.parse().ok()?, name: name.parse().ok()? })
-    }
-
-    /// The name of the service's unit.
-    pub fn unit(&self) -> String {
-        format!("{}.service", self.stem())
-    }
-
-    /// The unit's `RuntimeDirectory`, which systemd keeps from the service's start to its end. So a
-    /// plan sees without asking whether the service is up, and inotify tells when it goes down.
-    pub fn runtime_directory(&self) -> Utf8PathBuf {
-        Utf8Path::new("/run").join(self.stem())
-    }
-
-    pub(crate) fn stem(&self) -> String {
-        format!("{PREFIX}{}.{}", self.runtime, self.name)
+/// The path that shows whether a service is up. So a plan need not ask systemd, and inotify tells
+/// when the service goes down.
+pub(crate) fn sign_of_life(record: &Record, service: &ServiceId) -> Option<Utf8PathBuf> {
+    match service {
+        ServiceId::Listed { .. } => Some(service.runtime_directory()),
+        ServiceId::Snapshotter(name) => record.snapshotters.get(name).cloned(),
     }
 }
 
-/// A payload, and where it is on the node.
-pub(crate) struct Placed<'a> {
-    pub(crate) payload: &'a Payload,
-    pub(crate) placement: Placement,
+/// Whether a service is up. A snapshotter is up only while it listens on its socket.
+pub fn is_up(files: &dyn NodeFiles, record: &Record, service: &ServiceId) -> bool {
+    sign_of_life(record, service).is_some_and(|path| match service {
+        ServiceId::Listed { .. } => files.has(&path),
+        ServiceId::Snapshotter(_) => files.is_listened_on(&path),
+    })
 }
 
-impl<'a> Placed<'a> {
-    pub(crate) fn new(
-        machine: &Machine,
-        files: &dyn NodeFiles,
-        record: &Record,
-        runtime: &Name,
-        payload: &'a Payload,
-    ) -> Result<Self, Refusal> {
-        Ok(Self { payload, placement: Placement::new(machine, files, record, runtime, payload)? })
-    }
+/// A service as one revision runs it. It must be restarted if any of this changes.
+#[derive(PartialEq)]
+pub(crate) struct PlacedService<'a> {
+    pub(crate) id: ServiceId,
+    pub(crate) program: Program,
+    pub(crate) definition: Definition<'a>,
 }
 
-/// The services of `old` that must stop on the way to `new`, in their order: those that go, those
-/// that change or run from a revision that does, and those that come `after` one of these.
-pub(crate) fn outdated<'a>(old: &Placed<'a>, new: Option<&Placed<'_>>) -> Vec<&'a HostService> {
-    let Some(new) = new else { return old.payload.services.iter().collect() };
-    // A salvaged payload lacks the commands, but its revision shows that they are the same.
-    let is_same_revision = salvaged::is_salvaged(old.payload)
-        && files_of(old.payload).is_some_and(|found| Some(found) == files_of(new.payload));
-    let mut outdated: Vec<&HostService> = Vec::new();
-    if is_same_revision {
-        return outdated;
-    }
-    for service in &old.payload.services {
-        let program = |side: &Placed<'_>| side.placement.program(&service.command, &service.env);
-        let stays = new.payload.services.contains(service) && program(old) == program(new);
-        if !stays || outdated.iter().any(|earlier| service.after.contains(&earlier.name)) {
-            outdated.push(service);
+/// What makes a service's unit, beside its program.
+#[derive(PartialEq)]
+pub(crate) enum Definition<'a> {
+    Listed { runtime: &'a Name, service: &'a HostService },
+    Snapshotter { name: &'a Name, socket: Utf8PathBuf },
+}
+
+impl PlacedService<'_> {
+    fn comes_after(&self, earlier: &Self) -> bool {
+        match (&self.definition, &earlier.id) {
+            (Definition::Listed { service, .. }, ServiceId::Listed { name, .. }) => {
+                service.after.contains(name)
+            }
+            _ => false,
         }
     }
-    outdated
+}
+
+/// What one change does to its runtime's services. Each list is in the order in which they start.
+pub(crate) struct Transition<'a> {
+    /// The services that must stop: those that go, those that change or run from a revision that
+    /// does, and those that come `after` one of these.
+    pub(crate) outdated: Vec<PlacedService<'a>>,
+    /// The services that the runtime has, and that need not stop.
+    pub(crate) staying: Vec<ServiceId>,
+    /// The services of the new payload.
+    pub(crate) wanted: Vec<PlacedService<'a>>,
+}
+
+impl<'a> Transition<'a> {
+    pub(crate) fn of(
+        record: &'a Record,
+        machine: &Machine,
+        files: &dyn NodeFiles,
+        change: &'a Change,
+    ) -> Result<Self, Refusal> {
+        let runtime = change.name();
+        let place = |payload: Option<&'a Payload>| -> Result<Vec<PlacedService<'a>>, Refusal> {
+            match payload {
+                Some(payload)
+                    if !(payload.services.is_empty() && payload.snapshotters.is_empty()) =>
+                {
+                    let placement = Placement::new(machine, files, record, runtime, payload)?;
+                    Ok(placed(runtime, payload, &placement))
+                }
+                _ => Ok(Vec::new()),
+            }
+        };
+        let (old, new) = (record.runtimes.get(runtime), change.payload());
+        // A salvaged payload lacks the commands, but its revision shows that they are the same.
+        let is_same_revision = old.zip(new).is_some_and(|(old, new)| {
+            salvaged::is_salvaged(old) && files_of(old).is_some() && files_of(old) == files_of(new)
+        });
+        let wanted = place(new)?;
+        let mut outdated: Vec<PlacedService<'a>> = Vec::new();
+        let mut staying = Vec::new();
+        for service in place(old)?.into_iter().filter(|service| has_unit(record, &service.id)) {
+            let follows_one = outdated.iter().any(|earlier| service.comes_after(earlier));
+            let is_same = |successor: &PlacedService<'a>| {
+                if is_same_revision { successor.id == service.id } else { *successor == service }
+            };
+            if wanted.iter().any(is_same) && !follows_one {
+                staying.push(service.id);
+            } else {
+                outdated.push(service);
+            }
+        }
+        Ok(Self { outdated, staying, wanted })
+    }
+}
+
+fn placed<'a>(
+    runtime: &'a Name,
+    payload: &'a Payload,
+    placement: &Placement,
+) -> Vec<PlacedService<'a>> {
+    let supplied = payload.snapshotters.iter().map(|snapshotter| PlacedService {
+        id: ServiceId::Snapshotter(snapshotter.name.clone()),
+        program: placement.program(&snapshotter.command, &snapshotter.env),
+        definition: Definition::Snapshotter {
+            name: &snapshotter.name,
+            socket: placement.inside(snapshotter.socket.as_str()),
+        },
+    });
+    let listed = payload.services.iter().map(|service| PlacedService {
+        id: ServiceId::new(runtime, &service.name),
+        program: placement.program(&service.command, &service.env),
+        definition: Definition::Listed { runtime, service },
+    });
+    supplied.chain(listed).collect()
 }

@@ -5,8 +5,7 @@ use shimwright_api::{HostService, Name, ServiceType};
 
 use crate::paths::{JOURNAL, UNITS};
 use crate::program::Program;
-use crate::record::{Manager, Service};
-use crate::services::ServiceId;
+use crate::record::{Manager, Service, ServiceId};
 
 const RECOVER: &str = "shimwright-recover.service";
 const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
@@ -133,7 +132,7 @@ pub(crate) fn command(program: &Utf8Path, arguments: &[String]) -> String {
 
 /// The name of a snapshotter's unit.
 pub fn snapshotter_unit(name: &Name) -> String {
-    format!("shimwright-snapshotter-{name}.service")
+    ServiceId::Snapshotter(name.clone()).unit()
 }
 
 /// The text of a snapshotter's unit, which counts as started once its socket is there. The units

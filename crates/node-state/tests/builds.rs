@@ -32,7 +32,7 @@ fn missing_its_image(spec: &NodeRuntimeSpec) -> NodeInstallation {
     let assignment = Assignment::new("m".parse().unwrap(), spec.payload().unwrap(), Time(at(10)));
     let spec = NodeInstallationSpec::new(vec![assignment]);
     let mut installer = InstallerState::new(None, "boot".parse().unwrap());
-    let (_, assignment) = installer.begin(&spec, Instant::now())[0];
+    let assignment = installer.begin(&spec, Instant::now())[0].assignment;
     installer.failed(assignment, Reason::ImageMissing, Message::clipped("missing"));
     let mut installation = NodeInstallation::new("node", spec);
     installation.status = Some(installer.status());

@@ -55,7 +55,7 @@ fn waves_of(spec: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
 
 fn carry_out(node: &str, spec: NodeInstallationSpec) -> (String, NodeInstallation) {
     let mut installer = InstallerState::new(None, "boot".parse().unwrap());
-    let (_, assignment) = installer.begin(&spec, Instant::now())[0];
+    let assignment = installer.begin(&spec, Instant::now())[0].assignment;
     match &node[..1] {
         "p" => installer.blocked(assignment, &[], Message::clipped("pods"), Instant::now()),
         "x" => installer.failed(assignment, Reason::ProofFailed, Message::clipped("no")),

@@ -27,7 +27,7 @@ pub(crate) fn reports(
         return Vec::new();
     }
     let begun = state.status();
-    due.iter().for_each(|(_, assignment)| state.succeeded(assignment, Instant::now()));
+    due.iter().for_each(|turn| state.succeeded(turn.assignment, Instant::now()));
     state.acknowledge(&object.spec, object.metadata.generation);
     vec![begun, state.status()]
 }

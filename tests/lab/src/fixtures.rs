@@ -60,6 +60,24 @@ impl Lab {
         files::read(&self.cache.tool("usr/bin/crun"))
     }
 
+    /// Debian 13's runc, 1.1.15, which nodes have.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
+    pub fn runc(&self) -> Result<Vec<u8>> {
+        files::read(&self.cache.runc())
+    }
+
+    /// Debian 12's runc, 1.1.5.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lab's cache lacks the file.
+    pub fn older_runc(&self) -> Result<Vec<u8>> {
+        files::read(&self.cache.older_runc())
+    }
+
     /// The runc shim that comes with a containerd.
     ///
     /// # Errors

@@ -46,10 +46,27 @@ impl Lab {
     /// Fails if the registry does not answer in time.
     pub fn private_registry(&self) -> Result<PrivateRegistry<'_>> {
         let registry = self.claim_registry()?;
-        let pki = self.pki();
-        let tls = json!({"certificate": pki.file("server.crt"), "key": pki.file("server.key")});
-        registry.configure(&registry.dir(), &tls)?;
+        registry.configure(&registry.dir(), &self.server_tls())?;
         registry.start().map(|()| registry)
+    }
+
+    /// Serves the open registry's images over TLS as well, with a certificate from the lab's own CA
+    /// and no credentials. Returns the URL.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the mirror does not answer in time.
+    pub fn tls_mirror(&self) -> Result<String> {
+        let mirror = self.claim_registry()?;
+        let config = mirror.open_config(&self.dir().join("registry"), &self.server_tls());
+        files::write(&mirror.dir().join("config.json"), config.to_string())?;
+        mirror.start()?;
+        Ok(format!("https://{}", mirror.host()))
+    }
+
+    fn server_tls(&self) -> Value {
+        let pki = self.pki();
+        json!({"certificate": pki.file("server.crt"), "key": pki.file("server.key")})
     }
 
     fn claim_registry(&self) -> Result<PrivateRegistry<'_>> {
@@ -61,14 +78,19 @@ impl Lab {
 }
 
 impl PrivateRegistry<'_> {
-    fn configure(&self, storage: &Path, tls: &Value) -> Result {
-        let dir = self.dir();
-        let config = json!({
+    /// A config that asks for no credentials.
+    fn open_config(&self, storage: &Path, tls: &Value) -> Value {
+        json!({
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": storage}},
-            "auth": {"htpasswd": {"realm": "lab", "path": dir.join("users")}},
             "http": {"addr": format!("0.0.0.0:{}", self.port), "tls": tls},
-        });
+        })
+    }
+
+    fn configure(&self, storage: &Path, tls: &Value) -> Result {
+        let dir = self.dir();
+        let mut config = self.open_config(storage, tls);
+        config["auth"] = json!({"htpasswd": {"realm": "lab", "path": dir.join("users")}});
         files::write(&dir.join("users"), format!("{USER}:{PASSWORD_HASH}\n"))?;
         files::write(&dir.join("config.json"), config.to_string())
     }

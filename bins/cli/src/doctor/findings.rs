@@ -73,9 +73,9 @@ impl Check<'_> {
                 message,
                 advice: None,
             }),
-            Err(Error::Refused(why)) => self.add(
+            Err(Error::Refused(status)) => self.add(
                 Level::Warning,
-                format_args!("not checked: {why}"),
+                format_args!("not checked: {}", status.message),
                 "run this with more rights",
             ),
             Err(Error::NotInstalled) => {}

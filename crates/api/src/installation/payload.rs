@@ -342,6 +342,13 @@ impl Payload {
         if self.defaults_withdrawn { None } else { self.containerd.default_snapshotter.as_ref() }
     }
 
+    /// Whether it sets the default snapshotter, and runs that or a service that it may need.
+    pub fn serves_default_snapshotter(&self) -> bool {
+        self.default_snapshotter().is_some_and(|name| {
+            !self.services.is_empty() || self.snapshotters.iter().any(|own| own.name == *name)
+        })
+    }
+
     /// The handler of that name.
     pub fn handler(&self, name: &str) -> Option<&Handler> {
         self.handlers.iter().find(|handler| handler.name == name)

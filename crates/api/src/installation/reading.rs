@@ -15,6 +15,15 @@ pub struct Unreadable {
     pub cause: String,
 }
 
+/// A spec or a status, as far as this release can read it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading<T> {
+    /// All that could be read.
+    pub readable: T,
+    /// The parts that were left out.
+    pub unreadable: Vec<Unreadable>,
+}
+
 /// Why one part cannot be read.
 #[derive(Debug, thiserror::Error)]
 enum ReadError {
@@ -29,9 +38,9 @@ impl NodeInstallationSpec {
     ///
     /// An unknown field makes its assignment unreadable, because carrying the assignment out, or
     /// writing it back, without that field would change its meaning.
-    pub fn read(json: Value) -> (Self, Vec<Unreadable>) {
+    pub fn read(json: Value) -> Reading<Self> {
         let mut unreadable = Vec::new();
-        let (head, entries) = split_runtimes(json);
+        let Split { head, entries } = split_runtimes(json);
         let mut spec: Self =
             keep_or_record(read_strictly(head), "spec", None, &mut unreadable).unwrap_or_default();
         if spec.format_version > FORMAT_VERSION {
@@ -39,32 +48,36 @@ impl NodeInstallationSpec {
             unreadable.push(Unreadable { runtime: None, cause });
         }
         spec.runtimes = read_each(entries, read_strictly, "assignment", &mut unreadable);
-        (spec, unreadable)
+        Reading { readable: spec, unreadable }
     }
 }
 
 impl NodeInstallationStatus {
     /// Reads the reports that this release understands, and lists the other parts. Fields that a
     /// newer installer has added are ignored.
-    pub fn read(json: Value) -> (Self, Vec<Unreadable>) {
+    pub fn read(json: Value) -> Reading<Self> {
         let mut unreadable = Vec::new();
-        let (head, entries) = split_runtimes(json);
+        let Split { head, entries } = split_runtimes(json);
         let Some(mut status): Option<Self> =
             keep_or_record(read_leniently(head), "status", None, &mut unreadable)
         else {
-            return (Self::default(), unreadable);
+            return Reading { readable: Self::default(), unreadable };
         };
         status.runtimes = read_each(entries, read_leniently, "report", &mut unreadable);
-        (status, unreadable)
+        Reading { readable: status, unreadable }
     }
 }
 
-/// Takes the list `runtimes` out of an object. Returns the rest of the object, and the list's
-/// entries.
-fn split_runtimes(json: Value) -> (Value, Vec<Value>) {
+/// An object with the entries of its list `runtimes` taken out.
+struct Split {
+    head: Value,
+    entries: Vec<Value>,
+}
+
+fn split_runtimes(json: Value) -> Split {
     let mut head = if json.is_null() { Value::Object(serde_json::Map::new()) } else { json };
     let entries = head.get_mut("runtimes").and_then(Value::as_array_mut).map(std::mem::take);
-    (head, entries.unwrap_or_default())
+    Split { head, entries: entries.unwrap_or_default() }
 }
 
 /// Returns the entries that `read` can read, and adds the others to `unreadable`.
@@ -128,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_bad_report_spoils_no_other_and_a_newer_reason_spoils_none() {
-        let (status, unreadable) = NodeInstallationStatus::read(
+        let Reading { readable: status, unreadable } = NodeInstallationStatus::read(
             json!({"bootID": "1", "runtimes": [
                 {"name": "a", "phase": "Installed", "revision": "x"},
                 {"name": "b", "phase": "FailedToInstall", "revision": REVISION, "reason": "Later", "later": 1},
@@ -147,11 +160,11 @@ mod tests {
         let assignment = |name: &str, payload: Value| json!({"name": name, "state": "Present", "revision": REVISION, "turn": "2026-01-01T00:00:00Z", "payload": payload});
         let runtimes =
             [assignment("a", json!({"later": true})), assignment("b", json!({"debug": true}))];
-        let (spec, unreadable) =
+        let Reading { readable: spec, unreadable } =
             NodeInstallationSpec::read(json!({"formatVersion": 1, "runtimes": runtimes}));
         assert_eq!(spec.runtimes.len(), 1);
         assert!(unreadable[0].cause.contains("later"), "{unreadable:?}");
-        let (_, unreadable) = NodeInstallationSpec::read(json!({"formatVersion": 99}));
+        let unreadable = NodeInstallationSpec::read(json!({"formatVersion": 99})).unreadable;
         assert_eq!(unreadable[0].runtime, None);
     }
 }

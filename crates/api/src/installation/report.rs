@@ -62,6 +62,13 @@ pub struct RuntimeReport {
     /// The resource that the node has stopped offering, and whose pods it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<ResourceName>,
+    /// The pods that the node waits for since it has got its own defaults back, as `namespace/name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = RuntimeReport::MAX_PODS))]
+    pub pods_to_replace: Option<Vec<Text>>,
+    /// With a default class: how many pods of no class started before it, and so do not run under it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub older_pods: Option<i32>,
     /// What the node serves now. After a failed upgrade, that is the previous revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven: Option<Proven>,
@@ -71,6 +78,9 @@ pub struct RuntimeReport {
 }
 
 impl RuntimeReport {
+    /// The most pods that a report lists.
+    pub const MAX_PODS: usize = 1024;
+
     /// A report on `assignment`, with no reason and no proof.
     pub fn new(assignment: &Assignment, phase: Phase) -> Self {
         Self {
@@ -89,6 +99,8 @@ impl RuntimeReport {
             message: None,
             missing: None,
             withdrawn: None,
+            pods_to_replace: None,
+            older_pods: None,
             proven: None,
             proof: None,
         }

@@ -120,4 +120,7 @@ pub struct NodeCounts {
     pub updated: i32,
     /// Nodes that take the runtime's pods, at any revision. A label that is only kept for running pods does not count.
     pub ready: i32,
+    /// With a default class: the updated nodes that run no pod of no class from before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covered: Option<i32>,
 }

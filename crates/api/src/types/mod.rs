@@ -5,5 +5,6 @@ pub(crate) mod options;
 mod pattern;
 pub(crate) mod pin;
 pub(crate) mod quantity;
+pub(crate) mod runtime_revision;
 pub(crate) mod serialization;
 pub(crate) mod text;

@@ -33,11 +33,12 @@ impl Registry {
     }
 }
 
-/// The message never quotes the text, which may hold a password.
+/// Neither the message nor its source quotes the text, which may hold a password.
 fn ensure_toml(field: &'static str, text: Option<&ConfigText>) -> Result<(), SpecError> {
     let text = text.map_or("", ConfigText::as_str);
-    let Err(error) = text.parse::<toml::Table>() else { return Ok(()) };
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let Err(mut cause) = text.parse::<toml::Table>() else { return Ok(()) };
+    let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
     let line = before.split('\n').count();
-    Err(SpecError::Toml { field, line, why: error.message().to_owned() })
+    cause.set_input(None);
+    Err(SpecError::Toml { field, line, cause: Box::new(cause) })
 }

@@ -25,14 +25,15 @@ pub enum SpecError {
     #[error("file {0}: {1}")]
     File(InnerPath, &'static str),
     /// A daemon's config is not TOML.
-    #[error("{field} is not valid TOML, at line {line}: {why}")]
+    #[error("{field} is not valid TOML, at line {line}: {}", .cause.message())]
     Toml {
         /// The name of the field.
         field: &'static str,
         /// The line of the mistake, counted from 1.
         line: usize,
-        /// What the parser says.
-        why: String,
+        /// The parser's error, without the text that it was about.
+        #[source]
+        cause: Box<toml::de::Error>,
     },
     /// Fields of the spec do not go together.
     #[error("{0}")]

@@ -118,6 +118,7 @@ impl Network {
 
     pub(crate) fn ca_certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let own = CertificateDer::pem_slice_iter(&self.certificates).collect::<Result<Vec<_>, _>>();
+        // The parser's error could quote a line of a key that has been pasted into the bundle.
         let own = own.map_err(|_| Error::BadCertificates)?;
         let (added, refused) =
             rustls::RootCertStore::empty().add_parsable_certificates(own.iter().cloned());
@@ -132,6 +133,7 @@ impl Network {
         if !is_http {
             return Err(Error::BadProxy);
         }
+        // The client's error could quote the URL, with its password.
         let proxy = reqwest::Proxy::all(url).map_err(|_| Error::BadProxy)?;
         Ok(Some(proxy.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy.join(",")))))
     }

@@ -32,12 +32,11 @@ pub(super) async fn follow(
 /// Resolves a redirect, link or token realm that the server at `from` gave. A step from HTTPS to
 /// plain HTTP is refused.
 pub(super) fn resolve(from: &Url, reference: &str) -> Result<Url, Error> {
-    let unusable = || Error::Declined("with an address that is no http or https URL".to_owned());
-    let to = from.join(reference).map_err(|_| unusable())?;
+    let to = from.join(reference).map_err(|cause| Error::BadAddress(Some(cause)))?;
     match (from.scheme(), to.scheme()) {
         (_, "https") | ("http", "http") => Ok(to),
         (_, "http") => Err(Error::Downgrade(to.host_str().unwrap_or_default().to_owned())),
-        _ => Err(unusable()),
+        _ => Err(Error::BadAddress(None)),
     }
 }
 

@@ -284,7 +284,10 @@ impl Session {
                     return Ok(answer);
                 }
                 Err(Failure::Permanent(
-                    refusal @ (Error::Refused(_) | Error::NotFound | Error::Declined(_)),
+                    refusal @ (Error::Refused(_)
+                    | Error::NotFound
+                    | Error::Declined(_)
+                    | Error::BadAddress(_)),
                 )) => {
                     self.sent.remove(&challenger);
                     // The first refusal is reported, unless a credential was accepted and found

@@ -49,9 +49,12 @@ pub(super) fn config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(pem) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
-    let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| Error::BadIdentity)?;
+    // The parser's error could quote a line of the key.
+    let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| Error::BadIdentity(None))?;
     let chain = CertificateDer::pem_slice_iter(pem).flatten().collect();
-    builder.with_client_auth_cert(chain, key).map_err(|_| Error::BadIdentity)
+    builder
+        .with_client_auth_cert(chain, key)
+        .map_err(|cause| Error::BadIdentity(Some(cause.into())))
 }
 
 /// Verifies as rustls does, but also accepts a server certificate that is itself among the trusted

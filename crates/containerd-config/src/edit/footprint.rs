@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::adoption::Displaced;
 use super::settings::Setting;
+use crate::keys;
 use crate::plugin::Plugin;
 use crate::wanted::handler::Handler;
+use crate::wanted::value::ConfigValue;
 
 /// All that an edit added to a config. Store it, and pass it to the next edit.
 ///
@@ -77,6 +79,11 @@ impl Footprint {
     /// Whether the footprint has this handler as one that does not [inherit](Handler::inherits).
     pub fn predates_inheritance(&self, handler: &str) -> bool {
         self.handlers.contains_key(handler) && !self.inheriting.contains(handler)
+    }
+
+    /// Whether the edit has set the key of `value`. It sets none that has the wanted value already.
+    pub fn has_set(&self, value: &ConfigValue) -> bool {
+        self.settings.iter().any(|setting| keys::canonical(&setting.path()) == value.path())
     }
 
     /// The name of every entry that was added, runc's included.

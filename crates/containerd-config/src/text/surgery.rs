@@ -105,6 +105,7 @@ impl File {
 
     /// The file, parsed so that each item knows its place in the text.
     pub(crate) fn document(&self) -> Result<Document<&str>, Error> {
+        // The parser's error would quote the config, which may hold a password.
         Document::parse(self.text.as_str()).map_err(|_| self.uneditable())
     }
 

@@ -92,6 +92,7 @@ impl File {
             .and_then(Item::as_value)
             .and_then(toml_edit::Value::span)
             .ok_or_else(|| self.uneditable())?;
+        // The parser's error would quote the value, which may be a password.
         let value = new.parse().map_err(|_| self.uneditable())?;
         let mut text = self.text.clone();
         text.replace_range(span.clone(), new);

@@ -90,6 +90,20 @@ impl ConfigValue {
         Self::new(&["plugins", IMAGES, "registry", "config_path"], folder.into())
     }
 
+    /// The value that a config has at `written`, if it is one that can be asked for.
+    pub(crate) fn found(written: &[&str], value: &Value) -> Option<Self> {
+        let found = Self::new(&keys::canonical(written), value.clone());
+        let has_constructor = value.as_str().is_some_and(|text| {
+            [
+                Self::default_handler(text),
+                Self::default_snapshotter(text),
+                Self::registry_folder(text),
+            ]
+            .contains(&found)
+        });
+        (has_constructor || why_refused(&found.path(), value).is_none()).then_some(found)
+    }
+
     fn new(path: &[&str], value: Value) -> Self {
         Self { path: path.iter().map(|key| (*key).to_owned()).collect(), value }
     }

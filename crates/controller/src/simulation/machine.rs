@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{self as core, PodCondition, PodSpec, PodStatus};
 use kube::api::ObjectMeta;
-use shimwright_api::{Assignment, Name, Proven, Reason, Revision, State};
+use shimwright_api::{Assignment, Name, Proven, Reason, Revision, RuntimeRevision, State};
 use shimwright_node_state::installer::{Failure, Findings, Restart};
 
 use super::installer_pod::InstallerPod;
@@ -173,9 +173,9 @@ impl Machine {
         }
     }
 
-    pub(super) fn inspect(&self, serving: &[(Name, Revision)]) -> Findings {
+    pub(super) fn inspect(&self, serving: &[RuntimeRevision]) -> Findings {
         let mut findings = Findings::default();
-        for (name, revision) in serving {
+        for RuntimeRevision { name, revision } in serving {
             let installed = self.record.get(name).filter(|installed| installed.works());
             if installed.is_none_or(|installed| installed.proven.revision != *revision) {
                 findings.drifted.insert(name.clone(), "it was changed".to_owned());

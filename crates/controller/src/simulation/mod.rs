@@ -19,7 +19,7 @@ use std::panic::catch_unwind;
 use world::{Tally, World};
 
 /// How many histories to run: as many as two cores run in under a minute.
-const HISTORIES: u64 = 1500;
+const HISTORIES: u64 = 500;
 const THREADS: u64 = 2;
 /// What a run must have met for its rules to mean anything, about once in 20 histories or more.
 const MUST_HAPPEN: [&str; 7] = [

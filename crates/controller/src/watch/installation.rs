@@ -6,7 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
-use shimwright_api::{NodeInstallation, NodeInstallationSpec, NodeInstallationStatus, Unreadable};
+use shimwright_api::{
+    NodeInstallation, NodeInstallationSpec, NodeInstallationStatus, Reading, Unreadable,
+};
 
 use crate::watch::cache::Cached;
 
@@ -29,9 +31,10 @@ struct Unparsed {
 
 impl From<Unparsed> for Installation {
     fn from(unparsed: Unparsed) -> Self {
-        let (spec, mut unreadable) = NodeInstallationSpec::read(unparsed.spec);
+        let Reading { readable: spec, mut unreadable } = NodeInstallationSpec::read(unparsed.spec);
         let status = unparsed.status.map(|stored| {
-            let (status, of_status) = NodeInstallationStatus::read(stored);
+            let Reading { readable: status, unreadable: of_status } =
+                NodeInstallationStatus::read(stored);
             unreadable.extend(of_status);
             status
         });

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::stream::{self, AbortHandle, BoxStream, SelectAll, StreamExt};
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll, Stream, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
@@ -21,11 +21,15 @@ pub(crate) struct PodWatches {
     running: BTreeMap<String, Watch>,
     /// When each node that is still wanted last got a watch.
     started: BTreeMap<String, Instant>,
-    reports: SelectAll<BoxStream<'static, (String, Report)>>,
+    reports: SelectAll<BoxStream<'static, Report>>,
 }
 
-/// All of a node's pods, or `None` while its watch is broken.
-type Report = Option<NodePods>;
+/// What one node's watch has seen.
+struct Report {
+    node: String,
+    /// All of the node's pods, or `None` while its watch is broken.
+    pods: Option<NodePods>,
+}
 
 struct Watch(AbortHandle);
 
@@ -46,9 +50,16 @@ enum Claim {
     PastItsTurn,
 }
 
-fn choose<'a>(claims: impl Iterator<Item = (Claim, &'a str)>, most: usize) -> BTreeSet<&'a str> {
+/// A node that wants a watch. Claimants are ordered by their claims, and then by name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claimant<'a> {
+    claim: Claim,
+    node: &'a str,
+}
+
+fn choose<'a>(claims: impl Iterator<Item = Claimant<'a>>, most: usize) -> BTreeSet<&'a str> {
     let ranked: BTreeSet<_> = claims.collect();
-    ranked.into_iter().take(most).map(|(_, node)| node).collect()
+    ranked.into_iter().take(most).map(|claimant| claimant.node).collect()
 }
 
 impl PodWatches {
@@ -81,7 +92,8 @@ impl PodWatches {
                 Claim::PastItsTurn
             }
         };
-        let chosen = choose(wanted.iter().map(|node| (claim(node), node.as_str())), MOST_WATCHES);
+        let claims = wanted.iter().map(|node| Claimant { claim: claim(node), node });
+        let chosen = choose(claims, MOST_WATCHES);
         self.running.retain(|node, _| chosen.contains(node.as_str()));
         self.started.retain(|node, _| wanted.contains(node));
         known.retain(|node, pods| {
@@ -91,7 +103,7 @@ impl PodWatches {
         for node in chosen {
             if !self.running.contains_key(node) {
                 let list = PodList::new(self.pods.clone(), node.to_owned());
-                let (reports, stop) = stream::abortable(stream::unfold(list, PodList::next_report));
+                let (reports, stop) = stream::abortable(list.into_reports());
                 self.reports.push(reports.boxed());
                 self.running.insert(node.to_owned(), Watch(stop));
                 self.started.insert(node.to_owned(), Instant::now());
@@ -102,8 +114,8 @@ impl PodWatches {
 
     /// Runs the watches until they have changed something in `known`.
     pub(crate) async fn changed(&mut self, known: &mut BTreeMap<String, NodePods>) {
-        while let Some((node, report)) = self.reports.next().await {
-            match (report, known.get_mut(&node)) {
+        while let Some(Report { node, pods }) = self.reports.next().await {
+            match (pods, known.get_mut(&node)) {
                 (Some(pods), earlier) if earlier.as_deref() != Some(&pods) => {
                     known.insert(node, pods);
                     return;
@@ -146,7 +158,14 @@ impl PodList {
         }
     }
 
-    async fn next_report(mut self) -> Option<((String, Report), Self)> {
+    fn into_reports(self) -> impl Stream<Item = Report> {
+        stream::unfold(self, |mut list| async move {
+            let report = list.next_report().await?;
+            Some((report, list))
+        })
+    }
+
+    async fn next_report(&mut self) -> Option<Report> {
         let key = |pod: &Pod| (pod.namespace(), pod.name_any());
         self.backoff.wait().await;
         match self.events.next().await? {
@@ -168,11 +187,12 @@ impl PodList {
             Err(error) => {
                 tracing::warn!(node = self.node, %error, "cannot watch pods");
                 self.backoff.fail();
-                self = Self { backoff: self.backoff, ..Self::new(self.api, self.node) };
+                let backoff = std::mem::take(&mut self.backoff);
+                *self = Self { backoff, ..Self::new(self.api.clone(), self.node.clone()) };
             }
         }
-        let report = self.is_listed.then(|| NodePods::current(self.pods.values().cloned()));
-        Some(((self.node.clone(), report), self))
+        let pods = self.is_listed.then(|| NodePods::current(self.pods.values().cloned()));
+        Some(Report { node: self.node.clone(), pods })
     }
 }
 
@@ -192,7 +212,8 @@ mod tests {
             (Claim::InItsTurn, "e"),
             (Claim::Urgent, "f"),
         ];
-        let chosen = |most| Vec::from_iter(choose(claims.into_iter(), most)).concat();
+        let claimants = || claims.into_iter().map(|(claim, node)| Claimant { claim, node });
+        let chosen = |most| Vec::from_iter(choose(claimants(), most)).concat();
         assert_eq!([1, 2, 4, 6].map(chosen), ["f", "ef", "cdef", "abcdef"]);
     }
 }

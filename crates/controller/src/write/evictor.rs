@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use futures::stream::{self, AbortHandle, BoxStream, SelectAll, StreamExt};
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll, Stream, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, EvictParams, Preconditions};
 use kube::runtime::watcher;
@@ -30,8 +30,8 @@ pub(crate) struct Evictor {
     reports: SelectAll<BoxStream<'static, Report>>,
 }
 
-/// The operator's own pods and the chart's, which are never evicted. In a small cluster an evicted
-/// operator would have nowhere to go, and nobody would be left to uncordon the node.
+/// The operator's own pods and the chart's, which are evicted only by name. In a small cluster an
+/// evicted operator would have nowhere to go, and nobody would be left to uncordon the node.
 #[derive(Clone)]
 pub(crate) struct Spared {
     namespace: String,
@@ -107,7 +107,7 @@ impl Evictor {
                 pods: BTreeMap::new(),
                 is_listed: false,
             };
-            let (reports, stop) = stream::abortable(stream::unfold(work, Work::next_report));
+            let (reports, stop) = stream::abortable(work.into_reports());
             self.reports.push(reports.boxed());
             self.jobs.insert(node, Job { evictions, left: None, stop });
         }
@@ -154,7 +154,14 @@ enum EvictionState {
 }
 
 impl Work {
-    async fn next_report(mut self) -> Option<(Report, Self)> {
+    fn into_reports(self) -> impl Stream<Item = Report> {
+        stream::unfold(self, |mut work| async move {
+            let report = work.next_report().await?;
+            Some((report, work))
+        })
+    }
+
+    async fn next_report(&mut self) -> Option<Report> {
         loop {
             let retries = self.pods.values().filter_map(|state| match state {
                 EvictionState::Refused { retry, .. } => Some(*retry),
@@ -179,7 +186,7 @@ impl Work {
                     _ => format!("{namespace}/{name} is terminating"),
                 };
                 let left = self.pods.iter().map(describe).collect();
-                return Some((Report { node: self.node.clone(), left }, self));
+                return Some(Report { node: self.node.clone(), left });
             }
         }
     }
@@ -254,8 +261,11 @@ pub(crate) fn must_go(pod: &Pod, evictions: &Evictions, spared: &Spared) -> bool
         containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
     let has_resource =
         limits.any(|(name, count)| evictions.resources.contains(name) && count.0 != "0");
-    !matches!(phase, Some("Succeeded" | "Failed"))
-        && !is_static
-        && !spared.contains(pod)
-        && (has_resource || evictions.takes(class, is_of_daemon_set))
+    let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+    let is_taken = if spared.contains(pod) {
+        evictions.own.contains(&name)
+    } else {
+        has_resource || evictions.named.contains(&name) || evictions.takes(class, is_of_daemon_set)
+    };
+    !matches!(phase, Some("Succeeded" | "Failed")) && !is_static && is_taken
 }

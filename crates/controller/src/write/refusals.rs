@@ -78,7 +78,7 @@ impl Refusals {
             self.lifts.insert(node.clone(), refusal);
             return true;
         }
-        let Some((node, parts)) = parts_of(cluster, write) else {
+        let Some(NodeParts { node, parts }) = parts_of(cluster, write) else {
             let description = write.describe();
             let since = self.earlier.get(&description).map_or(now, |earlier| earlier.since);
             self.by_write.insert(description, RefusedWrite { message: message.to_owned(), since });
@@ -106,7 +106,7 @@ impl Refusals {
         if let Some(node) = lifted_node(write) {
             self.lifts.remove(node);
         } else if !self.by_node.is_empty()
-            && let Some((node, parts)) = parts_of(cluster, write)
+            && let Some(NodeParts { node, parts }) = parts_of(cluster, write)
             && let Some(refusals) = self.by_node.get_mut(&node)
         {
             refusals.retain(|refusal| !parts.contains(&refusal.runtime));
@@ -152,11 +152,17 @@ fn lifted_node(write: &Write) -> Option<&String> {
     }
 }
 
-/// The node that a write is for, and each runtime whose assignment it changes, or `None` for its
-/// Node.
-fn parts_of(cluster: &Cluster, write: &Write) -> Option<(String, Vec<Option<Name>>)> {
+/// What a write changes of one node.
+struct NodeParts {
+    node: String,
+    /// Each runtime whose assignment changes, or `None` for the Node.
+    parts: Vec<Option<Name>>,
+}
+
+/// `None` for a write that is for no node.
+fn parts_of(cluster: &Cluster, write: &Write) -> Option<NodeParts> {
     match write {
-        Write::Node { node, .. } => Some((node.clone(), vec![None])),
+        Write::Node { node, .. } => Some(NodeParts { node: node.clone(), parts: vec![None] }),
         Write::Installation(new) => {
             let node = new.name_any();
             let old: &[Assignment] =
@@ -164,10 +170,8 @@ fn parts_of(cluster: &Cluster, write: &Write) -> Option<(String, Vec<Option<Name
             let changed = new.spec.runtimes.iter().filter(|assignment| !old.contains(assignment));
             let dropped =
                 old.iter().filter(|assignment| new.spec.runtime(&assignment.name).is_none());
-            Some((
-                node,
-                changed.chain(dropped).map(|assignment| Some(assignment.name.clone())).collect(),
-            ))
+            let parts = changed.chain(dropped).map(|assignment| Some(assignment.name.clone()));
+            Some(NodeParts { node, parts: parts.collect() })
         }
         _ => None,
     }

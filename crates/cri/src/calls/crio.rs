@@ -26,6 +26,7 @@ const MAX_ANSWER_BYTES: u64 = 4 << 20;
 /// Dropping the future closes the connection.
 pub async fn crio_config(socket: &Path) -> Result<String, Error> {
     let answer = tokio::time::timeout(QUERY_TIMEOUT, get_config(socket)).await;
+    // The timeout's own error says only that time has run out.
     answer.map_err(|_| Error::TimedOut("GET /config", QUERY_TIMEOUT))?.map_err(Error::CrioConfig)
 }
 

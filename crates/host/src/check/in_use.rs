@@ -6,7 +6,7 @@ use shimwright_api::{Name, ResourceName};
 use shimwright_cri::TaskState;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
-use shimwright_node_plan::check::{Check, Parts};
+use shimwright_node_plan::check::{Check, Parts, wait_for_closed_node};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -24,27 +24,21 @@ const POD_RESOURCES: &str = "pod-resources/kubelet.sock";
 pub(crate) async fn first_blocker(node: &Node, checks: &[Check]) -> Result<Option<Blocker>, Error> {
     let Some(socket) = node.socket() else { return Ok(None) };
     for check in checks {
-        let blocker = match check {
+        let pods = match check {
             Check::ResourceIsUnused(resource) => users_of_resource(&node.root, resource).await?,
-            Check::PartsAreUnused(parts) => users_of_parts(&node.root, socket, parts).await?,
-            Check::ServicesAreUnused { services, parts, snapshotters } => {
+            Check::PartsAreUnused(parts) => {
+                Vec::from_iter(pods_using(&node.root, socket, parts).await?)
+            }
+            Check::ServicesAreUnused { parts, snapshotters, .. } => {
                 let mut pods = pods_using(&node.root, socket, parts).await?;
                 for name in snapshotters {
                     pods.extend(pods_on_snapshotter(&node.root, socket, name).await?);
                 }
-                (!pods.is_empty()).then(|| Blocker::ServicesInUse {
-                    services: services.clone(),
-                    handlers: parts.handlers.clone(),
-                    pods: Vec::from_iter(pods),
-                })
-            }
-            Check::SnapshotterIsUnused(name) => {
-                let pods = pods_on_snapshotter(&node.root, socket, name).await?;
-                (!pods.is_empty()).then(|| Blocker::FilesInUse { pods: Vec::from_iter(pods) })
+                Vec::from_iter(pods)
             }
         };
-        if blocker.is_some() {
-            return Ok(blocker);
+        if let Some(blocker) = check.blocker(pods) {
+            return Ok(Some(blocker));
         }
     }
     Ok(None)
@@ -57,20 +51,7 @@ pub(crate) fn close_before_services_stop(
     changes: &[&Change],
     checks: &[Check],
 ) -> Option<Blocker> {
-    // A removal starts no service that an undo would have to stop.
-    if changes.iter().all(|change| change.payload().is_none()) {
-        return None;
-    }
-    let blocker = checks.iter().find_map(|check| match check {
-        Check::ServicesAreUnused { services, parts, .. } if !parts.handlers.is_empty() => {
-            Some(Blocker::ServicesInUse {
-                services: services.clone(),
-                handlers: parts.handlers.clone(),
-                pods: Vec::new(),
-            })
-        }
-        _ => None,
-    })?;
+    let blocker = wait_for_closed_node(changes, checks)?;
     node.handover_waits.close(changes);
     Some(blocker)
 }
@@ -82,41 +63,32 @@ pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Optio
     let Some(socket) = node.socket() else { return Ok(None) };
     if let Some(wait) = node.restart_waits.of(name) {
         let sandboxes = socket.sandboxes(&node.root).await?;
-        // A name with no `/` is a container outside any pod. CRI does not list those, so it counts
-        // as there until the next try.
-        let is_there = |name: &String| {
-            !name.contains('/') || sandboxes.iter().any(|sandbox| sandbox.pod == *name)
-        };
-        let pods: Vec<String> = wait.names.into_iter().filter(is_there).collect();
-        if !pods.is_empty() {
-            return Ok(Some(Blocker::RestartWouldKill { pods, why: wait.why }));
+        let running = Vec::from_iter(sandboxes.iter().map(|sandbox| sandbox.pod.as_str()));
+        if let Some(blocker) = Blocker::of_earlier_restart(wait.names, wait.why, &running) {
+            return Ok(Some(blocker));
         }
     }
-    let Some(mut wait) = node.handover_waits.of(name) else { return Ok(None) };
+    let Some(wait) = node.handover_waits.of(name) else { return Ok(None) };
     let is_awaited = |workload: &Workload| wait.users.contains_key(&workload.id);
     let alive = workloads::find(&node.root, socket, is_awaited).await?;
-    wait.users = alive.into_iter().map(|user| (user.id, user.name)).collect();
-    Ok(if wait.users.is_empty() { None } else { Some(wait.into_blocker()) })
+    Ok(wait.among(alive.into_iter().map(|user| (user.id, user.name)).collect()))
 }
 
-async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Option<Blocker>, Error> {
+async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Vec<String>, Error> {
     let directory = Process::kubelet(root).and_then(|kubelet| kubelet.path_flag(&["root-dir"]));
     let socket = directory.unwrap_or(KUBELET.into()).join(POD_RESOURCES);
     // With no socket, no kubelet has run here, and so no pod has the resource.
     if !root.exists(&socket) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     let local = root.local(&socket).map_err(failed("open", &socket))?;
-    match shimwright_device_plugin::pods_using(&local, resource.as_str()).await {
-        Ok(pods) if pods.is_empty() => Ok(None),
-        Ok(pods) => Ok(Some(Blocker::ResourceInUse { resource: resource.clone(), pods })),
-        Err(cause) => Err(Error::Kubelet(resource.clone(), cause)),
-    }
+    let pods = shimwright_device_plugin::pods_using(&local, resource.as_str()).await;
+    pods.map_err(|cause| Error::Kubelet(resource.clone(), cause))
 }
 
 /// Each container is asked about, since one that has restarted may be on another snapshotter than
 /// its pod's sandbox.
-async fn pods_on_snapshotter(
+pub(crate) async fn pods_on_snapshotter(
     root: &Root,
     socket: &Socket,
     name: &Name,
@@ -138,21 +110,6 @@ async fn pods_on_snapshotter(
         }
     }
     Ok(pods)
-}
-
-async fn users_of_parts(
-    root: &Root,
-    socket: &Socket,
-    parts: &Parts,
-) -> Result<Option<Blocker>, Error> {
-    let pods = Vec::from_iter(pods_using(root, socket, parts).await?);
-    Ok(if pods.is_empty() {
-        None
-    } else if parts.handlers.is_empty() {
-        Some(Blocker::FilesInUse { pods })
-    } else {
-        Some(Blocker::HandlersInUse { handlers: parts.handlers.clone(), pods })
-    })
 }
 
 async fn pods_using(

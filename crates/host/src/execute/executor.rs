@@ -11,7 +11,6 @@ use super::modules::{change_modules, undo_modules};
 use super::reload::{Reload, reload_if_needed};
 use super::restart::{ensure_it_runs, restart_daemon};
 use super::services::{change_service, undo_service};
-use super::snapshotters::{change_snapshotter, undo_snapshotter};
 use crate::check::preflight::unit::check_reloaded_unit;
 use crate::check::proof::leftover_pods::{clear_probes, kubelets_redial};
 use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
@@ -123,7 +122,6 @@ impl<'a> NodeExecutor<'a> {
             Step::Modules(change) => change_modules(&self.node.root, change).await,
             Step::NodeModules(change) => change_node_modules(&self.node.root, change).await,
             Step::Sysctl(change) => change_sysctl(&self.node.root, change),
-            Step::Snapshotter(change) => change_snapshotter(self.node, change).await,
             Step::Service(change) => change_service(self.node, change).await,
             Step::RestartDaemon(service) => self.restart(service).await,
         }
@@ -135,7 +133,6 @@ impl<'a> NodeExecutor<'a> {
             Step::Modules(change) => undo_modules(&self.node.root, change).await,
             Step::NodeModules(change) => undo_node_modules(&self.node.root, change).await,
             Step::Sysctl(change) => undo_sysctl(&self.node.root, change),
-            Step::Snapshotter(change) => undo_snapshotter(self.node, change).await,
             Step::Service(change) => undo_service(self.node, change).await,
             Step::RestartDaemon(service) => {
                 restart_daemon(service, &self.node.root, Direction::Back).await

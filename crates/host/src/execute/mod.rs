@@ -7,5 +7,4 @@ pub(crate) mod reload;
 pub(crate) mod restart;
 pub(crate) mod restart_wait;
 pub(crate) mod services;
-pub(crate) mod snapshotters;
 pub(crate) mod sweep;

@@ -1,12 +1,13 @@
-//! Starts and stops a runtime's services. In a root at rest, they start at its next boot.
+//! Starts and stops a runtime's services and snapshotters. In a root at rest, they start at its next boot.
 
 use std::time::{Duration, SystemTime};
 
-use shimwright_node_plan::record::{ServiceAction, ServiceChange};
-use shimwright_node_plan::services::ServiceId;
+use shimwright_node_plan::record::{Record, ServiceAction, ServiceChange};
+use shimwright_node_plan::services::is_up;
 use tokio::time::sleep;
 
-use crate::interface::error::Error;
+use crate::check::in_use::pods_on_snapshotter;
+use crate::interface::error::{Error, ServiceProblem};
 use crate::node::context::Node;
 use crate::sys::systemd::client::Systemd;
 use crate::sys::unit_log::log_of;
@@ -17,8 +18,9 @@ const STAYS_UP: Duration = Duration::from_secs(1);
 
 pub(super) async fn change_service(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     match change.action {
-        ServiceAction::Stop => stop(node, change).await,
-        ServiceAction::Start | ServiceAction::Revive => start(node, change).await,
+        ServiceAction::Stop | ServiceAction::StopLast => stop(node, change).await,
+        ServiceAction::Start => start(node, change).await,
+        ServiceAction::Revive => revive(node, change).await,
     }
 }
 
@@ -26,7 +28,7 @@ pub(super) async fn undo_service(node: &Node, change: &ServiceChange) -> Result<
     match change.action {
         ServiceAction::Start => stop(node, change).await,
         ServiceAction::Revive => Ok(()),
-        ServiceAction::Stop => {
+        ServiceAction::Stop | ServiceAction::StopLast => {
             let Err(error) = start(node, change).await else { return Ok(()) };
             tracing::warn!(%error, "cannot put a service back");
             // A service that was down before the change need not come up.
@@ -35,12 +37,33 @@ pub(super) async fn undo_service(node: &Node, change: &ServiceChange) -> Result<
     }
 }
 
+/// A snapshotter that has lost its socket still runs, and may still serve its pods' files. Only a
+/// restart brings the socket back.
+async fn revive(node: &Node, change: &ServiceChange) -> Result<(), Error> {
+    start(node, change).await?;
+    let service = &change.service;
+    let (Some(name), Some(socket)) = (service.as_snapshotter(), node.socket()) else {
+        return Ok(());
+    };
+    if is_up(&node.root, &Record::load(&node.root)?, service) {
+        return Ok(());
+    }
+    let pods = Vec::from_iter(pods_on_snapshotter(&node.root, socket, name).await?);
+    if !pods.is_empty() {
+        let problem = ServiceProblem::LostItsSocket { pods };
+        let log = log_of(&node.root, &service.unit(), SystemTime::UNIX_EPOCH).await;
+        return Err(Error::Service { service: service.clone(), problem, log });
+    }
+    stop(node, change).await?;
+    start(node, change).await
+}
+
 /// Leaves a service that is up as it is, so a one-shot that has run does not run again.
 async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     if !Systemd::is_running(&node.root) {
         return Ok(());
     }
-    let unit = ServiceId::new(&change.runtime, &change.name).unit();
+    let unit = change.service.unit();
     let mut systemd = Systemd::connect(&node.root).await?;
     // systemd may have been reloaded while the file that an undo has brought back was away.
     if systemd.misses(&unit).await? {
@@ -54,7 +77,7 @@ async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
         return Ok(());
     }
     let problem = match systemd.outcome_within(&job, patience(change)).await? {
-        Some(result) => format!("did not start, and its job ended as {result:?}"),
+        Some(result) => ServiceProblem::DidNotStart { result },
         None if change.is_oneshot => return Ok(()),
         None => {
             let first = systemd.service(&unit).await?.main_pid;
@@ -62,18 +85,18 @@ async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
             if first != 0 && systemd.service(&unit).await?.main_pid == first {
                 return Ok(());
             }
-            "ended as soon as it had started".to_owned()
+            ServiceProblem::EndedAtOnce
         }
     };
     let log = log_of(&node.root, &unit, began).await;
-    Err(Error::Service { name: change.name.clone(), problem, log })
+    Err(Error::Service { service: change.service.clone(), problem, log })
 }
 
 async fn stop(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     if !Systemd::is_running(&node.root) {
         return Ok(());
     }
-    let unit = ServiceId::new(&change.runtime, &change.name).unit();
+    let unit = change.service.unit();
     tracing::info!(service = unit, "stopping");
     Systemd::connect(&node.root).await?.stop_within(&unit, patience(change)).await
 }

@@ -11,6 +11,7 @@ use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::node::mode::Mode;
 use crate::observe::usage::revisions::release_retired;
+use crate::stage::cache::delete_orphaned_downloads;
 use crate::store::record::save_record;
 use crate::sys::root::{Root, draft};
 
@@ -41,6 +42,7 @@ pub(crate) async fn sweep_unused(node: &Node, record: &mut Record) -> Result<Swe
             failures.insert(name, error);
         }
     }
+    delete_orphaned_downloads(node, record);
     for path in record.tools.iter().map(AsRef::as_ref).chain([RECORD.into(), JOURNAL.into()]) {
         root.remove(&draft(path))?;
     }

@@ -1,7 +1,12 @@
 //! The causes that an error keeps as its source.
 
+use std::sync::Arc;
+
 /// The cause of a step that can fail in several ways.
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// A cause that several errors may have.
+pub(crate) type SharedCause = Arc<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{context}: {cause}")]

@@ -9,9 +9,11 @@ use shimwright_api::{Equipment, InvalidText, Message, Name, Reason, ResourceName
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
 use shimwright_node_plan::paths::RECORD;
+use shimwright_node_plan::preflight::UnloadedEdit;
+use shimwright_node_plan::record::ServiceId;
 
-use super::cause::Cause;
-use super::unloaded_edit::UnloadedEdit;
+use super::cause::{Cause, SharedCause};
+use super::secrets::SecretError;
 
 /// Why a change was not made. Unless it is [`Error::Restore`], the node is as it was.
 ///
@@ -59,13 +61,13 @@ pub enum Error {
     #[error(transparent)]
     Network(shimwright_artifact::Error),
     #[error("cannot get the credentials for {0}: {1}")]
-    Credentials(String, String),
+    Credentials(String, #[source] SecretError),
     #[error("cannot get {image}: {cause}. It was asked for without a login, since {why}")]
     PulledWithoutLogin {
         image: String,
         #[source]
         cause: shimwright_artifact::Error,
-        why: String,
+        why: SharedCause,
     },
     #[error("file {0}: {1}")]
     Files(String, #[source] Cause),
@@ -73,8 +75,13 @@ pub enum Error {
     Hook(&'static str, #[source] Cause),
     #[error("the snapshotter {0} {1}")]
     Snapshotter(String, #[source] Cause),
-    #[error("the service {name} {problem}; {log}")]
-    Service { name: Name, problem: String, log: String },
+    #[error("{service} {problem}; {log}")]
+    Service {
+        service: ServiceId,
+        #[source]
+        problem: ServiceProblem,
+        log: String,
+    },
     #[error("a check failed: {0}")]
     Check(#[source] Cause),
     #[error(
@@ -87,6 +94,10 @@ pub enum Error {
     Url(String, #[source] Cause),
     #[error("{user} needs {path}, which {problem}; check its path, and what the artifacts hold")]
     MissingFile { user: String, path: Utf8PathBuf, problem: &'static str },
+    #[error(
+        "devicePlugin needs {0}, which is not a pattern; check its path, and what the artifacts hold"
+    )]
+    MountPattern(Utf8PathBuf, #[source] Cause),
     #[error("nothing runs in {0}, and it has no {1} to rehearse a config on; install that first")]
     NoBinary(PathBuf, String),
     #[error(
@@ -200,6 +211,24 @@ pub enum Error {
     },
 }
 
+/// What is wrong with a service or a snapshotter. A message follows its name.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum ServiceProblem {
+    #[error("did not start, and its job ended as {result:?}")]
+    DidNotStart { result: String },
+    #[error("ended as soon as it had started")]
+    EndedAtOnce,
+    #[error("is down")]
+    Down,
+    #[error(
+        "has lost its socket, and a restart could take the files of {}; delete or move those pods",
+        listed(.pods)
+    )]
+    LostItsSocket { pods: Vec<String> },
+}
+
 /// What should follow an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -305,7 +334,9 @@ impl Error {
             | Self::ImageName(..)
             | Self::Artifact(_, Artifact::NoPlatform(_)) => Reason::Unsupported,
             Self::Hook(..) => Reason::HookFailed,
-            Self::Snapshotter(..) => Reason::SnapshotterFailed,
+            Self::Snapshotter(..) | Self::Service { service: ServiceId::Snapshotter(_), .. } => {
+                Reason::SnapshotterFailed
+            }
             Self::Service { .. } => Reason::ServiceFailed,
             Self::Check(_) => Reason::ProofFailed,
             Self::Credentials(..) | Self::PulledWithoutLogin { .. } => Reason::DownloadFailed,
@@ -316,9 +347,11 @@ impl Error {
             ) => Reason::SignatureInvalid,
             Self::Artifact(_, cause) if cause.is_transient() => Reason::DownloadFailed,
             Self::Artifact(_, Artifact::DigestMismatch { .. }) => Reason::DigestMismatch,
-            Self::Artifact(..) | Self::Url(..) | Self::MissingFile { .. } | Self::Files(..) => {
-                Reason::BadArtifact
-            }
+            Self::Artifact(..)
+            | Self::Url(..)
+            | Self::MissingFile { .. }
+            | Self::MountPattern(..)
+            | Self::Files(..) => Reason::BadArtifact,
             Self::Occupied(_) => Reason::ConfigRefused,
             Self::Blocked(_) => Reason::PodsRunning,
             Self::ImageMissing(_) => Reason::ImageMissing,

@@ -7,4 +7,3 @@ pub(crate) mod progress;
 pub(crate) mod report;
 pub(crate) mod secrets;
 pub(crate) mod settings;
-pub(crate) mod unloaded_edit;

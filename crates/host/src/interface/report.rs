@@ -15,7 +15,8 @@ use super::error::Error;
 pub enum ChangeResult {
     /// The change was made.
     Done(Outcome),
-    /// The change is in order, and must wait for these pods. The node is as it was.
+    /// The change is in order, and must wait for these pods. The node is as it was, unless it has
+    /// [got its own defaults back](crate::Settings::gives_defaults_back).
     Blocked(Blocker),
     /// The change was not made. [`Error::class`] says what to do next.
     Failed(Error),
@@ -78,6 +79,9 @@ pub struct Outcome {
     /// The handlers that the node did not get.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
+    /// What could not be put back, and is left to a person.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// A runtime that is on the node, and has just passed a proof.

@@ -7,8 +7,32 @@ use std::path::PathBuf;
 use futures::future::BoxFuture;
 use shimwright_api::SecretName;
 
+use super::cause::Cause;
+
 /// The keys and values of a Secret.
 pub type SecretData = BTreeMap<String, Vec<u8>>;
+
+/// Why a Secret cannot be had. The message is shown to the user, so it must hold none of the data.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SecretError {
+    message: String,
+    #[source]
+    cause: Option<Cause>,
+}
+
+impl SecretError {
+    /// An error with no cause behind it.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), cause: None }
+    }
+
+    /// The same error, with `cause` as its source. The message stays as it is.
+    #[must_use]
+    pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { cause: Some(Box::new(cause)), ..self }
+    }
+}
 
 /// Looks up what a `secretRef` names. It is asked only when something must be downloaded.
 pub trait Secrets: Debug + Send + Sync {
@@ -16,9 +40,8 @@ pub trait Secrets: Debug + Send + Sync {
     ///
     /// # Errors
     ///
-    /// If the Secret is missing or cannot be read. The text is shown to the user, so it must hold
-    /// none of the data.
-    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, String>>;
+    /// If the Secret is missing or cannot be read.
+    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, SecretError>>;
 }
 
 /// Secrets as a pod mounts them: a folder for each, with a file for each key.
@@ -26,7 +49,7 @@ pub trait Secrets: Debug + Send + Sync {
 pub struct SecretFolder(pub PathBuf);
 
 impl Secrets for SecretFolder {
-    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, String>> {
+    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, SecretError>> {
         let folder = self.0.join(name.as_str());
         let read = || -> std::io::Result<SecretData> {
             let mut data = SecretData::new();
@@ -38,8 +61,8 @@ impl Secrets for SecretFolder {
             }
             Ok(data)
         };
-        Box::pin(std::future::ready(
-            read().map_err(|cause| format!("{}: {cause}", folder.display())),
-        ))
+        Box::pin(std::future::ready(read().map_err(|cause| {
+            SecretError::new(format!("{}: {cause}", folder.display())).caused_by(cause)
+        })))
     }
 }

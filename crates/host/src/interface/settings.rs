@@ -40,6 +40,10 @@ pub struct Settings {
     /// The module images that builds have pushed. Each is loaded by this digest, even if its tag
     /// has since moved.
     pub built_images: Vec<Pin>,
+    /// Whether a change that waits for the pods of a default class or snapshotter first gives the
+    /// node its own defaults back, which then stay while it waits. With `false`, such a change is
+    /// made in one step, or not at all.
+    pub gives_defaults_back: bool,
 }
 
 impl Settings {
@@ -57,6 +61,7 @@ impl Settings {
             secrets: None,
             probe_pods: None,
             built_images: Vec::new(),
+            gives_defaults_back: false,
         }
     }
 }

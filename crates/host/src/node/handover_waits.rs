@@ -1,12 +1,12 @@
 //! Remembers which pods a new OCI runtime cannot handle, so that waiting for them takes no more
 //! trials.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use shimwright_api::{Name, Revision};
 use shimwright_node_plan::Change;
-use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::blocker::{Blocker, HandoverWait};
 
 /// The waits of all runtimes. Clones share them.
 #[derive(Debug, Clone, Default)]
@@ -15,30 +15,6 @@ pub(crate) struct HandoverWaits {
     /// For each runtime whose last try ended in a wait, the revision that was tried. The node has
     /// been closed to that runtime's new pods since.
     closed_for: Arc<Mutex<BTreeMap<Name, Revision>>>,
-}
-
-/// The running pods that one change must wait for, because its OCI runtime cannot take them over.
-#[derive(Debug, Clone)]
-pub(crate) struct HandoverWait {
-    /// Our handlers that must take no new pods during the wait.
-    pub(crate) handlers: BTreeSet<Name>,
-    /// The name of each pod or container, by its id.
-    pub(crate) users: BTreeMap<String, String>,
-    pub(crate) why: String,
-}
-
-impl HandoverWait {
-    /// Joins two waits into one, which keeps the `why` of `self`.
-    pub(crate) fn and(mut self, other: Self) -> Self {
-        self.handlers.extend(other.handlers);
-        self.users.extend(other.users);
-        self
-    }
-
-    pub(crate) fn into_blocker(self) -> Blocker {
-        let pods = Vec::from_iter(BTreeSet::from_iter(self.users.into_values()));
-        Blocker::Handover { handlers: Vec::from_iter(self.handlers), pods, why: self.why }
-    }
 }
 
 impl HandoverWaits {

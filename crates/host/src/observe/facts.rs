@@ -1,15 +1,40 @@
 //! Gathers the facts that [`shimwright_node_plan::plan()`] needs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use shimwright_api::{Name, Payload};
-use shimwright_node_plan::facts::{Daemon, Facts};
+use shimwright_node_plan::facts::{Daemon, KernelModules, Machine};
+use shimwright_node_plan::observer::{Observer, gather};
 use shimwright_node_plan::record::{Engine, Record};
 use shimwright_node_plan::variables::uses_cgroup_driver;
-use shimwright_node_plan::{Change, NodePlan, restart, sysctl, systemd_cgroup_in_config};
+use shimwright_node_plan::{Change, NodePlan, restart, systemd_cgroup_in_config};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::kernel::running::Kernel;
 use crate::sys::kernel::sysctls::read_sysctls;
+
+struct NodeObserver<'a>(&'a Node);
+
+impl Observer for NodeObserver<'_> {
+    type Error = Error;
+
+    fn is_live(&self) -> bool {
+        self.0.is_live()
+    }
+
+    fn machine(&self) -> Result<Machine, Error> {
+        self.0.machine()
+    }
+
+    fn modules(&self) -> Result<Option<KernelModules>, Error> {
+        Kernel::of(&self.0.root)?.map(|kernel| kernel.modules()).transpose()
+    }
+
+    fn sysctls(&self, names: BTreeSet<&str>) -> Result<Option<BTreeMap<String, String>>, Error> {
+        read_sysctls(&self.0.root, names)
+    }
+}
 
 /// Plans `changes` on the node as it is now. `daemon` and `engine` are `None` where the changes do
 /// not concern the daemon's config.
@@ -20,28 +45,7 @@ pub(crate) fn observe_and_plan(
     engine: Option<&Engine>,
     changes: &[&Change],
 ) -> Result<NodePlan, Error> {
-    let mut facts = Facts::new(node.machine()?);
-    facts.is_live = node.is_live();
-    facts.daemon = daemon.cloned();
-    facts.engine = engine.cloned();
-    let names_modules_of_node = |payload: &Payload| {
-        !payload.modules_from_node.is_empty() || !payload.blocked_modules.is_empty()
-    };
-    let has_modules = |change: &&Change| {
-        record.modules.contains_key(change.name())
-            || change.payload().is_some_and(|payload| !payload.kernel_modules.is_empty())
-            || change.payload().is_some_and(names_modules_of_node)
-            || record.runtimes.get(change.name()).is_some_and(names_modules_of_node)
-    };
-    if changes.iter().any(has_modules)
-        && let Some(kernel) = Kernel::of(&node.root)?
-    {
-        facts.modules = Some(kernel.modules()?);
-    }
-    let sysctls = sysctl::concerned(record, changes);
-    if !sysctls.is_empty() {
-        facts.sysctls = read_sysctls(&node.root, sysctls)?;
-    }
+    let facts = gather(&NodeObserver(node), record, daemon, engine, changes)?;
     Ok(shimwright_node_plan::plan(record, &facts, &node.root, changes)?)
 }
 

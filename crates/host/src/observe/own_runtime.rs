@@ -8,6 +8,7 @@ use shimwright_node_plan::eligibility::{OwnRuntime, requirements};
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::{Engine, Record};
 
+use super::watch::Watch;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 
@@ -16,26 +17,35 @@ pub(crate) fn asks_for_runc(payload: &Payload) -> bool {
     requirements(payload).any(|requires| requires.runc.is_some())
 }
 
-/// `None` if `payload` does not ask, or the daemon is not containerd.
+/// `None` if `payload` does not ask, or the daemon is not containerd. The program is added to
+/// `watch` before it is asked for its version, so that no upgrade of it is missed.
 pub(crate) async fn own_runtime(
     node: &Node,
     record: &Record,
     daemon: Option<&Daemon>,
     payload: &Payload,
+    watch: Option<&mut Watch>,
 ) -> Result<Option<OwnRuntime>, Error> {
-    let engine = daemon.filter(|_| asks_for_runc(payload)).map(|daemon| &daemon.engine);
+    if !asks_for_runc(payload) {
+        return Ok(None);
+    }
+    let engine = daemon.map(|daemon| &daemon.engine);
     let Some(Engine::Containerd { release, config, .. }) = engine else { return Ok(None) };
     let own = Config::load(config, *release, &node.root)
         .and_then(|loaded| loaded.without(&record.config));
     let named = own.map_err(Refusal::from)?.default_runtime();
     // An absolute path is found as it is.
     let found = node.root.programs_named(&named).next();
-    let mut version = None;
-    if let Some(program) = &found
-        && OwnRuntime::is_runc(program)
-    {
-        version = node.versions.of(&node.root, program, None).await?.ok();
-    }
+    let is_found = found.is_some();
     let program = found.unwrap_or_else(|| Utf8PathBuf::from(&named));
+    if let Some(watch) = watch
+        && program.is_absolute()
+    {
+        watch.add(&node.root, &program);
+    }
+    let mut version = None;
+    if is_found && OwnRuntime::is_runc(&program) {
+        version = node.versions.of(&node.root, &program, None).await?.ok();
+    }
     Ok(Some(OwnRuntime { program, version }))
 }

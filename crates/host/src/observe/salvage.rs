@@ -8,15 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Revision};
-use shimwright_containerd_config::{Config, Footprint};
+use shimwright_containerd_config::{Config, ConfigValue, Footprint};
 use shimwright_crio_config as crio;
 use shimwright_node_plan::boot_files::BootFile;
 use shimwright_node_plan::needs::any_concerns_daemon;
 use shimwright_node_plan::paths::{CURRENT, UNITS};
 use shimwright_node_plan::record::salvaged::{FoundHandler, FoundRuntime};
-use shimwright_node_plan::record::{Directory, Engine, Inventory, Record, salvaged};
-use shimwright_node_plan::services::ServiceId;
-use shimwright_node_plan::units;
+use shimwright_node_plan::record::{Directory, Engine, Inventory, Record, ServiceId, salvaged};
+use shimwright_node_plan::{lost_settings, units};
 
 use super::daemon::at_rest::guess_engine;
 use crate::interface::error::Error;
@@ -43,6 +42,9 @@ struct InConfig {
     handlers: Vec<FoundHandler>,
     snapshotters: Vec<shimwright_containerd_config::Snapshotter>,
     log_level: Option<String>,
+    values: Vec<ConfigValue>,
+    /// The whole config, if it is containerd's.
+    containerd: Option<Config>,
 }
 
 /// The runtimes that a node with no record has traces of.
@@ -99,7 +101,7 @@ pub(crate) fn salvaged_record(node: &Node, engine: Option<Engine>) -> Result<Rec
         }
     }
     for unit in node.root.names(UNITS.into())? {
-        if let Some(ServiceId { runtime, name }) = ServiceId::of_unit(&unit) {
+        if let Some(ServiceId::Listed { runtime, name }) = ServiceId::of_unit(&unit) {
             found.entry(runtime).or_default().services.push(name);
         }
     }
@@ -109,7 +111,10 @@ pub(crate) fn salvaged_record(node: &Node, engine: Option<Engine>) -> Result<Rec
             found.entry(runtime).or_default();
         }
     }
-    if found.is_empty() {
+    // Our comment stays above a value that someone has since made their own, so settings alone do not
+    // show that a record was lost.
+    record.tools = guard_files(node, top);
+    if found.is_empty() && record.tools.is_empty() {
         return Ok(Record::default());
     }
     let links = links_into(node, top);
@@ -125,8 +130,11 @@ pub(crate) fn salvaged_record(node: &Node, engine: Option<Engine>) -> Result<Rec
         }
         record.runtimes.insert(name, payload);
     }
-    record.tools = guard_files(node, top);
     record.created = [top.to_owned(), top.join(TOOLS)].into();
+    if let Some(config) = &in_config.containerd {
+        lost_settings::salvage(&mut record, config, &in_config.values, &node.root)?;
+    }
+    lost_settings::note_loss(&mut record)?;
     if any_concerns_daemon(&record) {
         record.engine = engine;
     }
@@ -156,6 +164,8 @@ fn ours_in_config(node: &Node, engine: &Engine, top: &Utf8Path) -> Result<InConf
                 handlers: traces.wanted.handlers.iter().map(FoundHandler::of_containerd).collect(),
                 snapshotters: traces.wanted.snapshotters,
                 log_level: traces.wanted.log_level,
+                values: traces.wanted.values,
+                containerd: Some(config),
             })
         }
         Engine::Crio { drop_ins, .. } => {

@@ -54,6 +54,16 @@ pub(crate) fn keep_downloads(node: &Node, name: &Name, kept: &BTreeSet<String>) 
     }
 }
 
+/// Deletes the downloads of each runtime that has no directory, as a killed installer leaves them.
+pub(crate) fn delete_orphaned_downloads(node: &Node, record: &Record) {
+    for name in downloaders(node).filter(|name| !record.directories.contains_key(name)) {
+        keep_downloads(node, &name, &BTreeSet::new());
+    }
+    if node.root.exists(DOWNLOADS) {
+        node.root.remove_if_empty(DOWNLOADS.into());
+    }
+}
+
 /// The runtimes that have downloads, installed or not.
 pub(crate) fn downloaders(node: &Node) -> impl Iterator<Item = Name> + use<> {
     node.root

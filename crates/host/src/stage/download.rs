@@ -105,7 +105,10 @@ pub(crate) async fn digest_of(
     let digest = opened.repository.resolve().await;
     let digest = digest.map_err(|cause| opened.explain(image.as_str(), cause))?;
     tracing::info!(%image, %digest, "resolved");
-    digest.to_string().parse().map_err(|_| Error::Url(image.to_string(), digest.to_string().into()))
+    digest
+        .to_string()
+        .parse::<Digest>()
+        .map_err(|cause| Error::Url(image.to_string(), cause.into()))
 }
 
 /// Gets an artifact ready to be unpacked into `tree`.

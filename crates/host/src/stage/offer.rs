@@ -33,20 +33,21 @@ pub(crate) fn offer_of(
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     for mount in &wanted.mounts {
         let path = placement.inside(mount.path.as_str());
-        let missing = |problem| Error::MissingFile {
-            user: "devicePlugin".to_owned(),
-            path: path.clone(),
-            problem,
-        };
         let pattern = path.strip_prefix(&live).map_or("", Utf8Path::as_str);
-        let pattern = Pattern::new(pattern).map_err(|_| missing("is not a pattern"))?;
+        let pattern = Pattern::new(pattern)
+            .map_err(|cause| Error::MountPattern(path.clone(), cause.into()))?;
         let folder = Utf8PathBuf::from(expand(mount.container_path.as_str()));
         let matches = inventory.paths().filter(|file| pattern.matches_with(file.as_str(), options));
         let mut mounts = matches
             .filter_map(|file| Some((folder.join(file.file_name()?), live.join(file))))
             .peekable();
         if mounts.peek().is_none() {
-            return Err(missing("matches nothing"));
+            let user = "devicePlugin".to_owned();
+            return Err(Error::MissingFile {
+                user,
+                path: path.clone(),
+                problem: "matches nothing",
+            });
         }
         offer.mounts.extend(mounts.map(|(inside, outside)| (inside.into(), outside.into())));
     }

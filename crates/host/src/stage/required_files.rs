@@ -32,7 +32,7 @@ pub(super) fn check_files(
     };
     for handler in &payload.handlers {
         let user = format!("handler {}", handler.name);
-        let launcher = placement.binary(handler).filter(|_| handler.has_environment());
+        let launcher = if handler.has_environment() { placement.binary(handler) } else { None };
         if launcher.is_some() {
             check(&user, Utf8Path::new("/bin/sh"), EXECUTABLE)?;
         }

@@ -44,6 +44,9 @@ const NULL_MINOR: u64 = 3;
 const URANDOM_MINOR: u64 = 9;
 const CHECK_EVERY: Duration = Duration::from_millis(2);
 
+/// What a program has printed: its output if it has succeeded, and otherwise its complaint.
+pub(crate) type Printed = Result<String, String>;
+
 /// A program of the node's, and how the throwaway copy of the node is to look to it.
 #[derive(Debug, Clone)]
 pub(crate) struct IsolatedDaemon {
@@ -140,7 +143,7 @@ impl IsolatedDaemon {
     }
 
     /// Runs the program to its end, and gives what it printed or why it failed.
-    pub(crate) async fn output(&self, arguments: &[&str]) -> Result<Result<String, String>, Error> {
+    pub(crate) async fn output(&self, arguments: &[&str]) -> Result<Printed, Error> {
         let mut running = self.start(arguments).await?;
         match tokio::time::timeout(REHEARSAL_TIMEOUT, running.exit()).await {
             Ok(Some(status)) if status.success() => Ok(Ok(running.printed("stdout"))),

@@ -2,8 +2,9 @@
 
 use camino::Utf8PathBuf;
 use shimwright_cri::Sandbox;
+use shimwright_node_plan::arguments::Arguments;
 
-use super::process::{Arguments, Process};
+use super::process::Process;
 
 /// The keepers' process names, which the kernel cuts to 15 bytes.
 const NAMES: [&str; 3] = ["conmon", "conmonrs", "containerd-shim"];

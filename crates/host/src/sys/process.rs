@@ -12,6 +12,8 @@ use nix::sched::{CloneFlags, setns};
 use nix::time::{ClockId, clock_gettime};
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDInfo, FDTarget, MMPermissions, MMapPath, MemoryMap};
+use shimwright_node_plan::arguments::Arguments;
+use shimwright_node_plan::preflight::TcpListener;
 use shimwright_node_plan::record::ProcessId;
 
 use super::cgroups::Membership;
@@ -118,7 +120,7 @@ impl Process {
 
     /// The first 15 bytes of its program's name.
     pub(crate) fn name(self) -> String {
-        self.text("comm").trim_end().to_owned()
+        stat_of(self.pid).map(|stat| stat.comm).unwrap_or_default()
     }
 
     /// Whether the process has `root` as its `/`.
@@ -196,50 +198,9 @@ impl Process {
     }
 }
 
-/// A socket that listens, as one process sees it.
-pub(crate) struct TcpListener {
-    pub(crate) address: SocketAddr,
-    /// Whether that process is the one that has it open.
-    pub(crate) is_own: bool,
-}
-
-/// A command line, without the program.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Arguments(pub(crate) Vec<String>);
-
-impl Arguments {
-    /// The last value of a flag, in any of the spellings that Go's flags take.
-    pub(crate) fn value(&self, names: &[&str]) -> Option<&str> {
-        let mut words = self.0.iter().map(String::as_str);
-        let mut found = None;
-        while let Some(word) = words.next() {
-            let (flag, value) = match word.split_once('=') {
-                Some((flag, value)) => (flag, Some(value)),
-                None => (word, None),
-            };
-            if flag.starts_with('-') && names.contains(&flag.trim_start_matches('-')) {
-                found = value.or_else(|| words.next());
-            }
-        }
-        found
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_spelling_of_a_flag_is_read() {
-        let value = |line: &str| {
-            let arguments = Arguments(line.split(' ').map(str::to_owned).collect());
-            arguments.value(&["config", "c"]).map(str::to_owned)
-        };
-        for line in ["-c /a", "--config /a", "--config=/a", "-c=/b --log-level info -config /a"] {
-            assert_eq!(value(line).as_deref(), Some("/a"));
-        }
-        assert_eq!(value("--root c /a"), None);
-    }
 
     #[test]
     fn a_process_shows_its_own_listener_and_its_variables() {

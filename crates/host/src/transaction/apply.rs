@@ -81,7 +81,7 @@ async fn finish(
     prepared: Prepared,
     together: Option<Committed>,
 ) -> Result<ChangeResult, Error> {
-    let Prepared { change, action, left_out } = prepared;
+    let Prepared { change, action, left_out, warnings } = prepared;
     let Committed { restarted, proofs } = match together {
         Some(committed) => committed,
         None => match commit_alone(transaction, &change).await? {
@@ -103,6 +103,7 @@ async fn finish(
         proof,
         installed,
         left_out,
+        warnings,
     }))
 }
 

@@ -123,12 +123,8 @@ async fn rehearse_and_add_restart(
             Rehearsal { node, daemon, links: &plan.links, edit, restarts, successor }.run().await?;
     }
     if restarts && let Some(running) = &daemon.running {
-        let payloads = record.runtimes.values().chain(plan.next.runtimes.values());
-        let written =
-            payloads.flat_map(|payload| &payload.handlers).filter(|handler| handler.is_installed());
-        let ours = written.map(|handler| handler.name.to_string()).collect();
         let socket = Socket::of(&running.service);
-        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, ours, record };
+        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, record };
         let verdict = preflight.run(next_config.as_ref()).await;
         node.restart_waits.note(changes, verdict.as_ref().ok().and_then(Option::as_ref));
         if let Some(blocker) = verdict? {

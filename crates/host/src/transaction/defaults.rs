@@ -3,7 +3,10 @@
 use shimwright_api::Name;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
-use shimwright_node_plan::check::{checks_for, withdrawal_before};
+use shimwright_node_plan::check::{Check, checks_for, withdrawal_before};
+use shimwright_node_plan::defaults::are_given_back;
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::record::Manager;
 
 use super::commit::{commit_batch, rehearse_ahead};
 use super::state::Transaction;
@@ -27,7 +30,9 @@ pub(super) async fn withdraw_defaults_before(
         return Ok(None);
     }
     let checks = checks_for(&transaction.record, &node.machine()?, &node.root, change)?;
-    if let Some(withdrawal) = withdrawal_before(&transaction.record, change, &checks) {
+    if let Some(withdrawal) = withdrawal_before(&transaction.record, change, &checks)
+        && may_withdraw(transaction, &checks).await?
+    {
         Attempts::ensure_room(&node.root, &withdrawal)?;
         if let Some(blocker) = try_upgrade_ahead(transaction, change).await? {
             return Ok(Some(blocker));
@@ -50,6 +55,42 @@ pub(super) async fn withdraw_defaults_before(
         return Err(Error::RestartNeeded);
     }
     Ok(None)
+}
+
+/// A caller that has not asked for a withdrawal gets its change in one commit. But a daemon that only
+/// a person can restart would go on giving new pods a default that is gone.
+async fn may_withdraw(transaction: &Transaction<'_>, checks: &[Check]) -> Result<bool, Error> {
+    let node = transaction.node;
+    if node.settings.gives_defaults_back {
+        return Ok(true);
+    }
+    let service = transaction.daemon.as_ref().and_then(Daemon::service);
+    let needs_person = service.is_some_and(|service| service.manager == Manager::Person);
+    Ok(needs_person && first_blocker(node, checks).await?.is_none())
+}
+
+/// The pods that the `checks` of `change` find, with what ends the wait if they are those of a default.
+pub(super) async fn pods_in_the_way(
+    transaction: &Transaction<'_>,
+    change: &Change,
+    checks: &[Check],
+) -> Result<Option<Blocker>, Error> {
+    let Transaction { node, record, .. } = transaction;
+    if withdrawal_before(record, change, checks).is_some() {
+        // Pods of no class keep coming until a turn has withdrawn the defaults, so none is waited for yet.
+        if node.settings.gives_defaults_back {
+            return Ok(None);
+        }
+        return Ok(first_blocker(node, checks).await?.map(Blocker::of_default));
+    }
+    if !are_given_back(record, change.name()) {
+        return first_blocker(node, checks).await;
+    }
+    let mut found = Vec::new();
+    for check in checks {
+        found.extend(first_blocker(node, std::slice::from_ref(check)).await?);
+    }
+    Ok(Blocker::of_former_default(&found))
 }
 
 /// An upgrade that can be seen to fail must cost no restart, and have no pod replaced for it.

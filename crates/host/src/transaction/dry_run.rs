@@ -3,11 +3,11 @@
 use shimwright_node_plan::check::{checks_for, withdrawal_before};
 use shimwright_node_plan::eligibility::Narrowed;
 use shimwright_node_plan::facts::Daemon;
-use shimwright_node_plan::paths::CURRENT;
-use shimwright_node_plan::record::{Engine, Record, ServiceAction, Step, Swap};
+use shimwright_node_plan::record::{Engine, Record, Swap};
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
 use shimwright_node_plan::{Action, Change, NodePlan};
 
+use super::eligibility::narrow;
 use crate::interface::error::Error;
 use crate::interface::report::{FileDiff, Plan, PlannedRuntime};
 use crate::node::context::Node;
@@ -16,7 +16,6 @@ use crate::observe::daemon::at_rest::guess_engine;
 use crate::observe::daemon::find::find_daemon;
 use crate::observe::facts::{needs_restart, observe_and_plan};
 use crate::observe::kubelet_root::note_kubelet_root;
-use crate::observe::own_runtime::own_runtime;
 use crate::store::record::read_record;
 use crate::sys::kernel::running::kernel_release;
 use crate::sys::systemd::client::Systemd;
@@ -60,16 +59,17 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
     )?;
     report.files = plan.swaps().filter_map(FileDiff::of).collect();
     report.warnings.extend(effects_beyond_files(node, &plan));
-    for change in fitted.iter().filter(|_| node.is_live()) {
-        let checks = checks_for(&record, &node.machine()?, &node.root, change)?;
-        if withdrawal_before(&record, change, &checks).is_some() {
-            report.warnings.push(format!(
-                "{} would first give the node its own defaults back, with a restart, and then wait for the pods that started under it",
-                change.name()
-            ));
+    let mut gives_defaults_back = false;
+    if node.is_live() {
+        for change in &fitted {
+            let checks = checks_for(&record, &node.machine()?, &node.root, change)?;
+            if withdrawal_before(&record, change, &checks).is_some() {
+                gives_defaults_back |= node.settings.gives_defaults_back;
+                report.warnings.push(describe_wait_of_default(node, change));
+            }
         }
     }
-    if needs_restart(node, &plan).await? {
+    if gives_defaults_back || needs_restart(node, &plan).await? {
         report.restart =
             daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
     }
@@ -77,54 +77,21 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
     Ok(report)
 }
 
+/// What a change does about the pods that have started under its runtime's defaults.
+fn describe_wait_of_default(node: &Node, change: &Change) -> String {
+    let name = change.name();
+    if node.settings.gives_defaults_back {
+        format!(
+            "{name} would first give the node its own defaults back, with a restart of its own, and then wait for the pods that started under it"
+        )
+    } else {
+        format!("{name} is the node's default, so the change is refused while any pod uses it")
+    }
+}
+
 /// What a plan does that no diff shows.
 fn effects_beyond_files(node: &Node, plan: &NodePlan) -> Vec<String> {
-    let mut effects = Vec::new();
-    for swap in plan.links.iter().filter(|swap| !swap.path().ends_with(CURRENT)) {
-        match swap {
-            Swap::Link { path, after: Some(target), .. } => {
-                effects.push(format!("{path} would become a link to {target}"))
-            }
-            Swap::MoveAside { path, to } => {
-                effects.push(format!("{path} would be renamed to {to}"))
-            }
-            Swap::Link { .. } | Swap::File { .. } | Swap::HostFile { .. } => {}
-        }
-    }
-    for step in &plan.steps {
-        if let Step::NodeModules(change) = step {
-            for module in change.unload.iter().chain(&change.release) {
-                effects.push(format!("the module {module} would be unloaded, unless it is in use"));
-            }
-            for module in change.load.iter().chain(&change.restore) {
-                effects.push(format!("the node's own module {module} would be loaded"));
-            }
-        }
-        if let Step::Swap(Swap::HostFile { path, before, after: Some(after) }) = step
-            && before.as_ref().is_none_or(|before| before.mode != after.mode)
-        {
-            effects.push(format!("{path} would get the mode {:04o}", after.mode));
-        }
-        if let Step::Sysctl(change) = step {
-            let now = change.before.as_deref().unwrap_or("nothing");
-            effects.push(format!(
-                "the sysctl {} would go from {now} to {}",
-                change.name, change.after
-            ));
-        }
-    }
-    for step in &plan.steps {
-        if node.is_live()
-            && let Step::Service(change) = step
-        {
-            let done = if change.action == ServiceAction::Stop { "stopped" } else { "started" };
-            effects
-                .push(format!("the service {} of {} would be {done}", change.name, change.runtime));
-        }
-    }
-    if let Some(successor) = &plan.successor {
-        effects.push(format!("the node would run {}", successor.path));
-    }
+    let mut effects = plan.effects_beyond_files(node.is_live());
     let reloads = |swap: &Swap| reload_need(swap, Direction::Forward) == ReloadNeed::Yes;
     if Systemd::is_running(&node.root) && plan.swaps().any(reloads) {
         effects.push(
@@ -152,11 +119,9 @@ async fn describe_change(
         return Ok(change.clone());
     };
     let capabilities = capabilities_for(node, payload, daemon).await?;
-    let mut narrowed = capabilities.narrow(record.pin(name, payload))?;
-    if let Some(own) = own_runtime(node, record, daemon, payload).await? {
-        narrowed = own.narrow(narrowed)?;
-    }
-    let Narrowed { payload, left_out } = narrowed;
+    let pinned = record.pin(name, payload);
+    let Narrowed { payload, left_out } =
+        narrow(node, record, daemon, &capabilities, &pinned, None).await?;
     node.place(record, name, &payload)?.artifacts(&payload)?;
     report.warnings.extend(left_out.iter().map(ToString::to_string));
     for image in payload.unpinned() {

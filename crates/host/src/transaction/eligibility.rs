@@ -1,20 +1,26 @@
 //! Holds a payload against the node, finding the daemon only if the answer depends on it.
 
 use shimwright_api::{Name, Payload};
-use shimwright_node_plan::eligibility::{Narrowed, asks_for_containerd, depends_on_cri};
+use shimwright_node_plan::eligibility::{
+    Capabilities, LeftOut, Narrowed, asks_for_containerd, depends_on_cri,
+};
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::record::Record;
 use shimwright_node_plan::{Change, Refusal};
 
 use super::state::Transaction;
 use crate::interface::error::Error;
+use crate::node::context::Node;
 use crate::observe::capabilities::{capabilities_for, capabilities_without_daemon};
 use crate::observe::own_runtime::{asks_for_runc, own_runtime};
+use crate::observe::watch::Watch;
 
-/// Whether a node now meets the `requires` of a handler that was left out, or has outgrown one.
+/// Whether a node's next turn would give it other handlers of an installed payload than it has.
 #[derive(PartialEq)]
 pub(super) enum Growth {
-    CouldHaveMore,
-    /// The node's own runc has caught up with a class, which goes in the node's next turn.
-    CouldHaveLess,
+    /// It now meets the `requires` of a handler that was left out, or its own runc has caught up
+    /// with the class that stands in for it.
+    Outgrown,
     HasAllItCan,
 }
 
@@ -24,6 +30,61 @@ pub(crate) async fn narrow_to_node(
     name: &Name,
     payload: &Payload,
 ) -> Result<Narrowed, Error> {
+    let capabilities = find_capabilities(transaction, name, payload).await?;
+    let daemon = transaction.daemon.as_ref();
+    narrow(transaction.node, &transaction.record, daemon, &capabilities, payload, None).await
+}
+
+/// Fails if the node can no longer have a handler of a payload that is installed.
+pub(super) async fn ensure_still_eligible(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    installed: &Payload,
+) -> Result<(), Error> {
+    let narrowed = narrow_to_node(transaction, name, installed).await?;
+    growth_of(installed, &narrowed.left_out)?;
+    Ok(())
+}
+
+/// [`ensure_still_eligible`] for an inspection, which also watches the node's own runtime.
+pub(super) async fn inspect_growth(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    installed: &Payload,
+    watch: &mut Watch,
+) -> Result<Growth, Error> {
+    let capabilities = find_capabilities(transaction, name, installed).await?;
+    let node = transaction.node;
+    let daemon = transaction.daemon.as_ref();
+    let narrowed =
+        narrow(node, &transaction.record, daemon, &capabilities, installed, Some(watch)).await?;
+    growth_of(installed, &narrowed.left_out)
+}
+
+/// Leaves out the handlers that `capabilities` rule out, and a class that the node's own runc has
+/// caught up with. A dry run has no transaction, and calls this itself.
+pub(super) async fn narrow(
+    node: &Node,
+    record: &Record,
+    daemon: Option<&Daemon>,
+    capabilities: &Capabilities,
+    payload: &Payload,
+    watch: Option<&mut Watch>,
+) -> Result<Narrowed, Error> {
+    let own = own_runtime(node, record, daemon, payload, watch).await?;
+    let narrowed = capabilities.narrow(payload.clone())?;
+    match own {
+        Some(own) => Ok(own.narrow(narrowed)?),
+        None => Ok(narrowed),
+    }
+}
+
+/// What the node is capable of. Fails early where that is seen to rule out the whole runtime.
+async fn find_capabilities(
+    transaction: &mut Transaction<'_>,
+    name: &Name,
+    payload: &Payload,
+) -> Result<Capabilities, Error> {
     let node = transaction.node;
     let whole = payload.clone().meeting(|_| true);
     // A node that lacks a device is told so, even if its daemon is one that cannot be edited.
@@ -37,28 +98,18 @@ pub(crate) async fn narrow_to_node(
     {
         capabilities.ensure_installed_can_work(installed)?;
     }
-    let own = own_runtime(node, &transaction.record, transaction.daemon.as_ref(), &whole).await?;
-    let narrowed = capabilities.narrow(whole)?;
-    match own {
-        Some(own) => Ok(own.narrow(narrowed)?),
-        None => Ok(narrowed),
-    }
+    Ok(capabilities)
 }
 
-/// Fails if the node can no longer have a handler of a payload that is installed.
-pub(super) async fn ensure_still_eligible(
-    transaction: &mut Transaction<'_>,
-    name: &Name,
-    installed: &Payload,
-) -> Result<Growth, Error> {
-    let left_out = narrow_to_node(transaction, name, installed).await?.left_out;
+/// `left_out` are the handlers of `installed` that the node could not have now.
+fn growth_of(installed: &Payload, left_out: &[LeftOut]) -> Result<Growth, Error> {
     let stand_in = installed.default_handler().filter(|handler| handler.requires.runc.is_some());
     match left_out.iter().find(|left| installed.handler(left.handler.as_str()).is_some()) {
         Some(lost) if stand_in.is_some_and(|handler| handler.name == lost.handler) => {
-            Ok(Growth::CouldHaveLess)
+            Ok(Growth::Outgrown)
         }
         Some(lost) => Err(Refusal::Unmet(lost.to_string()).into()),
-        None if left_out.len() < installed.unmet.len() => Ok(Growth::CouldHaveMore),
+        None if left_out.len() < installed.unmet.len() => Ok(Growth::Outgrown),
         None => Ok(Growth::HasAllItCan),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
-use shimwright_api::{Name, Payload, Revision};
+use shimwright_api::{Name, Payload, Revision, RuntimeRevision};
 use shimwright_cri::Status;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::needs::files_of;
@@ -11,12 +11,12 @@ use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{Inventory, Record};
 
-use super::eligibility::{Growth, ensure_still_eligible};
+use super::eligibility::{Growth, inspect_growth};
 use super::state::Transaction;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::own_runtime::{asks_for_runc, own_runtime};
 use crate::observe::status::has_loaded;
+use crate::observe::usage::older_pods::older_pods;
 use crate::observe::watch::Watch;
 use crate::stage::revision::ensure_checksums;
 use crate::store::checksums::first_damaged;
@@ -33,6 +33,8 @@ pub struct Inspection {
     /// Each runtime with a class that was left out, and whose `requires` the node now meets, or
     /// with a class that is to step aside.
     pub outgrown: BTreeSet<Name>,
+    /// Each runtime with a default class, and how many pods of no class started before that.
+    pub older_pods: BTreeMap<Name, usize>,
     /// Tells when to inspect again.
     pub watch: Watch,
 }
@@ -40,7 +42,7 @@ pub struct Inspection {
 /// Each path is watched before it is looked at for the last time, so that no change is missed.
 pub(crate) async fn inspect_runtimes(
     transaction: &mut Transaction<'_>,
-    expected: &[(Name, Revision)],
+    expected: &[RuntimeRevision],
     mut watch: Watch,
 ) -> Result<Inspection, Error> {
     let node = transaction.node;
@@ -52,8 +54,13 @@ pub(crate) async fn inspect_runtimes(
         watch.add(&node.root, &socket.0);
     }
     watch_users_of_retired(node, &transaction.record, &mut watch).await;
-    let mut inspection = Inspection { drifted: BTreeMap::new(), outgrown: BTreeSet::new(), watch };
-    for (name, revision) in expected {
+    let mut inspection = Inspection {
+        drifted: BTreeMap::new(),
+        outgrown: BTreeSet::new(),
+        older_pods: BTreeMap::new(),
+        watch,
+    };
+    for RuntimeRevision { name, revision } in expected {
         let drift = match drift_of(transaction, name, revision, &mut inspection).await {
             Ok(drift) => drift,
             Err(Error::Refused(refusal)) if refusal.shows_drift() => Some(refusal.to_string()),
@@ -65,9 +72,32 @@ pub(crate) async fn inspect_runtimes(
         };
         if let Some(how) = drift {
             inspection.drifted.insert(name.clone(), how);
+        } else if let Err(error) = count_older_pods(transaction, name, &mut inspection).await {
+            tracing::warn!(%error, runtime = name.as_str(), "cannot list the node's pods");
+            inspection.watch.hurry();
         }
     }
     Ok(inspection)
+}
+
+/// The count changes only as such a pod ends, which the deletion of its bundle tells.
+async fn count_older_pods(
+    transaction: &Transaction<'_>,
+    name: &Name,
+    inspection: &mut Inspection,
+) -> Result<(), Error> {
+    let Transaction { node, record, .. } = transaction;
+    let Some(payload) = record.runtimes.get(name) else { return Ok(()) };
+    let placement = node.place(record, name, payload)?;
+    let Some(bundles) = older_pods(node, &placement, payload).await? else { return Ok(()) };
+    for bundle in &bundles {
+        inspection.watch.add(&node.root, bundle.path());
+        if !node.root.exists(bundle.path()) {
+            inspection.watch.hurry();
+        }
+    }
+    inspection.older_pods.insert(name.clone(), bundles.len());
+    Ok(())
 }
 
 /// containerd deletes a task's bundle as the task ends, which is when a replaced revision may go.
@@ -110,17 +140,7 @@ async fn drift_of(
     if let Some(how) = drift_of_files(transaction, name, &placement, &payload, watch).await? {
         return Ok(Some(how));
     }
-    if asks_for_runc(&payload) {
-        let whole = Change::Install(name.clone(), payload.clone().meeting(|_| true));
-        transaction.find_daemon(&[&whole]).await?;
-        let daemon = transaction.daemon.as_ref();
-        if let Some(own) = own_runtime(node, &transaction.record, daemon, &payload).await?
-            && own.program.is_absolute()
-        {
-            watch.add(&node.root, &own.program);
-        }
-    }
-    if ensure_still_eligible(transaction, name, &payload).await? != Growth::HasAllItCan {
+    if inspect_growth(transaction, name, &payload, watch).await? == Growth::Outgrown {
         inspection.outgrown.insert(name.clone());
     }
     let keep = Change::Install(name.clone(), payload.clone());

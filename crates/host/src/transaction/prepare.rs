@@ -4,20 +4,19 @@ use std::collections::BTreeSet;
 
 use shimwright_api::{Name, Pin, Revision};
 use shimwright_node_plan::blocker::Blocker;
-use shimwright_node_plan::check::{checks_for, withdrawal_before};
+use shimwright_node_plan::check::checks_for;
 use shimwright_node_plan::eligibility::{LeftOut, Narrowed};
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::record::Inventory;
 use shimwright_node_plan::variables::{uses_cgroup_driver, uses_kubelet_root};
 use shimwright_node_plan::{Action, Change};
 
-use super::defaults::withdraw_defaults_before;
+use super::defaults::{pods_in_the_way, withdraw_defaults_before};
 use super::eligibility::narrow_to_node;
 use super::hooks::run_pre_install;
 use super::salvage::salvage_record;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
-use crate::check::in_use::first_blocker;
 use crate::interface::error::{Error, ErrorClass};
 use crate::interface::progress::Progress;
 use crate::node::mode::Mode;
@@ -32,6 +31,7 @@ pub(super) struct Prepared {
     pub(super) change: Change,
     pub(super) action: Action,
     pub(super) left_out: Vec<LeftOut>,
+    pub(super) warnings: Vec<String>,
 }
 
 /// Fits a change to the node, puts its files in place, and runs its hook.
@@ -110,11 +110,7 @@ async fn blocker_of_fitted(
 ) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
     let checks = checks_for(record, &node.machine()?, &node.root, change)?;
-    // Pods of no class keep coming until a turn has withdrawn the defaults, so none is waited for yet.
-    if withdrawal_before(record, change, &checks).is_some() {
-        return Ok(None);
-    }
-    first_blocker(node, &checks).await
+    pods_in_the_way(transaction, change, &checks).await
 }
 
 /// Leaves out the handlers that the node cannot have, and gives each image its digest.
@@ -123,14 +119,14 @@ async fn fit_to_node(
     change: &Change,
 ) -> Result<Prepared, Error> {
     let node = transaction.node;
-    salvage_record(transaction, change).await?;
+    let warnings = salvage_record(transaction, change).await?;
     let Change::Install(name, payload) = change else {
         if let Some(directory) = transaction.record.directories.get(change.name()) {
             Inventory::ensure_understood(&node.root, &directory.path)?;
         }
         transaction.find_daemon(&[change]).await?;
         let action = change.action(&transaction.record);
-        return Ok(Prepared { change: change.clone(), action, left_out: Vec::new() });
+        return Ok(Prepared { change: change.clone(), action, left_out: Vec::new(), warnings });
     };
     let Narrowed { payload, left_out } = narrow_to_node(transaction, name, payload).await?;
     transaction.find_daemon(&[&Change::Install(name.clone(), payload.clone())]).await?;
@@ -139,7 +135,7 @@ async fn fit_to_node(
         payload = payload.pinned(&receipt.pins);
     }
     let change = Change::Install(name.clone(), resolve_tags(node, payload).await?);
-    Ok(Prepared { action: change.action(&transaction.record), change, left_out })
+    Ok(Prepared { action: change.action(&transaction.record), change, left_out, warnings })
 }
 
 fn note_staged(

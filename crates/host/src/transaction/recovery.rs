@@ -12,6 +12,8 @@ use crate::interface::error::Error;
 use crate::interface::progress::Control;
 use crate::interface::report::Recovery;
 use crate::node::context::Node;
+use crate::stage::cache::keep_downloads;
+use crate::stage::revision::needed_downloads;
 use crate::store::attempts::Attempts;
 use crate::store::record::read_record;
 use crate::sys::kernel::node_modules::load_from_node;
@@ -26,6 +28,12 @@ pub(crate) async fn recover_abandoned(node: &Node, control: &Control) -> Result<
     let Some(lock) = waited.ok_or(Error::Cancelled)?? else { return Ok(Recovery::NothingToUndo) };
     let mut transaction = Transaction::holding(node, control, lock).await?;
     transaction.sweep().await?;
+    // An upgrade that was killed leaves the downloads of both its revisions.
+    if !node.has_unconfirmed_change() {
+        for name in transaction.record.directories.keys() {
+            keep_downloads(node, name, &needed_downloads(node, &transaction.record, name));
+        }
+    }
     Ok(transaction.recovery)
 }
 

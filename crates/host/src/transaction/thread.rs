@@ -18,7 +18,7 @@ use tracing::instrument::WithSubscriber;
 use crate::interface::error::Error;
 use crate::interface::probe_pods::ProbePods;
 use crate::interface::progress::Control;
-use crate::interface::secrets::{SecretData, Secrets};
+use crate::interface::secrets::{SecretData, SecretError, Secrets};
 use crate::interface::settings::Settings;
 use crate::node::context::Node;
 
@@ -85,11 +85,13 @@ impl<T: ?Sized> OnRuntime<T> {
 }
 
 impl Secrets for OnRuntime<dyn Secrets> {
-    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, String>> {
+    fn get<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, SecretError>> {
         let secrets = self.inner.clone();
         let name = name.clone();
         let call = self.spawn(async move { secrets.get(&name).await });
-        Box::pin(async { call.await.map_err(|cause| cause.to_string())? })
+        Box::pin(async {
+            call.await.map_err(|cause| SecretError::new(cause.to_string()).caused_by(cause))?
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use shimwright_api::Payload;
+use shimwright_api::{Payload, RuntimeRevision};
 use shimwright_host::{Change, Restart};
 
 use crate::downloads::{PROGRAM, keep_download, name, served, whole};
@@ -29,7 +29,8 @@ async fn installed() -> (Scratch, Payload) {
 
 /// How the runtime has drifted, if it has.
 async fn drift(scratch: &Scratch, payload: &Payload) -> Option<String> {
-    scratch.host.inspect(&[(name(), payload.revision())]).await.unwrap().drifted.remove(&name())
+    let expected = RuntimeRevision { name: name(), revision: payload.revision() };
+    scratch.host.inspect(&[expected]).await.unwrap().drifted.remove(&name())
 }
 
 /// Takes away what the first release did not write: the checksums, and the notes of where the

@@ -156,3 +156,11 @@ async fn a_revision_that_a_newer_installer_staged_is_neither_overwritten_nor_rem
         assert_eq!(scratch.read(inventory), newer);
     }
 }
+
+#[tokio::test]
+async fn the_downloads_of_a_runtime_that_the_node_does_not_have_go_with_a_recovery() {
+    let scratch = Scratch::new();
+    keep_download(&scratch, PROGRAM);
+    scratch.host.recover().await.unwrap();
+    assert!(!scratch.path("/var/cache/shimwright").exists());
+}

@@ -102,3 +102,18 @@ async fn the_copy_of_the_record_knows_what_the_node_cannot_show() {
     remove_all(&scratch).await;
     assert_eq!(scratch.files(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_setting_is_named_while_its_runtime_is_not_known_and_goes_with_the_last() {
+    let scratch = node_of_format_1();
+    let setting =
+        "\n# Added by Shimwright.\n[timeouts]\n\"io.containerd.timeout.shim.load\" = \"9s\"\n";
+    scratch.write(CONFIG, &format!("{EDITED}{setting}"));
+    let removal = Change::Remove("t0-shim-1-7".parse().unwrap());
+    let results = scratch.host.clone().offline().apply(&[removal]).await.unwrap();
+    let warnings = results[0].as_ref().unwrap().warnings.join("\n");
+    assert!(warnings.contains("shim.load"), "{warnings}");
+    assert!(scratch.read(CONFIG).contains("shim.load"));
+    remove_all(&scratch).await;
+    assert!(!scratch.read(CONFIG).contains("shim.load"));
+}

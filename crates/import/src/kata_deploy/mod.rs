@@ -6,4 +6,4 @@ mod nodes;
 mod shims;
 mod values;
 
-pub(crate) use values::{are_values, convert};
+pub(crate) use values::{NamedSpec, are_values, convert};

@@ -27,7 +27,13 @@ pub(crate) fn are_values(document: &Value) -> bool {
             || env::are_old_values(document))
 }
 
-pub(crate) fn convert(source: &mut Source) -> Result<(Name, Value), Error> {
+/// What the values come to. They have no name of their own, so one is made for them.
+pub(crate) struct NamedSpec {
+    pub(crate) name: Name,
+    pub(crate) spec: Value,
+}
+
+pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     let suffix = source
         .text("/env/multiInstallSuffix")?
         .map(|suffix| format!("-{suffix}"))
@@ -72,7 +78,7 @@ pub(crate) fn convert(source: &mut Source) -> Result<(Name, Value), Error> {
     spec["scheduling"] = json!({"nodeLabels": {READY_LABEL: "true"}, "startupTaints": nodes::startup_taints(source)?});
     spec["rollout"]["maxUnavailable"] = nodes::budget(source)?;
     leave_the_rest(source);
-    Ok((name, spec))
+    Ok(NamedSpec { name, spec })
 }
 
 fn image(source: &mut Source) -> Result<String, Error> {

@@ -122,6 +122,18 @@ impl<'a> Editor<'a> {
                 ours.claim(handler);
             }
         }
+        // A default that replaced the node's own has no comment to be found by, and would otherwise
+        // outlast the handler or the snapshotter that it names.
+        if source.generator.is_none() && cx.record.runtimes.values().any(salvaged::is_salvaged) {
+            let added = inheriting.iter().filter(|handler| !handler.adopt);
+            let handlers = added.map(|handler| ConfigValue::default_handler(&handler.name));
+            let supplied = snapshotters
+                .iter()
+                .map(|supplied| ConfigValue::default_snapshotter(&supplied.name));
+            for default in handlers.chain(supplied).filter(|value| config_values.contains(value)) {
+                before.claim(&default, &mut ours);
+            }
+        }
         Ok(Self {
             cx,
             generator: source.generator,

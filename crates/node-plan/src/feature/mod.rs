@@ -11,7 +11,7 @@ mod host_files;
 mod links;
 mod modules;
 mod node_modules;
-mod registries;
+pub(crate) mod registries;
 mod services;
 mod snapshotters;
 mod sysctls;
@@ -19,7 +19,8 @@ mod sysctls;
 use crate::builder::Feature;
 
 /// In the order in which they are planned. The daemon's binary decides which config is written, the
-/// config names the snapshotters, and the daemon's command names both its binary and its config.
+/// config and the services both have the snapshotters, and the daemon's command names both its binary
+/// and its config.
 pub(crate) const FEATURES: &[&dyn Feature] = &[
     &hooks::Hooks,
     &files::Files,

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use crate::builder::{Context, Demand, Feature, PlanBuilder};
 use crate::engine::settings;
 use crate::files::{self, NodeFiles};
-use crate::record::{DraftPlace, Engine, RegistryFile};
+use crate::record::{DraftPlace, Engine, Record, RegistryFile};
 use crate::refusal::Refusal;
 
 const USUAL_FOLDER: &str = "/etc/containerd/certs.d";
@@ -162,4 +162,51 @@ fn take_back(cx: &Context<'_>, out: &mut PlanBuilder, wanted: &Texts) -> Result<
         }
     }
     Ok(())
+}
+
+/// The registries whose files on the node are just as we write them. It notes those files in `record`.
+pub(crate) fn salvage(
+    config: &Config,
+    files: &dyn NodeFiles,
+    record: &mut Record,
+) -> Vec<Registry> {
+    let settings = config.registry();
+    let listed = tables::text(&settings, &["config_path"]);
+    let Some(top) = listed.and_then(|folders| folders.split(':').next()).map(Utf8Path::new) else {
+        return Vec::new();
+    };
+    let mut registries = Vec::new();
+    for name in files.list(top).unwrap_or_default() {
+        let folder = top.join(name);
+        let Some(registry) = registry_in(files, &folder) else { continue };
+        let texts = texts_of(&registry, &folder);
+        if texts.iter().all(|(path, text)| readable_text(files, path).as_ref() == Some(text)) {
+            for (path, written) in texts {
+                record.registry_files.insert(path, RegistryFile { written, replaced: None });
+            }
+            record.created.insert(folder);
+            registries.push(registry);
+        }
+    }
+    registries
+}
+
+/// The registry for which [`texts_of`] would have given the files in `folder`.
+fn registry_in(files: &dyn NodeFiles, folder: &Utf8Path) -> Option<Registry> {
+    let hosts: Table =
+        readable_text(files, &folder.join(HOSTS))?.strip_prefix(HEADER)?.parse().ok()?;
+    let mirrors = hosts.get("host")?.as_table()?.keys().filter_map(|url| url.parse().ok());
+    let name = folder.file_name()?;
+    let host =
+        name.strip_suffix('_').map_or_else(|| name.to_owned(), |rest| rest.replace('_', ":"));
+    let mut registry = Registry::new(host.parse().ok()?, mirrors.collect());
+    if hosts.contains_key("ca") {
+        let bundle = readable_text(files, &folder.join(CA_BUNDLE))?;
+        registry.ca_bundle = Some(bundle.strip_prefix(HEADER)?.parse().ok()?);
+    }
+    Some(registry)
+}
+
+fn readable_text(files: &dyn NodeFiles, path: &Utf8Path) -> Option<String> {
+    files::text(files, path).ok().flatten()
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::daemon::Service;
 use super::modules::{ModuleChange, NodeModuleChange};
-use super::service_change::ServiceChange;
-use super::step::{SnapshotterChange, Step, Swap};
+use super::service_change::{ServiceChange, SnapshotterChange};
+use super::step::{Step, Swap};
 use super::sysctl::SysctlChange;
 
 /// While the journal is on disk, its change is not confirmed, and whoever finds it undoes it.
@@ -22,6 +22,7 @@ pub struct Journal {
 struct Stored {
     swaps: Vec<Swap>,
     restart: Option<Service>,
+    /// Only release 0.1.0 filled this list.
     #[serde(default)]
     snapshotters: Vec<SnapshotterChange>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -42,8 +43,8 @@ impl From<Stored> for Journal {
         steps.extend(modules.into_iter().map(Step::Modules));
         steps.extend(node_modules.into_iter().map(Step::NodeModules));
         steps.extend(sysctls.into_iter().map(Step::Sysctl));
-        steps.extend(snapshotters.into_iter().map(Step::Snapshotter));
-        steps.extend(services.into_iter().map(Step::Service));
+        let of_snapshotters = snapshotters.into_iter().flat_map(SnapshotterChange::into_steps);
+        steps.extend(of_snapshotters.chain(services).map(Step::Service));
         steps.extend(restart.map(Step::RestartDaemon));
         Self { steps }
     }
@@ -58,7 +59,6 @@ impl From<Journal> for Stored {
                 Step::Modules(change) => stored.modules.push(change),
                 Step::NodeModules(change) => stored.node_modules.push(change),
                 Step::Sysctl(change) => stored.sysctls.push(change),
-                Step::Snapshotter(change) => stored.snapshotters.push(change),
                 Step::Service(change) => stored.services.push(change),
                 Step::RestartDaemon(service) => stored.restart = Some(service),
             }

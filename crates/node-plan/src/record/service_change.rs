@@ -1,16 +1,19 @@
-//! The step that starts or stops one of a runtime's services.
+//! The step that starts or stops a service.
 
 use serde::{Deserialize, Serialize};
 use shimwright_api::Name;
 
-/// A service that a change starts or stops. A restart is one step of each kind.
+use super::service_id::ServiceId;
+
+/// The timeouts in the unit of every snapshotter, and time to spare for a busy systemd.
+const SNAPSHOTTER_PATIENCE_SECONDS: u64 = 55;
+
+/// A service that a change starts or stops. A restart is a stop and a start.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceChange {
-    /// The runtime that has the service.
-    pub runtime: Name,
-    /// The service's name within the runtime.
-    pub name: Name,
+    /// The service.
+    pub service: ServiceId,
     /// What is done to the service.
     pub action: ServiceAction,
     /// Whether it was up before the change, so that an undo must see it up again.
@@ -27,8 +30,51 @@ pub struct ServiceChange {
 pub enum ServiceAction {
     /// Stops a service that changes or goes. An undo starts it again.
     Stop,
+    /// Stops a service that goes, and that the daemon calls until it has loaded the change. An undo
+    /// starts it again.
+    StopLast,
     /// Starts a service that is new or has changed. An undo stops it.
     Start,
     /// Starts a service that should have been up. An undo leaves it up, since pods may need it.
     Revive,
+}
+
+impl ServiceChange {
+    pub(crate) fn of_snapshotter(name: &Name, action: ServiceAction, was_up: bool) -> Self {
+        Self {
+            service: ServiceId::Snapshotter(name.clone()),
+            action,
+            was_up,
+            is_oneshot: false,
+            patience_seconds: SNAPSHOTTER_PATIENCE_SECONDS,
+        }
+    }
+}
+
+/// A snapshotter's step in a journal of release 0.1.0.
+///
+/// It is never written back, so [`parse`](super::format::parse) cannot see a field that was lost.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SnapshotterChange {
+    name: Name,
+    #[serde(rename = "before")]
+    had_unit: bool,
+    #[serde(rename = "after")]
+    has_unit: bool,
+}
+
+impl SnapshotterChange {
+    /// The steps whose undo is this one's. That release did not note whether the snapshotter was up.
+    pub(super) fn into_steps(self) -> Vec<ServiceChange> {
+        let step = |action| ServiceChange::of_snapshotter(&self.name, action, false);
+        let mut steps = Vec::new();
+        if self.had_unit {
+            steps.push(step(ServiceAction::Stop));
+        }
+        if self.has_unit {
+            steps.push(step(ServiceAction::Start));
+        }
+        steps
+    }
 }

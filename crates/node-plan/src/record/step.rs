@@ -2,19 +2,19 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
-use shimwright_api::Name;
 use shimwright_containerd_config::FileChange;
 
 use super::daemon::Service;
 use super::modules::{ModuleChange, NodeModuleChange};
-use super::service_change::ServiceChange;
+use super::service_change::{ServiceAction, ServiceChange};
+use super::service_id::ServiceId;
 use super::sysctl::SysctlChange;
 use crate::file_state::FileState;
 
 /// One change to a node.
 ///
-/// The compiler shows each place that a new kind of
-/// step must be given: the journal's format, both orders, drift, and the host's executor.
+/// The compiler shows each place that a new kind of step must be given: its wording and its guard
+/// here, the journal's format, both orders, and the host's executor.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
     /// Replaces a file or a link.
@@ -25,9 +25,7 @@ pub enum Step {
     NodeModules(NodeModuleChange),
     /// Sets a sysctl in the running kernel.
     Sysctl(SysctlChange),
-    /// Starts, restarts or stops a snapshotter.
-    Snapshotter(SnapshotterChange),
-    /// Starts or stops one of a runtime's services.
+    /// Starts or stops one of a runtime's services or snapshotters.
     Service(ServiceChange),
     /// Restarts the daemon, on the way there and again on the way back.
     RestartDaemon(Service),
@@ -65,22 +63,6 @@ pub enum DraftPlace {
     Above,
 }
 
-/// A snapshotter that a change starts, restarts or stops.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SnapshotterChange {
-    /// The snapshotter.
-    pub name: Name,
-    /// Whether it has a unit before the change.
-    #[serde(rename = "before")]
-    pub had_unit: bool,
-    /// Whether it has a unit after the change.
-    #[serde(rename = "after")]
-    pub has_unit: bool,
-    /// Whether it served before the change, so that an undo must see it serve again.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_up: bool,
-}
-
 impl Swap {
     /// The swap that makes an edit of containerd's config.
     pub fn of_edit(change: &FileChange, draft: DraftPlace) -> Self {
@@ -112,9 +94,92 @@ impl Swap {
     }
 }
 
+/// What it means that an installed payload's plan has a step.
+pub(crate) struct Drift {
+    /// Lower for what may be the cause of another.
+    pub(crate) rank: u8,
+    pub(crate) how: String,
+}
+
 impl Step {
     /// The swap, if the step is one.
     pub fn as_swap(&self) -> Option<&Swap> {
         if let Self::Swap(swap) = self { Some(swap) } else { None }
+    }
+
+    /// Whether the node would be in danger if the installer died after this step.
+    pub(crate) fn needs_guard(&self, has_daemon: bool) -> bool {
+        match self {
+            Self::Modules(_) | Self::NodeModules(_) | Self::Sysctl(_) => true,
+            Self::Swap(_) | Self::Service(_) | Self::RestartDaemon(_) => has_daemon,
+        }
+    }
+
+    /// What a dry run says of this step, beside the diffs of files.
+    pub(crate) fn effects(&self, is_live: bool) -> Vec<String> {
+        match self {
+            Self::Swap(Swap::HostFile { path, before, after: Some(after) })
+                if before.as_ref().is_none_or(|before| before.mode != after.mode) =>
+            {
+                vec![format!("{path} would get the mode {:04o}", after.mode)]
+            }
+            Self::NodeModules(change) => {
+                let unloaded = change.unload.iter().chain(&change.release).map(|module| {
+                    format!("the module {module} would be unloaded, unless it is in use")
+                });
+                let loaded = change
+                    .load
+                    .iter()
+                    .chain(&change.restore)
+                    .map(|module| format!("the node's own module {module} would be loaded"));
+                unloaded.chain(loaded).collect()
+            }
+            Self::Sysctl(change) => {
+                let now = change.before.as_deref().unwrap_or("nothing");
+                vec![format!("the sysctl {} would go from {now} to {}", change.name, change.after)]
+            }
+            Self::Service(_) if !is_live => Vec::new(),
+            Self::Service(change) => {
+                let done = match change.action {
+                    ServiceAction::Stop | ServiceAction::StopLast => "stopped",
+                    ServiceAction::Start | ServiceAction::Revive => "started",
+                };
+                vec![match &change.service {
+                    service @ ServiceId::Listed { runtime, .. } => {
+                        format!("{service} of {runtime} would be {done}")
+                    }
+                    snapshotter @ ServiceId::Snapshotter(_) => {
+                        format!("{snapshotter} would be {done}")
+                    }
+                }]
+            }
+            // A dry run shows files as diffs, and names the restart by itself. It takes a runtime's
+            // own modules from the payload, since their files are not staged yet.
+            Self::Swap(_) | Self::Modules(_) | Self::RestartDaemon(_) => Vec::new(),
+        }
+    }
+
+    /// How a node has drifted, if it takes this step to put an installed payload back.
+    pub(crate) fn drift(&self) -> Drift {
+        let (rank, how) = match self {
+            Self::Swap(swap) => (0, format!("{} was removed or changed", swap.path())),
+            Self::Service(change) => (1, format!("{} is not running", change.service)),
+            Self::Modules(change) => {
+                let names = Vec::from_iter(change.after.iter().map(|module| module.name.as_str()));
+                (2, format!("not all of the modules {} are loaded", names.join(", ")))
+            }
+            Self::NodeModules(change) if change.unload.is_empty() => {
+                (2, format!("not all of the modules {} are loaded", change.load.join(", ")))
+            }
+            Self::NodeModules(change) => (
+                2,
+                format!("the kernel has loaded {}, despite the block", change.unload.join(", ")),
+            ),
+            Self::Sysctl(change) => {
+                (2, format!("the sysctl {} is no longer {}", change.name, change.after))
+            }
+            Self::RestartDaemon(service) => (3, format!("{} has not loaded it", service.name)),
+        };
+        Drift { rank, how }
     }
 }

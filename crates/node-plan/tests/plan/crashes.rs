@@ -1,13 +1,13 @@
 //! Whatever goes wrong at whichever step, the node ends as it was or as it is meant to be.
 
 use futures::FutureExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::record::{Journal, format};
 use shimwright_node_plan::sequence::{self, Failure};
 
 use crate::daemon_settings::{with_cdi, with_mirror};
-use crate::default_handler::as_default;
+use crate::default_handler::{as_default, as_default_snapshotter, withdrawal};
 use crate::fake_node::{
     FakeExecutor, FakeNode, Fault, State, and, block_on, install, remove, with_handler,
     with_snapshotter,
@@ -157,9 +157,18 @@ cases! {
     a_mirror: Case::new(containerd(), &install("a", with_mirror("https://one"))),
     a_default_handler: Case::new(containerd(), &install("a", as_default("a"))),
     the_removal_of_a_default_handler: after(containerd(), &install("a", as_default("a")), &remove("a")),
+    the_giving_back_of_a_default_handler: giving_back(as_default("a")),
+    a_removal_after_the_giving_back: after_giving_back(as_default("a"), &remove("a")),
+    the_return_of_a_default_handler: after_giving_back(as_default("a"), &install("a", as_default("a"))),
+    a_default_snapshotter: Case::new(containerd(), &install("a", as_default_snapshotter())),
+    the_removal_of_a_default_snapshotter: after(containerd(), &install("a", as_default_snapshotter()), &remove("a")),
+    the_giving_back_of_a_default_snapshotter: giving_back(as_default_snapshotter()),
+    a_snapshotters_removal_after_the_giving_back: after_giving_back(as_default_snapshotter(), &remove("a")),
+    the_return_of_a_default_snapshotter: after_giving_back(as_default_snapshotter(), &install("a", as_default_snapshotter())),
     a_new_snapshotter: Case::new(containerd(), &install("a", with_snapshotter("a", "1"))),
     a_changed_snapshotter: after(containerd(), &install("a", with_snapshotter("a", "1")), &install("a", with_snapshotter("a", "2"))),
     the_removal_of_a_snapshotter: after(containerd(), &install("a", with_snapshotter("a", "1")), &remove("a")),
+    a_changed_snapshotter_among_services: after(containerd(), &install("a", and(with_services("1"), with_snapshotter("a", "1"))), &install("a", and(with_services("2"), with_snapshotter("a", "2")))),
     new_services: Case::new(containerd(), &install("a", with_services("1"))),
     changed_services: after(containerd(), &install("a", with_services("1")), &install("a", with_services("2"))),
     the_removal_of_services: after(containerd(), &install("a", with_services("1")), &remove("a")),
@@ -171,6 +180,21 @@ cases! {
     the_removal_of_a_host_file: after(node_with_rules(), &host_file("a", RULES, "ours"), &remove("a")),
     a_sysctl: Case::new(node_with_sysctls(), &port_range("a", "1024 65000")),
     the_removal_of_a_sysctl: after(node_with_sysctls(), &port_range("a", "1024 65000"), &remove("a")),
+}
+
+/// The first step of the removal of a runtime with these `fields`.
+fn giving_back(fields: Value) -> Case {
+    let mut node = containerd();
+    node.apply(&install("a", fields));
+    let first = withdrawal(&mut node, &remove("a")).unwrap();
+    Case::new(node, &first)
+}
+
+fn after_giving_back(fields: Value, change: &Change) -> Case {
+    let mut node = containerd();
+    node.apply(&install("a", fields));
+    let first = withdrawal(&mut node, &remove("a")).unwrap();
+    after(node, &first, change)
 }
 
 fn adoption() -> Case {

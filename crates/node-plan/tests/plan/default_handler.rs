@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, withdrawal_before};
+use shimwright_node_plan::defaults::are_given_back;
 use shimwright_node_plan::eligibility::{Narrowed, OwnRuntime};
+use shimwright_node_plan::forecast::ExpectedChange;
 use shimwright_node_plan::garbage::{Keep, Users, entries_to_keep, still_called};
 use shimwright_node_plan::record::Version;
 
@@ -17,6 +20,10 @@ pub(crate) fn as_default(handler: &str) -> Value {
     fields["handlers"][0]["default"] = json!(true);
     fields["handlers"][0]["requires"] = json!({"runc": "<1.4.3"});
     fields
+}
+
+pub(crate) fn as_default_snapshotter() -> Value {
+    and(with_snapshotter("a", "1"), json!({"containerd": {"defaultSnapshotter": "nydus"}}))
 }
 
 fn beside(program: &str, version: Option<[u32; 3]>) -> Result<Narrowed, String> {
@@ -73,7 +80,7 @@ fn the_snapshotter_of_a_default_class_waits_for_the_pods_of_no_class() {
     node.apply(&install("a", fields));
     let plain = install("a", as_default("a"));
     let checks = node.plan(&plain).unwrap().checks;
-    assert!(checks.iter().any(|check| matches!(check, Check::SnapshotterIsUnused(_))));
+    assert!(checks.iter().any(|check| matches!(check, Check::ServicesAreUnused { .. })));
     assert!(withdrawal(&mut node, &plain).is_some());
 }
 
@@ -167,4 +174,96 @@ fn a_class_with_a_launcher_steps_aside_without_a_wait() {
 fn crio_keeps_its_default() {
     let refusal = FakeNode::crio([1, 33, 0]).refusal(&install("a", as_default("a")));
     assert!(refusal.contains("cannot be the default under CRI-O"));
+}
+
+#[test]
+fn a_runtime_that_comes_back_while_its_removal_waits_is_the_default_again() {
+    for fields in [as_default("a"), as_default_snapshotter()] {
+        let wanted = install("a", fields);
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        node.apply(&wanted);
+        let loaded = |node: &FakeNode| -> toml::Table {
+            node.state.loaded_config.as_deref().unwrap().parse().unwrap()
+        };
+        let installed = loaded(&node);
+        assert!(!are_given_back(&node.record, &name("a")));
+
+        let first = withdrawal(&mut node, &remove("a")).unwrap();
+        node.apply(&first);
+        assert!(are_given_back(&node.record, &name("a")));
+        assert_ne!(loaded(&node), installed);
+
+        assert!(node.plan(&wanted).unwrap().checks.is_empty());
+        node.apply(&wanted);
+        assert_eq!(loaded(&node), installed);
+        assert!(!are_given_back(&node.record, &name("a")));
+    }
+}
+
+#[test]
+fn a_class_that_has_stepped_aside_has_given_the_default_back() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", as_default("a")));
+    node.apply(&Change::Install(name("a"), beside("runc", Some([1, 4, 3])).unwrap().payload));
+    assert!(are_given_back(&node.record, &name("a")));
+}
+
+#[test]
+fn the_forecast_of_a_giving_back_is_what_the_node_does() {
+    let with_service = |flag: &str| {
+        let service = json!({"name": "worker", "command": ["/bin/worker", flag]});
+        and(as_default("a"), json!({"services": [service]}))
+    };
+    let mut newer = as_default("a");
+    newer["files"][0]["content"] = json!("2");
+    for (old, change, gives_back) in [
+        (as_default("a"), remove("a"), true),
+        (as_default("a"), install("a", moved()), true),
+        (as_default("a"), install("a", newer), false),
+        (as_default_snapshotter(), remove("a"), true),
+        (with_service("1"), install("a", with_service("2")), true),
+        (with_handler("a", "1"), remove("a"), false),
+    ] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        node.apply(&install("a", old.clone()));
+        assert_eq!(withdrawal(&mut node, &change).is_some(), gives_back, "{old}");
+        let expected = ExpectedChange {
+            container_runtime: "containerd://2.1.4".to_owned(),
+            name: name("a"),
+            old: Some(payload(old.clone())),
+            new: change.payload().cloned(),
+        };
+        assert_eq!(expected.outlook().gives_defaults_back, gives_back, "{old}");
+    }
+}
+
+#[test]
+fn a_wait_for_a_default_names_every_pod_and_what_ends_it() {
+    let pods = |names: &[&str]| Vec::from_iter(names.iter().map(|pod| (*pod).to_owned()));
+    let found = [
+        Blocker::HandlersInUse { handlers: vec![name("a")], pods: pods(&["x/cni", "x/web"]) },
+        Blocker::FilesInUse { pods: pods(&["x/cni", "x/logs"]) },
+    ];
+    let wait = Blocker::of_former_default(&found).unwrap();
+    assert_eq!(wait.pods_to_replace(), ["x/cni", "x/logs", "x/web"]);
+    assert_eq!(wait.handlers(), [name("a")]);
+    assert!(wait.to_string().contains("kubectl rollout restart"), "{wait}");
+
+    // The successor of a pod would start under the runtime again.
+    let refusal = found[1].clone().of_default();
+    assert!(refusal.pods_to_replace().is_empty());
+    assert!(refusal.to_string().contains("--give-defaults-back"), "{refusal}");
+}
+
+#[test]
+fn no_pod_is_replaced_while_someone_elses_setting_would_put_its_successor_in_the_way() {
+    let pods = vec!["x/web".to_owned()];
+    let foreign = Blocker::SnapshotterIsDefault {
+        snapshotter: name("nydus"),
+        handlers: Vec::new(),
+        pods: pods.clone(),
+    };
+    let found = [Blocker::FilesInUse { pods }, foreign.clone()];
+    assert_eq!(Blocker::of_former_default(&found).unwrap(), foreign);
+    assert_eq!(foreign.clone().of_default(), foreign);
 }

@@ -42,6 +42,23 @@ fn no_row_inherits_another_rows_config_or_image_store() {
 }
 
 #[test]
+fn a_running_containerd_is_told_by_its_binary_wherever_its_data_directory_is() {
+    let moved = "/srv/agent/etc/containerd/config.toml";
+    let behind = |binary: &str| {
+        distribution::containerd_behind(binary.into(), |path| path.as_str() == moved)
+    };
+    for binary in ["/srv/data/1f/bin/k3s", "/srv/data/1f/bin/containerd"] {
+        let found = behind(binary).unwrap();
+        assert_eq!(found.binary, "/srv/data/1f/bin/containerd");
+        assert_eq!(found.config, moved);
+        assert!(!found.stands_alone);
+    }
+    assert_eq!(behind("/bin/k3s").unwrap().config, distribution::K3S.config);
+    assert!(behind("/usr/bin/containerd").unwrap().stands_alone);
+    assert_eq!(behind("/usr/bin/crio"), None);
+}
+
+#[test]
 fn sealed_systems_are_refused_and_flatcars_config_is_copied() {
     assert!(matches!(distribution::limit_of("talos"), Some(Limit::Sealed(_))));
     assert!(matches!(distribution::limit_of("bottlerocket"), Some(Limit::Sealed(_))));

@@ -13,10 +13,9 @@ use shimwright_node_plan::paths::INVENTORY;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{
     DaemonBinary, Directory, Engine, Inventory, Journal, Manager, Origin, ProcessId, Record,
-    Service, ServiceAction, Step, Swap, Version, format,
+    Service, ServiceAction, ServiceId, Step, Swap, Version, format,
 };
 use shimwright_node_plan::sequence::{self, Executor, Operation};
-use shimwright_node_plan::services::ServiceId;
 use shimwright_node_plan::{Change, NodePlan, Refusal, plan, restart};
 
 pub(crate) const CONFIG: &str = "/etc/containerd/config.toml";
@@ -348,19 +347,25 @@ impl State {
                     None => self.sysctls.remove(&change.name),
                 };
             }
-            Step::Snapshotter(change) if side.of(change.had_unit, change.has_unit) => {
-                self.running_snapshotters.insert(change.name.clone());
-            }
-            Step::Snapshotter(change) => drop(self.running_snapshotters.remove(&change.name)),
             Step::Service(change) => {
                 let is_up = match change.action {
-                    ServiceAction::Stop => side == Side::Before,
+                    ServiceAction::Stop | ServiceAction::StopLast => side == Side::Before,
                     ServiceAction::Start => side == Side::After,
                     ServiceAction::Revive if side == Side::Before => return,
                     ServiceAction::Revive => true,
                 };
-                let directory = ServiceId::new(&change.runtime, &change.name).runtime_directory();
-                set(&mut self.files.texts, &directory, is_up.then(String::new));
+                match &change.service {
+                    ServiceId::Snapshotter(name) if is_up => {
+                        self.running_snapshotters.insert(name.clone());
+                    }
+                    ServiceId::Snapshotter(name) => {
+                        self.running_snapshotters.remove(name);
+                    }
+                    listed @ ServiceId::Listed { .. } => {
+                        let directory = listed.runtime_directory();
+                        set(&mut self.files.texts, &directory, is_up.then(String::new));
+                    }
+                }
             }
             Step::RestartDaemon(_) => {
                 let is_config = |path: &Utf8Path| path == CONFIG || path.starts_with("/etc/crio");
@@ -385,8 +390,7 @@ fn describe(operation: Operation<'_>) -> String {
         Step::Modules(change) => format!("the modules of {}", change.runtime),
         Step::NodeModules(_) => "the node's own modules".to_owned(),
         Step::Sysctl(change) => format!("the sysctl {}", change.name),
-        Step::Snapshotter(change) => format!("the snapshotter {}", change.name),
-        Step::Service(change) => format!("{:?} of {}", change.action, change.name),
+        Step::Service(change) => format!("{:?} of {}", change.action, change.service),
         Step::RestartDaemon(service) => format!("the restart of {}", service.name),
     };
     match operation {

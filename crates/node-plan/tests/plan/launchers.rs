@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use shimwright_api::{Arch, Payload};
 use shimwright_node_plan::facts::Machine;
 use shimwright_node_plan::files::MemoryFiles;
+use shimwright_node_plan::launcher;
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::variables::expansions;
-use shimwright_node_plan::{launcher, restart};
 
 fn payload(binary: &str, env: Value, path: Value) -> Payload {
     let binary = json!({"shim": {"path": binary}});
@@ -46,12 +46,8 @@ fn a_launcher_keeps_text_as_text_and_names_only_its_own_revision() {
 }
 
 #[test]
-fn only_the_first_variable_and_the_last_take_a_restart() {
-    let [none, one, other] =
-        [json!({}), json!({"A": "1"}), json!({"B": "2"})].map(|env| payload("/a", env, json!([])));
-    assert!(restart::is_likely(Some(&none), Some(&one)));
-    assert!(restart::is_likely(Some(&one), Some(&none)));
-    assert!(!restart::is_likely(Some(&one), Some(&other)));
+fn a_launcher_takes_a_directory() {
+    let [none, one] = [json!({}), json!({"A": "1"})].map(|env| payload("/a", env, json!([])));
     assert!(files_of(&none).is_none() && files_of(&one).is_some());
 }
 

@@ -28,7 +28,7 @@ fn a_new_snapshotter_is_up_before_the_daemon_and_an_undo_stops_it_first() {
     apply /etc/systemd/system/multi-user.target.wants/shimwright-snapshotter-nydus.service
     apply /etc/containerd/config.toml
     ReloadUnits(Forward)
-    apply the snapshotter nydus
+    apply Start of the snapshotter nydus
     apply the restart of containerd.service
     ReviveDependents
     CheckDaemonBinary
@@ -36,7 +36,7 @@ fn a_new_snapshotter_is_up_before_the_daemon_and_an_undo_stops_it_first() {
     CloseJournal
     --
     ClearProbes
-    revert the snapshotter nydus
+    revert Start of the snapshotter nydus
     revert /etc/containerd/config.toml
     revert /etc/systemd/system/multi-user.target.wants/shimwright-snapshotter-nydus.service
     revert /etc/systemd/system/shimwright-snapshotter-nydus.service
@@ -58,8 +58,11 @@ fn a_snapshotter_that_goes_is_stopped_only_after_the_proof() {
     let mut node = FakeNode::containerd([1, 7, 27]);
     node.apply(&install("a", with_snapshotter("a", "1")));
     let log = there_and_back(node, &remove("a"));
-    assert!(comes_before(&log, "Prove", "apply the snapshotter"), "{log}");
-    assert!(comes_before(&log, "revert the snapshotter", "revert the restart"), "{log}");
+    assert!(comes_before(&log, "Prove", "apply StopLast of the snapshotter"), "{log}");
+    assert!(
+        comes_before(&log, "revert StopLast of the snapshotter", "revert the restart"),
+        "{log}"
+    );
 }
 
 #[test]

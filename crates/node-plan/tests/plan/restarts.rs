@@ -1,8 +1,8 @@
 //! When the daemon is restarted, and what counts as drift.
 
 use serde_json::{Value, json};
+use shimwright_node_plan::forecast::ExpectedChange;
 use shimwright_node_plan::record::{Manager, Record};
-use shimwright_node_plan::restart;
 
 use crate::fake_node::{
     CONFIG, FakeNode, and, install, name, payload, remove, with_handler, with_snapshotter,
@@ -14,9 +14,19 @@ fn with_a(fields: Value) -> FakeNode {
     node
 }
 
+fn is_forecast_to_restart(daemon: &str, old: Option<&Value>, new: Option<&Value>) -> bool {
+    let change = ExpectedChange {
+        container_runtime: daemon.to_owned(),
+        name: name("a"),
+        old: old.cloned().map(payload),
+        new: new.cloned().map(payload),
+    };
+    change.outlook().restarts
+}
+
 /// The node's decision, which the operator's forecast must share.
 fn restarts(old: Value, new: Value) -> bool {
-    let is_likely = restart::is_likely(Some(&payload(old.clone())), Some(&payload(new.clone())));
+    let is_likely = is_forecast_to_restart("containerd://1.7.27", Some(&old), Some(&new));
     let has_restarted = with_a(old).apply(&install("a", new)).restart().is_some();
     assert_eq!(is_likely, has_restarted, "the forecast differs from the node");
     has_restarted
@@ -75,6 +85,31 @@ fn debug_takes_a_restart_only_if_a_handler_has_the_variable() {
     let with_variable =
         with_class_field("containerd", json!({"options": {"Root": "/run/$(debug)"}}));
     assert!(restarts(with_variable.clone(), debugging(with_variable)));
+}
+
+#[test]
+fn only_a_handlers_first_variable_and_its_last_take_a_restart() {
+    let with_variable = |key: &str| with_class_field("env", json!({key: "1"}));
+    assert!(restarts(with_handler("a", "1"), with_variable("A")));
+    assert!(restarts(with_variable("A"), with_handler("a", "1")));
+    assert!(!restarts(with_variable("A"), with_variable("B")));
+}
+
+#[test]
+fn a_forecast_has_a_restart_only_for_what_the_nodes_daemon_reads() {
+    let handler = with_handler("a", "1");
+    let for_crio = with_class_field("crio", json!({"allowedAnnotations": ["a.example/b"]}));
+    let sysctl = json!({"sysctls": {"vm.swappiness": "1"}});
+    for daemon in ["containerd://2.1.4-k3s1", "cri-o://1.33.0", ""] {
+        assert!(is_forecast_to_restart(daemon, None, Some(&handler)));
+        assert!(is_forecast_to_restart(daemon, Some(&handler), None));
+        assert!(!is_forecast_to_restart(daemon, Some(&handler), Some(&with_handler("a", "2"))));
+        assert!(!is_forecast_to_restart(daemon, None, Some(&sysctl)));
+        assert_eq!(
+            is_forecast_to_restart(daemon, Some(&handler), Some(&for_crio)),
+            daemon.starts_with("cri-o")
+        );
+    }
 }
 
 #[test]

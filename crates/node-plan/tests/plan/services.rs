@@ -5,9 +5,8 @@ use serde_json::{Value, json};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::check::Check;
 use shimwright_node_plan::record::salvaged::FoundRuntime;
-use shimwright_node_plan::record::{Journal, Manager, Step};
+use shimwright_node_plan::record::{Journal, Manager, ServiceId, Step};
 use shimwright_node_plan::sequence::{self, Operation};
-use shimwright_node_plan::services::ServiceId;
 
 use crate::default_handler::{as_default, withdrawal};
 use crate::fake_node::{CONFIG, FakeNode, and, install, name, remove, with_handler};
@@ -29,23 +28,24 @@ pub(crate) fn with_services(flag: &str) -> Value {
     and(with_handler("a", "1"), services(flag))
 }
 
-fn node_with(fields: Value) -> FakeNode {
+pub(crate) fn node_with(fields: Value) -> FakeNode {
     let mut node = FakeNode::containerd([2, 1, 4]);
     node.apply(&install("a", fields));
     node
 }
 
-fn steps_of_services(operations: &[Operation<'_>]) -> Vec<String> {
+pub(crate) fn steps_of_services(operations: &[Operation<'_>]) -> Vec<String> {
     let describe = |operation: &Operation<'_>| match operation {
         Operation::Apply(Step::Service(change)) | Operation::Revert(Step::Service(change)) => {
-            Some(format!("{:?} {}", change.action, change.name))
+            let (ServiceId::Listed { name, .. } | ServiceId::Snapshotter(name)) = &change.service;
+            Some(format!("{:?} {name}", change.action))
         }
         _ => None,
     };
     operations.iter().filter_map(describe).collect()
 }
 
-fn planned(node: &mut FakeNode, change: &Change) -> Vec<String> {
+pub(crate) fn planned(node: &mut FakeNode, change: &Change) -> Vec<String> {
     let journal = Journal { steps: node.plan(change).unwrap().steps };
     steps_of_services(&sequence::forward(&journal, None))
 }
@@ -172,10 +172,10 @@ fn a_service_whose_record_was_lost_is_known_by_its_unit_and_removed() {
     let mut node = node_with(services("1"));
     let id = ServiceId::of_unit(Utf8Path::new(MANAGER).file_name().unwrap()).unwrap();
     assert_eq!(id, ServiceId::new(&name("a"), &name("manager")));
-    let found = FoundRuntime { services: vec![id.name], ..FoundRuntime::default() };
+    let found = FoundRuntime { services: vec![name("manager")], ..FoundRuntime::default() };
     let salvaged = found.payload("/live".into(), &Default::default(), None).unwrap();
-    node.record.runtimes.insert(id.runtime.clone(), salvaged.clone());
-    assert_eq!(node.drift(&Change::Install(id.runtime, salvaged)), None);
+    node.record.runtimes.insert(name("a"), salvaged.clone());
+    assert_eq!(node.drift(&Change::Install(name("a"), salvaged)), None);
     node.apply(&remove("a"));
     assert_eq!(node.text(MANAGER), None);
 }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, Parts};
 
-use crate::fake_node::{FakeNode, and, install, name, remove, with_handler, with_snapshotter};
+use crate::fake_node::{FakeNode, and, install, name, remove, with_handler};
 
 fn checks(old: Value, change: &Change) -> Vec<Check> {
     let mut node = FakeNode::containerd([2, 1, 4]);
@@ -59,16 +60,22 @@ fn a_link_that_goes_waits_only_for_those_who_go_through_it() {
 }
 
 #[test]
-fn a_handler_whose_snapshotter_goes_waits_for_its_pods() {
-    let mut old = with_snapshotter("a", "1");
-    old["handlers"][0]["containerd"] = json!({"snapshotter": "nydus"});
-    assert_eq!(checks(old, &install("a", with_handler("a", "1"))), unused(&["a"], &[], &[]));
-}
-
-#[test]
 fn any_new_revision_waits_for_the_pods_that_hold_the_resource() {
     let offering = |content: &str| json!({"files": [{"path": "library", "content": content}], "devicePlugin": {"resource": "example.com/a", "count": 1}});
     assert_eq!(checks(offering("1"), &install("a", offering("1"))), []);
     let expected = [Check::ResourceIsUnused("example.com/a".parse().unwrap())];
     assert_eq!(checks(offering("1"), &install("a", offering("2"))), expected);
+}
+
+#[test]
+fn a_check_blocks_only_with_pods_and_names_the_handlers_that_must_get_no_more() {
+    let pods = || vec!["ns/pod".to_owned()];
+    let [of_handler] = unused(&["a"], &["/opt/a"], &[]);
+    let [of_file] = unused(&[], &["/opt/a"], &[]);
+    assert_eq!(of_handler.blocker(Vec::new()), None);
+    assert_eq!(
+        of_handler.blocker(pods()),
+        Some(Blocker::HandlersInUse { handlers: vec![name("a")], pods: pods() })
+    );
+    assert_eq!(of_file.blocker(pods()), Some(Blocker::FilesInUse { pods: pods() }));
 }

@@ -8,8 +8,8 @@ use shimwright_api::{
     Phase, Pin, Proven, Revision, RuntimeReport, State,
 };
 use shimwright_node_plan::eligibility::{Capabilities, LiveCapabilities};
+use shimwright_node_plan::forecast::{ExpectedChange, Outlook};
 use shimwright_node_plan::record::Version;
-use shimwright_node_plan::restart;
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::NodePods;
@@ -51,6 +51,9 @@ pub struct NodeChange {
     pub effect: Effect,
     /// Whether the node's container runtime would be restarted.
     pub restarts: bool,
+    /// Whether the node would first get its own defaults back, with a restart of its own, and then
+    /// wait for the pods that started under the runtime's.
+    pub gives_defaults_back: bool,
 }
 
 /// What a change does to a runtime on a node.
@@ -79,13 +82,10 @@ pub fn forecast(
         let mut forecast = Forecast { conflict, ..Forecast::default() };
         let Some(spec) = runtime.spec() else { return forecast };
         let selection = Selection::of(&runtime.name, spec, nodes);
+        let mut outlooks = KnownOutlooks::default();
         for node in nodes {
-            forecast.add(
-                runtime,
-                &selection,
-                node,
-                waves.get(&(runtime.name.clone(), node.name.to_owned())).copied(),
-            );
+            let wave = waves.get(&runtime.name).and_then(|by_node| by_node.get(node.name)).copied();
+            forecast.add(runtime, &selection, node, wave, &mut outlooks);
         }
         // Waves in which only other runtimes move are not counted.
         let numbers = Vec::from_iter(BTreeSet::from_iter(
@@ -124,13 +124,16 @@ struct ImaginedNode<'a> {
     installation: Option<NodeInstallation>,
 }
 
-/// The round in which each runtime gets its turn on each node.
+/// The round in which a runtime gets its turn on each node.
+type RoundByNode = BTreeMap<String, usize>;
+
+/// Runs the rollouts of all runtimes to their end.
 fn waves(
     runtimes: &[Runtime],
     nodes: &[Node<'_>],
     present: &[PresentClass<'_>],
     now: Timestamp,
-) -> BTreeMap<(Name, String), usize> {
+) -> BTreeMap<Name, RoundByNode> {
     let copy = |node: &Node<'_>| -> BTreeMap<_, _> {
         node.labels
             .keys()
@@ -147,7 +150,7 @@ fn waves(
         world.insert(node.name, ImaginedNode { node, labels: copy(node), installation });
     }
     let no_pods = NodePods::current([]);
-    let mut waves = BTreeMap::new();
+    let mut waves: BTreeMap<Name, RoundByNode> = BTreeMap::new();
     let mut round = 0;
     // A round that only takes labels off may come before each that gives turns.
     for _ in 0..MAX_WAVES * 2 {
@@ -186,7 +189,7 @@ fn waves(
                 .take()
                 .unwrap_or_else(|| NodeInstallation::new(&name, NodeInstallationSpec::default()));
             for new in assignments.iter().filter(|new| next.spec.runtime(&new.name) != Some(new)) {
-                waves.entry((new.name.clone(), name.clone())).or_insert(round);
+                waves.entry(new.name.clone()).or_default().entry(name.clone()).or_insert(round);
             }
             next.spec = NodeInstallationSpec::new(assignments);
             finish(&mut next, node);
@@ -269,6 +272,27 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
     report?.message.as_ref().map(ToString::to_string)
 }
 
+/// What each change that was met so far would take. Thousands of nodes share a few changes, and each
+/// answer takes two plans.
+#[derive(Default)]
+struct KnownOutlooks(Vec<KnownOutlook>);
+
+struct KnownOutlook {
+    change: ExpectedChange,
+    outlook: Outlook,
+}
+
+impl KnownOutlooks {
+    fn of(&mut self, change: ExpectedChange) -> Outlook {
+        if let Some(known) = self.0.iter().find(|known| known.change == change) {
+            return known.outlook;
+        }
+        let outlook = change.outlook();
+        self.0.push(KnownOutlook { change, outlook });
+        outlook
+    }
+}
+
 impl Forecast {
     fn add(
         &mut self,
@@ -276,6 +300,7 @@ impl Forecast {
         selection: &Selection<'_>,
         node: &Node<'_>,
         wave: Option<usize>,
+        known: &mut KnownOutlooks,
     ) {
         let Some(target) = runtime.target() else { return };
         if selection.is_empty {
@@ -306,9 +331,20 @@ impl Forecast {
             (Some(_), None) => Effect::Remove,
         };
         // Where something is installed and its payload is not known, a restart is assumed.
-        let restarts =
-            installed.is_some() && old.is_none() || restart::is_likely(old.as_ref(), new.as_ref());
-        self.changes.push(NodeChange { node: node.name.to_owned(), wave, effect, restarts });
+        let is_unknown = installed.is_some() && old.is_none();
+        let outlook = known.of(ExpectedChange {
+            container_runtime: node.container_runtime.to_owned(),
+            name: runtime.name.clone(),
+            old,
+            new,
+        });
+        self.changes.push(NodeChange {
+            node: node.name.to_owned(),
+            wave,
+            effect,
+            restarts: is_unknown || outlook.restarts,
+            gives_defaults_back: outlook.gives_defaults_back,
+        });
     }
 }
 

@@ -24,6 +24,13 @@ pub(super) enum Files {
     },
 }
 
+/// A turn that has come, and has not begun.
+#[derive(Debug, Clone)]
+pub(super) struct ComingTurn {
+    pub(super) assignment: Assignment,
+    pub(super) files: Files,
+}
+
 /// What a download was for.
 pub(super) enum Purpose {
     Turn(Assignment),
@@ -39,8 +46,7 @@ pub(super) struct Batch {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Downloads {
-    /// The turns that have come, and have not begun.
-    turns: BTreeMap<Name, (Assignment, Files)>,
+    turns: BTreeMap<Name, ComingTurn>,
     /// The repairs that are due, and have not begun.
     repairs: BTreeMap<Name, Files>,
     /// The assignment for which each runtime last downloaded.
@@ -59,13 +65,16 @@ impl Downloads {
                 State::Absent => Files::Ready { since: now, images: Vec::new() },
             };
             match earlier.remove(&assignment.name) {
-                Some((old, kept)) if old.is_same_work(assignment) => files = kept,
-                Some((_, outdated)) => commands.extend(cancel(&outdated)),
+                Some(kept) if kept.assignment.is_same_work(assignment) => files = kept.files,
+                Some(outdated) => commands.extend(cancel(&outdated.files)),
                 None => {}
             }
-            self.turns.insert(assignment.name.clone(), (assignment.clone(), files));
+            self.turns.insert(
+                assignment.name.clone(),
+                ComingTurn { assignment: assignment.clone(), files },
+            );
         }
-        commands.extend(earlier.values().filter_map(|(_, files)| cancel(files)));
+        commands.extend(earlier.values().filter_map(|turn| cancel(&turn.files)));
         commands
     }
 
@@ -86,7 +95,7 @@ impl Downloads {
     /// Starts the download of each turn that has none. The API server must have a report on them.
     pub(super) fn start_turns(&mut self) -> Vec<Command> {
         let mut commands = Vec::new();
-        for (name, (assignment, files)) in &mut self.turns {
+        for (name, ComingTurn { assignment, files }) in &mut self.turns {
             if *files == Files::Unreported {
                 let id = self.last.advance();
                 *files = Files::Downloading(id);
@@ -109,15 +118,15 @@ impl Downloads {
     /// What a download is for. Gives `None` for one that was cancelled.
     pub(super) fn purpose(&self, id: DownloadId) -> Option<Purpose> {
         let wanted = Files::Downloading(id);
-        if let Some((assignment, _)) = self.turns.values().find(|(_, files)| *files == wanted) {
-            return Some(Purpose::Turn(assignment.clone()));
+        if let Some(turn) = self.turns.values().find(|turn| turn.files == wanted) {
+            return Some(Purpose::Turn(turn.assignment.clone()));
         }
         let (name, _) = self.repairs.iter().find(|(_, files)| **files == wanted)?;
         Some(Purpose::Repair(name.clone()))
     }
 
     pub(super) fn succeeded(&mut self, id: DownloadId, images: Vec<Pin>, now: Instant) {
-        let of_turns = self.turns.values_mut().map(|(_, files)| files);
+        let of_turns = self.turns.values_mut().map(|turn| &mut turn.files);
         let mut all = of_turns.chain(self.repairs.values_mut());
         if let Some(files) = all.find(|files| **files == Files::Downloading(id)) {
             *files = Files::Ready { since: now, images };
@@ -132,12 +141,12 @@ impl Downloads {
         }
     }
 
-    pub(super) fn turns(&self) -> impl Iterator<Item = &(Assignment, Files)> {
+    pub(super) fn turns(&self) -> impl Iterator<Item = &ComingTurn> {
         self.turns.values()
     }
 
     pub(super) fn turn(&self, name: &Name) -> Option<&Files> {
-        self.turns.get(name).map(|(_, files)| files)
+        self.turns.get(name).map(|turn| &turn.files)
     }
 
     pub(super) fn repair(&self, name: &Name) -> Option<&Files> {
@@ -149,7 +158,8 @@ impl Downloads {
         let mut ready = Vec::new();
         let mut times = Vec::new();
         let mut patience = Duration::ZERO;
-        for (assignment, files) in self.turns().filter(|(assignment, _)| assignment.hold.is_none())
+        for ComingTurn { assignment, files } in
+            self.turns().filter(|turn| turn.assignment.hold.is_none())
         {
             if let Files::Ready { since, .. } = files {
                 ready.push(assignment.clone());

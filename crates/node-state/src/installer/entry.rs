@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use shimwright_api::{Assignment, Message, Name, Phase, Pin, Reason, RuntimeReport, State};
+use shimwright_api::{Assignment, Message, Name, Phase, Pin, Reason, RuntimeReport, State, Text};
 
 use crate::installer::backoff::Backoff;
+use crate::installer::due::Due;
 use crate::installer::protocol::{Failure, LeftOut};
 use crate::installer::upkeep::Upkeep;
 
@@ -28,7 +29,7 @@ pub(super) struct RuntimeState {
     /// Whether a turn has put this assignment on the node. Only then does a repair lead to the
     /// phase Installed.
     pub(super) is_carried_out: bool,
-    pub(super) check: Option<(Check, Instant)>,
+    pub(super) check: Option<Due<Check>>,
     /// When to ask for another turn.
     pub(super) ask: Option<Instant>,
     pub(super) retries: u32,
@@ -141,13 +142,15 @@ impl Entry<'_> {
     pub(super) fn plan_retry(&mut self, now: Instant) {
         match self.report.reason {
             None => {}
-            Some(Reason::PodsRunning) => self.state.check = Some((Check::Pods, now)),
+            Some(Reason::PodsRunning) => {
+                self.state.check = Some(Due { work: Check::Pods, at: now })
+            }
             Some(reason) => {
                 let later = now + Backoff::RETRY.next(&mut self.state.retries);
                 if is_transient(self.report) {
                     self.state.ask.get_or_insert(later);
                 } else if reason == Reason::RequirementUnmet {
-                    self.state.check = Some((Check::Requirements, later));
+                    self.state.check = Some(Due { work: Check::Requirements, at: later });
                 }
             }
         }
@@ -172,6 +175,17 @@ impl Entry<'_> {
     pub(super) fn withhold(&mut self, handlers: &[Name]) {
         if let Some(proven) = &mut self.report.proven {
             proven.handlers.retain(|handler| !handlers.contains(handler));
+        }
+    }
+
+    /// Notes the pods that started under a default that is given back. Until the next turn the list
+    /// only shrinks, so a pod whose successor is in the way too is not replaced again and again.
+    pub(super) fn waits_for(&mut self, pods: &[Text]) {
+        if let Some(listed) = &mut self.report.pods_to_replace {
+            listed.retain(|pod| pods.contains(pod));
+        } else if !pods.is_empty() {
+            let first = pods.iter().take(RuntimeReport::MAX_PODS);
+            self.report.pods_to_replace = Some(first.cloned().collect());
         }
     }
 
@@ -204,6 +218,7 @@ impl Entry<'_> {
         if self.report.reason == Some(Reason::PodsRunning) {
             self.report.message = None;
         }
+        self.report.pods_to_replace = None;
         self.state.check = None;
         self.report.wants_turn = true;
     }
@@ -215,7 +230,7 @@ impl Entry<'_> {
             self.report.missing = failure.missing;
         }
         let later = now + Backoff::RETRY.next(&mut self.state.retries);
-        self.state.check = Some((Check::Requirements, later));
+        self.state.check = Some(Due { work: Check::Requirements, at: later });
     }
 
     /// Asks for a turn, since the node could now have a handler that it left out.

@@ -6,11 +6,12 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use shimwright_api::{
-    Assignment, Name, NodeInstallationStatus, Pin, Reason, Revision, State, Text,
+    Assignment, Name, NodeInstallationStatus, Pin, Reason, RuntimeRevision, State, Text,
 };
 
 use crate::installer::assignments::{Assignments, StoredStatus};
-use crate::installer::downloads::{Downloads, Files, Purpose};
+use crate::installer::downloads::{ComingTurn, Downloads, Files, Purpose};
+use crate::installer::due::Due;
 use crate::installer::protocol::{Command, DownloadId, Event, Failure, Restart};
 use crate::installer::reporting::{self, Reporting};
 use crate::installer::state::InstallerState;
@@ -93,9 +94,9 @@ impl Installer {
             None => times.extend(self.downloads.batch().map(|batch| batch.due)),
         }
         for Assignment { name, .. } in &self.assignments.spec.runtimes {
-            times.extend(self.state.check(name).map(|(_, due)| due));
+            times.extend(self.state.check(name).map(|due| due.at));
             if self.downloads.repair(name).is_none() {
-                times.extend(self.chore(name).map(|(_, due)| due));
+                times.extend(self.chore(name).map(|due| due.at));
             }
         }
         times.into_iter().min()
@@ -107,7 +108,7 @@ impl Installer {
     }
 
     /// Each revision whose resource, if it has one, new pods may get.
-    pub fn offering(&self) -> Vec<(Name, Revision)> {
+    pub fn offering(&self) -> Vec<RuntimeRevision> {
         let is_offered = |assignment: &&Assignment| {
             assignment.state == State::Present
                 && self
@@ -119,20 +120,20 @@ impl Installer {
         offered.filter_map(|assignment| self.served(assignment)).collect()
     }
 
-    fn served(&self, assignment: &Assignment) -> Option<(Name, Revision)> {
+    fn served(&self, assignment: &Assignment) -> Option<RuntimeRevision> {
         let proven = self.state.report(&assignment.name)?.proven.as_ref()?;
-        Some((assignment.name.clone(), proven.revision.clone()))
+        Some(RuntimeRevision { name: assignment.name.clone(), revision: proven.revision.clone() })
     }
 
-    fn chore(&self, name: &Name) -> Option<(Chore, Instant)> {
-        let (chore, due) = self.state.upkeep(name)?.next?;
+    fn chore(&self, name: &Name) -> Option<Due<Chore>> {
+        let due = self.state.upkeep(name)?.next?;
         // A person makes the restart, so there is nothing to repair until the proof passes.
         let awaits_person = self.state.report(name)?.reason == Some(Reason::RestartNeeded);
-        Some((if awaits_person { Chore::Verify } else { chore }, due))
+        Some(if awaits_person { Due { work: Chore::Verify, at: due.at } } else { due })
     }
 
     fn is_due(&self, name: &Name, wanted: Chore, now: Instant) -> bool {
-        self.chore(name).is_some_and(|(chore, due)| chore == wanted && due <= now)
+        self.chore(name).is_some_and(|due| due.work == wanted && due.at <= now)
     }
 
     fn observe(&mut self, event: Event, now: Instant) {
@@ -295,7 +296,7 @@ impl Installer {
                 then,
             });
         }
-        for (assignment, files) in self.downloads.turns() {
+        for ComingTurn { assignment, files } in self.downloads.turns() {
             if let Files::Ready { images, .. } = files
                 && assignment.hold.is_some()
             {
@@ -327,9 +328,9 @@ impl Installer {
 
     fn next_check(&self, now: Instant) -> Option<Step> {
         let checks = self.assignments.spec.runtimes.iter().filter_map(|assignment| {
-            self.state.check(&assignment.name).map(|(check, due)| (due, assignment, check))
+            self.state.check(&assignment.name).map(|due| (due, assignment))
         });
-        let (due, assignment, check) = checks.min_by_key(|(due, ..)| *due)?;
-        (due <= now).then(|| Step::Check(assignment.clone(), check))
+        let (due, assignment) = checks.min_by_key(|(due, _)| due.at)?;
+        (due.at <= now).then(|| Step::Check(assignment.clone(), due.work))
     }
 }

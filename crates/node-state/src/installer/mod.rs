@@ -8,6 +8,7 @@
 mod assignments;
 mod backoff;
 mod downloads;
+mod due;
 mod entry;
 mod machine;
 mod protocol;
@@ -25,4 +26,4 @@ pub use protocol::{
     Command, Done, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
     Served,
 };
-pub use state::{InstallerState, Task};
+pub use state::{BegunTurn, InstallerState, Task};

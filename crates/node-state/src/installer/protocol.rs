@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shimwright_api::{
     Assignment, Equipment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven,
-    Reason, ResourceName, Revision,
+    Reason, ResourceName, Revision, RuntimeRevision, Text,
 };
 
 use crate::installer::assignments::Assignments;
@@ -76,7 +76,7 @@ pub enum Job {
     /// if the node has that. It ends with [`Outcome::Verified`].
     Verify(Name, Option<Revision>),
     /// Compare the node with these revisions. It ends with [`Outcome::Inspected`].
-    Inspect(Vec<(Name, Revision)>),
+    Inspect(Vec<RuntimeRevision>),
 }
 
 /// Whether a repair may restart the container runtime.
@@ -137,6 +137,8 @@ pub struct Findings {
     pub drifted: BTreeMap<Name, String>,
     /// Each runtime with a class that was left out, and whose `requires` the node now meets.
     pub outgrown: BTreeSet<Name>,
+    /// Each runtime with a default class, and how many pods of no class started before that.
+    pub older_pods: BTreeMap<Name, usize>,
 }
 
 /// The handlers that an install left out, because the node fails their `requires`.
@@ -159,6 +161,8 @@ pub struct Failure {
     pub handlers: Vec<Name>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
+    /// With [`Reason::PodsRunning`]: the pods that started under a default that is given back.
+    pub pods_to_replace: Box<[Text]>,
     /// With [`Reason::RequirementUnmet`]: what the whole runtime needs, and the node lacks.
     pub missing: Option<Box<Equipment>>,
     /// With [`Reason::RateLimited`]: how long the server is to be left alone.
@@ -173,6 +177,7 @@ impl Failure {
             message: Message::clipped(message),
             handlers: Vec::new(),
             resource: None,
+            pods_to_replace: Box::default(),
             missing: None,
             retry_after: None,
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use shimwright_api::{Message, Phase, Proof, Proven, Reason, State};
 
 use crate::installer::backoff::Backoff;
+use crate::installer::due::Due;
 use crate::installer::entry::{Check, Entry, failed_phase};
 use crate::installer::protocol::{Failure, Restart, Served};
 use crate::installer::upkeep::{Chore, Drift};
@@ -45,7 +46,7 @@ impl Entry<'_> {
             }
         };
         self.report.proven = None;
-        self.upkeep.next = Some((Chore::Repair, now + delay));
+        self.upkeep.next = Some(Due { work: Chore::Repair, at: now + delay });
         self.upkeep.drift =
             Some(Drift { how: Some(how), found: now, count: lately.saturating_add(1) });
     }
@@ -54,7 +55,7 @@ impl Entry<'_> {
     /// too.
     pub(super) fn reconsider_restart(&mut self, now: Instant) {
         if self.report.wants_repair {
-            self.upkeep.next = Some((Chore::Repair, now));
+            self.upkeep.next = Some(Due { work: Chore::Repair, at: now });
         }
     }
 
@@ -71,7 +72,7 @@ impl Entry<'_> {
         match result {
             Ok(Some(_)) if self.upkeep.needs_proof => {
                 self.report.wants_repair = false;
-                self.upkeep.next = Some((Chore::Verify, now));
+                self.upkeep.next = Some(Due { work: Chore::Verify, at: now });
             }
             Ok(found) => self.found(found, now),
             Err(failure) if restart == Restart::Allowed => {
@@ -106,7 +107,8 @@ impl Entry<'_> {
     pub(super) fn settled(&mut self, result: Result<Option<Served>, Failure>, now: Instant) {
         match &result {
             Err(failure) if self.upkeep.excuses(failure, now) => {
-                self.state.check = Some((Check::SecondProof, self.upkeep.next_question(now)));
+                self.state.check =
+                    Some(Due { work: Check::SecondProof, at: self.upkeep.next_question(now) });
             }
             _ => {
                 self.end_turn(Phase::Installed);
@@ -183,7 +185,7 @@ impl Entry<'_> {
         self.report.proven = None;
         self.report.wants_repair = !self.upkeep.must_not_restart;
         self.upkeep.unanswered_since = None;
-        self.upkeep.next = Some((Chore::Repair, now + RECONSIDER_RESTART));
+        self.upkeep.next = Some(Due { work: Chore::Repair, at: now + RECONSIDER_RESTART });
         // A failure stands until a try succeeds.
         if self.report.phase != Phase::FailedToInstall {
             let how = self.upkeep.drift.as_ref().and_then(|drift| drift.how.as_deref());
@@ -194,7 +196,7 @@ impl Entry<'_> {
     }
 
     fn wait_for_node(&mut self, chore: Chore, failure: &Failure, now: Instant) {
-        self.upkeep.next = Some((chore, self.upkeep.next_question(now)));
+        self.upkeep.next = Some(Due { work: chore, at: self.upkeep.next_question(now) });
         if self.report.phase == Phase::Installing {
             let reason = self.report.reason.unwrap_or(failure.reason);
             self.tell(Phase::Installing, reason, format!("trying again: {}", failure.message));
@@ -204,7 +206,7 @@ impl Entry<'_> {
     fn broken(&mut self, failure: Failure, backoff: &Backoff, now: Instant) {
         let later = now
             + backoff.next(&mut self.upkeep.failures).max(failure.retry_after.unwrap_or_default());
-        self.upkeep.next = Some((Chore::Repair, later));
+        self.upkeep.next = Some(Due { work: Chore::Repair, at: later });
         self.upkeep.needs_proof |= failure.reason == Reason::ProofFailed;
         self.report.proven = None;
         self.report.wants_repair = false;
@@ -221,7 +223,7 @@ impl Entry<'_> {
         // The classes whose `requires` the node still meets can go on, but only a turn drops one.
         if self.state.is_carried_out && failure.reason == Reason::RequirementUnmet {
             self.report.missing = failure.missing;
-            self.state.check.get_or_insert((Check::Requirements, now));
+            self.state.check.get_or_insert(Due { work: Check::Requirements, at: now });
         }
     }
 

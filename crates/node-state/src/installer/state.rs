@@ -8,6 +8,7 @@ use shimwright_api::{
     Phase, Proven, Reason, RuntimeReport, State, Text,
 };
 
+use crate::installer::due::Due;
 use crate::installer::entry::{
     Check, Entry, RuntimeState, Turn, failed_phase, waiting_phase, working_phase,
 };
@@ -26,6 +27,15 @@ pub enum Task {
     Start,
     /// Only to get its files.
     Fetch,
+}
+
+/// A turn that [`InstallerState::begin`] has marked as under way.
+#[derive(Debug, Clone, Copy)]
+pub struct BegunTurn<'a> {
+    /// What the turn is for.
+    pub task: Task,
+    /// The assignment that gives it.
+    pub assignment: &'a Assignment,
 }
 
 /// The installer's memory of its node, from which its status is made.
@@ -51,6 +61,8 @@ impl InstallerState {
             if status.boot_id.as_ref() != Some(&boot_id) {
                 inherited.forgive_restarts();
                 report.proven = None;
+                // The node may have booted with its own default, and started its pods under that.
+                report.older_pods = None;
                 if report.phase == Phase::Installed {
                     report.phase = Phase::Installing;
                 }
@@ -71,7 +83,7 @@ impl InstallerState {
         &mut self,
         spec: &'a NodeInstallationSpec,
         now: Instant,
-    ) -> Vec<(Task, &'a Assignment)> {
+    ) -> Vec<BegunTurn<'a>> {
         if spec.format_version > FORMAT_VERSION {
             return Vec::new();
         }
@@ -80,7 +92,7 @@ impl InstallerState {
         for assignment in &spec.runtimes {
             if let Some(task) = self.due_turn(assignment) {
                 self.start(assignment);
-                begun.push((task, assignment));
+                begun.push(BegunTurn { task, assignment });
             }
         }
         begun
@@ -139,6 +151,7 @@ impl InstallerState {
         state.check = None;
         state.ask = None;
         report.wants_turn = false;
+        report.pods_to_replace = None;
         // A failure stands until a try succeeds, so that the rollout stays stopped meanwhile.
         if assignment.hold.is_none() && report.phase == waiting_phase(assignment.state) {
             report.phase = working_phase(assignment.state);
@@ -156,6 +169,7 @@ impl InstallerState {
         entry.set_reason(None);
         entry.report.message = None;
         entry.report.withdrawn = None;
+        entry.report.older_pods = None;
         entry.report.wants_turn = false;
         entry.report.wants_repair = false;
         if assignment.state == State::Absent {
@@ -168,7 +182,7 @@ impl InstallerState {
         }
         let second_proof = now + Duration::from_secs(assignment.min_ready_seconds.into());
         entry.state.turn = Turn::Settling(assignment.turn.clone());
-        entry.state.check = Some((Check::SecondProof, second_proof));
+        entry.state.check = Some(Due { work: Check::SecondProof, at: second_proof });
         entry.state.is_carried_out = false;
         entry.report.phase = Phase::Installing;
         entry.report.message =
@@ -186,7 +200,7 @@ impl InstallerState {
     ) {
         let mut entry = self.entry(assignment);
         entry.end_turn(waiting_phase(assignment.state));
-        entry.state.check = Some((Check::Pods, now + POD_CHECK));
+        entry.state.check = Some(Due { work: Check::Pods, at: now + POD_CHECK });
         entry.set_reason(Some(Reason::PodsRunning));
         entry.report.message = Some(message);
         entry.report.wants_turn = false;
@@ -206,6 +220,7 @@ impl InstallerState {
     pub(super) fn stopped(&mut self, assignment: &Assignment, failure: Failure, now: Instant) {
         if failure.reason == Reason::PodsRunning {
             self.blocked(assignment, &failure.handlers, failure.message, now);
+            self.entry(assignment).waits_for(&failure.pods_to_replace);
             if failure.resource.is_some() {
                 self.entry(assignment).report.withdrawn = failure.resource;
             }
@@ -229,7 +244,7 @@ impl InstallerState {
     }
 
     /// The check that the runtime's assignment waits for, and when it is due.
-    pub(super) fn check(&self, name: &Name) -> Option<(Check, Instant)> {
+    pub(super) fn check(&self, name: &Name) -> Option<Due<Check>> {
         self.runtimes.get(name)?.check
     }
 

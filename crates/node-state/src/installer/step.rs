@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shimwright_api::{Assignment, Name, NodeInstallationStatus, Pin, Revision, State};
+use shimwright_api::{Assignment, NodeInstallationStatus, Pin, RuntimeRevision, State};
 
 use crate::installer::entry::Check;
 use crate::installer::protocol::{Job, Restart};
@@ -25,7 +25,7 @@ pub(super) enum Step {
     Repair(Assignment, Restart),
     Verify(Assignment),
     Check(Assignment, Check),
-    Inspect(Vec<(Name, Revision)>),
+    Inspect(Vec<RuntimeRevision>),
 }
 
 impl Step {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use shimwright_api::{Assignment, Phase, Reason, RuntimeReport};
 
+use crate::installer::due::Due;
 use crate::installer::protocol::Failure;
 
 /// How long the node may fail to answer before that counts. After a boot, the container runtime,
@@ -25,7 +26,7 @@ pub(super) enum Chore {
 /// What is remembered of one runtime's repairs.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Upkeep {
-    pub(super) next: Option<(Chore, Instant)>,
+    pub(super) next: Option<Due<Chore>>,
     /// Whether this process has yet to look at the runtime. A proof from before it started may be
     /// stale.
     is_unseen: bool,
@@ -81,7 +82,7 @@ impl Upkeep {
 
     pub(super) fn look_once(&mut self, now: Instant) {
         if std::mem::take(&mut self.is_unseen) {
-            self.next = Some((Chore::Repair, now));
+            self.next = Some(Due { work: Chore::Repair, at: now });
         }
     }
 

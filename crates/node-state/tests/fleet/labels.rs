@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shimwright_api::{HandlerProof, Phase, Proof, ProofMethod, Reason};
 use shimwright_node_state::fleet::BoundPod;
 
-use crate::cluster::{Cluster, READY, pod, pod_of};
+use crate::cluster::{Cluster, Machine, READY, pod, pod_of};
 
 fn with_node_label(value: &str) -> Value {
     json!({"scheduling": {"nodeLabels": {"vm": value}}})
@@ -275,11 +275,15 @@ fn a_class_whose_runtime_class_is_still_to_be_written_is_not_taken_from_under_it
     assert!(cluster.node("a").assignment().unwrap().hold.is_some());
 }
 
-/// Upgrades, and has the installer report that it has withheld `vm`, waited for the pods that it
-/// can see, and wants another turn.
 fn upgrade_to_a_binary_that_cannot_share_pods(cluster: &mut Cluster) {
     cluster.upgrade("incompatible");
-    let node = cluster.node("a");
+    report_a_wait_for_pods(cluster.node("a"));
+    cluster.settle();
+}
+
+/// Has the installer report that it has withheld `vm`, waited for the pods that it can see, and
+/// wants another turn.
+fn report_a_wait_for_pods(node: &mut Machine) {
     node.start();
     let assignment = node.assignment().unwrap().clone();
     let report = node.report();
@@ -290,7 +294,6 @@ fn upgrade_to_a_binary_that_cannot_share_pods(cluster: &mut Cluster) {
     report.proven.as_mut().unwrap().handlers.clear();
     let proof = HandlerProof::new("vm".parse().ok(), ProofMethod::Pod, Vec::new());
     report.proof = Some(Box::new(Proof::new(assignment.revision, assignment.turn, vec![proof])));
-    cluster.settle();
 }
 
 fn waiting_pod_of(class: &str) -> BoundPod {
@@ -331,6 +334,31 @@ fn a_node_whose_label_is_kept_takes_no_pod_during_a_switch_of_binaries() {
         cluster.roll_out();
         assert_eq!(cluster.node("a").steering(), None);
     }
+}
+
+#[test]
+fn a_node_stays_open_while_a_budget_holds_its_switch_back() {
+    let mut cluster =
+        Cluster::installed(&["a", "b", "c"], json!({"rollout": {"maxUnavailable": 2}}));
+    cluster.upgrade("incompatible");
+    cluster.node("a").finish();
+    cluster.settle();
+    assert_eq!(cluster.turns(), "bc");
+    cluster.node("c").start();
+    cluster.node("b").pods.push(waiting_pod_of("vm"));
+    report_a_wait_for_pods(cluster.node("b"));
+    cluster.settle();
+
+    cluster.spec["rollout"]["maxUnavailable"] = json!(1);
+    cluster.node("b").pods.clear();
+    cluster.settle();
+    assert_eq!(cluster.turns(), "c");
+    assert_ne!(cluster.node("b").steering(), Some("NoSchedule"));
+
+    cluster.node("c").finish();
+    cluster.settle();
+    assert_eq!(cluster.turns(), "b");
+    assert_eq!(cluster.node("b").steering(), Some("NoSchedule"));
 }
 
 #[test]

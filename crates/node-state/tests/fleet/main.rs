@@ -3,6 +3,7 @@
 
 mod clouds;
 mod cluster;
+mod defaults;
 mod labels;
 mod obstacles;
 mod pacing;

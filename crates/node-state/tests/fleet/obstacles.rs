@@ -19,7 +19,7 @@ fn refuse(cluster: &mut Cluster, node: &str, runtime: Option<&str>) {
 #[test]
 fn an_unreadable_node_is_left_as_it_is_and_named() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({}));
-    let (_, unreadable) = NodeInstallationStatus::read(json!({"runtimes": [{"name": "vm"}]}));
+    let unreadable = NodeInstallationStatus::read(json!({"runtimes": [{"name": "vm"}]})).unreadable;
     cluster.node("a").unreadable = unreadable;
     cluster.node("a").report().name = "left-out".parse().unwrap();
     let before = cluster.node("a").assignment().cloned();

@@ -287,6 +287,11 @@ spec:
                       description: The NodeRuntime's name.
                       maxLength: 63
                       type: string
+                    olderPods:
+                      description: "With a default class: how many pods of no class started before it, and so do not run under it."
+                      format: int32
+                      nullable: true
+                      type: integer
                     phase:
                       description: The phase of `revision`.
                       enum:
@@ -299,6 +304,16 @@ spec:
                       - FailedToUninstall
                       - Ineligible
                       type: string
+                    podsToReplace:
+                      description: >-
+                        The pods that the node waits for since it has got its own defaults back, as
+                        `namespace/name`.
+                      items:
+                        maxLength: 317
+                        type: string
+                      maxItems: 1024
+                      nullable: true
+                      type: array
                     proof:
                       description: How and when `proven` was proven. A reboot or a repair does not replace it.
                       nullable: true

@@ -1115,8 +1115,8 @@ spec:
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                             pushSecretRef:
                               description: |-
-                                A pull secret that may push. Neither an installer nor the Dockerfile gets it. Default:
-                                `secretRef`.
+                                A pull secret that may push. Neither an installer nor the Dockerfile gets it. A mapping with
+                                a `secretRef` is built only if this is set too.
                               maxLength: 253
                               nullable: true
                               type: string
@@ -1891,6 +1891,11 @@ spec:
                 description: Counts of the runtime's nodes.
                 nullable: true
                 properties:
+                  covered:
+                    description: "With a default class: the updated nodes that run no pod of no class from before it."
+                    format: int32
+                    nullable: true
+                    type: integer
                   ready:
                     description: >-
                       Nodes that take the runtime's pods, at any revision. A label that is only kept

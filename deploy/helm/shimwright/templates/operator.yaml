@@ -90,6 +90,7 @@ spec:
       {{- range concat (list "shimwright.dev/startup" "startup-taint.cluster-autoscaler.kubernetes.io/shimwright" "startup-taint.cluster-autoscaler.kubernetes.io/kata") (.Values.operator.startupTaints | default list) | uniq }}
       {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
       {{- end }}
+      {{- $tolerations = append $tolerations (dict "key" "shimwright.dev/unavailable" "operator" "Exists" "effect" "NoSchedule") }}
       {{- with .Values.operator.affinity }}
       affinity: {{ toJson . }}
       {{- else }}

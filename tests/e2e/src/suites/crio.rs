@@ -32,6 +32,11 @@ const PACKAGED: &str = "[crio.runtime]\ndefault_runtime = 'runc'\n\
 /// closes.
 const CONMON: &str =
     "#!/bin/sh\necho; read pid && tail --pid=$pid -s 0.1 -f /dev/null > /dev/null\n";
+/// Perl that asks the running daemon for the config that it started with. A node has no curl.
+const PRINT_LOADED_CONFIG: &str = r#"use IO::Socket::UNIX;
+    my $crio = IO::Socket::UNIX->new(Peer => "/var/run/crio/crio.sock") or die $!;
+    print $crio "GET /config HTTP/1.0\r\n\r\n";
+    print <$crio>;"#;
 
 /// A running node with the CRI-O stand-in and no kubelet.
 pub(super) fn crio_node<'a>(scene: &Scene<'a>) -> Result<Node<'a>> {
@@ -130,6 +135,7 @@ fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
         node.assert_files_are(&before)
     };
     come_and_go()?;
+    set_a_key_and_put_it_back(scene, &node)?;
     let Some(folder) = std::env::var_os("SHIMWRIGHT_TEST_CONFIGS") else { return Ok(()) };
     for file in std::fs::read_dir(folder)?.flatten() {
         if file.file_name().to_string_lossy().starts_with("crio-") {
@@ -139,6 +145,23 @@ fn one_drop_in_comes_and_goes(scene: &Scene<'_>) -> Result {
         }
     }
     Ok(())
+}
+
+fn set_a_key_and_put_it_back(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    let limit = |bytes: u32| format!("log_size_max = {bytes}\n");
+    let config = |bytes: u32| format!("[crio.runtime]\n{}", limit(bytes));
+    node.write(MAIN, config(16384))?;
+    restart(node)?;
+    let before = node.files()?;
+    let runtime = scene.runtime("setting", json!({"crio": {"config": config(65536)}}));
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    let loaded = node.run(&["perl", "-e", PRINT_LOADED_CONFIG])?;
+    assert!(loaded.contains(&limit(65536)), "{loaded}");
+
+    node.installer_json(&["remove", "--all"])?;
+    let loaded = node.run(&["perl", "-e", PRINT_LOADED_CONFIG])?;
+    assert!(loaded.contains(&limit(16384)), "{loaded}");
+    node.assert_files_are(&before)
 }
 
 fn a_handler_that_does_not_work_is_undone(scene: &Scene<'_>) -> Result {

@@ -45,7 +45,7 @@ impl Live {
         // A default class's link may outlive a dead installer until the next sweep. No new pod gets
         // to a program that the config does not name.
         let program = format!("/opt/shimwright/{name}/current/program");
-        let binary = node.read(&program).ok().filter(|_| config.contains(name));
+        let binary = if config.contains(name) { node.read(&program).ok() } else { None };
         Ok(Self {
             config,
             binary: binary.unwrap_or_default(),

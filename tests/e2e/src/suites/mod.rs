@@ -44,6 +44,7 @@ mod services;
 mod snapshotters;
 mod soci;
 mod standalone;
+mod sweeps;
 mod takeover;
 mod trials;
 mod usage;
@@ -58,6 +59,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     [
         main_job::TESTS,
         if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },
+        if shimwright_lab::HAS_MACHINES { sweeps::UNDER_QEMU } else { &[] },
+        sweeps::TESTS,
         faults::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
         onload::TESTS,

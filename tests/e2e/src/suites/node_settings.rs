@@ -18,8 +18,10 @@ tests![
     Slow: every_kind_of_change_is_undone_after_faults_at_any_step,
 ];
 
-pub(super) const UNDER_QEMU: &[Test] =
-    &[tests!(@one a_module_is_blocked_and_one_is_loaded_across_a_reboot, Slow)];
+pub(super) const UNDER_QEMU: &[Test] = &[
+    tests!(@one a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_1_7, Slow),
+    tests!(@one a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_2_1, Slow),
+];
 
 /// A node in namespaces has its own value of this. All of its sysctls outside `net` are read-only.
 const PORTS: &str = "/proc/sys/net/ipv4/ip_local_port_range";
@@ -39,7 +41,7 @@ fn ensure_in_force(node: &Node<'_>) -> Result {
 
 /// Gives the node a file of its own to put back, and has it set [`PORTS`] at boot. The lab masks
 /// `systemd-sysctl`, so that is limited to this one sysctl before its mask goes.
-fn prepare(node: &Node<'_>) -> Result {
+pub(super) fn prepare(node: &Node<'_>) -> Result {
     node.write(FILE, "own\n")?;
     node.write(
         "/etc/systemd/system/systemd-sysctl.service.d/test.conf",
@@ -90,8 +92,16 @@ fn settings_are_kept_shared_and_removed(scene: &Scene<'_>) -> Result {
     node.assert_files_are(&before)
 }
 
-fn a_module_is_blocked_and_one_is_loaded_across_a_reboot(scene: &Scene<'_>) -> Result {
-    let node = scene.create_node_as(NodeSpec::under_qemu(&scene.name("vm"), V2_1))?;
+fn a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_1_7(scene: &Scene<'_>) -> Result {
+    block_load_reboot_and_remove(scene, V1_7)
+}
+
+fn a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_2_1(scene: &Scene<'_>) -> Result {
+    block_load_reboot_and_remove(scene, V2_1)
+}
+
+fn block_load_reboot_and_remove(scene: &Scene<'_>, containerd: Containerd) -> Result {
+    let node = scene.create_node_as(NodeSpec::under_qemu(&scene.name("vm"), containerd))?;
     // With no kubelet, nothing but the boot itself can bring the modules back.
     node.write("/etc/systemd/system/kubelet.service", "")?;
     node.power_on()?;
@@ -125,7 +135,7 @@ fn a_module_is_blocked_and_one_is_loaded_across_a_reboot(scene: &Scene<'_>) -> R
 }
 
 /// A containerd setting, a default class, a service, a sysctl and a host file.
-fn every_kind_of_change<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
+pub(super) fn every_kind_of_change<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
     let config = "version = 3\n[plugins.\"io.containerd.cri.v1.runtime\"]\nmax_container_log_line_size = 32768\n";
     let mut runtime = scene.wrapper("all", "")?;
     runtime.spec["classes"][0]["default"] = json!(true);

@@ -5,12 +5,13 @@ use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{REGISTRY, eventually};
 
+use super::repairs::replace_installer;
 use crate::Result;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
 use crate::pod::Pod;
 use crate::runtime::{nodes_in, wrapper};
-use crate::scene::Scene;
+use crate::scene::{LABEL, Scene};
 
 tests![
     a_setting_outlasts_a_reboot_and_a_misspelt_one_restarts_nothing,
@@ -56,7 +57,14 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
     let daemons = || nodes.iter().map(OnNode::containerd_pid).collect::<Result<Vec<_>>>();
     let first_daemons = daemons()?;
     let registry = json!({"host": "mirrored.invalid", "mirrors": [format!("http://{REGISTRY}")]});
-    let runtime = scene.runtime("mirror", json!({"containerd": {"registries": [registry]}}));
+    // No node trusts the lab's CA for its images.
+    let secured = json!({
+        "host": "secured.invalid",
+        "mirrors": [scene.lab.tls_mirror()?],
+        "caBundle": std::fs::read_to_string(scene.lab.authority())?,
+    });
+    let runtime =
+        scene.runtime("mirror", json!({"containerd": {"registries": [registry, secured]}}));
     runtime.install()?;
     for node in &nodes {
         let name = format!("{}-mirrored", node.name());
@@ -67,7 +75,10 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
             "spec": {
                 "nodeSelector": {"kubernetes.io/hostname": node.name()},
                 "terminationGracePeriodSeconds": 0,
-                "containers": [{"name": "main", "image": "mirrored.invalid/busybox:1"}],
+                "containers": [
+                    {"name": "main", "image": "mirrored.invalid/busybox:1"},
+                    {"name": "secured", "image": "secured.invalid/busybox:1"},
+                ],
             },
         }))?;
         scene.kubectl(&["wait", "--for=condition=Ready", "pod", &name, "--timeout=3m"])?;
@@ -78,10 +89,16 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
     nodes.iter().zip(&before).try_for_each(|(node, files)| node.assert_is_clean(files))
 }
 
-/// A script that calls the node's runc stands in for the newer one.
+/// The nodes have Debian 12's runc, and the newer one is Debian 13's.
 fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<'_>) -> Result {
     const PATCHED: &str = "/opt/shimwright/runc/current/program";
-    let nodes = scene.nodes(&[(V1_7, Cgroupfs), (V2_1, Cgroupfs), (V2_1, Cgroupfs)])?;
+    let mut nodes = Vec::new();
+    for containerd in [V1_7, V2_1, V2_1] {
+        let node = scene.create_node(containerd, Cgroupfs)?;
+        node.write_program("/usr/sbin/runc", scene.lab.older_runc()?)?;
+        nodes.push(node);
+    }
+    scene.boot(&nodes)?;
     let binary_name = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
         runtime_type = 'io.containerd.runc.v2'\noptions.BinaryName = '/usr/sbin/runc'\n";
     nodes[1].restart_with_config(&(nodes[1].read(CONFIG)? + binary_name))?;
@@ -96,6 +113,7 @@ fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<
 
     let mut runtime = scene.catalog_entry("runc")?;
     runtime.spec["classes"][0]["ociRuntime"]["path"] = json!("program");
+    runtime.spec["classes"][0]["requires"]["runc"] = json!("<1.1.15");
     runtime.set_program(wrapper("exit 1").as_bytes())?;
     runtime.apply()?;
     let status = runtime
@@ -103,7 +121,7 @@ fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<
     assert_eq!(nodes_in(&status, "FailedToInstall").as_array().unwrap().len(), 1, "{status}");
     assert!(nodes.iter().all(|node| runtime.program_on(node).is_empty()));
 
-    runtime.set_program(wrapper("").as_bytes())?;
+    runtime.set_program(&scene.lab.runc()?)?;
     runtime.install()?;
     runtime.wait_until("on every node", |status| status["nodes"]["updated"] == 3)?;
     let patched = start_pods("patched")?;
@@ -111,17 +129,38 @@ fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<
         assert!(pod.is_run_by(PATCHED)?, "{}", pod.name);
     }
 
+    for node in &nodes {
+        runtime.wait_for_report(node, |report| report["olderPods"] == 1)?;
+    }
+    runtime.wait_until("covering no node", |status| status["nodes"]["covered"] == 0)?;
+    // As after a reboot, these installers run under the patched runc, and so are in the removal's way.
+    nodes[..2].iter().try_for_each(|node| replace_installer(scene, node))?;
+
+    // A removal by hand meets a pod, and changes nothing.
+    let last = &nodes[2];
+    let as_patched = (last.read(CONFIG)?, last.containerd_pid()?);
+    let refusal = String::from_utf8(last.installer(&["remove", &runtime.name])?.stderr)?;
+    assert!(refusal.contains(&patched[2].name), "{refusal}");
+    assert_eq!((last.read(CONFIG)?, last.containerd_pid()?), as_patched);
+
+    // The node leaves the selector, and comes back while its removal waits.
+    scene.kubectl(&["label", "node", last.name(), &format!("{LABEL}-")])?;
+    runtime.wait_for_report(last, |report| report["podsToReplace"].is_array())?;
+    assert!(!last.read(CONFIG)?.contains("default_runtime_name"));
+    scene.kubectl(&["label", "node", last.name(), &format!("{LABEL}={}", scene.id)])?;
+    runtime.wait_for_report(last, |report| report["phase"] == "Installed")?;
+    assert!(last.read(CONFIG)?.contains("default_runtime_name"));
+
     // The first node's own runc catches up.
-    nodes[0].sh(
-        r#"cd /usr/sbin; cp runc runc.old
-        printf '#!/bin/sh\n[ "$1" != --version ] || exec echo runc version 99.0.0\nexec /usr/sbin/runc.old "$@"\n' > new
-        chmod +x new; mv new runc"#,
-    )?;
+    let version_of = |program: &str| nodes[0].run(&[program, "--version"]);
+    assert_ne!(version_of("runc")?, version_of(PATCHED)?);
+    nodes[0].sh(&format!("cd /usr/sbin; cp {PATCHED} new; mv new runc"))?;
     runtime.wait_for_report(&nodes[0], |report| {
         let message = report["message"].as_str().unwrap_or_default();
-        report["phase"] == "Installed" && message.contains("own runc is 99.0.0")
+        report["phase"] == "Installed" && message.contains("own runc is")
     })?;
     assert!(!nodes[0].read(CONFIG)?.contains("default_runtime_name"));
+    runtime.wait_until("covering one node", |status| status["nodes"]["covered"] == 1)?;
 
     // Each node gives the default back at once, and then waits for its patched pod.
     runtime.start_deleting()?;

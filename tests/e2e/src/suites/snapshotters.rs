@@ -13,10 +13,12 @@ use crate::{Result, expect};
 
 tests![
     nydus_serves_pods_survives_a_reboot_and_is_removed,
-    a_snapshotter_that_does_not_serve_is_undone,
+    a_snapshotter_that_does_not_serve_is_undone;
+    Slow: a_snapshotter_that_lost_its_socket_is_restarted_only_once_its_pods_are_gone,
 ];
 
 const UNIT: &str = "shimwright-snapshotter-nydus.service";
+const SOCKET: &str = "/run/nydus/grpc.sock";
 /// The snapshotter's data is under containerd's store. The rest of a lab node's disk is an overlay,
 /// which cannot hold another overlay's upper layer.
 const DATA: &str = "/var/lib/containerd/nydus";
@@ -31,19 +33,18 @@ fn with_nydus<'a>(scene: &'a Scene<'_>) -> Result<Runtime<'a>> {
         .as_array_mut()
         .unwrap()
         .push(json!({"url": served.url, "digest": served.digest, "to": "nydus"}));
-    let socket = "/run/nydus/grpc.sock";
     let command = [
         "nydus",
         "--root",
         DATA,
         "--address",
-        socket,
+        SOCKET,
         "--daemon-mode=none",
         "--fs-driver=nodev",
         "--log-to-stdout",
     ];
     runtime.spec["snapshotters"] =
-        json!([{"name": "nydus", "command": command, "socket": socket, "dataDirectory": DATA}]);
+        json!([{"name": "nydus", "command": command, "socket": SOCKET, "dataDirectory": DATA}]);
     runtime.spec["classes"][0]["containerd"] = json!({"snapshotter": "nydus"});
     Ok(runtime)
 }
@@ -100,7 +101,27 @@ fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Resu
     node.assert_is_clean(&before)?;
     // containerd remembers the snapshots, so a second install works only if their data stayed.
     runtime.install()?;
-    run_pod()
+    run_pod()?;
+    an_upgrade_waits_only_for_its_pods(scene, &node, runtime)
+}
+
+fn an_upgrade_waits_only_for_its_pods(
+    scene: &Scene<'_>,
+    node: &Node<'_>,
+    mut runtime: Runtime<'_>,
+) -> Result {
+    let bystander = scene.pod_with(node, "bystander", None, json!({}))?;
+    let pod = scene.pod_with(node, "user", Some(&runtime.name), json!({}))?;
+    let old = property(node, UNIT, "MainPID")?;
+    runtime.spec["snapshotters"][0]["env"] = json!({"RELEASE": "2"});
+    runtime.apply()?;
+    runtime.wait_until_it_says(&format!("may be needed by default/{};", pod.name))?;
+    assert_eq!(property(node, UNIT, "MainPID")?, old);
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    runtime.wait_until_ready_on(node)?;
+    assert_ne!(property(node, UNIT, "MainPID")?, old);
+    bystander.assert_undisturbed()
 }
 
 fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
@@ -119,7 +140,12 @@ fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
     assert_eq!(node.containerd_pid()?, daemon);
 
     runtime.spec = working;
-    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    let manifest = node.save(&runtime)?;
+    node.installer_json(&["apply", "-f", &manifest])?;
+    // It still runs without its socket, so only a restart repairs it.
+    node.run(&["rm", SOCKET])?;
+    node.installer_json(&["apply", "-f", &manifest])?;
+    node.run(&["test", "-S", SOCKET])?;
     let installed = node.files()?;
     refuse(&mut runtime)?;
     node.assert_files_are(&installed)?;
@@ -128,4 +154,24 @@ fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
     node.sh(&format!("{snapshots} delete test"))?;
     node.installer_json(&["remove", "--all"])?;
     node.assert_is_clean(&before)
+}
+
+fn a_snapshotter_that_lost_its_socket_is_restarted_only_once_its_pods_are_gone(
+    scene: &Scene<'_>,
+) -> Result {
+    let node = scene.node(V2_1)?;
+    let runtime = with_nydus(scene)?;
+    runtime.install()?;
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    let old = property(&node, UNIT, "MainPID")?;
+    node.run(&["rm", SOCKET])?;
+    runtime.wait_for_report(&node, |report| {
+        report["message"].as_str().is_some_and(|message| message.contains("has lost its socket"))
+    })?;
+    assert_eq!(property(&node, UNIT, "MainPID")?, old);
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    runtime.wait_until_ready_on(&node)?;
+    node.run(&["test", "-S", SOCKET])?;
+    runtime.delete()
 }

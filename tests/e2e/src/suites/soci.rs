@@ -6,6 +6,7 @@ use serde_json::json;
 use shimwright_lab::Containerd;
 use shimwright_lab::Containerd::{V1_7, V2_1};
 
+use super::snapshotters::property;
 use crate::Result;
 use crate::harness::tests;
 use crate::node::OnNode;
@@ -17,10 +18,11 @@ tests![
     Slow: soci_is_the_default_snapshotter_on_containerd_1_7,
 ];
 
-const PROGRAM: &str = "soci-snapshotter-grpc";
+const UNIT: &str = "shimwright-snapshotter-soci.service";
+pub(super) const PROGRAM: &str = "soci-snapshotter-grpc";
 /// The snapshotter's data is led under containerd's store. The rest of a lab node's disk is an
 /// overlay, which cannot hold another overlay's upper layer.
-const DATA: &str = "/var/lib/containerd/soci";
+pub(super) const DATA: &str = "/var/lib/containerd/soci";
 
 fn soci_is_the_default_snapshotter_on_containerd_1_7(scene: &Scene<'_>) -> Result {
     serves_a_pod_and_is_removed(scene, V1_7)
@@ -50,7 +52,23 @@ fn serves_a_pod_and_is_removed(scene: &Scene<'_>, containerd: Containerd) -> Res
     older.assert_undisturbed()?;
     let pod = scene.pod(&node, None)?;
     assert!(is_on_soci(&pod)? && !is_on_soci(&older)?);
+
+    // New pods keep off the snapshotter while its upgrade waits, so the wait can end.
+    let old = property(&node, UNIT, "MainPID")?;
+    runtime.spec["snapshotters"][0]["env"] = json!({"RELEASE": "2"});
+    runtime.apply()?;
+    runtime.wait_until_it_says(&format!("started under the runtime: default/{};", pod.name))?;
+    let meanwhile = scene.pod_with(&node, "meanwhile", None, json!({}))?;
+    assert!(!is_on_soci(&meanwhile)?);
+    assert_eq!(property(&node, UNIT, "MainPID")?, old);
+    pod.assert_undisturbed()?;
     pod.delete()?;
+    runtime.wait_for_report(&node, |report| report["phase"] == "Installed")?;
+    assert_ne!(property(&node, UNIT, "MainPID")?, old);
+    meanwhile.assert_undisturbed()?;
+    let upgraded = scene.pod_with(&node, "upgraded", None, json!({}))?;
+    assert!(is_on_soci(&upgraded)?);
+    upgraded.delete()?;
 
     runtime.delete()?;
     older.assert_undisturbed()?;

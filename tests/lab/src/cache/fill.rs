@@ -46,6 +46,7 @@ impl Cache {
         self.part("soci", "the SOCI snapshotter", |to| {
             apt.unpack("forky", &["soci-snapshotter"], to)
         })?;
+        self.part("older-runc", "an older runc", |to| apt.unpack("bookworm", &["runc"], to))?;
         for version in Containerd::ALL {
             self.part(&format!("containerd-{version}"), &format!("containerd {version}"), |to| {
                 self.containerd_layer(&apt, version, to)

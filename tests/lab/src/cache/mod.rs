@@ -114,6 +114,15 @@ impl Cache {
         self.dir.join("soci/usr/bin/soci-snapshotter-grpc")
     }
 
+    /// The runc that nodes have.
+    pub(crate) fn runc(&self) -> PathBuf {
+        self.dir.join("rootfs/usr/sbin/runc")
+    }
+
+    pub(crate) fn older_runc(&self) -> PathBuf {
+        self.dir.join("older-runc/usr/sbin/runc")
+    }
+
     pub(crate) fn buildah(&self) -> PathBuf {
         self.dir.join("buildah")
     }

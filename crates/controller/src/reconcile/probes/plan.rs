@@ -54,7 +54,7 @@ pub(crate) fn plan(
     let mut by_node: BTreeMap<&str, Chain> = BTreeMap::new();
     let mut starts = Vec::new();
     for installation in cluster.installations.values().map(|found| &found.object) {
-        let (answers, pods) = planner.serve(installation);
+        let NodeProbes { answers, starts: pods } = planner.serve(installation);
         if answers != installation.spec.probes {
             let node = installation.name_any();
             let version = installation.resource_version();
@@ -98,6 +98,14 @@ struct Planner<'a> {
     deadline: Option<Timestamp>,
 }
 
+/// What comes next for one node's requests.
+struct NodeProbes {
+    /// The answers that the node is to have.
+    answers: Vec<ProbeAnswer>,
+    /// The Pods that it still lacks.
+    starts: Vec<Pod>,
+}
+
 /// What comes next for one request.
 enum Step {
     Start(Box<Pod>),
@@ -106,8 +114,7 @@ enum Step {
 }
 
 impl Planner<'_> {
-    /// The answers that a node is to have, and the Pods that it still lacks.
-    fn serve(&mut self, installation: &NodeInstallation) -> (Vec<ProbeAnswer>, Vec<Pod>) {
+    fn serve(&mut self, installation: &NodeInstallation) -> NodeProbes {
         let mut answers = Vec::new();
         let mut starts = Vec::new();
         for request in installation.status.iter().flat_map(|status| &status.probes) {
@@ -126,7 +133,7 @@ impl Planner<'_> {
                 }
             }
         }
-        (answers, starts)
+        NodeProbes { answers, starts }
     }
 
     fn step(&mut self, installation: &NodeInstallation, request: &ProbeRequest) -> Step {

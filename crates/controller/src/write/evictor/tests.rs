@@ -123,3 +123,21 @@ fn a_full_drain_spares_ended_static_and_daemon_set_pods_and_our_own() {
         assert_eq!(must_go(&parsed, &everything, &Spared::of(&settings)), goes, "{pod}");
     }
 }
+
+#[test]
+fn a_pod_that_is_named_as_our_own_goes_only_if_it_is_ours() {
+    let goes = |namespace: &str, evictions: &Evictions| {
+        let labels = json!({"app.kubernetes.io/name": "shimwright"});
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"});
+        let metadata = json!({"namespace": namespace, "name": "a", "labels": labels, "ownerReferences": [owner]});
+        let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        must_go(&pod, evictions, &Spared::of(&Settings::new("ours", "a")))
+    };
+    let both = ["ours/a", "apps/a"].map(str::to_owned);
+    let mut own = Evictions::default();
+    own.own.extend(both.clone());
+    assert!(goes("ours", &own) && !goes("apps", &own));
+    let mut named = Evictions::default();
+    named.named.extend(both);
+    assert!(!goes("ours", &named) && goes("apps", &named));
+}

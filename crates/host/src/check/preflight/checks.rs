@@ -1,28 +1,26 @@
 //! A restart of the daemon is harmless, or it does not happen. These checks come before it.
 
-use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_containerd_config::Generator;
-use shimwright_containerd_config::tables::text;
-use shimwright_cri::{Client, ContainerdSettings, Sandbox, SandboxHandler, Status};
+use camino::Utf8Path;
+use shimwright_cri::{Client, Sandbox, SandboxHandler, Status};
+use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::facts::{Daemon, RunningDaemon};
 use shimwright_node_plan::files::files_under;
-use shimwright_node_plan::paths::UNITS;
-use shimwright_node_plan::record::{Engine, Manager, Record, Swap, Version};
-use shimwright_node_plan::{NodePlan, distribution};
+use shimwright_node_plan::preflight::{
+    DaemonNetwork, LoadedContainerd, LoadedHandler, LocalAddresses, PlannedRestart,
+    RehearsedContainerd, UnitCheck, obstacle_to_start,
+};
+use shimwright_node_plan::record::{Engine, Record, Version};
 use toml::Table;
 
-use super::generated::LoadedK3s;
-use super::listeners::LocalAddresses;
+use super::sheltered;
 use super::shims::ShimSurvey;
-use super::unit::{UnitCheck, check_unit, ensure_state_is_kept, kills_its_cgroup};
-use super::unloaded::{ComparedHandlers, DaemonCommandLine};
-use super::{generated, listeners, sheltered, unloaded};
+use super::unit::{check_unit, ensure_state_is_kept, kills_its_cgroup};
 use crate::interface::error::Error;
 use crate::rehearse::rehearsal::{NextConfig, NextContainerd};
-use crate::sys::process::{Arguments, Process};
+use crate::sys::process::Process;
 use crate::sys::root::Root;
 use crate::sys::socket::Socket;
 use crate::sys::strays;
@@ -34,8 +32,6 @@ pub(crate) struct Preflight<'a> {
     pub(crate) running: &'a RunningDaemon,
     pub(crate) socket: Socket,
     pub(crate) plan: &'a NodePlan,
-    /// The handlers that we write or take out.
-    pub(crate) ours: BTreeSet<String>,
     /// The record before the change.
     pub(crate) record: &'a Record,
 }
@@ -57,28 +53,31 @@ impl Preflight<'_> {
         let listed = client.running_sandboxes(&status).await;
         let live =
             LiveDaemon { sandboxes: listed.map_err(|cause| socket.error(cause))?, client, status };
+        let restart = self.planned_restart(&live);
         match next {
-            Some(NextConfig::Containerd(next)) => self.check_containerd_config(&live, next).await?,
+            Some(NextConfig::Containerd(next)) => {
+                self.check_containerd_config(&restart, &live, next).await?
+            }
             Some(NextConfig::Crio(next)) => {
-                self.check_crio_config(&live, &unloaded::crio_settings(next)).await?
+                let loaded = socket.crio_config(self.root).await?;
+                let environment = self.process().environment();
+                restart.in_crio(&loaded, next, &environment, |one, other| {
+                    self.is_same_path(one, other)
+                })?;
             }
             None => {}
         }
-        self.check_release(&live).await?;
-        let service = &self.running.service;
-        // With no service manager, a person restarts the whole node. That ends its pods anyway, and
-        // the status says so.
-        if service.manager == Manager::Person {
+        if let Some(running) = live.client.version().await.ok().as_deref().and_then(Version::find) {
+            restart.in_release(running)?;
+        }
+        if restart.is_left_to_a_person() {
             return Ok(None);
         }
-        let swaps = self.plan.config_swaps();
-        // If the plan writes to the unit, its command is made anew from the running one, and is
-        // checked after systemd has reloaded it.
-        if !swaps.iter().any(|swap| swap.path().starts_with(UNITS)) {
-            check_unit(service, self.root, self.process(), UnitCheck::Whole).await?;
+        if !restart.writes_unit() {
+            check_unit(&self.running.service, self.root, self.process(), UnitCheck::Whole).await?;
         }
         match &self.daemon.engine {
-            Engine::Containerd { .. } => self.check_shims(&live).await,
+            Engine::Containerd { .. } => self.check_shims(&restart, &live).await,
             Engine::Crio { .. } => self.check_cgroup_of_crio(&live).await,
         }
     }
@@ -91,70 +90,57 @@ impl Preflight<'_> {
         one == other || self.root.real(one).is_ok_and(|one| self.root.real(other).ok() == Some(one))
     }
 
-    fn handlers(&self, live: &LiveDaemon) -> ComparedHandlers {
+    fn planned_restart(&self, live: &LiveDaemon) -> PlannedRestart<'_> {
         let in_use = live.sandboxes.iter().filter_map(|sandbox| match &sandbox.handler {
             SandboxHandler::Named(name) => Some(name.clone()),
             SandboxHandler::Default | SandboxHandler::Unknown => None,
         });
-        let is_default_ours =
-            self.record.has_default_handler() || self.plan.next.has_default_handler();
-        ComparedHandlers { in_use: in_use.collect(), ours: self.ours.clone(), is_default_ours }
+        PlannedRestart {
+            record: self.record,
+            plan: self.plan,
+            daemon: self.daemon,
+            arguments: self.process().arguments(),
+            has_pods: !live.sandboxes.is_empty(),
+            handlers_in_use: in_use.collect(),
+        }
     }
 
     async fn check_containerd_config(
         &self,
+        restart: &PlannedRestart<'_>,
         live: &LiveDaemon,
         next: &NextContainerd,
     ) -> Result<(), Error> {
-        let Some(loaded) = &live.status.containerd else { return Ok(()) };
-        let arguments = self.process().arguments();
-        let Arguments(words) = &arguments;
-        let is_hidden =
-            self.running.service.embedded && words.iter().all(|word| word.trim().is_empty());
-        let command_line = if is_hidden {
-            DaemonCommandLine::Hidden
-        } else {
-            DaemonCommandLine::Known(&arguments)
+        let Some(loaded) = loaded_containerd(&live.status) else { return Ok(()) };
+        let next = RehearsedContainerd {
+            dump: &next.dump,
+            snapshotter: next.snapshotter.as_deref(),
+            sandbox_image: next.sandbox_image.as_deref(),
+            loaded: next.status.as_ref().and_then(loaded_containerd),
         };
-        let is_same_path = |one: &Utf8Path, other: &Utf8Path| self.is_same_path(one, other);
-        unloaded::in_places(loaded, &next.dump, &command_line, is_same_path)?;
-        if let Some(status) = &next.status {
-            unloaded::in_cri_settings(&live.status, status, &self.handlers(live))?;
-        }
-        // A default that we set, or put back, is no edit of someone else's.
-        let records = [self.record, &self.plan.next];
-        if let Some(snapshotter) = &next.snapshotter
-            && records.iter().all(|record| record.default_snapshotter().is_none())
-        {
+        restart.in_containerd(&loaded, &next, |one, other| self.is_same_path(one, other))?;
+        if restart.snapshotter_to_compare(&next).is_some() {
             let store = live.client.image_store().await.unwrap_or_default();
-            unloaded::in_snapshotter(loaded, store.as_deref(), &next.dump, snapshotter)?;
+            restart.in_snapshotter(&loaded, &next, store.as_deref())?;
         }
-        self.check_what_generates_it(loaded, next)?;
-        self.check_what_it_needs_to_start(&next.dump)?;
-        // A new pause image must be on the node or be pulled, unless the node has no pod yet.
-        if let Some(image) = &next.sandbox_image
-            && !live.sandboxes.is_empty()
-            && loaded.sandbox_image.as_ref() != Some(image)
+        self.check_what_generates_it(restart, &loaded, &next)?;
+        self.check_what_it_needs_to_start(next.dump)?;
+        if let Some(image) = restart.new_pause_image(&loaded, &next)
             && let Err(cause) = live.client.ensure_image(image).await
         {
-            return Err(Error::PauseImage { image: image.clone(), cause });
+            return Err(Error::PauseImage { image: image.to_owned(), cause });
         }
         Ok(())
     }
 
-    /// Looks for unloaded edits in the files that a distribution generates containerd's config
-    /// from.
+    /// Reads the files that a distribution generates containerd's config from, if they have changed
+    /// since the daemon started.
     fn check_what_generates_it(
         &self,
-        loaded: &ContainerdSettings,
-        next: &NextContainerd,
+        restart: &PlannedRestart<'_>,
+        loaded: &LoadedContainerd,
+        next: &RehearsedContainerd<'_>,
     ) -> Result<(), Error> {
-        let Engine::Containerd { config, generator: Some(generator), .. } = &self.daemon.engine
-        else {
-            return Ok(());
-        };
-        // Only files that changed since the daemon started count. In an older file, a line that was
-        // never rendered is one that a condition leaves out.
         let started = self.process().start_time();
         let edited_text = |path: &Utf8Path| {
             if self.root.has_changed_since(path, started) {
@@ -163,127 +149,53 @@ impl Preflight<'_> {
                 None
             }
         };
-        if matches!(generator, Generator::K3s | Generator::MicroK8s) {
-            for template in generator.sources(config) {
-                let text = edited_text(&template).unwrap_or_default();
-                generated::in_template(&template, &text, &next.dump)?;
-            }
-        }
-        if *generator == Generator::K3s {
-            let is_rke2 = config.iter().any(|part| part == "rke2");
-            let row = if is_rke2 { distribution::RKE2 } else { distribution::K3S };
-            let Some(main) = row.settings.map(Utf8PathBuf::from) else { return Ok(()) };
-            let loaded = LoadedK3s {
-                config,
-                snapshotter: next.snapshotter.as_deref(),
-                default_handler: &loaded.default_handler,
-            };
-            for file in
-                files_under(self.root, &main.with_extension("yaml.d"))?.iter().chain([&main])
-            {
-                generated::in_k3s_settings(file, &edited_text(file).unwrap_or_default(), &loaded)?;
-            }
+        restart.in_templates(next, edited_text)?;
+        let Some(main) = restart.settings_file() else { return Ok(()) };
+        let mut files = files_under(self.root, &main.with_extension("yaml.d"))?;
+        files.push(main.to_owned());
+        for file in &files {
+            restart.in_settings(loaded, next, file, &edited_text(file).unwrap_or_default())?;
         }
         Ok(())
     }
 
-    /// Checks the config's listen addresses and cgroup against the node. A rehearsal cannot,
-    /// because it can listen anywhere and joins no cgroup.
     fn check_what_it_needs_to_start(&self, dump: &Table) -> Result<(), Error> {
         let daemon = self.process();
-        let local =
-            LocalAddresses::parse(&daemon.text("net/fib_trie"), &daemon.text("net/if_inet6"));
-        let binds_anywhere = |family: &str| {
+        let network = DaemonNetwork {
+            local: LocalAddresses::parse(
+                &daemon.text("net/fib_trie"),
+                &daemon.text("net/if_inet6"),
+            ),
+            listeners: daemon.tcp_listeners(),
+        };
+        let binds_anywhere = |address: IpAddr| {
+            let family = if address.is_ipv4() { "ipv4" } else { "ipv6" };
             daemon
                 .network_setting(&format!("{family}/ip_nonlocal_bind"))
                 .is_ok_and(|value| value.trim() == "1")
         };
-        if let Some(address) = local.first_missing(dump)
-            && !binds_anywhere(if address.is_ipv4() { "ipv4" } else { "ipv6" })
-        {
-            return Err(Error::WouldNotStart(format!(
-                "it is to listen on {address}, which is no address of the node"
-            )));
+        match obstacle_to_start(dump, &network, binds_anywhere, |path| self.root.exists(path)) {
+            Some(why) => Err(Error::WouldNotStart(why)),
+            None => Ok(()),
         }
-        if let Some(taken) = listeners::first_taken(dump, &daemon.tcp_listeners()) {
-            return Err(Error::WouldNotStart(format!(
-                "it is to listen on port {}, and another program listens on {taken}",
-                taken.port()
-            )));
-        }
-        // If the running daemon had loaded this cgroup setting, the cgroup would exist. On cgroup
-        // v1 containerd would try to create it, and nothing tells beforehand whether it can.
-        let top = Utf8Path::new("/sys/fs/cgroup");
-        let hierarchies = [top.to_owned(), top.join("cpu")];
-        if let Some(path) = text(dump, &["cgroup", "path"])
-            && !hierarchies
-                .iter()
-                .any(|top| self.root.exists(top.join(path.trim_start_matches('/'))))
-        {
-            return Err(Error::WouldNotStart(format!(
-                "it is to join the cgroup {path}, which the node lacks"
-            )));
-        }
-        Ok(())
-    }
-
-    /// A package may have put another release on the disk than the one that runs. Fails if that
-    /// release would lose the pods.
-    async fn check_release(&self, live: &LiveDaemon) -> Result<(), Error> {
-        let running = live.client.version().await.ok();
-        match running.as_deref().and_then(Version::find) {
-            Some(running) if !live.sandboxes.is_empty() => {
-                let on_disk = self.daemon.binary.version;
-                Ok(match self.daemon.engine {
-                    Engine::Containerd { .. } => unloaded::in_containerds_release(running, on_disk),
-                    Engine::Crio { .. } => unloaded::in_crios_release(running, on_disk),
-                }?)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn check_crio_config(&self, live: &LiveDaemon, next: &Table) -> Result<(), Error> {
-        let loaded = self.socket.crio_config(self.root).await?;
-        let daemon = self.process();
-        let arguments = daemon.arguments();
-        let environment = daemon.environment();
-        let is_overruled = |key: &str| {
-            let flag = if key == "network_dir" {
-                "cni-config-dir".to_owned()
-            } else {
-                key.replace('_', "-")
-            };
-            let short = match key {
-                "root" => Some("r"),
-                "storage_driver" => Some("s"),
-                _ => None,
-            };
-            let variable = format!("CONTAINER_{}", flag.to_uppercase().replace('-', "_"));
-            let names = Vec::from_iter(short.into_iter().chain([flag.as_str()]));
-            arguments.value(&names).is_some() || environment.contains_key(&variable)
-        };
-        let is_same_path = |one: &Utf8Path, other: &Utf8Path| self.is_same_path(one, other);
-        Ok(unloaded::in_crio(&loaded, next, &self.handlers(live), is_overruled, is_same_path)?)
     }
 
     /// The pods that a restarted containerd would not find again. Fails if it would lose its state,
     /// or hang on a shim.
-    async fn check_shims(&self, live: &LiveDaemon) -> Result<Option<Blocker>, Error> {
+    async fn check_shims(
+        &self,
+        restart: &PlannedRestart<'_>,
+        live: &LiveDaemon,
+    ) -> Result<Option<Blocker>, Error> {
         let Some(containerd) = &live.status.containerd else { return Ok(None) };
         ensure_state_is_kept(&self.running.service, self.root, containerd.state.as_ref()).await?;
-        let binary = self.plan.successor.as_ref().unwrap_or(&self.daemon.binary);
-        let returning = self.plan.links.iter().filter_map(|swap| match swap {
-            Swap::Link { path, before: None, after: Some(_) } => Some(path.clone()),
-            _ => None,
-        });
-        let returning: Vec<Utf8PathBuf> = returning.collect();
+        let returning = restart.returning_links();
         strays::gather(self.root);
         let survey = ShimSurvey {
             root: self.root,
             client: &live.client,
             sandboxes: &live.sandboxes,
-            release: binary.version.release(),
+            release: restart.release(),
             returning: &returning,
         };
         survey.run(containerd).await
@@ -295,9 +207,29 @@ impl Preflight<'_> {
             return Ok(None);
         }
         let pods = sheltered::pods(self.process(), &live.sandboxes).await;
-        if pods.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(Blocker::RestartWouldKill { pods, why: Fragility::InDaemonsCgroup }))
+        Ok(Blocker::of_restart(pods, Fragility::InDaemonsCgroup))
     }
+}
+
+/// A CRI status in the plain form that `node-plan` takes. `None` on CRI-O.
+fn loaded_containerd(status: &Status) -> Option<LoadedContainerd> {
+    let settings = status.containerd.clone()?;
+    let handlers = status.handlers.clone().into_iter().map(|(name, handler)| {
+        let shimwright_cri::LoadedHandler { runtime_type, runtime_path, snapshotter, options } =
+            handler;
+        (name, LoadedHandler { runtime_type, runtime_path, snapshotter, options })
+    });
+    Some(LoadedContainerd {
+        root: settings.root,
+        state: settings.state,
+        address: settings.address,
+        default_handler: settings.default_handler,
+        handlers: handlers.collect(),
+        snapshotter: settings.snapshotter,
+        sandbox_image: settings.sandbox_image,
+        cni_config_folder: settings.cni_config_folder,
+        cni_plugin_folders: settings.cni_plugin_folders,
+        enable_selinux: settings.enable_selinux,
+        netns_mounts_under_state_dir: settings.netns_mounts_under_state_dir,
+    })
 }

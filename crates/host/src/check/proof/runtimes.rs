@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Handler, HandlerProof, Name};
+use shimwright_api::{Handler, HandlerProof, Name, Payload};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Record;
 
 use super::kernel::{prove_devices, prove_modules};
@@ -102,13 +103,7 @@ async fn run_proofs(
     for name in with_classes {
         let Some(payload) = record.runtimes.get(*name) else { continue };
         let placement = node.place(record, name, payload)?;
-        prove_modules(node, record, name, payload)?;
-        prove_node_modules(&node.root, payload).await?;
-        prove_sysctls(&node.root, payload)?;
-        prove_host_files(&node.root, record, name)?;
-        prove_devices(node, &placement, payload).await?;
-        prove_services(node, name, payload).await?;
-        run_checks(node, &placement, payload, depth).await?;
+        prove_on_node(node, record, name, payload, &placement, depth).await?;
         snapshotters.extend(payload.snapshotters.iter().map(|snapshotter| &snapshotter.name));
         snapshotters.extend(payload.default_snapshotter());
         wanted_default = wanted_default.or(payload.default_handler());
@@ -146,6 +141,54 @@ async fn run_proofs(
         }
     }
     Ok(proofs)
+}
+
+/// Proves the parts of a payload that do not go through the daemon.
+async fn prove_on_node(
+    node: &Node,
+    record: &Record,
+    name: &Name,
+    payload: &Payload,
+    placement: &Placement,
+    depth: Depth,
+) -> Result<(), Error> {
+    // Every field is named, so that a new one's proof cannot be forgotten.
+    let Payload {
+        // These are proven below.
+        kernel_modules: _,
+        modules_from_node: _,
+        blocked_modules: _,
+        sysctls: _,
+        host_files: _,
+        device_plugin: _,
+        services: _,
+        checks: _,
+        // The rehearsal, the restart and the proofs through the daemon show these.
+        handlers: _,
+        snapshotters: _,
+        containerd: _,
+        crio: _,
+        runtime_log_level: _,
+        replace_containerd: _,
+        defaults_withdrawn: _,
+        // These are proven by what runs from them.
+        artifacts: _,
+        files: _,
+        links: _,
+        debug: _,
+        // These leave nothing on the node that could be proven.
+        requires: _,
+        hooks: _,
+        unselected: _,
+        unmet: _,
+    } = payload;
+    prove_modules(node, record, name, payload)?;
+    prove_node_modules(&node.root, payload).await?;
+    prove_sysctls(&node.root, payload)?;
+    prove_host_files(&node.root, record, name)?;
+    prove_devices(node, placement, payload).await?;
+    prove_services(node, record, name, payload).await?;
+    run_checks(node, placement, payload, depth).await
 }
 
 /// Returns one proof for each subject, in order. A subject that gets no Pod is proven without the

@@ -1,14 +1,15 @@
-//! Proves that a runtime's services are still up, and that its own checks pass.
+//! Proves that a runtime's services and snapshotters are still up, and that its own checks pass.
 
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use shimwright_api::{Name, Payload};
 use shimwright_node_plan::placement::Placement;
-use shimwright_node_plan::services::ServiceId;
+use shimwright_node_plan::record::Record;
+use shimwright_node_plan::services::{installed, is_up};
 
 use super::subject::Depth;
-use crate::interface::error::Error;
+use crate::interface::error::{Error, ServiceProblem};
 use crate::node::context::Node;
 use crate::sys::on_node::run_on_node;
 use crate::sys::unit_log::log_of;
@@ -16,14 +17,14 @@ use crate::sys::unit_log::log_of;
 /// A service that has started may since have gone down with the daemon's restart.
 pub(super) async fn prove_services(
     node: &Node,
+    record: &Record,
     runtime: &Name,
     payload: &Payload,
 ) -> Result<(), Error> {
-    for service in &payload.services {
-        let id = ServiceId::new(runtime, &service.name);
-        if !node.root.exists(id.runtime_directory()) {
-            let log = log_of(&node.root, &id.unit(), UNIX_EPOCH).await;
-            return Err(Error::Service { name: id.name, problem: "is down".to_owned(), log });
+    for service in installed(record, runtime, payload) {
+        if !is_up(&node.root, record, &service) {
+            let log = log_of(&node.root, &service.unit(), UNIX_EPOCH).await;
+            return Err(Error::Service { service, problem: ServiceProblem::Down, log });
         }
     }
     Ok(())

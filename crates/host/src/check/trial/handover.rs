@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::blocker::{Blocker, HandoverWait};
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::{Change, NodePlan};
 use tokio::time::Instant;
@@ -16,7 +16,6 @@ use super::succession::{PlannedSwitch, Predecessor, Succession};
 use super::view::FoundRuntime;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::node::handover_waits::HandoverWait;
 use crate::observe::handlers::ability::Ability;
 use crate::observe::handlers::loaded::Handlers;
 use crate::sys::root::Root;

@@ -123,7 +123,9 @@ impl PlannedSwitch<'_> {
         let has_shim_environment =
             |class: &Handler| class.has_environment() && matches!(class.binary, Binary::Shim(_));
         let prepares_node = |step: &Step| {
-            matches!(step, Step::Service(_) | Step::Sysctl(_) | Step::Swap(Swap::HostFile { .. }))
+            // A snapshotter is there for containerd, and not for an OCI runtime.
+            matches!(step, Step::Service(change) if change.service.as_snapshotter().is_none())
+                || matches!(step, Step::Sysctl(_) | Step::Swap(Swap::HostFile { .. }))
         };
         // A default class gets no such benefit of the doubt: any new pod would meet it at once.
         let may_need_steps =

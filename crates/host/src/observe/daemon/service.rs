@@ -1,6 +1,6 @@
 //! Finds the service that runs a daemon, and refuses one that is not safe to restart.
 
-use shimwright_containerd_config::Generator;
+use shimwright_node_plan::distribution;
 use shimwright_node_plan::record::{Engine, Manager, Service};
 
 use crate::interface::error::{Error, unsupported};
@@ -16,14 +16,12 @@ pub(crate) async fn find_service(
     engine: &Engine,
     socket: &Socket,
 ) -> Result<Service, Error> {
-    let generator = match engine {
-        Engine::Containerd { generator, .. } => generator.as_ref(),
-        Engine::Crio { .. } => None,
+    let generating = distribution::generating(engine);
+    let is_supervisor = |process: Process| {
+        let name = process.name();
+        distribution::all().any(|row| row.supervisor == Some(name.as_str()))
     };
-    let is_copied = matches!(generator, Some(Generator::Image(_)));
-    // k0s is also looked for among the parents, since a config without its marker has no generator.
-    let embedded = generator.is_some() && !is_copied
-        || daemon.lineage().any(|process| process.name() == "k0s");
+    let embedded = generating.is_some() || daemon.lineage().any(is_supervisor);
     let stated = node.settings.service.clone();
     let seen = daemon.lineage().find_map(|process| process.variable("RC_SVCNAME"));
     let is_its_own = !embedded && daemon.parent().is_some_and(|parent| parent.pid == 1);
@@ -41,8 +39,8 @@ pub(crate) async fn find_service(
         }
         ensure_openrc_spares_pods(node, &name)?;
         (Manager::OpenRc, name)
-    } else if generator == Some(&Generator::K3s) {
-        (Manager::Person, "k3s".to_owned())
+    } else if let Some(name) = generating.and_then(|row| row.service_without_manager) {
+        (Manager::Person, name.to_owned())
     } else {
         return unsupported(format!(
             "neither systemd nor OpenRC runs {engine}, so it cannot be restarted"

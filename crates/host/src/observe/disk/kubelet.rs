@@ -4,11 +4,12 @@ use std::os::unix::net::UnixStream;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nix::sys::socket::{getsockopt, sockopt};
+use shimwright_node_plan::arguments::Arguments;
 use shimwright_node_plan::distribution;
 use shimwright_node_plan::files::files_under;
 
 use super::thresholds::Thresholds;
-use crate::sys::process::{Arguments, Process};
+use crate::sys::process::Process;
 use crate::sys::root::Root;
 
 const DIRECTORY: &str = "/var/lib/kubelet";

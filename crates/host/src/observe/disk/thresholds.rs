@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use shimwright_artifact::Space;
-
-use crate::sys::process::Arguments;
+use shimwright_node_plan::arguments::Arguments;
 
 /// The kubelet's default thresholds, which hold where `evictionHard` is not set at all.
 const DEFAULTS: [(&str, &str); 4] = [

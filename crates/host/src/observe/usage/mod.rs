@@ -1,5 +1,6 @@
 //! What the live pods and containers use.
 
+pub(crate) mod older_pods;
 pub(crate) mod parts;
 pub(crate) mod revisions;
 pub(crate) mod workloads;

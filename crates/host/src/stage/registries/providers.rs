@@ -11,6 +11,7 @@ use shimwright_node_plan::distribution;
 use shimwright_node_plan::files::files_under;
 use shimwright_node_plan::program::Program;
 
+use crate::interface::cause::{Cause, SharedCause};
 use crate::node::context::Node;
 use crate::sys::on_node::run_on_node;
 use crate::sys::process::Process;
@@ -57,7 +58,15 @@ struct ProviderResponse {
 pub(super) struct Provided {
     pub(super) keyring: Keyring,
     /// Why the first provider that failed did.
-    pub(super) first_failure: Option<String>,
+    pub(super) first_failure: Option<SharedCause>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the kubelet's credential provider {name} {cause}")]
+struct ProviderFailed {
+    name: String,
+    #[source]
+    cause: Cause,
 }
 
 /// Asks each provider about those of `places` that it matches. As in the kubelet, a provider that
@@ -72,9 +81,9 @@ pub(super) async fn ask_providers(node: &Node, places: &[Location]) -> Provided 
     };
     let mut keyring = Keyring::default();
     let mut first_failure = None;
-    let mut note = |why: String| {
-        tracing::warn!(why, "going on without a login");
-        first_failure.get_or_insert(why);
+    let mut note = |why: Cause| {
+        tracing::warn!(why = why.to_string(), "going on without a login");
+        first_failure.get_or_insert(SharedCause::from(why));
     };
     let folder = flag("image-credential-provider-bin-dir", "bin");
     let providers = read_providers(node, flag("image-credential-provider-config", "config.yaml"));
@@ -91,9 +100,7 @@ pub(super) async fn ask_providers(node: &Node, places: &[Location]) -> Provided 
         for place in places.iter().filter(is_for) {
             match ask_provider(node, &program, &provider.api_version, place).await {
                 Ok(logins) => keyring.append(logins),
-                Err(cause) => {
-                    note(format!("the kubelet's credential provider {} {cause}", provider.name))
-                }
+                Err(cause) => note(Box::new(ProviderFailed { name: provider.name.clone(), cause })),
             }
         }
     }
@@ -107,32 +114,31 @@ async fn ask_provider(
     provider: &Program,
     version: &str,
     place: &str,
-) -> Result<Keyring, String> {
+) -> Result<Keyring, Cause> {
     let request =
         json!({"apiVersion": version, "kind": "CredentialProviderRequest", "image": place});
     let ran =
         run_on_node(provider, &node.root, request.to_string().as_bytes(), PROVIDER_TIMEOUT).await;
-    let answer = serde_json::from_slice::<ProviderResponse>(
-        &ran.map_err(|failure| failure.cause.to_string())?,
-    )
-    .ok();
+    let printed = ran.map_err(|failure| failure.cause)?;
+    let answer = serde_json::from_slice::<ProviderResponse>(&printed).ok();
     let config = answer.map(|answer| json!({"auths": answer.auth.unwrap_or_default()}));
     let logins = config.and_then(|config| Keyring::from_docker_config(&config.to_string()).ok());
-    logins.ok_or("gave no valid answer".to_owned())
+    logins.ok_or_else(|| Cause::from("gave no valid answer"))
 }
 
 /// The providers in the config at `path`, a file or a folder. Those that need a pod's service
 /// account are left out.
-fn read_providers(node: &Node, path: Utf8PathBuf) -> Result<Vec<Provider>, String> {
-    let mut files = files_under(&node.root, &path).map_err(|error| error.to_string())?;
+fn read_providers(node: &Node, path: Utf8PathBuf) -> Result<Vec<Provider>, Cause> {
+    let mut files = files_under(&node.root, &path)?;
     files.retain(|file| matches!(file.extension(), Some("json" | "yaml" | "yml")));
     if node.root.metadata(&path).is_some_and(|metadata| metadata.is_file()) {
         files.push(path);
     }
     let mut providers = Vec::new();
     for file in files {
-        let text = node.root.text(&file).map_err(|error| error.to_string())?.unwrap_or_default();
+        let text = node.root.text(&file)?.unwrap_or_default();
         let config = serde_saphyr::from_str::<ProviderConfig>(&text);
+        // The parser's error would quote the file, whose variables may hold a password.
         providers.extend(
             config.map_err(|_| format!("{file} is not a CredentialProviderConfig"))?.providers,
         );

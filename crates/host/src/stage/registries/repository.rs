@@ -12,6 +12,7 @@ use shimwright_node_plan::record::Engine;
 use super::providers::ask_providers;
 use super::pulls::PullConfig;
 use super::{containerd, crio, logins, network};
+use crate::interface::cause::SharedCause;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::daemon::find::find_daemon;
@@ -22,7 +23,7 @@ use crate::store::record::read_record;
 pub(crate) struct OpenedRepository {
     pub(crate) repository: Repository,
     /// Why a credential provider gave no login, which matters only if the pull fails.
-    missing_login: Option<String>,
+    missing_login: Option<SharedCause>,
 }
 
 impl OpenedRepository {

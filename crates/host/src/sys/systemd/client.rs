@@ -46,6 +46,14 @@ impl Unit {
     }
 }
 
+/// Where a service's unit takes its variables from.
+pub(crate) struct ServiceEnvironment {
+    /// Its `Environment=`.
+    pub(crate) variables: BTreeMap<String, String>,
+    /// The paths of its `EnvironmentFile=`.
+    pub(crate) files: Vec<Utf8PathBuf>,
+}
+
 /// A job in systemd's queue.
 pub(crate) struct Job(OwnedObjectPath);
 
@@ -100,21 +108,20 @@ impl Systemd {
         .await
     }
 
-    /// A service's `Environment=`, and the paths of its `EnvironmentFile=`.
     pub(crate) async fn environment_of(
         &mut self,
         service: &str,
-    ) -> Result<(BTreeMap<String, String>, Vec<Utf8PathBuf>), Error> {
+    ) -> Result<ServiceEnvironment, Error> {
         in_time(async {
             let path = self.load(service).await?;
             let settings: Vec<String> = self.property(&path, SERVICE, "Environment").await?;
             let pairs = settings.iter().filter_map(|setting| setting.split_once('='));
             let files: Vec<(String, bool)> =
                 self.property(&path, SERVICE, "EnvironmentFiles").await?;
-            Ok((
-                pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-                files.into_iter().map(|(file, _is_optional)| file.into()).collect(),
-            ))
+            Ok(ServiceEnvironment {
+                variables: pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+                files: files.into_iter().map(|(file, _is_optional)| file.into()).collect(),
+            })
         })
         .await
     }

@@ -14,6 +14,10 @@ pub struct Evictions {
     pub closed: BTreeSet<String>,
     /// Every pod that requests one of these resources.
     pub resources: BTreeSet<String>,
+    /// These pods, as `namespace/name`, unless they are Shimwright's own.
+    pub named: BTreeSet<String>,
+    /// These pods, as `namespace/name`, if they are Shimwright's own.
+    pub own: BTreeSet<String>,
 }
 
 impl Evictions {

@@ -3,13 +3,22 @@
 use shimwright_api::{Drain, PodPolicy};
 
 use crate::fleet::input::evictions::Evictions;
+use crate::fleet::schedule::dispatch::Dispatcher;
 use crate::fleet::state::clearance::GoingClasses;
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
 
+/// How the names of the chart's pods start. Going by names, the operator watches the pods of only
+/// those nodes that wait for one of these. The evictor then goes by the pods' labels.
+const INSTALLER_POD: &str = "/shimwright-installer-";
+const OPERATOR_POD: &str = "/shimwright-operator-";
+
 /// The pods to evict from a node. Gives `None` if there is nothing to evict and no drain goes on.
-pub(crate) fn evictions_on(view: &NodeView<'_, '_>) -> Option<Evictions> {
+pub(crate) fn evictions_on(
+    view: &NodeView<'_, '_>,
+    dispatcher: &mut Dispatcher<'_>,
+) -> Option<Evictions> {
     // Evicted pods would come straight back to a node that is not cordoned yet.
     let is_draining = view.is_draining() && view.node.unschedulable;
     let mut evictions = Evictions::default();
@@ -20,6 +29,7 @@ pub(crate) fn evictions_on(view: &NodeView<'_, '_>) -> Option<Evictions> {
         add_withdrawn_resource(&mut evictions, state);
         if !state.runtime.is_paused() {
             add_going_classes(&mut evictions, state);
+            add_pods_of_former_default(&mut evictions, state, dispatcher);
         }
     }
     (is_draining || evictions != Evictions::default()).then_some(evictions)
@@ -71,5 +81,34 @@ fn add_going_classes(evictions: &mut Evictions, state: &RuntimeOnNode<'_>) {
         };
         let unserved = runtime.own_classes.iter().filter(|class| !is_served(&class.handler));
         evictions.closed.extend(unserved.map(|class| class.name.clone()));
+    }
+}
+
+/// Evicts the pods that started under a default that the node has given back: Shimwright's own in any
+/// case, and the others if `removal.pods` says so.
+fn add_pods_of_former_default(
+    evictions: &mut Evictions,
+    state: &RuntimeOnNode<'_>,
+    dispatcher: &mut Dispatcher<'_>,
+) {
+    if !state.reports_pods() {
+        return;
+    }
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    let listed = state.answer.and_then(|answer| answer.pods_to_replace.as_deref());
+    let pods = listed.unwrap_or_default().iter().map(|pod| pod.as_str());
+    let may_evict_all = runtime.removal.pods == PodPolicy::Evict;
+    // An operator that has nowhere to go could not open the node again. It tolerates our own taint.
+    let is_own = |pod: &&str| {
+        pod.contains(INSTALLER_POD) || !node.unschedulable && pod.contains(OPERATOR_POD)
+    };
+    evictions.own.extend(pods.clone().filter(is_own).map(str::to_owned));
+    // While the installer is replaced its list grows stale, and a name may pass to a new pod.
+    if may_evict_all
+        && pods.clone().next().is_some()
+        && dispatcher.admit_evictions(&runtime.name)
+        && !pods.clone().any(|pod| pod.contains(INSTALLER_POD))
+    {
+        evictions.named.extend(pods.map(str::to_owned));
     }
 }

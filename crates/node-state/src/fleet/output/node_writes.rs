@@ -60,10 +60,8 @@ impl<'a> NodeOutput<'a> {
             return Self::default();
         }
         let label_plan = LabelPlan::of(view, classes, reservations);
-        let evictions = evictions_on(view);
+        let evictions = evictions_on(view, dispatcher);
         let mut patch = NodePatch::of_labels(node, &label_plan);
-        let steering = taints::steering(view, classes, &label_plan, evictions.as_ref());
-        patch.taints = taints::next(view, steering);
 
         let has_no_pods_left = node.evicting.is_some_and(|progress| {
             Some(&progress.evictions) == evictions.as_ref() && progress.left.is_empty()
@@ -74,8 +72,12 @@ impl<'a> NodeOutput<'a> {
                 && !reservations.holds(Reserved::ReadyLabel, node.name),
             is_drained: node.unschedulable && has_no_pods_left,
         };
+        let grant = dispatcher.grant(view, preconditions.are_labels_settled);
+        let steering =
+            taints::steering(view, classes, &label_plan, evictions.as_ref(), grant.closes_node);
+        patch.taints = taints::next(view, steering);
         // An empty NodeInstallation is deleted, which must wait while a late write could bring it back.
-        let assignments = NewAssignments::of(view, dispatcher, preconditions)
+        let assignments = NewAssignments::of(view, grant, dispatcher, preconditions)
             .filter(|new| !(new.runtimes.is_empty() && reservations.may_recreate(node.name)));
 
         patch.set_installer(view, node.installation.is_some() || assignments.is_some());

@@ -1,15 +1,16 @@
 //! Our own taint on a Node, which steers new pods away.
 
 use k8s_openapi::api::core::v1::Taint;
-use shimwright_api::{TaintEffect, labels};
+use shimwright_api::{State, TaintEffect, labels};
 
 use crate::fleet::input::evictions::Evictions;
 use crate::fleet::input::pods::{Loss, is_class};
 use crate::fleet::output::classes::ClassesByRuntime;
 use crate::fleet::output::node_labels::LabelPlan;
-use crate::fleet::state::clearance::{Clearance, GoingClasses, is_closed, withheld_classes};
+use crate::fleet::state::clearance::{Clearance, is_closed, withheld_classes};
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
+use crate::fleet::state::slot::Slot;
 
 /// All the taints that the node is to have, if they differ from those that it has.
 pub(crate) fn next(view: &NodeView<'_, '_>, steering: Option<TaintEffect>) -> Option<Vec<Taint>> {
@@ -28,11 +29,13 @@ pub(crate) fn next(view: &NodeView<'_, '_>, steering: Option<TaintEffect>) -> Op
 /// How to keep new pods off a node that cannot serve them, and that they can still select.
 ///
 /// A class that is going everywhere needs none of this, since its RuntimeClass is closed.
+/// `closes_for_turn` is whether a turn that needs a closed node has room to start.
 pub(crate) fn steering(
     view: &NodeView<'_, '_>,
     classes: &ClassesByRuntime<'_>,
     label_plan: &LabelPlan,
     evictions: Option<&Evictions>,
+    closes_for_turn: bool,
 ) -> Option<TaintEffect> {
     let node = view.node;
     let open = || classes.values().flat_map(|classes| &classes.served).map(|served| served.class);
@@ -45,7 +48,7 @@ pub(crate) fn steering(
     {
         return Some(TaintEffect::NoSchedule);
     }
-    if view.any(is_switching_binaries) {
+    if closes_for_turn || view.any(is_in_closed_turn) {
         return Some(TaintEffect::NoSchedule);
     }
     let misleads = label_plan.kept.iter().any(|(key, loss)| {
@@ -67,15 +70,34 @@ pub(crate) fn steering(
         .then_some(TaintEffect::PreferNoSchedule)
 }
 
-/// Whether the node is about to get a binary that cannot share pods with the old one, or is getting
-/// it. That takes moments, so no pod is kept off for long.
-fn is_switching_binaries(state: &RuntimeOnNode<'_>) -> bool {
+/// Whether the node is in a turn that a new pod must not meet: one that replaces a binary or a service
+/// that the runtime's pods cannot do without, or that brings a default snapshotter. The node stays
+/// closed until the proof or the undo is over, however late that is.
+fn is_in_closed_turn(state: &RuntimeOnNode<'_>) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
-    if state.is_in_flight() {
-        return is_closed(node) && withheld_classes(runtime, node).next().is_some();
+    if !is_closed(node) {
+        return matches!(state.turn.slot, Slot::Offered | Slot::Working)
+            && brings_default_snapshotter(state);
     }
-    state.is_clearing()
-        && state.clearance != Clearance::PodsInTheWay
-        && !runtime.is_paused()
-        && GoingClasses::on(runtime, node).needs_closed_node()
+    state.is_unavailable()
+        && (withheld_classes(runtime, node).next().is_some() || brings_default_snapshotter(state))
+}
+
+/// Whether new pods would start on a snapshotter that is not proven yet, and that an undo would stop.
+/// No label keeps them off. A node that has just joined stays open, since it gets a proven revision,
+/// and an autoscaler would add another node in place of a tainted one.
+fn brings_default_snapshotter(state: &RuntimeOnNode<'_>) -> bool {
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    let Some(assignment) = state.assignment else { return false };
+    let is_unproven = match runtime.report(node).and_then(|report| report.proven.as_ref()) {
+        Some(proven) => proven.revision != assignment.revision,
+        None => {
+            let is_last_proven =
+                runtime.proven.is_some_and(|last| last.hashed.revision == assignment.revision);
+            !(is_last_proven && runtime.predates(node))
+        }
+    };
+    assignment.state == State::Present
+        && assignment.payload.serves_default_snapshotter()
+        && is_unproven
 }

@@ -39,13 +39,14 @@ struct Kept<'p> {
 }
 
 impl NewAssignments {
-    /// Offers the node a turn. Gives `None` if its assignments are to stay as they are.
+    /// Writes down what the node was granted. Gives `None` if its assignments are to stay as they are.
     pub(crate) fn of<'p>(
         view: &'p NodeView<'_, 'p>,
-        dispatcher: &mut Dispatcher<'p>,
+        grant: Grant<'p>,
+        dispatcher: &Dispatcher<'p>,
         preconditions: Preconditions,
     ) -> Option<Self> {
-        let Grant { turns, repairs } = dispatcher.grant(view, preconditions.are_labels_settled);
+        let Grant { turns, repairs, .. } = grant;
         let (clearings, turns): (Vec<_>, Vec<_>) =
             turns.into_iter().partition(|turn| turn.only_clears);
         let starts_work = !(turns.is_empty() && repairs.is_empty());

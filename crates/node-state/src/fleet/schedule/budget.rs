@@ -30,6 +30,8 @@ pub(crate) struct Budget {
     /// Nodes that are losing their labels or their pods before a removal. They hold up only others
     /// that would do the same.
     departing: usize,
+    /// Nodes that lose the pods of a former default in this plan.
+    evicting: usize,
 }
 
 impl Budget {
@@ -38,7 +40,8 @@ impl Budget {
         views: &[NodeView<'_, '_>],
         now: Timestamp,
     ) -> Self {
-        let mut budget = Self { limit: 0, held: 0, silent: 0, withdrawn: 0, departing: 0 };
+        let mut budget =
+            Self { limit: 0, held: 0, silent: 0, withdrawn: 0, departing: 0, evicting: 0 };
         let has_given_up = runtime.has_given_up(now);
         // A percentage is of all the nodes that had the runtime, during a removal too.
         let mut total = 0;
@@ -80,6 +83,13 @@ impl Budget {
     /// Whether no room will come until a silent node is back or deleted.
     pub(crate) fn is_spent_on_silence(&self) -> bool {
         self.silent >= self.limit
+    }
+
+    /// Counts a node that is to lose the pods of a former default, and says whether it may now. Those
+    /// can be all the pods that a cluster has, so no more than `maxUnavailable` nodes lose them at once.
+    pub(crate) fn admit_evictions(&mut self) -> bool {
+        self.evicting += 1;
+        self.evicting <= self.limit
     }
 
     pub(crate) fn spend(&mut self, nodes: usize) {

@@ -10,7 +10,7 @@ use crate::fleet::input::runtime::is_pinned;
 use crate::fleet::schedule::budget::Purpose;
 use crate::fleet::schedule::rollout::{RolloutState, RolloutSummary};
 use crate::fleet::schedule::wave::Wait;
-use crate::fleet::state::clearance::Clearance;
+use crate::fleet::state::clearance::{Clearance, is_closed};
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
@@ -24,13 +24,18 @@ pub(super) struct Turn<'p> {
     is_for_new_node: bool,
     /// Whether the assignment is held until the pods and labels of the classes that go are gone.
     pub(super) only_clears: bool,
+    /// Whether the turn only has its room kept, until the node is closed and its pods are known.
+    awaits_closed_node: bool,
 }
 
 /// What one node is allowed to do in this plan.
-pub(super) struct Grant<'p> {
+pub(crate) struct Grant<'p> {
     pub(super) turns: Vec<Turn<'p>>,
     /// The runtimes that get a repair turn. They share one restart.
     pub(super) repairs: Vec<&'p RuntimeOnNode<'p>>,
+    /// Whether the node must take no new pods, for a turn that has room. A node whose turn is held
+    /// back stays open, since that may last.
+    pub(crate) closes_node: bool,
 }
 
 /// Offers turns to one node after another, and keeps count of what it has given.
@@ -82,15 +87,27 @@ impl<'p> Dispatcher<'p> {
     }
 
     /// Gives the node the turns that there is room for or, failing that, its repair turns.
-    pub(super) fn grant(&mut self, view: &'p NodeView<'_, 'p>, may_start_turn: bool) -> Grant<'p> {
+    pub(crate) fn grant(&mut self, view: &'p NodeView<'_, 'p>, may_start_turn: bool) -> Grant<'p> {
         let mut turns = if may_start_turn { self.wanted_turns(view) } else { Vec::new() };
         if let Err(wait) = self.start(view, &turns) {
             for turn in turns.drain(..) {
                 self.note_wait(turn.state, wait);
             }
         }
+        // Nothing is learnt about the room while the labels settle, or while a turn may be on its way.
+        let stays_closed = (!may_start_turn || view.reserved)
+            && is_closed(view.node)
+            && view.any(|state| state.is_clearing() && state.needs_closed_node());
+        let closes_node = stays_closed
+            || turns.iter().any(|turn| !turn.only_clears && turn.state.needs_closed_node());
+        turns.retain(|turn| !turn.awaits_closed_node);
         let repairs = if turns.is_empty() { self.start_repairs(view) } else { Vec::new() };
-        Grant { turns, repairs }
+        Grant { turns, repairs, closes_node }
+    }
+
+    /// Whether one more node may lose the pods that started under a runtime's defaults.
+    pub(crate) fn admit_evictions(&mut self, runtime: &Name) -> bool {
+        self.rollouts.get_mut(runtime).is_some_and(|rollout| rollout.budget.admit_evictions())
     }
 
     fn note_wait(&mut self, state: &RuntimeOnNode<'_>, wait: Wait) {
@@ -131,8 +148,10 @@ impl<'p> Dispatcher<'p> {
         // A tag is resolved without any change to the node.
         let has_tag =
             state.is_wanted && runtime.target.is_some_and(|target| !is_pinned(&target.payload));
+        let awaits_closed_node =
+            state.is_clearing() && state.clearance != Clearance::Clear && state.needs_closed_node();
         let only_clears = match state.clearance {
-            _ if has_tag => false,
+            _ if has_tag || awaits_closed_node => false,
             Clearance::NotNeeded | Clearance::Clear => false,
             Clearance::PodsUnknown => return None,
             Clearance::PodsInTheWay | Clearance::StillOpen if state.is_clearing() => {
@@ -159,7 +178,7 @@ impl<'p> Dispatcher<'p> {
         };
         let settles = state.is_wanted && !is_for_new_node;
         assignment.min_ready_seconds = if settles { runtime.rollout.min_ready_seconds } else { 0 };
-        Some(Turn { state, assignment, is_for_new_node, only_clears })
+        Some(Turn { state, assignment, is_for_new_node, only_clears, awaits_closed_node })
     }
 
     /// Spends the budgets on these turns, or says why they must wait.

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shimwright_api::{Name, Payload, Revision};
+use shimwright_api::{Assignment, Name, Payload, Revision};
 use shimwright_node_plan::demands;
 
 use crate::fleet::input::node::Node;
@@ -45,6 +45,35 @@ fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
         .chain(modules.map(|module| Claim::Module(module.name.as_str())))
 }
 
+/// A runtime that is on a node, or is about to be.
+struct Contender<'a> {
+    name: &'a Name,
+    revision: &'a Revision,
+    payload: &'a Payload,
+}
+
+/// The contenders for a node, by their right to it: first the runtimes that it is assigned, and then
+/// those of `earlier` that select it.
+fn contenders<'a>(
+    node: &'a Node<'a>,
+    earlier: &'a [&'a Runtime],
+) -> impl Iterator<Item = Contender<'a>> {
+    let incumbents = node.assignments().iter().map(|assignment| Contender {
+        name: &assignment.name,
+        revision: &assignment.revision,
+        payload: &assignment.payload,
+    });
+    let rivals = earlier.iter().copied().filter_map(move |rival| {
+        let target = rival.target()?;
+        node.is_selected_by(rival.spec()?).then_some(Contender {
+            name: &rival.name,
+            revision: &target.revision,
+            payload: &target.payload,
+        })
+    });
+    incumbents.chain(rivals)
+}
+
 /// Describes the first node on which another runtime holds one of this runtime's claims. `earlier`
 /// are the runtimes that go before this one, and have no conflict themselves.
 fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
@@ -52,23 +81,13 @@ fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -
     for claim in BTreeSet::from_iter(local_claims(&runtime.target()?.payload)) {
         let makes_it = |payload: &Payload| local_claims(payload).any(|other| other == claim);
         for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
-            let incumbent = node
-                .assignments()
-                .iter()
-                .find(|assignment| makes_it(&assignment.payload))
-                .map(|assignment| &assignment.name);
-            let is_rival = |other: &Runtime| {
-                other.target().is_some_and(|target| makes_it(&target.payload))
-                    && other.spec().is_some_and(|spec| node.is_selected_by(spec))
-            };
-            let rival = || earlier.iter().find(|other| is_rival(other)).map(|other| &other.name);
-            if let Some(holder) = incumbent.or_else(rival)
-                && *holder != runtime.name
+            if let Some(holder) = contenders(node, earlier).find(|other| makes_it(other.payload))
+                && *holder.name != runtime.name
             {
                 return Some(format!(
                     "on {}, {}, or keep their nodes apart",
                     node.name,
-                    describe(claim, Some(holder.as_str()))
+                    describe(claim, Some(holder.name.as_str()))
                 ));
             }
         }
@@ -88,24 +107,18 @@ fn clash(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<
     // Thousands of nodes share a few revisions.
     let mut clashes: BTreeMap<&Revision, Option<&str>> = BTreeMap::new();
     for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
-        let (own, others): (Vec<_>, Vec<_>) =
-            node.assignments().iter().partition(|assignment| assignment.name == runtime.name);
-        if own.iter().any(|assignment| assignment.revision == target.revision) {
+        let is_ours = |assignment: &Assignment| {
+            assignment.name == runtime.name && assignment.revision == target.revision
+        };
+        if node.assignments().iter().any(is_ours) {
             continue;
         }
-        let incumbents =
-            others.into_iter().map(|other| (&other.name, &other.revision, &*other.payload));
-        let rivals = earlier
-            .iter()
-            .filter(|other| other.spec().is_some_and(|spec| node.is_selected_by(spec)))
-            .filter_map(|other| Some((&other.name, other.target()?)))
-            .map(|(name, target)| (name, &target.revision, &target.payload));
-        for (other, revision, payload) in incumbents.chain(rivals) {
-            let find = || demands::first_clash(&ours, &demands::of(payload));
-            if let Some(subject) = clashes.entry(revision).or_insert_with(find) {
+        for other in contenders(node, earlier).filter(|other| *other.name != runtime.name) {
+            let find = || demands::first_clash(&ours, &demands::of(other.payload));
+            if let Some(subject) = clashes.entry(other.revision).or_insert_with(find) {
                 return Some(format!(
-                    "on {}, the NodeRuntimes {other} and {} want {subject} at two values; make them agree, or keep their nodes apart",
-                    node.name, runtime.name
+                    "on {}, the NodeRuntimes {} and {} want {subject} at two values; make them agree, or keep their nodes apart",
+                    node.name, other.name, runtime.name
                 ));
             }
         }

@@ -1,5 +1,6 @@
-//! Whether a node may lose the classes that its next turn would take away, or switch them to a
-//! binary that cannot share pods with the old one.
+//! Whether a node may lose the classes that its next turn would take away, or make a switch that
+//! their pods cannot live through: to a binary that cannot share pods with the old one, or one that
+//! stops a service or a snapshotter.
 //!
 //! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
 //! yet, as when it waits for a volume or its node has just booted.
@@ -34,6 +35,8 @@ pub(crate) struct GoingClasses<'a> {
     /// The classes that stay, and whose pods the installer has waited for. It trusts that none of
     /// their pods can start during its next turn.
     switching: Vec<&'a OwnClass>,
+    /// Whether the switch is of a default, and so concerns the pods of no class too.
+    switches_default: bool,
 }
 
 impl<'a> GoingClasses<'a> {
@@ -41,7 +44,7 @@ impl<'a> GoingClasses<'a> {
         let Some(assignment) = runtime.assignment(node) else { return Self::default() };
         let classes = runtime.own_classes.iter().chain(&runtime.absent_classes);
         if !runtime.wants(node) {
-            return Self { classes: classes.collect(), switching: Vec::new() };
+            return Self { classes: classes.collect(), ..Self::default() };
         }
         let Some(target) = runtime.target else { return Self::default() };
         let proven = runtime.report(node).and_then(|report| report.proven.as_ref());
@@ -59,18 +62,22 @@ impl<'a> GoingClasses<'a> {
             && runtime.report(node).is_some_and(|report| {
                 report.answers(assignment) && report.reason == Some(Reason::PodsRunning)
             });
-        let mut switching = Vec::new();
+        let mut switching: Vec<&OwnClass> = Vec::new();
         if has_waited_for_pods {
             switching.extend(withheld_classes(runtime, node).filter(|class| stays(class)));
         }
         let going = classes.filter(|class| !stays(class) && is_on_node(class));
-        Self { classes: going.collect(), switching }
+        let is_switching =
+            |name: &Name| switching.iter().any(|class| name.as_str() == class.handler);
+        let switches_default = has_waited_for_pods && target.payload.serves_default_snapshotter()
+            || target.payload.default_handler().is_some_and(|handler| is_switching(&handler.name));
+        Self { classes: going.collect(), switching, switches_default }
     }
 
     /// Whether the turn needs a node that takes no new pods at all. A label would not do, since it
     /// stays for as long as any pod selects it.
     pub(crate) fn needs_closed_node(&self) -> bool {
-        !self.switching.is_empty()
+        self.switches_default || !self.switching.is_empty()
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
@@ -79,7 +86,7 @@ impl<'a> GoingClasses<'a> {
 
     pub(crate) fn clearance(&self, node: &Node<'_>) -> Clearance {
         let has_label = |class: &&OwnClass| class.is_open && node.label(&class.label).is_some();
-        if self.classes.is_empty() && self.switching.is_empty() {
+        if self.classes.is_empty() && !self.needs_closed_node() {
             Clearance::NotNeeded
         } else if !self.pods_in_the_way(node).is_empty() {
             Clearance::PodsInTheWay
@@ -102,7 +109,9 @@ impl<'a> GoingClasses<'a> {
         };
         let pods = format!("{}{more}", names.join(", "));
         if self.classes.is_empty() {
-            format!("the switch to the new binary waits for {pods} to start, or to be deleted")
+            format!(
+                "the upgrade replaces a binary or a service of the runtime, and waits for {pods} to start, or to be deleted"
+            )
         } else {
             format!("a class that is to go is in use by {pods}")
         }
@@ -120,7 +129,7 @@ impl<'a> GoingClasses<'a> {
         let is_in_the_way = |pod: &&BoundPod| {
             let is_of = |class: &&OwnClass| pod.class.as_ref() == Some(&class.name);
             self.classes.iter().any(|class| needs(pod, class))
-                || pod.is_waiting && self.switching.iter().any(is_of)
+                || pod.is_waiting && (self.switches_default || self.switching.iter().any(is_of))
         };
         node.known_pods().iter().filter(is_in_the_way).collect()
     }

@@ -266,6 +266,12 @@ impl<'p> RuntimeOnNode<'p> {
             && self.clearance != Clearance::NotNeeded
     }
 
+    /// Whether the next turn may start only on a node that takes no new pods, and no pod is in its way.
+    pub(crate) fn needs_closed_node(&self) -> bool {
+        !matches!(self.clearance, Clearance::NotNeeded | Clearance::PodsInTheWay)
+            && GoingClasses::on(self.runtime, self.node).needs_closed_node()
+    }
+
     /// Whether the node has stopped taking pods for an upgrade that has to wait for the old ones.
     pub(crate) fn is_withdrawn(&self) -> bool {
         let has_met_pods = !self.is_outdated && self.has_reason(Reason::PodsRunning);

@@ -213,6 +213,9 @@ impl StatusInputs<'_> {
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!(", and {count} {what}"));
         let mut message = format!("proven on {}{}", nodes(updated), others.collect::<String>());
+        if let Some(covered) = self.counts.covered {
+            message += &format!("; {covered} covered, with no pod from before the default class");
+        }
         if let Some((node, proof)) = self.shortfalls.first() {
             message +=
                 &format!("; {} without a Pod, as {node}, where {proof}", self.shortfalls.len());

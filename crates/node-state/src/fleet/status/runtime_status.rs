@@ -74,7 +74,7 @@ impl Tally {
         let ready_labels: Vec<_> = classes
             .served
             .iter()
-            .map(|served| (served, labels::class(&served.class.name)))
+            .map(|served| ReadyLabel { served, key: labels::class(&served.class.name) })
             .collect();
         // A phase has one message, so the nodes that a person can do something about come first.
         let mut nodes = fleet.nodes.clone();
@@ -82,6 +82,9 @@ impl Tally {
             (!state.is_silent(), !state.node.ready, !state.is_blocked_by_pods())
         });
         let mut tally = Self::default();
+        if fleet.runtime.classes().iter().any(|class| class.default) {
+            tally.counts.covered = Some(0);
+        }
         for state in nodes {
             tally.describe(state);
             tally.count(state, takes_pods(state, &ready_labels));
@@ -94,7 +97,9 @@ impl Tally {
         let RuntimeOnNode { node, phase, .. } = *state;
         let summary = self.phases.entry(phase).or_insert_with(|| PhaseSummary::new(phase));
         let why = match summary.message {
-            None => explain(state).or_else(|| describe_unoffered_resource(state)),
+            None => explain(state)
+                .or_else(|| describe_unoffered_resource(state))
+                .or_else(|| describe_older_pods(state)),
             Some(_) => None,
         };
         summary.add(node.name, why.as_deref());
@@ -111,6 +116,9 @@ impl Tally {
         self.counts.total += 1;
         self.counts.updated += i32::from(state.phase == Phase::Installed);
         self.counts.ready += i32::from(takes_pods);
+        if let Some(covered) = &mut self.counts.covered {
+            *covered += i32::from(older_pods(state) == Some(0));
+        }
         if let Some(Obstacle { reason, message }) = obstacle_on(state) {
             let message = format!("{}: {message}", state.node.name);
             self.obstacle.get_or_insert(Obstacle { reason, message });
@@ -125,17 +133,23 @@ impl Tally {
     }
 }
 
-/// Whether the node counts as ready. `ready_labels` has each served class with its label's key.
-fn takes_pods(state: &RuntimeOnNode<'_>, ready_labels: &[(&ServedClass<'_>, String)]) -> bool {
+/// The label that a node has while it takes the pods of a class.
+struct ReadyLabel<'a> {
+    served: &'a ServedClass<'a>,
+    key: String,
+}
+
+/// Whether the node counts as ready.
+fn takes_pods(state: &RuntimeOnNode<'_>, ready_labels: &[ReadyLabel<'_>]) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
     let serves = |served: &ServedClass<'_>| runtime.serves(node, &served.handler);
     let mut due = ready_labels
         .iter()
-        .filter(|(served, _)| !served.class.is_narrowed() || serves(served))
+        .filter(|label| !label.served.class.is_narrowed() || serves(label.served))
         .peekable();
     // A label that is only kept for running pods does not make a node ready.
     let is_labelled = due.peek().is_some()
-        && due.all(|(served, key)| node.label(key) == Some(labels::READY) && serves(served));
+        && due.all(|label| node.label(&label.key) == Some(labels::READY) && serves(label.served));
     match runtime.spec {
         Some(spec) if spec.classes.is_empty() => runtime.is_usable_on(node),
         Some(spec) if spec.device_plugin.is_some() => is_labelled && runtime.is_usable_on(node),
@@ -147,6 +161,18 @@ fn describe_unoffered_resource(state: &RuntimeOnNode<'_>) -> Option<String> {
     let resource = &state.runtime.spec?.device_plugin.as_ref()?.resource;
     (state.phase == Phase::Installed && !state.node.offers(resource))
         .then(|| format!("its kubelet does not offer {resource} yet, or a device is missing"))
+}
+
+/// How many pods of no class started before the default class, on a node that has it and has counted.
+fn older_pods(state: &RuntimeOnNode<'_>) -> Option<i32> {
+    if state.phase == Phase::Installed { state.answer?.older_pods } else { None }
+}
+
+fn describe_older_pods(state: &RuntimeOnNode<'_>) -> Option<String> {
+    let count = older_pods(state).filter(|count| *count > 0)?;
+    Some(format!(
+        "{count} of its pods started before the default class; replace them to have them run under it"
+    ))
 }
 
 /// Whether each name of each of the spec's classes has a RuntimeClass with the spec's handler.

@@ -145,6 +145,8 @@ impl Installer {
     fn inspected(&mut self, mut findings: Findings, now: Instant) {
         for assignment in &self.assignments.spec.runtimes {
             let mut entry = self.state.entry(assignment);
+            let older_pods = findings.older_pods.get(&assignment.name);
+            entry.report.older_pods = older_pods.and_then(|count| i32::try_from(*count).ok());
             if findings.outgrown.contains(&assignment.name) {
                 entry.outgrown();
             }

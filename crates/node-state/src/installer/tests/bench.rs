@@ -17,6 +17,8 @@ pub(super) struct Bench {
     pub(super) drift: Option<&'static str>,
     pub(super) needs_restart: bool,
     pub(super) has_pods: bool,
+    /// What an inspection counts, for every runtime.
+    pub(super) older_pods: Option<usize>,
     pub(super) apply_fails: Option<Reason>,
     pub(super) repair_fails: Option<Reason>,
     pub(super) verify_fails: Option<Reason>,
@@ -42,6 +44,7 @@ impl Bench {
             drift: None,
             needs_restart: false,
             has_pods: false,
+            older_pods: None,
             apply_fails: None,
             repair_fails: None,
             verify_fails: None,
@@ -155,9 +158,16 @@ impl Bench {
             }
             Job::Inspect(serving) => {
                 let how = self.drift.take();
+                let older_pods = (serving.iter())
+                    .filter_map(|served| Some((served.name.clone(), self.older_pods?)))
+                    .collect();
                 let drifted =
-                    serving.into_iter().filter_map(|(name, _)| Some((name, how?.to_owned())));
-                Outcome::Inspected(Findings { drifted: drifted.collect(), ..Findings::default() })
+                    serving.into_iter().filter_map(|served| Some((served.name, how?.to_owned())));
+                Outcome::Inspected(Findings {
+                    drifted: drifted.collect(),
+                    older_pods,
+                    ..Findings::default()
+                })
             }
         }
     }

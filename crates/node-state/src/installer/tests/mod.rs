@@ -364,3 +364,58 @@ fn a_missing_device_is_reported_until_the_node_has_it() {
     assert_eq!(bench.state(), (Phase::Installed, None));
     assert_eq!(bench.report().missing, None);
 }
+
+#[test]
+fn a_pod_that_comes_after_the_giving_back_is_not_listed_for_replacement() {
+    let removal = removal("a", 2);
+    let mut state = InstallerState::new(None, boot("first"));
+    let listed_after = |state: &mut InstallerState, pods: &[&str]| {
+        let mut wait = Failure::new(Reason::PodsRunning, "pods");
+        wait.pods_to_replace = pods.iter().map(|pod| pod.parse().unwrap()).collect();
+        state.stopped(&removal, wait, Instant::now());
+        json!(state.status().runtimes[0].pods_to_replace)
+    };
+    assert_eq!(listed_after(&mut state, &["x/old", "x/web"]), json!(["x/old", "x/web"]));
+    assert_eq!(listed_after(&mut state, &["x/new", "x/web"]), json!(["x/web"]));
+    assert_eq!(listed_after(&mut state, &["x/new"]), json!([]));
+    assert_eq!(listed_after(&mut state, &["x/new"]), json!([]));
+    state.start(&removal);
+    assert_eq!(listed_after(&mut state, &["x/new"]), json!(["x/new"]));
+}
+
+#[test]
+fn a_runtime_that_comes_back_while_its_removal_waits_is_applied_again() {
+    let mut bench = Bench::installed();
+    bench.has_pods = true;
+    bench.assign([removal("a", 2)]);
+    bench.jobs();
+    bench.has_pods = false;
+    let mut again = assignment("a", 1);
+    again.turn = stamp(3);
+    bench.assign([again]);
+    assert!(bench.jobs().contains(&"apply a".to_owned()));
+    assert_eq!(bench.state(), (Phase::Installed, None));
+}
+
+#[test]
+fn the_report_follows_the_count_of_older_pods() {
+    let mut bench = Bench::installed();
+    assert_eq!(bench.report().older_pods, None);
+    for (found, reported) in [(2, 2), (0, 0)] {
+        bench.older_pods = Some(found);
+        bench.send(Event::MayHaveDrifted);
+        assert_eq!(bench.report().older_pods, Some(reported));
+    }
+}
+
+#[test]
+fn a_count_of_older_pods_does_not_outlast_a_reboot() {
+    let mut report = RuntimeReport::new(&assignment("a", 1), Phase::Installed);
+    report.older_pods = Some(0);
+    let mut status = InstallerState::new(None, boot("first")).status();
+    status.runtimes.push(report);
+    let count_in = |id: &str| {
+        InstallerState::new(Some(status.clone()), boot(id)).status().runtimes[0].older_pods
+    };
+    assert_eq!((count_in("first"), count_in("second")), (Some(0), None));
+}

@@ -1,4 +1,4 @@
-//! Finds unloaded edits in what a distribution generates containerd's config from. No I/O.
+//! Finds unloaded edits in what a distribution generates containerd's config from.
 //!
 //! Only the distribution can render these files, so no rehearsal sees such an edit. They are read
 //! for the few plain settings that running pods depend on.
@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use crate::interface::unloaded_edit::UnloadedEdit;
+use super::unloaded_edit::UnloadedEdit;
 
 /// The settings that running pods depend on.
 const VITAL_KEYS: [&str; 10] = [
@@ -47,8 +47,8 @@ fn has(table: &Table, key: &str, value: &Value) -> bool {
     table.get(key) == Some(value) || inner.any(|inner| has(inner, key, value))
 }
 
-/// The settings of the running k3s or RKE2.
-pub(super) struct LoadedK3s<'a> {
+/// The settings that the distribution runs with.
+pub(super) struct LoadedSettings<'a> {
     /// containerd's config, which is inside the data directory.
     pub(super) config: &'a Utf8Path,
     pub(super) snapshotter: Option<&'a str>,
@@ -57,19 +57,19 @@ pub(super) struct LoadedK3s<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct K3sSettings {
+struct StatedSettings {
     data_dir: Option<String>,
     snapshotter: Option<String>,
     default_runtime: Option<String>,
 }
 
-/// Compares one of the `config.yaml` files of k3s or RKE2 with the settings that it runs with.
-pub(super) fn in_k3s_settings(
+/// Compares one of a distribution's own files of settings with those that it runs with.
+pub(super) fn in_settings(
     path: &Utf8Path,
     text: &str,
-    loaded: &LoadedK3s<'_>,
+    loaded: &LoadedSettings<'_>,
 ) -> Result<(), UnloadedEdit> {
-    let settings: K3sSettings = serde_saphyr::from_str(text).unwrap_or_default();
+    let settings: StatedSettings = serde_saphyr::from_str(text).unwrap_or_default();
     let edit = |key: &str, loaded: &str, next: &str| {
         Err(UnloadedEdit::new(&format!("`{key}`, which {path} sets,"), loaded, next))
     };
@@ -110,12 +110,12 @@ mod tests {
 
     #[test]
     fn k3s_is_held_to_its_data_directory_snapshotter_and_default_runtime() {
-        let loaded = LoadedK3s {
+        let loaded = LoadedSettings {
             config: "/data/agent/etc/containerd/config.toml".into(),
             snapshotter: Some("overlayfs"),
             default_handler: "runc",
         };
-        let is_safe = |text: &str| in_k3s_settings("c".into(), text, &loaded).is_ok();
+        let is_safe = |text: &str| in_settings("c".into(), text, &loaded).is_ok();
         assert!(is_safe("") && is_safe("data-dir: /data/\nsnapshotter: overlayfs\ntls-san: [a]"));
         for edit in ["data-dir: /other", "snapshotter: stargz", "default-runtime: crun"] {
             assert!(!is_safe(edit), "{edit}");

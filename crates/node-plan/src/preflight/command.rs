@@ -1,32 +1,32 @@
-//! Compares the command that the daemon's unit would run with the one that runs. No I/O.
+//! Compares the command that the daemon's unit would run with the one that runs.
 //!
 //! A rehearsal does not go through the unit, so it has not tried any difference between the two.
 
 use std::collections::BTreeMap;
 
-use crate::interface::unloaded_edit::UnloadedEdit;
-
-pub(crate) type EnvironmentVariables = BTreeMap<String, String>;
+use super::unloaded_edit::UnloadedEdit;
 
 /// The flags that name the daemon's config, with their short forms.
-pub(crate) const CONFIG_FLAGS: [&str; 4] = ["config", "c", "config-dir", "d"];
+pub(super) const CONFIG_FLAGS: [&str; 4] = ["config", "c", "config-dir", "d"];
 const LOG_LEVELS: [&str; 8] =
     ["trace", "debug", "info", "warn", "warning", "error", "fatal", "panic"];
 
 /// One `EnvironmentFile=` of a unit.
-pub(crate) struct EnvironmentFile {
-    pub(crate) text: String,
+pub struct EnvironmentFile {
+    /// The file's text, which is empty if it cannot be read.
+    pub text: String,
     /// The file was written or deleted since the daemon started.
-    pub(crate) is_edited: bool,
+    pub is_edited: bool,
 }
 
 /// Where a unit's variables come from.
-pub(crate) struct UnitEnvironment {
+pub struct UnitEnvironment {
     /// The variables of the running daemon.
-    pub(crate) loaded: EnvironmentVariables,
+    pub loaded: BTreeMap<String, String>,
     /// The variables that the unit sets with `Environment=`.
-    pub(crate) in_unit: EnvironmentVariables,
-    pub(crate) files: Vec<EnvironmentFile>,
+    pub in_unit: BTreeMap<String, String>,
+    /// The files, in the order in which the unit names them.
+    pub files: Vec<EnvironmentFile>,
 }
 
 impl EnvironmentFile {
@@ -55,7 +55,7 @@ impl UnitEnvironment {
     }
 
     /// Fills in `$NAME` as a word of its own, and `${NAME}` anywhere, as systemd does.
-    pub(crate) fn expand(&self, word: &str) -> String {
+    pub(super) fn expand(&self, word: &str) -> String {
         if let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with(['{', '$'])) {
             return self.next_value(name);
         }
@@ -95,7 +95,7 @@ fn flags_that_count(arguments: &[String], ignored: &[&str]) -> Vec<String> {
 }
 
 /// Compares the running daemon's arguments with those that its unit would start it with.
-pub(crate) fn in_arguments(
+pub(super) fn in_arguments(
     running: &[String],
     next: &[String],
     ignored: &[&str],
@@ -120,8 +120,8 @@ mod tests {
 
     fn environment(loaded: &str, file: &str, is_edited: bool) -> UnitEnvironment {
         UnitEnvironment {
-            loaded: EnvironmentVariables::from([("OPTS".to_owned(), loaded.to_owned())]),
-            in_unit: EnvironmentVariables::from([("ROOT".to_owned(), "/a".to_owned())]),
+            loaded: BTreeMap::from([("OPTS".to_owned(), loaded.to_owned())]),
+            in_unit: BTreeMap::from([("ROOT".to_owned(), "/a".to_owned())]),
             files: vec![EnvironmentFile { text: file.to_owned(), is_edited }],
         }
     }

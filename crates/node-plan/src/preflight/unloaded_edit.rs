@@ -10,7 +10,7 @@ pub struct UnloadedEdit {
 }
 
 impl UnloadedEdit {
-    pub(crate) fn new(setting: &str, loaded: &str, next: &str) -> Self {
+    pub(super) fn new(setting: &str, loaded: &str, next: &str) -> Self {
         Self { setting: setting.to_owned(), loaded: loaded.to_owned(), next: next.to_owned() }
     }
 }

@@ -1,12 +1,11 @@
-//! Checks that containerd could listen on the addresses in its config, which a rehearsal cannot
-//! try. No I/O.
+//! Checks that containerd could listen on the addresses in its config, and join its cgroup. A
+//! rehearsal cannot, because it can listen anywhere and joins no cgroup.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use camino::Utf8Path;
 use shimwright_containerd_config::tables::text;
 use toml::Table;
-
-use crate::sys::process::TcpListener;
 
 /// containerd exits if it cannot listen on one of these. The last three are config version 4's.
 const ADDRESSES: [&[&str]; 6] = [
@@ -18,13 +17,59 @@ const ADDRESSES: [&[&str]; 6] = [
     &["plugins", "io.containerd.server.v1.debug", "address"],
 ];
 
+/// A socket that listens, as one process sees it.
+pub struct TcpListener {
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// Whether that process is the one that has it open.
+    pub is_own: bool,
+}
+
+/// The network namespace of the running daemon.
+pub struct DaemonNetwork {
+    /// Its addresses.
+    pub local: LocalAddresses,
+    /// Its sockets that listen.
+    pub listeners: Vec<TcpListener>,
+}
+
+/// Why containerd might not start on the config `dump`. `binds_anywhere` says whether
+/// `ip_nonlocal_bind` is on for an address's family.
+pub fn obstacle_to_start(
+    dump: &Table,
+    network: &DaemonNetwork,
+    binds_anywhere: impl Fn(IpAddr) -> bool,
+    exists: impl Fn(&Utf8Path) -> bool,
+) -> Option<String> {
+    if let Some(address) = network.local.first_missing(dump)
+        && !binds_anywhere(address.ip())
+    {
+        return Some(format!("it is to listen on {address}, which is no address of the node"));
+    }
+    if let Some(taken) = first_taken(dump, &network.listeners) {
+        let port = taken.port();
+        return Some(format!(
+            "it is to listen on port {port}, and another program listens on {taken}"
+        ));
+    }
+    // If the running daemon had loaded this cgroup setting, the cgroup would exist. On cgroup v1
+    // containerd would try to create it, and nothing tells beforehand whether it can.
+    let path = text(dump, &["cgroup", "path"])?;
+    let is_under = |top: &str| exists(&Utf8Path::new(top).join(path.trim_start_matches('/')));
+    if is_under("/sys/fs/cgroup") || is_under("/sys/fs/cgroup/cpu") {
+        return None;
+    }
+    Some(format!("it is to join the cgroup {path}, which the node lacks"))
+}
+
 /// The addresses of one network namespace, as `/proc/<pid>/net` shows them.
-pub(super) struct LocalAddresses {
+pub struct LocalAddresses {
     addresses: Vec<IpAddr>,
 }
 
 impl LocalAddresses {
-    pub(super) fn parse(fib_trie: &str, if_inet6: &str) -> Self {
+    /// Reads the texts of the two files of these names.
+    pub fn parse(fib_trie: &str, if_inet6: &str) -> Self {
         let lines = fib_trie.lines().map(str::trim);
         let leaves = lines.clone().zip(lines.skip(1));
         let local = leaves.filter(|(_, kind)| kind.ends_with("host LOCAL"));
@@ -37,7 +82,7 @@ impl LocalAddresses {
     }
 
     /// The first address in `dump` that containerd is to listen on, and that the node lacks.
-    pub(super) fn first_missing(&self, dump: &Table) -> Option<SocketAddr> {
+    fn first_missing(&self, dump: &Table) -> Option<SocketAddr> {
         let mut wanted = ADDRESSES.iter().filter_map(|path| text(dump, path)?.parse().ok());
         wanted.find(|address: &SocketAddr| {
             let ip = address.ip();
@@ -58,7 +103,7 @@ fn blocks(listener: &TcpListener, host: &str, port: u16) -> bool {
 
 /// The first address on which another program listens, and that clashes with one in `dump`.
 /// `listeners` are those in the running daemon's network namespace.
-pub(super) fn first_taken(dump: &Table, listeners: &[TcpListener]) -> Option<SocketAddr> {
+fn first_taken(dump: &Table, listeners: &[TcpListener]) -> Option<SocketAddr> {
     let cri = |key: &str| text(dump, &["plugins", "io.containerd.grpc.v1.cri", key]);
     let streams =
         cri("stream_server_port").map(|port| (cri("stream_server_address").unwrap_or(""), port));

@@ -1,18 +1,18 @@
-//! Finds other people's edits that a restart would load, and that bear on running pods. No I/O.
+//! Finds other people's edits that a restart would load, and that bear on running pods.
 //!
 //! No undo takes such an edit back, since it is in the file before our change and after it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use camino::Utf8Path;
 use shimwright_containerd_config::tables::{get, text};
-use shimwright_cri::{ContainerdSettings, LoadedHandler, Status};
-use shimwright_node_plan::record::Version;
 use toml::Table;
 
-use crate::interface::unloaded_edit::UnloadedEdit;
-use crate::sys::process::Arguments;
+use super::loaded::{LoadedContainerd, LoadedHandler};
+use super::unloaded_edit::UnloadedEdit;
+use crate::arguments::Arguments;
+use crate::record::Version;
 
 /// Fails with the first setting that a restart would change.
 type Comparison = Result<(), UnloadedEdit>;
@@ -25,22 +25,21 @@ fn same<T: PartialEq + Debug>(setting: &str, loaded: T, next: T) -> Comparison {
 }
 
 /// The handlers that a comparison is about.
-pub(crate) struct ComparedHandlers {
+pub(super) struct ComparedHandlers {
     /// The handlers that running pods asked for by name.
-    pub(crate) in_use: BTreeSet<String>,
+    pub(super) in_use: BTreeSet<String>,
     /// The handlers that we write or take out, and so change on purpose.
-    pub(crate) ours: BTreeSet<String>,
+    pub(super) ours: BTreeSet<String>,
     /// Whether we set the default handler, or put it back.
-    pub(crate) is_default_ours: bool,
+    pub(super) is_default_ours: bool,
 }
 
 /// Compares what the running containerd has loaded with what a rehearsed one has.
-pub(crate) fn in_cri_settings(
-    loaded: &Status,
-    next: &Status,
+pub(super) fn in_cri_settings(
+    old: &LoadedContainerd,
+    new: &LoadedContainerd,
     handlers: &ComparedHandlers,
 ) -> Comparison {
-    let (Some(old), Some(new)) = (&loaded.containerd, &next.containerd) else { return Ok(()) };
     if !handlers.is_default_ours {
         same("the default handler", &old.default_handler, &new.default_handler)?;
     }
@@ -54,7 +53,7 @@ pub(crate) fn in_cri_settings(
     )?;
     let needed = handlers.in_use.iter().chain([&old.default_handler]);
     for name in needed.filter(|name| !handlers.ours.contains(*name)) {
-        match (loaded.handlers.get(name), next.handlers.get(name)) {
+        match (old.handlers.get(name), new.handlers.get(name)) {
             (Some(old), Some(new)) => in_handler(name, old, new)?,
             (Some(_), None) => return Err(dropped(name)),
             (None, _) => {}
@@ -81,9 +80,9 @@ fn in_handler(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Compa
 }
 
 /// How the running daemon was started.
-pub(crate) enum DaemonCommandLine<'a> {
+pub(super) enum DaemonCommandLine<'a> {
     Known(&'a Arguments),
-    /// k3s may blank its command line.
+    /// A distribution has blanked it.
     Hidden,
 }
 
@@ -98,8 +97,8 @@ struct PathSetting<'a> {
 
 /// Compares where containerd keeps its pods and where it listens. A rehearsal has paths of its own,
 /// so the next ones are read from `config dump`, unless a flag overrules that.
-pub(crate) fn in_places(
-    loaded: &ContainerdSettings,
+pub(super) fn in_places(
+    loaded: &LoadedContainerd,
     dump: &Table,
     command_line: &DaemonCommandLine<'_>,
     is_same_path: impl Fn(&Utf8Path, &Utf8Path) -> bool,
@@ -144,8 +143,8 @@ pub(crate) fn in_places(
 
 /// Compares the default snapshotter, which holds the running containers' files. containerd 2 does
 /// not tell its name, only its folder: `image_store`.
-pub(crate) fn in_snapshotter(
-    loaded: &ContainerdSettings,
+pub(super) fn in_snapshotter(
+    loaded: &LoadedContainerd,
     image_store: Option<&str>,
     dump: &Table,
     next: &str,
@@ -169,7 +168,7 @@ pub(crate) fn in_snapshotter(
 }
 
 /// Fails for an older major release on the disk: containerd 1 cannot talk to the shims of 2.
-pub(crate) fn in_containerds_release(running: Version, on_disk: Version) -> Comparison {
+pub(super) fn in_containerds_release(running: Version, on_disk: Version) -> Comparison {
     if running.major() <= on_disk.major() {
         return Ok(());
     }
@@ -177,7 +176,7 @@ pub(crate) fn in_containerds_release(running: Version, on_disk: Version) -> Comp
 }
 
 /// Fails for another minor release on the disk: CRI-O removes every pod when it starts as one.
-pub(crate) fn in_crios_release(running: Version, on_disk: Version) -> Comparison {
+pub(super) fn in_crios_release(running: Version, on_disk: Version) -> Comparison {
     if running.release() == on_disk.release() {
         return Ok(());
     }
@@ -198,7 +197,7 @@ const CRIO_SETTINGS: [(&[&str], &str); 8] = [
 
 /// Parses what `crio config` prints. That shows a setting at its default as a comment. Those of
 /// `CRIO_SETTINGS` are uncommented, so that a setting that someone has deleted counts as a change.
-pub(crate) fn crio_settings(printed: &str) -> Table {
+pub(super) fn crio_settings(printed: &str) -> Table {
     let is_setting =
         |line: &&str| CRIO_SETTINGS.iter().any(|(_, key)| line.starts_with(&format!("{key} = ")));
     let lines =
@@ -206,9 +205,27 @@ pub(crate) fn crio_settings(printed: &str) -> Table {
     Vec::from_iter(lines).join("\n").parse().or_else(|_| printed.parse()).unwrap_or_default()
 }
 
+/// Whether a flag or a variable of CRI-O's sets `key`, whatever its config says.
+pub(super) fn overrules_crio(
+    arguments: &Arguments,
+    environment: &BTreeMap<String, String>,
+    key: &str,
+) -> bool {
+    let flag =
+        if key == "network_dir" { "cni-config-dir".to_owned() } else { key.replace('_', "-") };
+    let short = match key {
+        "root" => Some("r"),
+        "storage_driver" => Some("s"),
+        _ => None,
+    };
+    let variable = format!("CONTAINER_{}", flag.to_uppercase().replace('-', "_"));
+    let names = Vec::from_iter(short.into_iter().chain([flag.as_str()]));
+    arguments.value(&names).is_some() || environment.contains_key(&variable)
+}
+
 /// Compares the running CRI-O's config with the next one. `is_overruled` says whether a flag or a
 /// variable of the daemon's sets a key.
-pub(crate) fn in_crio(
+pub(super) fn in_crio(
     loaded: &Table,
     next: &Table,
     handlers: &ComparedHandlers,
@@ -240,16 +257,15 @@ mod tests {
 
     use super::*;
 
-    fn status(edit: impl FnOnce(&mut serde_json::Value)) -> Status {
-        let mut config = json!({
-            "containerdRootDir": "/var/lib/containerd",
-            "containerdEndpoint": "/run/containerd/containerd.sock",
-            "stateDir": "/run/containerd/io.containerd.grpc.v1.cri",
-            "cni": {"binDir": "/opt/cni/bin"},
-            "containerd": {"defaultRuntimeName": "runc", "runtimes": {"runc": {}, "nvidia": {}}},
-        });
-        edit(&mut config);
-        Status::of_containerd(&config.to_string()).unwrap()
+    /// A containerd with these handlers, of which runc is the default.
+    fn containerd(handlers: &[&str]) -> LoadedContainerd {
+        let handler = |name: &&str| ((*name).to_owned(), LoadedHandler::default());
+        LoadedContainerd {
+            address: "/run/containerd/containerd.sock".to_owned(),
+            default_handler: "runc".to_owned(),
+            handlers: handlers.iter().map(handler).collect(),
+            ..LoadedContainerd::default()
+        }
     }
 
     fn handlers(in_use: &[&str], ours: &[&str]) -> ComparedHandlers {
@@ -267,35 +283,36 @@ mod tests {
 
     #[test]
     fn a_handler_may_go_only_if_no_pod_uses_it() {
-        let next = status(|config| config["containerd"]["runtimes"] = json!({"runc": {}}));
-        let with =
-            |in_use: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(in_use, &[]));
+        let (loaded, next) = (containerd(&["runc", "nvidia"]), containerd(&["runc"]));
+        let with = |in_use: &[&str]| in_cri_settings(&loaded, &next, &handlers(in_use, &[]));
         assert_eq!(with(&[]), Ok(()));
         assert!(said(with(&["nvidia"])).contains("nvidia, which pods use"));
     }
 
     #[test]
     fn the_default_handler_may_change_only_if_we_adopt_it() {
-        let next = status(|config| {
-            config["containerd"]["runtimes"]["runc"] = json!({"options": {"BinaryName": "/new"}});
-        });
-        let with = |ours: &[&str]| in_cri_settings(&status(|_| {}), &next, &handlers(&[], ours));
+        let loaded = containerd(&["runc"]);
+        let mut next = loaded.clone();
+        next.handlers.get_mut("runc").unwrap().options = json!({"BinaryName": "/new"});
+        let with = |ours: &[&str]| in_cri_settings(&loaded, &next, &handlers(&[], ours));
         assert_eq!(with(&["runc"]), Ok(()));
         assert!(said(with(&[])).starts_with("BinaryName of the handler runc would change"));
     }
 
     #[test]
-    fn one_cni_folder_is_the_same_as_a_list_of_it() {
-        let next = status(|config| config["cni"] = json!({"binDirs": ["/opt/cni/bin"]}));
-        assert_eq!(in_cri_settings(&status(|_| {}), &next, &handlers(&[], &[])), Ok(()));
+    fn a_flag_or_a_variable_of_crio_overrules_its_config() {
+        let environment =
+            BTreeMap::from([("CONTAINER_CNI_CONFIG_DIR".to_owned(), "/a".to_owned())]);
+        let is_overruled = |key: &str| overrules_crio(&words("-s zfs"), &environment, key);
+        assert!(is_overruled("storage_driver") && is_overruled("network_dir"));
+        assert!(!is_overruled("root"));
     }
 
     #[test]
     fn a_new_root_counts_unless_a_flag_overrules_it() {
-        let loaded = status(|config| config["containerdRootDir"] = json!("/data"));
+        let loaded = LoadedContainerd { root: "/data".to_owned(), ..containerd(&[]) };
         let check = |dump: &str, command_line: DaemonCommandLine<'_>| {
-            let settings = loaded.containerd.as_ref().unwrap();
-            said(in_places(settings, &dump.parse().unwrap(), &command_line, |one, other| {
+            said(in_places(&loaded, &dump.parse().unwrap(), &command_line, |one, other| {
                 one == other
             }))
         };
@@ -314,12 +331,7 @@ mod tests {
     #[test]
     fn containerd_2_shows_its_snapshotter_by_where_it_keeps_images() {
         let check = |store: &str, dump: &str, next: &str| {
-            in_snapshotter(
-                &ContainerdSettings::default(),
-                Some(store),
-                &dump.parse().unwrap(),
-                next,
-            )
+            in_snapshotter(&LoadedContainerd::default(), Some(store), &dump.parse().unwrap(), next)
         };
         let overlay = "/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs";
         assert!(check(overlay, "", "overlayfs").is_ok() && check(overlay, "", "native").is_err());

@@ -1,0 +1,12 @@
+//! One revision of one runtime.
+
+use crate::types::text::{Name, Revision};
+
+/// One revision of one runtime, such as the one that a node serves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RuntimeRevision {
+    /// The runtime.
+    pub name: Name,
+    /// Its revision.
+    pub revision: Revision,
+}

@@ -1,0 +1,132 @@
+//! Tells what a change would take on a node whose files cannot be seen.
+//!
+//! It has no rule of its own for that. It [plans](crate::plan()) the change on a model of the node,
+//! whose config holds nothing but the runtime, and asks [`restart::is_needed`] and
+//! [`withdrawal_before`].
+
+use camino::Utf8Path;
+use shimwright_api::{Arch, Name, Payload};
+
+use crate::change::Change;
+use crate::check::withdrawal_before;
+use crate::distribution::{CONTAINERD, CRIO, CRIO_DROP_INS};
+use crate::facts::{Facts, Machine};
+use crate::files::MemoryFiles;
+use crate::needs::files_of;
+use crate::placement::Placement;
+use crate::planner::plan;
+use crate::record::{Directory, Engine, Record, Swap, Version};
+use crate::refusal::Refusal;
+use crate::restart;
+
+/// The model's containerd, where a Node does not say which one it runs.
+const ASSUMED_VERSION: Version = Version([2, 1, 0]);
+/// The model's own config, in the one version that each release of containerd reads.
+const BARE_CONFIG: &str = "version = 2\n";
+
+/// A change to one runtime, as the cluster knows it. Nodes for which it is equal share a forecast.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ExpectedChange {
+    /// The node's daemon as its Node names it, such as `containerd://2.1.4`.
+    pub container_runtime: String,
+    /// The runtime.
+    pub name: Name,
+    /// What the node has of it.
+    pub old: Option<Payload>,
+    /// What the node is to have of it.
+    pub new: Option<Payload>,
+}
+
+/// What an [`ExpectedChange`] would take.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outlook {
+    /// Whether the daemon would be restarted. What the model cannot tell counts as a restart.
+    pub restarts: bool,
+    /// Whether the node would first get its own defaults back.
+    pub gives_defaults_back: bool,
+}
+
+impl ExpectedChange {
+    /// Plans the change on the model.
+    pub fn outlook(&self) -> Outlook {
+        // The real node may have what the model was refused for lacking.
+        let unknown = Outlook { restarts: true, gives_defaults_back: false };
+        let mut outlook = self.outlook_of_model().unwrap_or(unknown);
+        // A Node names the containerd that runs, which may be a supplied one and not its own.
+        let mut sides = self.old.iter().chain(&self.new);
+        outlook.restarts |= sides.any(|payload| payload.replace_containerd.is_some());
+        outlook
+    }
+
+    fn outlook_of_model(&self) -> Result<Outlook, Refusal> {
+        let mut model = Model::new(&self.container_runtime);
+        if let Some(old) = &self.old {
+            model.install(&self.name, old)?;
+        }
+        let change = match &self.new {
+            Some(new) => Change::Install(self.name.clone(), new.clone()),
+            None => Change::Remove(self.name.clone()),
+        };
+        if !change.concerns_config(&model.record) {
+            return Ok(Outlook::default());
+        }
+        let planned = plan(&model.record, &model.facts, &model.files, &[&change])?;
+        // The model has not drifted, so its daemon has loaded the handlers of its record.
+        let is_loaded = |name: &str, binary: &Utf8Path| {
+            let mut loaded = planned.config.iter().flat_map(|config| &config.old_handlers);
+            loaded
+                .any(|handler| handler.name.as_str() == name && handler.binary.as_path() == binary)
+        };
+        let gives_defaults_back =
+            withdrawal_before(&model.record, &change, &planned.checks).is_some();
+        let restarts = gives_defaults_back || restart::is_needed(&planned, is_loaded);
+        Ok(Outlook { restarts, gives_defaults_back })
+    }
+}
+
+/// A node with nothing on it but its daemon's config.
+struct Model {
+    record: Record,
+    facts: Facts,
+    files: MemoryFiles,
+}
+
+impl Model {
+    fn new(container_runtime: &str) -> Self {
+        let (daemon, version) = container_runtime.split_once("://").unwrap_or_default();
+        let release = Version::find(version).unwrap_or(ASSUMED_VERSION).release();
+        let mut files = MemoryFiles::default();
+        let engine = if daemon == "cri-o" {
+            Engine::Crio { release, config: CRIO.config.into(), drop_ins: CRIO_DROP_INS.into() }
+        } else {
+            files.texts.insert(CONTAINERD.config.into(), BARE_CONFIG.to_owned());
+            Engine::Containerd { release, config: CONTAINERD.config.into(), generator: None }
+        };
+        // The machine is the same before the change and after it, so any will do.
+        let mut facts = Facts::new(Machine::new(Arch::Amd64, "6.1.0"));
+        facts.engine = Some(engine);
+        Self { record: Record::default(), facts, files }
+    }
+
+    /// Takes only the steps that write the daemon's config, since no other bears on a restart.
+    fn install(&mut self, name: &Name, payload: &Payload) -> Result<(), Refusal> {
+        // Staging claims the directory, under which the plan notes the default class's program.
+        let path = Placement::new(&self.facts.machine, &self.files, &self.record, name, payload)?
+            .directory;
+        if files_of(payload).is_some() {
+            self.record
+                .directories
+                .insert(name.clone(), Directory { path, ..Directory::default() });
+        }
+        let change = Change::Install(name.clone(), payload.clone());
+        let planned = plan(&self.record, &self.facts, &self.files, &[&change])?;
+        for swap in planned.config_swaps() {
+            if let Swap::File { path, after: Some(text), .. } = swap {
+                self.files.texts.insert(path.clone(), text.clone());
+            }
+        }
+        self.record = planned.next;
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! What a restart may load, and which pods it waits for.
+
+use std::collections::BTreeSet;
+
+use camino::Utf8Path;
+use shimwright_containerd_config::Generator;
+use shimwright_node_plan::NodePlan;
+use shimwright_node_plan::arguments::Arguments;
+use shimwright_node_plan::blocker::{Blocker, Fragility};
+use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::preflight::shims::{Outlook, Suspect, Verdict, verdict};
+use shimwright_node_plan::preflight::{
+    DaemonNetwork, LoadedContainerd, LocalAddresses, PlannedRestart, RehearsedContainerd,
+    UnitCheck, UnitCommand, loss_of_state, obstacle_to_start,
+};
+use shimwright_node_plan::record::{Engine, Record, Service, Version};
+use toml::Table;
+
+use crate::fake_node::FakeNode;
+
+/// A node with containerd 1.7, and a plan that changes none of its settings.
+struct Scene {
+    record: Record,
+    plan: NodePlan,
+    daemon: Daemon,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let daemon = FakeNode::containerd([1, 7, 0]).daemon;
+        Self { record: Record::default(), plan: NodePlan::default(), daemon }
+    }
+
+    fn generated(config: &str, generator: Generator) -> Self {
+        let mut scene = Self::new();
+        let release = scene.daemon.binary.version.release();
+        scene.daemon.engine =
+            Engine::Containerd { release, config: config.into(), generator: Some(generator) };
+        scene
+    }
+
+    fn restart(&self) -> PlannedRestart<'_> {
+        PlannedRestart {
+            record: &self.record,
+            plan: &self.plan,
+            daemon: &self.daemon,
+            arguments: Arguments::default(),
+            has_pods: true,
+            handlers_in_use: BTreeSet::new(),
+        }
+    }
+
+    fn service(&self) -> &Service {
+        self.daemon.service().unwrap()
+    }
+}
+
+fn rehearsed(dump: &Table) -> RehearsedContainerd<'_> {
+    RehearsedContainerd { dump, snapshotter: None, sandbox_image: Some("pause:new"), loaded: None }
+}
+
+#[test]
+fn an_older_release_and_a_new_pause_image_matter_only_on_a_node_with_pods() {
+    let (scene, dump, loaded) = (Scene::new(), Table::new(), LoadedContainerd::default());
+    let busy = scene.restart();
+    let idle = PlannedRestart { has_pods: false, ..scene.restart() };
+    let running = Version([2, 1, 0]);
+    assert!(busy.in_release(running).is_err() && idle.in_release(running).is_ok());
+    assert_eq!(busy.new_pause_image(&loaded, &rehearsed(&dump)), Some("pause:new"));
+    assert_eq!(idle.new_pause_image(&loaded, &rehearsed(&dump)), None);
+}
+
+#[test]
+fn a_distributions_row_says_which_of_its_files_are_read_for_edits() {
+    let dump = Table::new();
+    for (config, generator, has_templates, settings) in [
+        (
+            "/data/agent/etc/containerd/config.toml",
+            Generator::K3s,
+            true,
+            Some("/etc/rancher/k3s/config.yaml"),
+        ),
+        (
+            "/k3s/rke2/agent/etc/containerd/config.toml",
+            Generator::K3s,
+            true,
+            Some("/etc/rancher/rke2/config.yaml"),
+        ),
+        ("/snap/args/containerd.toml", Generator::MicroK8s, true, None),
+        ("/etc/k0s/containerd.toml", Generator::K0s, false, None),
+        (
+            "/usr/share/containerd/config.toml",
+            Generator::Image("/etc/copy.toml".into()),
+            false,
+            None,
+        ),
+    ] {
+        let scene = Scene::generated(config, generator);
+        let restart = scene.restart();
+        let found = restart.in_templates(&rehearsed(&dump), |_| Some("root = '/new'".to_owned()));
+        assert_eq!(found.is_err(), has_templates, "{config}");
+        assert_eq!(restart.settings_file().map(Utf8Path::as_str), settings, "{config}");
+    }
+}
+
+#[test]
+fn another_program_in_the_unit_counts_unless_it_is_a_script_or_our_own_doing() {
+    let scene = Scene::new();
+    let in_unit = ["/opt/containerd".to_owned()];
+    let running = ["/usr/bin/containerd".to_owned()];
+    assert!(UnitCommand::new(scene.service(), &in_unit, &running, |_| true).is_none());
+    let command = UnitCommand::new(scene.service(), &in_unit, &running, |_| false).unwrap();
+    assert!(command.in_program(UnitCheck::Whole, |_| false).is_err());
+    assert!(command.in_program(UnitCheck::Whole, |_| true).is_ok());
+    assert!(command.in_program(UnitCheck::ButForConfig, |_| false).is_ok());
+}
+
+#[test]
+fn state_is_lost_only_inside_a_folder_that_systemd_deletes() {
+    let scene = Scene::new();
+    let deleted = ["containerd".to_owned()];
+    let is_lost = |state: &str| loss_of_state(scene.service(), state.into(), &deleted).is_some();
+    assert!(is_lost("/run/containerd") && !is_lost("/run/containerd-state"));
+}
+
+#[test]
+fn a_cgroup_to_join_must_be_in_either_hierarchy() {
+    let dump: Table = "cgroup.path = '/runtime'".parse().unwrap();
+    let network = DaemonNetwork { local: LocalAddresses::parse("", ""), listeners: Vec::new() };
+    let starts = |existing: &str| {
+        obstacle_to_start(&dump, &network, |_| false, |path| path.as_str() == existing).is_none()
+    };
+    assert!(starts("/sys/fs/cgroup/runtime") && starts("/sys/fs/cgroup/cpu/runtime"));
+    assert!(!starts("/sys/fs/cgroup/other"));
+}
+
+#[test]
+fn a_shim_that_hangs_comes_before_the_pods_that_would_be_lost() {
+    let suspect = |task: &str, outlook: Outlook| Suspect {
+        task: task.to_owned(),
+        pod: "ns/pod".to_owned(),
+        outlook,
+    };
+    let why = Fragility::ShimIsGone;
+    let mut suspects = vec![suspect("a", Outlook::Lost(why)), suspect("b", Outlook::Lost(why))];
+    let blocker = Blocker::RestartWouldKill { pods: vec!["ns/pod".to_owned()], why };
+    assert_eq!(verdict(suspects.clone()), Verdict::Blocked(blocker));
+    suspects.push(suspect("c", Outlook::Deleted));
+    assert_eq!(verdict(suspects), Verdict::Hangs(vec!["c".to_owned()]));
+    assert_eq!(verdict(Vec::new()), Verdict::Safe);
+}
+
+#[test]
+fn an_earlier_wait_keeps_the_pods_that_still_run_and_the_containers_outside_any() {
+    let why = Fragility::ListsNoProcesses;
+    let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| (*name).to_owned()));
+    assert_eq!(
+        Blocker::of_earlier_restart(names(&["ns/gone", "ns/runs", "bare"]), why, &["ns/runs"]),
+        Some(Blocker::RestartWouldKill { pods: names(&["ns/runs", "bare"]), why })
+    );
+    assert_eq!(Blocker::of_earlier_restart(names(&["ns/gone"]), why, &[]), None);
+}
