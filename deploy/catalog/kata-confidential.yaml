@@ -7,41 +7,47 @@ kind: NodeRuntime
 metadata: {name: kata-confidential}
 spec:
   requires: {containerd: ">=1.7", devices: [/dev/kvm]}
+  kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim and the hypervisor
   artifacts:
     - arch: amd64
       image: &payload quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
-      unpack:
-        - "**/kata-static-shim-v2-go.tar.zst"
-        - "**/kata-static-qemu*.tar.zst"
-        - "**/kata-static-ovmf-*.tar.zst"
-        - "**/kata-static-kernel.tar.zst"
-        - "**/kata-static-rootfs-image-confidential.tar.zst"
+      kataShims: [qemu-snp, qemu-tdx, qemu-coco-dev]
       from: opt/kata
     - arch: s390x
       image: *payload
-      unpack:
-        - "**/kata-static-shim-v2-go.tar.zst"
-        - "**/kata-static-qemu.tar.zst"
-        - "**/kata-static-kernel.tar.zst"
-        - "**/kata-static-rootfs-*-confidential.tar.zst"
+      kataShims: [qemu-se, qemu-coco-dev]
       from: opt/kata
     - {image: *payload, from: opt/kata-artifacts/nydus-snapshotter, to: nydus}
-  # Kata's programs and configs name this path.
-  links: [{path: /opt/kata, target: .}]
   files:
+    - path: &snp share/defaults/kata-containers/configuration-qemu-snp.toml
+      copyFrom: *snp
+      kataConfig: true
+      optional: true
+    - path: &tdx share/defaults/kata-containers/configuration-qemu-tdx.toml
+      copyFrom: *tdx
+      kataConfig: true
+      optional: true
+    - path: &dev share/defaults/kata-containers/configuration-qemu-coco-dev.toml
+      copyFrom: *dev
+      kataConfig: true
     # All classes but kata-qemu-se read this config.d. The agent's settings are left alone: they are measured.
-    - path: share/defaults/kata-containers/config.d/20-debug.toml
+    - path: share/defaults/kata-containers/config.d/20-node.toml
       content: |
         hypervisor.qemu.enable_debug = $(debug)
         runtime.enable_debug = $(debug)
+        runtime.kubelet_root_dir = "$(kubeletRoot)"
     # A Secure Execution image boots only on the machines that it was encrypted for, so it is the node's own.
-    - {path: se/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-qemu-se.toml, optional: true}
+    - path: se/configuration.toml
+      copyFrom: share/defaults/kata-containers/configuration-qemu-se.toml
+      kataConfig: true
+      optional: true
     - path: se/config.d/20-node.toml
       content: |
         hypervisor.qemu.kernel = "/var/lib/kata-containers/kata-containers-se.img"
         hypervisor.qemu.enable_debug = $(debug)
         runtime.enable_debug = $(debug)
+        runtime.kubelet_root_dir = "$(kubeletRoot)"
     # Guest pull: the snapshotter fetches nothing, and hands the image's name to the guest.
     - path: nydus/config.toml
       content: |
@@ -61,7 +67,7 @@ spec:
   classes:
     - name: kata-qemu-snp
       nodeSelector: {matchLabels: {amd.feature.node.kubernetes.io/snp: "true"}}
-      configFile: share/defaults/kata-containers/configuration-qemu-snp.toml
+      configFile: *snp
       overhead: {cpu: "1", memory: 2048Mi, sev-snp.amd.com/esids: "1"}
       shim: &shim {path: bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
       privilegedWithoutHostDevices: true
@@ -72,7 +78,7 @@ spec:
       crio: &crio {options: {runtime_pull_image: true}}
     - name: kata-qemu-tdx
       nodeSelector: {matchLabels: {intel.feature.node.kubernetes.io/tdx: "true"}}
-      configFile: share/defaults/kata-containers/configuration-qemu-tdx.toml
+      configFile: *tdx
       overhead: {cpu: "1", memory: 2048Mi, tdx.intel.com/keys: "1"}
       shim: *shim
       privilegedWithoutHostDevices: true
@@ -88,7 +94,7 @@ spec:
       containerd: *containerd
       crio: *crio
     - name: kata-qemu-coco-dev # needs no such hardware, and protects nothing
-      configFile: share/defaults/kata-containers/configuration-qemu-coco-dev.toml
+      configFile: *dev
       overhead: {cpu: 250m, memory: 160Mi}
       shim: *shim
       privilegedWithoutHostDevices: true

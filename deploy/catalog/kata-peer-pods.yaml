@@ -12,15 +12,16 @@ spec:
   debug: false # turns on the shim's logs
   artifacts:
     - image: &payload quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
-      unpack: ["**/kata-static-shim-v2-go.tar.zst"]
+      kataShims: [remote]
       from: opt/kata
     - {image: *payload, from: opt/kata-artifacts/nydus-snapshotter, to: nydus}
   files:
     - {path: etc/remote/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-remote.toml}
-    - path: etc/remote/config.d/20-debug.toml
+    - path: etc/remote/config.d/20-node.toml
       content: |
         hypervisor.remote.enable_debug = $(debug)
         runtime.enable_debug = $(debug)
+        runtime.kubelet_root_dir = "$(kubeletRoot)"
     # Guest pull: the snapshotter fetches nothing, and hands the image's name to the guest.
     - path: nydus/config.toml
       content: |

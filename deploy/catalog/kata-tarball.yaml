@@ -1,25 +1,31 @@
 # about: Kata, from its release tarball
 # version: 4.4.0
-# Kata Containers, with QEMU and Cloud Hypervisor, from Kata's release tarball.
+# Kata Containers' Rust shim, with QEMU, Cloud Hypervisor and Dragonball, from Kata's release tarball.
 # It is kata.yaml with another source: apply one or the other.
 # Guide: docs/runtimes/kata.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata}
 spec:
-  requires: {devices: [/dev/kvm]}
+  requires: {anyDevice: [/dev/kvm, /dev/mshv]}
+  kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim, the hypervisor and the guest's agent
   artifacts:
     - arch: amd64
-      url: https://github.com/kata-containers/kata-containers/releases/download/4.4.0/kata-go-static-4.4.0-amd64.tar.zst
-      digest: sha256:240723fd052e538acf2c95a0126abda77d41078702a65783ebc2967f4829a0d6
+      url: https://github.com/kata-containers/kata-containers/releases/download/4.4.0/kata-static-4.4.0-amd64.tar.zst
+      digest: sha256:ccbc0cbc591089d0c57012b78da64b23ef43e0bac0f869dc7bfebe8588c33986
       from: opt/kata
-  # Kata's programs and configs name this path.
-  links: [{path: /opt/kata, target: .}]
   # Kata reads the config.d beside its config. Add your own settings there.
   files:
-    - {path: etc/qemu/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-qemu.toml}
-    - {path: etc/clh/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-clh.toml}
+    - path: etc/qemu/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-qemu-runtime-rs.toml
+      kataConfig: true
+    - path: etc/clh/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-clh-runtime-rs.toml
+      kataConfig: true
+    - path: etc/dragonball/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-dragonball.toml
+      kataConfig: true
     - path: etc/qemu/config.d/20-debug.toml
       content: |
         hypervisor.qemu.enable_debug = $(debug)
@@ -32,18 +38,33 @@ spec:
         runtime.enable_debug = $(debug)
         agent.kata.enable_debug = $(debug)
         agent.kata.debug_console_enabled = $(debug)
+    - path: etc/dragonball/config.d/20-debug.toml
+      content: |
+        hypervisor.dragonball.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+        agent.kata.enable_debug = $(debug)
+        agent.kata.debug_console_enabled = $(debug)
   classes:
     - name: kata-qemu
-      aliases: [kata] # the default class
+      aliases: [kata, kata-qemu-runtime-rs] # kata is the default class
+      requires: {devices: [/dev/kvm]}
       configFile: etc/qemu/configuration.toml
       overhead: {cpu: 250m, memory: 320Mi}
-      shim: &shim {path: bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
+      shim: &shim {path: runtime-rs/bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
       privilegedWithoutHostDevices: true
       containerd: &containerd
         podAnnotations: ["io.katacontainers.*"]
         containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
-    - name: kata-clh
+    - name: kata-clh # the one hypervisor that also runs on /dev/mshv
+      aliases: [kata-clh-runtime-rs]
       configFile: etc/clh/configuration.toml
+      overhead: {cpu: 250m, memory: 130Mi}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+    - name: kata-dragonball
+      requires: {devices: [/dev/kvm]}
+      configFile: etc/dragonball/configuration.toml
       overhead: {cpu: 250m, memory: 130Mi}
       shim: *shim
       privilegedWithoutHostDevices: true

@@ -1,6 +1,6 @@
 # about: A virtual machine for each pod
 # version: 4.4.0
-# Kata Containers, with QEMU and Cloud Hypervisor, from Kata's payload image.
+# Kata Containers' Rust shim, with QEMU, Cloud Hypervisor and Dragonball, from Kata's payload image.
 # Guide: docs/runtimes/kata.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
@@ -8,26 +8,24 @@ metadata: {name: kata}
 spec:
   nodeSelector:
     matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}]
-  requires: {devices: [/dev/kvm]}
+  requires: {anyDevice: [/dev/kvm, /dev/mshv]}
+  kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim, the hypervisor and the guest's agent
   artifacts:
     - image: quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
-      unpack:
-        - "**/kata-static-shim-v2-go.tar.zst"
-        - "**/kata-static-qemu.tar.zst"
-        - "**/kata-static-ovmf.tar.zst"
-        - "**/kata-static-cloud-hypervisor.tar.zst"
-        - "**/kata-static-virtiofsd.tar.zst"
-        - "**/kata-static-kernel.tar.zst"
-        - "**/kata-static-rootfs-image.tar.zst"
-        - "**/kata-static-rootfs-initrd.tar.zst"
+      kataShims: [qemu-runtime-rs, clh-runtime-rs, dragonball]
       from: opt/kata
-  # Kata's programs and configs name this path.
-  links: [{path: /opt/kata, target: .}]
   # Kata reads the config.d beside its config. Add your own settings there.
   files:
-    - {path: etc/qemu/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-qemu.toml}
-    - {path: etc/clh/configuration.toml, copyFrom: share/defaults/kata-containers/configuration-clh.toml}
+    - path: etc/qemu/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-qemu-runtime-rs.toml
+      kataConfig: true
+    - path: etc/clh/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-clh-runtime-rs.toml
+      kataConfig: true
+    - path: etc/dragonball/configuration.toml
+      copyFrom: share/defaults/kata-containers/runtime-rs/configuration-dragonball.toml
+      kataConfig: true
     - path: etc/qemu/config.d/20-debug.toml
       content: |
         hypervisor.qemu.enable_debug = $(debug)
@@ -40,18 +38,33 @@ spec:
         runtime.enable_debug = $(debug)
         agent.kata.enable_debug = $(debug)
         agent.kata.debug_console_enabled = $(debug)
+    - path: etc/dragonball/config.d/20-debug.toml
+      content: |
+        hypervisor.dragonball.enable_debug = $(debug)
+        runtime.enable_debug = $(debug)
+        agent.kata.enable_debug = $(debug)
+        agent.kata.debug_console_enabled = $(debug)
   classes:
     - name: kata-qemu
-      aliases: [kata] # the default class
+      aliases: [kata, kata-qemu-runtime-rs] # kata is the default class
+      requires: {devices: [/dev/kvm]}
       configFile: etc/qemu/configuration.toml
       overhead: {cpu: 250m, memory: 320Mi}
-      shim: &shim {path: bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
+      shim: &shim {path: runtime-rs/bin/containerd-shim-kata-v2, type: io.containerd.kata.v2}
       privilegedWithoutHostDevices: true
       containerd: &containerd
         podAnnotations: ["io.katacontainers.*"]
         containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
-    - name: kata-clh
+    - name: kata-clh # the one hypervisor that also runs on /dev/mshv
+      aliases: [kata-clh-runtime-rs]
       configFile: etc/clh/configuration.toml
+      overhead: {cpu: 250m, memory: 130Mi}
+      shim: *shim
+      privilegedWithoutHostDevices: true
+      containerd: *containerd
+    - name: kata-dragonball
+      requires: {devices: [/dev/kvm]}
+      configFile: etc/dragonball/configuration.toml
       overhead: {cpu: 250m, memory: 130Mi}
       shim: *shim
       privilegedWithoutHostDevices: true

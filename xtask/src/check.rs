@@ -109,6 +109,7 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
         dist,
         cli: binaries.join("shimwright"),
         installer,
+        operator: binaries.join("shimwright-operator"),
         crio,
         last_release,
     };

@@ -1,4 +1,5 @@
-//! A release's files: archives of the programs, the image, the chart, and one plain manifest.
+//! A release's files: archives of the programs, the image, the chart, one plain manifest, and an
+//! OLM bundle.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use shimwright_lab::{NAMESPACE, Run, progress};
 
 use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Result, at};
-use crate::image;
 use crate::workspace::{self, VERSION};
+use crate::{bundle, image};
 
 /// Builds a release's files, and returns their directory. `reference` is where the image is to be
 /// pushed. The chart and `install.yaml` name that image.
@@ -54,6 +55,7 @@ pub(crate) fn build(
     }
     progress("Packaging the chart");
     let chart = package_chart(&out, reference, arches, helm)?;
+    bundle::build(&out, &chart, &image, arches, helm)?;
     let privileged = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": privileged}});
     let objects = Command::new(helm)

@@ -9,6 +9,8 @@ pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 pub(crate) enum Error {
     #[error("cannot read the chart's values.yaml: {0}")]
     Values(#[source] serde_saphyr::Error),
+    #[error("cannot read what Helm made of the chart: {0}")]
+    Rendered(#[source] serde_saphyr::Error),
     #[error("the chart's value {0} has no description; add one to values.schema.json")]
     Undescribed(String),
     #[error(transparent)]

@@ -1,6 +1,7 @@
 //! Shimwright's development tasks: `cargo xtask --help`.
 
 mod bench;
+mod bundle;
 mod cargo;
 mod chart_reference;
 mod check;

@@ -47,7 +47,7 @@ pub(crate) async fn retry(cluster: &Cluster, name: Name) -> Result<Done, Error> 
         json!({"metadata": {"annotations": {labels::RETRY: Timestamp::now().to_string()}}}),
     )
     .await?;
-    if before.failed_phases().next().is_none() {
+    if before.failed_phases().next().is_none() && !before.has_failed_job() {
         return Ok(Done {
             name,
             message: "no node has failed; any that is ineligible looks again",

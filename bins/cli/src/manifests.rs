@@ -6,7 +6,9 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use shimwright_api::{MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
+use shimwright_api::{
+    MAX_MANIFEST_BYTES, Manifest, ManifestError, decode_manifest, parse_manifests,
+};
 
 use crate::args::Format;
 use crate::digests::{DigestFinder, redacted, unpinned_source};
@@ -14,17 +16,15 @@ use crate::error::Error;
 use crate::{catalog, output, pin};
 
 fn read_text(path: &Path) -> Result<String, Error> {
-    let read = || {
+    let read = || -> io::Result<Vec<u8>> {
         let source: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        io::read_to_string(source.take(MAX_MANIFEST_BYTES as u64 + 1))
+        let mut bytes = Vec::new();
+        source.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
     };
-    match read().map_err(|cause| Error::Read(path.to_owned(), cause))? {
-        text if text.len() > MAX_MANIFEST_BYTES => {
-            Err(Error::Manifest(path.to_owned(), ManifestError::TooLarge))
-        }
-        text => Ok(text),
-    }
+    let bytes = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
+    decode_manifest(&bytes).map_err(|cause| Error::Manifest(path.to_owned(), cause))
 }
 
 fn documents(path: &Path, text: &str) -> Result<Value, Error> {

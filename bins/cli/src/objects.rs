@@ -64,6 +64,12 @@ impl Runtime {
         })
     }
 
+    /// Whether one of the runtime's own jobs has failed.
+    pub(crate) fn has_failed_job(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|condition| condition.reason == "JobFailed")
+    }
+
     pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<Self>, Error> {
         cluster.list(Api::all(cluster.client.clone()), ListParams::default(), Some).await
     }

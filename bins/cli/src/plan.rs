@@ -5,7 +5,7 @@ use std::fmt;
 
 use console::style;
 use serde::Serialize;
-use shimwright_api::{Drain, MAX_NEW_CONTENT_CHARS, Manifest, Name};
+use shimwright_api::{Drain, ImageName, MAX_NEW_CONTENT_CHARS, Manifest, Name, RemovalPolicy};
 use shimwright_controller::{ClassChange, Preview};
 use shimwright_node_state::fleet::{Effect, NodeChange};
 
@@ -30,7 +30,15 @@ struct RuntimePlan {
     unchanged: usize,
     ineligible: BTreeMap<String, String>,
     classes: BTreeMap<String, &'static str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    jobs: Vec<PlannedJob>,
     notes: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct PlannedJob {
+    when: &'static str,
+    image: ImageName,
 }
 
 #[derive(Serialize)]
@@ -83,6 +91,17 @@ impl RuntimePlan {
             _ => "update",
         };
         let spec = &manifest.spec;
+        let mut jobs = Vec::new();
+        if let Some(job) = &spec.jobs.before_first_node
+            && nodes.awaits_job
+        {
+            jobs.push(PlannedJob { when: "before any node", image: job.image.clone() });
+        }
+        if let Some(job) = &spec.jobs.after_last_node
+            && spec.removal.policy == RemovalPolicy::Uninstall
+        {
+            jobs.push(PlannedJob { when: "on deletion", image: job.image.clone() });
+        }
         let gives_defaults_back = nodes.changes.iter().any(|change| change.gives_defaults_back);
         let changes = Vec::from_iter(nodes.changes.into_iter().map(to_change));
         let requires = spec.classes.iter().map(|class| &class.requires).chain([&spec.requires]);
@@ -120,6 +139,7 @@ impl RuntimePlan {
                 .filter(|(applies, _)| *applies && !changes.is_empty())
                 .map(|(_, note)| note)
                 .collect(),
+            jobs,
             changes,
             unchanged: nodes.unchanged,
             ineligible: nodes.ineligible,
@@ -155,6 +175,9 @@ impl fmt::Display for RuntimePlan {
             );
         }
         writeln!(out, "{}: {}", style(&self.name).bold(), self.headline())?;
+        for PlannedJob { when, image } in &self.jobs {
+            writeln!(out, "  {:12}{:18}{image}", "job", style(when).cyan())?;
+        }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for change in &self.changes {
             // A change with no wave sorts last, and is shown as "later".

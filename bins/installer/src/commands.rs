@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::process::ExitCode;
 
-use shimwright_api::{MAX_MANIFEST_BYTES, parse_manifests};
+use shimwright_api::{MAX_MANIFEST_BYTES, decode_manifest, parse_manifests};
 use shimwright_host::{Change, Host, Recovery};
 
 use crate::args::{Args, Command, Format};
@@ -67,14 +67,17 @@ async fn apply(host: &Host, changes: &[Change], format: Format) -> Result<ExitCo
 
 /// An install for each NodeRuntime in the file at `path`, or on standard input if that is `-`.
 fn installs(path: &Path) -> Result<Vec<Change>, Error> {
-    let read = || {
+    let read = || -> io::Result<Vec<u8>> {
         let source: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        io::read_to_string(source.take(MAX_MANIFEST_BYTES as u64 + 1))
+        let mut bytes = Vec::new();
+        source.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
     };
-    let text = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
-    let manifests =
-        parse_manifests(&text).map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
+    let bytes = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
+    let manifests = decode_manifest(&bytes)
+        .and_then(|text| parse_manifests(&text))
+        .map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
     Ok(manifests
         .into_iter()
         .map(|manifest| Change::Install(manifest.name, manifest.payload))

@@ -1,6 +1,8 @@
 //! The Shimwright operator: reads its flags, serves its health and metrics, and runs the
 //! controller.
 
+mod module_image;
+
 use std::fmt;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,11 +12,11 @@ use shimwright_controller::{Metrics, Settings};
 
 /// Rolls NodeRuntimes out to nodes, and creates their RuntimeClasses.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 struct Args {
     /// What tells this replica from the others
-    #[arg(long, env = "POD_NAME")]
-    identity: String,
+    #[arg(long, env = "POD_NAME", required = true)]
+    identity: Option<String>,
     /// The image, with buildah, that builds kernel modules
     #[arg(long, value_name = "IMAGE", default_value = Settings::BUILDER_IMAGE)]
     builder_image: String,
@@ -31,6 +33,15 @@ struct Args {
     secret_role: Option<String>,
     #[command(flatten)]
     pod: shimwright_process::PodArgs,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// What runs inside the Jobs that sign and check module images
+    #[command(hide = true, subcommand)]
+    ModuleImage(module_image::Action),
 }
 
 /// The controller's metrics and health, as the process's HTTP endpoints ask for them.
@@ -58,12 +69,20 @@ impl shimwright_process::Monitor for Monitor {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let args = Args::parse();
+    if let Some(Command::ModuleImage(action)) = &args.command {
+        return match module_image::run(action) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => shimwright_process::fail(error),
+        };
+    }
     let monitor = Arc::new(Monitor::default());
     let pod = match args.pod.start(Some(monitor.clone())).await {
         Ok(pod) => pod,
         Err(error) => return shimwright_process::fail(error),
     };
-    let mut settings = Settings::new(pod.client.default_namespace(), args.identity);
+    // Only a subcommand may leave the identity out.
+    let identity = args.identity.unwrap_or_default();
+    let mut settings = Settings::new(pod.client.default_namespace(), identity);
     settings.builder_image = args.builder_image;
     settings.probe_image = args.probe_image;
     settings.architectures = args.architectures;

@@ -12,6 +12,8 @@ pub const CLASS_PREFIX: &str = "class.shimwright.dev/";
 pub const READY: &str = "ready";
 /// The label on a RuntimeClass or a build's Job that names the NodeRuntime it belongs to.
 pub const RUNTIME: &str = "shimwright.dev/runtime";
+/// The label on a Job of a NodeRuntime's own `jobs`. Its value is that NodeRuntime's uid.
+pub const JOB_OF: &str = "shimwright.dev/job-of";
 /// An annotation on a NodeRuntime. Changing it tries a failed revision again.
 pub const RETRY: &str = "shimwright.dev/retry";
 /// An annotation on a node that Shimwright cordoned, and will uncordon.

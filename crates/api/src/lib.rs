@@ -38,6 +38,7 @@
 // Imports run one way. Each of these uses only those before it: `types`, `status`, `spec`,
 // `validation`, `installation`, and then `crds`, `labels` and `manifest`.
 mod crds;
+mod encoding;
 mod installation;
 pub mod labels;
 mod manifest;
@@ -47,6 +48,7 @@ mod types;
 mod validation;
 
 pub use crds::crds;
+pub use encoding::decode_manifest;
 pub use installation::assignment::{Assignment, Hold, State};
 pub use installation::equipment::{Equipment, EquipmentKind};
 pub use installation::module_set::ModuleSet;
@@ -71,6 +73,7 @@ pub use spec::daemon::{ContainerdDaemon, CrioDaemon, Registry};
 pub use spec::device_plugin::{DevicePlugin, Mount};
 pub use spec::files::{File, Link};
 pub use spec::host_files::HostFile;
+pub use spec::jobs::{ClusterJob, Jobs};
 pub use spec::messages::MAX_NEW_CONTENT_CHARS;
 pub use spec::modules::{Build, InvalidParameter, KernelMapping, KernelModules, Module, Parameter};
 pub use spec::probe::{Probe, Resources};
@@ -93,9 +96,9 @@ pub use types::quantity::Quantity;
 pub use types::runtime_revision::RuntimeRevision;
 pub use types::text::{
     AbsolutePath, ArtifactUrl, ConfigText, Digest, FileContent, FileMode, ImageName, ImageTemplate,
-    InnerPath, InvalidText, LabelKey, LabelValue, Message, MirrorUrl, ModuleName, Name, NodePath,
-    ObjectName, PciVendor, Period, PodText, ProgramName, PublicKey, RegistryHost, ResourceName,
-    Revision, SearchFolder, SecretName, ShimType, SysctlName, SysctlValue, Text, VariableName,
-    VariableValue, VersionRange, Word,
+    InnerPath, InvalidText, KernelRelease, LabelKey, LabelValue, Message, MirrorUrl, ModuleName,
+    Name, NodePath, ObjectName, PciVendor, Period, PodText, ProgramName, PublicKey, RegistryHost,
+    ResourceName, Revision, SearchFolder, SecretName, ShimType, SysctlName, SysctlValue, Text,
+    VariableName, VariableValue, VersionRange, Word,
 };
 pub use validation::error::SpecError;

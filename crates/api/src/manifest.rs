@@ -44,6 +44,9 @@ pub enum ManifestError {
     /// The file is longer than [`MAX_MANIFEST_BYTES`].
     #[error("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)]
     TooLarge,
+    /// The file is not text in an encoding that kubectl reads.
+    #[error("it is neither UTF-8, nor UTF-16 with a byte-order mark; save it as UTF-8")]
+    Encoding,
     /// The file is neither YAML nor JSON.
     #[error("it is not valid YAML or JSON: {0}")]
     Syntax(#[source] Box<dyn std::error::Error + Send + Sync>),

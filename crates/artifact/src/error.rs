@@ -90,6 +90,14 @@ pub enum Error {
     NoMatch { field: &'static str, path: PathBuf },
     #[error("unpack {0:?} is not a pattern: {reason}", reason = .1.msg)]
     BadPattern(String, #[source] glob::PatternError),
+    #[error(
+        "it has no shim-components.json, which kataShims needs; use Kata's payload image of a newer release, or name the archives in `unpack`"
+    )]
+    NoComponentList,
+    #[error("its shim-components.json cannot be read: {0}; name the archives in `unpack`")]
+    BadComponentList(#[source] serde_json::Error),
+    #[error("it has no shim {shim} for {machine}; kataShims can name: {}", .available.join(", "))]
+    NoKataShim { shim: String, machine: String, available: Vec<String> },
     #[error("{0:?} in it: {1}")]
     Nested(PathBuf, #[source] Box<Error>),
     #[error("it cannot be read: {0}")]

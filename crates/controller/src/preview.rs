@@ -116,6 +116,7 @@ fn apply(manifest: &Manifest, runtimes: &mut Vec<fleet::Runtime>) -> usize {
     new.proven = old.proven.take();
     new.retry = old.retry.take();
     new.silenced = old.silenced.take();
+    new.jobs.prepared_by = old.jobs.prepared_by.take();
     *old = new;
     position
 }

@@ -11,7 +11,7 @@ pub struct Settings {
     /// The image, with `buildah`, that builds module images.
     pub builder_image: String,
     /// Shimwright's own image, which probe Pods run. Without it, nodes prove their handlers with a
-    /// container outside Kubernetes, and say so.
+    /// container outside Kubernetes, and say so. The Jobs that sign or check modules need it.
     pub probe_image: Option<String>,
     /// The architectures that the installer's image is for. A node of another is Ineligible. With
     /// none, every node is tried.
@@ -39,7 +39,8 @@ pub struct Names {
     /// Those that also have `app.kubernetes.io/component=operator` are deleted, for their Deployment
     /// to replace, once their node has been given a runtime.
     pub app: String,
-    /// The ServiceAccount of build Jobs, and the Secret with their registry and proxy settings.
+    /// The ServiceAccount of build Jobs, and the Secret with their registry and proxy settings. A
+    /// runtime's own job that names no ServiceAccount runs as this one too.
     pub builder: String,
     /// The ServiceAccount of probe Pods, and their PriorityClass, which must never preempt.
     pub probe: String,

@@ -1,7 +1,8 @@
 //! Converts other installers' manifests to NodeRuntimes. No I/O.
 //!
-//! The crate reads `Shim`, `CcRuntime`, `KataConfig`, `Onload` and kata-deploy's Helm values. A
-//! field is either carried over or named in a [`Note`].
+//! The crate reads `Shim`, `CcRuntime`, `KataConfig`, `Onload`, and kata-deploy's Helm values or
+//! its DaemonSet. The values may be inside a parent chart's, a `HelmChart`, a `HelmRelease` or an
+//! `Application`. A field is either carried over or named in a [`Note`].
 //!
 //! ```
 //! let imported = shimwright_import::import(
@@ -22,6 +23,7 @@ mod onload;
 mod shim;
 mod source;
 mod stream;
+mod toml_keys;
 
 pub use error::Error;
 pub use source::Note;

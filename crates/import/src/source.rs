@@ -52,7 +52,7 @@ fn dotted(pointer: &str) -> String {
 }
 
 /// Whether a value is empty throughout, so that nothing is lost if it is dropped.
-fn is_blank(value: &Value) -> bool {
+pub(crate) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.is_empty(),
@@ -70,6 +70,10 @@ pub(crate) fn literal(text: &str) -> String {
 impl Source {
     pub(crate) fn new(name: String, document: Value) -> Self {
         Self { name, remaining: document, notes: Vec::new() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
 
     /// The field's value, or null, without taking it.

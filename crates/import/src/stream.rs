@@ -63,29 +63,30 @@ impl Imported {
         let title = match (document["kind"].as_str(), document["metadata"]["name"].as_str()) {
             (Some(kind), Some(name)) => format!("{kind} {name}"),
             (Some(kind), None) => kind.to_owned(),
-            (None, _) if kata_deploy::are_values(&document) => "kata-deploy's values".to_owned(),
             (None, _) => "A document with no kind".to_owned(),
         };
-        let converter = converter(&document);
-        let are_values = kata_deploy::are_values(&document);
-        let mut source = Source::new(title.clone(), document);
-        let (name, mut spec) = match converter {
-            Some(convert) => {
-                let name = take_name(&mut source)?;
-                convert(&mut source, &name).map(|spec| (name, spec))?
-            }
-            None if are_values => {
-                let kata_deploy::NamedSpec { name, spec } = kata_deploy::convert(&mut source)?;
-                (name, spec)
-            }
-            None => {
-                let message = "skipped: it is no installer's resource".to_owned();
-                self.notes.push(Note { document: title, field: String::new(), message });
-                return Ok(());
-            }
-        };
+        if let Some(convert) = converter(&document) {
+            let mut source = Source::new(title, document);
+            let name = take_name(&mut source)?;
+            let spec = convert(&mut source, &name)?;
+            return self.add_runtime(source, name, spec);
+        }
+        let found = kata_deploy::find_values(&title, document)?;
+        if found.is_empty() {
+            let message = "skipped: it is no installer's resource".to_owned();
+            self.notes.push(Note { document: title, field: String::new(), message });
+        }
+        for mut source in found {
+            let kata_deploy::NamedSpec { name, spec } = kata_deploy::convert(&mut source)?;
+            self.add_runtime(source, name, spec)?;
+        }
+        Ok(())
+    }
+
+    fn add_runtime(&mut self, source: Source, name: Name, mut spec: Value) -> Result<(), Error> {
         prune(&mut spec);
-        validate(&spec).map_err(|cause| Error::Invalid { document: title, cause })?;
+        validate(&spec)
+            .map_err(|cause| Error::Invalid { document: source.name().to_owned(), cause })?;
         if self.runtimes.iter().any(|runtime| runtime["metadata"]["name"] == name.as_str()) {
             return Err(Error::Duplicate(name));
         }

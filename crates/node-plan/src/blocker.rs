@@ -43,7 +43,7 @@ pub enum Fragility {
     )]
     ListsNoProcesses,
     #[error(
-        "their shim's file is gone from the node, so containerd could not take them over again; put that file back, or delete or move those pods"
+        "their shim's file is gone from the node, or would go as a link replaces its folder, so containerd could not take them over again; put that file back or add it to the runtime, or delete or move those pods"
     )]
     ShimIsGone,
     #[error(

@@ -92,6 +92,9 @@ pub struct KernelModules {
     pub loaded: BTreeSet<String>,
     /// The modules that each runtime has loaded since the boot, in order.
     pub ours: BTreeMap<Name, Vec<Module>>,
+    /// The folder in which the kernel looks for firmware first. It is empty if none is set, and
+    /// `None` if the kernel has no firmware loader.
+    pub firmware_path: Option<String>,
 }
 
 impl KernelModules {

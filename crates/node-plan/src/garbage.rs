@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shimwright_api::{Name, Revision};
+use shimwright_api::{Name, Payload, Revision, ServiceType};
 
 use crate::needs::files_of;
 use crate::paths::CURRENT;
@@ -38,7 +38,15 @@ pub fn entries_to_keep(record: &Record, name: &Name) -> Keep {
     Keep::Only(kept)
 }
 
-/// Marks in `record` each revision that `next` brings as retired.
+/// Whether `postUninstall` is to run once a first install of `payload` is undone. An undo stops a
+/// one-shot service, but only that hook can take back what the service has done.
+pub fn needs_hook_after_undo(payload: &Payload) -> bool {
+    payload.hooks.post_uninstall.is_some()
+        && payload.services.iter().any(|service| service.kind == ServiceType::Oneshot)
+}
+
+/// Marks in `record` each revision that `next` brings as retired, and each hook that an undo would
+/// owe.
 ///
 /// Pods may start on a new revision before it is undone. An undo brings `record` back, which then
 /// keeps that revision for as long as a process of theirs runs from it.
@@ -49,6 +57,11 @@ pub fn prepare_for_undo(record: &mut Record, next: &Record) {
             && let Some(directory) = record.directories.get_mut(name)
         {
             directory.retired.entry(new).or_insert_with(|| Some(BTreeSet::new()));
+        }
+    }
+    for (name, payload) in &next.runtimes {
+        if !record.runtimes.contains_key(name) && needs_hook_after_undo(payload) {
+            record.leftovers.insert(name.clone(), payload.clone());
         }
     }
     // Pods of no class wait for no label, so they may start even during a first install.

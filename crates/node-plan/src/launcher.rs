@@ -87,6 +87,6 @@ fn script(placement: &Placement, handler: &Handler, binary: &Utf8Path) -> Result
 }
 
 /// `text` as one word that the shell takes literally.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

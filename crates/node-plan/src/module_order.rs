@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use shimwright_api::Name;
 
 use crate::facts::KernelModules;
+use crate::firmware;
 use crate::record::{Module, ModuleChange, ModuleRole, StagedModules};
 use crate::refusal::Refusal;
 
@@ -21,6 +22,34 @@ pub enum ModuleAction<'a> {
     Restore(&'a str),
     /// Loads a module of ours.
     Load(&'a Module),
+    /// Sets the folder in which the kernel looks for firmware first. The empty text clears it.
+    SetFirmwarePath(&'a str),
+}
+
+impl ModuleAction<'_> {
+    /// The module that this action unloads.
+    fn unloaded(&self) -> Option<&str> {
+        match self {
+            Self::Unload(name) | Self::Release(name) | Self::Displace(name) => Some(name.as_str()),
+            Self::Restore(_) | Self::Load(_) | Self::SetFirmwarePath(_) => None,
+        }
+    }
+}
+
+/// Has each module that `actions` unload wait for those of them that hold it, and keeps the order
+/// otherwise. Only the kernel knows which of the node's own modules depend on which.
+pub fn put_holders_first(
+    actions: &mut [ModuleAction<'_>],
+    holders_of: impl Fn(&str) -> Vec<String>,
+) {
+    for next in 0..actions.len() {
+        let going = Vec::from_iter(actions[next..].iter().map_while(ModuleAction::unloaded));
+        let first_free = going.iter().position(|module| {
+            holders_of(module).iter().all(|holder| !going.contains(&holder.as_str()))
+        });
+        let Some(first_free) = first_free else { return };
+        actions[next..=next + first_free].rotate_right(1);
+    }
 }
 
 /// The change from one set of a runtime's modules to another, on this kernel. A set that was staged
@@ -40,13 +69,22 @@ pub fn module_change(
     let ours = kernel.of(runtime);
     let displacing = before.iter().chain(ours).filter(|module| module.displaces);
     let mut displaced: BTreeSet<String> = displacing.map(|module| module.name.clone()).collect();
+    let is_the_nodes_own = |name: &String| {
+        kernel.loaded.contains(name) && ours.iter().all(|loaded| loaded.name != *name)
+    };
+    let has_made_way =
+        |name: &String| before.iter().chain(ours).any(|module| module.replaced.contains(name));
+    let owed = before.iter().flat_map(|module| &module.replaces).filter(|name| has_made_way(name));
+    displaced.extend(owed.cloned());
+    let rivals = after.iter().flat_map(|module| &module.replaces);
+    displaced.extend(rivals.filter(|name| is_the_nodes_own(name)).cloned());
     for module in &mut after {
-        let is_the_nodes_own = kernel.loaded.contains(&module.name)
-            && ours.iter().all(|loaded| loaded.name != module.name);
-        if module.role == ModuleRole::Replacement && is_the_nodes_own {
+        if module.role == ModuleRole::Replacement && is_the_nodes_own(&module.name) {
             displaced.insert(module.name.clone());
         }
         module.displaces = displaced.contains(&module.name);
+        module.replaced =
+            module.replaces.iter().filter(|name| displaced.contains(*name)).cloned().collect();
     }
     before.retain(|module| ours.iter().any(|loaded| loaded.is_same(module)));
     ModuleChange {
@@ -63,14 +101,23 @@ pub fn module_change(
 ///
 /// # Errors
 ///
-/// If someone else has loaded a module of `goal` that may not be replaced.
+/// If someone else has loaded a module of `goal` that may not be replaced, or has the search path
+/// that its firmware needs.
 pub fn actions<'a>(
     kernel: &KernelModules,
     change: &'a ModuleChange,
     goal: &'a [Module],
 ) -> Result<Vec<ModuleAction<'a>>, Refusal> {
     let displaced = change.displaced.iter().map(String::as_str).collect();
-    between(kernel.of(&change.runtime), goal, &displaced, |name| kernel.loaded.contains(name))
+    let mut actions =
+        between(kernel.of(&change.runtime), goal, &displaced, |name| kernel.loaded.contains(name))?;
+    if let Some(path) = firmware::path_to_set(kernel, &change.runtime, goal)? {
+        let first_load = actions
+            .iter()
+            .position(|action| matches!(action, ModuleAction::Restore(_) | ModuleAction::Load(_)));
+        actions.insert(first_load.unwrap_or(actions.len()), ModuleAction::SetFirmwarePath(path));
+    }
+    Ok(actions)
 }
 
 /// `ours` are in the order in which they were loaded, and `displaced` are the node's own modules
@@ -83,8 +130,12 @@ fn between<'a>(
 ) -> Result<Vec<ModuleAction<'a>>, Refusal> {
     let is_foreign = |name: &str| is_loaded(name) && ours.iter().all(|own| own.name != name);
     let is_wanted = |name: &str| wanted.iter().any(|module| module.name == name);
+    let rivals = Vec::from_iter(wanted.iter().flat_map(|module| &module.replaces));
+    let is_rival = |name: &str| rivals.iter().any(|rival| rival.as_str() == name);
+    // The node's module stays unless it is one that must make way.
+    let stays = |name: &str| is_foreign(name) && !is_rival(name);
     let is_borrowed =
-        |module: &Module| module.role == ModuleRole::Dependency && is_foreign(&module.name);
+        |module: &Module| module.role == ModuleRole::Dependency && stays(&module.name);
     let wanted: Vec<&Module> = wanted.iter().filter(|module| !is_borrowed(module)).collect();
     // A module may depend on any before it, so all from the first difference on are loaded anew.
     let kept = ours.iter().zip(&wanted).take_while(|(old, new)| old.is_same(new)).count();
@@ -97,15 +148,23 @@ fn between<'a>(
             ModuleAction::Unload(name)
         }
     };
-    let mut actions: Vec<_> = ours[kept..].iter().rev().map(unload).collect();
-    for module in wanted[kept..].iter().rev().filter(|module| is_foreign(&module.name)) {
+    let mut actions = Vec::new();
+    for rival in rivals.iter().filter(|rival| is_foreign(rival.as_str())) {
+        let displace = ModuleAction::Displace(rival.as_str().to_owned());
+        if !actions.contains(&displace) {
+            actions.push(displace);
+        }
+    }
+    actions.extend(ours[kept..].iter().rev().map(unload));
+    for module in wanted[kept..].iter().rev().filter(|module| stays(&module.name)) {
         if module.role != ModuleRole::Replacement {
             let why = "is loaded already, and not by Shimwright; unload it, or set replaceInTree";
             return Err(Refusal::ModuleTaken { module: module.name.clone(), why: why.to_owned() });
         }
         actions.push(ModuleAction::Displace(module.name.clone()));
     }
-    let missing = displaced.iter().filter(|name| !is_wanted(name) && !is_foreign(name));
+    let missing =
+        displaced.iter().filter(|name| !is_wanted(name) && !is_foreign(name) && !is_rival(name));
     actions.extend(missing.map(|name| ModuleAction::Restore(name)));
     actions.extend(wanted[kept..].iter().map(|module| ModuleAction::Load(module)));
     Ok(actions)
@@ -125,7 +184,18 @@ mod tests {
                 _ => ModuleRole::Listed,
             };
             let (name, sha256, file) = (name.to_owned(), sha256.to_owned(), name.into());
-            Module { name, file, sha256, parameters: vec![], role, needs: vec![], displaces: false }
+            Module {
+                name,
+                file,
+                sha256,
+                parameters: vec![],
+                role,
+                needs: vec![],
+                displaces: false,
+                replaces: vec![],
+                replaced: vec![],
+                firmware: None,
+            }
         };
         text.split_whitespace().map(module).collect()
     }
@@ -141,6 +211,7 @@ mod tests {
             ModuleAction::Displace(name) => format!("displace {name}"),
             ModuleAction::Restore(name) => format!("restore {name}"),
             ModuleAction::Load(module) => format!("load {}", module.name),
+            ModuleAction::SetFirmwarePath(path) => format!("firmware {path}"),
         };
         match between(&ours, &wanted, &displaced.split_whitespace().collect(), is_loaded) {
             Ok(steps) => Vec::from_iter(steps.into_iter().map(describe)).join(", "),
@@ -167,6 +238,18 @@ mod tests {
     fn the_nodes_own_comes_back_even_if_ours_never_loaded() {
         assert_eq!(way("", "", "sfc", ""), "restore sfc");
         assert_eq!(way("", "sfc", "sfc", ""), "");
+    }
+
+    #[test]
+    fn a_module_goes_after_those_that_hold_it() {
+        let displace = |name: &str| ModuleAction::Displace(name.to_owned());
+        let restore = || ModuleAction::Restore("old");
+        let mut actions = [displace("link"), displace("other"), displace("sfc"), restore()];
+        put_holders_first(&mut actions, |module| match module {
+            "link" => vec!["sfc".to_owned()],
+            _ => vec!["staying".to_owned()],
+        });
+        assert_eq!(actions, [displace("other"), displace("sfc"), displace("link"), restore()]);
     }
 
     #[test]

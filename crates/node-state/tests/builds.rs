@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use shimwright_api::{
     Assignment, Message, NodeInstallation, NodeInstallationSpec, NodeRuntimeSpec, Reason,
 };
@@ -158,4 +158,150 @@ fn a_build_never_pushes_with_the_login_that_nodes_read() {
     let NextOnNode { jobs, status, .. } = with_push_login(None);
     assert!(jobs.is_empty());
     assert!(status.contains("build.pushSecretRef"), "{status}");
+}
+
+/// A runtime for the kernels 6.x, whose node runs 6.1.0 and is to run `kernel`.
+fn expecting(kernel: &str) -> Runtime {
+    let mut spec = spec();
+    let modules = spec.kernel_modules.as_mut().unwrap();
+    modules.mappings[0].regexp = "^6".parse().unwrap();
+    modules.upcoming_kernels = vec![kernel.parse().unwrap()];
+    let mut runtime = Runtime::new("m".parse().unwrap(), Ok(spec));
+    runtime.has_finalizer = true;
+    runtime
+}
+
+/// What one plan decides for the upcoming kernel.
+struct Ahead {
+    checks: Vec<String>,
+    builds: Vec<String>,
+    deleted: Vec<String>,
+    /// The reason of the condition UpcomingKernelsReady.
+    reason: String,
+}
+
+fn ahead(runtime: &Runtime) -> Ahead {
+    ahead_with(runtime, None)
+}
+
+fn ahead_with(runtime: &Runtime, installation: Option<&NodeInstallation>) -> Ahead {
+    let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+    let labels = BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let mut node = Node::new("a", &labels, true, "boot");
+    node.kernel = "6.1.0";
+    node.installation = installation;
+    let nodes = [node];
+    let plan = plan(std::slice::from_ref(runtime), &nodes, &[], &Reservations::default(), at(30));
+    let jobs = &plan.runtimes[0].builds;
+    let status = plan.runtimes[0].status.to_api(None, None, &Time(at(30)));
+    let condition = status.conditions.iter().find(|found| found.type_ == "UpcomingKernelsReady");
+    Ahead {
+        checks: jobs.check.iter().map(|request| request.name.clone()).collect(),
+        builds: jobs.create.iter().map(|request| request.name.clone()).collect(),
+        deleted: jobs.delete.iter().map(|name| (*name).to_owned()).collect(),
+        reason: condition.unwrap().reason.clone(),
+    }
+}
+
+fn failed_to_pull(answer: &str) -> BuildState {
+    BuildState::Failed(format!(
+        "initializing source docker://m:6.2.0: reading manifest 6.2.0 in m: {answer}"
+    ))
+}
+
+#[test]
+fn an_upcoming_kernels_missing_image_is_built_and_then_checked() {
+    let mut runtime = expecting("6.2.0");
+    let Ahead { mut checks, builds, .. } = ahead(&runtime);
+    assert!(builds.is_empty());
+    let first_check = checks.remove(0);
+    runtime.builds.insert(first_check.clone(), failed_to_pull("manifest unknown"));
+    let Ahead { mut builds, reason, .. } = ahead(&runtime);
+    assert_eq!(reason, "Pending");
+
+    let build = builds.remove(0);
+    runtime.builds.insert(build.clone(), BuildState::Failed("log".to_owned()));
+    assert_eq!(ahead(&runtime).reason, "Failed");
+    runtime.builds.insert(build.clone(), BuildState::Succeeded(at(20)));
+    runtime.pushed.insert(build, DIGEST.parse().unwrap());
+    let Ahead { mut checks, deleted, reason, .. } = ahead(&runtime);
+    assert_eq!((deleted, reason.as_str()), (vec![first_check.clone()], "Pending"));
+
+    runtime.builds.remove(&first_check);
+    runtime.builds.insert(checks.remove(0), BuildState::Succeeded(at(25)));
+    let Ahead { checks, builds, deleted, reason } = ahead(&runtime);
+    assert_eq!((checks.len() + builds.len() + deleted.len(), reason.as_str()), (0, "Checked"));
+}
+
+#[test]
+fn an_upcoming_kernels_image_that_may_exist_is_not_built_over() {
+    let mut runtime = expecting("6.2.0");
+    let check = ahead(&runtime).checks.remove(0);
+    let only_from_mirror = "(Mirrors also failed: [near/m:6.2.0: reading manifest 6.2.0 in near/m: manifest unknown]): m:6.2.0: pinging container registry: i/o timeout";
+    for failure in [failed_to_pull("unauthorized"), BuildState::Failed(only_from_mirror.to_owned())]
+    {
+        runtime.builds.insert(check.clone(), failure);
+        let Ahead { builds, reason, .. } = ahead(&runtime);
+        assert_eq!((builds.len(), reason.as_str()), (0, "Failed"));
+    }
+}
+
+#[test]
+fn an_upcoming_kernel_needs_a_mapping() {
+    let Ahead { checks, reason, .. } = ahead(&expecting("7.0.0"));
+    assert_eq!((checks.len(), reason.as_str()), (0, "Failed"));
+}
+
+#[test]
+fn a_node_vouches_for_an_upcoming_kernel_only_once_it_has_the_modules() {
+    let runtime = expecting("6.1.0");
+    let mut installation = missing_its_image(runtime.spec().unwrap());
+    assert_eq!(ahead_with(&runtime, Some(&installation)).reason, "Pending");
+
+    let mut installer = InstallerState::new(None, "boot".parse().unwrap());
+    let assignment = installer.begin(&installation.spec, Instant::now())[0].assignment;
+    installer.succeeded(assignment, Instant::now());
+    installation.status = Some(installer.status());
+    let Ahead { checks, reason, .. } = ahead_with(&runtime, Some(&installation));
+    assert_eq!((checks.len(), reason.as_str()), (0, "Checked"));
+}
+
+/// A runtime that builds its one mapping's image, with these further fields of `build`.
+fn building(name: &str, mut build: Value) -> Runtime {
+    build["dockerfileConfigMap"] = json!("m");
+    let mapping =
+        json!({"regexp": ".", "image": "m:$(kernel)", "build": build, "load": [{"name": name}]});
+    let spec = json!({"kernelModules": {"mappings": [mapping], "upcomingKernels": ["6.2.0"]}});
+    let mut runtime =
+        Runtime::new(name.parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
+    runtime.has_finalizer = true;
+    runtime
+}
+
+#[test]
+fn no_job_starts_for_a_runtime_that_names_anothers_key_or_push_login() {
+    // Without a `nodeSelector` this spec is invalid, and its Secrets must be guarded all the same.
+    let owner = building("owner", json!({"signingSecretRef": "key", "pushSecretRef": "push"}));
+    assert!(owner.spec().is_none());
+    let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+    let labels = BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let installation = missing_its_image(&spec());
+    let mut node = Node::new("a", &labels, true, "boot");
+    node.kernel = "6.1.0";
+    node.installation = Some(&installation);
+    let nodes = [node];
+    for (build, is_refused) in [
+        (json!({"secrets": ["key"]}), true),
+        (json!({"secrets": ["push"]}), true),
+        (json!({"pushSecretRef": "key"}), true),
+        (json!({"secrets": ["token"], "pushSecretRef": "push"}), false),
+    ] {
+        let runtimes = [building("m", build), owner.clone()];
+        let plan = plan(&runtimes, &nodes, &[], &Reservations::default(), at(30));
+        let jobs = &plan.runtimes[0].builds;
+        let status = plan.runtimes[0].status.to_api(None, None, &Time(at(30)));
+        assert_eq!(jobs.create.is_empty(), is_refused);
+        assert_eq!(jobs.check.is_empty(), is_refused);
+        assert_eq!(status.conditions[0].reason == "Conflict", is_refused);
+    }
 }

@@ -62,6 +62,10 @@ networkPolicy:
 
 openshift: false
 
+kata:
+  nodeFeatureRule: false
+  monitorImage: ""
+
 metrics:
   podMonitor: false
   alerts: false

@@ -59,10 +59,15 @@ pub(crate) fn kata(product: &Product, name: &str) -> Result<NodeRuntime> {
     runtime["metadata"]["name"] = json!(name);
     let spec = &mut runtime["spec"];
     spec["artifacts"][0]["digest"] = json!(format!("sha256:{:064}", 0));
-    spec["links"][0]["path"] = json!(format!("/opt/{name}"));
-    spec["classes"][0]["name"] = json!(format!("{name}-qemu"));
-    spec["classes"][1]["name"] = json!(format!("{name}-clh"));
-    spec["classes"][0]["aliases"] = json!([name]);
+    // The figures are for two classes and one alias, which every node gets.
+    let mut classes = [spec["classes"][0].take(), spec["classes"][1].take()];
+    for (class, hypervisor) in classes.iter_mut().zip(["qemu", "clh"]) {
+        class["name"] = json!(format!("{name}-{hypervisor}"));
+        class["aliases"] = json!([]);
+        class["requires"] = json!({});
+    }
+    classes[0]["aliases"] = json!([name]);
+    spec["classes"] = json!(classes);
     spec["rollout"] = json!({"maxUnavailable": "100%"});
     Ok(serde_json::from_value(runtime)?)
 }

@@ -68,6 +68,9 @@ macro_rules! tests {
     (@one $body:ident, Slow) => {
         crate::harness::tests!(@one $body, OwnNodes).slow()
     };
+    (@one $body:ident, SlowInOwnCluster) => {
+        crate::harness::tests!(@one $body, OwnCluster).slow()
+    };
     (@one $body:ident, $needs:ident) => {
         crate::harness::Test {
             path: concat!(module_path!(), "::", stringify!($body)),

@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod harness;
+mod kata_layout;
 mod layouts;
 mod manual;
 mod node;

@@ -8,54 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use shimwright_image::{ARCHITECTURE, Image};
 use shimwright_lab::{Containerd, Lab, Run};
 
-use crate::Result;
-
-/// The archive's members. `a -> b` is a link.
-type Members = &'static [&'static str];
-
-const KATA_SHIM: Members = &[
-    "bin/containerd-shim-kata-v2",
-    "bin/kata-runtime",
-    "share/defaults/kata-containers/configuration.toml -> configuration-qemu.toml",
-    "share/defaults/kata-containers/configuration-clh.toml",
-    "share/defaults/kata-containers/configuration-qemu.toml",
-    "share/defaults/kata-containers/configuration-qemu-coco-dev.toml",
-    "share/defaults/kata-containers/configuration-qemu-snp.toml",
-    "share/defaults/kata-containers/configuration-qemu-tdx.toml",
-    "share/defaults/kata-containers/configuration-remote.toml",
-];
-
-/// Kata's components and their members. Each member is under `./opt/kata`.
-const KATA_COMPONENTS: [(&str, Members); 16] = [
-    ("shim-v2-go", KATA_SHIM),
-    ("shim-v2-rust", &["runtime-rs/bin/containerd-shim-kata-v2.unused"]),
-    ("qemu", &["bin/qemu-system-x86_64", "share/kata-qemu/qemu/bios-256k.bin"]),
-    ("qemu-snp-experimental", &["bin/qemu-system-x86_64-snp-experimental"]),
-    ("qemu-tdx-experimental", &["bin/qemu-system-x86_64-tdx-experimental"]),
-    ("cloud-hypervisor", &["bin/cloud-hypervisor"]),
-    ("virtiofsd", &["libexec/virtiofsd"]),
-    ("ovmf", &["share/ovmf/OVMF.fd"]),
-    ("ovmf-sev", &["share/ovmf/AMDSEV.fd"]),
-    ("ovmf-tdx", &["share/ovmf/OVMF.inteltdx.fd"]),
-    (
-        "kernel",
-        &[
-            "share/kata-containers/vmlinux-1",
-            "share/kata-containers/vmlinux.container -> vmlinux-1",
-        ],
-    ),
-    ("kernel-nvidia-gpu", &["share/kata-containers/vmlinux-nvidia-gpu.container"]),
-    (
-        "rootfs-image",
-        &[
-            "share/kata-containers/kata-1.image",
-            "share/kata-containers/kata-containers.img -> kata-1.image",
-        ],
-    ),
-    ("rootfs-initrd", &["share/kata-containers/kata-containers-initrd.img"]),
-    ("rootfs-image-confidential", &["share/kata-containers/kata-containers-confidential.img"]),
-    ("nydus", &["libexec/nydusd"]),
-];
+use crate::{Result, kata_layout};
 
 /// Makes a tar archive of these members, under `folder`. The extension of `name` chooses the
 /// compression.
@@ -73,9 +26,10 @@ fn tarball(lab: &Lab, name: &str, folder: &str, members: &[&str]) -> Result<Vec<
             continue;
         }
         let is_shim = file.starts_with("containerd-shim-") && !file.contains('.');
+        let text = kata_layout::config(&file).unwrap_or_else(|| format!("# {file}\n"));
         std::fs::write(
             &path,
-            if is_shim { lab.runc_shim(Containerd::V1_7)? } else { format!("# {file}\n").into() },
+            if is_shim { lab.runc_shim(Containerd::V1_7)? } else { text.into() },
         )?;
         std::fs::set_permissions(
             &path,
@@ -92,16 +46,7 @@ pub(crate) fn download(lab: &Lab, url: &str) -> Result<Vec<u8>> {
     let is = |start| name.starts_with(start);
     match () {
         () if is("crun-") => Ok(lab.crun()?),
-        () if is("kata-go-static-") => {
-            let parts =
-                KATA_COMPONENTS.iter().filter(|(component, _)| *component != "shim-v2-rust");
-            let members: Vec<_> = parts
-                .flat_map(|(_, members)| *members)
-                .chain(&["VERSION", "versions.yaml"])
-                .copied()
-                .collect();
-            tarball(lab, name, "opt/kata", &members)
-        }
+        () if is("kata-static-") => tarball(lab, name, "opt/kata", &kata_layout::release_members()),
         () if is("gvisor.") => {
             tarball(lab, name, "", &["runsc", "containerd-shim-runsc-v1", "gvisor-bin/sidecar"])
         }
@@ -122,7 +67,7 @@ pub(crate) fn mirror_kata(lab: &Lab, image: &str) -> Result {
     }
     let folder = std::path::Path::new("opt/kata-artifacts");
     let mut payload = Image::default().file("usr/bin/kata-deploy", 0o755, Vec::new()).layer();
-    for (component, members) in KATA_COMPONENTS {
+    for (component, members) in kata_layout::COMPONENTS {
         let name = format!("kata-static-{component}.tar.zst");
         payload = payload.file(
             folder.join("tarballs").join(&name),
@@ -138,9 +83,9 @@ pub(crate) fn mirror_kata(lab: &Lab, image: &str) -> Result {
             lab.nydus(program)?,
         );
     }
-    for file in ["shim-components.json", "versions.yaml"] {
-        payload = payload.file(folder.join(file), 0o644, Vec::new());
-    }
+    let list = kata_layout::shim_components().into_bytes();
+    payload = payload.file(folder.join("shim-components.json"), 0o644, list);
+    payload = payload.file(folder.join("versions.yaml"), 0o644, Vec::new());
     let other =
         Image::default().architecture(if ARCHITECTURE == "arm64" { "amd64" } else { "arm64" });
     lab.push_images(&[other, payload], &image.replace("quay.io/", "quay/"))?;

@@ -16,6 +16,8 @@ pub struct Product {
     pub image: PathBuf,
     /// The static installer.
     pub installer: PathBuf,
+    /// The static operator.
+    pub operator: PathBuf,
     /// The stand-in for CRI-O.
     pub crio: PathBuf,
     /// The release that users upgrade from. It must be given if

@@ -4,7 +4,9 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
-use shimwright_lab::{Containerd, Driver, Lab, LabError, NAMESPACE, Node, NodeSpec, Run};
+use shimwright_lab::{
+    Containerd, Driver, Lab, LabError, NAMESPACE, Node, NodeSpec, Platform, Run, Storage,
+};
 
 use crate::Result;
 use crate::product::Product;
@@ -62,7 +64,10 @@ impl<'a> Scene<'a> {
         self.create_node_as(NodeSpec::new(&name, containerd, driver))
     }
 
-    pub(crate) fn create_node_as(&self, spec: NodeSpec) -> Result<Node<'a>> {
+    pub(crate) fn create_node_as(&self, mut spec: NodeSpec) -> Result<Node<'a>> {
+        if spec.platform == Platform::Namespaces {
+            spec.storage = Storage::Memory;
+        }
         self.node_names.borrow_mut().push(spec.name.clone());
         let node = self.lab.create_node(spec)?;
         std::fs::copy(&self.product.installer, node.path("/usr/local/bin/shimwright-installer"))?;

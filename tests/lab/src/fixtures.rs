@@ -114,6 +114,16 @@ impl Lab {
         files::read(&self.cache.soci())
     }
 
+    /// Copies `dmsetup` and `mkfs.ext4` into `usr`, the `/usr` of a node under QEMU that is off.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the files cannot be copied.
+    pub fn add_thin_pool_tools(&self, usr: &Path) -> Result {
+        let tools = self.cache.thin_pool_tools();
+        Command::new("cp").arg("-a").arg(tools.join("sbin")).arg(tools.join("lib")).arg(usr).run()
+    }
+
     /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
     ///
     /// # Errors

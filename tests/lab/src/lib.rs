@@ -38,7 +38,7 @@ pub use helper::Lifetime;
 pub use helper_main::run_helper_if_asked;
 pub use kernel::{HAS_MACHINES, Kernel};
 pub use machine::{Boot, Machine};
-pub use node::{Node, NodeSpec, OTHER_INIT, Platform};
+pub use node::{Node, NodeSpec, OTHER_INIT, Platform, Storage};
 pub use process::{Run, is_root, progress};
 pub use registry::{PASSWORD, PrivateRegistry, SigningKey, USER};
 pub use wait::{eventually, within};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::spec::artifact::Artifact;
 use crate::spec::modules::{KernelMapping, Module, matches_kernel};
 use crate::types::arch::Arch;
-use crate::types::text::{ImageTemplate, InvalidText, SecretName, Text};
+use crate::types::text::{AbsolutePath, ImageTemplate, InvalidText, SecretName, Text};
 
 /// The part of a [`KernelMapping`] that reaches a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,12 +21,16 @@ pub struct ModuleSet {
     pub secret_ref: Option<SecretName>,
     /// The modules to load.
     pub load: Vec<Module>,
+    /// The image's folder of firmware.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware_path: Option<AbsolutePath>,
 }
 
 impl ModuleSet {
     pub(crate) fn of(mapping: &KernelMapping) -> Self {
-        let KernelMapping { regexp, image, secret_ref, load, build: _ } = mapping.clone();
-        Self { regexp, image, secret_ref, load }
+        let KernelMapping { regexp, image, secret_ref, load, firmware_path, build: _ } =
+            mapping.clone();
+        Self { regexp, image, secret_ref, load, firmware_path }
     }
 
     pub(crate) fn is_for(&self, release: &str) -> bool {

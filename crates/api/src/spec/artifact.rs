@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::cel;
 use crate::types::arch::Arch;
-use crate::types::text::{ArtifactUrl, Digest, ImageName, InnerPath, PublicKey, SecretName};
+use crate::types::text::{ArtifactUrl, Digest, ImageName, InnerPath, Name, PublicKey, SecretName};
 
 /// A tar archive (plain, gzip, zstd, xz or bzip2), a `.deb`, one bare executable, or the files of an
 /// image.
@@ -30,6 +30,11 @@ pub struct Artifact {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub unpack: Vec<InnerPath>,
+    /// Shims of Kata's payload image, such as `qemu-runtime-rs`. The archives that the payload's own
+    /// `shim-components.json` lists for them are unpacked, before those of `unpack`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub kata_shims: Vec<Name>,
     /// The one folder or file to take. Default: everything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<InnerPath>,
@@ -74,6 +79,7 @@ impl Artifact {
             digest: None,
             arch: None,
             unpack: Vec::new(),
+            kata_shims: Vec::new(),
             from: None,
             to: None,
             secret_ref: None,

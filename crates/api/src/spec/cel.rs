@@ -156,10 +156,11 @@ pub(super) fn artifact_rules() -> [Rule; 3] {
     ]
 }
 
-pub(super) fn file_rules() -> [Rule; 2] {
+pub(super) fn file_rules() -> [Rule; 3] {
     [
         rule("has(self.content) != has(self.copyFrom)", ONE_CONTENT),
         rule("!self.?optional.orValue(false) || has(self.copyFrom)", OPTIONAL_COPY),
+        rule("!self.?kataConfig.orValue(false) || has(self.copyFrom)", KATA_CONFIG_COPY),
     ]
 }
 
@@ -226,6 +227,21 @@ pub(super) fn mapping_rules() -> [Rule; 4] {
             "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) \
              || self.build.pushSecretRef != self.secretRef",
             PUSH_SECRET_DIFFERS,
+        ),
+    ]
+}
+
+pub(super) fn build_rules() -> [Rule; 2] {
+    [
+        rule(
+            "!has(self.signingSecretRef) || has(self.nodeSelector) && size(self.nodeSelector) > 0",
+            SIGNING_NEEDS_SELECTOR,
+        ),
+        rule(
+            "!has(self.secrets) \
+             || (!has(self.signingSecretRef) || !(self.signingSecretRef in self.secrets)) \
+             && (!has(self.pushSecretRef) || !(self.pushSecretRef in self.secrets))",
+            DOCKERFILE_READS_SECRETS,
         ),
     ]
 }

@@ -27,17 +27,35 @@ pub struct File {
     /// Makes the file executable. A copy of an executable file is executable anyway.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executable: bool,
+    /// The copy is a config of Kata's. Its paths under `/opt/kata` are moved into the runtime's
+    /// directory, and the files that it names must exist on a node that has a class with this config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kata_config: bool,
 }
 
 impl File {
     /// A file with this text.
     pub fn with_content(path: InnerPath, content: FileContent) -> Self {
-        Self { path, content: Some(content), copy_from: None, optional: false, executable: false }
+        Self {
+            path,
+            content: Some(content),
+            copy_from: None,
+            optional: false,
+            executable: false,
+            kata_config: false,
+        }
     }
 
     /// A copy of the file at `source`.
     pub fn copied_from(path: InnerPath, source: NodePath) -> Self {
-        Self { path, content: None, copy_from: Some(source), optional: false, executable: false }
+        Self {
+            path,
+            content: None,
+            copy_from: Some(source),
+            optional: false,
+            executable: false,
+            kata_config: false,
+        }
     }
 }
 

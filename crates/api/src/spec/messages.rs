@@ -23,9 +23,11 @@ pub(crate) const OPTION_IS_SET: &str = "the options BinaryName and runtime_path 
 pub(crate) const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
 pub(crate) const ONE_SOURCE: &str = "needs exactly one of url and image";
 pub(crate) const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
+pub(crate) const JOB_READS_SECRET: &str = "a job's secretRef may be no signingSecretRef and no pushSecretRef; give the job a Secret of its own";
 pub(crate) const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
 pub(crate) const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
 pub(crate) const OPTIONAL_COPY: &str = "optional needs copyFrom";
+pub(crate) const KATA_CONFIG_COPY: &str = "kataConfig needs copyFrom";
 pub(crate) const KERNEL_PATTERN: &str = "requires.kernel must be a regular expression";
 pub(crate) const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
 pub(crate) const DRIVER_NEEDS_VERSION: &str =
@@ -53,6 +55,14 @@ pub(crate) const BUILD_NEEDS_KERNEL: &str =
     "build needs $(kernel) in image, and no digest, since it pushes one image for each kernel";
 pub(crate) const PUSH_SECRET_DIFFERS: &str =
     "build.pushSecretRef must be another Secret than secretRef, since nodes may not read it";
+pub(crate) const SIGNING_NEEDS_SELECTOR: &str = "build.signingSecretRef needs build.nodeSelector, since root on the node that builds can read the key";
+pub(crate) const SIGNING_SECRET_DIFFERS: &str =
+    "build.signingSecretRef must be another Secret than any secretRef, since nodes may not read it";
+pub(crate) const DOCKERFILE_READS_SECRETS: &str = "build.secrets may name no signingSecretRef and no pushSecretRef, since the Dockerfile reads them";
+pub(crate) const BUILD_SECRETS_DIFFER: &str = "build.secrets may name each Secret only once";
+pub(crate) const REPLACED_ONLY: &str = "replaces may name no module that is in a load, in fromNode or in block; for a module of the same name, set replaceInTree";
+pub(crate) const PODS_NEED_REPLACED: &str =
+    "replaces may not name overlay or veth, since no pod runs without them";
 pub(crate) const RESOURCE_IS_EXTENDED: &str =
     "devicePlugin.resource may not be under kubernetes.io";
 pub(crate) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";

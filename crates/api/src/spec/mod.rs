@@ -10,6 +10,7 @@ pub(crate) mod daemon;
 pub(crate) mod device_plugin;
 pub(crate) mod files;
 pub(crate) mod host_files;
+pub(crate) mod jobs;
 pub(crate) mod messages;
 pub(crate) mod modules;
 pub(crate) mod probe;

@@ -11,8 +11,8 @@ use crate::spec::cel;
 use crate::types::arch::Arch;
 use crate::types::serialization::is_default;
 use crate::types::text::{
-    ImageName, ImageTemplate, InvalidText, ModuleName, ObjectName, SecretName, Text, VariableName,
-    Word,
+    AbsolutePath, ImageName, ImageTemplate, InvalidText, KernelRelease, LabelKey, LabelValue,
+    ModuleName, ObjectName, SecretName, Text, VariableName, Word,
 };
 
 /// Kernel modules to load, or to block.
@@ -33,6 +33,11 @@ pub struct KernelModules {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub block: Vec<ModuleName>,
+    /// Kernels that nodes will boot into. Their images are checked now, and built if they are
+    /// missing. Editing this changes nothing on a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub upcoming_kernels: Vec<KernelRelease>,
 }
 
 /// The modules for some kernels.
@@ -54,11 +59,15 @@ pub struct KernelMapping {
     /// The modules to load, in order, each after those that it depends on.
     #[schemars(length(min = 1, max = 16))]
     pub load: Vec<Module>,
+    /// A folder of the image, in which the kernel is to look for firmware first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware_path: Option<AbsolutePath>,
 }
 
 /// A Job that builds a module image, and pushes it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = cel::build_rules()))]
 #[non_exhaustive]
 pub struct Build {
     /// A ConfigMap in the operator's namespace, with the key `dockerfile` or `Dockerfile`.
@@ -74,6 +83,19 @@ pub struct Build {
     /// The Job's service account. Default: the chart's `shimwright-builder`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account_name: Option<ObjectName>,
+    /// Secrets that the Dockerfile's `RUN` steps find in `/run/secrets/<name>/`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub secrets: Vec<SecretName>,
+    /// The labels of the nodes that build. Default: the runtime's own nodes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16))]
+    pub node_selector: BTreeMap<LabelKey, LabelValue>,
+    /// A Secret with the RSA key and the certificate that sign the modules, as `tls.key` and
+    /// `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. It needs
+    /// `nodeSelector`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signing_secret_ref: Option<SecretName>,
 }
 
 /// A module to load.
@@ -90,6 +112,10 @@ pub struct Module {
     /// Unloads the node's own module of this name, and loads that again on removal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replace_in_tree: bool,
+    /// Other modules of the node's own to unload first. They come back on removal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub replaces: Vec<ModuleName>,
 }
 
 /// The value of a module's parameter.
@@ -129,7 +155,7 @@ impl KernelModules {
 impl KernelMapping {
     /// Loads the modules `load` from `image`, on the kernels that `regexp` matches.
     pub fn new(regexp: Text, image: ImageTemplate, load: Vec<Module>) -> Self {
-        Self { regexp, image, secret_ref: None, build: None, load }
+        Self { regexp, image, secret_ref: None, build: None, load, firmware_path: None }
     }
 }
 
@@ -141,6 +167,9 @@ impl Build {
             args: BTreeMap::new(),
             push_secret_ref: None,
             service_account_name: None,
+            secrets: Vec::new(),
+            node_selector: BTreeMap::new(),
+            signing_secret_ref: None,
         }
     }
 }
@@ -148,7 +177,7 @@ impl Build {
 impl Module {
     /// A module with no parameters.
     pub fn new(name: ModuleName) -> Self {
-        Self { name, parameters: BTreeMap::new(), replace_in_tree: false }
+        Self { name, parameters: BTreeMap::new(), replace_in_tree: false, replaces: Vec::new() }
     }
 }
 

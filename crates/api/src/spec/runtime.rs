@@ -13,6 +13,7 @@ use crate::spec::daemon::{ContainerdDaemon, CrioDaemon};
 use crate::spec::device_plugin::DevicePlugin;
 use crate::spec::files::{File, Link};
 use crate::spec::host_files::HostFile;
+use crate::spec::jobs::Jobs;
 use crate::spec::modules::{KernelMapping, KernelModules};
 use crate::spec::programs::{Hooks, LogLevel, ReplaceContainerd, Snapshotter};
 use crate::spec::removal::Removal;
@@ -150,6 +151,10 @@ mod derived {
             )
         )]
         pub classes: Vec<Class>,
+        /// Jobs that run once for the whole cluster, such as to make a pod VM image. Editing them
+        /// touches no node.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub jobs: Jobs,
         /// How fast a change may spread. Editing it touches no node.
         #[serde(default, skip_serializing_if = "is_default")]
         pub rollout: Rollout,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::status::phase::PhaseSummary;
 use crate::types::pin::Pin;
+use crate::types::serialization::is_default;
 use crate::types::text::{Message, Name, Revision, Text};
 
 /// The most built images whose digests are kept.
@@ -33,6 +34,12 @@ pub struct NodeRuntimeStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_BUILT_IMAGES))]
     pub built_images: Vec<Pin>,
+    /// The last Job of `jobs.beforeFirstNode` that succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared_by: Option<Text>,
+    /// Whether the runtime has got so far that its deletion runs `jobs.afterLastNode`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_cleanup: bool,
     /// The RuntimeClasses that exist for this runtime.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1152))]
@@ -55,7 +62,8 @@ pub struct NodeRuntimeStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headline: Option<Message>,
     /// Ready, plus Reconciling or Stalled while true, as kstatus expects. NodesStuck is true while
-    /// a node cannot get rid of a startup taint.
+    /// a node cannot get rid of a startup taint. UpcomingKernelsReady is there while the spec has
+    /// `upcomingKernels`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 8),

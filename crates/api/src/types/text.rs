@@ -180,6 +180,11 @@ validated_string!(
     "must be letters, digits, '_' and '-', with no '.ko' at the end"
 );
 validated_string!(
+    /// A kernel's release, as `uname -r` prints it.
+    KernelRelease, max 64, r"^[0-9][-.+~\w]*$",
+    "must be a kernel's release as uname -r prints it, such as 6.1.0-50-amd64"
+);
+validated_string!(
     /// A file's permissions, in octal.
     FileMode, max 4, "^0?[0-7]{3}$", "must be three octal digits in quotes, such as '0644'"
 );

@@ -39,10 +39,16 @@ impl NodeRuntimeSpec {
         self.node_selector.validate_lengths()?;
         for artifact in &self.artifacts {
             ensure_length("unpack", artifact.unpack.len(), 0..=32)?;
+            ensure_length("kataShims", artifact.kata_shims.len(), 0..=32)?;
         }
         for hook in [&self.hooks.pre_install, &self.hooks.post_uninstall].into_iter().flatten() {
             ensure_length("a command", hook.command.len(), 1..=64)?;
             ensure_length("a hook's env", hook.env.len(), 0..=64)?;
+        }
+        for job in self.jobs.all() {
+            ensure_length("a job's command", job.command.len(), 0..=64)?;
+            ensure_length("a job's env", job.env.len(), 0..=64)?;
+            ensure_length("a job's nodeSelector", job.node_selector.len(), 0..=16)?;
         }
         for snapshotter in &self.snapshotters {
             ensure_length("a command", snapshotter.command.len(), 1..=64)?;
@@ -97,13 +103,17 @@ impl KernelModules {
         ensure_length("mappings", self.mappings.len(), 0..=32)?;
         ensure_length("fromNode", self.from_node.len(), 0..=32)?;
         ensure_length("block", self.block.len(), 0..=32)?;
+        ensure_length("upcomingKernels", self.upcoming_kernels.len(), 0..=8)?;
         for mapping in &self.mappings {
             ensure_length("load", mapping.load.len(), 1..=16)?;
             for module in &mapping.load {
                 ensure_length("parameters", module.parameters.len(), 0..=64)?;
+                ensure_length("replaces", module.replaces.len(), 0..=8)?;
             }
             if let Some(build) = &mapping.build {
                 ensure_length("build.args", build.args.len(), 0..=32)?;
+                ensure_length("build.secrets", build.secrets.len(), 0..=8)?;
+                ensure_length("build.nodeSelector", build.node_selector.len(), 0..=16)?;
             }
         }
         Ok(())

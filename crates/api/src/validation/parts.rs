@@ -31,14 +31,49 @@ impl Artifact {
 
 impl KernelModules {
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
-        ensure(*self != Self::default(), messages::NO_MODULES)?;
+        let named = self.mappings.len() + self.from_node.len() + self.block.len();
+        ensure(named > 0, messages::NO_MODULES)?;
         // Each mapping may load the same modules, for its own kernels.
         let loads = self.mappings.iter().flat_map(|mapping| &mapping.load);
         let from_images = BTreeSet::from_iter(loads.map(|module| module.name.in_kernel()));
         let of_node = self.from_node.iter().chain(&self.block).map(ModuleName::in_kernel);
         ensure(all_differ(of_node.chain(from_images)), messages::ONE_USE_OF_MODULE)?;
         let is_needed = |name: &ModuleName| matches!(name.as_str(), "overlay" | "veth");
-        ensure(!self.block.iter().any(is_needed), messages::PODS_NEED_MODULE)
+        ensure(!self.block.iter().any(is_needed), messages::PODS_NEED_MODULE)?;
+        ensure(!self.replaced().any(is_needed), messages::PODS_NEED_REPLACED)?;
+        self.validate_replaced()?;
+        self.validate_builds()
+    }
+
+    fn replaced(&self) -> impl Iterator<Item = &ModuleName> {
+        self.mappings.iter().flat_map(|mapping| &mapping.load).flat_map(|module| &module.replaces)
+    }
+
+    fn validate_replaced(&self) -> Result<(), BrokenRule> {
+        let loads = self.mappings.iter().flat_map(|mapping| &mapping.load);
+        let others = loads.map(|module| &module.name).chain(&self.from_node).chain(&self.block);
+        let others = BTreeSet::from_iter(others.map(ModuleName::in_kernel));
+        let has_other_use = self.replaced().any(|name| others.contains(&name.in_kernel()));
+        ensure(!has_other_use, messages::REPLACED_ONLY)
+    }
+
+    /// One mapping must not give away a Secret that another keeps from nodes and Dockerfiles.
+    fn validate_builds(&self) -> Result<(), BrokenRule> {
+        let builds = || self.mappings.iter().filter_map(|mapping| mapping.build.as_ref());
+        let for_dockerfiles = BTreeSet::from_iter(builds().flat_map(|build| &build.secrets));
+        for build in builds() {
+            ensure(all_differ(build.secrets.iter()), messages::BUILD_SECRETS_DIFFER)?;
+            let mut guarded = build.signing_secret_ref.iter().chain(&build.push_secret_ref);
+            let is_exposed = guarded.any(|secret| for_dockerfiles.contains(secret));
+            ensure(!is_exposed, messages::DOCKERFILE_READS_SECRETS)?;
+            if build.signing_secret_ref.is_some() {
+                ensure(!build.node_selector.is_empty(), messages::SIGNING_NEEDS_SELECTOR)?;
+                let mut for_nodes = self.mappings.iter().map(|mapping| &mapping.secret_ref);
+                let is_pulled_with = for_nodes.any(|secret| *secret == build.signing_secret_ref);
+                ensure(!is_pulled_with, messages::SIGNING_SECRET_DIFFERS)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -71,7 +106,8 @@ impl DevicePlugin {
 impl File {
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
         ensure(self.content.is_some() != self.copy_from.is_some(), messages::ONE_CONTENT)?;
-        ensure(!self.optional || self.copy_from.is_some(), messages::OPTIONAL_COPY)
+        ensure(!self.optional || self.copy_from.is_some(), messages::OPTIONAL_COPY)?;
+        ensure(!self.kata_config || self.copy_from.is_some(), messages::KATA_CONFIG_COPY)
     }
 }
 

@@ -34,6 +34,7 @@ impl NodeRuntimeSpec {
             file.validate().map_err(|rule| SpecError::File(file.path.clone(), rule))?;
         }
         self.validate_daemons()?;
+        self.validate_jobs().map_err(SpecError::Spec)?;
         self.validate_across_fields().map_err(SpecError::Spec)?;
         self.node_selector.validate().map_err(SpecError::Selector)?;
         self.validate_scheduling().map_err(SpecError::Scheduling)?;
@@ -61,6 +62,15 @@ impl NodeRuntimeSpec {
         validate_checks(&self.checks, self.has_files())?;
 
         ensure(self.content_chars() <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
+    }
+
+    /// A job may run on any node, and root on that node can read the job's Secret.
+    fn validate_jobs(&self) -> Result<(), BrokenRule> {
+        let for_jobs = BTreeSet::from_iter(self.jobs.all().flat_map(|job| &job.secret_ref));
+        let builds = self.mappings().iter().filter_map(|mapping| mapping.build.as_ref());
+        let mut guarded =
+            builds.flat_map(|build| build.signing_secret_ref.iter().chain(&build.push_secret_ref));
+        ensure(!guarded.any(|secret| for_jobs.contains(secret)), messages::JOB_READS_SECRET)
     }
 
     fn validate_host_files(&self) -> Result<(), SpecError> {

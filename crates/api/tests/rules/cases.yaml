@@ -13,6 +13,26 @@
 #   server   Words of the API server's refusal. Without this or `both`, the server accepts the case.
 #   rust     The same for the Rust rules.
 
+# A runtime's own jobs.
+- spec:
+    jobs:
+      beforeFirstNode: {image: "a:1", command: [a, $(b)], env: {A: b}, secretRef: a, serviceAccountName: a}
+      afterLastNode: {image: a, privileged: true, nodeSelector: {a.b/c: d}, timeout: 3h}
+- {spec: {jobs: {beforeFirstNode: {image: "https://a"}}}, both: must be an image such as}
+- {spec: {jobs: {afterLastNode: {image: a, timeout: 1d}}}, both: must be a length of time}
+- {spec: {jobs: {afterLastNode: {image: a, command: [a]}}}, grow: {/jobs/afterLastNode/command: 65}, server: Too many, rust: "a job's command must have 0 to 64"}
+- {spec: {jobs: {beforeFirstNode: {image: a, env: {"A#": b}}}}, grow: {/jobs/beforeFirstNode/env: 65}, server: Too many, rust: "a job's env must have 0 to 64"}
+- {spec: {jobs: {beforeFirstNode: {image: a, nodeSelector: {"a#": b}}}}, grow: {/jobs/beforeFirstNode/nodeSelector: 17}, server: Too many, rust: "a job's nodeSelector must have 0 to 16"}
+# In CEL this would be a loop over the mappings for each job.
+- spec:
+    jobs: {afterLastNode: {image: a, secretRef: a}}
+    kernelModules:
+      mappings: [{regexp: ".", image: "a:$(kernel)", load: [{name: a}], build: {dockerfileConfigMap: a, pushSecretRef: a}}]
+  rust: give the job a Secret of its own
+# CEL would match keys whose schema gives them no length.
+- {spec: {jobs: {beforeFirstNode: {image: a, env: {"A B": c}}}}, rust: must be the name of an environment variable}
+- {spec: {jobs: {beforeFirstNode: {image: a, nodeSelector: {"a b": c}}}}, rust: "must be a label's key"}
+
 # Valid specs, each close to a rule.
 - {spec: {}}
 - spec:
@@ -23,6 +43,7 @@
 - {class: {aliases: [b], configFile: /a.toml, overhead: {cpu: 250m, hugepages-2Mi: 2Mi, a.b/c: 1}}}
 - {class: {existing: {}, privilegedWithoutHostDevices: false}}
 - {class: {ociRuntime: {path: a}}, spec: {files: [{path: a, copyFrom: /a, optional: true}]}}
+- {spec: {artifacts: [{image: a, kataShims: [qemu-runtime-rs]}], files: [{path: a, copyFrom: a, kataConfig: true}]}}
 - {class: {verify: Handler, crio: {verify: Sandbox}, probe: {image: a, command: [b], timeout: 1h}}}
 - {class: {probe: {resources: {requests: {memory: 16Mi}, limits: {memory: 16Mi}}}}}
 - {class: {tolerations: [{operator: Exists}, {key: a, effect: NoExecute, tolerationSeconds: 1}]}}
@@ -151,6 +172,8 @@
 - {spec: {files: [{path: a}]}, both: exactly one of content and copyFrom}
 - {spec: {files: [{path: a, content: b, copyFrom: c}]}, both: exactly one of content and copyFrom}
 - {spec: {files: [{path: a, content: b, optional: true}]}, both: optional needs copyFrom}
+- {spec: {files: [{path: a, content: b, kataConfig: true}]}, both: kataConfig needs copyFrom}
+- {spec: {artifacts: [{image: a, kataShims: [QEMU]}]}, both: lower-case letters}
 - {spec: {files: [{path: "a#", content: b}]}, grow: {/files/0/content: 65536, /files: 5}, server: files may hold 65536, rust: files may hold 262144}
 # Only the API server refuses this one, and only as new content. The operator must take all that
 # release 0.1.0 stored, and the standalone installer has no etcd to spare.
@@ -212,6 +235,27 @@
 - {spec: {kernelModules: {block: [a], mappings: [{regexp: ., image: a, load: [{name: a}]}]}}, rust: may name a module only once}
 - {spec: {kernelModules: {block: [overlay]}}, rust: no pod starts without them}
 
+# Builds, firmware, replaced modules and upcoming kernels.
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, secrets: [a], pushSecretRef: b, signingSecretRef: c, nodeSelector: {a.b/c: d}}}}
+- {mapping: {firmwarePath: /firmware, load: [{name: a, replaces: [b]}]}}
+- {spec: {kernelModules: {upcomingKernels: [6.12.1+deb13-amd64], mappings: [{regexp: ., image: a, load: [{name: a}]}]}}}
+- {spec: {kernelModules: {upcomingKernels: [6.1.0-1]}}, both: "needs mappings, fromNode or block"}
+- {spec: {kernelModules: {fromNode: [a], upcomingKernels: ["6.1; true"]}}, both: "must be a kernel's release"}
+- {spec: {kernelModules: {fromNode: [a], upcomingKernels: ["6.1.#"]}}, grow: {/kernelModules/upcomingKernels: 9}, server: Too many, rust: upcomingKernels must have 0 to 8}
+- {mapping: {firmwarePath: firmware}, both: must be an absolute path}
+- {mapping: {load: [{name: a, replaces: ["b#"]}]}, grow: {/kernelModules/mappings/0/load/0/replaces: 9}, server: Too many, rust: replaces must have 0 to 8}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, signingSecretRef: a}}, both: needs build.nodeSelector}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, secrets: [a], pushSecretRef: a}}, both: since the Dockerfile reads them}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, secrets: [a], signingSecretRef: a, nodeSelector: {a: b}}}, both: since the Dockerfile reads them}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, secrets: ["a#"]}}, grow: {/kernelModules/mappings/0/build/secrets: 9}, server: Too many, rust: build.secrets must have 0 to 8}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, nodeSelector: {"a#": b}}}, grow: {/kernelModules/mappings/0/build/nodeSelector: 17}, server: Too many, rust: build.nodeSelector must have 0 to 16}
+# These are left to Rust, since CEL would have to go through every mapping's lists.
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, secrets: [a, a]}}, rust: each Secret only once}
+- {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: a, nodeSelector: {a b: c}}}, rust: "must be a label's"}
+- {mapping: {image: "a:$(kernel)", secretRef: a, build: {dockerfileConfigMap: a, signingSecretRef: a, nodeSelector: {a: b}}}, rust: another Secret than any secretRef}
+- {mapping: {load: [{name: a-b, replaces: [a_b]}]}, rust: set replaceInTree}
+- {mapping: {load: [{name: a, replaces: [veth]}]}, rust: no pod runs without them}
+
 # Sysctls.
 - {spec: {sysctls: {net.ipv4.tcp_rmem: "4096\t131072  6291456", net.ipv4.conf.eth0/100.rp_filter: "2", kernel.panic: "10"}}}
 - {spec: {sysctls: {vm/swappiness: "1"}}, both: "must be a sysctl's name"}
@@ -249,6 +293,7 @@
 - {mapping: {load: []}, server: at least 1 item, rust: load must have 1 to 16}
 - {spec: {artifacts: [{image: a}]}, grow: {/artifacts: 33}, server: Too many, rust: artifacts must have 0 to 32}
 - {spec: {artifacts: [{image: a, unpack: [a]}]}, grow: {/artifacts/0/unpack: 33}, server: Too many, rust: unpack must have 0 to 32}
+- {spec: {artifacts: [{image: a, kataShims: [a]}]}, grow: {/artifacts/0/kataShims: 33}, server: Too many, rust: kataShims must have 0 to 32}
 - {spec: {files: [{path: "a#", content: b}]}, grow: {/files: 65}, server: Too many, rust: files must have 0 to 64}
 - {spec: {artifacts: [{image: a}], links: [{path: "/a#", target: b}]}, grow: {/links: 17}, server: Too many, rust: links must have 0 to 16}
 - {spec: {snapshotters: [{name: "a#", command: [/a], socket: "/s#"}]}, grow: {/snapshotters: 9}, server: Too many, rust: snapshotters must have 0 to 8}

@@ -5,6 +5,7 @@ pub(crate) mod destination;
 mod extract;
 mod format;
 mod headers;
+pub(crate) mod kata;
 mod layers;
 pub(crate) mod selection;
 pub(crate) mod tree;

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use super::kata::KataShims;
 use crate::error::Error;
 
 /// Which part of an artifact is taken, and where it goes. By default all of it, to the top.
@@ -13,6 +14,8 @@ pub struct Selection {
     /// Glob patterns of archives inside the artifact. What those archives hold is unpacked in place
     /// of the artifact.
     pub unpack: Vec<String>,
+    /// Shims of Kata's payload, whose archives are unpacked before those of `unpack`.
+    pub kata_shims: Option<KataShims>,
     /// The one folder or file to take.
     pub from: PathBuf,
     /// The folder to unpack into or, for one file, its new path. If that path ends in `/`, the file
@@ -48,14 +51,12 @@ impl Selection {
             skips_links: self.skips_links,
         })
     }
+}
 
-    pub(super) fn patterns(&self) -> Result<Vec<Pattern>, Error> {
-        let parse = |text: &String| {
-            Pattern::new(&confined(text.as_ref())?.to_string_lossy())
-                .map_err(|cause| Error::BadPattern(text.clone(), cause))
-        };
-        self.unpack.iter().map(parse).collect()
-    }
+/// Parses a pattern of paths inside an artifact.
+pub(super) fn parse_pattern(text: &str) -> Result<Pattern, Error> {
+    Pattern::new(&confined(text.as_ref())?.to_string_lossy())
+        .map_err(|cause| Error::BadPattern(text.to_owned(), cause))
 }
 
 impl PathMap {

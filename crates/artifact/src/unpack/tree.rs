@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::destination::Destination;
 use super::extract::Extraction;
-use super::selection::{PathMap, Selection, confined, is_match};
+use super::kata::{COMPONENT_LIST, KataShims};
+use super::selection::{PathMap, Selection, confined, is_match, parse_pattern};
 use crate::disk::space::Reserve;
 use crate::disk::spool::spool_error;
 use crate::disk::verified::{Blob, Content, Verified};
@@ -47,7 +48,7 @@ impl Tree {
     /// entry is unsafe, or a limit or the reserve is reached. What was unpacked until then stays.
     pub fn unpack(&mut self, artifact: Verified, selection: &Selection) -> Result<(), Error> {
         let paths = selection.path_map()?;
-        let is_empty = if selection.unpack.is_empty() {
+        let is_empty = if selection.unpack.is_empty() && selection.kata_shims.is_none() {
             Extraction::run(&mut self.destination, &artifact.content, &paths)?.is_empty()
         } else {
             self.unpack_nested(&artifact.content, selection, &paths)? == 0
@@ -61,7 +62,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Copies the archives that `selection.unpack` names to a temporary folder, and unpacks each
+    /// Copies the archives that `selection` names to a temporary folder, and unpacks each
     /// one. Returns how many entries were taken from them.
     fn unpack_nested(
         &mut self,
@@ -74,7 +75,12 @@ impl Tree {
         let directory = scratch.try_clone().map_err(spool_error)?;
         let space = self.destination.space.try_clone().map_err(spool_error)?;
         let mut archives = Destination::new(directory, space);
-        let patterns = selection.patterns()?;
+        let of_shims = match &selection.kata_shims {
+            Some(shims) => archives_of(shims, source, &mut archives)?,
+            None => Vec::new(),
+        };
+        let patterns = of_shims.iter().chain(&selection.unpack).map(|text| parse_pattern(text));
+        let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
         let mut found =
             Extraction::run(&mut archives, source, &PathMap::Matching(patterns.clone()))?;
         if let Some(unmatched) =
@@ -134,4 +140,17 @@ impl Tree {
     pub fn finish(self) -> Result<(), Error> {
         self.destination.ensure_no_link_escapes()
     }
+}
+
+/// The patterns of the archives that `shims` need. The payload's list is copied to `scratch`.
+fn archives_of(
+    shims: &KataShims,
+    source: &Content,
+    scratch: &mut Destination,
+) -> Result<Vec<String>, Error> {
+    let only_the_list = PathMap::Matching(vec![parse_pattern(COMPONENT_LIST)?]);
+    let found = Extraction::run(scratch, source, &only_the_list)?;
+    let path = found.first().ok_or(Error::NoComponentList)?;
+    let list = scratch.directory.open(path).map_err(Error::Read)?.into_std();
+    shims.archives(io::BufReader::new(list))
 }

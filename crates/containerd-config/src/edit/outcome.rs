@@ -26,6 +26,13 @@ pub struct Edit {
     pub(crate) values: Vec<ConfigValue>,
 }
 
+impl Edit {
+    /// Whether a value was asked for in the table of the plugin with this id.
+    pub fn configures_plugin(&self, id: &str) -> bool {
+        self.values.iter().any(|wanted| wanted.path().starts_with(&["plugins", id]))
+    }
+}
+
 /// A change to one file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

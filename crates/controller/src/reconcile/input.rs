@@ -11,7 +11,7 @@ use shimwright_runtime_class as runtime_class;
 
 use crate::reconcile::observations::Observations;
 use crate::reconcile::revisions::History;
-use crate::reconcile::{builds, probes};
+use crate::reconcile::{builds, jobs, probes};
 use crate::watch::cluster::Cluster;
 use crate::watch::objects::{RawRuntime, is_owned_by};
 
@@ -101,6 +101,7 @@ fn runtimes(cluster: &Cluster) -> Vec<fleet::Runtime> {
         let mut runtime = object.for_planning()?;
         runtime.proven = History::of(object, &cluster.revisions).proven();
         builds::observe(cluster, object, &mut runtime);
+        jobs::observe(cluster, object, &mut runtime);
         Some(runtime)
     };
     objects.into_iter().filter_map(complete).collect()

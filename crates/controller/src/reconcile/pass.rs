@@ -16,7 +16,7 @@ use shimwright_runtime_class as runtime_class;
 use crate::reconcile::input::{Foreign, PlannerInput};
 use crate::reconcile::observations::Observations;
 use crate::reconcile::revisions::History;
-use crate::reconcile::{builds, events, placement, probes, secrets};
+use crate::reconcile::{build_jobs, events, jobs, placement, probes, secrets};
 use crate::settings::Settings;
 use crate::watch::cluster::Cluster;
 use crate::watch::objects::RawRuntime;
@@ -57,6 +57,7 @@ pub(crate) fn pass(
     let probes = probes::plan(settings, cluster, runtimes, refusals, now);
     pass.chains.extend(probes.chains);
     pass.add_each(secrets::next_write(cluster, runtimes, &settings.names));
+    pass.add_each(jobs::leftovers(cluster));
     pass.deadline = [plan.deadline, probes.deadline].into_iter().flatten().min();
     pass.evictions =
         plan.evictions.into_iter().map(|(node, pods)| (node.to_owned(), pods)).collect();
@@ -71,6 +72,7 @@ pub(crate) fn pass(
                 writes.extend(build_writes(settings, cluster, object, &runtime));
                 let history = History::of(object, &cluster.revisions);
                 writes.extend(history.next_write(object, runtime.newly_proven));
+                writes.extend(jobs::writes(cluster, object, &runtime, &settings.names));
                 pass.add_runtime(object, runtime, writes, refusals, now);
             }
             None => pass.add_each(writes),
@@ -207,14 +209,22 @@ fn build_writes(
     object: &RawRuntime,
     plan: &RuntimePlan<'_>,
 ) -> Vec<Write> {
-    let jobs = plan.builds.create.iter().filter_map(|request| {
-        let job = builds::job(object, plan.spec?, request, settings);
-        job.inspect_err(|error| tracing::error!(job = request.name, %error, "cannot describe it"))
-            .ok()
+    let mut described = Vec::new();
+    if let Some(spec) = plan.spec {
+        for request in &plan.builds.create {
+            described.push(build_jobs::build(object, spec, request, settings));
+        }
+        for request in &plan.builds.check {
+            described.push(build_jobs::check(object, spec, request, settings));
+        }
+    }
+    let jobs = described.into_iter().filter_map(|job| {
+        let runtime = object.name_any();
+        job.inspect_err(|error| tracing::error!(runtime, %error, "cannot describe a Job")).ok()
     });
     let done = plan.builds.delete.iter().filter_map(|name| cluster.jobs.get(name).cloned());
-    jobs.map(|job| Write::StartBuild(job.into()))
-        .chain(done.map(|job| Write::EndBuild(job.into())))
+    jobs.map(|job| Write::StartJob(job.into()))
+        .chain(done.map(|job| Write::EndJob(job.into())))
         .collect()
 }
 

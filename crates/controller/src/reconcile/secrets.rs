@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
-use shimwright_api::NodeRuntimeSpec;
 use shimwright_node_state::fleet;
 
 use crate::settings::Names;
@@ -46,19 +45,12 @@ fn needed<'a>(cluster: &'a Cluster, runtimes: &'a [fleet::Runtime]) -> BTreeSet<
     let proven = runtimes.iter().filter_map(|runtime| Some(&runtime.proven.as_ref()?.hashed));
     let payloads = asked.chain(proven).map(|hashed| &hashed.payload);
     let payloads = payloads.chain(assigned.map(|assignment| &*assignment.payload));
-    let pushing =
-        Vec::from_iter(runtimes.iter().filter_map(fleet::Runtime::spec).flat_map(push_secrets));
+    let is_guarded =
+        |name: &str| runtimes.iter().any(|runtime| runtime.guarded_secrets.contains(name));
     let names = payloads.flat_map(|payload| payload.secrets()).map(|name| name.as_str());
     names
-        .filter(|name| {
-            !name.starts_with(HELMS) && !CHARTS.contains(name) && !pushing.contains(name)
-        })
+        .filter(|name| !name.starts_with(HELMS) && !CHARTS.contains(name) && !is_guarded(name))
         .collect()
-}
-
-fn push_secrets(spec: &NodeRuntimeSpec) -> impl Iterator<Item = &str> {
-    let mappings = spec.kernel_modules.iter().flat_map(|modules| &modules.mappings);
-    mappings.filter_map(|mapping| Some(mapping.build.as_ref()?.push_secret_ref.as_ref()?.as_str()))
 }
 
 #[cfg(test)]
@@ -89,10 +81,11 @@ mod tests {
     }
 
     #[test]
-    fn installers_get_what_a_runtime_pulls_with_and_never_helms_or_a_push_login() {
+    fn installers_get_what_a_runtime_pulls_with_and_never_helms_a_push_login_or_a_signing_key() {
         let artifacts = [
             "pull",
             "push",
+            "key",
             "sh.helm.release.v1.shimwright.v1",
             "shimwright-builder",
             "acme-builder",
@@ -100,7 +93,7 @@ mod tests {
         .map(|name| json!({"image": "a:1", "secretRef": name}));
         let mapping = json!({
             "regexp": ".", "image": "m:$(kernel)", "secretRef": "modules", "load": [{"name": "m"}],
-            "build": {"dockerfileConfigMap": "m", "pushSecretRef": "push"},
+            "build": {"dockerfileConfigMap": "m", "pushSecretRef": "push", "signingSecretRef": "key", "nodeSelector": {"a": "b"}},
         });
         let class = json!({"name": "a", "ociRuntime": {"path": "a"}});
         let rules = rules_for(&[

@@ -172,7 +172,7 @@ fn a_missing_module_image_is_built_by_the_builder_that_the_program_chose() {
     }]});
     bench.cluster.observe(WatchEvent::Installation(Apply(parse(canary))));
     let job = bench.pass().chains.into_iter().flatten().find_map(|write| match write {
-        Write::StartBuild(job) => Some(json!(job)),
+        Write::StartJob(job) => Some(json!(job)),
         _ => None,
     });
     let pod = &job.unwrap()["spec"]["template"]["spec"];

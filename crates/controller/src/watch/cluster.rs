@@ -23,6 +23,7 @@ pub(crate) struct Cluster {
     pub(crate) classes: Cache<RuntimeClass>,
     pub(crate) revisions: Cache<ControllerRevision>,
     pub(crate) jobs: Cache<Job>,
+    /// The pods of `jobs`, which are those of builds and of runtimes' own jobs.
     pub(crate) build_pods: Cache<Pod>,
     pub(crate) probe_pods: Cache<Pod>,
     /// The warnings about probe Pods.
@@ -34,6 +35,7 @@ pub(crate) struct Cluster {
 }
 
 /// A change to an object, from a watch or from the answer to our own write.
+#[expect(clippy::large_enum_variant, reason = "an event goes into its cache at once")]
 pub(crate) enum WatchEvent {
     Runtime(Event<RawRuntime>),
     Node(Event<SlimNode>),

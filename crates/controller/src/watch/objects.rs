@@ -30,7 +30,7 @@ pub(crate) struct RawRuntime {
     types: Option<TypeMeta>,
     pub(crate) metadata: ObjectMeta,
     #[serde(default)]
-    spec: serde_json::Value,
+    pub(crate) spec: serde_json::Value,
     #[serde(default, deserialize_with = "readable_status")]
     pub(crate) status: Option<NodeRuntimeStatus>,
 }
@@ -54,6 +54,12 @@ impl RawRuntime {
         let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
         runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
+        match self.spec.get("jobs").map(serde_path_to_error::deserialize) {
+            Some(Ok(jobs)) => runtime.jobs.wanted = jobs,
+            Some(Err(error)) => runtime.jobs.mistake = Some(error.to_string()),
+            None => {}
+        }
+        runtime.guarded_secrets = fleet::GuardedSecrets::in_modules(&self.spec["kernelModules"]);
         runtime.pin(self.status.as_ref().map_or(&[], |status| &status.images));
         runtime.silenced = self.status.as_ref().and_then(|status| status.silenced.clone());
         runtime.built_images =
@@ -151,8 +157,11 @@ impl Cached for SlimNode {
     fn trim(&mut self) {
         let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } =
             std::mem::take(&mut self.metadata);
-        let is_read =
-            |key: &str| key.starts_with("shimwright.dev/") || labels::PROTECTIONS.contains(&key);
+        let is_read = |key: &str| {
+            key.starts_with("shimwright.dev/")
+                || labels::PROTECTIONS.contains(&key)
+                || fleet::MACHINE_CONFIG_ANNOTATIONS.contains(&key)
+        };
         if let Some(annotations) = &mut annotations {
             annotations.retain(|key, _| is_read(key));
         }

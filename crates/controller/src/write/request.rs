@@ -31,8 +31,9 @@ pub(crate) enum Write {
     Record(ControllerRevision),
     /// Deletes the revision that was proven before.
     Forget(ControllerRevision),
-    StartBuild(Box<Job>),
-    EndBuild(Box<Job>),
+    /// Creates the Job of a build, of a check, or of one of a runtime's own `jobs`.
+    StartJob(Box<Job>),
+    EndJob(Box<Job>),
     ProbeClass(runtime_class::Write),
     StartProbe(Box<Pod>),
     EndProbe(Box<Pod>),
@@ -66,7 +67,7 @@ impl Write {
             Self::Record(revision) | Self::Forget(revision) => {
                 format!("ControllerRevision {}", revision.name_any())
             }
-            Self::StartBuild(job) | Self::EndBuild(job) => format!("Job {}", job.name_any()),
+            Self::StartJob(job) | Self::EndJob(job) => format!("Job {}", job.name_any()),
             Self::ProbeClass(Create(class) | Update(class) | Delete(class)) => {
                 format!("RuntimeClass {}", class.name_any())
             }

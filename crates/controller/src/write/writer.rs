@@ -111,10 +111,10 @@ impl Writer {
             Write::Forget(revision) => WatchEvent::Revision(
                 delete(Api::namespaced(client, &self.namespace), revision).await?,
             ),
-            Write::StartBuild(job) => WatchEvent::Job(
+            Write::StartJob(job) => WatchEvent::Job(
                 store(post, Api::namespaced(client, &self.namespace), &**job).await?.into(),
             ),
-            Write::EndBuild(job) => WatchEvent::Job(
+            Write::EndJob(job) => WatchEvent::Job(
                 delete(Api::namespaced(client, &self.namespace), &**job).await?.into(),
             ),
             Write::Event(about, event) => {

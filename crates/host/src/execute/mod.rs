@@ -2,6 +2,7 @@
 
 pub(crate) mod dependents;
 pub(crate) mod executor;
+pub(crate) mod inherit;
 pub(crate) mod modules;
 pub(crate) mod reload;
 pub(crate) mod restart;

@@ -20,7 +20,7 @@ use crate::sys::root::{Root, draft};
 pub(crate) struct Swept {
     /// The runtimes whose unused files could not all be deleted.
     pub(crate) failures: BTreeMap<Name, Error>,
-    /// Whether files stayed because it could not be told if they are in use.
+    /// Whether work is left for the next sweep, such as files that may be in use.
     pub(crate) is_incomplete: bool,
 }
 

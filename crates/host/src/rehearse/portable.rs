@@ -10,6 +10,14 @@ const NODE_BOUND_SNAPSHOTTERS: [&str; 5] = ["blockfile", "btrfs", "devmapper", "
 /// The snapshotter that stands in for those.
 const WORKS_ANYWHERE: &str = "native";
 
+/// Plugins whose settings need a thin pool or a kernel module. A change may bring those, but only
+/// after its rehearsal. From 2.0, containerd serves nothing once one of these fails to load.
+pub(super) const NODE_BOUND_PLUGINS: [&str; 3] = [
+    "io.containerd.differ.v1.erofs",
+    "io.containerd.snapshotter.v1.devmapper",
+    "io.containerd.snapshotter.v1.erofs",
+];
+
 /// What a rehearsal does with a snapshotter that is bound to the node.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SnapshotterChoice {
@@ -20,12 +28,22 @@ pub(super) enum SnapshotterChoice {
     AsConfigured,
 }
 
-/// A config file's text for the rehearsal, or `None` if it can be used as it is.
-pub(super) fn containerd_config(text: &str, snapshotter: SnapshotterChoice) -> Option<String> {
+/// A config file's text for the rehearsal, or `None` if it can be used as it is. The settings of
+/// the plugins in `unconfigured` are taken out.
+pub(super) fn containerd_config(
+    text: &str,
+    snapshotter: SnapshotterChoice,
+    unconfigured: &[&str],
+) -> Option<String> {
     let original: Table = text.parse().ok()?;
     let mut config = original.clone();
     // The rehearsal sees the node's cgroups read-only, and must not join the live daemon's.
     config.remove("cgroup");
+    if let Some(Value::Table(plugins)) = config.get_mut("plugins") {
+        for id in unconfigured {
+            plugins.remove(*id);
+        }
+    }
     if snapshotter == SnapshotterChoice::Portable
         && let Some(Value::Table(plugins)) = config.get_mut("plugins")
     {
@@ -84,7 +102,7 @@ mod tests {
     fn only_the_cgroup_and_a_node_bound_snapshotter_are_taken_out() {
         let config = "version = 2\n[cgroup]\npath = '/runtime'\n\
             [plugins.old.containerd]\nsnapshotter = 'zfs'\n[plugins.new]\nsnapshotter = 'erofs'\n";
-        insta::assert_snapshot!(containerd_config(config, SnapshotterChoice::Portable).unwrap(), @r#"
+        insta::assert_snapshot!(containerd_config(config, SnapshotterChoice::Portable, &[]).unwrap(), @r#"
         version = 2
 
         [plugins.old.containerd]
@@ -94,8 +112,15 @@ mod tests {
         snapshotter = "native"
         "#);
         let named = |name: &str| format!("[plugins.new]\nsnapshotter = '{name}'\n");
-        assert_eq!(containerd_config(&named("typo"), SnapshotterChoice::Portable), None);
-        assert_eq!(containerd_config(&named("zfs"), SnapshotterChoice::AsConfigured), None);
+        assert_eq!(containerd_config(&named("typo"), SnapshotterChoice::Portable, &[]), None);
+        assert_eq!(containerd_config(&named("zfs"), SnapshotterChoice::AsConfigured, &[]), None);
+    }
+
+    #[test]
+    fn a_pool_that_is_still_to_be_made_is_left_out() {
+        let config = "[plugins.'io.containerd.snapshotter.v1.devmapper']\npool_name = 'pool'\n";
+        let portable = containerd_config(config, SnapshotterChoice::Portable, &NODE_BOUND_PLUGINS);
+        assert!(!portable.unwrap().contains("pool"));
     }
 
     #[test]

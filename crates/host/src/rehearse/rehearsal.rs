@@ -67,6 +67,8 @@ struct IsolatedContainerd<'a> {
     isolated: IsolatedDaemon,
     config: &'a Config,
     snapshotter: SnapshotterChoice,
+    /// The plugins that run without their settings. The dump checks those, and the proof tries them.
+    unconfigured: &'a [&'a str],
 }
 
 /// What `containerd config dump` printed, for checking our edit and for reading the rest.
@@ -210,8 +212,17 @@ impl Rehearsal<'_> {
             Some(_) => SnapshotterChoice::AsConfigured,
             None => SnapshotterChoice::Portable,
         };
-        let before = IsolatedContainerd { isolated: pair.before, config, snapshotter };
-        let after = IsolatedContainerd { isolated: pair.after, config: &edit.config, snapshotter };
+        let mut node_bound = portable::NODE_BOUND_PLUGINS.to_vec();
+        node_bound.retain(|id| edit.configures_plugin(id));
+        let unconfigured = node_bound.as_slice();
+        let before =
+            IsolatedContainerd { isolated: pair.before, config, snapshotter, unconfigured };
+        let after = IsolatedContainerd {
+            isolated: pair.after,
+            config: &edit.config,
+            snapshotter,
+            unconfigured,
+        };
         if let Some(successor) = self.successor {
             return self.containerd_replacement(successor, &before, &after, ours, edit).await;
         }
@@ -337,7 +348,8 @@ impl IsolatedContainerd<'_> {
         let own = ["root", "state", "address"].map(|flag| format!("--{flag}={SCRATCH}/{flag}"));
         let arguments = [self.config_flag(), own.iter().map(String::as_str).collect()].concat();
         let portable = self.config.files().filter_map(|(path, text)| {
-            Some((path.to_owned(), portable::containerd_config(text, self.snapshotter)?))
+            let text = portable::containerd_config(text, self.snapshotter, self.unconfigured)?;
+            Some((path.to_owned(), text))
         });
         let named = self.config.files().flat_map(|(_, text)| portable::named_paths(text));
         let named = named.filter(|path| !portable::is_in_kernel_tree(path));

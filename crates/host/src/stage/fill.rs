@@ -4,12 +4,14 @@ use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Artifact, File, Name, Payload, Pin, Variables};
-use shimwright_artifact::{Selection, Store, Tree};
+use shimwright_artifact::{KataShims, Selection, Store, Tree};
 use shimwright_node_plan::launcher;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Record;
 
 use super::download::{ArtifactHistory, SelectedArtifact, history_of, obtain, pin_of, shown};
+use super::firmware::select_firmware;
+use super::kata_config::write_relocated;
 use super::module_image::find_module_image;
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
@@ -54,7 +56,9 @@ pub(super) async fn fill_directory(
         let selection = selection_of(artifact, variables);
         parts.push(SelectedArtifact { artifact: artifact.clone(), selection });
     }
-    parts.extend(module_image);
+    let firmware =
+        module_image.as_ref().and_then(|image| select_firmware(payload, &variables.kernel, image));
+    parts.extend(module_image.into_iter().chain(firmware));
     for SelectedArtifact { artifact, selection } in parts {
         let history = if is_downloaded {
             ArtifactHistory::Downloaded
@@ -101,6 +105,10 @@ fn write_file(
                     refuse(in_context(format!("cannot read its copyFrom, {source}"), cause))
                 })?,
             };
+            if file.kata_config {
+                let root = Utf8Path::new(&variables.root);
+                return write_relocated(tree, &path, opened, with_execute(mode), root);
+            }
             // The copy keeps its source's mode: it may be a key, which no more users may read than
             // before.
             tree.write(path.as_ref(), opened, with_execute(mode))
@@ -141,6 +149,10 @@ fn selection_of(artifact: &Artifact, variables: &Variables) -> Selection {
     let expand = |path: &shimwright_api::InnerPath| variables.expand(path.as_str());
     let mut selection = Selection::default();
     selection.unpack = artifact.unpack.iter().map(expand).collect();
+    if !artifact.kata_shims.is_empty() {
+        let names = artifact.kata_shims.iter().map(Name::to_string).collect();
+        selection.kata_shims = Some(KataShims::new(names, &variables.arch.to_string()));
+    }
     selection.from = artifact.from.as_ref().map(expand).unwrap_or_default().into();
     selection.to = artifact.to.as_ref().map(expand).unwrap_or_default().into();
     selection

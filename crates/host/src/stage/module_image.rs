@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use sha2::{Digest, Sha256};
-use shimwright_api::{Payload, Pin, Variables};
+use shimwright_api::{ModuleName, Payload, Pin, Variables};
 use shimwright_artifact::Selection;
 use shimwright_node_plan::files::files_under;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{Module, ModuleRole, StagedModules};
 
 use super::download::{SelectedArtifact, digest_of};
+use super::firmware::examine_firmware;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::kernel::running::Kernel;
@@ -80,6 +81,10 @@ pub(crate) async fn examine_modules(
     let Some(image) = image else { return Ok(None) };
     let Some(set) = payload.modules_for(&kernel.release) else { return Ok(None) };
     let files = module_files(node, unfinished)?;
+    let firmware = match set.firmware_path {
+        Some(_) => Some(examine_firmware(&node.root, unfinished, placement)?),
+        None => None,
+    };
     let mut steps: Vec<_> =
         set.load.iter().rev().map(|listed| WalkStep::Enter(listed.name.in_kernel())).collect();
     let mut seen = BTreeSet::new();
@@ -121,6 +126,11 @@ pub(crate) async fn examine_modules(
                     },
                     needs,
                     displaces: false,
+                    replaces: listed
+                        .map(|listed| listed.replaces.iter().map(ModuleName::in_kernel).collect())
+                        .unwrap_or_default(),
+                    replaced: Vec::new(),
+                    firmware: firmware.clone(),
                 });
             }
         }

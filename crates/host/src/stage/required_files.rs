@@ -8,6 +8,7 @@ use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Engine;
 
+use super::kata_config::files_named_by;
 use super::offer::offer_of;
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -25,9 +26,10 @@ pub(super) fn check_files(
     payload: &Payload,
     daemon: Option<&Daemon>,
 ) -> Result<(), Error> {
+    let own_directory = placement.own_directory();
     // A file outside the revision is not checked if preInstall may yet put it there.
     let check = |user: &str, path: &Utf8Path, mode| match placement.staged(path) {
-        None if payload.hooks.pre_install.is_some() => Ok(()),
+        None if payload.hooks.pre_install.is_some() && !path.starts_with(&own_directory) => Ok(()),
         _ => check_file(node, placement, user, path, mode),
     };
     for handler in &payload.handlers {
@@ -45,7 +47,11 @@ pub(super) fn check_files(
             }
         }
         if let Some(config_file) = &handler.config_file {
-            check(&user, &placement.resolve(config_file), READABLE)?;
+            let config_file = placement.resolve(config_file);
+            check(&user, &config_file, READABLE)?;
+            for path in files_named_by(node, placement, payload, &config_file)? {
+                check(&format!("the config of {user}"), &path, READABLE)?;
+            }
         }
     }
     for link in &payload.links {

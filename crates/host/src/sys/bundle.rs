@@ -1,12 +1,17 @@
 //! containerd's tasks, as its state directory shows them. A starting containerd reads the same.
 
+use std::fs;
+use std::io::ErrorKind;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_cri::{ContainerdSettings, TaskId};
 
-use super::root::Root;
+use super::root::{Root, draft, failed};
 use crate::interface::error::Error;
 
 const BUNDLES: &str = "io.containerd.runtime.v2.task";
+/// The file in a bundle that holds the path of the task's shim.
+const SHIM_PATH: &str = "shim-binary-path";
 
 /// The directory of one task.
 #[derive(Debug, Clone)]
@@ -50,8 +55,22 @@ impl Bundle {
 
     /// The shim that containerd started for the task.
     pub(crate) fn shim(&self, root: &Root) -> Option<Utf8PathBuf> {
-        let path = Utf8PathBuf::from(root.text(&self.path.join("shim-binary-path")).ok()??);
+        let path = Utf8PathBuf::from(root.text(&self.path.join(SHIM_PATH)).ok()??);
         path.is_absolute().then_some(path)
+    }
+
+    /// Names another file as the task's shim, in one step. Unlike [`Root::write`] it makes no folder,
+    /// so it cannot bring back the bundle of a task that has just ended.
+    pub(crate) fn set_shim(&self, root: &Root, shim: &Utf8Path) -> Result<(), Error> {
+        let path = self.path.join(SHIM_PATH);
+        let written = root.local(&draft(&path)).and_then(|new| {
+            fs::write(&new, shim.as_str())?;
+            fs::rename(new, root.local(&path)?)
+        });
+        match written {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+            other => other.map_err(failed("write", &path)),
+        }
     }
 
     /// The shim, and the OCI runtime that it calls.

@@ -7,7 +7,7 @@ use shimwright_node_plan::Change;
 
 use super::commit::{Committed, commit_batch};
 use super::defaults::restore_defaults;
-use super::hooks::run_post_uninstall;
+use super::hooks::{clean_up_after_undo, run_post_uninstall};
 use super::prepare::{Prepared, Retain, prepare_change, release_staged};
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
@@ -43,6 +43,7 @@ pub(crate) async fn apply_changes(
         };
         if matches!(result, ChangeResult::Failed(_)) && change.payload().is_some() {
             restore_defaults(transaction, change.name()).await;
+            clean_up_after_undo(transaction, change.name()).await;
         }
         let retain = match &result {
             ChangeResult::Done(_) => Retain::Nothing,

@@ -138,6 +138,16 @@ async fn describe_change(
             for module in &modules.load {
                 let how = if module.replace_in_tree { ", in place of the node's own" } else { "" };
                 report.warnings.push(format!("the module {} would be loaded{how}", module.name));
+                for rival in &module.replaces {
+                    report
+                        .warnings
+                        .push(format!("the module {rival} would be unloaded, if it is loaded"));
+                }
+            }
+            if let Some(folder) = &modules.firmware_path {
+                report.warnings.push(format!(
+                    "the kernel would look for firmware in a copy of the image's {folder}"
+                ));
             }
         }
         if payload.hooks.pre_install.is_some() {

@@ -2,6 +2,7 @@
 
 use shimwright_api::{Hook, Name, Payload};
 use shimwright_node_plan::Action;
+use shimwright_node_plan::garbage::needs_hook_after_undo;
 
 use super::state::Transaction;
 use crate::interface::error::Error;
@@ -55,6 +56,18 @@ pub(super) async fn run_post_uninstall(
     }
     transaction.record.leftovers.remove(name);
     transaction.save()
+}
+
+/// Has `postUninstall` take back what the one-shot services of an undone first install have done. If
+/// that fails, a removal still owes the hook.
+pub(super) async fn clean_up_after_undo(transaction: &mut Transaction<'_>, name: &Name) {
+    let is_owed = transaction.record.leftovers.get(name).is_some_and(needs_hook_after_undo);
+    if !is_owed || transaction.node.has_unconfirmed_change() {
+        return;
+    }
+    if let Err(error) = run_post_uninstall(transaction, name).await {
+        tracing::warn!(%error, "could not clean up after the install that was undone");
+    }
 }
 
 async fn run_hook(

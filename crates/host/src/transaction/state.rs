@@ -6,6 +6,7 @@ use shimwright_node_plan::{Change, NodePlan};
 
 use crate::check::trial::leftovers::clear_trials;
 use crate::execute::executor::undo_unconfirmed;
+use crate::execute::inherit::inherit_tasks;
 use crate::execute::sweep::{Swept, sweep_unused};
 use crate::guard::heartbeat::{Heartbeat, dismiss_guard};
 use crate::interface::error::Error;
@@ -88,7 +89,8 @@ impl<'a> Transaction<'a> {
         save_record(&self.node.root, &self.record)
     }
 
-    /// Deletes what has no more use.
+    /// Deletes what has no more use, and frees running tasks from the files of an installer that a
+    /// runtime has replaced.
     pub(crate) async fn sweep(&mut self) -> Result<Swept, Error> {
         // After a failed undo, the node may still run from files that the record has let go.
         if self.node.has_unconfirmed_change() {
@@ -96,7 +98,13 @@ impl<'a> Transaction<'a> {
         }
         expire_downloads(self.node);
         self.record = Record::load(&self.node.root)?;
-        sweep_unused(self.node, &mut self.record).await
+        let inherited = inherit_tasks(self.node, &self.record).await;
+        if let Err(error) = &inherited {
+            tracing::warn!(%error, "could not take over the tasks of the installer before");
+        }
+        let mut swept = sweep_unused(self.node, &mut self.record).await?;
+        swept.is_incomplete |= inherited.is_err();
+        Ok(swept)
     }
 
     fn concern_config(&self, changes: &[&Change]) -> bool {

@@ -9,8 +9,9 @@ use crate::cc_runtime::config::{CONFIG, ListedClass, at, listed_classes};
 use crate::cc_runtime::enclave;
 use crate::error::Error;
 use crate::kata::class::Class;
-use crate::kata::installation::{CATALOG_IMAGE, Kata, major_version};
+use crate::kata::installation::{CATALOG_IMAGE, Kata};
 use crate::kata::pull_type::PullType;
+use crate::kata::release::Release;
 use crate::source::Source;
 
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
@@ -71,15 +72,15 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
 }
 
 fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
-    // The operator supports nothing after Kata 3, so an image with no version has that layout.
-    kata.is_one_tree |= major_version(&kata.image).is_none();
+    // The operator supports no release with tarballs, so an image with no version holds one tree.
+    kata.release = Release::of_image(&kata.image).unwrap_or(Release::LAST_TREE);
     if kata.image.contains("/runtime-payload") {
         let note = format!(
             "is {CATALOG_IMAGE} now: the operator's early payloads are laid out for its own fork of containerd"
         );
         source.note(&at("payloadImage"), note);
         kata.image = CATALOG_IMAGE.to_owned();
-        kata.is_one_tree = false;
+        kata.release = Release::NEWEST;
     }
     let mut listed = listed_classes(source)?;
     if listed.is_empty() {

@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use shimwright_api::Arch;
+use shimwright_containerd_config::tables;
 
 use crate::kata::flavours::Flavour;
+use crate::kata::release::Release;
 use crate::source::literal;
+use crate::toml_keys::set;
 
 /// The name by which Kata's installers refer to the nydus snapshotter.
 pub(super) const NYDUS: &str = "nydus";
+/// The key of a QEMU guest's kernel in Kata's config.
+const KERNEL: [&str; 3] = ["hypervisor", "qemu", "kernel"];
 
 pub(crate) struct Class {
     pub(crate) flavour: &'static Flavour,
@@ -59,11 +64,20 @@ impl Class {
         format!("etc/{}/configuration.toml", self.name)
     }
 
-    /// The class's config and its drop-ins. Kata reads the `config.d` beside its config, so each
+    /// The class's copy of its shim's config. Kata reads the `config.d` beside its config, so each
     /// class has a folder of its own.
-    pub(super) fn files(&self, debug: bool) -> Vec<Value> {
+    pub(super) fn config(&self, release: Release) -> Value {
+        let source = self.flavour.config(release);
+        json!({"path": self.config_path(), "copyFrom": source, "optional": true})
+    }
+
+    /// The files of the class's `config.d`.
+    pub(super) fn drop_ins(&self, debug: bool) -> Vec<Value> {
         let flavour = self.flavour;
         let mut settings = self.settings.clone();
+        if let Some(image) = self.image_on_node() {
+            set(&mut settings, &KERNEL, image.into());
+        }
         if debug {
             set(&mut settings, &["hypervisor", flavour.hypervisor, "enable_debug"], true.into());
             set(&mut settings, &["runtime", "enable_debug"], true.into());
@@ -73,11 +87,7 @@ impl Class {
             set(&mut settings, &["agent", "kata", "enable_debug"], true.into());
             set(&mut settings, &["agent", "kata", "debug_console_enabled"], true.into());
         }
-        let runtime = if flavour.is_rust() { "runtime-rs/" } else { "" };
-        let source =
-            format!("share/defaults/kata-containers/{runtime}configuration-{}.toml", flavour.name);
-        let mut files =
-            vec![json!({"path": self.config_path(), "copyFrom": source, "optional": true})];
+        let mut files = Vec::new();
         let drop_ins = [
             ("20-imported", settings.to_string()),
             ("50-user-overrides", self.drop_in.clone().unwrap_or_default()),
@@ -91,14 +101,35 @@ impl Class {
         files
     }
 
+    /// The Secure Execution image that the node must have, unless the user's drop-in names one.
+    pub(super) fn image_on_node(&self) -> Option<&'static str> {
+        let drop_in = self.drop_in.as_deref().and_then(|text| text.parse::<toml::Table>().ok());
+        let has_own = drop_in.is_some_and(|table| tables::get(&table, &KERNEL).is_some());
+        if has_own || !self.flavour.is_secure_execution() {
+            None
+        } else if self.flavour.is_rust() {
+            Some("/var/lib/kata-containers/kata-containers-se-runtime-rs.img")
+        } else {
+            Some("/var/lib/kata-containers/kata-containers-se.img")
+        }
+    }
+
+    pub(crate) fn uses_snapshotter(&self, name: &str) -> bool {
+        self.snapshotter.as_deref() == Some(name)
+    }
+
     pub(super) fn uses_nydus(&self) -> bool {
-        self.snapshotter.as_deref() == Some(NYDUS)
+        self.uses_snapshotter(NYDUS)
     }
 
     /// The class as a NodeRuntime has it. `nydus` is the name of the runtime's nydus snapshotter.
     pub(super) fn spec(&self, nydus: &str) -> Value {
         let flavour = self.flavour;
         let runtime = if flavour.is_rust() { "runtime-rs/" } else { "" };
+        let mut devices = Vec::from_iter(self.image_on_node());
+        if !flavour.is_remote() && !flavour.runs_on_mshv() {
+            devices.push("/dev/kvm");
+        }
         json!({
             "name": self.name,
             "handler": self.handler,
@@ -109,7 +140,9 @@ impl Class {
                 "matchExpressions": [{"key": "kubernetes.io/arch", "operator": "In", "values": self.arches}],
             },
             "requires": {
-                "devices": (!flavour.is_remote()).then_some(["/dev/kvm"]),
+                "devices": devices,
+                "anyDevice": flavour.runs_on_mshv().then_some(["/dev/kvm", "/dev/mshv"]),
+                "programs": self.uses_snapshotter("erofs").then_some(["mkfs.erofs"]),
                 "containerd": self.snapshotter.is_some().then_some(">=1.7"),
             },
             "shim": {"path": format!("{runtime}bin/containerd-shim-kata-v2"), "type": "io.containerd.kata.v2"},
@@ -126,7 +159,7 @@ impl Class {
                 "options": self.guest_pull.then(|| json!({"runtime_pull_image": true})),
                 "allowedAnnotations": flavour.is_remote().then_some(["io.kubernetes.cri-o.Devices"]),
             },
-            // A probe Pod would rent a cloud machine, or need hardware that the node may lack.
+            // A probe Pod would rent a cloud machine, or need hardware or a thin pool that the node may lack.
             "verify": self.needs_more_than_kvm().then_some("Handler"),
         })
     }
@@ -137,21 +170,8 @@ impl Class {
         self.flavour.is_remote()
             || self.flavour.has_gpu()
             || has_no_hardware_label
-            || self.flavour.name == "qemu-sev"
-    }
-}
-
-/// Sets the key at `path`, and creates the tables on the way to it.
-fn set(table: &mut toml::Table, path: &[&str], value: toml::Value) {
-    match path {
-        [] => {}
-        [key] => drop(table.insert((*key).to_owned(), value)),
-        [key, rest @ ..] => {
-            if let toml::Value::Table(inner) =
-                table.entry(*key).or_insert(toml::Table::new().into())
-            {
-                set(inner, rest, value);
-            }
-        }
+            || self.flavour.has_unlabelled_tee()
+            // kata-deploy installs Firecracker by default, and leaves its thin pool to the user.
+            || self.flavour.name == "fc"
     }
 }

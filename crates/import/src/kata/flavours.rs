@@ -2,6 +2,8 @@
 
 use shimwright_api::Arch::{self, Amd64, Arm64, Ppc64le, S390x};
 
+use crate::kata::release::Release;
+
 /// One of Kata's shims.
 pub(crate) struct Flavour {
     pub(crate) name: &'static str,
@@ -10,8 +12,6 @@ pub(crate) struct Flavour {
     pub(crate) hypervisor: &'static str,
     /// A pod's memory overhead, in MiB.
     memory: u32,
-    /// The tarballs of Kata's image that the shim needs besides its own, separated by spaces.
-    parts: &'static str,
 }
 
 const fn flavour(
@@ -19,52 +19,58 @@ const fn flavour(
     arches: &'static [Arch],
     hypervisor: &'static str,
     memory: u32,
-    parts: &'static str,
 ) -> Flavour {
-    Flavour { name, arches, hypervisor, memory, parts }
+    Flavour { name, arches, hypervisor, memory }
 }
 
-const QEMU: &str = "qemu virtiofsd kernel rootfs-image rootfs-initrd";
-const CLH: &str = "cloud-hypervisor virtiofsd kernel rootfs-image rootfs-initrd";
-const AZURE: &str = "cloud-hypervisor virtiofsd kernel rootfs-image-mariner";
-const SE: &str = "qemu virtiofsd kernel rootfs-initrd-confidential boot-image-se";
-
+/// The shims of [`Release::NEWEST`].
 #[rustfmt::skip]
-pub(crate) const FLAVOURS: [Flavour; 26] = [
-    flavour("qemu", &[Amd64, Arm64, Ppc64le, S390x], "qemu", 320, QEMU),
-    flavour("qemu-runtime-rs", &[Amd64, Arm64, S390x], "qemu", 320, QEMU),
-    flavour("clh", &[Amd64, Arm64], "clh", 130, CLH),
-    flavour("clh-runtime-rs", &[Amd64, Arm64], "clh", 130, CLH),
-    flavour("clh-azure", &[Amd64], "clh", 130, AZURE),
-    flavour("clh-azure-runtime-rs", &[Amd64], "clh", 130, AZURE),
-    flavour("openvmm-azure-runtime-rs", &[Amd64], "openvmm", 130, "openvmm virtiofsd kernel rootfs-image-mariner"),
-    flavour("dragonball", &[Amd64, Arm64], "dragonball", 130, "virtiofsd kernel-dragonball-experimental rootfs-image rootfs-initrd"),
-    flavour("fc", &[Amd64, Arm64], "firecracker", 130, "firecracker kernel rootfs-image rootfs-initrd"),
-    flavour("qemu-coco-dev", &[Amd64, S390x], "qemu", 160, "qemu kernel rootfs-image-confidential"),
-    flavour("qemu-coco-dev-runtime-rs", &[Amd64, Arm64, S390x], "qemu", 320, "qemu kernel rootfs-image rootfs-image-coco-extension"),
-    flavour("qemu-snp", &[Amd64], "qemu", 2048, "qemu-snp-experimental kernel rootfs-image-confidential ovmf-sev"),
-    flavour("qemu-snp-runtime-rs", &[Amd64], "qemu", 2048, "qemu-snp-experimental kernel rootfs-image rootfs-image-coco-extension ovmf-sev"),
-    flavour("qemu-tdx", &[Amd64], "qemu", 2048, "qemu-tdx-experimental kernel rootfs-image-confidential ovmf-tdx"),
-    flavour("qemu-tdx-runtime-rs", &[Amd64], "qemu", 2048, "qemu-tdx-experimental virtiofsd kernel rootfs-image rootfs-image-coco-extension ovmf-tdx"),
-    flavour("qemu-se", &[S390x], "qemu", 1024, SE),
-    flavour("qemu-se-runtime-rs", &[S390x], "qemu", 1024, SE),
-    flavour("qemu-nvidia-cpu", &[Amd64, Arm64], "qemu", 320, "qemu virtiofsd kernel-nvidia-gpu rootfs-image-nvidia"),
-    flavour("qemu-nvidia-cpu-runtime-rs", &[Amd64, Arm64], "qemu", 320, "qemu kernel-nvidia-gpu rootfs-image-nvidia"),
-    flavour("qemu-nvidia-gpu", &[Amd64], "qemu", 10240, "qemu virtiofsd kernel-nvidia-gpu rootfs-image-nvidia-gpu ovmf"),
-    flavour("qemu-nvidia-gpu-runtime-rs", &[Amd64], "qemu", 10240, "qemu kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension ovmf"),
-    flavour("qemu-nvidia-gpu-snp", &[Amd64], "qemu", 10240, "qemu-snp-experimental kernel-nvidia-gpu rootfs-image-nvidia-gpu-confidential ovmf-sev"),
-    flavour("qemu-nvidia-gpu-snp-runtime-rs", &[Amd64], "qemu", 10240, "qemu-snp-experimental kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension rootfs-image-coco-extension ovmf-sev"),
-    flavour("qemu-nvidia-gpu-tdx", &[Amd64], "qemu", 10240, "qemu-tdx-experimental kernel-nvidia-gpu rootfs-image-nvidia-gpu-confidential ovmf-tdx"),
-    flavour("qemu-nvidia-gpu-tdx-runtime-rs", &[Amd64], "qemu", 10240, "qemu-tdx-experimental kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension rootfs-image-coco-extension ovmf-tdx"),
-    flavour("remote", &[Amd64, Ppc64le, S390x], "remote", 120, ""),
+pub(crate) static FLAVOURS: [Flavour; 26] = [
+    flavour("qemu", &[Amd64, Arm64, Ppc64le, S390x], "qemu", 320),
+    flavour("qemu-runtime-rs", &[Amd64, Arm64, Ppc64le, S390x], "qemu", 320),
+    flavour("clh", &[Amd64, Arm64], "clh", 130),
+    flavour("clh-runtime-rs", &[Amd64, Arm64], "clh", 130),
+    flavour("clh-azure", &[Amd64], "clh", 130),
+    flavour("clh-azure-runtime-rs", &[Amd64], "clh", 130),
+    flavour("openvmm-azure-runtime-rs", &[Amd64], "openvmm", 130),
+    flavour("dragonball", &[Amd64, Arm64], "dragonball", 130),
+    flavour("fc", &[Amd64, Arm64], "firecracker", 130),
+    flavour("qemu-coco-dev", &[Amd64, S390x], "qemu", 160),
+    flavour("qemu-coco-dev-runtime-rs", &[Amd64, Arm64, S390x], "qemu", 320),
+    flavour("qemu-snp", &[Amd64], "qemu", 2048),
+    flavour("qemu-snp-runtime-rs", &[Amd64], "qemu", 2048),
+    flavour("qemu-tdx", &[Amd64], "qemu", 2048),
+    flavour("qemu-tdx-runtime-rs", &[Amd64], "qemu", 2048),
+    flavour("qemu-se", &[S390x], "qemu", 1024),
+    flavour("qemu-se-runtime-rs", &[S390x], "qemu", 1024),
+    flavour("qemu-nvidia-cpu", &[Amd64, Arm64], "qemu", 320),
+    flavour("qemu-nvidia-cpu-runtime-rs", &[Amd64, Arm64], "qemu", 320),
+    flavour("qemu-nvidia-gpu", &[Amd64], "qemu", 10240),
+    flavour("qemu-nvidia-gpu-runtime-rs", &[Amd64], "qemu", 10240),
+    flavour("qemu-nvidia-gpu-snp", &[Amd64], "qemu", 10240),
+    flavour("qemu-nvidia-gpu-snp-runtime-rs", &[Amd64], "qemu", 10240),
+    flavour("qemu-nvidia-gpu-tdx", &[Amd64], "qemu", 10240),
+    flavour("qemu-nvidia-gpu-tdx-runtime-rs", &[Amd64], "qemu", 10240),
+    flavour("remote", &[Amd64, Ppc64le, S390x], "remote", 120),
 ];
 
-/// The shims that only Kata 3 has. Its image holds one tree of files, so they list no tarballs.
+/// The shims whose architectures changed in 4.1, as they were before.
+static BEFORE_4_1: [Flavour; 1] = [flavour("qemu-runtime-rs", &[Amd64, Arm64, S390x], "qemu", 320)];
+
+/// The shims that came after the first release with tarballs, and the release that brought each.
+const ADDED: [(&str, Release); 3] = [
+    ("qemu-nvidia-cpu", Release::new(4, 0)),
+    ("qemu-nvidia-cpu-runtime-rs", Release::new(4, 0)),
+    ("openvmm-azure-runtime-rs", Release::new(4, 1)),
+];
+
+/// The shims that only releases with one tree of files have.
 #[rustfmt::skip]
-const RETIRED: [Flavour; 3] = [
-    flavour("cloud-hypervisor", &[Amd64, Arm64], "cloud-hypervisor", 130, ""),
-    flavour("stratovirt", &[Amd64, Arm64], "stratovirt", 130, ""),
-    flavour("qemu-sev", &[Amd64], "qemu", 2048, ""),
+static RETIRED: [Flavour; 4] = [
+    flavour("qemu-cca", &[Arm64], "qemu", 2048),
+    flavour("cloud-hypervisor", &[Amd64, Arm64], "cloud-hypervisor", 130),
+    flavour("stratovirt", &[Amd64, Arm64], "stratovirt", 130),
+    flavour("qemu-sev", &[Amd64], "qemu", 2048),
 ];
 
 /// A trusted execution environment: the hardware that a confidential guest needs.
@@ -97,9 +103,39 @@ const TEES: [Tee; 3] = [
 ];
 
 impl Flavour {
-    pub(crate) fn named(name: &str, in_kata_3: bool) -> Option<&'static Self> {
-        let retired: &'static [Self] = if in_kata_3 { &RETIRED } else { &[] };
-        FLAVOURS.iter().chain(retired).find(|flavour| flavour.name == name)
+    /// The shim as `release` has it.
+    pub(crate) fn named(name: &str, release: Release) -> Option<&'static Self> {
+        if ADDED.iter().any(|(added, since)| *added == name && release < *since) {
+            return None;
+        }
+        let tables: [(bool, &'static [Self]); 3] = [
+            (release.is_one_tree(), &RETIRED),
+            (release < Release::new(4, 1), &BEFORE_4_1),
+            (true, &FLAVOURS),
+        ];
+        let applying = tables.into_iter().filter(|(applies, _)| *applies);
+        applying.flat_map(|(_, table)| table).find(|flavour| flavour.name == name)
+    }
+
+    /// Where the shim's config is in the payload.
+    pub(crate) fn config(&self, release: Release) -> String {
+        let has_own_folder = self.is_rust() && release >= Release::new(3, 3);
+        let folder = if has_own_folder { "runtime-rs/" } else { "" };
+        format!("share/defaults/kata-containers/{folder}configuration-{}.toml", self.name)
+    }
+
+    pub(crate) fn is_secure_execution(&self) -> bool {
+        self.name_has("se")
+    }
+
+    /// Whether it needs confidential hardware for which no label is known.
+    pub(crate) fn has_unlabelled_tee(&self) -> bool {
+        self.name_has("sev") || self.name_has("cca")
+    }
+
+    /// Whether its hypervisor also runs on Microsoft's, through `/dev/mshv`.
+    pub(crate) fn runs_on_mshv(&self) -> bool {
+        ["clh", "cloud-hypervisor", "openvmm"].contains(&self.hypervisor)
     }
 
     fn name_has(&self, word: &str) -> bool {
@@ -123,7 +159,10 @@ impl Flavour {
     }
 
     pub(crate) fn pulls_in_guest(&self) -> bool {
-        self.tee().is_some() || self.name_has("coco") || self.name_has("sev") || self.is_remote()
+        self.tee().is_some()
+            || self.name_has("coco")
+            || self.has_unlabelled_tee()
+            || self.is_remote()
     }
 
     pub(crate) fn overhead(&self) -> [(&'static str, String); 2] {
@@ -131,19 +170,5 @@ impl Flavour {
             ("cpu", if self.memory >= 1024 { "1" } else { "250m" }.to_owned()),
             ("memory", format!("{}Mi", self.memory)),
         ]
-    }
-
-    /// The names of all the tarballs that the shim needs on `arch`.
-    pub(crate) fn parts(&self, arch: Arch) -> Vec<&'static str> {
-        let mut parts: Vec<_> = self.parts.split_whitespace().collect();
-        if arch == Ppc64le {
-            // POWER boots from the initrd alone.
-            parts.retain(|part| *part != "rootfs-image");
-        }
-        parts.push(if self.is_rust() { "shim-v2-rust" } else { "shim-v2-go" });
-        if arch == Arm64 && self.hypervisor == "qemu" {
-            parts.push("ovmf");
-        }
-        parts
     }
 }

@@ -7,6 +7,7 @@ use shimwright_api::Arch;
 
 use crate::kata::class::{Class, NYDUS};
 use crate::kata::flavours::Flavour;
+use crate::kata::release::Release;
 use crate::source::Source;
 
 /// The image of the catalog's entry for Kata.
@@ -23,23 +24,17 @@ pub(crate) struct Kata {
     pub(crate) secret: Option<String>,
     pub(crate) classes: Vec<Class>,
     pub(crate) debug: bool,
-    /// Whether the image holds one tree of files, as Kata 3's does. Later ones hold a tarball for
-    /// each part.
-    pub(crate) is_one_tree: bool,
-    /// Whether /opt/kata belongs to the installation that is imported, and so may be taken over.
+    /// The release that the image holds, or is taken to hold.
+    pub(crate) release: Release,
+    /// Whether /opt/kata belongs to the installation that is imported, and so is taken over.
+    /// Otherwise it may be another Kata's, or read-only, and the configs are moved out of it.
     pub(crate) owns_prefix: bool,
-}
-
-/// The major version in an image's tag, if the tag is a version.
-pub(crate) fn major_version(image: &str) -> Option<u32> {
-    let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
-    tag.trim_start_matches('v').split_once('.')?.0.parse().ok()
 }
 
 impl Kata {
     pub(crate) fn new(name: &str, image: String) -> Self {
         Self {
-            is_one_tree: major_version(&image).is_some_and(|major| major < 4),
+            release: Release::of_image(&image).unwrap_or(Release::NEWEST),
             name: name.to_owned(),
             image,
             secret: None,
@@ -50,11 +45,11 @@ impl Kata {
     }
 
     pub(crate) fn flavour(&self, name: &str) -> Option<&'static Flavour> {
-        Flavour::named(name, self.is_one_tree)
+        Flavour::named(name, self.release)
     }
 
     fn artifacts(&self) -> Vec<Value> {
-        if self.is_one_tree {
+        if self.release.is_one_tree() {
             return vec![
                 json!({"image": self.image, "secretRef": self.secret, "from": "opt/kata-artifacts/opt/kata"}),
             ];
@@ -63,10 +58,8 @@ impl Kata {
             BTreeSet::from_iter(self.classes.iter().flat_map(|class| class.arches.iter().copied()));
         let for_arch = |arch: Arch| {
             let classes = self.classes.iter().filter(|class| class.arches.contains(&arch));
-            let parts = BTreeSet::from_iter(classes.flat_map(|class| class.flavour.parts(arch)));
-            let unpack: Vec<_> =
-                parts.iter().map(|part| format!("**/kata-static-{part}.tar.zst")).collect();
-            json!({"arch": arch, "image": self.image, "secretRef": self.secret, "unpack": unpack, "from": "opt/kata"})
+            let shims = BTreeSet::from_iter(classes.map(|class| class.flavour.name));
+            json!({"arch": arch, "image": self.image, "secretRef": self.secret, "kataShims": shims, "from": "opt/kata"})
         };
         arches.into_iter().map(for_arch).collect()
     }
@@ -74,18 +67,25 @@ impl Kata {
     pub(crate) fn spec(&self) -> Value {
         let nydus = format!("nydus-{:.50}", self.name).trim_end_matches('-').to_owned();
         let mut artifacts = self.artifacts();
-        let mut files: Vec<_> =
-            self.classes.iter().flat_map(|class| class.files(self.debug)).collect();
+        let mut files = Vec::new();
+        for class in &self.classes {
+            let mut config = class.config(self.release);
+            config["kataConfig"] = json!(!self.owns_prefix);
+            files.push(config);
+            files.extend(class.drop_ins(self.debug));
+        }
         let mut links = Vec::new();
-        if self.classes.iter().any(|class| !class.flavour.is_remote()) {
+        if self.owns_prefix && self.classes.iter().any(|class| !class.flavour.is_remote()) {
             for folder in LINKED_FOLDERS {
                 files.push(json!({"path": format!("{folder}/.keep"), "content": ""}));
-                links.push(json!({"path": format!("/opt/kata/{folder}"), "target": folder, "adopt": self.owns_prefix}));
+                links.push(
+                    json!({"path": format!("/opt/kata/{folder}"), "target": folder, "adopt": true}),
+                );
             }
         }
         let mut snapshotters = Vec::new();
         if self.classes.iter().any(Class::uses_nydus) {
-            let (image, secret) = if self.is_one_tree {
+            let (image, secret) = if self.release.is_one_tree() {
                 (CATALOG_IMAGE, &None)
             } else {
                 (self.image.as_str(), &self.secret)
@@ -127,9 +127,9 @@ impl Kata {
 
     /// Adds notes on what a user could not guess from the source.
     pub(crate) fn add_notes(&self, source: &mut Source) {
-        if major_version(&self.image).is_none() {
-            let layout = if self.is_one_tree {
-                "as one tree, as Kata 3 does"
+        if Release::of_image(&self.image).is_none() {
+            let layout = if self.release.is_one_tree() {
+                "as one tree, as Kata did up to 3.31"
             } else {
                 "as tarballs, as Kata 4 does"
             };
@@ -150,10 +150,15 @@ impl Kata {
         if !unproven.is_empty() {
             source.note("", format_args!("no pod proves {}: give each a nodeSelector for its hardware, and drop `verify`, unless it is for peer pods", unproven.join(", ")));
         }
+        for class in &self.classes {
+            if let Some(image) = class.image_on_node() {
+                source.note("", format_args!("{} goes only to nodes that have their own Secure Execution image at {image}", class.name));
+            }
+        }
         if self.classes.iter().any(|class| class.flavour.is_remote()) {
             source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");
         }
-        if self.is_one_tree && self.classes.iter().any(Class::uses_nydus) {
+        if self.release.is_one_tree() && self.classes.iter().any(Class::uses_nydus) {
             source.note("", format_args!("the nydus snapshotter comes from {CATALOG_IMAGE}"));
         }
     }

@@ -4,3 +4,4 @@ pub(crate) mod class;
 pub(crate) mod flavours;
 pub(crate) mod installation;
 pub(crate) mod pull_type;
+pub(crate) mod release;

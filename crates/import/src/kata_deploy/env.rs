@@ -23,6 +23,17 @@ const ARCHES: [(&str, Arch); 4] = [
     ("s390x", Arch::S390x),
 ];
 
+/// The variables that another chart is not likely to have.
+const DISTINCTIVE: [&str; 7] = [
+    "shims",
+    "defaultShim",
+    "createRuntimeClasses",
+    "createDefaultRuntimeClass",
+    "multiInstallSuffix",
+    "snapshotterHandlerMapping",
+    "allowedHypervisorAnnotations",
+];
+
 /// The settings under `env`.
 #[derive(Default)]
 pub(super) struct Settings {
@@ -42,13 +53,13 @@ pub(super) struct Settings {
 pub(super) fn are_old_values(document: &Value) -> bool {
     let mut keys = document["env"].as_object().into_iter().flat_map(|env| env.keys());
     keys.any(|key| {
-        key.to_lowercase().contains("shim")
-            || key.contains("RuntimeClass")
-            || key == "multiInstallSuffix"
+        // A variable may have an architecture's suffix.
+        let name = key.split('_').next().unwrap_or_default();
+        DISTINCTIVE.contains(&name)
     })
 }
 
-fn words(text: &str) -> Vec<String> {
+pub(super) fn words(text: &str) -> Vec<String> {
     text.split([' ', ',', '\n']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 

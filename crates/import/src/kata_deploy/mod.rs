@@ -1,9 +1,15 @@
-//! kata-deploy's Helm values.
+//! kata-deploy's Helm values, and the objects that hold the same settings.
 
 mod custom;
+mod daemon_set;
 mod env;
+mod gitops;
+mod host;
 mod nodes;
+mod recognition;
 mod shims;
 mod values;
+mod wrappings;
 
-pub(crate) use values::{NamedSpec, are_values, convert};
+pub(crate) use values::{NamedSpec, convert};
+pub(crate) use wrappings::find_values;

@@ -10,6 +10,7 @@ use crate::kata::class::Class;
 use crate::kata::flavours::{FLAVOURS, Flavour};
 use crate::kata::installation::Kata;
 use crate::kata::pull_type::PullType;
+use crate::kata::release::Release;
 use crate::kata_deploy::env::{AGENT_PROXY, ONE_DEFAULT, Settings};
 use crate::source::{Source, segment};
 
@@ -21,6 +22,10 @@ pub(super) fn add(
 ) -> Result<(), Error> {
     let has_overhead = source.flag("/runtimeClasses/overheadEnabled")?.unwrap_or(true);
     let has_feature_discovery = source.peek("/node-feature-discovery/enabled") == true;
+    // Without the kubelet's root, a guest misses the updates of its ConfigMaps and Secrets. The Go
+    // shim has had the key since 3.28.
+    let needs_k0s_root =
+        source.peek("/k8sDistribution") == "k0s" && kata.release >= Release::new(3, 28);
     let has_debug_aliases = kata.debug && old.debug.is_none();
     for (shim, arches) in enabled(source, kata, old)? {
         let path = format!("/shims/{}", segment(&shim));
@@ -37,8 +42,12 @@ pub(super) fn add(
             if has_feature_discovery || flavour.has_gpu() {
                 class.labels.insert(tee.label.to_owned(), json!("true"));
             }
-            if has_feature_discovery && let Some(resource) = tee.key_resource {
-                class.overhead.insert(resource.to_owned(), json!("1"));
+            if let Some(resource) = tee.key_resource {
+                if has_feature_discovery {
+                    class.overhead.insert(resource.to_owned(), json!("1"));
+                } else {
+                    source.note("", format_args!("{} counts no keys; if Node Feature Discovery offers {resource}, add 1 of it to the class's overhead", class.name));
+                }
             }
         }
         if flavour.has_gpu() {
@@ -60,10 +69,13 @@ pub(super) fn add(
         if let Some(arches) = source.prefer_older(arches, &field, given) {
             class.arches.retain(|arch| arches.contains(arch));
         }
+        if needs_k0s_root && !flavour.is_rust() {
+            class.set(&["runtime", "kubelet_root_dir"], "/var/lib/k0s/kubelet");
+        }
         apply_env_settings(&mut class, old);
         apply_shim_settings(source, &path, &mut class, old, has_overhead)?;
         if has_debug_aliases {
-            class.aliases.push(format!("kata-{shim}-debug{suffix}"));
+            class.aliases.push(format!("kata-{shim}{suffix}-debug"));
         }
         if class.arches.is_empty() {
             source.note(&path, "left out: Kata does not build it for those architectures");
@@ -97,12 +109,17 @@ fn enabled(
             .map(|(name, arches)| (name.clone(), Some(arches.clone())))
             .collect());
     }
-    // Kata 3 lacks many of the newer shims, so there only qemu and clh are on without being named.
-    let usual = FLAVOURS
-        .iter()
-        .filter(|flavour| !kata.is_one_tree || ["qemu", "clh"].contains(&flavour.name));
+    // Which shims a release with one tree has is not known, so there only qemu and clh are on
+    // without being named.
+    let usual = FLAVOURS.iter().filter(|flavour| {
+        if kata.release.is_one_tree() {
+            ["qemu", "clh"].contains(&flavour.name)
+        } else {
+            kata.flavour(flavour.name).is_some()
+        }
+    });
     let mut names = source.keys("/shims")?;
-    if kata.is_one_tree && !is_opt_in {
+    if kata.release.is_one_tree() && !is_opt_in {
         source.note("/shims", "beside qemu and clh, only the shims that it names are taken; `helm get values --all` names them all");
     }
     names.retain(|name| name != "disableAll");
@@ -196,7 +213,8 @@ fn add_default(
     }
     let field =
         if source.peek("/defaultShim").is_string() { "/defaultShim" } else { "/defaultShim/amd64" };
-    let usual = if kata.is_one_tree || old.shims.is_some() { "qemu" } else { "qemu-runtime-rs" };
+    let has_go_default = kata.release < Release::new(4, 0) || old.shims.is_some();
+    let usual = if has_go_default { "qemu" } else { "qemu-runtime-rs" };
     let shim = source.text(field)?;
     let shim =
         source.prefer_older(old.default_shim.clone(), field, shim).unwrap_or(usual.to_owned());

@@ -1,31 +1,12 @@
-//! Recognises kata-deploy's values, and converts them to a spec.
+//! Converts kata-deploy's values to a spec.
 
 use serde_json::{Value, json};
 use shimwright_api::Name;
 
 use crate::error::Error;
 use crate::kata::installation::{CATALOG_IMAGE, Kata, READY_LABEL};
-use crate::kata_deploy::{custom, env, nodes, shims};
+use crate::kata_deploy::{custom, env, host, nodes, shims};
 use crate::source::Source;
-
-/// Keys that other charts are not likely to have.
-const DISTINCTIVE_KEYS: [&str; 8] = [
-    "/shims",
-    "/defaultShim",
-    "/k8sDistribution",
-    "/customRuntimes",
-    "/snapshotter/setup",
-    "/runtimeClasses",
-    "/deploymentMode",
-    "/image/reference",
-];
-
-/// Whether a document looks like the values of kata-deploy's chart, which have no `kind` to go by.
-pub(crate) fn are_values(document: &Value) -> bool {
-    document.get("kind").is_none()
-        && (DISTINCTIVE_KEYS.iter().any(|key| document.pointer(key).is_some())
-            || env::are_old_values(document))
-}
 
 /// What the values come to. They have no name of their own, so one is made for them.
 pub(crate) struct NamedSpec {
@@ -44,8 +25,8 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     let mut kata = Kata::new(name.as_str(), image(source)?);
     kata.owns_prefix = suffix.is_empty()
         && source.peek("/env/installationPrefix").as_str().is_none_or(str::is_empty);
-    if !suffix.is_empty() {
-        source.note("/env/multiInstallSuffix", "the names keep it, but the links are under /opt/kata, so a node can have only one Kata");
+    if !kata.owns_prefix {
+        source.note("", "nothing is put at /opt/kata or at the old prefix; where a drop-in names a file of Kata's, write $(root) for that folder");
     }
     kata.secret = source.take("/imagePullSecrets/0/name")?;
     if let Some(secret) = &kata.secret {
@@ -65,15 +46,12 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
         return Err(source.error("/shims", "none that is known is enabled"));
     }
     old.note_unused_entries(source, &kata);
-    if kata
-        .classes
-        .iter()
-        .any(|class| matches!(class.snapshotter.as_deref(), Some("nydus" | "erofs")))
-    {
-        source.note("", "kata-deploy's own snapshotters go when it is uninstalled; move the pods that use them first");
+    if kata.classes.iter().any(|class| class.uses_snapshotter("nydus")) {
+        source.note("", "kata-deploy's own nydus snapshotter goes when it is uninstalled; replace the pods that use it first");
     }
     kata.add_notes(source);
     let mut spec = kata.spec();
+    host::add(source, &kata, &mut spec)?;
     spec["nodeSelector"] = nodes::selector(source)?;
     spec["scheduling"] = json!({"nodeLabels": {READY_LABEL: "true"}, "startupTaints": nodes::startup_taints(source)?});
     spec["rollout"]["maxUnavailable"] = nodes::budget(source)?;
@@ -114,6 +92,7 @@ fn leave_the_rest(source: &mut Source) {
         "podLabels",
         "priorityClassName",
         "resources",
+        "selinux",
         "updateStrategy",
     ];
     source.leave("", &of_pods, "what is left of it concerns kata-deploy's own pods");
@@ -135,30 +114,27 @@ fn leave_the_rest(source: &mut Source) {
     );
     source.leave(
         "",
-        &["containerd/userDropIn"],
-        "put it in the node's own config; kata-deploy's copy goes when that is uninstalled",
+        &["nodeBinaries"],
+        "add each image to `artifacts`, and its programs to `links`",
     );
+    source.leave("", &["rootless"], "set it in a drop-in, and prepare the node with `hostFiles`");
     source.leave(
         "",
         &["env/installationPrefix"],
-        "set the chart's installer.installRoot; the links are under /opt/kata all the same",
+        "to choose where the files go, set the chart's installer.installRoot",
     );
-    source.leave(
-        "",
-        &["snapshotter"],
-        "nydus is set up for the classes that use it, and any other is the node's to have",
-    );
+    source.leave("", &["snapshotter"], "the rest of it is about a snapshotter that is not set up");
     source.leave(
         "",
         &["verification"],
         "each node is proven with a pod, which a class's `probe` can replace",
     );
-    source.leave("", &["monitor"], "deploy kata-monitor by itself");
+    source.leave("", &["monitor"], "set the chart's kata.monitorImage");
     source.leave("", &["devkit"], "add its extension to `unpack`, and a class for it");
     source.leave(
         "",
         &["node-feature-discovery", "nodeFeatureRules"],
-        "deploy Node Feature Discovery and its rules by themselves",
+        "deploy Node Feature Discovery by itself, and set the chart's kata.nodeFeatureRule",
     );
     source.leave(
         "",

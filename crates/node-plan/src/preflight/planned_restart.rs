@@ -60,6 +60,19 @@ impl PlannedRestart<'_> {
         returning.collect()
     }
 
+    /// If the change moves someone else's files aside, the target that it gives each link. Empty for
+    /// any other change.
+    pub fn links_after_takeover(&self) -> BTreeMap<Utf8PathBuf, Option<Utf8PathBuf>> {
+        if !self.plan.links.iter().any(|swap| matches!(swap, Swap::MoveAside { .. })) {
+            return BTreeMap::new();
+        }
+        let links = self.plan.links.iter().filter_map(|swap| match swap {
+            Swap::Link { path, after, .. } => Some((path.clone(), after.clone())),
+            _ => None,
+        });
+        links.collect()
+    }
+
     fn handlers(&self) -> ComparedHandlers {
         let next = &self.plan.next;
         let payloads = self.record.runtimes.values().chain(next.runtimes.values());

@@ -25,7 +25,9 @@ pub use self::host_file::HeldFile;
 pub use self::installed::{Directory, Record, RegistryFile, Retired, Unproven};
 pub use self::inventory::{Entry, Inventory, Origin};
 pub use self::journal::Journal;
-pub use self::modules::{Module, ModuleChange, ModuleRole, NodeModuleChange, StagedModules};
+pub use self::modules::{
+    Firmware, Module, ModuleChange, ModuleRole, NodeModuleChange, StagedModules,
+};
 pub use self::service_change::{ServiceAction, ServiceChange};
 pub use self::service_id::ServiceId;
 pub use self::step::{DraftPlace, Step, Swap};

@@ -37,6 +37,24 @@ pub struct Module {
     pub needs: Vec<String>,
     /// Whether the node's own module of this name made way for it, and is to come back.
     pub displaces: bool,
+    /// The node's own modules of other names that may not be loaded beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
+    /// Those of `replaces` that made way for it, and are to come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
+    /// The firmware that came with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<Firmware>,
+}
+
+/// The firmware of a module image.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Firmware {
+    /// Its folder in the revision's directory.
+    pub folder: Utf8PathBuf,
+    /// One hash of the names and the contents of its files.
+    pub sha256: String,
 }
 
 /// Why a runtime has a module.
@@ -57,6 +75,11 @@ impl Module {
         self.name == other.name
             && self.sha256 == other.sha256
             && self.parameters == other.parameters
+            && self.firmware_hash() == other.firmware_hash()
+    }
+
+    fn firmware_hash(&self) -> Option<&str> {
+        self.firmware.as_ref().map(|firmware| firmware.sha256.as_str())
     }
 }
 
@@ -73,6 +96,18 @@ pub struct ModuleChange {
     pub after: Vec<Module>,
     /// The node's own modules that either side replaces.
     pub displaced: BTreeSet<String>,
+}
+
+impl ModuleChange {
+    /// Whether the listed modules are all loaded, and have rivals or firmware that may be amiss.
+    pub(super) fn changes_only_surroundings(&self) -> bool {
+        let mut listed = self.after.iter().filter(|module| module.role != ModuleRole::Dependency);
+        listed.all(|module| self.before.iter().any(|loaded| loaded.is_same(module)))
+            && self
+                .after
+                .iter()
+                .any(|module| module.firmware.is_some() || !module.replaces.is_empty())
+    }
 }
 
 /// A change to which of the node's own modules are loaded. Each list is in the order of its use.

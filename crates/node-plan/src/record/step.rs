@@ -164,6 +164,10 @@ impl Step {
         let (rank, how) = match self {
             Self::Swap(swap) => (0, format!("{} was removed or changed", swap.path())),
             Self::Service(change) => (1, format!("{} is not running", change.service)),
+            Self::Modules(change) if change.changes_only_surroundings() => (
+                2,
+                "a replaced module is loaded again, or the firmware path has changed".to_owned(),
+            ),
             Self::Modules(change) => {
                 let names = Vec::from_iter(change.after.iter().map(|module| module.name.as_str()));
                 (2, format!("not all of the modules {} are loaded", names.join(", ")))

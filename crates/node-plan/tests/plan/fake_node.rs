@@ -157,6 +157,7 @@ impl FakeNode {
             release: KERNEL.to_owned(),
             loaded: ours.chain(self.foreign_modules.iter().cloned()).collect(),
             ours: self.state.modules.clone(),
+            firmware_path: None,
         });
         facts.sysctls = Some(self.state.sysctls.clone());
         facts

@@ -80,3 +80,21 @@ fn a_removed_runtimes_files_stay_for_its_hook() {
     node.apply(&remove("a"));
     assert_eq!(entries_to_keep(&node.record, &name("a")), current_and(&[hooked]));
 }
+
+#[test]
+fn only_an_undone_first_install_with_a_one_shot_service_owes_its_hook() {
+    let hooked = |kind: &str| {
+        let service = json!({"name": "pool", "type": kind, "command": ["/bin/true"]});
+        let hooks = json!({"postUninstall": {"command": ["/bin/true"]}});
+        install("a", and(with_handler("a", "2"), json!({"services": [service], "hooks": hooks})))
+    };
+    let is_owed = |mut node: FakeNode, change: Change| {
+        let plan = node.plan(&change).unwrap();
+        prepare_for_undo(&mut node.record, &plan.next);
+        assert!(plan.next.leftovers.is_empty());
+        node.record.leftovers.contains_key(&name("a"))
+    };
+    assert!(is_owed(FakeNode::containerd([2, 1, 4]), hooked("Oneshot")));
+    assert!(!is_owed(FakeNode::containerd([2, 1, 4]), hooked("Simple")));
+    assert!(!is_owed(at_first_revision(), hooked("Oneshot")));
+}

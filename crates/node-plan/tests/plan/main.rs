@@ -14,6 +14,7 @@ mod kubelet_root;
 mod launchers;
 mod links;
 mod lost_settings;
+mod module_surroundings;
 mod modules;
 mod node_modules;
 mod order;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use camino::Utf8Path;
+use serde_json::json;
 use shimwright_containerd_config::Generator;
 use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::arguments::Arguments;
@@ -16,7 +17,7 @@ use shimwright_node_plan::preflight::{
 use shimwright_node_plan::record::{Engine, Record, Service, Version};
 use toml::Table;
 
-use crate::fake_node::FakeNode;
+use crate::fake_node::{FakeNode, and, install, with_handler};
 
 /// A node with containerd 1.7, and a plan that changes none of its settings.
 struct Scene {
@@ -68,6 +69,23 @@ fn an_older_release_and_a_new_pause_image_matter_only_on_a_node_with_pods() {
     assert!(busy.in_release(running).is_err() && idle.in_release(running).is_ok());
     assert_eq!(busy.new_pause_image(&loaded, &rehearsed(&dump)), Some("pause:new"));
     assert_eq!(idle.new_pause_image(&loaded, &rehearsed(&dump)), None);
+}
+
+#[test]
+fn a_takeover_tells_where_its_links_will_lead() {
+    let link = json!({"path": "/opt/kata/bin", "target": "program", "adopt": true});
+    let change = install("a", and(with_handler("a", "1"), json!({"links": [link]})));
+    let links_on = |node: &mut FakeNode| {
+        let scene = Scene { plan: node.plan(&change).unwrap(), ..Scene::new() };
+        scene.restart().links_after_takeover()
+    };
+    assert!(links_on(&mut FakeNode::containerd([1, 7, 0])).is_empty());
+    let mut taken = FakeNode::containerd([1, 7, 0]);
+    taken.write("/opt/kata/bin", "theirs");
+    let links = links_on(&mut taken);
+    let target = |path: &str| links[Utf8Path::new(path)].clone().unwrap();
+    assert_eq!(target("/opt/kata/bin"), "/opt/shimwright/a/current/program");
+    assert_eq!(target("/opt/shimwright/a/current"), change.payload().unwrap().revision().as_str());
 }
 
 #[test]

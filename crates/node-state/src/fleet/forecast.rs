@@ -18,6 +18,7 @@ use crate::fleet::input::reservations::Reservations;
 use crate::fleet::input::runtime::Runtime;
 use crate::fleet::plan::plan;
 use crate::fleet::state::claims::conflicts;
+use crate::fleet::state::jobs::JobsView;
 use crate::fleet::state::selection::Selection;
 
 /// The most waves that are told apart. Each one costs a plan for the whole cluster.
@@ -36,6 +37,8 @@ pub struct Forecast {
     /// The conflict with another runtime, or a RuntimeClass, that would keep the rollout from
     /// starting.
     pub conflict: Option<String>,
+    /// Whether `jobs.beforeFirstNode` has yet to succeed, which the changes would wait for.
+    pub awaits_job: bool,
 }
 
 /// What would be done on one node.
@@ -74,12 +77,16 @@ pub fn forecast(
     present: &[PresentClass<'_>],
     now: Timestamp,
 ) -> Vec<Forecast> {
-    let runtimes: Vec<_> = runtimes.iter().cloned().map(without_waits).collect();
-    let waves = waves(&runtimes, nodes, present, now);
-    let conflicts = conflicts(&runtimes, nodes, present);
-    let describe = |runtime: &Runtime| {
-        let conflict = conflicts[&runtime.name].message.clone();
-        let mut forecast = Forecast { conflict, ..Forecast::default() };
+    let prompt: Vec<_> = runtimes.iter().cloned().map(without_waits).collect();
+    let waves = waves(&prompt, nodes, present, now);
+    let conflicts = conflicts(&prompt, nodes, present);
+    let describe = |(runtime, given): (&Runtime, &Runtime)| {
+        let conflict = &conflicts[&runtime.name];
+        let mut forecast = Forecast {
+            conflict: conflict.message.clone(),
+            awaits_job: given.deleted.is_none() && JobsView::of(given, conflict).awaited.is_some(),
+            ..Forecast::default()
+        };
         let Some(spec) = runtime.spec() else { return forecast };
         let selection = Selection::of(&runtime.name, spec, nodes);
         let mut outlooks = KnownOutlooks::default();
@@ -97,12 +104,14 @@ pub fn forecast(
         forecast.changes.sort_by_key(|change| change.wave.unwrap_or(usize::MAX));
         forecast
     };
-    runtimes.iter().map(describe).collect()
+    prompt.iter().zip(runtimes).map(describe).collect()
 }
 
-/// The runtime without anything that only takes time: a drain, a second proof, or a tag to resolve.
+/// The runtime without anything that only takes time: a job, a drain, a second proof, or a tag to
+/// resolve.
 fn without_waits(mut runtime: Runtime) -> Runtime {
     runtime.has_finalizer = true;
+    runtime.jobs.wanted.before_first_node = None;
     if let Some(rollout) = runtime.rollout_mut() {
         rollout.drain = Drain::Never;
         rollout.min_ready_seconds = 0;

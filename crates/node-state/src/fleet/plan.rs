@@ -12,6 +12,7 @@ use crate::fleet::input::reservations::Reservations;
 use crate::fleet::input::runtime::{HashedPayload, Runtime};
 use crate::fleet::output::builds::BuildPlan;
 use crate::fleet::output::classes::{Classes, ClassesByRuntime};
+use crate::fleet::output::jobs::JobPlan;
 use crate::fleet::output::node_writes::{NodeOutput, NodeWrites};
 use crate::fleet::schedule::dispatch::{Dispatcher, in_turn_order};
 use crate::fleet::schedule::rollout::RolloutSummary;
@@ -48,6 +49,8 @@ pub struct RuntimePlan<'a> {
     pub classes: Classes<'a>,
     /// The build Jobs to create and to delete.
     pub builds: BuildPlan<'a>,
+    /// The same for the runtime's own jobs.
+    pub jobs: JobPlan<'a>,
     /// How far the rollout has got.
     pub status: RuntimeStatus,
     /// A revision to record as the runtime's last proven one.
@@ -130,6 +133,7 @@ impl<'a> Plan<'a> {
             spec: fleet.runtime.spec,
             builds: BuildPlan::of(fleet),
             status: RuntimeStatus::of(fleet, &classes, rollout, now),
+            jobs: JobPlan::of(fleet),
             newly_proven: newly_proven(fleet, rollout),
             finished_deletion: finished_deletion(fleet, nodes),
             classes,
@@ -168,6 +172,8 @@ fn finished_deletion<'a>(
     let is_finished = fleet.runtime.deleted.is_some()
         && fleet.awaited.is_empty()
         && fleet.runtime.own_classes.is_empty()
+        && fleet.runtime.jobs.awaited.is_none()
+        && fleet.runtime.jobs.mistake.is_none()
         && !nodes.iter().any(has_idle_installer);
     is_finished.then(|| FinishedDeletion { abandoned_nodes: fleet.abandoned.clone() })
 }

@@ -11,8 +11,8 @@ use shimwright_api::{
     RuntimeReport, State, Text, Unreadable, labels,
 };
 use shimwright_node_state::fleet::{
-    BoundPod, Evictions, Node, NodePatch, NodePods, PresentClass, Refusal, Reservations, Runtime,
-    ServedClass, plan,
+    BoundPod, Evictions, JobState, Node, NodePatch, NodePods, PresentClass, PresentJob, Refusal,
+    Reservations, Runtime, ServedClass, plan,
 };
 
 /// The ready label of the class `vm`.
@@ -26,6 +26,7 @@ pub(crate) struct Machine {
     /// Whether the API server refuses to lift a taint, as AKS does for those of a node pool.
     pub(crate) refuses_lifts: bool,
     refused_lift: Option<Refusal>,
+    pub(crate) is_cordoned: bool,
     pub(crate) is_not_ready: bool,
     pub(crate) is_unreachable: bool,
     pub(crate) boot: &'static str,
@@ -110,6 +111,9 @@ impl Machine {
         for (key, value) in patch.annotations {
             set(&mut self.annotations, key.to_owned(), value);
         }
+        if let Some(is_cordoned) = patch.unschedulable {
+            self.is_cordoned = is_cordoned;
+        }
         if let Some(taints) = patch.taints {
             self.taints = taints;
         }
@@ -149,6 +153,8 @@ pub(crate) struct Cluster {
     pub(crate) foreign_classes: Vec<&'static str>,
     pub(crate) watched: BTreeSet<String>,
     pub(crate) evictions: BTreeMap<String, Evictions>,
+    /// The Jobs of the runtime's own `jobs`, by name.
+    pub(crate) jobs: BTreeMap<String, PresentJob>,
     pub(crate) status: NodeRuntimeStatus,
     pub(crate) is_released: bool,
     pub(crate) now: Timestamp,
@@ -178,6 +184,7 @@ impl Cluster {
             foreign_classes: Vec::new(),
             watched: BTreeSet::new(),
             evictions: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             status: NodeRuntimeStatus::default(),
             is_released: false,
             now: Timestamp::UNIX_EPOCH,
@@ -259,6 +266,9 @@ impl Cluster {
         runtime.deleted = self.deleted;
         runtime.retry = self.retry.clone();
         runtime.silenced = self.status.silenced.clone();
+        runtime.jobs.present = self.jobs.clone();
+        runtime.jobs.prepared_by = self.status.prepared_by.clone();
+        runtime.jobs.needs_cleanup = self.status.needs_cleanup;
         let runtimes = [runtime];
         let pods: BTreeMap<_, _> = (self.nodes.iter())
             .filter(|(name, node)| self.watched.contains(**name) && !node.hides_pods)
@@ -270,6 +280,7 @@ impl Cluster {
             let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
             node.annotations = &machine.annotations;
             node.taints = &machine.taints;
+            node.unschedulable = machine.is_cordoned;
             node.installation = machine.installation.as_ref();
             node.pods = pods.get(name);
             node.unreadable = &machine.unreadable;
@@ -294,6 +305,12 @@ impl Cluster {
                 classes.insert(name.to_string(), handler.to_string());
             }
         }
+        let changes_jobs = own.jobs.create.is_some() || !own.jobs.delete.is_empty();
+        self.jobs.retain(|name, _| !own.jobs.delete.contains(&name.as_str()));
+        if let Some(request) = &own.jobs.create {
+            let job = PresentJob { state: JobState::Running(None), retry: self.retry.clone() };
+            self.jobs.insert(request.name.clone(), job);
+        }
         self.status = own.status.to_api(None, None, &Time(self.now));
         self.is_released = own.finished_deletion.is_some();
         self.evictions =
@@ -311,6 +328,6 @@ impl Cluster {
             }
             self.node(&name).take(&name, assignments, patch.unwrap_or_default());
         }
-        has_changed
+        has_changed || changes_jobs
     }
 }

@@ -4,6 +4,8 @@
 mod clouds;
 mod cluster;
 mod defaults;
+mod jobs;
 mod labels;
+mod machine_config;
 mod obstacles;
 mod pacing;

@@ -28,6 +28,11 @@ those has its default in the templates too. */}}
 {{ uniq $all | toJson }}
 {{- end }}
 
+{{/* Empty unless the cluster is OpenShift. */}}
+{{- define "shimwright.openshift" -}}
+{{- if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end -}}
+{{- end }}
+
 {{/* Each of the rest takes a list: the root context, and a component such as "operator". */}}
 
 {{- define "shimwright.selector" -}}

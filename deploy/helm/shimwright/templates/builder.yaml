@@ -34,7 +34,7 @@ data:
   {{ $key }}: {{ b64enc $value }}
   {{- end }}
   {{- end }}
-{{- if .Values.openshift }}
+{{- if include "shimwright.openshift" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -106,6 +106,20 @@ spec:
                           since it is pinned once for all nodes
                         rule: >-
                           self.matches(r'^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$')
+                    kataShims:
+                      description: |-
+                        Shims of Kata's payload image, such as `qemu-runtime-rs`. The archives that the payload's own
+                        `shim-components.json` lists for them are unpacked, before those of `unpack`.
+                      items:
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be 1 to 63 lower-case letters, digits and '-', with a letter or digit at
+                            each end
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+                      maxItems: 32
+                      type: array
                     secretRef:
                       description: |-
                         A Secret in the operator's namespace: an image pull secret, `username` and `password`, or
@@ -906,6 +920,11 @@ spec:
                     executable:
                       description: Makes the file executable. A copy of an executable file is executable anyway.
                       type: boolean
+                    kataConfig:
+                      description: |-
+                        The copy is a config of Kata's. Its paths under `/opt/kata` are moved into the runtime's
+                        directory, and the files that it names must exist on a node that has a class with this config.
+                      type: boolean
                     optional:
                       description: >-
                         Skips the file on a node where `copyFrom` is missing, such as one of another
@@ -927,6 +946,8 @@ spec:
                     rule: has(self.content) != has(self.copyFrom)
                   - message: optional needs copyFrom
                     rule: "!self.?optional.orValue(false) || has(self.copyFrom)"
+                  - message: kataConfig needs copyFrom
+                    rule: "!self.?kataConfig.orValue(false) || has(self.copyFrom)"
                 maxItems: 64
                 type: array
               hooks:
@@ -1052,6 +1073,156 @@ spec:
                 x-kubernetes-list-map-keys:
                 - path
                 x-kubernetes-list-type: map
+              jobs:
+                description: |-
+                  Jobs that run once for the whole cluster, such as to make a pod VM image. Editing them
+                  touches no node.
+                properties:
+                  afterLastNode:
+                    description: >-
+                      Runs once the deleted runtime has left its last node. The deletion waits until
+                      it succeeds.
+                    nullable: true
+                    properties:
+                      command:
+                        description: "The program and its arguments. Default: the image's own."
+                        items:
+                          maxLength: 16384
+                          type: string
+                        maxItems: 64
+                        type: array
+                      env:
+                        additionalProperties:
+                          maxLength: 16384
+                          type: string
+                        description: The container's environment variables.
+                        maxProperties: 64
+                        type: object
+                      image:
+                        description: The container's image.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be an image such as example.com/kata:1.2, with no scheme, and no variable,
+                            since it is pinned once for all nodes
+                          rule: >-
+                            self.matches(r'^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$')
+                      nodeSelector:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
+                            rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
+                        description: "The labels of the nodes that may run the Job. Default: any Linux node."
+                        maxProperties: 16
+                        type: object
+                      privileged:
+                        description: >-
+                          Runs the container privileged and as root, as tools that mount a disk image
+                          need.
+                        type: boolean
+                      secretRef:
+                        description: A Secret whose keys become environment variables too.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret in the operator's namespace
+                          rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      serviceAccountName:
+                        description: "The ServiceAccount whose token the container gets. Default: no token."
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of an object in the operator's namespace
+                          rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      timeout:
+                        description: "After this long, the Job is stopped and has failed. Default: 2h."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 90s, 10m or 1h30m
+                          rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    required:
+                    - image
+                    type: object
+                  beforeFirstNode:
+                    description: >-
+                      Must succeed before any node gets the runtime. An edit runs it again, before
+                      the next upgrade.
+                    nullable: true
+                    properties:
+                      command:
+                        description: "The program and its arguments. Default: the image's own."
+                        items:
+                          maxLength: 16384
+                          type: string
+                        maxItems: 64
+                        type: array
+                      env:
+                        additionalProperties:
+                          maxLength: 16384
+                          type: string
+                        description: The container's environment variables.
+                        maxProperties: 64
+                        type: object
+                      image:
+                        description: The container's image.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be an image such as example.com/kata:1.2, with no scheme, and no variable,
+                            since it is pinned once for all nodes
+                          rule: >-
+                            self.matches(r'^(([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/)?[a-z0-9]+([-._]+[a-z0-9]+)*(/[a-z0-9]+([-._]+[a-z0-9]+)*)*(:\w[-.\w]{0,127})?(@sha256:[0-9a-f]{64})?$')
+                      nodeSelector:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
+                            rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
+                        description: "The labels of the nodes that may run the Job. Default: any Linux node."
+                        maxProperties: 16
+                        type: object
+                      privileged:
+                        description: >-
+                          Runs the container privileged and as root, as tools that mount a disk image
+                          need.
+                        type: boolean
+                      secretRef:
+                        description: A Secret whose keys become environment variables too.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret in the operator's namespace
+                          rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      serviceAccountName:
+                        description: "The ServiceAccount whose token the container gets. Default: no token."
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of an object in the operator's namespace
+                          rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      timeout:
+                        description: "After this long, the Job is stopped and has failed. Default: 2h."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 90s, 10m or 1h30m
+                          rule: self.matches(r'^[1-9][0-9]{0,5}[hms]([0-9]{1,6}[ms]){0,2}$')
+                    required:
+                    - image
+                    type: object
+                type: object
               kernelModules:
                 description: Kernel modules to load, or to block.
                 nullable: true
@@ -1113,6 +1284,16 @@ spec:
                               x-kubernetes-validations:
                               - message: must be the name of an object in the operator's namespace
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                            nodeSelector:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be letters, digits, '-', '_' and '.', with a letter or digit at each end
+                                  rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
+                              description: "The labels of the nodes that build. Default: the runtime's own nodes."
+                              maxProperties: 16
+                              type: object
                             pushSecretRef:
                               description: |-
                                 A pull secret that may push. Neither an installer nor the Dockerfile gets it. A mapping with
@@ -1123,6 +1304,16 @@ spec:
                               x-kubernetes-validations:
                               - message: must be the name of a Secret in the operator's namespace
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                            secrets:
+                              description: Secrets that the Dockerfile's `RUN` steps find in `/run/secrets/<name>/`.
+                              items:
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be the name of a Secret in the operator's namespace
+                                  rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                              maxItems: 8
+                              type: array
                             serviceAccountName:
                               description: "The Job's service account. Default: the chart's `shimwright-builder`."
                               maxLength: 253
@@ -1131,9 +1322,37 @@ spec:
                               x-kubernetes-validations:
                               - message: must be the name of an object in the operator's namespace
                                 rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                            signingSecretRef:
+                              description: |-
+                                A Secret with the RSA key and the certificate that sign the modules, as `tls.key` and
+                                `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. It needs
+                                `nodeSelector`.
+                              maxLength: 253
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Secret in the operator's namespace
+                                rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                           required:
                           - dockerfileConfigMap
                           type: object
+                          x-kubernetes-validations:
+                          - message: >-
+                              build.signingSecretRef needs build.nodeSelector, since root on the node that
+                              builds can read the key
+                            rule: "!has(self.signingSecretRef) || has(self.nodeSelector) && size(self.nodeSelector) > 0"
+                          - message: >-
+                              build.secrets may name no signingSecretRef and no pushSecretRef, since the
+                              Dockerfile reads them
+                            rule: "!has(self.secrets) || (!has(self.signingSecretRef) || !(self.signingSecretRef in self.secrets)) && (!has(self.pushSecretRef) || !(self.pushSecretRef in self.secrets))"
+                        firmwarePath:
+                          description: A folder of the image, in which the kernel is to look for firmware first.
+                          maxLength: 1024
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an absolute path, with no '..' in it and no '/' at its end
+                            rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
                         image:
                           description: >-
                             The image with `/opt/lib/modules/<release>/`. It may hold `$(kernel)` and
@@ -1166,6 +1385,16 @@ spec:
                               replaceInTree:
                                 description: Unloads the node's own module of this name, and loads that again on removal.
                                 type: boolean
+                              replaces:
+                                description: Other modules of the node's own to unload first. They come back on removal.
+                                items:
+                                  maxLength: 55
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be letters, digits, '_' and '-', with no '.ko' at the end
+                                    rule: self.matches(r'^\w[-\w]*$')
+                                maxItems: 8
+                                type: array
                             required:
                             - name
                             type: object
@@ -1203,6 +1432,18 @@ spec:
                           read it
                         rule: "!has(self.secretRef) || !has(self.build) || !has(self.build.pushSecretRef) || self.build.pushSecretRef != self.secretRef"
                     maxItems: 32
+                    type: array
+                  upcomingKernels:
+                    description: |-
+                      Kernels that nodes will boot into. Their images are checked now, and built if they are
+                      missing. Editing this changes nothing on a node.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a kernel's release as uname -r prints it, such as 6.1.0-50-amd64
+                        rule: self.matches(r'^[0-9][-.+~\w]*$')
+                    maxItems: 8
                     type: array
                 type: object
                 x-kubernetes-validations:
@@ -1810,7 +2051,8 @@ spec:
               conditions:
                 description: |-
                   Ready, plus Reconciling or Stalled while true, as kstatus expects. NodesStuck is true while
-                  a node cannot get rid of a startup taint.
+                  a node cannot get rid of a startup taint. UpcomingKernelsReady is there while the spec has
+                  `upcomingKernels`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1887,6 +2129,9 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              needsCleanup:
+                description: Whether the runtime has got so far that its deletion runs `jobs.afterLastNode`.
+                type: boolean
               nodes:
                 description: Counts of the runtime's nodes.
                 nullable: true
@@ -1981,6 +2226,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - phase
                 x-kubernetes-list-type: map
+              preparedBy:
+                description: The last Job of `jobs.beforeFirstNode` that succeeded.
+                maxLength: 317
+                nullable: true
+                type: string
               provenRevision:
                 description: The last revision that was proven on a node.
                 maxLength: 16

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [shimwright.dev]
     resources: [nodeinstallations/status]
     verbs: [patch]
-  {{- if .Values.openshift }}
+  {{- if include "shimwright.openshift" . }}
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
     resourceNames: [privileged]

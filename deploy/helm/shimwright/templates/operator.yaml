@@ -48,7 +48,7 @@ rules:
     verbs: [list, watch, create, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, create, delete] # builds of kernel modules
+    verbs: [list, watch, create, delete] # builds of kernel modules, and runtimes' own jobs
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete] # probes, and its own pods on a runtime's node
@@ -95,6 +95,9 @@ spec:
       affinity: {{ toJson . }}
       {{- else }}
       {{- $tolerations = append $tolerations (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists" "effect" "NoSchedule") }}
+      {{- if include "shimwright.openshift" . }}
+      {{- $tolerations = append $tolerations (dict "key" "node-role.kubernetes.io/master" "operator" "Exists" "effect" "NoSchedule") }}
+      {{- end }}
       affinity:
         nodeAffinity:
           {{- with .Values.image.architectures }}

@@ -129,6 +129,8 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [jobs]
+    objectSelector: # `shimwright-jobs` has the others
+      matchExpressions: [{key: shimwright.dev/job-of, operator: DoesNotExist}]
   matchConditions:
     - name: operator
       expression: request.userInfo.username == '{{ $accounts }}-operator'
@@ -137,16 +139,21 @@ spec:
     - {name: containers, expression: "variables.pod.containers + variables.pod.?initContainers.orValue([])"}
   validations:
     - expression: >-
-        variables.containers.all(container, container.image == {{ include "shimwright.builderImage" . | quote }}
-          && container.?command.orValue([]) == ['buildah'] && !has(container.envFrom) && !has(container.lifecycle)
+        variables.containers.all(container, (container.image == {{ include "shimwright.builderImage" . | quote }}
+            && container.?command.orValue([]) == ['buildah']
+          || container.image == {{ include "shimwright.image" . | quote }}
+            && container.?command.orValue([]) == ['/usr/bin/shimwright-operator', 'module-image']
+            && !container.?securityContext.?privileged.orValue(false) && !container.?securityContext.?capabilities.hasValue())
+          && !has(container.envFrom) && !has(container.lifecycle)
           && !has(container.startupProbe) && !has(container.readinessProbe) && !has(container.livenessProbe))
-      message: the Shimwright operator's Jobs may run only buildah, from the chart's builder.image
+      message: the Shimwright operator's Jobs may run only buildah, from the chart's builder.image, and Shimwright's own module-image without privileges
       reason: Forbidden
     - expression: >-
         !variables.pod.?hostNetwork.orValue(false) && !variables.pod.?hostPID.orValue(false)
         && !variables.pod.?hostIPC.orValue(false) && !has(variables.pod.nodeName)
         && !variables.pod.?automountServiceAccountToken.orValue(true)
         && variables.pod.?volumes.orValue([]).all(volume, has(volume.emptyDir) || has(volume.configMap)
+          || has(volume.downwardAPI) && volume.name == 'own-dockerfile'
           || has(volume.secret) && !volume.secret.secretName.startsWith('sh.helm.release.'))
         && variables.containers.all(container, container.?env.orValue([]).all(variable,
           variable.?valueFrom.?secretKeyRef.?name.orValue('shimwright-builder') == 'shimwright-builder'))

@@ -13,7 +13,7 @@ metadata: {{- include "shimwright.metadata" $probe | nindent 2 }}
 value: -100
 preemptionPolicy: Never
 description: For the Pods that prove a container runtime on a node. They give way to every other pod.
-{{- if .Values.openshift }}
+{{- if include "shimwright.openshift" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -18,15 +18,17 @@ use crate::{Result, expect, payloads};
 
 tests![
     kata_installs_from_its_image_and_from_its_tarball,
+    the_api_server_accepts_every_entry;
+    Slow: gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver,
     one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods,
-    gvisor_the_wasm_shims_and_crun_take_the_cgroup_driver,
     crio_is_served_where_the_runtime_allows_it,
-    the_api_server_accepts_every_entry,
 ];
 
-/// A catalog entry whose artifacts are served by the lab.
-fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
+/// A catalog entry whose artifacts are served by the lab. It loads no modules, since a node in
+/// namespaces cannot.
+pub(super) fn entry<'a>(scene: &'a Scene<'_>, name: &str) -> Result<Runtime<'a>> {
     let mut runtime = scene.catalog_entry(name)?;
+    runtime.spec.as_object_mut().unwrap().remove("kernelModules");
     for artifact in runtime.spec["artifacts"].as_array_mut().unwrap() {
         match artifact["url"].as_str() {
             Some(url) if artifact["arch"] == shimwright_image::ARCHITECTURE => {
@@ -50,7 +52,7 @@ fn shim_classes<'a>(runtime: &'a mut Runtime<'_>) -> impl Iterator<Item = &'a mu
         .filter(|class| class["shim"].is_object())
 }
 
-fn without_sandbox(mut runtime: Runtime<'_>) -> Runtime<'_> {
+pub(super) fn without_sandbox(mut runtime: Runtime<'_>) -> Runtime<'_> {
     shim_classes(&mut runtime).for_each(|class| class["verify"] = json!("Handler"));
     runtime
 }
@@ -94,7 +96,7 @@ fn assert_snapshot(
     text += &in_directory("find * ! -type d -printf '%p %m %l\\n' | sed 's/ $//' | LC_ALL=C sort")?;
     let files = runtime.spec["files"].as_array().into_iter().flatten();
     for file in
-        files.filter(|file| file["optional"] != true).filter_map(|file| file["path"].as_str())
+        files.filter(|file| file["content"].is_string()).filter_map(|file| file["path"].as_str())
     {
         text += &format!("\n--- {file}\n{}", in_directory(&format!("cat {file}"))?);
     }
@@ -115,14 +117,15 @@ fn kata_installs_from_its_image_and_from_its_tarball(scene: &Scene<'_>) -> Resul
     let status = kata.wait_until("Ineligible", |status| {
         *nodes_in(status, "Ineligible") == json!([node.name()])
     })?;
-    assert_mentions(&find(&status["phases"], "phase", "Ineligible")["message"], "has no /dev/kvm");
+    assert_mentions(&find(&status["phases"], "phase", "Ineligible")["message"], "/dev/mshv");
     node.assert_is_clean(&before)?;
 
     node.sh("touch /dev/kvm")?;
     kata.wait_for("Ready", "Proven")?;
     assert_snapshot("kata", scene, &kata, &nodes)?;
     assert_eq!(label(scene, node, "katacontainers.io/kata-runtime")?, "true");
-    node.sh("test -x /opt/kata/bin/cloud-hypervisor -a -f /opt/kata/share/kata-containers/vmlinux.container")?;
+    node.sh(r#"cd /opt/shimwright/kata/current; test ! -e /opt/kata
+        grep -F "$(pwd -P)/bin/cloud-hypervisor" etc/clh/configuration.toml"#)?;
 
     let daemon = node.containerd_pid()?;
     kata = without_sandbox(entry(scene, "kata-tarball")?);

@@ -10,8 +10,8 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    a_class_is_repaired_and_follows_its_handler,
-    someone_elses_class_is_a_conflict_unless_adopted
+    a_class_is_repaired_and_follows_its_handler;
+    Slow: someone_elses_class_is_a_conflict_unless_adopted,
 ];
 
 fn wait_for_class(scene: &Scene<'_>, name: &str, holds: impl Fn(&Value) -> bool) -> Result {

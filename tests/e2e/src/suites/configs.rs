@@ -17,13 +17,13 @@ use crate::runtime::wrapper;
 use crate::scene::Scene;
 
 tests![
-    a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone,
-    every_kind_installs_and_removes_on_1_7,
     every_kind_installs_and_removes_on_2_1,
     a_config_that_cannot_be_used_is_named_and_not_written,
     the_default_handler_is_adopted_and_comes_back,
     a_linked_config_keeps_its_link_mode_owner_and_label;
     Slow: every_kind_installs_and_removes_on_1_6,
+    a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone,
+    every_kind_installs_and_removes_on_1_7,
 ];
 
 /// Each kind of config, by name. OLD and NEW stand for the CRI plugin's two long IDs. The configs

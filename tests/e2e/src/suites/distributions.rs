@@ -15,9 +15,6 @@ use crate::scene::Scene;
 tests![
     k3s_under_another_name_and_beside_dockers_containerd,
     k3s_with_drop_ins_under_openrc,
-    k3d_waits_for_a_person_to_restart_it,
-    k0s,
-    microk8s,
     gke_and_eks_which_rewrite_the_config_at_boot,
     sealed_and_unknown_systems_are_ineligible_but_serve_existing_classes,
     settings_win_but_never_against_the_evidence,
@@ -25,6 +22,9 @@ tests![
     Slow: rke2_with_a_users_template,
     flatcar,
     aks_kind_and_minikube_whose_config_lasts,
+    k3d_waits_for_a_person_to_restart_it,
+    microk8s,
+    k0s,
 ];
 
 /// Installs, reboots under a pod of the class, and removes. `holder` is the file that must get the handler.

@@ -39,13 +39,9 @@ fn every_manifest_is_accepted(scene: &Scene<'_>) -> Result {
         let text = text.replace("sha256:…", &format!("sha256:{:064}", 0));
         let mut block: Value =
             serde_saphyr::from_str(&text).map_err(|error| format!("{page}: {error}"))?;
-        let is_values = ["downloads", "installer", "operator", "metrics", "image"]
+        let is_values = ["downloads", "installer", "operator", "metrics", "image", "kata"]
             .iter()
             .any(|key| block.get(key).is_some());
-        // The lab has no CRD for this kind, so the block is only checked to be YAML.
-        if block["kind"] == "NodeFeatureRule" {
-            continue;
-        }
         let checked = if is_values {
             scene
                 .lab

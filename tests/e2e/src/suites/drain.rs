@@ -8,7 +8,10 @@ use crate::runtime::wrapper;
 use crate::scene::Scene;
 use crate::{Result, expect};
 
-tests![a_disruption_budget_is_honoured_and_named, someone_elses_cordon_stays];
+tests![
+    a_disruption_budget_is_honoured_and_named;
+    Slow: someone_elses_cordon_stays,
+];
 
 fn a_disruption_budget_is_honoured_and_named(scene: &Scene<'_>) -> Result {
     let node = &scene.fleet(1)?[0];

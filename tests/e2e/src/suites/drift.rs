@@ -14,9 +14,9 @@ tests![
     what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight,
     a_prepared_node_is_adopted_and_then_left_alone,
     someone_elses_later_edit_survives_our_removal,
-    the_last_good_revision_is_repaired_after_a_failed_upgrade,
     a_lost_record_is_made_again,
-    an_existing_class_is_withdrawn_when_its_handler_goes,
+    an_existing_class_is_withdrawn_when_its_handler_goes;
+    Slow: the_last_good_revision_is_repaired_after_a_failed_upgrade,
 ];
 
 fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Scene<'_>) -> Result {

@@ -16,7 +16,11 @@ use crate::scene::Scene;
 
 // The plan's own tests crash every kind of change at every step. So one sweep of the real program is
 // enough for each run, and an upgrade has the most steps.
-tests![at_any_step_of_an_upgrade; Slow: at_any_step_of_an_install, at_any_step_of_a_removal];
+tests![;
+    Slow: at_any_step_of_an_install,
+    at_any_step_of_a_removal,
+    at_any_step_of_an_upgrade,
+];
 
 /// Each row is a system call, its fault, the number of the first call that gets the fault, and the
 /// stride to the next. Every `fsync` gets one of the two faults. Only one `connect` in four gets a

@@ -9,9 +9,9 @@ use crate::runtime::{Runtime, assert_mentions, condition, nodes_in, wrapper};
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
 
-tests![
-    a_revision_that_cuts_its_node_off_reaches_no_other;
-    OwnCluster: an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_shows
+tests![;
+    Slow: a_revision_that_cuts_its_node_off_reaches_no_other;
+    SlowInOwnCluster: an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_shows,
 ];
 
 fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Result {

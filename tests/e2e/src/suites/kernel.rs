@@ -1,15 +1,19 @@
 //! Real modules, on a real kernel in a virtual machine, with the standalone installer.
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
 use serde_json::{Value, json};
 use shimwright_image::Image;
-use shimwright_lab::{Boot, Kernel, REGISTRY};
+use shimwright_lab::{Boot, Kernel, REGISTRY, Run};
 
 use crate::Result;
 use crate::harness::tests;
 use crate::runtime::Runtime;
 use crate::scene::Scene;
 
-tests![; Slow: modules_are_loaded_upgraded_put_back_and_unloaded];
+tests![; Slow: modules_are_loaded_upgraded_put_back_and_unloaded, a_driver_makes_way_only_for_a_module_that_the_kernel_trusts];
 
 /// The modules in the image. vhost_net needs the three modules before it, and also tun, which is
 /// left to the node.
@@ -134,5 +138,115 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     boot.sh("(until [ -e /var/lib/shimwright/journal.json ]; do sleep 0.1; done; sleep 2) < /dev/vhost-net &
              shimwright-installer remove --all")?;
     assert_eq!((state(&boot)?, boot.sh(files)?), ("dummy 1".to_owned(), String::new()));
+    Ok(())
+}
+
+/// Makes a key and its certificate as the kernel's documentation does, under the names that the
+/// Kernel Module Management operator gives them.
+pub(super) fn make_signing_key(folder: &Path) -> Result {
+    let arguments =
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=modules -keyout key -outform DER -out cert";
+    Ok(Command::new("openssl").args(arguments.split(' ')).current_dir(folder).run()?)
+}
+
+/// A signed module, taken apart.
+struct Signed<'a> {
+    module: &'a [u8],
+    /// The PKCS #7 message.
+    signature: &'a [u8],
+}
+
+fn take_apart(file: &[u8]) -> Signed<'_> {
+    let described = file.strip_suffix(b"~Module signature appended~\n").unwrap();
+    let (signed, description) = described.split_at(described.len() - 12);
+    let length = u32::from_be_bytes(description[8..].try_into().unwrap()) as usize;
+    let (module, signature) = signed.split_at(signed.len() - length);
+    Signed { module, signature }
+}
+
+/// What signing leaves in an image.
+struct SignedFiles {
+    module: Vec<u8>,
+    key_sample: Vec<u8>,
+}
+
+/// Signs a module as a build does, with a new key, and has OpenSSL verify the signature.
+fn sign_with_new_key(scene: &Scene<'_>, module: &[u8]) -> Result<SignedFiles> {
+    let temporary = tempfile::tempdir()?;
+    let top = temporary.path();
+    make_signing_key(top)?;
+    let folder = top.join("opt/lib/modules/6");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("a.ko"), module)?;
+    Command::new(&scene.product.operator)
+        .args(["module-image", "sign", "--kernel=6", "--unpacked"])
+        .arg(top)
+        .arg("--secret")
+        .arg(top)
+        .run()?;
+    let signed = fs::read(folder.join("a.ko"))?;
+    fs::write(top.join("module"), module)?;
+    fs::write(top.join("signature"), take_apart(&signed).signature)?;
+    let verify = "openssl x509 -inform DER -in cert -out cert.pem
+        openssl cms -verify -binary -inform DER -in signature -content module -certfile cert.pem -noverify -out verified";
+    Command::new("sh").args(["-ec", verify]).current_dir(top).run()?;
+    Ok(SignedFiles { module: signed, key_sample: fs::read(folder.join("shimwright-key-sample"))? })
+}
+
+fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>) -> Result {
+    const SEARCH_PATH: &str = "$(cat /sys/module/firmware_class/parameters/path)";
+    let release = scene.lab.release_of(Kernel::Bookworm)?;
+    let (_, by_debian) = scene.lab.module_of(Kernel::Bookworm, "drivers/net/dummy")?;
+    let unsigned = take_apart(&by_debian).module.to_vec();
+    let SignedFiles { module: by_us, key_sample } = sign_with_new_key(scene, &unsigned)?;
+    let with_module = |tag: &str, module: Vec<u8>| -> Result<Runtime<'_>> {
+        let image = Image::default()
+            .file(format!("opt/lib/modules/{release}/dummy.ko"), 0o644, module)
+            .file(
+                format!("opt/lib/modules/{release}/shimwright-key-sample"),
+                0o644,
+                key_sample.clone(),
+            )
+            .file("firmware/acme/card.bin", 0o644, tag.into());
+        let image = scene.lab.push_images(&[image], &format!("{}:{tag}", scene.name("driver")))?;
+        let dummy = json!({"name": "dummy", "replaceInTree": true, "replaces": ["tap", "macvtap", "absent"]});
+        let mapping =
+            json!({"regexp": ".", "image": image, "firmwarePath": "/firmware", "load": [dummy]});
+        Ok(scene.runtime("driver", json!({"kernelModules": {"mappings": [mapping]}})))
+    };
+    let trusted = with_module("trusted", by_debian)?;
+    let untrusted = with_module("untrusted", by_us)?;
+    let firmware = format!("cat {SEARCH_PATH}/acme/card.bin");
+    let others = "echo -n $(grep -oE '^(macvtap|tap) ' /proc/modules | sort)";
+    let instances = "stat -c %i /sys/module/{dummy,macvtap,tap}";
+
+    let machine = scene.lab.machine(&scene.product.installer)?;
+    let boot = machine.boot(Kernel::Bookworm)?;
+    boot.sh("modprobe -a dummy macvtap")?;
+    // The kernel refuses a signature that it cannot parse, even while it asks for none.
+    apply(&boot, &untrusted)?;
+    assert_eq!(boot.sh(&firmware)?, "untrusted");
+    assert_eq!(boot.sh(others)?, "");
+    boot.sh("shimwright-installer remove --all")?;
+    assert_eq!(boot.sh(others)?, "macvtap tap");
+    assert_eq!(boot.sh(&format!("echo -n {SEARCH_PATH}"))?, "");
+
+    boot.sh("echo 1 > /sys/module/module/parameters/sig_enforce")?;
+    let before = boot.sh(instances)?;
+    assert_refused(apply(&boot, &with_module("unsigned", unsigned)?), "it is not signed");
+    assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
+    assert_eq!(boot.sh(instances)?, before);
+    // With no module of its name loaded, only the key's sample can be put to the kernel.
+    let replaced = "stat -c %i /sys/module/{macvtap,tap}";
+    let before = boot.sh(&format!("rmmod dummy; {replaced}"))?;
+    assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
+    assert_eq!(boot.sh(&format!("modprobe dummy; {replaced}"))?, before);
+
+    apply(&boot, &trusted)?;
+    // The modules' unit runs this at boot, when the node has its own modules and no firmware path.
+    boot.sh(r"rmmod dummy; modprobe -a dummy macvtap; rm /run/shimwright-modules.json
+              printf '\0' > /sys/module/firmware_class/parameters/path; shimwright-installer load-modules")?;
+    assert_eq!(boot.sh(&firmware)?, "trusted");
+    assert_eq!(boot.sh(others)?, "");
     Ok(())
 }

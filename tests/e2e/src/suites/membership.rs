@@ -13,8 +13,8 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    a_new_node_gets_the_proven_revision_while_a_rollout_is_stalled,
-    a_pool_grows_from_zero_behind_a_startup_taint
+    a_pool_grows_from_zero_behind_a_startup_taint;
+    Slow: a_new_node_gets_the_proven_revision_while_a_rollout_is_stalled,
 ];
 
 fn a_new_node_gets_the_proven_revision_while_a_rollout_is_stalled(scene: &Scene<'_>) -> Result {

@@ -19,6 +19,8 @@ mod faults;
 mod files;
 mod fleet;
 mod images;
+mod jobs;
+mod kata;
 mod kernel;
 mod labels;
 mod leftovers;
@@ -27,6 +29,7 @@ mod main_job;
 mod membership;
 mod node_settings;
 mod onload;
+mod openshift;
 mod operator;
 mod patching;
 mod proofs;
@@ -68,6 +71,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         if shimwright_lab::HAS_MACHINES { node_settings::UNDER_QEMU } else { &[] },
         crashes::TESTS,
         catalog::TESTS,
+        kata::TESTS,
+        if shimwright_lab::HAS_MACHINES { kata::UNDER_QEMU } else { &[] },
         command::TESTS,
         takeover::TESTS,
         requests::TESTS,
@@ -75,6 +80,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         security::TESTS,
         registries::TESTS,
         clouds::TESTS,
+        openshift::TESTS,
+        jobs::TESTS,
         snapshotters::TESTS,
         services::TESTS,
         soci::TESTS,

@@ -15,14 +15,15 @@ use super::lifecycle::assert_nothing_is_left;
 use crate::harness::tests;
 use crate::node::OnNode;
 use crate::pod::Pod;
-use crate::runtime::{Runtime, assert_mentions, find};
+use crate::runtime::{Runtime, assert_mentions, condition, find};
 use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
     pods_get_the_resource_and_make_way_for_an_upgrade,
     a_missing_image_is_built_once_for_all_nodes,
-    a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix,
+    a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix;
+    Slow: modules_are_signed_and_an_upcoming_kernel_is_built_ahead,
 ];
 
 const RESOURCE: &str = "amd.com/onload";
@@ -233,8 +234,20 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
         .kubectl(&["create", "secret", "docker-registry", &pusher, "--namespace", NAMESPACE])
         .args(&login)
         .run()?;
-    mapping["build"] =
-        json!({"dockerfileConfigMap": name, "args": {"SCRIPT": script}, "pushSecretRef": pusher});
+    let token = scene.name("token");
+    scene.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        &token,
+        "--namespace",
+        NAMESPACE,
+        "--from-literal=word=sesame",
+    ])?;
+    mapping["build"] = json!({
+        "dockerfileConfigMap": name, "args": {"SCRIPT": script}, "pushSecretRef": pusher,
+        "secrets": [token], "nodeSelector": {"kubernetes.io/hostname": nodes[1].name()},
+    });
     set_dockerfile("dockerfile", "seq 1000; echo no headers for $KERNEL_VERSION; exit 1")?;
     runtime.apply()?;
     let status = runtime.wait_for("Stalled", "FailedToInstall")?;
@@ -249,7 +262,14 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     assert!(!pod["initContainers"].to_string().contains("push-login"), "{pod}");
     assert!(!super::security::installers_may_read(scene, &pusher));
 
-    set_dockerfile("Dockerfile", r#"touch sfc.ko && echo "$SCRIPT" > onload.ko"#)?;
+    assert!(pod["affinity"].to_string().contains(nodes[1].name()), "{pod}");
+    assert!(!super::security::installers_may_read(scene, &token));
+
+    let make_modules = r#"touch sfc.ko && echo "$SCRIPT" > onload.ko"#;
+    set_dockerfile(
+        "Dockerfile",
+        &format!("grep -q sesame /run/secrets/{token}/word && {make_modules}"),
+    )?;
     scene.kubectl(&["annotate", "noderuntime", &runtime.name, "shimwright.dev/retry=1"])?;
     runtime.wait_for("Ready", "Proven")?;
     for node in &nodes {
@@ -273,6 +293,57 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
         let left = scene.kubectl(&["get", "jobs,pods", "--namespace", NAMESPACE, &own])?;
         expect(left.is_empty(), left)
     })?)
+}
+
+fn modules_are_signed_and_an_upcoming_kernel_is_built_ahead(scene: &Scene<'_>) -> Result {
+    const UPCOMING: &str = "99.1.0+next";
+    scene.lab.push_builder()?;
+    let node = &nodes(scene, &[V1_7])?[0];
+    let name = scene.name("signing");
+    let keys = tempfile::tempdir()?;
+    super::kernel::make_signing_key(keys.path())?;
+    let files = format!("--from-file={}", keys.path().display());
+    scene.kubectl(&["create", "secret", "generic", &name, "--namespace", NAMESPACE, &files])?;
+    // Each module is a script, which ends before its signature.
+    let dockerfile = format!(
+        "FROM {BUSYBOX_IMAGE}\nARG KERNEL_VERSION\nWORKDIR /opt/lib/modules/$KERNEL_VERSION\nRUN echo \"exit 0; vermagic=$KERNEL_VERSION SMP\" > sfc.ko\n"
+    );
+    scene.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": NAMESPACE}, "data": {"Dockerfile": dockerfile}}))?;
+    let build = json!({"dockerfileConfigMap": name, "signingSecretRef": name, "nodeSelector": {"kubernetes.io/hostname": node.name()}});
+    let image = format!("{REGISTRY}/{name}:$(kernel)");
+    let mappings =
+        json!([{"regexp": ".", "image": image, "build": build, "load": [{"name": "sfc"}]}]);
+    let modules = json!({"mappings": mappings, "upcomingKernels": [UPCOMING]});
+    let runtime = scene.runtime("signed", json!({"kernelModules": modules}));
+    runtime.apply()?;
+
+    let status = runtime.wait_until("done with the upcoming kernel", |status| {
+        let reason = &condition(status, "UpcomingKernelsReady")["reason"];
+        reason == "Checked" || reason == "Failed"
+    })?;
+    assert_mentions(&condition(&status, "UpcomingKernelsReady")["message"], "has passed its check");
+    assert!(status["builtImages"].to_string().contains(":99.1.0_next"), "{status}");
+    runtime.wait_for("Ready", "Proven")?;
+    node.sh("tail -c 28 $(cat /sys/module/sfc/loaded) | grep -q 'Module signature appended'")?;
+
+    assert!(!super::security::installers_may_read(scene, &name));
+    let own = format!("--selector=shimwright.dev/runtime={}", runtime.name);
+    let jobs = scene.lab.get(&["jobs", "--namespace", NAMESPACE, &own])?;
+    let mut with_key = Vec::new();
+    for job in jobs["items"].as_array().unwrap() {
+        let pod = &job["spec"]["template"]["spec"];
+        for step in ["initContainers", "containers"]
+            .into_iter()
+            .flat_map(|kind| pod[kind].as_array().unwrap())
+        {
+            if find(&step["volumeMounts"], "name", "signing-key").is_object() {
+                with_key.push(step["name"].as_str().unwrap());
+            }
+        }
+    }
+    with_key.dedup();
+    assert_eq!(with_key, ["sign"]);
+    runtime.delete()
 }
 
 fn a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix(scene: &Scene<'_>) -> Result {

@@ -14,8 +14,8 @@ use crate::{Result, expect};
 tests![
     the_alerts_and_the_dashboard_use_metrics_that_exist,
     an_installer_speaks_only_for_its_node_and_only_the_operator_gives_orders;
-    OwnCluster: a_rollout_outlives_its_leader_and_the_api_server,
-    helm_upgrade_and_uninstall_disturb_no_node,
+    OwnCluster: helm_upgrade_and_uninstall_disturb_no_node;
+    SlowInOwnCluster: a_rollout_outlives_its_leader_and_the_api_server,
 ];
 
 pub(super) fn leader(scene: &Scene<'_>) -> Result<String> {

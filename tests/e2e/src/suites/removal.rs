@@ -11,9 +11,9 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    a_dead_node_is_released_at_the_timeout_and_cleaned_if_it_returns,
     it_waits_for_pods_and_names_them_while_other_work_goes_on,
-    a_dropped_classs_pods_are_evicted_and_the_rest_stay,
+    a_dropped_classs_pods_are_evicted_and_the_rest_stay;
+    Slow: a_dead_node_is_released_at_the_timeout_and_cleaned_if_it_returns,
     it_ends_in_mid_install_and_with_a_deleted_node,
     orphan_leaves_the_node_alone,
 ];

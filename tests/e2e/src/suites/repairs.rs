@@ -15,8 +15,8 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    a_crawling_download_holds_up_nothing_and_yields_to_new_orders,
-    a_new_installer_changes_nothing_and_replaces_an_unreadable_status,
+    a_new_installer_changes_nothing_and_replaces_an_unreadable_status;
+    Slow: a_crawling_download_holds_up_nothing_and_yields_to_new_orders,
     restarts_for_repairs_wait_for_the_budget_but_not_under_a_waiting_pod,
 ];
 

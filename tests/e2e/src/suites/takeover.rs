@@ -9,7 +9,7 @@ use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
 use crate::runtime::Runtime;
 use crate::scene::Scene;
-use crate::{Result, payloads};
+use crate::{Result, expect, payloads};
 
 tests![
     kata_deploys_node_is_taken_over_under_its_pods,
@@ -39,6 +39,7 @@ fn set_up(scene: &Scene<'_>, node: &Node<'_>, shim: &str, class: &str, config: &
 fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     const SHIM: &str = "/opt/kata/bin/containerd-shim-kata-v2";
     const DROP_IN: &str = "/opt/kata/containerd/config.d/kata-deploy.toml";
+    const LABEL: &str = "katacontainers.io/kata-runtime";
     let node = scene.node(V2_1)?;
     let class = scene.name("kata-qemu");
     let table = format!("[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.{class}]");
@@ -52,6 +53,8 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
         &format!("imports = ['{DROP_IN}']\n{}", node.read(CONFIG)?),
     )?;
     node.sh("touch /dev/kvm")?;
+    let node_object = format!("node/{}", node.name());
+    scene.kubectl(&["label", &node_object, &format!("{LABEL}=true")])?;
     let old = scene.pod(&node, Some(&class))?;
     let before = node.files()?;
 
@@ -75,15 +78,24 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     let new = scene.pod_with(&node, "new", Some(&class), json!({}))?;
     assert!(new.shim()?.starts_with("/opt/shimwright/"));
 
-    // The test now does what kata-deploy does as it is uninstalled. The old pod is deleted first,
-    // because containerd drops a pod whose shim's file is gone.
-    old.delete()?;
+    // The test now does what kata-deploy does as it is uninstalled, in its order. The installer
+    // is held meanwhile, so that no repair brings the old pod's shim back in time.
+    scene.kubectl(&["label", &node_object, &format!("{LABEL}-")])?;
+    node.sh("pkill -STOP -x shimwright-inst")?;
     node.sh(&format!("cp {CONFIG}.bak {CONFIG}; rm -rf /opt/kata; systemctl restart containerd"))?;
+    node.sh("pkill -CONT -x shimwright-inst")?;
     scene.kubectl(&["delete", "runtimeclass", &class])?;
     eventually("a repair", || node.sh(&format!("test -e {SHIM}; grep -q {class} {CONFIG}")))?;
     runtime.wait_for("Ready", "Proven")?;
     scene.pod_with(&node, "last", Some(&class), json!({}))?;
-    new.assert_undisturbed()
+    // kata-deploy's classes gave their pods a selector for this label.
+    eventually("the label to be back", || -> Result {
+        let labels = scene.node_object(&node)?["metadata"]["labels"].take();
+        expect(labels[LABEL] == "true", &labels)
+    })?;
+    new.assert_undisturbed()?;
+    old.assert_undisturbed()?;
+    old.delete()
 }
 
 fn runtime_class_managers_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
@@ -108,7 +120,7 @@ fn runtime_class_managers_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -
     let shim = json!({"apiVersion": "runtime.spinkube.dev/v1alpha1", "kind": "Shim", "metadata": {"name": name}, "spec": spec});
     imported(scene, &shim)?.install()?;
     assert!(!node.read(CONFIG)?.contains("/opt/rcm"));
-    node.sh("systemctl restart containerd")?;
+    node.sh("rm -r /opt/rcm; systemctl restart containerd")?;
     let new = scene.pod_with(&node, "new", Some(&name), json!({}))?;
     assert!(new.shim()?.starts_with("/opt/shimwright/"));
     old.assert_undisturbed()?;

@@ -74,6 +74,10 @@ impl Cache {
         self.part("qemu-node", "what a node needs under QEMU", |to| {
             qemu_node::build(&apt, self, to)
         })?;
+        self.part("thin-pool", "dmsetup and mkfs.ext4, for a node", |to| {
+            let packages = ["dmsetup", "libdevmapper1.02.1", "e2fsprogs", "libext2fs2t64"];
+            apt.unpack(NODE_SUITE, &packages, to)
+        })?;
         files::remove_tree(&self.dir.join("apt"))
     }
 

@@ -114,6 +114,11 @@ impl Cache {
         self.dir.join("soci/usr/bin/soci-snapshotter-grpc")
     }
 
+    /// What a node needs in its `/usr` for a thin pool.
+    pub(crate) fn thin_pool_tools(&self) -> PathBuf {
+        self.dir.join("thin-pool/usr")
+    }
+
     /// The runc that nodes have.
     pub(crate) fn runc(&self) -> PathBuf {
         self.dir.join("rootfs/usr/sbin/runc")

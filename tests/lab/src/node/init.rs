@@ -17,6 +17,9 @@ use crate::files;
 /// A node that has this program runs it in place of systemd.
 pub const OTHER_INIT: &str = "/usr/local/sbin/init";
 
+/// The folder of a node that holds all that the node writes.
+pub(super) const DISK: &str = "disk";
+
 const DEVICES: [(&str, u64, u64); 6] = [
     ("null", 1, 3),
     ("zero", 1, 5),
@@ -59,7 +62,7 @@ pub(crate) fn init(dir: &Path, cgroup: &Cgroup) -> Result {
     for store in ["containerd", "kubelet"] {
         let target = Path::new("var/lib").join(store);
         files::make_dir(&target)?;
-        bind(&dir.join(store), &target)?;
+        bind(&dir.join(DISK).join(store), &target)?;
     }
     let pid_file = files::create(&dir.join("pid"))?;
     pivot_root(".", ".").at("change the root to", &root)?;

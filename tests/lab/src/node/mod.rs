@@ -15,6 +15,7 @@ pub(crate) use init::init;
 pub(crate) use remote::relay;
 use serde::{Deserialize, Serialize};
 
+use self::init::DISK;
 use crate::cache::Containerd;
 use crate::cgroups::Driver;
 use crate::cluster::Lab;
@@ -34,6 +35,17 @@ pub struct NodeSpec {
     pub driver: Driver,
     /// What the node runs on.
     pub platform: Platform,
+    /// Where the node's files are kept.
+    pub storage: Storage,
+}
+
+/// Where a node's files are kept. Either outlasts the node's reboot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Storage {
+    /// On this machine's disk, as a benchmark needs.
+    Disk,
+    /// In memory, which saves a test the time to write hundreds of megabytes.
+    Memory,
 }
 
 /// What a node runs on.
@@ -49,7 +61,13 @@ pub enum Platform {
 impl NodeSpec {
     /// A node in namespaces of this machine's kernel.
     pub fn new(name: &str, containerd: Containerd, driver: Driver) -> Self {
-        Self { name: name.to_owned(), containerd, driver, platform: Platform::Namespaces }
+        Self {
+            name: name.to_owned(),
+            containerd,
+            driver,
+            platform: Platform::Namespaces,
+            storage: Storage::Disk,
+        }
     }
 
     /// A node with a kernel of its own, and the systemd cgroup driver.
@@ -262,6 +280,9 @@ impl Node<'_> {
             self.lab.delete(&object)?;
         }
         self.lab.sandbox.inside("umount").arg(self.dir().join("root")).run()?;
+        if self.spec.storage == Storage::Memory {
+            self.lab.sandbox.inside("umount").arg(self.dir().join(DISK)).run()?;
+        }
         files::remove_tree(&self.dir())
     }
 
@@ -299,8 +320,14 @@ impl Node<'_> {
 
     fn mount_disk(&self) -> Result {
         let dir = self.dir();
-        for part in ["upper", "work", "root", "containerd", "kubelet"] {
-            files::make_dir(&dir.join(part))?;
+        let disk = dir.join(DISK);
+        files::make_dir(&dir.join("root"))?;
+        files::make_dir(&disk)?;
+        if self.spec.storage == Storage::Memory {
+            self.lab.sandbox.inside("mount").args(["-t", "tmpfs", "tmpfs"]).arg(&disk).run()?;
+        }
+        for part in ["upper", "work", "containerd", "kubelet"] {
+            files::make_dir(&self.lab.sandbox.path(&disk).join(part))?;
         }
         let show = |path: &Path| path.display().to_string();
         let mut layers =
@@ -309,8 +336,8 @@ impl Node<'_> {
             layers.insert(0, show(&self.lab.cache.qemu_node("layer")));
         }
         let layers = layers.join(":");
-        let upper = show(&dir.join("upper"));
-        let work = show(&dir.join("work"));
+        let upper = show(&disk.join("upper"));
+        let work = show(&disk.join("work"));
         (self.lab.sandbox.inside("mount").args(["-t", "overlay", "overlay", "-o"]))
             .arg(format!("lowerdir={layers},upperdir={upper},workdir={work}"))
             .arg(dir.join("root"))

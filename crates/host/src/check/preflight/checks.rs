@@ -190,6 +190,7 @@ impl Preflight<'_> {
         let Some(containerd) = &live.status.containerd else { return Ok(None) };
         ensure_state_is_kept(&self.running.service, self.root, containerd.state.as_ref()).await?;
         let returning = restart.returning_links();
+        let links_after_takeover = self.root.by_real_folders(restart.links_after_takeover());
         strays::gather(self.root);
         let survey = ShimSurvey {
             root: self.root,
@@ -197,6 +198,7 @@ impl Preflight<'_> {
             sandboxes: &live.sandboxes,
             release: restart.release(),
             returning: &returning,
+            links_after_takeover: &links_after_takeover,
         };
         survey.run(containerd).await
     }

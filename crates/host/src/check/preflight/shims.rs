@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::interface::error::Error;
 use crate::sys::bundle::Bundle;
-use crate::sys::root::Root;
+use crate::sys::root::{Relinked, Root};
 
 /// Few, because each question to a shim may start the OCI runtime.
 const SHIMS_AT_ONCE: usize = 4;
@@ -36,6 +36,8 @@ pub(super) struct ShimSurvey<'a> {
     pub(super) release: Release,
     /// Links that are missing now, and that the change puts back before the restart.
     pub(super) returning: &'a [Utf8PathBuf],
+    /// The links as a change that moves another installer's files aside leaves them.
+    pub(super) links_after_takeover: &'a Relinked,
 }
 
 impl ShimSurvey<'_> {
@@ -83,7 +85,8 @@ impl ShimSurvey<'_> {
     async fn outlook_of(&self, bundle: &Bundle) -> Outlook {
         let is_returning =
             |program: &Utf8PathBuf| self.returning.iter().any(|link| program.starts_with(link));
-        if bundle.programs(self.root).iter().any(is_returning) {
+        let loses_shim = self.takeover_hides_shim_of(bundle);
+        if !loses_shim && bundle.programs(self.root).iter().any(is_returning) {
             return Outlook::Safe;
         }
         let task = &bundle.task;
@@ -101,11 +104,21 @@ impl ShimSurvey<'_> {
                 TaskState::Silent => shims::TaskState::Silent,
                 TaskState::Gone => shims::TaskState::Gone,
             },
-            has_shim_on_disk: bundle.shim(self.root).is_none_or(|shim| self.root.exists(shim)),
+            has_shim_on_disk: !loses_shim
+                && bundle.shim(self.root).is_none_or(|shim| self.root.exists(shim)),
             lists_processes,
             is_sandbox: self.sandboxes.iter().any(|pod| pod.id.as_str() == task.container),
         };
         shims::outlook(answers, self.release)
+    }
+
+    /// Whether the task's shim is moved aside, and the runtime has no file to take its place.
+    fn takeover_hides_shim_of(&self, bundle: &Bundle) -> bool {
+        if self.links_after_takeover.is_empty() {
+            return false;
+        }
+        let shim = bundle.shim(self.root);
+        shim.is_some_and(|shim| !self.root.exists_as_if(&shim, self.links_after_takeover))
     }
 
     /// Deletes a stopped task, as the restart would. Only trying shows whether that ever ends, and

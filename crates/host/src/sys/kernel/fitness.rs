@@ -27,6 +27,29 @@ pub(super) enum Misfit {
         "it is not signed, and the kernel takes only signed modules; sign it with a key that the node trusts"
     )]
     Unsigned,
+    #[error(
+        "the kernel does not accept its signature ({0}); sign it with a key that the node trusts"
+    )]
+    Untrusted(&'static str),
+    #[error("the kernel finds its format invalid; see `dmesg`, and build it for the node's kernel")]
+    Invalid,
+}
+
+impl Misfit {
+    /// What `insmod` has held against a module, other than that its name is taken.
+    pub(super) fn in_answer(answer: &str) -> Option<Self> {
+        // With `sig_enforce` the kernel rejects the key, and under lockdown it denies permission.
+        let of_signatures = [
+            "Key was rejected by service",
+            "Required key not available",
+            "Operation not permitted",
+            "Bad message",
+        ];
+        if let Some(words) = of_signatures.into_iter().find(|words| answer.contains(*words)) {
+            return Some(Self::Untrusted(words));
+        }
+        answer.contains("Invalid module format").then_some(Self::Invalid)
+    }
 }
 
 impl Demands<'_> {
@@ -101,6 +124,16 @@ mod tests {
         assert!(!fits(&build("5.14.0-1 SMP modversions ", "0x2"), Some(&own)));
         assert!(fits(&build("5.14.0-1 SMP modversions ", "0x2"), None));
         assert!(!fits(&build("6.1.0-1 SMP modversions ", "0x2"), None));
+    }
+
+    #[test]
+    fn a_name_that_is_taken_is_no_misfit_and_a_rejected_key_is() {
+        let answer = |words: &str| {
+            Misfit::in_answer(&format!("insmod: ERROR: could not insert module a.ko: {words}"))
+        };
+        assert_eq!(answer("File exists"), None);
+        assert_eq!(answer("Invalid module format"), Some(Misfit::Invalid));
+        assert!(matches!(answer("Key was rejected by service"), Some(Misfit::Untrusted(_))));
     }
 
     #[test]

@@ -9,12 +9,13 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_api::Name;
 use shimwright_node_plan::facts::KernelModules;
-use shimwright_node_plan::module_order::ModuleAction;
+use shimwright_node_plan::module_order::{ModuleAction, put_holders_first};
 use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Module, format};
 use tokio::time::{Instant, sleep};
 
-use super::fitness::{Build, Demands, enforces_signatures};
+use super::firmware;
+use super::fitness::{Build, Demands, Misfit, enforces_signatures};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::on_node::run_on_node;
@@ -26,6 +27,8 @@ const SIG_ENFORCE: &str = "/sys/module/module/parameters/sig_enforce";
 const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 /// How a signed file ends, unless it is compressed.
 const SIGNATURE_TRAILER: &[u8] = b"~Module signature appended~\n";
+/// A text that a build signs with the modules' key, and puts at the top of their folder.
+const KEY_SAMPLE: &str = "shimwright-key-sample";
 /// The list of the modules that we have loaded. A reboot clears it, as it does the modules.
 const LOADED: &str = "/run/shimwright-modules.json";
 /// How long a kmod program may take. A driver may load firmware, and probe its hardware.
@@ -116,6 +119,7 @@ impl<'a> Kernel<'a> {
             release: self.release.clone(),
             loaded: self.root.names(MODULES.into())?.into_iter().collect(),
             ours: ours.map(|(runtime, entries)| (runtime, modules_of(entries))).collect(),
+            firmware_path: firmware::search_path(self.root)?,
         })
     }
 
@@ -124,8 +128,11 @@ impl<'a> Kernel<'a> {
     pub(crate) async fn carry_out(
         &self,
         runtime: &Name,
-        actions: Vec<ModuleAction<'_>>,
+        mut actions: Vec<ModuleAction<'_>>,
     ) -> Result<(), Error> {
+        put_holders_first(&mut actions, |module| {
+            self.root.names(&folder_of(module).join("holders")).unwrap_or_default()
+        });
         for action in &actions {
             if let ModuleAction::Displace(name) = action {
                 let failure = "is loaded, and the node has no copy to put back; unload it yourself";
@@ -160,6 +167,7 @@ impl<'a> Kernel<'a> {
                     self.kmod(name, "of the node's own did not load", "modprobe", &[name]).await?;
                 }
                 ModuleAction::Load(module) => self.load(runtime, module).await?,
+                ModuleAction::SetFirmwarePath(path) => firmware::set_search_path(self.root, path)?,
             }
         }
         Ok(())
@@ -178,19 +186,65 @@ impl<'a> Kernel<'a> {
         let needs_signature = enforces_signatures(&read(SIG_ENFORCE), &read(LOCKDOWN));
         for action in actions {
             let ModuleAction::Load(module) = action else { continue };
-            let own = self.printed("modinfo", &["-F", "filename", &module.name]).await;
-            let sample = match own.trim() {
-                file if file.starts_with('/') => Some(self.build_of(file.into()).await),
-                _ => None,
-            };
+            let sample = self.sample_for(module).await;
             let demands =
                 Demands { release: &self.release, sample: sample.as_ref(), needs_signature };
-            demands.check(&self.build_of(&module.file).await).map_err(|misfit| {
+            let refuse = |misfit: Misfit| {
                 let why = in_context("did not load, and nothing was unloaded for it", misfit);
                 Error::Module(module.name.clone(), why)
-            })?;
+            };
+            demands.check(&self.build_of(&module.file).await).map_err(refuse)?;
+            if self.is_name_taken(module).await {
+                self.offer(module, &module.file).await.map_err(refuse)?;
+            } else if needs_signature {
+                self.offer_key_sample(module).await.map_err(refuse)?;
+            }
         }
         Ok(())
+    }
+
+    /// How the node's own module of this name was built, or else one that the module replaces.
+    async fn sample_for(&self, module: &Module) -> Option<Build> {
+        for name in std::iter::once(&module.name).chain(&module.replaces) {
+            let own = self.printed("modinfo", &["-F", "filename", name.as_str()]).await;
+            if own.starts_with('/') {
+                return Some(self.build_of(own.trim().into()).await);
+            }
+        }
+        None
+    }
+
+    /// Whether a loaded module has the name inside the module's file, which the kernel goes by.
+    async fn is_name_taken(&self, module: &Module) -> bool {
+        let name = self.printed("modinfo", &["-F", "name", module.file.as_str()]).await;
+        // A built-in module may have a folder too, but has no state and does not hold its name.
+        let state = folder_of(&module.name).join("initstate");
+        name.trim() == module.name && self.root.exists(state)
+    }
+
+    /// Has the kernel itself judge a file that it cannot load, which alone shows whether it trusts
+    /// a key. It checks the signature, then the format and the vermagic, and then whether the name
+    /// is taken, all before any of a module's code runs.
+    async fn offer(&self, module: &Module, file: &Utf8Path) -> Result<(), Misfit> {
+        match self.kmod(&module.name, "was not taken", "insmod", &[file.as_str()]).await {
+            Err(error) => Misfit::in_answer(&error.to_string()).map_or(Ok(()), Err),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// Offers the sample of the module's key, if its image has one. The sample is no module, so only
+    /// what the kernel says of its signature counts.
+    async fn offer_key_sample(&self, module: &Module) -> Result<(), Misfit> {
+        let mut folders = module.file.ancestors();
+        let top = folders.find(|folder| folder.file_name() == Some(self.release.as_str()));
+        let sample = top.map(|folder| folder.join(KEY_SAMPLE));
+        let Some(sample) = sample.filter(|sample| self.root.exists(sample)) else {
+            return Ok(());
+        };
+        match self.offer(module, &sample).await {
+            Err(misfit @ Misfit::Untrusted(_)) => Err(misfit),
+            _ => Ok(()),
+        }
     }
 
     async fn build_of(&self, file: &Utf8Path) -> Build {

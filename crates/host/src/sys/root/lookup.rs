@@ -85,6 +85,21 @@ impl Root {
         Err(io::Error::other("too many levels of symbolic links"))
     }
 
+    /// Whether `path` would lead to a file if the node had these `links`.
+    pub(crate) fn exists_as_if(&self, path: &Utf8Path, links: &Relinked) -> bool {
+        self.real_as_if(path, links).is_ok_and(|real| self.exists(real))
+    }
+
+    /// The same links, each named by its real folder, as [`Root::real_as_if`] looks them up.
+    pub(crate) fn by_real_folders(&self, links: Relinked) -> Relinked {
+        let real_entry =
+            |path: &Utf8Path| Some(self.real(path.parent()?).ok()?.join(path.file_name()?));
+        links
+            .into_iter()
+            .map(|(path, target)| (real_entry(&path).unwrap_or(path), target))
+            .collect()
+    }
+
     /// Where this process finds what `path` leads to.
     pub(crate) fn local(&self, path: &Utf8Path) -> io::Result<PathBuf> {
         Ok(self.under(&self.real(path)?))

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use camino::Utf8Path;
 
-use super::{Root, draft};
+use super::{Relinked, Root, draft};
 
 fn scratch() -> (tempfile::TempDir, Root) {
     let directory = tempfile::tempdir().unwrap();
@@ -23,6 +23,21 @@ fn links_never_leave_the_root() {
     root.set_link("/etc/loop".into(), "loop".into()).unwrap();
     assert_eq!(root.real("/etc/climbing/new".into()).unwrap(), "/etc/real/new");
     assert!(root.real("/etc/loop".into()).is_err());
+}
+
+#[test]
+fn a_link_that_is_still_to_come_hides_the_files_that_its_target_lacks() {
+    let (_directory, root) = scratch();
+    for folder in ["/var/opt/bin/kept", "/var/opt/bin/lost", "/etc/real/1/kept"] {
+        root.create_directory(folder.into()).unwrap();
+    }
+    root.set_link("/opt".into(), "var/opt".into()).unwrap();
+    let links = root.by_real_folders(Relinked::from([
+        ("/opt/bin".into(), Some("/etc/real/current".into())),
+        ("/etc/real/current".into(), Some("1".into())),
+    ]));
+    assert!(root.exists_as_if("/opt/bin/kept".into(), &links));
+    assert!(root.exists("/opt/bin/lost") && !root.exists_as_if("/opt/bin/lost".into(), &links));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The cluster, as the planner's caller describes it.
 
 pub(crate) mod evictions;
+pub(crate) mod guarded_secrets;
+pub(crate) mod jobs;
+pub(crate) mod machine_config;
 pub(crate) mod node;
 mod platforms;
 pub(crate) mod pods;

@@ -10,8 +10,8 @@ use shimwright_api::{
 };
 
 use crate::fleet::input::evictions::EvictionProgress;
-use crate::fleet::input::platforms;
 use crate::fleet::input::pods::{BoundPod, NodePods};
+use crate::fleet::input::{machine_config, platforms};
 
 static NO_ANNOTATIONS: BTreeMap<String, String> = BTreeMap::new();
 
@@ -26,7 +26,8 @@ pub struct Node<'a> {
     pub name: &'a str,
     /// The Node's labels.
     pub labels: &'a dyn NodeLabels,
-    /// The Node's annotations. Only Shimwright's are read, and those that keep an autoscaler away.
+    /// The Node's annotations. Only Shimwright's are read, those that keep an autoscaler away, and
+    /// the Machine Config Operator's.
     pub annotations: &'a BTreeMap<String, String>,
     /// The Node's taints.
     pub taints: &'a [Taint],
@@ -172,9 +173,17 @@ impl<'a> Node<'a> {
             .is_some_and(|version| version < FORMAT_VERSION)
     }
 
-    /// Whether a new assignment could be stored for the node now, and would be carried out.
+    /// Why the node must wait for OpenShift's Machine Config Operator, if it must.
+    pub(crate) fn why_busy(&self) -> Option<&'static str> {
+        machine_config::why_busy(self.annotations)
+    }
+
+    /// Whether a new assignment could be stored for the node now, and may be carried out.
     pub(crate) fn takes_assignments(&self) -> bool {
-        self.ready && !self.has_old_installer() && self.can_be_written()
+        self.ready
+            && !self.has_old_installer()
+            && self.can_be_written()
+            && self.why_busy().is_none()
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {

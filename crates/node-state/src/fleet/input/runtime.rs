@@ -8,6 +8,8 @@ use shimwright_api::{
     SilencedNode, State, Text,
 };
 
+use crate::fleet::input::guarded_secrets::GuardedSecrets;
+use crate::fleet::input::jobs::RuntimeJobs;
 use crate::fleet::input::node::Node;
 
 /// A NodeRuntime.
@@ -27,7 +29,7 @@ pub struct Runtime {
     pub proven: Option<ProvenRevision>,
     /// The spec's `removal`, which holds even if the rest of the spec cannot be used.
     pub removal: Removal,
-    /// The Jobs that build the runtime's module images, by name.
+    /// The Jobs that build or check the runtime's module images, by name.
     pub builds: BTreeMap<String, BuildState>,
     /// The digest that each of those Jobs has pushed.
     pub pushed: BTreeMap<String, Digest>,
@@ -35,6 +37,10 @@ pub struct Runtime {
     pub built_images: Vec<Pin>,
     /// The silent nodes that the status records.
     pub silenced: Option<Silenced>,
+    /// The runtime's own jobs.
+    pub jobs: RuntimeJobs,
+    /// The Secrets that sign and push, which stay guarded even if the spec cannot be used.
+    pub guarded_secrets: GuardedSecrets,
     pins: Vec<Pin>,
     /// The spec, or the message that says why it cannot be used.
     spec: Result<ValidSpec, String>,
@@ -75,6 +81,9 @@ impl Runtime {
     /// Makes a runtime from its spec, or from the message that says why the spec cannot be read.
     pub fn new(name: Name, spec: Result<NodeRuntimeSpec, String>) -> Self {
         let removal = spec.as_ref().map(|spec| spec.removal.clone()).unwrap_or_default();
+        let wanted = spec.as_ref().map(|spec| spec.jobs.clone()).unwrap_or_default();
+        let modules = spec.as_ref().ok().and_then(|spec| spec.kernel_modules.as_ref());
+        let guarded_secrets = GuardedSecrets::in_modules(&serde_json::json!(modules));
         let spec = spec.and_then(|spec| {
             let payload = spec.payload().map_err(|error| error.to_string())?;
             Ok(ValidSpec { spec, target: payload.into() })
@@ -90,6 +99,8 @@ impl Runtime {
             pushed: BTreeMap::new(),
             built_images: Vec::new(),
             silenced: None,
+            jobs: RuntimeJobs { wanted, ..RuntimeJobs::default() },
+            guarded_secrets,
             pins: Vec::new(),
             spec,
         }
@@ -174,7 +185,7 @@ pub(crate) fn only_resolves(assignment: &Assignment) -> bool {
 pub enum BuildState {
     /// The Job has not ended. If it is held up, the text says why.
     Running(Option<String>),
-    /// The Job pushed the image at this time.
+    /// The Job pushed the image, or passed it, at this time.
     Succeeded(Timestamp),
     /// The Job failed. The text is the end of its log.
     Failed(String),

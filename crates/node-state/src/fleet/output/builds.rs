@@ -6,6 +6,7 @@ use shimwright_api::Phase;
 
 use crate::fleet::state::builds::BuildRequest;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+use crate::fleet::state::upcoming::{CheckRequest, Upcoming};
 
 /// The Jobs of one runtime to create, and the names of those to delete.
 #[derive(Debug, Default)]
@@ -13,6 +14,8 @@ use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 pub struct BuildPlan<'a> {
     /// The Jobs to create.
     pub create: Vec<BuildRequest<'a>>,
+    /// The Jobs to create that check the images of upcoming kernels.
+    pub check: Vec<CheckRequest<'a>>,
     /// The Jobs to delete.
     pub delete: Vec<&'a str>,
 }
@@ -23,6 +26,9 @@ impl<'a> BuildPlan<'a> {
     pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>) -> Self {
         let builds = &fleet.runtime.builds;
         let Some(jobs) = builds.jobs else { return Self::default() };
+        if fleet.runtime.conflict.exposes_secret {
+            return Self::default();
+        }
         let mut needed = BTreeSet::new();
         let mut missing = BTreeMap::new();
         for state in &fleet.nodes {
@@ -35,8 +41,18 @@ impl<'a> BuildPlan<'a> {
                 }
             }
         }
+        let upcoming = Upcoming::all(fleet);
+        for request in upcoming.iter().filter_map(|kernel| kernel.build.as_ref()) {
+            needed.insert(request.name.as_str());
+            if !jobs.contains_key(&request.name) {
+                missing.insert(request.name.as_str(), request);
+            }
+        }
+        let checks = || upcoming.iter().filter_map(|kernel| kernel.check.as_ref());
+        needed.extend(checks().map(|request| request.name.as_str()));
         Self {
             create: missing.into_values().cloned().collect(),
+            check: checks().filter(|request| !jobs.contains_key(&request.name)).cloned().collect(),
             delete: jobs.keys().map(String::as_str).filter(|name| !needed.contains(name)).collect(),
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod builds;
 pub(crate) mod classes;
 mod evictions;
+pub(crate) mod jobs;
 mod node_labels;
 pub(crate) mod node_patch;
 pub(crate) mod node_writes;

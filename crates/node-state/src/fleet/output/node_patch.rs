@@ -85,10 +85,12 @@ impl NodePatch {
     pub(crate) fn set_cordon(&mut self, view: &NodeView<'_, '_>) {
         let is_cordoned = view.node.unschedulable;
         let is_ours = view.node.annotations.contains_key(labels::CORDONED);
+        // The Machine Config Operator may be draining the node behind our cordon.
+        let is_needed = || view.any(RuntimeOnNode::is_in_flight) || view.node.why_busy().is_some();
         if view.is_draining() && !is_cordoned {
             self.unschedulable = Some(true);
             self.annotations.insert(labels::CORDONED, Some("true".to_owned()));
-        } else if is_ours && (!is_cordoned || !view.any(RuntimeOnNode::is_in_flight)) {
+        } else if is_ours && (!is_cordoned || !is_needed()) {
             self.unschedulable = is_cordoned.then_some(false);
             self.annotations.insert(labels::CORDONED, None);
         }

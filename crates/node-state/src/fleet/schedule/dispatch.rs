@@ -145,6 +145,14 @@ impl<'p> Dispatcher<'p> {
             rollout.note_wait(wait);
             return None;
         }
+        // `jobs.beforeFirstNode` holds up only the spec's revision. A new node gets the proven one.
+        if runtime.jobs.awaited.is_some()
+            && state.is_wanted
+            && state.is_outdated
+            && !is_for_new_node
+        {
+            return None;
+        }
         // A tag is resolved without any change to the node.
         let has_tag =
             state.is_wanted && runtime.target.is_some_and(|target| !is_pinned(&target.payload));

@@ -23,6 +23,8 @@ pub struct BuildRequest<'a> {
     pub push_secret: Option<&'a SecretName>,
     /// The Secret for the Dockerfile's own pulls, which is never the one that pushes.
     pub pull_secret: Option<&'a SecretName>,
+    /// The kernel's release.
+    pub kernel: String,
     /// The architecture to build on.
     pub arch: Arch,
     /// How to build.
@@ -55,7 +57,7 @@ struct Platform {
     arch: String,
 }
 
-fn arch_label<'a>(node: &Node<'a>) -> &'a str {
+pub(crate) fn arch_label<'a>(node: &Node<'a>) -> &'a str {
     node.label("kubernetes.io/arch").unwrap_or_default()
 }
 
@@ -82,6 +84,11 @@ fn build_arguments(
     automatic.into_iter().chain(given).collect()
 }
 
+/// The name goes into a label of the Job's pods, so it has at most 63 characters with a `kind` of 5.
+pub(crate) fn name_of_job(runtime: &Name, kind: &str, identity: &serde_json::Value) -> String {
+    format!("{runtime:.44}-{kind}-{}", hex::encode(&Sha256::digest(identity.to_string())[..6]))
+}
+
 impl<'a> Builds<'a> {
     pub(crate) fn of(runtime: &'a Runtime, nodes: &[Node<'_>]) -> Self {
         let mut builds = Self {
@@ -91,8 +98,12 @@ impl<'a> Builds<'a> {
         };
         let Some(spec) = runtime.live_spec() else { return builds };
         let Some(modules) = &spec.kernel_modules else { return builds };
-        let platforms =
+        let mut platforms =
             BTreeSet::from_iter(nodes.iter().map(|node| (node.kernel, arch_label(node))));
+        let labels = BTreeSet::from_iter(platforms.iter().map(|(_, label)| *label));
+        for kernel in &modules.upcoming_kernels {
+            platforms.extend(labels.iter().map(|label| (kernel.as_str(), *label)));
+        }
         for (kernel, label) in platforms {
             let (Some(mapping), Ok(arch)) = (modules.mapping_for(kernel), label.parse::<Arch>())
             else {
@@ -112,6 +123,7 @@ impl<'a> Builds<'a> {
                 image,
                 push_secret: build.push_secret_ref.as_ref(),
                 pull_secret: mapping.secret_ref.as_ref(),
+                kernel: kernel.to_owned(),
                 arch,
                 build,
                 arguments: build_arguments(build, kernel, arch, spec),
@@ -140,9 +152,15 @@ impl<'a> Builds<'a> {
 
     /// The build that would make the node's module image.
     pub(crate) fn request_for(&self, node: &Node<'_>) -> Option<&BuildRequest<'a>> {
-        let (_, request) = self.requests.iter().find(|(platform, _)| {
-            platform.kernel == node.kernel && platform.arch == arch_label(node)
-        })?;
+        self.request_on(node.kernel, arch_label(node))
+    }
+
+    /// The build for a kernel, on the nodes with this label for their architecture.
+    pub(crate) fn request_on(&self, kernel: &str, arch: &str) -> Option<&BuildRequest<'a>> {
+        let (_, request) = self
+            .requests
+            .iter()
+            .find(|(platform, _)| platform.kernel == kernel && platform.arch == arch)?;
         Some(request)
     }
 
@@ -171,7 +189,6 @@ impl BuildRequest<'_> {
         self.pull_secret.is_some() && self.push_secret.is_none()
     }
 
-    /// The name goes into a label of the Job's pods, so it has at most 63 characters.
     fn job_name(&self, runtime: &Name, retry: Option<&Text>) -> String {
         let build = (&self.build.dockerfile_config_map, &self.build.service_account_name);
         let mut logins = self.push_secret.into_iter().chain(self.pull_secret);
@@ -189,7 +206,11 @@ impl BuildRequest<'_> {
         if let Some(secret) = logins.next() {
             identity = serde_json::json!([identity, secret]);
         }
-        format!("{runtime:.44}-build-{}", hex::encode(&Sha256::digest(identity.to_string())[..6]))
+        let Build { secrets, node_selector, signing_secret_ref, .. } = self.build;
+        if !secrets.is_empty() || !node_selector.is_empty() || signing_secret_ref.is_some() {
+            identity = serde_json::json!([identity, secrets, node_selector, signing_secret_ref]);
+        }
+        name_of_job(runtime, "build", &identity)
     }
 }
 

@@ -9,6 +9,7 @@ use shimwright_node_plan::demands;
 use crate::fleet::input::node::Node;
 use crate::fleet::input::present_class::PresentClass;
 use crate::fleet::input::runtime::Runtime;
+use crate::fleet::state::exposure::exposure;
 
 /// What a runtime claims and cannot have.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,8 @@ pub(crate) struct Conflict {
     pub(crate) classes: Vec<Name>,
     /// The first conflict, in words.
     pub(crate) message: Option<String>,
+    /// Whether the runtime names a Secret that it may not have. None of its builds starts then.
+    pub(crate) exposes_secret: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,7 +148,9 @@ pub(crate) fn conflicts(
     let mut unopposed = Vec::new();
     for runtime in runtimes {
         let claimant = Some(runtime.name.as_str());
-        let mut conflict = Conflict::default();
+        let message = exposure(runtime, runtimes);
+        let mut conflict =
+            Conflict { classes: Vec::new(), exposes_secret: message.is_some(), message };
         let mut claimed = Vec::new();
         for class in runtime.live_spec().map_or(&[][..], |spec| &spec.classes) {
             let handler =

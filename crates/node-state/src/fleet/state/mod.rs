@@ -3,6 +3,8 @@
 pub(crate) mod builds;
 pub(crate) mod claims;
 pub(crate) mod clearance;
+mod exposure;
+pub(crate) mod jobs;
 pub(crate) mod node_view;
 mod pins;
 pub(crate) mod runtime_on_fleet;
@@ -10,3 +12,4 @@ pub(crate) mod runtime_on_node;
 pub(crate) mod runtime_view;
 pub(crate) mod selection;
 pub(crate) mod slot;
+pub(crate) mod upcoming;

@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::Phase;
 
+use crate::fleet::state::jobs::JobRequest;
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
@@ -29,7 +30,10 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
         for view in views {
             let Some(state) = view.runtime(&runtime.name) else { continue };
             fleet.nodes.push(state);
+            // A node that waits for the Machine Config Operator is alive, and so are its pods.
+            let is_busy = view.node.ready && view.node.why_busy().is_some();
             if has_given_up
+                && !is_busy
                 && !state.is_droppable
                 && (!view.node.takes_assignments() || state.phase == Phase::FailedToUninstall)
             {
@@ -39,6 +43,18 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
             }
         }
         fleet
+    }
+
+    /// The job that has yet to succeed, once its time has come.
+    pub(crate) fn due_job(&self) -> Option<&'p JobRequest<'a>> {
+        let runtime = self.runtime;
+        let is_time = if runtime.deleted.is_some() {
+            self.awaited.is_empty() && runtime.own_classes.is_empty()
+        } else {
+            runtime.spec.is_some() && runtime.conflict.message.is_none() && !runtime.is_paused()
+        };
+        // Without the finalizer, a deletion would not wait to clear away what a job has made.
+        if is_time && runtime.has_finalizer { runtime.jobs.awaited.as_ref() } else { None }
     }
 
     /// Whether any node is in this phase.

@@ -15,6 +15,7 @@ use crate::fleet::input::runtime::{HashedPayload, ProvenRevision, Runtime};
 use crate::fleet::input::time::after;
 use crate::fleet::state::builds::Builds;
 use crate::fleet::state::claims::{Conflict, conflicts};
+use crate::fleet::state::jobs::JobsView;
 use crate::fleet::state::pins::pins_to_record;
 use crate::fleet::state::selection::Selection;
 
@@ -65,6 +66,7 @@ pub(crate) struct RuntimeView<'a> {
     /// Why the spec cannot be used.
     pub(crate) invalid: Option<&'a str>,
     pub(crate) conflict: Conflict,
+    pub(crate) jobs: JobsView<'a>,
     pub(crate) has_finalizer: bool,
     pub(crate) retry: Option<&'a Text>,
     pub(crate) rollout: &'a Rollout,
@@ -109,6 +111,7 @@ impl<'a> RuntimeView<'a> {
             Some(selection) if runtime.deleted.is_none() => selection.describe_kept(nodes),
             _ => None,
         };
+        let jobs = JobsView::of(runtime, &conflict);
         Self {
             kept_unselected,
             selection,
@@ -125,6 +128,7 @@ impl<'a> RuntimeView<'a> {
             lost_nodes: runtime.lost_nodes(nodes),
             builds: Builds::of(runtime, nodes),
             has_finalizer: runtime.has_finalizer,
+            jobs,
             retry: runtime.retry.as_ref(),
             rollout: spec.map_or(&DEFAULT_ROLLOUT, |spec| &spec.rollout),
             removal: &runtime.removal,
@@ -150,6 +154,7 @@ impl<'a> RuntimeView<'a> {
             invalid: None,
             conflict: Conflict::default(),
             has_finalizer: false,
+            jobs: JobsView::none(),
             retry: None,
             rollout: &DEFAULT_ROLLOUT,
             removal: &DEFAULT_REMOVAL,

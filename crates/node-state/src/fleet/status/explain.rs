@@ -56,6 +56,11 @@ pub(crate) fn explain(state: &RuntimeOnNode<'_>) -> Option<String> {
                 .to_owned(),
         );
     }
+    if matches!(state.phase, Phase::WaitingToInstall | Phase::WaitingToUninstall)
+        && let Some(why) = node.why_busy()
+    {
+        return Some(why.to_owned());
+    }
     if state.clearance == Clearance::PodsInTheWay && node.ready && !has_failed(state) {
         return Some(GoingClasses::on(runtime, node).describe_pods(node));
     }

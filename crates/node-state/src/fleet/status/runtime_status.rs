@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, Silenced,
-    labels,
+    Text, labels,
 };
 
 use crate::fleet::input::runtime::is_pinned;
@@ -17,9 +17,12 @@ use crate::fleet::schedule::wave::Wait;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::state::upcoming::Progress;
 use crate::fleet::status::explain::{Obstacle, explain, has_failed, obstacle_on};
+use crate::fleet::status::jobs;
 use crate::fleet::status::readiness::{Readiness, StatusInputs, Summary};
 use crate::fleet::status::silenced::silenced_to_record;
+use crate::fleet::status::upcoming::UpcomingSummary;
 
 /// The longest message of a condition. The API server's words are passed on, and may quote all that
 /// it refused.
@@ -34,9 +37,12 @@ pub struct RuntimeStatus {
     built_images: Vec<Pin>,
     /// What to say, if nodes are stuck behind a startup taint.
     stuck: Option<String>,
+    upcoming: Option<UpcomingSummary>,
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
     silenced: Option<Silenced>,
+    prepared_by: Option<Text>,
+    needs_cleanup: bool,
     classes: Vec<Name>,
     readiness: Readiness,
     failures: Vec<Failure>,
@@ -231,8 +237,11 @@ impl RuntimeStatus {
             images: runtime.pins.clone(),
             built_images: runtime.builds.images.clone(),
             stuck: startup_taints::describe_stuck(fleet, rollout.is_halted),
+            upcoming: UpcomingSummary::of(fleet),
             silenced: silenced_to_record(fleet),
-            readiness: inputs.judge(),
+            prepared_by: runtime.jobs.prepared_by.clone(),
+            needs_cleanup: runtime.jobs.needs_cleanup,
+            readiness: jobs::readiness(fleet).unwrap_or_else(|| inputs.judge()),
             classes: runtime.own_classes.iter().filter_map(|own| own.name.parse().ok()).collect(),
             counts,
             phases,
@@ -285,6 +294,8 @@ impl RuntimeStatus {
         status.images = self.images.clone();
         status.built_images = self.built_images.clone();
         status.silenced = self.silenced.clone();
+        status.prepared_by = self.prepared_by.clone();
+        status.needs_cleanup = self.needs_cleanup;
         status.runtime_classes = self.classes.clone();
         status.nodes = Some(self.counts);
         status.phases = self.phases.values().cloned().collect();
@@ -302,6 +313,13 @@ impl RuntimeStatus {
                 reason: "StartupTaintStays".to_owned(),
                 message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
                 ..condition("NodesStuck", true)
+            });
+        }
+        if let Some(upcoming) = &self.upcoming {
+            status.conditions.push(Condition {
+                reason: upcoming.reason().to_owned(),
+                message: upcoming.message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                ..condition("UpcomingKernelsReady", upcoming.progress == Progress::Checked)
             });
         }
         status

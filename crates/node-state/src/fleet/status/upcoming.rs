@@ -1,0 +1,32 @@
+//! What a runtime's status says of its upcoming kernels.
+
+use std::cmp::Reverse;
+
+use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
+use crate::fleet::state::upcoming::{Progress, Upcoming};
+
+#[derive(Debug, Clone)]
+pub(super) struct UpcomingSummary {
+    /// That of the kernel which is worst off.
+    pub(super) progress: Progress,
+    /// What there is to say of each kernel, the worst off first.
+    pub(super) message: String,
+}
+
+impl UpcomingSummary {
+    /// `None` if the runtime has no upcoming kernel.
+    pub(super) fn of(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Self> {
+        let mut all = Upcoming::all(fleet);
+        all.sort_by_key(|kernel| Reverse(kernel.progress));
+        let messages = Vec::from_iter(all.iter().map(|kernel| kernel.message.as_str()));
+        Some(Self { progress: all.first()?.progress, message: messages.join("\n") })
+    }
+
+    pub(super) fn reason(&self) -> &'static str {
+        match self.progress {
+            Progress::Checked => "Checked",
+            Progress::Pending => "Pending",
+            Progress::Failed => "Failed",
+        }
+    }
+}
