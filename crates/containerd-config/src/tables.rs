@@ -18,7 +18,7 @@ pub(crate) fn get_table<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Table
 }
 
 /// Adds the keys that only `weaker` has to `table`, at any depth.
-pub(crate) fn fill_in(table: &mut Table, weaker: &Table) {
+pub fn fill_in(table: &mut Table, weaker: &Table) {
     for (key, value) in weaker {
         match (table.get_mut(key), value) {
             (Some(Value::Table(inner)), Value::Table(weaker)) => fill_in(inner, weaker),

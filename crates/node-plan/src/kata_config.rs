@@ -4,6 +4,7 @@
 //! have several Katas, and needs no writable `/opt`.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_containerd_config::tables;
 use toml::{Table, Value};
 
 use crate::launcher::{LauncherFile, quoted};
@@ -92,7 +93,9 @@ impl KataConfig {
     ///
     /// If `text` is not TOML.
     pub fn add(&mut self, text: &str) -> Result<(), toml::de::Error> {
-        merge(&mut self.merged, text.parse()?);
+        let mut later: Table = text.parse()?;
+        tables::fill_in(&mut later, &self.merged);
+        self.merged = later;
         Ok(())
     }
 
@@ -122,18 +125,6 @@ impl KataConfig {
             }
         }
         files
-    }
-}
-
-/// Tables are merged key by key. Any other value of `later` takes the place of the earlier one.
-fn merge(merged: &mut Table, later: Table) {
-    for (key, value) in later {
-        match (merged.get_mut(&key), value) {
-            (Some(Value::Table(earlier)), Value::Table(later)) => merge(earlier, later),
-            (_, value) => {
-                merged.insert(key, value);
-            }
-        }
     }
 }
 
