@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("catalog.rs"), list)?)
 }
 
-/// An `Entry`, as Rust. `None` if the file lacks its first two lines.
+/// The Rust source of an `Entry`. `None` if the file lacks its `about` and `version` lines.
 fn entry(name: &str, file: &str) -> Option<String> {
     let mut parts = file.trim_start_matches('\u{feff}').splitn(3, '\n');
     let about = value_of("about:", parts.next()?)?;

@@ -58,7 +58,8 @@ impl Parts {
                 Some("CustomResourceDefinition") => parts.crds.push(object),
                 Some("Deployment") if is_operators => parts.deployment = object,
                 Some("ClusterRole") if is_operators => parts.cluster_role = object,
-                // OLM makes both from the ClusterServiceVersion's `clusterPermissions`.
+                // OLM makes the operator's ServiceAccount and its binding from the
+                // ClusterServiceVersion's `clusterPermissions`.
                 Some("ServiceAccount" | "ClusterRoleBinding") if is_operators => {}
                 _ => parts.prerequisites += &format!("---\n{document}\n"),
             }
@@ -67,7 +68,8 @@ impl Parts {
     }
 }
 
-/// Writes the bundle and its prerequisites to `out`. They name the archive `image` by its digest.
+/// Writes the bundle and its prerequisites to `out`. `image` is the image's archive. Both outputs
+/// name the image by its digest.
 pub(crate) fn build(
     out: &Path,
     chart: &Path,
@@ -124,7 +126,8 @@ fn write_folder(folder: &Path, parts: &Parts, arches: &[Arch]) -> Result {
     write(&folder.join("Dockerfile"), &dockerfile)
 }
 
-/// The empty node selector overrides the cluster's default one, which would keep installers off nodes.
+/// Shimwright's namespace. Its empty node selector overrides the cluster's default one, which would
+/// keep installers off nodes.
 fn namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {
         "name": NAMESPACE,

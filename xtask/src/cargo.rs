@@ -11,9 +11,9 @@ use crate::workspace;
 /// How the static binaries are built.
 #[derive(Clone, Copy)]
 pub(crate) enum Profile {
-    /// Optimized.
+    /// Optimized, for a release or a benchmark.
     Release,
-    /// Quickly, and shared with the tests.
+    /// Quick to build, and shared with the tests.
     Lab,
 }
 

@@ -12,20 +12,22 @@ use crate::{crds, dist, last_release, workspace};
 /// How many histories the controller's simulation runs in a quick run, unless `HISTORIES` is set.
 const QUICK_HISTORIES: &str = "100";
 
-/// Runs every check and test but the end-to-end tests that run only by name.
+/// Runs every check and test, except for the slow end-to-end tests.
 pub(crate) fn everything() -> Result {
     if !is_root() && std::env::var_os("CI").is_some_and(|value| value == "true") {
         return Err(Error::IncompleteCi);
     }
-    // The lab's downloads leave the cores idle, and so do the unit tests. Cargo's lock holds the last
-    // release's build back until those are compiled.
+    // The lab is prepared beside the unit tests, since neither its downloads nor those tests keep
+    // the cores busy. Cargo's lock holds the last release's build back until the tests are
+    // compiled.
     let prepare_lab = || Lab::fetch().map_err(Error::from).and_then(|()| last_release::build());
     let preparing = is_root().then(|| std::thread::spawn(prepare_lab));
     check_formatting()?;
     progress("Unit, doc, snapshot and property tests, with clippy and rustdoc beside them");
     test_beside(&mut cargo_test(), vec![clippy(), rustdoc()])?;
     if let Some(preparing) = preparing {
-        // The end-to-end tests take the same steps again, and so report one that failed here.
+        // The result is dropped, because the end-to-end tests take the same steps again and report
+        // any that fails.
         drop(preparing.join());
         end_to_end(Vec::new())?;
         progress("Passed. `cargo xtask e2e --ignored` runs the slow tests, such as of real gVisor");

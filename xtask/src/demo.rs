@@ -1,4 +1,5 @@
-//! The main job, from start to end, on a throwaway cluster.
+//! `cargo xtask demo`: installs a runtime on a throwaway cluster, runs a pod under it, and removes
+//! it.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -17,11 +17,11 @@ pub(crate) enum Command {
     Up,
     /// Stop the lab, and delete its nodes
     Down,
-    /// Run kubectl against it
+    /// Run kubectl against the lab
     Kubectl(Words),
-    /// Run Helm against it
+    /// Run Helm against the lab
     Helm(Words),
-    /// Run shimwright against it
+    /// Run shimwright against the lab
     Shimwright(Words),
     /// Run a command on a node, as root
     On {

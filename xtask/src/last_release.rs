@@ -62,7 +62,8 @@ fn compile(source: &Path, target: &Path) -> Result {
     // With an example among the targets, dependencies get the same features as in the work tree's
     // tests, and so are not built again. `plan_classes` is a small example.
     cargo.arg("--example=plan_classes");
-    // The same goes for this setting of the work tree's profile, which the release lacks.
+    // The work tree's profile has this setting and the release's lacks it. Without it, the
+    // dependencies would be built again.
     cargo.arg("--config=profile.lab.debug-assertions=false");
     // Cargo tells a workspace's crates apart by their relative paths, which both trees share, and
     // by their profiles. Without profile settings of their own, the release's crates would be taken

@@ -50,9 +50,9 @@ enum Task {
         #[arg(long, default_value_t = 5000)]
         nodes: usize,
     },
-    /// Write the CRDs into the chart, and the API reference
+    /// Write the chart's CRDs, docs/api.md and docs/chart.md
     Crds {
-        /// Write nothing, and fail if the chart's differ
+        /// Write nothing, and fail if any of those files is out of date
         #[arg(long)]
         check: bool,
     },
@@ -60,7 +60,7 @@ enum Task {
     Image {
         #[command(flatten)]
         arches: Arches,
-        /// Also push it there, with skopeo
+        /// Also push the image there, with skopeo
         #[arg(long, value_name = "REPOSITORY[:TAG]")]
         push: Option<String>,
         /// That registry has no TLS
@@ -84,7 +84,7 @@ enum Task {
 
 #[derive(clap::Args)]
 struct Arches {
-    /// The nodes' architectures. Another than this machine's needs its Rust target and its gcc
+    /// The nodes' architectures. One that is not this machine's needs its Rust target and its gcc
     #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',', default_value = Arch::HERE.name())]
     all: Vec<Arch>,
 }

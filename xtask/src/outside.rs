@@ -10,7 +10,7 @@ use crate::cargo::{cargo, metadata, target_directory};
 use crate::error::{Result, at};
 use crate::workspace;
 
-/// Each crate that has an example, and the example.
+/// The examples, each with the folder of its crate.
 const EXAMPLES: [(&str, &str); 6] = [
     ("api", "build_runtime"),
     ("host", "apply_runtime"),

@@ -28,13 +28,13 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Print a manifest from the catalog, ready to apply
     Init {
-        /// The entry. With none, they are listed
+        /// The catalog's entry to print [default: list them all]
         #[arg(value_parser = PossibleValuesParser::new(crate::catalog::names()))]
         name: Option<String>,
-        /// Another release of the runtime than the catalog's
+        /// The runtime's version [default: the catalog's]
         #[arg(long, value_name = "V", requires = "name")]
         version: Option<String>,
-        /// Look no digest up
+        /// Do not look up missing digests
         #[arg(long)]
         offline: bool,
         #[command(flatten)]
@@ -56,7 +56,7 @@ pub(crate) enum Command {
     Status {
         /// The NodeRuntime [default: all]
         name: Option<Name>,
-        /// Go on until nothing is under way
+        /// Keep watching until no rollout is under way
         #[arg(short, long)]
         watch: bool,
         /// Stop watching after this long, such as 10m
@@ -68,12 +68,12 @@ pub(crate) enum Command {
         /// The NodeRuntime
         name: Name,
     },
-    /// Let no more nodes start to change
+    /// Pause a rollout, so that no more nodes start to change
     Pause {
         /// The NodeRuntime
         name: Name,
     },
-    /// Go on with a paused rollout
+    /// Resume a paused rollout
     Resume {
         /// The NodeRuntime
         name: Name,
@@ -84,7 +84,7 @@ pub(crate) enum Command {
     Import {
         #[command(flatten)]
         file: File,
-        /// Look no digest up
+        /// Do not look up missing digests
         #[arg(long)]
         offline: bool,
         #[command(flatten)]
@@ -117,7 +117,7 @@ pub(crate) struct ClusterFlags {
     /// The kubeconfig file [default: as for kubectl]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The context in it
+    /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) context: Option<String>,
     /// Shimwright's namespace [default: where its operator is]
@@ -128,13 +128,13 @@ pub(crate) struct ClusterFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Downloads")]
 pub(crate) struct DownloadFlags {
-    /// A PEM file of more authorities to trust
+    /// A PEM file of more CA certificates to trust
     #[arg(long, value_name = "FILE")]
     pub(crate) ca_bundle: Option<PathBuf>,
-    /// A copy of a registry to try first; repeat it for more
+    /// A registry's mirror, to try first; repeat the flag for more
     #[arg(long, value_name = "REGISTRY=MIRROR")]
     pub(crate) registry_mirror: Vec<String>,
-    /// A registry to speak to without TLS; repeat it for more
+    /// A registry to reach without TLS; repeat the flag for more
     #[arg(long, value_name = "HOST[:PORT]")]
     pub(crate) plain_http_registry: Vec<String>,
 }

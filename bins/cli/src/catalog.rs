@@ -26,9 +26,10 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     ENTRIES.iter().map(|entry| entry.name)
 }
 
-/// The manifest of an entry. For another version than the catalog's, it has no digests.
+/// The manifest of an entry. For a version other than the catalog's, its digests are left out,
+/// since they would be wrong.
 pub(crate) fn manifest(name: &str, version: Option<&str>) -> Result<String, Error> {
-    // The command line accepts only the names of entries.
+    // The entry is always found, since the command line accepts only the names of entries.
     let Some(entry) = ENTRIES.iter().find(|entry| entry.name == name) else {
         return Ok(String::new());
     };

@@ -40,7 +40,8 @@ impl Cluster {
         };
         let may_be_in_pod = flags.kubeconfig.is_none() && flags.context.is_none();
         let config = match config.await {
-            // Outside a pod, the second error says only that, so the kubeconfig's is the cause.
+            // If the in-cluster config fails too, its error says only that this is no pod. So the
+            // kubeconfig's error is the one to report.
             Err(error) if may_be_in_pod => Config::incluster().map_err(|_| error),
             config => config,
         };

@@ -19,7 +19,8 @@ pub(crate) enum Exit {
     Stalled = 4,
 }
 
-/// Each message includes its cause, so print only the error itself and not its sources.
+/// Why a command failed. Each message includes its cause, so print only the error itself and not
+/// its sources.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("cannot read {0}: {1}")]
@@ -62,7 +63,8 @@ pub(crate) enum Error {
     NoRuntime(Name),
 }
 
-/// The innermost source of an error. The outer layers of kube's only say that a request failed.
+/// The innermost source of an error. The outer layers of kube's errors say only that a request
+/// failed.
 fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

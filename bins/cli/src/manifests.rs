@@ -42,7 +42,8 @@ fn urls_without_digest(documents: &Value) -> Vec<String> {
         .collect()
 }
 
-/// Reads and validates a file. If it may only lack digests, the error suggests `pin`.
+/// Reads and validates a file. If a missing digest may be the cause of a refusal, the error
+/// suggests `pin`.
 pub(crate) fn read(path: &Path) -> Result<Vec<Manifest>, Error> {
     let text = read_text(path)?;
     parse_manifests(&text).map_err(|cause| {
@@ -111,7 +112,7 @@ fn warn_of_missing_digests(documents: &Value) {
     }
 }
 
-/// Prints one document as itself, and several as a `List`, as kubectl does.
+/// The JSON of one document, or of a `List` of several, as kubectl prints them.
 fn as_json(documents: &Value) -> io::Result<String> {
     match documents.as_array().map(Vec::as_slice) {
         Some([one]) => output::json(one),

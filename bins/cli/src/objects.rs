@@ -25,7 +25,8 @@ pub(crate) struct Runtime {
     pub(crate) status: Option<NodeRuntimeStatus>,
 }
 
-/// A status that this release cannot read counts as none, so that the other runtimes are shown.
+/// Reads a status. One that this release cannot read counts as missing, so that the other runtimes
+/// are still shown.
 fn readable_status<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<NodeRuntimeStatus>, D::Error> {

@@ -89,7 +89,7 @@ struct OpenCollection {
     is_flow: bool,
 }
 
-/// What the parser's next node is to the open collection.
+/// The role that the parser's next YAML node has in the open collection.
 enum Next {
     Item(usize),
     Key,

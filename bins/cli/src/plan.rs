@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Exit};
 use crate::output::{self, nodes, sanitize, some_of};
 
-/// Later waves are summed up in one line.
+/// How many waves get lines of their own. Later waves are summed up together.
 const SHOWN_WAVES: usize = 12;
 
 #[derive(Serialize)]

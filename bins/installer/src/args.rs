@@ -10,8 +10,8 @@ use shimwright_host::{Mirror, SecretFolder, Settings};
 
 use crate::error::Error;
 
-/// Puts container runtimes on this node. It is either changed and proven to work, or left as it
-/// was.
+/// Puts container runtimes on this node. The node is either changed and proven to work, or left as
+/// it was.
 #[derive(Parser)]
 #[command(
     version,
@@ -23,7 +23,8 @@ pub(crate) struct Args {
     /// Where the node's / is mounted
     #[arg(long, global = true, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
-    /// Nothing runs in that root, though it has this machine's /run mounted, as a chroot may
+    /// Treat the host root as not running, even if it has this machine's /run mounted, as a chroot
+    /// may
     #[arg(long, global = true, conflicts_with = "cri_socket")]
     at_rest: bool,
     /// The CRI socket, as the node sees it [default: the kubelet's]
@@ -32,13 +33,15 @@ pub(crate) struct Args {
     /// The config file that containerd or CRI-O loads [default: found from its process]
     #[arg(long, global = true, value_name = "PATH", value_parser = absolute)]
     runtime_config: Option<Utf8PathBuf>,
-    /// The systemd or OpenRC service that restarts it [default: found from its process]
+    /// The systemd or OpenRC service that runs containerd or CRI-O [default: found from its
+    /// process]
     #[arg(long, global = true, value_name = "NAME")]
     service: Option<String>,
     /// The directory for runtimes' files [default: /opt/shimwright, if programs can run there]
     #[arg(long, global = true, value_name = "DIR", value_parser = absolute)]
     install_root: Option<Utf8PathBuf>,
-    /// If pods use a default class or snapshotter, give the node its own defaults back meanwhile
+    /// If pods use a default class or snapshotter, restore the node's own defaults until they are
+    /// replaced
     #[arg(long, global = true)]
     give_defaults_back: bool,
     /// How to print the result
@@ -63,16 +66,16 @@ struct Downloads {
     /// Hosts, domains and CIDR ranges that are reached without --proxy
     #[arg(long, global = true, value_name = "LIST", value_delimiter = ',')]
     no_proxy: Vec<String>,
-    /// A PEM file of more authorities to trust
+    /// A PEM file of more CA certificates to trust
     #[arg(long, global = true, value_name = "FILE")]
     ca_bundle: Option<PathBuf>,
-    /// A copy of a registry to try first; repeat it for more
+    /// A registry's mirror, to try first; repeat the flag for more
     #[arg(long, global = true, value_name = "REGISTRY=MIRROR")]
     registry_mirror: Vec<String>,
-    /// A registry to speak to without TLS; repeat it for more
+    /// A registry to reach without TLS; repeat the flag for more
     #[arg(long, global = true, value_name = "HOST[:PORT]", value_parser = registry)]
     plain_http_registry: Vec<String>,
-    /// Where a secretRef is found, as DIR/NAME/KEY. The agent asks the cluster instead
+    /// The folder that holds each secretRef, as DIR/NAME/KEY. `agent` asks the cluster instead
     #[arg(long, global = true, value_name = "DIR")]
     secret_dir: Option<PathBuf>,
 }

@@ -13,8 +13,8 @@ use clap::Parser;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     use_built_in_resolver();
-    // What we write must be readable by all: some runtimes give up root, and then run their own
-    // files again.
+    // The umask lets every user read what the installer writes, because some runtimes give up root
+    // and then run their own files again.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     keep_exit_statuses();
     match commands::run(args::Args::parse()).await {
@@ -26,8 +26,8 @@ async fn main() -> ExitCode {
     }
 }
 
-/// A parent that ignores SIGCHLD passes that on. The kernel would then discard the exit status of
-/// each program that the installer runs.
+/// Resets SIGCHLD to its default action. A parent that ignores the signal passes that on, and the
+/// kernel would then discard the exit status of each program that the installer runs.
 #[allow(unsafe_code)]
 fn keep_exit_statuses() {
     use nix::sys::signal::{SigHandler, Signal, signal};

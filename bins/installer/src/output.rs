@@ -128,7 +128,7 @@ impl Applied {
             name: change.name().clone(),
             revision: match &result {
                 Ok(outcome) => outcome.installed.as_ref().map(|proven| proven.revision.clone()),
-                // A payload has no revision until all of its images are pinned.
+                // A payload's revision is final only once all of its images are pinned.
                 Err(_) => change
                     .payload()
                     .filter(|payload| payload.unpinned().next().is_none())

@@ -19,7 +19,7 @@ pub(crate) enum Action {
     Greet,
     /// Succeed only if the kernel keeps this container within a memory limit
     Memory {
-        /// The limit
+        /// The memory limit, in bytes
         bytes: usize,
     },
 }
@@ -42,7 +42,8 @@ pub(crate) async fn run(action: Action) -> Result<(), Error> {
         Action::Greet => writeln!(io::stdout(), "{}", Probe::GREETING)?,
         Action::Memory { bytes: limit } => {
             let kept = memory_kept_of(limit.saturating_add(limit / 2))?;
-            // A kernel that keeps nothing has dropped the pages without any need to.
+            // Keeping nothing proves no limit either: that kernel drops the pages even when memory
+            // is free.
             if kept == 0 || kept > limit {
                 return Err(Error::NotLimited { kept, limit });
             }

@@ -14,7 +14,7 @@ use shimwright_controller::{Metrics, Settings};
 #[derive(Parser)]
 #[command(version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 struct Args {
-    /// What tells this replica from the others
+    /// This replica's unique name, such as its pod's
     #[arg(long, env = "POD_NAME", required = true)]
     identity: Option<String>,
     /// The image, with buildah, that builds kernel modules
@@ -28,7 +28,7 @@ struct Args {
     /// every node is tried]
     #[arg(long, env = "SHIMWRIGHT_ARCHITECTURES", value_name = "LIST", value_delimiter = ',')]
     architectures: Vec<String>,
-    /// The installers' Role, which is kept to the Secrets that runtimes name
+    /// The installers' Role, which the operator limits to the Secrets that runtimes name
     #[arg(long, value_name = "NAME")]
     secret_role: Option<String>,
     #[command(flatten)]

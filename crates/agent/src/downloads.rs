@@ -30,12 +30,13 @@ impl Downloads {
         self.0.insert(id, run.boxed());
     }
 
-    /// Drops a download, which then deletes what it had got.
+    /// Cancels a download. Dropping its future deletes what it had downloaded.
     pub(crate) fn cancel(&mut self, id: DownloadId) {
         self.0.remove(&id);
     }
 
-    /// Runs all downloads until one ends. The future may be dropped, and none is lost.
+    /// Runs all downloads until one ends. The future may be dropped without losing a download or
+    /// its result.
     pub(crate) async fn next(&mut self) -> Event {
         let (id, result) = std::future::poll_fn(|context| {
             for (id, download) in &mut self.0 {

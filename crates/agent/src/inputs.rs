@@ -23,8 +23,8 @@ pub(crate) struct Inputs<'a, Shutdown> {
 }
 
 impl<Shutdown: Future<Output = ()>> Inputs<'_, Shutdown> {
-    /// Waits for an input, and skips to the latest if several are ready. The future may be dropped,
-    /// and none is lost. [`Input::Shutdown`] comes only once.
+    /// Waits for an input, and skips to the latest if several are ready. The future may be dropped
+    /// without losing an input. [`Input::Shutdown`] comes only once.
     pub(crate) async fn next(&mut self) -> Input {
         loop {
             let mut update = tokio::select! {

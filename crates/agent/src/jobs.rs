@@ -28,7 +28,7 @@ pub(crate) struct Runner<'a> {
     pub(crate) uid: Option<String>,
     pub(crate) probes: &'a ClusterProbes,
     pub(crate) plugins: DevicePlugins,
-    /// Tells when the last inspection is out of date.
+    /// The watch that fires when the node may have drifted since the last inspection.
     pub(crate) drift: Option<Watch>,
 }
 
@@ -213,7 +213,8 @@ fn served(found: host::Served) -> Served {
 }
 
 fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
-    // The API server stores whole seconds, and a status must equal what it reads back as.
+    // The API server stores whole seconds. With a finer time, the status would differ from what is
+    // read back.
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     Proof::new(revision.clone(), Time(now), handlers)
 }

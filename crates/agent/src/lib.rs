@@ -1,7 +1,8 @@
 //! The installer's loop: it watches its node's `NodeInstallation`, applies it, and reports.
 //!
-//! What to do is decided by `shimwright_node_state::installer`. This crate does the I/O.
-//! Stopping it changes nothing on the node, and neither does a missing object or entry.
+//! What to do is decided by `shimwright_node_state::installer`. This crate does the I/O. Stopping
+//! the loop removes nothing from the node, and neither does a missing NodeInstallation or
+//! assignment.
 //!
 //! ```no_run
 //! # async fn example(client: kube::Client) -> Result<(), Box<dyn std::error::Error>> {

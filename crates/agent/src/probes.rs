@@ -16,10 +16,11 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause before a failed request is sent again. Failures are normal on k3s, whose API server is
-/// restarted with the container runtime.
+/// restarted with the daemon.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
-/// Requests go in `status.probes`, and answers come in `spec.probes`.
+/// The node's channel to the operator for probe Pods. Requests go in `status.probes`, and answers
+/// come in `spec.probes`.
 #[derive(Debug)]
 pub(crate) struct ClusterProbes {
     api: Api<DynamicObject>,
@@ -48,7 +49,7 @@ impl ClusterProbes {
         self.answers.send_replace(own.map(|own| readable_answers(&own.data["spec"])));
     }
 
-    /// Whether the status may have got any requests since the last call.
+    /// Whether requests may have been written to the status since the last call.
     pub(crate) fn take_requested(&self) -> bool {
         self.has_requested.swap(false, Ordering::Relaxed)
     }
@@ -75,7 +76,8 @@ impl ClusterProbes {
             if let Some(answer) = known.into_iter().find(|answer| answer.id == *id) {
                 return answer;
             }
-            // The sender lives as long as `self`.
+            // `changed` fails only once the sender is dropped, and the sender lives as long as
+            // `self`.
             let _ = answers.changed().await;
         }
         let why = "the node's NodeInstallation was deleted while it waited for a Pod";

@@ -54,7 +54,7 @@ impl ClusterSecrets {
                     Err(SecretError::new(status.message.clone())
                         .caused_by(kube::Error::Api(status)))
                 }
-                // An answer that cannot be decoded is no source, since the error may quote its data.
+                // A decoding error is not kept as the source, since it may quote the Secret's data.
                 Ok(Err(kube::Error::SerdeError(_) | kube::Error::FromUtf8(_))) => Err(not_given()),
                 Ok(Err(cause)) => Err(not_given().caused_by(cause)),
                 Err(elapsed) => Err(not_given().caused_by(elapsed)),

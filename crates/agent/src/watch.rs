@@ -1,4 +1,4 @@
-//! Watches the node's NodeInstallation, and serves each object of that name in turn.
+//! Watches the node's NodeInstallation, and starts afresh each time that object is created again.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use crate::probes::ClusterProbes;
 use crate::secrets::ClusterSecrets;
 use crate::worker;
 
-/// Serves the node `node` until `shutdown` ends. A change that is under way is finished first, and
-/// a download is abandoned.
+/// Runs the installer for the node `node` until `shutdown` ends. A change that is under way is
+/// finished first, and a download is abandoned.
 ///
 /// `on_ready` is called once the API server has answered. A `secretRef` is looked up in the default
 /// namespace of `client`.
 ///
 /// # Errors
 ///
-/// Only if `host` is not a running node. Failures of the API server are logged and retried.
+/// Fails only if `host` is not a running node. Failures of the API server are logged and retried.
 ///
 /// # Cancellation
 ///

@@ -1,4 +1,5 @@
-//! Serves one NodeInstallation: tells the installer what happens, and carries out its commands.
+//! The loop for one NodeInstallation: tells the state machine what happens, and carries out its
+//! commands.
 
 use std::pin::pin;
 use std::time::Instant;
@@ -15,7 +16,7 @@ use crate::inputs::{Input, Inputs};
 use crate::jobs::Runner;
 use crate::probes::ClusterProbes;
 
-/// Serves `object` until it is gone or replaced, or the process is to end. It gives the input
+/// Follows `object` until it is gone or replaced, or the process is to end, and returns the input
 /// that says which. A job that is under way by then is finished first.
 pub(crate) async fn serve(
     object: &DynamicObject,
@@ -82,7 +83,8 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    /// Runs the downloads, until one ends or there is an input. It may be dropped and called again.
+    /// Runs the downloads, until one ends or there is an input. The future may be dropped without
+    /// losing an event.
     async fn listen(&mut self, inputs: &mut Inputs<'_, impl Future<Output = ()>>) {
         tokio::select! {
             biased;

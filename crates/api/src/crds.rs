@@ -26,7 +26,8 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
         if let Some(status) = schema.properties.as_mut().and_then(|fields| fields.get_mut("status"))
         {
             drop_rules(status);
-            // kstatus treats an object with no status as done, so a new object gets a default one.
+            // kstatus, by which tools such as Flux wait for an object, treats one with no status as
+            // done, so a new object gets a default one.
             status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
         }
     }

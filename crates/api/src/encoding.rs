@@ -1,4 +1,4 @@
-//! The text of a manifest's file.
+//! Decodes the bytes of a manifest file to text.
 
 use crate::manifest::{MAX_MANIFEST_BYTES, ManifestError};
 

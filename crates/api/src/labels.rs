@@ -1,4 +1,4 @@
-//! The labels, annotations and finalizer that Shimwright owns.
+//! The labels, annotations, taint and finalizer that Shimwright owns.
 
 use crate::types::text::Name;
 
@@ -10,7 +10,8 @@ pub const INSTALLER_VALUE: &str = "true";
 pub const CLASS_PREFIX: &str = "class.shimwright.dev/";
 /// The value of a [`class`] label.
 pub const READY: &str = "ready";
-/// The label on a RuntimeClass or a build's Job that names the NodeRuntime it belongs to.
+/// The label that names the NodeRuntime to which a RuntimeClass, a ControllerRevision, a Job or a
+/// Job's pod belongs.
 pub const RUNTIME: &str = "shimwright.dev/runtime";
 /// The label on a Job of a NodeRuntime's own `jobs`. Its value is that NodeRuntime's uid.
 pub const JOB_OF: &str = "shimwright.dev/job-of";
@@ -30,14 +31,16 @@ pub const PROTECTIONS: [&str; 2] =
 /// A label in the selector of a RuntimeClass that is being removed. No node has it, so no new pod
 /// finds a node.
 pub const CLOSED: &str = "shimwright.dev/closed";
-/// A taint on a node that keeps a label for its pods, and cannot serve new ones.
+/// A taint that steers new pods away from a node. The node has it while it keeps a label only for
+/// its running pods, and during a turn that no new pod may meet.
 pub const UNAVAILABLE: &str = "shimwright.dev/unavailable";
 /// The label on a probe Pod, and on its RuntimeClass.
 pub const PROBE: &str = "shimwright.dev/probe";
 /// The finalizer that keeps a NodeRuntime until it is uninstalled from every node.
 pub const FINALIZER: &str = "shimwright.dev/uninstall";
 
-/// The key of the label on a node where `class` is proven.
+/// The key of a class's ready label. A node gets that label once it has proven the class's handler,
+/// and the class's RuntimeClass selects it.
 pub fn class(class: &Name) -> String {
     format!("{CLASS_PREFIX}{class}")
 }

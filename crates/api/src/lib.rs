@@ -22,8 +22,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A program can also build one. A constructor takes what a type must have, the other fields are
-//! public, and strings are validated as they are parsed. `examples/build_runtime.rs` shows more.
+//! A program can also build a NodeRuntime. A constructor takes a type's required fields, the other
+//! fields are public, and strings are validated as they are parsed. `examples/build_runtime.rs`
+//! shows more.
 //!
 //! ```
 //! use shimwright_api::{Class, NodeRuntimeSpec};
@@ -36,7 +37,7 @@
 //! ```
 
 // Imports run one way. Each of these uses only those before it: `types`, `status`, `spec`,
-// `validation`, `installation`, and then `crds`, `labels` and `manifest`.
+// `validation`, `installation`, then `crds`, `labels` and `manifest`, and last `encoding`.
 mod crds;
 mod encoding;
 mod installation;

@@ -184,8 +184,8 @@ fn parse(object: &Value) -> Result<Document, DocumentError> {
     Ok(document)
 }
 
-/// Removes null fields, because the API server reads `field:` with no value as an absent field. It
-/// leaves free-form `options` as they are, and so does this.
+/// Removes null fields, because the API server reads `field:` with no value as an absent field. The
+/// API server keeps the nulls in free-form `options`, so they are kept here too.
 fn drop_null_fields(value: &mut Value) {
     match value {
         Value::Object(fields) => {

@@ -19,7 +19,8 @@ enum Algorithm {
 }
 
 impl Digest {
-    /// `None` unless `algorithm` is known, and `bytes` has the length of its digests.
+    /// The digest with these bytes. `None` unless `algorithm` is known, and `bytes` has the length
+    /// of its digests.
     pub(crate) fn from_parts(algorithm: &str, bytes: Vec<u8>) -> Option<Self> {
         let algorithm = match (algorithm, bytes.len()) {
             ("sha256", 32) => Algorithm::Sha256,

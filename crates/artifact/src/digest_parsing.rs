@@ -1,4 +1,5 @@
-//! Reads a [`Digest`] from text. This stands apart from the type because [`Error`] holds digests.
+//! Reads a [`Digest`] from text. Parsing needs [`Error`], which holds digests, so in the type's own
+//! module it would make an import circle.
 
 use std::str::FromStr;
 

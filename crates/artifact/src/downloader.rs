@@ -35,7 +35,7 @@ impl Downloader {
         Ok(Self { route: Route::own(network)?, network: network.clone() })
     }
 
-    /// A downloader that reaches web servers as the node's container runtime would.
+    /// A downloader that reaches web servers as the node's daemon would.
     #[must_use]
     pub fn by_way_of(&self, node: &NodeNetwork) -> Self {
         Self { route: self.route.trusting(node).by_way_of(node), network: self.network.clone() }

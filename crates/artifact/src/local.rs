@@ -24,7 +24,7 @@ impl Verified {
     ///
     /// Dropping the future leaves nothing behind.
     pub async fn copy(path: &Path, digest: &Digest, tree: &Tree) -> Result<Self, Error> {
-        // Reading a pipe or a device might never end.
+        // Only a regular file is read, since reading a pipe or a device might never end.
         let metadata = tokio::fs::metadata(path).await.map_err(Error::Read)?;
         if !metadata.is_file() {
             return Err(Error::Read(io::Error::other("it is not a regular file")));

@@ -58,7 +58,7 @@ impl FromStr for Dump {
 
 impl Dump {
     /// Checks that the dump `after` has all that `edit` adds, and differs from this one only in our
-    /// handlers and settings: those that `ours` records, and those of `edit`.
+    /// handlers and settings: those in `ours`, and those of `edit`.
     ///
     /// # Errors
     ///
@@ -112,9 +112,9 @@ impl Dump {
         Ok(())
     }
 
-    /// Checks that the dump `after` shows a value. A dump has every key that containerd knows, and
-    /// no other, except in the tables of plugins that it does not know. So the plugin must be in
-    /// this dump too.
+    /// Checks that the dump `after` shows the `wanted` value. A dump has every key that containerd
+    /// knows and no other, so a key that is missing is unknown. But a dump also echoes the table of
+    /// an unknown plugin, so the plugin must be in this dump, from before the edit, too.
     fn check_value(
         &self,
         after: &Self,
@@ -139,7 +139,8 @@ impl Dump {
         }
     }
 
-    /// Every value, except those under a short id, which a dump only echoes.
+    /// Every value, by its key's canonical path. Values under a short plugin id such as `cri` are
+    /// left out, since a dump only echoes those.
     fn by_canonical_path(&self) -> BTreeMap<Vec<&str>, &Value> {
         let mut leaves = tables::leaves(&self.values);
         leaves.retain(|(path, _)| !matches!(path[..], ["plugins", id, ..] if !id.contains('.')));
@@ -196,7 +197,8 @@ impl Dump {
     }
 }
 
-/// Whether `found` is how a dump prints `wanted`. It fills tables in, and respells durations.
+/// Whether `found` is how a dump prints `wanted`. A dump may add keys to a table and items to an
+/// array. It also respells durations, so any two durations count as equal.
 fn shows(found: &Value, wanted: &Value) -> bool {
     let is_duration = |text: &str| {
         text.starts_with(|letter: char| letter.is_ascii_digit()) && text.ends_with(['h', 'm', 's'])

@@ -34,7 +34,8 @@ impl Files for BTreeMap<Utf8PathBuf, String> {
     }
 }
 
-/// Whether a file name matches one component of a glob. Go negates a class with `[^`.
+/// Whether a file name matches one component of a glob. Go negates a set of characters with `[^`,
+/// where the `glob` crate has `[!`.
 pub(crate) fn name_matches(pattern: &str, name: &str) -> bool {
     glob::Pattern::new(&pattern.replace("[^", "[!")).is_ok_and(|pattern| pattern.matches(name))
 }

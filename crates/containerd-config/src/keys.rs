@@ -11,7 +11,7 @@ const IMAGE_KEYS: [&str; 6] = [
     "registry",
     "stats_collect_period",
 ];
-/// The keys that version 3 moves there from CRI's `containerd` table.
+/// The keys that version 3 moves to the images plugin from CRI's `containerd` table.
 const SNAPSHOT_KEYS: [&str; 3] =
     ["disable_snapshot_annotations", "discard_unpacked_layers", "snapshotter"];
 /// CRI's keys that stay under the id of version 2.
@@ -53,12 +53,12 @@ pub(crate) fn canonical<'a>(path: &[&'a str]) -> Vec<&'a str> {
     }
 }
 
-/// What decides where one config must have a key, for one release to read it.
+/// The facts about one config and one release that decide where a key must go to be read.
 pub(crate) struct Dialect {
     pub(crate) version: i64,
     /// The id under which CRI's settings are read.
     pub(crate) plugin: Plugin,
-    /// The same for the snapshotter's settings.
+    /// The id under which CRI's snapshotter settings are read.
     pub(crate) snapshot_plugin: Plugin,
     /// Whether the release knows the ids of version 3.
     pub(crate) knows_new_ids: bool,
@@ -69,7 +69,7 @@ impl Dialect {
     pub(crate) fn place<'a>(&self, path: &[&'a str]) -> Vec<&'a str> {
         let cri = self.plugin.table();
         match path {
-            // Version 4 moves only the debug socket.
+            // Of the `debug` table, version 4 moves only the socket's keys to a plugin.
             ["debug", "level" | "format"] => path.to_vec(),
             ["plugins", IMAGES, key] if SNAPSHOT_KEYS.contains(key) => match self.snapshot_plugin {
                 Plugin::V3 => path.to_vec(),
@@ -77,7 +77,8 @@ impl Dialect {
             },
             ["plugins", ..] if self.plugin == Plugin::V3 => path.to_vec(),
             ["plugins", IMAGES, "pinned_images", "sandbox"] => under(&cri, &["sandbox_image"]),
-            // Migration drops an image key that version 2 never had.
+            // containerd's migration drops an image key that version 2 never had, so such a key
+            // stays under the new id.
             ["plugins", IMAGES, key, ..] if self.knows_new_ids && !IMAGE_KEYS.contains(key) => {
                 path.to_vec()
             }

@@ -1,4 +1,4 @@
-//! The names under which containerd's CRI plugin has its settings and its handlers.
+//! The ids under which containerd's CRI plugin has its settings and its handlers.
 
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};

@@ -37,7 +37,7 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// The path as it is written in a header, for messages.
+/// The path as a TOML header or a dotted key spells it, with quotes where a key needs them.
 pub(crate) fn display(path: &[impl AsRef<str>]) -> String {
     let keys: Vec<_> =
         path.iter().map(|key| toml_edit::Key::new(key.as_ref()).to_string()).collect();

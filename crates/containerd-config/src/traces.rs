@@ -73,8 +73,8 @@ impl Config {
         Ok(traces)
     }
 
-    /// Makes the next edit treat `value` as ours, wherever the config has it. What it has replaced is
-    /// not known, so taking it back leaves containerd's own default.
+    /// Makes the next edit treat `value` as ours, wherever the config has it. The value that it
+    /// replaced is not known, so taking `value` back leaves containerd's own default.
     pub fn claim(&self, value: &ConfigValue, ours: &mut Footprint) {
         if ours.has_set(value) {
             return;
@@ -147,7 +147,8 @@ impl Traces {
                 if path[0] == "debug" {
                     self.wanted.log_level = value.as_str().map(str::to_owned);
                 }
-                // With no snapshotter to call for it, the value was asked for by itself.
+                // An edit sets these keys for a snapshotter. With no snapshotter of ours, the value
+                // must have been asked for by itself.
                 if self.wanted.snapshotters.is_empty() {
                     self.wanted.values.extend(ConfigValue::found(&path, value));
                 }
@@ -156,7 +157,7 @@ impl Traces {
         }
     }
 
-    /// Finds the other values that an edit has added.
+    /// Finds the values that an edit has added, other than those that `find_settings` finds.
     fn find_values(&mut self, file: &File, is_marked: impl Fn(&[&str]) -> bool) {
         let has_carrier = self.footprint.carrier.is_some();
         if !has_carrier && !file.text.contains(MARKER) {
@@ -164,8 +165,9 @@ impl Traces {
         }
         for (path, value) in tables::leaves(&file.values) {
             let Some(found) = ConfigValue::found(&path, value) else { continue };
-            // Outside a carrier each later key under our header has a comment of its own, so one
-            // with none is someone else's.
+            // A key is ours if it has our comment. The comment above a header covers all of the
+            // table's keys in a carrier. Elsewhere it covers only the first key, since each further
+            // key of ours gets a comment of its own.
             let is_ours = is_marked(&path)
                 || is_marked(&path[..path.len() - 1])
                     && (has_carrier || file.follows_header(&path));

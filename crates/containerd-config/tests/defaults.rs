@@ -12,8 +12,8 @@ const V1_7: Release = Release::new(1, 7);
 const V2_1: Release = Release::new(2, 1);
 const CRI: &str = "[plugins.'io.containerd.grpc.v1.cri']\n";
 
-/// `settings` are the CRI plugin's. RUNC stands for the runc shim's type, and AT for its handlers'
-/// table.
+/// A config file with these settings of the CRI plugin. In them, RUNC stands for the runc shim's
+/// type, and AT for the table of handlers.
 fn file(settings: &str) -> String {
     let settings = settings.replace("RUNC", "runtime_type = 'io.containerd.runc.v2'");
     CRI.to_owned() + &settings.replace("AT", "containerd.runtimes")
@@ -90,7 +90,8 @@ fn where_the_default_handler_has_no_driver_another_or_the_node_decides() {
         |name: &str| format!("{kata}\nAT.{name} = {{ RUNC, options.SystemdCgroup = true }}");
     assert_eq!(drivers(&named("runc"), &[]), [true, true]);
     assert_eq!(drivers(&named("nvidia"), &[]), [true, true]);
-    // containerd 2 asks in the order of the alphabet, and comes to its built-in runc first.
+    // containerd 2 looks at the handlers in alphabetical order, so it comes to its built-in runc
+    // before youki.
     assert_eq!(drivers(&named("youki"), &[]), [true, false]);
 
     let plain = "containerd.default_runtime_name = 'plain'\nAT.plain = { RUNC }\n\

@@ -17,7 +17,7 @@ const V2_1: Release = Release::new(2, 1);
 const V2_3: Release = Release::new(2, 3);
 const IMPORTS: &str = "imports = ['conf.d/*.toml']";
 
-/// OLD and NEW stand for the CRI plugin's two long ids.
+/// A disk with these files, in which OLD and NEW stand for the CRI plugin's two long ids.
 fn disk(files: &[(&str, &str)]) -> Disk {
     let spell = |text: &str| {
         text.replace("OLD", r#"plugins."io.containerd.grpc.v1.cri""#)

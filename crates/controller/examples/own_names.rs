@@ -24,7 +24,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     settings.names.builder = "acme-builder".to_owned();
     settings.names.probe = "acme-probe".to_owned();
 
-    // One registry has `acme_widgets_total`, `acme_runtimes_leader` and the rest.
+    // The one registry then has `acme_widgets_total`, `acme_runtimes_leader` and the rest.
     let mut registry = Registry::with_prefix("acme");
     let widgets: Counter = Counter::default();
     registry.register("widgets", "Widgets that were reconciled", widgets.clone());

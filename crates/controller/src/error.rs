@@ -8,7 +8,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RequestError {
-    /// The watch will show the change, and the next plan starts from that.
+    /// The object has changed or gone since the write was planned. The watch will show that, and
+    /// the next plan starts from it.
     #[error("the object has changed since it was read")]
     Stale,
     /// The write has not been stored, and would not be if it were sent again as it is.
@@ -55,7 +56,8 @@ fn is_refusal(status: &Status) -> bool {
         || status.code == 500 && causes.iter().any(|cause| status.message.contains(cause))
 }
 
-/// The most exact words of a status. A disruption budget names itself only among the causes.
+/// The most specific message in a status, which is that of its first cause. A disruption budget
+/// names itself only there.
 fn first_cause(status: &Status) -> &str {
     let cause = status.details.as_ref().and_then(|details| details.causes.first());
     cause.map_or(&status.message, |cause| &cause.message)

@@ -29,11 +29,11 @@ use crate::write::writer::Writer;
 /// stay inside the operator's fair share.
 const CONCURRENT_WRITES: usize = 16;
 /// How long to wait for more edits after one. kubectl sends a file's objects one by one, and
-/// planned together they share one restart.
+/// runtimes that are planned together share one restart.
 const GATHER_EDITS: Duration = Duration::from_millis(200);
 const LONGEST_GATHERING: Duration = Duration::from_secs(3);
 /// After a plan, events are gathered for this many times as long as the plan took. A large cluster
-/// always has some, and would otherwise keep the operator planning.
+/// always has new events, which would otherwise keep the operator planning.
 const REST_PER_PLAN: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ pub(crate) struct Leader<'a> {
     evictor: Evictor,
     pod_watches: PodWatches,
     observations: Observations,
-    /// How long the wait after the last failed write was.
+    /// The last wait after a failed write. It doubles while writes keep failing.
     backoff: Option<Duration>,
     /// When to plan again even if no event comes.
     wake: Option<Instant>,

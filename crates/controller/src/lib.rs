@@ -1,7 +1,7 @@
 //! The Shimwright operator: watches the cluster, asks the planner, and makes its writes.
 //!
-//! Any number may run, and one leads. It keeps its state in the cluster, so it can be stopped at
-//! any moment.
+//! Any number of replicas may run, and one leads. The operator keeps its state in the cluster, so
+//! it can be stopped at any moment.
 //!
 //! To run it inside a program of your own, see [`Names`], [`Metrics::register`] and
 //! `examples/own_names.rs`.

@@ -47,7 +47,7 @@ pub enum ClassChange {
 ///
 /// Fails if the API server does not list one of the kinds that the planner reads.
 ///
-/// # Cancelling
+/// # Cancellation
 ///
 /// Nothing is written, so the future can be dropped at any moment.
 pub async fn preview(

@@ -17,7 +17,7 @@ use crate::settings::Settings;
 /// and so could lead. `client` should have `default_retry` off, or an eviction that a disruption
 /// budget refuses hangs. The future is `Send` if `on_ready` and `shutdown` are.
 ///
-/// # Cancelling
+/// # Cancellation
 ///
 /// Dropping the future is safe at any moment, since all state is in the cluster. It is like a
 /// crash: writes that were sent may still land, the next leader waits 15 s for the Lease, and
@@ -39,8 +39,8 @@ pub async fn run(
         };
         tracing::info!(identity = settings.identity, "leading");
         metrics.set_leading(true);
-        // The leader lists only after the Lease was taken. So each write of an earlier leader is
-        // either in those lists or in the Lease's reservations.
+        // The leader lists only after the Lease was taken. So each turn and each ready label that
+        // an earlier leader sent is either in those lists or in the Lease's reservations.
         let leader = Leader::new(client.clone(), settings, metrics, &leadership);
         let is_shutting_down = tokio::select! {
             () = leader.lead(&mut shutdown) => true,

@@ -16,8 +16,8 @@ pub struct Settings {
     /// The architectures that the installer's image is for. A node of another is Ineligible. With
     /// none, every node is tried.
     pub architectures: Vec<String>,
-    /// A Role in `namespace` that installers are bound to. The operator keeps it to the Secrets
-    /// that runtimes name.
+    /// A Role in `namespace` that installers are bound to. The operator rewrites its rules, so that
+    /// it allows only the Secrets that runtimes name.
     pub secret_role: Option<String>,
     /// The names that the operator goes by, and those of the objects that it relies on.
     pub names: Names,

@@ -8,10 +8,10 @@ use shimwright_grpc::{Call, Connection};
 use crate::error::Error;
 use crate::service::Service;
 
-/// The timeout of calls that only read the daemon's memory.
+/// The timeout of the calls that the daemon should answer at once, such as those that only read.
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A connection to a container runtime.
+/// A connection to a node's daemon: containerd or CRI-O.
 ///
 /// # Errors
 ///

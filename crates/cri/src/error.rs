@@ -38,7 +38,7 @@ impl Error {
     pub(crate) fn of_call(failure: grpc::Error) -> Self {
         match failure {
             grpc::Error::Unimplemented(_) => Self::NotServed,
-            // containerd has no status code for this, so only its words can tell.
+            // containerd has no status code for "still starting", so only its message can tell.
             grpc::Error::Unavailable(words, _) | grpc::Error::Refused(words, _)
                 if words.contains("not initialized yet") =>
             {

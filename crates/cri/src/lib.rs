@@ -1,4 +1,6 @@
-//! The few calls of Kubernetes' Container Runtime Interface that prove a handler works.
+//! The few calls that Shimwright makes to a node's daemon, to see what it has loaded and to prove
+//! that a handler works. Most are of Kubernetes' Container Runtime Interface (CRI). The others are
+//! of containerd's and CRI-O's own APIs.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), shimwright_cri::Error> {

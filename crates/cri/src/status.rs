@@ -52,7 +52,7 @@ pub struct ContainerdSettings {
     pub netns_mounts_under_state_dir: bool,
 }
 
-/// A handler as the daemon has it. CRI-O gives only names, so there all of this is empty.
+/// A handler as the daemon has it. CRI-O gives only names, so there every field is empty.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoadedHandler {
@@ -72,7 +72,8 @@ impl LoadedHandler {
         self.runtime_type.starts_with("io.containerd.runc.")
     }
 
-    /// One of the handler's options. containerd ignores the case of their names.
+    /// One of the handler's options. The case of its name is ignored, since containerd reads a name
+    /// in more than one spelling.
     pub fn option(&self, name: &str) -> Option<&Value> {
         let options = self.options.as_object()?;
         let in_any_case = || options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
@@ -141,7 +142,7 @@ impl Status {
     }
 
     /// Whether the daemon has a handler of this name. If `binary` is given, the handler must also
-    /// run that.
+    /// run that binary.
     pub fn lists(&self, name: &str, binary: Option<&str>) -> bool {
         let handler = self.handlers.get(name);
         handler.is_some_and(|handler| binary.is_none_or(|path| handler.runs(path)))
@@ -181,8 +182,8 @@ impl Status {
 }
 
 /// Whether containerd 1, which cannot be asked, uses the systemd driver. The default handler
-/// decides. If that runs another shim than runc's and states no driver, then runc or any other
-/// handler does. `plugin_wide` is the CRI plugin's own `systemd_cgroup`, which counts last.
+/// decides. If it runs another shim than runc's and states no driver, then runc or any other
+/// handler decides. `plugin_wide` is the CRI plugin's own `systemd_cgroup`, which counts last.
 fn systemd_cgroup(
     handlers: &BTreeMap<String, LoadedHandler>,
     default: &str,

@@ -14,7 +14,8 @@ use crate::setting::{Setting, commented_in};
 pub const DROP_IN: &str = "99-shimwright.conf";
 
 const HEADER: &str = "# Written by Shimwright, which will undo any edit, and also remove it.\n";
-/// The second line of a drop-in. Shimwright 0.1 did not write it, so it also tells the two apart.
+/// The second line of our drop-in. Shimwright 0.1 did not write it, so it also tells a drop-in of
+/// that release from a later one.
 const INHERITANCE_NOTE: &str = "# What a class does not set is copied from the default handler.\n";
 const BUILT_IN_HANDLERS: [&str; 2] = ["crun", "runc"];
 
@@ -60,8 +61,9 @@ impl Config {
         rest
     }
 
-    /// Checks that this config, which `crio config` has `printed`, shows each of `wanted`. `nearest`
-    /// picks the known key that an unknown one was meant to be.
+    /// Checks that this config has each of the `wanted` settings. `printed` is the output of
+    /// `crio config` that this config was read from. `nearest` picks the known key that an unknown
+    /// one was meant to be.
     ///
     /// # Errors
     ///
@@ -102,7 +104,7 @@ impl Config {
         let values: Table = text.parse().map_err(|mut error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.split('\n').count();
-            // The source would otherwise carry a copy of the whole file.
+            // The error would otherwise carry a copy of the whole file.
             error.set_input(None);
             Error::Parse { file: path.to_owned(), line, cause: Box::new(error) }
         })?;
@@ -163,8 +165,8 @@ impl Config {
         Ok(())
     }
 
-    /// The text of a drop-in that adds these handlers and sets the log level, if one is given. It
-    /// changes nothing else.
+    /// The text of a drop-in with these handlers, the log level if one is given, and the settings
+    /// that [`Self::want`] has asked for. The drop-in changes nothing else.
     ///
     /// # Errors
     ///

@@ -6,11 +6,12 @@
 
 use toml::{Table, Value};
 
-/// The keys that apply to a container under any runtime. CRI-O has the first from 1.32, and the
-/// last from 1.34.
+/// The keys that apply to a container under any handler. CRI-O has `default_annotations` from 1.32,
+/// and `seccomp_profile` from 1.34.
 const FOR_EVERY_HANDLER: [&str; 3] =
     ["default_annotations", "privileged_without_host_devices", "seccomp_profile"];
-/// The keys that would not suit a virtual machine, or would make CRI-O drop a shim's handler.
+/// The keys that only the handler of an OCI runtime inherits. They would not suit a virtual
+/// machine, or would make CRI-O drop a shim's handler.
 const FOR_OCI_RUNTIMES: [&str; 8] = [
     "monitor_path",
     "monitor_cgroup",
@@ -60,8 +61,9 @@ pub(crate) struct Inheritance {
 }
 
 impl Inheritance {
-    /// `with_conmon` is the handler whose conmon settings are copied. That is `default`, unless the
-    /// default handler is a shim and so has none.
+    /// Picks the keys to inherit from the table of the `default` handler. `with_conmon` is the
+    /// handler whose conmon settings are copied. That is `default` too, unless the default handler
+    /// is a shim and so has none.
     pub(crate) fn new(default: &Table, with_conmon: &Table) -> Self {
         let for_shims = Table::from_iter(pick(default, &FOR_EVERY_HANDLER));
         let mut for_oci_runtimes = Table::from_iter(pick(with_conmon, &FOR_OCI_RUNTIMES));
@@ -90,7 +92,7 @@ fn pick<'a>(table: &'a Table, keys: &'a [&str]) -> impl Iterator<Item = (String,
     keys.iter().filter_map(|key| Some(((*key).to_owned(), get(table, key)?.clone())))
 }
 
-/// CRI-O reads a key in any case.
+/// The value of the key `wanted`. Case is ignored, as CRI-O ignores it.
 fn get<'a>(table: &'a Table, wanted: &str) -> Option<&'a Value> {
     table.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }

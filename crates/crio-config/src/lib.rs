@@ -1,4 +1,5 @@
-//! Writes one drop-in that gives CRI-O runtime handlers. No I/O.
+//! Makes the text of one drop-in that gives CRI-O runtime handlers and settings. The crate does no
+//! I/O.
 //!
 //! ```
 //! use shimwright_crio_config::{Config, Handler};

@@ -100,8 +100,9 @@ fn collect(parents: &[String], table: Table, settings: &mut Vec<Setting>) {
     }
 }
 
-/// What `crio config` has printed, with each key in its own table. As printed, a few of CRI-O's own
-/// settings read as those of its last handler.
+/// The output of `crio config`, with each key moved to the table that it belongs to. That command
+/// prints a few keys of `[crio.runtime]` after the handlers, where TOML would read them as keys of
+/// the last handler.
 pub fn regrouped(printed: &str) -> String {
     let is_late = |line: &&str| {
         let pair = line.trim_start_matches("# ").split_once(" = ");

@@ -14,7 +14,7 @@ const LIST_PODS: Call<'_> =
 const REGISTER: Call<'_> =
     Call { service: "v1beta1.Registration", method: "Register", metadata: &[], timeout: TIMEOUT };
 
-/// The pods that hold `resource`, as `namespace/name` and sorted. `socket` is
+/// The pods that hold `resource`, as `namespace/name` and sorted. `socket` is the path of
 /// `pod-resources/kubelet.sock` in the kubelet's directory.
 ///
 /// # Errors

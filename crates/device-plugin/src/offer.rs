@@ -62,7 +62,8 @@ impl CurrentOffer {
         &self,
         request: &wire::AllocateRequest,
     ) -> tonic::Result<wire::AllocateResponse> {
-        // The kubelet may ask before it has read the latest list.
+        // The kubelet may ask for a device before it has read that the device is withdrawn or
+        // unhealthy.
         if self.offer.count == 0 || !self.is_healthy {
             return Err(Status::unavailable("the resource is withdrawn, or its device is missing"));
         }

@@ -49,7 +49,8 @@ impl Plugin {
 
 impl Drop for Plugin {
     fn drop(&mut self) {
-        // A stream that the kubelet has open outlives the listener, so the kubelet must be told.
+        // A stream that the kubelet has open outlives the listener, so the kubelet must be told
+        // that the devices are gone.
         self.withdraw();
         let _ = std::fs::remove_file(&self.socket);
     }

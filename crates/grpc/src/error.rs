@@ -32,11 +32,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Classes the status that a call failed with, and keeps the server's words.
+    /// Sorts the status that a call failed with by its code, and keeps the server's message.
     pub(crate) fn of_status(status: tonic::Status) -> Self {
         let message = status.message().trim().to_owned();
         match status.code() {
-            // These two are answers of the server's, so the status has nothing but their words.
+            // Only the server sends these two codes, so the status holds no cause that is worth
+            // keeping as a source.
             Code::Unimplemented => Self::Unimplemented(message),
             Code::NotFound => Self::NotFound(message),
             Code::Unavailable => Self::Unavailable(message, status.into()),

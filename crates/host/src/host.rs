@@ -8,12 +8,11 @@ use shimwright_api::{Name, Payload, Pin, Revision, RuntimeRevision, Text};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::outdated_resource;
+use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
 use tokio_util::sync::CancellationToken;
 
 use crate::check::in_use::remembered_blocker;
-use crate::check::proof::runtimes::Scope;
-use crate::check::proof::subject::Depth;
 use crate::interface::error::{Error, unsupported};
 use crate::interface::probe_pods::ProbePods;
 use crate::interface::progress::{Control, Progress};

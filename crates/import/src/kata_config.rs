@@ -39,7 +39,8 @@ fn add_class(kata: &mut Kata, shim: &str, name: &str) {
         let mut class = Class::new(flavour, name.to_owned());
         // OpenShift's nodes run CRI-O, which needs no snapshotter to pull images in the guest.
         class.snapshotter = None;
-        // The operator's overhead, which its pods' quotas were sized for.
+        // This is the overhead that OpenShift's own operator sets, and that the users' quotas were
+        // sized for.
         class.overhead.insert("memory".to_owned(), json!("350Mi"));
         kata.classes.push(class);
     }

@@ -199,7 +199,8 @@ impl Source {
 
     fn note_unknown(&mut self, path: &str, value: Value) {
         match value {
-            // An empty string does get a note, since it is the usual value of a role's label.
+            // Only null is passed over. An empty string gets a note, since it is the usual value of
+            // a node role's label.
             Value::Null => {}
             Value::Object(fields) => {
                 for (key, field) in fields {

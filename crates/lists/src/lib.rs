@@ -1,4 +1,4 @@
-//! Lists and watches that end, back off, and honour `Retry-After`.
+//! Kubernetes lists and watches that time out, back off, and honour `Retry-After`.
 //!
 //! kube gives a list no deadline, starts a list over when one page is refused, and forgets its
 //! back-off each time that it does. So without this crate a dead connection hangs a list for good,
@@ -19,7 +19,7 @@ use tower::BoxError;
 
 /// How long one read may take. The API server's own limit for a request is a minute.
 const DEADLINE: Duration = Duration::from_secs(65);
-/// How often one page is asked for while the API server says to wait.
+/// How many times one page is asked for while the API server says to wait.
 const TRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(800);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ async fn send(client: Client, request: Request<Body>) -> Result<Response<Body>, 
     let mut tries = 0;
     loop {
         let reading = read(&client, Request::from_parts(head.clone(), Body::empty()));
-        // The timeout's own error says only that time has run out.
+        // The timeout's own error does not say what timed out, so it is replaced.
         let response = timeout(DEADLINE, reading)
             .await
             .map_err(|_| "the API server did not answer in time")??;
@@ -52,8 +52,8 @@ async fn send(client: Client, request: Request<Body>) -> Result<Response<Body>, 
     }
 }
 
-/// Reads a whole response, so that the deadline covers its body. Of a watch, which has no end, only
-/// the head is read.
+/// Reads a whole response, so that the deadline covers its body. A watch's body has no end, so only
+/// its headers are read.
 async fn read(client: &Client, request: Request<Body>) -> kube::Result<Response<Body>> {
     let mut parameters = request.uri().query().unwrap_or_default().split('&');
     let is_watch = parameters.any(|parameter| parameter == "watch=true");
@@ -121,7 +121,7 @@ impl Backoff {
 
     /// Sleeps if there has been a failure since the last call, and otherwise returns at once.
     ///
-    /// # Cancelling
+    /// # Cancellation
     ///
     /// A wait that is dropped counts as done, so the next call does not sleep.
     pub async fn wait(&mut self) {

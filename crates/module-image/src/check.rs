@@ -19,11 +19,12 @@ pub struct Expected {
 }
 
 /// Checks that the unpacked `image` holds all that is `expected`, and that each of its modules for
-/// the kernel `release` was built for exactly that.
+/// the kernel `release` was built for exactly that release.
 ///
 /// # Errors
 ///
-/// With the first thing that is amiss.
+/// Fails at the first module or folder that is missing, unreadable, unsigned or built for another
+/// kernel.
 pub fn check(image: &Path, release: &str, expected: &Expected) -> Result<(), Error> {
     let files = module_files(image, release)?;
     for module in &expected.modules {
@@ -51,7 +52,7 @@ pub fn check(image: &Path, release: &str, expected: &Expected) -> Result<(), Err
     Ok(())
 }
 
-/// The first word of a module's vermagic.
+/// The kernel release that a module was built for, which is the first word of its vermagic.
 fn release_of(module: &[u8]) -> Option<String> {
     const KEY: &[u8] = b"vermagic=";
     let start = module.windows(KEY.len()).position(|part| part == KEY)? + KEY.len();

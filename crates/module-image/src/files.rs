@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Error;
 
-/// Enough for `xz -9`.
+/// The memory that the xz decoder may use, which is enough for `xz -9`.
 const XZ_MEMORY_KIB: u32 = 130 << 10;
 
 pub(crate) struct ModuleFile {

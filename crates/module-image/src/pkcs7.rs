@@ -5,7 +5,8 @@
 
 /// How a signed module ends.
 pub(crate) const MARKER: &[u8] = b"~Module signature appended~\n";
-/// The kernel's `struct module_signature` up to its length. Its `id_type` says PKCS #7.
+/// The kernel's `struct module_signature`, without its last field, which is the signature's length.
+/// The one field that is set, `id_type`, says PKCS #7.
 const DESCRIPTION: [u8; 8] = [0, 0, 2, 0, 0, 0, 0, 0];
 
 const INTEGER: u8 = 0x02;
@@ -16,13 +17,13 @@ const FIRST_TAGGED: u8 = 0xa0;
 
 const VERSION_1: &[u8] = b"\x02\x01\x01";
 const NULL: &[u8] = b"\x05\x00";
-/// 1.2.840.113549.1.7.1
+/// The object identifier 1.2.840.113549.1.7.1, in DER.
 const DATA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
-/// 1.2.840.113549.1.7.2
+/// The object identifier 1.2.840.113549.1.7.2, in DER.
 const SIGNED_DATA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
-/// 1.2.840.113549.1.1.1
+/// The object identifier 1.2.840.113549.1.1.1, in DER.
 const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
-/// 2.16.840.1.101.3.4.2.1
+/// The object identifier 2.16.840.1.101.3.4.2.1, in DER.
 const SHA_256: &[u8] = b"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01";
 
 /// One value in DER.

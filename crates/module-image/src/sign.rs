@@ -14,8 +14,9 @@ use crate::files::{module_files, modules_folder};
 use crate::pkcs7;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// A signed text beside the modules, which installers look for by this name. The kernel checks a
-/// file's signature before its format, so this file shows whether it trusts the key, and cannot load.
+/// The name of a signed text file beside the modules, which installers look for. The kernel checks
+/// a file's signature before its format. So trying to load this file shows whether the kernel
+/// trusts the key, and loads nothing.
 const KEY_SAMPLE: &str = "shimwright-key-sample";
 const SAMPLE_TEXT: &[u8] =
     b"This is no kernel module. Shimwright has signed it with the key of the modules beside it.\n";
@@ -32,7 +33,7 @@ impl SigningKey {
     ///
     /// # Errors
     ///
-    /// If either is missing or cannot be used, or the certificate is for another key.
+    /// Fails if either file is missing or cannot be used, or the certificate is for another key.
     pub fn read(secret: &Path) -> Result<Self, Error> {
         let key = read_either(secret, "tls.key", "key")?;
         let certificate = read_either(secret, "tls.crt", "cert")?;
@@ -68,12 +69,13 @@ fn read_either(secret: &Path, first: &'static str, second: &'static str) -> Resu
     Ok(content.strip_prefix(BYTE_ORDER_MARK).unwrap_or(content.as_slice()).to_vec())
 }
 
-/// Signs each module for the kernel `release` in the unpacked `image`. A compressed module gives
-/// way to a plain one. A signed text is added, by which a node can ask its kernel about the key.
+/// Signs each module for the kernel `release` in the unpacked `image`. A compressed module is
+/// replaced by an uncompressed one. A signed text file is added, with which a node can test whether
+/// its kernel trusts the key.
 ///
 /// # Errors
 ///
-/// If the image has no such module, or one cannot be read or written.
+/// Fails if the image has no such module, or one cannot be read or written.
 pub fn sign(image: &Path, release: &str, key: &SigningKey) -> Result<(), Error> {
     for file in module_files(image, release)? {
         let content = key.signed(file.content()?)?;
@@ -84,7 +86,8 @@ pub fn sign(image: &Path, release: &str, key: &SigningKey) -> Result<(), Error> 
     write_anew(&sample, &key.signed(SAMPLE_TEXT.to_vec())?)
 }
 
-/// Makes a new file, since a link may have that name.
+/// Deletes whatever is at `path`, and writes a new file. Writing in place would follow a link of
+/// that name.
 fn write_anew(path: &Path, content: &[u8]) -> Result<(), Error> {
     let write = || -> io::Result<()> {
         if path.symlink_metadata().is_ok() {

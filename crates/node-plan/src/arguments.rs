@@ -5,7 +5,8 @@
 pub struct Arguments(pub Vec<String>);
 
 impl Arguments {
-    /// The last value of a flag, in any of the spellings that Go's flags take.
+    /// The value of the flag with any of these `names`. Go takes one dash or two, and a `=` or a
+    /// space before the value. If the flag is repeated, the last value counts.
     pub fn value(&self, names: &[&str]) -> Option<&str> {
         let mut words = self.0.iter().map(String::as_str);
         let mut found = None;

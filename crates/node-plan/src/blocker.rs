@@ -8,7 +8,8 @@ use shimwright_api::{Name, ResourceName};
 
 use crate::record::ServiceId;
 
-/// Running pods that a change would disturb. The change is in order, and is made once they are gone.
+/// Running pods that a change would disturb. Nothing is wrong with the change, and it is made once
+/// they are gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "`pods` are as `namespace/name`, and the rest say what they are")]
@@ -19,7 +20,8 @@ pub enum Blocker {
     FilesInUse { pods: Vec<String> },
     /// The pods may need services or snapshotters that are to be restarted or stopped.
     ServicesInUse { services: Vec<ServiceId>, handlers: Vec<Name>, pods: Vec<String> },
-    /// The same, where someone else has made one of those snapshotters containerd's default.
+    /// The pods may need a snapshotter that is to be restarted or stopped, and that someone else
+    /// has made containerd's default.
     SnapshotterIsDefault { snapshotter: Name, handlers: Vec<Name>, pods: Vec<String> },
     /// A new OCI runtime has failed to take over a container of its predecessor's in a trial.
     Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
@@ -78,7 +80,8 @@ impl HandoverWait {
         Blocker::Handover { handlers: Vec::from_iter(self.handlers), pods, why: self.why }
     }
 
-    /// What is left of the wait once only `alive` of its users are, which has their names by their ids.
+    /// The blocker for those of the wait's users that are still `alive`, which maps their ids to
+    /// their names. `None` if all have ended.
     pub fn among(self, alive: BTreeMap<String, String>) -> Option<Blocker> {
         if alive.is_empty() { None } else { Some(Self { users: alive, ..self }.into_blocker()) }
     }
@@ -90,8 +93,8 @@ impl Blocker {
         if pods.is_empty() { None } else { Some(Self::RestartWouldKill { pods, why }) }
     }
 
-    /// What is left of the wait for `pods` that an earlier try has found, now that the daemon lists
-    /// the pods `running`.
+    /// The blocker for those `pods` that an earlier try has found, and that the daemon still lists
+    /// as `running`. `None` if all have ended.
     pub fn of_earlier_restart(
         mut pods: Vec<String>,
         why: Fragility,
@@ -123,12 +126,14 @@ impl Blocker {
         if let Self::ResourceInUse { resource, .. } = self { Some(resource) } else { None }
     }
 
-    /// The pods that would no longer be in the way once they were replaced, even on the same node.
+    /// The pods that need only be deleted and created again, even on the same node, since their
+    /// successors start without the runtime.
     pub fn pods_to_replace(&self) -> &[String] {
         if let Self::FormerDefaultInUse { pods, .. } = self { pods } else { &[] }
     }
 
-    /// The same wait, for a runtime that is still the node's default.
+    /// Rewords this blocker for a runtime that is still the node's default, where deleting the pods
+    /// would only bring new ones.
     #[must_use]
     pub fn of_default(self) -> Self {
         if self.outlasts_giving_back() {
@@ -140,8 +145,9 @@ impl Blocker {
         }
     }
 
-    /// One wait for what all the checks have `found` of a runtime that has given its defaults back.
-    /// A wait for a resource that comes first stays as it is.
+    /// Joins the blockers that were `found` for a runtime that has given its defaults back, so that
+    /// one message names all the pods. A blocker that replacing pods would not end is returned as
+    /// it is, if it comes first or names a default snapshotter.
     pub fn of_former_default(found: &[Self]) -> Option<Self> {
         if let Some(lasting) = found.iter().find(|blocker| blocker.outlasts_giving_back()) {
             return Some(lasting.clone());
@@ -158,7 +164,8 @@ impl Blocker {
         })
     }
 
-    /// Whether a pod's successor would be in the way too, so that replacing pods is in vain.
+    /// Whether the blocker remains even after the runtime has given its defaults back, since each
+    /// pod's successor would be in the way too.
     fn outlasts_giving_back(&self) -> bool {
         matches!(self, Self::SnapshotterIsDefault { .. })
     }

@@ -1,25 +1,20 @@
-//! The files that give a runtime its sysctls and the node's own modules at boot.
+//! Files from which a node applies a runtime's settings again at each boot.
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::Name;
+use shimwright_api::{Name, Payload};
 
-/// One kind of file, of which each runtime may have one.
+/// One kind of boot file, such as those in `sysctl.d`. Each runtime has at most one of each kind.
 pub struct BootFile {
     /// The folder in which the node looks for such files.
     pub folder: &'static str,
-    /// What stands before the runtime's name, and so decides when the file is read.
-    prefix: &'static str,
+    /// The start of the file's name, before the runtime's. The node reads a folder's files in the
+    /// order of their names, so this decides which file wins.
+    pub(crate) prefix: &'static str,
+    /// Gives the file's lines for a payload.
+    pub(crate) lines: fn(&Payload) -> Vec<String>,
 }
 
 impl BootFile {
-    /// Sorts after the numbered files, and so after `99-sysctl.conf`, which is `/etc/sysctl.conf`.
-    pub(crate) const SYSCTLS: Self = Self { folder: "/etc/sysctl.d", prefix: "zz-shimwright-" };
-    pub(crate) const LOADS: Self = Self { folder: "/etc/modules-load.d", prefix: "00-shimwright-" };
-    /// Sorts first, since modprobe takes the first `install` and `softdep` of a module.
-    pub(crate) const BLOCKS: Self = Self { folder: "/etc/modprobe.d", prefix: "00-shimwright-" };
-    /// Every kind.
-    pub const ALL: [Self; 3] = [Self::SYSCTLS, Self::LOADS, Self::BLOCKS];
-
     pub(crate) fn name(&self, runtime: &Name) -> String {
         format!("{}{runtime}.conf", self.prefix)
     }

@@ -23,7 +23,7 @@ pub(crate) struct Context<'a> {
     pub(crate) changes: &'a [&'a Change],
 }
 
-/// A plan in the making, and what one feature hands to a later one.
+/// The plan so far, and the decisions that one feature hands on to a later one.
 pub(crate) struct PlanBuilder {
     pub(crate) plan: NodePlan,
     /// The daemon as it will be after the change, which may supply another containerd.
@@ -54,7 +54,8 @@ impl Context<'_> {
         Placement::new(&self.facts.machine, self.files, record, name, payload)
     }
 
-    /// What `describe` makes of each handler of `record`, with `$(systemdCgroup)` as given.
+    /// Calls `describe` for each handler in `record`, and collects the results. `systemd_cgroup` is
+    /// the value that `$(systemdCgroup)` expands to.
     pub(crate) fn handlers<T>(
         &self,
         record: &Record,
@@ -71,23 +72,8 @@ impl Context<'_> {
         Ok(described)
     }
 
-    /// Gives a runtime's own file of boot settings these `lines`. With none, the file goes.
-    pub(crate) fn write_boot_file(
-        &self,
-        out: &mut PlanBuilder,
-        path: &Utf8Path,
-        lines: &[String],
-    ) -> Result<(), Refusal> {
-        let mut text = None;
-        if !lines.is_empty() {
-            out.plan.watch.push(path.to_owned());
-            text = Some(format!("# Written by Shimwright.\n{}\n", lines.join("\n")));
-        }
-        out.add_setting(Step::Swap(self.own_file(path, text, DraftPlace::Beside)?));
-        Ok(())
-    }
-
-    /// The swap that gives a file that is all ours the text `after`.
+    /// The swap that replaces a file's whole text with `after`. With `None`, the swap deletes the
+    /// file.
     pub(crate) fn own_file(
         &self,
         path: &Utf8Path,
@@ -134,31 +120,4 @@ impl PlanBuilder {
         }
         self.add_swap(swap);
     }
-}
-
-/// One kind of change to a node.
-pub(crate) trait Feature {
-    /// Adds the steps that take the node from `cx.record` to the runtimes of `out.plan.next`, and
-    /// notes in that next record what is ours.
-    fn plan(&self, cx: &Context<'_>, out: &mut PlanBuilder) -> Result<(), Refusal>;
-
-    /// Whether the feature is planned for a change that only withdraws a runtime's defaults. That
-    /// must overwrite no edit that the removal would keep, and start no service that is broken.
-    fn joins_a_withdrawal(&self) -> bool {
-        true
-    }
-
-    /// What `payload` wants of things that other runtimes on the node may want too.
-    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
-        Vec::new()
-    }
-}
-
-/// The value that a runtime wants one thing to have.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Demand {
-    /// The thing, as a message names it: `the sysctl vm.swappiness`. Each has only one spelling.
-    pub(crate) subject: String,
-    /// Only ever compared, and never shown, since it may be long or secret.
-    pub(crate) value: String,
 }

@@ -48,7 +48,15 @@ impl Change {
         }
     }
 
-    /// What the change comes to on a node with this record.
+    /// The runtime's payload before the change and after it, as far as it has one.
+    pub(crate) fn both_sides<'a>(
+        &'a self,
+        record: &'a Record,
+    ) -> impl Iterator<Item = &'a Payload> {
+        record.runtimes.get(self.name()).into_iter().chain(self.payload())
+    }
+
+    /// What the change does on a node with this record.
     pub fn action(&self, record: &Record) -> Action {
         match (record.runtimes.get(self.name()), self.payload()) {
             (None, Some(_)) => Action::Install,
@@ -62,11 +70,12 @@ impl Change {
     /// Whether the runtime has anything in the daemon's config, before the change or after it. A
     /// service counts too, since its unit and the guard's are ordered against the daemon's.
     pub fn concerns_config(&self, record: &Record) -> bool {
-        let mut sides = record.runtimes.get(self.name()).into_iter().chain(self.payload());
-        sides.any(|payload| concerns_daemon(payload) || !payload.services.is_empty())
+        self.both_sides(record)
+            .any(|payload| concerns_daemon(payload) || !payload.services.is_empty())
     }
 
-    /// Whether the change asks for the recorded payload, but with its defaults newly withdrawn.
+    /// Whether the change is a withdrawal: it keeps the installed payload, and only gives the node
+    /// its own default handler and snapshotter back.
     pub(crate) fn only_withdraws_defaults(&self, record: &Record) -> bool {
         let Some(new) = self.payload().filter(|new| new.defaults_withdrawn) else { return false };
         let with_defaults = Payload { defaults_withdrawn: false, ..new.clone() };

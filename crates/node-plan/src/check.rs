@@ -37,14 +37,15 @@ pub enum Check {
         parts: Parts,
         /// The snapshotters whose containers may need them, whatever their class.
         snapshotters: Vec<Name>,
-        /// The one that stops though someone else has made it containerd's default. It gets new
-        /// pods until they take that back.
+        /// A snapshotter that is to stop, and that someone else has made containerd's default. New
+        /// pods keep using it until they take that setting out.
         foreign_default: Option<Name>,
     },
 }
 
 impl Check {
-    /// The wait that this check comes to, where `pods` have been found to use what it names.
+    /// The blocker for the `pods` that were found to use what this check names. `None` if there are
+    /// no such pods.
     pub fn blocker(&self, pods: Vec<String>) -> Option<Blocker> {
         if pods.is_empty() {
             return None;
@@ -79,7 +80,8 @@ pub struct Parts {
     pub links: Vec<Utf8PathBuf>,
 }
 
-/// The checks for one change. It reads none of the new revision's files, so it works before staging.
+/// The checks for one change. They need none of the new revision's files, so they can be made
+/// before staging.
 ///
 /// # Errors
 ///
@@ -97,7 +99,8 @@ pub fn checks_for(
     }
     let placement = Placement::new(machine, files, record, change.name(), old)?;
     let mut going = parts_that_go(&placement, old, change.payload());
-    // A program stays for the pods of no class when its handler is only left out.
+    // A node that leaves a handler out still has its program, so pods of no class that call it need
+    // not be waited for.
     if record.directories.get(change.name()).is_some_and(Directory::has_been_default)
         && let Some(new) = change.payload()
     {
@@ -112,8 +115,8 @@ pub fn checks_for(
     Ok(checks)
 }
 
-/// The wait before the services `stopping` of the payload `old` stop. `going` is what the change
-/// takes away besides.
+/// The check that must pass before the services in `stopping`, which belong to the payload `old`,
+/// are stopped. `going` is what else the change takes away.
 fn check_of_services(
     record: &Record,
     files: &dyn NodeFiles,
@@ -140,7 +143,8 @@ fn check_of_services(
     }
     for handler in &old.handlers {
         let named = handler.containerd.snapshotter.as_ref();
-        // A handler that goes takes no new pods during this wait, so that no second one follows.
+        // A handler that goes is closed to new pods during this wait too. Otherwise those pods
+        // would cause a second wait.
         if concerns_every_pod
             || named.is_some_and(|name| snapshotters.contains(name))
             || going.handlers.contains(&handler.name)
@@ -155,15 +159,17 @@ fn check_of_services(
     Some(Check::ServicesAreUnused { services: stopping, parts, snapshotters, foreign_default })
 }
 
-/// containerd's default snapshotter. It only words a wait, so a config that cannot be read gives none.
+/// containerd's default snapshotter. The answer only chooses a blocker's message, so a config that
+/// cannot be read is no error.
 fn default_in_config(record: &Record, files: &dyn NodeFiles) -> Option<Name> {
     let Some(Engine::Containerd { release, config, .. }) = &record.engine else { return None };
     let config = Config::load(config, *release, &files).ok()?;
     config.default_snapshotter().parse().ok()
 }
 
-/// The change that must come before `change`, if its `checks` wait for pods of no class. Those keep
-/// coming for as long as the runtime is the node's default, so the wait would never end.
+/// The withdrawal that must come before `change`, if its `checks` wait for pods of no class. A
+/// withdrawal gives the node its own default handler and snapshotter back. Without it such pods
+/// keep starting under the runtime, and the wait would never end.
 pub fn withdrawal_before(record: &Record, change: &Change, checks: &[Check]) -> Option<Change> {
     let installed = record.runtimes.get(change.name())?;
     let default_handler = installed.default_handler();
@@ -191,8 +197,9 @@ pub fn withdrawal_before(record: &Record, change: &Change, checks: &[Check]) -> 
     })
 }
 
-/// The wait with no pod in it that comes before `changes`, if a pod that started during their proof
-/// could need a service that an undo would stop.
+/// A blocker with no pods, which has the node closed to new pods before `changes` are made. It is
+/// needed if a pod that started during their proof could depend on a service that an undo would
+/// stop.
 pub fn wait_for_closed_node(changes: &[&Change], checks: &[Check]) -> Option<Blocker> {
     let payloads = Vec::from_iter(changes.iter().filter_map(|change| change.payload()));
     // A removal starts no service that an undo would have to stop.
@@ -221,7 +228,8 @@ pub fn outdated_resource<'a>(record: &'a Record, change: &Change) -> Option<&'a 
     change.payload().is_none_or(|new| new.revision() != old.revision()).then_some(resource)
 }
 
-/// Pods of no class still call their program once its class has stepped aside, or has been undone.
+/// The check that no pod of no class still calls a program that the change takes away. Such a pod
+/// keeps its program even after its class has stopped being the default, or its install was undone.
 fn check_of_default_programs(
     record: &Record,
     machine: &Machine,
@@ -233,7 +241,8 @@ fn check_of_default_programs(
         return Ok(None);
     };
     let placement = Placement::new(machine, files, record, change.name(), new)?;
-    // Such a pod may start before the proof ends, and an undo brings the old revision's files back.
+    // A pod of no class may start under the new default program before the proof ends. An undo
+    // would take that program from it, unless the old revision has the program too.
     if let Some(program) = placement.default_program(new)
         && let Some(old) = record.runtimes.get(change.name())
         && files_of(old).is_some()
@@ -250,6 +259,7 @@ fn check_of_default_programs(
     Ok(Some(Check::PartsAreUnused(Parts { files: going, ..Parts::default() })))
 }
 
+/// The handlers, programs and links of `old` that `new` no longer has, or has at another path.
 fn parts_that_go(placement: &Placement, old: &Payload, new: Option<&Payload>) -> Parts {
     let is_ours =
         |path: &Utf8PathBuf| files_of(old).is_some() && path.starts_with(&placement.directory);

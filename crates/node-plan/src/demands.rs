@@ -1,11 +1,12 @@
 //! What runtimes want of the things that a node has only one of, such as a sysctl.
 //!
-//! Two runtimes may want the same value. Two values are a conflict, for the operator and the node alike.
+//! Two runtimes may want the same value, but different values are a conflict. The operator and the
+//! node both find conflicts with this module, so they agree.
 
 use shimwright_api::Payload;
 
-pub use crate::builder::Demand;
 use crate::feature::FEATURES;
+pub use crate::feature::contract::Demand;
 use crate::record::Record;
 use crate::refusal::Refusal;
 

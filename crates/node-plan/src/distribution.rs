@@ -15,6 +15,8 @@ pub struct Distribution {
     pub socket: &'static str,
     /// The daemon's main config file.
     pub config: &'static str,
+    /// The folder of CRI-O's drop-ins, if the daemon is CRI-O.
+    pub crio_drop_ins: Option<&'static str>,
     /// Where the daemon's binary may be, in the order in which it is looked for.
     pub binaries: &'static [&'static str],
     /// The systemd units that may run the daemon.
@@ -31,6 +33,16 @@ pub struct Distribution {
     pub credential_providers: Option<&'static str>,
     /// The kubelet's root directory, unless a flag names another.
     pub kubelet_root: &'static str,
+    /// The kubelet's own systemd unit. Without one, the daemon's [`units`](Self::units) start it.
+    pub(crate) kubelet_unit: Option<&'static str>,
+    /// The distribution's own spelling of the kubelet's `--root-dir`.
+    pub(crate) kubelet_root_flag: Option<&'static str>,
+    /// Where the kubelet's root is once the user has moved the distribution's data directory.
+    pub(crate) kubelet_root_moves_with: Option<MovedKubeletRoot>,
+    /// The variables that the kubelet's flags may use, and that no file sets, as `NAME=value`.
+    pub(crate) kubelet_variables: &'static [&'static str],
+    /// What stands before a flag that the distribution passes on to its kubelet.
+    pub(crate) kubelet_flag_prefix: Option<&'static str>,
     /// The service's name on a node that has no service manager, if it can run on one.
     pub service_without_manager: Option<&'static str>,
     /// The name of a process whose descendant the daemon is, where its config may not show that.
@@ -41,6 +53,10 @@ pub struct Distribution {
     told_by_folder: Option<&'static str>,
     /// Whether the generator's sources are templates of containerd's config.
     pub(crate) has_templates: bool,
+    /// Whether any change in the folder of containerd's drop-ins makes the distribution restart it.
+    pub(crate) watches_drop_ins: bool,
+    /// What the owner of a node with containerd 1.x should know before upgrading the distribution.
+    warning_on_containerd_1: Option<&'static str>,
     /// The name of a binary that acts as containerd when it is called by that name.
     multicall_binary: Option<&'static str>,
     /// What is in the data directory, if containerd may show no flag that names its config.
@@ -56,6 +72,15 @@ struct DataDirectory {
     config: &'static str,
 }
 
+/// A kubelet's root that is inside a distribution's data directory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct MovedKubeletRoot {
+    /// The flag that names the data directory.
+    pub(crate) flag: &'static str,
+    /// The kubelet's folder in that directory.
+    pub(crate) folder: &'static str,
+}
+
 /// The kubelet's own default for `--root-dir`.
 pub const USUAL_KUBELET_ROOT: &str = "/var/lib/kubelet";
 
@@ -63,6 +88,7 @@ pub const USUAL_KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub const CONTAINERD: Distribution = Distribution {
     socket: "/run/containerd/containerd.sock",
     config: "/etc/containerd/config.toml",
+    crio_drop_ins: None,
     binaries: &["/usr/local/bin/containerd", "/usr/bin/containerd"],
     units: &["containerd.service"],
     image_store: "/var/lib/containerd",
@@ -71,11 +97,18 @@ pub const CONTAINERD: Distribution = Distribution {
     kubelet_drop_ins: None,
     credential_providers: None,
     kubelet_root: USUAL_KUBELET_ROOT,
+    kubelet_unit: Some("kubelet.service"),
+    kubelet_root_flag: None,
+    kubelet_root_moves_with: None,
+    kubelet_variables: &[],
+    kubelet_flag_prefix: None,
     service_without_manager: None,
     supervisor: None,
     generator: None,
     told_by_folder: None,
     has_templates: false,
+    watches_drop_ins: false,
+    warning_on_containerd_1: None,
     multicall_binary: None,
     data_directory: None,
 };
@@ -84,6 +117,7 @@ pub const CONTAINERD: Distribution = Distribution {
 pub const CRIO: Distribution = Distribution {
     socket: "/var/run/crio/crio.sock",
     config: "/etc/crio/crio.conf",
+    crio_drop_ins: Some(CRIO_DROP_INS),
     binaries: &["/usr/local/bin/crio", "/usr/bin/crio"],
     units: &["crio.service"],
     image_store: "/var/lib/containers",
@@ -101,9 +135,12 @@ pub const K3S: Distribution = Distribution {
     units: &["k3s.service", "k3s-agent.service"],
     image_store: "/var/lib/rancher/k3s/agent/containerd",
     settings: Some("/etc/rancher/k3s/config.yaml"),
-    kubelet_flags: None,
     kubelet_drop_ins: Some("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"),
     credential_providers: Some("/var/lib/rancher/credentialprovider"),
+    kubelet_unit: None,
+    // A `kubelet-arg` is one of the kubelet's flags without its dashes.
+    kubelet_root_flag: Some("root-dir"),
+    kubelet_flag_prefix: Some("--kubelet-arg="),
     service_without_manager: Some("k3s"),
     generator: Some(&Generator::K3s),
     has_templates: true,
@@ -128,18 +165,27 @@ pub const RKE2: Distribution = Distribution {
     ..K3S
 };
 
-pub(crate) const K0S: Distribution = Distribution {
+/// k0s, which runs containerd as a child of its own process.
+const K0S: Distribution = Distribution {
     socket: "/run/k0s/containerd.sock",
     config: "/etc/k0s/containerd.toml",
     binaries: &["/var/lib/k0s/bin/containerd"],
     units: &["k0scontroller.service", "k0sworker.service"],
     image_store: "/var/lib/k0s/containerd",
     kubelet_root: "/var/lib/k0s/kubelet",
+    kubelet_unit: None,
+    kubelet_root_flag: Some("--kubelet-root-dir"),
+    kubelet_root_moves_with: Some(MovedKubeletRoot { flag: "--data-dir", folder: "kubelet" }),
     supervisor: Some("k0s"),
     generator: Some(&Generator::K0s),
+    watches_drop_ins: true,
+    warning_on_containerd_1: Some(
+        "k0s 1.36 refuses to start with a drop-in for containerd 1.x; take Shimwright's runtimes off this node before that upgrade",
+    ),
     ..CONTAINERD
 };
 
+/// MicroK8s, which is a snap.
 const MICROK8S: Distribution = Distribution {
     socket: "/var/snap/microk8s/common/run/containerd.sock",
     config: "/var/snap/microk8s/current/args/containerd.toml",
@@ -148,6 +194,12 @@ const MICROK8S: Distribution = Distribution {
     image_store: "/var/snap/microk8s/common/var/lib/containerd",
     kubelet_flags: Some("/var/snap/microk8s/current/args/kubelet"),
     kubelet_root: "/var/snap/microk8s/common/var/lib/kubelet",
+    kubelet_unit: None,
+    // snapd sets these.
+    kubelet_variables: &[
+        "SNAP_COMMON=/var/snap/microk8s/common",
+        "SNAP_DATA=/var/snap/microk8s/current",
+    ],
     generator: Some(&Generator::MicroK8s),
     has_templates: true,
     ..CONTAINERD
@@ -175,17 +227,32 @@ pub fn at_rest(stated: Option<&Utf8Path>, exists: impl Fn(&Utf8Path) -> bool) ->
         Some(stated) => stated == config,
         None => exists(config.into()),
     };
-    let found = all().find(|row| is_meant(row.config) || *row == CRIO && is_meant(CRIO_DROP_INS));
+    let found = all().find(|row| is_meant(row.config) || row.crio_drop_ins.is_some_and(is_meant));
     found.unwrap_or(CONTAINERD)
 }
 
 /// The distribution that writes the config of `engine` anew at each start, if one does.
 pub fn generating(engine: &Engine) -> Option<Distribution> {
     let Engine::Containerd { config, generator: Some(generator), .. } = engine else { return None };
+    with_generator(generator, config)
+}
+
+/// The distribution whose `generator` writes containerd's `config`.
+pub(crate) fn with_generator(generator: &Generator, config: &Utf8Path) -> Option<Distribution> {
     let mut rows = all().filter(|row| row.generator == Some(generator));
     let is_in_path = |folder: &str| config.iter().any(|part| part == folder);
     let told = rows.clone().find(|row| row.told_by_folder.is_some_and(is_in_path));
     told.or(rows.next())
+}
+
+/// What the owner of a node with this `engine` should know before upgrading the node.
+pub fn warning_for(engine: &Engine) -> Option<&'static str> {
+    match engine {
+        Engine::Containerd { release, .. } if release.major < 2 => {
+            generating(engine)?.warning_on_containerd_1
+        }
+        _ => None,
+    }
 }
 
 /// A running containerd, as its binary shows it.

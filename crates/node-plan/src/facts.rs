@@ -7,20 +7,21 @@ use shimwright_api::{Arch, Name};
 
 use crate::record::{DaemonBinary, Engine, Module, ProcessId, Service};
 
-/// All that a plan goes by, beside the record and the node's files.
+/// All that a plan depends on, beside the record and the node's files.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Facts {
     /// What is true of the node whatever runs on it.
     pub machine: Machine,
-    /// Whether the node's services run and may be asked. It is false at rest, and offline.
+    /// Whether the node's services run and may be asked. This is false at rest (an image that is
+    /// being baked) and offline (the daemon is down).
     pub is_live: bool,
     /// The daemon, if the changes concern it and it was found.
     pub daemon: Option<Daemon>,
     /// The daemon whose config is to be edited. Offline it comes from the record, and a dry run may
     /// guess it. With `None`, the config is left alone.
     pub engine: Option<Engine>,
-    /// `None` at rest, or if no runtime has modules.
+    /// The running kernel's modules. `None` at rest, or if the changes concern no module.
     pub modules: Option<KernelModules>,
     /// The value of each sysctl that the changes concern, if the kernel has it. `None` at rest.
     pub sysctls: Option<BTreeMap<String, String>>,

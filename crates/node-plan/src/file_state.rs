@@ -1,4 +1,5 @@
-//! All that is put back of a file. The record and the journal store these types.
+//! A file's text, permissions and owner, which an undo puts back. The record and the journal store
+//! these types.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,8 @@ pub struct FileState {
     pub text: String,
     /// Its permissions.
     pub mode: u32,
-    /// `None` for a file that is yet to be made, and gets what its folder gives a new file.
+    /// Its owner. `None` for a file that is yet to be made, and that gets the owner of any new file
+    /// in its folder.
     pub owner: Option<Owner>,
 }
 

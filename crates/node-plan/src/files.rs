@@ -1,4 +1,4 @@
-//! What a plan may see of a node's files. It can change none of them.
+//! The read-only view through which a plan sees a node's files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -44,7 +44,8 @@ pub trait NodeFiles: Files {
     fn can_hold_programs(&self, path: &Utf8Path) -> bool;
 }
 
-/// The config crates take a `Files` whose size is known.
+/// The config crates take a `Files` whose size is known, which `dyn NodeFiles` is not. So they are
+/// given a reference to it.
 impl Files for &dyn NodeFiles {
     fn read(&self, path: &Utf8Path) -> io::Result<Option<String>> {
         (**self).read(path)

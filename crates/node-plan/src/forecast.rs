@@ -1,8 +1,8 @@
 //! Tells what a change would take on a node whose files cannot be seen.
 //!
-//! It has no rule of its own for that. It [plans](crate::plan()) the change on a model of the node,
-//! whose config holds nothing but the runtime, and asks [`restart::is_needed`] and
-//! [`withdrawal_before`].
+//! The forecast has no rules of its own, so it cannot disagree with a real plan. It
+//! [plans](crate::plan()) the change on a model of the node, whose config holds nothing but the
+//! runtime, and asks [`restart::is_needed`] and [`withdrawal_before`].
 
 use camino::Utf8Path;
 use shimwright_api::{Arch, Name, Payload};
@@ -50,7 +50,7 @@ pub struct Outlook {
 impl ExpectedChange {
     /// Plans the change on the model.
     pub fn outlook(&self) -> Outlook {
-        // The real node may have what the model was refused for lacking.
+        // A refusal tells nothing of the real node, which may have what the model lacks.
         let unknown = Outlook { restarts: true, gives_defaults_back: false };
         let mut outlook = self.outlook_of_model().unwrap_or(unknown);
         // A Node names the containerd that runs, which may be a supplied one and not its own.
@@ -109,9 +109,11 @@ impl Model {
         Self { record: Record::default(), facts, files }
     }
 
-    /// Takes only the steps that write the daemon's config, since no other bears on a restart.
+    /// Installs `payload` on the model. Only the steps that write the daemon's config are taken,
+    /// since no other step bears on a restart.
     fn install(&mut self, name: &Name, payload: &Payload) -> Result<(), Refusal> {
-        // Staging claims the directory, under which the plan notes the default class's program.
+        // On a real node, staging records the runtime's directory before the plan is made. The plan
+        // needs that entry to note the default class's program.
         let path = Placement::new(&self.facts.machine, &self.files, &self.record, name, payload)?
             .directory;
         if files_of(payload).is_some() {

@@ -21,7 +21,8 @@ pub enum Keep {
 pub fn entries_to_keep(record: &Record, name: &Name) -> Keep {
     let Some(directory) = record.directories.get(name) else { return Keep::Nothing };
     let installed = record.runtimes.get(name);
-    // One revision may wait for its turn, and one for its `postUninstall` hook.
+    // Two revisions may be needed later: one that was fetched ahead of its turn, and one whose
+    // `postUninstall` hook has yet to run.
     let for_hook = record.leftovers.get(name).and_then(files_of);
     let waiting: Vec<&Revision> = directory.staged.iter().chain(&for_hook).collect();
     let has_pods = directory.has_been_default() && !directory.retired.is_empty();
@@ -64,7 +65,8 @@ pub fn prepare_for_undo(record: &mut Record, next: &Record) {
             record.leftovers.insert(name.clone(), payload.clone());
         }
     }
-    // Pods of no class wait for no label, so they may start even during a first install.
+    // Pods of no class do not wait for the node's ready label, so they may start under the runtime
+    // even during its first install.
     for (name, payload) in &next.runtimes {
         if payload.default_handler().is_some()
             && let Some(directory) = record.directories.get_mut(name)
@@ -89,7 +91,8 @@ pub struct Sighting {
     pub command_lines: Vec<String>,
 }
 
-/// The revisions that a pod's processes run from. None, unless its sandbox is seen in one.
+/// The revisions that a pod's processes run from. The set is empty unless one of `processes` names
+/// the pod's sandbox, since only such a process shows which revision started the pod.
 ///
 /// gVisor's shim calls the runsc that was current when each container started, so a container that
 /// has restarted needs a later revision than its sandbox does.
@@ -113,8 +116,8 @@ pub fn revisions_seen(
 
 /// The replaced revisions that are still in use.
 ///
-/// A workload keeps the revision that was current when it started, and any that a process of its
-/// runs from. So one long-lived pod keeps one revision, however many come after it.
+/// A pod keeps the revisions that its processes run from or, if none is seen, the one that was
+/// current when it started. So one long-lived pod keeps one revision, however many come after it.
 pub fn still_in_use(retired: &Retired, users: &Users) -> Retired {
     let placed: BTreeSet<&String> = retired.values().flatten().flatten().collect();
     let mut kept = Retired::new();

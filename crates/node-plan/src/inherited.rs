@@ -1,4 +1,4 @@
-//! Which shim containerd is to look for, for a task that another installer's shim started.
+//! Chooses a shim of ours for a task that another installer's shim has started.
 //!
 //! containerd notes each task's shim by its path. At its next start it forgets the task if nothing
 //! is at that path, and it runs that file only to clean up after a shim that has died. The other
@@ -31,7 +31,8 @@ pub struct ForeignTask<'a> {
 }
 
 impl Heir {
-    /// `None` if the payload adopts no shim of its own.
+    /// The heir that `payload` makes its runtime. `None` if no handler with `adopt` has a shim
+    /// among the runtime's own files.
     pub fn of(placement: &Placement, payload: &Payload) -> Option<Self> {
         let current = placement.directory.join(CURRENT);
         let mut shims = BTreeMap::new();
@@ -44,8 +45,8 @@ impl Heir {
         if shims.is_empty() { None } else { Some(Self { current, shims }) }
     }
 
-    /// The path that the task is to have, if the task is this runtime's to keep. `real_current` is
-    /// where [`Heir::current`] leads.
+    /// The path of our shim that containerd is to note for the task. `None` if the task is not this
+    /// runtime's to take over. `real_current` is where [`Heir::current`] leads.
     pub fn shim_for(&self, task: ForeignTask<'_>, real_current: &Utf8Path) -> Option<Utf8PathBuf> {
         // The old path leads to our file already, through a link that the other installer may delete.
         if let Ok(inside) = task.real_shim.strip_prefix(real_current) {

@@ -13,7 +13,7 @@ use crate::launcher::{LauncherFile, quoted};
 const PREFIX: &str = "/opt/kata";
 /// What follows QEMU's name in the name of the script that starts it.
 const QEMU_SCRIPT: &str = "-relocated";
-/// The one key whose path is in the guest.
+/// The one key whose path is inside the guest and not on the node, and so must not be moved.
 const IN_GUEST: &str = "guest_hook_path";
 /// The keys of a hypervisor that name a file, or a list of files, on the node.
 const FILE_KEYS: [&str; 8] =
@@ -107,7 +107,8 @@ impl KataConfig {
             values.extend(FILE_KEYS.into_iter().filter_map(|key| hypervisor.get(key)));
             let extensions = hypervisor.get("guest_extension_images").and_then(Value::as_array);
             values.extend(extensions.into_iter().flatten().filter_map(|image| image.get("path")));
-            // A config names the daemon even if it shares no files, and then its shim comes without.
+            // A config names the virtiofs daemon even if it shares no files. The release then comes
+            // without that daemon, so the file counts only where it is used.
             let shared_fs = hypervisor.get("shared_fs").and_then(Value::as_str);
             if matches!(shared_fs, Some("virtio-fs" | "virtio-fs-nydus")) {
                 values.extend(hypervisor.get("virtio_fs_daemon"));

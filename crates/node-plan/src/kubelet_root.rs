@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::distribution::{self, CONTAINERD, CRIO, Distribution, K0S};
+use crate::distribution::{self, Distribution};
 use crate::files::{NodeFiles, cannot, files_under, text};
 use crate::paths::UNITS;
 use crate::refusal::Refusal;
@@ -15,11 +15,8 @@ use crate::refusal::Refusal;
 /// Where systemd finds units. A file in an earlier folder hides one of its name in a later one.
 const UNIT_FOLDERS: [&str; 4] =
     [UNITS, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
-/// The flag as the kubelet, k3s's `kubelet-arg` and k0s spell it.
-const ROOT_FLAGS: [&str; 3] = ["--root-dir", "root-dir", "--kubelet-root-dir"];
-/// What snapd sets for MicroK8s, whose file of flags uses these variables.
-const SNAP_VARIABLES: &str =
-    "SNAP_COMMON=/var/snap/microk8s/common SNAP_DATA=/var/snap/microk8s/current";
+/// The flag as the kubelet itself spells it.
+const ROOT_FLAG: &str = "--root-dir";
 
 /// The root directory that the kubelet gets at its next start. `stated_config` is the daemon's
 /// config, if the user has named one.
@@ -32,24 +29,28 @@ pub fn in_files(
     stated_config: Option<&Utf8Path>,
 ) -> Result<Utf8PathBuf, Refusal> {
     let row = distribution_of(files, stated_config);
-    let mut lines = vec![SNAP_VARIABLES.to_owned()];
+    // No distribution's variables or flags clash with another's, so those of all are known here.
+    let variables = distribution::all().flat_map(|known| known.kubelet_variables.iter().copied());
+    let mut root_flags = vec![ROOT_FLAG];
+    root_flags.extend(distribution::all().filter_map(|known| known.kubelet_root_flag));
+    let mut lines = Vec::from_iter(variables.map(str::to_owned));
     lines.extend(start_up_lines(files, row)?);
-    // `k0s install` writes a space inside an argument as an escape.
+    // A unit may have a space inside an argument as this escape.
     let text = lines.join("\n").replace(r"\x20", " ");
     let is_separator = |letter: char| letter.is_whitespace() || "=\"',[]".contains(letter);
     let words = Vec::from_iter(text.split(is_separator).filter(|word| !word.is_empty()));
-    if let Some(value) = last_value(&words, &ROOT_FLAGS) {
+    if let Some(value) = last_value(&words, &root_flags) {
         return absolute_path(&words, value);
     }
-    if row == K0S
-        && let Some(value) = last_value(&words, &["--data-dir"])
+    if let Some(moved) = row.kubelet_root_moves_with
+        && let Some(value) = last_value(&words, &[moved.flag])
     {
-        return Ok(absolute_path(&words, value)?.join("kubelet"));
+        return Ok(absolute_path(&words, value)?.join(moved.folder));
     }
     Ok(row.kubelet_root.into())
 }
 
-/// A distribution that has never run has its unit, and no config yet.
+/// The node's distribution. Its unit counts too, since one that has never run has no config yet.
 fn distribution_of(files: &dyn NodeFiles, stated_config: Option<&Utf8Path>) -> Distribution {
     let has_unit =
         |row: Distribution| row.units.iter().any(|unit| unit_file(files, unit).is_some());
@@ -58,7 +59,7 @@ fn distribution_of(files: &dyn NodeFiles, stated_config: Option<&Utf8Path>) -> D
     })
 }
 
-/// All that may hold the kubelet's flags, with what takes precedence last.
+/// All lines that may hold the kubelet's flags. A later line wins over an earlier one.
 fn start_up_lines(files: &dyn NodeFiles, row: Distribution) -> Result<Vec<String>, Refusal> {
     let mut lines = Vec::new();
     if let Some(settings) = row.settings {
@@ -69,8 +70,10 @@ fn start_up_lines(files: &dyn NodeFiles, row: Distribution) -> Result<Vec<String
             }
         }
     }
-    let has_own_unit = row == CONTAINERD || row == CRIO;
-    let units: &[&str] = if has_own_unit { &["kubelet.service"] } else { row.units };
+    let units = match row.kubelet_unit {
+        Some(own) => vec![own],
+        None => row.units.to_vec(),
+    };
     for unit in units {
         lines.extend(unit_lines(files, unit)?);
         for openrc in ["/etc/init.d", "/etc/conf.d"] {

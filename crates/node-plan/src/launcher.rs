@@ -52,7 +52,8 @@ pub fn files(placement: &Placement, payload: &Payload) -> Result<Vec<LauncherFil
     Ok(files)
 }
 
-/// The binary that `path` becomes, if `path` is a launcher. This needs no record.
+/// The binary that the launcher at `path` runs. `None` if `path` is no launcher. The answer is read
+/// from the launcher's own files, so no record is needed.
 pub fn target(files: &dyn NodeFiles, path: &Utf8Path) -> Option<Utf8PathBuf> {
     let folder = path.parent()?;
     if !folder.parent()?.ends_with(LAUNCHERS) {
@@ -79,7 +80,8 @@ fn script(placement: &Placement, handler: &Handler, binary: &Utf8Path) -> Result
         folders.push(folder.into_string());
     }
     if !folders.is_empty() {
-        // An empty entry would stand for the working directory, which is a container's bundle.
+        // The `:` is added only if the old `PATH` is set. An empty entry would stand for the
+        // working directory, which is a container's bundle.
         lines.push(format!("export PATH={}\"${{PATH:+:$PATH}}\"", quoted(&folders.join(":"))));
     }
     lines.push(format!("exec {} \"$@\"\n", quoted(binary.as_str())));

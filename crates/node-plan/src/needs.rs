@@ -1,4 +1,7 @@
-//! What a payload needs of a node before any of it can be planned.
+//! Whether a payload needs the daemon, and whether it needs a directory.
+//!
+//! The features cannot answer this themselves. They use the runtime's placement, which depends on
+//! the answer, so asking them would be an import circle.
 
 use shimwright_api::{Handler, Payload, Revision};
 
@@ -9,27 +12,17 @@ struct Needs {
     daemon: bool,
     /// A directory under the install root.
     directory: bool,
-    facts: NeededFacts,
 }
 
-/// Which facts of the running kernel the plan for a payload goes by.
-pub(crate) struct NeededFacts {
-    /// The modules, to load those that the payload brings.
-    pub(crate) own_modules: bool,
-    /// The modules, to load or block the node's own, or to end that.
-    pub(crate) node_modules: bool,
-    pub(crate) sysctls: bool,
-}
-
-/// It names every field, so that a new one cannot be forgotten.
+/// Every field of the payload is named here, so that a new one does not compile until it is judged.
 fn needs(payload: &Payload) -> Needs {
     let Payload {
         artifacts,
         files,
         kernel_modules,
-        modules_from_node,
-        blocked_modules,
-        sysctls,
+        modules_from_node: _,
+        blocked_modules: _,
+        sysctls: _,
         host_files: _,
         handlers,
         snapshotters,
@@ -61,16 +54,7 @@ fn needs(payload: &Payload) -> Needs {
             || !files.is_empty()
             || !kernel_modules.is_empty()
             || launched(payload).next().is_some(),
-        facts: NeededFacts {
-            own_modules: !kernel_modules.is_empty(),
-            node_modules: !modules_from_node.is_empty() || !blocked_modules.is_empty(),
-            sysctls: !sysctls.is_empty(),
-        },
     }
-}
-
-pub(crate) fn needed_facts(payload: &Payload) -> NeededFacts {
-    needs(payload).facts
 }
 
 /// Whether a payload puts anything in the daemon's config or its unit.
@@ -91,8 +75,8 @@ pub fn files_of(payload: &Payload) -> Option<Revision> {
     needs(payload).directory.then(|| payload.revision())
 }
 
-/// The handlers that have a launcher. Those that the node leaves out count too: a revision's files
-/// are the same whichever handlers the node has.
+/// The handlers that have a launcher. Those that the node leaves out count too, since a revision's
+/// files are the same whichever handlers the node has.
 pub(crate) fn launched(payload: &Payload) -> impl Iterator<Item = &Handler> {
     let all = payload.handlers.iter().chain(&payload.unselected).chain(&payload.unmet);
     all.filter(|handler| handler.has_environment())

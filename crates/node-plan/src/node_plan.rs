@@ -1,4 +1,4 @@
-//! What a batch of changes comes to on one node.
+//! The plan for a batch of changes on one node.
 
 use camino::Utf8PathBuf;
 use shimwright_api::Name;
@@ -9,7 +9,8 @@ use crate::check::Check;
 use crate::paths::CURRENT;
 use crate::record::{DaemonBinary, Record, Step, Swap};
 
-/// What a batch of changes comes to on one node.
+/// The steps that make a batch of changes on one node, with the checks before them and the record
+/// after them.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct NodePlan {
@@ -17,18 +18,19 @@ pub struct NodePlan {
     pub next: Record,
     /// What is to be done. A restart is among them only after [`crate::restart::add`].
     pub steps: Vec<Step>,
-    /// What must be out of use first.
+    /// What no running pod may use when the steps are taken.
     pub checks: Vec<Check>,
-    /// The paths that the plan rests on. While none of them changes, neither does the plan.
+    /// The paths that the host watches for drift, since a change to any of them may change the
+    /// plan.
     pub watch: Vec<Utf8PathBuf>,
     /// Those of the steps that move the runtimes' own links, and so change which programs pods run.
     pub links: Vec<Swap>,
-    /// `None` if the changes do not concern the daemon's config.
+    /// The edit of the daemon's config. `None` if the changes do not concern that config.
     pub config: Option<ConfigEdit>,
-    /// The containerd that is to run, if that is another than runs now.
+    /// The containerd that is to run, if it is not the one that runs now.
     pub successor: Option<DaemonBinary>,
-    /// Whether any step changes a setting of the node itself, such as a sysctl. Such a step is
-    /// guarded, also at boot, whether or not a daemon is in play.
+    /// Whether any step changes a setting of the node itself, such as a sysctl. Such a change gets
+    /// the guard and its boot service, even if it does not concern the daemon.
     pub changes_settings: bool,
 }
 
@@ -40,12 +42,15 @@ pub struct ConfigEdit {
     pub swaps: Vec<Swap>,
     /// The files that the edit rests on, with the main config first.
     pub sources: Vec<Utf8PathBuf>,
-    /// `None` for a removal from a generated config that is not there to be loaded.
+    /// What the rehearsal needs. `None` for a removal from a distribution that is not running,
+    /// whose generated config may not be there to load.
     pub rehearsal: Option<RehearsalInput>,
-    /// Whether the settings of a handler that was already there change.
+    /// Whether the running daemon has other settings than the edited config, in ways that its list
+    /// of handlers does not show. It must then be restarted.
     pub(crate) outdates_daemon: bool,
-    /// Our handlers before the changes, and after them.
+    /// Our handlers before the changes.
     pub(crate) old_handlers: Vec<HandlerBinary>,
+    /// Our handlers after the changes.
     pub(crate) new_handlers: Vec<HandlerBinary>,
 }
 
@@ -76,9 +81,9 @@ pub enum RehearsalInput {
 
 /// Our settings of CRI-O itself.
 pub struct CrioSettingsChange {
-    /// Those before the edit.
+    /// The settings before the edit.
     pub replaced: Vec<crio::Setting>,
-    /// Those after it.
+    /// The settings after the edit.
     pub wanted: Vec<crio::Setting>,
 }
 
@@ -98,8 +103,9 @@ impl NodePlan {
         self.steps.iter().any(|step| matches!(step, Step::Modules(_) | Step::NodeModules(_)))
     }
 
-    /// Whether the node would be in danger if the installer died between the steps. Without a
-    /// daemon in play, files alone can wait for the next installer.
+    /// Whether the node would be in danger if the installer died between the steps. If the change
+    /// concerns no daemon and no setting of the node, its files can wait for the next installer to
+    /// undo them.
     pub fn needs_guard(&self, has_daemon: bool) -> bool {
         self.changes_settings || self.steps.iter().any(|step| step.needs_guard(has_daemon))
     }
@@ -126,9 +132,11 @@ impl NodePlan {
         effects
     }
 
-    /// For the plan of a payload that is installed: how the node has drifted from it, if it has.
+    /// How the node has drifted, if it has. Call this on the plan for a payload that is already
+    /// installed, where any step means drift.
     pub fn drift(&self) -> Option<String> {
-        // A changed file may be why a service is down, so the lowest rank is the one that is told.
+        // Only the likeliest cause is reported. A changed file may be why a service is down, so
+        // files have the lowest rank.
         let ranked = self.steps.iter().map(Step::drift);
         match ranked.min_by_key(|drift| drift.rank) {
             Some(drift) => Some(drift.how),

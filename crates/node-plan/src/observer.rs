@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::change::Change;
 use crate::facts::{Daemon, Facts, KernelModules, Machine};
-use crate::needs::{NeededFacts, needed_facts};
+use crate::feature::FEATURES;
+use crate::feature::contract::NeededFact;
 use crate::record::{Engine, Record};
-use crate::sysctl;
 
-/// Reads facts from a node. No method has a default, so that a host cannot forget a new one.
+/// Reads facts from a node. No method has a default, so a host does not compile until it reads a
+/// new fact.
 pub trait Observer {
     /// Why a fact cannot be read.
     type Error;
@@ -55,19 +56,15 @@ pub fn gather<O: Observer>(
     changes: &[&Change],
 ) -> Result<Facts, O::Error> {
     let mut needs_modules = false;
-    let mut needs_sysctls = false;
-    for change in changes {
-        if let Some(new) = change.payload() {
-            let NeededFacts { own_modules, node_modules, sysctls } = needed_facts(new);
-            needs_modules |= own_modules || node_modules;
-            needs_sysctls |= sysctls;
-        }
-        // The record says whether any of the installed payload's own modules are for this node.
-        needs_modules |= record.modules.contains_key(change.name());
-        if let Some(old) = record.runtimes.get(change.name()) {
-            let NeededFacts { own_modules: _, node_modules, sysctls } = needed_facts(old);
-            needs_modules |= node_modules;
-            needs_sysctls |= sysctls;
+    let mut sysctls = BTreeSet::new();
+    for &change in changes {
+        for fact in FEATURES.iter().flat_map(|feature| feature.needed_facts(record, change)) {
+            match fact {
+                NeededFact::Modules => needs_modules = true,
+                NeededFact::Sysctl(name) => {
+                    sysctls.insert(name);
+                }
+            }
         }
     }
     Ok(Facts {
@@ -76,10 +73,6 @@ pub fn gather<O: Observer>(
         daemon: daemon.cloned(),
         engine: engine.cloned(),
         modules: if needs_modules { observer.modules()? } else { None },
-        sysctls: if needs_sysctls {
-            observer.sysctls(sysctl::concerned(record, changes))?
-        } else {
-            None
-        },
+        sysctls: if sysctls.is_empty() { None } else { observer.sysctls(sysctls)? },
     })
 }

@@ -11,6 +11,8 @@ pub const JOURNAL: &str = "/var/lib/shimwright/journal.json";
 pub const CURRENT: &str = "current";
 /// In a revision's directory, its [`Inventory`](crate::record::Inventory).
 pub const INVENTORY: &str = ".shimwright-inventory.json";
+/// In the install root, the folder of the guard's program.
+pub const TOOLS: &str = ".bin";
 /// The folder of systemd's units.
 pub const UNITS: &str = "/etc/systemd/system";
 /// In a revision's directory, the folder of its handlers' [launchers](crate::launcher).

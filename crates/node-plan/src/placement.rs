@@ -26,8 +26,8 @@ pub struct Placement {
     revision: Option<Revision>,
 }
 
-/// The directory that gets one directory for each runtime: the one that is `set`, or else the first
-/// usual one that can hold programs.
+/// The install root, which holds one directory for each runtime. It is the one that the user has
+/// `set`, or else the first usual one that can hold programs.
 ///
 /// # Errors
 ///
@@ -58,7 +58,8 @@ pub fn install_root(set: Option<&Utf8Path>, files: &dyn NodeFiles) -> Result<Utf
 }
 
 impl Placement {
-    /// A runtime stays where it was first put, even if the install root has changed since.
+    /// Places `payload` on the node. A runtime stays where it was first put, even if the install
+    /// root has changed since.
     ///
     /// # Errors
     ///
@@ -127,14 +128,15 @@ impl Placement {
         program
     }
 
-    /// What the daemon's config has it run for a handler: the shim or the OCI runtime, or else its
-    /// [launcher](crate::launcher). `None` for an `existing` class.
+    /// The program that the daemon's config names for a handler: its [launcher](crate::launcher) if
+    /// it has one, and otherwise its shim or OCI runtime. `None` for an `existing` class.
     pub fn binary(&self, handler: &Handler) -> Option<Utf8PathBuf> {
         let named = self.named_binary(handler)?;
         if !handler.has_environment() {
             return Some(named);
         }
-        // The launcher keeps the file's name, by which CRI-O accepts a shim and we know a runtime.
+        // The launcher has the binary's file name, since CRI-O accepts a shim by that name, and
+        // Shimwright recognizes a runtime by it.
         let folder = self.directory.join(CURRENT).join(LAUNCHERS).join(handler.name.as_str());
         Some(folder.join(named.file_name().unwrap_or(handler.name.as_str())))
     }
@@ -160,7 +162,8 @@ impl Placement {
         binaries
     }
 
-    /// The same, with those of the handlers that the node leaves out, whose files it has too.
+    /// As [`Self::binaries`], but also for the handlers that the node leaves out, since it has
+    /// their files too.
     pub(crate) fn binaries_with_left_out(&self, payload: &Payload) -> Vec<Utf8PathBuf> {
         let all = payload.handlers.iter().chain(&payload.unselected).chain(&payload.unmet);
         let both = all.flat_map(|handler| [self.binary(handler), self.named_binary(handler)]);

@@ -17,7 +17,8 @@ use crate::placement::Placement;
 use crate::record::Record;
 use crate::refusal::Refusal;
 
-/// Works out what `changes` would do to a node. It is the only place that does.
+/// Works out what `changes` would do to a node. A dry run, an install, the search for drift and a
+/// repair all call this, so they cannot disagree.
 ///
 /// A revision's kernel modules and the version of its containerd are read from its inventory, so
 /// they are known only once it is staged.
@@ -45,6 +46,8 @@ pub fn plan(
     for feature in FEATURES {
         if !only_withdraws || feature.joins_a_withdrawal() {
             feature.plan(&cx, &mut out)?;
+            let watched = feature.watch(&cx, &out)?;
+            out.plan.watch.extend(watched);
         }
     }
     for change in changes {
@@ -65,18 +68,18 @@ fn with_changes(record: &Record, changes: &[&Change]) -> Record {
     next
 }
 
-/// Notes what can be told of the daemon's config only once every feature has had its say.
+/// Fills in the parts of the config's edit that depend on the work of every feature.
 fn finish_config(cx: &Context<'_>, out: PlanBuilder) -> Result<NodePlan, Refusal> {
     let PlanBuilder { mut plan, engine, units, .. } = out;
     let Some(config) = &mut plan.config else { return Ok(plan) };
     config.sources.extend(units);
-    plan.watch.extend(config.sources.iter().cloned());
     if !any_concerns_daemon(&plan.next) {
         plan.next.engine = None;
     } else if !config.swaps.is_empty() {
         plan.next.engine = engine;
     }
-    // A repair only writes back what the daemon has loaded before, and may still have.
+    // An edit outdates the running daemon, unless it is a repair. A repair only writes back what
+    // the daemon has loaded before, and may still have.
     if !config.swaps.is_empty() && !Change::are_repair(cx.changes, cx.record) {
         config.outdates_daemon = true;
     }

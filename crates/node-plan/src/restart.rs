@@ -1,7 +1,7 @@
 //! Decides whether a plan takes a restart of the daemon.
 //!
-//! This comes after [`plan`](crate::plan), because it needs the daemon's answer, and drift must be
-//! found even when the daemon gives none.
+//! The decision is not a part of [`plan`](crate::plan), because it needs an answer from the daemon,
+//! and drift must be found even when the daemon gives none.
 
 use camino::Utf8Path;
 

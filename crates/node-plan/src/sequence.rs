@@ -46,14 +46,14 @@ pub trait Executor {
     /// Carries out one operation.
     fn run(&mut self, operation: Operation<'_>) -> impl Future<Output = Result<(), Self::Error>>;
 
-    /// Is asked before each operation up to the proof.
+    /// Checks that the change is still wanted. It is called before each operation up to the proof.
     ///
     /// # Errors
     ///
     /// If the change is no longer wanted, and is to be undone.
     fn ensure_wanted(&self) -> Result<(), Self::Error>;
 
-    /// Is told why the change is about to be undone.
+    /// Receives the failure that the change is about to be undone for.
     fn note_undo(&mut self, why: &Self::Error);
 }
 
@@ -75,29 +75,33 @@ pub enum Failure<E> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     OpenJournal,
-    /// While systemd still has their units, and so that their successors find their sockets free.
+    /// Outdated services stop while systemd still has their units, and so that their successors
+    /// find their sockets free.
     StopOutdatedServices,
     Files,
     ReloadUnits,
-    /// Before a runtime's own modules, one of which may take the place of a blocked one.
+    /// The node's own modules change before a runtime's, since one of those may take the place of a
+    /// blocked one.
     NodeModules,
     Modules,
-    /// After the modules, which bring some of them.
+    /// Sysctls are set after the modules, since some exist only once a module is loaded.
     Sysctls,
     StartServices,
     RestartDaemon,
     AfterRestart,
     MoveLinks,
     Prove,
-    /// After the proof, so that an undo finds them still running.
+    /// Services that the daemon calls stop only after the proof, so that an undo finds them still
+    /// running.
     StopServices,
     CloseJournal,
 }
 
 fn stage_of(step: &Step, engine: Option<&Engine>) -> Stage {
     match step {
-        // containerd kills the pods of a binary that does not work as it starts, so they keep their
-        // old one until then. CRI-O drops a handler whose files are not there yet.
+        // Under containerd an existing link moves after the restart, since a starting containerd
+        // kills the pods of a binary that does not work. Under CRI-O it moves before, since CRI-O
+        // drops a handler whose files are not there yet.
         Step::Swap(Swap::Link { before: Some(_), .. })
             if engine.is_none_or(Engine::is_containerd) =>
         {
@@ -149,7 +153,7 @@ struct Staged<'a, S> {
     operation: Operation<'a>,
 }
 
-/// The operations of one stage keep their order.
+/// Sorts the operations by their stages. Those of one stage keep their order.
 fn in_order<S: Ord + Copy>(mut staged: Vec<Staged<'_, S>>) -> Vec<Operation<'_>> {
     staged.sort_by_key(|entry| entry.stage);
     staged.into_iter().map(|entry| entry.operation).collect()
@@ -159,18 +163,21 @@ fn in_order<S: Ord + Copy>(mut staged: Vec<Staged<'_, S>>) -> Vec<Operation<'_>>
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum UndoStage {
     ClearProbes,
-    /// While systemd still has their units, and before one that hangs can hold the daemon up.
+    /// New services stop while systemd still has their units, and before one that hangs can hold
+    /// the daemon up.
     StopNewServices,
     Files,
     ReloadUnits,
     Modules,
     NodeModules,
-    /// After the modules, since one that is loaded again starts with its defaults.
+    /// Sysctls go back after the modules, since a module that is loaded again starts with its
+    /// defaults.
     Sysctls,
     RestartOldServices,
     RestartDaemon,
     ReviveDependents,
-    /// The kubelet may have started a probe Pod again meanwhile, from files that go next.
+    /// Probe Pods are cleared a second time, since the kubelet may have started one again
+    /// meanwhile, from files that are about to go.
     ClearProbesAgain,
 }
 
@@ -218,7 +225,8 @@ enum OnFailure {
     Stop,
     /// The rest is still done, and the journal stays, for another try.
     KeepJournal,
-    /// The journal goes. Another try would only restart the daemon again, and hold up other changes.
+    /// The failure is reported, and the journal goes. Another try would only restart the daemon
+    /// again, and hold up other changes.
     Report,
 }
 
@@ -306,16 +314,17 @@ pub async fn undo<X: Executor>(journal: &Journal, executor: &mut X) -> Result<()
 /// Whether systemd must read its files again to see a swap.
 #[derive(Debug, PartialEq, Eq)]
 pub enum ReloadNeed<'a> {
-    /// It need not.
+    /// systemd needs no reload.
     No,
-    /// It must.
+    /// systemd needs a reload.
     Yes,
     /// systemd reads a new unit at its first use, unless it still holds an earlier one of this name.
     IfHeld(&'a str),
 }
 
-/// systemd is reloaded only where it must be. With the systemd cgroup driver, a reload takes from
-/// running containers the devices that a hook gave them, such as NVIDIA's GPUs.
+/// Whether systemd must be reloaded to see `swap`. A reload is avoided where possible: with the
+/// systemd cgroup driver, it takes from running containers the devices that a hook gave them, such
+/// as NVIDIA's GPUs.
 pub fn reload_need(swap: &Swap, direction: Direction) -> ReloadNeed<'_> {
     // A link that enables a unit matters only at boot.
     let Swap::File { path, before, after, .. } = swap else { return ReloadNeed::No };

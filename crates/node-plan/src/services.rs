@@ -21,13 +21,14 @@ pub fn installed(record: &Record, runtime: &Name, payload: &Payload) -> Vec<Serv
     supplied.chain(listed).filter(|service| has_unit(record, service)).collect()
 }
 
-/// A node with CRI-O runs no snapshotter, whatever its payloads say.
+/// Whether the node has a unit for the service. A node with CRI-O runs no snapshotter, whatever its
+/// payloads say.
 fn has_unit(record: &Record, service: &ServiceId) -> bool {
     service.as_snapshotter().is_none_or(|name| record.snapshotters.contains_key(name))
 }
 
-/// The path that shows whether a service is up. So a plan need not ask systemd, and inotify tells
-/// when the service goes down.
+/// The path that shows whether a service is up. With it a plan need not ask systemd, and inotify
+/// can tell when the service goes down.
 pub(crate) fn sign_of_life(record: &Record, service: &ServiceId) -> Option<Utf8PathBuf> {
     match service {
         ServiceId::Listed { .. } => Some(service.runtime_directory()),
@@ -100,7 +101,8 @@ impl<'a> Transition<'a> {
             }
         };
         let (old, new) = (record.runtimes.get(runtime), change.payload());
-        // A salvaged payload lacks the commands, but its revision shows that they are the same.
+        // A salvaged payload lacks its services' commands, so they cannot be compared. If it stands
+        // for the same revision, they are the same.
         let is_same_revision = old.zip(new).is_some_and(|(old, new)| {
             salvaged::is_salvaged(old) && files_of(old).is_some() && files_of(old) == files_of(new)
         });

@@ -25,7 +25,8 @@ pub struct BootService {
 /// The service that runs `program recover` before the daemon starts, if there is a journal.
 pub fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootService> {
     match daemon.manager {
-        // The daemon's own unit must not want this one, or the change's own restart would undo it.
+        // The daemon's unit must not have `Wants=` on this one. Otherwise a change's own restart of
+        // the daemon would start the recovery, and undo the change.
         Manager::Systemd => Some(BootService {
             path: path(RECOVER),
             link: enabling_link(RECOVER),
@@ -75,7 +76,8 @@ pub fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootServi
             text: lines([
                 "[Unit]",
                 &format!("Description={DESCRIPTION}"),
-                // cloud-init sets the network up before the usual services may start.
+                // The unit must run before the network is set up, and cloud-init does that before
+                // the default dependencies would let it start.
                 "DefaultDependencies=no",
                 &format!("RequiresMountsFor={JOURNAL} {}", unit_word(program.as_str())),
                 "After=local-fs.target systemd-modules-load.service systemd-udev-trigger.service",
@@ -177,7 +179,8 @@ pub(crate) fn service(
 ) -> String {
     let of_type: &[&str] = match service.kind {
         ServiceType::Simple => &["Type=simple", "Restart=always", "RestartSec=1"],
-        // A script tells that it is ready through a child, `systemd-notify`.
+        // `NotifyAccess=all` is needed, since a script reports that it is ready through a child
+        // process, `systemd-notify`.
         ServiceType::Notify => {
             &["Type=notify", "NotifyAccess=all", "Restart=always", "RestartSec=1"]
         }

@@ -9,7 +9,8 @@ const KERNEL: &str = "$(kernel)";
 const SYSTEMD_CGROUP: &str = "$(systemdCgroup)";
 const KUBELET_ROOT: &str = "$(kubeletRoot)";
 
-/// Searches the whole of a value as JSON, so that no field can be forgotten.
+/// Whether `variable` is anywhere in `value`. The value's whole JSON is searched, so that no field
+/// can be forgotten.
 pub(crate) fn mentions(value: &impl serde::Serialize, variable: &str) -> bool {
     serde_json::to_string(value).is_ok_and(|text| text.contains(variable))
 }
@@ -24,7 +25,7 @@ pub fn uses_kubelet_root(payload: &Payload) -> bool {
     mentions(payload, KUBELET_ROOT)
 }
 
-/// Whether a value may expand to something else than it did before on this node.
+/// Whether a value has a variable that can change on one node, as `$(kernel)` does with an upgrade.
 pub fn can_vary(value: &impl serde::Serialize) -> bool {
     mentions(value, KERNEL) || mentions(value, SYSTEMD_CGROUP) || mentions(value, KUBELET_ROOT)
 }

@@ -98,7 +98,8 @@ fn each_kernel_has_one_build_and_then_one_canary() {
     assert_eq!(when(BuildState::Running(None)), "[] Installing");
     assert_eq!(when(BuildState::Succeeded(at(20))), r#"["a", "c"] Installing"#);
     assert_eq!(when(BuildState::Failed("log".to_owned())), "[] FailedToInstall");
-    // The nodes have looked since, so the image went somewhere that they do not see.
+    // The nodes have tried again since the push and still miss the image, so it went somewhere that
+    // they do not see.
     assert_eq!(when(BuildState::Succeeded(at(5))), "[] FailedToInstall");
 }
 

@@ -14,7 +14,8 @@ use shimwright_api::{
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
 use shimwright_node_state::installer::InstallerState;
 
-/// The nodes of each wave, until no more start. Names that start with `x` fail, and with `p` meet pods.
+/// The nodes of each wave, until no more start. A node whose name starts with `x` fails, and one
+/// whose name starts with `p` has pods in the way.
 fn waves(rollout: Value, nodes: &[(&str, &[(&str, &str)])]) -> Vec<String> {
     waves_of(json!({"rollout": rollout, "classes": [{"name": "a", "existing": {}}]}), nodes)
 }

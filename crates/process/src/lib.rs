@@ -1,4 +1,5 @@
-//! What both of Shimwright's long-running binaries need: logging, signals, probes and a client.
+//! What both of Shimwright's long-running binaries need: logging, signals, health endpoints and a
+//! client.
 //!
 //! This crate installs process-wide state, so it is for binaries and not for embedding.
 
@@ -36,7 +37,8 @@ enum LogFormat {
     Json,
 }
 
-/// The state that a process shows to its probes. Its `Display` is the OpenMetrics text of /metrics.
+/// The state that a process shows on its health endpoints. Its `Display` is the OpenMetrics text of
+/// /metrics.
 pub trait Monitor: Display + Send + Sync {
     /// Whether /readyz may succeed.
     fn is_ready(&self) -> bool;
@@ -62,22 +64,22 @@ pub struct Pod {
     pub client: kube::Client,
     /// Makes /readyz succeed.
     pub on_ready: Box<dyn FnOnce()>,
-    /// Ends at the first SIGTERM or SIGINT.
+    /// A future that ends at the first SIGTERM or SIGINT.
     pub shutdown: Pin<Box<dyn Future<Output = ()>>>,
 }
 
 impl PodArgs {
-    /// Starts logging and the probes' server, and makes a client for the cluster. Call it once in a
-    /// process.
+    /// Starts logging and the health endpoints' server, and makes a client for the cluster. Call it
+    /// once in a process.
     ///
     /// # Errors
     ///
-    /// Fails if the signal handlers cannot be installed, the probes' port cannot be bound, or no
-    /// cluster is configured.
+    /// Fails if the signal handlers cannot be installed, the health endpoints' port cannot be
+    /// bound, or no cluster is configured.
     ///
     /// # Cancellation
     ///
-    /// Cancelling undoes nothing: the logger, the signal handlers and the probes' server stay.
+    /// Cancelling undoes nothing: the logger, the signal handlers and the server stay.
     pub async fn start(&self, monitor: Option<Arc<dyn Monitor>>) -> Result<Pod, StartError> {
         match self.log_format {
             LogFormat::Text => log_to_stderr(self.log_level),

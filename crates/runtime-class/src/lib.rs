@@ -1,7 +1,8 @@
 //! Plans the writes that turn the RuntimeClasses of a cluster into the wanted ones. No I/O.
 //!
 //! A class is tracked by a label and not an owner reference, so that the garbage collector never
-//! deletes one under running pods. A class without that label is touched only to adopt it.
+//! deletes one under running pods. A class without that label is left alone, unless the spec adopts
+//! it.
 //!
 //! ```
 //! use shimwright_runtime_class::{Write, plan, render};

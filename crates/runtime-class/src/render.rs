@@ -1,4 +1,4 @@
-//! A class of a NodeRuntime, as RuntimeClasses.
+//! Renders a class of a NodeRuntime as RuntimeClasses.
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::node::v1::{Overhead, RuntimeClass, Scheduling};
@@ -42,9 +42,9 @@ pub fn render(
     class.names().map(render).collect()
 }
 
-/// The RuntimeClass of the Pods that prove `handler`. It selects no label, since a node has none
-/// before its proof. Its name is one that no class of a spec can have, and `spec` gives it the
-/// overhead of real pods.
+/// The RuntimeClass of the Pods that prove `handler`. It selects no label, since a node has no
+/// ready label before its proof. Its name has dots, so no class of a spec can have the same one. It
+/// takes its overhead from `spec`, so that a probe is sized like a real pod.
 pub fn for_probes(runtime: &Name, spec: Option<&NodeRuntimeSpec>, handler: &Name) -> RuntimeClass {
     let mut classes = spec.map_or(&[][..], |spec| &spec.classes).iter();
     RuntimeClass {
@@ -75,7 +75,8 @@ fn overhead(class: &Class) -> Option<Overhead> {
 }
 
 fn toleration(ours: &Toleration) -> core::Toleration {
-    // The API server stores an empty string as no string.
+    // The API server drops an empty string, so a class that had one would never equal the stored
+    // class.
     let text =
         |text: &Option<Text>| text.as_ref().map(Text::to_string).filter(|text| !text.is_empty());
     core::Toleration {

@@ -1,4 +1,5 @@
-//! A large download, on a scratch root, against `curl`, `sha256sum` and `tar`.
+//! Times a large download and its unpacking on a scratch root, against `curl`, `sha256sum` and
+//! `tar`.
 
 use std::fs;
 use std::io::Read;

@@ -10,7 +10,7 @@ pub(crate) struct Product {
     /// The image's archive
     #[arg(long, hide = true)]
     pub(crate) image: PathBuf,
-    /// The folder of the programs in it
+    /// The folder of the image's programs
     #[arg(long, hide = true)]
     pub(crate) programs: PathBuf,
 }

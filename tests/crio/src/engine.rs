@@ -1,7 +1,8 @@
 //! The node's containerd, which runs the stand-in's containers.
 //!
-//! CRI-O looks a pod's handler up at each call, so a pod whose handler has gone is stuck. To the
-//! same effect, containerd reaches each handler's binary by a link that only a loaded handler has.
+//! CRI-O looks a pod's handler up at each call, so a pod whose handler has gone is stuck. To
+//! imitate that, containerd reaches each handler's binary through a link, which exists only while
+//! the stand-in has that handler loaded.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -18,7 +19,8 @@ use crate::config::Handler;
 use crate::error::Result;
 
 const SOCKET: &str = "unix:///run/containerd/containerd.sock";
-/// A test that runs pods gives containerd each handler, with its `BinaryName` in here.
+/// The folder of those links. A test that runs pods defines each handler in containerd's config
+/// too, with a `BinaryName` in this folder.
 const LINKS: &str = "/run/crio-handlers";
 
 #[derive(Clone)]

@@ -1,4 +1,5 @@
-//! The release of CRI-O that the stand-in imitates. A test chooses 1.37 by creating a file.
+//! The release of CRI-O that the stand-in imitates. That is 1.34, unless a test chooses 1.37 by
+//! creating a file.
 
 use std::path::Path;
 

@@ -56,7 +56,8 @@ pub(crate) struct RuntimeConfigResponse {
 
 #[derive(Message)]
 pub(crate) struct LinuxRuntimeConfig {
-    /// An enum, in which systemd is 0 and cgroupfs is 1.
+    /// The cgroup driver. In CRI this is an enum, in which systemd is 0 and cgroupfs is 1. A bool
+    /// has the same encoding.
     #[prost(bool, tag = "1")]
     pub(crate) is_cgroupfs: bool,
 }
@@ -92,7 +93,7 @@ pub(crate) struct PodSandbox {
     pub(crate) id: String,
     #[prost(message, optional, tag = "2")]
     pub(crate) metadata: Option<Metadata>,
-    /// 0 is ready, and 1 is not.
+    /// The sandbox's state: 0 is ready, and 1 is not ready.
     #[prost(int32, tag = "3")]
     pub(crate) state: i32,
     #[prost(int64, tag = "4")]

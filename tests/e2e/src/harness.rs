@@ -17,7 +17,7 @@ pub(crate) struct Test {
 }
 
 impl Test {
-    /// Each real runtime takes minutes to build, so the test is slow.
+    /// Has the test use a real runtime. Each takes minutes to build, so the test becomes slow.
     pub(crate) const fn with(self, runtime: RealRuntime) -> Self {
         Self { real_runtime: Some(runtime), ..self.slow() }
     }
@@ -28,7 +28,8 @@ impl Test {
 
     /// Whether this machine cannot run the test.
     pub(crate) fn is_skipped(&self) -> bool {
-        // A machine whose cgroups cannot be read fails as the lab starts.
+        // The error is ignored here, because a machine whose cgroups cannot be read fails as the
+        // lab starts.
         self.needs == Needs::CgroupV1 && shimwright_lab::has_cgroup_v2().unwrap_or_default()
     }
 
@@ -57,7 +58,8 @@ pub(crate) enum Needs {
     SharedMachine,
 }
 
-/// Lists a module's tests. After a `;` come those with another of the [`Needs`], or the `Slow` ones.
+/// Lists a module's tests. The first ones need only nodes of their own. Each group after a `;` is
+/// headed by another of the [`Needs`], or by `Slow` or `SlowInOwnCluster`.
 macro_rules! tests {
     ($($body:ident),* $(,)? $(; $needs:ident: $($special:ident),* $(,)?)*) => {
         pub(super) const TESTS: &[crate::harness::Test] = &[

@@ -140,7 +140,8 @@ pub(crate) fn k3s(node: &Node<'_>, program: &str, init: Init<'_>, base: &str) ->
     )
 }
 
-/// k0s with containerd 1.7, which merges drop-ins into a file that the config imports.
+/// Lays the node out as k0s with containerd 1.7, which merges drop-ins into a file that the config
+/// imports.
 pub(crate) fn k0s(node: &Node<'_>, base: &str) -> Result {
     node.write("/usr/share/base.toml", base)?;
     copy_containerd(node, "/var/lib/k0s/bin/containerd")?;

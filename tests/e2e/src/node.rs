@@ -36,7 +36,7 @@ pub(crate) trait OnNode {
     /// Whether the running containerd, by its log, has loaded a handler.
     fn has_loaded(&self, handler: &str) -> Result<bool>;
 
-    /// Waits until no installer is running, not even a pod's, and CRI answers.
+    /// Waits until no journal is left, no installer is running, not even a pod's, and CRI is up.
     fn wait_until_settled(&self) -> Result;
 
     /// Runs the standalone installer.

@@ -1,4 +1,4 @@
-//! Payloads that are laid out as their upstream projects publish them. The runc shim stands in for
+//! Artifacts that are laid out as their upstream projects publish them. The runc shim stands in for
 //! each shim, and a line of text for each file that a shim would run.
 
 use std::os::unix::fs::{PermissionsExt, symlink};

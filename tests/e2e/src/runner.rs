@@ -14,7 +14,7 @@ use crate::scene::Scene;
 use crate::selection::Selection;
 use crate::suites;
 
-/// The tests mostly wait, so more run at once than a small machine has cores.
+/// How many tests run at once. They mostly wait, so that is more than a small machine has cores.
 const THREADS: usize = 4;
 
 struct World {
@@ -62,7 +62,8 @@ pub fn run(product: Product, selection: Selection) -> shimwright_lab::Result<Out
     Ok(if conclusion.has_failed() { Outcome::Failed } else { Outcome::Passed })
 }
 
-/// Two checkouts can run their tests at once if they give their labs different names.
+/// The name of the shared lab. Two checkouts can run their tests at once if `E2E_LAB` gives their
+/// labs different names.
 fn lab_name() -> String {
     std::env::var("E2E_LAB").unwrap_or_else(|_| "e2e".to_owned())
 }

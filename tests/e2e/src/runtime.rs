@@ -6,13 +6,13 @@ use shimwright_lab::{Containerd, Node, Served, eventually};
 use crate::scene::{LABEL, Scene};
 use crate::{Result, expect};
 
-/// Shell for a [`wrapper`] that holds a proof until the test creates /root/go, and creates
-/// /root/waiting meanwhile. The gate lets two other callers through: the trial before the switch,
-/// and containerd 2, which runs a runtime as it starts.
+/// A line of shell for a [`wrapper`] that holds a proof until the test creates /root/go. It creates
+/// /root/waiting meanwhile. The gate lets two other callers through: the trial, and containerd 2,
+/// which runs each OCI runtime as it starts.
 pub(crate) const GATE: &str = r#"case "$*" in *shimwright-trial-*) ;; *create*) until [ -e /root/go ]; do touch /root/waiting; sleep 0.1; done; esac"#;
 
-/// Shell for a [`wrapper`] that passes the trial before the switch and fails every other call, so
-/// that there is a change to undo.
+/// A line of shell for a [`wrapper`] that passes the trial and fails every other call. The change
+/// is therefore made, and must be undone.
 pub(crate) const FAILS_AFTER_TRIAL: &str =
     r#"case "$*" in *shimwright-trial-*) ;; *) exit 1; esac"#;
 /// Like [`GATE`], but holds only a proof's Pod. At that point the change is live and its journal is
@@ -59,12 +59,14 @@ impl Scene<'_> {
         self.oci_runtime("crun", &self.lab.crun()?)
     }
 
-    /// A small OCI runtime that runs `first`, a line of shell, and then execs runc.
+    /// A runtime whose OCI runtime is a script that runs `first`, a line of shell, and then execs
+    /// runc.
     pub(crate) fn wrapper(&self, short: &str, first: &str) -> Result<Runtime<'_>> {
         self.oci_runtime(short, wrapper(first).as_bytes())
     }
 
-    /// A copy of containerd's runc shim stands in for shims that cannot run in the lab.
+    /// A runtime whose shim is a copy of containerd's runc shim. That stands in for the shims that
+    /// cannot run in the lab.
     pub(crate) fn shim(&self, version: Containerd) -> Result<Runtime<'_>> {
         let short = format!("shim-{version}").replace('.', "-");
         let mut runtime = self.oci_runtime(&short, &self.lab.runc_shim(version)?)?;
@@ -210,7 +212,8 @@ pub(crate) fn wrapper(first: &str) -> String {
     format!("#!/bin/sh\n{first}\nexec /usr/sbin/runc \"$@\"\n")
 }
 
-/// An entry as `shimwright pin` would leave it, but with zeros for each digest that a URL lacks.
+/// The text of a catalog entry as `shimwright pin` would leave it, but with zeros for each digest
+/// that a URL lacks.
 fn with_stand_in_digests(entry: &str) -> String {
     let mut text = String::new();
     let mut lines = entry.lines().peekable();

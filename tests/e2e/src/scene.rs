@@ -1,5 +1,5 @@
-//! One test's share of the cluster. Everything that the test makes carries the test's label, and is
-//! deleted when the test ends.
+//! One test's share of the cluster. The objects that the test applies carry its label. When the
+//! test ends, its nodes, pods, NodeRuntimes, RuntimeClasses and disruption budgets are deleted.
 
 use std::cell::RefCell;
 

@@ -66,7 +66,8 @@ fn select<'a>(
     arguments: &Arguments,
 ) -> Result<Vec<&'a Test>, SelectionError> {
     let matches = |test: &Test, part: &str| {
-        // A stray comma must not select everything.
+        // An empty part is in every name, so it is compared exactly. A stray comma must not select
+        // everything.
         if arguments.exact || part.is_empty() {
             test.name() == part
         } else {
@@ -87,7 +88,7 @@ fn select<'a>(
         tests.retain(|test| test.is_slow);
     }
     tests.retain(|test| !arguments.skip.iter().any(|part| matches(test, part)));
-    // No test is a benchmark.
+    // `--bench` leaves nothing to run, since no test is a benchmark.
     if tests.is_empty() || arguments.bench {
         return Err(SelectionError::NothingLeft);
     }

@@ -18,7 +18,8 @@ pub(crate) fn missing_guides(repository: &Repository) -> Vec<String> {
     findings
 }
 
-/// The page that the entry names, since several may share one, or else the page of its own name.
+/// The path of an entry's guide. An entry may name one, so that several can share a page. Otherwise
+/// the guide has the entry's own name.
 fn guide_of(entry: &Path, text: &str) -> PathBuf {
     match text.lines().find_map(|line| line.strip_prefix("# Guide:")) {
         Some(named) => named.trim().into(),

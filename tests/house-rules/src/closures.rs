@@ -8,7 +8,7 @@ use crate::tokens::{is_punct, is_word, starts_with_double};
 /// The keywords that a closure can follow. After any other word, `|` is an operator.
 const KEYWORDS_BEFORE_A_CLOSURE: [&str; 5] = ["async", "break", "move", "mut", "return"];
 
-/// Each such closure in any Rust file, as `file: |arguments|`.
+/// Each closure in any Rust file that calls an argument `it`, as `file: |arguments|`.
 pub(crate) fn with_an_argument_called_it(repository: &Repository) -> Vec<String> {
     let mut findings = Vec::new();
     for file in repository.files("rs") {

@@ -19,9 +19,9 @@ const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "
 /// Who manages a node's cgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Driver {
-    /// The kubelet and the container runtime write to the cgroup file system themselves.
+    /// The kubelet and containerd write to the cgroup file system themselves.
     Cgroupfs,
-    /// The kubelet and the container runtime ask systemd.
+    /// The kubelet and containerd ask systemd.
     Systemd,
 }
 
@@ -119,7 +119,8 @@ impl Cgroup {
     }
 }
 
-/// A new v1 cpuset has no CPUs, and takes no process until it gets some.
+/// Gives a new v1 cpuset its parent's CPUs and memory nodes. It starts with none, and takes no
+/// process until it has some.
 fn inherit_cpuset(dir: &Path) -> Result {
     for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|file| dir.join(file).exists()) {
         files::write(&dir.join(file), files::read(&dir.join("..").join(file))?)?;

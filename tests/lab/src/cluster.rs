@@ -118,7 +118,8 @@ impl Lab {
         self.request("GET", path, "")
     }
 
-    /// Merges `patch` into the object at a path of the API, as [`Self::read`] reads one.
+    /// Merges `patch` into the object at a path of the API. Like [`Self::read`], this starts no
+    /// process.
     ///
     /// # Errors
     ///

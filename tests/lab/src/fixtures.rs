@@ -230,7 +230,8 @@ impl Lab {
         let texts = [
             ("etc/containers/policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#),
             ("etc/containers/storage.conf", storage),
-            // Without CAP_SYS_RESOURCE, as in many containers, nothing may raise a limit.
+            // buildah's default limits are lowered. Without CAP_SYS_RESOURCE, which the lab lacks
+            // in many containers, nothing may raise a limit.
             (
                 "etc/containers/containers.conf",
                 "[containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=1024:1024']\n",
@@ -257,7 +258,8 @@ impl Lab {
             Image::default().file("bin/busybox", 0o755, files::read(&busybox)?),
             |image, applet| image.link(Path::new("bin").join(applet), "busybox"),
         );
-        // As in the real pause image, the path is absolute. runwasi's shims ignore the image's PATH.
+        // The command's path is absolute, as in the real pause image, because runwasi's shims
+        // ignore the image's PATH.
         Ok(image.command(&["/bin/sleep", "2147483647"]))
     }
 

@@ -1,4 +1,4 @@
-//! Running programs, and what this process may do and tells its user.
+//! Runs programs, tells whether this process is root, and prints progress.
 
 use std::io::Write;
 use std::process::{Child, Command, Output, Stdio};
@@ -53,7 +53,8 @@ impl Run for Command {
             self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).start()?;
         let stdin = child.stdin.take();
         std::thread::scope(|scope| {
-            // A program that stops reading says why through its exit status.
+            // A failed write is ignored. A program that stops reading says why through its exit
+            // status.
             scope.spawn(|| stdin.map(|mut pipe| pipe.write_all(input)));
             finish(self, child)
         })
@@ -90,7 +91,7 @@ pub(crate) fn is_installed(program: &str) -> bool {
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
-/// Whether this process may start a lab.
+/// Whether this process runs as root, which a lab needs.
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

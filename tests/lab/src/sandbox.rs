@@ -79,7 +79,8 @@ impl Sandbox {
         let holder = files::read_text(&dir.join("holder")).ok().and_then(|pid| pid.parse().ok());
         let holder = Pid::from_raw(holder.ok_or(LabError::NotUp)?);
         let sandbox = Self { dir, holder, supervisor: None };
-        // The mark also shows that the ID has not passed to another process.
+        // Finding the mark also shows that the holder's process ID has not passed to another
+        // process.
         match files::read_text(&sandbox.path(Path::new(READY_MARK))) {
             Ok(mark) if mark == name => Ok(sandbox),
             _ => Err(LabError::NotUp),
@@ -122,7 +123,7 @@ impl Sandbox {
         for (flag, file) in namespaces {
             command.arg(format!("--{flag}=/proc/{}/ns/{file}", self.holder));
         }
-        // The lab has no route to a proxy.
+        // The lab has no route to this machine's proxy, so the command must not use it.
         command.env("NO_PROXY", "*").env("no_proxy", "*").arg("--").arg(program);
         command
     }

@@ -1,6 +1,6 @@
 //! Writes OCI image archives without a container engine.
 //!
-//! The same files always give the same bytes: nothing records a time or an owner.
+//! The same files always give the same bytes: the archive holds no time and no owner.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -144,7 +144,7 @@ async fn check_pod_creation(
     let events = cluster.list(api, failures, keep_ours).await?;
     let latest = events.into_iter().max_by_key(|event| event.last_timestamp.clone());
     if let Some(why) = latest.and_then(|event| event.message) {
-        // The Event has no field that says who refused the pod.
+        // The message is searched, since the Event has no field that says who refused the pod.
         let advice = if why.contains("PodSecurity") {
             format!(
                 "kubectl label --overwrite namespace {namespace} pod-security.kubernetes.io/enforce=privileged"

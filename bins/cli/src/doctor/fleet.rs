@@ -15,7 +15,7 @@ use crate::objects::{Installation, Reports, Runtime};
 use crate::output::{self, some_of};
 use crate::status::view::{State, View};
 
-/// Something that is wrong with a node. The order of the fields is the order of the findings.
+/// Something that is wrong with a node. Findings are sorted by these fields, in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Issue {
     message: String,
@@ -77,7 +77,8 @@ fn installation_issues(installation: &Installation) -> Vec<Issue> {
     issues
 }
 
-/// The issue in a report, if its reason needs a person. `status` shows the other reasons.
+/// The issue in a report, if its reason needs a person. `shimwright status` shows the other
+/// reasons.
 fn report_issue(report: &RuntimeReport) -> Option<Issue> {
     let (level, advice) = match report.reason? {
         Reason::RestoreFailed => (Problem, "put it right by hand, as docs/rescue.md says"),

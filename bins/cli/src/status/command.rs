@@ -53,7 +53,8 @@ pub(crate) async fn watch(
         pin!(shimwright_lists::watch(Api::<Runtime>::all(cluster.client.clone()), config));
     let mut reasons = ReasonCache::default();
     let mut screen = Screen::default();
-    // A watch that starts lists every object anew, and that list replaces `runtimes` once whole.
+    // A watch starts with a new list of every object. That list is gathered here, and replaces
+    // `runtimes` once it is complete.
     let mut listed = BTreeMap::new();
     loop {
         let report = reasons.report(cluster, runtimes.values()).await?;

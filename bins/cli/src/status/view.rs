@@ -45,7 +45,7 @@ pub(crate) struct View {
 pub(crate) enum State {
     Ready,
     Progressing,
-    /// The runtime is paused, or selects no node.
+    /// The rollout is paused, or there is no node to install on.
     Idle,
     Stalled,
 }
@@ -152,7 +152,8 @@ impl View {
             summary.count,
             some_of(&summary.nodes, summary.count.unsigned_abs() as usize)
         )?;
-        // An operator of 0.1.0 gives a message and no cause, and no node may have given a reason.
+        // With no reason from any node, the phase's message is shown. An operator of release 0.1.0
+        // gives that message and no `cause`.
         let Some(reasons) = reasons.filter(|reasons| !reasons.is_empty()) else {
             if let Some(message) = &summary.message {
                 writeln!(out, "    {}", style(sanitize(message.as_str(), 6)).dim())?;

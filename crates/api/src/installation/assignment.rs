@@ -26,9 +26,10 @@ pub struct Assignment {
     /// The NodeRuntime's retry annotation. A failed revision is tried again when it changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Text>,
-    /// When the node was last given a turn for this assignment. It tries once in each turn.
+    /// When the node was last given a turn for this assignment. The installer tries once in each
+    /// turn.
     pub turn: Time,
-    /// While this is set, the installer changes nothing that is live.
+    /// What the change waits for. While this is set, the installer may only download and repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// When the node was last allowed to restart its container runtime for a repair.

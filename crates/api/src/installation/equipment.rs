@@ -12,14 +12,14 @@ use crate::spec::requires::Requires;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Equipment {
-    /// What `anyOf` names.
+    /// What kind of thing `anyOf` lists.
     pub kind: EquipmentKind,
     /// Paths, PCI vendor IDs or the name of a program. Any one of them is enough.
     #[schemars(length(max = 8))]
     pub any_of: Vec<String>,
 }
 
-/// What the names of some equipment stand for.
+/// What kind of thing a node must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum EquipmentKind {
     /// A device, or another path.

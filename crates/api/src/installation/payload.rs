@@ -33,8 +33,8 @@ use crate::validation::error::SpecError;
 ///
 /// This struct is exhaustive on purpose. Code that plans a change takes it apart without `..`, so a
 /// new field does not compile until that code handles it.
-// Revisions are stored in clusters and on nodes. So that they stay the same, a new field must not
-// be serialized while it has its default value.
+// Revisions are stored in clusters and on nodes. A new field must not be serialized while it has
+// its default value, or every revision would change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Payload {
@@ -105,8 +105,9 @@ pub struct Payload {
     /// The handlers whose `requires` this node fails. Only the node fills this in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmet: Vec<Handler>,
-    /// Whether the node has its own default handler and snapshotter back, while a change waits for
-    /// the pods that started under this payload's. Only the node sets this.
+    /// Whether this payload's default handler and snapshotter are suspended. The node then uses its
+    /// own defaults again, while a change waits for the pods that started under the payload's. Only
+    /// the node sets this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub defaults_withdrawn: bool,
 }
@@ -252,8 +253,8 @@ impl Handler {
 }
 
 impl Payload {
-    /// The payload's name: a hash of its JSON with sorted keys. It is the same in every release,
-    /// and whichever handlers a node leaves out.
+    /// The payload's revision: a hash of its JSON with sorted keys. Every release of Shimwright
+    /// gives the same one, and so does every node, whichever handlers that node leaves out.
     pub fn revision(&self) -> Revision {
         if !(self.unselected.is_empty() && self.unmet.is_empty()) || self.defaults_withdrawn {
             let whole = Self { defaults_withdrawn: false, ..self.clone() };
@@ -265,8 +266,8 @@ impl Payload {
         Revision::from_hash(&Sha256::digest(json.to_string()).into())
     }
 
-    /// The artifacts that a node of `arch` takes, or `None` if some architecture has artifacts of
-    /// its own and this one has none.
+    /// The artifacts that a node of `arch` takes. Gives `None` if the payload does not support
+    /// `arch`: some artifacts name an architecture, and none names this one.
     pub fn artifacts_for(&self, arch: Arch) -> Option<Vec<&Artifact>> {
         let names_any_arch = self.artifacts.iter().any(|artifact| artifact.arch.is_some());
         let names_this_arch = self.artifacts.iter().any(|artifact| artifact.arch == Some(arch));
@@ -282,16 +283,16 @@ impl Payload {
         self.kernel_modules.iter().find(|set| set.is_for(release))
     }
 
-    /// Sorts the handlers anew between `handlers` and `unselected`. `is_selected` says whether the
-    /// selector of a handler's class matches the node.
+    /// Divides the handlers anew between `handlers` and `unselected`. `is_selected` says whether
+    /// the selector of a handler's class matches the node.
     #[must_use]
     pub fn selecting(mut self, is_selected: impl FnMut(&Handler) -> bool) -> Self {
         divide(&mut self.handlers, &mut self.unselected, is_selected);
         self
     }
 
-    /// Sorts the handlers anew between `handlers` and `unmet`. `is_met` says whether the node meets
-    /// a handler's `requires`.
+    /// Divides the handlers anew between `handlers` and `unmet`. `is_met` says whether the node
+    /// meets a handler's `requires`.
     #[must_use]
     pub fn meeting(mut self, is_met: impl FnMut(&Handler) -> bool) -> Self {
         divide(&mut self.handlers, &mut self.unmet, is_met);
@@ -322,7 +323,8 @@ impl Payload {
         pins
     }
 
-    /// Gives each image that has no digest the first that `pins` has for it.
+    /// Fills in each image's missing digest from `pins`. If several pins name an image, the first
+    /// wins.
     #[must_use]
     pub fn pinned(mut self, pins: &[Pin]) -> Self {
         for artifact in self.artifacts.iter_mut().filter(|artifact| artifact.digest.is_none()) {
@@ -342,7 +344,8 @@ impl Payload {
         if self.defaults_withdrawn { None } else { self.containerd.default_snapshotter.as_ref() }
     }
 
-    /// Whether it sets the default snapshotter, and runs that or a service that it may need.
+    /// Whether the payload sets the default snapshotter, and also runs that snapshotter or a
+    /// service that the snapshotter may need.
     pub fn serves_default_snapshotter(&self) -> bool {
         self.default_snapshotter().is_some_and(|name| {
             !self.services.is_empty() || self.snapshotters.iter().any(|own| own.name == *name)

@@ -25,7 +25,7 @@ pub struct ProbeRequest {
     pub handler: Option<Name>,
     /// What the container runs, unless the class's `probe` has an image.
     pub program: ProbeProgram,
-    /// Pulls the image even if the node has it, since the handler's snapshotter cannot use that
+    /// Whether to pull the image even if the node has it. The handler's snapshotter cannot use that
     /// copy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pull_again: bool,
@@ -68,7 +68,8 @@ pub enum ProbeProgram {
     Wasm,
 }
 
-/// The operator's answer about a Pod whose container will not start, which the node cannot see.
+/// The operator's answer about a Pod whose container will not start, which the node cannot see for
+/// itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ProbeAnswer {

@@ -99,7 +99,7 @@ pub enum ProofMethod {
     Listing,
 }
 
-/// One thing that a Pod or a container has shown.
+/// One check that a Pod or a container has passed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum ProofCheck {

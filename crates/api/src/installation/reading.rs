@@ -68,7 +68,7 @@ impl NodeInstallationStatus {
     }
 }
 
-/// An object with the entries of its list `runtimes` taken out.
+/// A spec or a status in two parts: the entries of its list `runtimes`, and the rest as `head`.
 struct Split {
     head: Value,
     entries: Vec<Value>,

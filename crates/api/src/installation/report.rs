@@ -31,7 +31,7 @@ pub struct RuntimeReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub unselected: Vec<Name>,
-    /// The last turn that has ended.
+    /// The `turn` that the installer has last finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_turn: Option<Time>,
     /// The last turn in which the files were downloaded, under the hold Fetch.
@@ -56,17 +56,19 @@ pub struct RuntimeReport {
     /// Why the runtime has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
-    /// The device or the program of the runtime's own `requires` whose lack makes the node Ineligible.
+    /// On an Ineligible node: the device or the program of `spec.requires` that the node lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Box<Equipment>>,
     /// The resource that the node has stopped offering, and whose pods it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<ResourceName>,
-    /// The pods that the node waits for since it has got its own defaults back, as `namespace/name`.
+    /// The pods that started under the runtime's default handler or snapshotter, and that the
+    /// change waits for, as `namespace/name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = RuntimeReport::MAX_PODS))]
     pub pods_to_replace: Option<Vec<Text>>,
-    /// With a default class: how many pods of no class started before it, and so do not run under it.
+    /// With a default class: how many pods that name no class started before it was installed, and
+    /// so do not run under it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub older_pods: Option<i32>,
     /// What the node serves now. After a failed upgrade, that is the previous revision.
@@ -106,8 +108,8 @@ impl RuntimeReport {
         }
     }
 
-    /// The handlers that have passed the proof, and that the installer has taken out of `proven` so
-    /// that they get no new pods.
+    /// The withheld handlers: those that have passed the proof, and that the installer has since
+    /// taken out of `proven` so that they get no new pods.
     pub fn withheld(&self) -> impl Iterator<Item = &Name> {
         let proofs = self.proof.iter().flat_map(|proof| &proof.handlers);
         let is_left_out = |handler: &&Name| {
@@ -141,7 +143,7 @@ pub struct Proven {
 }
 
 impl Proven {
-    /// The claim that every handler of `payload` works.
+    /// The revision of `payload`, with every one of its handlers.
     pub fn of(payload: &Payload) -> Self {
         let handlers = payload.handlers.iter().map(|handler| handler.name.clone()).collect();
         Self { revision: payload.revision(), handlers }

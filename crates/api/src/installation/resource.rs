@@ -37,11 +37,12 @@ mod derived {
     #[non_exhaustive]
     #[serde(rename_all = "camelCase")]
     pub struct NodeInstallationSpec {
-        /// The format of this spec. An installer that knows only an older one does nothing, and
+        /// The format of this spec. An installer that knows only an older one starts no change, and
         /// reports that.
         #[serde(default)]
         pub format_version: i32,
-        /// One assignment for each runtime. The installer ignores a runtime that is not listed.
+        /// One assignment for each runtime. The installer leaves alone a runtime that is not
+        /// listed.
         #[serde(default)]
         #[schemars(
             length(max = 64),

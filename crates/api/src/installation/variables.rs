@@ -1,4 +1,4 @@
-//! `$(name)` in the strings that reach a node.
+//! Expands the variables, written as `$(name)`, in the strings that reach a node.
 
 use crate::types::arch::Arch;
 use crate::types::options::{OptionValue, Options};
@@ -9,15 +9,16 @@ use crate::types::options::{OptionValue, Options};
 pub struct Variables {
     /// `$(root)`: the runtime's directory.
     pub root: String,
-    /// `$(arch)`.
+    /// `$(arch)`: the node's architecture.
     pub arch: Arch,
     /// `$(kernel)`: the kernel's release.
     pub kernel: String,
     /// `$(systemdCgroup)`: whether the node uses the systemd cgroup driver.
     pub systemd_cgroup: bool,
-    /// `$(debug)`.
+    /// `$(debug)`: the spec's `debug`.
     pub debug: bool,
-    /// `$(kubeletRoot)`: the kubelet's root directory. With `None`, the name stays as it is.
+    /// `$(kubeletRoot)`: the kubelet's root directory. With `None`, the variable is left
+    /// unexpanded.
     pub kubelet_root: Option<String>,
 }
 

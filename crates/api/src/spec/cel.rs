@@ -70,9 +70,10 @@ pub(super) fn class_rules() -> [Rule; 9] {
 /// The limit on the `content` of `files` and `hostFiles`: one rule for a new NodeRuntime, and one
 /// for an update.
 ///
-/// The API server's own ratcheting would not do. It refuses any edit of a spec that is over the
-/// limit and, on Kubernetes 1.30, any write of its status. One rule for both cases would need
-/// `oldSelf.value()`, whose size the API server cannot estimate.
+/// The API server's own ratcheting, which lets an unchanged invalid value stay, would not do. It
+/// refuses any edit of a spec that is over the limit and, on Kubernetes 1.30, any write of its
+/// status. One rule for both cases would need `oldSelf.value()`, whose size the API server cannot
+/// estimate.
 fn content_rules() -> [Rule; 2] {
     let total = |spec: &str| {
         format!(
@@ -179,7 +180,8 @@ pub(super) fn service_rules() -> [Rule; 3] {
     ]
 }
 
-/// The list is not keyed by name, because its order matters and a merge by key may change that.
+/// A rule keeps the services' names unique. A list that is keyed by name would do that too, but a
+/// merge by key may change the services' order, which matters.
 pub(super) fn service_list_rules() -> [Rule; 1] {
     [rule("self.all(a, self.exists_one(b, a.name == b.name))", SERVICES_DIFFER)]
 }
@@ -193,8 +195,8 @@ pub(super) fn env_rules() -> [Rule; 1] {
     [rule(r"self.all(key, key.matches(r'^[A-Za-z_]\w{0,252}$'))", &message)]
 }
 
-/// The first rule accepts a match and a mismatch alike. A bad pattern makes its evaluation fail,
-/// which refuses the spec.
+/// The first rule checks that `kernel` is a regular expression. It accepts a match and a mismatch
+/// alike, and only a bad pattern makes its evaluation fail, which refuses the spec.
 pub(super) fn requires_rules() -> [Rule; 2] {
     [
         rule("!has(self.kernel) || '6'.matches(self.kernel) in [true, false]", KERNEL_PATTERN),

@@ -40,7 +40,8 @@ pub struct Class {
     /// A handler that the node already has. It is proven, and the node is not changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub existing: Option<Existing>,
-    /// Also runs the new pods that name no class. It needs `ociRuntime`, and containerd.
+    /// Makes the handler run the new pods that name no class too. It needs `ociRuntime`, and
+    /// containerd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: bool,
     /// The shim's own config file, passed to it as the option `ConfigPath`.
@@ -75,8 +76,8 @@ pub struct Class {
     /// Your own test container for the proof, or settings for the Pod that runs Shimwright's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probe: Probe,
-    /// Takes over a RuntimeClass and a handler of this name that someone else made. On removal,
-    /// only the node's default handler is restored.
+    /// Takes over a RuntimeClass and a handler of this name that someone else made. Removal gives
+    /// neither back, unless the handler was the node's default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
     /// Environment variables for the shim or the OCI runtime, and not for its containers.
@@ -171,7 +172,8 @@ impl Shim {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OciRuntime {
-    /// The binary: relative to the runtime's directory, or absolute if the OS supplies it.
+    /// The OCI runtime's binary: relative to the runtime's directory, or absolute if the OS
+    /// supplies it.
     pub path: NodePath,
 }
 

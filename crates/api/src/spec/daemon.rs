@@ -11,8 +11,8 @@ use crate::types::text::{ConfigText, MirrorUrl, Name, RegistryHost};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ContainerdDaemon {
-    /// TOML, in any config version. Each key goes where the node's release reads it. Variables are
-    /// not expanded.
+    /// containerd's TOML, in any config version. Each key is moved to where the node's containerd
+    /// reads it. Variables are not expanded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<ConfigText>,
     /// The snapshotter of pods whose class names none: one of `snapshotters`, or one that the node has.

@@ -27,8 +27,8 @@ pub struct File {
     /// Makes the file executable. A copy of an executable file is executable anyway.
     #[serde(default, skip_serializing_if = "is_default")]
     pub executable: bool,
-    /// The copy is a config of Kata's. Its paths under `/opt/kata` are moved into the runtime's
-    /// directory, and the files that it names must exist on a node that has a class with this config.
+    /// Treats the copy as a Kata config. Its paths under `/opt/kata` are rewritten to the runtime's
+    /// directory, and the files that it names must exist on a node whose class uses it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kata_config: bool,
 }

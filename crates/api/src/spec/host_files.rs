@@ -9,7 +9,8 @@ use crate::types::text::{AbsolutePath, FileContent, FileMode};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HostFile {
-    /// The file's path. One that the node, its container runtime or its kubelet rests on is refused.
+    /// The file's path. A path that the node, its container runtime or its kubelet depends on is
+    /// refused.
     pub path: AbsolutePath,
     /// The file's text, as it is: no variable is expanded.
     pub content: FileContent,
@@ -18,8 +19,8 @@ pub struct HostFile {
     pub mode: Option<FileMode>,
 }
 
-/// No part of a path may be one of these, alone or before a dot. That covers their programs, their
-/// folders, their units and the drop-ins of those.
+/// The names of programs that the node depends on. No part of a path may be one of these, alone or
+/// before a dot, which protects each program, its folders, its unit and that unit's drop-ins.
 const PROTECTED_NAMES: [&str; 15] = [
     "conmon",
     "containerd",
@@ -40,15 +41,17 @@ const PROTECTED_NAMES: [&str; 15] = [
 /// No part of a path may start with one of these.
 const PROTECTED_PREFIXES: [&str; 7] =
     ["containerd-shim", "k3s-", "kubelet-", "ld-", "ld.so.", "rke2-", "snap.microk8s."];
-/// Folders with a protected name that are meant for other people's files.
+/// Exceptions to the protected names and prefixes: these folders are meant for anyone's drop-in
+/// files.
 const OPEN_NAMES: [&str; 2] = ["ld.so.conf.d", "modprobe.d"];
-/// The kubelet only reads profiles from here, for the pods that name them.
+/// An exception inside the kubelet's protected folder. The kubelet only reads seccomp profiles from
+/// here, for the pods that name them.
 const SECCOMP_PROFILES: &str = "/var/lib/kubelet/seccomp";
 
 impl HostFile {
-    /// The files and the trees in which no host file may be.
+    /// The files that no host file may replace, and the folders under which none may be.
     pub const PROTECTED_PATHS: &[&str] = &[
-        // No real files, or none that outlive a boot.
+        // Virtual file systems, and folders that a boot empties.
         "/dev",
         "/proc",
         "/run",
@@ -70,7 +73,7 @@ impl HostFile {
         "/lib/systemd",
         "/usr/lib/modules",
         "/usr/lib/systemd",
-        // What every program rests on.
+        // What every program depends on.
         "/bin",
         "/sbin",
         "/usr/bin",
@@ -92,10 +95,10 @@ impl HostFile {
         "/etc/shadow",
         "/etc/sudoers",
         "/etc/sudoers.d",
-        // `sysctls` has the checks and the undo for these.
+        // Sysctls belong in the field `sysctls`, which checks them and can undo them.
         "/etc/sysctl.conf",
         "/etc/sysctl.d",
-        // The container runtime's, the kubelet's and Shimwright's.
+        // The config and the state of the daemon, the kubelet and Shimwright.
         "/etc/cni/net.d",
         "/etc/containerd",
         "/etc/containers/policy.json",
@@ -119,7 +122,7 @@ impl HostFile {
         Self { path, content, mode: None }
     }
 
-    /// The path in its one spelling, with no doubled slash and no `.`.
+    /// The path in canonical form, with no doubled slash and no `.` part.
     pub fn plain_path(&self) -> String {
         parts(self.path.as_str()).flat_map(|part| ["/", part]).collect()
     }

@@ -100,11 +100,11 @@ pub(crate) const EXISTING_HAS_NO_ENVIRONMENT: &str =
 pub(crate) const PATH_IS_A_FIELD: &str =
     "env may not set PATH; list the folders in the class's path";
 
-/// The most characters of `files[].content` that the API server takes in a new NodeRuntime. One
-/// that is stored with more may keep them, and may not grow.
+/// The most characters of `content`, in `files` and `hostFiles` together, that the API server takes
+/// in a new NodeRuntime. One that is stored with more may keep them, and may not grow.
 ///
-/// Every node's NodeInstallation holds a copy, and so does the annotation of `kubectl apply`, which
-/// has room for 256 KiB.
+/// The limit is low because every node's NodeInstallation holds a copy of the content. So does the
+/// annotation of `kubectl apply`, which has room for 256 KiB.
 pub const MAX_NEW_CONTENT_CHARS: usize = 65_536;
 
 /// The limit that [`TOO_MUCH_CONTENT`] names. Release 0.1.0 stored this much, so the operator must

@@ -48,7 +48,8 @@ pub struct KernelModules {
 pub struct KernelMapping {
     /// A regular expression that must match somewhere in the kernel's release.
     pub regexp: Text,
-    /// The image with `/opt/lib/modules/<release>/`. It may hold `$(kernel)` and `$(arch)`.
+    /// The image that has the modules in `/opt/lib/modules/<release>/`. Its name may use
+    /// `$(kernel)` and `$(arch)`.
     pub image: ImageTemplate,
     /// An image pull secret in the operator's namespace, which nodes read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,8 +77,8 @@ pub struct Build {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = cel::env_rules()))]
     pub args: BTreeMap<VariableName, Word>,
-    /// A pull secret that may push. Neither an installer nor the Dockerfile gets it. A mapping with
-    /// a `secretRef` is built only if this is set too.
+    /// An image pull secret whose login may push. Neither an installer nor the Dockerfile gets it.
+    /// A mapping with a `secretRef` is built only if this is set too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub push_secret_ref: Option<SecretName>,
     /// The Job's service account. Default: the chart's `shimwright-builder`.
@@ -92,8 +93,8 @@ pub struct Build {
     #[schemars(extend("maxProperties" = 16))]
     pub node_selector: BTreeMap<LabelKey, LabelValue>,
     /// A Secret with the RSA key and the certificate that sign the modules, as `tls.key` and
-    /// `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. It needs
-    /// `nodeSelector`.
+    /// `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. Signing
+    /// needs `nodeSelector`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signing_secret_ref: Option<SecretName>,
 }

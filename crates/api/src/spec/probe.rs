@@ -61,9 +61,11 @@ impl Probe {
     pub const DEFAULT_MEMORY_LIMIT: u64 = 128 << 20;
     /// The name of a probe Pod's one container.
     pub const CONTAINER: &str = "probe";
-    /// The installer in Shimwright's image. Its command `probe` is the default container.
+    /// The path of the installer in Shimwright's image. A probe with no `image` runs its command
+    /// `probe`.
     pub const PROGRAM: &str = "/usr/bin/shimwright-installer";
-    /// The WebAssembly module in Shimwright's image. It prints [`Self::GREETING`], and sleeps.
+    /// The path of the WebAssembly module in Shimwright's image. The module prints
+    /// [`Self::GREETING`], and sleeps.
     pub const MODULE: &str = "/probe.wasm";
     /// The line that the module and `probe greet` print.
     pub const GREETING: &str = "Shimwright's probe is running";

@@ -1,4 +1,5 @@
-//! Programs that run on the node itself, as root.
+//! Snapshotters, hooks and a replacement containerd, which all run on the node as root, and the
+//! daemon's log level.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -17,8 +17,8 @@ pub struct Requires {
     /// The accepted versions of containerd, such as `>=1.7`. Nodes with CRI-O ignore it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub containerd: Option<VersionRange>,
-    /// For a default class: the versions of the node's own runc that it stands in for, such as
-    /// `<1.4.3`. Beside any other version, the class steps aside.
+    /// For a default class: the versions of the node's own runc that it replaces, such as `<1.4.3`.
+    /// A node with another version does not get the class.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runc: Option<VersionRange>,
     /// A regular expression that must match somewhere in the kernel's release.
@@ -49,7 +49,7 @@ pub struct Requires {
     pub any_device: Vec<AbsolutePath>,
 }
 
-/// What makes the cgroups of a node's pods.
+/// The cgroup driver, which creates the cgroups of a node's pods.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the kubelet's own names")]

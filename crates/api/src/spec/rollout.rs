@@ -33,14 +33,15 @@ pub struct Rollout {
     #[serde(default, deserialize_with = "key_or_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Text>")]
     pub topology_key: Option<Text>,
-    /// A node whose drain, or whose change, takes longer counts as a failure. Default: 10m.
+    /// A node whose download, drain or change takes longer than this counts as failed. Default:
+    /// 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
     /// Which pods are evicted before a node is changed. Default: Never.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drain: Drain,
-    /// Stops more nodes from starting to change, or restarting for a repair that no pod waits for.
-    /// New nodes still get the last proven revision.
+    /// While true, no more nodes start a change, or a repair's restart that no pod waits for. New
+    /// nodes still get the last proven revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
 }
@@ -73,7 +74,7 @@ pub enum Drain {
     Never,
     /// The pods of this runtime's classes.
     RuntimePods,
-    /// All pods, except those of DaemonSets and static pods.
+    /// All pods, except those of DaemonSets, static pods and Shimwright's own.
     Node,
 }
 
@@ -109,7 +110,7 @@ impl Budget {
         IntOrString::String(format!("{percent}%")).try_into()
     }
 
-    /// How many nodes that is, out of `total`.
+    /// How many nodes the budget comes to, out of `total`.
     pub fn of(self, total: usize) -> usize {
         match self.0 {
             Amount::Nodes(count) => count.unsigned_abs() as usize,
@@ -132,7 +133,8 @@ impl TryFrom<IntOrString> for Budget {
             IntOrString::Int(count @ 1..) => Ok(Self(Amount::Nodes(count))),
             IntOrString::Int(count) => Err(InvalidText::Malformed(count.to_string(), BUDGET_RULE)),
             IntOrString::String(text) => match text.strip_suffix('%').map(str::parse) {
-                // `parse` takes a sign and leading zeros, and the API server does not.
+                // `parse` takes a sign and leading zeros. The API server does not, so they are
+                // refused here too.
                 Some(Ok(percent @ 1..=100)) if !text.starts_with(['+', '0']) => {
                     Ok(Self(Amount::Percent(percent)))
                 }

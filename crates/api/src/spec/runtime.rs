@@ -33,7 +33,7 @@ pub use derived::{NodeRuntime, NodeRuntimeSpec};
 mod derived {
     use super::*;
 
-    /// A container runtime, and the nodes that should have it.
+    /// A runtime to install, and the nodes that should have it.
     #[derive(
         CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema,
     )]

@@ -38,7 +38,8 @@ pub enum SchedulingMode {
     /// The nodes on which the class is proven.
     #[default]
     ReadyLabel,
-    /// The labels of `nodeSelector`, which an autoscaler knows of a node that does not exist yet.
+    /// The labels of `nodeSelector`. An autoscaler knows these before a node exists, so it can grow
+    /// a pool from zero.
     NodeSelector,
 }
 

@@ -1,4 +1,5 @@
-//! `services` and `checks`: a runtime's own daemons, and its own tests of a node.
+//! `services` and `checks`: the programs that a runtime keeps running on a node, and its own tests
+//! of that node.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,8 +29,8 @@ pub struct HostService {
     /// When the service counts as started. Default: Simple.
     #[serde(default, rename = "type", skip_serializing_if = "is_default")]
     pub kind: ServiceType,
-    /// The services, from earlier in the list, that this one waits for at boot, and is restarted
-    /// with in an upgrade.
+    /// Services from earlier in the list. This one waits for them at boot, and restarts with them
+    /// in an upgrade.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub after: Vec<Name>,
@@ -42,7 +43,8 @@ pub struct HostService {
     /// How long the service may take to stop, before it is killed. Default: 90s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_timeout: Option<Period>,
-    /// From -1000 to 1000. The lower it is, the later the kernel kills the service for memory.
+    /// From -1000 to 1000. The lower it is, the later the kernel kills the service when memory runs
+    /// out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = -1000, max = 1000))]
     pub oom_score_adjust: Option<i32>,
@@ -64,7 +66,7 @@ pub enum ServiceType {
 }
 
 impl HostService {
-    /// systemd's own default.
+    /// The default of both timeouts, which is systemd's own.
     const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 
     /// A simple service that runs `command`.

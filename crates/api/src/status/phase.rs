@@ -20,7 +20,7 @@ pub struct PhaseSummary {
     /// The first node that gives a reason for being in this phase, and that reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
-    /// The two parts of `message`, if it is about one node.
+    /// The node and the reason of `message` as separate fields, if `message` is about one node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<NodeCause>,
 }

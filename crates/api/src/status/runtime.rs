@@ -23,7 +23,7 @@ pub struct NodeRuntimeStatus {
     /// The revision that the spec asks for, once its images are pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
-    /// The last revision that was proven on a node.
+    /// The last revision that a rollout has proven. New nodes get this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven_revision: Option<Revision>,
     /// The digest that every node installs for each image of the spec.
@@ -37,7 +37,8 @@ pub struct NodeRuntimeStatus {
     /// The last Job of `jobs.beforeFirstNode` that succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepared_by: Option<Text>,
-    /// Whether the runtime has got so far that its deletion runs `jobs.afterLastNode`.
+    /// Whether a deletion is to run `jobs.afterLastNode`. It is false for a runtime that never
+    /// began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_cleanup: bool,
     /// The RuntimeClasses that exist for this runtime.
@@ -58,7 +59,7 @@ pub struct NodeRuntimeStatus {
     /// even after their Nodes are deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silenced: Option<Silenced>,
-    /// The Ready condition's message without the message of a phase, if it ends with one.
+    /// The start of the Ready condition's message, if that message goes on to quote a phase's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headline: Option<Message>,
     /// Ready, plus Reconciling or Stalled while true, as kstatus expects. NodesStuck is true while
@@ -128,7 +129,8 @@ pub struct NodeCounts {
     pub updated: i32,
     /// Nodes that take the runtime's pods, at any revision. A label that is only kept for running pods does not count.
     pub ready: i32,
-    /// With a default class: the updated nodes that run no pod of no class from before it.
+    /// With a default class: the updated nodes on which every pod that names no class runs under
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub covered: Option<i32>,
 }

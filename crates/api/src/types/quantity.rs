@@ -12,8 +12,8 @@ use crate::types::text::InvalidText;
 /// An amount such as `250m`, `320Mi` or `1`.
 ///
 /// Two spellings of one amount are equal, since the API server may change the spelling. A revision
-/// does depend on the spelling: parsing `"1"` gives YAML's string `"1"`, and `TryFrom<IntOrString>`
-/// gives its number `1`.
+/// does depend on the spelling, though, and the string `"1"` differs from the number `1`. `parse`
+/// gives the string, and `TryFrom<IntOrString>` can give the number.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
 pub struct Quantity {

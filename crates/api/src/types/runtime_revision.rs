@@ -7,6 +7,6 @@ use crate::types::text::{Name, Revision};
 pub struct RuntimeRevision {
     /// The runtime.
     pub name: Name,
-    /// Its revision.
+    /// The runtime's revision.
     pub revision: Revision,
 }

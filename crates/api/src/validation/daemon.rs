@@ -33,7 +33,8 @@ impl Registry {
     }
 }
 
-/// Neither the message nor its source quotes the text, which may hold a password.
+/// Checks that `text` is TOML. Neither the error nor its source quotes the text, which may hold a
+/// password.
 fn ensure_toml(field: &'static str, text: Option<&ConfigText>) -> Result<(), SpecError> {
     let text = text.map_or("", ConfigText::as_str);
     let Err(mut cause) = text.parse::<toml::Table>() else { return Ok(()) };

@@ -1,6 +1,7 @@
-//! The rules that span several fields, in Rust, for use where no API server checks a spec.
+//! The rules that span several fields, in Rust. They are the only check where there is no API
+//! server, and the operator applies them too, since CEL cannot state them all.
 //!
-//! `spec/cel.rs` states the same rules for the API server. `tests/rules/cases.yaml` runs through
+//! `spec/cel.rs` states most of them for the API server. `tests/rules/cases.yaml` runs through
 //! both, and records where they differ.
 
 mod checks;

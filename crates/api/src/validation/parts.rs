@@ -33,7 +33,8 @@ impl KernelModules {
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
         let named = self.mappings.len() + self.from_node.len() + self.block.len();
         ensure(named > 0, messages::NO_MODULES)?;
-        // Each mapping may load the same modules, for its own kernels.
+        // Several mappings may load one module, each for its own kernels, so a set drops those
+        // repeats.
         let loads = self.mappings.iter().flat_map(|mapping| &mapping.load);
         let from_images = BTreeSet::from_iter(loads.map(|module| module.name.in_kernel()));
         let of_node = self.from_node.iter().chain(&self.block).map(ModuleName::in_kernel);
@@ -57,7 +58,8 @@ impl KernelModules {
         ensure(!has_other_use, messages::REPLACED_ONLY)
     }
 
-    /// One mapping must not give away a Secret that another keeps from nodes and Dockerfiles.
+    /// Checks the builds' Secrets across all mappings, since one mapping could give a node or a
+    /// Dockerfile the Secret that another signs or pushes with.
     fn validate_builds(&self) -> Result<(), BrokenRule> {
         let builds = || self.mappings.iter().filter_map(|mapping| mapping.build.as_ref());
         let for_dockerfiles = BTreeSet::from_iter(builds().flat_map(|build| &build.secrets));

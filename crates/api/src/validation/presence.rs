@@ -10,7 +10,8 @@ use crate::spec::runtime::NodeRuntimeSpec;
 use crate::validation::checks::{BrokenRule, ensure};
 use crate::validation::error::SpecError;
 
-/// `json` is what `spec` was read from, with no null fields.
+/// Returns the first of these rules that `spec` breaks. `json` is what `spec` was read from, with
+/// no null fields.
 pub(crate) fn validate(spec: &NodeRuntimeSpec, json: &Value) -> Result<(), SpecError> {
     for (index, class) in spec.classes.iter().enumerate() {
         let in_class = |rule: BrokenRule| SpecError::Class(class.name.clone(), rule);

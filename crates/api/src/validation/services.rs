@@ -10,7 +10,7 @@ use crate::validation::checks::{BrokenRule, ensure};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// `has_files` says whether the runtime has a directory.
+/// `has_files` says whether the spec has artifacts or files, which a relative program needs.
 pub(super) fn validate_services(
     services: &[HostService],
     has_files: bool,
@@ -33,7 +33,7 @@ pub(super) fn validate_services(
     Ok(())
 }
 
-/// `has_files` says whether the runtime has a directory.
+/// `has_files` says whether the spec has artifacts or files, which a relative program needs.
 pub(super) fn validate_checks(checks: &[HostCheck], has_files: bool) -> Result<(), BrokenRule> {
     for check in checks {
         ensure_program_can_exist(&check.command, has_files)?;

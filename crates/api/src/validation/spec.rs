@@ -64,7 +64,8 @@ impl NodeRuntimeSpec {
         ensure(self.content_chars() <= messages::MAX_CONTENT_CHARS, messages::TOO_MUCH_CONTENT)
     }
 
-    /// A job may run on any node, and root on that node can read the job's Secret.
+    /// Keeps the Secrets that sign and push away from `jobs`. A job may run on any node, and root
+    /// on that node can read the job's Secret.
     fn validate_jobs(&self) -> Result<(), BrokenRule> {
         let for_jobs = BTreeSet::from_iter(self.jobs.all().flat_map(|job| &job.secret_ref));
         let builds = self.mappings().iter().filter_map(|mapping| mapping.build.as_ref());

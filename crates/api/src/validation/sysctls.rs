@@ -10,8 +10,8 @@ const CLEARS_RATIO: &str =
     "it clears the matching ratio, and takes no 0, so it could not be undone; set the ratio";
 const PODS_NEED_IT: &str = "pods do not work while it is 0";
 
-/// The one value that the kubelet accepts for each. It sets that value as it starts or, with
-/// `protectKernelDefaults`, does not start.
+/// The sysctls that the kubelet manages, each with the one value that it accepts. The kubelet sets
+/// that value as it starts or, with `protectKernelDefaults`, refuses to start on any other.
 const KUBELETS: [(&str, &str); 6] = [
     ("kernel.keys.root_maxbytes", "25000000"),
     ("kernel.keys.root_maxkeys", "1000000"),

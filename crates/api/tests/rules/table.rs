@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-/// One manifest, and what each side makes of it.
+/// One manifest, and what the API server and the Rust rules should each say of it.
 pub(crate) struct Case {
     /// The case as the table has it, for a failure's message.
     title: String,

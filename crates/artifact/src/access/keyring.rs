@@ -1,4 +1,5 @@
-//! Credentials, and the places that each is for. No credential is ever displayed.
+//! Credentials, and the places that each is for. A place is a server and a path on it, written
+//! `host/path`. No credential is ever displayed.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -97,7 +98,7 @@ impl Keyring {
     fn of_entries(
         entries: serde_json::Result<BTreeMap<String, DockerEntry>>,
     ) -> Result<Self, Error> {
-        // serde's message would quote the secret.
+        // serde's error is dropped, because its message could quote a password.
         let entries = entries.map_err(|_| Error::BadSecret("it is not a Docker config"))?;
         let mut group = BTreeMap::new();
         for (pattern, entry) in entries {
@@ -142,7 +143,7 @@ impl Keyring {
     /// The credentials whose patterns cover `place`. A Secret's bare password or token is left out.
     pub(crate) fn for_mirror(&self, place: &str) -> Vec<Credential> {
         let mut credentials = Vec::new();
-        // The more specific of two patterns sorts later.
+        // Each group is read backwards, because the more specific of two patterns sorts later.
         for (pattern, credential) in self.groups.iter().flat_map(|group| group.iter().rev()) {
             if Self::matches(pattern, place) && !credentials.contains(credential) {
                 credentials.push(credential.clone());
@@ -152,7 +153,7 @@ impl Keyring {
     }
 }
 
-/// The parts of `host:port/path`. One that is left out is empty.
+/// The parts of `host:port/path`. A part that is left out is empty.
 struct Place<'a> {
     /// The parts of the host between its dots.
     labels: Vec<&'a str>,
@@ -169,8 +170,8 @@ impl<'a> Place<'a> {
 }
 
 impl DockerEntry {
-    /// `None` for an empty entry, which is what Docker writes when a credential helper has the
-    /// password.
+    /// The entry's credential. `None` for an empty entry, which is what Docker writes when a
+    /// credential helper has the password.
     fn credential(self) -> Result<Option<Credential>, Error> {
         if !self.identitytoken.is_empty() {
             return Ok(Some(Credential::Identity(self.identitytoken)));

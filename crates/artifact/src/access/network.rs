@@ -11,7 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use super::location::Location;
 use crate::error::Error;
 
-/// The hosts that Go's HTTP client, and so the container runtime, never reaches through a proxy.
+/// The hosts that Go's HTTP client, and so the node's daemon, never reaches through a proxy.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 /// How the outside world is reached. By default: directly, or as the proxy variables say.
@@ -40,7 +40,7 @@ impl fmt::Debug for Network {
 /// used for nothing else.
 pub type EnterNamespaces = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
 
-/// How a node's container runtime reaches the outside world.
+/// How a node's daemon, which is containerd or CRI-O, reaches the outside world.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct NodeNetwork {
@@ -53,7 +53,7 @@ pub struct NodeNetwork {
 }
 
 impl NodeNetwork {
-    /// The proxies that the daemon's environment names. One that is not a URL is ignored.
+    /// The proxies that the daemon's environment names. A value that is not a URL is ignored.
     pub(crate) fn proxies(&self) -> Vec<reqwest::Proxy> {
         let variable = |name: &str| {
             let spellings = [name.to_owned(), name.to_ascii_lowercase()].into_iter();
@@ -118,7 +118,8 @@ impl Network {
 
     pub(crate) fn ca_certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let own = CertificateDer::pem_slice_iter(&self.certificates).collect::<Result<Vec<_>, _>>();
-        // The parser's error could quote a line of a key that has been pasted into the bundle.
+        // The parser's error is dropped, because it could quote a line of a private key that has
+        // been pasted into the bundle.
         let own = own.map_err(|_| Error::BadCertificates)?;
         let (added, refused) =
             rustls::RootCertStore::empty().add_parsable_certificates(own.iter().cloned());
@@ -133,7 +134,7 @@ impl Network {
         if !is_http {
             return Err(Error::BadProxy);
         }
-        // The client's error could quote the URL, with its password.
+        // The client's error is dropped, because it could quote the URL with its password.
         let proxy = reqwest::Proxy::all(url).map_err(|_| Error::BadProxy)?;
         Ok(Some(proxy.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy.join(",")))))
     }

@@ -31,7 +31,8 @@ pub struct Reserve {
     pub space: Space,
 }
 
-/// A write that would eat into a [`Reserve`]. An [`Error::Write`] holds it inside its I/O error.
+/// A write that would leave less free than a [`Reserve`] asks. An [`Error::Write`] holds the
+/// shortage inside its I/O error.
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Shortage {
     #[error(

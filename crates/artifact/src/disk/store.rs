@@ -14,8 +14,9 @@ use crate::error::Error;
 /// One owner's downloads. The stores in the directories beside this one are its neighbours, and a
 /// whole file that a neighbour has is hard-linked instead of fetched again.
 ///
-/// A kept file stands in only for a source that has been seen to give it. Otherwise a new URL with
-/// the old digest would pass here, and fail on the first node that lacks the file.
+/// A kept file replaces a download only from a URL or an image name that has served it before.
+/// Otherwise a wrong new URL with the old digest would pass on this node, and fail on the first
+/// node that lacks the file.
 ///
 /// A file gets its digest as its name once it is whole, and is never written after that, so
 /// neighbours can work at the same time. The file is still hashed at each use. Only one `Store` may
@@ -27,8 +28,8 @@ pub struct Store {
     used: BTreeSet<String>,
 }
 
-/// The name of the empty file which records that `source` gave `digest`. The source is hashed
-/// because a URL may hold a secret.
+/// The name of the empty file which notes that `source` gave `digest`. The source is hashed because
+/// a URL may hold a secret.
 fn source_note(source: &str, digest: &Digest) -> String {
     format!("{}.from-{}", digest.with_dash(), Digest::sha256(source.as_bytes()).with_dash())
 }
@@ -50,7 +51,7 @@ impl Store {
         &self.used
     }
 
-    /// Records that `source`, a URL or the name of an image, is known to give `digest`.
+    /// Notes that `source`, a URL or the name of an image, is known to give `digest`.
     ///
     /// # Errors
     ///
@@ -65,7 +66,7 @@ impl Store {
         Ok(())
     }
 
-    /// Whether this store or a neighbour has recorded that `source` gives `digest`.
+    /// Whether this store or a neighbour has noted that `source` gives `digest`.
     pub(crate) fn knows_source(&self, source: &str, digest: &Digest) -> Result<bool, Error> {
         self.open_directory()?;
         Ok(self.link_from_neighbour(&source_note(source, digest)).is_some())
@@ -89,8 +90,8 @@ impl Store {
         Ok(None)
     }
 
-    /// Opens as much of the file as earlier tries have got. Call [`Self::complete`] once it is
-    /// whole.
+    /// Opens the partial file, with the bytes that earlier tries have downloaded. Call
+    /// [`Self::complete`] once the file is whole.
     pub(crate) async fn partial<'a>(&self, digest: &'a Digest) -> Result<Spool<'a>, Error> {
         let mut space = self.open_directory()?;
         space.take(Space { bytes: 0, inodes: 1 }, DOWNLOAD.as_ref())?;

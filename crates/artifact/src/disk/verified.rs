@@ -25,13 +25,13 @@ pub(crate) struct Blob {
 }
 
 impl Verified {
-    /// The caller has checked the digest of `file`, which came from `origin`.
+    /// An artifact of one file, which came from `origin`. The caller must have checked its digest.
     pub(crate) fn of_file(file: File, origin: &Path) -> Self {
         let name = origin.file_name().map(PathBuf::from);
         Self { content: Content::File(Blob { file, name }) }
     }
 
-    /// The caller has checked the digest of each layer.
+    /// An artifact that is an image. The caller must have checked the digest of each layer.
     pub(crate) fn of_image(layers: Vec<Blob>) -> Self {
         Self { content: Content::Image(layers) }
     }

@@ -18,7 +18,8 @@ pub(super) struct Challenge {
     parameters: Vec<(&'static str, String)>,
 }
 
-/// The realm's answer. Registries differ in which field they fill.
+/// The answer of the realm, which is the registry's token server. Registries differ in which field
+/// they fill.
 #[derive(Default, Deserialize)]
 struct Grant {
     token: Option<String>,

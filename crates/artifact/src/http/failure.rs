@@ -11,7 +11,8 @@ use crate::error::{Cause, Error};
 /// The waits between tries that make no progress. After the last, the caller's back-off takes over.
 const WAITS: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2)];
-/// If a server asks for a longer wait, that is left to the caller, who may have other work.
+/// The longest rate limit that is waited out here. A longer wait is left to the caller, who may
+/// have other work.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// How long a rate limit is taken to last if the server does not say.
 const DEFAULT_RATE_LIMIT: Duration = Duration::from_secs(60);

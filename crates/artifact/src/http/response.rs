@@ -10,8 +10,8 @@ use crate::error::Error;
 
 /// The largest document that is read into memory. Registries accept no larger manifest.
 pub(crate) const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
-/// Docker Hub's rate limit has a window of six hours. A longer `Retry-After` is taken for a
-/// mistake.
+/// The longest wait that `Retry-After` can ask for. Docker Hub's rate limit has a window of six
+/// hours, so a longer wait is taken for a mistake.
 const LONGEST_RATE_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
 /// Passes a successful response on, and classes any other by its status.
@@ -58,7 +58,7 @@ pub(super) async fn read_body(response: Response) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-/// The `Link` header of a registry has one link, to the next page.
+/// The address of the next page, from the `Link` header. A registry puts no other link there.
 pub(super) fn next_page(response: &Response) -> Option<&str> {
     let (target, relation) = response.headers().get(LINK)?.to_str().ok()?.split_once('>')?;
     if relation.contains("next") { target.strip_prefix('<') } else { None }

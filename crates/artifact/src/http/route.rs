@@ -12,14 +12,14 @@ use crate::access::network::{EnterNamespaces, Network, NodeNetwork};
 use crate::error::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A download may take as long as it needs, while bytes keep coming.
+/// How long a server may send nothing. A download as a whole has no timeout.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The namespaces that connections are made from, the proxies that they go through, and the CA
 /// certificates that they trust.
 #[derive(Clone)]
 pub(crate) struct Route {
-    /// `None` follows this process's own proxy variables.
+    /// The proxies to use. `None` follows this process's own proxy variables.
     proxies: Option<Vec<reqwest::Proxy>>,
     ca_certificates: Arc<[CertificateDer<'static>]>,
     enter: Option<EnterNamespaces>,
@@ -41,7 +41,7 @@ impl Route {
         Self { ca_certificates, ..self.clone() }
     }
 
-    /// The route of the node's container runtime, with this route's CA certificates.
+    /// The route of the node's daemon, with this route's CA certificates.
     pub(crate) fn by_way_of(&self, node: &NodeNetwork) -> Self {
         Self { proxies: Some(node.proxies()), enter: node.enter.clone(), ..self.clone() }
     }
@@ -50,8 +50,8 @@ impl Route {
         let mut client = reqwest::Client::builder()
             .tls_backend_preconfigured(tls::config(&self.ca_certificates, tls)?)
             .user_agent(concat!("shimwright/", env!("CARGO_PKG_VERSION")))
-            // reqwest would send credentials to the second hop of a redirect, so `redirects`
-            // follows them instead.
+            // On the second hop of a redirect to another host, reqwest would send our credentials
+            // again. So the module `redirects` follows redirects instead.
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(STALL_TIMEOUT);

@@ -54,7 +54,7 @@ struct Request<'a> {
 struct Part {
     /// The offset at which the part began.
     start: u64,
-    /// The response gave no length and ended when the connection did, so more may be missing.
+    /// Whether more may be missing: the response gave no length, and ended when the connection did.
     may_be_cut: bool,
 }
 
@@ -173,7 +173,7 @@ impl Session {
                 Ok(_) => break,
                 Err(failure) => {
                     if spool.length > furthest {
-                        // A try that made progress starts the count afresh.
+                        // A try that made progress starts the count of retries afresh.
                         retries = 0;
                         furthest = spool.length;
                     }
@@ -253,6 +253,7 @@ impl Session {
         for candidate in candidates {
             let attempt = async {
                 // A token is sent as it is, and so is any credential if there is no realm to ask.
+                // Any other credential is exchanged for a token at the realm.
                 let credential = match (&challenge, &candidate) {
                     (Some(_), Some(direct @ Credential::Token(_))) | (None, Some(direct)) => {
                         direct.clone()
@@ -290,8 +291,8 @@ impl Session {
                     | Error::BadAddress(_)),
                 )) => {
                     self.sent.remove(&challenger);
-                    // The first refusal is reported, unless a credential was accepted and found
-                    // nothing.
+                    // The first refusal is the one to report, unless a later credential got a 404.
+                    // That credential was accepted, so the image is probably missing.
                     let found_nothing = candidate.is_some() && matches!(refusal, Error::NotFound);
                     if reported.is_none() || found_nothing {
                         reported = Some(refusal);

@@ -49,7 +49,7 @@ pub(super) fn config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(pem) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
-    // The parser's error could quote a line of the key.
+    // The parser's error is dropped, because it could quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| Error::BadIdentity(None))?;
     let chain = CertificateDer::pem_slice_iter(pem).flatten().collect();
     builder

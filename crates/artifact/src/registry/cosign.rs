@@ -1,6 +1,6 @@
 //! Signatures that `cosign sign --key` made: under a `.sig` tag, or as a Sigstore bundle.
 //!
-//! The key is the whole of the trust, so no transparency log is asked.
+//! Only the user's key is trusted, so no transparency log is consulted.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -36,7 +36,7 @@ const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
 /// A key names its kind within this many bytes.
 const KEY_HEADER: usize = 24;
-/// The length in DER of an RSA key of 2048 bits.
+/// The fewest bytes that an RSA key of 2048 bits has in DER. A shorter encoding is of a weaker key.
 const SHORTEST_RSA: usize = 292;
 
 /// A public key of a kind whose signatures can be checked.

@@ -31,7 +31,7 @@ pub(super) struct Endpoint {
 
 /// The manifest that a tag leads to.
 pub(super) struct Tagged {
-    /// Computed from the bytes that arrived, whatever the server claims.
+    /// The manifest's digest, computed from the bytes that arrived, whatever the server claims.
     pub(super) digest: Digest,
     pub(super) manifest: Manifest,
 }
@@ -43,8 +43,8 @@ fn read_document(file: File) -> Result<Vec<u8>, Error> {
 }
 
 impl Endpoint {
-    /// `named` is the location in the image's own name, which decides the credentials that `source`
-    /// gets.
+    /// The endpoint for `source`. `named` is the location in the image's own name. A Secret's bare
+    /// password or token goes only to that location, and not to a mirror.
     pub(super) fn new(source: Source, route: &Route, named: &Location, keyring: &Keyring) -> Self {
         let place = source.location.to_string();
         let is_named =
@@ -77,7 +77,8 @@ impl Endpoint {
         Ok(Tagged { digest: Digest::sha256(&bytes), manifest: Manifest::parse(&bytes)? })
     }
 
-    /// The index of the manifests that are about `digest`.
+    /// The index of the referrers of `digest`: the manifests, such as signatures, that name it as
+    /// their subject.
     pub(super) async fn referrers(&mut self, digest: &Digest) -> Result<Manifest, Error> {
         match self.read(&self.source.url("referrers", &digest.to_string())?).await {
             Ok(first) => self.with_further_pages(first).await,

@@ -43,7 +43,7 @@ impl Failures {
             .any(|place| place.source.is_same_place(source) && !place.error.is_unanswered())
     }
 
-    /// Records a failure. A place's first failure stands until a later try gets further.
+    /// Adds a failure. A place's first failure stands until a later try gets further.
     pub(super) fn add(&mut self, source: &Source, error: Error) {
         match self.places.iter_mut().find(|place| place.source.is_same_place(source)) {
             Some(place) if Progress::of(&error) > Progress::of(&place.error) => place.error = error,
@@ -52,12 +52,14 @@ impl Failures {
         }
     }
 
-    /// The error to report. One about the image itself says more than one about reaching a place.
-    /// Without such an error, every failure is listed, and that of the registry `named` is last.
+    /// The error to report. An error about the image itself says more than one about reaching a
+    /// place. Without such an error every failure is listed, and that of the image's own registry,
+    /// `named`, comes last.
     pub(super) fn most_telling(self, named: &Location) -> Error {
         let mut places = self.places;
         places.sort_by_key(|place| place.source.location == *named);
-        // A mirror may have an image without its signatures, which a busy place might have had.
+        // A mirror may have an image without its signatures. So finding none says nothing about the
+        // image while a place that might have them is busy.
         let is_any_busy = places.iter().any(|place| place.error.is_busy());
         let is_about_the_image = |error: &Error| match error {
             Error::Unsigned { others: 0, .. } => !is_any_busy,

@@ -13,7 +13,7 @@ pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const IMAGE_CONFIGS: [&str; 2] =
     ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
-/// Layers are limited because each one is an open file while the image is unpacked.
+/// The most layers that an image may have. Each one is an open file while the image is unpacked.
 const MAX_LAYERS: usize = 256;
 
 #[derive(Default, Deserialize)]

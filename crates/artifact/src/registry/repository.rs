@@ -40,7 +40,7 @@ pub(crate) struct Routes<'a> {
     pub(crate) of_node: Option<NodeRoute<'a>>,
 }
 
-/// The container runtime's route, and the places where that runtime would look for the image.
+/// The route of the node's daemon, and the places where the daemon would look for the image.
 pub(crate) struct NodeRoute<'a> {
     pub(crate) route: Route,
     pub(crate) sources: &'a [Source],
@@ -112,9 +112,9 @@ impl Repository {
         })
     }
 
-    /// Checks an image that is pinned to the same `digest` as the image `earlier`. If the tag has
-    /// changed, the new tag must lead to that digest. An unchanged tag is not checked: it may have
-    /// moved, which is what a digest guards against.
+    /// Checks that a new tag leads to `digest`, when the image's name has changed from `earlier`
+    /// and its digest has not. That catches an edit of the tag that forgot the digest. An unchanged
+    /// tag is not checked: it may have moved, and pinning a digest is meant to survive that.
     ///
     /// # Errors
     ///

@@ -9,7 +9,7 @@ use crate::access::location::Location;
 use crate::error::Error;
 use crate::http::tls::Tls;
 
-/// A registry or one of its mirrors, as a container runtime's config describes it.
+/// A registry or one of its mirrors, as the config of containerd or CRI-O describes it.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Source {

@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, SeekFrom, Take};
 const MAGIC: &[u8] = b"!<arch>\ndebian-binary";
 const FIRST_HEADER: u64 = 8;
 const HEADER_BYTES: usize = 60;
-/// A package has three members, and perhaps a few signatures.
+/// The most members that are searched. A package has three, and perhaps a few signatures.
 const MAX_MEMBERS: usize = 32;
 
 /// The member `data.tar`, still compressed. `None` if `file`, which is at its start, is no package.
@@ -40,7 +40,8 @@ pub(super) fn data_member(mut file: File) -> io::Result<Option<Take<File>>> {
     Err(io::Error::other("the package has no member data.tar"))
 }
 
-/// A header ends with the member's size, as up to ten decimal digits, and two fixed bytes.
+/// The member's size. A header ends with that size, as up to ten decimal digits, and then two fixed
+/// bytes.
 fn stated_size(header: &[u8; HEADER_BYTES]) -> Option<u64> {
     let digits = header[48..].strip_suffix(b"`\n")?;
     std::str::from_utf8(digits).ok()?.trim().parse().ok()

@@ -104,7 +104,8 @@ impl Destination {
         self.space.take(Space::ENTRY, path)?;
         let created =
             self.directory.create_dir_with(path, DirBuilder::new().recursive(true).mode(0o755));
-        // A link in the way is reported as a file that exists, wherever it leads.
+        // A symbolic link in the way fails as "file exists", wherever it leads. Following the link
+        // tells whether it escapes, which is the better error.
         let explain =
             |error| self.directory.metadata(path).err().filter(is_escape).unwrap_or(error);
         created.map_err(explain).map_err(write_error(path))

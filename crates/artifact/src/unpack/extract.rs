@@ -90,7 +90,9 @@ impl<'a> Extraction<'a> {
         }
     }
 
-    /// A package that is a layer stays a file, as ORAS pushed it. `unpack` can name it.
+    /// Opens a blob, and tells its format. A downloaded Debian package is opened as the archive of
+    /// its files. One that is an image's layer stays a file, as ORAS pushed it, and `unpack` can
+    /// name it.
     fn open(&self, blob: &Blob) -> Result<Format, Error> {
         if self.mask.is_some() {
             format::open(&blob.file)

@@ -58,7 +58,8 @@ fn identify(content: impl Read + 'static) -> Result<Format, Error> {
     Ok(format(Box::new(Cursor::new(head).chain(decompressed))))
 }
 
-/// The oldest form of tar has no magic, and is known by its header's checksum.
+/// Whether `head` starts a tar archive. The oldest form of tar has no magic, and is known by its
+/// header's checksum.
 fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.get(..TAR_BLOCK as usize) else { return false };
     let stated = tar::Header::from_byte_slice(block);

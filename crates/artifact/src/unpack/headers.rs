@@ -8,7 +8,8 @@ const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// How much may still be read before the next entry's content starts.
 #[derive(Default)]
 pub(super) struct HeaderLimit {
-    /// `None` while an entry's content is being read, which has no limit here.
+    /// The bytes that are left for headers. `None` while an entry's content is being read, which
+    /// has no limit here.
     left: Cell<Option<u64>>,
     /// How much of the archive has been read.
     pub(super) position: Cell<u64>,

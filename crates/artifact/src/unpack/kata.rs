@@ -1,4 +1,4 @@
-//! Which archives of Kata's payload a shim needs, by the list that the payload itself holds.
+//! Which archives of Kata's payload image a shim needs, by the list that the image itself holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -8,14 +8,14 @@ use serde::Deserialize;
 
 use crate::error::Error;
 
-/// The pattern of the list's path in the payload.
+/// The pattern of the list's path in the image.
 pub(super) const COMPONENT_LIST: &str = "**/shim-components.json";
 
-/// The shims to take from Kata's payload.
+/// The shims to take from Kata's payload image.
 #[derive(Debug, Clone)]
 pub struct KataShims {
     names: Vec<String>,
-    /// The architecture, under the kernel's name for it, which the list goes by.
+    /// The architecture as the kernel names it, such as `x86_64`. The list uses those names.
     machine: String,
 }
 
@@ -26,7 +26,7 @@ struct ComponentList {
 }
 
 impl KataShims {
-    /// The shims with these names, for an architecture under Kubernetes' name for it.
+    /// The shims with these names, for an architecture as Kubernetes names it, such as `amd64`.
     pub fn new(names: Vec<String>, architecture: &str) -> Self {
         let machine = match architecture {
             "amd64" => "x86_64",

@@ -11,7 +11,8 @@ const OPAQUE: &str = ".wh..wh..opq";
 #[derive(Default)]
 pub(super) struct Mask {
     upper_layers: BTreeMap<PathBuf, Cover>,
-    /// Kept apart until [`Self::descend`], because a whiteout hides nothing in its own layer.
+    /// What the current layer covers. It is kept apart until [`Self::descend`], because a whiteout
+    /// hides nothing in its own layer.
     current_layer: BTreeMap<PathBuf, Cover>,
 }
 
@@ -24,7 +25,7 @@ enum Cover {
 }
 
 impl Mask {
-    /// Records an entry of the current layer, and returns whether it shows in the finished image.
+    /// Notes an entry of the current layer, and returns whether it shows in the finished image.
     pub(super) fn admits(&mut self, path: &Path, is_folder: bool) -> bool {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let is_hidden = self.upper_layers.contains_key(path)
@@ -54,7 +55,7 @@ impl Mask {
     }
 }
 
-/// Records `cover` for `path`, unless the path is covered more fully already.
+/// Stores `cover` for `path`, unless the path is covered more fully already.
 fn raise(covers: &mut BTreeMap<PathBuf, Cover>, path: PathBuf, cover: Cover) {
     let known = covers.entry(path).or_insert(cover);
     *known = cover.max(*known);

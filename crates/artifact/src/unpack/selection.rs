@@ -14,7 +14,7 @@ pub struct Selection {
     /// Glob patterns of archives inside the artifact. What those archives hold is unpacked in place
     /// of the artifact.
     pub unpack: Vec<String>,
-    /// Shims of Kata's payload, whose archives are unpacked before those of `unpack`.
+    /// Shims of Kata's payload image, whose archives are unpacked before those of `unpack`.
     pub kata_shims: Option<KataShims>,
     /// The one folder or file to take.
     pub from: PathBuf,
@@ -95,7 +95,8 @@ impl PathMap {
         is_image: bool,
     ) -> Result<PathBuf, Error> {
         let Ok(inner) = target.strip_prefix("/") else { return Ok(target.to_owned()) };
-        // Only an image, or a `from`, shows that the artifact's top stands for `/`.
+        // An absolute target has a meaning only if the artifact's top stands for `/`. That is taken
+        // to hold for an image, and for an archive of which `from` selects a part.
         let is_rooted =
             is_image || matches!(self, Self::Subtree { from, .. } if from != Path::new(""));
         match self.map(&confined(inner)?, true) {

@@ -102,7 +102,8 @@ impl Tree {
                 };
                 match unpack() {
                     Ok(entries) => taken += entries.len(),
-                    // A failure to write is the node's, and not this archive's.
+                    // A failure to write is the node's fault, so the error does not name this
+                    // archive.
                     Err(cause @ Error::Write(..)) => return Err(cause),
                     Err(cause) => return Err(Error::Nested(path, cause.into())),
                 }
@@ -142,7 +143,8 @@ impl Tree {
     }
 }
 
-/// The patterns of the archives that `shims` need. The payload's list is copied to `scratch`.
+/// The patterns of the archives that `shims` need. The list of components in Kata's image is copied
+/// to `scratch`.
 fn archives_of(
     shims: &KataShims,
     source: &Content,

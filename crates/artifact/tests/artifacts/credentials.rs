@@ -11,7 +11,8 @@ use crate::server::{DEAD_END, Request, Server, answer};
 
 const MANIFEST: &[u8] = br#"{"schemaVersion": 2}"#;
 
-/// Serves any manifest for the token that `grant` gives, and names a scope of its own.
+/// A registry that serves any manifest for the token `good`, and whose challenge names a scope of
+/// its own. `grant` chooses the token that a login gets.
 fn registry(grant: fn(&Request) -> Option<&'static str>) -> Server {
     Server::start(move |request| match (request.target(), request.header("authorization")) {
         (target, _) if target.starts_with("/token") => match grant(request) {
@@ -28,7 +29,7 @@ fn registry(grant: fn(&Request) -> Option<&'static str>) -> Server {
     })
 }
 
-/// Each of `credentials` is an entry of a Docker config of its own.
+/// Resolves a tag at `server`. Each of `credentials` is the entry of a separate Docker config.
 async fn resolve(server: &Server, credentials: &[Value]) -> Result<(), Error> {
     let mut network = direct();
     let mut keyring = Keyring::default();

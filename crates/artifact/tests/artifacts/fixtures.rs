@@ -13,7 +13,7 @@ pub(crate) fn digest(bytes: &[u8]) -> Digest {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes))).parse().unwrap()
 }
 
-/// Fills the fields by hand, because the library refuses to write hostile ones.
+/// A tar header. The paths are copied in by hand, because the `tar` crate refuses unsafe ones.
 pub(crate) fn header(kind: EntryType, path: &str, target: &str, size: u64) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
@@ -25,7 +25,7 @@ pub(crate) fn header(kind: EntryType, path: &str, target: &str, size: u64) -> ta
     header
 }
 
-/// Each entry is a kind, a path, and a content or a link's target.
+/// A tar archive. Each entry is a kind, a path, and a content or a link's target.
 pub(crate) fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for &(kind, path, rest) in entries {

@@ -20,7 +20,7 @@ pub(crate) struct CriSettings {
     release: Release,
     default_handler: String,
     handlers: BTreeMap<String, Table>,
-    /// The plugin's own `systemd_cgroup`, from before handlers had options.
+    /// The plugin's own `systemd_cgroup`, a setting from before handlers had options.
     has_plugin_wide_systemd: bool,
 }
 
@@ -67,7 +67,8 @@ impl CriSettings {
         self.handlers.values()
     }
 
-    /// Whether the node's pods use the systemd cgroup driver.
+    /// Whether the node's pods use the systemd cgroup driver. `runs_systemd` says whether the node
+    /// does, which containerd 2 goes by if no handler has runc's options.
     pub(crate) fn systemd_cgroup(&self, runs_systemd: bool) -> bool {
         let default = self.handlers.get(&self.default_handler);
         if self.release.tells_cgroup_driver() {

@@ -12,7 +12,8 @@ const KEYS_FOR_ANY_SHIM: [&str; 3] =
 /// their purpose may be to shield that kernel.
 const KEYS_FOR_RUNC_SHIM: [&str; 2] =
     ["cgroup_writable", "privileged_without_host_devices_all_devices_allowed"];
-/// The keys that each class sets for itself, and that pods of no class must not lose.
+/// The keys that only a handler which replaces the default one inherits, so that pods of no class
+/// do not lose them. Any other class sets these keys for itself.
 const KEYS_FOR_STAND_IN: [&str; 3] = ["container_annotations", "pod_annotations", "snapshotter"];
 /// The runc shim's options, without the cgroup driver and those that belong to one binary.
 const RUNC_OPTIONS: [&str; 7] = [
@@ -31,7 +32,7 @@ pub(crate) struct Defaults {
     pub(crate) systemd_cgroup: bool,
     /// The keys for a handler that the runc shim runs.
     pub(crate) runc_keys: Table,
-    /// The options for such a handler.
+    /// The `options` for a handler that the runc shim runs.
     pub(crate) runc_options: Table,
     /// The keys for any other handler.
     pub(crate) shim_keys: Table,

@@ -16,7 +16,7 @@ pub(crate) const DROP_IN: &str = "shimwright.toml";
 /// The version of a root file that we create. It is the only one that every release reads.
 const NEW_ROOT_VERSION: i64 = 2;
 
-/// The CRI plugin's runtime settings in one file.
+/// The CRI plugin's runtime settings in one file. containerd lays later files over earlier ones.
 pub(super) struct Layer<'a> {
     file: &'a File,
     pub(super) settings: &'a Table,
@@ -35,11 +35,13 @@ pub(crate) enum Target<'a> {
 }
 
 impl Config {
-    /// The id under which our handlers go, for this release to read them from this config.
+    /// The plugin id under which our handlers must go, for this release to read them from this
+    /// config.
     pub(crate) fn plugin(&self) -> Plugin {
         match self.files.first() {
             None => Plugin::V2,
-            // From 2.3 the root alone decides, unless a downgrade to 1.x could load this config.
+            // From 2.3 the root file alone decides the id, unless a downgrade to 1.x could load
+            // this config.
             Some(root) if self.release.migrates_each_file() && !self.suits_1_x() => {
                 self.plugin_among(std::slice::from_ref(root), self.version())
             }
@@ -47,7 +49,7 @@ impl Config {
         }
     }
 
-    /// The id under which this release reads handlers from one file.
+    /// The plugin id under which this release reads handlers from one file.
     pub(crate) fn plugin_of(&self, file: &File) -> Plugin {
         if self.release.migrates_each_file() {
             self.plugin_among(std::slice::from_ref(file), file.version.unwrap_or(1))
@@ -66,8 +68,9 @@ impl Config {
             ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"]
                 .into_iter()
                 .any(|key| has(&["plugins", Plugin::V2.id(), "containerd", key]));
-        // Migration copies an older id's runtimes only if the newer id has none, so handlers must
-        // join the ones that are there, whatever the version says.
+        // containerd's migration of an older config copies an older id's runtimes only if the newer
+        // id has none. So our handlers must join the ones that are there, whatever the version
+        // says.
         match (self.release.merges_imports(), version) {
             (false, 1) => Plugin::V1,
             (false, _) => Plugin::V2,
@@ -89,7 +92,7 @@ impl Config {
         self.files.iter().all(|file| file.version <= Some(2))
     }
 
-    /// Whether containerd 1.x reads what goes under `plugin`, now or after a downgrade. There, the
+    /// Whether containerd 1.x reads what goes under `plugin`, now or after a downgrade. In 1.x, the
     /// last file that mentions the plugin replaces all of its settings, and any `runtimes` table
     /// replaces the built-in one, and runc with it.
     pub(crate) fn is_read_by_1_x(&self, plugin: Plugin) -> bool {
@@ -106,7 +109,7 @@ impl Config {
         layers.take(count)
     }
 
-    /// The strongest definition of a handler.
+    /// The definition of a handler in the strongest layer that has one.
     pub(crate) fn definition(&self, name: &str) -> Option<Definition<'_>> {
         let path = ["containerd", "runtimes", name];
         self.layers().find_map(|layer| {

@@ -35,7 +35,7 @@ impl Config {
         self.files.iter().map(|file| (file.path.as_path(), file.text.as_str()))
     }
 
-    /// The CRI plugin's `registry` table, under any of the plugin's names, as the files state it.
+    /// The CRI plugin's `registry` table, under any of the plugin's ids, as the files state it.
     pub fn stated_registry(&self) -> Table {
         let mut registry = Table::new();
         for file in self.files.iter().rev() {
@@ -49,7 +49,7 @@ impl Config {
         registry
     }
 
-    /// The same table, with the release's default for `config_path`.
+    /// Like [`Self::stated_registry`], with the release's default for `config_path` filled in.
     pub fn registry(&self) -> Table {
         let mut registry = self.stated_registry();
         let is_unset = |key: &str| registry.get(key).is_none_or(tables::is_zero);

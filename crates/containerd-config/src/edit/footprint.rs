@@ -1,4 +1,4 @@
-//! The record of what an edit added. Callers store it, so its serialized form must not change.
+//! The footprint: all that an edit added. Callers store it, so its serialized form must not change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,7 @@ pub struct Footprint {
     /// Our settings outside the handlers, in the order in which they were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<Setting>,
-    /// The file that holds the handlers, if the config is generated from it.
+    /// The file that holds the handlers, if a distribution generates the config from that file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carrier: Option<Carrier>,
     /// The earlier definitions of the default handler, if one of our handlers adopted it.
@@ -50,11 +50,13 @@ pub struct Scaffolding {
     pub plugin: Plugin,
     /// How many of the tables down to `runtimes` were there before.
     pub tables_found: usize,
-    /// Whether we wrote the built-in runc out, which our first handler would displace on 1.x.
+    /// Whether we wrote an entry for runc. On containerd 1.x, our first handler would otherwise
+    /// displace the built-in runc.
     pub added_runc: bool,
 }
 
-/// The file that holds our handlers when the config is generated.
+/// The file that holds our handlers when the config is generated. The generator reads this file,
+/// and so carries the handlers into each config that it writes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Carrier {
@@ -76,12 +78,14 @@ impl Footprint {
         self.handlers.entry(handler.name.clone()).or_insert(handler.path().to_owned());
     }
 
-    /// Whether the footprint has this handler as one that does not [inherit](Handler::inherits).
+    /// Whether the footprint has this handler as one that does not [inherit](Handler::inherits),
+    /// which is how Shimwright 0.1 wrote every handler.
     pub fn predates_inheritance(&self, handler: &str) -> bool {
         self.handlers.contains_key(handler) && !self.inheriting.contains(handler)
     }
 
-    /// Whether the edit has set the key of `value`. It sets none that has the wanted value already.
+    /// Whether the edit has set the key of `value`. An edit leaves a key alone that has the wanted
+    /// value already.
     pub fn has_set(&self, value: &ConfigValue) -> bool {
         self.settings.iter().any(|setting| keys::canonical(&setting.path()) == value.path())
     }

@@ -141,10 +141,11 @@ impl Config {
         Ok(None)
     }
 
-    /// Fails if a setting had to go in a later file than the handlers. That file would override
-    /// whatever our carrier says.
+    /// Fails if a setting had to go in a later file than the handlers, since that file would
+    /// override whatever our carrier says. Also fails for a key outside any table.
     fn ensure_settings_are_with_handlers(&self, footprint: &Footprint) -> Result<(), Error> {
-        // A key outside any table cannot follow the tables that stand before it in a carrier.
+        // In a carrier our settings follow tables, so a key outside any table would land in the
+        // last of them.
         let is_out_of_reach =
             |setting: &&Setting| Some(&setting.file) != footprint.file() || setting.path.len() < 2;
         match footprint.settings.iter().find(is_out_of_reach) {

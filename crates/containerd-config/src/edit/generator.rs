@@ -10,7 +10,7 @@ pub(super) const K3S_V3: &str = "config-v3.toml.tmpl";
 pub(super) const K3S_V2: &str = "config.toml.tmpl";
 pub(super) const MICROK8S_TEMPLATE: &str = "containerd-template.toml";
 
-/// What writes a config, if an edit to the config itself would be lost or cannot be made.
+/// What writes a config, where an edit to the config itself would be lost or cannot be made.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Generator {
     /// k3s or RKE2. Our handlers go in a drop-in if the config imports any, and otherwise in a

@@ -19,7 +19,7 @@ use crate::wanted::handler::Handler;
 use crate::wanted::request::Wanted;
 
 impl Config {
-    /// Replaces what `ours` records with `wanted`. Nothing else changes.
+    /// Replaces all that is in the footprint `ours` with `wanted`. Nothing else changes.
     ///
     /// # Errors
     ///

@@ -1,4 +1,4 @@
-//! Takes all that a footprint records out of a config.
+//! Takes all that a footprint lists out of a config.
 
 use super::footprint::{Footprint, Scaffolding};
 use crate::config::model::Config;
@@ -13,17 +13,17 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// Fails if what `ours` records cannot be taken out without changing other settings.
+    /// Fails if what `ours` lists cannot be taken out without changing other settings.
     pub fn systemd_cgroup_without(&self, ours: &Footprint) -> Result<bool, Error> {
         Ok(self.without(ours)?.systemd_cgroup())
     }
 
-    /// The config without what `ours` records. Every file and every plugin id is searched, since
+    /// The config without what `ours` lists. Every file and every plugin id is searched, since
     /// other tools copy and migrate whole configs.
     ///
     /// # Errors
     ///
-    /// Fails if that cannot be taken out without changing other settings.
+    /// Fails if something of ours cannot be taken out without changing other settings.
     pub fn without(&self, ours: &Footprint) -> Result<Self, Error> {
         let mut files = Vec::new();
         for file in &self.files {

@@ -50,7 +50,8 @@ impl Setting {
         self.path.iter().map(String::as_str).collect()
     }
 
-    /// Takes the setting back. A value that someone has changed since is theirs, and stays.
+    /// Takes the setting back. A value that someone has changed since is theirs, and stays. A table
+    /// of ours goes, whatever it holds by now.
     pub(super) fn remove_from(&self, file: File) -> Result<File, Error> {
         let path = self.path();
         let is_ours =
@@ -93,8 +94,8 @@ struct Effective<'a> {
 }
 
 impl Config {
-    /// Makes the settings that are not yet as wanted, and returns those. Each goes in `target`,
-    /// unless a later file has a value that would win. Then that value is replaced.
+    /// Makes the settings that are not yet as wanted, and returns those. Each goes in the file
+    /// `target`, unless a later file has a value that would win. Then that value is replaced.
     pub(super) fn add_settings(
         &mut self,
         target: &Utf8Path,
@@ -172,7 +173,7 @@ impl Config {
         self.image_setting("discard_unpacked_layers").and_then(Value::as_bool) == Some(true)
     }
 
-    /// Whether the transfer service may pull CRI's images. From 2.1 that is the default.
+    /// Whether the transfer service may pull CRI's images. From containerd 2.1 that is the default.
     pub fn may_pull_by_transfer(&self) -> bool {
         let is_local = self.image_setting("use_local_image_pull").and_then(Value::as_bool);
         self.release >= Release::new(2, 1) && is_local != Some(true)
@@ -186,8 +187,9 @@ impl Config {
     fn dialect(&self, plugin: Plugin) -> Dialect {
         let knows_new_ids = self.release.merges_imports();
         let has_runtimes = |file: &File| tables::get(&file.values, &plugin.runtimes()).is_some();
-        // Image settings go under the id that the handlers have, since migration copies those over
-        // whatever the newer id says. With no `runtimes` table beside them, it leaves them behind.
+        // Image settings go under the id that the handlers have, since containerd's migration
+        // copies them over whatever the newer id says. But with no `runtimes` table beside them the
+        // migration ignores them, so then they go under the newer id.
         let is_left_behind = knows_new_ids && !self.files.iter().any(has_runtimes);
         let snapshot_plugin = if is_left_behind { Plugin::V3 } else { plugin };
         Dialect { version: self.version(), plugin, snapshot_plugin, knows_new_ids }
@@ -209,7 +211,8 @@ impl Config {
             // A remote snapshotter learns from the annotations which layer it is asked for.
             set(image_setting("disable_snapshot_annotations"), false.into());
             // An image that is on the node already must be unpacked again for the new snapshotter,
-            // which takes its layers. containerd keeps them unless the config says otherwise.
+            // which needs the image's layers. containerd keeps them unless the config says
+            // otherwise.
             let discard = image_setting("discard_unpacked_layers");
             if self.effective(&discard).is_some() {
                 set(discard, false.into());

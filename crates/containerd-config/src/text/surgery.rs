@@ -105,7 +105,8 @@ impl File {
 
     /// The file, parsed so that each item knows its place in the text.
     pub(crate) fn document(&self) -> Result<Document<&str>, Error> {
-        // The parser's error would quote the config, which may hold a password.
+        // The parser's error is dropped, because it would quote the config, which may hold a
+        // password.
         Document::parse(self.text.as_str()).map_err(|_| self.uneditable())
     }
 

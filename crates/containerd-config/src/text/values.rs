@@ -75,7 +75,8 @@ impl File {
             let inserted = braces.with_first(&text, &pair_from(braces.depth));
             text = inserted.ok_or_else(|| self.uneditable())?;
         } else if section.depth > 0 && section.table.is_implicit() {
-            // Only the headers of its subtables imply the table, so it may still get its own.
+            // The table has no header, and exists only through those of its subtables. So TOML
+            // still allows a header for it.
             append_lines(&mut text, &render::block(parent, &alone));
         } else {
             let end = section.end_of_last_line(&text).ok_or_else(|| self.uneditable())?;
@@ -92,7 +93,7 @@ impl File {
             .and_then(Item::as_value)
             .and_then(toml_edit::Value::span)
             .ok_or_else(|| self.uneditable())?;
-        // The parser's error would quote the value, which may be a password.
+        // The parser's error is dropped, because it would quote the value, which may be a password.
         let value = new.parse().map_err(|_| self.uneditable())?;
         let mut text = self.text.clone();
         text.replace_range(span.clone(), new);
@@ -100,7 +101,7 @@ impl File {
         Ok(ValueEdit { file, replaced: Some(self.text[span].to_owned()) })
     }
 
-    /// Deletes what is at `path`. If we wrote a header for it that now has no values, that goes
+    /// Deletes what is at `path`. If that empties a table whose header we wrote, the header goes
     /// too.
     pub(crate) fn without_value(&self, path: &[&str]) -> Result<Self, Error> {
         let file = self.without(path)?;

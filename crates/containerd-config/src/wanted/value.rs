@@ -43,7 +43,7 @@ const REFUSED: &[(&[&str], &str)] = &[
 /// One value that containerd is to have, whichever config version the node is on.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ConfigValue {
-    /// The key's canonical path.
+    /// The key's canonical path, which is its path in config version 3.
     path: Vec<String>,
     pub(crate) value: Value,
 }
@@ -90,7 +90,8 @@ impl ConfigValue {
         Self::new(&["plugins", IMAGES, "registry", "config_path"], folder.into())
     }
 
-    /// The value that a config has at `written`, if it is one that can be asked for.
+    /// The value that a config has at the path `written`. `None` if no caller could have asked for
+    /// it, because the key is refused and has no constructor here.
     pub(crate) fn found(written: &[&str], value: &Value) -> Option<Self> {
         let found = Self::new(&keys::canonical(written), value.clone());
         let has_constructor = value.as_str().is_some_and(|text| {
@@ -124,7 +125,7 @@ impl ConfigValue {
 }
 
 fn why_refused(path: &[&str], value: &Value) -> Option<&'static str> {
-    // containerd reads a key in more than one case.
+    // Case is ignored, because containerd reads a key in more than one spelling.
     let overlaps = |refused: &[&str]| {
         refused.iter().zip(path).all(|(one, other)| one.eq_ignore_ascii_case(other))
     };
@@ -137,7 +138,7 @@ fn why_refused(path: &[&str], value: &Value) -> Option<&'static str> {
     (!fits_json(value)).then_some("containerd has no setting that takes a date, inf or nan")
 }
 
-/// Whether a footprint that holds the value can be stored, and read again.
+/// Whether JSON can hold the value. The value goes in a footprint, which is stored and read again.
 fn fits_json(value: &Value) -> bool {
     match value {
         Value::Datetime(_) => false,

@@ -36,8 +36,8 @@ pub(crate) struct Leadership {
 }
 
 impl Leadership {
-    /// Waits until the Lease is free, and takes it. A replica that waits is ready too, so `ready`
-    /// is tried each time the Lease could be read.
+    /// Waits until the Lease is free, and takes it. A replica that only waits counts as ready too,
+    /// so `ready` is tried after each successful read of the Lease.
     pub(crate) async fn acquire(
         client: &Client,
         settings: &Settings,
@@ -106,7 +106,8 @@ impl Leadership {
     /// this fails for good.
     pub(crate) async fn renew(&mut self) -> Result<(), RequestError> {
         match self.store().await {
-            // The last renewal may have been stored, and its answer lost.
+            // A conflict need not mean another leader: our last renewal may have been stored, and
+            // its answer lost.
             Err(RequestError::Stale) => {
                 let stored = self.in_time(self.api.get(&self.name)).await?;
                 if !is_same_leadership(&stored, &self.lease, &self.identity) {

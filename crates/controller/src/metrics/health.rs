@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A watch that fails is tried again within a minute, so this long without a failure is a recovery.
+/// How long without a failed watch counts as a recovery. A watch that is still broken fails again
+/// within a minute.
 const QUIET: Duration = Duration::from_secs(75);
 
 #[derive(Debug, Default)]
@@ -24,7 +25,8 @@ impl Health {
     }
 
     pub(crate) fn note_plan(&mut self) {
-        // Lists that have ended make up for the failed watches before them.
+        // The lists have just completed, so the caches are current and earlier failures no longer
+        // count.
         if self.unlisted_since.take().is_some() {
             self.failures = None;
         }

@@ -15,12 +15,12 @@ use crate::settings::Settings;
 use crate::watch::objects::RawRuntime;
 
 const TIME_LIMIT_SECONDS: u32 = 7200;
-/// The program in Shimwright's image that signs and checks. It is not the installer, which would
-/// then be larger on every node.
+/// The program in Shimwright's image that signs and checks modules. That code is in the operator,
+/// because in the installer it would take space on every node.
 const OWN_PROGRAM: &str = "/usr/bin/shimwright-operator";
 /// The annotation that holds a Dockerfile of our own, which the pod mounts as a file.
 const OWN_DOCKERFILE: &str = "shimwright.dev/dockerfile";
-/// Has buildah unpack the image to where Shimwright's own steps find it.
+/// The flag that has buildah unpack the image to where Shimwright's own steps find it.
 const UNPACK: &str = "--output=type=local,dest=/work/image";
 
 /// A volume, and where a step mounts it.
@@ -56,7 +56,7 @@ struct Step {
     mounts: Vec<Mount>,
 }
 
-/// A Job's pod in the making.
+/// The steps of a Job's pod, in order, while the Job is being put together.
 struct Steps<'a> {
     settings: &'a Settings,
     steps: Vec<Step>,
@@ -118,7 +118,7 @@ impl<'a> Steps<'a> {
         arguments.push(format!("--kernel={kernel}"));
         arguments.extend(flags);
         mounts.push(Mount::work());
-        // The unpacked files are root's.
+        // The step runs as root, which owns the unpacked files.
         let container = json!({
             "image": self.settings.probe_image,
             "command": [OWN_PROGRAM, "module-image"],
@@ -127,7 +127,8 @@ impl<'a> Steps<'a> {
         self.add(action, container, &arguments, mounts);
     }
 
-    /// Adds a step that builds a Dockerfile of our own, in the work folder. A pod has only one.
+    /// Adds a step that builds a Dockerfile of our own, in the work folder. A pod can have only one
+    /// such step, since one annotation holds the Dockerfile.
     fn own_build(
         &mut self,
         name: &str,
@@ -168,7 +169,8 @@ impl<'a> Steps<'a> {
             "spec": {
                 "backoffLimit": 0,
                 "activeDeadlineSeconds": TIME_LIMIT_SECONDS,
-                // A drain, ours included, is no fault of the build's.
+                // A pod that a drain evicts, ours included, does not count as a failure of the
+                // build.
                 "podFailurePolicy": {"rules": [
                     {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
                 ]},
@@ -200,8 +202,8 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    /// A Job is privileged. Unless the build names other nodes, it runs only on those where the
-    /// runtime is root already.
+    /// The affinity of a Job's pod. The pod is privileged, so unless the build names other nodes it
+    /// runs only on the runtime's own, where the NodeRuntime's author is root already.
     fn affinity(&self) -> Value {
         let is = |key: &str, value: &str| json!({"key": key, "operator": "In", "values": [value]});
         let mut terms =
@@ -233,7 +235,8 @@ pub(crate) fn build(
     let image = request.image.as_str();
     let tag = format!("--tag={image}");
     let signing_secret = request.build.signing_secret_ref.as_ref();
-    // The Dockerfile has KMM's key, or the one that `kubectl create configmap --from-file` gives.
+    // The ConfigMap's key may be `dockerfile`, as for the Kernel Module Management operator, or
+    // `Dockerfile`, as `kubectl create configmap --from-file` names it.
     let context = json!({"configMap": {
         "name": request.build.dockerfile_config_map,
         "optional": true,
@@ -242,7 +245,7 @@ pub(crate) fn build(
     let mut mounts = vec![Mount::new("context", "/context", context)];
     let mut arguments = words(["build", "--isolation=chroot"]);
     if signing_secret.is_some() {
-        // The unsigned image never has the name that is pushed.
+        // The unsigned image gets a local name, so that it cannot be pushed by mistake.
         arguments.extend(words(["--tag=localhost/unsigned", UNPACK]));
         mounts.push(Mount::work());
     } else {

@@ -13,7 +13,7 @@ use crate::watch::objects::{RawRuntime, is_owned_by};
 /// names of the node, the Job and the image come before the log.
 const LOG_CHARS: usize = 1200;
 
-/// Tells `runtime` how the Jobs of its `object` stand.
+/// Fills in `runtime` with the state of each build and check Job that `object` owns.
 pub(crate) fn observe(cluster: &Cluster, object: &RawRuntime, runtime: &mut fleet::Runtime) {
     let own = cluster.jobs.values().filter(|job| is_owned_by(*job, object));
     let pod_of = |job: &Job| {
@@ -52,7 +52,8 @@ fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
         .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
     let mut states =
         containers.flatten().flatten().filter_map(|container| container.state.as_ref());
-    // The Job's event may come before its pod's, and only the pod has the digest.
+    // A complete Job counts only once its pod shows the end too, or is gone. The Job's event may
+    // come before the pod's, and only the pod has the digest.
     if let Some(complete) = condition("Complete")
         && pod.is_none_or(|pod| end_of_last_step(pod).is_some())
     {

@@ -1,4 +1,4 @@
-//! Events, for what a person must know.
+//! The Kubernetes Events that tell a person what has happened to a runtime.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType};
@@ -35,8 +35,8 @@ pub(crate) fn of_change(
 ) -> Vec<Event> {
     let Some(ready) = condition(new, "Ready") else { return Vec::new() };
     let is_stalled = condition(new, "Stalled").is_some();
-    // For these reasons a new message is no new cause: it changes with counts of nodes, and with
-    // the names of pods.
+    // For most stalls, a new message is a new cause and gets an Event. For these reasons it does
+    // not, since the message changes with counts of nodes and with the names of pods.
     let names_one_cause = is_stalled
         && !["FailedToInstall", "FailedToUninstall", "PodsRunning"]
             .contains(&ready.reason.as_str());
@@ -61,7 +61,8 @@ pub(crate) fn of_change(
             let has_new_cause = *is_in_status && earlier.message.as_ref() != message;
             earlier.nodes.iter().any(|name| *name == node.as_str()) && !has_new_cause
         });
-        // A runtime that stalls on a phase has that phase as its reason, and quotes its message.
+        // A runtime that stalls on a phase has that phase as its reason, and quotes its message. So
+        // the Event for the new state has told this failure already.
         let is_quoted = *is_in_status && is_stalled && ready.reason == phase.to_string();
         let is_just_told = is_new_state && is_quoted;
         if !is_known && !is_just_told {

@@ -36,7 +36,8 @@ pub(crate) enum Foreign<'a> {
 }
 
 impl<'a> PlannerInput<'a> {
-    /// `architectures` are those of Shimwright's image. None means that they are not known.
+    /// Builds the planner's input. `architectures` are those of Shimwright's image, and an empty
+    /// list means that they are not known.
     pub(crate) fn of(
         cluster: &'a Cluster,
         observations: &'a Observations,
@@ -84,7 +85,7 @@ impl<'a> PlannerInput<'a> {
         Self { runtimes: runtimes(cluster), nodes, foreign, classes: classes.cloned().collect() }
     }
 
-    /// The little of each of `classes` that the planner reads.
+    /// The parts of each of `classes` that the planner reads.
     pub(crate) fn present_classes(&self) -> Vec<PresentClass<'_>> {
         let present = self.classes.iter().map(|class| {
             let name = class.metadata.name.as_deref().unwrap_or_default();

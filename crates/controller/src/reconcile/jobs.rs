@@ -23,7 +23,9 @@ fn is_for(job: &Job, runtime: &RawRuntime) -> bool {
     job.labels().get(labels::JOB_OF).is_some_and(|uid| runtime.metadata.uid.as_ref() == Some(uid))
 }
 
-/// This goes by the runtime's name, since a NodeRuntime that is made again works on the same things.
+/// Whether a pod belongs to one of the runtime's own jobs, and has not ended. This goes by the
+/// runtime's name and not its uid, since the jobs of a recreated NodeRuntime work on the same
+/// things.
 fn is_live_pod_of(pod: &Pod, runtime: &RawRuntime) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     pod.labels().contains_key(labels::JOB_OF)
@@ -31,7 +33,7 @@ fn is_live_pod_of(pod: &Pod, runtime: &RawRuntime) -> bool {
         && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
-/// Tells `runtime` how the Jobs of its `object` stand.
+/// Fills in `runtime` with the state of the Jobs for `object`'s own `jobs`.
 pub(crate) fn observe(cluster: &Cluster, object: &RawRuntime, runtime: &mut fleet::Runtime) {
     if let Some(status) = &object.status {
         runtime.jobs.prepared_by.clone_from(&status.prepared_by);
@@ -47,7 +49,7 @@ pub(crate) fn observe(cluster: &Cluster, object: &RawRuntime, runtime: &mut flee
     }
 }
 
-/// The Job's log is never quoted, since it may show a cloud's credentials.
+/// The state of a Job. Its log is never quoted, since that may show a cloud's credentials.
 fn state(job: &Job, pod: Option<&Pod>) -> JobState {
     let conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     for condition in conditions.filter(|condition| condition.status == "True") {
@@ -72,7 +74,8 @@ fn state(job: &Job, pod: Option<&Pod>) -> JobState {
     })
 }
 
-/// A container that never started has no log, and its message is the container runtime's own.
+/// Says how a container ended. Its message is quoted only if it never started: the message is then
+/// the daemon's own, and cannot hold the container's output.
 fn describe_end(end: &ContainerStateTerminated) -> String {
     match (end.reason.as_deref(), &end.message) {
         (Some("StartError"), Some(message)) => format!("it could not start: {message}"),
@@ -112,7 +115,7 @@ pub(crate) fn writes(
     writes
 }
 
-/// Deletes the Jobs whose NodeRuntime is gone.
+/// The writes that delete the Jobs whose NodeRuntime is gone.
 pub(crate) fn leftovers(cluster: &Cluster) -> Vec<Write> {
     let is_left_over = |job: &&Job| {
         job.labels().contains_key(labels::JOB_OF)
@@ -152,7 +155,7 @@ fn describe(
         "tolerations": tolerations(runtime),
         "containers": [container(job)],
     });
-    // A drain is no fault of the Job's.
+    // A pod that a drain evicts does not count as a failure of the Job.
     let disruption = json!({"type": "DisruptionTarget", "status": "True"});
     serde_json::from_value(json!({
         "metadata": {"name": request.name, "labels": own_labels, "annotations": annotations},
@@ -161,7 +164,7 @@ fn describe(
             "activeDeadlineSeconds": job.timeout().as_secs(),
             "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [disruption]}]},
             "template": {
-                // A sidecar would keep the Job from ever ending.
+                // A service mesh must add no sidecar, which would keep the Job from ever ending.
                 "metadata": {
                     "labels": own_labels,
                     "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
@@ -172,14 +175,15 @@ fn describe(
     }))
 }
 
-/// Every node may carry one of the runtime's startup taints, which stays until the Job has succeeded.
+/// Tolerations for the runtime's startup taints. Every node may carry one of those, and keeps it
+/// until the Job has succeeded.
 fn tolerations(runtime: &RawRuntime) -> Vec<Value> {
     let taints = runtime.spec["scheduling"]["startupTaints"].as_array().into_iter().flatten();
     taints.map(|key| json!({"key": key, "operator": "Exists"})).collect()
 }
 
 fn container(job: &ClusterJob) -> Value {
-    // Kubernetes would expand a `$(NAME)`, and halve a `$$`.
+    // Each `$` is doubled, or Kubernetes would expand a `$(NAME)` and halve a `$$`.
     let literal = |text: &PodText| text.as_str().replace('$', "$$");
     let command = Vec::from_iter(job.command.iter().map(literal));
     let env = job.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)}));

@@ -107,8 +107,9 @@ impl Pass {
         self.chains.extend(writes.into_iter().map(|write| vec![write]));
     }
 
-    /// Leaves out each node whose name another Node's NodeInstallation holds, and deletes those
-    /// that are left over. The node is planned for once its name is free.
+    /// Leaves out each node whose NodeInstallation belongs to another Node of the same name, and
+    /// deletes such a NodeInstallation if it is left over. The node is planned for once that object
+    /// is gone.
     fn set_aside_foreign(&mut self, input: &mut PlannerInput<'_>) {
         input.nodes.retain(|node| !input.foreign.contains_key(node.name));
         for foreign in input.foreign.values() {

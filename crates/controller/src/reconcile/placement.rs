@@ -1,8 +1,8 @@
 //! Moves the operator's own pods off nodes that have been given a runtime.
 //!
 //! The operator's token is root on every node, and a runtime's nodes run the pods that are trusted
-//! least. The chart has the scheduler avoid those nodes, but the operator is always there before
-//! the first runtime.
+//! least. The chart has the scheduler avoid those nodes, but the operator is scheduled before any
+//! node has a runtime.
 
 use k8s_openapi::api::core::v1::{Pod, Taint};
 use kube::{Resource, ResourceExt};
@@ -11,19 +11,20 @@ use shimwright_node_state::fleet::Node;
 
 use crate::write::request::Write;
 
-/// The next pod to move, which is one at a time. Call this only while no rollout goes on, or a pod
-/// would flee from node to node.
+/// The write that moves the next pod, if one should move. Pods move one at a time. Call this only
+/// while no rollout goes on, or a pod would flee from node to node.
 pub(crate) fn next_move<'a>(
     pods: impl Iterator<Item = &'a Pod> + Clone,
     nodes: &[Node<'_>],
 ) -> Option<Write> {
-    // A pod that the kubelet evicted stays in the list, and is never ready again.
+    // Ended pods are skipped. One that the kubelet evicted stays in the list and is never ready
+    // again, so it would hold up every move.
     let pods = pods.filter(|pod| {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         !matches!(phase, Some("Failed" | "Succeeded"))
     });
-    // A pod that is newer than its node's runtimes is there because the scheduler found nothing
-    // better.
+    // Only a pod that is older than its node's NodeInstallation moves. A newer one is there because
+    // the scheduler found nothing better.
     let was_there_first = |pod: &&Pod| {
         let own = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
         let installation =

@@ -30,7 +30,8 @@ impl<'a> History<'a> {
         let last = self.revisions.last()?;
         let data = &last.data.as_ref()?.0;
         let payload: Payload = serde_json::from_value(data.clone()).ok()?;
-        // A payload that has lost a field which a newer operator recorded is not what was proven.
+        // A newer operator may have stored a field that this release drops. What is left of that
+        // payload was never proven.
         if serde_json::to_value(&payload).ok()? != *data {
             return None;
         }
@@ -48,8 +49,8 @@ impl<'a> History<'a> {
         let hashed = newly_proven?;
         let number = self.revisions.last().map_or(1, |last| last.revision + 1);
         let metadata = ObjectMeta {
-            // With this name, two leaders' copies collide, and those of a deleted runtime of the
-            // same name do not.
+            // The number makes two leaders choose one name, so that only one creation succeeds. The
+            // uid keeps the name apart from those of a deleted runtime of the same name.
             name: Some(format!("{}-{}-{number}", runtime.name_any(), runtime.uid()?.get(..8)?)),
             labels: Some([(labels::RUNTIME.to_owned(), runtime.name_any())].into()),
             owner_references: runtime.owner_ref(&()).map(|owner| vec![owner]),

@@ -1,4 +1,5 @@
-//! The Role that lets installers read the Secrets that runtimes name, and no other. It does no I/O.
+//! The Role that lets installers read the Secrets that runtimes name, and no other. This module
+//! does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +22,12 @@ pub(crate) fn next_write(
     names: &Names,
 ) -> Option<Write> {
     let role = cluster.secret_roles.values().next()?;
-    // The builder's Secret holds the proxy's password under whatever name it has.
+    // The builder's Secret holds the proxy's password, so it is left out under whatever name the
+    // settings give it.
     let allowed = needed(cluster, runtimes).into_iter().filter(|name| *name != names.builder);
     let names = Vec::from_iter(allowed.map(str::to_owned));
-    // A rule that names nothing would allow everything.
+    // With no Secret to allow the Role gets no rule, since a rule with no `resourceNames` allows
+    // every Secret.
     let rule = (!names.is_empty()).then(|| PolicyRule {
         api_groups: Some(vec![String::new()]),
         resources: Some(vec!["secrets".to_owned()]),
@@ -37,8 +40,8 @@ pub(crate) fn next_write(
     (!is_right).then(|| Write::SecretRole(next().into()))
 }
 
-/// The Secrets of every revision that is in use. A node may still have to repair an earlier
-/// revision, and a new node gets the last one that was proven.
+/// The Secrets of every revision that is in use, without those that no node may read. A node may
+/// still have to repair an earlier revision, and a new node gets the last one that was proven.
 fn needed<'a>(cluster: &'a Cluster, runtimes: &'a [fleet::Runtime]) -> BTreeSet<&'a str> {
     let assigned = cluster.installations.values().flat_map(|found| &found.object.spec.runtimes);
     let asked = runtimes.iter().filter_map(fleet::Runtime::target);

@@ -77,7 +77,7 @@ impl<K: Resource + Clone + PartialEq + Serialize> Kind<K> {
         self.store(object, false);
     }
 
-    /// An edit that changes nothing makes no new version.
+    /// Edits an object. An edit that changes nothing makes no new version.
     pub(super) fn edit(&mut self, name: &str, edit: impl FnOnce(&mut K)) {
         let Some(mut object) = self.get(name).cloned() else { return };
         edit(&mut object);
@@ -119,7 +119,8 @@ impl<K: Resource + Clone + PartialEq + Serialize> Kind<K> {
         Some(self.stored[&name].event())
     }
 
-    /// Deletes an object. The writer learns no newer version than the one that it has deleted.
+    /// Deletes an object. The answer carries the version from before the deletion, as the real
+    /// writer's does.
     fn remove<Cached: DeserializeOwned>(&mut self, planned: &K) -> Option<Event<Cached>> {
         let name = self.expect_as(planned).filter(|name| self.get(name).is_some())?;
         let last = Cached::deserialize(self.stored[&name].json()).unwrap();

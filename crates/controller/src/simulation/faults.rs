@@ -79,7 +79,7 @@ impl World {
         }
     }
 
-    /// A starting kubelet fails each pod whose selector no longer matches.
+    /// Restarts a kubelet, which then fails each pod whose selector no longer matches.
     pub(super) fn restart_kubelet(&mut self, name: &'static str) {
         let Some(machine) = self.machines.get_mut(name).filter(|machine| !machine.is_down) else {
             return;

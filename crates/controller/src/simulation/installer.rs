@@ -37,7 +37,7 @@ impl World {
         }
     }
 
-    /// Lets a node's installer do one thing, and says whether there was any.
+    /// Lets a node's installer do one thing, and says whether it had anything to do.
     pub(super) fn step_installer(&mut self, name: &'static str, luck: Luck) -> bool {
         if self.machines.get(name).is_none_or(|machine| machine.is_down) {
             return false;

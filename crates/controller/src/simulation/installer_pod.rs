@@ -10,7 +10,8 @@ use shimwright_node_state::installer::{
 
 pub(super) struct InstallerPod {
     pub(super) installer: Installer,
-    /// The NodeInstallation that it serves, and the generation that its watch has shown.
+    /// The uid of the NodeInstallation that the installer follows. `generation` is the last that
+    /// its watch has shown.
     pub(super) uid: Option<String>,
     pub(super) generation: Option<i64>,
     pub(super) job: Option<Job>,
@@ -32,7 +33,7 @@ impl InstallerPod {
         }
     }
 
-    /// Whether its job may restart the daemon.
+    /// Whether the installer's job may restart the daemon.
     pub(super) fn is_disruptive(&self) -> bool {
         matches!(self.job, Some(Job::Apply(_) | Job::Repair(_, Restart::Allowed)))
     }

@@ -15,7 +15,7 @@ pub(super) type Machines = BTreeMap<&'static str, Machine>;
 #[derive(Default)]
 pub(super) struct Machine {
     pub(super) is_down: bool,
-    /// The runtime and the revision that took it down, until someone steps in.
+    /// The runtime and the revision that took the machine down, until someone steps in.
     pub(super) killed_by: Option<(Name, Revision)>,
     pub(super) boot: usize,
     pub(super) record: BTreeMap<Name, Installed>,
@@ -30,7 +30,7 @@ pub(super) struct Machine {
 pub(super) struct Installed {
     pub(super) proven: Proven,
     pub(super) has_files: bool,
-    /// Whether the running daemon has its handlers.
+    /// Whether the running daemon has loaded the runtime's handlers.
     pub(super) is_loaded: bool,
 }
 
@@ -42,13 +42,14 @@ impl Installed {
 
 /// A pod that is bound to the node. Each class has the name of its handler.
 pub(super) struct Pod {
-    /// The moment at which it was bound.
+    /// The moment at which the pod was bound.
     pub(super) bound: u64,
-    /// `None` for one that only selects a label of `nodeLabels`.
+    /// The pod's class, or `None` for a pod that only selects a label of `nodeLabels`.
     pub(super) class: Option<Name>,
     pub(super) selector: BTreeMap<String, String>,
     pub(super) has_sandbox: bool,
-    /// A label was removed under it, by a write that was planned before it could be seen.
+    /// Whether a label that the pod selects was removed, by a write that was planned before the
+    /// operator could see the pod.
     pub(super) has_raced: bool,
 }
 
@@ -119,7 +120,8 @@ impl Machine {
         self.record.values_mut().for_each(|installed| installed.is_loaded = true);
     }
 
-    /// A node sees only the pods that have a sandbox.
+    /// Fails if pods run under a handler that the assignment removes. A real node sees only the
+    /// pods that have a sandbox, and so does this one.
     pub(super) fn check_pods(&self, assignment: &Assignment) -> Result<(), Failure> {
         let stays = |handler: &Name| {
             assignment.state == State::Present

@@ -1,7 +1,7 @@
 //! The real operator and the real installers, in seeded histories full of faults.
 //!
-//! Simulated are the API server, the scheduler, the kubelets and what is on each node.
-//! `HISTORIES=100` runs fewer, and `SEED=7` with `--nocapture` tells one history.
+//! The API server, the scheduler, the kubelets and what is on each node are simulated. A history is
+//! one run from one seed. `HISTORIES=100` runs fewer, and `SEED=7` with `--nocapture` prints one.
 
 mod api;
 mod faults;
@@ -21,7 +21,8 @@ use world::{Tally, World};
 /// How many histories to run: as many as two cores run in under a minute.
 const HISTORIES: u64 = 500;
 const THREADS: u64 = 2;
-/// What a run must have met for its rules to mean anything, about once in 20 histories or more.
+/// What must happen at least once in 20 histories, on average. Otherwise the rules would pass
+/// without having been tested.
 const MUST_HAPPEN: [&str; 7] = [
     "a change began",
     "a repair restarted within the budget",

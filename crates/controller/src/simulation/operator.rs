@@ -98,7 +98,8 @@ impl Operator {
         }
     }
 
-    /// A deposed leader cannot store its reservations, and so sends nothing that needs one.
+    /// Runs one pass, and gives its writes. A deposed leader cannot store its reservations, and so
+    /// sends nothing that needs one.
     pub(super) fn pass(&mut self, lease: &mut Lease, now: Timestamp) -> Vec<Chain> {
         let settings = Settings::new(NAMESPACE, "simulated");
         self.reservations.settle(|kind, node| self.cluster.version(kind, node), now);

@@ -67,7 +67,7 @@ impl World {
         !self.is_exempt(name, stamp) && self.seconds - stamp.0.as_second() < TIMEOUT_SECONDS
     }
 
-    /// No more nodes are being changed or restarted than any runtime on them allows.
+    /// Checks that no more nodes are being changed or restarted than any runtime on them allows.
     fn check_budgets(&self) {
         for policy in &self.policies {
             let counts = |(name, machine): &(&&'static str, &Machine)| {
@@ -88,7 +88,8 @@ impl World {
         }
     }
 
-    /// A revision has killed a node. No more nodes are dark from it than its budget allows.
+    /// Notes that a revision has killed a node, and checks that it has taken down no more nodes
+    /// than its budget allows.
     pub(super) fn check_dark_nodes(&mut self, name: &'static str, assignment: &Assignment) {
         if !self.needs_room(name, &assignment.turn) {
             return;
@@ -106,14 +107,16 @@ impl World {
         );
     }
 
-    /// The user has stepped in, and a new rollout has a new budget.
+    /// Stops counting the nodes that a runtime has killed. The user has stepped in, and a new
+    /// rollout has a new budget.
     pub(super) fn forgive_dark_nodes(&mut self, runtime: &str) {
         for machine in self.machines.values_mut() {
             machine.killed_by.take_if(|(killer, _)| *killer == runtime);
         }
     }
 
-    /// A write has changed a node's labels. No pod that was bound by `known_until` has lost one.
+    /// Checks, after a write to a node's labels, that no pod that was bound by the moment
+    /// `known_until` has lost a label that it selects.
     pub(super) fn check_labels(&mut self, name: &str, before: &Labels, known_until: u64) {
         let after = self.server.nodes.get(name).unwrap().labels();
         let machine = self.machines.get_mut(name).unwrap();
@@ -136,8 +139,9 @@ impl World {
         (0..raced).for_each(|_| self.count("a pod was bound while its label was being removed"));
     }
 
-    /// At `removal.timeout` a deletion gives up on a node that is down, and its RuntimeClasses go.
-    /// A node that returns is cleaned, also under a bound pod, which cannot start without its class.
+    /// Excuses the labels of classes that a deletion has abandoned. At `removal.timeout` a deletion
+    /// gives up on a node that is down, and its RuntimeClasses go. A node that returns is cleaned
+    /// even if it has a bound pod, since that pod cannot start without its class.
     fn note_abandoned_classes(&mut self) {
         for (name, machine) in &mut self.machines {
             for class in ready_classes(self.server.nodes.get(name).unwrap().labels()) {
@@ -151,7 +155,7 @@ impl World {
         }
     }
 
-    /// Every ready label, and every pod, has a recorded handler under it.
+    /// Checks that the handler of every ready label, and of every pod, is in the node's record.
     pub(super) fn check_handlers(&mut self) {
         self.note_abandoned_classes();
         for (name, machine) in &self.machines {

@@ -64,7 +64,7 @@ impl Policy {
         Self { name, budget, rollout, removal }
     }
 
-    /// The key of the label that its `nodeLabels` set.
+    /// The key of the label that the runtime's `nodeLabels` set.
     pub(super) fn node_label(&self) -> String {
         format!("example.com/{}", self.name)
     }
@@ -100,7 +100,8 @@ impl Policy {
     }
 }
 
-/// Tags move all the time, so that each node is told another digest.
+/// Resolves a payload's tags for one node. Each node gets another digest, as if the tags moved all
+/// the time.
 pub(super) fn resolve(payload: &Payload, node: &str) -> Vec<Pin> {
     let digest = format!("sha256:{:064}", node.bytes().map(u64::from).sum::<u64>());
     let pin = |image| Pin::new(image, digest.parse().unwrap());

@@ -37,7 +37,8 @@ struct Request {
     chain: Chain,
     term: usize,
     sent: i64,
-    /// The moment of its pass, and what that pass had been shown of pods.
+    /// The moment of the pass that planned the chain. `pods_shown` is what that pass had been shown
+    /// of pods.
     planned: u64,
     pods_shown: Rc<BTreeMap<String, PodsShown>>,
 }
@@ -59,11 +60,11 @@ pub(super) struct World {
     pub(super) machines: Machines,
     /// The turns under which each node began its last change or restart.
     pub(super) stamps: BTreeMap<&'static str, Vec<Time>>,
-    /// By the Node's uid, the turns that may need no room: a late node's first, and a repair's for
-    /// which a pod was waiting.
+    /// The turns that may need no room in a budget, by the Node's uid and the turn's stamp: the
+    /// first turn of a node that joined late, and a repair turn that a pod was waiting for.
     pub(super) exempt: BTreeSet<(Option<String>, Timestamp)>,
-    /// The faults have stopped. A revision that killed its node now only fails there, as it does
-    /// once the node has counted the tries that it did not survive.
+    /// Whether the faults have stopped. A revision that killed its node then only fails there, as
+    /// on a real node once it has counted the tries that it did not survive.
     pub(super) is_calm: bool,
     tally: Tally,
 }
@@ -171,7 +172,8 @@ impl World {
         }
     }
 
-    /// A few steps, and never both the start and the end of a change, so that others act meanwhile.
+    /// Lets an installer take a few steps. It stops as soon as a change has begun, so that others
+    /// act before that change ends.
     fn stormy_installer(&mut self, node: &'static str) {
         for _ in 0..self.rng.usize(..6) {
             let luck = Luck {
@@ -218,7 +220,8 @@ impl World {
         }
     }
 
-    /// Some answers are lost, and then the rest of their chain is never sent.
+    /// Delivers one write, chosen at random. `percent_lost` of the answers are lost, and the rest
+    /// of such a chain is never sent.
     fn deliver_one(&mut self, percent_lost: u8) {
         self.network.retain(|request| self.seconds - request.sent <= LONGEST_DELAY_SECONDS);
         let Some(index) = self.rng.choice(0..self.network.len()) else { return };
@@ -238,7 +241,7 @@ impl World {
         }
     }
 
-    /// Makes a write, holds it against the rules, and gives its answer unless it met a conflict.
+    /// Makes a write, checks it against the rules, and gives its answer unless it met a conflict.
     fn write(&mut self, write: &Write, request: &Request) -> Result<Option<WatchEvent>, Conflict> {
         let name = match write {
             Write::Node { node, .. } => node.clone(),
@@ -255,7 +258,8 @@ impl World {
         let shown = request.pods_shown.get(&name).copied();
         match write {
             Write::Node { .. } => {
-                // An operator that has not looked could have, so it answers for every earlier pod.
+                // An operator that did not watch the node's pods could have done so, so it is held
+                // responsible for every pod that was bound before its pass.
                 let known_until = shown.map_or(request.planned, |shown| shown.moment);
                 self.check_labels(&name, &labels.unwrap(), known_until);
             }
@@ -319,7 +323,8 @@ impl World {
         is_quiet
     }
 
-    /// Runs calm rounds until the operator is quiet and `holds`, and says whether that came.
+    /// Runs calm rounds until the operator has nothing to write and `holds` is true, and says
+    /// whether that happened.
     fn settles(&mut self, holds: impl Fn(&Self) -> bool) -> bool {
         for _ in 0..CALM_ROUNDS {
             let is_quiet = self.calm_round();

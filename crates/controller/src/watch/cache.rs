@@ -1,4 +1,4 @@
-//! What is known of one kind: a watch, overlaid with our own writes.
+//! The cached objects of one kind: what its watch has shown, and the answers to our own writes.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub(crate) fn version(object: &impl Resource) -> Option<u128> {
 }
 
 impl<K: Cached> Cache<K> {
-    /// Whether a list has ended. During one, an object's absence means nothing.
+    /// Whether a list has ended. Until then, an object that is not in the cache may still exist.
     pub(crate) fn is_synced(&self) -> bool {
         self.synced
     }

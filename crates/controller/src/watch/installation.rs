@@ -1,4 +1,4 @@
-//! A NodeInstallation, read so that no content of one can stop the watch of all.
+//! A NodeInstallation that is read leniently, so that one bad object cannot stop the watch of all.
 
 use std::borrow::Cow;
 
@@ -84,8 +84,9 @@ impl Resource for Installation {
 }
 
 impl Cached for Installation {
-    /// Also shrinks each `Vec`. Parsing leaves room for four items, or for twice what there are,
-    /// which adds up over thousands of nodes.
+    /// Drops the summary and each proof that the planner does not need, and shrinks each `Vec`.
+    /// Parsing leaves room for four items, or for twice what there are, which adds up over
+    /// thousands of nodes.
     fn trim(&mut self) {
         let NodeInstallation { metadata, spec, status } = &mut self.object;
         metadata.managed_fields = None;

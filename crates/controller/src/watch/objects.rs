@@ -70,7 +70,8 @@ impl RawRuntime {
     }
 }
 
-/// The little of a Node that the planner reads. The rest is never even parsed.
+/// The few parts of a Node that the planner reads. The rest of its spec and its status is never
+/// parsed.
 #[derive(Debug, Clone, PartialEq, Resource, Deserialize)]
 #[resource(inherit = Node)]
 pub(crate) struct SlimNode {

@@ -11,8 +11,8 @@ use shimwright_lists::Backoff;
 use shimwright_node_state::fleet::{BoundPod, NodePods};
 use tokio::time::Instant;
 
-/// The most watches at once, since each is a connection to the API server. More nodes than this
-/// take turns.
+/// The most watches at once, since each is a connection to the API server. If more nodes need one,
+/// each gets a watch for `TURN` at a time.
 const MOST_WATCHES: usize = 256;
 const TURN: Duration = Duration::from_secs(15);
 
@@ -39,7 +39,7 @@ impl Drop for Watch {
     }
 }
 
-/// A node's claim to a watch. The first ones get one.
+/// A node's claim to a watch. The variants go from the strongest claim to the weakest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim {
     /// A label has just been taken from the node, and may have to go back.

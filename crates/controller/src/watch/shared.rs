@@ -57,8 +57,8 @@ impl Pool {
         &mut self,
         labels: std::collections::BTreeMap<String, String>,
     ) -> SharedLabels {
-        // The names of nodes that have gone would stay for ever, so unused texts are dropped each
-        // time the pool has doubled.
+        // Unused texts are dropped each time the pool has doubled. Otherwise the label values of
+        // deleted nodes, such as their names, would stay for ever.
         if self.texts.len() > 2 * self.in_use {
             self.texts.retain(|text| Arc::strong_count(text) > 1);
             self.in_use = self.texts.len();

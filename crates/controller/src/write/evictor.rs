@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep_until};
 use crate::error::RequestError;
 use crate::settings::Settings;
 
-/// How often a refused eviction is tried again. Nothing tells when a disruption budget has room,
-/// and `kubectl drain` waits as long.
+/// How often a refused eviction is tried again. Nothing tells when a disruption budget has room, so
+/// it is polled, at the interval that `kubectl drain` uses.
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Evictor {
@@ -56,6 +56,7 @@ struct Report {
     left: Vec<String>,
 }
 
+/// The handle of one node's evictions, and no Kubernetes Job. Dropping it stops them.
 struct Job {
     evictions: Evictions,
     /// A line for each pod that is left. `None` until the node's pods have been listed.
@@ -90,7 +91,7 @@ impl Evictor {
         listed.collect()
     }
 
-    /// Starts and stops jobs, so that exactly these go on.
+    /// Starts and stops evictions, so that exactly those in `wanted` go on.
     pub(crate) fn set(&mut self, wanted: BTreeMap<String, Evictions>) {
         self.jobs.retain(|node, job| wanted.get(node) == Some(&job.evictions));
         for (node, evictions) in wanted {
@@ -113,7 +114,7 @@ impl Evictor {
         }
     }
 
-    /// Runs the jobs until the pods that are left on some node change.
+    /// Runs the evictions until the pods that are left on some node change.
     pub(crate) async fn changed(&mut self) {
         while let Some(Report { node, left }) = self.reports.next().await {
             if let Some(job) = self.jobs.get_mut(&node)
@@ -256,7 +257,7 @@ pub(crate) fn must_go(pod: &Pod, evictions: &Evictions, spared: &Spared) -> bool
         .spec
         .iter()
         .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
-    // An extended resource is always among the limits.
+    // Only the limits are searched, since Kubernetes makes a pod list each extended resource there.
     let mut limits =
         containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
     let has_resource =

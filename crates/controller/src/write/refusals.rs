@@ -1,4 +1,5 @@
-//! The writes that the API server has refused, for the statuses to name and the planner to go round.
+//! The writes that the API server has refused, so that statuses can name them and the planner can
+//! work around them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub(crate) struct Refusals {
     lifts: BTreeMap<String, Refusal>,
     /// By node and runtime, how long the last wait for a retry was.
     waits: BTreeMap<(String, Name), Duration>,
-    /// The refusals of the writes that are for no node, by the writes' descriptions.
+    /// The refusals of all other writes, by each write's description.
     by_write: BTreeMap<String, RefusedWrite>,
     /// What `by_write` held in the pass before.
     earlier: BTreeMap<String, RefusedWrite>,
@@ -58,13 +59,13 @@ impl Refusals {
         self.by_write.get(&write.describe())
     }
 
-    /// Call this after each plan, before its writes are sent.
+    /// Starts a new pass's refusals. Call this after each plan, before its writes are sent.
     pub(crate) fn start_writing(&mut self) {
         self.earlier = std::mem::take(&mut self.by_write);
     }
 
-    /// Notes a refusal, and says whether the planner does not know it yet. `cluster` is as it was
-    /// when the write was planned.
+    /// Notes a refusal, and says whether it is news to the planner. `cluster` is as it was when the
+    /// write was planned.
     pub(crate) fn note_refused(
         &mut self,
         cluster: &Cluster,
@@ -113,7 +114,7 @@ impl Refusals {
         }
     }
 
-    /// Whether a write that is for no node is refused now and was not in the pass before, or the reverse.
+    /// Whether the writes that are refused in `by_write` differ from those of the pass before.
     pub(crate) fn have_changed(&self) -> bool {
         !self.by_write.keys().eq(self.earlier.keys())
     }
@@ -159,7 +160,8 @@ struct NodeParts {
     parts: Vec<Option<Name>>,
 }
 
-/// `None` for a write that is for no node.
+/// The parts of a node that a write changes. Gives `None` unless it writes a Node or its
+/// assignments.
 fn parts_of(cluster: &Cluster, write: &Write) -> Option<NodeParts> {
     match write {
         Write::Node { node, .. } => Some(NodeParts { node: node.clone(), parts: vec![None] }),

@@ -89,7 +89,8 @@ impl Writer {
                 store(post, Api::namespaced(client, &self.namespace), &**pod).await?.into(),
             ),
             Write::EndProbe(pod) => {
-                // The Pod's status changes as it ends, which is no reason to keep it.
+                // The deletion is not conditional on the Pod's version, which changes with its
+                // status as it ends.
                 let mut any_version = (**pod).clone();
                 any_version.metadata.resource_version = None;
                 delete(Api::namespaced(client, &self.namespace), &any_version).await?;
@@ -118,8 +119,8 @@ impl Writer {
                 delete(Api::namespaced(client, &self.namespace), &**job).await?.into(),
             ),
             Write::Event(about, event) => {
-                // Each Event gets a new recorder. One that is kept counts all Events of one reason
-                // as repeats of the first.
+                // Each Event gets a new recorder. A shared recorder would count all Events of one
+                // reason as repeats of the first, and lose their notes.
                 let recorder = Recorder::new(client, self.reporter.clone());
                 return recorder.publish(event, about).await.map(|()| None);
             }
@@ -144,7 +145,7 @@ where
 {
     let preconditions =
         Preconditions { resource_version: object.resource_version(), uid: object.uid() };
-    // By default, a Job would leave its pods behind.
+    // The deletion is a background one, since by default a deleted Job leaves its pods behind.
     api.delete(&object.name_any(), &DeleteParams::background().preconditions(preconditions))
         .await?;
     Ok(Event::Delete(object.clone()))

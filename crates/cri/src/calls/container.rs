@@ -57,7 +57,7 @@ pub struct Exit {
     pub code: i32,
     /// One word, such as `StartError` or `OOMKilled`.
     pub reason: String,
-    /// What the runtime said, if anything.
+    /// What the daemon or the OCI runtime said, if anything.
     pub message: String,
 }
 
@@ -162,7 +162,8 @@ impl Client {
     }
 }
 
-/// Reads the `info` of a verbose status, in which containerd and CRI-O both have a `pid`.
+/// The container's process ID, from the `info` of a verbose status. containerd and CRI-O both have
+/// it there as `pid`.
 fn pid(info: &str) -> Option<u32> {
     let info: serde_json::Value = serde_json::from_str(info).ok()?;
     u32::try_from(info["pid"].as_u64()?).ok().filter(|pid| *pid > 0)

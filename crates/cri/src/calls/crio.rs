@@ -43,7 +43,7 @@ async fn get_config(socket: &Path) -> io::Result<String> {
 }
 
 impl Client {
-    /// The sandboxes that CRI-O still keeps of pods that have ended, probes among them.
+    /// The sandboxes that CRI-O still keeps of pods that have ended, those of probe Pods included.
     ///
     /// # Errors
     ///

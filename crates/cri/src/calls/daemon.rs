@@ -21,11 +21,11 @@ impl Client {
         match Status::of_containerd(config) {
             // containerd 1 lists its handlers only in its config.
             Ok(status) if response.runtime_handlers.is_empty() => Ok(status),
-            // containerd 2 works the driver out itself, so ask for the answer that the kubelet
-            // gets.
+            // containerd 2 works the cgroup driver out itself, so ask for the answer that the
+            // kubelet gets.
             Ok(status) => Ok(Status { cgroup_driver: self.cgroup_driver().await?, ..status }),
             Err(cause) if response.runtime_handlers.is_empty() => Err(Error::UnknownStatus(cause)),
-            // CRI-O has no such config, and lists only the names.
+            // CRI-O's status has no config of containerd's, and lists only the handlers' names.
             Err(_) => {
                 let names = response.runtime_handlers.into_iter().map(|handler| handler.name);
                 Ok(Status::of_names(names, self.cgroup_driver().await?))

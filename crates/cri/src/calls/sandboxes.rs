@@ -9,7 +9,7 @@ use crate::service::Service;
 use crate::status::Status;
 use crate::wire;
 
-/// The kubelet waits this long for a sandbox to stop, too.
+/// How long a sandbox may take to stop. The kubelet waits as long.
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 const PROBE_LABEL: &str = "shimwright.dev/probe";
 const PROBE_PREFIX: &str = "shimwright-probe-";
@@ -38,7 +38,8 @@ impl Client {
         Ok(running)
     }
 
-    /// The sandboxes of Shimwright's own probe Pods that are still running.
+    /// The sandboxes of the probe Pods that are still running. A probe Pod is one that Shimwright
+    /// starts for a proof.
     ///
     /// # Errors
     ///

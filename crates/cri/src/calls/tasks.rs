@@ -11,8 +11,8 @@ use crate::error::Error;
 use crate::service::Service;
 use crate::status::LoadedHandler;
 
-/// The timeout is long because a sandboxed runtime may have a kernel to boot, on a node that is
-/// busy.
+/// The timeout of a call that runs or stops a process. It is long because a sandboxed container may
+/// have a kernel to boot, on a node that is busy.
 const RUN_TIMEOUT: Duration = Duration::from_secs(60);
 const OCI_TYPES: &str = "types.containerd.io/opencontainers/runtime-spec/1";
 const SIGKILL: u32 = 9;
@@ -134,7 +134,8 @@ impl Client {
         Ok(listed.containers.into_iter().map(name).collect())
     }
 
-    /// Deletes containerd's record of a container. Its task must be deleted first.
+    /// Deletes a container from containerd's metadata store. The container's task must be deleted
+    /// first.
     ///
     /// # Errors
     ///
@@ -176,7 +177,7 @@ impl Any {
         Self { type_url: type_url.to_owned(), value: message.encode_to_vec() }
     }
 
-    /// The types of the OCI runtime spec travel as JSON.
+    /// Wraps one of the OCI runtime spec's types, which containerd takes as JSON.
     fn oci(name: &str, value: &Value) -> Self {
         Self { type_url: format!("{OCI_TYPES}/{name}"), value: value.to_string().into_bytes() }
     }

@@ -44,8 +44,9 @@ pub(crate) async fn first_blocker(node: &Node, checks: &[Check]) -> Result<Optio
     Ok(None)
 }
 
-/// Has an upgrade that stops a service wait once, even with no pod in its way, so that the node takes
-/// no new pods of the runtime. An undo stops the new service, and cannot wait for any that came.
+/// Makes an upgrade that stops a service wait once, even with no pod in its way, so that the node
+/// takes no new pods of the runtime. An undo would stop the new service, and could not wait for a pod
+/// that had come meanwhile.
 pub(crate) fn close_before_services_stop(
     node: &Node,
     changes: &[&Change],
@@ -74,6 +75,7 @@ pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Optio
     Ok(wait.among(alive.into_iter().map(|user| (user.id, user.name)).collect()))
 }
 
+/// The pods to which the kubelet has given some of an extended resource.
 async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Vec<String>, Error> {
     let directory = Process::kubelet(root).and_then(|kubelet| kubelet.path_flag(&["root-dir"]));
     let socket = directory.unwrap_or(KUBELET.into()).join(POD_RESOURCES);
@@ -86,8 +88,8 @@ async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Vec<S
     pods.map_err(|cause| Error::Kubelet(resource.clone(), cause))
 }
 
-/// Each container is asked about, since one that has restarted may be on another snapshotter than
-/// its pod's sandbox.
+/// The live pods that have a container on the snapshotter `name`. Each container is asked about, since
+/// one that has restarted may be on another snapshotter than its pod's sandbox.
 pub(crate) async fn pods_on_snapshotter(
     root: &Root,
     socket: &Socket,
@@ -112,6 +114,7 @@ pub(crate) async fn pods_on_snapshotter(
     Ok(pods)
 }
 
+/// The live pods that use any of `parts`.
 async fn pods_using(
     root: &Root,
     socket: &Socket,

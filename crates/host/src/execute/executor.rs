@@ -1,6 +1,7 @@
 //! Carries out on the real node each operation that [`sequence`] asks for.
 
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step};
 use shimwright_node_plan::sequence::{Direction, Executor, Operation};
 use shimwright_node_plan::{Change, sequence};
@@ -13,8 +14,7 @@ use super::restart::{ensure_it_runs, restart_daemon};
 use super::services::{change_service, undo_service};
 use crate::check::preflight::unit::check_reloaded_unit;
 use crate::check::proof::leftover_pods::{clear_probes, kubelets_redial};
-use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
-use crate::check::proof::subject::Depth;
+use crate::check::proof::runtimes::{Proofs, prove_changes};
 use crate::interface::error::Error;
 use crate::interface::progress::{Control, Progress};
 use crate::interface::report::Recovery;
@@ -24,7 +24,7 @@ use crate::sys::kernel::node_modules::{change_node_modules, undo_node_modules};
 use crate::sys::kernel::sysctls::{change_sysctl, undo_sysctl};
 use crate::sys::swap::{make_swap, undo_swap};
 
-/// What only the way forward needs.
+/// What making a change needs beyond its journal. An undo needs none of it.
 pub(crate) struct Attempt<'a> {
     pub(crate) control: &'a Control,
     pub(crate) daemon: Option<&'a Daemon>,
@@ -73,7 +73,8 @@ struct NodeExecutor<'a> {
     journal: &'a Journal,
     /// `None` for the undo of another installer's change.
     attempt: Option<Attempt<'a>>,
-    /// From when on the kubelet has dialled the restarted daemon again.
+    /// The time by which the kubelet will have connected to the restarted daemon. No Pod starts
+    /// before that.
     kubelet_is_back: Instant,
     proofs: Proofs,
 }
@@ -155,8 +156,9 @@ impl<'a> NodeExecutor<'a> {
         }
     }
 
-    /// A reload also loads what other people have left in the files of containerd's unit, so the
-    /// unit is checked again before it is restarted.
+    /// Reloads systemd if the journal's units need that. A reload also loads what other people have
+    /// left in the files of containerd's unit, so that unit is checked again before it is
+    /// restarted.
     async fn reload_units(&self, direction: Direction) -> Result<(), Error> {
         let root = &self.node.root;
         if reload_if_needed(root, self.journal, direction).await? == Reload::Done

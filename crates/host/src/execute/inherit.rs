@@ -9,9 +9,9 @@ use crate::node::context::Node;
 use crate::observe::usage::parts::ResolvedPath;
 use crate::sys::bundle::Bundle;
 
-/// Gives each such task the path of our shim.
+/// Gives the path of our shim to each task that the other installer's shim has started.
 ///
-/// It follows the proof and is never undone, so it needs no journal: a bundle ends with its task,
+/// This follows the proof and is never undone, so it needs no journal: a bundle ends with its task,
 /// and a removal waits for every task that names one of the runtime's files.
 pub(crate) async fn inherit_tasks(node: &Node, record: &Record) -> Result<(), Error> {
     let root = &node.root;

@@ -6,6 +6,5 @@ pub(crate) mod inherit;
 pub(crate) mod modules;
 pub(crate) mod reload;
 pub(crate) mod restart;
-pub(crate) mod restart_wait;
 pub(crate) mod services;
 pub(crate) mod sweep;

@@ -9,12 +9,10 @@ use nix::time::{ClockId, clock_gettime};
 use shimwright_cri::Client;
 use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Manager, Service};
+use shimwright_node_plan::restart_wait::{CriState, RestartProgress, UnitState, WaitDecision};
 use shimwright_node_plan::sequence::Direction;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::restart_wait::{
-    CriState, LONGEST, QUIET, QUIET_EMBEDDED, RestartProgress, UnitState, WaitDecision,
-};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::manager::ASK_DAEMON_EVERY;
@@ -25,11 +23,13 @@ use crate::sys::socket::Socket;
 use crate::sys::systemd::client::Systemd;
 use crate::sys::{on_node, strays};
 
-/// A daemon may take connections long before it answers them.
+/// How long one question to CRI may take. A daemon may take connections long before it answers
+/// them.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often systemd is asked about the unit. Most restarts are over before the first time.
 const ASK_MANAGER_EVERY: Duration = Duration::from_millis(500);
-/// Short, because CRI stays down while the log of a failed restart is read.
+/// How long reading the log of a failed restart may take. It is short, because CRI stays down
+/// meanwhile.
 const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_QUOTED_CHARS: usize = 400;
 
@@ -122,11 +122,7 @@ async fn wait_for_cri(
     direction: Direction,
     job_runs: &AtomicBool,
 ) -> Result<(), Cause> {
-    let mut progress = RestartProgress::new(match direction {
-        Direction::Forward if service.embedded => QUIET_EMBEDDED,
-        Direction::Forward => QUIET,
-        Direction::Back => LONGEST,
-    });
+    let mut progress = RestartProgress::new(direction, service.embedded);
     let started = Instant::now();
     let mut ask_manager_at = started + ASK_MANAGER_EVERY;
     loop {
@@ -135,7 +131,7 @@ async fn wait_for_cri(
             UnitState::JobRuns
         } else if cri == CriState::Silent && Instant::now() >= ask_manager_at {
             ask_manager_at = Instant::now() + ASK_MANAGER_EVERY;
-            look_at_unit(service, root, direction).await
+            look_at_unit(service, root).await
         } else {
             UnitState::Unknown
         };
@@ -164,7 +160,7 @@ async fn ask_cri(service: &Service, root: &Root, asked: Duration) -> CriState {
     }
 }
 
-async fn look_at_unit(service: &Service, root: &Root, direction: Direction) -> UnitState {
+async fn look_at_unit(service: &Service, root: &Root) -> UnitState {
     // In a distribution's unit, such as k3s's, the process is busy whether or not its containerd
     // ever starts.
     if service.manager != Manager::Systemd || !service.is_its_own {
@@ -172,8 +168,7 @@ async fn look_at_unit(service: &Service, root: &Root, direction: Direction) -> U
     }
     let unit = async { Systemd::connect(root).await?.service(&service.name).await }.await;
     match unit.map(|unit| unit.main_pid) {
-        // During an undo an exit is no failure yet, since systemd's own next try is the last hope.
-        Ok(0) if direction == Direction::Forward => UnitState::Exited,
+        Ok(0) => UnitState::Exited,
         Ok(pid) => (Process::open(pid).and_then(Process::cpu_ticks))
             .map_or(UnitState::Unknown, |cpu| UnitState::Runs { cpu }),
         Err(_) => UnitState::Unknown,

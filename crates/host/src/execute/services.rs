@@ -37,8 +37,9 @@ pub(super) async fn undo_service(node: &Node, change: &ServiceChange) -> Result<
     }
 }
 
-/// A snapshotter that has lost its socket still runs, and may still serve its pods' files. Only a
-/// restart brings the socket back.
+/// Starts a service that is down. A snapshotter that has lost its socket still runs, and only a
+/// restart brings the socket back. It may still serve its pods' files, so it is restarted only if
+/// it has no pods.
 async fn revive(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     start(node, change).await?;
     let service = &change.service;
@@ -58,7 +59,8 @@ async fn revive(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     start(node, change).await
 }
 
-/// Leaves a service that is up as it is, so a one-shot that has run does not run again.
+/// Starts a service, and checks that it stays up. One that is up already is left as it is, so a
+/// one-shot that has run does not run again.
 async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     if !Systemd::is_running(&node.root) {
         return Ok(());
@@ -72,7 +74,8 @@ async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     tracing::info!(service = unit, "starting");
     let began = SystemTime::now();
     let job = systemd.start(&unit).await?;
-    // At boot the job waits for the unit that runs this undo, and the daemon waits for the job.
+    // An undo at boot must not wait for the job, since that job waits for the very unit that runs
+    // the undo.
     if !node.is_live() {
         return Ok(());
     }

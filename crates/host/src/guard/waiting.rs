@@ -19,10 +19,12 @@ use crate::sys::socket::Socket;
 /// the lock.
 const STUCK: Duration = Duration::from_secs(8);
 
-/// While CRI answers there is no hurry, and the installer may only be waiting for a slow disk.
+/// The same limit while CRI answers. There is no hurry then, and the installer may only be waiting
+/// for a slow disk.
 const STUCK_WITH_CRI_UP: Duration = Duration::from_secs(60);
 
-/// A killed process lets go of its lock at once, unless it is blocked in the kernel.
+/// How long to wait for the lock of a killed installer. It lets go at once, unless it is blocked in
+/// the kernel.
 const DYING: Duration = Duration::from_secs(2);
 
 const ASK_CRI_FOR: Duration = Duration::from_secs(2);

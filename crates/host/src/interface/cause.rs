@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-/// The cause of a step that can fail in several ways.
-pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) use shimwright_node_plan::cause::Cause;
 
 /// A cause that several errors may have.
 pub(crate) type SharedCause = Arc<dyn std::error::Error + Send + Sync>;

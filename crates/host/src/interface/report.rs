@@ -104,7 +104,7 @@ pub struct Plan {
     pub files: Vec<FileDiff>,
     /// The service that would be restarted.
     pub restart: Option<String>,
-    /// What had to be assumed.
+    /// What had to be assumed, and what would happen that no diff shows.
     pub warnings: Vec<String>,
 }
 
@@ -131,7 +131,7 @@ pub struct FileDiff {
 }
 
 impl FileDiff {
-    /// `None` for a swap that writes no text, such as that of a link.
+    /// The diff of a swap. `None` for one that writes no text, such as that of a link.
     pub(crate) fn of(swap: &Swap) -> Option<Self> {
         let (before, after) = match swap {
             Swap::File { before, after, .. } => (before.as_deref(), after.as_deref()),

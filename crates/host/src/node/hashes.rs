@@ -12,7 +12,8 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// A failing disk changes a file and not its times, so each file is read again after this long.
+/// How long a hash is remembered. A failing disk changes a file and not its times, so each file is
+/// read again after this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// The kernel's file times move in steps. A file that changed less than this long ago can change
@@ -70,7 +71,8 @@ impl KnownHashes {
         self.lock().retain(|_, known| known.read_at.elapsed() < TRUSTED_FOR);
     }
 
-    /// `None` if `path` cannot be read, or is neither a folder, a link nor a regular file.
+    /// What is at `path`. `None` if it cannot be read, or is neither a folder, a link nor a regular
+    /// file.
     pub(crate) fn content(&self, path: &Path) -> Option<Content> {
         let found = path.symlink_metadata().ok()?;
         let mode = found.mode() & 0o7777;

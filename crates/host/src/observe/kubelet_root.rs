@@ -49,7 +49,8 @@ fn find_root(node: &Node, recorded: Option<&Utf8PathBuf>) -> Result<Utf8PathBuf,
     Ok(kubelet_root::in_files(&node.root, node.settings.runtime_config.as_deref())?)
 }
 
-/// `None` if the kubelet has ended meanwhile, and so only seems to have no flag.
+/// The root directory of a running kubelet. `None` if the kubelet has ended meanwhile, and so only
+/// seems to have no flag.
 fn root_of(kubelet: Process) -> Option<Utf8PathBuf> {
     let root = kubelet.path_flag(&["root-dir"]).unwrap_or_else(|| USUAL_KUBELET_ROOT.into());
     if kubelet.command_line().is_empty() { None } else { Some(root.components().collect()) }

@@ -17,8 +17,9 @@ pub(crate) fn asks_for_runc(payload: &Payload) -> bool {
     requirements(payload).any(|requires| requires.runc.is_some())
 }
 
-/// `None` if `payload` does not ask, or the daemon is not containerd. The program is added to
-/// `watch` before it is asked for its version, so that no upgrade of it is missed.
+/// The OCI runtime of the node's own default handler. `None` if `payload` has no `requires.runc`,
+/// or the daemon is not containerd. The program is added to `watch` before it is asked for its
+/// version, so that no upgrade of it is missed.
 pub(crate) async fn own_runtime(
     node: &Node,
     record: &Record,

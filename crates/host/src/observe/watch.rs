@@ -18,7 +18,7 @@ const SETTLE: Duration = Duration::from_millis(500);
 /// A watch is due after this long even with no event, since inotify misses some changes, such as a
 /// mount.
 const RECHECK: Duration = Duration::from_secs(300);
-/// The same while the daemon is down, or when nothing can be watched.
+/// The time after which a watch is due while the daemon is down, or when nothing can be watched.
 const RECHECK_SOON: Duration = Duration::from_secs(5);
 
 /// Watches the files that an [`Inspection`](crate::Inspection) looked at, and tells when to inspect

@@ -2,17 +2,19 @@
 
 use std::time::SystemTime;
 
-use camino::Utf8PathBuf;
-use shimwright_containerd_config::{Config, Dump, Edit, Footprint, spelling};
+use camino::Utf8Path;
+use shimwright_containerd_config::{Config, Dump, Edit, Footprint};
 use shimwright_cri::{Client, Status};
 use shimwright_crio_config as crio;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::{DaemonBinary, DraftPlace, Swap, Version};
+use shimwright_node_plan::rehearsal::portable::{self, SnapshotterChoice};
+use shimwright_node_plan::rehearsal::{
+    Blame, CrioDump, SinceLoad, UneditedConfig, check_config_version, check_successor,
+};
 use shimwright_node_plan::{ConfigEdit, CrioSettingsChange, RehearsalInput};
 use toml::Table;
 
-use super::portable;
-use super::portable::SnapshotterChoice;
 use crate::interface::cause::Cause;
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -67,7 +69,7 @@ struct IsolatedContainerd<'a> {
     isolated: IsolatedDaemon,
     config: &'a Config,
     snapshotter: SnapshotterChoice,
-    /// The plugins that run without their settings. The dump checks those, and the proof tries them.
+    /// The plugins that run without their settings, which need the real node.
     unconfigured: &'a [&'a str],
 }
 
@@ -88,12 +90,6 @@ struct SuccessorFailure {
     version: Version,
     #[source]
     cause: Cause,
-}
-
-/// What `crio config` printed, parsed and as text.
-struct CrioDump {
-    config: crio::Config,
-    text: String,
 }
 
 /// Two isolated daemons: one sees the node as it is, and one as it would be after the change.
@@ -118,7 +114,7 @@ impl Rehearsal<'_> {
         }
     }
 
-    /// `swaps` are the changes to the config's files.
+    /// The daemons to compare. `swaps` are the changes to the config's files.
     fn isolated_pair(&self, swaps: &[Swap]) -> IsolatedPair {
         let live = self.daemon.running.as_ref().map(|running| running.process.into());
         let isolated = |binary: &DaemonBinary| {
@@ -126,20 +122,23 @@ impl Rehearsal<'_> {
                 .showing(self.edit.sources.iter().map(AsRef::as_ref))
         };
         let next = isolated(self.successor.unwrap_or(&self.daemon.binary));
-        // An overlay cannot rename a folder, so what is adopted stays as it is.
-        let is_adopted = |swap: &Swap| {
-            let mut links = self.links.iter();
-            links.any(|link| matches!(link, Swap::MoveAside { path, .. } if path == swap.path()))
-        };
-        let links = self.links.iter().filter(|link| !is_adopted(link));
-        IsolatedPair {
-            before: isolated(&self.daemon.binary),
-            after: next.after(&Vec::from_iter(links.chain(swaps).cloned())),
+        let mut shown = portable::links_to_show(self.links);
+        shown.extend_from_slice(swaps);
+        IsolatedPair { before: isolated(&self.daemon.binary), after: next.after(&shown) }
+    }
+
+    fn unedited(&self) -> UneditedConfig<'_> {
+        UneditedConfig {
+            files: &self.node.root,
+            sources: &self.edit.sources,
+            binary: &self.daemon.binary.path,
+            is_running: self.daemon.running.is_some(),
+            restarts: self.restarts,
         }
     }
 
-    /// When the running daemon read its config. A script may write that and then become the daemon,
-    /// as on MicroK8s, so the birth of its socket counts if that is later than its start.
+    /// When the running daemon read its config. A script may write the config and then become the
+    /// daemon, as on MicroK8s. So the time of the daemon's socket counts, if it is after the start.
     fn loaded_at(&self) -> Option<SystemTime> {
         let running = self.daemon.running.as_ref()?;
         let socket = self.node.root.metadata(&running.service.socket);
@@ -147,58 +146,39 @@ impl Rehearsal<'_> {
         listening.max(Some(Process::from(running.process).start_time()))
     }
 
-    /// The paths that the config's files name.
-    fn named_paths(&self) -> Vec<Utf8PathBuf> {
-        let texts = self.edit.sources.iter().filter_map(|path| self.node.root.text(path).ok()?);
-        texts.flat_map(|text| portable::named_paths(&text)).collect()
-    }
-
-    /// A file of the config, or a folder of its drop-ins, that has changed since the running daemon
-    /// read it.
-    fn edited_file(&self) -> Option<Utf8PathBuf> {
-        let loaded_at = self.loaded_at()?;
-        let patterns = self.named_paths().into_iter().filter(|path| path.as_str().contains('*'));
-        let folders = patterns.filter_map(|pattern| pattern.parent().map(ToOwned::to_owned));
-        let mut read = self.edit.sources.iter().cloned().chain(folders);
-        read.find(|path| self.node.root.has_changed_since(path, loaded_at))
-    }
-
-    /// A file that may explain `complaint`, and that has changed since the daemon started: a part
-    /// of the config, a path that the complaint names, or the binary.
-    fn changed_input(&self, complaint: &str) -> Option<Utf8PathBuf> {
+    /// What has become of `path` since the running daemon read its config.
+    fn since_load(&self, path: &Utf8Path) -> SinceLoad {
         let root = &self.node.root;
-        let loaded_at = self.loaded_at()?;
-        let binary = &self.daemon.binary.path;
-        let is_changed = |path: &Utf8PathBuf| match root.metadata(path) {
-            Some(found) => found.is_file() && root.has_changed_since(path, loaded_at),
-            None => true,
-        };
-        let blamed =
-            self.named_paths().into_iter().filter(|path| complaint.contains(path.as_str()));
-        self.edited_file().or_else(|| blamed.chain([binary.clone()]).find(is_changed))
+        let Some(loaded_at) = self.loaded_at() else { return SinceLoad::Unchanged };
+        let Some(found) = root.metadata(path) else { return SinceLoad::Missing };
+        if !root.has_changed_since(path, loaded_at) {
+            SinceLoad::Unchanged
+        } else if found.is_file() {
+            SinceLoad::FileChanged
+        } else {
+            SinceLoad::OtherChanged
+        }
     }
 
-    /// Decides whether to go on when the node's unedited config fails in the rehearsal too. If the
-    /// live daemon runs on that very config, then it is the rehearsal that lacks something. The
-    /// change goes on, and is undone if it fails.
-    fn excuse(&self, complaint: Cause) -> Result<(), Error> {
-        if self.daemon.running.is_none() {
-            let config = self.edit.sources.first().cloned().unwrap_or_default();
-            return Err(Error::AlreadyBroken(config, complaint));
+    /// Fails unless the change may go on despite the daemon's `complaint` about the edited config.
+    /// `without_edit` is its complaint about the node's own config, if it has one.
+    fn excuse(&self, complaint: Cause, without_edit: Option<Cause>) -> Result<(), Error> {
+        match self.unedited().blame(complaint, without_edit, |path| self.since_load(path)) {
+            Blame::OurEdit(complaint) => Err(Error::Rehearsal(complaint)),
+            Blame::BrokenConfig(file, complaint) => Err(Error::AlreadyBroken(file, complaint)),
+            Blame::ChangedFile(file, complaint) => Err(Error::EditedAndFailing { file, complaint }),
+            Blame::Isolation(complaint) => {
+                let words = complaint.to_string();
+                tracing::warn!(
+                    complaint = words,
+                    "the node's own config does not run in a rehearsal; going on"
+                );
+                Ok(())
+            }
         }
-        let words = complaint.to_string();
-        if self.restarts
-            && let Some(file) = self.changed_input(&words)
-        {
-            return Err(Error::EditedAndFailing { file, complaint });
-        }
-        tracing::warn!(
-            complaint = words,
-            "the node's own config does not run in a rehearsal; going on"
-        );
-        Ok(())
     }
 
+    /// Compares containerd's dumps before the edit and after it, and starts it on the edited config.
     async fn containerd(
         &self,
         config: &Config,
@@ -208,12 +188,8 @@ impl Rehearsal<'_> {
         let preview: Vec<Swap> =
             edit.preview.iter().map(|change| Swap::of_edit(change, DraftPlace::Beside)).collect();
         let pair = self.isolated_pair(&preview);
-        let snapshotter = match self.edited_file() {
-            Some(_) => SnapshotterChoice::AsConfigured,
-            None => SnapshotterChoice::Portable,
-        };
-        let mut node_bound = portable::NODE_BOUND_PLUGINS.to_vec();
-        node_bound.retain(|id| edit.configures_plugin(id));
+        let snapshotter = self.unedited().snapshotter_choice(|path| self.since_load(path));
+        let node_bound = portable::unconfigured_plugins(edit);
         let unconfigured = node_bound.as_slice();
         let before =
             IsolatedContainerd { isolated: pair.before, config, snapshotter, unconfigured };
@@ -227,26 +203,25 @@ impl Rehearsal<'_> {
             return self.containerd_replacement(successor, &before, &after, ours, edit).await;
         }
         let (old, new, served) = tokio::try_join!(before.dump(), after.dump(), after.serve())?;
-        // A dump needs nothing of the node, so a config that fails it is broken anywhere.
         let old = old.map_err(|complaint| {
-            let file = self.edited_file().or(self.edit.sources.first().cloned());
-            Error::AlreadyBroken(file.unwrap_or_default(), complaint)
+            let file = self.unedited().broken_file(|path| self.since_load(path));
+            Error::AlreadyBroken(file, complaint)
         })?;
         let new = new.map_err(Error::Rehearsal)?;
         let status = match served {
             Ok(status) => Some(status),
-            Err(complaint) => match before.serve().await? {
-                Ok(_) => return Err(Error::Rehearsal(complaint)),
-                Err(complaint) => self.excuse(complaint).map(|()| None)?,
-            },
+            Err(complaint) => {
+                let without_edit = before.serve().await?.err();
+                self.excuse(complaint, without_edit)?;
+                None
+            }
         };
         let checked = old.dump.check(&new.dump, ours, edit);
         checked.map_err(|cause| Error::Rehearsal(cause.into()))?;
         Ok(NextContainerd::new(new, status))
     }
 
-    /// Rehearses the edit on a containerd that replaces the node's. The dumps of two releases
-    /// differ all over, so only what every pod needs is compared.
+    /// Rehearses the edit on a containerd that replaces the node's.
     async fn containerd_replacement(
         &self,
         successor: &DaemonBinary,
@@ -258,25 +233,15 @@ impl Rehearsal<'_> {
         let refuse = |cause: Cause| {
             Error::Rehearsal(SuccessorFailure { version: successor.version, cause }.into())
         };
-        if self.daemon.binary.version.major() < 2
-            && successor.version.major() >= 2
-            && before.config.files().next().is_some()
-            && before.config.version() < 2
-        {
-            return Err(refuse(
-                "a config of version 1 loses its settings; move it to `version = 2` first".into(),
-            ));
-        }
-        // The old containerd may fail to dump: it may have lost its files, and be replaced for that
-        // reason.
+        check_config_version(before.config, self.daemon.binary.version, successor.version)
+            .map_err(|fault| refuse(fault.into()))?;
+        // The old containerd may have lost its files, so its failure is no error.
         let old = before.dump().await.ok().and_then(Result::ok);
         let (new, served) = tokio::try_join!(after.dump(), after.serve())?;
         let new = new.map_err(refuse)?;
         let status = served.map_err(refuse)?;
-        new.dump.check(&new.dump, ours, edit).map_err(|cause| refuse(cause.into()))?;
-        if old.is_some_and(|old| old.dump.snapshotter() != new.dump.snapshotter()) {
-            return Err(refuse("the default snapshotter would change".into()));
-        }
+        check_successor(old.as_ref().map(|old| &old.dump), &new.dump, ours, edit)
+            .map_err(|fault| refuse(fault.into()))?;
         Ok(NextContainerd::new(new, Some(status)))
     }
 
@@ -288,47 +253,28 @@ impl Rehearsal<'_> {
         wanted: &[crio::Handler],
         settings: &CrioSettingsChange,
     ) -> Result<Option<String>, Error> {
-        let root = &self.node.root;
-        let texts = self.edit.sources.iter().filter_map(|path| root.text(path).ok()?);
-        let mut devices: Vec<Utf8PathBuf> =
-            texts.flat_map(|text| portable::crio_devices(&text)).map(Into::into).collect();
-        devices.retain(|device| {
-            device.starts_with("/dev") && !device.as_str().contains("..") && root.exists(device)
-        });
+        let devices = portable::devices_to_show(&self.node.root, &self.edit.sources);
         let arguments: Vec<&str> = flags.iter().map(String::as_str).chain(["config"]).collect();
         let print = async |isolated: IsolatedDaemon| {
             let printed = isolated.with_devices(&devices).output(&arguments).await?;
-            let read = |text: String| -> Answer<CrioDump> {
-                let text = crio::regrouped(&text);
-                let mut config = crio::Config::default();
-                config.add("`crio config`".into(), &text)?;
-                Ok(CrioDump { config, text })
-            };
+            let read = |text: String| CrioDump::parse(&text).map_err(Cause::from);
             Ok::<_, Error>(printed.map_err(Cause::from).and_then(read))
         };
         let pair = self.isolated_pair(&self.edit.swaps);
         let (old, new) = tokio::try_join!(print(pair.before), print(pair.after))?;
-        let (old, new) = match (old, new) {
-            (old, Ok(new)) => (old, new),
-            (Ok(_), Err(complaint)) => return Err(Error::Rehearsal(complaint)),
-            (Err(complaint), Err(_)) => return self.excuse(complaint).map(|()| None),
+        let new = match new {
+            Ok(new) => new,
+            Err(complaint) => return self.excuse(complaint, old.err()).map(|()| None),
         };
-        // Before a repair, our own drop-in may be what breaks the old config. Then the new one is
-        // checked against itself.
-        let old = old.as_ref().unwrap_or(&new);
-        let shown = new.config.check_settings(&new.text, &settings.wanted, spelling::nearest);
-        shown.map_err(|cause| Error::Rehearsal(cause.into()))?;
-        let theirs =
-            |dump: &CrioDump| dump.config.ignoring(&settings.replaced).ignoring(&settings.wanted);
-        let checked = theirs(old).check(&theirs(&new), replaced, wanted);
-        checked.map_err(|cause| Error::Rehearsal(cause.into()))?;
-        Ok(Some(new.text))
+        new.check(old.as_ref().ok(), replaced, wanted, settings)
+            .map_err(|cause| Error::Rehearsal(cause.into()))?;
+        Ok(Some(new.into_text()))
     }
 }
 
 impl IsolatedContainerd<'_> {
-    /// On a node with no config file this names `/dev/null`, since containerd refuses a missing
-    /// file.
+    /// The flag that names the config. On a node with no config file it names `/dev/null`, since
+    /// containerd refuses a missing file.
     fn config_flag(&self) -> Vec<&str> {
         vec!["--config", self.config.files().next().map_or("/dev/null", |(path, _)| path.as_str())]
     }

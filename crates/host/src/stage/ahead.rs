@@ -1,11 +1,12 @@
 //! Downloads a payload's artifacts ahead of its change, without the node's lock.
 
 use shimwright_api::{Name, Payload, Pin};
+use shimwright_node_plan::artifact_history::{history_of, pin_of};
 use shimwright_node_plan::needs::{concerns_daemon, files_of};
 use shimwright_node_plan::record::{Inventory, Record, salvaged};
 
 use super::cache::store_in;
-use super::download::{ArtifactAddress, history_of, pin_of, pull_artifact, resolve_tags};
+use super::download::{ArtifactAddress, pull_artifact, resolve_tags};
 use super::incoming::{Incoming, Purpose, Receipt};
 use super::module_image::find_module_image;
 use super::revision::is_whole;

@@ -1,12 +1,9 @@
 //! Gets a payload's artifacts: from a file on the node, from a web server, or from a registry.
 
-use std::fmt::Debug;
-
 use camino::Utf8PathBuf;
-use shimwright_api::{Artifact, Digest, ImageName, Name, Payload, Pin, Variables};
+use shimwright_api::{Artifact, Digest, ImageName, Payload, Pin, Variables};
 use shimwright_artifact::{Architecture, Keyring, Repository, Selection, Store, Tree, Verified};
-use shimwright_node_plan::record::Record;
-use shimwright_node_plan::variables::can_vary;
+use shimwright_node_plan::artifact_history::ArtifactHistory;
 use url::Url;
 
 use super::registries::repository::{new_downloader, node_network, open_repository};
@@ -14,19 +11,6 @@ use super::secret::secret_of;
 use crate::interface::cause::Cause;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-
-/// What the node has had of an artifact before. That decides which requests and checks it needs.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum ArtifactHistory<'a> {
-    /// A download ahead of the change has got the artifact already, and checked its signature.
-    Downloaded,
-    /// An installed revision has the artifact from the same source, so a kept download may be used
-    /// in place of that source.
-    Installed,
-    /// The runtime's installed revision has the same digest under this other image name.
-    Renamed(&'a ImageName),
-    New,
-}
 
 /// An artifact, and the part of it to unpack.
 pub(crate) struct SelectedArtifact {
@@ -60,26 +44,6 @@ impl ArtifactAddress {
 pub(crate) fn shown(artifact: &Artifact) -> &str {
     let url = artifact.url.as_ref().and_then(|url| url.as_str().split(['?', '#']).next());
     url.or(artifact.image.as_ref().map(|image| image.as_str())).unwrap_or_default()
-}
-
-/// Looks `artifact` up in the record. `name` is the runtime that wants it.
-pub(crate) fn history_of<'a>(
-    record: &'a Record,
-    name: &Name,
-    artifact: &Artifact,
-) -> ArtifactHistory<'a> {
-    let has_digest = |installed: &&Artifact| installed.digest == artifact.digest;
-    let has_source =
-        |installed: &Artifact| installed.url == artifact.url && installed.image == artifact.image;
-    let all = record.runtimes.values().flat_map(|payload| &payload.artifacts);
-    let is_installed = all.filter(has_digest).any(has_source) && !can_vary(&artifact.url)
-        || record.modules.values().any(|staged| Some(&staged.image) == pin_of(artifact).as_ref());
-    if is_installed {
-        return ArtifactHistory::Installed;
-    }
-    let own = record.runtimes.get(name).into_iter().flat_map(|payload| &payload.artifacts);
-    let earlier = own.filter(has_digest).find_map(|installed| installed.image.as_ref());
-    earlier.map_or(ArtifactHistory::New, ArtifactHistory::Renamed)
 }
 
 /// Asks the registries about each image that has no digest yet.
@@ -224,9 +188,4 @@ fn expected_digest(
     artifact: &Artifact,
 ) -> Result<shimwright_artifact::Digest, shimwright_artifact::Error> {
     artifact.digest.as_ref().map_or("", Digest::as_str).parse()
-}
-
-/// `None` unless the artifact is an image with a digest.
-pub(crate) fn pin_of(artifact: &Artifact) -> Option<Pin> {
-    Some(Pin::new(artifact.image.clone()?, artifact.digest.clone()?))
 }

@@ -5,11 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Artifact, File, Name, Payload, Pin, Variables};
 use shimwright_artifact::{KataShims, Selection, Store, Tree};
+use shimwright_node_plan::artifact_history::{ArtifactHistory, history_of, pin_of};
 use shimwright_node_plan::launcher;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Record;
 
-use super::download::{ArtifactHistory, SelectedArtifact, history_of, obtain, pin_of, shown};
+use super::download::{SelectedArtifact, obtain, shown};
 use super::firmware::select_firmware;
 use super::kata_config::write_relocated;
 use super::module_image::find_module_image;
@@ -130,7 +131,8 @@ struct CopySource {
     mode: u32,
 }
 
-/// An absolute `path` is on the node, and a relative one is in `tree`.
+/// Opens the source of a `copyFrom`. An absolute `path` is on the node, and a relative one is in
+/// `tree`.
 fn open_source(node: &Node, tree: &Tree, path: &Utf8Path) -> std::io::Result<CopySource> {
     let opened = if path.is_absolute() {
         // A pipe would never open, and a device never end.

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use shimwright_api::Payload;
 use shimwright_artifact::Selection;
 use shimwright_node_plan::files::files_under;
-use shimwright_node_plan::firmware::IN_REVISION;
+use shimwright_node_plan::modules::firmware::IN_REVISION;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::Firmware;
 

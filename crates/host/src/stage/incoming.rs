@@ -36,7 +36,8 @@ pub(crate) enum Purpose {
 impl Purpose {
     pub(crate) const ALL: [Self; 2] = [Self::Change, Self::Repair];
 
-    /// No runtime has a dot in its name, so this is never another runtime's folder.
+    /// The runtime's folder for this purpose. No runtime has a dot in its name, so this is never
+    /// another runtime's folder.
     fn folder(self, name: &Name) -> Utf8PathBuf {
         let suffix = match self {
             Self::Change => "incoming",
@@ -89,7 +90,7 @@ impl<'a> Incoming<'a> {
         }
     }
 
-    /// `None` if the folder is not there, or a download is filling it.
+    /// Locks the folder without waiting. `None` if it is not there, or a download is filling it.
     fn try_take(root: &'a Root, name: &Name, purpose: Purpose) -> Result<Option<Self>, Error> {
         let folder = purpose.folder(name);
         let lock = match root.local(&folder).and_then(File::open) {

@@ -1,14 +1,16 @@
-//! A module image: its files for this kernel, and the order in which they are loaded.
+//! Finds the module image for this node's kernel, and reads the modules that were unpacked from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 use sha2::{Digest, Sha256};
-use shimwright_api::{ModuleName, Payload, Pin, Variables};
+use shimwright_api::{Payload, Pin, Variables};
 use shimwright_artifact::Selection;
-use shimwright_node_plan::files::files_under;
+use shimwright_node_plan::modules::image::{
+    IN_REVISION, UnpackedModule, in_load_order, module_files,
+};
 use shimwright_node_plan::placement::Placement;
-use shimwright_node_plan::record::{Module, ModuleRole, StagedModules};
+use shimwright_node_plan::record::StagedModules;
 
 use super::download::{SelectedArtifact, digest_of};
 use super::firmware::examine_firmware;
@@ -19,18 +21,6 @@ use crate::sys::root::failed;
 
 /// Where an image has its modules, in the layout of the Kernel Module Management operator (KMM).
 const IN_IMAGE: &str = "opt/lib/modules";
-/// Where a revision's directory has its modules.
-pub(crate) const IN_REVISION: &str = "kernel-modules";
-
-/// One step of the depth-first walk that puts each module after its dependencies.
-enum WalkStep {
-    Enter(String),
-    /// The module's dependencies in the image are listed by now. `needs` are those outside the image.
-    Leave {
-        name: String,
-        needs: Vec<String>,
-    },
-}
 
 /// The module image for this node's kernel, with its tag resolved. If `known` is of the same image,
 /// its digest is used and no registry is asked.
@@ -80,18 +70,18 @@ pub(crate) async fn examine_modules(
     let Some(kernel) = Kernel::of(&node.root)? else { return Ok(None) };
     let Some(image) = image else { return Ok(None) };
     let Some(set) = payload.modules_for(&kernel.release) else { return Ok(None) };
-    let files = module_files(node, unfinished)?;
+    let files = module_files(&node.root, unfinished)?;
     let firmware = match set.firmware_path {
         Some(_) => Some(examine_firmware(&node.root, unfinished, placement)?),
         None => None,
     };
-    let mut steps: Vec<_> =
-        set.load.iter().rev().map(|listed| WalkStep::Enter(listed.name.in_kernel())).collect();
-    let mut seen = BTreeSet::new();
-    let mut modules = Vec::new();
-    while let Some(step) = steps.pop() {
-        let (WalkStep::Enter(name) | WalkStep::Leave { name, .. }) = &step;
-        let Some(file) = files.get(name) else {
+    let mut unpacked = BTreeMap::new();
+    let mut pending = Vec::from_iter(set.load.iter().rev().map(|listed| listed.name.in_kernel()));
+    while let Some(name) = pending.pop() {
+        if unpacked.contains_key(&name) {
+            continue;
+        }
+        let Some(file) = files.get(&name) else {
             let path = format!("/{IN_IMAGE}/{}/**/{name}.ko", kernel.release).into();
             return Err(Error::MissingFile {
                 user: "load".to_owned(),
@@ -100,64 +90,14 @@ pub(crate) async fn examine_modules(
             });
         };
         let path = unfinished.join(file);
-        match step {
-            WalkStep::Enter(name) if seen.insert(name.clone()) => {
-                let all = kernel.dependencies(&name, &path).await?.into_iter();
-                let (inside, outside): (Vec<_>, _) =
-                    all.partition(|dependency| files.contains_key(dependency));
-                steps.push(WalkStep::Leave { name, needs: outside });
-                steps.extend(inside.into_iter().rev().map(WalkStep::Enter));
-            }
-            WalkStep::Enter(_) => {}
-            WalkStep::Leave { name, needs } => {
-                let listed = set.load.iter().find(|listed| listed.name.in_kernel() == name);
-                let content = node.root.local(&path).and_then(std::fs::read);
-                modules.push(Module {
-                    name,
-                    file: placement.own_directory().join(file),
-                    sha256: hex::encode(Sha256::digest(content.map_err(failed("read", &path))?)),
-                    parameters: listed
-                        .map(|listed| parameters(listed, &placement.variables))
-                        .unwrap_or_default(),
-                    role: match listed {
-                        Some(listed) if listed.replace_in_tree => ModuleRole::Replacement,
-                        Some(_) => ModuleRole::Listed,
-                        None => ModuleRole::Dependency,
-                    },
-                    needs,
-                    displaces: false,
-                    replaces: listed
-                        .map(|listed| listed.replaces.iter().map(ModuleName::in_kernel).collect())
-                        .unwrap_or_default(),
-                    replaced: Vec::new(),
-                    firmware: firmware.clone(),
-                });
-            }
-        }
+        let dependencies = kernel.dependencies(&name, &path).await?;
+        let in_image = dependencies.iter().filter(|dependency| files.contains_key(*dependency));
+        pending.extend(in_image.rev().cloned());
+        let content = node.root.local(&path).and_then(std::fs::read);
+        let sha256 = hex::encode(Sha256::digest(content.map_err(failed("read", &path))?));
+        let file = placement.own_directory().join(file);
+        unpacked.insert(name, UnpackedModule { file, sha256, dependencies });
     }
+    let modules = in_load_order(&set.load, &unpacked, &placement.variables, firmware.as_ref());
     Ok(Some(StagedModules { kernel: kernel.release, image, modules }))
-}
-
-/// Each module's file under `top`, by the module's name. As with depmod, a file in `updates` wins
-/// over any other of that name, and one in `kernel` loses.
-fn module_files(node: &Node, top: &Utf8Path) -> Result<BTreeMap<String, Utf8PathBuf>, Error> {
-    let found = files_under(&node.root, &top.join(IN_REVISION))?;
-    let mut files: Vec<_> = found.iter().filter_map(|file| file.strip_prefix(top).ok()).collect();
-    files.sort_by_key(|file| {
-        file.iter().nth(2).map(|folder| (folder == "updates", folder != "kernel"))
-    });
-    let name = |file: &Utf8Path| {
-        let (name, rest) = file.file_name()?.split_once(".ko")?;
-        let is_module = ["", ".gz", ".xz", ".zst"].contains(&rest);
-        if is_module { Some(name.replace('-', "_")) } else { None }
-    };
-    Ok(files.into_iter().filter_map(|file| Some((name(file)?, file.to_owned()))).collect())
-}
-
-/// Each value is quoted, because the kernel gets a module's parameters as one line, which it splits
-/// at spaces outside double quotes.
-fn parameters(module: &shimwright_api::Module, variables: &Variables) -> Vec<String> {
-    let values =
-        module.parameters.iter().map(|(name, value)| (name, variables.expand(value.as_str())));
-    values.map(|(name, value)| format!("{name}=\"{value}\"")).collect()
 }

@@ -6,7 +6,7 @@ use camino::Utf8Path;
 use shimwright_api::Payload;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::placement::Placement;
-use shimwright_node_plan::record::Engine;
+use shimwright_node_plan::required_files::{Required, may_come_from_hook, required_files};
 
 use super::kata_config::files_named_by;
 use super::offer::offer_of;
@@ -26,77 +26,52 @@ pub(super) fn check_files(
     payload: &Payload,
     daemon: Option<&Daemon>,
 ) -> Result<(), Error> {
-    let own_directory = placement.own_directory();
-    // A file outside the revision is not checked if preInstall may yet put it there.
-    let check = |user: &str, path: &Utf8Path, mode| match placement.staged(path) {
-        None if payload.hooks.pre_install.is_some() && !path.starts_with(&own_directory) => Ok(()),
-        _ => check_file(node, placement, user, path, mode),
-    };
-    for handler in &payload.handlers {
-        let user = format!("handler {}", handler.name);
-        let launcher = if handler.has_environment() { placement.binary(handler) } else { None };
-        if launcher.is_some() {
-            check(&user, Utf8Path::new("/bin/sh"), EXECUTABLE)?;
-        }
-        for binary in placement.named_binary(handler).into_iter().chain(launcher) {
-            check(&user, &binary, EXECUTABLE)?;
-            if let Some(daemon) = daemon
-                && let Some(staged) = placement.staged(&binary)
-            {
-                node.root.copy_label(&daemon.own.path, &staged)?;
+    let engine = daemon.map(|daemon| &daemon.engine);
+    for required in required_files(placement, payload, engine) {
+        match required {
+            Required::Program { user, path } => {
+                check_file(node, placement, &user, &path, EXECUTABLE)?
             }
-        }
-        if let Some(config_file) = &handler.config_file {
-            let config_file = placement.resolve(config_file);
-            check(&user, &config_file, READABLE)?;
-            for path in files_named_by(node, placement, payload, &config_file)? {
-                check(&format!("the config of {user}"), &path, READABLE)?;
+            Required::DaemonsLabel(staged) => {
+                if let Some(daemon) = daemon {
+                    node.root.copy_label(&daemon.own.path, &staged)?;
+                }
             }
-        }
-    }
-    for link in &payload.links {
-        let target = placement.inside(link.target.as_str());
-        if !placement.staged(&target).is_some_and(|staged| node.root.exists(staged)) {
-            return Err(Error::MissingFile {
-                user: format!("link {}", link.path),
-                path: target,
-                problem: "is not there",
-            });
-        }
-    }
-    if let Some(plugin) = &payload.device_plugin {
-        offer_of(node, placement, plugin)?;
-    }
-    // Only containerd uses snapshotters.
-    if daemon.is_some_and(|daemon| matches!(daemon.engine, Engine::Containerd { .. })) {
-        for snapshotter in &payload.snapshotters {
-            if let Some(program) = snapshotter.command.first() {
-                check("a snapshotter", &placement.inside(program.as_str()), EXECUTABLE)?;
+            Required::Config { user, path } => {
+                check_config(node, placement, payload, &user, &path)?
             }
-        }
-    }
-    for service in &payload.services {
-        if let Some(program) = service.command.first() {
-            let user = format!("the service {}", service.name);
-            check(&user, &placement.inside(program.as_str()), EXECUTABLE)?;
-        }
-    }
-    for program in payload.checks.iter().filter_map(|own| own.command.first()) {
-        // A check may run a program of the node's that the change itself brings, as through a link.
-        let program = placement.inside(program.as_str());
-        if placement.staged(&program).is_some() {
-            check("a check", &program, EXECUTABLE)?;
-        }
-    }
-    for hook in [&payload.hooks.pre_install, &payload.hooks.post_uninstall].into_iter().flatten() {
-        if let Some(program) = hook.command.first() {
-            check("a hook", &placement.inside(program.as_str()), EXECUTABLE)?;
+            Required::LinkTarget { user, path } => {
+                if !placement.staged(&path).is_some_and(|staged| node.root.exists(staged)) {
+                    return Err(Error::MissingFile { user, path, problem: "is not there" });
+                }
+            }
+            Required::Mounts(plugin) => {
+                offer_of(node, placement, plugin)?;
+            }
         }
     }
     Ok(())
 }
 
-/// `user` is the part of the payload that needs the file, for the message.
+/// Checks a handler's config file, and each file that the config names in turn.
+fn check_config(
+    node: &Node,
+    placement: &Placement,
+    payload: &Payload,
+    user: &str,
+    config_file: &Utf8Path,
+) -> Result<(), Error> {
+    check_file(node, placement, user, config_file, READABLE)?;
+    for path in files_named_by(node, placement, payload, config_file)? {
+        if !may_come_from_hook(placement, payload, &path) {
+            check_file(node, placement, &format!("the config of {user}"), &path, READABLE)?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails unless `path` is a file with the permission `mode`. `user` is the part of the payload that
+/// needs the file, for the message.
 fn check_file(
     node: &Node,
     placement: &Placement,

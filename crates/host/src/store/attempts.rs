@@ -36,8 +36,8 @@ impl Counts {
 }
 
 impl Attempts {
-    /// Restarts of the daemon. They are counted in memory, to leave no trace on a node that is
-    /// otherwise as it was.
+    /// Restarts of the daemon. They are counted under `/run`, to leave no trace on the disk of a
+    /// node that is otherwise as it was.
     pub(crate) const RESTARTS: Self = Self { file: "/run/shimwright-attempts.json", limit: 3 };
     /// Loads of kernel modules. They are counted on disk, to outlast a kernel panic.
     pub(crate) const LOADS: Self = Self { file: "/var/lib/shimwright/loads.json", limit: 2 };

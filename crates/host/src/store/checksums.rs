@@ -21,7 +21,8 @@ pub(crate) struct Checksums {
 }
 
 impl Checksums {
-    /// `None` if the file is missing, or cannot be read.
+    /// The checksums of a revision's `directory`. `None` if their file is missing, or cannot be
+    /// read.
     pub(crate) fn load(root: &Root, directory: &Utf8Path) -> Option<Self> {
         format::load(root, &directory.join(CHECKSUMS)).ok()?
     }

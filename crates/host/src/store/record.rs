@@ -2,12 +2,10 @@
 //!
 //! The copy is there while a runtime is installed. It is read only when the record is lost.
 
-use std::collections::BTreeSet;
-
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_node_plan::needs::files_of;
-use shimwright_node_plan::paths::{CURRENT, RECORD};
+use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::record::{Record, format};
+use shimwright_node_plan::salvage::record_copy::{self, CopyPlace, is_outdated};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -15,8 +13,6 @@ use crate::sys::root::{Root, draft};
 
 /// The record's copy, in the install root.
 const SPARE: &str = ".record.json";
-/// The folder of the guard's program, in the install root.
-pub(crate) const TOOLS: &str = ".bin";
 
 /// Writes the record and its copy, each only if it differs.
 pub(crate) fn save_record(root: &Root, record: &Record) -> Result<(), Error> {
@@ -48,41 +44,14 @@ pub(crate) fn create_directories(
 
 /// Makes the copy say `text`, which is the record's, or deletes it once no runtime needs it.
 fn update_spare(root: &Root, record: &Record, text: Option<&str>) -> Result<(), Error> {
-    let mut in_use = BTreeSet::new();
-    let mut known = BTreeSet::new();
-    for (name, directory) in &record.directories {
-        known.extend(directory.path.parent());
-        if record.runtimes.contains_key(name) {
-            in_use.extend(directory.path.parent());
-        }
-    }
-    let folders = record.tools.iter().filter_map(|tool| tool.parent());
-    for top in folders.filter(|folder| folder.ends_with(TOOLS)).filter_map(Utf8Path::parent) {
-        known.insert(top);
-        if !record.runtimes.is_empty() {
-            in_use.insert(top);
-        }
-    }
-    for top in known {
-        let path = top.join(SPARE);
+    for CopyPlace { install_root, is_needed } in record_copy::places(record) {
+        let path = install_root.join(SPARE);
         match text {
-            Some(text) if in_use.contains(top) => write_if_changed(root, &path, text),
+            Some(text) if is_needed => write_if_changed(root, &path, text),
             _ => root.remove(&draft(&path)).and_then(|()| root.remove(&path))?,
         }
     }
     Ok(())
-}
-
-/// Whether the node no longer matches this copy of the record. That happens when an older
-/// installer, which keeps no copy, has changed the node.
-fn is_outdated(root: &Root, record: &Record) -> bool {
-    let directories = record.directories.values().map(|directory| &directory.path);
-    let has_moved_on = record.directories.iter().any(|(name, directory)| {
-        let recorded = record.runtimes.get(name).and_then(files_of);
-        let live = root.link(&directory.path.join(CURRENT));
-        recorded.zip(live).is_some_and(|(recorded, live)| live != recorded.as_str())
-    });
-    has_moved_on || !directories.chain(&record.tools).any(|path| root.exists(path))
 }
 
 /// Writes the record's copy. A failure is only logged, since a full or read-only install root must

@@ -36,8 +36,8 @@ pub(crate) const SCRATCH: &str = "/.shimwright";
 const TEMPORARY_MOUNT: &str = "/proc";
 /// What a dynamically linked program needs to start.
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr/bin", "/usr/lib"];
-/// A daemon with no pods is done in a fraction of a second, but the node may be starved, and
-/// waiting for a rehearsal costs no pod anything.
+/// How long an isolated program may take. A daemon with no pods is done in a fraction of a second,
+/// but the node may be starved, and waiting for a rehearsal costs no pod anything.
 pub(crate) const REHEARSAL_TIMEOUT: Duration = Duration::from_secs(240);
 const MAX_COPY_BYTES: u64 = 256 << 10;
 const NULL_MINOR: u64 = 3;
@@ -72,8 +72,8 @@ pub(crate) struct IsolatedProcess {
 }
 
 impl IsolatedDaemon {
-    /// `live` is the process that runs `program` on the node, if one does. The isolated program
-    /// then looks for its libraries and helpers in the same places.
+    /// Prepares to run `program`. `live` is the process that runs it on the node, if one does. The
+    /// isolated program then looks for its libraries and helpers in the same places.
     pub(crate) fn new(root: &Root, program: &Utf8Path, live: Option<Process>) -> Self {
         let mut environment = BTreeMap::from([("PATH", SEARCH_PATH.to_owned())]);
         environment.extend(

@@ -38,8 +38,9 @@ impl Keeper {
     }
 }
 
-/// A shim and conmon-rs are given the sandbox's id, and conmon a name with the pod's uid in it.
-/// CRI-O also starts a conmon for each exec probe, which keeps nothing alive.
+/// Whether a keeper's `arguments` name the pod. A shim and conmon-rs are given the sandbox's id,
+/// and conmon a name with the pod's uid in it. CRI-O also starts a conmon for each exec probe,
+/// which keeps nothing alive.
 fn keeps(arguments: &Arguments, sandbox: &str, uid: &str) -> bool {
     let is_for_exec = arguments.0.iter().any(|word| word == "-e" || word == "--exec");
     let names_pod = |word: &String| word.contains(sandbox) || !uid.is_empty() && word.contains(uid);

@@ -44,7 +44,7 @@ impl Lock {
         Ok(Self { root: root.clone(), made: vec![path], _directory: directory })
     }
 
-    /// `None` if someone else holds the lock.
+    /// Takes the lock without waiting. `None` if someone else holds it.
     pub(crate) fn try_take(root: &Root) -> Result<Option<Self>, Error> {
         let path = Utf8Path::new(STATE_DIRECTORY);
         let made = path.ancestors().filter(|level| *level == path || !root.exists(level)).collect();

@@ -2,12 +2,14 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_cri::Container;
+use shimwright_node_plan::proof::memory_limit::LimitVerdict;
 
 use super::cgroups::Membership;
 use super::process::Process;
 use super::root::Root;
 
-/// cgroup v1 shows no limit as the largest number of pages.
+/// A limit of this many bytes or more is none: cgroup v1 writes "unlimited" as the largest number
+/// of pages.
 const UNLIMITED: u64 = 1 << 62;
 
 /// A memory cgroup, and the limit that is set on it.
@@ -17,25 +19,17 @@ struct Level {
     limit: Option<u64>,
 }
 
-/// What the node's cgroups say of a limit.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
-    InForce,
-    /// The container has a cgroup on the node, but not below its pod's.
-    OutsideItsPod(String),
-    /// The container's sandbox is in its pod's cgroup, to which the kubelet gave no limit. It gives
-    /// none when a webhook has added a container that has none.
-    InUnlimitedPod,
-    /// The cgroups do not show the limit. A virtual machine's own kernel may still enforce it.
-    NotSeen,
-}
-
 /// Whether `limit` is in force on `container`. `pid` is what the daemon gives as the container's
 /// process.
-pub(crate) fn verdict(root: &Root, pid: Option<u32>, container: &Container, limit: u64) -> Verdict {
+pub(crate) fn verdict(
+    root: &Root,
+    pid: Option<u32>,
+    container: &Container,
+    limit: u64,
+) -> LimitVerdict {
     // Some shims report a process that is not on the node, which then has nothing to show.
     let Some(process) = pid.and_then(|pid| Process::open(pid).ok()) else {
-        return Verdict::NotSeen;
+        return LimitVerdict::NotSeen;
     };
     judge(&levels(root, &process.cgroups()), &container.id, &container.pod_uid, limit)
 }
@@ -78,8 +72,9 @@ fn memory_cgroup(cgroups: &Membership) -> Option<MemoryCgroup<'_>> {
     Some(MemoryCgroup { mount: "/sys/fs/cgroup", limit_file: "memory.max", path })
 }
 
-/// `levels` starts with the process's own cgroup, and ends with the root.
-fn judge(levels: &[Level], container: &str, pod_uid: &str, limit: u64) -> Verdict {
+/// Judges a container's `limit` by the cgroups of its process. `levels` starts with the process's
+/// own cgroup, and ends with the root.
+fn judge(levels: &[Level], container: &str, pod_uid: &str, limit: u64) -> LimitVerdict {
     // The systemd driver spells the uid with underscores. A runtime that takes systemd's
     // `slice:prefix:name` for a path makes one cgroup of that name, which is not the pod's.
     let is_pods = |level: &&Level| {
@@ -88,14 +83,14 @@ fn judge(levels: &[Level], container: &str, pod_uid: &str, limit: u64) -> Verdic
     };
     let own = Vec::from_iter(levels.iter().filter(|level| level.path.contains(container)));
     let is_limited = match (own.first(), levels.iter().find(is_pods)) {
-        (Some(own), None) => return Verdict::OutsideItsPod(own.path.clone()),
+        (Some(own), None) => return LimitVerdict::OutsideItsPod(own.path.clone()),
         (Some(_), Some(_)) => own.iter().any(|level| level.limit.is_some_and(|set| set <= limit)),
         // A sandbox holds all of a pod's containers, under the pod's limit.
-        (None, Some(pod)) if pod.limit.is_none() => return Verdict::InUnlimitedPod,
+        (None, Some(pod)) if pod.limit.is_none() => return LimitVerdict::InUnlimitedPod,
         (None, Some(_)) => true,
         (None, None) => false,
     };
-    if is_limited { Verdict::InForce } else { Verdict::NotSeen }
+    if is_limited { LimitVerdict::InForce } else { LimitVerdict::NotSeen }
 }
 
 #[cfg(test)]
@@ -106,7 +101,7 @@ mod tests {
 
     /// The verdict on a process in `path`, where only the cgroups that end as `limited` have a
     /// limit.
-    fn judged(path: &str, limited: &[&str]) -> Verdict {
+    fn judged(path: &str, limited: &[&str]) -> LimitVerdict {
         let level = |path: &Utf8Path| Level {
             path: path.to_string(),
             limit: limited.iter().any(|end| path.as_str().ends_with(end)).then_some(LIMIT),
@@ -116,25 +111,25 @@ mod tests {
 
     #[test]
     fn a_container_on_the_node_needs_a_limit_of_its_own() {
-        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["c0ffee"]), Verdict::InForce);
-        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["pod1-2"]), Verdict::NotSeen);
+        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["c0ffee"]), LimitVerdict::InForce);
+        assert_eq!(judged("/kubepods/pod1-2/c0ffee", &["pod1-2"]), LimitVerdict::NotSeen);
         let of_crun = "/kubepods.slice/kubepods-pod1_2.slice/crio-c0ffee.scope/container";
-        assert_eq!(judged(of_crun, &["/container"]), Verdict::InForce);
+        assert_eq!(judged(of_crun, &["/container"]), LimitVerdict::InForce);
     }
 
     #[test]
     fn a_sandbox_needs_to_be_under_its_pods_limit() {
         let inside = "/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-5a4d.scope";
-        assert_eq!(judged(inside, &["pod1_2.slice"]), Verdict::InForce);
-        assert_eq!(judged(inside, &["kubepods.slice"]), Verdict::InUnlimitedPod);
+        assert_eq!(judged(inside, &["pod1_2.slice"]), LimitVerdict::InForce);
+        assert_eq!(judged(inside, &["kubepods.slice"]), LimitVerdict::InUnlimitedPod);
         let by_name = "/system.slice/kubepods-pod1_2.slice:cri-containerd:5a4d";
-        assert_eq!(judged(by_name, &["5a4d"]), Verdict::NotSeen);
+        assert_eq!(judged(by_name, &["5a4d"]), LimitVerdict::NotSeen);
     }
 
     #[test]
     fn a_limit_outside_the_pods_cgroup_does_not_count() {
         let by_name = "/system.slice/kubepods-pod1_2.slice:cri-containerd:c0ffee";
-        assert_eq!(judged(by_name, &["c0ffee"]), Verdict::OutsideItsPod(by_name.to_owned()));
+        assert_eq!(judged(by_name, &["c0ffee"]), LimitVerdict::OutsideItsPod(by_name.to_owned()));
     }
 
     #[test]

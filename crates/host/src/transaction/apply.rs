@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use shimwright_api::Proven;
 use shimwright_node_plan::Change;
+use shimwright_node_plan::proof::{Depth, Scope};
 
 use super::commit::{Committed, commit_batch};
 use super::defaults::restore_defaults;
@@ -12,8 +13,7 @@ use super::prepare::{Prepared, Retain, prepare_change, release_staged};
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
-use crate::check::proof::runtimes::{Scope, prove_runtimes};
-use crate::check::proof::subject::Depth;
+use crate::check::proof::runtimes::prove_runtimes;
 use crate::interface::error::Error;
 use crate::interface::progress::Progress;
 use crate::interface::report::{ChangeResult, Outcome};
@@ -108,13 +108,15 @@ async fn finish(
     }))
 }
 
-/// Where the default handler fails, or no Pod starts, it finds out whether the change was at fault.
+/// Commits one change by itself. If the default handler fails or no Pod starts, the default handler
+/// is proven again after the undo, to tell whether the change or the node was at fault.
 async fn commit_alone(
     transaction: &mut Transaction<'_>,
     change: &Change,
 ) -> Result<MaybeBlocked<Committed>, Error> {
     let failure = match commit_batch(transaction, &[change], Depth::Pod, Scope::Node).await {
-        // No Pod starts while the network is down, and a class's may be the first to run out of time.
+        // A class's Pod that does not start may also be the node's fault: while the network is down
+        // no Pod starts, and that one may be the first to run out of time.
         Err(failure @ (Error::DefaultHandler(_) | Error::ProbeNotStarted { .. })) => failure,
         other => return other,
     };
@@ -130,7 +132,8 @@ async fn commit_alone(
     }
 }
 
-/// The next transaction sweeps again, but a removal is not done while its files are there.
+/// Deletes the unused files. A failure is only logged, since the next transaction sweeps again.
+/// Only a removal fails with it, because that is not done while its files are there.
 async fn sweep_after(
     transaction: &mut Transaction<'_>,
     changes: &[Change],

@@ -1,9 +1,12 @@
 //! Puts on the node all that a switch and its undo need. Nothing that a running pod uses changes.
 
 use camino::Utf8PathBuf;
+use shimwright_node_plan::arming::{
+    FirstLink, journal_of, needs_modules_service, take_first_links,
+};
 use shimwright_node_plan::garbage::prepare_for_undo;
-use shimwright_node_plan::paths::{CURRENT, RECORD};
-use shimwright_node_plan::record::{DraftPlace, Journal, Step, Swap};
+use shimwright_node_plan::paths::RECORD;
+use shimwright_node_plan::record::Journal;
 use shimwright_node_plan::{Change, NodePlan};
 
 use super::state::Transaction;
@@ -13,7 +16,8 @@ use crate::store::attempts::Attempts;
 use crate::store::record::create_directories;
 use crate::sys::ended;
 
-/// Gives the journal of a plan, with the guard waiting and the try counted.
+/// Gives the journal of a plan. By then the guard waits on the node, and the try is counted in
+/// [`Attempts`].
 pub(super) async fn arm(
     transaction: &mut Transaction<'_>,
     changes: &[&Change],
@@ -33,21 +37,22 @@ pub(super) async fn arm(
     let folders: Vec<Utf8PathBuf> =
         plan.swaps().filter_map(|swap| Some(swap.path().parent()?.to_owned())).collect();
     create_directories(root, &mut transaction.record, &folders)?;
-    link_new_defaults(transaction, &mut plan)?;
+    for FirstLink { path, target } in take_first_links(&mut plan, &transaction.record) {
+        root.set_link(&path, &target)?;
+    }
     let mut guard = None;
     if plan.needs_guard(transaction.daemon.is_some()) {
-        // The modules' service first undoes an unconfirmed change, and needs no daemon to go before.
-        let loads_at_boot = !plan.next.modules.is_empty() || plan.changes_settings;
         guard = install_guard(
             node,
             &mut transaction.record,
             transaction.daemon.as_ref(),
-            loads_at_boot,
+            needs_modules_service(&plan),
         )?;
     }
-    let journal = journal_of(transaction, plan)?;
+    let journal = journal_of(plan, &transaction.record, root.text(RECORD.into())?)?;
     if journal.steps.is_empty() {
-        // A removal after a try that died has nothing else to do.
+        // A removal may have no steps because an install died and was undone. The count of those
+        // tries is then all that is left to remove.
         let removals = changes.iter().copied().filter(|change| change.payload().is_none());
         Attempts::end(root, &Vec::from_iter(removals));
         return Ok(journal);
@@ -64,45 +69,4 @@ pub(super) async fn arm(
         Attempts::LOADS.begin(root, changes)?;
     }
     Ok(journal)
-}
-
-/// Makes the first `current` of a default class's runtime outside the journal. A pod of no class may
-/// start before an undo, and then needs the link for as long as it lives. A sweep removes it after that.
-fn link_new_defaults(transaction: &Transaction<'_>, plan: &mut NodePlan) -> Result<(), Error> {
-    let record = &transaction.record;
-    let is_first_link = |link: &Utf8PathBuf| {
-        record.directories.iter().any(|(name, directory)| {
-            directory.has_been_default()
-                && !record.runtimes.contains_key(name)
-                && *link == directory.path.join(CURRENT)
-        })
-    };
-    for step in std::mem::take(&mut plan.steps) {
-        match &step {
-            Step::Swap(Swap::Link { path, before: None, after: Some(target) })
-                if is_first_link(path) =>
-            {
-                transaction.node.root.set_link(path, target)?;
-            }
-            _ => plan.steps.push(step),
-        }
-    }
-    Ok(())
-}
-
-/// The record is swapped like any other file, so that an undo brings the old one back.
-fn journal_of(transaction: &Transaction<'_>, plan: NodePlan) -> Result<Journal, Error> {
-    let NodePlan { mut next, mut steps, .. } = plan;
-    next.created.clone_from(&transaction.record.created);
-    next.tools.clone_from(&transaction.record.tools);
-    let record = Swap::File {
-        path: RECORD.into(),
-        before: transaction.node.root.text(RECORD.into())?,
-        after: next.text()?,
-        draft: DraftPlace::Beside,
-    };
-    if record.changes_anything() {
-        steps.push(Step::Swap(record));
-    }
-    Ok(Journal { steps })
 }

@@ -3,8 +3,9 @@
 use std::fmt::Debug;
 
 use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
-use shimwright_node_plan::{Change, NodePlan, restart};
+use shimwright_node_plan::{Change, NodePlan, distribution, restart};
 
 use super::arm::arm;
 use super::state::Transaction;
@@ -12,8 +13,7 @@ use super::waiting::MaybeBlocked;
 use crate::check::in_use::{close_before_services_stop, first_blocker};
 use crate::check::preflight::checks::Preflight;
 use crate::check::proof::leftover_pods::clear_probes;
-use crate::check::proof::runtimes::{Proofs, Scope, prove_changes};
-use crate::check::proof::subject::Depth;
+use crate::check::proof::runtimes::{Proofs, prove_changes};
 use crate::check::trial::handover::try_new_runtimes;
 use crate::execute::dependents::running_dependents;
 use crate::execute::executor::{Attempt, switch_and_prove, undo_unconfirmed};
@@ -32,8 +32,8 @@ pub(super) struct Committed {
     pub(super) proofs: Proofs,
 }
 
-/// Makes staged changes live. A node that has all of them already gets only its classes proven. One
-/// that is changed gets at least a container, whatever the `depth`.
+/// Makes staged changes live. If the node has all of them already, only their classes are proven.
+/// If anything changes, the proof runs at least a container, whatever the `depth`.
 pub(super) async fn commit_batch(
     transaction: &mut Transaction<'_>,
     changes: &[&Change],
@@ -83,7 +83,8 @@ pub(super) async fn rehearse_ahead(
     rehearse_and_add_restart(transaction, changes, &mut plan).await
 }
 
-/// Starts from a whole node: an earlier batch of this transaction may have left a journal or a probe.
+/// Reads the record and finds the daemon. An earlier batch of this transaction may have left a
+/// journal or a probe Pod, so those are cleared first.
 async fn observe(
     transaction: &mut Transaction<'_>,
     changes: &[&Change],
@@ -115,7 +116,7 @@ async fn rehearse_and_add_restart(
     if let Some(edit) = &plan.config
         && (restarts || !edit.swaps.is_empty())
     {
-        if let Some(warning) = daemon.engine.warning() {
+        if let Some(warning) = distribution::warning_for(&daemon.engine) {
             tracing::warn!(warning);
         }
         let successor = plan.successor.as_ref();
@@ -148,13 +149,14 @@ async fn check_pods(
     let takes_new_pods = depth == Depth::Pod
         && node.settings.probe_pods.is_some()
         && !node.handover_waits.take_closed(changes);
-    // Only a repair and a way back ask for less, and those bring files that have passed before.
+    // A proof with no Pod needs no trial either. Only a repair or a rollback asks for one, and
+    // those bring files that have passed before.
     if depth == Depth::Pod
         && let Some(blocker) = try_new_runtimes(node, record, changes, plan, takes_new_pods).await?
     {
         return Ok(Some(blocker));
     }
-    // Last, since a pod may start while the rehearsal or the trial runs.
+    // The pods are looked for last, since one may start while the rehearsal or the trial runs.
     let blocker = first_blocker(node, &plan.checks).await?;
     if blocker.is_none() && takes_new_pods {
         return Ok(close_before_services_stop(node, changes, &plan.checks));

@@ -6,14 +6,13 @@ use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, checks_for, withdrawal_before};
 use shimwright_node_plan::defaults::are_given_back;
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Manager;
 
 use super::commit::{commit_batch, rehearse_ahead};
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
 use crate::check::in_use::first_blocker;
-use crate::check::proof::runtimes::Scope;
-use crate::check::proof::subject::Depth;
 use crate::interface::error::Error;
 use crate::stage::revision::stage_revision;
 use crate::store::attempts::Attempts;
@@ -57,8 +56,9 @@ pub(super) async fn withdraw_defaults_before(
     Ok(None)
 }
 
-/// A caller that has not asked for a withdrawal gets its change in one commit. But a daemon that only
-/// a person can restart would go on giving new pods a default that is gone.
+/// Whether the defaults may be withdrawn in a commit of their own. A caller that has not asked for
+/// that gets its change in one commit, unless only a person can restart the daemon: that daemon
+/// would go on giving new pods a default whose files are gone.
 async fn may_withdraw(transaction: &Transaction<'_>, checks: &[Check]) -> Result<bool, Error> {
     let node = transaction.node;
     if node.settings.gives_defaults_back {
@@ -69,7 +69,8 @@ async fn may_withdraw(transaction: &Transaction<'_>, checks: &[Check]) -> Result
     Ok(needs_person && first_blocker(node, checks).await?.is_none())
 }
 
-/// The pods that the `checks` of `change` find, with what ends the wait if they are those of a default.
+/// The pods that the `checks` of `change` find. If they run under the runtime's defaults, the
+/// blocker also says what ends the wait.
 pub(super) async fn pods_in_the_way(
     transaction: &Transaction<'_>,
     change: &Change,
@@ -93,7 +94,8 @@ pub(super) async fn pods_in_the_way(
     Ok(Blocker::of_former_default(&found))
 }
 
-/// An upgrade that can be seen to fail must cost no restart, and have no pod replaced for it.
+/// Stages and rehearses an upgrade before the defaults are withdrawn for it. An upgrade that can be
+/// seen to fail must cost no restart, and have no pod replaced for it.
 async fn try_upgrade_ahead(
     transaction: &mut Transaction<'_>,
     change: &Change,
@@ -120,7 +122,7 @@ fn awaits_manual_restart(transaction: &Transaction<'_>, name: &Name) -> bool {
 
 /// After an upgrade that has failed, makes the revision that stays the default again.
 pub(super) async fn restore_defaults(transaction: &mut Transaction<'_>, name: &Name) {
-    // That upgrade has not failed: it goes on after the restart.
+    // An upgrade that waits for a person's restart has not failed: it goes on after that restart.
     if awaits_manual_restart(transaction, name) {
         return;
     }
@@ -136,7 +138,8 @@ pub(super) async fn restore_defaults(transaction: &mut Transaction<'_>, name: &N
     }
 }
 
-/// The revision's files stay as they are and have passed a proof, so no Pod is needed.
+/// Commits a change of the defaults alone. The revision's files stay as they are and have passed a
+/// proof, so no Pod is needed.
 async fn commit(
     transaction: &mut Transaction<'_>,
     change: &Change,

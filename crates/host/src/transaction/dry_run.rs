@@ -1,11 +1,12 @@
 //! Tells what a batch would do. It takes no lock, and writes nothing.
 
 use shimwright_node_plan::check::{checks_for, withdrawal_before};
+use shimwright_node_plan::dry_run::warnings_of_install;
 use shimwright_node_plan::eligibility::Narrowed;
 use shimwright_node_plan::facts::Daemon;
-use shimwright_node_plan::record::{Engine, Record, Swap};
+use shimwright_node_plan::record::{Record, Swap};
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
-use shimwright_node_plan::{Action, Change, NodePlan};
+use shimwright_node_plan::{Change, NodePlan, distribution};
 
 use super::eligibility::narrow;
 use crate::interface::error::Error;
@@ -73,7 +74,7 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
         report.restart =
             daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
     }
-    report.warnings.extend(engine.as_ref().and_then(Engine::warning).map(str::to_owned));
+    report.warnings.extend(engine.as_ref().and_then(distribution::warning_for).map(str::to_owned));
     Ok(report)
 }
 
@@ -124,40 +125,12 @@ async fn describe_change(
         narrow(node, record, daemon, &capabilities, &pinned, None).await?;
     node.place(record, name, &payload)?.artifacts(&payload)?;
     report.warnings.extend(left_out.iter().map(ToString::to_string));
-    for image in payload.unpinned() {
-        report
-            .warnings
-            .push(format!("{image} is not resolved yet, so the revision of {name} is not known"));
-    }
     let fitted = Change::Install(name.clone(), payload.clone());
     let action = fitted.action(record);
-    if action != Action::Keep {
-        if node.is_live()
-            && let Some(modules) = payload.modules_for(&kernel_release()?)
-        {
-            for module in &modules.load {
-                let how = if module.replace_in_tree { ", in place of the node's own" } else { "" };
-                report.warnings.push(format!("the module {} would be loaded{how}", module.name));
-                for rival in &module.replaces {
-                    report
-                        .warnings
-                        .push(format!("the module {rival} would be unloaded, if it is loaded"));
-                }
-            }
-            if let Some(folder) = &modules.firmware_path {
-                report.warnings.push(format!(
-                    "the kernel would look for firmware in a copy of the image's {folder}"
-                ));
-            }
-        }
-        if payload.hooks.pre_install.is_some() {
-            report.warnings.push(format!("the preInstall hook of {name} would run"));
-        }
-    }
-    if node.is_live() && !payload.checks.is_empty() {
-        report.warnings.push(format!("the checks of {name} would run"));
-    }
-    let revision = payload.unpinned().next().is_none().then(|| payload.revision());
+    let kernel = if node.is_live() { Some(kernel_release()?) } else { None };
+    report.warnings.extend(warnings_of_install(name, &payload, action, kernel.as_deref()));
+    let is_pinned = payload.unpinned().next().is_none();
+    let revision = if is_pinned { Some(payload.revision()) } else { None };
     report.runtimes.push(PlannedRuntime { name: name.clone(), action, revision });
     Ok(fitted)
 }

@@ -1,12 +1,13 @@
 //! Holds a payload against the node, finding the daemon only if the answer depends on it.
 
 use shimwright_api::{Name, Payload};
+use shimwright_node_plan::Change;
 use shimwright_node_plan::eligibility::{
-    Capabilities, LeftOut, Narrowed, asks_for_containerd, depends_on_cri,
+    Capabilities, Narrowed, asks_for_containerd, depends_on_cri,
 };
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::growth::{Growth, growth_of};
 use shimwright_node_plan::record::Record;
-use shimwright_node_plan::{Change, Refusal};
 
 use super::state::Transaction;
 use crate::interface::error::Error;
@@ -14,15 +15,6 @@ use crate::node::context::Node;
 use crate::observe::capabilities::{capabilities_for, capabilities_without_daemon};
 use crate::observe::own_runtime::{asks_for_runc, own_runtime};
 use crate::observe::watch::Watch;
-
-/// Whether a node's next turn would give it other handlers of an installed payload than it has.
-#[derive(PartialEq)]
-pub(super) enum Growth {
-    /// It now meets the `requires` of a handler that was left out, or its own runc has caught up
-    /// with the class that stands in for it.
-    Outgrown,
-    HasAllItCan,
-}
 
 /// `payload` with only the handlers that the node can have.
 pub(crate) async fn narrow_to_node(
@@ -58,7 +50,7 @@ pub(super) async fn inspect_growth(
     let daemon = transaction.daemon.as_ref();
     let narrowed =
         narrow(node, &transaction.record, daemon, &capabilities, installed, Some(watch)).await?;
-    growth_of(installed, &narrowed.left_out)
+    Ok(growth_of(installed, &narrowed.left_out)?)
 }
 
 /// Leaves out the handlers that `capabilities` rule out, and a class that the node's own runc has
@@ -99,17 +91,4 @@ async fn find_capabilities(
         capabilities.ensure_installed_can_work(installed)?;
     }
     Ok(capabilities)
-}
-
-/// `left_out` are the handlers of `installed` that the node could not have now.
-fn growth_of(installed: &Payload, left_out: &[LeftOut]) -> Result<Growth, Error> {
-    let stand_in = installed.default_handler().filter(|handler| handler.requires.runc.is_some());
-    match left_out.iter().find(|left| installed.handler(left.handler.as_str()).is_some()) {
-        Some(lost) if stand_in.is_some_and(|handler| handler.name == lost.handler) => {
-            Ok(Growth::Outgrown)
-        }
-        Some(lost) => Err(Refusal::Unmet(lost.to_string()).into()),
-        None if left_out.len() < installed.unmet.len() => Ok(Growth::Outgrown),
-        None => Ok(Growth::HasAllItCan),
-    }
 }

@@ -3,6 +3,7 @@
 use shimwright_api::{Hook, Name, Payload};
 use shimwright_node_plan::Action;
 use shimwright_node_plan::garbage::needs_hook_after_undo;
+use shimwright_node_plan::pre_install::{PreInstall, pre_install};
 
 use super::state::Transaction;
 use crate::interface::error::Error;
@@ -17,20 +18,20 @@ pub(super) async fn run_pre_install(
     action: Action,
 ) -> Result<(), Error> {
     let node = transaction.node;
-    let Some(hook) = &payload.hooks.pre_install else { return Ok(()) };
-    if action == Action::Keep && !transaction.record.unhooked.contains(name) {
-        return Ok(());
-    }
-    if !node.is_live() {
-        tracing::warn!(
-            runtime = name.as_str(),
-            "nothing runs in this root, so preInstall waits for an apply on the node"
-        );
-        transaction.record.unhooked.insert(name.clone());
-        return transaction.save();
-    }
-    // What the hook does stays even if the install fails, so a removal owes the other hook from now.
-    if action == Action::Install && payload.hooks.post_uninstall.is_some() {
+    let (hook, owes_post_uninstall) =
+        match pre_install(&transaction.record, name, payload, action, node.is_live()) {
+            PreInstall::Skip => return Ok(()),
+            PreInstall::Postpone => {
+                tracing::warn!(
+                    runtime = name.as_str(),
+                    "nothing runs in this root, so preInstall waits for an apply on the node"
+                );
+                transaction.record.unhooked.insert(name.clone());
+                return transaction.save();
+            }
+            PreInstall::Run { hook, owes_post_uninstall } => (hook, owes_post_uninstall),
+        };
+    if owes_post_uninstall {
         transaction.record.leftovers.insert(name.clone(), payload.clone());
         transaction.save()?;
     }
@@ -41,8 +42,8 @@ pub(super) async fn run_pre_install(
     transaction.save()
 }
 
-/// With the daemon down or the root at rest, the hook is dropped. That is the way out of a hook
-/// that can never succeed.
+/// Runs the `postUninstall` hook that the record owes, if any. With the daemon down or the root at
+/// rest, the hook is dropped. That is the way out of a hook that can never succeed.
 pub(super) async fn run_post_uninstall(
     transaction: &mut Transaction<'_>,
     name: &Name,

@@ -6,12 +6,13 @@ use std::fmt::Debug;
 use shimwright_api::{Name, Payload, Revision, RuntimeRevision};
 use shimwright_cri::Status;
 use shimwright_node_plan::Change;
+use shimwright_node_plan::growth::Growth;
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{Inventory, Record};
 
-use super::eligibility::{Growth, inspect_growth};
+use super::eligibility::inspect_growth;
 use super::state::Transaction;
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -39,7 +40,8 @@ pub struct Inspection {
     pub watch: Watch,
 }
 
-/// Each path is watched before it is looked at for the last time, so that no change is missed.
+/// Compares the node with each `expected` runtime. Each path is watched before it is looked at for
+/// the last time, so that no change is missed.
 pub(crate) async fn inspect_runtimes(
     transaction: &mut Transaction<'_>,
     expected: &[RuntimeRevision],
@@ -80,7 +82,8 @@ pub(crate) async fn inspect_runtimes(
     Ok(inspection)
 }
 
-/// The count changes only as such a pod ends, which the deletion of its bundle tells.
+/// Counts the pods of no class that started before the runtime's default class. The count changes
+/// only when such a pod ends, so the bundle of each is watched.
 async fn count_older_pods(
     transaction: &Transaction<'_>,
     name: &Name,
@@ -100,8 +103,9 @@ async fn count_older_pods(
     Ok(())
 }
 
-/// containerd deletes a task's bundle as the task ends, which is when a replaced revision may go.
-/// CRI-O has no such place, so there the revision goes at the next inspection.
+/// Watches the pods that keep a replaced revision. containerd deletes a task's bundle as the task
+/// ends, which is when that revision may go. CRI-O has no such place, so there the revision goes at
+/// the next inspection.
 async fn watch_users_of_retired(node: &Node, record: &Record, watch: &mut Watch) {
     let known =
         record.directories.values().flat_map(|directory| directory.retired.values().flatten());
@@ -115,7 +119,7 @@ async fn watch_users_of_retired(node: &Node, record: &Record, watch: &mut Watch)
         for bundle in &bundles {
             watch.add(&node.root, bundle.path());
         }
-        // A user has ended since the sweep looked.
+        // One of those pods has ended since the sweep looked, so its revision may be free already.
         if bundles.len() < users.len() {
             watch.hurry();
         }
@@ -152,7 +156,7 @@ async fn drift_of(
             watch.add_contents(&node.root, folder);
         }
     }
-    // Planned again, now that all that the plan rests on is watched.
+    // The plan is made again, since a file may have changed before it was watched.
     if let Some(how) = transaction.plan(&[&keep])?.drift() {
         return Ok(Some(how));
     }
@@ -174,7 +178,8 @@ async fn drift_of_files(
 ) -> Result<Option<String>, Error> {
     let Transaction { node, record, .. } = transaction;
     let binaries = placement.binaries(payload);
-    // sysfs tells of no module that is unloaded, but its devices go with it.
+    // The devices are watched too. sysfs sends no event when a module is unloaded, but the module's
+    // devices go with it.
     for path in binaries.iter().chain(&placement.devices(payload)) {
         watch.add(&node.root, path);
     }
@@ -183,7 +188,8 @@ async fn drift_of_files(
         let Some(inventory) = Inventory::load(&node.root, &directory) else {
             return Ok(Some(format!("{directory} was removed or changed")));
         };
-        // Before the watch, which would take this write for a change.
+        // The checksums are written before the folder is watched, or the watch would take that
+        // write for a change.
         ensure_checksums(node, record, name, placement, payload).await;
         for folder in inventory.folders().take(MAX_WATCHED_PER_RUNTIME) {
             watch.add_contents(&node.root, &directory.join(folder));

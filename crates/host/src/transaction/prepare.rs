@@ -48,12 +48,14 @@ pub(super) async fn prepare_change(
     if let Some(blocker) = withdraw_defaults_before(transaction, change).await? {
         return Ok(MaybeBlocked::Blocked(blocker));
     }
-    // Before the files too, so that a wait for pods does not unpack them again at each try.
+    // Pods are looked for before staging as well as at the commit, so that a wait for them does not
+    // unpack the files again at each try.
     if let Some(blocker) = blocker_of_fitted(transaction, change).await? {
         return Ok(MaybeBlocked::Blocked(blocker));
     }
     if let Change::Install(name, payload) = change {
-        // A retry is asked for because something is wrong, which may not show in a file's times.
+        // Applying an installed revision again hashes every file anew. Someone asks for that
+        // because something is wrong, which may not show in a file's times.
         if prepared.action == Action::Keep {
             node.hashes.forget();
         }

@@ -1,8 +1,10 @@
 //! What the node runs by itself, with no installer pod: the guard's undo, and the modules at boot.
 
 use shimwright_api::Payload;
+use shimwright_node_plan::Change;
+use shimwright_node_plan::modules::at_boot::in_boot_order;
+use shimwright_node_plan::modules::order;
 use shimwright_node_plan::record::StagedModules;
-use shimwright_node_plan::{Change, module_order};
 
 use super::state::Transaction;
 use crate::execute::executor::undo_unconfirmed;
@@ -42,13 +44,7 @@ pub(crate) async fn load_modules_at_boot(node: &Node, control: &Control) -> Resu
     let _lock = lock.ok_or(Error::Cancelled)??;
     let mut outcome = undo_unconfirmed(node).await.map(drop);
     let record = read_record(node)?;
-    let mut runtimes = Vec::from_iter(&record.modules);
-    // A runtime that borrows another's modules goes after it.
-    runtimes.sort_by_key(|(name, staged)| {
-        let modules = staged.modules.iter();
-        modules.filter(|module| record.owner_of_module(&module.name, name).is_some()).count()
-    });
-    for (name, staged) in runtimes {
+    for (name, staged) in in_boot_order(&record) {
         let Some(payload) = record.runtimes.get(name) else { continue };
         let keep = Change::Install(name.clone(), payload.clone());
         outcome = outcome.and(load_staged(&node.root, &keep, staged).await);
@@ -60,7 +56,8 @@ pub(crate) async fn load_modules_at_boot(node: &Node, control: &Control) -> Resu
     outcome
 }
 
-/// `modules-load.d` has loaded these already, unless the node's own settings blacklist one.
+/// Loads a payload's `fromNode` modules. `modules-load.d` has done so already, unless the node's
+/// own settings blacklist one.
 async fn load_modules_from_node(root: &Root, payload: &Payload) -> Result<(), Error> {
     let Some(kernel) = Kernel::of(root)? else { return Ok(()) };
     for module in &payload.modules_from_node {
@@ -69,7 +66,8 @@ async fn load_modules_from_node(root: &Root, payload: &Payload) -> Result<(), Er
     Ok(())
 }
 
-/// The node has read `sysctl.d` before the runtime's modules could bring their sysctls.
+/// Sets the sysctls of a payload that has modules. The node has read `sysctl.d` before those
+/// modules could bring their sysctls.
 fn set_sysctls_of_modules(root: &Root, payload: &Payload) -> Result<(), Error> {
     let has_modules = !payload.kernel_modules.is_empty() || !payload.modules_from_node.is_empty();
     if !has_modules || Kernel::of(root)?.is_none() {
@@ -84,9 +82,9 @@ fn set_sysctls_of_modules(root: &Root, payload: &Payload) -> Result<(), Error> {
 
 async fn load_staged(root: &Root, keep: &Change, staged: &StagedModules) -> Result<(), Error> {
     let Some(kernel) = Kernel::of(root)? else { return Ok(()) };
-    let change =
-        module_order::module_change(&kernel.modules()?, keep.name(), Some(staged), Some(staged));
-    // The count stays at its limit, so that the installer reports it and does not try either.
+    let change = order::module_change(&kernel.modules()?, keep.name(), Some(staged), Some(staged));
+    // At its limit the count is not reset here, so that the installer reports the failure and does
+    // not try either.
     Attempts::LOADS.ensure_unspent(root, keep)?;
     Attempts::LOADS.begin(root, &[keep])?;
     let result = change_modules(root, &change).await;

@@ -4,14 +4,13 @@ use std::os::unix::fs::MetadataExt;
 
 use shimwright_api::{Name, Payload, Proven};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::proof::{Depth, Scope};
 
 use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
-use crate::check::proof::runtimes::Scope;
-use crate::check::proof::subject::Depth;
 use crate::execute::sweep::Swept;
 use crate::interface::error::Error;
 use crate::interface::report::{Repair, Served};

@@ -1,8 +1,9 @@
 //! Gives a node that has runtimes of ours, and has lost its record, a record again.
 
+use shimwright_node_plan::Change;
 use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::record::{Record, salvaged};
-use shimwright_node_plan::{Change, lost_settings};
+use shimwright_node_plan::salvage::lost_settings;
 
 use super::state::Transaction;
 use crate::interface::error::Error;

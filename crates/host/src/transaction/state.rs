@@ -24,9 +24,9 @@ use crate::sys::process::Process;
 pub(crate) struct Transaction<'a> {
     pub(super) node: &'a Node,
     pub(super) control: &'a Control,
-    /// Always the same as the record on disk.
+    /// The node's record. Whoever changes it also saves it, so it is the same as the one on disk.
     pub(crate) record: Record,
-    /// `None` until a change concerns the daemon.
+    /// The node's daemon. `None` until a change concerns it.
     pub(super) daemon: Option<Daemon>,
     /// Whether the transaction began by undoing another's change.
     pub(crate) recovery: Recovery,
@@ -41,7 +41,8 @@ impl<'a> Transaction<'a> {
         Self::holding(node, control, lock.ok_or(Error::Cancelled)??).await
     }
 
-    /// Starts by undoing any change whose installer died before confirming it.
+    /// Begins a transaction under a `lock` that is held already. It first undoes any change whose
+    /// installer died before confirming it.
     pub(super) async fn holding(
         node: &'a Node,
         control: &'a Control,

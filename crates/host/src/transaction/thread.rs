@@ -22,7 +22,8 @@ use crate::interface::secrets::{SecretData, SecretError, Secrets};
 use crate::interface::settings::Settings;
 use crate::node::context::Node;
 
-/// As much as a main thread has. Only what is used takes memory.
+/// The size of the thread's stack, which is that of a main thread. Only the part that is used takes
+/// memory.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Runs `work` to its end, even if this future is dropped. That only cancels `control`.
@@ -56,8 +57,9 @@ pub(crate) async fn on_own_thread<T: Send + 'static>(
 }
 
 impl Settings {
-    /// The caller's HTTP client keeps its connections on the runtime that first used them, and a
-    /// transaction's runtime ends with it.
+    /// Has the caller's callbacks run on the caller's `runtime`. Their HTTP client keeps its
+    /// connections on the runtime that first used them, and a transaction's runtime ends with the
+    /// transaction.
     fn call_back_on(&mut self, runtime: &Handle) {
         if let Some(inner) = self.secrets.take() {
             self.secrets = Some(Arc::new(OnRuntime { inner, runtime: runtime.clone() }));
@@ -100,7 +102,7 @@ impl ProbePods for OnRuntime<dyn ProbePods> {
         let pods = self.inner.clone();
         let requests = requests.to_vec();
         let call = self.spawn(async move { pods.request(&requests).await });
-        // If the runtime is gone, `answer` tells.
+        // If the caller's runtime is gone, the request is lost, and `answer` reports that failure.
         Box::pin(async { drop(call.await) })
     }
 

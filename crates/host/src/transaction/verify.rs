@@ -2,14 +2,14 @@
 
 use shimwright_api::{HandlerProof, Name, Proven, Reason};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::proof::{Depth, Scope};
 
 use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
 use super::prepare::prepare_change;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
-use crate::check::proof::runtimes::{Scope, prove_runtimes};
-use crate::check::proof::subject::Depth;
+use crate::check::proof::runtimes::prove_runtimes;
 use crate::interface::error::Error;
 use crate::interface::report::Served;
 use crate::sys::process::Process;
@@ -28,8 +28,8 @@ pub(crate) async fn prove_installed(
     Ok(Some(Served { proven: Proven::of(&payload), proof: proofs.of(name) }))
 }
 
-/// Where a person restarts the node, the proof and the way back come in a later transaction. `None`
-/// if the runtime was not waiting for that.
+/// Proves a runtime that has waited for a person to restart the node, and goes back to what was
+/// there before if the proof fails. `None` if the runtime was not waiting for that.
 pub(super) async fn prove_after_manual_restart(
     transaction: &mut Transaction<'_>,
     name: &Name,
@@ -41,7 +41,8 @@ pub(super) async fn prove_after_manual_restart(
         return Err(Error::RestartNeeded);
     }
     let served = match prove_installed(transaction, name, Depth::Pod, Scope::Node).await {
-        // What is no fault of the change must not cost the person another restart.
+        // An error of the node's own is no fault of the change. Going back for it would cost the
+        // person another restart.
         Err(error) if error.reason() == Reason::NodeError => return Err(error),
         judged => judged,
     };

@@ -6,8 +6,9 @@ use crate::cc_runtime::config::{CONFIG, at, listed_classes};
 use crate::error::Error;
 use crate::source::{Source, literal};
 
-/// The script of the `preInstall` hook. The payload holds whole root file systems, with devices and
-/// absolute links, so the node's own tar unpacks them, to where the shim's config expects them.
+/// The script of the `preInstall` hook. enclave-cc's image holds whole root file systems, with
+/// devices and absolute links, which Shimwright would refuse to unpack. So the node's own tar
+/// unpacks them, to where the shim's config expects them.
 const UNPACK: &str = r#"for archive in "$FROM"/*-instance.tar; do
   bundle=$TO/enclave-cc-`basename "$archive" .tar`
   mkdir -p "$bundle/rootfs/configs"

@@ -72,7 +72,8 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
 }
 
 fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
-    // The operator supports no release with tarballs, so an image with no version holds one tree.
+    // The confidential-containers operator supports no release of Kata that comes as tarballs. So
+    // an image whose tag shows no version holds one tree of files.
     kata.release = Release::of_image(&kata.image).unwrap_or(Release::LAST_TREE);
     if kata.image.contains("/runtime-payload") {
         let note = format!(
@@ -89,7 +90,8 @@ fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
             listed.push(ListedClass { path: at("runtimeClasses"), name: name.to_owned() });
         }
     }
-    // Early releases list `kata` as a class, though it is an alias of the default class.
+    // Early releases of that operator list `kata` as a class, though it is an alias of the default
+    // class.
     let has_alias = listed.extract_if(.., |class| class.name == "kata").count() > 0;
     let mut default = source.text(&at("defaultRuntimeClassName"))?;
     if default.is_none() && has_alias {

@@ -82,7 +82,8 @@ impl Class {
             set(&mut settings, &["hypervisor", flavour.hypervisor, "enable_debug"], true.into());
             set(&mut settings, &["runtime", "enable_debug"], true.into());
         }
-        // The agent's settings are part of a confidential guest's measurement, so there they stay.
+        // The settings of Kata's agent are part of a confidential guest's measurement. Changing
+        // them would fail attestation, so such a guest keeps its own.
         if debug && !flavour.pulls_in_guest() {
             set(&mut settings, &["agent", "kata", "enable_debug"], true.into());
             set(&mut settings, &["agent", "kata", "debug_console_enabled"], true.into());
@@ -101,7 +102,8 @@ impl Class {
         files
     }
 
-    /// The Secure Execution image that the node must have, unless the user's drop-in names one.
+    /// The image for IBM Secure Execution that the node must have. `None` for any other shim, and
+    /// if the user's drop-in names an image.
     pub(super) fn image_on_node(&self) -> Option<&'static str> {
         let drop_in = self.drop_in.as_deref().and_then(|text| text.parse::<toml::Table>().ok());
         let has_own = drop_in.is_some_and(|table| tables::get(&table, &KERNEL).is_some());
@@ -171,7 +173,8 @@ impl Class {
             || self.flavour.has_gpu()
             || has_no_hardware_label
             || self.flavour.has_unlabelled_tee()
-            // kata-deploy installs Firecracker by default, and leaves its thin pool to the user.
+            // kata-deploy installs Firecracker by default, but leaves the thin pool that it needs
+            // to the user.
             || self.flavour.name == "fc"
     }
 }

@@ -1,4 +1,4 @@
-//! Kata's shims: a hypervisor with its guest, under the Go or the Rust runtime.
+//! Kata's shims. Each is a hypervisor with its guest, under Kata's implementation in Go or in Rust.
 
 use shimwright_api::Arch::{self, Amd64, Arm64, Ppc64le, S390x};
 
@@ -76,11 +76,11 @@ static RETIRED: [Flavour; 4] = [
 /// A trusted execution environment: the hardware that a confidential guest needs.
 #[derive(Clone, Copy)]
 pub(crate) struct Tee {
-    /// The word for it in a shim's name.
+    /// The word for this hardware in a shim's name.
     word: &'static str,
-    /// The label that Node Feature Discovery gives a node that has it.
+    /// The label that Node Feature Discovery gives a node with this hardware.
     pub(crate) label: &'static str,
-    /// The extended resource that counts its encryption keys.
+    /// The extended resource that counts the hardware's encryption keys.
     pub(crate) key_resource: Option<&'static str>,
 }
 
@@ -117,7 +117,7 @@ impl Flavour {
         applying.flat_map(|(_, table)| table).find(|flavour| flavour.name == name)
     }
 
-    /// Where the shim's config is in the payload.
+    /// Where the shim's config is among Kata's files.
     pub(crate) fn config(&self, release: Release) -> String {
         let has_own_folder = self.is_rust() && release >= Release::new(3, 3);
         let folder = if has_own_folder { "runtime-rs/" } else { "" };
@@ -128,12 +128,13 @@ impl Flavour {
         self.name_has("se")
     }
 
-    /// Whether it needs confidential hardware for which no label is known.
+    /// Whether the shim needs confidential hardware for which no node label is known.
     pub(crate) fn has_unlabelled_tee(&self) -> bool {
         self.name_has("sev") || self.name_has("cca")
     }
 
-    /// Whether its hypervisor also runs on Microsoft's, through `/dev/mshv`.
+    /// Whether the shim's hypervisor can run on Microsoft's hypervisor, through `/dev/mshv`, as
+    /// well as on KVM.
     pub(crate) fn runs_on_mshv(&self) -> bool {
         ["clh", "cloud-hypervisor", "openvmm"].contains(&self.hypervisor)
     }

@@ -27,7 +27,8 @@ pub(crate) struct Kata {
     /// The release that the image holds, or is taken to hold.
     pub(crate) release: Release,
     /// Whether /opt/kata belongs to the installation that is imported, and so is taken over.
-    /// Otherwise it may be another Kata's, or read-only, and the configs are moved out of it.
+    /// Otherwise it may be another Kata's, or read-only, so the classes' configs are rewritten to
+    /// name no path in it.
     pub(crate) owns_prefix: bool,
 }
 

@@ -11,7 +11,8 @@ const POD: &str = "/spec/template/spec";
 /// The shims of the first releases, whose DaemonSets have no variable for them.
 const FIRST_SHIMS: &str = "clh dragonball fc qemu";
 
-/// Each variable that is a key under `env`. Any of them may have an architecture's suffix.
+/// The DaemonSet's variables, each with its key under `env` in the values. A variable may have an
+/// architecture's suffix.
 const ENV_KEYS: [(&str, &str); 15] = [
     ("AGENT_HTTPS_PROXY", "agentHttpsProxy"),
     ("AGENT_NO_PROXY", "agentNoProxy"),
@@ -30,7 +31,8 @@ const ENV_KEYS: [(&str, &str); 15] = [
     ("SNAPSHOTTER_HANDLER_MAPPING", "snapshotterHandlerMapping"),
 ];
 
-/// `None` unless the object is a DaemonSet that installs Kata.
+/// The values that would make this DaemonSet. `None` unless the object is a DaemonSet that installs
+/// Kata.
 pub(super) fn values(object: &Source) -> Result<Option<Value>, Error> {
     if object.peek("/kind") != "DaemonSet" {
         return Ok(None);
@@ -78,7 +80,8 @@ pub(super) fn values(object: &Source) -> Result<Option<Value>, Error> {
     Ok(Some(values))
 }
 
-/// The DaemonSet that cleans up after kata-deploy has the same image, and another command.
+/// Whether a container installs Kata. The image alone does not tell, since the DaemonSet that
+/// cleans up after kata-deploy has the same image with another command.
 fn installs_kata(container: &Value) -> bool {
     let command = ["command", "args"].into_iter().filter_map(|field| container[field].as_array());
     let mut parts = command.flatten().filter_map(Value::as_str).flat_map(str::split_whitespace);
@@ -93,7 +96,7 @@ fn add_variable(values: &mut Value, name: &str, value: Value) {
         "EROFS_MERGE_MODE" => values["snapshotter"]["erofsMergeMode"] = value,
         "EROFS_SNAPSHOTTER_MODE" => values["snapshotter"]["erofsSnapshotterMode"] = value,
         "EROFS_DMVERITY" => values["snapshotter"]["erofsDmverity"] = json!(value == "dmverity"),
-        // A class is the same on every architecture, so it follows amd64.
+        // A class is the same on every architecture, so amd64's value counts for all.
         "ALLOWED_HYPERVISOR_ANNOTATIONS_X86_64" => {
             values["env"]["allowedHypervisorAnnotations"] = value;
         }
@@ -101,7 +104,7 @@ fn add_variable(values: &mut Value, name: &str, value: Value) {
     }
 }
 
-/// A variable that is not known keeps its name, and so gets a note.
+/// A variable's key under `env`. An unknown variable keeps its name, and so gets a note.
 fn env_key(name: &str) -> String {
     let known = ENV_KEYS.iter().find_map(|(variable, key)| {
         let suffix = name.strip_prefix(*variable)?;

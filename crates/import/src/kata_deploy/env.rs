@@ -1,4 +1,5 @@
-//! The older shape of the values, where each is an environment variable's text.
+//! The older shape of the values, in which each setting is under `env`, as the text of an
+//! environment variable.
 
 use std::collections::BTreeMap;
 

@@ -11,7 +11,7 @@ pub(super) struct Chart {
     pub(super) reference: String,
     pub(super) version: Option<String>,
     pub(super) values: Value,
-    /// The path of a field with more values that cannot be read from the object.
+    /// The path of a field that gives more values, which cannot be read from the object.
     pub(super) unread: Option<String>,
 }
 
@@ -23,7 +23,8 @@ pub(super) fn charts(object: &Source) -> Result<Vec<Chart>, Error> {
         ("helm.cattle.io", "HelmChart") => Ok(vec![of_k3s(object)]),
         ("helm.cattle.io", "HelmChartConfig") => Ok(vec![Chart {
             reference: first_text(object, "/metadata", &["name"]).unwrap_or_default(),
-            // Its values are only laid over those of a HelmChart.
+            // A HelmChartConfig only overrides the values of a HelmChart, so it never shows all of
+            // them.
             unread: Some("/spec".to_owned()),
             ..of_k3s(object)
         }]),
@@ -84,7 +85,7 @@ fn of_argo(object: &Source, path: &str) -> Chart {
         values: Value::Object(Map::new()),
         unread: first_set(object, path, &["helm/valueFiles", "helm/fileParameters"]),
     };
-    // Argo CD reads only one of the two.
+    // Argo CD reads only one of the two fields, and prefers `valuesObject`.
     if let Some(values) = first_set(object, path, &["helm/valuesObject", "helm/values"]) {
         chart.add_values(object, &values);
     }
@@ -111,7 +112,8 @@ impl Chart {
         }
     }
 
-    /// Sets one value as Helm's `--set` does. A list or an escaped dot counts as unread.
+    /// Sets one value as Helm's `--set` does. A list, an index or an escaped dot is not parsed, and
+    /// marks the chart's values as `unread`.
     fn add_parameter(&mut self, path: &str, key: &str, value: &Value) {
         let is_list = value.as_str().is_some_and(|text| text.starts_with('{'));
         if is_list || key.contains(['[', '\\']) {

@@ -34,7 +34,8 @@ pub(super) fn add(source: &mut Source, kata: &Kata, spec: &mut Value) -> Result<
     Ok(())
 }
 
-/// Takes the snapshotters to set up. nydus needs nothing here, since it follows the classes.
+/// Takes the list of snapshotters to set up, and returns whether erofs is among them. nydus needs
+/// nothing here, since it is installed whenever a class uses it.
 fn sets_up_erofs(source: &mut Source) -> Result<bool, Error> {
     const SETUP: &str = "/snapshotter/setup";
     let older = source.text("/env/_experimentalSetupSnapshotter")?.map(|text| words(&text));
@@ -46,8 +47,8 @@ fn sets_up_erofs(source: &mut Source) -> Result<bool, Error> {
     Ok(names.iter().any(|name| name == "erofs"))
 }
 
-/// The settings that `release` gives erofs. Those at containerd's default are not written, since a
-/// containerd that does not know them yet would fail the rehearsal.
+/// Adds the settings that kata-deploy of `release` gives erofs. Those at containerd's default are
+/// not written, since a containerd that does not know them yet would fail the rehearsal.
 fn add_erofs(
     source: &mut Source,
     release: Release,
@@ -87,11 +88,11 @@ fn add_erofs(
     Ok(())
 }
 
-/// Adds the user's own settings, which go before kata-deploy's.
+/// Adds the user's own settings, which override kata-deploy's.
 fn add_drop_in(source: &mut Source, config: &mut Table) -> Result<(), Error> {
     let text: String = source.take_or_default(DROP_IN)?;
     let drop_in = text.parse::<Table>().map_err(|mut cause| {
-        // The text may hold a password.
+        // The error would otherwise quote the drop-in, which may hold a password.
         cause.set_input(None);
         source.error(DROP_IN, cause)
     })?;

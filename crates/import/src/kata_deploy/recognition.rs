@@ -43,7 +43,8 @@ pub(super) fn are_surely_values(values: &Value) -> bool {
         || env::are_old_values(values)
 }
 
-/// Whether a whole document is the values. Without a sure sign, it must have no foreign key.
+/// Whether a whole document is kata-deploy's values. Without a sure sign, the document needs a
+/// hint, and must have no key that kata-deploy's chart lacks.
 pub(super) fn are_values(document: &Value) -> bool {
     let Some(fields) = document.as_object() else { return false };
     let is_known = |key: &String| {

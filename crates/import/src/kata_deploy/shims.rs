@@ -22,8 +22,8 @@ pub(super) fn add(
 ) -> Result<(), Error> {
     let has_overhead = source.flag("/runtimeClasses/overheadEnabled")?.unwrap_or(true);
     let has_feature_discovery = source.peek("/node-feature-discovery/enabled") == true;
-    // Without the kubelet's root, a guest misses the updates of its ConfigMaps and Secrets. The Go
-    // shim has had the key since 3.28.
+    // k0s moves the kubelet's root directory. Unless Kata is told where it is, a guest misses the
+    // updates of its ConfigMaps and Secrets. The Go shim has had a key for that since 3.28.
     let needs_k0s_root =
         source.peek("/k8sDistribution") == "k0s" && kata.release >= Release::new(3, 28);
     let has_debug_aliases = kata.debug && old.debug.is_none();
@@ -109,8 +109,8 @@ fn enabled(
             .map(|(name, arches)| (name.clone(), Some(arches.clone())))
             .collect());
     }
-    // Which shims a release with one tree has is not known, so there only qemu and clh are on
-    // without being named.
+    // The list of shims is not known for a release with one tree of files. So there only qemu and
+    // clh are enabled without being named.
     let usual = FLAVOURS.iter().filter(|flavour| {
         if kata.release.is_one_tree() {
             ["qemu", "clh"].contains(&flavour.name)

@@ -8,7 +8,8 @@ use crate::kata::installation::{CATALOG_IMAGE, Kata, READY_LABEL};
 use crate::kata_deploy::{custom, env, host, nodes, shims};
 use crate::source::Source;
 
-/// What the values come to. They have no name of their own, so one is made for them.
+/// The spec that the values become, and its name. The values have no name of their own, so one is
+/// made for them.
 pub(crate) struct NamedSpec {
     pub(crate) name: Name,
     pub(crate) spec: Value,

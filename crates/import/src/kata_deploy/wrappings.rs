@@ -39,7 +39,8 @@ pub(crate) fn find_values(title: &str, document: Value) -> Result<Vec<Source>, E
                 found.extend(subchart.open()?);
             }
         }
-        // Without those values, Kata might go to nodes that were kept free of it.
+        // Values that cannot be read are an error. They may hold a node selector, and without it
+        // Kata would go to nodes that were kept free of it.
         if let Some(path) = unread
             && found.len() > count_before
         {
@@ -49,7 +50,8 @@ pub(crate) fn find_values(title: &str, document: Value) -> Result<Vec<Source>, E
     Ok(found)
 }
 
-/// The chart's version is that of the Kata that it installs, unless the values name another.
+/// The values with the chart's version as the image's tag, unless they have a tag. A chart's
+/// version is that of the Kata that it installs.
 fn with_tag(mut values: Value, version: Option<String>) -> Value {
     let is_exact = |version: &String| {
         let numbers = Vec::from_iter(version.split('.'));
@@ -82,7 +84,8 @@ fn subcharts(parent: &Value, depth: usize) -> Vec<Subchart<'_>> {
 }
 
 impl Subchart<'_> {
-    /// `None` if the parent turns the subchart off.
+    /// The subchart's values, as a document to convert. `None` if the parent turns the subchart
+    /// off.
     fn open(&self) -> Result<Option<Source>, Error> {
         let name = format!("kata-deploy's values under {}", self.key);
         let mut source = Source::new(name, self.values.clone());

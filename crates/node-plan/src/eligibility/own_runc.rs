@@ -1,4 +1,5 @@
-//! Holds a default class against the node's own runc, which it stands in for.
+//! Decides whether a default class is needed, by the version of the node's own runc that it would
+//! replace.
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -6,7 +7,7 @@ use super::rules::{LeftOut, Narrowed};
 use crate::record::Version;
 use crate::refusal::Refusal;
 
-/// What would run the pods of no class, without us.
+/// The OCI runtime that would run the pods of no class without Shimwright.
 #[derive(Debug)]
 pub struct OwnRuntime {
     /// Its path, or the name that the config gives if it was not found.
@@ -21,9 +22,9 @@ impl OwnRuntime {
         program.file_name() == Some("runc")
     }
 
-    /// Leaves the default class out if this runc is not one of those in its `requires.runc`. The
-    /// runtime stays installed, since the node has what the class was to give it. A runc of no known
-    /// version counts as one that needs the class.
+    /// Leaves the default class out if the node's runc is outside the class's `requires.runc`. The
+    /// runtime stays installed, since the node's own runc already has what the class was to give
+    /// it. A runc whose version is not known counts as needing the class.
     ///
     /// # Errors
     ///

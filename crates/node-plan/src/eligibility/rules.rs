@@ -1,4 +1,4 @@
-//! Holds a payload against what a node is capable of.
+//! Compares what a payload requires with what a node is capable of.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use super::family::Family;
 use crate::record::Version;
 use crate::refusal::Refusal;
 
-/// runsc refuses to ask an older systemd for a cgroup.
+/// The oldest systemd that gVisor's runsc will ask for a cgroup.
 const OLDEST_SYSTEMD_FOR_GVISOR: u32 = 244;
 
 /// What a node is capable of. A requirement on something that is not known passes.
@@ -20,7 +20,8 @@ pub struct Capabilities {
     pub kernel: String,
     /// The version of the containerd that is to run the runtime.
     pub containerd: Option<Version>,
-    /// `None` for a root at rest, which will boot on a machine that we know nothing of.
+    /// What the running node shows. `None` for a root at rest, which will boot on a machine that we
+    /// know nothing of.
     pub running: Option<LiveCapabilities>,
 }
 

@@ -13,8 +13,9 @@ pub(crate) fn needs_replacement(payload: &Payload, own: &DaemonBinary) -> bool {
     payload.replace_containerd.is_some() && !payload.requires.admits_containerd(own.version.0)
 }
 
-/// The version that a payload's `requires.containerd` is held against before anything is fetched.
-/// `None` under CRI-O, and if the payload's own containerd is to run: the plan checks that one.
+/// The version to compare with a payload's `requires.containerd` before anything is fetched. `None`
+/// under CRI-O. Also `None` if the payload's own containerd is to run, since the plan checks that
+/// one once it is staged.
 ///
 /// # Errors
 ///

@@ -12,6 +12,7 @@ use shimwright_containerd_config::{
 use super::values;
 use crate::builder::Context;
 use crate::change::Change;
+use crate::distribution::with_generator;
 use crate::needs::any_concerns_daemon;
 use crate::node_plan::{ConfigEdit, RehearsalInput};
 use crate::placement::Placement;
@@ -36,9 +37,9 @@ impl Source<'_> {
     }
 
     fn swaps(self, changes: &[FileChange]) -> Vec<Swap> {
-        // k0s restarts containerd at any change in its drop-in folder.
-        let is_k0s = self.generator == Some(&Generator::K0s);
-        let draft = if is_k0s { DraftPlace::Above } else { DraftPlace::Beside };
+        let row = self.generator.and_then(|generator| with_generator(generator, self.path));
+        let is_watched = row.is_some_and(|row| row.watches_drop_ins);
+        let draft = if is_watched { DraftPlace::Above } else { DraftPlace::Beside };
         changes.iter().map(|change| Swap::of_edit(change, draft)).collect()
     }
 }
@@ -80,8 +81,9 @@ pub(crate) fn edit(
     })
 }
 
-/// Our handlers inherit the settings of the node's default handler. Shimwright 0.1 wrote them without
-/// those, and rewriting one takes a restart, so each has two forms to choose from.
+/// Edits containerd's config, and chooses the form of each of our handlers. They inherit the
+/// settings of the node's default handler. Shimwright 0.1 wrote them without those settings, and
+/// rewriting a handler takes a restart, so an old one may be left in its old form.
 struct Editor<'a> {
     cx: &'a Context<'a>,
     generator: Option<&'a Generator>,
@@ -122,8 +124,9 @@ impl<'a> Editor<'a> {
                 ours.claim(handler);
             }
         }
-        // A default that replaced the node's own has no comment to be found by, and would otherwise
-        // outlast the handler or the snapshotter that it names.
+        // With the record lost, a default of ours that replaced the node's own has no comment that
+        // marks it. It is claimed here, or it would outlast the handler or the snapshotter that it
+        // names.
         if source.generator.is_none() && cx.record.runtimes.values().any(salvaged::is_salvaged) {
             let added = inheriting.iter().filter(|handler| !handler.adopt);
             let handlers = added.map(|handler| ConfigValue::default_handler(&handler.name));
@@ -148,8 +151,9 @@ impl<'a> Editor<'a> {
         })
     }
 
-    /// The old handlers of the runtimes that change start to inherit, unless that would be the only
-    /// cause of a restart, or would have a repair write something new.
+    /// Chooses whether the old handlers of the runtimes that change are rewritten to inherit. They
+    /// are, unless that would be the only cause of a restart, or would have a repair write
+    /// something new.
     fn choose_edit(&self) -> Result<Edit, Refusal> {
         let Context { record, changes, .. } = self.cx;
         let names = self.inheriting.iter().map(|handler| handler.name.as_str());
@@ -168,7 +172,8 @@ impl<'a> Editor<'a> {
         let renewed = self.edit_keeping(&untouched)?;
         let restarts_anyway = !as_they_are.changes.is_empty();
         let is_free = renewed.changes.is_empty();
-        // With the wrong driver their pods run outside their limits, so no proof would pass.
+        // A handler with the wrong cgroup driver is worth a restart: its pods run outside their
+        // limits, so no proof would pass.
         let is_worth_it = restarts_anyway || is_free || self.had_wrong_driver;
         if as_they_are.outdates_daemon || is_worth_it && !Change::are_repair(&changes, record) {
             Ok(renewed)

@@ -18,7 +18,8 @@ pub(crate) fn for_containerd(payload: &Payload) -> Result<Vec<ConfigValue>, Refu
     if let Some(name) = payload.default_snapshotter() {
         values.push(ConfigValue::default_snapshotter(name.as_str()));
     }
-    // Each change of the default unpacks the node's images again, and a withdrawn one may come back.
+    // containerd must keep its images' layers, since each change of the default snapshotter unpacks
+    // them again. That holds for a withdrawn default too, which may come back.
     if payload.containerd.default_snapshotter.is_some() {
         values.push(ConfigValue::keeping_layers());
     }

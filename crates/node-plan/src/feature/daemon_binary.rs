@@ -3,14 +3,20 @@
 //! The node's own runc shim stays on the daemon's `PATH`, and so goes on running pods. An old
 //! containerd could not take over the pods of a newer shim, and there would be no way back.
 
+use camino::Utf8PathBuf;
 use shimwright_api::{Name, Payload};
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::eligibility::{needs_replacement, supplied_containerd};
 use crate::record::{DaemonBinary, Engine, Inventory, Record, Replacement, Version};
 use crate::refusal::Refusal;
 
-/// A dry run has not seen the supplied containerd, and takes the first of these that would do.
+/// A dry run has not fetched the supplied containerd, so it assumes the first of these versions
+/// that meets the runtime's `requires`.
 const LIKELY_VERSIONS: [[u32; 3]; 5] = [[1, 7, 99], [2, 0, 99], [2, 1, 99], [2, 2, 99], [2, 3, 99]];
 
 pub(super) struct ChooseBinary;
@@ -36,9 +42,40 @@ impl Feature for ChooseBinary {
         }
         Ok(())
     }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    /// Several runtimes may supply a containerd with no conflict, since the plan chooses one.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    /// The drop-in that names the binary is watched by the feature for the daemon's command.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
+    }
 }
 
-/// Of several runtimes that supply a containerd, the one that does so already stays.
+/// Chooses the supplied containerd that is to run, if any runtime needs one. Of several such
+/// runtimes, the one whose containerd runs already is preferred.
 fn choose_replacement(
     cx: &Context<'_>,
     next: &Record,
@@ -53,7 +90,8 @@ fn choose_replacement(
     Ok(Some(Replacement { by: name.clone(), supplied, own: own.clone() }))
 }
 
-/// The path is in the revision's own directory, so the unit never leads through a link that moves.
+/// The containerd that `payload` supplies. Its path is in the revision's own directory and not
+/// under `current`, so the daemon's unit never leads through a link that moves.
 fn supplied_binary(
     cx: &Context<'_>,
     name: &Name,
@@ -77,7 +115,8 @@ fn supplied_binary(
     Ok(DaemonBinary { path, version })
 }
 
-/// Checks the runtimes that change and, if another containerd is to run, all the others too.
+/// Checks containerd's `version` against the `requires` of the runtimes that change. If another
+/// containerd is to run, all the other runtimes are checked too.
 fn ensure_runtimes_admit(cx: &Context<'_>, next: &Record, version: Version) -> Result<(), Refusal> {
     fn supplied(record: &Record) -> Option<&DaemonBinary> {
         record.replacement.as_ref().map(|replacement| &replacement.supplied)

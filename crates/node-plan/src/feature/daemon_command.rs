@@ -1,12 +1,17 @@
 //! The drop-in that has containerd's unit run another binary, or load another config.
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::Payload;
 use shimwright_containerd_config::Generator;
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::facts::Daemon;
 use crate::needs::any_concerns_daemon;
-use crate::record::{DaemonCommand, DraftPlace, Engine};
+use crate::record::{DaemonCommand, DraftPlace, Engine, Record};
 use crate::refusal::Refusal;
 use crate::units;
 
@@ -40,6 +45,32 @@ impl Feature for OverrideCommand {
         out.add_config(cx.own_file(&path, text, DraftPlace::Beside)?);
         out.units.push(path);
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    fn watch(&self, _cx: &Context<'_>, planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(planned.units.clone())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// With the record lost and this drop-in there, the host refuses a removal. Applying the manifest
+    /// again records the daemon's own command anew.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }
 

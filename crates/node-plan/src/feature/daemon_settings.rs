@@ -1,11 +1,17 @@
 //! The daemon's own settings. They are written along with the handlers, in the same edit.
 
-use shimwright_api::{Handler, Name, Payload};
-use shimwright_containerd_config::Config;
+use camino::Utf8PathBuf;
+use shimwright_api::{ConfigText, Handler, Name, Payload};
+use shimwright_containerd_config::{Config, ConfigValue};
 
-use crate::builder::{Context, Demand, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::default_handler::note_default_handler;
+use super::loss::{Loss, OwnerlessSettings, Traces, unfit};
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::engine::settings;
-use crate::record::Engine;
+use crate::record::{Engine, Record};
 use crate::refusal::Refusal;
 
 pub(super) struct DaemonSettings;
@@ -28,6 +34,10 @@ impl Feature for DaemonSettings {
         Ok(())
     }
 
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
     /// Settings that are refused demand nothing, since the plan fails on them.
     fn demands(&self, payload: &Payload) -> Vec<Demand> {
         let mut demands = Vec::new();
@@ -41,10 +51,119 @@ impl Feature for DaemonSettings {
         }
         demands
     }
+
+    /// The feature for handlers watches the config's files, since it makes the edit.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    fn loss_with_record(&self) -> Option<Loss> {
+        Some(Loss {
+            rank: 0,
+            what: "values that were replaced in containerd's config",
+            found_as_wanted: Some(found_as_wanted),
+            ownerless: Some(&DaemonSettings),
+        })
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
+    }
 }
 
-/// A runtime with no handler, and with settings only for the other daemon, would count as installed
-/// without them.
+impl OwnerlessSettings for DaemonSettings {
+    fn salvage(
+        &self,
+        traces: &Traces<'_>,
+        record: &mut Record,
+        stand_in: &mut Payload,
+    ) -> Result<(), Refusal> {
+        let mut plain = Vec::new();
+        for value in traces.values {
+            let text = value.value().as_str().unwrap_or_default();
+            if *value == ConfigValue::default_handler(text) {
+                note_default_handler(record, text);
+            } else if *value == ConfigValue::default_snapshotter(text) {
+                let supplies_it = |payload: &&mut Payload| {
+                    payload.snapshotters.iter().any(|snapshotter| snapshotter.name == text)
+                };
+                let supplier = record.runtimes.values_mut().find(supplies_it);
+                let owner = supplier.unwrap_or(&mut *stand_in);
+                owner.containerd.default_snapshotter = text.parse().ok();
+            } else if *value != ConfigValue::registry_folder(text) {
+                // The folder of registries is left out, since a plan sets it for the registries.
+                plain.push(value.clone());
+            }
+        }
+        stand_in.containerd.config = as_config(&plain)?;
+        Ok(())
+    }
+
+    fn move_claimed(
+        &self,
+        manifest: &Payload,
+        stand_in: &mut Payload,
+        owner: &mut Payload,
+    ) -> Result<(), Refusal> {
+        let keys = Vec::from_iter(settings::for_containerd(manifest)?.iter().map(ConfigValue::key));
+        let (mut claimed, unclaimed): (Vec<_>, Vec<_>) =
+            values_in_config(stand_in)?.into_iter().partition(|value| keys.contains(&value.key()));
+        claimed.extend(values_in_config(owner)?);
+        stand_in.containerd.config = as_config(&unclaimed)?;
+        owner.containerd.config = as_config(&claimed)?;
+        if manifest.containerd.default_snapshotter.is_some()
+            && let Some(name) = stand_in.containerd.default_snapshotter.take()
+        {
+            owner.containerd.default_snapshotter = Some(name);
+        }
+        Ok(())
+    }
+
+    fn are_in(&self, payload: &Payload) -> bool {
+        payload.containerd.config.is_some() || payload.containerd.default_snapshotter.is_some()
+    }
+
+    fn names(&self, stand_in: &Payload) -> Vec<String> {
+        let values = settings::for_containerd(stand_in).unwrap_or_default();
+        values.iter().map(ConfigValue::key).collect()
+    }
+}
+
+/// The values of `installed` that containerd's config already had, so that no edit has set them.
+fn found_as_wanted(record: &Record, _runtime: &Name, installed: &Payload) -> Vec<String> {
+    let mut found = Vec::new();
+    if !matches!(record.engine, Some(Engine::Crio { .. })) {
+        for value in settings::for_containerd(installed).unwrap_or_default() {
+            if !record.config.has_set(&value) {
+                found.push(format!("containerd's {} = {}", value.key(), value.value()));
+            }
+        }
+    }
+    found
+}
+
+fn values_in_config(payload: &Payload) -> Result<Vec<ConfigValue>, Refusal> {
+    Ok(ConfigValue::parse_all(payload.containerd.config.as_ref().map_or("", ConfigText::as_str))?)
+}
+
+fn as_config(values: &[ConfigValue]) -> Result<Option<ConfigText>, Refusal> {
+    if values.is_empty() {
+        return Ok(None);
+    }
+    let lines = values.iter().map(|value| format!("{} = {}", value.key(), value.value()));
+    Vec::from_iter(lines).join("\n").parse().map(Some).map_err(unfit)
+}
+
+/// Refuses a runtime that has no handler, and has settings only for the daemon that the node does
+/// not run. It would otherwise count as installed, with none of its settings in force.
 fn ensure_it_is_for(engine: &Engine, payload: &Payload) -> Result<(), Refusal> {
     let (other, is_only_for_other) = if engine.is_containerd() {
         ("crio", payload.containerd.is_empty() && !payload.crio.is_empty())
@@ -59,13 +178,15 @@ fn ensure_it_is_for(engine: &Engine, payload: &Payload) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Whether an installed payload has had the node keep its layers, even if its default is withdrawn.
+/// Whether an installed payload has already made containerd keep its images' layers for
+/// `snapshotter`. That setting stays even while the payload's default is withdrawn.
 fn keeps_layers_for(installed: &Payload, snapshotter: &Name) -> bool {
     installed.containerd.default_snapshotter.as_ref() == Some(snapshotter)
 }
 
-/// A running pod restarts a container on the new default, for which containerd unpacks its image
-/// again. Without the layers that fails for good, since the kubelet sees no reason to pull.
+/// Refuses a new default snapshotter on a node that discards its images' layers. When a running pod
+/// restarts a container, containerd must unpack its image again for the new default. Without the
+/// layers that fails for good, since the kubelet sees no reason to pull.
 fn ensure_images_can_move(own: &Config, snapshotter: &Name) -> Result<(), Refusal> {
     if own.discards_layers() && own.default_snapshotter() != snapshotter.as_str() {
         return Err(Refusal::Unsupported(format!(

@@ -1,9 +1,16 @@
 //! A runtime's own files. Staging has put each revision in a folder, so one link makes it live.
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use camino::Utf8PathBuf;
+use shimwright_api::Payload;
+
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::needs::files_of;
 use crate::paths::CURRENT;
-use crate::record::Swap;
+use crate::record::{Record, Swap};
 use crate::refusal::Refusal;
 
 pub(super) struct Files;
@@ -28,5 +35,35 @@ impl Feature for Files {
             }
         }
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    /// The host watches a revision's files itself, as it compares them with their inventory.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds a runtime's revisions again under the install root.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }

@@ -1,8 +1,15 @@
 //! A runtime's handlers in the daemon's config, with its snapshotters and its log level.
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use camino::Utf8PathBuf;
+use shimwright_api::Payload;
+
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::engine::{containerd, crio};
-use crate::record::Engine;
+use crate::record::{Engine, Record};
 use crate::refusal::Refusal;
 
 pub(super) struct Handlers;
@@ -30,5 +37,31 @@ impl Feature for Handlers {
             out.add_config(swap);
         }
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    /// The log level is no conflict, since the most verbose one wins.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    fn watch(&self, _cx: &Context<'_>, planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(planned.plan.config.as_ref().map(|config| config.sources.clone()).unwrap_or_default())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds the handlers again in the daemon's config.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }

@@ -1,7 +1,15 @@
-//! Which runtimes are owed a hook. A hook is no step, because it cannot be undone.
+//! Notes in the record which runtimes still have a hook to run. A hook is not a step, because it
+//! cannot be undone.
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use camino::Utf8PathBuf;
+use shimwright_api::Payload;
+
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
+use crate::record::Record;
 use crate::refusal::Refusal;
 
 pub(super) struct Hooks;
@@ -24,5 +32,34 @@ impl Feature for Hooks {
             }
         }
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// A salvaged payload has no hooks, so its removal runs none.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }

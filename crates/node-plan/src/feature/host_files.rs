@@ -6,7 +6,11 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{HostFile, Name, Payload};
 
-use crate::builder::{Context, Demand, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::file_state::FileState;
 use crate::files::cannot;
 use crate::placement::install_root;
@@ -36,8 +40,8 @@ impl Feature for HostFiles {
         Ok(())
     }
 
-    fn joins_a_withdrawal(&self) -> bool {
-        false
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
     }
 
     fn demands(&self, payload: &Payload) -> Vec<Demand> {
@@ -47,13 +51,49 @@ impl Feature for HostFiles {
         };
         payload.host_files.iter().map(demand).collect()
     }
+
+    fn watch(&self, cx: &Context<'_>, _planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        let payloads = cx.changes.iter().filter_map(|change| change.payload());
+        let files = payloads.flat_map(|payload| &payload.host_files);
+        Ok(files.map(|file| Utf8PathBuf::from(file.plain_path())).collect())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    fn loss_with_record(&self) -> Option<Loss> {
+        Some(Loss {
+            rank: 2,
+            what: "host files",
+            found_as_wanted: Some(found_as_wanted),
+            ownerless: None,
+        })
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        false
+    }
 }
 
 fn subject(path: &str) -> String {
     format!("the host file {path}")
 }
 
-/// Notes that `runtime` wants `file`, and writes it unless it is there.
+/// The runtime's host files that the node already had, with the same text and mode.
+fn found_as_wanted(record: &Record, runtime: &Name, _installed: &Payload) -> Vec<String> {
+    let mut found = Vec::new();
+    for (path, held) in &record.host_files {
+        let is_same = held.own.as_ref().is_some_and(|own| own.is_like(&held.ours));
+        if is_same && held.runtimes.contains(runtime) {
+            found.push(subject(path.as_str()));
+        }
+    }
+    found
+}
+
+/// Notes in the next record that `runtime` wants `file`, and plans to write the file unless the
+/// node has it already.
 fn hold(
     cx: &Context<'_>,
     out: &mut PlanBuilder,
@@ -61,7 +101,6 @@ fn hold(
     file: &HostFile,
 ) -> Result<(), Refusal> {
     let path = real_path(cx, &out.plan.next, file)?;
-    out.plan.watch.push(file.plain_path().into());
     let now = state_of(cx, &path)?;
     let ours = FileState { text: file.content.to_string(), mode: file.mode_bits(), owner: None };
     let held = out.plan.next.host_files.entry(path.clone()).or_insert_with(|| HeldFile {
@@ -69,7 +108,8 @@ fn hold(
         ours: ours.clone(),
         own: now.clone(),
     });
-    // Two paths can lead to one file, which only the node can see.
+    // Two different paths can lead to one file through links. Demands compare only the paths, so
+    // this conflict is found here.
     if let Some(other) = held.runtimes.first()
         && held.ours != ours
     {

@@ -3,8 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::Payload;
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
 use crate::files::NodeFiles;
 use crate::placement::Placement;
@@ -16,7 +20,7 @@ pub(super) struct Links;
 /// The links that a payload asks for.
 #[derive(Default)]
 struct Wanted {
-    /// The target of each.
+    /// The target of each link, by the link's path.
     targets: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
     /// The links that may take the place of something that is someone else's.
     adopting: BTreeSet<Utf8PathBuf>,
@@ -27,7 +31,6 @@ impl Feature for Links {
         for change in cx.changes {
             let wanted = wanted_by(cx, change)?;
             ensure_no_other_runtime_has(&wanted, &out.plan.next, change)?;
-            out.plan.watch.extend(wanted.targets.keys().cloned());
             let old = match out.plan.next.directories.get_mut(change.name()) {
                 Some(directory) => std::mem::replace(&mut directory.links, wanted.targets.clone()),
                 None => BTreeMap::new(),
@@ -40,6 +43,36 @@ impl Feature for Links {
             }
         }
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    /// Runtimes cannot share a link even if they agree on it, so the plan refuses the second one.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    fn watch(&self, cx: &Context<'_>, _planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        let mut paths = Vec::new();
+        for change in cx.changes {
+            paths.extend(wanted_by(cx, change)?.targets.into_keys());
+        }
+        Ok(paths)
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds the links again, since they lead into the install root.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }
 
@@ -58,7 +91,8 @@ fn wanted_by(cx: &Context<'_>, change: &Change) -> Result<Wanted, Refusal> {
     Ok(wanted)
 }
 
-/// A link inside a runtime's directory would be swept away, or end up among another runtime's files.
+/// Refuses a link inside any runtime's directory. It would be swept away with an old revision, or
+/// end up among another runtime's files.
 fn ensure_outside_install_root(
     files: &dyn NodeFiles,
     placement: &Placement,

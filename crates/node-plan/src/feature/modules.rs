@@ -1,9 +1,15 @@
 //! A runtime's kernel modules.
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use camino::Utf8PathBuf;
+use shimwright_api::Payload;
+
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
-use crate::module_order::{actions, module_change};
-use crate::record::{Inventory, ModuleRole, StagedModules, Step};
+use crate::modules::order::{actions, module_change};
+use crate::record::{Inventory, ModuleRole, Record, StagedModules, Step};
 use crate::refusal::Refusal;
 
 pub(super) struct Modules;
@@ -39,6 +45,42 @@ impl Feature for Modules {
             }
         }
         Ok(())
+    }
+
+    fn needed_facts<'a>(&self, record: &'a Record, change: &'a Change) -> Vec<NeededFact<'a>> {
+        let brings_modules = change.payload().is_some_and(|new| !new.kernel_modules.is_empty());
+        // Only the record says whether any modules of the installed payload were for this node.
+        let has_modules = record.modules.contains_key(change.name());
+        if brings_modules || has_modules { vec![NeededFact::Modules] } else { Vec::new() }
+    }
+
+    /// The feature for the node's own modules makes these demands too, since both kinds of module
+    /// share one set of names.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    /// The kernel sends no event when a module goes, so the host's periodic look finds that drift.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    /// A boot service of the host's loads these modules, going by the record.
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds the modules again in their revision's inventory.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
     }
 }
 

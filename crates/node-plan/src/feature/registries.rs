@@ -7,7 +7,11 @@ use shimwright_api::{Payload, Registry};
 use shimwright_containerd_config::{Config, ConfigValue, Release, tables};
 use toml::{Table, Value};
 
-use crate::builder::{Context, Demand, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::{Loss, OwnerlessSettings, Traces};
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::engine::settings;
 use crate::files::{self, NodeFiles};
 use crate::record::{DraftPlace, Engine, Record, RegistryFile};
@@ -36,7 +40,8 @@ impl Feature for Registries {
             let own = settings::nodes_own(cx, config, *release)?;
             let folders = nodes_folders(&own, *release)?;
             let top = folders.first().cloned().unwrap_or_else(|| USUAL_FOLDER.into());
-            // The transfer service takes a list for one folder's name, and so finds no registry.
+            // containerd's transfer service reads a list of folders as the name of one folder, and
+            // so finds no registry.
             let is_unread_list = folders.len() > 1 && own.may_pull_by_transfer();
             if is_unread_list {
                 ensure_only_first_is_used(cx.files, &folders)?;
@@ -53,20 +58,87 @@ impl Feature for Registries {
             }
         }
         out.plan.next.registry_files.clear();
-        // A bundle is there before the `hosts.toml` that names it, and goes after it.
+        // In reverse order, a CA bundle is written before the `hosts.toml` that names it.
+        // `take_back` removes it after that file.
         for (path, text) in wanted.iter().rev() {
             write(cx, out, path, text)?;
         }
         take_back(cx, out, &wanted)
     }
 
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
     fn demands(&self, payload: &Payload) -> Vec<Demand> {
         let demand = |registry: &Registry| Demand {
-            subject: format!("the registry {}", registry.host),
+            subject: subject(registry),
             value: format!("{registry:?}"),
         };
         payload.containerd.registries.iter().map(demand).collect()
     }
+
+    fn watch(&self, _cx: &Context<'_>, planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        // With no containerd in play, the plan has not looked at the files in the record.
+        if !planned.engine.as_ref().is_some_and(Engine::is_containerd) {
+            return Ok(Vec::new());
+        }
+        Ok(planned.plan.next.registry_files.keys().cloned().collect())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    fn loss_with_record(&self) -> Option<Loss> {
+        Some(Loss {
+            rank: 1,
+            what: "a registry's earlier hosts.toml",
+            found_as_wanted: None,
+            ownerless: Some(&Registries),
+        })
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
+    }
+}
+
+impl OwnerlessSettings for Registries {
+    fn salvage(
+        &self,
+        traces: &Traces<'_>,
+        record: &mut Record,
+        stand_in: &mut Payload,
+    ) -> Result<(), Refusal> {
+        stand_in.containerd.registries = find_registries(traces.config, traces.files, record);
+        Ok(())
+    }
+
+    fn move_claimed(
+        &self,
+        manifest: &Payload,
+        stand_in: &mut Payload,
+        owner: &mut Payload,
+    ) -> Result<(), Refusal> {
+        let wanted = &manifest.containerd.registries;
+        let is_claimed = |found: &mut Registry| wanted.iter().any(|own| own.host == found.host);
+        let claimed = stand_in.containerd.registries.extract_if(.., is_claimed);
+        owner.containerd.registries.extend(claimed);
+        Ok(())
+    }
+
+    fn are_in(&self, payload: &Payload) -> bool {
+        !payload.containerd.registries.is_empty()
+    }
+
+    fn names(&self, stand_in: &Payload) -> Vec<String> {
+        stand_in.containerd.registries.iter().map(subject).collect()
+    }
+}
+
+fn subject(registry: &Registry) -> String {
+    format!("the registry {}", registry.host)
 }
 
 /// The folders of the node's `config_path`. Empty if it has none, and can be given one.
@@ -89,7 +161,8 @@ fn nodes_folders(own: &Config, release: Release) -> Result<Vec<Utf8PathBuf>, Ref
     Ok(folders)
 }
 
-/// A list can be cut down to its first folder only if that hides nothing.
+/// Refuses to shorten `config_path` to its first folder if a later one has entries, which
+/// containerd would then no longer see.
 fn ensure_only_first_is_used(
     files: &dyn NodeFiles,
     folders: &[Utf8PathBuf],
@@ -104,7 +177,8 @@ fn ensure_only_first_is_used(
     }
 }
 
-/// For a registry with a port, containerd prefers a folder `name_port_` to `name:port`.
+/// The folder of the registry's files. For a registry with a port, containerd prefers a folder
+/// `name_port_` to `name:port`, so that one is used if the node has it.
 fn folder_of(files: &dyn NodeFiles, top: &Utf8Path, registry: &Registry) -> Utf8PathBuf {
     let host = registry.host.as_str();
     let preferred = host.rsplit_once(':').map(|(name, port)| top.join(format!("{name}_{port}_")));
@@ -142,7 +216,6 @@ fn write(
     let recorded = cx.record.registry_files.get(path).and_then(|file| file.replaced.clone());
     let file = RegistryFile { written: text.to_owned(), replaced: theirs.or(recorded) };
     out.plan.next.registry_files.insert(path.to_owned(), file);
-    out.plan.watch.push(path.to_owned());
     out.add_swap(cx.own_file(path, Some(text.to_owned()), DraftPlace::Beside)?);
     Ok(())
 }
@@ -164,12 +237,9 @@ fn take_back(cx: &Context<'_>, out: &mut PlanBuilder, wanted: &Texts) -> Result<
     Ok(())
 }
 
-/// The registries whose files on the node are just as we write them. It notes those files in `record`.
-pub(crate) fn salvage(
-    config: &Config,
-    files: &dyn NodeFiles,
-    record: &mut Record,
-) -> Vec<Registry> {
+/// Finds the registries whose files on the node are exactly as Shimwright writes them, and notes
+/// those files in `record`.
+fn find_registries(config: &Config, files: &dyn NodeFiles, record: &mut Record) -> Vec<Registry> {
     let settings = config.registry();
     let listed = tables::text(&settings, &["config_path"]);
     let Some(top) = listed.and_then(|folders| folders.split(':').next()).map(Utf8Path::new) else {

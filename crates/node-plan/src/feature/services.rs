@@ -4,18 +4,24 @@
 //! up another. Only a change of the payload stops a service: a repair puts a unit back, and leaves
 //! a program that runs to the pods that may need it.
 
-use shimwright_api::ServiceType;
+use camino::Utf8PathBuf;
+use shimwright_api::{Payload, ServiceType};
 
-use crate::builder::{Context, Feature, PlanBuilder};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::facts::Daemon;
 use crate::record::{
-    DraftPlace, Engine, Manager, ServiceAction, ServiceChange, ServiceId, Step, Swap, salvaged,
+    DraftPlace, Engine, Manager, Record, ServiceAction, ServiceChange, ServiceId, Step, Swap,
+    salvaged,
 };
 use crate::refusal::Refusal;
-use crate::services::{Definition, PlacedService, Transition, is_up, sign_of_life};
+use crate::services::{Definition, PlacedService, Transition, installed, is_up, sign_of_life};
 use crate::{distribution, units};
 
-/// For a busy systemd, beyond the unit's own timeouts.
+/// Extra time to wait for a busy systemd, beyond the unit's own timeouts.
 const SPARE_SECONDS: u64 = 15;
 
 pub(super) struct Services;
@@ -45,6 +51,45 @@ impl Feature for Services {
         Ok(())
     }
 
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    /// A service's unit has its runtime's name in its own, so no two runtimes can want the same one.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    fn watch(&self, cx: &Context<'_>, planned: &PlanBuilder) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        let next = &planned.plan.next;
+        let mut paths = Vec::new();
+        for change in cx.changes {
+            let Some(payload) = change.payload() else { continue };
+            // The plan leaves a salvaged payload's units as they are, so it cannot mend them.
+            if salvaged::is_salvaged(payload) {
+                continue;
+            }
+            for service in installed(next, change.name(), payload) {
+                // A snapshotter's unit is planned only if containerd's config is.
+                if service.as_snapshotter().is_none_or(|name| planned.proxies.contains_key(name)) {
+                    let unit = service.unit();
+                    paths.extend([units::path(&unit), units::enabling_link(&unit)]);
+                    paths.extend(sign_of_life(next, &service));
+                }
+            }
+        }
+        Ok(paths)
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds the services again by the names of their units.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
     fn joins_a_withdrawal(&self) -> bool {
         false
     }
@@ -66,7 +111,8 @@ fn plan_stop(
     Ok(())
 }
 
-/// `staying` are the services that the node has, and that the batch does not stop.
+/// Plans a service's unit, and starts the service if it is new, changed or down. `staying` are the
+/// services that the node has, and that the batch does not stop.
 fn plan_start(
     cx: &Context<'_>,
     out: &mut PlanBuilder,
@@ -87,9 +133,6 @@ fn plan_start(
     let id = &service.id;
     ensure_systemd(cx, id)?;
     plan_unit(cx, out, id, Some(text))?;
-    let unit = id.unit();
-    out.plan.watch.extend([units::path(&unit), units::enabling_link(&unit)]);
-    out.plan.watch.extend(sign_of_life(&out.plan.next, id));
     if !staying.contains(id) {
         out.plan.steps.push(step(cx, service, ServiceAction::Start));
     } else if cx.facts.is_live && !is_up(cx.files, cx.record, id) {

@@ -5,12 +5,16 @@
 use std::collections::BTreeMap;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Name, Snapshotter};
+use shimwright_api::{Name, Payload, Snapshotter};
 use shimwright_containerd_config as containerd;
 
-use crate::builder::{Context, Feature, PlanBuilder, Proxy};
+use super::contract::{Demand, Feature, NeededFact};
+use super::loss::Loss;
+use crate::boot_files::BootFile;
+use crate::builder::{Context, PlanBuilder, Proxy};
+use crate::change::Change;
 use crate::placement::Placement;
-use crate::record::Engine;
+use crate::record::{Engine, Record};
 use crate::refusal::Refusal;
 use crate::units;
 
@@ -44,9 +48,41 @@ impl Feature for Snapshotters {
         out.plan.next.snapshotters = sockets;
         Ok(())
     }
+
+    fn needed_facts<'a>(&self, _record: &'a Record, _change: &'a Change) -> Vec<NeededFact<'a>> {
+        Vec::new()
+    }
+
+    /// Runtimes cannot share a snapshotter's name or socket, so the plan refuses the second one.
+    fn demands(&self, _payload: &Payload) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    /// The feature for services watches a snapshotter's unit and socket.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[]
+    }
+
+    /// The host finds the snapshotters again in containerd's config.
+    fn loss_with_record(&self) -> Option<Loss> {
+        None
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        true
+    }
 }
 
-/// `earlier` are the snapshotters that this plan has already.
+/// Refuses a snapshotter whose name or socket is already in use. `earlier` are the snapshotters
+/// that this plan has so far.
 fn ensure_it_is_free(
     cx: &Context<'_>,
     name: &Name,

@@ -5,24 +5,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Payload};
 
+use super::contract::{Demand, Feature, NeededFact, write_boot_files};
+use super::loss::Loss;
 use crate::boot_files::BootFile;
-use crate::builder::{Context, Demand, Feature, PlanBuilder};
+use crate::builder::{Context, PlanBuilder};
+use crate::change::Change;
 use crate::files::{self, cannot};
+use crate::record::sysctl::{is_same, swap_separators};
 use crate::record::{Record, Step, SysctlChange, salvaged};
 use crate::refusal::Refusal;
-use crate::sysctl::{assignments, concerned, is_same, with_single_spaces};
 
-/// A file hides those of its name in the later folders. All others are read in the order of their
-/// names, and the last value wins.
+/// This file sorts after the numbered ones, and so overrides `99-sysctl.conf`, which is
+/// `/etc/sysctl.conf`.
+const BOOT_FILE: BootFile =
+    BootFile { folder: "/etc/sysctl.d", prefix: "zz-shimwright-", lines: boot_lines };
+/// The folders that are read at boot. A file hides any of the same name in a later folder. The rest
+/// are read in the order of their names, and the last value wins.
 const FOLDERS: [&str; 5] = [
-    BootFile::SYSCTLS.folder,
+    BOOT_FILE.folder,
     "/run/sysctl.d",
     "/usr/local/lib/sysctl.d",
     "/usr/lib/sysctl.d",
     "/lib/sysctl.d",
 ];
-/// A network plugin switches these on as it starts, and not again. If they were on by then, nothing
-/// shows that pods have come to need them, so they are never switched off.
+/// Sysctls that a removal never switches off. A network plugin switches them on once, as it starts.
+/// If Shimwright had done so first, nothing shows that pods have come to need them.
 const CARRY_POD_TRAFFIC: [&str; 5] = [
     "net.bridge.bridge-nf-call-ip6tables",
     "net.bridge.bridge-nf-call-iptables",
@@ -30,7 +37,8 @@ const CARRY_POD_TRAFFIC: [&str; 5] = [
     "net.ipv4.ip_forward",
     "net.ipv6.conf.all.forwarding",
 ];
-/// Each reads 0 while the node has its limit in bytes, which a write to the ratio clears.
+/// Each of these sysctls has a twin that gives the same limit in bytes. The ratio reads 0 while its
+/// twin is set, and writing the ratio clears the twin.
 const DIRTY_RATIOS: [&str; 2] = ["vm.dirty_background_ratio", "vm.dirty_ratio"];
 
 pub(super) struct Sysctls;
@@ -38,22 +46,21 @@ pub(super) struct Sysctls;
 impl Feature for Sysctls {
     fn plan(&self, cx: &Context<'_>, out: &mut PlanBuilder) -> Result<(), Refusal> {
         for change in cx.changes {
-            // A salvaged payload lacks its sysctls, so their file stays as it is.
-            if change.payload().is_some_and(salvaged::is_salvaged) {
-                continue;
-            }
-            let mut lines = Vec::new();
-            if let Some(payload) = change.payload().filter(|payload| !payload.sysctls.is_empty()) {
+            if let Some(payload) = change.payload()
+                && !payload.sysctls.is_empty()
+                && !salvaged::is_salvaged(payload)
+            {
                 ensure_no_later_file_differs(cx, change.name(), payload)?;
                 ensure_kernel_has_all(cx, out, payload)?;
                 ensure_no_limit_is_lost(cx, payload)?;
-                for (name, value) in &payload.sysctls {
-                    lines.push(format!("{name} = {}", with_single_spaces(value.as_str())));
-                }
             }
-            cx.write_boot_file(out, &BootFile::SYSCTLS.path(change.name()), &lines)?;
+            write_boot_files(self, cx, out, change)?;
         }
-        for name in concerned(cx.record, cx.changes) {
+        let mut names = BTreeSet::new();
+        for &change in cx.changes {
+            names.extend(concerned(cx.record, change));
+        }
+        for name in names {
             let change = match value_in(&out.plan.next, name) {
                 Some(wanted) => set(cx, out, name, wanted),
                 None => put_back(cx, &mut out.plan.next.own_sysctls, name),
@@ -65,8 +72,8 @@ impl Feature for Sysctls {
         Ok(())
     }
 
-    fn joins_a_withdrawal(&self) -> bool {
-        false
+    fn needed_facts<'a>(&self, record: &'a Record, change: &'a Change) -> Vec<NeededFact<'a>> {
+        concerned(record, change).into_iter().map(NeededFact::Sysctl).collect()
     }
 
     fn demands(&self, payload: &Payload) -> Vec<Demand> {
@@ -76,6 +83,46 @@ impl Feature for Sysctls {
         });
         demands.collect()
     }
+
+    /// The kernel sends no event when a sysctl changes, so the host's periodic look finds that drift.
+    fn watch(
+        &self,
+        _cx: &Context<'_>,
+        _planned: &PlanBuilder,
+    ) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        Ok(Vec::new())
+    }
+
+    fn boot_files(&self) -> &'static [BootFile] {
+        &[BOOT_FILE]
+    }
+
+    fn loss_with_record(&self) -> Option<Loss> {
+        Some(Loss { rank: 3, what: "sysctls", found_as_wanted: None, ownerless: None })
+    }
+
+    fn joins_a_withdrawal(&self) -> bool {
+        false
+    }
+}
+
+/// The sysctls that the runtime of `change` sets, before the change or after it.
+fn concerned<'a>(record: &'a Record, change: &'a Change) -> BTreeSet<&'a str> {
+    let names = change.both_sides(record).flat_map(|payload| payload.sysctls.keys());
+    names.map(|name| name.as_str()).collect()
+}
+
+fn boot_lines(payload: &Payload) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, value) in &payload.sysctls {
+        lines.push(format!("{name} = {}", with_single_spaces(value.as_str())));
+    }
+    lines
+}
+
+/// Gives a value one spelling, so that two which differ only in their spaces compare as equal.
+fn with_single_spaces(value: &str) -> String {
+    Vec::from_iter(value.split_whitespace()).join(" ")
 }
 
 /// The value that the runtimes of `record` want a sysctl to have.
@@ -84,6 +131,8 @@ fn value_in(record: &Record, name: &str) -> Option<String> {
     Some(with_single_spaces(value.as_str()))
 }
 
+/// The step that sets a sysctl to `wanted`, if it needs one. The node's own value is noted in the
+/// next record, for the removal.
 fn set(
     cx: &Context<'_>,
     out: &mut PlanBuilder,
@@ -92,7 +141,8 @@ fn set(
 ) -> Option<SysctlChange> {
     let now = cx.facts.sysctls.as_ref()?.get(name);
     let mut payloads = cx.changes.iter().filter_map(|change| change.payload());
-    // Only a runtime that the changes leave alone still wants it.
+    // If no changed runtime wants the sysctl, it belongs to one that the changes leave alone, and
+    // so it is left alone too.
     if !payloads.any(|payload| payload.sysctls.contains_key(name)) {
         return None;
     }
@@ -102,7 +152,8 @@ fn set(
     {
         out.plan.next.own_sysctls.insert(name.to_owned(), own.clone());
     }
-    // A module that is loaded again starts with its defaults.
+    // A right value is still set if modules change, since a module that is loaded again starts with
+    // its defaults.
     if now.is_some_and(|now| is_same(now, &wanted)) && !out.plan.changes_modules() {
         return None;
     }
@@ -115,8 +166,8 @@ fn set(
     })
 }
 
-/// `None` if the node's own value is not known or would cut pods off, or if someone has set another
-/// since.
+/// The step that gives a sysctl the node's own value back. `None` if that value is not known or
+/// would cut pods off the network, or if someone has set another value since.
 fn put_back(
     cx: &Context<'_>,
     own_values: &mut BTreeMap<String, String>,
@@ -139,7 +190,8 @@ fn put_back(
     })
 }
 
-/// Which sysctls a module brings shows only once it is loaded, so then the step itself finds out.
+/// Refuses a sysctl that the running kernel lacks. A module may bring new sysctls, so where modules
+/// change, the check is left to the step that sets the value.
 fn ensure_kernel_has_all(
     cx: &Context<'_>,
     out: &PlanBuilder,
@@ -158,6 +210,7 @@ fn ensure_kernel_has_all(
     }
 }
 
+/// Refuses to set a ratio where that would clear the node's limit in bytes, which is not recorded.
 fn ensure_no_limit_is_lost(cx: &Context<'_>, payload: &Payload) -> Result<(), Refusal> {
     let Some(live) = &cx.facts.sysctls else { return Ok(()) };
     for name in DIRTY_RATIOS {
@@ -173,6 +226,7 @@ fn ensure_no_limit_is_lost(cx: &Context<'_>, payload: &Payload) -> Result<(), Re
     Ok(())
 }
 
+/// Refuses a sysctl that someone else's file would set to another value at the next boot.
 fn ensure_no_later_file_differs(
     cx: &Context<'_>,
     runtime: &Name,
@@ -192,16 +246,33 @@ fn ensure_no_later_file_differs(
 
 /// Other people's files that are read after the runtime's own.
 fn later_files(cx: &Context<'_>, runtime: &Name) -> Result<Vec<Utf8PathBuf>, Refusal> {
-    let ours = BootFile::SYSCTLS.name(runtime);
+    let ours = BOOT_FILE.name(runtime);
     let mut seen = BTreeSet::new();
     let mut later = Vec::new();
     for folder in FOLDERS.map(Utf8Path::new) {
         for name in cx.files.list(folder).map_err(cannot("list", folder))? {
             let is_later = name.ends_with(".conf") && name > ours;
-            if is_later && BootFile::SYSCTLS.owner(&name).is_none() && seen.insert(name.clone()) {
+            if is_later && BOOT_FILE.owner(&name).is_none() && seen.insert(name.clone()) {
                 later.push(folder.join(name));
             }
         }
     }
     Ok(later)
+}
+
+/// The values that a file in `sysctl.d` sets, by the sysctls' names with dots. The file itself may
+/// spell a name with slashes.
+fn assignments(text: &str) -> BTreeMap<String, &str> {
+    let mut found = BTreeMap::new();
+    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+        if !line.starts_with(['#', ';'])
+            && let Some((name, value)) = line.split_once('=')
+        {
+            let name = name.trim().trim_start_matches(['-', '/']);
+            let has_slashes = name.chars().find(|letter| matches!(letter, '.' | '/')) == Some('/');
+            let name = if has_slashes { swap_separators(name) } else { name.to_owned() };
+            found.insert(name, value.trim());
+        }
+    }
+    found
 }

@@ -23,8 +23,8 @@ const VITAL_KEYS: [&str; 10] = [
     "netns_mounts_under_state_dir",
 ];
 
-/// Fails if a template sets a vital key to a value that `dump` has nowhere. `dump` is the config
-/// that was last rendered from the template, so that line has not been loaded.
+/// Fails if a template sets one of `VITAL_KEYS` to a value that `dump` has nowhere. `dump` is the
+/// config that was last rendered from the template, so such a line has not been loaded.
 pub(super) fn in_template(path: &Utf8Path, text: &str, dump: &Table) -> Result<(), UnloadedEdit> {
     // Our own part of the template lies between two such comments. It is skipped, since it changes
     // on purpose.

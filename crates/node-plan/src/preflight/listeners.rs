@@ -68,7 +68,8 @@ pub struct LocalAddresses {
 }
 
 impl LocalAddresses {
-    /// Reads the texts of the two files of these names.
+    /// Parses the texts of the files `fib_trie` and `if_inet6`, which list the IPv4 and the IPv6
+    /// addresses.
     pub fn parse(fib_trie: &str, if_inet6: &str) -> Self {
         let lines = fib_trie.lines().map(str::trim);
         let leaves = lines.clone().zip(lines.skip(1));

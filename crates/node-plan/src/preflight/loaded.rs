@@ -53,6 +53,7 @@ pub struct RehearsedContainerd<'a> {
     pub snapshotter: Option<&'a str>,
     /// The pause image.
     pub sandbox_image: Option<&'a str>,
-    /// `None` if the node's config runs only on the real node.
+    /// What the rehearsed containerd has loaded. `None` if the config runs only on the real node,
+    /// and not in a rehearsal.
     pub loaded: Option<LoadedContainerd>,
 }

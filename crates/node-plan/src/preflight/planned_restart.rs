@@ -1,4 +1,5 @@
-//! Which differences a restart may bring, since they are the plan's own, and which it may not.
+//! Tells the differences that the plan means a restart to bring from those that someone else's edit
+//! would bring.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,14 +35,14 @@ pub struct PlannedRestart<'a> {
 }
 
 impl PlannedRestart<'_> {
-    /// With no service manager, a person restarts the whole node. That ends its pods anyway, and the
-    /// status says so.
+    /// Whether the node has no service manager, so that a person restarts the whole node. That ends
+    /// its pods anyway, and the status says so.
     pub fn is_left_to_a_person(&self) -> bool {
         self.daemon.service().is_some_and(|service| service.manager == Manager::Person)
     }
 
-    /// If the plan writes to a unit, the daemon's command is made anew from the running one, and can
-    /// be checked only after systemd has reloaded it.
+    /// Whether the plan writes to the daemon's unit. The daemon's command is then made anew from
+    /// the running one, and can be checked only after systemd has reloaded the unit.
     pub fn writes_unit(&self) -> bool {
         self.plan.config_swaps().iter().any(|swap| swap.path().starts_with(UNITS))
     }
@@ -85,7 +86,8 @@ impl PlannedRestart<'_> {
         }
     }
 
-    /// A package may have put another release on the disk than the one that is `running`.
+    /// Compares the daemon's version on the disk with the one that is `running`, since a package
+    /// upgrade may have replaced the binary.
     ///
     /// # Errors
     ///
@@ -216,7 +218,8 @@ impl PlannedRestart<'_> {
         in_settings(path, text, &settings)
     }
 
-    /// A new pause image, which must be on the node or be pulled, unless the node has no pod yet.
+    /// The pause image that the restart would switch to, if it is a new one and the node has pods.
+    /// That image must then be on the node, or be pulled.
     pub fn new_pause_image<'n>(
         &self,
         loaded: &LoadedContainerd,

@@ -13,7 +13,7 @@ use crate::blocker::{Blocker, Fragility};
 
 /// From this release, a starting containerd asks each shim for its task's processes.
 pub const ASKS_FOR_PROCESSES: Release = Release::new(1, 7);
-/// From this release, it no longer asks that about a pod's sandbox.
+/// From this release, containerd no longer asks for the processes of a pod's sandbox.
 const SPARES_SANDBOXES: Release = Release::new(2, 0);
 /// How long a bad answer must last. A task that is just starting or ending looks bad for a moment.
 const SETTLE: Duration = Duration::from_secs(4);
@@ -49,7 +49,7 @@ pub struct TaskAnswers {
 
 /// What a restart would do to a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outlook {
+pub enum TaskOutlook {
     /// Nothing that matters.
     Safe,
     /// The task runs, and containerd would forget it.
@@ -60,7 +60,7 @@ pub enum Outlook {
     Hangs,
 }
 
-impl Outlook {
+impl TaskOutlook {
     /// How long to keep asking about a task with this outlook.
     pub fn patience(self) -> Duration {
         if self == Self::Hangs { LONGEST_SILENCE } else { SETTLE }
@@ -68,23 +68,24 @@ impl Outlook {
 }
 
 /// What a restart that runs `release` would do to the task.
-pub fn outlook(answers: TaskAnswers, release: Release) -> Outlook {
+pub fn outlook(answers: TaskAnswers, release: Release) -> TaskOutlook {
     let is_asked =
         release >= ASKS_FOR_PROCESSES && !(answers.is_sandbox && release >= SPARES_SANDBOXES);
     match answers.state {
-        TaskState::Gone => Outlook::Safe,
-        TaskState::Silent => Outlook::Hangs,
-        TaskState::Stopped if is_asked && !answers.lists_processes => Outlook::Deleted,
-        TaskState::Stopped => Outlook::Safe,
-        TaskState::Alive if !answers.has_shim_on_disk => Outlook::Lost(Fragility::ShimIsGone),
+        TaskState::Gone => TaskOutlook::Safe,
+        TaskState::Silent => TaskOutlook::Hangs,
+        TaskState::Stopped if is_asked && !answers.lists_processes => TaskOutlook::Deleted,
+        TaskState::Stopped => TaskOutlook::Safe,
+        TaskState::Alive if !answers.has_shim_on_disk => TaskOutlook::Lost(Fragility::ShimIsGone),
         TaskState::Alive if is_asked && !answers.lists_processes => {
-            Outlook::Lost(Fragility::ListsNoProcesses)
+            TaskOutlook::Lost(Fragility::ListsNoProcesses)
         }
-        TaskState::Alive => Outlook::Safe,
+        TaskState::Alive => TaskOutlook::Safe,
     }
 }
 
-/// A task whose outlook has lasted. One that has been deleted meanwhile is none.
+/// A task whose outlook has stayed the same for all of its [patience](TaskOutlook::patience). A task
+/// that was deleted meanwhile is no suspect.
 #[derive(Debug, Clone)]
 pub struct Suspect {
     /// The task, as a message names it.
@@ -92,33 +93,34 @@ pub struct Suspect {
     /// Its pod as `namespace/name`, or else its own name.
     pub pod: String,
     /// What a restart would do to it.
-    pub outlook: Outlook,
+    pub outlook: TaskOutlook,
 }
 
 /// Whether containerd can be restarted with its tasks as they are.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It can.
+    /// containerd can be restarted.
     Safe,
-    /// It would lose running pods.
+    /// A restart would lose running pods.
     Blocked(Blocker),
-    /// It would hang on the shims of these tasks.
+    /// A starting containerd would hang on the shims of these tasks.
     Hangs(Vec<String>),
 }
 
-/// A shim that hangs comes first, since no wait for pods would end that.
+/// Judges a restart by all of its `suspects`. A shim that hangs is reported before any lost pod,
+/// since waiting for pods would not cure it.
 pub fn verdict(suspects: Vec<Suspect>) -> Verdict {
     let mut hanging = Vec::new();
     let mut lost = BTreeSet::new();
     let mut first_fragility = None;
     for Suspect { task, pod, outlook } in suspects {
         match outlook {
-            Outlook::Lost(why) => {
+            TaskOutlook::Lost(why) => {
                 first_fragility.get_or_insert(why);
                 lost.insert(pod);
             }
-            Outlook::Deleted | Outlook::Hangs => hanging.push(task),
-            Outlook::Safe => {}
+            TaskOutlook::Deleted | TaskOutlook::Hangs => hanging.push(task),
+            TaskOutlook::Safe => {}
         }
     }
     if !hanging.is_empty() {
@@ -144,26 +146,26 @@ mod tests {
     };
 
     /// The task's outlook on containerd 1.6, 1.7 and 2.1.
-    fn outlooks(answers: TaskAnswers) -> [Outlook; 3] {
+    fn outlooks(answers: TaskAnswers) -> [TaskOutlook; 3] {
         [(1, 6), (1, 7), (2, 1)].map(|(major, minor)| outlook(answers, Release::new(major, minor)))
     }
 
     #[test]
     fn a_container_whose_shim_lists_no_process_is_lost_from_1_7() {
         let wasm = TaskAnswers { lists_processes: false, ..HEALTHY };
-        let lost = Outlook::Lost(Fragility::ListsNoProcesses);
-        assert_eq!(outlooks(HEALTHY), [Outlook::Safe; 3]);
-        assert_eq!(outlooks(wasm), [Outlook::Safe, lost, lost]);
+        let lost = TaskOutlook::Lost(Fragility::ListsNoProcesses);
+        assert_eq!(outlooks(HEALTHY), [TaskOutlook::Safe; 3]);
+        assert_eq!(outlooks(wasm), [TaskOutlook::Safe, lost, lost]);
         assert_eq!(
             outlooks(TaskAnswers { is_sandbox: true, ..wasm }),
-            [Outlook::Safe, lost, Outlook::Safe]
+            [TaskOutlook::Safe, lost, TaskOutlook::Safe]
         );
     }
 
     #[test]
     fn a_container_whose_shim_was_deleted_is_lost_on_every_release() {
         let orphan = TaskAnswers { has_shim_on_disk: false, ..HEALTHY };
-        assert_eq!(outlooks(orphan), [Outlook::Lost(Fragility::ShimIsGone); 3]);
+        assert_eq!(outlooks(orphan), [TaskOutlook::Lost(Fragility::ShimIsGone); 3]);
     }
 
     #[test]
@@ -176,8 +178,11 @@ mod tests {
                 ..HEALTHY
             })
         };
-        assert_eq!(dead(TaskState::Gone), [Outlook::Safe; 3]);
-        assert_eq!(dead(TaskState::Stopped), [Outlook::Safe, Outlook::Deleted, Outlook::Deleted]);
-        assert_eq!(dead(TaskState::Silent), [Outlook::Hangs; 3]);
+        assert_eq!(dead(TaskState::Gone), [TaskOutlook::Safe; 3]);
+        assert_eq!(
+            dead(TaskState::Stopped),
+            [TaskOutlook::Safe, TaskOutlook::Deleted, TaskOutlook::Deleted]
+        );
+        assert_eq!(dead(TaskState::Silent), [TaskOutlook::Hangs; 3]);
     }
 }

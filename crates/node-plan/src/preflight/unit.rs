@@ -24,8 +24,8 @@ pub struct UnitCommand<'a> {
 }
 
 impl<'a> UnitCommand<'a> {
-    /// `None` if the two cannot be compared: a script or a distribution gives the daemon its flags in
-    /// its own way.
+    /// Pairs the command `in_unit` with the one that is `running`. `None` if the two cannot be
+    /// compared, because a script or a distribution gives the daemon its flags in its own way.
     pub fn new(
         service: &Service,
         in_unit: &'a [String],

@@ -14,7 +14,7 @@ use super::unloaded_edit::UnloadedEdit;
 use crate::arguments::Arguments;
 use crate::record::Version;
 
-/// Fails with the first setting that a restart would change.
+/// The result of a comparison, which fails with the first setting that a restart would change.
 type Comparison = Result<(), UnloadedEdit>;
 
 fn same<T: PartialEq + Debug>(setting: &str, loaded: T, next: T) -> Comparison {
@@ -82,7 +82,7 @@ fn in_handler(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Compa
 /// How the running daemon was started.
 pub(super) enum DaemonCommandLine<'a> {
     Known(&'a Arguments),
-    /// A distribution has blanked it.
+    /// A distribution has blanked the command line, so its flags cannot be read.
     Hidden,
 }
 

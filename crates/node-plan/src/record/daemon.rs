@@ -38,20 +38,6 @@ impl Engine {
     pub fn is_containerd(&self) -> bool {
         matches!(self, Self::Containerd { .. })
     }
-
-    /// What the node's owner should know before upgrading the node.
-    pub fn warning(&self) -> Option<&'static str> {
-        match self {
-            Self::Containerd { release, generator: Some(Generator::K0s), .. }
-                if *release < Release::new(2, 0) =>
-            {
-                Some(
-                    "k0s 1.36 refuses to start with a drop-in for containerd 1.x; take Shimwright's runtimes off this node before that upgrade",
-                )
-            }
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for Engine {
@@ -165,7 +151,7 @@ pub enum Manager {
     Systemd,
     /// OpenRC.
     OpenRc,
-    /// Nothing: the node is a container, as in k3d, and only a person can restart it.
+    /// No service manager: the node is a container, as in k3d, and only a person can restart it.
     Person,
 }
 

@@ -55,7 +55,8 @@ pub fn parse<T: Serialize + DeserializeOwned>(text: &str) -> Result<T, Unreadabl
         return Err(Unreadable::Format(file.format));
     }
     let content = T::deserialize(&file.content).map_err(Unreadable::Value)?;
-    // Unlike `deny_unknown_fields`, this holds for every type inside, the API's too.
+    // An unknown field is found by writing the content again and comparing. Unlike
+    // `deny_unknown_fields`, this covers every type inside, the API's too.
     let written = serde_json::to_value(&content).map_err(Unreadable::Value)?;
     match first_lost(&file.content, &written) {
         Some(field) => Err(Unreadable::Field(field.trim_start_matches('.').to_owned())),

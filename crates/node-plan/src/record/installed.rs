@@ -34,7 +34,7 @@ pub struct Record {
     /// What is ours in containerd's config.
     #[serde(with = "stored")]
     pub config: Footprint,
-    /// The daemon's own command, while a drop-in of ours stands in for it.
+    /// The daemon's own command, kept for as long as a drop-in of ours replaces it.
     pub command: Option<DaemonCommand>,
     /// The containerd that runs in place of the node's own.
     pub replacement: Option<Replacement>,
@@ -57,7 +57,7 @@ pub struct Record {
     /// The host files, by their paths with every link followed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub host_files: BTreeMap<Utf8PathBuf, HeldFile>,
-    /// Runtimes that were installed at rest, where `preInstall` cannot run.
+    /// Runtimes whose `preInstall` hook has not run, because they were installed at rest.
     pub unhooked: BTreeSet<Name>,
     /// Runtimes that are not installed, and whose `postUninstall` has not succeeded yet.
     #[serde(with = "stored")]
@@ -107,8 +107,8 @@ pub struct Directory {
     /// The links on the node that lead into the directory, each with its target.
     #[serde(default)]
     pub links: BTreeMap<Utf8PathBuf, Utf8PathBuf>,
-    /// The programs in it that pods of no class may have started under. Those pods call them by
-    /// these paths, even once no class names them, so the directory may outlive its runtime.
+    /// The programs in the directory that pods of no class may have started under. Those pods call
+    /// them by these paths even once no class names them, so the directory may outlive its runtime.
     #[serde(default, rename = "defaultPrograms", skip_serializing_if = "BTreeSet::is_empty")]
     pub default_programs: BTreeSet<Utf8PathBuf>,
 }

@@ -12,10 +12,11 @@ use crate::files::{NodeFiles, cannot};
 use crate::paths::INVENTORY;
 use crate::refusal::{Refusal, Unreadable};
 
-/// The list of a revision's files. One that appears later is no damage: a runtime may write its own.
+/// The list of a revision's files. A file that appears later does not count as damage, since a
+/// runtime may write files of its own.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
-    /// By their paths inside the directory.
+    /// The files, folders and links, by their paths inside the directory.
     pub entries: BTreeMap<Utf8PathBuf, Entry>,
     /// What the directory was made from.
     #[serde(default)]

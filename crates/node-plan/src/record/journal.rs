@@ -8,16 +8,17 @@ use super::service_change::{ServiceChange, SnapshotterChange};
 use super::step::{Step, Swap};
 use super::sysctl::SysctlChange;
 
-/// While the journal is on disk, its change is not confirmed, and whoever finds it undoes it.
+/// The steps of one change. While the journal is on disk, its change is not confirmed, and whoever
+/// finds it undoes it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Journal {
-    /// Steps of one kind are in the order in which they are taken. The order of the kinds is
-    /// [`sequence`](crate::sequence)'s.
+    /// The steps. Those of one kind are in the order in which they are taken, and
+    /// [`sequence`](crate::sequence) decides the order of the kinds.
     pub steps: Vec<Step>,
 }
 
-/// The file has a list for each kind of step.
+/// The journal as its file has it, with a list for each kind of step.
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     swaps: Vec<Swap>,

@@ -16,7 +16,7 @@ mod service_change;
 mod service_id;
 mod step;
 pub mod stored;
-mod sysctl;
+pub mod sysctl;
 
 pub use self::daemon::{
     DaemonBinary, DaemonCommand, Engine, Manager, ProcessId, Replacement, Service, Version,

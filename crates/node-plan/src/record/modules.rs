@@ -16,7 +16,7 @@ pub struct StagedModules {
     /// The image that they came from. Its tag is not resolved again while the image's name stays.
     #[serde(with = "stored")]
     pub image: Pin,
-    /// In the order in which they are loaded.
+    /// The modules, in the order in which they are loaded.
     pub modules: Vec<Module>,
 }
 
@@ -70,7 +70,8 @@ pub enum ModuleRole {
 }
 
 impl Module {
-    /// Whether there is nothing to gain by loading one in place of the other.
+    /// Whether two modules have the same name, content, parameters and firmware, so that loading
+    /// one in place of the other would change nothing.
     pub fn is_same(&self, other: &Self) -> bool {
         self.name == other.name
             && self.sha256 == other.sha256
@@ -90,7 +91,8 @@ pub struct ModuleChange {
     pub runtime: Name,
     /// The kernel release. Under any other, the change does nothing.
     pub kernel: String,
-    /// Only the modules that were really loaded, since an undo owes no more than those.
+    /// The modules before the change. Only those that were really loaded are listed, since an undo
+    /// need bring back no others.
     pub before: Vec<Module>,
     /// The modules that are to be loaded.
     pub after: Vec<Module>,
@@ -99,8 +101,19 @@ pub struct ModuleChange {
 }
 
 impl ModuleChange {
-    /// Whether the listed modules are all loaded, and have rivals or firmware that may be amiss.
-    pub(super) fn changes_only_surroundings(&self) -> bool {
+    /// How the node has drifted, if a repair takes this step.
+    pub(super) fn drift(&self) -> String {
+        if self.changes_only_surroundings() {
+            return "a replaced module is loaded again, or the firmware path has changed"
+                .to_owned();
+        }
+        let names = Vec::from_iter(self.after.iter().map(|module| module.name.as_str()));
+        format!("not all of the modules {} are loaded", names.join(", "))
+    }
+
+    /// Whether the runtime's listed modules are all loaded already, so that the step can only be
+    /// for the modules that they replace, or for their firmware.
+    fn changes_only_surroundings(&self) -> bool {
         let mut listed = self.after.iter().filter(|module| module.role != ModuleRole::Dependency);
         listed.all(|module| self.before.iter().any(|loaded| loaded.is_same(module)))
             && self
@@ -119,6 +132,30 @@ pub struct NodeModuleChange {
     pub release: Vec<String>,
     /// The modules that must be loaded.
     pub load: Vec<String>,
-    /// The modules that we unloaded and that no runtime blocks any more. One may fail to load.
+    /// The modules that we unloaded and that no runtime blocks any more. It is no error if one
+    /// fails to load.
     pub restore: Vec<String>,
+}
+
+impl NodeModuleChange {
+    /// What a dry run says of this step.
+    pub(super) fn effects(&self) -> Vec<String> {
+        let mut effects = Vec::new();
+        for module in self.unload.iter().chain(&self.release) {
+            effects.push(format!("the module {module} would be unloaded, unless it is in use"));
+        }
+        for module in self.load.iter().chain(&self.restore) {
+            effects.push(format!("the node's own module {module} would be loaded"));
+        }
+        effects
+    }
+
+    /// How the node has drifted, if a repair takes this step.
+    pub(super) fn drift(&self) -> String {
+        if self.unload.is_empty() {
+            format!("not all of the modules {} are loaded", self.load.join(", "))
+        } else {
+            format!("the kernel has loaded {}, despite the block", self.unload.join(", "))
+        }
+    }
 }

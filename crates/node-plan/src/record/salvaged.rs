@@ -1,6 +1,8 @@
 //! The payload that stands for a runtime whose own payload is lost.
 //!
-//! It keeps the runtime's handlers, snapshotters, services and links exactly as they are on the node.
+//! Such a payload is called salvaged: it is made from what the node shows once the record is lost.
+//! It keeps the runtime's handlers, snapshotters, services and links exactly as they are on the
+//! node.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +13,8 @@ use shimwright_containerd_config as containerd;
 
 use crate::paths::CURRENT;
 
-/// Such a payload cannot hash to the name of the directory that it stands for. So it holds that
-/// name, if there is a directory, as the content of its one file, which is never written.
+/// The name of a salvaged payload's one file, which is never written. The payload cannot hash to
+/// the revision that it stands for, so this file's content holds that revision, if there is one.
 const REVISION_FILE: &str = ".shimwright-salvaged";
 
 /// Whether a payload was made from what is on the node, and not from a manifest.
@@ -25,8 +27,9 @@ pub fn revision_of(salvaged: &Payload) -> Option<Revision> {
     salvaged.files.first()?.content.as_ref()?.as_str().parse().ok()
 }
 
-/// A salvaged handler with no files has no known owner, and so stands as a runtime of its own. This
-/// gives `name` each such handler that its manifest's `payload` has.
+/// Gives the runtime `name` each salvaged handler of no known owner that its manifest's `payload`
+/// has. A handler with no files does not show its owner, so until now it has stood as a runtime of
+/// its own.
 pub fn reunite(runtimes: &mut BTreeMap<Name, Payload>, name: &Name, payload: &Payload) {
     for handler in payload.handlers.iter().filter(|handler| handler.name != *name) {
         let is_ownerless = |found: &Payload| is_salvaged(found) && revision_of(found).is_none();
@@ -163,7 +166,7 @@ impl FoundRuntime {
             "runtimeLogLevel": log_level,
             "handlers": Vec::from_iter(self.handlers.iter().map(|handler| &handler.fields)),
         });
-        // What is on the node has been expanded once already.
+        // Each `$` is escaped, since text on the node has had its variables expanded already.
         serde_json::from_str(&payload.to_string().replace('$', "$$"))
     }
 }

@@ -5,7 +5,8 @@ use shimwright_api::Name;
 
 use super::service_id::ServiceId;
 
-/// The timeouts in the unit of every snapshotter, and time to spare for a busy systemd.
+/// How long to wait for a snapshotter to start or stop: the timeouts in its unit, and time to spare
+/// for a busy systemd.
 const SNAPSHOTTER_PATIENCE_SECONDS: u64 = 55;
 
 /// A service that a change starts or stops. A restart is a stop and a start.
@@ -49,11 +50,30 @@ impl ServiceChange {
             patience_seconds: SNAPSHOTTER_PATIENCE_SECONDS,
         }
     }
+
+    /// What a dry run says of this step.
+    pub(super) fn effect(&self) -> String {
+        let done = match self.action {
+            ServiceAction::Stop | ServiceAction::StopLast => "stopped",
+            ServiceAction::Start | ServiceAction::Revive => "started",
+        };
+        let service = &self.service;
+        match service {
+            ServiceId::Listed { runtime, .. } => format!("{service} of {runtime} would be {done}"),
+            ServiceId::Snapshotter(_) => format!("{service} would be {done}"),
+        }
+    }
+
+    /// How the node has drifted, if a repair takes this step.
+    pub(super) fn drift(&self) -> String {
+        format!("{} is not running", self.service)
+    }
 }
 
 /// A snapshotter's step in a journal of release 0.1.0.
 ///
-/// It is never written back, so [`parse`](super::format::parse) cannot see a field that was lost.
+/// This type is never written back, so [`parse`](super::format::parse) could not notice an unknown
+/// field in it. `deny_unknown_fields` does that instead.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SnapshotterChange {
@@ -65,7 +85,8 @@ pub(super) struct SnapshotterChange {
 }
 
 impl SnapshotterChange {
-    /// The steps whose undo is this one's. That release did not note whether the snapshotter was up.
+    /// Today's steps whose undo does what the undo of this one did. Release 0.1.0 did not note
+    /// whether the snapshotter was up.
     pub(super) fn into_steps(self) -> Vec<ServiceChange> {
         let step = |action| ServiceChange::of_snapshotter(&self.name, action, false);
         let mut steps = Vec::new();

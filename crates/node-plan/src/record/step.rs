@@ -6,15 +6,14 @@ use shimwright_containerd_config::FileChange;
 
 use super::daemon::Service;
 use super::modules::{ModuleChange, NodeModuleChange};
-use super::service_change::{ServiceAction, ServiceChange};
-use super::service_id::ServiceId;
+use super::service_change::ServiceChange;
 use super::sysctl::SysctlChange;
 use crate::file_state::FileState;
 
 /// One change to a node.
 ///
-/// The compiler shows each place that a new kind of step must be given: its wording and its guard
-/// here, the journal's format, both orders, and the host's executor.
+/// A new variant does not compile until it has its wording and its guard here, its list in the
+/// journal, its place in both orders, and its arm in the host's executor.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
     /// Replaces a file or a link.
@@ -94,9 +93,9 @@ impl Swap {
     }
 }
 
-/// What it means that an installed payload's plan has a step.
+/// How a node has drifted, as shown by one step in the plan for an installed payload.
 pub(crate) struct Drift {
-    /// Lower for what may be the cause of another.
+    /// The rank is lower for drift that may be the cause of other drift. The lowest is reported.
     pub(crate) rank: u8,
     pub(crate) how: String,
 }
@@ -123,36 +122,10 @@ impl Step {
             {
                 vec![format!("{path} would get the mode {:04o}", after.mode)]
             }
-            Self::NodeModules(change) => {
-                let unloaded = change.unload.iter().chain(&change.release).map(|module| {
-                    format!("the module {module} would be unloaded, unless it is in use")
-                });
-                let loaded = change
-                    .load
-                    .iter()
-                    .chain(&change.restore)
-                    .map(|module| format!("the node's own module {module} would be loaded"));
-                unloaded.chain(loaded).collect()
-            }
-            Self::Sysctl(change) => {
-                let now = change.before.as_deref().unwrap_or("nothing");
-                vec![format!("the sysctl {} would go from {now} to {}", change.name, change.after)]
-            }
+            Self::NodeModules(change) => change.effects(),
+            Self::Sysctl(change) => vec![change.effect()],
             Self::Service(_) if !is_live => Vec::new(),
-            Self::Service(change) => {
-                let done = match change.action {
-                    ServiceAction::Stop | ServiceAction::StopLast => "stopped",
-                    ServiceAction::Start | ServiceAction::Revive => "started",
-                };
-                vec![match &change.service {
-                    service @ ServiceId::Listed { runtime, .. } => {
-                        format!("{service} of {runtime} would be {done}")
-                    }
-                    snapshotter @ ServiceId::Snapshotter(_) => {
-                        format!("{snapshotter} would be {done}")
-                    }
-                }]
-            }
+            Self::Service(change) => vec![change.effect()],
             // A dry run shows files as diffs, and names the restart by itself. It takes a runtime's
             // own modules from the payload, since their files are not staged yet.
             Self::Swap(_) | Self::Modules(_) | Self::RestartDaemon(_) => Vec::new(),
@@ -163,25 +136,10 @@ impl Step {
     pub(crate) fn drift(&self) -> Drift {
         let (rank, how) = match self {
             Self::Swap(swap) => (0, format!("{} was removed or changed", swap.path())),
-            Self::Service(change) => (1, format!("{} is not running", change.service)),
-            Self::Modules(change) if change.changes_only_surroundings() => (
-                2,
-                "a replaced module is loaded again, or the firmware path has changed".to_owned(),
-            ),
-            Self::Modules(change) => {
-                let names = Vec::from_iter(change.after.iter().map(|module| module.name.as_str()));
-                (2, format!("not all of the modules {} are loaded", names.join(", ")))
-            }
-            Self::NodeModules(change) if change.unload.is_empty() => {
-                (2, format!("not all of the modules {} are loaded", change.load.join(", ")))
-            }
-            Self::NodeModules(change) => (
-                2,
-                format!("the kernel has loaded {}, despite the block", change.unload.join(", ")),
-            ),
-            Self::Sysctl(change) => {
-                (2, format!("the sysctl {} is no longer {}", change.name, change.after))
-            }
+            Self::Service(change) => (1, change.drift()),
+            Self::Modules(change) => (2, change.drift()),
+            Self::NodeModules(change) => (2, change.drift()),
+            Self::Sysctl(change) => (2, change.drift()),
             Self::RestartDaemon(service) => (3, format!("{} has not loaded it", service.name)),
         };
         Drift { rank, how }

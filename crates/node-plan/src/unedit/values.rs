@@ -1,4 +1,4 @@
-//! What an undo must come to, by the values of a TOML file.
+//! Checks the result of an undo by the values in a TOML file.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use shimwright_containerd_config::{Generator, Release};
 use shimwright_node_plan::distribution::{self, Limit};
 use shimwright_node_plan::files::MemoryFiles;
 use shimwright_node_plan::placement::install_root;
+use shimwright_node_plan::record::Engine;
 
 fn unit_for(stated: Option<&str>, existing: &[&str]) -> &'static str {
     distribution::at_rest(stated.map(Into::into), |path| existing.contains(&path.as_str())).units[0]
@@ -64,6 +66,22 @@ fn sealed_systems_are_refused_and_flatcars_config_is_copied() {
     assert!(matches!(distribution::limit_of("bottlerocket"), Some(Limit::Sealed(_))));
     assert!(matches!(distribution::limit_of("flatcar"), Some(Limit::ConfigIsCopiedTo(_))));
     assert_eq!(distribution::limit_of("debian"), None);
+}
+
+#[test]
+fn only_k0s_with_containerd_1_warns_of_its_upgrade() {
+    let warning = |generator: Option<Generator>, major: u32| {
+        let config = "/etc/k0s/containerd.toml".into();
+        distribution::warning_for(&Engine::Containerd {
+            release: Release::new(major, 0),
+            config,
+            generator,
+        })
+    };
+    assert!(warning(Some(Generator::K0s), 1).unwrap().starts_with("k0s 1.36 refuses"));
+    assert_eq!(warning(Some(Generator::K0s), 2), None);
+    assert_eq!(warning(Some(Generator::K3s), 1), None);
+    assert_eq!(warning(None, 1), None);
 }
 
 fn root_for(set: Option<&str>, files: &[&str], without_programs: &[&str]) -> String {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use shimwright_containerd_config::{Config, Release};
 use shimwright_node_plan::Change;
-use shimwright_node_plan::lost_settings::{self, STAND_IN};
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::record::salvaged::{FoundHandler, FoundRuntime};
+use shimwright_node_plan::salvage::lost_settings::{self, STAND_IN};
 
 use crate::daemon_settings::with_cdi;
 use crate::default_handler::as_default;

@@ -7,6 +7,7 @@ mod default_handler;
 mod distributions;
 mod equipment;
 mod fake_node;
+mod features;
 mod formats;
 mod garbage;
 mod host_files;

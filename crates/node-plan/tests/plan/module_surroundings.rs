@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use shimwright_node_plan::facts::KernelModules;
-use shimwright_node_plan::module_order::{ModuleAction, actions, module_change};
+use shimwright_node_plan::modules::order::{ModuleAction, actions, module_change};
 use shimwright_node_plan::record::{Module, ModuleChange, StagedModules};
 
 use crate::fake_node::{KERNEL, and, name};

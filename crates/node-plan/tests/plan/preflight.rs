@@ -9,7 +9,7 @@ use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::arguments::Arguments;
 use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::facts::Daemon;
-use shimwright_node_plan::preflight::shims::{Outlook, Suspect, Verdict, verdict};
+use shimwright_node_plan::preflight::shims::{Suspect, TaskOutlook, Verdict, verdict};
 use shimwright_node_plan::preflight::{
     DaemonNetwork, LoadedContainerd, LocalAddresses, PlannedRestart, RehearsedContainerd,
     UnitCheck, UnitCommand, loss_of_state, obstacle_to_start,
@@ -154,16 +154,17 @@ fn a_cgroup_to_join_must_be_in_either_hierarchy() {
 
 #[test]
 fn a_shim_that_hangs_comes_before_the_pods_that_would_be_lost() {
-    let suspect = |task: &str, outlook: Outlook| Suspect {
+    let suspect = |task: &str, outlook: TaskOutlook| Suspect {
         task: task.to_owned(),
         pod: "ns/pod".to_owned(),
         outlook,
     };
     let why = Fragility::ShimIsGone;
-    let mut suspects = vec![suspect("a", Outlook::Lost(why)), suspect("b", Outlook::Lost(why))];
+    let mut suspects =
+        vec![suspect("a", TaskOutlook::Lost(why)), suspect("b", TaskOutlook::Lost(why))];
     let blocker = Blocker::RestartWouldKill { pods: vec!["ns/pod".to_owned()], why };
     assert_eq!(verdict(suspects.clone()), Verdict::Blocked(blocker));
-    suspects.push(suspect("c", Outlook::Deleted));
+    suspects.push(suspect("c", TaskOutlook::Deleted));
     assert_eq!(verdict(suspects), Verdict::Hangs(vec!["c".to_owned()]));
     assert_eq!(verdict(Vec::new()), Verdict::Safe);
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::record::Step;
-use shimwright_node_plan::sysctl::value_for_undo;
+use shimwright_node_plan::record::sysctl::value_for_undo;
 
 use crate::fake_node::{FakeNode, install, remove};
 

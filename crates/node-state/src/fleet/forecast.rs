@@ -21,7 +21,8 @@ use crate::fleet::state::claims::conflicts;
 use crate::fleet::state::jobs::JobsView;
 use crate::fleet::state::selection::Selection;
 
-/// The most waves that are told apart. Each one costs a plan for the whole cluster.
+/// The most waves that a forecast numbers. A wave is the nodes that get their turns together, and
+/// each one costs a plan for the whole cluster.
 const MAX_WAVES: usize = 50;
 
 /// What would follow for one runtime, if no node failed.
@@ -34,8 +35,8 @@ pub struct Forecast {
     pub ineligible: BTreeMap<String, String>,
     /// How many nodes have the runtime as it is asked for.
     pub unchanged: usize,
-    /// The conflict with another runtime, or a RuntimeClass, that would keep the rollout from
-    /// starting.
+    /// The conflict, with another runtime or with someone else's RuntimeClass, that would keep the
+    /// rollout from starting.
     pub conflict: Option<String>,
     /// Whether `jobs.beforeFirstNode` has yet to succeed, which the changes would wait for.
     pub awaits_job: bool,
@@ -54,8 +55,8 @@ pub struct NodeChange {
     pub effect: Effect,
     /// Whether the node's container runtime would be restarted.
     pub restarts: bool,
-    /// Whether the node would first get its own defaults back, with a restart of its own, and then
-    /// wait for the pods that started under the runtime's.
+    /// Whether the node would first go back to its own default handler or snapshotter, with an
+    /// extra restart, and then wait for the pods that started under the runtime's default.
     pub gives_defaults_back: bool,
 }
 
@@ -136,7 +137,7 @@ struct ImaginedNode<'a> {
 /// The round in which a runtime gets its turn on each node.
 type RoundByNode = BTreeMap<String, usize>;
 
-/// Runs the rollouts of all runtimes to their end.
+/// Runs the rollouts of all runtimes to their end, or for `MAX_WAVES` rounds of turns.
 fn waves(
     runtimes: &[Runtime],
     nodes: &[Node<'_>],
@@ -161,7 +162,8 @@ fn waves(
     let no_pods = NodePods::current([]);
     let mut waves: BTreeMap<Name, RoundByNode> = BTreeMap::new();
     let mut round = 0;
-    // A round that only takes labels off may come before each that gives turns.
+    // A plan that only takes labels off may come before each plan that gives turns, so a wave can
+    // take two plans.
     for _ in 0..MAX_WAVES * 2 {
         let views: Vec<_> = (world.values())
             .map(|ImaginedNode { node, labels, installation }| Node {
@@ -250,7 +252,8 @@ fn report_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a RuntimeReport> {
     node.status()?.runtime(runtime)
 }
 
-/// What the Node, or its last report, shows that the node lacks. The rules are the installer's own.
+/// Why the node cannot have the payload, as far as its Node and its last report show. The rules are
+/// the ones that the installer applies.
 fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
     if let Some(why) = node.why_unfit() {
         return Some(why);
@@ -274,15 +277,15 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
     if let Err(refusal) = known.ensure_runtime_fits(payload) {
         return Some(refusal.to_string());
     }
-    // Any other lack that the node has reported is known only of the revision that it tried.
+    // Any other reason that the node has reported holds only for the revision that it tried.
     if assignment_of(node, name)?.revision != payload.revision() {
         return None;
     }
     report?.message.as_ref().map(ToString::to_string)
 }
 
-/// What each change that was met so far would take. Thousands of nodes share a few changes, and each
-/// answer takes two plans.
+/// A cache of what each kind of change would take. Thousands of nodes share a few changes, and
+/// working one out runs the node's planner twice.
 #[derive(Default)]
 struct KnownOutlooks(Vec<KnownOutlook>);
 
@@ -358,7 +361,7 @@ impl Forecast {
 }
 
 /// The payload of the revision that a node has installed, if it is still known. After a failed
-/// upgrade the assignment no longer has it, and the last proven revision may.
+/// upgrade the assignment has the new payload, so the last proven revision is tried instead.
 fn installed_payload(
     runtime: &Runtime,
     assignment: &Assignment,

@@ -1,7 +1,19 @@
 //! The operator's decisions. [`plan()`] looks at the whole cluster and gives the next writes.
 //!
-//! The planner remembers nothing, so a new operator carries on where the last one stopped. A step
+//! The planner remembers nothing, so a new operator carries on where the last one stopped. A write
 //! that must follow another is planned only once the first one can be seen in the cluster.
+//!
+//! The planner uses the words of `docs/glossary.md`, and these:
+//!
+//! - A runtime's *target* is the payload that its spec asks for.
+//! - A *new* node was created after the last revision was proven. It gets that revision at once.
+//! - A node is *dark* if it stopped being Ready in its turn. It is *silent*, and counts as failed,
+//!   once a restart no longer explains that. It is *lost* if its Node is then deleted.
+//! - A *closed* node has our NoSchedule taint, and a closed RuntimeClass selects a label that no
+//!   node has. Neither gets new pods.
+//! - A node is *clearing* while its turn is parked until the pods that it would harm are gone.
+//! - A default is *given back* when a node returns to its own default handler or snapshotter, so
+//!   that no more pods start under the runtime's.
 //!
 //! Each folder imports only from those above it in this list:
 //!

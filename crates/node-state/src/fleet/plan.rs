@@ -37,7 +37,7 @@ pub struct Plan<'a> {
     pub deadline: Option<Timestamp>,
 }
 
-/// What follows for one runtime.
+/// What the planner has decided for one runtime.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct RuntimePlan<'a> {
@@ -49,7 +49,7 @@ pub struct RuntimePlan<'a> {
     pub classes: Classes<'a>,
     /// The build Jobs to create and to delete.
     pub builds: BuildPlan<'a>,
-    /// The same for the runtime's own jobs.
+    /// The Jobs to create and to delete for the runtime's own `jobs`.
     pub jobs: JobPlan<'a>,
     /// How far the rollout has got.
     pub status: RuntimeStatus,
@@ -67,7 +67,8 @@ pub struct FinishedDeletion<'a> {
     pub abandoned_nodes: Vec<&'a str>,
 }
 
-/// Plans the next writes. Where two runtimes make the same new claim, the earlier one wins.
+/// Plans the next writes. If two runtimes ask for the same class, handler or setting and neither
+/// has it yet, the one that comes first in `runtimes` wins.
 ///
 /// Each runtime must have a name of its own.
 pub fn plan<'a>(
@@ -155,7 +156,8 @@ fn newly_proven<'a>(
             && state.refusal.is_none()
             && matches!(state.phase, Phase::WaitingToInstall | Phase::Installing)
     });
-    // One success is enough only while new nodes have nothing better to get.
+    // A revision normally counts as proven once its rollout has ended. A runtime's first revision
+    // counts after one success, since new nodes have nothing else to get.
     let is_first = runtime.proven.is_none() && !fleet.has(Phase::FailedToInstall);
     if is_first || !is_spreading { runtime.target } else { None }
 }

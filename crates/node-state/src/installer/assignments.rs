@@ -36,8 +36,7 @@ enum NotUnderstood {
 #[derive(Debug, Clone, Default)]
 pub struct Assignments {
     pub(super) generation: Option<i64>,
-    /// The assignments. That of a refused runtime may lack anything but its name, revision and
-    /// turn.
+    /// The assignments. A refused one is sure to have only its name, its revision and its turn.
     pub(super) spec: NodeInstallationSpec,
     /// The runtimes whose turns must not begin, and why.
     pub(super) refused: BTreeMap<Name, Message>,
@@ -46,12 +45,13 @@ pub struct Assignments {
 }
 
 impl Assignments {
-    /// Assignments that this release has made, and so understands.
+    /// Wraps a spec that is already typed, and so is understood in full.
     pub fn new(generation: Option<i64>, spec: NodeInstallationSpec) -> Self {
         Self { generation, spec, ..Self::default() }
     }
 
-    /// Reads a spec. An assignment is refused if it, or the spec around it, has anything unknown.
+    /// Reads a spec. An assignment is refused if it, or the spec around it, has a field or a value
+    /// that this release does not know.
     pub fn decode(generation: Option<i64>, spec: &Value) -> Self {
         let mut assignments = Self::new(generation, NodeInstallationSpec::new(Vec::new()));
         let unknown_above = unknown_in_spec(spec);
@@ -99,7 +99,8 @@ fn unknown_in_spec(spec: &Value) -> Option<NotUnderstood> {
 
 fn decode_assignment(entry: &Value) -> Result<Assignment, NotUnderstood> {
     let assignment: Assignment = decode_whole(entry)?;
-    // A removal goes by the node's record, so its payload need not be understood.
+    // A payload that no longer hashes to its revision has lost something in decoding. A removal is
+    // exempt, since it goes by the node's record and not by the payload.
     if assignment.state == State::Present && assignment.payload.revision() != assignment.revision {
         return Err(NotUnderstood::Payload(assignment.revision));
     }
@@ -127,7 +128,7 @@ fn salvage_assignment(entry: &Value) -> Option<Assignment> {
 pub enum StoredStatus {
     /// The whole status, or `None` if there is none yet.
     Whole(Option<NodeInstallationStatus>),
-    /// A status with parts that cannot be read. This is the rest.
+    /// The readable rest of a status that has parts which cannot be read.
     Damaged(NodeInstallationStatus),
 }
 
@@ -151,7 +152,8 @@ impl StoredStatus {
     }
 }
 
-/// Decodes `least`, with each field of `stored` that can be added to it.
+/// Decodes as much of `stored` as possible: starts from the required fields in `least`, and adds
+/// each field of `stored` that still decodes.
 fn salvage<T: Serialize + DeserializeOwned>(mut least: Value, stored: &Value) -> Option<T> {
     for (key, value) in stored.as_object().into_iter().flatten() {
         let mut more = least.clone();
@@ -182,7 +184,8 @@ fn first_loss(stored: &Value, kept: &Value) -> Option<String> {
         Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
             first_loss(item, &kept[index]).map(|path| format!("[{index}]{path}"))
         }),
-        // A field that has its default is left out when it is written.
+        // A field that has its default value is left out when it is written, so its absence is no
+        // loss.
         Value::Null | Value::Bool(false) if kept.is_null() => None,
         Value::Number(number) if kept.is_null() && number.as_u64() == Some(0) => None,
         _ => (stored != kept).then(String::new),

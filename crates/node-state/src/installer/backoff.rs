@@ -9,10 +9,11 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    /// For a try that disturbs nothing.
+    /// The back-off for a try that disturbs nothing.
     pub(super) const RETRY: Self =
         Self { first: Duration::from_secs(5), longest: Duration::from_secs(300) };
-    /// For a repair that restarts the daemon in vain, or that something keeps undoing.
+    /// The back-off for a repair whose restart of the daemon did not help, or that something keeps
+    /// undoing.
     pub(super) const REPAIR: Self =
         Self { first: Duration::from_secs(30), longest: Duration::from_secs(1800) };
 

@@ -11,7 +11,7 @@ use crate::installer::protocol::{Command, Download, DownloadId};
 /// How long a change that has its files waits for others, so that all share one restart.
 pub(super) const BATCH_PATIENCE: Duration = Duration::from_secs(20);
 
-/// How far a turn or a repair is with its files.
+/// The state of the download for a turn or a repair.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Files {
     /// The download has not begun. Until the API server has a report, the operator may drop the
@@ -24,7 +24,7 @@ pub(super) enum Files {
     },
 }
 
-/// A turn that has come, and has not begun.
+/// A turn that the operator has given, and whose change has not begun.
 #[derive(Debug, Clone)]
 pub(super) struct ComingTurn {
     pub(super) assignment: Assignment,
@@ -55,7 +55,7 @@ pub(super) struct Downloads {
 }
 
 impl Downloads {
-    /// Sets the turns that have come. The download of any other turn is cancelled.
+    /// Replaces the turns that are due, and cancels the download of any other turn.
     pub(super) fn set_turns(&mut self, due: &[&Assignment], now: Instant) -> Vec<Command> {
         let mut earlier = std::mem::take(&mut self.turns);
         let mut commands = Vec::new();
@@ -78,7 +78,8 @@ impl Downloads {
         commands
     }
 
-    /// Sets the repairs that are due. Each new one starts its download.
+    /// Replaces the repairs that are due. Each new one starts its download, and that of any other
+    /// repair is cancelled.
     pub(super) fn set_repairs(&mut self, due: &[&Name]) -> Vec<Command> {
         let outdated = self.repairs.extract_if(.., |name, _| !due.contains(&name));
         let mut commands = Vec::from_iter(outdated.filter_map(|(_, files)| cancel(&files)));
@@ -92,7 +93,8 @@ impl Downloads {
         commands
     }
 
-    /// Starts the download of each turn that has none. The API server must have a report on them.
+    /// Starts the download of each turn that has none. Call this only once the API server has a
+    /// report on those turns.
     pub(super) fn start_turns(&mut self) -> Vec<Command> {
         let mut commands = Vec::new();
         for (name, ComingTurn { assignment, files }) in &mut self.turns {
@@ -107,7 +109,7 @@ impl Downloads {
         commands
     }
 
-    /// Lets go of what was downloaded for work that `spec` no longer asks for.
+    /// Gives the commands that delete what was downloaded for work that `spec` no longer asks for.
     pub(super) fn discard_outdated(&mut self, spec: &NodeInstallationSpec) -> Vec<Command> {
         let outdated = self.started.extract_if(.., |name, started| {
             spec.runtime(name).is_none_or(|assignment| !assignment.is_same_work(started))
@@ -133,7 +135,7 @@ impl Downloads {
         }
     }
 
-    /// Forgets what a turn or a repair has, so that the next one gets its files anew.
+    /// Forgets the download of a turn or a repair, so that the next one downloads again.
     pub(super) fn forget(&mut self, purpose: &Purpose) {
         match purpose {
             Purpose::Turn(assignment) => drop(self.turns.remove(&assignment.name)),

@@ -52,10 +52,10 @@ pub(super) struct Entry<'a> {
     pub(super) report: &'a mut RuntimeReport,
 }
 
-/// Whether trying again, with nothing changed in the spec, might end otherwise.
+/// Whether another try might succeed with nothing changed in the spec.
 fn is_transient(report: &RuntimeReport) -> bool {
     match report.reason {
-        // Each try would take the node's CRI down again.
+        // A failed restart is not retried, since each try would take the daemon down again.
         Some(Reason::RestartFailed) => false,
         Some(
             Reason::DownloadFailed
@@ -115,7 +115,8 @@ impl Turn {
 }
 
 impl Entry<'_> {
-    /// Works out what an earlier installer, whose report this may be, was waiting for.
+    /// Picks up a new assignment from its report. The report may be an earlier installer's, so this
+    /// works out what that installer was waiting for.
     pub(super) fn resume(&mut self, now: Instant) {
         let is_over = self.report.finished_turn.as_ref() == Some(&self.state.assignment.turn);
         let is_in_place = matches!(self.report.phase, Phase::Installed | Phase::Installing);
@@ -131,7 +132,8 @@ impl Entry<'_> {
             self.upkeep.look_once(now);
         }
         if self.report.reason == Some(Reason::RestartNeeded) {
-            // A restart of the node is the likeliest cause of a new installer.
+            // A new installer most likely means that someone has restarted the node, so it asks for
+            // a turn soon.
             self.state.ask = Some(now + Backoff::RETRY.after(0));
         } else if !self.state.is_carried_out {
             self.plan_retry(now);
@@ -166,7 +168,8 @@ impl Entry<'_> {
         self.report.phase = phase;
     }
 
-    /// Replaces the report's reason, and forgets the device that the earlier one was about.
+    /// Replaces the report's reason, and forgets the missing equipment that the earlier reason was
+    /// about.
     pub(super) fn set_reason(&mut self, reason: Option<Reason>) {
         self.report.reason = reason;
         self.report.missing = None;
@@ -179,7 +182,8 @@ impl Entry<'_> {
     }
 
     /// Notes the pods that started under a default that is given back. Until the next turn the list
-    /// only shrinks, so a pod whose successor is in the way too is not replaced again and again.
+    /// only shrinks, so that a pod whose replacement is in the way too is not evicted again and
+    /// again.
     pub(super) fn waits_for(&mut self, pods: &[Text]) {
         if let Some(listed) = &mut self.report.pods_to_replace {
             listed.retain(|pod| pods.contains(pod));
@@ -225,7 +229,7 @@ impl Entry<'_> {
 
     /// Schedules the next check of a node that still fails `requires`.
     pub(super) fn still_ineligible(&mut self, failure: Failure, now: Instant) {
-        // The report may be an older installer's, which names no device.
+        // Fill `missing` in, since an older installer may have written the report without it.
         if failure.reason == Reason::RequirementUnmet && self.report.phase == Phase::Ineligible {
             self.report.missing = failure.missing;
         }

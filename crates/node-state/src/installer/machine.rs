@@ -32,7 +32,8 @@ pub struct Installer {
     running: Option<Step>,
     /// The events that came during the step that is running.
     deferred: Vec<Event>,
-    /// What must be found out before the next report, which would otherwise claim too much.
+    /// The proofs and the checks that must run before the next report, which would otherwise claim
+    /// too much.
     follow_ups: VecDeque<Step>,
     needs_inspection: bool,
     is_stopping: bool,
@@ -107,7 +108,8 @@ impl Installer {
         self.assignments.spec.runtime(name).is_some()
     }
 
-    /// Each revision whose resource, if it has one, new pods may get.
+    /// The served revisions whose device plugins, if they have any, may offer their resources to
+    /// new pods.
     pub fn offering(&self) -> Vec<RuntimeRevision> {
         let is_offered = |assignment: &&Assignment| {
             assignment.state == State::Present
@@ -127,7 +129,8 @@ impl Installer {
 
     fn chore(&self, name: &Name) -> Option<Due<Chore>> {
         let due = self.state.upkeep(name)?.next?;
-        // A person makes the restart, so there is nothing to repair until the proof passes.
+        // On a node that waits for a person to restart it, a repair cannot help. Only a proof can
+        // show that the restart has happened.
         let awaits_person = self.state.report(name)?.reason == Some(Reason::RestartNeeded);
         Some(if awaits_person { Due { work: Chore::Verify, at: due.at } } else { due })
     }
@@ -143,7 +146,8 @@ impl Installer {
                     self.reporting.retry = None;
                 }
                 self.assignments = assignments;
-                // A download may end in the next event, and must find its turn gone by then.
+                // Follow the new assignments at once. The next event may be the end of a download,
+                // which must not start a turn that has been taken back.
                 self.state.follow(&self.assignments.spec, &self.assignments.unreadable, now);
             }
             Event::StatusDamaged | Event::ProbesRequested => self.reporting.stored = None,
@@ -218,7 +222,8 @@ impl Installer {
         commands
     }
 
-    /// The assignment of a runtime that has been given the restart that it asked for.
+    /// The first assignment with a `repairTurn` that the installer has asked for, and has not used
+    /// yet.
     fn repair_turn(&self) -> Option<&Assignment> {
         self.assignments.spec.runtimes.iter().find(|assignment| {
             self.state.report(&assignment.name).is_some_and(|report| {

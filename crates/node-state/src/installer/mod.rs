@@ -1,9 +1,10 @@
 //! One node's decisions: what to do about its assignments, when to try again, and what to report.
 //!
-//! A node changes what it serves only in a turn that the operator gave it. Outside of one it only
-//! proves and repairs what it has recorded, and asks for another turn.
+//! A node changes what it serves only in a turn that the operator gave it. Outside a turn it only
+//! proves and repairs what is in its record, and asks for another turn.
 //!
-//! [`Installer`] is the whole loop without its I/O: [`Event`]s go in, and [`Command`]s come out.
+//! [`Installer`] is the whole loop without its I/O: [`Event`]s go in, and [`Command`]s come out. A
+//! [`Job`] here is one piece of the installer's work, and not a Kubernetes Job.
 
 mod assignments;
 mod backoff;

@@ -17,11 +17,12 @@ pub enum Event {
     Assignments(Assignments),
     /// The status on the API server cannot be read, and must be written again.
     StatusDamaged,
-    /// The job has left requests for probe Pods in the status, which must be written again.
+    /// The job has put requests for probe Pods in the status, so the status must be written again
+    /// to clear them.
     ProbesRequested,
     /// The time that `Installer::next_due` gave has come.
     Tick,
-    /// Something on the node has changed, or it has not been inspected for long.
+    /// Something on the node has changed, or the last inspection was long ago.
     MayHaveDrifted,
     /// A download has ended, with the digests of its images.
     Downloaded(DownloadId, Result<Vec<Pin>, Failure>),
@@ -34,9 +35,10 @@ pub enum Event {
 /// Something to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Command {
-    /// Run the job to its end, and answer with [`Event::Finished`]. No other comes before that.
+    /// Run the job to its end, and answer with [`Event::Finished`]. No other `Run` comes until
+    /// then.
     Run(Job),
-    /// Download beside all else, and answer with [`Event::Downloaded`].
+    /// Download in the background, and answer with [`Event::Downloaded`].
     Download(DownloadId, Download),
     /// Abandon a download. No answer is needed.
     Cancel(DownloadId),
@@ -44,7 +46,8 @@ pub enum Command {
     Discard(Name),
 }
 
-/// Tells a download from an earlier one of the same runtime.
+/// Identifies a download, so that the late result of a cancelled one is not taken for its
+/// successor's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DownloadId(pub(super) u64);
 
@@ -68,18 +71,19 @@ pub enum Job {
     CheckPods(Assignment),
     /// Unpack what was downloaded, and change nothing live. It ends with [`Outcome::Fetched`].
     Fetch(Assignment),
-    /// Carry these out together, in their turn. It ends with [`Outcome::Applied`].
+    /// Carry out these assignments in one transaction. It ends with [`Outcome::Applied`].
     Apply(Vec<Assignment>),
-    /// Put back what the node has recorded. It ends with [`Outcome::Repaired`].
+    /// Make the node match its record of the runtime again. It ends with [`Outcome::Repaired`].
     Repair(Name, Restart),
-    /// Prove what the node has recorded. The revision is the assigned one, and Pods are used only
-    /// if the node has that. It ends with [`Outcome::Verified`].
+    /// Prove the revision of the runtime that is in the node's record. The second field is the
+    /// assigned revision. Probe Pods are used only if the two are the same, since the operator
+    /// makes those Pods from the assignment. It ends with [`Outcome::Verified`].
     Verify(Name, Option<Revision>),
     /// Compare the node with these revisions. It ends with [`Outcome::Inspected`].
     Inspect(Vec<RuntimeRevision>),
 }
 
-/// Whether a repair may restart the container runtime.
+/// Whether a repair may restart the daemon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Restart {
     /// The node has a `repairTurn`.
@@ -108,7 +112,7 @@ pub enum Outcome {
     Repaired(Result<Option<Served>, Failure>),
     /// What passed its proof, or `None` if the node's record does not have the runtime.
     Verified(Result<Option<Served>, Failure>),
-    /// What differs.
+    /// How the node differs from the revisions that it should serve.
     Inspected(Findings),
 }
 
@@ -137,7 +141,8 @@ pub struct Findings {
     pub drifted: BTreeMap<Name, String>,
     /// Each runtime with a class that was left out, and whose `requires` the node now meets.
     pub outgrown: BTreeSet<Name>,
-    /// Each runtime with a default class, and how many pods of no class started before that.
+    /// For each runtime with a default class: how many pods that name no class started before that
+    /// class was installed.
     pub older_pods: BTreeMap<Name, usize>,
 }
 

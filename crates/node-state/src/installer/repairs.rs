@@ -1,7 +1,7 @@
-//! Keeps what the node has recorded working: proofs after a boot, drift, and repairs.
+//! Keeps the runtimes in the node's record working: proofs after a boot, drift, and repairs.
 //!
 //! None of this needs a turn, because none of it goes by the assignment's payload. Only a restart
-//! of the container runtime waits, for a `repairTurn`.
+//! of the daemon waits, for a `repairTurn`.
 
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,10 @@ use crate::installer::entry::{Check, Entry, failed_phase};
 use crate::installer::protocol::{Failure, Restart, Served};
 use crate::installer::upkeep::{Chore, Drift};
 
-/// How far apart two repairs must be not to count as a series. A config tool that runs now and then
-/// is not fighting the installer.
+/// Drift that comes back within this time counts as repeated, and is repaired more and more slowly.
+/// A config tool that runs less often than this is not fighting the installer.
 const DRIFT_MEMORY: Duration = Duration::from_secs(3600);
+/// How many times repeated drift is repaired at once, before the back-off begins.
 const PROMPT_REPAIRS: u32 = 3;
 
 /// How often a repair that waits for a restart is tried again, since someone else may make that
@@ -23,8 +24,8 @@ const PROMPT_REPAIRS: u32 = 3;
 const RECONSIDER_RESTART: Duration = Duration::from_secs(60);
 
 impl Entry<'_> {
-    /// Notes that the runtime is no longer as it was proven. It stops being served, and is
-    /// repaired: at once at first, and later and later if the drift keeps coming back.
+    /// Notes that the runtime has drifted. It stops being served, and is repaired. The first few
+    /// repairs start at once, and later ones back off.
     pub(super) fn drifted(&mut self, how: String, now: Instant) {
         let lately = match &self.upkeep.drift {
             Some(drift) if now - drift.found < DRIFT_MEMORY => drift.count,
@@ -51,8 +52,8 @@ impl Entry<'_> {
             Some(Drift { how: Some(how), found: now, count: lately.saturating_add(1) });
     }
 
-    /// Tries a waiting repair again. A restart that was made for another runtime does for this one
-    /// too.
+    /// Tries a waiting repair again. A restart that was made for another runtime may have been all
+    /// that this one needed.
     pub(super) fn reconsider_restart(&mut self, now: Instant) {
         if self.report.wants_repair {
             self.upkeep.next = Some(Due { work: Chore::Repair, at: now });
@@ -92,7 +93,8 @@ impl Entry<'_> {
         match result {
             Ok(found) => self.found(found, now),
             Err(failure) if self.upkeep.excuses(&failure, now) => {
-                // A turn that failed may have left the daemon down.
+                // The runtime is not served meanwhile, since a turn that failed may have left the
+                // daemon down.
                 self.report.proven = None;
                 self.wait_for_node(Chore::Verify, &failure, now);
             }
@@ -122,7 +124,8 @@ impl Entry<'_> {
     fn found(&mut self, served: Option<Served>, now: Instant) {
         let found = served.as_ref().map(|served| served.proven.clone());
         let proof = served.map(|served| served.proof);
-        // A reboot or a repair shows less than the proof that the revision was installed with.
+        // The proof after a reboot or a repair runs no Pod, so it does not replace the fuller proof
+        // that the revision was installed with.
         let is_superseded = |earlier: &Proof| {
             proof.as_ref().is_none_or(|new| new.revision != earlier.revision || new.ran_a_pod())
         };
@@ -163,11 +166,12 @@ impl Entry<'_> {
         self.state.retries = 0;
     }
 
-    /// Asks for another turn where the revision works though its turn failed. The fault was the
-    /// node's and may have cleared, and only a turn can do the rest, such as a hook.
+    /// Asks for another turn if the assigned revision works although its turn failed. The fault was
+    /// the node's and may have cleared, and only a turn can do the rest, such as run a hook.
     fn ask_to_finish(&mut self, proven: &Proven, now: Instant) {
         let assigned = self.state.assignment.payload.handlers.iter().map(|handler| &handler.name);
-        // Each try to add or drop a handler restarts the daemon twice.
+        // A change of handlers is not retried for ever, since each failed try restarts the daemon
+        // twice.
         let is_futile = !assigned.eq(&proven.handlers) && self.state.retries > 1;
         let has_failed = matches!(self.report.phase, Phase::FailedToInstall | Phase::Ineligible);
         match self.report.reason {
@@ -220,14 +224,16 @@ impl Entry<'_> {
                 failure.message,
             );
         }
-        // The classes whose `requires` the node still meets can go on, but only a turn drops one.
+        // The classes whose `requires` the node still meets could go on, but only a turn can drop
+        // the others. This check asks for that turn.
         if self.state.is_carried_out && failure.reason == Reason::RequirementUnmet {
             self.report.missing = failure.missing;
             self.state.check.get_or_insert(Due { work: Check::Requirements, at: now });
         }
     }
 
-    /// Sets the phase, unless the report is about an assignment that is still to be carried out.
+    /// Reports a phase, a reason and a message. It does nothing while the assignment is still to be
+    /// carried out, since the report then describes that assignment's turn.
     fn tell(&mut self, phase: Phase, reason: Reason, message: impl std::fmt::Display) {
         if self.state.is_carried_out {
             self.report.phase = phase;

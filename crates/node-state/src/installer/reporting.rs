@@ -26,7 +26,8 @@ impl Reporting {
     }
 }
 
-/// The state's status, with what the state does not know: downloads, and refused assignments.
+/// The status to report: that of `state`, plus what `state` does not know, which is the downloads
+/// and the refused assignments.
 pub(super) fn status(
     state: &InstallerState,
     assignments: &Assignments,

@@ -40,14 +40,14 @@ pub struct BegunTurn<'a> {
 
 /// The installer's memory of its node, from which its status is made.
 ///
-/// An [`Installer`](super::Installer) keeps one. Alone, it gives the reports of a node that has
-/// nothing to download or repair: call [`Self::begin`], and then tell it how each turn ended.
+/// An [`Installer`](super::Installer) keeps one. Used alone, it gives the reports of a node that
+/// has nothing to download or repair: call [`Self::begin`], and then tell it how each turn ended.
 #[derive(Debug, Clone)]
 pub struct InstallerState {
     status: NodeInstallationStatus,
     runtimes: BTreeMap<Name, RuntimeState>,
-    /// The repairs of each runtime. They are about what the node has recorded, and so outlast any
-    /// assignment.
+    /// The state of each runtime's repairs. Repairs go by the node's record, so this outlasts any
+    /// one assignment.
     upkeep: BTreeMap<Name, Upkeep>,
 }
 
@@ -61,7 +61,8 @@ impl InstallerState {
             if status.boot_id.as_ref() != Some(&boot_id) {
                 inherited.forgive_restarts();
                 report.proven = None;
-                // The node may have booted with its own default, and started its pods under that.
+                // The count is void after a boot. The node may have come up with its own default
+                // handler, and started its pods under that.
                 report.older_pods = None;
                 if report.phase == Phase::Installed {
                     report.phase = Phase::Installing;
@@ -71,7 +72,8 @@ impl InstallerState {
             // A new installer may have new settings, under which the node is eligible.
             report.wants_turn |= report.phase == Phase::Ineligible;
         }
-        // The requests for probe Pods were for a change that has been undone by now.
+        // Any requests for probe Pods are an earlier installer's, whose unfinished change is
+        // undone.
         status.probes.clear();
         status.boot_id = Some(boot_id);
         status.format_version = Some(FORMAT_VERSION);
@@ -121,8 +123,8 @@ impl InstallerState {
                 entry.resume(now);
             }
             entry.report.wants_turn |= entry.state.ask.take_if(|at| *at <= now).is_some();
-            // The operator counts the node as unavailable until a repair turn is echoed, so one
-            // that is not needed is echoed at once.
+            // The operator counts the node as unavailable until the report's `repairedTurn` equals
+            // the `repairTurn`, so a repair turn that is not needed is ended at once.
             if assignment.repair_turn.is_some() && !entry.report.wants_repair {
                 entry.report.repaired_turn.clone_from(&assignment.repair_turn);
             }
@@ -233,8 +235,8 @@ impl InstallerState {
         }
     }
 
-    /// Notes that every task of this generation of the spec has run. The status says so, unless a
-    /// turn still goes on.
+    /// Sets `observedGeneration`, for when every turn of this generation of the spec has run. It
+    /// does nothing while a turn still goes on, or if the spec's format is too new.
     pub fn acknowledge(&mut self, spec: &NodeInstallationSpec, generation: Option<i64>) {
         if spec.format_version <= FORMAT_VERSION
             && self.runtimes.values().all(|state| state.turn == Turn::None)
@@ -269,7 +271,8 @@ impl InstallerState {
         status
     }
 
-    /// The entry for an assignment. Its state and its report are new if the work is.
+    /// The entry for an assignment. Its state and its report are created if the assignment asks for
+    /// new work.
     pub(super) fn entry(&mut self, assignment: &Assignment) -> Entry<'_> {
         let reports = &mut self.status.runtimes;
         let earlier = reports.extract_if(.., |report| report.name == assignment.name).last();

@@ -12,9 +12,9 @@ use crate::installer::state::InstallerState;
 #[derive(Debug, Clone)]
 pub(super) enum Step {
     Report(NodeInstallationStatus),
-    /// Reports that a turn begins. The operator may take back a turn that has not, so `then`
-    /// follows only if the answer shows the assignments unchanged. Otherwise the state goes back to
-    /// `before`.
+    /// Reports that a turn begins. Until the operator sees that report it may take the turn back,
+    /// so `then` runs only if the API server's answer shows the assignments unchanged. Otherwise
+    /// the state goes back to `before`.
     Announce {
         status: NodeInstallationStatus,
         before: Box<InstallerState>,
@@ -39,7 +39,7 @@ impl Step {
                 (assignment.state == State::Present).then_some(assignment.revision),
             ),
             Self::Fetch(mut assignment, images) => {
-                // A tag may have moved since its image was downloaded.
+                // Use the digests that the download found, since a tag may have moved meanwhile.
                 assignment.payload =
                     Arc::new(Arc::unwrap_or_clone(assignment.payload).pinned(&images));
                 Job::Fetch(assignment)

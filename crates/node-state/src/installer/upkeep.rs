@@ -7,14 +7,14 @@ use shimwright_api::{Assignment, Phase, Reason, RuntimeReport};
 use crate::installer::due::Due;
 use crate::installer::protocol::Failure;
 
-/// How long the node may fail to answer before that counts. After a boot, the container runtime,
-/// the service manager and the kubelet may each be slow.
+/// How long the node may fail to answer before that counts. After a boot, the daemon, the service
+/// manager and the kubelet may each be slow.
 const NODE_PATIENCE: Duration = Duration::from_secs(300);
-/// The shortest and the longest wait between tries. Within them, the wait is as long as the node
-/// has not answered.
+/// The shortest and the longest wait between tries at a node that does not answer. Within those
+/// bounds the wait equals the time without an answer so far, so it doubles.
 const ASK_NODE_AGAIN: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 
-/// What to do next about what the node has recorded.
+/// What to do next about a runtime in the node's record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Chore {
     /// Put back what is missing, if that needs no restart.
@@ -30,10 +30,10 @@ pub(super) struct Upkeep {
     /// Whether this process has yet to look at the runtime. A proof from before it started may be
     /// stale.
     is_unseen: bool,
-    /// Whether the last proof failed, so that whole files are not enough to serve the runtime
-    /// again.
+    /// Whether the runtime must pass a proof before it is served again, as after a failed one.
+    /// Intact files are then not enough.
     pub(super) needs_proof: bool,
-    /// Whether a repair took CRI down, so that no other may restart the container runtime.
+    /// Whether a repair's restart took the daemon down. No later repair may then restart it.
     pub(super) must_not_restart: bool,
     pub(super) failures: u32,
     /// Since when the node has failed to answer.
@@ -46,13 +46,13 @@ pub(super) struct Drift {
     /// What had changed. It is cleared once the repair has succeeded.
     pub(super) how: Option<String>,
     pub(super) found: Instant,
-    /// How often drift has been found, with less than `DRIFT_MEMORY` between any two findings.
+    /// How many times drift has been found, each less than `DRIFT_MEMORY` after the last.
     pub(super) count: u32,
 }
 
 impl Upkeep {
-    /// Starts the upkeep of a runtime that has no report. If its turn has come, no look is needed,
-    /// since the turn will show what the node has.
+    /// Starts the upkeep of a runtime that has no report. The record is checked first only if the
+    /// assignment is held. Otherwise its turn will show what the node has.
     pub(super) fn new(assignment: &Assignment) -> Self {
         Self { is_unseen: assignment.hold.is_some(), needs_proof: true, ..Self::default() }
     }
@@ -70,8 +70,7 @@ impl Upkeep {
         }
     }
 
-    /// Allows restarts again. After a boot, what kept the container runtime from starting may be
-    /// gone.
+    /// Allows restarts again. After a boot, what kept the daemon from starting may be gone.
     pub(super) fn forgive_restarts(&mut self) {
         self.must_not_restart = false;
     }
@@ -92,7 +91,8 @@ impl Upkeep {
         *self = Self { drift, ..Self::default() };
     }
 
-    /// Whether a failure is the node's not answering, and has not lasted long enough to count.
+    /// Whether a failure is only that the node does not answer, and has not lasted long enough to
+    /// count. The first such failure starts the clock.
     pub(super) fn excuses(&mut self, failure: &Failure, now: Instant) -> bool {
         failure.reason == Reason::NodeError
             && now - *self.unanswered_since.get_or_insert(now) < NODE_PATIENCE

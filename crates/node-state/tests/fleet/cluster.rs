@@ -1,4 +1,5 @@
-//! A cluster of plain values, which takes the planner's writes at once. Tests speak for its nodes.
+//! A cluster of plain values, which takes the planner's writes at once. Each test writes the
+//! installers' reports itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -206,7 +207,7 @@ impl Cluster {
         self.nodes.get_mut(name).unwrap()
     }
 
-    /// The names of the nodes of which something holds.
+    /// The names of the nodes for which `holds` is true, joined into one string.
     pub(crate) fn those(&self, holds: impl Fn(&Machine) -> bool) -> String {
         self.nodes.iter().filter(|(_, node)| holds(node)).map(|(name, _)| *name).collect()
     }

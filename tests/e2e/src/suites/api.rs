@@ -42,7 +42,8 @@ fn a_runtime_that_selects_no_node_says_so(scene: &Scene<'_>) -> Result {
     runtime.delete()
 }
 
-/// A spec's `files`, with this many characters in all. Their text has what JSON must escape.
+/// A spec's `files`, with this many characters in all. Their text has characters that JSON must
+/// escape.
 pub(super) fn files_holding(characters: usize) -> Value {
     let text = |length: usize| -> String {
         "[ -n \"$1\" ] && echo \"a\\tb\" > \"$2\"\n".chars().cycle().take(length).collect()
@@ -62,7 +63,7 @@ fn content_at_the_limit_goes_through_kubectl_apply_and_one_character_more_does_n
 ) -> Result {
     let at_limit = scene.runtime("full", json!({"files": files_holding(65_536)}));
     let over_limit = scene.runtime("full", json!({"files": files_holding(65_537)}));
-    // Creating and updating have a rule each.
+    // The limit has one rule for creating and one for updating, so both are tried.
     assert_has_too_much_content(&over_limit)?;
     at_limit.apply()?;
     assert_has_too_much_content(&over_limit)?;

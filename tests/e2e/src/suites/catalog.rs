@@ -1,8 +1,8 @@
-//! The catalog's entries, on payloads with their makers' layouts.
+//! The catalog's entries, with artifacts that are laid out as their upstream projects publish them.
 //!
-//! The runc shim refuses the options that containerd gives any other type of shim. So each entry is
-//! installed twice: first as it is written but with no proof's Pod, for the snapshot, and then with
-//! the runc shim's type, to run pods.
+//! The runc shim stands in for each shim, and refuses the options that containerd gives any other
+//! type of shim. So an entry is installed twice. For the snapshot it is installed as written, but
+//! with no Pod in its proof. To run pods it is then given the runc shim's type.
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::{V1_7, V2_1};
@@ -162,7 +162,8 @@ fn one_pool_holds_snp_and_tdx_nodes_and_runs_peer_pods(scene: &Scene<'_>) -> Res
             &format!("{maker}.feature.node.kubernetes.io/{kind}=true"),
         ])?;
     }
-    // This node has no Secure Execution image of its own, and gets its other classes.
+    // This node gets the label for Secure Execution, but has no image for it. It must still get its
+    // other classes.
     let can_run_se = "feature.node.kubernetes.io/cpu-security.se.enabled=true";
     scene.kubectl(&["label", "node", nodes[0].name(), can_run_se])?;
     let confidential = without_sandbox(entry(scene, "kata-confidential")?);

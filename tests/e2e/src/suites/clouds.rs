@@ -24,7 +24,8 @@ fn nodes_that_can_run_no_installer_are_ineligible_and_one_in_its_turn_is_protect
 ) -> Result {
     let node = scene.node(V1_7)?;
     let runtime = scene.wrapper("gated", POD_GATE)?;
-    // Both names sort before the real node's, so either would be the canary if it were eligible.
+    // Neither of these nodes can run an installer. Both names sort before the real node's, so
+    // either would be the canary if it were eligible.
     let others = [
         ("arch", "kubernetes.io/arch", "s390x"),
         ("fargate", "eks.amazonaws.com/compute-type", "fargate"),

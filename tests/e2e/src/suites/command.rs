@@ -151,7 +151,7 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
 
     shell.run("kubectl delete -f good.yaml --wait=false")?;
     assert!(shell.run("shimwright status crun --watch")?.ends_with("crun: removed\n"));
-    // The packaged chart makes the same objects.
+    // The packaged chart must make the same objects as `install.yaml`.
     shell.run(&format!("helm template shimwright shimwright-{VERSION}.tgz --namespace {NAMESPACE} | kubectl diff -f -"))?;
     // The snapshot leaves out revisions, because their hashes change with the catalog's entry.
     let transcript = shell.transcript.take();

@@ -76,14 +76,15 @@ fn every_kind_installs_and_removes_on_2_1(scene: &Scene<'_>) -> Result {
 fn every_kind(scene: &Scene<'_>, version: Containerd) -> Result {
     let node = scene.bare_node(version)?;
     let mut runtime = scene.wrapper("runc", "")?;
-    // These configs name no pause image that the lab has.
+    // These configs name no pause image that the lab has, so the proof only checks that the handler
+    // is loaded.
     runtime.spec["classes"][0]["verify"] = json!("Handler");
     let manifest = node.save(&runtime)?;
     node.write(
         "/etc/containerd/conf.d/a.toml",
         ids("version = 2\n[OLD]\nstats_collect_period = 7\n"),
     )?;
-    // Configs of kind and EKS name these.
+    // The configs of kind and EKS name these base specs, so the files must exist.
     node.sh("cd /etc/containerd; ctr oci spec | tee cri-base.json > base-runtime-spec.json")?;
 
     let mut configs = vec![("no file".to_owned(), None)];
@@ -248,7 +249,7 @@ fn a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone
         let mut spec: Value = serde_json::from_str(&node.sh("ctr oci spec")?)?;
         spec["process"]["rlimits"] = json!([{"type": "RLIMIT_NOFILE", "soft": 777, "hard": 777}]);
         node.write(BASE_SPEC, spec.to_string())?;
-        // The driver is spelled as Kubespray did for years.
+        // The driver's key gets a lower-case first letter, as Kubespray spelled it for years.
         let runc = format!("base_runtime_spec = '{BASE_SPEC}'\noptions = {{ systemdCgroup");
         node.restart_with_config(&node.read(CONFIG)?.replace("options = { SystemdCgroup", &runc))?;
     }
@@ -263,7 +264,8 @@ fn a_class_gets_the_real_driver_and_the_base_spec_with_no_restart_for_that_alone
     runtime.install()?;
     nodes.iter().try_for_each(assert_pod_inherits)?;
 
-    // The first release missed the driver on one node, and only the base spec on the other.
+    // Each node is put in a state that the first release would have left. On one node that release
+    // missed the driver and the base spec, and on the other only the base spec.
     let misread = &nodes[0];
     let well_read = &nodes[1];
     write_as_the_first_release_did(misread, ("SystemdCgroup = true", "SystemdCgroup = false"))?;

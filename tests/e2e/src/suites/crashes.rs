@@ -132,7 +132,8 @@ fn a_full_disk_stops_neither_the_node_nor_the_way_back(scene: &Scene<'_>) -> Res
     ))?;
     let manifest = node.save(&scene.crun()?)?;
     let before = node.files()?;
-    // The disk fills up before the start, at the download, at the guard's copy, and in mid-change.
+    // The four sizes make the disk fill up before the install starts, at the download, at the copy
+    // of the installer that is the guard, and in mid-change.
     for (free, words) in
         [("0", "No space"), ("100K", "No space"), ("5M", "No space"), ("80M", "did not come back")]
     {

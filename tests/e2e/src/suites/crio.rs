@@ -239,9 +239,11 @@ fn only_live_pods_hold_a_removal_or_a_restart(scene: &Scene<'_>) -> Result {
     start_keeper(&node, "conmon -n k8s_a_uid-of-plain_0 -e", true)?;
     is_held_by("vm", "would kill")?;
     add_pod(&node, "just-done", json!({"handler": runtime.name, "stopped": true, "busy_for": 3}))?;
-    // The shim of a pod that has ended, and an exec probe's conmon, are still in the cgroup.
+    // The shim of a pod that has ended, and an exec probe's conmon, are still in CRI-O's cgroup.
+    // Neither may hold up the restart.
     node.installer_json(&["remove", "--all"])?;
-    // CRI-O could never delete the ended pods of a handler that has gone.
+    // The removal must have deleted the handler's ended pods, since CRI-O cannot delete them once
+    // the handler has gone.
     assert_eq!(node.sh("ls /run/crio-sandboxes | xargs")?.trim(), "id-of-done id-of-plain");
     node.assert_files_are(&before)
 }

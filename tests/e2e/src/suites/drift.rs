@@ -33,7 +33,7 @@ fn what_is_removed_or_damaged_is_put_back_until_that_becomes_a_fight(scene: &Sce
 
     node.write(CONFIG, &stock)?;
     wait_for_repair()?;
-    // This damage keeps the file's size and mode.
+    // This damage keeps the file's size and mode, so only its content shows the drift.
     node.sh(
         "dd if=/dev/zero bs=4k count=1 conv=notrunc of=$(ls /opt/shimwright/*/current/program)",
     )?;

@@ -14,8 +14,8 @@ use crate::node::{CONFIG, OnNode};
 use crate::runtime::wrapper;
 use crate::scene::Scene;
 
-// The plan's own tests crash every kind of change at every step. So one sweep of the real program is
-// enough for each run, and an upgrade has the most steps.
+// These tests are slow, and the default run can do without them: the plan's own tests crash every
+// kind of change at every step.
 tests![;
     Slow: at_any_step_of_an_install,
     at_any_step_of_a_removal,
@@ -46,8 +46,9 @@ pub(super) struct Live {
 impl Live {
     pub(super) fn of(node: &Node<'_>, name: &str) -> Result<Self> {
         let config = node.read(CONFIG)?;
-        // A default class's link may outlive a dead installer until the next sweep. No new pod gets
-        // to a program that the config does not name.
+        // The link to a default class's files may outlive a dead installer, until unused revisions
+        // are next deleted. The program counts only if the config names it, since no new pod gets
+        // to it otherwise.
         let program = format!("/opt/shimwright/{name}/current/program");
         let binary = if config.contains(name) { node.read(&program).ok() } else { None };
         Ok(Self {
@@ -112,7 +113,8 @@ pub(super) fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: 
             }
             let trace = format!("trace={call}");
             let inject = format!("inject={call}:{fault}:when={number}");
-            // The transaction has a thread of its own. The programs that it starts are left alone.
+            // strace follows threads, since the transaction has one of its own. It leaves the
+            // programs that the installer starts alone.
             let strace = [
                 "strace",
                 "-f",

@@ -40,7 +40,8 @@ fn a_revision_that_cuts_its_node_off_reaches_no_other(scene: &Scene<'_>) -> Resu
     runtime.wait_for("Ready", "Proven").map(drop)
 }
 
-/// Creates four runtimes, of which only three fit in the 1.5 MiB that etcd stores in one object.
+/// Creates four runtimes for one node. Only three fit in its NodeInstallation, since etcd stores at
+/// most 1.5 MiB in one object.
 fn create_heavy_runtimes<'a>(scene: &'a Scene<'a>, node: &Node<'_>) -> Result<Vec<Runtime<'a>>> {
     // JSON takes six bytes for a control character, so each runtime has 384 KiB.
     let files = json!([{"path": "file", "content": "\u{1}".repeat(65_536)}]);

@@ -198,8 +198,8 @@ fn without_a_secret_the_kubelets_credential_provider_is_asked(scene: &Scene<'_>)
     runtime.install()?;
     runtime.delete()?;
 
-    // The rest uses the standalone installer, with a provider that fails and at last with a Secret
-    // in a directory.
+    // The rest of the test uses the standalone installer: first with a provider that fails, and
+    // then with a Secret in a directory.
     node.write_program("/opt/providers/lab", "#!/bin/sh\necho \"$ANSWER\" >&2; exit 1\n")?;
     let refusal = node.refusal_of(&runtime)?;
     assert!(

@@ -16,7 +16,7 @@ fn job(secret: &str, key: &str) -> Value {
         "image": BUSYBOX_IMAGE,
         "command": ["/bin/sh", "-c", format!("exit $(echo ${key})")],
         "secretRef": secret,
-        // Any other node may be another test's.
+        // The job runs on the operator's node, since any other node may be another test's.
         "nodeSelector": {"kubernetes.io/hostname": "operator"},
     })
 }

@@ -101,7 +101,8 @@ fn the_thin_pool_outlives_a_reboot_and_goes_only_once_it_is_unused(scene: &Scene
         node.power_on()?;
         node.wait_until_settled()
     };
-    // A node has settled only once CRI is served, and with a folder for its data there is no pool.
+    // With a folder in place of its data file, the pool cannot be made. CRI must come up all the
+    // same, and `reboot_after` waits for that.
     reboot_after("mv data aside; mkdir data")?;
     node.sh("dmsetup table kata-firecracker | grep error")?;
     reboot_after("rmdir data; mv aside data")?;

@@ -223,7 +223,8 @@ fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>
     let machine = scene.lab.machine(&scene.product.installer)?;
     let boot = machine.boot(Kernel::Bookworm)?;
     boot.sh("modprobe -a dummy macvtap")?;
-    // The kernel refuses a signature that it cannot parse, even while it asks for none.
+    // The kernel refuses a signature that it cannot parse, even while it requires none. So this
+    // load shows that our signature is well formed.
     apply(&boot, &untrusted)?;
     assert_eq!(boot.sh(&firmware)?, "untrusted");
     assert_eq!(boot.sh(others)?, "");
@@ -236,14 +237,16 @@ fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>
     assert_refused(apply(&boot, &with_module("unsigned", unsigned)?), "it is not signed");
     assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
     assert_eq!(boot.sh(instances)?, before);
-    // With no module of its name loaded, only the key's sample can be put to the kernel.
+    // With no module of the same name loaded, the installer can test the key only by offering the
+    // kernel the key's sample.
     let replaced = "stat -c %i /sys/module/{macvtap,tap}";
     let before = boot.sh(&format!("rmmod dummy; {replaced}"))?;
     assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
     assert_eq!(boot.sh(&format!("modprobe dummy; {replaced}"))?, before);
 
     apply(&boot, &trusted)?;
-    // The modules' unit runs this at boot, when the node has its own modules and no firmware path.
+    // The test does by hand what the modules' unit does at boot, when the node has its own modules
+    // loaded and no firmware path.
     boot.sh(r"rmmod dummy; modprobe -a dummy macvtap; rm /run/shimwright-modules.json
               printf '\0' > /sys/module/firmware_class/parameters/path; shimwright-installer load-modules")?;
     assert_eq!(boot.sh(&firmware)?, "trusted");

@@ -42,7 +42,8 @@ fn what_is_written_under_2_1_loads_under_1_7_and_1_6(scene: &Scene<'_>) -> Resul
     // Only the oldest shim starts the default handler's container under all three.
     node.write_program("/usr/bin/containerd-shim-runc-v2", scene.lab.runc_shim(V1_6)?)?;
     let mut runtime = scene.shim(V1_7)?;
-    // These configs name no pause image that the lab has.
+    // These configs name no pause image that the lab has, so the proof only checks that the handler
+    // is loaded.
     runtime.spec["classes"][0]["verify"] = json!("Handler");
     let manifest = node.save(&runtime)?;
     let setting = "max_container_log_line_size = 77";
@@ -110,7 +111,8 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     let before = node.files()?;
     let first = scene.wrapper("first", "")?;
     let second = scene.wrapper("second", "")?;
-    // The last release took more content than a new NodeRuntime may have. This one selects no node.
+    // The last release accepted more content than a new NodeRuntime may have. This large runtime
+    // selects no node.
     let mut large = scene.runtime("large", json!({"files": files_holding(80_000)}));
     large.spec["nodeSelector"]["matchLabels"]["kubernetes.io/hostname"] = json!("none");
     large.apply()?;
@@ -140,7 +142,8 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     node.assert_is_clean(&before)
 }
 
-/// `runtime` is stored with 80,000 characters of content, and selects no node.
+/// Checks that a runtime which is over the limit on content can be edited and shrunk, but cannot
+/// grow. `runtime` is stored with 80,000 characters of content, and selects no node.
 fn assert_stays_editable_and_cannot_grow(mut runtime: Runtime<'_>) -> Result {
     let has_new_status = |status: &Value| condition(status, "Ready")["reason"] == "NoNodes";
     runtime.spec["debug"] = json!(true);

@@ -1,4 +1,4 @@
-//! The main job: install, run pods, remove.
+//! A runtime's ordinary life: it is installed, runs pods, and is removed.
 
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
@@ -44,7 +44,8 @@ fn runtimes_come_and_go_on_containerd_2_1_with_systemd_cgroups(scene: &Scene<'_>
 
 fn come_and_go(scene: &Scene<'_>, containerd: Containerd, driver: Driver) -> Result {
     let node = &scene.nodes(&[(containerd, driver)])?[0];
-    // On containerd 1.x, a careless edit of a config with no runtimes drops runc.
+    // With the cgroupfs driver the node's config has no `runtimes` table. That is the hard case: on
+    // containerd 1.x, a careless edit of such a config drops runc.
     assert_eq!(node.read(CONFIG)?.contains(".runtimes."), driver == Systemd);
     let bystander = scene.pod(node, None)?;
     if driver == Systemd {

@@ -129,7 +129,8 @@ impl Job<'_> {
         })?;
         runtime.wait_for("Ready", "Proven")?;
         assert_eq!(state()?, before);
-        // The new installer may add what an older containerd would need, and takes nothing away.
+        // The new installer may add to the config what an older containerd would need, but must
+        // take nothing away.
         let config = node.read(CONFIG)?;
         assert!(old_config.split("\n\n").all(|part| config.contains(part)), "{config}");
         Ok(())

@@ -58,7 +58,7 @@ use shimwright_lab::{Containerd, Driver, NodeSpec};
 use crate::harness::Test;
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
-    // The slowest suites come first.
+    // The slowest suites come first, so that the run does not end with one long test on its own.
     [
         main_job::TESTS,
         if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },

@@ -23,7 +23,8 @@ pub(super) const UNDER_QEMU: &[Test] = &[
     tests!(@one a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_2_1, Slow),
 ];
 
-/// A node in namespaces has its own value of this. All of its sysctls outside `net` are read-only.
+/// The sysctl that the tests set. A node in namespaces has its own value of it, while all of its
+/// sysctls outside `net` are read-only.
 const PORTS: &str = "/proc/sys/net/ipv4/ip_local_port_range";
 const FILE: &str = "/etc/example/settings";
 
@@ -39,8 +40,9 @@ fn ensure_in_force(node: &Node<'_>) -> Result {
     expect(found == "33000\t60000\nours\n600\n", &found)
 }
 
-/// Gives the node a file of its own to put back, and has it set [`PORTS`] at boot. The lab masks
-/// `systemd-sysctl`, so that is limited to this one sysctl before its mask goes.
+/// Gives the node its own version of the host file, for a removal to put back, and has the node set
+/// [`PORTS`] at boot. The lab masks `systemd-sysctl`, so the service is limited to this one sysctl
+/// before it is unmasked.
 pub(super) fn prepare(node: &Node<'_>) -> Result {
     node.write(FILE, "own\n")?;
     node.write(
@@ -50,11 +52,13 @@ pub(super) fn prepare(node: &Node<'_>) -> Result {
     node.sh(&format!(
         "chown 1:2 {FILE}; chmod 640 {FILE}; rm /etc/systemd/system/systemd-sysctl.service"
     ))?;
-    // Else the start of any other unit would pull it in, in the middle of a change.
+    // The service is started now. Otherwise the start of any other unit would pull it in, in the
+    // middle of a change.
     node.sh("systemctl daemon-reload; systemctl start systemd-sysctl").map(drop)
 }
 
-/// Through the operator, since the installer's pod has a network of its own.
+/// This test goes through the operator, because the installer's pod has a network namespace of its
+/// own and must still set the node's sysctl.
 fn settings_are_kept_shared_and_removed(scene: &Scene<'_>) -> Result {
     let node = scene.node(V2_1)?;
     prepare(&node)?;
@@ -71,15 +75,16 @@ fn settings_are_kept_shared_and_removed(scene: &Scene<'_>) -> Result {
     ensure_in_force(&node)?;
     first.wait_for_report(&node, |report| report["phase"] == "Installed")?;
 
-    // A sysctl sends no event, so it is the file's that brings the inspection forward.
+    // A changed sysctl sends no inotify event. The file is changed too, so that the installer looks
+    // for drift at once.
     node.sh(&format!("echo 40000 50000 > {PORTS}; echo theirs > {FILE}"))?;
     eventually("the repair", || ensure_in_force(&node))?;
 
     let second = scene.runtime("second", settings());
     second.install()?;
 
-    // The first runtime becomes a block and no more. The kernel is the machine's, so the block is
-    // of a module that no kernel has.
+    // The first runtime is edited to do nothing but block a module. The kernel is the machine's
+    // own, so the module is one that no kernel has.
     let blocker = scene.runtime("first", json!({"kernelModules": {"block": ["no-such-module"]}}));
     blocker.install()?;
     let block = node.read(&format!("/etc/modprobe.d/00-shimwright-{}.conf", blocker.name))?;
@@ -125,7 +130,8 @@ fn block_load_reboot_and_remove(scene: &Scene<'_>, containerd: Containerd) -> Re
     node.power_off()?;
     node.power_on()?;
     node.wait_until_settled()?;
-    // By its name, and by the alias that opening /dev/vhost-net asks for.
+    // The block must hold for the module's name, and for the alias that opening /dev/vhost-net asks
+    // for.
     node.sh("modprobe vhost_net || true; modprobe char-major-10-238 || true")?;
     assert_eq!(loaded()?, "algif_aead tun");
 
@@ -154,7 +160,8 @@ fn one_manifest_with_every_kind_of_change_outlives_a_reboot_on_2_1(scene: &Scene
     install_reboot_and_remove(scene, V2_1)
 }
 
-/// On a node with no installer pod, so that no repair can stand in for the boot.
+/// Uses a node with no installer pod, so that no repair can hide what the boot alone has failed to
+/// restore.
 fn install_reboot_and_remove(scene: &Scene<'_>, containerd: Containerd) -> Result {
     let node = scene.bare_node(containerd)?;
     prepare(&node)?;

@@ -280,7 +280,7 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     }
     assert_eq!(registry.log()?.matches("\"PUT /v2/modules/manifests/").count(), 1);
 
-    // Whoever moves the tag gets nothing onto a node.
+    // Someone moves the tag to another image. A new node must still get the image that was built.
     let release = kernel(&nodes[0])?;
     let planted = ["sfc", "onload"].into_iter().fold(Image::default(), |image, module| {
         image.file(format!("opt/lib/modules/{release}/{module}.ko"), 0o644, b"exit 1".to_vec())
@@ -304,7 +304,7 @@ fn modules_are_signed_and_an_upcoming_kernel_is_built_ahead(scene: &Scene<'_>) -
     super::kernel::make_signing_key(keys.path())?;
     let files = format!("--from-file={}", keys.path().display());
     scene.kubectl(&["create", "secret", "generic", &name, "--namespace", NAMESPACE, &files])?;
-    // Each module is a script, which ends before its signature.
+    // Each module is a script, which exits before the shell reaches the appended signature.
     let dockerfile = format!(
         "FROM {BUSYBOX_IMAGE}\nARG KERNEL_VERSION\nWORKDIR /opt/lib/modules/$KERNEL_VERSION\nRUN echo \"exit 0; vermagic=$KERNEL_VERSION SMP\" > sfc.ko\n"
     );

@@ -107,7 +107,8 @@ fn the_bundle_and_its_prerequisites_install_a_runtime(scene: &Scene<'_>) -> Resu
     runtime.install()?;
     assert!(may_be_privileged(scene, "installer")? && !may_be_privileged(scene, "operator")?);
 
-    // The policies were applied before the kinds that they match existed.
+    // The admission policies were applied before the kinds that they match existed. They must come
+    // into force all the same.
     let patch = r#"--patch={"spec": {"runtimes": []}}"#;
     eventually("the policy to refuse", || {
         let words =

@@ -57,7 +57,7 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
     let daemons = || nodes.iter().map(OnNode::containerd_pid).collect::<Result<Vec<_>>>();
     let first_daemons = daemons()?;
     let registry = json!({"host": "mirrored.invalid", "mirrors": [format!("http://{REGISTRY}")]});
-    // No node trusts the lab's CA for its images.
+    // No node trusts the lab's CA for its images, so this mirror works only through `caBundle`.
     let secured = json!({
         "host": "secured.invalid",
         "mirrors": [scene.lab.tls_mirror()?],
@@ -89,7 +89,7 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
     nodes.iter().zip(&before).try_for_each(|(node, files)| node.assert_is_clean(files))
 }
 
-/// The nodes have Debian 12's runc, and the newer one is Debian 13's.
+/// The nodes get Debian 12's runc, and Debian 13's stands in for the patched one.
 fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<'_>) -> Result {
     const PATCHED: &str = "/opt/shimwright/runc/current/program";
     let mut nodes = Vec::new();
@@ -136,7 +136,7 @@ fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<
     // As after a reboot, these installers run under the patched runc, and so are in the removal's way.
     nodes[..2].iter().try_for_each(|node| replace_installer(scene, node))?;
 
-    // A removal by hand meets a pod, and changes nothing.
+    // A removal by hand is refused because of the patched pod, and changes nothing.
     let last = &nodes[2];
     let as_patched = (last.read(CONFIG)?, last.containerd_pid()?);
     let refusal = String::from_utf8(last.installer(&["remove", &runtime.name])?.stderr)?;
@@ -151,7 +151,8 @@ fn a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them(scene: &Scene<
     runtime.wait_for_report(last, |report| report["phase"] == "Installed")?;
     assert!(last.read(CONFIG)?.contains("default_runtime_name"));
 
-    // The first node's own runc catches up.
+    // The first node's own runc is upgraded to the patched version, so the node no longer needs
+    // ours.
     let version_of = |program: &str| nodes[0].run(&[program, "--version"]);
     assert_ne!(version_of("runc")?, version_of(PATCHED)?);
     nodes[0].sh(&format!("cd /usr/sbin; cp {PATCHED} new; mv new runc"))?;

@@ -22,8 +22,8 @@ tests![
     a_probe_passes_pod_security_and_outlives_its_installer_and_its_deletion,
 ];
 
-/// Shell for a wrapper, which runs `action` when the kubelet creates a container whose OCI spec
-/// matches `pattern`. The spec's path is in `$spec`.
+/// A line of shell for a wrapper, which runs `action` when the kubelet creates a container whose
+/// OCI spec matches `pattern`. The spec's path is in `$spec`.
 fn for_pods_with(pattern: &str, action: &str) -> String {
     format!(
         r#"case "$*" in *k8s.io*create*) {FIND_SPEC}; if grep -q '{pattern}' $spec; then {action}; fi; esac"#
@@ -110,7 +110,7 @@ fn an_upgrade_that_only_a_pod_trips_over_is_undone(scene: &Scene<'_>) -> Result 
     let mut runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
     let pod = scene.pod(&node, Some(&runtime.name))?;
-    // When a create fails, containerd reads the log that runtimes write, and not their output.
+    // When `create` fails, containerd reads the OCI runtime's log file, and not its output.
     let log = |words: &str| {
         format!(r#"echo '{{"level":"error","msg":"{words}"}}' > ${{spec%/*}}/log.json; exit 1"#)
     };

@@ -1,4 +1,4 @@
-//! What a pod on a node can pull, Shimwright can too, with nothing to set.
+//! Shimwright can pull any image that a pod on the node can pull, with no settings of its own.
 
 use serde_json::{Value, json};
 use shimwright_image::Image;
@@ -14,7 +14,7 @@ use crate::{Result, expect};
 
 tests![a_mirror_on_the_nodes_loopback_is_used, the_nodes_names_certificates_and_logins_are_used];
 
-/// An image that can run as a pod, and that has a runtime in `payload`.
+/// An image that can run as a pod, and that has an OCI runtime in its folder `payload`.
 fn payload(scene: &Scene<'_>) -> Result<Image> {
     Ok(scene.lab.busybox()?.file("payload/program", 0o755, wrapper("").into()))
 }

@@ -42,12 +42,13 @@ fn a_config_that_the_node_runs_on_is_never_blamed(scene: &Scene<'_>) -> Result {
     node.write(CONFIG, node.read(CONFIG)? + "[cgroup]\npath = '/runtime'\n")?;
     assert!(!install_and_remove(&node, &runtime)?.contains(NOT_REHEARSED));
 
-    // No rehearsal sees the node's /dev.
+    // No rehearsal sees the node's /dev. The running containerd shows that this config works, so
+    // the install goes ahead.
     node.restart_with_config(&with_spec("/dev/spec.json"))?;
     let log = install_and_remove(&node, &runtime)?;
     assert!(log.contains(NOT_REHEARSED) && log.contains("/dev/spec.json"), "{log}");
 
-    // But the live daemon vouches only for files that have not changed since it started.
+    // The running containerd shows that only for files that have not changed since it started.
     node.restart_with_config(&with_spec("/run/spec.json"))?;
     let daemon = node.containerd_pid()?;
     node.sh("rm /run/spec.json")?;

@@ -29,8 +29,9 @@ fn a_node_costs_a_few_writes_and_rest_costs_none(scene: &Scene<'_>) -> Result {
     let node = &scene.fleet(1)?[0];
     let mut runtime = scene.wrapper("runc", "")?;
     let mut seen = scene.lab.requests()?.len();
-    // Returns the number of writes for the node and the number of new pods. `most_lists` allows for
-    // the list that an installer makes as it starts.
+    // `cost` gives the number of writes for the node and the number of new pods, since its last
+    // call. `most_lists` is how many reads it allows, such as the list that an installer makes as
+    // it starts.
     let cost = |seen: &mut usize, most_lists: usize| -> Result<_> {
         let events = since(scene, seen)?;
         let (reads, writes): (Vec<_>, Vec<_>) =

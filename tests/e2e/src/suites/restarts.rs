@@ -59,7 +59,7 @@ fn a_shim_that_would_hang_or_be_dropped_is_found_first(scene: &Scene<'_>) -> Res
     run_container(&node, "stuck", "--runc-binary /root/stuck", "true")?;
     assert_refused(&node, &runtime, "the shim of task stuck")?;
 
-    // A task that has merely ended is in nobody's way.
+    // A task that has merely ended holds up no restart.
     node.write_program("/root/stuck", wrapper(""))?;
     node.sh("pkill -KILL -f -- '-id [s]tuck'")?;
     run_container(&node, "ended", "", "true")?;

@@ -55,7 +55,8 @@ fn a_kubelet_cannot_give_itself_our_labels(scene: &Scene<'_>) -> Result {
         Ok(as_kubelet(&["create", "--validate=false", "--filename=-"])
             .feed(node.to_string().as_bytes())?)
     };
-    // `kubectl patch` would first read the status, which a kubelet may not.
+    // The Node is replaced whole, because `kubectl patch` would first read its status, which a
+    // kubelet may not do.
     let update = |field: &str, entries: &Value, part: &str| -> Result<String> {
         let mut node: Value =
             serde_json::from_str(&scene.kubectl(&["get", "node", &name, "-o=json"])?)?;
@@ -66,7 +67,8 @@ fn a_kubelet_cannot_give_itself_our_labels(scene: &Scene<'_>) -> Result {
     };
     assert_refused(register(json!({"shimwright.dev/installer": "true"})), "only Shimwright sets");
     register(json!({"pool": "a"}))?;
-    // The cluster taints a new node, and may do so between our read and our write.
+    // Each write is retried, because the cluster taints a new node, and may do so between the
+    // test's read and its write.
     for (field, entries) in [
         ("labels", json!({"shimwright.dev/installer": "true"})),
         ("labels", json!({"class.shimwright.dev/kata": "ready"})),

@@ -17,9 +17,9 @@ tests![
     Slow: services_from_start_to_end_on_containerd_1_7,
 ];
 
-/// Each service adds a line as it starts.
+/// The file to which each service adds a line as it starts.
 const STARTS: &str = "/root/starts";
-/// The check adds a line each time that it runs.
+/// The file to which the check adds a line each time that it runs.
 const CHECKS: &str = "/root/checks";
 /// A value that a careless unit file would change.
 const WORD: &str = r#"100% "a" $B"#;
@@ -28,7 +28,8 @@ fn shell(script: &str) -> Value {
     json!(["/bin/sh", "-ec", script])
 }
 
-/// The first two services are slow, so the lines are in order only if each start is waited for.
+/// Gives the runtime three services and a check. The first two services are slow, so the lines in
+/// [`STARTS`] are in order only if each start is waited for.
 fn add_services(runtime: &mut Runtime<'_>) {
     let prepare = format!("sleep 0.4; echo prepare >> {STARTS}");
     let manager =
@@ -125,7 +126,8 @@ fn a_failed_service_or_check_is_undone(scene: &Scene<'_>) -> Result {
     let mut runtime = scene.runtime("services", json!({}));
     add_services(&mut runtime);
     let working = runtime.spec.clone();
-    // The words are put together as they are printed, so only the output has them whole.
+    // printf puts "no licence" together as it runs. So a refusal with those words has quoted the
+    // output, and not just the command.
     let complain = "printf 'no %s\\n' licence >&2";
     let dies = json!({"command": shell(&format!("{complain}; exit 3"))});
     let hangs = shell(&format!("{complain}; exec sleep infinity"));

@@ -142,7 +142,7 @@ fn a_snapshotter_that_does_not_serve_is_undone(scene: &Scene<'_>) -> Result {
     runtime.spec = working;
     let manifest = node.save(&runtime)?;
     node.installer_json(&["apply", "-f", &manifest])?;
-    // It still runs without its socket, so only a restart repairs it.
+    // The snapshotter keeps running without its socket, so only a restart repairs it.
     node.run(&["rm", SOCKET])?;
     node.installer_json(&["apply", "-f", &manifest])?;
     node.run(&["test", "-S", SOCKET])?;

@@ -20,8 +20,8 @@ tests![
 
 const UNIT: &str = "shimwright-snapshotter-soci.service";
 pub(super) const PROGRAM: &str = "soci-snapshotter-grpc";
-/// The snapshotter's data is led under containerd's store. The rest of a lab node's disk is an
-/// overlay, which cannot hold another overlay's upper layer.
+/// A link puts the snapshotter's data here, under containerd's store. The rest of a lab node's disk
+/// is an overlay, which cannot hold another overlay's upper layer.
 pub(super) const DATA: &str = "/var/lib/containerd/soci";
 
 fn soci_is_the_default_snapshotter_on_containerd_1_7(scene: &Scene<'_>) -> Result {
@@ -37,7 +37,8 @@ fn serves_a_pod_and_is_removed(scene: &Scene<'_>, containerd: Containerd) -> Res
     node.sh(&format!("mkdir {DATA}; ln -s {DATA} /var/lib/{PROGRAM}"))?;
     let before = node.files()?;
     let mut runtime = scene.catalog_entry("soci")?;
-    // Other tests have the entry in the same cluster at the same time.
+    // The runtime is renamed, because other tests use this entry in the same cluster at the same
+    // time.
     runtime.name = scene.name("soci");
     let served = scene.lab.serve(&runtime.name, &scene.lab.soci()?)?;
     runtime.spec["artifacts"] =

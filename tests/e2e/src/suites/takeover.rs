@@ -88,7 +88,7 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     eventually("a repair", || node.sh(&format!("test -e {SHIM}; grep -q {class} {CONFIG}")))?;
     runtime.wait_for("Ready", "Proven")?;
     scene.pod_with(&node, "last", Some(&class), json!({}))?;
-    // kata-deploy's classes gave their pods a selector for this label.
+    // kata-deploy's classes gave their pods a selector for this label, so the label must come back.
     eventually("the label to be back", || -> Result {
         let labels = scene.node_object(&node)?["metadata"]["labels"].take();
         expect(labels[LABEL] == "true", &labels)
@@ -134,7 +134,8 @@ fn the_api_server_accepts_every_import(scene: &Scene<'_>) -> Result {
     }
     for source in sources {
         let mut objects = import(scene, &source, &["--offline"])?;
-        // The Shim lunatic-v1 has no digest in its source, and nothing is at its URL.
+        // The Shim lunatic-v1 is left out. It has no digest in its source, and nothing is at its
+        // URL.
         if let Some(items) = objects.get_mut("items").and_then(Value::as_array_mut) {
             items.retain(|item| item["metadata"]["name"] != "lunatic-v1");
         }

@@ -86,7 +86,8 @@ fn a_proof_with_no_cluster_has_no_network_and_leaves_nothing(scene: &Scene<'_>) 
         kill_during("trial")?;
         kill_during("proof")?;
         apply(&node, &runtime)?;
-        // With nothing to change there is no journal either.
+        // This kill comes with nothing to change, and so with no journal. The proof's container
+        // must still go.
         kill_during("proof")?;
     }
     Ok(())

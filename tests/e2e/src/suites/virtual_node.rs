@@ -24,7 +24,8 @@ fn a_pod_keeps_to_its_limit_on_cgroup_v2_and_outlives_a_restart_and_a_reboot(
     let mut pod = scene.pod(node, Some(&crun.name))?;
     assert!(pod.is_run_by(&format!("/opt/shimwright/{}/current/program", crun.name))?);
     pod.assert_confined()?;
-    // Only with the systemd cgroup driver is a container a unit.
+    // A container is a systemd unit only with the systemd cgroup driver, so this shows that crun
+    // has that driver.
     node.sh("systemctl list-units --state=running 'cri-containerd-*.scope' | grep libcrun")?;
 
     node.sh("systemctl restart containerd")?;

@@ -33,7 +33,8 @@ impl Module {
     fn add_import(&mut self, import: Import, visibility: &Visibility) {
         match import {
             Import::Named { name, path } => {
-                // A trait is imported for its methods, and its name need not appear again.
+                // A private import counts as needed even if its name does not appear again, since a
+                // trait is imported for its methods.
                 if let Visibility::Inherited = visibility {
                     self.needed.push(path.clone());
                 }
@@ -115,7 +116,8 @@ impl Loader<'_> {
 
 /// Whether an item has `#[cfg(test)]`.
 fn is_only_for_tests(item: &Item) -> bool {
-    // Each kind of item keeps its attributes in a field of its own, but all start with them.
+    // syn keeps each kind of item's attributes in a field of its own. Every item's tokens start
+    // with them, so they are parsed from there.
     let leading_attributes = |input: ParseStream<'_>| {
         let attributes = input.call(Attribute::parse_outer)?;
         input.parse::<TokenStream>()?;

@@ -82,7 +82,8 @@ impl Mentions {
         }
     }
 
-    /// If `tokens` start with a `use` declaration, records it and returns the tokens after it.
+    /// If `tokens` start with a `use` declaration, keeps its imports and returns the tokens after
+    /// it.
     fn take_import<'a>(&mut self, tokens: &'a [TokenTree]) -> Option<&'a [TokenTree]> {
         if !is_word(tokens.first()?, "use") {
             return None;
@@ -93,7 +94,7 @@ impl Mentions {
         Some(after)
     }
 
-    /// Records the path that `tokens` start with, and returns the tokens after it.
+    /// Keeps the path that `tokens` start with, and returns the tokens after it.
     fn take_path<'a>(&mut self, tokens: &'a [TokenTree]) -> &'a [TokenTree] {
         let mut path = vec![tokens[0].to_string()];
         let mut rest = &tokens[1..];

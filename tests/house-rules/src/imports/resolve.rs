@@ -33,7 +33,8 @@ struct Lookup {
 
 struct Resolver<'a> {
     modules: &'a Modules,
-    /// The lookups that are under way. `use glob::glob` and globs of globs lead back to one.
+    /// The lookups that are under way. `use glob::glob`, or two modules that import each other with
+    /// `*`, would otherwise repeat one for ever.
     open_lookups: Vec<Lookup>,
 }
 

@@ -1,4 +1,4 @@
-//! Debian's packages, of several suites, without touching the machine's own sources.
+//! Fetches Debian's packages of several suites, without touching the machine's own apt sources.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,7 +45,7 @@ fn install(missing: &[&str]) -> Result {
     }
     progress(format_args!("Installing {}", missing.join(", ")));
     apt_get().arg("update").run()?;
-    // An old keyring does not know the keys of newer suites.
+    // The keyring is upgraded too, because an old one does not know the keys of newer suites.
     (apt_get().args(["install", "--yes", "--no-install-recommends"]))
         .args(["ca-certificates", "debian-archive-keyring"])
         .args(missing)
@@ -132,7 +132,7 @@ impl Archive {
         self.apt(suite).args(["update", "--error-on=any"]).run()
     }
 
-    /// apt-get, for a machine that has only this suite and nothing installed.
+    /// An apt-get command that acts as if the machine had only this suite, and nothing installed.
     fn apt(&self, suite: &str) -> Command {
         let dir = self.dir.join(suite);
         let mut command = apt_get();

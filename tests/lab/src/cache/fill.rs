@@ -25,7 +25,7 @@ const BUILDAH_PACKAGES: [&str; 10] = [
 ];
 
 impl Cache {
-    /// Fetches whatever is missing, but for what only virtual machines need.
+    /// Fetches whatever is missing, except for the parts that only virtual machines need.
     pub(crate) fn fill(&self) -> Result {
         let _lock = self.lock()?;
         debian::install_tools()?;

@@ -11,7 +11,8 @@ use crate::kernel::Kernel;
 use crate::process::Run;
 
 const KERNEL_PACKAGE: &str = "linux-image-cloud-amd64";
-/// The machine needs only its shell, and each of these units would cost seconds under emulation.
+/// The units that are masked. The machine needs only its shell, and each of these would cost
+/// seconds under emulation.
 const MASKED_UNITS: [&str; 6] = [
     "dbus.service",
     "dbus.socket",

@@ -29,8 +29,8 @@ const DEVICES: [(&str, u64, u64); 6] = [
     ("tty", 5, 0),
 ];
 
-/// The kubelet would set these sysctls for the whole kernel. The node shows it stand-in files that
-/// already hold these values, so that it sets nothing.
+/// The kubelet would set these sysctls for the whole kernel. The node shows the kubelet stand-in
+/// files that already hold these values, so that it sets nothing.
 const KUBELET_SYSCTLS: [(&str, &str); 6] = [
     ("vm/overcommit_memory", "1"),
     ("vm/panic_on_oom", "0"),

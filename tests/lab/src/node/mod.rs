@@ -39,7 +39,7 @@ pub struct NodeSpec {
     pub storage: Storage,
 }
 
-/// Where a node's files are kept. Either outlasts the node's reboot.
+/// Where a node's files are kept. In either place they outlast the node's reboot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
     /// On this machine's disk, as a benchmark needs.
@@ -275,7 +275,7 @@ impl Node<'_> {
     pub fn remove(self) -> Result {
         self.power_off()?;
         let object = format!("/api/v1/nodes/{}", self.name());
-        // A node with no kubelet has no object.
+        // A node with no kubelet has no Node object.
         if self.lab.read(&object).is_ok() {
             self.lab.delete(&object)?;
         }

@@ -17,13 +17,13 @@ use crate::kernel::QEMU_KERNEL;
 use crate::process::Run;
 use crate::wait::eventually;
 
-/// With `norandmaps` a program has the same addresses at each start, so the emulator translates it
-/// only once. The other options leave out work that no test needs, and checks that fail on a busy
-/// machine.
+/// The kernel's command line. With `norandmaps` a program has the same addresses at each start, so
+/// the emulator translates it only once. The other options leave out work that no test needs, and
+/// checks that fail on a busy machine.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off audit=0 \
     init_on_alloc=0 cryptomgr.notests no_timer_check nowatchdog tsc=reliable";
-/// The emulated processor lacks these features. Programs prefer them where they are offered, but
-/// under emulation they are slower.
+/// The emulated processor, with some features turned off. Programs prefer those features where they
+/// are offered, but under emulation they are slower.
 const EMULATED_PROCESSOR: &str =
     "max,la57=off,erms=off,avx=off,avx2=off,bmi2=off,smap=off,smep=off";
 const MEMORY: &str = "2G";
@@ -120,7 +120,7 @@ impl Node<'_> {
             ("-accel", accelerator),
             ("-cpu", processor),
             ("-m", MEMORY),
-            // virtiofsd reads and writes the node's memory.
+            // The node's memory is shared, because virtiofsd reads and writes it.
             ("-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")),
             ("-machine", "pc,memory-backend=memory"),
             ("-chardev", "socket,id=root,path=root.sock"),

@@ -9,8 +9,8 @@ use shimwright_api::{Probe, ProbeOutcome};
 
 use crate::write::refusals::RefusedWrite;
 
-/// How long a webhook that does not answer is tried. Its own pod may be on the node that is being
-/// changed.
+/// How long a write is tried again while an admission webhook does not answer. The webhook's own
+/// pod may be on the node that is being changed.
 const WEBHOOK_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the network's plugins say when the node has no address left for a pod.
@@ -21,8 +21,8 @@ const NO_ADDRESS: [&str; 4] = [
     "no IPs available",
 ];
 
-/// Trouble that the kubelet's next try may not have: the daemon or the network's agent is still
-/// coming back from a restart, a cache lags, or a registry is slow.
+/// The messages of errors that may have passed by the kubelet's next try: the daemon or the
+/// network's agent is still coming back from a restart, a cache lags, or a registry is slow.
 const PASSING: [&str; 13] = [
     "code = Unavailable",
     "connection error",
@@ -51,7 +51,7 @@ const NO_SUCH_IMAGE: [&str; 5] = [
 /// The reasons of warnings that never hold up a Pod that has its node.
 const HARMLESS: [&str; 3] = ["MissingClusterDNS", "DNSConfigForming", "FailedScheduling"];
 
-/// Where a Pod stands.
+/// Whether a probe's Pod still has time, and until when, or else the answer about it.
 #[derive(Debug, PartialEq)]
 pub(super) enum ProbeState {
     OpenUntil(Timestamp),
@@ -83,7 +83,7 @@ pub(super) fn state(
     now: Timestamp,
 ) -> ProbeState {
     let created = pod.creation_timestamp().map_or(now, |time| time.0);
-    // A creation time is rounded down to its second.
+    // A creation time is rounded down to its second, so one second is added.
     let after =
         |wait: Duration| created.saturating_add(wait + Duration::from_secs(1)).unwrap_or(now);
     let answer_at = |end: Timestamp, outcome: ProbeOutcome, message: String| {
@@ -96,8 +96,9 @@ pub(super) fn state(
             let why = format!("no scheduler took it in {} s", limit.as_secs());
             return answer_at(after(limit), ProbeOutcome::NotRun, why);
         };
-        // The device's plugin may still be starting. If the name is a typo, the probe must not be
-        // skipped.
+        // A device that the node does not offer gets the whole timeout, since its plugin may still
+        // be starting. After that the proof fails, so that a typo in the name does not skip the
+        // probe.
         if let Some(device) = unoffered {
             let why = format!(
                 "its probe needs {device}, which the node has not offered in {} s",
@@ -139,8 +140,9 @@ pub(super) fn state(
     answer_at(after(limit), outcome, why)
 }
 
-/// An init container that has started, and so shows that the sandbox has. A probe has none of its
-/// own, so a webhook has added it.
+/// The name of an init container that is still running, or has failed. That it started shows that
+/// the handler made the sandbox. A probe has no init container of its own, so a webhook has added
+/// it.
 fn unfinished_init_container(status: &PodStatus) -> Option<&str> {
     let is_unfinished = |container: &&ContainerStatus| {
         let state = container.state.as_ref();
@@ -157,7 +159,7 @@ fn why_unschedulable(status: &PodStatus) -> Option<&str> {
     let condition = conditions.find(|condition| {
         condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
     })?;
-    // The rest is about preemption, which the Pod never tries.
+    // The rest of the message is about preemption, which a probe's Pod never tries.
     condition.message.as_deref().unwrap_or_default().split(" preemption:").next()
 }
 
@@ -185,8 +187,8 @@ fn troubles<'a>(status: &'a PodStatus, warnings: &[&'a Event]) -> Vec<Trouble<'a
 }
 
 impl Trouble<'_> {
-    /// The outcome that the trouble settles. Gives `None` where the Pod has its whole timeout to
-    /// get over it.
+    /// The outcome that this trouble decides at once. Gives `None` if the trouble may pass, so that
+    /// the Pod has its whole timeout.
     fn outcome(&self) -> Option<ProbeOutcome> {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| self.message.contains(phrase));
         let is_final = match self.reason {

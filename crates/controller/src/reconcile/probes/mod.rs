@@ -1,7 +1,8 @@
-//! The Pods with which installers prove their changes. It does no I/O.
+//! The Pods with which installers prove their changes. This module does no I/O.
 //!
 //! A Pod exists while its request in the node's status has no answer. The installer examines the
-//! container itself, and withdraws the request. The operator answers only where none will start.
+//! container itself, and withdraws the request. The operator answers only where no container will
+//! start.
 
 mod answer;
 mod plan;

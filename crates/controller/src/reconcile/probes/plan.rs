@@ -80,7 +80,7 @@ pub(crate) fn plan(
     Plan { chains, deadline: planner.deadline }
 }
 
-/// A Pod is owned by its node's NodeInstallation, which has the node's name.
+/// The name of a probe Pod's node. It is that of the Pod's owner, the node's NodeInstallation.
 fn node_of(pod: &Pod) -> &str {
     pod.owner_references().first().map_or("", |owner| &owner.name)
 }
@@ -102,7 +102,7 @@ struct Planner<'a> {
 struct NodeProbes {
     /// The answers that the node is to have.
     answers: Vec<ProbeAnswer>,
-    /// The Pods that it still lacks.
+    /// The Pods that the node's requests still lack.
     starts: Vec<Pod>,
 }
 

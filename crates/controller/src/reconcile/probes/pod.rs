@@ -14,7 +14,8 @@ use crate::settings::Names;
 /// The annotation that has containerd pull into the snapshotter of the handler that it names.
 const PULL_FOR_HANDLER: &str = "io.containerd.cri.runtime-handler";
 const USER: u32 = 65532;
-/// The kubelet ends a Pod this long after its timeout, should no operator be left to delete it.
+/// How long after its timeout the kubelet ends a probe Pod, in case no operator is left to delete
+/// it.
 const DEADLINE_GRACE: Duration = Duration::from_secs(60);
 
 /// A probe's Pod, which passes the `restricted` level of Pod Security. `image` is the probe's, or
@@ -36,7 +37,7 @@ pub(super) fn describe(
     annotations.extend(probe.annotations.iter().map(|(key, text)| (key.as_str(), text.as_str())));
     let node =
         json!({"key": "metadata.name", "operator": "In", "values": [installation.name_any()]});
-    // `kubectl drain` stops at a pod that has no controller.
+    // The owner is marked as the controller, because `kubectl drain` refuses a pod that has none.
     let owner =
         installation.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
     serde_json::from_value(json!({
@@ -91,7 +92,7 @@ pub(super) fn describe(
 
 fn command(request: &ProbeRequest, probe: &Probe) -> Vec<String> {
     if probe.image.is_some() {
-        // Kubernetes would expand a `$(NAME)`, and halve a `$$`.
+        // Each `$` is doubled, or Kubernetes would expand a `$(NAME)` and halve a `$$`.
         return probe.command.iter().map(|word| word.as_str().replace('$', "$$")).collect();
     }
     let words: &[&str] = match request.program {
@@ -101,14 +102,15 @@ fn command(request: &ProbeRequest, probe: &Probe) -> Vec<String> {
     words.iter().map(ToString::to_string).collect()
 }
 
-/// Shimwright's own container always has a memory limit, for the installer to see in force. It
-/// requests none of it, so that it fits on a node whose memory is all promised.
+/// The container's resources. Shimwright's own container always has a memory limit, so that the
+/// installer can check that limits are in force. By default it requests no memory, so that it fits
+/// on a node whose memory is all promised.
 fn resources(probe: &Probe) -> Value {
     let mut resources = json!(probe.resources);
     if probe.image.is_none() && resources["limits"]["memory"].is_null() {
         resources["limits"]["memory"] = json!(probe.memory_limit().to_string());
     }
-    // A quota on requests refuses a pod that leaves one out.
+    // An unset request becomes 0, because a quota on requests refuses a pod that leaves one out.
     for name in ["cpu", "memory"] {
         if resources["requests"][name].is_null()
             && !probe.resources.limits.keys().any(|limited| *limited == name)

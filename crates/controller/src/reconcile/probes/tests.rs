@@ -115,7 +115,8 @@ impl Bench {
         self.cluster.probe_pods.values().next().unwrap().clone()
     }
 
-    /// Starts the Pod, and gives it a status. It is bound unless that has conditions.
+    /// Starts the Pod, and gives it a status. The Pod is bound to the node unless that status has
+    /// conditions.
     fn with_status(mut self, status: Value) -> Self {
         self.settle();
         let mut pod = self.pod();

@@ -1,4 +1,4 @@
-//! A restart of the daemon is harmless, or it does not happen. These checks come before it.
+//! Runs the checks before a restart of the daemon, which happens only if it is harmless.
 
 use std::net::IpAddr;
 
@@ -105,6 +105,8 @@ impl Preflight<'_> {
         }
     }
 
+    /// Compares the config that containerd has loaded with the one that the restart would load, and
+    /// pulls a new pause image while the old daemon still can.
     async fn check_containerd_config(
         &self,
         restart: &PlannedRestart<'_>,
@@ -159,6 +161,7 @@ impl Preflight<'_> {
         Ok(())
     }
 
+    /// Fails if the config `dump` needs an address, a port or a cgroup that containerd would not get.
     fn check_what_it_needs_to_start(&self, dump: &Table) -> Result<(), Error> {
         let daemon = self.process();
         let network = DaemonNetwork {

@@ -9,7 +9,7 @@ use shimwright_containerd_config::Release;
 use shimwright_cri::{Client, ContainerdSettings, Sandbox, TaskState};
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::preflight::shims::{
-    self, ASKS_FOR_PROCESSES, Outlook, Suspect, TaskAnswers, Verdict,
+    self, ASKS_FOR_PROCESSES, Suspect, TaskAnswers, TaskOutlook, Verdict,
 };
 use tokio::time::{Instant, sleep};
 
@@ -17,14 +17,14 @@ use crate::interface::error::Error;
 use crate::sys::bundle::Bundle;
 use crate::sys::root::{Relinked, Root};
 
-/// Few, because each question to a shim may start the OCI runtime.
+/// How many shims are asked at once. It is few, because each question may start the OCI runtime.
 const SHIMS_AT_ONCE: usize = 4;
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 /// A task, by its bundle, and what a restart would do to it.
 struct JudgedTask {
     bundle: Bundle,
-    outlook: Outlook,
+    outlook: TaskOutlook,
 }
 
 /// A round of questions to all of containerd's shims.
@@ -56,7 +56,7 @@ impl ShimSurvey<'_> {
         }
         let mut lasting = Vec::new();
         for JudgedTask { bundle, outlook } in suspects {
-            if outlook == Outlook::Deleted && self.can_be_deleted(&bundle).await {
+            if outlook == TaskOutlook::Deleted && self.can_be_deleted(&bundle).await {
                 continue;
             }
             let (task, pod) = (self.describe(&bundle), bundle.name(self.root));
@@ -73,7 +73,7 @@ impl ShimSurvey<'_> {
     async fn examine(&self, bundles: Vec<Bundle>) -> Vec<JudgedTask> {
         let asked = stream::iter(bundles).map(|bundle| self.judge(bundle));
         let mut found: Vec<JudgedTask> = asked.buffered(SHIMS_AT_ONCE).collect().await;
-        found.retain(|task| task.outlook != Outlook::Safe);
+        found.retain(|task| task.outlook != TaskOutlook::Safe);
         found
     }
 
@@ -82,19 +82,19 @@ impl ShimSurvey<'_> {
         JudgedTask { bundle, outlook }
     }
 
-    async fn outlook_of(&self, bundle: &Bundle) -> Outlook {
+    async fn outlook_of(&self, bundle: &Bundle) -> TaskOutlook {
         let is_returning =
             |program: &Utf8PathBuf| self.returning.iter().any(|link| program.starts_with(link));
         let loses_shim = self.takeover_hides_shim_of(bundle);
         if !loses_shim && bundle.programs(self.root).iter().any(is_returning) {
-            return Outlook::Safe;
+            return TaskOutlook::Safe;
         }
         let task = &bundle.task;
         let state = self.client.task_state(task).await;
         let lists_processes = matches!(state, TaskState::Alive | TaskState::Stopped)
             && self.release >= ASKS_FOR_PROCESSES
             && match self.client.count_processes(task).await {
-                Err(shimwright_cri::Error::TimedOut(..)) => return Outlook::Hangs,
+                Err(shimwright_cri::Error::TimedOut(..)) => return TaskOutlook::Hangs,
                 counted => counted.is_ok_and(|count| count > 0),
             };
         let answers = TaskAnswers {

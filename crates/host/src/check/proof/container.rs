@@ -3,51 +3,38 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use shimwright_api::{Probe, ProofCheck};
 use shimwright_cri::{
     Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
 };
-use shimwright_node_plan::launcher;
+use shimwright_node_plan::proof::binary::{self, OtherBinary};
+use shimwright_node_plan::proof::memory_limit::LimitFault;
+use shimwright_node_plan::proof::{Ability, ProofSubject, pod};
 
 use super::pace::Pace;
 use super::prover::Prover;
-use super::subject::ProofSubject;
 use crate::interface::cause::Cause;
-use crate::observe::handlers::ability::Ability;
 use crate::sys::bundle::Bundle;
 use crate::sys::keeper::Keeper;
 use crate::sys::memory_limit;
-use crate::sys::memory_limit::Verdict;
-use crate::sys::root::Root;
 
 /// The timeout of a command in a probe's container, which may be in an emulated virtual machine.
 const EXEC_LIMIT: Duration = Duration::from_secs(60);
+/// How many lines of a container's log a message quotes.
 const LOG_LINES: usize = 10;
-/// The exit codes after SIGKILL and SIGTERM.
-const SIGNALLED: [i32; 2] = [137, 143];
 
 /// Why a container does not prove its handler.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ContainerFault {
     #[error("its container ended with {exit}{}", printed(.log))]
     Ended { exit: Exit, log: String },
-    #[error("its container ran under {found} in place of {expected}")]
-    OtherBinary { found: String, expected: Utf8PathBuf },
+    #[error(transparent)]
+    OtherBinary(#[from] OtherBinary),
     #[error("no command can be run in its container: {0}")]
     Exec(#[source] Cause),
-    #[error(
-        "its container ran in the cgroup {0}, outside its pod's, as happens when a runtime does not use the node's cgroup driver; check the runtime's options for that, as in `SystemdCgroup: $(systemdCgroup)`"
-    )]
-    OutsideItsPod(String),
-    #[error(
-        "its container's memory limit is not in force: no cgroup of the pod holds it{}; check that the runtime supports the node's cgroup version and driver", seen_inside(.inside.as_ref())
-    )]
-    Unlimited {
-        /// How the probe has failed to meet the limit inside the container, if it was run.
-        #[source]
-        inside: Option<Cause>,
-    },
+    #[error(transparent)]
+    Limit(#[from] LimitFault),
     #[error("its pod cannot be stopped: {0}")]
     Stop(#[source] shimwright_cri::Error),
     #[error("its container cannot be followed: {0}")]
@@ -58,17 +45,11 @@ fn printed(log: &str) -> String {
     if log.is_empty() { String::new() } else { format!(". It printed: {log}") }
 }
 
-fn seen_inside(failure: Option<&Cause>) -> String {
-    failure.map(|failure| format!(", and inside it {failure}")).unwrap_or_default()
-}
-
 impl ContainerFault {
     /// Whether someone else may have ended the Pod, as the scheduler does for one of a higher priority.
     pub(super) fn may_be_eviction(&self) -> bool {
         match self {
-            Self::Ended { exit, .. } => {
-                (exit.code == 0 || SIGNALLED.contains(&exit.code)) && exit.reason != "OOMKilled"
-            }
+            Self::Ended { exit, .. } => pod::may_be_eviction(exit.code, &exit.reason),
             Self::Lost(shimwright_cri::Error::NotFound(_)) => true,
             _ => false,
         }
@@ -89,8 +70,8 @@ pub(super) async fn container_of(prover: &Prover<'_>, pod: &str) -> Container {
     }
 }
 
-/// Returns the checks that the container has passed, and leaves its pod stopped. The caller has a
-/// deadline.
+/// Examines the container, stops its pod, and returns the checks that it has passed. This may wait
+/// for ever, so the caller sets a deadline.
 pub(super) async fn examine_container(
     prover: &Prover<'_>,
     subject: &ProofSubject<'_>,
@@ -156,26 +137,13 @@ async fn check_memory_limit(
     pid: Option<u32>,
 ) -> Result<Option<ProofCheck>, ContainerFault> {
     let bytes = subject.probe.memory_limit();
-    match memory_limit::verdict(&prover.node.root, pid, container, bytes) {
-        Verdict::InForce => {}
-        Verdict::OutsideItsPod(cgroup) => return Err(ContainerFault::OutsideItsPod(cgroup)),
-        // The kubelet gave the pod no limit, but a virtual machine's own kernel still holds the
-        // container to its own.
-        Verdict::InUnlimitedPod => {
-            let fill = ["memory", &bytes.to_string()];
-            if subject.ability != Ability::Exec
-                || run_probe(prover, container, &fill).await.is_err()
-            {
-                return Ok(None);
-            }
-        }
-        Verdict::NotSeen if subject.ability == Ability::Exec => {
-            let tried = run_probe(prover, container, &["memory", &bytes.to_string()]).await;
-            tried.map_err(|cause| ContainerFault::Unlimited { inside: Some(cause) })?;
-        }
-        Verdict::NotSeen => return Err(ContainerFault::Unlimited { inside: None }),
+    let verdict = memory_limit::verdict(&prover.node.root, pid, container, bytes);
+    let mut inside = None;
+    if verdict.needs_test_inside(subject.ability) {
+        let filled = run_probe(prover, container, &["memory", &bytes.to_string()]).await;
+        inside = Some(filled.map(drop));
     }
-    Ok(Some(ProofCheck::MemoryLimit))
+    Ok(verdict.conclude(inside)?)
 }
 
 /// Runs `shimwright-installer probe` in the container, and gives what it or the runtime printed.
@@ -215,6 +183,7 @@ async fn wait_until_running(
     }
 }
 
+/// Waits until the container has exited, and fails unless it did so with 0.
 async fn wait_for_success(
     prover: &Prover<'_>,
     container: &Container,
@@ -235,8 +204,8 @@ async fn wait_for_success(
     }
 }
 
-/// Asks again after each timeout, since a busy daemon is no fault of the handler. The caller has a
-/// deadline.
+/// The container's status. It is asked for again after each timeout, since a busy daemon is no fault
+/// of the handler. The caller has a deadline.
 async fn status_of(
     prover: &Prover<'_>,
     container: &Container,
@@ -262,22 +231,7 @@ fn check_binary(
     container: &Container,
 ) -> Result<Option<ProofCheck>, ContainerFault> {
     let Some(expected) = &subject.binary else { return Ok(None) };
-    let root = &prover.node.root;
-    let programs = programs_of(prover, container);
-    // Under CRI-O only a shim's process shows, and a launcher has become its binary by then.
-    let launched = launcher::target(root, expected).map(|binary| real(root, &binary));
-    let is_expected = |path: &Utf8PathBuf| {
-        let found = real(root, path);
-        path == expected || found == real(root, expected) || launched.as_ref() == Some(&found)
-    };
-    if programs.is_empty() {
-        Ok(None)
-    } else if programs.iter().any(is_expected) {
-        Ok(Some(ProofCheck::Binary))
-    } else {
-        let found = Vec::from_iter(programs.iter().map(|path| path.as_str())).join(" and ");
-        Err(ContainerFault::OtherBinary { found, expected: expected.clone() })
-    }
+    Ok(binary::check(&prover.node.root, expected, &programs_of(prover, container))?)
 }
 
 /// The shim and the OCI runtime that the daemon has started the pod with.
@@ -303,10 +257,6 @@ fn programs_of(prover: &Prover<'_>, container: &Container) -> Vec<Utf8PathBuf> {
         }
     }
     programs
-}
-
-fn real(root: &Root, path: &Utf8Path) -> Utf8PathBuf {
-    root.real(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// The end of a log in CRI's format, where each line starts with a time, a stream and a tag.

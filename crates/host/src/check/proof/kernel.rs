@@ -1,19 +1,21 @@
-//! Proves a runtime's kernel modules, and the devices that they make.
+//! Proves the kernel modules that a runtime brings, wants or blocks, and the devices that they make.
 
 use std::time::Duration;
 
 use shimwright_api::{Name, Payload};
-use shimwright_node_plan::firmware;
 use shimwright_node_plan::placement::Placement;
+use shimwright_node_plan::proof::kernel::{Mismatch, in_node_modules, in_own_modules};
 use shimwright_node_plan::record::Record;
 use tokio::time::{Instant, sleep};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
+use crate::sys::kernel::node_modules::would_load;
 use crate::sys::kernel::running::Kernel;
 use crate::sys::manager::ASK_DAEMON_EVERY;
+use crate::sys::root::Root;
 
-/// udev may be the one to make a device, a moment after its module is loaded.
+/// How long to wait for a device, which udev may make a moment after its module is loaded.
 const DEVICE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Fails unless each module that the payload lists is loaded as it was staged, with its firmware and
@@ -26,28 +28,22 @@ pub(super) fn prove_modules(
 ) -> Result<(), Error> {
     let Some(kernel) = Kernel::of(&node.root)? else { return Ok(()) };
     let Some(set) = payload.modules_for(&kernel.release) else { return Ok(()) };
-    let in_kernel = kernel.modules()?;
-    let staged = record.modules.get(name).filter(|staged| staged.kernel == kernel.release);
-    let is_loaded = |module: &String| {
-        let mut wanted = staged.iter().flat_map(|staged| &staged.modules);
-        wanted.any(|wanted| {
-            wanted.name == *module && in_kernel.of(name).iter().any(|loaded| loaded.is_same(wanted))
-        })
-    };
-    let modules = staged.map_or(&[][..], |staged| staged.modules.as_slice());
-    for rival in modules.iter().flat_map(|module| &module.replaces) {
-        let is_ours = in_kernel.of(name).iter().any(|loaded| loaded.name == *rival);
-        if in_kernel.loaded.contains(rival) && !is_ours {
-            let why = "was replaced, and is loaded again; find what loads it or depends on it";
-            return Err(Error::Module(rival.clone(), why.into()));
-        }
+    ensure_no_mismatch(in_own_modules(&kernel.modules()?, record, name, set)?)
+}
+
+/// Fails unless the node's own modules are in the kernel, or kept out of it, as the payload asks.
+pub(super) async fn prove_node_modules(root: &Root, payload: &Payload) -> Result<(), Error> {
+    if payload.modules_from_node.is_empty() && payload.blocked_modules.is_empty() {
+        return Ok(());
     }
-    if firmware::path_to_set(&in_kernel, name, modules)?.is_some() {
-        let why = "has lost the firmware path; find what else sets it";
-        return Err(Error::Module("firmware_class".to_owned(), why.into()));
-    }
-    match set.load.iter().map(|listed| listed.name.in_kernel()).find(|module| !is_loaded(module)) {
-        Some(module) => Err(Error::Module(module, "is not loaded".into())),
+    let Some(kernel) = Kernel::of(root)? else { return Ok(()) };
+    let ask_modprobe = async |module: &str| would_load(&kernel, module).await;
+    ensure_no_mismatch(in_node_modules(root, &kernel.release, payload, ask_modprobe).await?)
+}
+
+fn ensure_no_mismatch(found: Option<Mismatch>) -> Result<(), Error> {
+    match found {
+        Some(Mismatch { name, why }) => Err(Error::Module(name, why.into())),
         None => Ok(()),
     }
 }

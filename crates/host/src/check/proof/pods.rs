@@ -1,50 +1,23 @@
 //! Has the cluster run a probe Pod under each handler, and follows each to its end.
 
-use std::time::Duration;
-
 use futures::future::try_join_all;
-use shimwright_api::{
-    HandlerProof, Message, ProbeAnswer, ProbeOutcome, ProbeRequest, ProofCheck, ProofMethod,
-};
+use shimwright_api::ProbeRequest;
+use shimwright_node_plan::proof::ProofSubject;
+use shimwright_node_plan::proof::pod::{self, PodAttempt, PodEnd, PodFailure, PodProof, SecondPod};
 use tokio::time::timeout;
 
-use super::container::{ContainerFault, container_of, examine_container};
+use super::container::{container_of, examine_container};
 use super::prover::Prover;
-use super::subject::{PodProof, ProofSubject};
+use super::subject::failure_of;
 use crate::interface::error::Error;
 use crate::interface::probe_pods::ProbePods;
 
 /// How many Pods run at once. Each Pod of a Kata class is a virtual machine, and a node may have a
 /// dozen such classes.
 const AT_ONCE: usize = 4;
-/// How much longer than a probe's `timeout` to wait for the operator's answer, in case its leader
-/// changes.
-const ANSWER_GRACE: Duration = Duration::from_secs(60);
-/// What containerd says when a handler's snapshotter cannot use an image that was pulled for
-/// another: its layers were discarded, or the snapshotter must see the pull.
-const NEEDS_A_PULL: &str = "error unpacking image";
 
-/// What came of one Pod.
-enum PodAttempt {
-    Proven(HandlerProof),
-    /// The node had no room for the Pod, or the cluster refused it.
-    NotRun(Message),
-    /// The Pod has failed in a way that a second one may not.
-    Again {
-        error: Error,
-        pull_again: bool,
-    },
-}
-
-/// Which came first for a Pod: the end of its container's examination, or the operator's answer that
-/// its container will not start.
-enum PodEnd {
-    Examined(Result<Vec<ProofCheck>, ContainerFault>),
-    Answered(ProbeAnswer),
-}
-
-/// Returns one result for each subject, in order, or the error of the first that fails. A subject
-/// gets at most two Pods.
+/// Proves each subject with a Pod, or with two at most. Returns one result for each, in order, or
+/// the error of the first that fails.
 pub(super) async fn prove_with_pods(
     prover: &Prover<'_>,
     pods: &dyn ProbePods,
@@ -53,28 +26,17 @@ pub(super) async fn prove_with_pods(
     let mut proofs = Vec::new();
     for wave in subjects.chunks(AT_ONCE) {
         let attempts = run_pods(prover, pods, wave, false).await?;
-        let any_ran = attempts.iter().any(|attempt| !matches!(attempt, PodAttempt::NotRun(_)));
-        for (subject, first) in wave.iter().zip(attempts) {
-            let last = match first {
-                PodAttempt::Again { pull_again, .. } => {
-                    if pull_again {
-                        pull_pause_image_for(prover, subject).await;
-                    }
-                    run_pods(prover, pods, &[subject], pull_again).await?.remove(0)
+        let second_pods = pod::second_pods(&attempts);
+        for ((&subject, first), second_pod) in wave.iter().zip(attempts).zip(second_pods) {
+            let last = match second_pod {
+                SecondPod::No => first,
+                SecondPod::AsBefore => run_pods(prover, pods, &[subject], false).await?.remove(0),
+                SecondPod::AfterPull => {
+                    pull_pause_image_for(prover, subject).await;
+                    run_pods(prover, pods, &[subject], true).await?.remove(0)
                 }
-                // The other Pods of this wave may have taken the last of the node's room.
-                PodAttempt::NotRun(_) if any_ran => {
-                    run_pods(prover, pods, &[subject], false).await?.remove(0)
-                }
-                settled => settled,
             };
-            proofs.push(match last {
-                PodAttempt::Proven(proof) => PodProof::Proven(proof),
-                PodAttempt::Again { error, .. } => return Err(error),
-                PodAttempt::NotRun(why) => {
-                    PodProof::NoPod(Some(Message::clipped(format!("no Pod was run: {why}"))))
-                }
-            });
+            proofs.push(last.into_proof().map_err(|cause| failure_of(subject, cause))?);
         }
     }
     Ok(proofs)
@@ -98,7 +60,9 @@ async fn run_pods(
     subjects: &[&ProofSubject<'_>],
     pull_again: bool,
 ) -> Result<Vec<PodAttempt>, Error> {
-    let requests = Vec::from_iter(subjects.iter().map(|subject| subject.request(pull_again)));
+    let new_id = || ProbeRequest::id(uuid::Uuid::new_v4().as_u128());
+    let requests =
+        Vec::from_iter(subjects.iter().map(|subject| subject.request(new_id(), pull_again)));
     let send = async {
         pods.request(&requests).await;
         std::future::pending().await
@@ -118,48 +82,33 @@ async fn follow(
     subject: &ProofSubject<'_>,
     request: &ProbeRequest,
 ) -> Result<PodAttempt, Error> {
-    let pod = request.pod_name();
-    let limit = subject.probe.time_limit() + ANSWER_GRACE;
+    let pod_name = request.pod_name();
     let mut was_created = false;
     let examine = async {
-        let container = container_of(prover, &pod).await;
+        let container = container_of(prover, &pod_name).await;
         was_created = true;
-        examine_container(prover, subject, &container).await
+        match examine_container(prover, subject, &container).await {
+            Ok(checks) => PodEnd::Passed(checks),
+            Err(fault) if fault.may_be_eviction() => PodEnd::MaybeEvicted(fault.into()),
+            Err(fault) => PodEnd::Failed(fault.into()),
+        }
     };
     let settled = async {
         tokio::select! {
             biased;
-            examined = examine => PodEnd::Examined(examined),
+            end = examine => end,
             answer = pods.answer(&request.id) => PodEnd::Answered(answer),
         }
     };
-    match timeout(limit, settled).await {
-        Ok(PodEnd::Examined(Ok(checks))) => {
-            let handler = subject.handler.cloned();
-            Ok(PodAttempt::Proven(HandlerProof::new(handler, ProofMethod::Pod, checks)))
-        }
-        Ok(PodEnd::Examined(Err(fault))) if fault.may_be_eviction() => {
-            Ok(PodAttempt::Again { error: subject.failure(fault), pull_again: false })
-        }
-        Ok(PodEnd::Examined(Err(fault))) => Err(subject.failure(fault)),
-        Ok(PodEnd::Answered(answer)) if answer.outcome == ProbeOutcome::NotRun => {
-            Ok(PodAttempt::NotRun(answer.message))
-        }
-        Ok(PodEnd::Answered(answer)) if answer.message.as_str().contains(NEEDS_A_PULL) => {
-            Ok(PodAttempt::Again {
-                error: subject.failure(answer.message.as_str()),
-                pull_again: true,
-            })
-        }
-        Ok(PodEnd::Answered(answer)) => Err(match subject.handler {
-            Some(handler) if answer.outcome == ProbeOutcome::NotStarted => {
-                Error::ProbeNotStarted { handler: handler.clone(), message: answer.message }
-            }
-            _ => subject.failure(answer.message.as_str()),
-        }),
-        Err(_) if was_created => {
-            Err(subject.failure(format!("its container was not done in {} s", limit.as_secs())))
-        }
-        Err(_) => Err(Error::NoProbePod(limit)),
-    }
+    let in_time = timeout(pod::time_limit(subject), settled).await;
+    let end = match in_time {
+        Ok(end) => end,
+        Err(_) if was_created => PodEnd::TooSlow,
+        Err(_) => PodEnd::NeverCame,
+    };
+    pod::judge(subject, end).map_err(|failure| match failure {
+        PodFailure::Handler(cause) => failure_of(subject, cause),
+        PodFailure::NotStarted { handler, message } => Error::ProbeNotStarted { handler, message },
+        PodFailure::NoPod(limit) => Error::NoProbePod(limit),
+    })
 }

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Handler, Name, Probe};
+use shimwright_node_plan::proof::{Ability, Depth, ProofSubject};
+use shimwright_node_plan::record::Record;
 use tokio::time::{Instant, sleep};
 
-use super::subject::{Depth, ProofSubject};
 use crate::interface::cause::in_context;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::handlers::ability::Ability;
+use crate::observe::handlers::ability::ability_of;
 use crate::observe::handlers::loaded::Handlers;
 use crate::sys::manager::ASK_DAEMON_EVERY;
 use crate::sys::socket::Socket;
 
-/// How long to wait for containerd to reach a restarted snapshotter. It dials again only after a
-/// pause of up to 3 s.
+/// How long to wait for containerd to reach a restarted snapshotter. containerd dials again only
+/// after a pause of up to 3 s.
 const REDIAL: Duration = Duration::from_secs(6);
 
 /// What every step of a proof needs: the node, and a connection to its daemon.
@@ -49,6 +50,7 @@ impl<'a> Prover<'a> {
         Ok(())
     }
 
+    /// Fails unless the daemon has `handler` as its default.
     pub(super) fn prove_default(&self, handler: &Name) -> Result<(), Error> {
         if self.daemon.default == handler.as_str() {
             return Ok(());
@@ -73,23 +75,21 @@ impl<'a> Prover<'a> {
                 format!("the daemon has not loaded it, and has {}{advice}", listed.join(", "));
             return Err(Error::Proof(name.to_owned(), cause.into()));
         }
-        let depth = self.depth_of(handler, depth);
+        let depth = depth.for_class(handler, self.daemon.is_containerd());
         let ability = self.ability(name, depth);
         let probe = handler.probe.clone();
         Ok(ProofSubject { runtime, handler: Some(&handler.name), binary, depth, ability, probe })
     }
 
-    /// The subject for the node's default handler. If that is one of `classes`, the class's
-    /// `verify` limits the depth.
+    /// The subject for the node's default handler, which is proven in the name of `runtime`.
     pub(super) fn default_handler<'s>(
         &self,
         runtime: &'s Name,
-        mut classes: impl Iterator<Item = &'s Handler>,
+        record: &Record,
         depth: Depth,
     ) -> ProofSubject<'s> {
         let name = self.daemon.default.as_str();
-        let class = classes.find(|class| class.name == name);
-        let depth = class.map_or(depth, |class| self.depth_of(class, depth));
+        let depth = depth.for_default_handler(record, name, self.daemon.is_containerd());
         let ability = self.ability(name, depth);
         ProofSubject {
             runtime,
@@ -101,10 +101,6 @@ impl<'a> Prover<'a> {
         }
     }
 
-    fn depth_of(&self, handler: &Handler, wanted: Depth) -> Depth {
-        if self.daemon.is_only_listed(handler) { Depth::Listed } else { wanted }
-    }
-
     /// What a probe can do under `handler`. Finding out may read a shim's file, so a mere listing
     /// skips that.
     fn ability(&self, handler: &str, depth: Depth) -> Ability {
@@ -112,6 +108,6 @@ impl<'a> Prover<'a> {
             return Ability::Exec;
         }
         let launch = self.daemon.launches.get(handler);
-        launch.map_or(Ability::Exec, |launch| Ability::of(&self.node.root, launch))
+        launch.map_or(Ability::Exec, |launch| ability_of(&self.node.root, launch))
     }
 }

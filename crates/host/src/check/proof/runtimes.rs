@@ -1,35 +1,26 @@
 //! Proves whole runtimes: their modules, devices, snapshotters and handlers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Handler, HandlerProof, Name, Payload};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::placement::Placement;
+use shimwright_node_plan::proof::pod::PodProof;
+use shimwright_node_plan::proof::{Agenda, Depth, ProofSubject, Scope, provable_runtimes};
 use shimwright_node_plan::record::Record;
 
-use super::kernel::{prove_devices, prove_modules};
+use super::kernel::{prove_devices, prove_modules, prove_node_modules};
 use super::leftover_pods::{clear_probes, withdraw_probes};
 use super::pods::prove_with_pods;
 use super::prover::Prover;
 use super::services::{prove_services, run_checks};
-use super::settings::{prove_host_files, prove_node_modules, prove_sysctls};
-use super::subject::{Depth, PodProof, ProofSubject};
+use super::settings::{prove_host_files, prove_sysctls};
+use super::subject::prove_to_the_side;
 use crate::check::trial::proof::SideProof;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-
-/// What a proof covers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
-    /// The runtimes' own handlers.
-    Classes,
-    /// The node's default handler.
-    DefaultHandler,
-    /// The runtimes' handlers and the default one.
-    Node,
-}
 
 /// What a proof has shown.
 #[derive(Debug, Clone, Default)]
@@ -61,8 +52,7 @@ pub(crate) async fn prove_changes(
     depth: Depth,
     scope: Scope,
 ) -> Result<Proofs, Error> {
-    let names = changes.iter().map(|change| change.name());
-    let names = Vec::from_iter(names.filter(|name| !record.unproven.contains_key(*name)));
+    let names = provable_runtimes(record, changes);
     prove_runtimes(node, record, &names, depth, scope).await
 }
 
@@ -92,44 +82,28 @@ async fn run_proofs(
 ) -> Result<Proofs, Error> {
     let mut proofs = Proofs::default();
     let Some(socket) = node.socket() else { return Ok(proofs) };
-    // Kernel modules may go on a machine that has no container runtime at all.
-    let proves_default = scope != Scope::Classes && node.root.exists(&socket.0);
-    // A probe of the default handler is requested in the name of the first runtime.
-    let with_default = if proves_default { names.first() } else { None };
-    let with_classes: &[&Name] = if scope == Scope::DefaultHandler { &[] } else { names };
+    let agenda = Agenda::new(record, names, scope, node.root.exists(&socket.0));
     let mut classes = Vec::new();
-    let mut snapshotters = BTreeSet::new();
-    let mut wanted_default = None;
-    for name in with_classes {
-        let Some(payload) = record.runtimes.get(*name) else { continue };
-        let placement = node.place(record, name, payload)?;
-        prove_on_node(node, record, name, payload, &placement, depth).await?;
-        snapshotters.extend(payload.snapshotters.iter().map(|snapshotter| &snapshotter.name));
-        snapshotters.extend(payload.default_snapshotter());
-        wanted_default = wanted_default.or(payload.default_handler());
+    for &(runtime, payload) in &agenda.runtimes {
+        let placement = node.place(record, runtime, payload)?;
+        prove_on_node(node, record, runtime, payload, &placement, depth).await?;
         for handler in &payload.handlers {
-            snapshotters.extend(&handler.containerd.snapshotter);
-            classes.push(ClassToProve {
-                runtime: name,
-                handler,
-                binary: placement.binary(handler),
-            });
+            classes.push(ClassToProve { runtime, handler, binary: placement.binary(handler) });
         }
     }
-    if classes.is_empty() && snapshotters.is_empty() && with_default.is_none() {
+    if !agenda.needs_daemon() {
         return Ok(proofs);
     }
     let prover = Prover::connect(node, socket).await?;
-    for snapshotter in snapshotters {
+    for snapshotter in &agenda.snapshotters {
         prover.prove_snapshotter(snapshotter).await?;
     }
-    if let Some(handler) = wanted_default {
-        prover.prove_default(&handler.name)?;
+    if let Some(handler) = agenda.wanted_default {
+        prover.prove_default(handler)?;
     }
     let mut subjects = Vec::new();
-    if let Some(runtime) = with_default {
-        let all_classes = record.runtimes.values().flat_map(|payload| &payload.handlers);
-        subjects.push(prover.default_handler(runtime, all_classes, depth));
+    if let Some(runtime) = agenda.default_probed_by {
+        subjects.push(prover.default_handler(runtime, record, depth));
     }
     for ClassToProve { runtime, handler, binary } in classes {
         subjects.push(prover.class(runtime, handler, binary, depth)?);
@@ -191,8 +165,8 @@ async fn prove_on_node(
     run_checks(node, placement, payload, depth).await
 }
 
-/// Returns one proof for each subject, in order. A subject that gets no Pod is proven without the
-/// kubelet.
+/// Proves each subject, with a Pod where one can run and otherwise without the kubelet. Returns the
+/// proofs in the same order.
 async fn prove_subjects(
     prover: &Prover<'_>,
     subjects: &[ProofSubject<'_>],
@@ -210,7 +184,7 @@ async fn prove_subjects(
             proofs.push(match of_pod.unwrap_or(PodProof::NoPod(None)) {
                 PodProof::Proven(proof) => proof,
                 PodProof::NoPod(why_no_pod) => {
-                    let mut proof = subject.prove_to_the_side(side).await?;
+                    let mut proof = prove_to_the_side(subject, side).await?;
                     proof.message = why_no_pod.or(proof.message);
                     proof
                 }

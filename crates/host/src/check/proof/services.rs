@@ -5,16 +5,17 @@ use std::time::UNIX_EPOCH;
 
 use shimwright_api::{Name, Payload};
 use shimwright_node_plan::placement::Placement;
+use shimwright_node_plan::proof::Depth;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::services::{installed, is_up};
 
-use super::subject::Depth;
 use crate::interface::error::{Error, ServiceProblem};
 use crate::node::context::Node;
 use crate::sys::on_node::run_on_node;
 use crate::sys::unit_log::log_of;
 
-/// A service that has started may since have gone down with the daemon's restart.
+/// Fails unless each of the runtime's services is up. One that has started may since have gone down
+/// with the daemon's restart.
 pub(super) async fn prove_services(
     node: &Node,
     record: &Record,
@@ -30,15 +31,14 @@ pub(super) async fn prove_services(
     Ok(())
 }
 
-/// Checks run only in a proof that gets Pods, and so never in a repair. One that failed there, as it
-/// may just after a boot, would undo the repair that running pods need.
+/// Runs the payload's `checks` on the node, if a proof of this `depth` has them.
 pub(super) async fn run_checks(
     node: &Node,
     placement: &Placement,
     payload: &Payload,
     depth: Depth,
 ) -> Result<(), Error> {
-    if depth != Depth::Pod {
+    if !depth.runs_checks() {
         return Ok(());
     }
     for (index, check) in payload.checks.iter().enumerate() {

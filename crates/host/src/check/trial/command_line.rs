@@ -8,10 +8,11 @@ use serde::Deserialize;
 use shimwright_api::Probe;
 use shimwright_cri::Status;
 use shimwright_node_plan::program::Program;
+use shimwright_node_plan::proof::Exec;
 use tokio::time::{Instant, sleep};
 
 use super::folder::{FOLDER, TrialContainer};
-use super::outcome::{ContainerStep, Exec, RuntimeFailure};
+use super::outcome::{ContainerStep, RuntimeFailure};
 use super::spec::ProbeCommand;
 use crate::observe::handlers::launch::OciRuntime;
 use crate::sys::on_node::run_on_node;
@@ -26,14 +27,15 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// removes by force what is left.
 const BRIEF: Duration = Duration::from_secs(3);
 const ASK_AGAIN: Duration = Duration::from_millis(5);
-/// Folders that containerd's `opt` plugin puts first in these variables. It does so after the
-/// start, so `/proc` does not show them.
+/// Folders that containerd's `opt` plugin puts first in these variables. The plugin does so after
+/// containerd has started, so `/proc` does not show them.
 const CONTAINERD_FOLDERS: [(&str, &str); 2] =
     [("PATH", "/opt/containerd/bin"), ("LD_LIBRARY_PATH", "/opt/containerd/lib")];
 
 /// The environment that the daemon gives its runtimes.
 pub(super) type DaemonEnvironment = BTreeMap<String, String>;
 
+/// Reads the daemon's environment, so that a runtime finds in a trial what it would find for a pod.
 pub(super) async fn daemons_environment(
     root: &Root,
     socket: &Socket,
@@ -41,7 +43,7 @@ pub(super) async fn daemons_environment(
 ) -> DaemonEnvironment {
     let daemon = socket.pid(root).await.and_then(Process::open);
     let mut environment = daemon.map(Process::environment).unwrap_or_default();
-    // A runtime would take these for the container's, and wait for it to notify systemd.
+    // A runtime would pass systemd's sockets on to the container, and wait for that to notify systemd.
     environment.retain(|name, _| name != "NOTIFY_SOCKET" && !name.starts_with("LISTEN_"));
     environment.entry("PATH".to_owned()).or_insert(SEARCH_PATH.to_owned());
     if status.containerd.is_some() {

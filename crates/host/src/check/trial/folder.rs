@@ -1,6 +1,6 @@
 //! The folder of the containers to the side: their one root, and a bundle for each.
 //!
-//! It is a tmpfs of its own, because `/run` may be noexec and a power cut must leave nothing.
+//! The folder is a tmpfs of its own, because `/run` may be noexec and a power cut must leave nothing.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -20,9 +20,11 @@ use crate::sys::root::{Root, failed};
 
 pub(super) const FOLDER: &str = "/run/shimwright-trials";
 
-/// A bundle is named by its container's id, and is there before any process of the container.
+/// The containers' bundles. Each is named by its container's id, and is written before the container
+/// starts, so that the ids can be found after a crash.
 pub(super) const BUNDLES: &str = "/run/shimwright-trials/bundles";
 
+/// The one root that all the containers share.
 pub(super) const ROOTFS: &str = "/run/shimwright-trials/rootfs";
 
 /// A container that has a bundle.
@@ -36,6 +38,7 @@ pub(super) fn is_on_node(root: &Root) -> bool {
     Process::open(1).and_then(|init| init.runs_in(root)).unwrap_or(false)
 }
 
+/// Mounts the folder. Call it in the node's mount namespace.
 pub(super) fn mount_folder() -> io::Result<()> {
     fs::create_dir_all(FOLDER)?;
     let kind = Some("tmpfs");
@@ -72,6 +75,7 @@ impl TrialContainer {
         fs::write(local(&file), spec::process(command).to_string()).map(|()| file)
     }
 
+    /// Writes the container's bundle.
     pub(super) fn save(&self) -> Result<(), Error> {
         let bundle = self.bundle();
         let write = || {

@@ -44,7 +44,8 @@ pub(crate) async fn clear_trials(root: &Root, socket: &Socket) {
     }
     let ids = folder::container_ids();
     if let Some(client) = unfinished {
-        // A shim that only waits for its runtime can then still delete its task in good order.
+        // The shims are spared at first: one that only waits for a hung runtime can still delete its
+        // task in good order, once that runtime is killed.
         let _ = timeout(PATIENCE, async {
             kill_once(&ids, Shims::Spare);
             delete_tasks(client).await
@@ -86,14 +87,15 @@ async fn kill_until_gone(ids: &[String], shims: Shims) {
 
 fn kill_once(ids: &[String], shims: Shims) {
     for process in processes_of(ids) {
-        // A shim is told by its `-id` flag.
+        // Of these processes, only a shim has an `-id` flag.
         if shims == Shims::Kill || process.arguments().value(&["id"]).is_none() {
             let _ = kill(Pid::from_raw(process.pid.cast_signed()), Signal::SIGKILL);
         }
     }
 }
 
-/// containerd calls the runtime again for a shim that has died, so the killing goes on meanwhile.
+/// Deletes the tasks, and keeps killing their processes meanwhile. containerd calls the runtime again
+/// for a shim that has died, and that call may hang too.
 async fn delete_tasks_by_force(client: &Client, ids: &[String]) {
     let killing = async {
         loop {
@@ -112,6 +114,7 @@ async fn delete_tasks_by_force(client: &Client, ids: &[String]) {
     }
 }
 
+/// Deletes every task and container in our namespace of containerd, and then the namespace.
 async fn delete_tasks(client: &Client) -> Result<(), shimwright_cri::Error> {
     let containers = match client.containers(NAMESPACE).await {
         // The daemon is CRI-O, which keeps no record of our containers.
@@ -184,7 +187,7 @@ fn remove_cgroups(id: &str) {
 
 /// Removes a runtime's state folder. Call it in the node's mount namespace.
 fn remove_state(folder: &Path) {
-    // runsc keeps an empty network namespace mounted there.
+    // runsc keeps an empty network namespace mounted in its state folder.
     let _ = umount2(&folder.join("null-netns"), MntFlags::MNT_DETACH);
     let _ = std::fs::remove_dir_all(folder);
 }

@@ -4,8 +4,8 @@
 //! `handover` uses them to try a new OCI runtime before the switch, and `proof` to prove a handler
 //! when no Pod can.
 //!
-//! Each runs the installer's `probe` command from a root in memory, in an empty network namespace
-//! of its own. The caller holds the node's lock.
+//! Each container runs the installer's `probe` command from a root in memory, in an empty network
+//! namespace of its own. All share one folder, so the caller must hold the node's lock.
 
 pub(crate) mod command_line;
 pub(crate) mod folder;

@@ -1,4 +1,4 @@
-//! What a trial asks of a runtime, and how that fails.
+//! What a runtime is asked to do with a container to the side, and how that fails.
 
 use std::fmt::Debug;
 
@@ -6,13 +6,6 @@ use crate::interface::cause::Cause;
 
 /// The containerd namespace of our containers. The kubelet looks only at its own.
 pub(super) const NAMESPACE: &str = "shimwright";
-
-/// Whether a trial runs a command in its container. Some runtimes cannot, by design.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exec {
-    Try,
-    Skip,
-}
 
 /// What a runtime is asked to do with a container.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,12 +1,14 @@
 //! The proof that needs no kubelet: a container to the side, under a handler that the daemon has loaded.
 
 use camino::Utf8Path;
-use shimwright_api::{HandlerProof, Message, Name, ProofCheck, ProofMethod};
+use shimwright_api::{HandlerProof, Name};
 use shimwright_cri::{ContainerdSettings, LoadedHandler, TaskId, TaskState};
+use shimwright_node_plan::proof::Exec;
+use shimwright_node_plan::proof::side::{LimitStatus, only_listed, ran_a_container};
 
 use super::command_line::{DaemonEnvironment, RuntimeCommandLine, daemons_environment};
 use super::folder::TrialContainer;
-use super::outcome::{ContainerStep, Exec, NAMESPACE, RuntimeFailure, RuntimeResult};
+use super::outcome::{ContainerStep, NAMESPACE, RuntimeFailure, RuntimeResult};
 use super::scratch::{TrialFolder, trial_program};
 use super::spec;
 use super::spec::{PodRole, ProbeCommand};
@@ -21,7 +23,7 @@ use crate::sys::process::Process;
 use crate::sys::root::Root;
 use crate::sys::socket::Socket;
 
-/// A part of each container's id.
+/// The part of each container's id that shows, in the node's logs, that it is for a proof.
 const PURPOSE: &str = "proof";
 const NEEDS_A_POD: &str = "only a Pod can prove its shim, which may need a pod's network or image";
 const OUTSIDE_CGROUPS: &str = "its pods would run outside their cgroups, because the node uses the \
@@ -47,14 +49,6 @@ struct HandlerUnderTest<'a> {
     exec: Exec,
 }
 
-/// What a container's first process shows of its memory limit.
-#[derive(PartialEq)]
-enum LimitStatus {
-    InForce,
-    /// No cgroup of the node has the limit. A virtual machine's own kernel may still enforce it.
-    NotSeen,
-}
-
 impl<'a> SideProof<'a> {
     /// Runs `work` with a new `SideProof`. Afterwards nothing is left of its containers, whatever
     /// the result.
@@ -71,17 +65,13 @@ impl<'a> SideProof<'a> {
         result
     }
 
-    /// Proves what can be proven of a handler with no kubelet. `None` is the daemon's default.
+    /// Runs a container under `handler`, where `None` is the daemon's default. If no container can run
+    /// there without the kubelet, the proof says why the handler is only listed.
     pub(crate) async fn prove(
         &mut self,
         handler: Option<&Name>,
         exec: Exec,
     ) -> Result<HandlerProof, Error> {
-        let listing = |why: &dyn std::fmt::Display| {
-            let mut proof = HandlerProof::new(handler.cloned(), ProofMethod::Listing, Vec::new());
-            proof.message = Some(Message::clipped(why));
-            Ok(proof)
-        };
         let root = &self.node.root;
         let handlers = self.handlers;
         let name = handler.map_or(handlers.default.as_str(), Name::as_str);
@@ -90,24 +80,19 @@ impl<'a> SideProof<'a> {
             None => return Err(refuse("the daemon has not loaded it".into())),
             Some(Launch::Oci(runtime)) => Some(runtime),
             Some(Launch::Gvisor { .. }) if handlers.is_containerd() => None,
-            Some(Launch::Gvisor { .. } | Launch::OtherShim { .. }) => return listing(&NEEDS_A_POD),
+            Some(Launch::Gvisor { .. } | Launch::OtherShim { .. }) => {
+                return Ok(only_listed(handler, NEEDS_A_POD));
+            }
         };
         match trial_program(self.node) {
             Ok(program) => self.scratch.mount(program).await?,
-            Err(why) => return listing(&why),
+            Err(why) => return Ok(only_listed(handler, why)),
         }
         let environment = &daemons_environment(root, self.socket, &handlers.status).await;
         let under_test = HandlerUnderTest { root, handlers, environment, name, exec };
         let limit = under_test.run(&self.scratch, runtime).await?;
         let limit = limit.map_err(|failure| refuse(failure.into()))?;
-        let mut checks = vec![ProofCheck::Start];
-        if exec == Exec::Try {
-            checks.push(ProofCheck::Exec);
-        }
-        if limit == LimitStatus::InForce {
-            checks.push(ProofCheck::MemoryLimit);
-        }
-        Ok(HandlerProof::new(handler.cloned(), ProofMethod::Container, checks))
+        Ok(ran_a_container(handler, exec, limit))
     }
 }
 
@@ -158,7 +143,7 @@ impl HandlerUnderTest<'_> {
         command_line.start(container).await?;
         let pid = command_line.enter(container, self.exec).await?;
         let mut limit = self.limit_of(pid)?;
-        if limit == LimitStatus::NotSeen && self.exec == Exec::Try {
+        if limit.needs_test_inside(self.exec) {
             let filled = command_line.exec(container, ProbeCommand::FillMemory).await;
             filled.map_err(|failure| {
                 ContainerStep::Limit.failed(in_context(UNLIMITED, failure.cause))
@@ -205,7 +190,7 @@ impl HandlerUnderTest<'_> {
             }
         }
         let mut limit = self.limit_of(pid).map_err(TaskFailure::Final)?;
-        if limit == LimitStatus::NotSeen && self.exec == Exec::Try {
+        if limit.needs_test_inside(self.exec) {
             if exit_code(ProbeCommand::FillMemory).await? != 0 {
                 return Err(TaskFailure::Final(ContainerStep::Limit.failed(UNLIMITED)));
             }
@@ -222,9 +207,7 @@ impl HandlerUnderTest<'_> {
         if spec::has_ignored_systemd(&cgroups) {
             return Err(ContainerStep::Limit.failed(OUTSIDE_CGROUPS));
         }
-        let lowest = memory_limit::lowest(self.root, &cgroups);
-        let is_limited = lowest.is_some_and(|bytes| bytes <= spec::MEMORY_LIMIT);
-        Ok(if is_limited { LimitStatus::InForce } else { LimitStatus::NotSeen })
+        Ok(LimitStatus::of(memory_limit::lowest(self.root, &cgroups), spec::MEMORY_LIMIT))
     }
 }
 

@@ -36,14 +36,14 @@ pub(super) struct TrialFolder<'a> {
     heartbeat: Option<Heartbeat>,
 }
 
-/// The program that the containers run.
+/// The installer program that the containers run, or why no container can run on this node.
 pub(super) fn trial_program(node: &Node) -> Result<&Path, Unavailable> {
     let program = node.settings.recovery_program.as_deref().ok_or(Unavailable::NoProgram)?;
     if is_on_node(&node.root) { Ok(program) } else { Err(Unavailable::OutsideNode) }
 }
 
 impl<'a> TrialFolder<'a> {
-    /// Nothing is on the node yet. End with [`Self::clear`].
+    /// A folder that is not mounted yet. Call [`Self::clear`] once the containers are done.
     pub(super) fn new(root: &'a Root, socket: &'a Socket, driver: CgroupDriver) -> Self {
         Self { root, socket, driver, is_mounted: false, heartbeat: None }
     }

@@ -9,7 +9,7 @@ use crate::sys::cgroups::Membership;
 
 /// The installer, as the container sees it.
 pub(super) const PROGRAM: &str = "/shimwright-installer";
-/// The folders that the container's root must have beforehand, since it is read-only.
+/// The folders that the container's root must have beforehand, since that root is read-only.
 pub(super) const MOUNT_POINTS: [&str; 4] = ["proc", "dev", "sys", "tmp"];
 pub(super) const MEMORY_LIMIT: u64 = Probe::DEFAULT_MEMORY_LIMIT;
 const USER: u32 = 65532;

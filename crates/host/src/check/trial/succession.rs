@@ -1,16 +1,18 @@
 //! Finds each OCI runtime that a switch would put in another's place, and the pods that would meet it.
 //!
-//! It goes by what the daemon calls, so a class, a link and the removal of a link are all one case.
+//! The search goes by what the daemon calls, so a class, a link and the removal of a link are all
+//! one case.
 
-use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Binary, Handler, Name};
+use camino::Utf8PathBuf;
+use shimwright_api::{Binary, Handler};
 use shimwright_cri::SandboxHandler;
 use shimwright_node_plan::paths::CURRENT;
-use shimwright_node_plan::record::{Record, Step, Swap};
+use shimwright_node_plan::record::Record;
+use shimwright_node_plan::trial::{FoundOciRuntime, OwnFailure, Predecessor, Succession};
 use shimwright_node_plan::{Change, NodePlan};
 
 use super::command_line::DaemonEnvironment;
-use super::view::{FoundRuntime, LinkView};
+use super::view::LinkView;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::handlers::launch::Launch;
@@ -18,26 +20,6 @@ use crate::observe::handlers::loaded::Handlers;
 use crate::observe::usage::parts::Workload;
 use crate::observe::usage::workloads;
 use crate::sys::socket::Socket;
-
-/// One OCI runtime that takes another's place: the daemon makes the same call, and after the switch
-/// another program answers it.
-pub(super) struct Succession {
-    /// How the daemon calls the runtime.
-    launch: Launch,
-    /// Our classes that are run by this call.
-    pub(super) classes: Vec<Handler>,
-    pub(super) successor: FoundRuntime,
-    /// The runtime that answers now, and then each older revision that pods still run from. A new
-    /// class has none.
-    pub(super) predecessors: Vec<Predecessor>,
-}
-
-/// An OCI runtime whose containers the successor would have to take over.
-pub(super) struct Predecessor {
-    pub(super) found: FoundRuntime,
-    /// The live pods and containers that it may have started.
-    pub(super) users: Vec<Workload>,
-}
 
 /// A switch that is planned, and the node as it is before that.
 pub(super) struct PlannedSwitch<'a> {
@@ -50,10 +32,10 @@ pub(super) struct PlannedSwitch<'a> {
     pub(super) plan: &'a NodePlan,
 }
 
-/// What one call leads to before the switch, and after it.
+/// The OCI runtime that one call of the daemon's leads to before the switch, and after it.
 struct Replacement {
-    old: FoundRuntime,
-    new: FoundRuntime,
+    old: FoundOciRuntime,
+    new: FoundOciRuntime,
 }
 
 impl PlannedSwitch<'_> {
@@ -75,69 +57,35 @@ impl PlannedSwitch<'_> {
         let loaded = loaded.filter_map(|name| self.handlers.launches.get(name).cloned());
         let in_use = workloads.iter().flat_map(|workload| self.launches_of(workload));
 
-        let mut successions: Vec<Succession> = Vec::new();
+        let mut successions = Vec::new();
+        let mut covered: Vec<Launch> = Vec::new();
         for launch in loaded.chain(in_use) {
-            if successions.iter().all(|known| known.launch != launch)
-                && let Some(Replacement { old: found, new: successor }) = replacement(&launch)
+            if !covered.contains(&launch)
+                && let Some(Replacement { old, new: successor }) = replacement(&launch)
             {
                 let uses_it = |workload: &&Workload| self.launches_of(workload).contains(&launch);
-                let users = workloads.iter().filter(uses_it).cloned().collect();
-                let predecessors = self.with_older_revisions(&launch, Predecessor { found, users });
+                let users = workloads.iter().filter(uses_it);
+                let users = users.map(|user| (user.id.clone(), user.name.clone())).collect();
+                let latest = Predecessor { runtime: old, users };
+                let predecessors = self.with_older_revisions(&launch, latest);
                 let runs_it = |class: &&Handler| self.launch_of(class) == Some(&launch);
                 let classes = self.classes().filter(runs_it).cloned().collect();
-                successions.push(Succession { launch, classes, successor, predecessors });
+                successions.push(Succession { classes, successor, predecessors });
+                covered.push(launch);
             }
         }
         successions.extend(self.new_classes(&next)?);
-        successions.retain(|succession| !self.is_only_listed(succession));
+        successions.retain(|succession| !succession.is_exempt(self.handlers.is_containerd()));
         Ok(successions)
     }
 
-    /// Whether the switch also brings something that a runtime may need, and that its trial lacks:
-    /// a kernel module, a service, a sysctl, a host file, a link to another of its files, other
-    /// options, or a shim's environment.
-    pub(super) fn brings_more_than(&self, successions: &[Succession]) -> bool {
+    /// What follows if one of the new runtimes cannot even run a container of its own.
+    pub(super) fn own_failure(&self, successions: &[Succession]) -> OwnFailure {
         let next = self.now().after(&self.plan.links);
-        let leads_to_successor = |link: &Utf8Path| {
-            let Some(target) = next.real(link) else { return false };
-            successions.iter().any(|succession| succession.successor.file.starts_with(&target))
-        };
-        let is_other_link = |swap: &Swap| match swap {
-            Swap::Link { path, after: Some(_), .. } => {
-                !path.ends_with(CURRENT) && !leads_to_successor(path)
-            }
-            _ => false,
-        };
-        let options = |class: Option<&Handler>| {
-            let both = |class: &Handler| {
-                [&class.containerd.options, &class.crio.options].map(Clone::clone)
-            };
-            class.map(both).unwrap_or_default()
-        };
-        let has_other_options = |class: &Handler| {
-            let mut payloads = self.record.runtimes.values();
-            let old = payloads.find_map(|payload| payload.handler(class.name.as_str()));
-            options(old) != options(Some(class))
-        };
-        // The trial calls gVisor's runsc itself, and so not through the launcher of its shim.
-        let has_shim_environment =
-            |class: &Handler| class.has_environment() && matches!(class.binary, Binary::Shim(_));
-        let prepares_node = |step: &Step| {
-            // A snapshotter is there for containerd, and not for an OCI runtime.
-            matches!(step, Step::Service(change) if change.service.as_snapshotter().is_none())
-                || matches!(step, Step::Sysctl(_) | Step::Swap(Swap::HostFile { .. }))
-        };
-        // A default class gets no such benefit of the doubt: any new pod would meet it at once.
-        let may_need_steps =
-            |class: &Handler| !class.default && self.plan.steps.iter().any(prepares_node);
-        let mut classes = successions.iter().flat_map(|succession| &succession.classes);
-        self.plan.changes_modules()
-            || self.plan.links.iter().any(is_other_link)
-            || classes.any(|class| {
-                has_other_options(class) || has_shim_environment(class) || may_need_steps(class)
-            })
+        OwnFailure::of(self.record, self.plan, successions, |path| next.real(path))
     }
 
+    /// The node's links before the switch.
     fn now(&self) -> LinkView<'_> {
         let search_path = self.environment.get("PATH").map_or("", String::as_str);
         LinkView::as_it_is(&self.node.root, search_path)
@@ -181,15 +129,16 @@ impl PlannedSwitch<'_> {
             self.changes.iter().filter_map(|change| self.record.directories.get(change.name()))
         {
             for (revision, kept_for) in &directory.retired {
-                let may_run_from_it =
-                    |user: &&Workload| kept_for.as_ref().is_none_or(|ids| ids.contains(&user.id));
-                let users: Vec<Workload> =
-                    latest.users.iter().filter(may_run_from_it).cloned().collect();
+                let mut users = latest.users.clone();
+                // Until it is known which pods run from a revision, any of them may.
+                if let Some(ids) = kept_for {
+                    users.retain(|id, _| ids.contains(id));
+                }
                 let link = directory.path.join(CURRENT);
                 let then = self.now().with_link(&link, Some(revision.as_str().into()));
                 let found =
-                    then.runtime_of(launch).filter(|found| !found.is_same_as(&latest.found));
-                older.extend(found.map(|found| Predecessor { found, users }));
+                    then.runtime_of(launch).filter(|found| !found.is_same_as(&latest.runtime));
+                older.extend(found.map(|runtime| Predecessor { runtime, users }));
             }
         }
         std::iter::once(latest).chain(older).collect()
@@ -211,33 +160,10 @@ impl PlannedSwitch<'_> {
                 let launch = Launch::Oci(self.handlers.like_default(&program));
                 if !is_loaded && let Some(successor) = next.runtime_of(&launch) {
                     let classes = vec![class.clone()];
-                    successions.push(Succession {
-                        launch,
-                        classes,
-                        successor,
-                        predecessors: Vec::new(),
-                    });
+                    successions.push(Succession { classes, successor, predecessors: Vec::new() });
                 }
             }
         }
         Ok(successions)
-    }
-
-    /// Whether every class of the succession asks that nothing be run under it.
-    fn is_only_listed(&self, succession: &Succession) -> bool {
-        let asks = |class: &Handler| self.handlers.is_only_listed(class);
-        !succession.classes.is_empty() && succession.classes.iter().all(asks)
-    }
-}
-
-impl Succession {
-    /// The files of those of its predecessors that live pods may have been started by.
-    pub(super) fn files_in_use(&self) -> impl Iterator<Item = &Utf8PathBuf> {
-        let in_use = self.predecessors.iter().filter(|predecessor| !predecessor.users.is_empty());
-        in_use.map(|predecessor| &predecessor.found.file)
-    }
-
-    pub(super) fn handler_names(&self) -> Vec<Name> {
-        self.classes.iter().map(|class| class.name.clone()).collect()
     }
 }

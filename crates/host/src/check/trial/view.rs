@@ -1,9 +1,8 @@
 //! Which OCI runtime a handler would call if some of the node's links led elsewhere.
 
-use std::fmt::Debug;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_node_plan::record::Swap;
+use shimwright_node_plan::trial::FoundOciRuntime;
 
 use crate::observe::handlers::launch::{Launch, OciRuntime};
 use crate::sys::root::{Relinked, Root};
@@ -17,26 +16,12 @@ pub(super) struct LinkView<'a> {
     links: Relinked,
 }
 
-/// An OCI runtime, with a path that can be called before the switch, whichever view it was found
-/// in.
-#[derive(Debug, Clone)]
-pub(super) struct FoundRuntime {
-    pub(super) runtime: OciRuntime,
-    /// The file that its path leads to.
-    pub(super) file: Utf8PathBuf,
-}
-
-impl FoundRuntime {
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        self.file == other.file && self.runtime.flags == other.runtime.flags
-    }
-}
-
 impl<'a> LinkView<'a> {
     pub(super) fn as_it_is(root: &'a Root, search_path: &'a str) -> Self {
         Self { root, search_path, links: Relinked::new() }
     }
 
+    /// This view once the links among `swaps` have moved.
     pub(super) fn after(&self, swaps: &[Swap]) -> Self {
         swaps.iter().fold(self.clone(), |view, swap| match swap {
             Swap::Link { path, after, .. } => view.with_link(path, after.as_deref()),
@@ -59,7 +44,7 @@ impl<'a> LinkView<'a> {
 
     /// The OCI runtime that `launch` calls in this view. `None` if it calls none, or the program is
     /// missing.
-    pub(super) fn runtime_of(&self, launch: &Launch) -> Option<FoundRuntime> {
+    pub(super) fn runtime_of(&self, launch: &Launch) -> Option<FoundOciRuntime> {
         let named = match launch {
             Launch::Oci(runtime) => runtime.clone(),
             Launch::Gvisor { config: None } => OciRuntime::of_gvisor("")?,
@@ -76,7 +61,8 @@ impl<'a> LinkView<'a> {
                 return None;
             }
             let program = self.callable(&path, &file)?;
-            Some(FoundRuntime { runtime: OciRuntime { program, ..named.clone() }, file })
+            let OciRuntime { flags, create_flags, .. } = named.clone();
+            Some(FoundOciRuntime { program, file, flags, create_flags })
         })
     }
 
@@ -125,7 +111,7 @@ mod tests {
             flags: Vec::new(),
             create_flags: Vec::new(),
         });
-        Some(view.runtime_of(&launch)?.runtime.program.into())
+        Some(view.runtime_of(&launch)?.program.into())
     }
 
     fn upgraded(root: &Root) -> LinkView<'_> {
@@ -161,7 +147,7 @@ mod tests {
             network = 'host'\ndebug-log = '/var/log/%ID%/'";
         root.write("/opt/a/2/runsc.toml".into(), config).unwrap();
         let launch = Launch::Gvisor { config: Some("/opt/a/current/runsc.toml".into()) };
-        let runsc = upgraded(&root).runtime_of(&launch).unwrap().runtime;
+        let runsc = upgraded(&root).runtime_of(&launch).unwrap();
         assert_eq!(runsc.program, "/opt/a/2/crun");
         assert_eq!(runsc.flags, ["--network=host"]);
     }

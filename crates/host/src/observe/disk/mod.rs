@@ -1,5 +1,4 @@
-//! How much of a disk must stay free.
+//! Measures the node's disks, and finds the kubelet that watches them.
 
 pub(crate) mod kubelet;
 pub(crate) mod reserve;
-pub(crate) mod thresholds;

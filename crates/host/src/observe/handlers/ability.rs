@@ -7,6 +7,7 @@ use std::io::Read;
 use aho_corasick::AhoCorasick;
 use camino::Utf8Path;
 use shimwright_node_plan::launcher;
+use shimwright_node_plan::proof::Ability;
 
 use super::launch::Launch;
 use crate::sys::root::Root;
@@ -23,45 +24,24 @@ const APPLICATION_HOSTS: [&str; 4] = [
     "containerd-shim-wws",
 ];
 
-/// What a probe can do under a handler.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Ability {
-    /// Run a Linux program, and another beside it.
-    Exec,
-    /// Run a Linux program. The runtime has no exec by design.
-    StartOnly,
-    /// Run a WebAssembly module. No such runtime has an exec.
-    Module,
-}
-
-impl Ability {
-    pub(crate) fn of(root: &Root, launch: &Launch) -> Self {
-        match launch {
-            Launch::Oci(runtime) => Self::of_oci_runtime(&runtime.program),
-            Launch::Gvisor { .. } => Self::Exec,
-            Launch::OtherShim { program } => Self::of_shim(root, program),
-        }
-    }
-
-    /// crun takes its handler from the name that it is called by.
-    pub(crate) fn of_oci_runtime(program: &Utf8Path) -> Self {
-        match program.file_name() {
-            Some("crun-wasm") => Self::Module,
-            Some("krun") => Self::StartOnly,
-            _ => Self::Exec,
-        }
-    }
-
-    /// Reads the shim's file to tell. A shim that cannot be read is taken for an ordinary one.
-    fn of_shim(root: &Root, program: &Utf8Path) -> Self {
-        let launched = launcher::target(root, program);
-        let program = launched.as_deref().unwrap_or(program);
-        open(root, program).and_then(|file| ability_of_shim(program, file)).unwrap_or(Self::Exec)
+/// What a probe can do under a handler that starts its containers by `launch`.
+pub(crate) fn ability_of(root: &Root, launch: &Launch) -> Ability {
+    match launch {
+        Launch::Oci(runtime) => Ability::of_oci_runtime(&runtime.program),
+        Launch::Gvisor { .. } => Ability::Exec,
+        Launch::OtherShim { program } => read_shim(root, program),
     }
 }
 
-/// A shim may have any name, so it is told by what its file holds. A script leads to another
-/// program, which its own path or its text names.
+/// Reads the shim's file to tell. A shim that cannot be read is taken for an ordinary one.
+fn read_shim(root: &Root, program: &Utf8Path) -> Ability {
+    let launched = launcher::target(root, program);
+    let program = launched.as_deref().unwrap_or(program);
+    open(root, program).and_then(|file| ability_of_shim(program, file)).unwrap_or(Ability::Exec)
+}
+
+/// Searches a shim's file for the names of the Wasm libraries, since the file itself may have any
+/// name. A script leads to another program, so its own name is searched too.
 fn ability_of_shim(path: &Utf8Path, mut file: impl Read) -> io::Result<Ability> {
     let finder = AhoCorasick::new(RUNWASI.iter().chain(&APPLICATION_HOSTS));
     let finder = finder.map_err(io::Error::other)?;

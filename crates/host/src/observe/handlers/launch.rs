@@ -35,8 +35,9 @@ pub(crate) struct OciRuntime {
 }
 
 impl Launch {
-    /// `declared_type` is the `shim.type` of the handler's class. It is needed on containerd 1.6,
-    /// whose config has the shim's path in place of its type.
+    /// The launch of a handler that containerd has loaded. `declared_type` is the `shim.type` of
+    /// the handler's class. That is needed on containerd 1.6, whose config has the shim's path in
+    /// place of its type.
     pub(crate) fn of_containerd(handler: &LoadedHandler, declared_type: Option<&str>) -> Self {
         let text = |name| handler.option(name)?.as_str().filter(|text| !text.is_empty());
         let flags = |known: &[(&str, &str)]| -> Vec<String> {
@@ -61,7 +62,8 @@ impl Launch {
         }
     }
 
-    /// `config` is all that CRI-O has loaded. `None` if it has no such handler.
+    /// The launch of one of CRI-O's handlers. `config` is all that CRI-O has loaded. `None` if it
+    /// has no such handler.
     pub(crate) fn of_crio(config: &Table, handler: &str, driver: CgroupDriver) -> Option<Self> {
         let table = get(config, &["crio", "runtime", "runtimes", handler])?;
         let text = |key: &str| table.get(key)?.as_str().filter(|text| !text.is_empty());

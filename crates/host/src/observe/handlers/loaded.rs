@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use camino::Utf8Path;
-use shimwright_api::{Binary, Handler, Verify};
+use shimwright_api::Binary;
 use shimwright_containerd_config::tables::{get, text};
 use shimwright_cri::{CgroupDriver, Client, Status};
 use shimwright_node_plan::record::Record;
@@ -50,16 +50,6 @@ impl Handlers {
 
     pub(crate) fn is_containerd(&self) -> bool {
         self.status.containerd.is_some()
-    }
-
-    /// Whether a class asks, with `verify: Handler`, that nothing be run under its handler.
-    pub(crate) fn is_only_listed(&self, class: &Handler) -> bool {
-        let verify = if self.is_containerd() {
-            class.verify
-        } else {
-            class.crio.verify.unwrap_or(class.verify)
-        };
-        verify == Verify::Handler
     }
 
     /// `program` with the flags of the default handler's OCI runtime, which our handlers inherit.

@@ -3,8 +3,9 @@
 //! containerd gives each container the options of its pod's sandbox. So a pod keeps the OCI runtime
 //! that it started under, also for an exec and for a container that restarts.
 
-use shimwright_api::{Handler, Payload, Requires};
+use shimwright_api::Payload;
 use shimwright_cri::{KUBERNETES_NAMESPACE, SandboxHandler, TaskId};
+use shimwright_node_plan::growth::has_stepped_aside;
 use shimwright_node_plan::placement::Placement;
 
 use super::workloads::is_probe;
@@ -12,14 +13,16 @@ use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::bundle::Bundle;
 
-/// The bundle of each such pod's sandbox. `None` if the payload gives the node no default class.
+/// The sandbox's bundle of each pod of no class that runs under another OCI runtime than the
+/// payload's default class. `None` if the payload gives the node no default class.
 pub(crate) async fn older_pods(
     node: &Node,
     placement: &Placement,
     payload: &Payload,
 ) -> Result<Option<Vec<Bundle>>, Error> {
-    // Older pods call the node's own runc by its path, and so have got the new one.
-    if payload.unmet.iter().any(has_stepped_aside) {
+    // A class steps aside once the node's own runc has been upgraded. Older pods call that runc by
+    // its path, so they have the upgrade too, and none counts.
+    if has_stepped_aside(payload) {
         return Ok(Some(Vec::new()));
     }
     let (Some(class), Some(socket)) = (payload.default_handler(), node.socket()) else {
@@ -27,8 +30,9 @@ pub(crate) async fn older_pods(
     };
     let Some(containerd) = socket.status(&node.root).await?.containerd else { return Ok(None) };
     let program = placement.binary(class);
-    // The installer's own pod always comes before the class. It is root on the node already, so no
-    // OCI runtime could confine it. A pod's cgroup holds its uid, which systemd writes with `_`.
+    // The installer's own pod is not counted. It always starts before the class is there, and it is
+    // root on the node, so no OCI runtime could confine it. It is known by its uid in our own
+    // cgroup's path, where systemd writes `_` for `-`.
     let own_cgroups =
         std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default().replace('_', "-");
     let mut older = Vec::new();
@@ -47,11 +51,4 @@ pub(crate) async fn older_pods(
         }
     }
     Ok(Some(older))
-}
-
-/// Whether only the node's own runc can be why a default class is left out.
-fn has_stepped_aside(left_out: &Handler) -> bool {
-    let mut others = left_out.requires.clone();
-    let runc = others.runc.take();
-    left_out.default && runc.is_some() && others == Requires::default()
 }

@@ -50,7 +50,8 @@ async fn users_of(
     let installed = payload.into_iter().flat_map(|payload| &payload.handlers);
     let handlers: Vec<Name> = installed.map(|own| own.name.clone()).collect();
     let whole = ResolvedParts { handlers, files: vec![directory.clone()], links: Vec::new() };
-    // A pod that could do with the node's other runc still has the state that ours wrote.
+    // A pod that calls our OCI runtime by a bare name counts even if the node has another of that
+    // name, because ours has written that pod's state.
     let calls_our_runtime = |workload: &Workload| {
         let called = workload.oci_runtime.as_ref();
         let program = called.and_then(|name| node.root.programs_named(name.as_str()).next());

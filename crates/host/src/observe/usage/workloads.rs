@@ -85,8 +85,8 @@ async fn other_containers(
     Ok(containers)
 }
 
-/// The pods under CRI-O. It looks a pod's handler up at each call, so a pod with no class needs
-/// today's default too.
+/// The pods under CRI-O. CRI-O looks a pod's handler up at each call, so a pod with no class counts
+/// as a user of the handler that is the default now.
 async fn pods_of_crio(root: &Root, socket: &Socket, sandboxes: &[Sandbox]) -> Vec<Workload> {
     let loaded = socket.crio_config(root).await.ok();
     let default = loaded.as_ref().and_then(|config| {

@@ -162,7 +162,8 @@ fn registry_itself(named: &Location, tls: &Tls) -> Vec<Source> {
     vec![source]
 }
 
-/// containerd first tries TLS on a host that is set to plain HTTP but has TLS settings.
+/// The attempts that containerd makes on a source. It first tries TLS on a host that is set to
+/// plain HTTP but has TLS settings.
 fn with_tls_first(source: Source) -> Vec<Source> {
     let mut secure = source.clone();
     secure.is_plain_http = false;

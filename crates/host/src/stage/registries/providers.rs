@@ -16,7 +16,7 @@ use crate::node::context::Node;
 use crate::sys::on_node::run_on_node;
 use crate::sys::process::Process;
 
-/// The kubelet gives a provider as long.
+/// How long a provider may take. The kubelet has the same limit.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -57,7 +57,7 @@ struct ProviderResponse {
 /// What the credential providers have answered.
 pub(super) struct Provided {
     pub(super) keyring: Keyring,
-    /// Why the first provider that failed did.
+    /// The first failure of a provider, which may be why a pull is refused.
     pub(super) first_failure: Option<SharedCause>,
 }
 

@@ -48,7 +48,8 @@ pub(crate) async fn node_network(node: &Node) -> Option<NodeNetwork> {
     Some(network::of_daemon(&node.root, node.socket()?).await)
 }
 
-/// The artifact's own Secret is tried first, and then the node's logins in the kubelet's order.
+/// Opens the repository of `image`. The artifact's own Secret is tried first, and then the node's
+/// logins in the kubelet's order.
 pub(crate) async fn open_repository(
     node: &Node,
     artifact: &Artifact,

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::Write;
 
-use shimwright_node_plan::firmware::SEARCH_PATH;
+use shimwright_node_plan::modules::firmware::SEARCH_PATH;
 
 use crate::interface::error::Error;
 use crate::sys::root::{Root, failed};
 
-/// `None` if the kernel has no firmware loader.
+/// The folder that is set, or an empty text. `None` if the kernel has no firmware loader.
 pub(super) fn search_path(root: &Root) -> Result<Option<String>, Error> {
     Ok(root.text(SEARCH_PATH.into())?.map(|text| text.trim_end().to_owned()))
 }

@@ -1,7 +1,6 @@
 //! The running kernel's modules and sysctls.
 
 mod firmware;
-pub(crate) mod fitness;
 pub(crate) mod node_modules;
 pub(crate) mod running;
 pub(crate) mod sysctls;

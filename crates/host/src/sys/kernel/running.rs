@@ -9,13 +9,15 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 use shimwright_api::Name;
 use shimwright_node_plan::facts::KernelModules;
-use shimwright_node_plan::module_order::{ModuleAction, put_holders_first};
+use shimwright_node_plan::modules::fitness::{
+    Build, KernelRequirements, Misfit, enforces_signatures,
+};
+use shimwright_node_plan::modules::order::{ModuleAction, put_holders_first};
 use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Module, format};
 use tokio::time::{Instant, sleep};
 
 use super::firmware;
-use super::fitness::{Build, Demands, Misfit, enforces_signatures};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::on_node::run_on_node;
@@ -73,7 +75,7 @@ fn folder_of(module: &str) -> Utf8PathBuf {
 }
 
 impl<'a> Kernel<'a> {
-    /// `None` in a root at rest.
+    /// The kernel that `root` runs on. `None` in a root at rest.
     pub(crate) fn of(root: &'a Root) -> Result<Option<Self>, Error> {
         if root.is_at_rest() || !root.exists(BOOT_ID) {
             return Ok(None);
@@ -187,13 +189,16 @@ impl<'a> Kernel<'a> {
         for action in actions {
             let ModuleAction::Load(module) = action else { continue };
             let sample = self.sample_for(module).await;
-            let demands =
-                Demands { release: &self.release, sample: sample.as_ref(), needs_signature };
+            let requirements = KernelRequirements {
+                release: &self.release,
+                sample: sample.as_ref(),
+                needs_signature,
+            };
             let refuse = |misfit: Misfit| {
                 let why = in_context("did not load, and nothing was unloaded for it", misfit);
                 Error::Module(module.name.clone(), why)
             };
-            demands.check(&self.build_of(&module.file).await).map_err(refuse)?;
+            requirements.check(&self.build_of(&module.file).await).map_err(refuse)?;
             if self.is_name_taken(module).await {
                 self.offer(module, &module.file).await.map_err(refuse)?;
             } else if needs_signature {

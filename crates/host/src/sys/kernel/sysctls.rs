@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use nix::sched::{CloneFlags, setns};
 use shimwright_node_plan::files::NodeFiles;
 use shimwright_node_plan::record::SysctlChange;
-use shimwright_node_plan::sysctl::{is_same, path, value_for_undo};
+use shimwright_node_plan::record::sysctl::{is_same, path, value_for_undo};
 
 use super::running::Kernel;
 use crate::interface::cause::in_context;
@@ -15,8 +15,8 @@ use crate::interface::error::Error;
 use crate::sys::process::Process;
 use crate::sys::root::{Root, failed};
 
-/// `/proc/sys` shows each thread the values of its own namespaces, wherever it is mounted, and the
-/// installer's pod has its own of these.
+/// The namespaces that hold sysctls. `/proc/sys` shows each thread the values of its own
+/// namespaces, wherever it is mounted, and the installer's pod is not in the node's.
 const NAMESPACES: [&str; 2] = ["net", "ipc"];
 
 /// The value of each of `names` that the kernel has. `None` in a root at rest.
@@ -79,7 +79,7 @@ fn write_and_read_back(root: &Root, name: &str, value: &str) -> Result<(), Error
     Err(Error::Sysctl(name.to_owned(), why.into()))
 }
 
-/// A sysctl that has gone with its module or its interface needs no value.
+/// Gives a sysctl its earlier value. One that has gone with its module or its interface needs none.
 fn put_back(root: &Root, name: &str, value: &str) -> Result<(), Error> {
     match read(root, name)? {
         Some(now) if !is_same(&now, value) => write(root, name, value),
@@ -95,7 +95,7 @@ fn read(root: &Root, name: &str) -> Result<Option<String>, Error> {
 }
 
 fn write(root: &Root, name: &str, value: &str) -> Result<(), Error> {
-    // In one write, and with a line's end, so that an empty value is written too.
+    // The value goes in one write, and with a line's end, so that an empty value is written too.
     let line = format!("{value}\n");
     let written = as_node(root, || {
         File::options().write(true).open(root.local(&path(name))?)?.write_all(line.as_bytes())

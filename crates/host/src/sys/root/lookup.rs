@@ -14,7 +14,7 @@ use crate::interface::error::Error;
 
 pub(crate) const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 pub(super) const SELINUX_LABEL: &str = "security.selinux";
-/// The kernel's own limit.
+/// How many links a path may lead through. The kernel has the same limit.
 const MAX_LINKS: usize = 40;
 
 /// Entries by their real paths, each with the target of the link that is to be there, if any.

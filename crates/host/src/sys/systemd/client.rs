@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
+use shimwright_node_plan::discovery::SystemdUnit;
 use zvariant::{OwnedObjectPath, OwnedValue, Type, Value};
 
 use super::wire;
@@ -15,7 +16,7 @@ use crate::sys::root::Root;
 
 const SOCKET: &str = "/run/systemd/private";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-/// systemd answers from memory, but not while it reloads.
+/// How long one call may take. systemd answers from memory, but not while it reloads.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const JOB_TIMEOUT: Duration = Duration::from_secs(45);
 /// The pause before a transient service is started again: long enough to stay inside systemd's
@@ -32,19 +33,6 @@ const SERVICE: &str = "org.freedesktop.systemd1.Service";
 type Exec = (String, Vec<String>, bool, u64, u64, u64, u64, u32, i32, i32);
 
 pub(crate) struct Systemd(wire::Connection);
-
-/// The service that a process belongs to.
-pub(crate) struct Unit {
-    pub(crate) name: String,
-    pub(crate) main_pid: u32,
-    pub(crate) kill_mode: String,
-}
-
-impl Unit {
-    pub(crate) fn kills_its_cgroup(&self) -> bool {
-        !["process", "none"].contains(&self.kill_mode.as_str())
-    }
-}
 
 /// Where a service's unit takes its variables from.
 pub(crate) struct ServiceEnvironment {
@@ -78,7 +66,7 @@ impl Systemd {
     }
 
     /// The service of a process, or `None` if it is in some other kind of unit.
-    pub(crate) async fn service_of(&mut self, pid: u32) -> Result<Option<Unit>, Error> {
+    pub(crate) async fn service_of(&mut self, pid: u32) -> Result<Option<SystemdUnit>, Error> {
         let name: String = in_time(async {
             let path: OwnedObjectPath = self.manager("GetUnitByPID", &(pid,)).await?.body()?;
             self.property(&path, UNIT, "Id").await
@@ -87,13 +75,13 @@ impl Systemd {
         if name.ends_with(".service") { self.service(&name).await.map(Some) } else { Ok(None) }
     }
 
-    pub(crate) async fn service(&mut self, name: &str) -> Result<Unit, Error> {
+    pub(crate) async fn service(&mut self, name: &str) -> Result<SystemdUnit, Error> {
         let name = format!("{}.service", name.trim_end_matches(".service"));
         in_time(async {
             let path = self.load(&name).await?;
             let main_pid = self.property(&path, SERVICE, "MainPID").await?;
             let kill_mode = self.property(&path, SERVICE, "KillMode").await?;
-            Ok(Unit { name, main_pid, kill_mode })
+            Ok(SystemdUnit { name, main_pid, kill_mode })
         })
         .await
     }

@@ -6,17 +6,18 @@ use std::collections::BTreeSet;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Evictions {
-    /// Every pod but those of DaemonSets.
+    /// Whether to evict every pod but those of DaemonSets.
     pub everything: bool,
-    /// The pods of these RuntimeClasses, but for those of DaemonSets.
+    /// The RuntimeClasses whose pods are evicted, except those of DaemonSets.
     pub drained: BTreeSet<String>,
-    /// Every pod of these RuntimeClasses, whose handlers are to go.
+    /// The RuntimeClasses whose handlers are to go. All their pods are evicted, DaemonSets' too.
     pub closed: BTreeSet<String>,
-    /// Every pod that requests one of these resources.
+    /// The extended resources whose pods are evicted.
     pub resources: BTreeSet<String>,
-    /// These pods, as `namespace/name`, unless they are Shimwright's own.
+    /// Pods to evict, as `namespace/name`. Any that is Shimwright's own is skipped.
     pub named: BTreeSet<String>,
-    /// These pods, as `namespace/name`, if they are Shimwright's own.
+    /// Shimwright's own pods to evict, as `namespace/name`. Any that is not Shimwright's is
+    /// skipped.
     pub own: BTreeSet<String>,
 }
 

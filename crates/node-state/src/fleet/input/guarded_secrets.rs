@@ -12,8 +12,8 @@ pub struct GuardedSecrets {
 }
 
 impl GuardedSecrets {
-    /// Reads a spec's `kernelModules` as plain JSON, so that a mistake elsewhere in the spec gives no
-    /// Secret away.
+    /// Finds the Secrets in a spec's `kernelModules`. That is read as plain JSON, so that the
+    /// Secrets stay protected even when the spec cannot be parsed.
     pub fn in_modules(kernel_modules: &Value) -> Self {
         let named_by = |field: &str| -> BTreeSet<String> {
             let mappings = kernel_modules["mappings"].as_array().into_iter().flatten();

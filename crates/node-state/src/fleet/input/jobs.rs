@@ -12,10 +12,10 @@ pub struct RuntimeJobs {
     pub wanted: Jobs,
     /// Why the spec's `jobs` cannot be read. Then `wanted` has none.
     pub mistake: Option<String>,
-    /// The Jobs that exist for them, by name.
+    /// The Jobs that exist for the runtime's `jobs`, by name.
     pub present: BTreeMap<String, PresentJob>,
-    /// A job's pod that has not ended. It outlives its Job, and may be of an earlier NodeRuntime
-    /// of this name.
+    /// The name of a job's pod that has not ended. Such a pod can outlive its Job, and may belong
+    /// to an earlier NodeRuntime of this name.
     pub live_pod: Option<String>,
     /// The Job that the status records as the last `beforeFirstNode` to succeed.
     pub prepared_by: Option<Text>,

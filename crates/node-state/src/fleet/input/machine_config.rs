@@ -25,8 +25,8 @@ pub(crate) fn why_busy(annotations: &BTreeMap<String, String>) -> Option<&'stati
     match value(STATE) {
         "" => None,
         "Done" if is_current() => None,
-        // Such a node has no update to come, and one of its files has drifted. If a runtime wrote
-        // that file, only a turn can put it back.
+        // A Degraded node with no update to come has a file that differs from its MachineConfig. If
+        // a runtime wrote that file, only a turn can put it back, so the node must not wait.
         "Degraded" if is_current() => None,
         // The Machine Config Operator keeps trying the update, so the node may reboot at any time.
         "Degraded" | "Unreconcilable" => Some(

@@ -17,8 +17,8 @@ static NO_ANNOTATIONS: BTreeMap<String, String> = BTreeMap::new();
 
 /// A Node, with its NodeInstallation.
 ///
-/// Each field changes the plan, so describe a real node with a struct literal that names them all.
-/// The compiler then shows a field that is forgotten, or new. For that reason the struct is not
+/// Each field changes the plan, so build a real node with a struct literal that names them all. The
+/// compiler then reports a forgotten or a new field, which is why the struct is not
 /// `non_exhaustive`.
 #[derive(Debug, Clone, Copy)]
 pub struct Node<'a> {
@@ -49,9 +49,9 @@ pub struct Node<'a> {
     pub resources: &'a [String],
     /// The NodeInstallation of the node's name.
     pub installation: Option<&'a NodeInstallation>,
-    /// The evictions that are going on there.
+    /// The progress of the node's evictions, if any are going on.
     pub evicting: Option<&'a EvictionProgress>,
-    /// The node's pods, if they have been looked at.
+    /// The node's pods, if a watch has shown them.
     pub pods: Option<&'a NodePods>,
     /// The parts of the NodeInstallation that could not be read. While there are any, nothing is
     /// written for the node.
@@ -76,7 +76,7 @@ pub struct Refusal {
 }
 
 impl<'a> Node<'a> {
-    /// A node that has always been there, with no NodeInstallation, for tests and examples.
+    /// A node for tests and examples. It is older than any revision, and has no NodeInstallation.
     pub fn new(name: &'a str, labels: &'a dyn NodeLabels, ready: bool, boot_id: &'a str) -> Self {
         Self {
             name,
@@ -101,8 +101,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Why no installer can run on the node, if that is so. A report shows that one can, whatever
-    /// the labels say.
+    /// Why no installer can run on the node, if that is so. A node whose installer has reported is
+    /// fit, whatever its labels say.
     pub fn why_unfit(&self) -> Option<String> {
         if self.status().is_some() {
             return None;
@@ -178,7 +178,9 @@ impl<'a> Node<'a> {
         machine_config::why_busy(self.annotations)
     }
 
-    /// Whether a new assignment could be stored for the node now, and may be carried out.
+    /// Whether the node can be given a new assignment now: it is Ready, its installer understands
+    /// the format, its objects can be written, and the Machine Config Operator is not at work on
+    /// it.
     pub(crate) fn takes_assignments(&self) -> bool {
         self.ready
             && !self.has_old_installer()

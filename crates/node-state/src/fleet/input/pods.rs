@@ -9,7 +9,8 @@ use shimwright_api::labels;
 pub struct NodePods {
     /// The pods that have not ended.
     pub pods: Vec<BoundPod>,
-    /// Whether a watch keeps the list up to date. An old list is a reason to wait, never to act.
+    /// Whether a watch keeps the list up to date. A stale list may make the planner wait, and never
+    /// lets it act.
     pub is_current: bool,
 }
 
@@ -114,14 +115,15 @@ fn holds(requirement: &NodeSelectorRequirement, label: Option<&str>) -> bool {
     }
 }
 
-/// For how long a node is to be without a label.
+/// Whether a label that a node loses is expected to come back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Loss {
     Temporary,
     ForGood,
 }
 
-/// Whether a pod keeps the label `key` from going from `now` to `next`.
+/// Whether `pod` stops the label `key` from changing from the value `now` to `next`. A `next` of
+/// `None` removes the label.
 pub(crate) fn holds_label(
     pod: &BoundPod,
     key: &str,

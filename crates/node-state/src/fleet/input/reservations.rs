@@ -14,24 +14,26 @@ const LIFETIME: Duration = Duration::from_secs(120);
 const CAPACITY: usize = 256;
 /// For how long after a label has gone a scheduler with an old cache may still bind a pod by it.
 const LATE_BINDING: Duration = Duration::from_secs(10);
-/// The most nodes with labels that have just gone. Each needs a watch of its pods.
+/// The most nodes that may have just lost labels. Each such node needs a watch of its pods.
 const RELEASE_CAPACITY: usize = 192;
 const RELEASE_BYTES: usize = 64 << 10;
 
 /// The writes that may be on their way to the API server, and that a plan must allow for.
 ///
 /// A leader stores them in its Lease before it sends them, and storing fails once the leader is
-/// deposed. So the next leader knows of every write: either its first lists show the result, or the
-/// write is reserved here.
+/// deposed. So the next leader knows of every such write: either its first lists show the result,
+/// or the write is reserved here.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reservations {
     writes: BTreeMap<Reserved, BTreeMap<String, Reservation>>,
-    /// The nodes whose NodeInstallation was created by two requests, and until when that matters.
-    /// If the object were deleted meanwhile, the late request would create it again.
+    /// The nodes for whose NodeInstallation two create requests were sent, each with the time until
+    /// which the late one may still land, in seconds since 1970. If the object were deleted before
+    /// then, that request would create it again.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     repeated: BTreeMap<String, i64>,
-    /// By node, the labels that have just been taken away. One that a pod turns out to need goes back.
+    /// By node, the labels that have just been taken away. A label is put back if a pod turns out
+    /// to need it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     released: BTreeMap<String, Released>,
 }
@@ -39,7 +41,8 @@ pub struct Reservations {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Released {
     labels: BTreeMap<String, String>,
-    /// The Node's resource version, for as long as the patch may be on its way.
+    /// The resource version that the patch is conditional on. `None` once the Node has moved past
+    /// it.
     version: Option<u128>,
     /// When the entry lapses, in seconds since 1970.
     until: i64,
@@ -51,7 +54,8 @@ struct Released {
 pub enum Reserved {
     /// A write that gives a node a turn. The node counts as unavailable meanwhile.
     Turn,
-    /// A write that gives a Node a class's ready label. Nothing is taken off that node meanwhile.
+    /// A write that gives a Node a class's ready label. Meanwhile that node starts no turn and
+    /// loses no assignment, since either could remove the handler that the label promises.
     ReadyLabel,
 }
 

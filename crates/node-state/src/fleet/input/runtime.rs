@@ -25,7 +25,7 @@ pub struct Runtime {
     pub has_finalizer: bool,
     /// The value of the retry annotation. A new value makes failed nodes try again.
     pub retry: Option<Text>,
-    /// The last revision that nodes have proven.
+    /// The last revision that a rollout has proven.
     pub proven: Option<ProvenRevision>,
     /// The spec's `removal`, which holds even if the rest of the spec cannot be used.
     pub removal: Removal,
@@ -39,7 +39,7 @@ pub struct Runtime {
     pub silenced: Option<Silenced>,
     /// The runtime's own jobs.
     pub jobs: RuntimeJobs,
-    /// The Secrets that sign and push, which stay guarded even if the spec cannot be used.
+    /// The Secrets that sign and push. They are kept from nodes even if the spec cannot be used.
     pub guarded_secrets: GuardedSecrets,
     pins: Vec<Pin>,
     /// The spec, or the message that says why it cannot be used.
@@ -52,7 +52,7 @@ struct ValidSpec {
     target: HashedPayload,
 }
 
-/// The last revision that nodes have proven. A new node gets it without waiting for a canary.
+/// The last revision that a rollout has proven. A new node gets it without waiting for a canary.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ProvenRevision {
     /// The revision and its payload.
@@ -151,7 +151,8 @@ impl Runtime {
         }
     }
 
-    /// The nodes that this try of this revision has silenced, and whose Nodes are gone.
+    /// The lost nodes: those that went silent under the present revision and retry annotation, and
+    /// whose Nodes have since been deleted.
     pub(crate) fn lost_nodes(&self, nodes: &[Node<'_>]) -> Vec<SilencedNode> {
         let (Some(silenced), Some(target)) = (&self.silenced, self.target()) else {
             return Vec::new();
@@ -174,7 +175,8 @@ pub(crate) fn is_pinned(payload: &Payload) -> bool {
     payload.unpinned().next().is_none()
 }
 
-/// Whether an assignment only asks the node to resolve a tag. Such a one is never installed.
+/// Whether an assignment only asks the node to resolve a tag. Such an assignment is never
+/// installed.
 pub(crate) fn only_resolves(assignment: &Assignment) -> bool {
     assignment.state == State::Present && !is_pinned(&assignment.payload)
 }
@@ -185,7 +187,7 @@ pub(crate) fn only_resolves(assignment: &Assignment) -> bool {
 pub enum BuildState {
     /// The Job has not ended. If it is held up, the text says why.
     Running(Option<String>),
-    /// The Job pushed the image, or passed it, at this time.
+    /// The Job pushed the image, or found it fit for its kernel, at this time.
     Succeeded(Timestamp),
     /// The Job failed. The text is the end of its log.
     Failed(String),

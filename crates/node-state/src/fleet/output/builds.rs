@@ -21,8 +21,8 @@ pub struct BuildPlan<'a> {
 }
 
 impl<'a> BuildPlan<'a> {
-    /// A Job stays until all the nodes that it is for are installed, so that no edit of the spec
-    /// starts it again.
+    /// Plans a runtime's build and check Jobs. A build's Job stays until all the nodes that need
+    /// its image are installed, so that no edit of the spec starts the build again.
     pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>) -> Self {
         let builds = &fleet.runtime.builds;
         let Some(jobs) = builds.jobs else { return Self::default() };

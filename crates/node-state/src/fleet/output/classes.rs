@@ -22,18 +22,20 @@ pub struct ServedClass<'a> {
     pub handler: Name,
 }
 
-/// The RuntimeClasses that a runtime should have now. Any other of its own is to be deleted.
+/// The RuntimeClasses that a runtime should have now. Any other RuntimeClass of that runtime is to
+/// be deleted.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Classes<'a> {
     /// The classes that are to take pods.
     pub served: Vec<ServedClass<'a>>,
-    /// The served names that are taken over if their RuntimeClass is someone else's.
+    /// The names in `served` whose RuntimeClass is taken over if it is someone else's.
     pub adopted: Vec<&'a Name>,
-    /// The served names that get no RuntimeClass for now.
+    /// The names in `served` whose RuntimeClass is not created for now, because the class has a
+    /// conflict or the NodeRuntime lacks its finalizer.
     pub withheld: Vec<&'a Name>,
-    /// The served names whose RuntimeClass keeps its selector, since the spec's selectors match no
-    /// node.
+    /// The names in `served` whose RuntimeClass keeps its present selector, since the spec's
+    /// selectors match no node.
     pub unmoved: Vec<&'a Name>,
     /// The RuntimeClasses that are not served and are to stay, since pods may still run under them.
     pub retained: Vec<Name>,
@@ -63,7 +65,8 @@ impl<'a> Classes<'a> {
         present: &[PresentClass<'_>],
     ) {
         let RuntimeOnFleet { runtime, awaited: nodes, .. } = fleet;
-        // An autoscaler makes the first node only once there is a pod for it, which needs the class.
+        // In this mode a class is created before any node has proven it. An autoscaler adds the
+        // first node only for a pending pod, and that pod needs the class.
         let is_eager = spec.scheduling.mode == SchedulingMode::NodeSelector;
         let is_installed = nodes.iter().any(|state| state.phase == Phase::Installed);
         let is_settled =
@@ -75,8 +78,9 @@ impl<'a> Classes<'a> {
             if is_eager && nodes.iter().any(|state| runtime.keeps_unselected(state.node, class)) {
                 self.unmoved.extend(class.names());
             }
-            // An edit that brings a conflict, or drops the finalizer as `kubectl replace` does, must
-            // not take a working class from every node. The class only gains nothing meanwhile.
+            // An edit that brings a conflict, or drops the finalizer as `kubectl replace` does,
+            // must not take a working class from every node. So the class stays under its present
+            // handler, and gets no new RuntimeClass meanwhile.
             if !runtime.has_finalizer || runtime.conflict.classes.contains(&class.name) {
                 if let Some(handler) = present_handler {
                     self.withheld.extend(class.names().filter(|name| own_class(name).is_none()));
@@ -87,7 +91,8 @@ impl<'a> Classes<'a> {
             let is_proven = nodes.iter().any(|state| runtime.serves(state.node, class.handler()));
             let is_missing =
                 class.names().all(|name| present.iter().all(|other| *name != other.name));
-            // A class that no node can have would otherwise never appear. Its pods wait for a node.
+            // A class that no node can have is created once the rest is installed, or it would
+            // never appear. Its pods then wait for a node.
             let is_idle = class.is_narrowed() && is_installed && (is_missing || is_settled);
             let handler = if is_proven || is_idle || is_eager && is_missing {
                 Some(class.handler().clone())
@@ -106,7 +111,8 @@ impl<'a> Classes<'a> {
     /// Keeps the RuntimeClasses that are no longer served, for as long as pods may need them.
     fn retain_dropped(&mut self, fleet: &RuntimeOnFleet<'_, '_>) {
         let RuntimeOnFleet { runtime, awaited: nodes, .. } = fleet;
-        // A node that has installed the spec has no handler but the spec's.
+        // A node that has installed the spec has only the spec's handlers, so only the other nodes
+        // can run the pods of a dropped class.
         let may_have_pods = nodes.iter().any(|state| {
             let is_unsettled = runtime.spec.is_none() || state.phase != Phase::Installed;
             state.assignment.is_some() && is_unsettled || state.unreadable.is_some()
@@ -116,8 +122,9 @@ impl<'a> Classes<'a> {
             if names.any(|name| *name == class.name.as_str()) {
                 continue;
             }
-            // A name that was dropped from a handler that stays has no node to wait for. But the
-            // kubelet looks a pod's RuntimeClass up for each new sandbox, as after a reboot.
+            // If only a name was dropped and its handler stays, no node has to change. The
+            // RuntimeClass must still outlast its pods, because the kubelet looks it up for each
+            // new sandbox, as after a reboot.
             let is_renamed =
                 self.served.iter().any(|served| served.handler == class.handler.as_str());
             let may_use_class = |node: &Node<'_>| {

@@ -9,8 +9,9 @@ use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
 
-/// How the names of the chart's pods start. Going by names, the operator watches the pods of only
-/// those nodes that wait for one of these. The evictor then goes by the pods' labels.
+/// How the names of the chart's pods start, after the namespace. Matching by name spares the
+/// operator a watch of the pods on every node that waits. The evictor then checks each pod's
+/// labels, so that a look-alike is not evicted.
 const INSTALLER_POD: &str = "/shimwright-installer-";
 const OPERATOR_POD: &str = "/shimwright-operator-";
 
@@ -52,7 +53,8 @@ fn add_withdrawn_resource(evictions: &mut Evictions, state: &RuntimeOnNode<'_>) 
     } else {
         state.runtime.removal.pods == PodPolicy::Evict
     };
-    // While the Node still shows the resource, the pods' successors would be sent back to it.
+    // Evictions wait until the Node no longer offers the resource, or the scheduler would send the
+    // pods' replacements back to it.
     if may_evict
         && state.reports_pods()
         && let Some(resource) = state.answer.and_then(|answer| answer.withdrawn.as_ref())
@@ -71,7 +73,8 @@ fn add_going_classes(evictions: &mut Evictions, state: &RuntimeOnNode<'_>) {
         if may_evict_all {
             evictions.closed.extend(going.names().map(str::to_owned));
         } else if state.is_wanted && runtime.rollout.drain != Drain::Never {
-            // The drain would evict these pods, but it begins only once they have gone.
+            // The drain would evict these pods, but it cannot begin until they have gone. So they
+            // are evicted ahead of it.
             evictions.drained.extend(going.names().map(str::to_owned));
         }
     }
@@ -98,12 +101,15 @@ fn add_pods_of_former_default(
     let listed = state.answer.and_then(|answer| answer.pods_to_replace.as_deref());
     let pods = listed.unwrap_or_default().iter().map(|pod| pod.as_str());
     let may_evict_all = runtime.removal.pods == PodPolicy::Evict;
-    // An operator that has nowhere to go could not open the node again. It tolerates our own taint.
+    // The operator is not evicted from a cordoned node: it might have nowhere to go, and then
+    // nobody could uncordon the node. Our own taint is no such risk, since the operator tolerates
+    // it.
     let is_own = |pod: &&str| {
         pod.contains(INSTALLER_POD) || !node.unschedulable && pod.contains(OPERATOR_POD)
     };
     evictions.own.extend(pods.clone().filter(is_own).map(str::to_owned));
-    // While the installer is replaced its list grows stale, and a name may pass to a new pod.
+    // Other pods wait until the installer has been replaced. Its list goes stale meanwhile, and a
+    // name in it may pass to a new pod.
     if may_evict_all
         && pods.clone().next().is_some()
         && dispatcher.admit_evictions(&runtime.name)

@@ -15,7 +15,8 @@ pub struct JobPlan<'a> {
 }
 
 impl<'a> JobPlan<'a> {
-    /// A runtime runs one Job at a time. A failed one stays, with its log, until a retry or an edit.
+    /// Plans a runtime's own jobs, which run one at a time. A failed Job stays, with its log, until
+    /// a retry or an edit.
     pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>) -> Self {
         let jobs = &fleet.runtime.jobs;
         let mut plan = Self { create: None, delete: jobs.outdated.clone() };

@@ -18,9 +18,9 @@ use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 enum Demand<'a> {
     /// The node is to have the label, with this value.
     Value(&'a str),
-    /// The label stays as it is, such as while the node is proven again.
+    /// The label stays as it is, such as while the node is being proven again.
     Unchanged,
-    /// What the label promises does not hold for now.
+    /// What the label promises does not hold for now, so the label goes unless a pod selects it.
     Lapsed,
 }
 
@@ -29,13 +29,14 @@ enum Demand<'a> {
 pub(crate) struct LabelPlan {
     /// The labels to set. A `None` removes the key.
     pub(crate) changes: BTreeMap<String, Option<String>>,
-    /// The values that those changes take away.
+    /// The labels that `changes` removes or replaces, with their old values.
     pub(crate) released: BTreeMap<String, String>,
-    /// The keys of the `nodeLabels` that are ours afterwards.
+    /// The keys of the `nodeLabels` that count as set by Shimwright after the changes.
     pub(crate) recorded: BTreeSet<String>,
-    /// The labels that should go, and that pods select.
+    /// The labels that should go, and that stay because pods select them.
     pub(crate) kept: BTreeMap<String, Loss>,
-    /// Whether a label should go, and it is too early to say if it can.
+    /// Whether a label that should go has to wait: the node's pods are not known yet, or the
+    /// reservations have no room for it.
     pub(crate) is_undecided: bool,
 }
 
@@ -64,7 +65,8 @@ impl LabelPlan {
                 continue;
             }
             let (wanted, loss) = match demands.by_key.get(key) {
-                // Assignments that are on their way may take off what a new label would promise.
+                // No ready label is added while a turn may be on its way, since that turn could
+                // remove the handler.
                 Some(Demand::Value(_)) if view.reserved && is_class(key) => (now, Loss::Temporary),
                 Some(Demand::Value(value)) => (Some(*value), Loss::ForGood),
                 Some(Demand::Unchanged) => (now, Loss::Temporary),
@@ -76,7 +78,7 @@ impl LabelPlan {
             };
             let before = lately_released.and_then(|labels| labels.get(key)).map(String::as_str);
             let next = match (now, before) {
-                // The scheduler bound a pod just as the label went.
+                // The scheduler bound a pod just as the label went, so the label is put back.
                 (_, Some(before)) if is_held(before, now) => Some(before),
                 (Some(value), _) if wanted != now => {
                     if is_held(value, wanted) {
@@ -113,7 +115,8 @@ struct Demands<'a> {
 }
 
 impl<'a> Demands<'a> {
-    /// The first value that is asked for wins. Failing that, a label stays if any runtime says so.
+    /// Merges one runtime's demand for a label with the others'. The first `Value` wins, and
+    /// `Unchanged` wins over `Lapsed`.
     fn add(&mut self, key: String, demand: Demand<'a>) {
         let known = self.by_key.entry(key).or_insert(demand);
         if matches!((*known, demand), (Demand::Lapsed, _) | (Demand::Unchanged, Demand::Value(_))) {
@@ -128,7 +131,8 @@ impl<'a> Demands<'a> {
         }
         let unproven = if state.is_being_reproven { Demand::Unchanged } else { Demand::Lapsed };
         let Some(spec) = runtime.spec else {
-            // Which labels are this runtime's is not known, so all stay for as long as it does.
+            // Without a spec, it is not known which labels are this runtime's. So the demand covers
+            // every label that Shimwright has set.
             let is_intact = !state.is_wanted || runtime.served(node).is_some();
             let demand = if is_intact { Demand::Unchanged } else { unproven };
             for key in node.recorded_labels() {
@@ -149,7 +153,8 @@ impl<'a> Demands<'a> {
             let awaits_assignment =
                 state.assignment.is_none() && runtime.selects_handler(node, handler.as_str());
             if runtime.serves(node, handler) {
-                // A node that is no longer selected keeps its label until its turn, and earns none.
+                // A node that is no longer selected keeps its label until its turn, and gets no new
+                // one.
                 let is_selected =
                     state.is_wanted && runtime.selects_handler(node, handler.as_str());
                 let demand =
@@ -173,7 +178,8 @@ impl<'a> Demands<'a> {
         unproven: Demand<'a>,
     ) {
         for (key, value) in &spec.scheduling.node_labels {
-            // A helper that selects these labels, such as an adaptor, must outlast the runtime's pods.
+            // A departing runtime leaves these labels as they are. A helper pod that selects them,
+            // such as Kata's Cloud API Adaptor, must outlast the runtime's pods.
             let demand = if !state.is_wanted {
                 Demand::Unchanged
             } else if is_ready {

@@ -59,7 +59,8 @@ impl NodePatch {
         Self { taints: Some(left), is_lift: true, ..Self::default() }
     }
 
-    /// Keeps autoscalers from removing a node in its turn. What someone else has set stays theirs.
+    /// Keeps autoscalers from removing a node in its turn. An annotation that someone else has set
+    /// is neither changed nor removed.
     pub(crate) fn set_protection(&mut self, node: &Node<'_>, is_needed: bool) {
         match node.annotations.get(labels::PROTECTED) {
             None if is_needed => {
@@ -85,7 +86,8 @@ impl NodePatch {
     pub(crate) fn set_cordon(&mut self, view: &NodeView<'_, '_>) {
         let is_cordoned = view.node.unschedulable;
         let is_ours = view.node.annotations.contains_key(labels::CORDONED);
-        // The Machine Config Operator may be draining the node behind our cordon.
+        // Our cordon also stays while the Machine Config Operator is at work, since its own drain
+        // may rely on that cordon.
         let is_needed = || view.any(RuntimeOnNode::is_in_flight) || view.node.why_busy().is_some();
         if view.is_draining() && !is_cordoned {
             self.unschedulable = Some(true);

@@ -1,4 +1,4 @@
-//! Puts together all that follows for one node.
+//! Puts together the planner's decisions for one node: its writes, its evictions and its pod watch.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ pub struct NodeWrites<'a> {
     pub patch: Option<NodePatch>,
 }
 
-/// All that follows for one node.
+/// All that the planner has decided for one node.
 #[derive(Default)]
 pub(crate) struct NodeOutput<'a> {
     pub(crate) writes: Option<NodeWrites<'a>>,
@@ -54,8 +54,8 @@ impl<'a> NodeOutput<'a> {
         now: Timestamp,
     ) -> Self {
         let node = view.node;
-        // What such a node serves is not known, and assignments that were read in part cannot be
-        // written back.
+        // A node whose NodeInstallation cannot be read in full is left alone. What it serves is not
+        // known, and assignments that were read in part cannot be written back.
         if !node.unreadable.is_empty() {
             return Self::default();
         }

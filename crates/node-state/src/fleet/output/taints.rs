@@ -26,10 +26,11 @@ pub(crate) fn next(view: &NodeView<'_, '_>, steering: Option<TaintEffect>) -> Op
     (taints != view.node.taints).then_some(taints)
 }
 
-/// How to keep new pods off a node that cannot serve them, and that they can still select.
+/// The effect of the taint that keeps new pods off a node which they can select, and which cannot
+/// serve them. `None` if the node needs no taint.
 ///
 /// A class that is going everywhere needs none of this, since its RuntimeClass is closed.
-/// `closes_for_turn` is whether a turn that needs a closed node has room to start.
+/// `closes_for_turn` says whether a turn that needs a closed node has room to start.
 pub(crate) fn steering(
     view: &NodeView<'_, '_>,
     classes: &ClassesByRuntime<'_>,
@@ -39,7 +40,8 @@ pub(crate) fn steering(
 ) -> Option<TaintEffect> {
     let node = view.node;
     let open = || classes.values().flat_map(|classes| &classes.served).map(|served| served.class);
-    // A mere preference would let each evicted pod's successor come back, and be evicted in turn.
+    // Evictions need NoSchedule. PreferNoSchedule would let each evicted pod's replacement come
+    // back, and be evicted too.
     if let Some(evictions) = evictions
         && !node.unschedulable
         && open()

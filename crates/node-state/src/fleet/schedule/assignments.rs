@@ -1,4 +1,5 @@
-//! A node's next assignments: the turns that it is granted, and the holds that move earlier ones on.
+//! A node's next assignments: the turns that it is granted, and the changes of `hold` that move its
+//! running turns to their next stage.
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
@@ -17,7 +18,8 @@ pub(crate) struct NewAssignments {
     pub(crate) runtimes: Vec<Assignment>,
     /// Whether the assignments give the node a turn, or a repair turn.
     pub(crate) start_turn: bool,
-    /// Whether that turn is for more than to wait for pods.
+    /// Whether the node gets work to do, and not only an assignment that is parked until its pods
+    /// have gone.
     pub(crate) starts_work: bool,
 }
 
@@ -39,7 +41,8 @@ struct Kept<'p> {
 }
 
 impl NewAssignments {
-    /// Writes down what the node was granted. Gives `None` if its assignments are to stay as they are.
+    /// Turns what the node was granted into assignments. Gives `None` if they are to stay as they
+    /// are.
     pub(crate) fn of<'p>(
         view: &'p NodeView<'_, 'p>,
         grant: Grant<'p>,
@@ -104,7 +107,7 @@ impl Kept<'_> {
     fn updated(&self, repairs: &[&RuntimeOnNode<'_>], now: Timestamp) -> Assignment {
         let RuntimeOnNode { runtime, node, .. } = *self.state;
         let mut assignment = self.assignment.clone();
-        // Each stage of a turn has `rollout.timeout` to itself.
+        // Each stage of a turn gets a new time stamp, so that it has all of `rollout.timeout`.
         if assignment.hold != self.hold && self.hold != Some(Hold::Turn) {
             assignment.turn = next_turn(Some(&assignment.turn), now);
         }
@@ -119,14 +122,15 @@ impl Kept<'_> {
     }
 }
 
-/// How far the one drain is that a node's runtimes share.
+/// The progress of the one drain that a node's runtimes share.
 #[derive(Clone, Copy)]
 struct SharedDrain {
     may_begin: bool,
     has_ended: bool,
 }
 
-/// Moves a turn on to its next stage, or takes it back with [`Hold::Turn`].
+/// The hold that an assignment is to have next. That moves its turn to the next stage or, with
+/// [`Hold::Turn`], takes the turn back.
 fn next_hold(
     state: &RuntimeOnNode<'_>,
     rollout: RolloutSummary,
@@ -136,7 +140,7 @@ fn next_hold(
         || rollout.is_halted && state.phase == Phase::WaitingToInstall && !state.is_withdrawn();
     let is_out_of_reach = !state.node.takes_assignments();
     let hold = match state.turn.slot {
-        // A node that went silent after it began keeps its turn: our change may be the cause.
+        // A node that went dark after it began keeps its turn: our change may be the cause.
         _ if state.is_dark() && state.turn.is_under_way => state.assignment?.hold,
         Slot::Fetching | Slot::Fetched | Slot::Draining
             if is_out_of_reach || is_stopped || state.is_outdated =>
@@ -147,8 +151,8 @@ fn next_hold(
         Slot::Offered | Slot::Overdue(Response::Missing | Response::Waiting) if is_out_of_reach => {
             Some(Hold::Turn)
         }
-        // Downloads that never end may outnumber the budget, which then has no room for the
-        // assignments that would replace them.
+        // An overdue download of an outdated assignment loses its turn. Otherwise such downloads
+        // could use up the budget, and leave no room for the assignments that would replace them.
         Slot::Overdue(Response::Waiting) if state.is_outdated && !is_stopped => Some(Hold::Turn),
         _ => state.assignment?.hold,
     };
@@ -165,7 +169,7 @@ fn will_install(state: &RuntimeOnNode<'_>) -> bool {
     state.assignment.is_some_and(|assignment| !only_resolves(assignment))
 }
 
-/// The hold with which new turns start. They have none unless the node is to be drained.
+/// The hold with which new turns start. Turns have no hold unless the node is to be drained.
 fn first_hold(view: &NodeView<'_, '_>, turns: &[Turn<'_>]) -> Option<Hold> {
     let needs_drain = turns.iter().any(changes_node)
         && !is_new_node(view, turns)
@@ -196,7 +200,8 @@ fn changes_node(turn: &Turn<'_>) -> bool {
     assignment.state == State::Present
 }
 
-/// A departing runtime asks for no drain, since `removal` says what becomes of its pods.
+/// Whether the runtime wants the node drained before a change. A departing runtime does not, since
+/// `removal` says what becomes of its pods.
 fn asks_for_drain(state: &RuntimeOnNode<'_>) -> bool {
     let may_have_pods =
         state.runtime.report(state.node).is_some_and(|report| report.proven.is_some());

@@ -18,6 +18,7 @@ pub(crate) enum Purpose {
     Restart,
 }
 
+/// One runtime's `maxUnavailable`, and the nodes that use it up.
 pub(crate) struct Budget {
     limit: usize,
     /// The nodes that count as unavailable. New nodes and urgent repairs need no room, so this can
@@ -25,12 +26,13 @@ pub(crate) struct Budget {
     held: usize,
     /// Those of `held` that went silent in their turn.
     silent: usize,
-    /// Nodes that wait for pods in mid-upgrade. They hold up that upgrade, and no other runtime.
+    /// Nodes that wait for pods in the middle of an upgrade. They count only against that upgrade's
+    /// next nodes, and hold up no other runtime.
     withdrawn: usize,
-    /// Nodes that are losing their labels or their pods before a removal. They hold up only others
-    /// that would do the same.
+    /// Nodes that are losing their labels or their pods before a removal. They count only against
+    /// other nodes that would start to do the same.
     departing: usize,
-    /// Nodes that lose the pods of a former default in this plan.
+    /// Nodes on which this plan evicts the pods that started under a default that is given back.
     evicting: usize,
 }
 
@@ -50,7 +52,9 @@ impl Budget {
             total += usize::from(state.is_some() || runtime.selects(view.node));
             if view.counts_against(&runtime.name) {
                 let is_silent = view.any(RuntimeOnNode::is_silent);
-                // A deletion does not wait for ever for a node that it did not silence itself.
+                // A deletion that has timed out stops counting a silent node that was never told to
+                // remove the runtime. The deletion did not silence that node, and would otherwise
+                // wait for ever.
                 let assignment = state.and_then(|state| state.assignment);
                 let is_untouched =
                     assignment.is_some_and(|assignment| assignment.state == State::Present);
@@ -85,8 +89,9 @@ impl Budget {
         self.silent >= self.limit
     }
 
-    /// Counts a node that is to lose the pods of a former default, and says whether it may now. Those
-    /// can be all the pods that a cluster has, so no more than `maxUnavailable` nodes lose them at once.
+    /// Counts a node that is to evict the pods of a default that is given back, and says whether it
+    /// may do so now. Those can be all the pods of a cluster, so no more than `maxUnavailable`
+    /// nodes evict them at once.
     pub(crate) fn admit_evictions(&mut self) -> bool {
         self.evicting += 1;
         self.evicting <= self.limit

@@ -22,9 +22,11 @@ pub(super) struct Turn<'p> {
     pub(super) assignment: Assignment,
     /// Whether the turn brings the proven revision to a new node, which waits for no canary.
     is_for_new_node: bool,
-    /// Whether the assignment is held until the pods and labels of the classes that go are gone.
+    /// Whether the assignment is only parked for now, until the classes that it takes away have no
+    /// pod and no label on the node.
     pub(super) only_clears: bool,
-    /// Whether the turn only has its room kept, until the node is closed and its pods are known.
+    /// Whether the turn takes its room in the budget now, and starts only once the node is closed
+    /// and its pods are known.
     awaits_closed_node: bool,
 }
 
@@ -33,8 +35,8 @@ pub(crate) struct Grant<'p> {
     pub(super) turns: Vec<Turn<'p>>,
     /// The runtimes that get a repair turn. They share one restart.
     pub(super) repairs: Vec<&'p RuntimeOnNode<'p>>,
-    /// Whether the node must take no new pods, for a turn that has room. A node whose turn is held
-    /// back stays open, since that may last.
+    /// Whether the node is to be closed, for a turn that has room in the budget. A node whose turn
+    /// still waits for room stays open, since that wait may be long.
     pub(crate) closes_node: bool,
 }
 
@@ -51,7 +53,8 @@ pub(crate) fn in_turn_order<'v, 'a, 'p>(
     views: &'v [NodeView<'a, 'p>],
 ) -> Vec<&'v NodeView<'a, 'p>> {
     let mut queue = Vec::from_iter(views);
-    // `false` sorts first. So refused nodes go last, and those that have begun or failed go first.
+    // `false` sorts first. So nodes with a refused assignment go last. Of the rest, those with a
+    // turn on its way go first, then those whose last try failed, and then those that are clearing.
     queue.sort_by_cached_key(|view| {
         (
             view.any(|state| state.refusal.is_some()),
@@ -94,7 +97,8 @@ impl<'p> Dispatcher<'p> {
                 self.note_wait(turn.state, wait);
             }
         }
-        // Nothing is learnt about the room while the labels settle, or while a turn may be on its way.
+        // While the labels settle, or a turn may be on its way, this plan cannot tell whether the
+        // turn has room. So a closed node stays closed.
         let stays_closed = (!may_start_turn || view.reserved)
             && is_closed(view.node)
             && view.any(|state| state.is_clearing() && state.needs_closed_node());
@@ -153,7 +157,7 @@ impl<'p> Dispatcher<'p> {
         {
             return None;
         }
-        // A tag is resolved without any change to the node.
+        // Resolving a tag changes nothing on the node, so such a turn waits for no pods.
         let has_tag =
             state.is_wanted && runtime.target.is_some_and(|target| !is_pinned(&target.payload));
         let awaits_closed_node =
@@ -179,7 +183,8 @@ impl<'p> Dispatcher<'p> {
         assignment.turn = turn;
         assignment.repair_turn = None;
         assignment.built_images.clone_from(&runtime.builds.images);
-        // The installer takes another `retry` for other work, and would forget its failed tries.
+        // The same work keeps its `retry`. The installer treats a new value as new work, and would
+        // forget its failed tries.
         assignment.retry = match state.assignment {
             Some(earlier) if !state.is_outdated => earlier.retry.clone(),
             _ => runtime.retry.cloned(),
@@ -238,7 +243,8 @@ impl<'p> Dispatcher<'p> {
         asking
     }
 
-    /// A restart for one runtime is felt by all on the node, so each of their budgets must have room.
+    /// Checks that the node may become unavailable, or says why it must wait. A restart for one
+    /// runtime affects every runtime on the node, so each of their budgets must have room.
     fn room_for(&self, view: &NodeView<'_, '_>, turns: &[Turn<'_>]) -> Result<(), Wait> {
         for state in view.runtimes.iter().filter(|state| is_affected(state, turns)) {
             let name = &state.runtime.name;
@@ -284,11 +290,13 @@ fn may_change(state: &RuntimeOnNode<'_>) -> bool {
         && runtime.conflict.message.is_none()
         && !runtime.is_being_pinned()
         && !(runtime.selects_no_node() && state.is_outdated);
-    // A new assignment has no `repairTurn`, so a repair that still goes on would stop being counted.
+    // A repair must end first. A new assignment has no `repairTurn`, so the budget would stop
+    // counting a repair that still goes on.
     (may_install || !state.is_wanted) && state.turn.repair != Repair::UnderWay
 }
 
-/// The time stamp of a new turn. Turns are told apart by it, and the API server keeps only seconds.
+/// The time stamp of a new turn. It is at least a second after `last`, because turns are told apart
+/// by their stamps and the API server keeps only whole seconds.
 pub(super) fn next_turn(last: Option<&Time>, now: Timestamp) -> Time {
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let after_last = last.and_then(|last| last.0.checked_add(SignedDuration::from_secs(1)).ok());

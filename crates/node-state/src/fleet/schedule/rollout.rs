@@ -17,9 +17,10 @@ use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 pub(crate) struct RolloutState<'p> {
     pub(super) wave: Wave<'p>,
     pub(super) budget: Budget,
-    /// Why the first node that had to wait did.
+    /// Why the first node that needed a turn in this plan got none.
     wait: Option<Wait>,
-    /// Thousands of nodes get one of a few assignments, and hashing a payload is slow.
+    /// The assignments that have been built so far. Thousands of nodes get one of a few, and
+    /// hashing a payload is slow.
     templates: BTreeMap<TemplateKey, Assignment>,
 }
 
@@ -33,7 +34,7 @@ struct TemplateKey {
 /// What holds a rollout up as a whole.
 #[derive(Clone, Copy)]
 pub(crate) struct RolloutSummary {
-    /// Why the first node that had to wait did.
+    /// Why the first node that needed a turn in this plan got none.
     pub(crate) wait: Option<Wait>,
     /// Whether the rollout has stopped at `maxFailures`.
     pub(crate) is_halted: bool,

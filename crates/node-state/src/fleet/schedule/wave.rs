@@ -43,14 +43,16 @@ impl Wait {
     }
 }
 
-/// The nodes of one kind, or of one domain.
+/// Counts of a group of the runtime's nodes: all of them, those of one [`NodeKind`], or those of
+/// one topology domain.
 #[derive(Default)]
 struct Group {
     done: usize,
     /// The nodes that are done, and ran every Pod of their proof.
     proven: usize,
     failed: usize,
-    /// The nodes that are not Ready in a turn for the present spec. Some of them have failed, too.
+    /// The dark nodes: those that are not Ready in a turn for the present spec. Some of them count
+    /// as failed too.
     dark: usize,
     /// The nodes that are dark or have failed.
     doubtful: usize,
@@ -79,7 +81,8 @@ pub(crate) struct Wave<'a> {
     /// The topology domain whose nodes may start, once one has been chosen. The nodes without the
     /// label are a domain too, which is `Some(None)`.
     domain: Option<Option<&'a str>>,
-    /// Whether some kind of node in that domain has nodes to change, and none that has been tried.
+    /// Whether a kind of node in that domain has nodes to change and still needs its canary, since
+    /// none of that kind has been tried.
     awaits_canary: bool,
 }
 
@@ -93,7 +96,8 @@ impl Group {
             matches!(state.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
         self.done += usize::from(state.phase == Phase::Installed);
         self.proven += usize::from(state.phase == Phase::Installed && state.shortfall().is_none());
-        // A node that an earlier spec silenced stays unavailable, but must not stop the fix.
+        // A node that went silent under an earlier spec stays unavailable, and is not counted here,
+        // or it would stop the corrected spec.
         let is_failed = state.phase == Phase::FailedToInstall && !state.is_outdated;
         let is_dark = state.is_dark() && !state.is_outdated;
         self.failed += usize::from(is_failed);
@@ -179,7 +183,8 @@ impl<'a> Wave<'a> {
         if !state.is_wanted {
             return Ok(());
         }
-        // A node that had no room for its Pod has shown too little, so the next is a canary too.
+        // Nodes of one kind go one at a time until one has passed its whole proof. So if a canary
+        // had no room for its probe Pod, the next node is a canary too.
         match self.kinds.get(&self.runtime.kind(node)) {
             None => Ok(()),
             Some(kind) if kind.proven == 0 => refuse_if(kind.in_flight > 0, Wait::Canary),

@@ -33,7 +33,7 @@ pub struct BuildRequest<'a> {
     pub arguments: BTreeMap<String, String>,
 }
 
-/// A runtime's builds: the one that each kernel and architecture would need, and the Jobs that
+/// A runtime's builds: the build that each kernel and architecture would need, and the Jobs that
 /// exist.
 #[derive(Default)]
 pub(crate) struct Builds<'a> {
@@ -68,7 +68,8 @@ fn is_a_release(kernel: &str) -> bool {
     kernel.starts_with(|first: char| first.is_ascii_digit()) && kernel.chars().all(is_plain)
 }
 
-/// KMM's automatic arguments, and the spec's own with their variables expanded.
+/// The build arguments: the two that the Kernel Module Management operator (KMM) also sets, so that
+/// its Dockerfiles work, and the spec's own with their variables expanded.
 fn build_arguments(
     build: &Build,
     kernel: &str,
@@ -84,7 +85,8 @@ fn build_arguments(
     automatic.into_iter().chain(given).collect()
 }
 
-/// The name goes into a label of the Job's pods, so it has at most 63 characters with a `kind` of 5.
+/// A Job's name, which ends in a hash of `identity`. The name goes into a label of the Job's pods,
+/// so it may have 63 characters, and `kind` may have 5.
 pub(crate) fn name_of_job(runtime: &Name, kind: &str, identity: &serde_json::Value) -> String {
     format!("{runtime:.44}-{kind}-{}", hex::encode(&Sha256::digest(identity.to_string())[..6]))
 }
@@ -111,7 +113,8 @@ impl<'a> Builds<'a> {
             };
             let Ok(image) = mapping.image.expand(kernel, arch) else { continue };
             let Some(build) = &mapping.build else {
-                // An image that is no longer built here is whatever its tag says.
+                // A mapping with no `build` drops the digest of an earlier build, so that nodes
+                // follow the tag again.
                 builds.images.retain(|pin| pin.image != image);
                 continue;
             };
@@ -137,8 +140,8 @@ impl<'a> Builds<'a> {
         builds
     }
 
-    /// Records the digests that Jobs have pushed. Past the status's limit, the oldest other ones
-    /// go.
+    /// Adds the digests that Jobs have pushed to `images`. The oldest digests are dropped to stay
+    /// within the status's limit.
     fn note_pushed(&mut self, pushed: &BTreeMap<String, Digest>) {
         let of_request = |request: &BuildRequest<'_>| {
             Some((request.image.clone(), pushed.get(&request.name)?.clone()))
@@ -164,8 +167,8 @@ impl<'a> Builds<'a> {
         Some(request)
     }
 
-    /// The build of the image that the node misses. Gives `None` if the assignment is an older one
-    /// that names another image.
+    /// The build of the module image that the node has found missing. Gives `None` if there is no
+    /// such build, or if the assignment is an older one that names another image.
     pub(crate) fn awaited(
         &'a self,
         node: &Node<'_>,

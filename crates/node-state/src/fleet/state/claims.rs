@@ -21,6 +21,7 @@ pub(crate) struct Conflict {
     pub(crate) exposes_secret: bool,
 }
 
+/// Something that only one runtime can own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim<'a> {
     Class(&'a str),
@@ -55,8 +56,8 @@ struct Contender<'a> {
     payload: &'a Payload,
 }
 
-/// The contenders for a node, by their right to it: first the runtimes that it is assigned, and then
-/// those of `earlier` that select it.
+/// The contenders for a node, in order of precedence: first the runtimes that are assigned to it,
+/// and then those of `earlier` that select it.
 fn contenders<'a>(
     node: &'a Node<'a>,
     earlier: &'a [&'a Runtime],
@@ -107,7 +108,7 @@ fn clash(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<
     if ours.is_empty() {
         return None;
     }
-    // Thousands of nodes share a few revisions.
+    // Thousands of nodes share a few revisions, so each revision is compared only once.
     let mut clashes: BTreeMap<&Revision, Option<&str>> = BTreeMap::new();
     for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
         let is_ours = |assignment: &Assignment| {
@@ -176,7 +177,8 @@ pub(crate) fn conflicts(
             if runtime.deleted.is_none() {
                 unopposed.push(runtime);
             }
-            // An incumbent keeps serving a class until its adopter has taken it.
+            // A claim that another runtime holds stays with it, so that it serves an adopted class
+            // until the adopter has taken the RuntimeClass over.
             for claim in claimed {
                 let holder = holders.entry(claim).or_insert(None);
                 *holder = holder.or(claimant);

@@ -1,9 +1,10 @@
-//! Whether a node may lose the classes that its next turn would take away, or make a switch that
-//! their pods cannot live through: to a binary that cannot share pods with the old one, or one that
-//! stops a service or a snapshotter.
+//! Clearing: getting a node free of the pods that its next turn would harm. That turn may take a
+//! class away, or make a switch that the class's pods cannot live through. A switch goes to a
+//! binary that cannot share pods with the old one, or stops a service or a snapshotter.
 //!
-//! The installer sees only sandboxes. Only the operator sees a pod that is bound and has no sandbox
-//! yet, as when it waits for a volume or its node has just booted.
+//! The installer cannot decide this alone, since it sees only sandboxes. Only the operator sees a
+//! pod that is bound and has no sandbox yet, as when the pod waits for a volume or its node has
+//! just booted.
 
 use shimwright_api::{Name, Reason, RuntimeReport, TaintEffect, labels};
 
@@ -14,26 +15,27 @@ use crate::fleet::state::runtime_view::{OwnClass, RuntimeView};
 /// The most pods that one message names.
 const NAMED_PODS: usize = 10;
 
+/// Whether a node is clear for its next turn and, if not, why.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Clearance {
-    /// The turn takes no class away.
+    /// The turn takes no class away, and makes no switch.
     NotNeeded,
-    /// Pods need a class that would go.
+    /// Pods need a class that would go, or have yet to start under one that would switch.
     PodsInTheWay,
     /// New pods of a class can still be scheduled to the node.
     StillOpen,
     /// No running watch shows the node's pods.
     PodsUnknown,
-    /// The classes can go.
+    /// The turn can start.
     Clear,
 }
 
-/// The classes that a node's next turn would take away.
+/// The classes that a node's next turn would take away, or switch.
 #[derive(Default)]
 pub(crate) struct GoingClasses<'a> {
     classes: Vec<&'a OwnClass>,
-    /// The classes that stay, and whose pods the installer has waited for. It trusts that none of
-    /// their pods can start during its next turn.
+    /// The classes that stay and switch. The installer has waited for their running pods, and
+    /// relies on the operator to let none of their pods start during the next turn.
     switching: Vec<&'a OwnClass>,
     /// Whether the switch is of a default, and so concerns the pods of no class too.
     switches_default: bool,
@@ -74,8 +76,8 @@ impl<'a> GoingClasses<'a> {
         Self { classes: going.collect(), switching, switches_default }
     }
 
-    /// Whether the turn needs a node that takes no new pods at all. A label would not do, since it
-    /// stays for as long as any pod selects it.
+    /// Whether the turn needs a node that takes no new pods at all. Removing the ready label would
+    /// not do, since that label stays for as long as any pod selects it.
     pub(crate) fn needs_closed_node(&self) -> bool {
         self.switches_default || !self.switching.is_empty()
     }
@@ -117,9 +119,10 @@ impl<'a> GoingClasses<'a> {
         }
     }
 
-    /// The pods that run under one of the classes, and those that keep an open class's label on the
-    /// node. That label would draw new pods to a handler that is gone. Of a switching class, only
-    /// the pods that have yet to start count, since the installer judges the others.
+    /// The pods that hold the turn up: those of a class that goes, and those that select the ready
+    /// label of one that is still open. That label would stay for them, and draw new pods to a
+    /// handler that is gone. Of a switching class, only the pods that have yet to start count,
+    /// since the installer judges the others.
     fn pods_in_the_way<'n>(&self, node: &Node<'n>) -> Vec<&'n BoundPod> {
         let needs = |pod: &BoundPod, class: &OwnClass| {
             let keeps_label = node.label(&class.label).is_some()

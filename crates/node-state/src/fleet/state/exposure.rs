@@ -2,7 +2,8 @@
 
 use crate::fleet::input::runtime::Runtime;
 
-/// Describes the first guarded Secret that `runtime` names for a use that may not have it.
+/// Describes the first signing or push Secret, of any runtime in `all`, that `runtime` names in a
+/// field that must not have it.
 pub(crate) fn exposure(runtime: &Runtime, all: &[Runtime]) -> Option<String> {
     let spec = runtime.live_spec()?;
     let mappings = spec.kernel_modules.iter().flat_map(|modules| &modules.mappings);

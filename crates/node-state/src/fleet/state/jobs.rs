@@ -22,28 +22,32 @@ pub struct JobRequest<'a> {
 }
 
 impl<'a> JobRequest<'a> {
-    /// The name goes into a label of the Job's pods, so it has at most 63 characters. Each release
-    /// must give the same name, or an upgrade of the operator would run every job again.
+    /// Names the Job for `job`. The name goes into a label of the Job's pods, so it has at most 63
+    /// characters. Each release must give the same name, or an upgrade of the operator would run
+    /// every job again.
     fn new(runtime: &Name, when: &str, job: &'a ClusterJob) -> Self {
         let hash = Sha256::digest(serde_json::to_vec(&(runtime, job)).unwrap_or_default());
         Self { name: format!("{runtime:.43}-{when}-{}", hex::encode(&hash[..6])), job }
     }
 }
 
-/// A runtime's own jobs, held against the Jobs that exist.
+/// A runtime's own jobs, compared with the Jobs that exist.
 pub(crate) struct JobsView<'a> {
-    /// What a live runtime's rollout waits for, or a deleted runtime's finalizer.
+    /// The job that has yet to succeed. A live runtime's rollout waits for it, and so does a
+    /// deleted runtime's finalizer.
     pub(crate) awaited: Option<JobRequest<'a>>,
     /// Why a deletion cannot tell what `afterLastNode` is, and so must wait for an edit.
     pub(crate) mistake: Option<&'a str>,
     pub(crate) present: &'a BTreeMap<String, PresentJob>,
-    /// Names what must end before another Job starts.
+    /// The Job or the pod that must end before another Job starts, in words.
     pub(crate) running: Option<String>,
     /// The Jobs that the spec no longer asks for.
     pub(crate) outdated: Vec<&'a str>,
-    /// What the status is to record. With that record, deleting a finished Job does not run it again.
+    /// The next value of `status.preparedBy`. It outlasts the Job, so deleting a finished Job does
+    /// not run it again.
     pub(crate) prepared_by: Option<Text>,
-    /// What the status is to record too, since a Job that has failed may be deleted.
+    /// The next value of `status.needsCleanup`. It outlasts the Jobs too, since a failed Job may
+    /// have made something and then been deleted.
     pub(crate) needs_cleanup: bool,
 }
 
@@ -79,14 +83,16 @@ impl<'a> JobsView<'a> {
             Some(request) if has_succeeded(request) => request.name.parse().ok(),
             _ => jobs.prepared_by.clone(),
         };
-        // A mistake in the spec stops no Job that runs.
+        // While the spec cannot be used no Job is outdated, so that a mistake stops no Job that
+        // runs.
         let is_outdated = |present: &&str| {
             runtime.spec().is_some()
                 && before.iter().chain(&after).all(|request| request.name != *present)
         };
         let outdated = jobs.present.keys().map(String::as_str).filter(is_outdated).collect();
 
-        // A runtime that never began, as for a conflict, must not clear away what its rival has made.
+        // A runtime that never began, as after a conflict, must not run `afterLastNode`. That would
+        // clear away what the other runtime has made.
         let begins_without_job = before.is_none()
             && after.is_some()
             && runtime.live_spec().is_some()

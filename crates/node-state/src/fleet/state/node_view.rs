@@ -26,7 +26,8 @@ impl<'a, 'p> NodeView<'a, 'p> {
     ) -> Self {
         let mut runtimes: Vec<_> =
             runtimes.iter().filter_map(|runtime| RuntimeOnNode::of(runtime, node, now)).collect();
-        // A collected list has room for four, which adds up over thousands of nodes.
+        // A collected `Vec` has room for at least four items, which adds up over thousands of
+        // nodes.
         runtimes.shrink_to_fit();
         Self { node, reserved: reservations.holds(Reserved::Turn, node.name), runtimes }
     }

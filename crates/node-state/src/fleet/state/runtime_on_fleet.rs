@@ -30,7 +30,8 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
         for view in views {
             let Some(state) = view.runtime(&runtime.name) else { continue };
             fleet.nodes.push(state);
-            // A node that waits for the Machine Config Operator is alive, and so are its pods.
+            // A node that waits for the Machine Config Operator is never abandoned: it is alive,
+            // and so are its pods.
             let is_busy = view.node.ready && view.node.why_busy().is_some();
             if has_given_up
                 && !is_busy

@@ -1,4 +1,4 @@
-//! Where one runtime stands on one node: its turn, held against what the spec wants.
+//! Where one runtime stands on one node: its turn, compared with what the spec wants.
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
@@ -33,7 +33,7 @@ pub(crate) struct RuntimeOnNode<'p> {
     pub(crate) is_outdated: bool,
     /// Whether the assignment can be deleted with nothing more done on the node.
     pub(crate) is_droppable: bool,
-    /// Whether the proof is missing only because the node, or its installer, has started anew.
+    /// Whether the node lacks a proof only because it has rebooted, or its installer has restarted.
     pub(crate) is_being_reproven: bool,
     /// Whether the node has waited for pods for longer than `removal.timeout`.
     pub(crate) has_waited_too_long: bool,
@@ -96,7 +96,8 @@ impl<'p> RuntimeOnNode<'p> {
         }
     }
 
-    /// Works out how far the node is with its assignment. Each line relies on those above it.
+    /// Works out how far the node is with its assignment. The order matters, since each line reads
+    /// fields that earlier lines have set.
     fn follow(&mut self, assignment: &'p Assignment, now: Timestamp) {
         let Self { runtime, node, .. } = *self;
         let report = runtime.report(node);
@@ -155,7 +156,8 @@ impl<'p> RuntimeOnNode<'p> {
                 self.reported_phase(),
                 Some(Phase::FailedToInstall | Phase::FailedToUninstall | Phase::Ineligible)
             );
-        // A retry must not take a revision past the node that it silenced.
+        // A dark node is not retried. It would stop counting as a failure, and the revision that
+        // may have cut it off would spread.
         is_stuck && !self.is_dark() && facts.assignment.retry.as_ref() != self.runtime.retry
     }
 
@@ -177,7 +179,7 @@ impl<'p> RuntimeOnNode<'p> {
         !self.is_wanted && self.node.unreadable.is_empty() && (is_clean || is_orphaned)
     }
 
-    /// The first rule that applies decides the phase.
+    /// The phase under which the status counts the node. The first arm that matches decides.
     fn phase_from(&self, facts: &TurnFacts<'_>) -> Phase {
         let waiting = waiting_phase(self.is_wanted);
         let failed = if self.is_wanted { Phase::FailedToInstall } else { Phase::FailedToUninstall };
@@ -197,7 +199,7 @@ impl<'p> RuntimeOnNode<'p> {
         }
     }
 
-    /// A wait for pods is timed from the turn of the assignment that has met them.
+    /// Applies `removal.timeout` to a wait for pods, which is timed from the assignment's `turn`.
     fn time_wait_for_pods(&mut self, facts: &TurnFacts<'_>) {
         let has_no_turn = self.turn.slot.is_idle() || self.turn.slot == Slot::Parked;
         if !(self.is_blocked_by_pods() && has_no_turn) || self.is_outdated {
@@ -236,7 +238,8 @@ impl<'p> RuntimeOnNode<'p> {
         match self.turn.slot {
             _ if self.is_droppable => false,
             Slot::Queued | Slot::Parked => true,
-            // One change at a time: a new assignment could lose its turn while the old one still ran.
+            // A change that has begun must end first. Otherwise the new assignment could lose its
+            // turn while the old change still ran, and the node would stop counting as unavailable.
             Slot::Working => false,
             _ => self.is_outdated,
         }
@@ -258,7 +261,8 @@ impl<'p> RuntimeOnNode<'p> {
         (is_in_time || self.turn.repair == Repair::UnderWay) && !self.is_silent()
     }
 
-    /// Whether the assignment takes a class away, and is held until that class's pods have gone.
+    /// Whether the node is clearing: its assignment takes a class away or switches one, and is
+    /// parked until no pod of that class is in the way.
     pub(crate) fn is_clearing(&self) -> bool {
         self.turn.slot == Slot::Parked
             && !self.is_outdated
@@ -272,7 +276,8 @@ impl<'p> RuntimeOnNode<'p> {
             && GoingClasses::on(self.runtime, self.node).needs_closed_node()
     }
 
-    /// Whether the node has stopped taking pods for an upgrade that has to wait for the old ones.
+    /// Whether the node has stopped taking the runtime's pods, for an upgrade that must wait for
+    /// the old pods to end.
     pub(crate) fn is_withdrawn(&self) -> bool {
         let has_met_pods = !self.is_outdated && self.has_reason(Reason::PodsRunning);
         self.is_wanted && (has_met_pods || self.is_clearing())
@@ -314,7 +319,7 @@ impl<'p> RuntimeOnNode<'p> {
             || self.is_wanted && self.has_reason(Reason::PodsRunning)
     }
 
-    /// What was proven in place of a Pod, on a node that has the revision.
+    /// On an installed node, the first handler whose proof fell short of what its class asks for.
     pub(crate) fn shortfall(&self) -> Option<&'p HandlerProof> {
         if self.phase != Phase::Installed {
             return None;

@@ -49,7 +49,8 @@ pub(crate) struct RuntimeView<'a> {
     pub(crate) deleted: Option<Timestamp>,
     pub(crate) spec: Option<&'a NodeRuntimeSpec>,
     selection: Option<Selection<'a>>,
-    /// What to say, if nodes keep something only because its selector matches no node.
+    /// The message for the status, if nodes keep the runtime or a class only because its selector
+    /// matches no node.
     pub(crate) kept_unselected: Option<String>,
     pub(crate) own_classes: Vec<OwnClass>,
     /// The classes that have no RuntimeClass, and may still have labels on nodes. Either the
@@ -60,7 +61,8 @@ pub(crate) struct RuntimeView<'a> {
     pub(crate) proven: Option<&'a ProvenRevision>,
     /// The digests that the status is to record for the spec's images.
     pub(crate) pins: Vec<Pin>,
-    /// The nodes that the target revision has silenced, and whose Nodes are gone.
+    /// The lost nodes: those that went silent under the target revision, and whose Nodes have since
+    /// been deleted.
     pub(crate) lost_nodes: Vec<SilencedNode>,
     pub(crate) builds: Builds<'a>,
     /// Why the spec cannot be used.
@@ -177,8 +179,9 @@ impl<'a> RuntimeView<'a> {
         self.own_classes = own.collect();
     }
 
-    /// Once the spec is gone, only the nodes' handlers tell which classes there were. By default a
-    /// class has its handler's name.
+    /// Fills in `absent_classes`. For a deleted runtime the spec may be gone, so the nodes'
+    /// handlers stand in for its classes. That works because a class has its handler's name by
+    /// default.
     fn find_absent_classes(&mut self, present: &[PresentClass<'_>], nodes: &[Node<'_>]) {
         let is_absent = |name: &Name| present.iter().all(|class| *name != class.name);
         if self.deleted.is_none() {
@@ -260,7 +263,8 @@ impl<'a> RuntimeView<'a> {
         self.selection.as_ref().is_some_and(|selection| selection.keeps(node, class))
     }
 
-    /// Whether no class of this handler leaves the node out.
+    /// Whether the selector of the handler's class lets the node have it. That is also true of a
+    /// handler that is not in the spec.
     pub(crate) fn selects_handler(&self, node: &Node<'_>, handler: &str) -> bool {
         self.selection.as_ref().is_none_or(|selection| selection.has_handler(node, handler))
     }
@@ -307,7 +311,7 @@ impl<'a> RuntimeView<'a> {
         node.status()?.runtime(&self.name)
     }
 
-    /// Whether the node was created after the last revision was proven.
+    /// Whether the last proven revision is older than the node, which makes the node a new one.
     pub(crate) fn predates(&self, node: &Node<'_>) -> bool {
         self.proven.is_some_and(|proven| proven.recorded < node.created)
     }
@@ -326,7 +330,8 @@ impl<'a> RuntimeView<'a> {
         }
         let report = self.report(node)?;
         let proven = report.proven.as_ref()?;
-        // A failed upgrade drops no handler.
+        // A failed upgrade was undone, so the node still serves the handlers that it would have
+        // dropped.
         let has_failed = matches!(report.phase, Phase::FailedToInstall | Phase::Ineligible)
             && report.finished_turn.as_ref() == Some(&assignment.turn);
         Some(proven.handlers.iter().filter(move |handler| {
@@ -334,7 +339,8 @@ impl<'a> RuntimeView<'a> {
         }))
     }
 
-    /// Whether the node has proven something, and its kubelet offers the resource if there is one.
+    /// Whether the node serves a revision, and its kubelet offers the device plugin's resource if
+    /// the runtime has one.
     pub(crate) fn is_usable_on(&self, node: &Node<'_>) -> bool {
         let plugin = self.spec.and_then(|spec| spec.device_plugin.as_ref());
         self.served(node).is_some() && plugin.is_none_or(|plugin| node.offers(&plugin.resource))

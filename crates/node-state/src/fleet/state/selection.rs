@@ -1,4 +1,5 @@
-//! Which nodes a spec's selectors choose. A selector that matches no node takes nothing away.
+//! Which nodes a spec's selectors choose. A selector that matches no node is likely a typo, so the
+//! nodes that have the runtime or the class keep it.
 
 use shimwright_api::{Class, Name, NodeRuntimeSpec, Payload, State};
 
@@ -49,7 +50,8 @@ impl<'a> Selection<'a> {
         self.unmatched.iter().any(|other| other.name == class.name) && self.has_already(node, class)
     }
 
-    /// Whether no class of this handler leaves the node out.
+    /// Whether the selector of the handler's class lets the node have it. That is also true of a
+    /// handler that is not in the spec.
     pub(crate) fn has_handler(&self, node: &Node<'_>, handler: &str) -> bool {
         let mut classes = self.spec.classes.iter();
         classes.all(|class| *class.handler() != handler || self.has_class(node, class))

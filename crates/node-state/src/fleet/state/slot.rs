@@ -32,7 +32,8 @@ pub(crate) enum Slot {
     /// The node has an assignment and no turn. It has lost its turn, or must first be rid of some
     /// pods or labels.
     Parked,
-    /// The node is getting its files, so as not to be drained in vain, or to resolve a tag.
+    /// The node is downloading its files: ahead of a drain, so that it is not drained in vain, or
+    /// to resolve a tag.
     Fetching,
     /// The node has its files. Its drain begins once its other runtimes have theirs.
     Fetched,
@@ -66,13 +67,15 @@ pub(crate) enum Response {
 pub(crate) enum Contact {
     /// The node is Ready, or nothing of ours was going on when it stopped being so.
     Normal,
-    /// The node stopped being Ready in its turn. A restart can do that for a moment.
+    /// The node stopped being Ready in its turn. A restart of the daemon can cause that for a
+    /// moment.
     Dark,
-    /// The node has been dark for too long for a restart to be the cause. It counts as failed.
+    /// The node is dark, and a restart no longer explains it: its kubelet is unreachable, or its
+    /// turn is overdue. The node counts as failed.
     Silent,
 }
 
-/// Where a node is with a repair that must restart the container runtime.
+/// Where a node is with a repair that must restart the daemon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Repair {
     NotNeeded,
@@ -84,7 +87,7 @@ pub(crate) enum Repair {
     Overdue,
 }
 
-/// How the build stands of a module image that the node has found missing.
+/// The state of the build for a module image that the node has found missing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MissingImage {
     /// No image is missing, or no build will bring it.
@@ -214,7 +217,8 @@ impl<'p> TurnFacts<'p> {
     pub(crate) fn is_over(&self) -> bool {
         match self.answer() {
             Some(answer) => answer.finished_turn.as_ref() == Some(&self.assignment.turn),
-            // Without a report that can be read, only the generations tell of a turn that goes on.
+            // If the NodeInstallation cannot be read in full, the turn counts as over unless
+            // `observedGeneration` shows that the installer is still at work.
             None => !self.node.unreadable.is_empty() && !self.node.is_behind_its_assignments(),
         }
     }
@@ -271,7 +275,8 @@ impl<'p> TurnFacts<'p> {
         let asks = self.report.is_some_and(|report| report.wants_repair);
         match self.repair_deadline() {
             Some(deadline) if self.now < deadline => Repair::UnderWay,
-            // After a rollback of the chart, the installer knows nothing of repair turns.
+            // An installer that is Ready and has ignored the `repairTurn` needs no repair. After a
+            // rollback of the chart, it knows nothing of repair turns and would never end one.
             Some(_) if self.node.ready && !asks => Repair::NotNeeded,
             Some(_) => Repair::Overdue,
             None if asks => Repair::Wanted,

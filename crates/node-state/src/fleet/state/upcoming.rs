@@ -1,8 +1,8 @@
 //! The module images of kernels that no node runs yet.
 //!
-//! The operator asks no registry, so a Job pulls each image and checks it. If the registry lacks the
-//! image, its build follows, and then another check. The Jobs are the only record of all that, so
-//! they stay until a node has proven the modules on that kernel.
+//! The operator asks no registry, so a Job pulls each image and checks it. If the registry lacks
+//! the image, its build follows, and then another check. Only the Jobs show how far that has got,
+//! so they stay until a node has proven the modules on that kernel.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -132,7 +132,8 @@ impl<'a> Upcoming<'a> {
         let mut upcoming = Self::after_check(&name, &image, checked);
         upcoming.check = Some(CheckRequest { name, image, kernel, arch, mapping });
         if let Some(build) = build {
-            // A build that has ended well leaves the last word to the check of what it pushed.
+            // A build that has succeeded has nothing to explain, so the check of the image that it
+            // pushed decides.
             if let Some(message) = build.explain() {
                 upcoming.message = message;
                 upcoming.progress =
@@ -170,7 +171,8 @@ impl<'a> Upcoming<'a> {
 /// Whether buildah's log says that the registry lacks the image. After any other failure the image
 /// may be there, and a build would overwrite it.
 fn lacks_image(log: &str) -> bool {
-    // The mirrors' answers are in brackets, before the registry's own.
+    // Only the registry's own answer counts. buildah prints the mirrors' answers before it, in
+    // brackets.
     let of_registry = log.rsplit_once("]): ").map_or(log, |(_, rest)| rest);
     let Some((_, answer)) = of_registry.rsplit_once("reading manifest") else { return false };
     let missing = ["manifest unknown", "name unknown", "not found", "StatusCode: 404"];

@@ -4,7 +4,7 @@ use crate::fleet::input::jobs::JobState;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::status::readiness::{Readiness, Summary};
 
-/// Gives `None` unless a job is what the runtime waits for.
+/// The Ready condition while the runtime waits for one of its jobs. Gives `None` at any other time.
 pub(crate) fn readiness(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Readiness> {
     let runtime = fleet.runtime;
     if let Some(mistake) = runtime.jobs.mistake {

@@ -14,7 +14,7 @@ pub(crate) struct Readiness {
     pub(crate) summary: Summary,
     pub(crate) reason: &'static str,
     pub(crate) headline: String,
-    /// The message of the phase that says most about the headline.
+    /// The message of the phase that best explains the headline.
     pub(crate) detail: Option<Message>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) enum Summary {
     Ready,
     Reconciling,
     Stalled,
-    /// Nothing is wrong, and there is nothing to do.
+    /// None of them is true: the rollout is paused, or there is no node to install on.
     Idle,
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct StatusInputs<'a> {
     pub(crate) is_silenced: bool,
     /// What keeps the operator from the first node that it cannot read or write.
     pub(crate) obstacle: Option<Obstacle>,
-    /// The nodes that have the revision and ran no Pod, each with what it has proven instead.
+    /// The installed nodes whose proof fell short of a Pod, each with what it has proven instead.
     pub(crate) shortfalls: Vec<(&'a str, &'a HandlerProof)>,
 }
 
@@ -82,7 +82,8 @@ impl StatusInputs<'_> {
         Readiness { summary, reason, headline, detail }
     }
 
-    /// The first rule that applies decides, so the worst news comes first.
+    /// Decides the Ready condition. The first rule that applies wins, so the rules go from the
+    /// worst news to the best.
     pub(crate) fn judge(&self) -> Readiness {
         use Phase::{
             FailedToInstall, FailedToUninstall, Ineligible, Installing, Uninstalling,
@@ -170,7 +171,8 @@ impl StatusInputs<'_> {
                 &[FailedToUninstall, WaitingToUninstall],
             );
         }
-        // The workload that would make the first node may be waiting for this very condition.
+        // A pool that grows from zero is Ready with no node, because the workload that would make
+        // an autoscaler add the first node may be waiting for this condition.
         let grows_from_zero =
             runtime.spec.is_some_and(|spec| spec.scheduling.mode == SchedulingMode::NodeSelector);
         if total == leaving && grows_from_zero {

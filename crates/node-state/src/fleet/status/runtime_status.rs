@@ -24,8 +24,8 @@ use crate::fleet::status::readiness::{Readiness, StatusInputs, Summary};
 use crate::fleet::status::silenced::silenced_to_record;
 use crate::fleet::status::upcoming::UpcomingSummary;
 
-/// The longest message of a condition. The API server's words are passed on, and may quote all that
-/// it refused.
+/// The longest message of a condition. A message may pass on the API server's refusal, which can
+/// quote the whole object that it refused.
 const MAX_MESSAGE_CHARS: usize = 4096;
 
 /// How far a runtime has got, by what can be seen in the cluster.
@@ -35,7 +35,7 @@ pub struct RuntimeStatus {
     proven: Option<Revision>,
     images: Vec<Pin>,
     built_images: Vec<Pin>,
-    /// What to say, if nodes are stuck behind a startup taint.
+    /// The message of the condition NodesStuck, if nodes are stuck behind a startup taint.
     stuck: Option<String>,
     upcoming: Option<UpcomingSummary>,
     counts: NodeCounts,
@@ -169,7 +169,8 @@ fn describe_unoffered_resource(state: &RuntimeOnNode<'_>) -> Option<String> {
         .then(|| format!("its kubelet does not offer {resource} yet, or a device is missing"))
 }
 
-/// How many pods of no class started before the default class, on a node that has it and has counted.
+/// How many pods that name no class started before the default class was installed. `None` unless
+/// the node is installed and has counted them.
 fn older_pods(state: &RuntimeOnNode<'_>) -> Option<i32> {
     if state.phase == Phase::Installed { state.answer?.older_pods } else { None }
 }
@@ -259,12 +260,13 @@ impl RuntimeStatus {
         self.readiness = Readiness::stalled("WriteRefused", message);
     }
 
-    /// The first of the nodes that have failed.
+    /// The nodes that have failed, up to [`PhaseSummary::MAX_NODES`] of them.
     pub fn failures(&self) -> &[Failure] {
         &self.failures
     }
 
-    /// The API's status that follows `previous`. A condition's time moves only when it flips.
+    /// The status in the API's form, to replace `previous`. A condition's `lastTransitionTime`
+    /// moves only when the condition flips.
     pub fn to_api(
         &self,
         previous: Option<&NodeRuntimeStatus>,

@@ -1,4 +1,4 @@
-//! Keeps a node that went silent in its turn in the runtime's status.
+//! Makes the runtime's status remember each node that went silent in its turn.
 //!
 //! A cloud replaces a dead node by itself. If the failure went with the Node, a deadly revision
 //! would go on to the next node, one for each replacement.
@@ -13,7 +13,8 @@ pub(crate) fn silenced_to_record(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Silen
     let runtime = fleet.runtime;
     let revision = &runtime.target?.revision;
     let silent = fleet.nodes.iter().filter(|state| {
-        // Pools lose nodes every day, and a joining node only got what the others already run.
+        // A new node is not held against the revision. It only got what the other nodes already
+        // run, and pools lose nodes every day.
         let was_joining = runtime.is_target_proven() && runtime.predates(state.node);
         state.is_silent()
             && state.turn.is_under_way

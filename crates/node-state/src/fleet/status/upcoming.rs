@@ -7,14 +7,14 @@ use crate::fleet::state::upcoming::{Progress, Upcoming};
 
 #[derive(Debug, Clone)]
 pub(super) struct UpcomingSummary {
-    /// That of the kernel which is worst off.
+    /// The progress of the kernel that is worst off.
     pub(super) progress: Progress,
     /// What there is to say of each kernel, the worst off first.
     pub(super) message: String,
 }
 
 impl UpcomingSummary {
-    /// `None` if the runtime has no upcoming kernel.
+    /// Sums up the runtime's upcoming kernels. Gives `None` if it has none.
     pub(super) fn of(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Self> {
         let mut all = Upcoming::all(fleet);
         all.sort_by_key(|kernel| Reverse(kernel.progress));

@@ -137,7 +137,8 @@ impl Installer {
             Err(failure) if check == Check::Requirements => {
                 self.state.entry(assignment).still_ineligible(failure, now);
             }
-            // Any other failure is met again, and reported, in the turn.
+            // Any other result asks for a turn. If it was a failure, the turn meets it again and
+            // reports it.
             _ => self.state.entry(assignment).unblocked(),
         }
     }

@@ -211,8 +211,8 @@ fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result 
     Ok(())
 }
 
-/// Repeats a wait that has timed out while time is left. On an emulated node, a restart and its
-/// proof take minutes.
+/// Tries `wait` again after a failure, unless 7 minutes have passed since the first try. On an
+/// emulated node, a restart and its proof take minutes.
 fn patiently<T>(wait: impl FnMut() -> Result<T>) -> Result<T> {
     Ok(within(Duration::from_secs(420), "the emulated node", wait)?)
 }

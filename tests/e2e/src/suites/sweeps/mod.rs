@@ -1,7 +1,9 @@
-//! A crash at any step of an install or a removal ends as the node was, or changed and proven.
+//! After a crash at any step of an install or a removal, the node is as it was, or changed and
+//! proven.
 //!
-//! One traced run shows the steps. strace then kills the installer at each of them, and only the guard
-//! puts the node right. Before the journal closes, the node must end as it was, and after that, changed.
+//! A sweep here is one kill at each step of a change. One traced run shows the steps. strace then
+//! kills the installer at each of them, and only the guard puts the node right. A kill before the
+//! journal is deleted must leave the node as it was, and a later one must leave it changed.
 
 mod sweep;
 mod target;
@@ -110,7 +112,8 @@ fn sweep_on(node: &Node<'_>, runtime: &Runtime<'_>) -> Result {
     node.assert_is_clean(&before)
 }
 
-/// On the small virtual machine, which has no containerd. Modules need none.
+/// This sweep runs on the small virtual machine, which has no containerd. A change of modules needs
+/// none.
 fn a_blocked_module_and_a_loaded_one(scene: &Scene<'_>) -> Result {
     const MANIFEST: &str = "/root/modules.json";
     let modules = json!({"fromNode": ["algif_aead"], "block": ["vhost-net"]});

@@ -8,7 +8,8 @@ use crate::{Result, expect};
 const TRACE: &str = "/run/trace";
 /// The end of the names of the record and its copy.
 const RECORDS: &str = "record.json";
-/// An installer that has died a few times in a row refuses the next try, by these counts.
+/// Deletes the counts of interrupted tries. An installer that has died a few times in a row would
+/// otherwise refuse the next try.
 const FORGET_KILLS: &str = "rm -f /run/shimwright-attempts.json /var/lib/shimwright/loads.json";
 
 /// Sweeps the install of the manifest at `path`, and then its removal. The runtime is gone afterwards.
@@ -49,7 +50,8 @@ impl Sweep<'_> {
             if step.commits == all_commits {
                 return ensure_same(&now, &new, &[]);
             }
-            // The first of these kills comes just after a proof, so the others must end like it.
+            // This kill is between the two commits of a removal. The first such kill comes just
+            // after the first commit's proof, so the others must leave the same state as it did.
             ensure_same(&now, first_halfway.get_or_insert_with(|| now.clone()), &[RECORDS])?;
             ensure_only_defaults_differ(&now, &old)?;
             run_installer(self.target, self.forth)?;
@@ -62,7 +64,8 @@ impl Sweep<'_> {
 
         let undone = steps.iter().filter(|step| step.commits == 0).count();
         let changed = steps.iter().filter(|step| step.commits == all_commits).count();
-        // Any change has a file of its own, the record and the journal.
+        // Any change writes a file of its own and the record, and deletes the journal. So at least
+        // three kills must have been undone.
         expect(undone >= 3 && all_commits > 0, format!("{title} lacks an ending: {trace}"))?;
         let points = steps.len();
         let halfway = points - undone - changed;
@@ -72,7 +75,8 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// This runs after an undo too. It then proves a runtime that has stayed.
+    /// Puts the node in its state from before the change. This runs after an undo too, and then
+    /// proves a runtime that is still installed.
     fn go_back(&self) -> Result {
         self.target.shell(FORGET_KILLS)?;
         run_installer(self.target, self.back)
@@ -100,7 +104,8 @@ impl Sweep<'_> {
         self.target.shell(&script).map(drop)
     }
 
-    /// The installer's threads are followed. The programs that it starts are left alone.
+    /// The command that makes the change under strace. strace follows the installer's threads, and
+    /// leaves the programs that it starts alone.
     fn strace(&self, options: &str) -> String {
         let installer = format!("shimwright-installer {} > /dev/null 2> {LOG}", self.forth);
         format!("strace -f -b execve -o {TRACE} {options} {installer}")
@@ -111,7 +116,8 @@ fn run_installer(target: &dyn Target, arguments: &str) -> Result {
     target.shell(&format!("shimwright-installer {arguments}")).map(drop)
 }
 
-/// A removal gives the node its defaults back in a commit of its own, which changes nothing else.
+/// Checks the state between a removal's two commits. The first commit gives the node its defaults
+/// back, and must change nothing else.
 fn ensure_only_defaults_differ(now: &State, old: &State) -> Result {
     for part in [CONFIG, LOADED] {
         let has_changed = now.difference(old).any(|fact| fact.contains(part));

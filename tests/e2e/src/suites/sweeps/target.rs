@@ -17,16 +17,17 @@ pub(super) const LOADED: &str = "containerd has loaded: ";
 const ABOUT_CONFIG: [&str; 3] =
     ["Start cri plugin", "starting cri plugin", "Get image filesystem path"];
 
-/// The sysctl, the services and the downloads that the sweeps' manifests have. The kernel keeps only
-/// the first 15 letters of a process's name.
+/// A script that prints the state of the sysctl, the services and the downloads that the sweeps'
+/// manifests have. The kernel keeps only the first 15 letters of a process's name.
 const IN_FORCE: &str = "
     echo ports: $(cat /proc/sys/net/ipv4/ip_local_port_range)
     echo services: $(pgrep --count --full --exact '/bin/sleep 86400')
     echo snapshotters: $(pgrep --count --exact soci-snapshotte)
     echo downloads: $(ls /var/cache/shimwright 2> /dev/null)";
 
-/// The sweep's modules, and Shimwright's files. The count of interrupted loads is left out, since it
-/// is there to outlast a crash. The guard's program would take seconds to read.
+/// A script that prints the sweep's modules, and Shimwright's files with their checksums. The count
+/// of interrupted loads is left out, since it is there to outlast a crash. Large files get no
+/// checksum, since the guard's program would take seconds to read.
 const MODULES_AND_FILES: &str = r"
     grep -oE '^(algif_aead|vhost_net)\b' /proc/modules | sort
     find /etc /opt /var/lib/shimwright -path '*shimwright*' ! -type d ! -name loads.json \

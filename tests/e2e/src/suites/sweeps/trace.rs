@@ -8,7 +8,8 @@ pub(super) const JOURNAL: &str = "/var/lib/shimwright/journal.json";
 
 const DRAFT: &str = ".shimwright-new";
 const OLD_COPY: &str = ".shimwright-old";
-/// Elsewhere the installer has only a proof's files, whose names are new each time.
+/// The folders in which a change to a file counts as a step. Elsewhere the installer has only a
+/// proof's files, whose names are new each time.
 const LASTING_PLACES: [&str; 3] = ["/etc/", "/opt/", "/var/lib/shimwright/"];
 
 /// One system call on a file.
@@ -54,14 +55,15 @@ impl<'a> Call<'a> {
 /// A call at which the installer is to be killed, before the call has any effect.
 pub(super) struct Step<'a> {
     pub(super) call: Call<'a>,
-    /// How many journals the installer has closed by then.
+    /// How many journals the installer has deleted by then. Each is one commit.
     pub(super) commits: usize,
     /// The files of the thread's earlier calls of the same name.
     earlier: Vec<&'a str>,
 }
 
 impl Step<'_> {
-    /// The call's number for `strace -P`, which counts the calls on a link's `target` too.
+    /// The call's number among those that `strace -P` counts. If the call's path is a link, strace
+    /// counts the calls on its `target` too.
     pub(super) fn number(&self, target: &str) -> usize {
         let counted =
             self.earlier.iter().filter(|path| **path == self.call.path || **path == target);
@@ -69,9 +71,9 @@ impl Step<'_> {
     }
 }
 
-/// The step of the last of `calls`. strace counts calls for each thread, and the rehearsal's thread
-/// writes a config under the same path. Such a call is stood for by the last one before it that no
-/// other thread has made.
+/// The step for the last of `calls`. strace counts calls for each thread apart, and the rehearsal's
+/// thread writes a config under the same path, so a kill could hit that thread first. For such a
+/// call, the step is the last earlier call that no other thread has made.
 fn step_at<'a>(calls: &[Call<'a>], commits: usize) -> Option<Step<'a>> {
     let thread = calls.last()?.thread;
     let is_only_ours = |call: &Call<'_>| {

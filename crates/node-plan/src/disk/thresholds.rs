@@ -1,10 +1,11 @@
-//! The kubelet's eviction thresholds, and what they leave of a disk. No I/O.
+//! The kubelet's eviction thresholds, and what they leave of a disk.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use shimwright_artifact::Space;
-use shimwright_node_plan::arguments::Arguments;
+
+use crate::arguments::Arguments;
+use crate::distribution;
 
 /// The kubelet's default thresholds, which hold where `evictionHard` is not set at all.
 const DEFAULTS: [(&str, &str); 4] = [
@@ -13,9 +14,18 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("imagefs.available", "15%"),
     ("imagefs.inodesFree", "5%"),
 ];
-/// Left free beyond any threshold, for the journal and for others' logs: a fiftieth of the disk,
-/// and at most this.
+/// The space that is left free beyond any threshold, for the journal and for others' logs, is a
+/// fiftieth of the disk, and at most this.
 const MARGIN: Space = Space { bytes: 64 << 20, inodes: 1024 };
+
+/// An amount of space on a file system.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Space {
+    /// Bytes.
+    pub bytes: u64,
+    /// Files, folders and links.
+    pub inodes: u64,
+}
 
 /// The threshold of each eviction signal, such as `10%` for `nodefs.available`.
 type Signals = BTreeMap<String, String>;
@@ -24,7 +34,7 @@ type Signals = BTreeMap<String, String>;
 #[derive(Debug, Default)]
 pub(super) struct Thresholds(Vec<(String, String)>);
 
-/// What a file system is to the kubelet.
+/// What a file system is to the kubelet: `nodefs` has its root directory, and `imagefs` the images.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Roles {
     pub(super) is_nodefs: bool,
@@ -40,7 +50,8 @@ struct KubeletConfig {
 }
 
 impl Thresholds {
-    /// `configs` are the texts of the config file and its drop-ins, in order. Flags win over them.
+    /// The thresholds of a kubelet. `configs` are the texts of its config file and its drop-ins, in
+    /// order, and its `flags` win over them.
     pub(super) fn of_kubelet(configs: &[String], flags: &Arguments) -> Self {
         let mut hard: Option<Signals> = None;
         let mut soft = Signals::new();
@@ -83,15 +94,21 @@ impl Thresholds {
     }
 }
 
-/// Reads `nodefs.available<10%,…`, also from k3s's `--kubelet-arg`.
+/// Reads `nodefs.available<10%,…` from the flag `name`, also where a distribution passes that flag on.
 fn signals_of_flag(flags: &Arguments, name: &str) -> Option<Signals> {
     let passed_on = || {
-        let mut words = flags.0.iter().rev().map(|word| word.trim_start_matches("--kubelet-arg="));
+        let mut words = flags.0.iter().rev().map(|word| without_prefix(word));
         words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
     };
     let statements = flags.value(&[name]).or_else(passed_on)?.split(',');
     let pairs = statements.filter_map(|statement| statement.split_once('<'));
     Some(pairs.map(|(signal, value)| (signal.trim().to_owned(), value.trim().to_owned())).collect())
+}
+
+/// A word of a command line, without what tells a distribution to pass it on to its kubelet.
+fn without_prefix(word: &str) -> &str {
+    let mut prefixes = distribution::all().filter_map(|row| row.kubelet_flag_prefix);
+    prefixes.find_map(|prefix| word.strip_prefix(prefix)).unwrap_or(word)
 }
 
 /// A percentage of `total`, or a Kubernetes quantity. To the kubelet, `100%` turns a signal off.
@@ -156,6 +173,7 @@ mod tests {
         for flags in [
             "--eviction-hard=memory.available<1Ti,nodefs.available<3%",
             "agent --kubelet-arg eviction-hard=nodefs.available<3%",
+            "agent --kubelet-arg=eviction-hard=nodefs.available<3%",
         ] {
             assert_eq!(reserved(&configs, flags, BOTH), (3 * GB, 0));
         }

@@ -15,8 +15,8 @@ pub const SEARCH_PATH: &str = "/sys/module/firmware_class/parameters/path";
 /// Where a revision's directory has its firmware.
 pub const IN_REVISION: &str = "kernel-modules/firmware";
 
-/// What the search path must be set to for the modules of `goal`, or `None` if it is right. The
-/// empty text clears it.
+/// The value that the search path needs for the modules of `goal`, or `None` if it has that value
+/// already. An empty string clears the path.
 ///
 /// # Errors
 ///

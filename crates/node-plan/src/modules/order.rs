@@ -1,11 +1,11 @@
-//! The way from the kernel modules that are loaded to those that are wanted.
+//! Works out which kernel modules to unload and load, and in which order.
 
 use std::collections::BTreeSet;
 
 use shimwright_api::Name;
 
 use crate::facts::KernelModules;
-use crate::firmware;
+use crate::modules::firmware;
 use crate::record::{Module, ModuleChange, ModuleRole, StagedModules};
 use crate::refusal::Refusal;
 
@@ -36,8 +36,9 @@ impl ModuleAction<'_> {
     }
 }
 
-/// Has each module that `actions` unload wait for those of them that hold it, and keeps the order
-/// otherwise. Only the kernel knows which of the node's own modules depend on which.
+/// Reorders `actions` so that a module is unloaded after the modules that hold it, and keeps the
+/// order otherwise. The caller supplies `holders_of`, since only the kernel knows which of the
+/// node's own modules depend on which.
 pub fn put_holders_first(
     actions: &mut [ModuleAction<'_>],
     holders_of: impl Fn(&str) -> Vec<String>,
@@ -96,8 +97,8 @@ pub fn module_change(
     }
 }
 
-/// What takes the kernel to `goal`, which is either side of `change`, or no modules at all. It goes
-/// by what is loaded now, so the work can be cut short and planned again.
+/// The actions that take the kernel to `goal`, which is either side of `change`, or no modules at
+/// all. They start from what is loaded now, so work that was cut short can be planned again.
 ///
 /// # Errors
 ///
@@ -120,8 +121,9 @@ pub fn actions<'a>(
     Ok(actions)
 }
 
-/// `ours` are in the order in which they were loaded, and `displaced` are the node's own modules
-/// that one side of the change replaces.
+/// The actions that turn the loaded modules `ours` into those that are `wanted`. `ours` are in the
+/// order in which they were loaded, and `displaced` are the node's own modules that one side of the
+/// change replaces.
 fn between<'a>(
     ours: &[Module],
     wanted: &'a [Module],
@@ -132,7 +134,7 @@ fn between<'a>(
     let is_wanted = |name: &str| wanted.iter().any(|module| module.name == name);
     let rivals = Vec::from_iter(wanted.iter().flat_map(|module| &module.replaces));
     let is_rival = |name: &str| rivals.iter().any(|rival| rival.as_str() == name);
-    // The node's module stays unless it is one that must make way.
+    // A module of the node's own stays loaded, unless a wanted module lists it under `replaces`.
     let stays = |name: &str| is_foreign(name) && !is_rival(name);
     let is_borrowed =
         |module: &Module| module.role == ModuleRole::Dependency && stays(&module.name);

@@ -36,8 +36,8 @@ const CARRY_TRAFFIC: [&str; 20] = [
 ///
 /// If the kernel's list cannot be read.
 pub fn loaded(files: &dyn NodeFiles) -> Result<Vec<String>, Refusal> {
-    // `procfs` would lose the order, and fails on the `-` that a kernel which cannot unload modules
-    // prints in place of a count.
+    // The `procfs` crate is not used: it would lose the order, and it fails on the `-` that a
+    // kernel which cannot unload modules prints in place of a count.
     let text = files::text(files, "/proc/modules".into())?.unwrap_or_default();
     Ok(text.lines().filter_map(|line| line.split_whitespace().next()).map(str::to_owned).collect())
 }
@@ -68,7 +68,8 @@ pub(crate) fn can_be_loaded(
     is_in_index(files, release, "modules.dep", module)
 }
 
-/// A use of a loaded module that would not stop `rmmod`, worded to follow the module's name.
+/// How a loaded module is in use, where the kernel does not count that use and `rmmod` would
+/// succeed. The text is worded to follow the module's name.
 pub(crate) fn uncounted_use(
     files: &dyn NodeFiles,
     module: &str,

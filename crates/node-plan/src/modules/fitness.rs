@@ -1,26 +1,31 @@
-//! Tells beforehand that the kernel will refuse a module. No I/O.
+//! Tells beforehand that the kernel will refuse a module.
 
 /// What a module's file says of how it was built.
 #[derive(Debug, Default)]
-pub(super) struct Build {
+pub struct Build {
     /// The kernel release, and then its options. Empty if it is not known.
-    pub(super) vermagic: String,
+    pub vermagic: String,
     /// The checksum of `module_layout`, which every module with symbol versions has.
-    pub(super) layout: Option<String>,
-    pub(super) is_signed: bool,
+    pub layout: Option<String>,
+    /// Whether the file has a signature, by any key.
+    pub is_signed: bool,
 }
 
 /// What the running kernel asks of a module.
 #[derive(Debug)]
-pub(super) struct Demands<'a> {
-    pub(super) release: &'a str,
+pub struct KernelRequirements<'a> {
+    /// The kernel's release.
+    pub release: &'a str,
     /// A module of the node's own, as a sample of what the kernel accepts.
-    pub(super) sample: Option<&'a Build>,
-    pub(super) needs_signature: bool,
+    pub sample: Option<&'a Build>,
+    /// Whether the kernel takes only signed modules.
+    pub needs_signature: bool,
 }
 
+/// Why the kernel refuses a module.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Misfit {
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Misfit {
     #[error("it was built for {built_for}, and the node runs {running}; build it for that")]
     OtherKernel { built_for: String, running: String },
     #[error(
@@ -37,7 +42,7 @@ pub(super) enum Misfit {
 
 impl Misfit {
     /// What `insmod` has held against a module, other than that its name is taken.
-    pub(super) fn in_answer(answer: &str) -> Option<Self> {
+    pub fn in_answer(answer: &str) -> Option<Self> {
         // With `sig_enforce` the kernel rejects the key, and under lockdown it denies permission.
         let of_signatures = [
             "Key was rejected by service",
@@ -52,8 +57,13 @@ impl Misfit {
     }
 }
 
-impl Demands<'_> {
-    pub(super) fn check(&self, build: &Build) -> Result<(), Misfit> {
+impl KernelRequirements<'_> {
+    /// Holds a module's `build` against these requirements.
+    ///
+    /// # Errors
+    ///
+    /// If the module is for another kernel, or lacks a signature that it needs.
+    pub fn check(&self, build: &Build) -> Result<(), Misfit> {
         if let Some((release, options)) = build.vermagic.trim().split_once(' ') {
             if let Some(sample) = self.sample
                 && let Some((_, running)) = sample.vermagic.trim().split_once(' ')
@@ -91,7 +101,7 @@ impl Demands<'_> {
 
 /// Whether the kernel takes only signed modules, by the texts of
 /// `/sys/module/module/parameters/sig_enforce` and `/sys/kernel/security/lockdown`.
-pub(super) fn enforces_signatures(sig_enforce: &str, lockdown: &str) -> bool {
+pub fn enforces_signatures(sig_enforce: &str, lockdown: &str) -> bool {
     sig_enforce.trim() == "Y"
         || ["[integrity]", "[confidentiality]"].iter().any(|mode| lockdown.contains(mode))
 }
@@ -106,7 +116,9 @@ mod tests {
     }
 
     fn fits(module: &Build, sample: Option<&Build>) -> bool {
-        Demands { release: "5.14.0-2", sample, needs_signature: false }.check(module).is_ok()
+        KernelRequirements { release: "5.14.0-2", sample, needs_signature: false }
+            .check(module)
+            .is_ok()
     }
 
     #[test]
@@ -141,8 +153,8 @@ mod tests {
         assert!(!enforces_signatures("N\n", "[none] integrity confidentiality\n"));
         assert!(enforces_signatures("Y\n", ""));
         let needs_signature = enforces_signatures("N\n", "none [integrity] confidentiality\n");
-        let demands = Demands { release: "6.1", sample: None, needs_signature };
-        assert_eq!(demands.check(&Build::default()), Err(Misfit::Unsigned));
-        assert_eq!(demands.check(&Build { is_signed: true, ..Build::default() }), Ok(()));
+        let requirements = KernelRequirements { release: "6.1", sample: None, needs_signature };
+        assert_eq!(requirements.check(&Build::default()), Err(Misfit::Unsigned));
+        assert_eq!(requirements.check(&Build { is_signed: true, ..Build::default() }), Ok(()));
     }
 }

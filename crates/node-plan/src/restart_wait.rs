@@ -1,43 +1,53 @@
-//! Decides how long to wait for a daemon that is being restarted. No I/O.
+//! Decides how long to wait for a daemon that is being restarted.
 //!
 //! Undoing a restart that was about to work costs a second outage, so the wait goes on for as long
 //! as the daemon shows progress, and ends early only on a real failure.
 
-use std::fmt::Debug;
 use std::time::Duration;
+
+use crate::sequence::Direction;
 
 /// A daemon that does nothing this long is stuck. A node turns NotReady about 30 s after CRI dies,
 /// and the undo must fit into that time as well.
-pub(super) const QUIET: Duration = Duration::from_secs(12);
+const QUIET: Duration = Duration::from_secs(12);
 /// [`QUIET`] for a distribution's containerd, which may start only after a whole control plane.
-pub(super) const QUIET_EMBEDDED: Duration = Duration::from_secs(90);
+const QUIET_EMBEDDED: Duration = Duration::from_secs(90);
 /// The limit for a daemon that is busy all the time, and for an undo, which has no alternative.
-pub(super) const LONGEST: Duration = Duration::from_secs(300);
+const LONGEST: Duration = Duration::from_secs(300);
 
 /// What the new daemon says to CRI's `Status`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum CriState {
+pub enum CriState {
+    /// The daemon gives its status.
     Answers,
+    /// No new daemon listens yet, or it gives no answer.
     Silent,
+    /// The daemon is still finding its pods again.
     LoadingPods,
+    /// The daemon runs without its CRI plugin.
     NotServed,
 }
 
 /// What the service manager shows of the restart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum UnitState {
+pub enum UnitState {
     /// The manager is still stopping the old daemon, or starting the new one.
     JobRuns,
-    /// The job is done, and the service's process has used this many clock ticks.
+    /// The job is done, and the service has a process.
     Runs {
+        /// The clock ticks that this process has used.
         cpu: u64,
     },
+    /// The job is done, and the service has no process.
     Exited,
+    /// The manager was not asked, or cannot tell.
     Unknown,
 }
 
+/// Why a restart has failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum RestartFailure {
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum RestartFailure {
     #[error("the daemon is running, but its CRI plugin is not")]
     NotServed,
     #[error("it exited")]
@@ -48,33 +58,39 @@ pub(super) enum RestartFailure {
     TooLong,
 }
 
+/// What follows one look at a restarting daemon.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum WaitDecision {
+pub enum WaitDecision {
+    /// The restart has worked.
     Up,
+    /// The daemon may still come up, so it is looked at again.
     Wait,
+    /// The restart has failed.
     Failed(RestartFailure),
 }
 
 /// Remembers when the restart last showed progress.
-pub(super) struct RestartProgress {
-    /// How long it may show none.
+pub struct RestartProgress {
+    direction: Direction,
+    /// How long the restart may show no progress.
     quiet: Duration,
     last_movement: Duration,
     last_cpu: Option<u64>,
 }
 
 impl RestartProgress {
-    pub(super) fn new(quiet: Duration) -> Self {
-        Self { quiet, last_movement: Duration::ZERO, last_cpu: None }
+    /// A restart that has just been asked for. A service that `is_embedded` is a distribution's.
+    pub fn new(direction: Direction, is_embedded: bool) -> Self {
+        let quiet = match direction {
+            Direction::Forward if is_embedded => QUIET_EMBEDDED,
+            Direction::Forward => QUIET,
+            Direction::Back => LONGEST,
+        };
+        Self { direction, quiet, last_movement: Duration::ZERO, last_cpu: None }
     }
 
     /// Takes in one look at the daemon and its unit. `elapsed` counts from the request to restart.
-    pub(super) fn judge(
-        &mut self,
-        cri: CriState,
-        unit: UnitState,
-        elapsed: Duration,
-    ) -> WaitDecision {
+    pub fn judge(&mut self, cri: CriState, unit: UnitState, elapsed: Duration) -> WaitDecision {
         let has_worked = match unit {
             UnitState::Runs { cpu } => self.last_cpu.replace(cpu).is_some_and(|last| last != cpu),
             UnitState::JobRuns | UnitState::Exited | UnitState::Unknown => false,
@@ -85,7 +101,10 @@ impl RestartProgress {
         match (cri, unit) {
             (CriState::Answers, _) => WaitDecision::Up,
             (CriState::NotServed, _) => WaitDecision::Failed(RestartFailure::NotServed),
-            (_, UnitState::Exited) => WaitDecision::Failed(RestartFailure::Exited),
+            // During an undo an exit is no failure yet, since systemd's own next try is the last hope.
+            (_, UnitState::Exited) if self.direction == Direction::Forward => {
+                WaitDecision::Failed(RestartFailure::Exited)
+            }
             _ if elapsed > LONGEST => WaitDecision::Failed(RestartFailure::TooLong),
             _ if elapsed > self.last_movement + self.quiet => {
                 WaitDecision::Failed(RestartFailure::Stuck(self.quiet))
@@ -101,7 +120,7 @@ mod tests {
 
     /// The second at which the wait ends, and how. `seen_at` says what each second shows.
     fn end_of(seen_at: impl Fn(u64) -> (CriState, UnitState)) -> (u64, WaitDecision) {
-        let mut progress = RestartProgress::new(QUIET);
+        let mut progress = RestartProgress::new(Direction::Forward, false);
         let mut decisions = (0..).map(|second| {
             let (cri, unit) = seen_at(second);
             (second, progress.judge(cri, unit, Duration::from_secs(second)))
@@ -136,6 +155,18 @@ mod tests {
         assert_eq!(
             end_of(idle_after_a_slow_stop),
             (53, WaitDecision::Failed(RestartFailure::Stuck(QUIET)))
+        );
+    }
+
+    #[test]
+    fn an_undo_waits_through_an_exit_and_a_distribution_through_a_minute_of_silence() {
+        let minute = Duration::from_secs(60);
+        let mut undo = RestartProgress::new(Direction::Back, false);
+        assert_eq!(undo.judge(CriState::Silent, UnitState::Exited, minute), WaitDecision::Wait);
+        let mut embedded = RestartProgress::new(Direction::Forward, true);
+        assert_eq!(
+            embedded.judge(CriState::Silent, UnitState::Unknown, minute),
+            WaitDecision::Wait
         );
     }
 

@@ -1,0 +1,178 @@
+//! Which containers a trial runs, and what follows from their results.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use camino::Utf8PathBuf;
+
+use super::own_failure::OwnFailure;
+use super::runner::{PodStart, Runner, Tried};
+use super::succession::{FoundOciRuntime, Predecessor, Succession};
+use crate::blocker::HandoverWait;
+use crate::change::Change;
+use crate::node_plan::NodePlan;
+use crate::proof::Exec;
+use crate::record::Record;
+
+/// Whether a switch may bring a new OCI runtime, which only the move of a link does. A repair is never
+/// held up, since it brings back files that have passed before.
+pub fn is_needed(record: &Record, changes: &[&Change], plan: &NodePlan) -> bool {
+    !plan.links.is_empty() && !Change::are_repair(changes, record)
+}
+
+/// What a trial comes to.
+#[derive(Debug)]
+pub enum TrialVerdict<Failure> {
+    /// The switch may go ahead.
+    Go,
+    /// The switch must wait, since a new runtime cannot handle some pods.
+    Wait(HandoverWait),
+    /// A new runtime does not work at all.
+    Refuse {
+        /// The runtime's program.
+        program: Utf8PathBuf,
+        /// What the runtime could not do.
+        failure: Failure,
+    },
+}
+
+impl<Failure> TrialVerdict<Failure> {
+    fn after_waits(waits: Vec<HandoverWait>) -> Self {
+        waits.into_iter().reduce(HandoverWait::and).map_or(Self::Go, Self::Wait)
+    }
+}
+
+/// The trial of all the new OCI runtimes of one switch.
+pub struct Trial<'a, R> {
+    /// What runs the containers.
+    pub runner: &'a R,
+    /// What follows if a new runtime cannot even run a container of its own.
+    pub own_failure: OwnFailure,
+    /// Whether the scheduler may send a pod at any moment.
+    pub takes_new_pods: bool,
+}
+
+impl<R: Runner> Trial<'_, R> {
+    /// Tries each of `successions`. The first refusal ends the trial, and waits are joined into one.
+    ///
+    /// # Errors
+    ///
+    /// With the first error of the runner's own.
+    pub async fn run(
+        &self,
+        mut successions: Vec<Succession>,
+    ) -> Result<TrialVerdict<R::Failure>, R::Error> {
+        let mut tried_files = BTreeSet::new();
+        while !successions.is_empty() {
+            let mut waits = Vec::new();
+            for succession in &successions {
+                match self.judge(succession).await? {
+                    TrialVerdict::Go => {}
+                    TrialVerdict::Wait(wait) => waits.push(wait),
+                    refusal @ TrialVerdict::Refuse { .. } => return Ok(refusal),
+                }
+                tried_files.extend(succession.in_use().map(|old| old.runtime.file.clone()));
+            }
+            if !waits.is_empty() {
+                return Ok(TrialVerdict::after_waits(waits));
+            }
+            // A runtime that had no pods may have been given its first while the trial ran.
+            successions = self.runner.successions().await?;
+            successions
+                .retain(|again| again.in_use().any(|old| !tried_files.contains(&old.runtime.file)));
+        }
+        Ok(TrialVerdict::Go)
+    }
+
+    /// Tries one succession: first the successor alone, and then on its predecessors' pods.
+    async fn judge(&self, succession: &Succession) -> Result<TrialVerdict<R::Failure>, R::Error> {
+        let runner = self.runner;
+        let successor = &succession.successor;
+        let may_refuse = self.own_failure == OwnFailure::Refuse;
+        let Some(latest) = succession.predecessors.first() else {
+            // No pod runs under a new class, so its trial only saves a restart and the undo of that.
+            if may_refuse
+                && succession.needs_exec()
+                && let Err(failure) = runner.run(successor, Exec::Try).await?
+            {
+                return Ok(TrialVerdict::Refuse { program: successor.program.clone(), failure });
+            }
+            return Ok(TrialVerdict::Go);
+        };
+        // Whatever their class says, pods must not lose an exec that they have.
+        let has_exec =
+            succession.needs_exec() || runner.run(&latest.runtime, Exec::Try).await?.is_ok();
+        let exec = if has_exec { Exec::Try } else { Exec::Skip };
+        let Err(failure) = runner.run(successor, exec).await? else {
+            return Ok(TrialVerdict::after_waits(
+                self.try_handovers(succession, latest, exec).await?,
+            ));
+        };
+        // If the predecessor fails too, this may be a runtime that works only in a pod.
+        if may_refuse && runner.run(&latest.runtime, exec).await?.is_ok() {
+            return Ok(TrialVerdict::Refuse { program: successor.program.clone(), failure });
+        }
+        // Only the proof can tell now, and no running pod may meet the successor before that.
+        if latest.users.is_empty() {
+            return Ok(TrialVerdict::Go);
+        }
+        Ok(TrialVerdict::Wait(succession.wait_for(latest.users.clone(), failure.to_string())))
+    }
+
+    /// Tries each handover that a pod may go through, and returns a wait for each that fails. `latest`
+    /// is the predecessor that is live.
+    async fn try_handovers(
+        &self,
+        succession: &Succession,
+        latest: &Predecessor,
+        exec: Exec,
+    ) -> Result<Vec<HandoverWait>, R::Error> {
+        let successor = &succession.successor;
+        let mut waits = Vec::new();
+        for old in succession.in_use() {
+            if !old.runtime.is_same_as(successor)
+                && let Err(failure) = self.hand_over(&old.runtime, successor, exec).await?
+            {
+                waits.push(succession.wait_for(old.users.clone(), failure.to_string()));
+            }
+        }
+        let may_get_pods = self.takes_new_pods && !succession.classes.is_empty();
+        if waits.is_empty() && may_get_pods {
+            // A pod may start just before the switch, and meet the new runtime. Or it may start
+            // during the proof, and meet the old one after an undo. So both directions are tried.
+            let forward = if latest.users.is_empty() {
+                self.hand_over(&latest.runtime, successor, exec).await?
+            } else {
+                // The loop above has tried this direction.
+                Ok(())
+            };
+            let back = self.hand_over(successor, &latest.runtime, Exec::Skip).await?;
+            if let Err(failure) = forward.and(back) {
+                waits.push(succession.wait_for(BTreeMap::new(), failure.to_string()));
+            }
+        }
+        Ok(waits)
+    }
+
+    /// Has `old` start a pod, and `new` take it over.
+    async fn hand_over(
+        &self,
+        old: &FoundOciRuntime,
+        new: &FoundOciRuntime,
+        exec: Exec,
+    ) -> Tried<R::Failure, R::Error> {
+        let mut start = self.runner.start_pod(old).await?;
+        // A busy node may fail a runtime once, so it counts as broken only if it refuses twice.
+        if matches!(start, PodStart::Refused(_)) {
+            start = self.runner.start_pod(old).await?;
+        }
+        match start {
+            PodStart::Started(pod) => self.runner.take_over(pod, old, new, exec).await,
+            PodStart::TooSlow(failure) => Ok(Err(failure)),
+            // Pods that wait for a broken runtime to delete them would wait for ever.
+            PodStart::Refused(failure) => {
+                self.runner.note_broken(&failure);
+                Ok(Ok(()))
+            }
+        }
+    }
+}
