@@ -32,6 +32,63 @@ spec:
         runtime.enable_debug = $(debug)
         agent.kata.enable_debug = $(debug)
         agent.kata.debug_console_enabled = $(debug)
+    # From 2.0, containerd serves no pod at all if its devmapper snapshotter cannot start. This script
+    # passes each call on to the node's own program, and answers only those that would end that start.
+    - path: libexec/pool-tool
+      executable: true
+      content: |
+        #!/bin/sh
+        name=${0##*/}
+        # Only the folders after this script's count, so that two such scripts never call each other.
+        folders=$PATH:/usr/sbin:/sbin
+        own=
+        IFS=:
+        for folder in $folders; do
+          if [ "$folder/$name" -ef "$0" ]; then
+            own=
+          elif [ -z "$own" ] && [ -x "$folder/$name" ]; then
+            own=$folder/$name
+          fi
+        done
+        unset IFS
+        case "$name $*" in
+          "dmsetup version" | "blkdiscard --version")
+            if grep -qs containerd "/proc/$PPID/cmdline"; then
+              if [ -n "$own" ]; then
+                "$own" "$@"
+              fi
+              exit 0
+            fi
+            ;;
+          # With no pool, containerd is told that its devices are active and open, so that it leaves them alone.
+          "dmsetup info --columns --noheadings -o name,blkdevname,"*" /dev/mapper/kata-firecracker" | \
+          "dmsetup info --columns --noheadings -o name,blkdevname,"*" kata-firecracker-snap-"*)
+            if ! "$own" info kata-firecracker >/dev/null 2>&1; then
+              echo "kata-firecracker none L--w 0 0 1 1 0"
+              exit 0
+            fi
+            ;;
+          # A snapshot that the pool has lost becomes a device that fails every read.
+          "dmsetup create kata-firecracker-snap-"*)
+            if [ -n "$own" ]; then
+              printed=$(LC_ALL=C "$own" "$@" 2>&1) && exit 0
+              case $printed in
+                *"No data available"*) exec "$own" create "$2" --table "0 8 error" ;;
+              esac
+              printf '%s\n' "$printed" >&2
+              exit 1
+            fi
+            ;;
+        esac
+        if [ -z "$own" ]; then
+          echo "the node has no $name; install it again" >&2
+          exit 127
+        fi
+        exec "$own" "$@"
+  # This folder comes first on containerd's PATH.
+  links:
+    - {path: /usr/local/sbin/blkdiscard, target: libexec/pool-tool}
+    - {path: /usr/local/sbin/dmsetup, target: libexec/pool-tool}
   services:
     # The script is not one of `files`, so an upgrade of Kata leaves this service and its pods alone.
     - name: thin-pool
@@ -43,10 +100,10 @@ spec:
         - -ec
         - |
           if dmsetup info kata-firecracker >/dev/null 2>&1; then
-            if dmsetup table kata-firecracker | grep -q thin-pool; then
+            if [ -f /var/lib/kata-firecracker/data ]; then
               exec dmsetup message kata-firecracker 0 @cancel_deferred_remove
             fi
-            echo "containerd has started without the pool; mend what this unit logged at boot, and reboot" >&2
+            echo "the pool of an earlier install is still open; unmount its devices, or reboot" >&2
             exit 1
           fi
           umask 077
@@ -58,25 +115,9 @@ spec:
           metadata=$(losetup --find --show --nooverlap metadata)
           sectors=$(blockdev --getsz "$data")
           dmsetup create kata-firecracker --table "0 $sectors thin-pool $metadata $data 128 32768"
-    # From 2.0, containerd serves no pod if it finds no such device, or cannot open a snapshot that it
-    # remembers. So if the pool fails at boot, containerd gets a device that holds nothing, and no memory.
-    - name: no-pool
-      type: Oneshot
-      after: [thin-pool]
-      beforeDaemon: true
-      command:
-        - /bin/sh
-        - -ec
-        - |
-          if dmsetup info kata-firecracker >/dev/null 2>&1; then
-            exit
-          fi
-          mkdir -p /var/lib/kata-firecracker/snapshotter
-          mount -t tmpfs -o mode=700 no-pool /var/lib/kata-firecracker/snapshotter
-          dmsetup create kata-firecracker --table "0 8 error"
   hooks:
-    # The kernel defers each removal until nothing has the device open. A pool that was written to keeps
-    # its files, since containerd remembers the snapshots in them.
+    # containerd must forget the pool's snapshots, or it could not unpack their images in a later pool.
+    # The kernel defers each removal, and frees the files' space, until nothing has the device open.
     postUninstall:
       command:
         - /bin/sh
@@ -87,10 +128,51 @@ spec:
             echo "containerd still uses the pool; take it out of containerd's config, and restart containerd" >&2
             exit 1
           fi
-          for device in $(dmsetup ls | grep -o '^kata-firecracker-snap-[0-9]*'); do
-            dmsetup remove --deferred "$device"
-          done
-          if dmsetup info kata-firecracker >/dev/null 2>&1; then
+          if [ -e snapshotter/metadata.db ]; then
+            rke2="/var/lib/rancher/rke2/bin/ctr --address /run/k3s/containerd/containerd.sock"
+            ctr=
+            for candidate in "k3s ctr" "$rke2" "k0s ctr" /snap/bin/microk8s.ctr ctr; do
+              if namespaces=$($candidate namespaces list --quiet 2>/dev/null); then
+                ctr=$candidate
+                break
+              fi
+            done
+            if [ -z "$ctr" ]; then
+              echo "containerd cannot be told to forget the pool; put a ctr that reaches it in /usr/local/bin" >&2
+              exit 1
+            fi
+            # containerd no longer serves this pool. So a snapshot that it finds is in another, and stays.
+            is_in_another_pool() {
+              $ctr -n "$namespace" snapshots --snapshotter devmapper info "$1" >/dev/null 2>&1
+            }
+            label=containerd.io/gc.ref.snapshot.devmapper
+            for namespace in $namespaces; do
+              containers=$($ctr -n "$namespace" containers list --quiet)
+              for container in $containers; do
+                # A container may be deleted while this runs.
+                info=$($ctr -n "$namespace" containers info "$container") || continue
+                if printf '%s\n' "$info" | grep -q '^ *"Snapshotter": "devmapper"'; then
+                  snapshot=$(printf '%s\n' "$info" | sed -n 's/^ *"SnapshotKey": "\(.*\)".*/\1/p')
+                  if ! is_in_another_pool "$snapshot"; then
+                    $ctr -n "$namespace" containers delete --keep-snapshot "$container"
+                  fi
+                fi
+              done
+              blobs=$($ctr -n "$namespace" content list "labels.\"$label\"")
+              printf '%s\n' "$blobs" | sed -n "s|[[:space:]].*$label=\([^,]*\).*| \1|p" | while read -r blob snapshot; do
+                if ! is_in_another_pool "$snapshot"; then
+                  $ctr -n "$namespace" content label "$blob" "$label="
+                fi
+              done
+            done
+            # Deleting a lease in this way waits for a garbage collection.
+            lease=$($ctr -n k8s.io leases create)
+            $ctr -n k8s.io leases delete --sync "$lease"
+          fi
+          if grep -qsx kata-firecracker /sys/block/dm-*/dm/name; then
+            for device in $(dmsetup ls | grep -o '^kata-firecracker-snap-[0-9]*'); do
+              dmsetup remove --deferred "$device"
+            done
             dmsetup remove --deferred kata-firecracker
           fi
           for file in data metadata; do
@@ -98,13 +180,8 @@ spec:
               losetup --detach "$device"
             done
           done
-          if mountpoint -q snapshotter; then
-            umount snapshotter
-          fi
-          if [ -f data ] && [ "$(stat --format=%b data)" = 0 ]; then
-            rm -rf data metadata snapshotter
-            rmdir /var/lib/kata-firecracker || true
-          fi
+          rm -rf data metadata snapshotter
+          rmdir /var/lib/kata-firecracker || true
   containerd:
     config: |
       version = 3

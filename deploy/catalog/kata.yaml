@@ -7,14 +7,18 @@ kind: NodeRuntime
 metadata: {name: kata}
 spec:
   nodeSelector:
-    matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}]
+    matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64, ppc64le, s390x]}]
   requires: {anyDevice: [/dev/kvm, /dev/mshv]}
   kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim, the hypervisor and the guest's agent
   artifacts:
-    - image: quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
+    - arch: amd64
+      image: &payload quay.io/kata-containers/kata-deploy:4.4.0 # the tag is resolved once, for all nodes
       kataShims: [qemu-runtime-rs, clh-runtime-rs, dragonball]
       from: opt/kata
+    - {arch: arm64, image: *payload, kataShims: [qemu-runtime-rs, dragonball], from: opt/kata}
+    - {arch: ppc64le, image: *payload, kataShims: [qemu-runtime-rs], from: opt/kata}
+    - {arch: s390x, image: *payload, kataShims: [qemu-runtime-rs], from: opt/kata}
   # Kata reads the config.d beside its config. Add your own settings there.
   files:
     - path: etc/qemu/configuration.toml
@@ -23,9 +27,11 @@ spec:
     - path: etc/clh/configuration.toml
       copyFrom: share/defaults/kata-containers/runtime-rs/configuration-clh-runtime-rs.toml
       kataConfig: true
+      optional: true
     - path: etc/dragonball/configuration.toml
       copyFrom: share/defaults/kata-containers/runtime-rs/configuration-dragonball.toml
       kataConfig: true
+      optional: true
     - path: etc/qemu/config.d/20-debug.toml
       content: |
         hypervisor.qemu.enable_debug = $(debug)
@@ -57,12 +63,15 @@ spec:
         containerAnnotations: ["io.kubernetes.container.terminationMessage*"]
     - name: kata-clh # the one hypervisor that also runs on /dev/mshv
       aliases: [kata-clh-runtime-rs]
+      nodeSelector: {matchLabels: {kubernetes.io/arch: amd64}}
       configFile: etc/clh/configuration.toml
       overhead: {cpu: 250m, memory: 130Mi}
       shim: *shim
       privilegedWithoutHostDevices: true
       containerd: *containerd
     - name: kata-dragonball
+      nodeSelector:
+        matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}]
       requires: {devices: [/dev/kvm]}
       configFile: etc/dragonball/configuration.toml
       overhead: {cpu: 250m, memory: 130Mi}

@@ -22,16 +22,27 @@ pub(crate) enum Profile {
 pub(crate) enum Arch {
     Amd64,
     Arm64,
+    Ppc64le,
+    S390x,
 }
 
 impl Arch {
-    pub(crate) const HERE: Self =
-        if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+    pub(crate) const HERE: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else if cfg!(target_arch = "powerpc64") {
+        Self::Ppc64le
+    } else if cfg!(target_arch = "s390x") {
+        Self::S390x
+    } else {
+        Self::Amd64
+    };
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Amd64 => "amd64",
             Self::Arm64 => "arm64",
+            Self::Ppc64le => "ppc64le",
+            Self::S390x => "s390x",
         }
     }
 
@@ -40,15 +51,23 @@ impl Arch {
         Vec::from_iter(arches.iter().map(|arch| arch.name())).join(",")
     }
 
+    /// The name that Rust's targets and Debian's cross compilers start with.
     fn cpu(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64",
             Self::Arm64 => "aarch64",
+            Self::Ppc64le => "powerpc64le",
+            Self::S390x => "s390x",
         }
     }
 
     fn target(self) -> String {
         format!("{}-unknown-linux-gnu", self.cpu())
+    }
+
+    /// The gcc that links for this architecture. `None` for the machine's own.
+    pub(crate) fn cross_compiler(self) -> Option<String> {
+        (self != Self::HERE).then(|| format!("{}-linux-gnu-gcc", self.cpu()))
     }
 }
 
@@ -70,11 +89,8 @@ impl Profile {
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
         command.args(["--locked", "--profile", self.name(), "--target", &target]);
         command.args(["--config", &flags]);
-        if arch != Arch::HERE {
-            command.args([
-                "--config",
-                &format!("target.{target}.linker='{}-linux-gnu-gcc'", arch.cpu()),
-            ]);
+        if let Some(gcc) = arch.cross_compiler() {
+            command.args(["--config", &format!("target.{target}.linker='{gcc}'")]);
         }
         command
     }
@@ -152,4 +168,22 @@ pub(crate) fn target_directory() -> Result<PathBuf> {
 /// user's config moves it.
 pub(crate) fn build_directory() -> Result<PathBuf> {
     Ok(metadata(workspace::root())?.build_directory)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn an_architecture_has_one_name_in_the_flag_the_image_and_the_api() {
+        for arch in Arch::value_variants() {
+            assert_eq!(arch.to_possible_value().unwrap().get_name(), arch.name());
+            let in_api: shimwright_api::Arch = arch.name().parse().unwrap();
+            assert_eq!(in_api.to_string(), arch.name());
+        }
+        assert_eq!(Arch::HERE.name(), shimwright_image::ARCHITECTURE);
+        assert_eq!(Arch::HERE.name(), shimwright_api::Arch::current().unwrap().to_string());
+    }
 }

@@ -30,7 +30,7 @@ pub(crate) enum Error {
     #[error("CI=true lets nothing be left out, and the end-to-end tests need root; run as root")]
     IncompleteCi,
     #[error("this needs {0}; install it")]
-    Missing(&'static str),
+    Missing(String),
     #[error(transparent)]
     Selection(#[from] shimwright_e2e::SelectionError),
     #[error(

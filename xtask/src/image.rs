@@ -18,6 +18,9 @@ const PROBE_MODULE: &str = "probe.wasm";
 /// Builds the image, and returns the path of its archive. For several architectures, the archive
 /// holds an index.
 pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
+    for gcc in arches.iter().filter_map(|arch| arch.cross_compiler()) {
+        require(&gcc, "--version")?;
+    }
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
     for arch in arches {
@@ -56,8 +59,8 @@ pub(crate) fn split(reference: &str) -> (&str, &str) {
 
 /// Fails unless `program` runs. Call this before a build that takes minutes, so that a missing tool
 /// is reported at once.
-pub(crate) fn require(program: &'static str, argument: &str) -> Result {
-    Command::new(program).arg(argument).run().map_err(|_| Error::Missing(program))
+pub(crate) fn require(program: &str, argument: &str) -> Result {
+    Command::new(program).arg(argument).run().map_err(|_| Error::Missing(program.to_owned()))
 }
 
 /// Pushes the archive with skopeo, which uses the credentials of `docker login` and `podman login`.

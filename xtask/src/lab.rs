@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::{self, ExitCode};
 
-use shimwright_lab::{Lab, Lifetime, NodeSpec, Run, progress};
+use shimwright_lab::{Containerd, Lab, Lifetime, NodeSpec, Run, progress};
 
 use crate::cargo::{Arch, Profile, target_directory};
 use crate::error::{Result, at};
@@ -14,7 +14,11 @@ const NAME: &str = "manual";
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Start three nodes and install the chart. Run it again to install a new build
-    Up,
+    Up {
+        /// Also start the node `vm`, under QEMU with a kernel of its own
+        #[arg(long)]
+        qemu: bool,
+    },
     /// Stop the lab, and delete its nodes
     Down,
     /// Run kubectl against the lab
@@ -25,7 +29,7 @@ pub(crate) enum Command {
     Shimwright(Words),
     /// Run a command on a node, as root
     On {
-        /// n1, n2 or n3
+        /// n1, n2, n3 or vm
         node: String,
         #[command(flatten)]
         command: Words,
@@ -47,7 +51,7 @@ pub(crate) struct Words {
 impl Command {
     pub(crate) fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Up => up()?,
+            Self::Up { qemu } => up(qemu)?,
             Self::Down => Lab::down(NAME)?,
             Self::Kubectl(line) => return hand_over(Lab::find(NAME)?.kubectl(&line.words)),
             Self::Helm(line) => return hand_over(Lab::find(NAME)?.helm(&line.words)),
@@ -69,7 +73,7 @@ impl Command {
     }
 }
 
-fn up() -> Result {
+fn up(with_qemu: bool) -> Result {
     shimwright_lab::require_root()?;
     let image = image::build(Profile::Lab, &[Arch::HERE])?;
     let lab = match Lab::find(NAME) {
@@ -78,6 +82,9 @@ fn up() -> Result {
     };
     progress("Booting the nodes");
     let mut missing = NodeSpec::standard();
+    if with_qemu {
+        missing.push(NodeSpec::under_qemu("vm", Containerd::V2_1));
+    }
     missing.retain(|spec| lab.node(&spec.name).is_err());
     lab.add_nodes(missing)?;
     progress("Installing the chart");

@@ -47,19 +47,87 @@ pub(crate) async fn retry(cluster: &Cluster, name: Name) -> Result<Done, Error> 
         json!({"metadata": {"annotations": {labels::RETRY: Timestamp::now().to_string()}}}),
     )
     .await?;
-    if before.failed_phases().next().is_none() && !before.has_failed_job() {
-        return Ok(Done {
-            name,
-            message: "no node has failed; any that is ineligible looks again",
-        });
+    let setback = Setback::of(&before);
+    let mut answer = None;
+    if setback.is_retried() {
+        let is_seen =
+            |now: Option<&Runtime>| now.is_none_or(|runtime| runtime.status != before.status);
+        let seen = await_condition(Api::all(cluster.client.clone()), name.as_str(), is_seen);
+        if let Ok(Ok(found)) = tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, seen).await {
+            let Some(runtime) = found else {
+                return Ok(Done { name, message: "its deletion has finished" });
+            };
+            answer = Some(runtime);
+        }
     }
-    let is_seen = |now: Option<&Runtime>| now.is_none_or(|runtime| runtime.status != before.status);
-    let seen = await_condition(Api::all(cluster.client.clone()), name.as_str(), is_seen);
-    let message = match tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, seen).await {
-        Ok(Ok(_)) => "trying again",
-        _ => "asked to try again, but the operator has not answered; run `shimwright doctor`",
-    };
-    Ok(Done { name, message })
+    Ok(Done { name, message: setback.outcome(answer.as_ref()) })
+}
+
+/// What had gone wrong when a retry was asked for.
+#[derive(Clone, Copy)]
+enum Setback {
+    /// A node or a job has failed, or a node went silent under the revision.
+    Failure,
+    /// An upcoming kernel has failed its check or its build, or can have neither.
+    UpcomingKernel,
+    /// A silent node holds up the rollout, and is not held against the revision.
+    SilentNode,
+    Nothing,
+}
+
+impl Setback {
+    fn of(runtime: &Runtime) -> Self {
+        if runtime.failed_phases().next().is_some()
+            || has_silenced(runtime)
+            || runtime.reason_of("Stalled") == Some("JobFailed")
+        {
+            Self::Failure
+        } else if runtime.reason_of("UpcomingKernelsReady") == Some("Failed") {
+            Self::UpcomingKernel
+        } else if waits_for_silent_node(runtime) {
+            Self::SilentNode
+        } else {
+            Self::Nothing
+        }
+    }
+
+    /// Whether the operator acts on a retry, so that its answer is worth waiting for.
+    fn is_retried(self) -> bool {
+        matches!(self, Self::Failure | Self::UpcomingKernel)
+    }
+
+    /// What to tell the user. `answer` is the runtime with its next status, if one has come.
+    fn outcome(self, answer: Option<&Runtime>) -> &'static str {
+        const STILL_SILENT: &str = "a node that went silent in its turn is not tried again; bring it back, or delete its Node and retry";
+        match (self, answer) {
+            (Self::Nothing, _) => "no node has failed; any that is ineligible looks again",
+            (Self::SilentNode, _) => STILL_SILENT,
+            // A retry forgets the silent nodes that were deleted, and no others.
+            (Self::Failure, Some(runtime))
+                if has_silenced(runtime) || waits_for_silent_node(runtime) =>
+            {
+                STILL_SILENT
+            }
+            (Self::Failure, Some(_)) => "trying again",
+            (Self::Failure, None) => {
+                "asked to try again, but the operator has not answered; run `shimwright doctor`"
+            }
+            (Self::UpcomingKernel, Some(_)) => "checking the upcoming kernels again",
+            // A kernel that no mapping matches has no check to run again.
+            (Self::UpcomingKernel, None) => {
+                "asked to check the upcoming kernels again, but nothing has changed; see the condition UpcomingKernelsReady"
+            }
+        }
+    }
+}
+
+/// Whether a node went silent under the present revision.
+fn has_silenced(runtime: &Runtime) -> bool {
+    runtime.status.as_ref().is_some_and(|status| status.silenced.is_some())
+}
+
+fn waits_for_silent_node(runtime: &Runtime) -> bool {
+    runtime.reason_of("Stalled") == Some("NodeSilent")
 }
 
 pub(crate) async fn set_paused(cluster: &Cluster, name: Name, paused: bool) -> Result<Done, Error> {
@@ -70,4 +138,55 @@ pub(crate) async fn set_paused(cluster: &Cluster, name: Name, paused: bool) -> R
         name,
         message: if paused { "paused; nodes that have started will finish" } else { "resumed" },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A runtime with one condition, and the other fields of `status`.
+    fn runtime(kind: &str, reason: &str, mut status: Value) -> Runtime {
+        status["conditions"] = json!([{
+            "type": kind, "status": "True", "reason": reason, "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        }]);
+        let status = Some(serde_json::from_value(status).unwrap());
+        Runtime { metadata: Default::default(), status }
+    }
+
+    /// What `retry` says of `before`. `after` is what a wait for the operator would bring.
+    fn said(before: &Runtime, after: Option<&Runtime>) -> &'static str {
+        let setback = Setback::of(before);
+        setback.outcome(if setback.is_retried() { after } else { None })
+    }
+
+    #[test]
+    fn a_stall_for_a_silent_node_is_tried_again_only_once_the_node_is_gone() {
+        let nodes = json!([{"name": "n1", "created": "2026-01-01T00:00:00Z"}]);
+        let status = json!({"silenced": {"revision": "0123456789abcdef", "nodes": nodes}});
+        let stalled = runtime("Stalled", "NodeSilent", status);
+        let moving = runtime("Reconciling", "Installing", json!({}));
+        assert_eq!(said(&stalled, Some(&moving)), "trying again");
+        assert!(said(&stalled, Some(&stalled)).contains("delete its Node"));
+        assert!(said(&stalled, None).contains("has not answered"));
+
+        let held_up = runtime("Stalled", "NodeSilent", json!({}));
+        assert!(said(&held_up, None).contains("delete its Node"));
+    }
+
+    #[test]
+    fn a_failed_upcoming_kernel_is_checked_again() {
+        let upcoming = |reason: &str| runtime("UpcomingKernelsReady", reason, json!({}));
+        let pending = upcoming("Pending");
+        assert!(said(&upcoming("Failed"), Some(&pending)).starts_with("checking"));
+        assert!(said(&upcoming("Failed"), None).contains("UpcomingKernelsReady"));
+        assert!(said(&upcoming("Checked"), None).starts_with("no node has failed"));
+    }
+
+    #[test]
+    fn a_failed_job_is_tried_again() {
+        let running = runtime("Reconciling", "JobRunning", json!({}));
+        let failed = runtime("Stalled", "JobFailed", json!({}));
+        assert_eq!(said(&failed, Some(&running)), "trying again");
+    }
 }

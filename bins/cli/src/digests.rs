@@ -76,18 +76,28 @@ impl<'a> DigestFinder<'a> {
         })
     }
 
-    /// Looks up an artifact's digest. Returns `None` if the artifact already has one.
-    pub(crate) async fn digest_for(&mut self, artifact: &Value) -> Result<Option<String>, Error> {
+    /// Looks up an artifact's digest. Returns `None` if the artifact already has one. `debug` is
+    /// the value of `$(debug)` in the artifact's runtime.
+    pub(crate) async fn digest_for(
+        &mut self,
+        artifact: &Value,
+        debug: bool,
+    ) -> Result<Option<String>, Error> {
         let Some(source) = unpinned_source(artifact) else { return Ok(None) };
-        match self.look_up(source, artifact).await {
+        match self.look_up(source, artifact, debug).await {
             Ok(digest) => Ok(Some(digest)),
             Err(cause) => Err(Error::Digest(redacted(source), cause)),
         }
     }
 
-    async fn look_up(&mut self, source: &str, artifact: &Value) -> Result<String, Cause> {
+    async fn look_up(
+        &mut self,
+        source: &str,
+        artifact: &Value,
+        debug: bool,
+    ) -> Result<String, Cause> {
         let url = if artifact["url"].is_string() {
-            Some(expanded(source, artifact["arch"].as_str())?)
+            Some(expanded(source, artifact["arch"].as_str(), debug)?)
         } else {
             None
         };
@@ -148,15 +158,18 @@ fn docker_credentials() -> Option<Keyring> {
 }
 
 /// The one URL that every node which takes the artifact would get.
-fn expanded(url: &str, arch: Option<&str>) -> Result<url::Url, Cause> {
+fn expanded(url: &str, arch: Option<&str>, debug: bool) -> Result<url::Url, Cause> {
     url.parse::<ArtifactUrl>()?;
     let arch = arch.map(str::parse::<Arch>).transpose()?;
     // Two made-up nodes, as different as the artifact allows, show whether the URL depends on the
     // node.
-    let one = Variables::new("a".to_owned(), arch.unwrap_or(Arch::Amd64), "a".to_owned(), false);
+    let mut one =
+        Variables::new("a".to_owned(), arch.unwrap_or(Arch::Amd64), "a".to_owned(), false);
     let mut other =
         Variables::new("b".to_owned(), arch.unwrap_or(Arch::Arm64), "b".to_owned(), true);
     other.kubelet_root = Some("b".to_owned());
+    one.debug = debug;
+    other.debug = debug;
     if one.expand(url) != other.expand(url) {
         return Err(LookupError::UrlDependsOnNode.into());
     }

@@ -84,7 +84,8 @@ async fn with_digests(
         if is_pinned_by_sibling(&all, &pointer, artifact) {
             continue;
         }
-        let Some(digest) = finder.digest_for(artifact).await? else { continue };
+        let debug = pin::debug_of(&all, &pointer);
+        let Some(digest) = finder.digest_for(artifact, debug).await? else { continue };
         text = pin::insert(&text, &pointer, &digest)
             .ok_or_else(|| Error::Unplaceable(source.clone(), digest.clone()))?;
         added.push(AddedDigest { source, digest });
@@ -188,13 +189,16 @@ pub(crate) async fn import(
     imported.notes.iter().for_each(output::note);
     let mut all = Value::from(imported.runtimes);
     for pointer in pin::artifacts(&all, "") {
+        let debug = pin::debug_of(&all, &pointer);
         // Only URLs are looked up. A node resolves an image's tag, and may be the only one that can
         // reach its registry.
         if let Some(finder) = &mut finder
             && let Some(artifact) = all.pointer_mut(&pointer)
             && artifact["url"].is_string()
-            && let Some(digest) =
-                finder.digest_for(artifact).await.map_err(|error| Error::Online(error.into()))?
+            && let Some(digest) = finder
+                .digest_for(artifact, debug)
+                .await
+                .map_err(|error| Error::Online(error.into()))?
         {
             artifact["digest"] = digest.into();
         }

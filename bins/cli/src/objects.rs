@@ -65,10 +65,11 @@ impl Runtime {
         })
     }
 
-    /// Whether one of the runtime's own jobs has failed.
-    pub(crate) fn has_failed_job(&self) -> bool {
-        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.any(|condition| condition.reason == "JobFailed")
+    /// The reason of the condition of type `kind`, if the status has one.
+    pub(crate) fn reason_of(&self, kind: &str) -> Option<&str> {
+        let conditions = &self.status.as_ref()?.conditions;
+        let found = conditions.iter().find(|condition| condition.type_ == kind)?;
+        Some(found.reason.as_str())
     }
 
     pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<Self>, Error> {

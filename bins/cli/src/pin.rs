@@ -38,6 +38,12 @@ pub(crate) fn artifacts(value: &Value, at: &str) -> Vec<String> {
     }
 }
 
+/// The `debug` of the spec that holds the artifact at `pointer`.
+pub(crate) fn debug_of(documents: &Value, pointer: &str) -> bool {
+    let spec = pointer.rsplit_once("/artifacts/").and_then(|(spec, _)| documents.pointer(spec));
+    spec.is_some_and(|spec| spec["debug"] == true)
+}
+
 /// Gives the artifact at `pointer` its digest. Returns `None` if the edit would change anything
 /// else, as it may where the text has a YAML alias.
 pub(crate) fn insert(text: &str, pointer: &str, digest: &str) -> Option<String> {

@@ -45,17 +45,23 @@ fn shimwright(args: &[&str], input: &str) -> Outcome {
 
 /// The URL of a server that has `abc` at `/tool`, and nothing else.
 fn serve() -> String {
+    serve_at("/tool")
+}
+
+/// The URL of a server that has `abc` at `path`, and nothing else.
+fn serve_at(path: &str) -> String {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/tool", listener.local_addr().unwrap());
+    let url = format!("http://{}{path}", listener.local_addr().unwrap());
+    let wanted = format!("GET {path} ");
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let mut request = [0; 4096];
-            let status = if stream.read(&mut request).is_ok() && request.starts_with(b"GET /tool ")
-            {
-                200
-            } else {
-                404
-            };
+            let status =
+                if stream.read(&mut request).is_ok() && request.starts_with(wanted.as_bytes()) {
+                    200
+                } else {
+                    404
+                };
             drop(write!(
                 stream,
                 "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: 3\r\n\r\nabc"
@@ -95,6 +101,17 @@ fn pin_edits_the_file_in_place_or_not_at_all() {
     assert_eq!(shimwright(&["pin", "-f", "-"], &text).stdout, pinned);
     let broken = format!("{text}    - url: {url}-gone\n");
     assert_eq!(pin(&broken), (1, broken));
+}
+
+#[test]
+fn pin_expands_debug_as_each_spec_sets_it() {
+    let manifest = |debug: bool| {
+        let url = serve_at(&format!("/{debug}")).replace(&debug.to_string(), "$(debug)");
+        let text = MANIFEST.replace("name: a", &format!("name: debug-{debug}"));
+        format!("{}  debug: {debug}\n", text.replace("URL", &url))
+    };
+    let pinned = shimwright(&["pin", "-f", "-"], &[true, false].map(manifest).join("---\n"));
+    assert_eq!(pinned.stdout.matches(OF_ABC).count(), 2, "{}", pinned.stderr);
 }
 
 #[test]

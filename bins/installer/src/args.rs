@@ -109,6 +109,8 @@ pub(crate) enum Command {
     },
     /// Load the installed kernel modules, as the node does at boot
     LoadModules,
+    /// Put back the SELinux labels of the installed files, as the node does at boot
+    RestoreLabels,
     /// List the runtimes on the node
     Status,
     /// What runs inside the container of a proof

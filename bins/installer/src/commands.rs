@@ -39,6 +39,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
             open_host()?.offline().load_modules().await?;
         }
+        Command::RestoreLabels => open_host()?.offline().restore_labels().await?,
         Command::Remove { names, all, offline } => {
             let host = if *offline { open_host()?.offline() } else { open_host()? };
             let names = if *all { Vec::from_iter(host.known_runtimes()?) } else { names.clone() };

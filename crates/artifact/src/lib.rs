@@ -58,6 +58,7 @@ pub use http::tls::Tls;
 pub use limits::{MAX_BYTES, MAX_ENTRIES};
 pub use registry::repository::{Architecture, Repository};
 pub use registry::source::Source;
+pub use unpack::format::decompress;
 pub use unpack::kata::KataShims;
 pub use unpack::selection::Selection;
 pub use unpack::tree::Tree;

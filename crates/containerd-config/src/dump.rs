@@ -13,7 +13,7 @@ use crate::error::without_input;
 use crate::plugin::{IMAGES, Plugin, runs};
 use crate::release::Release;
 use crate::wanted::value::ConfigValue;
-use crate::{keys, spelling, tables};
+use crate::{duration, keys, spelling, tables};
 
 /// How many side effects an error names.
 const MAX_NAMED: usize = 5;
@@ -104,8 +104,11 @@ impl Dump {
             }
             let config = &edit.config;
             let loaded = cri.map(|plugin| CriSettings::of(config.release, plugin));
-            let driver = loaded.map(|loaded| loaded.systemd_cgroup(config.node.runs_systemd));
-            if driver != Some(config.systemd_cgroup()) {
+            let agrees = |loaded: CriSettings| {
+                loaded.has_driver_by_empty_options()
+                    || loaded.systemd_cgroup(config.node.runs_systemd) == config.systemd_cgroup()
+            };
+            if !loaded.is_some_and(agrees) {
                 return Err(DumpError::CgroupDriver);
             }
         }
@@ -198,14 +201,12 @@ impl Dump {
 }
 
 /// Whether `found` is how a dump prints `wanted`. A dump may add keys to a table and items to an
-/// array. It also respells durations, so any two durations count as equal.
+/// array. It also respells durations, so that `5m` comes back as `5m0s`.
 fn shows(found: &Value, wanted: &Value) -> bool {
-    let is_duration = |text: &str| {
-        text.starts_with(|letter: char| letter.is_ascii_digit()) && text.ends_with(['h', 'm', 's'])
-    };
     match (found, wanted) {
         (Value::String(found), Value::String(wanted)) => {
-            found == wanted || is_duration(found) && is_duration(wanted)
+            let length = duration::nanoseconds(wanted);
+            found == wanted || length.is_some() && length == duration::nanoseconds(found)
         }
         (Value::Array(found), Value::Array(wanted)) => {
             wanted.iter().all(|wanted| found.iter().any(|found| shows(found, wanted)))
@@ -214,5 +215,21 @@ fn shows(found: &Value, wanted: &Value) -> bool {
             .iter()
             .all(|(key, wanted)| found.get(key).is_some_and(|found| shows(found, wanted))),
         _ => found == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_is_shown_only_by_one_of_the_same_length() {
+        let is_shown = |found: &str, wanted: &str| shows(&found.into(), &wanted.into());
+        for (found, wanted) in [("5m0s", "5m"), ("1m30s", "1.5m"), ("0s", "0"), ("zfs", "zfs")] {
+            assert!(is_shown(found, wanted), "{found} for {wanted}");
+        }
+        for (found, wanted) in [("10s", "5m"), ("5ms", "5m"), ("1-things", "2-things")] {
+            assert!(!is_shown(found, wanted), "{found} for {wanted}");
+        }
     }
 }

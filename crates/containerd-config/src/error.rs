@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{file}: {key} is not a table, so no handler can go under it; mend the file")]
     NotATable { file: Utf8PathBuf, key: String },
     #[error(
-        "{file} already defines the handler {handler}; choose another handler name, use `existing` for this class, or take it over with `adopt` if the file is not generated"
+        "{file} already defines the handler {handler}; choose another handler name, use `existing` for this class, or take it over with `adopt` unless it is the distribution's own"
     )]
     HandlerTaken { file: Utf8PathBuf, handler: String },
     #[error(

@@ -38,6 +38,7 @@ mod config;
 
 mod text;
 
+mod duration;
 mod error;
 mod files;
 mod keys;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use insta::assert_snapshot;
-use shimwright_containerd_config::{Config, Edit, Footprint, Handler, Release, Wanted};
+use shimwright_containerd_config::{Config, Dump, Edit, Footprint, Handler, Release, Wanted};
 
 const ROOT: &str = "/etc/containerd/config.toml";
 const V1_6: Release = Release::new(1, 6);
@@ -72,6 +72,31 @@ fn the_driver_of_containerd_1_may_stand_in_its_older_places() {
         "containerd.default_runtime = { RUNC, options.SystemdCgroup = true }".to_owned(),
     ] {
         assert_eq!(drivers(&settings, &[]), [true, false], "{settings}");
+    }
+}
+
+/// The plugin's own `systemd_cgroup`, with a default handler of the one type that takes it.
+fn with_plugin_wide_driver(more_of_handler: &str) -> String {
+    let linux = "runtime_type = 'io.containerd.runtime.v1.linux'";
+    format!("systemd_cgroup = true\nAT.runc = {{ {linux}{more_of_handler} }}\n")
+}
+
+#[test]
+fn any_table_of_options_overrides_the_plugins_own_driver() {
+    for options in [", options = {}", ", options.Runtime = 'runc'"] {
+        assert_eq!(drivers(&with_plugin_wide_driver(options), &[]), [false, false], "{options}");
+    }
+}
+
+#[test]
+fn a_dump_with_empty_options_fits_a_config_with_empty_options_or_none() {
+    let dump =
+        |settings: &str| -> Dump { format!("version = 2\n{}", file(settings)).parse().unwrap() };
+    let printed = with_plugin_wide_driver(", options = {}");
+    let after = dump(&format!("{printed}AT.crun.options.BinaryName = '/opt/crun'"));
+    for options in ["", ", options = {}"] {
+        let edit = install(&load(V1_7, &with_plugin_wide_driver(options), &[]), crun());
+        dump(&printed).check(&after, &Footprint::default(), &edit).unwrap();
     }
 }
 

@@ -155,3 +155,107 @@ fn what_would_not_survive_the_next_start_is_refused() {
     ];
     assert_snapshot!(refusals.join("\n"));
 }
+
+/// A handler as kata-deploy writes it, under this plugin id.
+fn kata_deploys(plugin: &str) -> String {
+    let table = format!("plugins.\"{plugin}\".containerd.runtimes.kata-qemu");
+    format!(
+        "[{table}]\n  runtime_type = \"io.containerd.kata-qemu.v2\"\n  pod_annotations = [\n    \"io.katacontainers.*\",\n  ]\n\
+         [{table}.options]\n  ConfigPath = \"/opt/kata/configuration-qemu.toml\"\n"
+    )
+}
+
+fn adopting(name: &str) -> [Handler; 1] {
+    let mut handler = handler(name);
+    handler.adopt = true;
+    [handler]
+}
+
+/// The files after `kata-qemu` is adopted. The first of `files` is the config.
+fn after_adoption(release: Release, files: &[(&str, &str)]) -> Disk {
+    let mut now = disk(files);
+    edit(&mut now, files[0].0, release, &Footprint::default(), &adopting("kata-qemu")).unwrap();
+    now
+}
+
+fn text<'a>(disk: &'a Disk, path: &str) -> &'a str {
+    &disk[&Utf8PathBuf::from(path)]
+}
+
+#[test]
+fn another_installers_handler_is_adopted_from_a_template() {
+    const AFTER: &str = "[debug]\nlevel = 'debug'\n";
+    let theirs = kata_deploys("io.containerd.grpc.v1.cri");
+    let config = format!("{V2}{theirs}{AFTER}");
+    let microk8s = ("/args/containerd.toml", "/args/containerd-template.toml");
+    for (root, path) in [(K3S, K3S_V2), microk8s] {
+        // An installer appends to a copy of the config, or to a template that is no TOML.
+        for before in [V2.to_owned(), format!("{BASE}\n")] {
+            let template = format!("{before}{theirs}{AFTER}");
+            let mut now = disk(&[(root, &config), (path, &template)]);
+            let wanted = adopting("kata-qemu");
+            let adopted = edit(&mut now, root, V1_7, &Footprint::default(), &wanted).unwrap();
+            let edited = text(&now, path).to_owned();
+            assert!(edited.starts_with(&format!("{before}{AFTER}")), "{edited}");
+            assert!(edited.contains("/opt/program") && !edited.contains("/opt/kata"), "{edited}");
+
+            let early = edit(&mut now, root, V1_7, &adopted.footprint, &wanted).unwrap();
+            assert_eq!(early.changes, Vec::new());
+
+            // The distribution renders the template at its next start.
+            now.insert(root.into(), edited.replace(BASE, V2));
+            let again = edit(&mut now, root, V1_7, &adopted.footprint, &wanted).unwrap();
+            assert_eq!((again.changes, again.outdates_daemon), (Vec::new(), false));
+            edit(&mut now, root, V1_7, &again.footprint, &[]).unwrap();
+            assert_eq!(text(&now, path), format!("{before}{AFTER}"));
+        }
+    }
+}
+
+#[test]
+fn another_installers_handler_is_adopted_from_a_file_that_k3s_imports() {
+    const FOLDER: &str = "/k3s/agent/etc/containerd/config-v3.toml.d";
+    let theirs = kata_deploys("io.containerd.cri.v1.runtime");
+    let drop_in = format!("{FOLDER}/kata-deploy.toml");
+    let config = format!("imports = ['config-v3.toml.d/*.toml']\n{V3}");
+    let now = after_adoption(V2_1, &[(K3S, &config), (&drop_in, &theirs)]);
+    assert_eq!(text(&now, &drop_in), "");
+    assert!(text(&now, &format!("{FOLDER}/shimwright.toml")).contains("/opt/program"));
+
+    let import = "/opt/kata/containerd/config.d/kata-deploy.toml";
+    let config = format!("imports = ['{import}']\n{V3}");
+    let now = after_adoption(V2_1, &[(K3S, &config), (K3S_V2, &config), (import, &theirs)]);
+    assert_eq!(text(&now, import), "");
+    assert!(text(&now, K3S_V2).contains("/opt/program"));
+}
+
+#[test]
+fn another_installers_handler_is_adopted_from_a_drop_in_that_k0s_merges() {
+    let theirs = kata_deploys("io.containerd.grpc.v1.cri");
+    let root = "# k0s_managed=true\nversion = 2\nimports = ['/run/k0s/cri.toml']\n";
+    let merged = format!("{V2}{theirs}");
+    let drop_in = "/etc/k0s/containerd.d/kata-containers.toml";
+    let files: [(&str, &str); 3] =
+        [("/etc/k0s/containerd.toml", root), ("/run/k0s/cri.toml", &merged), (drop_in, &theirs)];
+    let now = after_adoption(V1_7, &files);
+    assert_eq!(text(&now, drop_in), "");
+    assert_eq!(text(&now, "/run/k0s/cri.toml"), merged);
+    assert!(text(&now, "/etc/k0s/containerd.d/shimwright.toml").contains("/opt/program"));
+}
+
+#[test]
+fn a_handler_that_would_come_back_or_is_the_default_is_not_adopted() {
+    let theirs = kata_deploys("io.containerd.grpc.v1.cri");
+    let config = format!("{V2}{theirs}");
+    let as_default = format!(
+        "{config}[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndefault_runtime_name = 'kata-qemu'\n"
+    );
+    let with_condition = format!("{config}{{{{ if .Debug }}}}\nTrace = true\n{{{{ end }}}}\n");
+    let cases: [(&str, &str); 3] =
+        [(&config, BASE), (&config, &with_condition), (&as_default, &as_default)];
+    for (config, template) in cases {
+        let mut now = disk(&[(K3S, config), (K3S_V2, template)]);
+        let result = edit(&mut now, K3S, V1_7, &Footprint::default(), &adopting("kata-qemu"));
+        assert!(matches!(result, Err(Error::HandlerTaken { .. })), "{template}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
@@ -13,8 +14,10 @@ use shimwright_api::{Manifest, labels};
 use shimwright_node_state::fleet::{self, Forecast};
 use shimwright_runtime_class::{self as runtime_class, Write};
 
+use crate::election::lease::image_architectures;
 use crate::reconcile::input::PlannerInput;
 use crate::reconcile::observations::Observations;
+use crate::settings::Names;
 use crate::watch::cluster::{Cluster, WatchEvent};
 use crate::watch::stream::PAGE;
 
@@ -43,9 +46,13 @@ pub enum ClassChange {
 
 /// Says what applying each manifest would do. `namespace` is the operator's.
 ///
+/// The architectures of Shimwright's image come from the operator's Lease, under its default name.
+/// If that is missing, or the caller may not read it, no node is ruled out for its architecture.
+///
 /// # Errors
 ///
-/// Fails if the API server does not list one of the kinds that the planner reads.
+/// Fails if the API server does not list one of the kinds that the planner reads, or does not
+/// answer for the Lease.
 ///
 /// # Cancellation
 ///
@@ -64,7 +71,17 @@ pub async fn preview(
     list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Class).await?;
     list(&mut cluster, Api::namespaced(client.clone(), namespace), ours, WatchEvent::Revision)
         .await?;
-    Ok(preview_on(&cluster, manifests))
+    let architectures = read_architectures(client, namespace).await?;
+    Ok(preview_on(&cluster, &architectures, manifests))
+}
+
+async fn read_architectures(client: &Client, namespace: &str) -> kube::Result<Vec<String>> {
+    let leases = Api::<Lease>::namespaced(client.clone(), namespace);
+    match leases.get(&Names::default().lease).await {
+        Ok(lease) => Ok(image_architectures(&lease)),
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 /// Puts every object of one kind into the cache.
@@ -90,9 +107,10 @@ where
     }
 }
 
-fn preview_on(cluster: &Cluster, manifests: &[Manifest]) -> Vec<Preview> {
+fn preview_on(cluster: &Cluster, architectures: &[String], manifests: &[Manifest]) -> Vec<Preview> {
     let observations = Observations::default();
-    let mut input = PlannerInput::of(cluster, &observations, &[]);
+    // A preview evicts no pod, so it needs no namespace.
+    let mut input = PlannerInput::of(cluster, &observations, architectures, "");
     let positions: Vec<_> =
         manifests.iter().map(|manifest| apply(manifest, &mut input.runtimes)).collect();
     let forecasts =
@@ -146,4 +164,58 @@ fn class_changes(manifest: &Manifest, present: &[RuntimeClass]) -> BTreeMap<Stri
         Write::Delete(class) => (class.name_any(), ClassChange::Delete),
     };
     runtime_class::plan(name, &wanted, present, &adopted).into_iter().map(describe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::scripted::{Reply, Server};
+
+    /// A Ready node that is named after its architecture.
+    fn node(arch: &str) -> Value {
+        json!({
+            "metadata": {"name": arch, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/arch": arch}},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"kernelVersion": "6.1.0"}},
+        })
+    }
+
+    /// The ineligible nodes of a cluster with two architectures. `lease` answers for the Lease.
+    async fn ineligible(lease: fn() -> Reply) -> Vec<String> {
+        let server = Server::new(move |call| {
+            if call.path.ends_with("/namespaces/ours/leases/shimwright-operator") {
+                return lease();
+            }
+            let is_for_nodes = call.path == "/api/v1/nodes";
+            let items = if is_for_nodes { vec![node("amd64"), node("s390x")] } else { Vec::new() };
+            Reply::Json(
+                200,
+                json!({"apiVersion": "v1", "kind": "List", "metadata": {}, "items": items}),
+            )
+        });
+        let manifest = json!({
+            "apiVersion": "shimwright.dev/v1alpha1", "kind": "NodeRuntime",
+            "metadata": {"name": "vm"},
+            "spec": {"classes": [{"name": "vm", "existing": {}}]},
+        });
+        let manifests = shimwright_api::parse_manifests(&manifest.to_string()).unwrap();
+        let mut previews = preview(&server.client, "ours", &manifests).await.unwrap();
+        previews.remove(0).nodes.ineligible.into_keys().collect()
+    }
+
+    #[tokio::test]
+    async fn a_node_that_the_image_is_not_for_is_ineligible() {
+        let lease = || {
+            let annotations = json!({"shimwright.dev/architectures": "amd64,arm64"});
+            Reply::Json(200, json!({"metadata": {"annotations": annotations}}))
+        };
+        assert_eq!(ineligible(lease).await, ["s390x"]);
+    }
+
+    #[tokio::test]
+    async fn without_the_lease_no_architecture_is_ruled_out() {
+        assert!(ineligible(|| Reply::failure(404, "NotFound")).await.is_empty());
+        assert!(ineligible(|| Reply::failure(403, "Forbidden")).await.is_empty());
+    }
 }

@@ -183,7 +183,8 @@ impl Status {
 
 /// Whether containerd 1, which cannot be asked, uses the systemd driver. The default handler
 /// decides. If it runs another shim than runc's and states no driver, then runc or any other
-/// handler decides. `plugin_wide` is the CRI plugin's own `systemd_cgroup`, which counts last.
+/// handler decides. `plugin_wide` is the CRI plugin's own `systemd_cgroup`, which counts last,
+/// and not at all for a runc handler with a table of options, even an empty one.
 fn systemd_cgroup(
     handlers: &BTreeMap<String, LoadedHandler>,
     default: &str,
@@ -199,7 +200,8 @@ fn systemd_cgroup(
         kind.starts_with("io.containerd.runc.") || kind == "io.containerd.runtime.v1.linux"
     };
     let found = match default.filter(runs_runc) {
-        Some(handler) => stated(handler),
+        Some(handler) if handler.options.is_null() => None,
+        Some(handler) => Some(stated(handler) == Some(true)),
         None => {
             let preferred = [default, handlers.get("runc")].into_iter().flatten();
             preferred.chain(handlers.values()).find_map(stated)
@@ -321,5 +323,9 @@ mod tests {
             true
         ));
         assert!(!is_systemd(json!({"main": runc(Value::Null), "runc": systemd}), false));
+        for options in [json!({}), json!({"Runtime": "runc"})] {
+            let main = json!({"runtimeType": "io.containerd.runtime.v1.linux", "options": options});
+            assert!(!is_systemd(json!({"main": main}), true), "{options}");
+        }
     }
 }

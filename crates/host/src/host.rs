@@ -36,7 +36,9 @@ use crate::transaction::dry_run::dry_run;
 use crate::transaction::eligibility::narrow_to_node;
 use crate::transaction::inspect::{Inspection, inspect_runtimes};
 use crate::transaction::prepare::{blocker_of, stage_ahead};
-use crate::transaction::recovery::{load_modules_at_boot, recover_abandoned};
+use crate::transaction::recovery::{
+    load_modules_at_boot, recover_abandoned, restore_labels_at_boot,
+};
 use crate::transaction::repair::repair_runtime;
 use crate::transaction::state::Transaction;
 use crate::transaction::thread::on_own_thread;
@@ -333,6 +335,16 @@ impl Host {
     /// With the first failure, once every runtime has been tried.
     pub async fn load_modules(&self) -> Result<(), Error> {
         on_own_thread("modules", &self.node, Control::default(), load_modules_at_boot).await
+    }
+
+    /// Puts back the SELinux labels that a relabel has taken, as the node does at boot. It needs no
+    /// daemon.
+    ///
+    /// # Errors
+    ///
+    /// With the first failure, once every runtime has been tried.
+    pub async fn restore_labels(&self) -> Result<(), Error> {
+        on_own_thread("labels", &self.node, Control::default(), restore_labels_at_boot).await
     }
 
     /// The runtimes on the node, and whether the daemon has loaded their handlers. It may be dropped.

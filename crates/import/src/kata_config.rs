@@ -36,7 +36,7 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
 
 fn add_class(kata: &mut Kata, shim: &str, name: &str) {
     if let Some(flavour) = kata.flavour(shim) {
-        let mut class = Class::new(flavour, name.to_owned());
+        let mut class = Class::new(flavour, kata.release, name.to_owned());
         // OpenShift's nodes run CRI-O, which needs no snapshotter to pull images in the guest.
         class.snapshotter = None;
         // This is the overhead that OpenShift's own operator sets, and that the users' quotas were

@@ -35,7 +35,11 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
     source.leave("/spec/onload", &["version"], "any change to the spec is an upgrade");
     source.leave(
         "/spec",
-        &["onload/imagePullPolicy", "devicePlugin/imagePullPolicy"],
+        &[
+            "onload/imagePullPolicy",
+            "devicePlugin/imagePullPolicy",
+            "devicePlugin/devicePluginImage",
+        ],
         "no pod runs from these images",
     );
     source.leave(
@@ -79,7 +83,10 @@ fn mapping(source: &mut Source, path: &str, parameters: &Value) -> Result<Value,
         let mut arguments = BTreeMap::new();
         for item in source.items(&at("build/buildArgs"))? {
             let value = templated(source, &format!("{item}/value"))?;
-            arguments.insert(source.require::<String>(&format!("{item}/name"))?, value);
+            let name: String = source.require(&format!("{item}/name"))?;
+            if arguments.insert(name, value).is_some() {
+                source.note(&item, "takes the place of an earlier argument of the same name");
+            }
         }
         if !image.contains("$(kernel)") {
             image += if image

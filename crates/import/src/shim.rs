@@ -11,7 +11,10 @@ use crate::source::{Source, literal, segment};
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
     let class = source.take("/spec/runtimeClass/name")?.unwrap_or(name.clone());
     let handler = source.take("/spec/runtimeClass/handler")?.unwrap_or(name.clone());
-    if handler != *name {
+    // runtime-class-manager 0.1 named a handler for the program in the archive, whatever the Shim's
+    // name. Later releases take only the program that is named for the Shim.
+    let program = if is_named_as_a_shim(&handler) { &handler } else { name };
+    if handler != *program {
         let message = format_args!(
             "is installed as {handler}, which pods ask for; the old installer named it {name}"
         );
@@ -24,12 +27,17 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
             "name": class,
             "handler": handler,
             "adopt": true,
-            "shim": {"path": format!("containerd-shim-{name}")},
+            "shim": {"path": format!("containerd-shim-{program}")},
             "containerd": {"options": options(source)?},
         }],
         "scheduling": {"nodeLabels": {name.as_str(): "provisioned"}},
         "rollout": {"maxUnavailable": budget(source)?},
     }))
+}
+
+/// Whether a name ends in a version such as `-v2`, as the name of a shim's program does.
+fn is_named_as_a_shim(name: &Name) -> bool {
+    name.as_str().rsplit_once("-v").is_some_and(|(_, version)| version.parse::<u8>().is_ok())
 }
 
 fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {

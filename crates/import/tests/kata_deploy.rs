@@ -71,7 +71,7 @@ fn a_daemon_set_gives_what_its_values_give() {
     let installer = daemon_set(&json!({"image": image, "env": env}));
     let values = json!({"image": {"tag": "3.17.0"}, "nodeSelector": {"pool": "vm"}, "env": {"shims": "qemu", "shims_aarch64": "clh"}});
     assert_eq!(spec(&installer), spec(&values));
-    assert!(notes(&installer).contains("env.COLOUR: left out"));
+    assert!(notes(&installer).contains("variables.COLOUR: left out"));
 }
 
 #[test]
@@ -165,4 +165,64 @@ fn erofs_and_the_users_drop_in_become_containerds_settings() {
         spec["kernelModules"]["fromNode"],
         json!(["vhost_net", "vhost_vsock", "erofs", "dm_mod", "dm_verity"])
     );
+}
+
+#[test]
+fn an_architectures_own_variable_wins_in_any_order_and_a_difference_is_noted() {
+    let variable = |name: &str, value: &str| json!({"name": name, "value": value});
+    let mut env = vec![
+        variable("SHIMS", "qemu"),
+        variable("ALLOWED_HYPERVISOR_ANNOTATIONS_X86_64", "qemu:kernel"),
+        variable("ALLOWED_HYPERVISOR_ANNOTATIONS", "initrd"),
+        variable("SNAPSHOTTER_HANDLER_MAPPING_S390X", "qemu:devmapper"),
+        variable("EXPERIMENTAL_FORCE_GUEST_PULL_AARCH64", "qemu"),
+        variable("DEFAULT_SHIM_X86_64", "qemu"),
+        variable("DEFAULT_SHIM", "clh"),
+        variable("debug", "true"),
+    ];
+    for _ in 0..2 {
+        let installer = daemon_set(&json!({"image": "example.com/kata-deploy:3.23.0", "env": env}));
+        let text = spec(&installer).to_string();
+        assert!(text.contains(r#"enable_annotations = [\"kernel\"]"#), "{text}");
+        for absent in ["initrd", "devmapper", "force_guest_pull", "debug"] {
+            assert!(!text.contains(absent), "{absent} in {text}");
+        }
+        let notes = notes(&installer);
+        for note in [
+            "env.allowedHypervisorAnnotations: qemu on arm64 gets what it has on amd64",
+            "env.snapshotterHandlerMapping: qemu on s390x gets",
+            "env._experimentalForceGuestPull: qemu on arm64 gets",
+            "env.defaultShim: left out: the cluster has one default class",
+            "variables.debug: left out",
+        ] {
+            assert!(notes.contains(note), "{note} in {notes}");
+        }
+        env.reverse();
+    }
+}
+
+#[test]
+fn a_shim_follows_the_variable_of_the_architecture_that_it_runs_on() {
+    let env =
+        json!({"shims": "qemu-se", "allowedHypervisorAnnotations_s390x": "qemu-se:kernel_params"});
+    let values = json!({"image": {"tag": "3.23.0"}, "env": env});
+    assert!(spec(&values)["files"].to_string().contains("kernel_params"));
+    assert!(!notes(&values).contains("gets what it has"));
+}
+
+#[test]
+fn a_chart_with_both_shapes_keeps_what_either_turns_on() {
+    let mut values = one_shim("3.24.0", "qemu");
+    values["shims"]["qemu"]["containerd"] = json!({"snapshotter": ""});
+    values["runtimeClasses"] = json!({"createDefault": true});
+    values["env"] = json!({"createDefaultRuntimeClass": "false", "snapshotterHandlerMapping": "qemu:devmapper"});
+    let spec = spec(&values);
+    assert_eq!(spec["classes"][0]["aliases"], json!(["kata"]));
+    assert_eq!(spec["classes"][0]["containerd"]["snapshotter"], "devmapper");
+}
+
+#[test]
+fn a_mistyped_mode_is_an_error() {
+    let values = json!({"shims": {}, "deploymentMode": "Job", "job": {"nodes": ["a"]}});
+    assert!(import(&values.to_string()).unwrap_err().to_string().contains("deploymentMode"));
 }

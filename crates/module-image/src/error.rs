@@ -32,6 +32,9 @@ pub enum Error {
     /// The key has failed to sign.
     #[error("cannot sign: {0}")]
     Sign(#[source] rustls::Error),
+    /// The signature cannot be put in the kernel's format.
+    #[error("cannot encode the signature: {0}")]
+    Encode(#[source] der::Error),
     /// The image has no module for this kernel.
     #[error(
         "the image has no module under /opt/lib/modules/{0}; have the Dockerfile put them there"

@@ -54,7 +54,7 @@ pub(crate) fn folder_in(image: &Path, path: &Path) -> Option<PathBuf> {
 }
 
 /// Where an image has its modules for the kernel `release`.
-pub(crate) fn modules_folder(release: &str) -> PathBuf {
+fn modules_folder(release: &str) -> PathBuf {
     Path::new("opt/lib/modules").join(release)
 }
 

@@ -10,21 +10,15 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::Signer;
 
 use crate::error::Error;
-use crate::files::{module_files, modules_folder};
+use crate::files::module_files;
 use crate::pkcs7;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// The name of a signed text file beside the modules, which installers look for. The kernel checks
-/// a file's signature before its format. So trying to load this file shows whether the kernel
-/// trusts the key, and loads nothing.
-const KEY_SAMPLE: &str = "shimwright-key-sample";
-const SAMPLE_TEXT: &[u8] =
-    b"This is no kernel module. Shimwright has signed it with the key of the modules beside it.\n";
 
 /// An RSA key, and the name by which the kernel knows its certificate.
 pub struct SigningKey {
     rsa: Box<dyn Signer>,
-    signer: Vec<u8>,
+    signer: pkcs7::IssuerAndSerialNumber,
 }
 
 impl SigningKey {
@@ -57,7 +51,7 @@ impl SigningKey {
 
     fn signed(&self, mut content: Vec<u8>) -> Result<Vec<u8>, Error> {
         let signature = self.rsa.sign(&content).map_err(Error::Sign)?;
-        content.extend(pkcs7::trailer(&self.signer, &signature));
+        content.extend(pkcs7::trailer(&self.signer, &signature).map_err(Error::Encode)?);
         Ok(content)
     }
 }
@@ -70,8 +64,7 @@ fn read_either(secret: &Path, first: &'static str, second: &'static str) -> Resu
 }
 
 /// Signs each module for the kernel `release` in the unpacked `image`. A compressed module is
-/// replaced by an uncompressed one. A signed text file is added, with which a node can test whether
-/// its kernel trusts the key.
+/// replaced by an uncompressed one.
 ///
 /// # Errors
 ///
@@ -82,8 +75,7 @@ pub fn sign(image: &Path, release: &str, key: &SigningKey) -> Result<(), Error> 
         fs::remove_file(&file.path).map_err(|cause| Error::Write(file.path.clone(), cause))?;
         write_anew(&file.path.with_file_name(format!("{}.ko", file.name)), &content)?;
     }
-    let sample = image.join(modules_folder(release)).join(KEY_SAMPLE);
-    write_anew(&sample, &key.signed(SAMPLE_TEXT.to_vec())?)
+    Ok(())
 }
 
 /// Deletes whatever is at `path`, and writes a new file. Writing in place would follow a link of

@@ -14,7 +14,7 @@ use crate::record::ServiceId;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "`pods` are as `namespace/name`, and the rest say what they are")]
 pub enum Blocker {
-    /// The pods use handlers that go, or whose binary's path changes.
+    /// The pods use handlers that go, or that lose a path: their binary's, a config's or a link.
     HandlersInUse { handlers: Vec<Name>, pods: Vec<String> },
     /// The pods run a program that goes, or run one by way of a link that goes.
     FilesInUse { pods: Vec<String> },
@@ -192,7 +192,7 @@ impl fmt::Display for Blocker {
         match self {
             Self::HandlersInUse { handlers, pods } => write!(
                 out,
-                "the handler {} is to be removed, or its binary's path is to change, and is in use by {}; delete or move those pods",
+                "the handler {} is to be removed, or to lose the path of a program, a config or a link, and is in use by {}; delete or move those pods",
                 listed(handlers),
                 listed(pods)
             ),

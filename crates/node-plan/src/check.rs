@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use camino::Utf8PathBuf;
-use shimwright_api::{Handler, Name, Payload, ResourceName};
+use shimwright_api::{Handler, Name, OptionValue, Payload, ResourceName};
 use shimwright_containerd_config::Config;
 
 use crate::blocker::Blocker;
@@ -75,8 +75,8 @@ pub struct Parts {
     pub handlers: Vec<Name>,
     /// Programs, or whole directories.
     pub files: Vec<Utf8PathBuf>,
-    /// Symbolic links. A link is in use only by those who go through it, and not by all who use its
-    /// target.
+    /// Symbolic links. A link is in use by those who run a program through it, and not by all who
+    /// use its target. Pods that may only read through it are found by their `handlers`.
     pub links: Vec<Utf8PathBuf>,
 }
 
@@ -105,6 +105,14 @@ pub fn checks_for(
         && let Some(new) = change.payload()
     {
         going.files = without(going.files, &placement.binaries_with_left_out(new));
+    }
+    for handler in &old.handlers {
+        // No process shows which files it will open, and a runtime's own config may name any of its
+        // links, as Kata's names `/opt/kata`. So a link that goes concerns every handler.
+        if !going.links.is_empty() || loses_named_path(&placement, handler, change.payload()) {
+            let directory = record.directories.get(change.name());
+            add_pods_of_handler(&mut going, &placement, handler, directory);
+        }
     }
     let outdated = Transition::of(record, machine, files, change)?.outdated;
     let stopping = Vec::from_iter(outdated.into_iter().map(|service| service.id));
@@ -280,6 +288,62 @@ fn parts_that_go(placement: &Placement, old: &Payload, new: Option<&Payload>) ->
     files.retain(is_ours);
     let handlers = old.handlers.iter().filter(goes).map(|handler| handler.name.clone());
     Parts { handlers: handlers.collect(), files, links }
+}
+
+/// Whether `handler` stays, and names a path in the runtime's directory that `new` may lack. A pod
+/// keeps the settings that it started with, and gVisor's shim, for one, reads its config file again
+/// for each container. The checks come before staging, so a path counts as staying only if `new`
+/// names or writes it.
+fn loses_named_path(placement: &Placement, handler: &Handler, new: Option<&Payload>) -> bool {
+    let Some(new) = new else { return false };
+    if new.handler(handler.name.as_str()).is_none() {
+        return false;
+    }
+    let mut staying = placement.binaries(new);
+    staying.extend(new.handlers.iter().flat_map(|next| named_paths(placement, next)));
+    let written = new.files.iter().filter(|file| !file.optional);
+    staying.extend(written.map(|file| placement.inside(file.path.as_str())));
+    // A folder stays if anything in it does.
+    let goes = |path: &Utf8PathBuf| !staying.iter().any(|kept| kept.starts_with(path));
+    named_paths(placement, handler).iter().any(goes)
+}
+
+/// The paths in the runtime's directory that a handler's config file and options name.
+fn named_paths(placement: &Placement, handler: &Handler) -> Vec<Utf8PathBuf> {
+    let mut paths = Vec::from_iter(handler.config_file.iter().map(|file| placement.resolve(file)));
+    let mut pending: Vec<OptionValue> = Vec::new();
+    for options in [&handler.containerd.options, &handler.crio.options] {
+        pending.extend(placement.variables.expand_options(options).0.into_values());
+    }
+    while let Some(value) = pending.pop() {
+        match value {
+            OptionValue::String(text) => paths.push(Utf8PathBuf::from(text)),
+            OptionValue::Array(items) => pending.extend(items),
+            OptionValue::Table(table) => pending.extend(table.0.into_values()),
+            OptionValue::Boolean(_) | OptionValue::Integer(_) | OptionValue::Float(_) => {}
+        }
+    }
+    paths.retain(|path| path.starts_with(&placement.directory));
+    paths
+}
+
+/// Makes `parts` cover every pod that started under `handler`. A pod of no class names no handler,
+/// and is found by its program.
+fn add_pods_of_handler(
+    parts: &mut Parts,
+    placement: &Placement,
+    handler: &Handler,
+    directory: Option<&Directory>,
+) {
+    if !parts.handlers.contains(&handler.name) {
+        parts.handlers.push(handler.name.clone());
+    }
+    if let Some(program) = placement.binary(handler)
+        && directory.is_some_and(|directory| directory.default_programs.contains(&program))
+        && !parts.files.iter().any(|file| program.starts_with(file))
+    {
+        parts.files.push(program);
+    }
 }
 
 fn without(mut paths: Vec<Utf8PathBuf>, staying: &[Utf8PathBuf]) -> Vec<Utf8PathBuf> {

@@ -1,8 +1,9 @@
 //! Chooses a shim of ours for a task that another installer's shim has started.
 //!
-//! containerd notes each task's shim by its path. At its next start it forgets the task if nothing
-//! is at that path, and it runs that file only to clean up after a shim that has died. The other
-//! installer deletes the path as it is uninstalled, so the task is given a path of ours.
+//! containerd notes the path of a task's shim. At its next start, every release forgets the task if
+//! nothing is at that path, and the kubelet ends a pod whose sandbox is forgotten. containerd runs
+//! that file only to clean up after a shim that has died. The other installer deletes the path as it
+//! is uninstalled, so the task is given a path of ours.
 
 use std::collections::BTreeMap;
 

@@ -75,6 +75,7 @@ pub mod required_files;
 pub mod restart;
 pub mod restart_wait;
 pub mod salvage;
+pub mod selinux;
 pub mod sequence;
 pub mod services;
 pub mod trial;

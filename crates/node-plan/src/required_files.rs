@@ -13,8 +13,6 @@ use crate::record::Engine;
 pub enum Required<'a> {
     /// A file that can be run.
     Program { user: String, path: Utf8PathBuf },
-    /// This binary, in the revision's own directory, must get the daemon's SELinux label.
-    DaemonsLabel(Utf8PathBuf),
     /// A handler's config file, and the files that it names.
     Config { user: String, path: Utf8PathBuf },
     /// A file or a folder in the revision.
@@ -44,7 +42,7 @@ pub fn required_files<'a>(
         Required::Program { path, .. } | Required::Config { path, .. } => {
             !may_come_from_hook(placement, payload, path)
         }
-        Required::DaemonsLabel(_) | Required::LinkTarget { .. } | Required::Mounts(_) => true,
+        Required::LinkTarget { .. } | Required::Mounts(_) => true,
     });
     required
 }
@@ -66,9 +64,7 @@ fn of_handler<'a>(placement: &Placement, handler: &Handler) -> Vec<Required<'a>>
         required.push(Required::Program { user: user.clone(), path: "/bin/sh".into() });
     }
     for path in placement.named_binary(handler).into_iter().chain(launcher) {
-        let staged = placement.staged(&path);
         required.push(Required::Program { user: user.clone(), path });
-        required.extend(staged.map(Required::DaemonsLabel));
     }
     if let Some(config_file) = &handler.config_file {
         required.push(Required::Config { user, path: placement.resolve(config_file) });

@@ -3,11 +3,12 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{HostService, Name, ServiceType};
 
-use crate::paths::{JOURNAL, UNITS};
+use crate::paths::{JOURNAL, RECORD, UNITS};
 use crate::program::Program;
 use crate::record::{Manager, Service, ServiceId};
 
 const RECOVER: &str = "shimwright-recover.service";
+const MODULES: &str = "shimwright-modules.service";
 const DESCRIPTION: &str = "Undo a change to the container runtime that Shimwright never confirmed";
 
 /// A service that starts at boot.
@@ -66,12 +67,11 @@ pub fn at_boot(daemon: &Service, program: &Utf8Path) -> Option<BootService> {
 /// The service that runs `program load-modules`, after udev has loaded the node's own modules and
 /// before the network is set up.
 pub fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootService> {
-    const UNIT: &str = "shimwright-modules.service";
     const DESCRIPTION: &str = "Load the kernel modules that Shimwright installed";
     match manager {
         Manager::Systemd => Some(BootService {
-            path: path(UNIT),
-            link: enabling_link(UNIT),
+            path: path(MODULES),
+            link: enabling_link(MODULES),
             mode: 0o644,
             text: lines([
                 "[Unit]",
@@ -104,6 +104,38 @@ pub fn modules_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootServi
         }),
         Manager::Person => None,
     }
+}
+
+/// The service that runs `program restore-labels` before anything uses a runtime's files. After a
+/// relabel, the installer's own pod may need those files to start. The daemon, the snapshotters and
+/// the runtimes' services all wait for the service of [`at_boot`], and so for this one.
+pub fn labels_at_boot(manager: Manager, program: &Utf8Path) -> Option<BootService> {
+    const UNIT: &str = "shimwright-labels.service";
+    if manager != Manager::Systemd {
+        return None;
+    }
+    // `program` has lost its label too, so systemd may not be allowed to run it. The shell may.
+    let arguments = ["-c", r#"exec "$0" restore-labels"#, program.as_str()].map(str::to_owned);
+    Some(BootService {
+        path: path(UNIT),
+        link: enabling_link(UNIT),
+        mode: 0o644,
+        text: lines([
+            "[Unit]",
+            "Description=Put back the SELinux labels of the files that Shimwright installed",
+            "ConditionSecurity=selinux",
+            // The modules' unit starts before the default dependencies would let this one.
+            "DefaultDependencies=no",
+            &format!("RequiresMountsFor={RECORD} {}", unit_word(program.as_str())),
+            "After=local-fs.target",
+            &format!("Before={MODULES} {RECOVER}"),
+            "[Service]",
+            "Type=oneshot",
+            "RemainAfterExit=yes",
+            "TimeoutStartSec=60",
+            &format!("ExecStart={}", command_line("/bin/sh".into(), &arguments)),
+        ]),
+    })
 }
 
 /// The file of a systemd unit.
@@ -280,6 +312,17 @@ fn shell_word(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn labels_come_back_through_the_shell_before_the_modules_and_the_recovery() {
+        let text = labels_at_boot(Manager::Systemd, "/opt/guard".into()).unwrap().text;
+        for expected in [
+            "Before=shimwright-modules.service shimwright-recover.service",
+            r#"ExecStart="/bin/sh" "-c" "exec \"$$0\" restore-labels" "/opt/guard""#,
+        ] {
+            assert!(text.lines().any(|line| line == expected), "{text}");
+        }
+    }
 
     #[test]
     fn a_users_text_stays_one_word() {

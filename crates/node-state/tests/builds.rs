@@ -306,3 +306,28 @@ fn no_job_starts_for_a_runtime_that_names_anothers_key_or_push_login() {
         assert_eq!(status.conditions[0].reason == "Conflict", is_refused);
     }
 }
+
+#[test]
+fn a_runtimes_own_job_gets_no_key_or_push_login_of_another_even_in_a_deletion() {
+    let owner = building("owner", json!({"signingSecretRef": "key", "pushSecretRef": "push"}));
+    for (field, deleted) in [("beforeFirstNode", None), ("afterLastNode", Some(at(20)))] {
+        for (secret, is_refused) in [("key", true), ("push", true), ("cloud", false)] {
+            let spec = json!({
+                "classes": [{"name": "vm", "existing": {}}],
+                "jobs": {field: {"image": "tools", "secretRef": secret}},
+            });
+            let mut runtime =
+                Runtime::new("vm".parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()));
+            runtime.has_finalizer = true;
+            runtime.deleted = deleted;
+            runtime.jobs.needs_cleanup = true;
+            let runtimes = [runtime, owner.clone()];
+            let plan = plan(&runtimes, &[], &[], &Reservations::default(), at(30));
+            let own = &plan.runtimes[0];
+            let status = own.status.to_api(None, None, &Time(at(30)));
+            assert_eq!(own.jobs.create.is_none(), is_refused, "{field} with {secret}");
+            assert_eq!(status.conditions[0].reason == "Conflict", is_refused);
+            assert!(own.finished_deletion.is_none());
+        }
+    }
+}

@@ -188,6 +188,23 @@ fn two_runtimes_share_a_node_only_if_they_want_a_setting_at_one_value() {
 }
 
 #[test]
+fn two_spellings_of_a_module_are_one_claim() {
+    let loading = |name: &str, module: &str| {
+        let mapping = json!({"regexp": ".", "image": "m:$(kernel)", "load": [{"name": module}]});
+        let spec = json!({"kernelModules": {"mappings": [mapping]}});
+        Runtime::new(name.parse().unwrap(), Ok(serde_json::from_value(spec).unwrap()))
+    };
+    let runtimes = [loading("one", "a-b"), loading("other", "a_b")];
+    let labels = labels_of(&[]);
+    let nodes = [Node::new("n", &labels, true, "boot")];
+    let forecasts =
+        shimwright_node_state::fleet::forecast(&runtimes, &nodes, &[], Timestamp::UNIX_EPOCH);
+    assert_eq!(forecasts[0].conflict, None);
+    let conflict = forecasts[1].conflict.as_ref().unwrap();
+    assert!(conflict.contains("the module a_b belongs to the NodeRuntime one"), "{conflict}");
+}
+
+#[test]
 fn a_forecast_has_the_waves_that_the_rollout_has() {
     let spec = json!({"rollout": {"maxUnavailable": 3, "drain": "Node"}, "requires": {"containerd": ">=1.7"},
         "artifacts": [{"image": "a:1"}], "classes": [{"name": "a", "ociRuntime": {"path": "a"}}]});

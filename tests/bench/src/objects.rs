@@ -58,13 +58,17 @@ pub(crate) fn kata(product: &Product, name: &str) -> Result<NodeRuntime> {
     )?)?;
     runtime["metadata"]["name"] = json!(name);
     let spec = &mut runtime["spec"];
-    spec["artifacts"][0]["digest"] = json!(format!("sha256:{:064}", 0));
-    // The figures are for two classes and one alias, which every node gets.
+    // The figures are for one artifact, two classes and one alias, which every node gets.
+    let mut artifact = spec["artifacts"][0].take();
+    artifact["arch"].take();
+    artifact["digest"] = json!(format!("sha256:{:064}", 0));
+    spec["artifacts"] = json!([artifact]);
     let mut classes = [spec["classes"][0].take(), spec["classes"][1].take()];
     for (class, hypervisor) in classes.iter_mut().zip(["qemu", "clh"]) {
         class["name"] = json!(format!("{name}-{hypervisor}"));
         class["aliases"] = json!([]);
         class["requires"] = json!({});
+        class["nodeSelector"].take();
     }
     classes[0]["aliases"] = json!([name]);
     spec["classes"] = json!(classes);

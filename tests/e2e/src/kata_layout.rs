@@ -29,6 +29,8 @@ pub(crate) const COMPONENTS: &[(&str, Members)] = &[
             "share/defaults/kata-containers/runtime-rs/configuration-clh-runtime-rs.toml",
             "share/defaults/kata-containers/runtime-rs/configuration-dragonball.toml",
             "share/defaults/kata-containers/runtime-rs/configuration-qemu-nvidia-gpu-runtime-rs.toml",
+            "share/defaults/kata-containers/runtime-rs/configuration-qemu-nvidia-gpu-snp-runtime-rs.toml",
+            "share/defaults/kata-containers/runtime-rs/configuration-qemu-nvidia-gpu-tdx-runtime-rs.toml",
             "share/defaults/kata-containers/runtime-rs/configuration-qemu-runtime-rs.toml",
         ],
     ),
@@ -68,6 +70,7 @@ pub(crate) const COMPONENTS: &[(&str, Members)] = &[
     ),
     ("rootfs-initrd", &["share/kata-containers/kata-containers-initrd.img"]),
     ("rootfs-image-confidential", &["share/kata-containers/kata-containers-confidential.img"]),
+    ("rootfs-image-coco-extension", &["share/kata-containers/kata-containers-coco-extension.img"]),
     ("rootfs-image-nvidia", &["share/kata-containers/kata-containers-nvidia.img"]),
     (
         "rootfs-image-nvidia-gpu-extension",
@@ -89,6 +92,8 @@ const SHIMS: &[(&str, &str)] = &[
     ("qemu-tdx", "shim-v2-go qemu kernel rootfs-image-confidential ovmf-tdx"),
     ("qemu-coco-dev", "shim-v2-go qemu kernel kernel-debug rootfs-image-confidential"),
     ("qemu-nvidia-gpu-runtime-rs", "shim-v2-rust qemu-no-shared-fs kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension ovmf"),
+    ("qemu-nvidia-gpu-snp-runtime-rs", "shim-v2-rust qemu-snp-experimental kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension rootfs-image-coco-extension ovmf-sev"),
+    ("qemu-nvidia-gpu-tdx-runtime-rs", "shim-v2-rust qemu-tdx-experimental kernel-nvidia-gpu rootfs-image-nvidia rootfs-image-nvidia-gpu-extension rootfs-image-coco-extension ovmf-tdx"),
     ("remote", "shim-v2-go"),
 ];
 
@@ -127,6 +132,20 @@ pub(crate) fn config(file: &str) -> Option<String> {
     let usual = guest("vmlinux", "kata-containers");
     let qemu = path("path", "bin/qemu-system-x86_64");
     let confidential = guest("vmlinuz", "kata-containers-confidential") + &sharing("none");
+    let extension = |name: &str| {
+        "[[hypervisor.qemu.guest_extension_images]]\n".to_owned()
+            + &path("path", &format!("share/kata-containers/kata-containers-{name}-extension.img"))
+    };
+    let with_gpu = |variant: &str, firmware: &str| {
+        [
+            path("path", &format!("bin/qemu-system-x86_64-{variant}")),
+            guest("vmlinuz-nvidia-gpu", "kata-containers-nvidia"),
+            path("firmware", &format!("share/ovmf/{firmware}.fd")),
+            sharing("none"),
+            extension("nvidia-gpu"),
+        ]
+        .concat()
+    };
     let (hypervisor, lines) = match shim.trim_end_matches("-runtime-rs") {
         "qemu" => ("qemu", vec![qemu, usual, sharing("virtio-fs")]),
         "clh" => ("clh", vec![path("path", "bin/cloud-hypervisor"), usual, sharing("virtio-fs")]),
@@ -142,17 +161,13 @@ pub(crate) fn config(file: &str) -> Option<String> {
         "qemu-tdx" => {
             ("qemu", vec![qemu, confidential, path("firmware", "share/ovmf/OVMF.inteltdx.fd")])
         }
-        "qemu-nvidia-gpu" => (
-            "qemu",
-            vec![
-                path("path", "bin/qemu-system-x86_64-no-shared-fs"),
-                guest("vmlinuz-nvidia-gpu", "kata-containers-nvidia"),
-                path("firmware", "share/ovmf/OVMF.fd"),
-                sharing("none"),
-                "[[hypervisor.qemu.guest_extension_images]]\n".to_owned(),
-                path("path", "share/kata-containers/kata-containers-nvidia-gpu-extension.img"),
-            ],
-        ),
+        "qemu-nvidia-gpu" => ("qemu", vec![with_gpu("no-shared-fs", "OVMF")]),
+        "qemu-nvidia-gpu-snp" => {
+            ("qemu", vec![with_gpu("snp-experimental", "AMDSEV"), extension("coco")])
+        }
+        "qemu-nvidia-gpu-tdx" => {
+            ("qemu", vec![with_gpu("tdx-experimental", "OVMF.inteltdx"), extension("coco")])
+        }
         _ => return None,
     };
     Some(format!("[hypervisor.{hypervisor}]\n{}", lines.concat()))

@@ -14,6 +14,8 @@ pub(crate) struct Pod<'a> {
     node: &'a Node<'a>,
     pub(crate) name: String,
     container: String,
+    /// The directory in which containerd keeps the container's task.
+    bundle: String,
     pid: String,
     restarts: u64,
 }
@@ -54,6 +56,7 @@ impl<'a> Scene<'a> {
             node,
             name,
             container: String::new(),
+            bundle: String::new(),
             pid: String::new(),
             restarts: 0,
         };
@@ -72,8 +75,8 @@ fn bundle(container: &str) -> String {
 }
 
 impl Pod<'_> {
-    /// Checks that the pod has the same container, whose process still runs, and that the kubelet
-    /// can still reach it.
+    /// Checks that the pod has the same container, whose process still runs, that the kubelet can
+    /// still reach it, and that containerd still has its sandbox.
     pub(crate) fn assert_undisturbed(&self) -> Result {
         eventually("exec to work", || match self.status() {
             // A pod that has failed does not come back, so the wait ends and the check below
@@ -86,7 +89,21 @@ impl Pod<'_> {
             && container_of(&status) == self.container
             && status["containerStatuses"][0]["restartCount"] == self.restarts;
         expect(is_same, format!("{} had the container {}: {status}", self.name, self.container))?;
-        expect(self.cgroups()?.contains(&self.container), format!("{} lost its process", self.name))
+        expect(
+            self.cgroups()?.contains(&self.container),
+            format!("{} lost its process", self.name),
+        )?;
+        self.assert_has_its_sandbox()
+    }
+
+    /// containerd 2 can forget a sandbox and keep its container, which looks well until the kubelet
+    /// ends it. The bundle of a forgotten sandbox is deleted at once.
+    fn assert_has_its_sandbox(&self) -> Result {
+        let spec = self.node.run(&["cat", &format!("{}/config.json", self.bundle)])?;
+        let spec: Value = serde_json::from_str(&spec)?;
+        let sandbox = spec["annotations"]["io.kubernetes.cri.sandbox-id"].as_str().unwrap();
+        let found = self.node.run(&["test", "-d", &format!("{}/../{sandbox}", self.bundle)]);
+        expect(found.is_ok(), format!("containerd forgot the sandbox of {}", self.name))
     }
 
     /// After a reboot, waits until the pod runs in a new container. Later checks compare against
@@ -110,7 +127,9 @@ impl Pod<'_> {
         self.container = container_of(&status).to_owned();
         // Each distribution has its own state directory.
         let pid_file = format!("*/k8s.io/{}/init.pid", self.container);
-        self.pid = self.node.sh(&format!("cat $(find /run -path '{pid_file}')"))?;
+        let bundle = self.node.sh(&format!("dirname $(find /run -path '{pid_file}')"))?;
+        bundle.trim().clone_into(&mut self.bundle);
+        self.pid = self.node.run(&["cat", &format!("{}/init.pid", self.bundle)])?;
         Ok(status)
     }
 

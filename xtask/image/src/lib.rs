@@ -40,7 +40,15 @@ enum Entry {
 }
 
 /// This machine's architecture, as Go and OCI name it.
-pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else if cfg!(target_arch = "powerpc64") {
+    "ppc64le"
+} else if cfg!(target_arch = "s390x") {
+    "s390x"
+} else {
+    "amd64"
+};
 
 impl Image {
     /// Adds a file. `path` is relative to the image's root.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use shimwright_api::{FORMAT_VERSION, Phase, Reason, RuntimeReport, labels};
+use shimwright_api::{FORMAT_VERSION, Reason, RuntimeReport, labels};
 
 use crate::cluster::Cluster;
 use crate::doctor::findings::Level::{Problem, Warning};
@@ -80,16 +80,18 @@ fn installation_issues(installation: &Installation) -> Vec<Issue> {
 /// The issue in a report, if its reason needs a person. `shimwright status` shows the other
 /// reasons.
 fn report_issue(report: &RuntimeReport) -> Option<Issue> {
+    let message = report.message.as_ref()?;
     let (level, advice) = match report.reason? {
         Reason::RestoreFailed => (Problem, "put it right by hand, as docs/rescue.md says"),
         Reason::NodeError => (Problem, "mend the node; it tries again by itself"),
         Reason::RestartNeeded => (Warning, "restart it"),
-        Reason::Drifted if report.phase == Phase::WaitingToInstall => {
+        // Any other repair is under way, or waits for its turn or for pods.
+        Reason::Drifted if report.keeps_drifting => {
             (Problem, "find the tool that undoes the change")
         }
         _ => return None,
     };
-    Some(Issue::new(level, format!("{}: {}", report.name, report.message.as_ref()?), advice))
+    Some(Issue::new(level, format!("{}: {message}", report.name), advice))
 }
 
 pub(super) async fn nodes(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {
@@ -135,4 +137,26 @@ pub(super) async fn runtimes(cluster: &Cluster, check: &mut Check<'_>) -> Result
     }
     let ready = views.iter().filter(|view| view.state == State::Ready).count();
     Ok(format!("{ready} ready, and {} under way", views.len() - ready))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn advice_on_drift(keeps_drifting: bool) -> Option<&'static str> {
+        let report = json!({
+            "name": "a", "revision": "0123456789abcdef",
+            "phase": "WaitingToInstall", "reason": "Drifted", "message": "it is gone",
+            "keepsDrifting": keeps_drifting,
+        });
+        report_issue(&serde_json::from_value(report).unwrap()).map(|issue| issue.advice)
+    }
+
+    #[test]
+    fn a_tool_is_blamed_only_for_drift_that_keeps_coming_back() {
+        assert_eq!(advice_on_drift(true), Some("find the tool that undoes the change"));
+        assert_eq!(advice_on_drift(false), None);
+    }
 }

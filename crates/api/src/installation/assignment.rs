@@ -35,6 +35,10 @@ pub struct Assignment {
     /// When the node was last allowed to restart its container runtime for a repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair_turn: Option<Time>,
+    /// Whether repairs wait, as OpenShift's Machine Config Operator is at work on the node. The
+    /// repair after a boot never waits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold_repairs: bool,
     /// The turn ends with a second proof, this many seconds after the first.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "i32")]
@@ -68,6 +72,7 @@ impl Assignment {
             turn,
             hold: None,
             repair_turn: None,
+            hold_repairs: false,
             min_ready_seconds: 0,
             built_images: Vec::new(),
             payload,

@@ -59,6 +59,9 @@ pub struct RuntimeReport {
     /// On an Ineligible node: the device or the program of `spec.requires` that the node lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Box<Equipment>>,
+    /// With the reason Drifted: whether the repair is put off, because drift keeps coming back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_drifting: bool,
     /// The resource that the node has stopped offering, and whose pods it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<ResourceName>,
@@ -100,6 +103,7 @@ impl RuntimeReport {
             reason: None,
             message: None,
             missing: None,
+            keeps_drifting: false,
             withdrawn: None,
             pods_to_replace: None,
             older_pods: None,

@@ -32,7 +32,8 @@ impl Arch {
         match std::env::consts::ARCH {
             "x86_64" => Some(Self::Amd64),
             "aarch64" => Some(Self::Arm64),
-            "powerpc64" => Some(Self::Ppc64le),
+            // Rust has one name for both byte orders of POWER.
+            "powerpc64" if cfg!(target_endian = "little") => Some(Self::Ppc64le),
             "riscv64" => Some(Self::Riscv64),
             "s390x" => Some(Self::S390x),
             _ => None,

@@ -69,7 +69,12 @@ fn is_tar(head: &[u8]) -> bool {
         || stated.cksum().is_ok_and(|sum| Some(sum) == computed.cksum().ok())
 }
 
-fn decompress(mut reader: BufReader<impl Read + 'static>) -> io::Result<Box<dyn Read>> {
+/// Reads gzip, zstd, xz or bzip2, whichever the first bytes show. Anything else is read as it is.
+///
+/// # Errors
+///
+/// Fails if the first bytes cannot be read.
+pub fn decompress(mut reader: BufReader<impl Read + 'static>) -> io::Result<Box<dyn Read>> {
     Ok(match reader.fill_buf()? {
         head if is_tar(head) => Box::new(reader),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),

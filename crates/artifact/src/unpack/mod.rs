@@ -3,7 +3,7 @@
 mod deb;
 pub(crate) mod destination;
 mod extract;
-mod format;
+pub(crate) mod format;
 mod headers;
 pub(crate) mod kata;
 mod layers;

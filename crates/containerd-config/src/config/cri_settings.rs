@@ -34,13 +34,14 @@ impl CriSettings {
             .iter()
             .filter_map(|(name, entry)| Some((name.clone(), entry.as_table()?.clone())))
             .collect();
-        // What a config says of runc is laid over the built-in handler, which has options.
+        // What a config says of runc is laid over the built-in handler. Only containerd 2 keeps
+        // that handler's options.
         if release.merges_imports() || handlers.contains_key("runc") {
             let runc = handlers.entry("runc".to_owned()).or_default();
             if field(release, runc, "runtime_type").is_none() {
                 runc.extend(built_in_runc());
             }
-            if field(release, runc, "options").is_none() {
+            if release.merges_imports() && field(release, runc, "options").is_none() {
                 runc.insert("options".to_owned(), Table::new().into());
             }
         }
@@ -80,7 +81,8 @@ impl CriSettings {
         }
         match default {
             Some(entry) if self.runs_runc(entry) => {
-                let has_options = self.options(entry).is_some_and(|options| !options.is_empty());
+                // Even an empty table of options takes the place of the plugin's own setting.
+                let has_options = self.options(entry).is_some();
                 self.stated_driver(entry).unwrap_or(self.has_plugin_wide_systemd && !has_options)
             }
             _ => {
@@ -91,6 +93,15 @@ impl CriSettings {
                     .unwrap_or(self.has_plugin_wide_systemd)
             }
         }
+    }
+
+    /// Whether only an empty table of options overrides the plugin's own `systemd_cgroup`. A dump
+    /// prints missing options as an empty table too, so it cannot show the driver then.
+    pub(crate) fn has_driver_by_empty_options(&self) -> bool {
+        let default = self.handlers.get(&self.default_handler);
+        !self.release.tells_cgroup_driver()
+            && self.has_plugin_wide_systemd
+            && default.and_then(|entry| self.options(entry)).is_some_and(Table::is_empty)
     }
 
     /// The handler that ours inherit from: the default handler or, if that runs another shim, runc.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use camino::Utf8PathBuf;
 
 use super::footprint::{Carrier, Footprint};
-use super::generator::{Generator, K3S_V2, K3S_V3, MICROK8S_TEMPLATE, k0s_drop_in, read};
+use super::generator::{Generator, MICROK8S_TEMPLATE, k0s_drop_in, read};
 use super::outcome::{Edit, FileChange};
 use super::settings::Setting;
 use crate::config::layout::{DROP_IN, Target};
@@ -16,6 +16,7 @@ use crate::plugin::{Plugin, built_in_runc};
 use crate::tables;
 use crate::text::file::File;
 use crate::text::{render, template};
+use crate::wanted::handler::Handler;
 use crate::wanted::request::Wanted;
 
 /// A template that renders to all of k3s' built-in one, whichever release of k3s reads it.
@@ -75,7 +76,8 @@ impl Footprint {
 
 impl Config {
     /// Like [`Self::edit`], for a config that `generator` wrote. The changes are to the files that
-    /// the generator reads. No handler is adopted, since the generator would write it again.
+    /// the generator reads. A handler is adopted only from one of those files, or from an import,
+    /// since the generator would write any other again. The default handler is never adopted.
     ///
     /// # Errors
     ///
@@ -92,8 +94,13 @@ impl Config {
             return Err(Error::NotGenerated(self.root.clone()));
         }
         let mut wanted = wanted.clone();
-        for handler in &mut wanted.handlers {
-            handler.adopt = false;
+        let theirs = self.without(ours)?;
+        let mut adopted = Vec::new();
+        for handler in wanted.handlers.iter_mut().filter(|handler| handler.adopt) {
+            let definitions = theirs.definitions_in_sources(generator, &handler.name, files)?;
+            handler.adopt =
+                !definitions.is_empty() || self.awaits_rendering(ours, handler, files)?;
+            adopted.extend(definitions);
         }
         let is_copied = matches!(generator, Generator::Image(_));
         let mut edit = self.edit(ours, &wanted)?;
@@ -102,7 +109,8 @@ impl Config {
             if !is_copied {
                 self.ensure_settings_are_with_handlers(&edit.footprint)?;
             }
-            let CarrierText { carrier, text } = self.carrier_for(generator, ours, &edit, files)?;
+            let CarrierText { carrier, text } =
+                self.carrier_for(generator, ours, &wanted.handlers, &edit, files)?;
             let (Carrier::File(path) | Carrier::Template { path, .. }) = &carrier;
             let is_new = matches!(carrier, Carrier::File(_)) && !texts.contains_key(path);
             if is_new && read(files, path)?.is_some_and(|text| !text.starts_with(OWNED)) {
@@ -110,6 +118,15 @@ impl Config {
             }
             texts.insert(path.clone(), Some(text));
             edit.footprint.carrier = Some(carrier);
+        }
+        for definition in adopted {
+            let text = match texts.get(&definition.source) {
+                Some(edited) => edited.clone(),
+                None => read(files, &definition.source)?,
+            };
+            if let Some(rest) = text.and_then(|text| definition.remove_from(&text)) {
+                texts.insert(definition.source, Some(rest));
+            }
         }
         edit.changes = changes(texts, files)?;
         if is_copied {
@@ -119,6 +136,28 @@ impl Config {
             edit.outdates_daemon |= edit.changes.iter().any(outdates_copy);
         }
         Ok(edit)
+    }
+
+    /// Whether the root still shows a handler that an earlier edit has replaced in the sources. That
+    /// lasts until the distribution next starts.
+    fn awaits_rendering(
+        &self,
+        ours: &Footprint,
+        handler: &Handler,
+        files: &impl Files,
+    ) -> Result<bool, Error> {
+        let Some(Carrier::File(carrier) | Carrier::Template { path: carrier, .. }) = &ours.carrier
+        else {
+            return Ok(false);
+        };
+        let name = handler.name.as_str();
+        let is_in_root = self.files.first().is_some_and(|root| {
+            tables::get(&root.values, &self.plugin_of(root).handler(name)).is_some()
+        });
+        let header = format!("[{}]", tables::display(&self.plugin().handler(name)));
+        let text = read(files, carrier)?.unwrap_or_default();
+        let is_in_carrier = text.contains(&header) && text.contains(handler.path());
+        Ok(is_in_root && is_in_carrier && !K3S_OWN_HANDLERS.contains(&name))
     }
 
     /// Finds the file that holds our handlers, by our comments in it.
@@ -167,6 +206,7 @@ impl Config {
         &self,
         generator: &Generator,
         ours: &Footprint,
+        handlers: &[Handler],
         edit: &Edit,
         files: &impl Files,
     ) -> Result<CarrierText, Error> {
@@ -176,13 +216,18 @@ impl Config {
                 Target::Present(file) if file.path != self.root && file.path.ends_with(DROP_IN) => {
                     drop_in(file.path.clone(), edit)
                 }
-                Target::Present(_) => {
-                    self.in_template(self.k3s_template(files)?, generator, ours, edit, files)
-                }
+                Target::Present(_) => self.in_template(
+                    self.k3s_template(files)?,
+                    generator,
+                    ours,
+                    handlers,
+                    edit,
+                    files,
+                ),
             },
             Generator::MicroK8s => {
                 let path = self.root.with_file_name(MICROK8S_TEMPLATE);
-                self.in_template(path, generator, ours, edit, files)
+                self.in_template(path, generator, ours, handlers, edit, files)
             }
             Generator::K0s => drop_in(k0s_drop_in(&self.root), edit),
             Generator::Image(copy) => {
@@ -195,20 +240,13 @@ impl Config {
         }
     }
 
-    /// The template that k3s reads. If there is none yet, the one that keeps the config's version.
-    fn k3s_template(&self, files: &impl Files) -> Result<Utf8PathBuf, Error> {
-        let v3 = self.root.with_file_name(K3S_V3);
-        let v2 = self.root.with_file_name(K3S_V2);
-        let reads_v3 = self.release.merges_imports() && read(files, &v3)?.is_some();
-        Ok(if reads_v3 || (self.version() >= 3 && read(files, &v2)?.is_none()) { v3 } else { v2 })
-    }
-
     /// Puts `edit` in our block of the template at `path`.
     fn in_template(
         &self,
         path: Utf8PathBuf,
         generator: &Generator,
         ours: &Footprint,
+        handlers: &[Handler],
         edit: &Edit,
         files: &impl Files,
     ) -> Result<CarrierText, Error> {
@@ -223,8 +261,9 @@ impl Config {
             }
         }
         // Our block follows whatever the template renders to, and TOML lets it open no table that
-        // is defined there already.
-        let rendered = self.without(ours)?.files.swap_remove(0).text;
+        // is defined there already. The tables of the handlers that we adopt will be gone.
+        let mut cleared = self.without(ours)?.adopt(handlers)?.cleared;
+        let rendered = cleared.files.swap_remove(0).text;
         let fits =
             |content: &str| File::parse(path.clone(), format!("{rendered}\n{content}")).is_ok();
         let settings = &edit.footprint.settings;

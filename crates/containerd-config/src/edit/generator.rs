@@ -3,11 +3,12 @@
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::config::layout::DROP_IN;
+use crate::config::model::Config;
 use crate::error::{Error, MAX_FILE_BYTES};
 use crate::files::Files;
 
-pub(super) const K3S_V3: &str = "config-v3.toml.tmpl";
-pub(super) const K3S_V2: &str = "config.toml.tmpl";
+const K3S_V3: &str = "config-v3.toml.tmpl";
+const K3S_V2: &str = "config.toml.tmpl";
 pub(super) const MICROK8S_TEMPLATE: &str = "containerd-template.toml";
 
 /// What writes a config, where an edit to the config itself would be lost or cannot be made.
@@ -53,6 +54,16 @@ impl Generator {
             Self::K0s => vec![k0s_drop_in(path)],
             Self::Image(copy) => vec![copy.clone()],
         }
+    }
+}
+
+impl Config {
+    /// The template that k3s reads. If there is none yet, the one that keeps the config's version.
+    pub(super) fn k3s_template(&self, files: &impl Files) -> Result<Utf8PathBuf, Error> {
+        let v3 = self.root.with_file_name(K3S_V3);
+        let v2 = self.root.with_file_name(K3S_V2);
+        let reads_v3 = self.release.merges_imports() && read(files, &v3)?.is_some();
+        Ok(if reads_v3 || (self.version() >= 3 && read(files, &v2)?.is_none()) { v3 } else { v2 })
     }
 }
 

@@ -8,3 +8,4 @@ mod in_place;
 pub(crate) mod outcome;
 mod removal;
 pub(crate) mod settings;
+mod source_adoption;

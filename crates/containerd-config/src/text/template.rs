@@ -1,11 +1,14 @@
-//! Keeps one marked block in a template. The rest of the template is never parsed.
+//! Keeps one marked block in a template, and takes a handler out of the rest. A template need not be
+//! TOML, so it is never parsed as a whole.
 
 use std::ops::Range;
 
 use camino::Utf8Path;
+use toml::Table;
 
 use super::lines::{append_lines, line_end, to_end_of_line};
 use crate::error::Error;
+use crate::tables;
 
 const BEGIN: &str = "# Shimwright's part begins here. It will also remove it.";
 const END: &str = "# Shimwright's part ends here.";
@@ -32,6 +35,34 @@ pub(crate) fn with_block(
     Ok(text)
 }
 
+/// The template without someone else's handler at `path`: each header at or under that path, with
+/// its keys. Comments and our block stay. `None` unless those lines are a whole handler in plain
+/// TOML, since what a template's action does to them cannot be told.
+pub(crate) fn without_handler(text: &str, path: &[&str]) -> Option<String> {
+    let mut kept = String::new();
+    let mut taken = String::new();
+    let mut is_in_our_block = false;
+    let mut is_in_handler = false;
+    for line in text.split_inclusive('\n') {
+        let statement = line.trim();
+        if statement.contains(BEGIN) || statement.contains(END) {
+            is_in_our_block = statement.contains(BEGIN);
+            is_in_handler = false;
+        } else if statement.starts_with('[') && !is_in_our_block {
+            let header = statement.parse::<Table>();
+            is_in_handler = header.is_ok_and(|header| tables::get(&header, path).is_some());
+        }
+        if is_in_handler && !statement.is_empty() && !statement.starts_with('#') {
+            taken += line;
+        } else {
+            kept += line;
+        }
+    }
+    let values: Table = taken.parse().ok()?;
+    let is_whole = tables::get_table(&values, path)?.contains_key("runtime_type");
+    (is_whole && !taken.contains("{{")).then_some(kept)
+}
+
 fn find_block(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error> {
     match (text.find(BEGIN), text.find(END)) {
         (None, None) => Ok(None),
@@ -44,6 +75,6 @@ fn find_block(path: &Utf8Path, text: &str) -> Result<Option<Range<usize>>, Error
 /// TOML would not have the same values.
 pub(crate) fn escape(toml: &str) -> Option<String> {
     let escaped = toml.replace("{{", r"\u007B\u007B").replace("${", r"$\u007B");
-    let values = |text: &str| text.parse::<toml::Table>().ok().map(|table| table.to_string());
+    let values = |text: &str| text.parse::<Table>().ok().map(|table| table.to_string());
     (values(&escaped)? == values(toml)?).then_some(escaped)
 }

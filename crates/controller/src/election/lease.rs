@@ -1,4 +1,5 @@
-//! The Lease. Besides naming the leader, it carries the leader's reservations to its successor.
+//! The Lease. Besides naming the leader, it carries the leader's reservations to its successor,
+//! and shows a preview which architectures the leader plans with.
 
 use std::time::Duration;
 
@@ -16,6 +17,9 @@ use crate::error::RequestError;
 use crate::settings::Settings;
 
 const RESERVATIONS: &str = "shimwright.dev/reservations";
+/// The leader's `Settings::architectures`, with commas between them. They may come from the
+/// environment of its image, which no object of the cluster shows.
+const ARCHITECTURES: &str = "shimwright.dev/architectures";
 /// How long a Lease holds without a renewal. This and the next two are client-go's defaults.
 const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
@@ -84,6 +88,7 @@ impl Leadership {
             lease_transitions: Some(transitions.map_or(0, |count| count.saturating_add(1))),
             ..LeaseSpec::default()
         });
+        lease.annotations_mut().insert(ARCHITECTURES.to_owned(), settings.architectures.join(","));
         let inherited = lease
             .annotations()
             .get(RESERVATIONS)
@@ -172,6 +177,13 @@ impl Leadership {
             tracing::warn!(%error, "cannot release the lease");
         }
     }
+}
+
+/// The architectures of Shimwright's image, as the last leader knew them. The list is empty if they
+/// are not known.
+pub(crate) fn image_architectures(lease: &Lease) -> Vec<String> {
+    let listed = lease.annotations().get(ARCHITECTURES).map_or("", String::as_str);
+    listed.split_terminator(',').map(str::to_owned).collect()
 }
 
 /// Whether nobody has taken the lease since we did, not even a later process of our name.

@@ -10,7 +10,7 @@ use shimwright_node_state::fleet::{Reservations, Reserved};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::lease::Leadership;
+use super::lease::{Leadership, image_architectures};
 use super::readiness::ReadySignal;
 use crate::error::RequestError;
 use crate::scripted::{Call, Reply, Server};
@@ -104,6 +104,19 @@ async fn a_missing_lease_is_created_at_once_under_the_name_that_the_program_chos
     );
     assert_eq!(calls[1].body["metadata"]["name"], "acme");
     assert_eq!(election.server.now(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_has_the_architectures_of_its_last_leader() {
+    let election = Election::new();
+    for architectures in [vec!["amd64".to_owned(), "s390x".to_owned()], Vec::new()] {
+        let mut settings = Settings::new("ours", "a");
+        settings.architectures = architectures;
+        election.elect_with(&settings).await.release().await;
+        let stored = election.store.lock().unwrap().lease.clone();
+        let lease = serde_json::from_value(stored).unwrap();
+        assert_eq!(image_architectures(&lease), settings.architectures);
+    }
 }
 
 #[tokio::test(start_paused = true)]

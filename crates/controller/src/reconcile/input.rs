@@ -37,11 +37,12 @@ pub(crate) enum Foreign<'a> {
 
 impl<'a> PlannerInput<'a> {
     /// Builds the planner's input. `architectures` are those of Shimwright's image, and an empty
-    /// list means that they are not known.
+    /// list means that they are not known. `namespace` is the operator's.
     pub(crate) fn of(
         cluster: &'a Cluster,
         observations: &'a Observations,
         architectures: &'a [String],
+        namespace: &'a str,
     ) -> Self {
         let mut nodes = Vec::new();
         let mut foreign = BTreeMap::new();
@@ -79,6 +80,7 @@ impl<'a> PlannerInput<'a> {
                 refusals: observations.refusals.of_node(name),
                 refused_lift: observations.refusals.of_lift(name),
                 image_architectures: architectures,
+                operator_namespace: namespace,
             });
         }
         let classes = cluster.classes.values().filter(|class| !probes::is_probes(class));

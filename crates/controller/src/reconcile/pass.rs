@@ -48,7 +48,8 @@ pub(crate) fn pass(
     now: Timestamp,
 ) -> Pass {
     let mut pass = Pass::default();
-    let mut input = PlannerInput::of(cluster, observations, &settings.architectures);
+    let mut input =
+        PlannerInput::of(cluster, observations, &settings.architectures, &settings.namespace);
     pass.set_aside_foreign(&mut input);
     let PlannerInput { runtimes, nodes, classes, .. } = &input;
     let refusals = &observations.refusals;

@@ -2,7 +2,8 @@
 
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::proof::{Depth, Scope};
-use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step};
+use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step, Swap};
+use shimwright_node_plan::selinux::new_file;
 use shimwright_node_plan::sequence::{Direction, Executor, Operation};
 use shimwright_node_plan::{Change, sequence};
 use tokio::time::{Instant, sleep_until};
@@ -22,6 +23,7 @@ use crate::node::context::Node;
 use crate::store::journal::{close_journal, open_journal, read_journal};
 use crate::sys::kernel::node_modules::{change_node_modules, undo_node_modules};
 use crate::sys::kernel::sysctls::{change_sysctl, undo_sysctl};
+use crate::sys::selinux::label_by_policy;
 use crate::sys::swap::{make_swap, undo_swap};
 
 /// What making a change needs beyond its journal. An undo needs none of it.
@@ -119,7 +121,7 @@ impl<'a> NodeExecutor<'a> {
 
     async fn apply(&mut self, step: &Step) -> Result<(), Error> {
         match step {
-            Step::Swap(swap) => make_swap(&self.node.root, swap),
+            Step::Swap(swap) => self.swap(swap).await,
             Step::Modules(change) => change_modules(&self.node.root, change).await,
             Step::NodeModules(change) => change_node_modules(&self.node.root, change).await,
             Step::Sysctl(change) => change_sysctl(&self.node.root, change),
@@ -139,6 +141,14 @@ impl<'a> NodeExecutor<'a> {
                 restart_daemon(service, &self.node.root, Direction::Back).await
             }
         }
+    }
+
+    async fn swap(&self, swap: &Swap) -> Result<(), Error> {
+        make_swap(&self.node.root, swap)?;
+        if let Some(path) = new_file(swap) {
+            label_by_policy(&self.node.root, &[path.to_owned()]).await;
+        }
+        Ok(())
     }
 
     async fn restart(&mut self, service: &Service) -> Result<(), Error> {

@@ -27,6 +27,7 @@ pub(crate) async fn inherit_tasks(node: &Node, record: &Record) -> Result<(), Er
     }
     let Some(containerd) = socket.status(root).await?.containerd else { return Ok(()) };
     let sandboxes = socket.sandboxes(root).await?;
+    Bundle::note_shims_of_containers(root, &containerd)?;
     for bundle in Bundle::all(root, &containerd)? {
         let Some(shim) = bundle.shim(root) else { continue };
         if record.directories.values().any(|directory| shim.starts_with(&directory.path)) {

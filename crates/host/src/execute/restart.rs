@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
+use crate::sys::bundle::Bundle;
 use crate::sys::manager::ASK_DAEMON_EVERY;
 use crate::sys::on_node::run_on_node;
 use crate::sys::process::Process;
@@ -49,6 +50,7 @@ pub(crate) async fn restart_daemon(
     direction: Direction,
 ) -> Result<(), Error> {
     tracing::info!(service = service.name, "restarting");
+    note_shims_of_containers(service, root).await;
     // Only a daemon that starts after this can have read the config as it is now.
     let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
     let log_from = SystemTime::now();
@@ -88,6 +90,19 @@ pub(crate) async fn ensure_it_runs(
             cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins")
                 .into(),
         }),
+    }
+}
+
+/// Has containerd find each container's shim after the restart. A failure is no reason to stop,
+/// since an undo must also restart a daemon that does not answer.
+async fn note_shims_of_containers(service: &Service, root: &Root) {
+    let Ok(socket) = root.local(&service.socket) else { return };
+    let status = async { Client::connect(&socket).await?.status().await };
+    if let Ok(Ok(status)) = timeout(ANSWER_TIMEOUT, status).await
+        && let Some(containerd) = &status.containerd
+        && let Err(error) = Bundle::note_shims_of_containers(root, containerd)
+    {
+        tracing::warn!(%error, "could not note the shims of the running containers");
     }
 }
 

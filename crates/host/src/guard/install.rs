@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Cursor;
 
+use camino::Utf8PathBuf;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::units;
@@ -18,6 +19,11 @@ use crate::sys::selinux;
 /// The guard's copy of the installer, relative to the install root.
 const PROGRAM: &str = ".bin/shimwright-installer";
 
+/// Where the guard's program is, if the node has one.
+pub(crate) fn recorded_program(record: &Record) -> Option<&Utf8PathBuf> {
+    record.tools.iter().find(|tool| tool.ends_with(PROGRAM))
+}
+
 /// Puts the program and the boot-time services on the node, where they stay until the last
 /// runtime goes. `None` if the node is not live, or the settings name no recovery program.
 pub(crate) fn install_guard(
@@ -30,7 +36,7 @@ pub(crate) fn install_guard(
         return Ok(None);
     };
     let root = &node.root;
-    let program = match record.tools.iter().find(|tool| tool.ends_with(PROGRAM)) {
+    let program = match recorded_program(record) {
         Some(recorded) => recorded.clone(),
         None => node.install_root()?.join(PROGRAM),
     };
@@ -39,6 +45,9 @@ pub(crate) fn install_guard(
     let mut boot_services = Vec::from_iter(recovery);
     if loads_modules {
         boot_services.extend(units::modules_at_boot(manager_of(root), &program));
+    }
+    if selinux::is_enabled(root) {
+        boot_services.extend(units::labels_at_boot(manager_of(root), &program));
     }
     record.tools.insert(program.clone());
     for service in &boot_services {
@@ -50,10 +59,7 @@ pub(crate) fn install_guard(
 
     let content = File::open(source).map_err(failed("copy the installer to", &program))?;
     root.ensure_file(&program, content, 0o755)?;
-    match daemon {
-        Some(daemon) => root.copy_label(&daemon.own.path, &program)?,
-        None => selinux::label_as_program(root, &program)?,
-    }
+    selinux::label_as_program(root, &program)?;
     for service in boot_services {
         root.ensure_file(&service.path, Cursor::new(service.text), service.mode)?;
         if root.link(&service.link).as_ref() != Some(&service.path) {

@@ -19,9 +19,10 @@ use crate::sys::socket::Socket;
 /// the lock.
 const STUCK: Duration = Duration::from_secs(8);
 
-/// The same limit while CRI answers. There is no hurry then, and the installer may only be waiting
-/// for a slow disk.
-const STUCK_WITH_CRI_UP: Duration = Duration::from_secs(60);
+/// The same limit for an installer that may only be slow. While CRI answers there is no hurry, and
+/// the installer may be waiting for a slow disk. A runnable one is waiting for a processor, as when a
+/// proof's virtual machine boots on a small node, and CRI is slow for the same reason.
+const STUCK_IF_ONLY_SLOW: Duration = Duration::from_secs(60);
 
 /// How long to wait for the lock of a killed installer. It lets go at once, unless it is blocked in
 /// the kernel.
@@ -61,7 +62,7 @@ pub(crate) async fn wait_until_abandoned(
         if found.modified().ok() != last_beat {
             last_beat = found.modified().ok();
             last_beat_seen_at = Instant::now();
-        } else if is_stuck(root, socket, last_beat_seen_at.elapsed()).await
+        } else if is_stuck(root, socket, installer, last_beat_seen_at.elapsed()).await
             && inspect()?.modified().ok() == last_beat
             && installer.is_alive()
         {
@@ -80,12 +81,20 @@ pub(crate) async fn wait_until_abandoned(
 }
 
 /// Whether an installer whose heartbeat has been silent this long should be killed.
-async fn is_stuck(root: &Root, socket: Option<&Socket>, silence: Duration) -> bool {
+async fn is_stuck(
+    root: &Root,
+    socket: Option<&Socket>,
+    installer: Process,
+    silence: Duration,
+) -> bool {
     if silence <= STUCK {
         return false;
     }
-    if silence > STUCK_WITH_CRI_UP {
+    if silence > STUCK_IF_ONLY_SLOW {
         return true;
+    }
+    if installer.is_runnable() {
+        return false;
     }
     let Some(socket) = socket else { return true };
     let is_cri_up = matches!(timeout(ASK_CRI_FOR, socket.status(root)).await, Ok(Ok(_)));

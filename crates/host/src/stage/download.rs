@@ -16,6 +16,8 @@ use crate::node::context::Node;
 pub(crate) struct SelectedArtifact {
     pub(crate) artifact: Artifact,
     pub(crate) selection: Selection,
+    /// For a module image: the field of the mapping that needs this part. A mapping has no `from`.
+    pub(crate) module_field: Option<&'static str>,
 }
 
 /// Where an artifact is fetched from.

@@ -13,7 +13,7 @@ use shimwright_node_plan::record::Record;
 use super::download::{SelectedArtifact, obtain, shown};
 use super::firmware::select_firmware;
 use super::kata_config::write_relocated;
-use super::module_image::find_module_image;
+use super::module_image::{find_module_image, unpack_error};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -55,12 +55,12 @@ pub(super) async fn fill_directory(
     let mut parts = Vec::new();
     for artifact in placement.artifacts(payload)? {
         let selection = selection_of(artifact, variables);
-        parts.push(SelectedArtifact { artifact: artifact.clone(), selection });
+        parts.push(SelectedArtifact { artifact: artifact.clone(), selection, module_field: None });
     }
     let firmware =
         module_image.as_ref().and_then(|image| select_firmware(payload, &variables.kernel, image));
     parts.extend(module_image.into_iter().chain(firmware));
-    for SelectedArtifact { artifact, selection } in parts {
+    for SelectedArtifact { artifact, selection, module_field } in parts {
         let history = if is_downloaded {
             ArtifactHistory::Downloaded
         } else {
@@ -70,7 +70,7 @@ pub(super) async fn fill_directory(
         let unpack = move || tree.unpack(verified, &selection).map(|()| tree);
         tree = blocking(path, unpack)
             .await?
-            .map_err(|cause| Error::Artifact(shown(&artifact).to_owned(), cause))?;
+            .map_err(|cause| unpack_error(shown(&artifact), module_field, cause))?;
     }
     for file in &payload.files {
         write_file(node, &mut tree, file, variables)?;

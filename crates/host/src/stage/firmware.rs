@@ -23,7 +23,11 @@ pub(super) fn select_firmware(
     let mut selection = Selection::default();
     selection.from = folder.as_str().trim_start_matches('/').into();
     selection.to = format!("{IN_REVISION}/").into();
-    Some(SelectedArtifact { artifact: module_image.artifact.clone(), selection })
+    Some(SelectedArtifact {
+        artifact: module_image.artifact.clone(),
+        selection,
+        module_field: Some("firmwarePath"),
+    })
 }
 
 /// Hashes the firmware that was unpacked into `unfinished`.

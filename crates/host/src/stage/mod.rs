@@ -16,3 +16,4 @@ pub(crate) mod registries;
 pub(crate) mod required_files;
 pub(crate) mod revision;
 pub(crate) mod secret;
+pub(crate) mod selinux;

@@ -56,7 +56,24 @@ pub(crate) async fn find_module_image(
     selection.to = Utf8Path::new(IN_REVISION).join(release).into();
     // A module image has links to the node's own modules, which only depmod needs.
     selection.skips_links = true;
-    Ok(Some(SelectedArtifact { artifact, selection }))
+    Ok(Some(SelectedArtifact { artifact, selection, module_field: Some("load") }))
+}
+
+/// Says why an artifact was not unpacked. A folder that a module image lacks is blamed on
+/// `module_field`.
+pub(super) fn unpack_error(
+    artifact: &str,
+    module_field: Option<&str>,
+    cause: shimwright_artifact::Error,
+) -> Error {
+    match (module_field, cause) {
+        (Some(field), shimwright_artifact::Error::NoMatch { path, .. }) => Error::MissingFile {
+            user: field.to_owned(),
+            path: format!("/{}", path.strip_prefix(".").unwrap_or(&path).display()).into(),
+            problem: "is not in the module image",
+        },
+        (_, cause) => Error::Artifact(artifact.to_owned(), cause),
+    }
 }
 
 /// Reads the modules that were unpacked into `unfinished`, and lists them in the order of loading.
@@ -100,4 +117,21 @@ pub(crate) async fn examine_modules(
     }
     let modules = in_load_order(&set.load, &unpacked, &placement.variables, firmware.as_ref());
     Ok(Some(StagedModules { kernel: kernel.release, image, modules }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_the_module_image_lacks_is_blamed_on_the_mappings_own_field() {
+        let message = |module_field: Option<&str>| {
+            let path = "./frimware".into();
+            let cause = shimwright_artifact::Error::NoMatch { field: "from", path };
+            unpack_error("image", module_field, cause).to_string()
+        };
+        let of_firmware = message(Some("firmwarePath"));
+        assert!(of_firmware.starts_with("firmwarePath needs /frimware, "), "{of_firmware}");
+        assert!(message(None).contains("from \"./frimware\""));
+    }
 }

@@ -19,7 +19,7 @@ const EXECUTABLE: u32 = 0o100;
 const READABLE: u32 = 0o400;
 
 /// Fails if the payload names a file that is missing. containerd would load such a handler, and
-/// fail only when a pod starts. Each handler's staged binary also gets the daemon's SELinux label.
+/// fail only when a pod starts.
 pub(super) fn check_files(
     node: &Node,
     placement: &Placement,
@@ -31,11 +31,6 @@ pub(super) fn check_files(
         match required {
             Required::Program { user, path } => {
                 check_file(node, placement, &user, &path, EXECUTABLE)?
-            }
-            Required::DaemonsLabel(staged) => {
-                if let Some(daemon) = daemon {
-                    node.root.copy_label(&daemon.own.path, &staged)?;
-                }
             }
             Required::Config { user, path } => {
                 check_config(node, placement, payload, &user, &path)?

@@ -7,7 +7,6 @@ use shimwright_api::{Name, Payload};
 use shimwright_artifact::Store;
 use shimwright_node_plan::eligibility::supplied_containerd;
 use shimwright_node_plan::facts::Daemon;
-use shimwright_node_plan::modules::image::IN_REVISION;
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::paths::CURRENT;
 use shimwright_node_plan::placement::Placement;
@@ -19,6 +18,7 @@ use super::fill::{FillContext, blocking, fill_directory};
 use super::incoming::{Purpose, discard_incoming, receipt_for};
 use super::module_image::examine_modules;
 use super::required_files::check_files;
+use super::selinux::{label_revision, label_runtime};
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::node::versions::{VersionAnswer, ask_version};
@@ -30,7 +30,6 @@ use crate::store::record::{create_directories, save_record};
 use crate::sys::isolated_daemon::IsolatedDaemon;
 use crate::sys::kernel::running::Kernel;
 use crate::sys::root::failed;
-use crate::sys::selinux;
 
 /// The folder in which a revision is built. It is renamed only when whole, so a crash leaves no
 /// half revision.
@@ -47,7 +46,7 @@ pub(crate) async fn stage_revision(
     // The sources of a salvaged runtime are unknown, so its files stay as they are until its
     // manifest is applied.
     if salvaged::is_salvaged(payload) {
-        return Ok(());
+        return label_runtime(node, record, name, payload, daemon);
     }
     if note_cgroup_driver(node, record, name, payload, daemon).await? == Noted::Changed {
         save_record(&node.root, record)?;
@@ -75,7 +74,8 @@ pub(crate) async fn stage_revision(
             built?;
         }
     }
-    check_files(node, &placement, payload, daemon)
+    check_files(node, &placement, payload, daemon)?;
+    label_runtime(node, record, name, payload, daemon)
 }
 
 /// Whether the revision's directory has all that staging would put there now.
@@ -195,7 +195,7 @@ async fn build_revision(
         containerd: examine_supplied(node, &unfinished, placement, payload, daemon).await,
         modules: examine_modules(node, &unfinished, placement, payload, module_image).await?,
     };
-    seal_directory(node, &unfinished, origin).await?;
+    seal_directory(node, placement, &unfinished, origin).await?;
     node.root.replace_directory(&unfinished, &placement.own_directory())
 }
 
@@ -232,14 +232,14 @@ fn claim_directory(
 
 /// Finishes a revision's directory: writes its inventory, SELinux labels and checksums, and flushes
 /// it to disk.
-async fn seal_directory(node: &Node, path: &Utf8Path, origin: Origin) -> Result<(), Error> {
+async fn seal_directory(
+    node: &Node,
+    placement: &Placement,
+    path: &Utf8Path,
+    origin: Origin,
+) -> Result<(), Error> {
     let inventory = take_inventory(&node.root, path, origin)?;
-    for program in inventory.programs() {
-        selinux::label_as_program(&node.root, &path.join(program))?;
-    }
-    for module in inventory.paths().filter(|file| file.starts_with(IN_REVISION)) {
-        selinux::label_as_module(&node.root, &path.join(module))?;
-    }
+    label_revision(&node.root, &placement.directory, path, &inventory)?;
     checksums_of(node, path, &inventory).await?.save(&node.root, path)?;
     let local = node.root.local(path).map_err(failed("open", path))?;
     let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);

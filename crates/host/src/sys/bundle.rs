@@ -53,7 +53,8 @@ impl Bundle {
         &self.path
     }
 
-    /// The shim that containerd started for the task.
+    /// The shim that containerd started for the task. `None` for a container that has joined its
+    /// sandbox's shim, until [`Self::note_shims_of_containers`] has run.
     pub(crate) fn shim(&self, root: &Root) -> Option<Utf8PathBuf> {
         let path = Utf8PathBuf::from(root.text(&self.path.join(SHIM_PATH)).ok()??);
         path.is_absolute().then_some(path)
@@ -71,6 +72,30 @@ impl Bundle {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
             other => other.map_err(failed("write", &path)),
         }
+    }
+
+    /// Notes its sandbox's shim in the bundle of each container that has no note of its own.
+    ///
+    /// containerd 2.0.0 to 2.0.5 write no note for any container of a pod. Later releases write none
+    /// if the shim has version 3 of the task API. A starting containerd then looks the shim up by
+    /// the `runtime_type` that the pod began with, ignores `runtime_path`, and forgets the container
+    /// if it finds no file.
+    pub(crate) fn note_shims_of_containers(
+        root: &Root,
+        daemon: &ContainerdSettings,
+    ) -> Result<(), Error> {
+        for bundle in Self::all(root, daemon)? {
+            if bundle.shim(root).is_some() {
+                continue;
+            }
+            let Some(owner) = bundle.owner(root) else { continue };
+            let namespace = bundle.task.namespace.clone();
+            let sandbox = Self::of(daemon, TaskId { namespace, container: owner.sandbox });
+            if let Some(shim) = sandbox.shim(root) {
+                bundle.set_shim(root, &shim)?;
+            }
+        }
+        Ok(())
     }
 
     /// The shim, and the OCI runtime that it calls.

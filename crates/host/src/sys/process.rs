@@ -72,6 +72,12 @@ impl Process {
         Self::open(self.pid).is_ok_and(|now| now == self)
     }
 
+    /// Whether one of its threads runs, or waits only for a processor.
+    pub(crate) fn is_runnable(self) -> bool {
+        let Ok(threads) = in_proc(self.pid).and_then(|folder| folder.tasks()) else { return false };
+        threads.flatten().any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'))
+    }
+
     /// Whether it started at or after a time since the boot.
     pub(crate) fn started_since(self, uptime: Duration) -> bool {
         u128::from(self.started) >= uptime.as_millis() / u128::from(MILLISECONDS_PER_TICK)
@@ -209,6 +215,22 @@ mod tests {
         let own = Process::open(std::process::id()).unwrap();
         assert!(own.tcp_listeners().iter().any(|found| found.address == address && found.is_own));
         assert_eq!(own.variable("PATH"), std::env::var("PATH").ok());
+    }
+
+    #[test]
+    fn a_busy_process_is_runnable_and_a_stopped_one_is_not() {
+        use nix::sys::signal::{Signal, kill};
+        use nix::sys::wait::{WaitPidFlag, waitpid};
+
+        assert!(Process::open(std::process::id()).unwrap().is_runnable());
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let pid = nix::unistd::Pid::from_raw(child.id().cast_signed());
+        kill(pid, Signal::SIGSTOP).unwrap();
+        waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        let is_runnable = Process::open(child.id()).unwrap().is_runnable();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(!is_runnable);
     }
 
     #[test]

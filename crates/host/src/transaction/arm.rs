@@ -14,7 +14,7 @@ use crate::guard::install::install_guard;
 use crate::interface::error::Error;
 use crate::store::attempts::Attempts;
 use crate::store::record::create_directories;
-use crate::sys::ended;
+use crate::sys::{ended, selinux};
 
 /// Gives the journal of a plan. By then the guard waits on the node, and the try is counted in
 /// [`Attempts`].
@@ -25,10 +25,6 @@ pub(super) async fn arm(
 ) -> Result<Journal, Error> {
     let node = transaction.node;
     let root = &node.root;
-    // SELinux lets only a program with the daemon's label do the daemon's work.
-    if let Some(replacement) = &plan.next.replacement {
-        root.copy_label(&replacement.own.path, &replacement.supplied.path)?;
-    }
     if let Some(socket) = node.socket() {
         ended::delete_for_handlers_that_go(root, socket, &transaction.record, &plan.next).await;
     }
@@ -36,7 +32,10 @@ pub(super) async fn arm(
     transaction.save()?;
     let folders: Vec<Utf8PathBuf> =
         plan.swaps().filter_map(|swap| Some(swap.path().parent()?.to_owned())).collect();
+    let levels = folders.iter().flat_map(|folder| folder.ancestors());
+    let missing = Vec::from_iter(levels.filter(|level| !root.exists(level)).map(Utf8PathBuf::from));
     create_directories(root, &mut transaction.record, &folders)?;
+    selinux::label_by_policy(root, &missing).await;
     for FirstLink { path, target } in take_first_links(&mut plan, &transaction.record) {
         root.set_link(&path, &target)?;
     }
@@ -48,6 +47,13 @@ pub(super) async fn arm(
             transaction.daemon.as_ref(),
             needs_modules_service(&plan),
         )?;
+    } else if selinux::is_enabled(root) && !plan.next.runtimes.is_empty() {
+        // The guard's program also restores labels at boot. The node may have its runtimes from an
+        // older installer or from an image, so this does not wait for a change that needs a guard.
+        let daemon = transaction.daemon.as_ref();
+        if let Err(error) = install_guard(node, &mut transaction.record, daemon, false) {
+            tracing::warn!(%error, "could not install the service that restores SELinux labels");
+        }
     }
     let journal = journal_of(plan, &transaction.record, root.text(RECORD.into())?)?;
     if journal.steps.is_empty() {

@@ -14,12 +14,14 @@ use shimwright_node_plan::record::{Inventory, Record};
 
 use super::eligibility::inspect_growth;
 use super::state::Transaction;
+use crate::guard::install::recorded_program;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::status::has_loaded;
 use crate::observe::usage::older_pods::older_pods;
 use crate::observe::watch::Watch;
 use crate::stage::revision::ensure_checksums;
+use crate::stage::selinux::wrong_labels;
 use crate::store::checksums::first_damaged;
 use crate::sys::bundle::Bundle;
 
@@ -52,6 +54,9 @@ pub(crate) async fn inspect_runtimes(
         watch.hurry();
     }
     watch.add(&node.root, RECORD.into());
+    if let Some(guard) = recorded_program(&transaction.record) {
+        watch.add(&node.root, guard);
+    }
     if let Some(socket) = node.socket() {
         watch.add(&node.root, &socket.0);
     }
@@ -149,6 +154,11 @@ async fn drift_of(
     }
     let keep = Change::Install(name.clone(), payload.clone());
     transaction.find_daemon(&[&keep]).await?;
+    let daemon = transaction.daemon.as_ref().map(|daemon| daemon.own.path.as_path());
+    let mislabelled = wrong_labels(node, &transaction.record, name, &payload, daemon)?;
+    if let Some(path) = mislabelled.keys().next() {
+        return Ok(Some(format!("{path} has lost its SELinux label")));
+    }
     for path in transaction.plan(&[&keep])?.watch {
         watch.add(&node.root, &path);
         // A new file beside an imported one may be imported too.

@@ -24,6 +24,7 @@ use crate::stage::cache::keep_downloads;
 use crate::stage::download::resolve_tags;
 use crate::stage::incoming::{Purpose, discard_incoming, receipt_for};
 use crate::stage::revision::{needed_downloads, stage_revision};
+use crate::stage::selinux::label_runtime;
 use crate::store::attempts::Attempts;
 
 /// A change as it is for this node.
@@ -68,6 +69,10 @@ pub(super) async fn prepare_change(
         }
         control.ensure_not_cancelled()?;
         run_pre_install(transaction, name, payload, prepared.action).await?;
+        // The hook may have replaced some of the revision's files.
+        if payload.hooks.pre_install.is_some() {
+            label_runtime(node, &transaction.record, name, payload, transaction.daemon.as_ref())?;
+        }
     }
     Ok(MaybeBlocked::Done(prepared))
 }

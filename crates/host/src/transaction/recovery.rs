@@ -1,4 +1,5 @@
-//! What the node runs by itself, with no installer pod: the guard's undo, and the modules at boot.
+//! What the node runs by itself, with no installer pod: the guard's undo, and the labels and the
+//! modules at boot.
 
 use shimwright_api::Payload;
 use shimwright_node_plan::Change;
@@ -16,6 +17,7 @@ use crate::interface::report::Recovery;
 use crate::node::context::Node;
 use crate::stage::cache::keep_downloads;
 use crate::stage::revision::needed_downloads;
+use crate::stage::selinux::label_at_boot;
 use crate::store::attempts::Attempts;
 use crate::store::record::read_record;
 use crate::sys::kernel::node_modules::load_from_node;
@@ -37,6 +39,12 @@ pub(crate) async fn recover_abandoned(node: &Node, control: &Control) -> Result<
         }
     }
     Ok(transaction.recovery)
+}
+
+pub(crate) async fn restore_labels_at_boot(node: &Node, control: &Control) -> Result<(), Error> {
+    let lock = control.cancel.run_until_cancelled(Lock::take(&node.root)).await;
+    let _lock = lock.ok_or(Error::Cancelled)??;
+    label_at_boot(node, &read_record(node)?)
 }
 
 pub(crate) async fn load_modules_at_boot(node: &Node, control: &Control) -> Result<(), Error> {

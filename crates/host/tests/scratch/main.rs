@@ -4,6 +4,7 @@
 mod damage;
 mod downloads;
 mod embedding;
+mod firecracker;
 mod lost_record;
 
 use std::path::PathBuf;

@@ -14,6 +14,8 @@ use crate::kata::pull_type::PullType;
 use crate::kata::release::Release;
 use crate::source::Source;
 
+const SELECTOR: &str = "/spec/ccNodeSelector";
+
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
     let image = source.require(&at("payloadImage"))?;
     let secret: Option<String> = source.take(&at("imagePullSecret/name"))?;
@@ -33,9 +35,12 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
                 .error("/spec/runtimeName", format!("{other:?} is neither kata nor enclave-cc")));
         }
     };
-    let labels = source.take::<BTreeMap<String, String>>("/spec/ccNodeSelector/matchLabels")?;
-    spec["nodeSelector"]["matchLabels"] =
-        labels.map_or(json!({"node.kubernetes.io/worker": ""}), |labels| json!(labels));
+    // The old operator's default holds only without a selector. An empty one selects every node.
+    spec["nodeSelector"]["matchLabels"] = if source.peek(SELECTOR).is_null() {
+        json!({"node.kubernetes.io/worker": ""})
+    } else {
+        json!(source.take::<BTreeMap<String, String>>(&format!("{SELECTOR}/matchLabels"))?)
+    };
     spec["scheduling"]["nodeLabels"] =
         json!(source.take::<BTreeMap<String, String>>(&at("installDoneLabel"))?);
     for item in source.items(&at("environmentVariables"))? {
@@ -73,13 +78,19 @@ pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> 
 
 fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
     // The confidential-containers operator supports no release of Kata that comes as tarballs. So
-    // an image whose tag shows no version holds one tree of files.
-    kata.release = Release::of_image(&kata.image).unwrap_or(Release::LAST_TREE);
+    // an image whose tag shows no version holds one tree of files, unless Kata has moved the tag on.
+    let has_moved_on =
+        kata.image.starts_with("quay.io/kata-containers/") && kata.image.ends_with("latest");
+    let assumed = if has_moved_on { Release::NEWEST } else { Release::LAST_TREE };
+    kata.release = Release::of_image(&kata.image).unwrap_or(assumed);
     if kata.image.contains("/runtime-payload") {
         let note = format!(
             "is {CATALOG_IMAGE} now: the operator's early payloads are laid out for its own fork of containerd"
         );
         source.note(&at("payloadImage"), note);
+        if source.peek(SELECTOR).is_null() {
+            source.note(SELECTOR, "is not set, so node.kubernetes.io/worker is used; up to 0.6 the old operator chose by node-role.kubernetes.io/worker");
+        }
         kata.image = CATALOG_IMAGE.to_owned();
         kata.release = Release::NEWEST;
     }
@@ -111,7 +122,7 @@ fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
             );
             continue;
         };
-        let mut class = Class::new(flavour, name);
+        let mut class = Class::new(flavour, kata.release, name);
         if default.as_ref() == Some(&class.name) {
             class.aliases.push("kata".to_owned());
         }

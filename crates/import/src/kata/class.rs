@@ -18,6 +18,7 @@ const KERNEL: [&str; 3] = ["hypervisor", "qemu", "kernel"];
 
 pub(crate) struct Class {
     pub(crate) flavour: &'static Flavour,
+    release: Release,
     pub(crate) name: String,
     pub(crate) handler: Option<String>,
     pub(crate) aliases: Vec<String>,
@@ -27,21 +28,30 @@ pub(crate) struct Class {
     pub(crate) tolerations: Value,
     pub(crate) snapshotter: Option<String>,
     pub(crate) guest_pull: bool,
-    /// The settings for Kata's config that the importer derived.
+    /// The settings for Kata's config that the importer derived. A node expands their variables.
     pub(crate) settings: toml::Table,
     /// The user's own drop-in file, which overrides `settings`.
     pub(crate) drop_in: Option<String>,
 }
 
 impl Class {
-    pub(crate) fn new(flavour: &'static Flavour, name: String) -> Self {
+    pub(crate) fn new(flavour: &'static Flavour, release: Release, name: String) -> Self {
         let mut overhead =
             BTreeMap::from(flavour.overhead().map(|(key, amount)| (key.to_owned(), json!(amount))));
         if flavour.is_remote() {
             overhead.insert("kata.peerpods.io/vm".to_owned(), json!("1"));
         }
+        let mut settings = toml::Table::new();
+        for file in flavour.distribution_files(release) {
+            set(
+                &mut settings,
+                &["hypervisor", flavour.hypervisor, file.key],
+                file.on_ubuntu.into(),
+            );
+        }
         Self {
             flavour,
+            release,
             name,
             handler: None,
             aliases: Vec::new(),
@@ -51,7 +61,7 @@ impl Class {
             tolerations: Value::Null,
             snapshotter: flavour.pulls_in_guest().then(|| NYDUS.to_owned()),
             guest_pull: flavour.pulls_in_guest(),
-            settings: toml::Table::new(),
+            settings,
             drop_in: None,
         }
     }
@@ -66,8 +76,8 @@ impl Class {
 
     /// The class's copy of its shim's config. Kata reads the `config.d` beside its config, so each
     /// class has a folder of its own.
-    pub(super) fn config(&self, release: Release) -> Value {
-        let source = self.flavour.config(release);
+    pub(super) fn config(&self) -> Value {
+        let source = self.flavour.config(self.release);
         json!({"path": self.config_path(), "copyFrom": source, "optional": true})
     }
 
@@ -91,12 +101,12 @@ impl Class {
         let mut files = Vec::new();
         let drop_ins = [
             ("20-imported", settings.to_string()),
-            ("50-user-overrides", self.drop_in.clone().unwrap_or_default()),
+            ("50-user-overrides", literal(self.drop_in.as_deref().unwrap_or_default())),
         ];
         for (name, text) in drop_ins {
             if !text.is_empty() {
                 let path = format!("etc/{}/config.d/{name}.toml", self.name);
-                files.push(json!({"path": path, "content": literal(&text)}));
+                files.push(json!({"path": path, "content": text}));
             }
         }
         files
@@ -129,8 +139,15 @@ impl Class {
         let flavour = self.flavour;
         let runtime = if flavour.is_rust() { "runtime-rs/" } else { "" };
         let mut devices = Vec::from_iter(self.image_on_node());
+        devices.extend(flavour.distribution_files(self.release).iter().map(|file| file.on_ubuntu));
         if !flavour.is_remote() && !flavour.runs_on_mshv() {
             devices.push("/dev/kvm");
+        }
+        let mut pod_annotations = vec!["io.katacontainers.*"];
+        // In these releases kata-deploy also passes CDI's annotations to the confidential GPU shims.
+        let passes_cdi = (Release::new(3, 23)..Release::new(3, 26)).contains(&self.release);
+        if passes_cdi && flavour.has_gpu() && flavour.tee().is_some() {
+            pod_annotations.push("cdi.k8s.io/*");
         }
         json!({
             "name": self.name,
@@ -154,7 +171,7 @@ impl Class {
             "privilegedWithoutHostDevices": true,
             "containerd": {
                 "snapshotter": if self.uses_nydus() { Some(nydus) } else { self.snapshotter.as_deref() },
-                "podAnnotations": ["io.katacontainers.*"],
+                "podAnnotations": pod_annotations,
                 "containerAnnotations": ["io.kubernetes.container.terminationMessage*"],
             },
             "crio": {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use shimwright_api::Arch;
 
 use crate::kata::class::{Class, NYDUS};
-use crate::kata::flavours::Flavour;
+use crate::kata::flavours::{DistributionFile, Flavour};
 use crate::kata::release::Release;
 use crate::source::Source;
 
@@ -49,6 +49,14 @@ impl Kata {
         Flavour::named(name, self.release)
     }
 
+    /// Whether the image is known to have the nydus snapshotter, as it has from 3.22.
+    fn has_nydus(&self) -> bool {
+        match Release::of_image(&self.image) {
+            Some(release) => release >= Release::new(3, 22),
+            None => !self.release.is_one_tree(),
+        }
+    }
+
     fn artifacts(&self) -> Vec<Value> {
         if self.release.is_one_tree() {
             return vec![
@@ -70,7 +78,7 @@ impl Kata {
         let mut artifacts = self.artifacts();
         let mut files = Vec::new();
         for class in &self.classes {
-            let mut config = class.config(self.release);
+            let mut config = class.config();
             config["kataConfig"] = json!(!self.owns_prefix);
             files.push(config);
             files.extend(class.drop_ins(self.debug));
@@ -86,10 +94,10 @@ impl Kata {
         }
         let mut snapshotters = Vec::new();
         if self.classes.iter().any(Class::uses_nydus) {
-            let (image, secret) = if self.release.is_one_tree() {
-                (CATALOG_IMAGE, &None)
-            } else {
+            let (image, secret) = if self.has_nydus() {
                 (self.image.as_str(), &self.secret)
+            } else {
+                (CATALOG_IMAGE, &None)
             };
             let socket = format!("/run/{nydus}/grpc.sock");
             let data = format!("/var/lib/{nydus}");
@@ -155,11 +163,15 @@ impl Kata {
             if let Some(image) = class.image_on_node() {
                 source.note("", format_args!("{} goes only to nodes that have their own Secure Execution image at {image}", class.name));
             }
+            for file in class.flavour.distribution_files(self.release) {
+                let DistributionFile { key, on_ubuntu, on_centos } = file;
+                source.note("", format_args!("{} goes only to nodes that have Ubuntu's {on_ubuntu}; for CentOS, write {on_centos} in its `requires` and for `{key}` in its drop-in", class.name));
+            }
         }
         if self.classes.iter().any(|class| class.flavour.is_remote()) {
             source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");
         }
-        if self.release.is_one_tree() && self.classes.iter().any(Class::uses_nydus) {
+        if !self.has_nydus() && self.classes.iter().any(Class::uses_nydus) {
             source.note("", format_args!("the nydus snapshotter comes from {CATALOG_IMAGE}"));
         }
     }

@@ -20,6 +20,10 @@ impl Release {
 
     /// The release that an image's tag names, if the tag starts with a version.
     pub(crate) fn of_image(image: &str) -> Option<Self> {
+        // 3.2 is the last release that Kata published under this tag.
+        if image == "quay.io/kata-containers/kata-deploy:stable" {
+            return Some(Self::new(3, 2));
+        }
         let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
         let (major, rest) = tag.trim_start_matches('v').split_once('.')?;
         let minor = rest.split(|letter: char| !letter.is_ascii_digit()).next()?;

@@ -28,7 +28,8 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
         source.take::<Value>(&of_class("apiVersion"))?;
         source.take::<Value>(&of_class("kind"))?;
 
-        let mut class = Class::new(flavour, source.require(&of_class("metadata/name"))?);
+        let mut class =
+            Class::new(flavour, kata.release, source.require(&of_class("metadata/name"))?);
         class.handler = source.take(&of_class("handler"))?;
         if source.flag(&at("inheritBaseOverhead"))? == Some(false) {
             class.overhead.clear();

@@ -1,14 +1,19 @@
 //! kata-deploy's DaemonSet, as the values that would make it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::error::Error;
+use crate::kata::flavours::Flavour;
+use crate::kata::release::Release;
+use crate::kata_deploy::by_arch::SUFFIXES;
 use crate::kata_deploy::env::words;
 use crate::kata_deploy::recognition::is_named_kata_deploy;
 use crate::source::{Source, is_blank};
 
 const POD: &str = "/spec/template/spec";
-/// The shims of the first releases, whose DaemonSets have no variable for them.
+/// The shims of a DaemonSet that names none, if its image shows no version: those of Kata 3.0.
 const FIRST_SHIMS: &str = "clh dragonball fc qemu";
 
 /// The DaemonSet's variables, each with its key under `env` in the values. A variable may have an
@@ -58,6 +63,8 @@ pub(super) fn values(object: &Source) -> Result<Option<Value>, Error> {
     if !is_blank(object.peek(&env_from)) {
         return Err(elsewhere(&env_from));
     }
+    // Of two variables with one name, a container gets only the later.
+    let mut variables = BTreeMap::new();
     for path in object.items(&format!("{container}/env"))? {
         let variable = object.peek(&path);
         let name = variable["name"].as_str().unwrap_or_default();
@@ -69,13 +76,20 @@ pub(super) fn values(object: &Source) -> Result<Option<Value>, Error> {
         if names_config_map || !variable["valueFrom"].is_null() {
             return Err(elsewhere(&path));
         }
-        if !is_blank(&variable["value"]) {
-            add_variable(&mut values, name, variable["value"].clone());
+        variables.insert(name, &variable["value"]);
+    }
+    for (name, value) in variables {
+        if !is_blank(value) {
+            add_variable(&mut values, name, value.clone());
         }
     }
     let mut keys = values["env"].as_object().into_iter().flat_map(|env| env.keys());
     if !keys.any(|key| key.starts_with("shims")) {
-        values["env"]["shims"] = json!(FIRST_SHIMS);
+        let image = object.peek(container)["image"].as_str().unwrap_or_default();
+        values["env"]["shims"] = match Release::of_image(image) {
+            Some(release) => json!(Vec::from_iter(Flavour::usual_names(release)).join(" ")),
+            None => json!(FIRST_SHIMS),
+        };
     }
     Ok(Some(values))
 }
@@ -96,19 +110,23 @@ fn add_variable(values: &mut Value, name: &str, value: Value) {
         "EROFS_MERGE_MODE" => values["snapshotter"]["erofsMergeMode"] = value,
         "EROFS_SNAPSHOTTER_MODE" => values["snapshotter"]["erofsSnapshotterMode"] = value,
         "EROFS_DMVERITY" => values["snapshotter"]["erofsDmverity"] = json!(value == "dmverity"),
-        // A class is the same on every architecture, so amd64's value counts for all.
-        "ALLOWED_HYPERVISOR_ANNOTATIONS_X86_64" => {
-            values["env"]["allowedHypervisorAnnotations"] = value;
-        }
-        _ => values["env"][env_key(name)] = value,
+        "CONTAINERD_CONFIG_FILE_NAME" => values["containerd"]["configFileName"] = value,
+        "DEVKIT" => values["devkit"] = value,
+        "HEALTH_PORT" => values["health"]["port"] = value,
+        _ => match env_key(name) {
+            Some(key) => values["env"][key] = value,
+            // No converter takes this field, so the variable gets a note.
+            None => values["variables"][name] = value,
+        },
     }
 }
 
-/// A variable's key under `env`. An unknown variable keeps its name, and so gets a note.
-fn env_key(name: &str) -> String {
-    let known = ENV_KEYS.iter().find_map(|(variable, key)| {
-        let suffix = name.strip_prefix(*variable)?;
-        Some(format!("{key}{}", suffix.to_lowercase()))
-    });
-    known.unwrap_or_else(|| name.to_owned())
+/// A variable's key under `env`. No two variables have the same key.
+fn env_key(name: &str) -> Option<String> {
+    ENV_KEYS.iter().find_map(|(variable, key)| {
+        let rest = name.strip_prefix(*variable)?;
+        let is_known = rest.is_empty()
+            || SUFFIXES.iter().any(|(suffix, _)| rest == format!("_{}", suffix.to_uppercase()));
+        is_known.then(|| format!("{key}{}", rest.to_lowercase()))
+    })
 }

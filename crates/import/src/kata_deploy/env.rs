@@ -2,27 +2,26 @@
 //! environment variable.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde_json::Value;
 use shimwright_api::Arch;
 
-use crate::error::Error;
+use crate::error::{Cause, Error};
+use crate::kata::flavours::Flavour;
 use crate::kata::installation::Kata;
 use crate::kata::pull_type::PullType;
+use crate::kata::release::Release;
+use crate::kata_deploy::by_arch::{ArchText, Entry, SUFFIXES, ShimVariable, take_texts};
 use crate::source::Source;
+
+/// The first release whose chart has the newer shape of the values.
+const FIRST_WITH_NEWER_SHAPE: Release = Release::new(3, 23);
 
 /// Why a default shim for another architecture is left out, in either shape of the values.
 pub(super) const ONE_DEFAULT: &str = "the cluster has one default class, which follows amd64";
 /// Why the agent's proxy is left out, in either shape of the values.
 pub(super) const AGENT_PROXY: &str = "it goes into kernel_params, which a drop-in replaces whole; write one with Kata's own and agent.https_proxy";
-
-/// The suffix of each architecture's own variables.
-const ARCHES: [(&str, Arch); 4] = [
-    ("x86_64", Arch::Amd64),
-    ("aarch64", Arch::Arm64),
-    ("ppc64le", Arch::Ppc64le),
-    ("s390x", Arch::S390x),
-];
 
 /// The variables that another chart is not likely to have.
 const DISTINCTIVE: [&str; 7] = [
@@ -36,19 +35,16 @@ const DISTINCTIVE: [&str; 7] = [
 ];
 
 /// The settings under `env`.
-#[derive(Default)]
 pub(super) struct Settings {
     pub(super) debug: Option<bool>,
     /// Each shim that is listed, and the architectures that it is listed for.
     pub(super) shims: Option<BTreeMap<String, Vec<Arch>>>,
     pub(super) default_shim: Option<String>,
-    pub(super) creates_default: Option<bool>,
-    pub(super) snapshotters: BTreeMap<String, String>,
-    pub(super) pull_types: BTreeMap<String, PullType>,
-    pub(super) forced_guest_pull: Vec<String>,
-    /// The allowed hypervisor annotations. Each entry is `name` for every shim, or `shim:name,name`
-    /// for one.
-    annotations: Vec<String>,
+    pub(super) creates_default: bool,
+    pub(super) snapshotters: ShimVariable<String>,
+    pub(super) pull_types: ShimVariable<PullType>,
+    pub(super) forced_guest_pull: ShimVariable<bool>,
+    pub(super) annotations: ShimVariable<String>,
 }
 
 pub(super) fn are_old_values(document: &Value) -> bool {
@@ -61,109 +57,113 @@ pub(super) fn are_old_values(document: &Value) -> bool {
 }
 
 pub(super) fn words(text: &str) -> Vec<String> {
-    text.split([' ', ',', '\n']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    let words = text.split(|letter: char| letter == ',' || letter.is_whitespace());
+    words.filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// Takes the words of a variable for each architecture: from its own variable, or else the
-/// common one.
-fn by_arch(source: &mut Source, key: &str) -> Result<Vec<(Arch, Vec<String>)>, Error> {
-    let common = source.text(&format!("/env/{key}"))?.unwrap_or_default();
-    let mut lists = Vec::new();
-    for (suffix, arch) in ARCHES {
-        let own = source.text(&format!("/env/{key}_{suffix}"))?;
-        lists.push((arch, words(own.as_deref().unwrap_or(&common))));
+/// Parses a list of `shim:value`.
+fn pairs<T: FromStr>(text: &str) -> Result<Vec<Entry<T>>, Cause>
+where
+    T::Err: std::error::Error + Send + Sync + 'static,
+{
+    let mut entries = Vec::new();
+    for pair in words(text) {
+        let Some((shim, value)) = pair.split_once(':') else {
+            return Err(format!("{pair:?} is not shim:value").into());
+        };
+        entries.push(Entry { shim: Some(shim.to_owned()), value: value.parse::<T>()? });
     }
-    Ok(lists)
+    Ok(entries)
 }
 
-/// Takes a variable of `shim:value` pairs. A class is the same on every architecture, so the first
-/// architecture's value wins.
-fn mapping(source: &mut Source, key: &str) -> Result<BTreeMap<String, String>, Error> {
-    let path = format!("/env/{key}");
-    let mut mapping = BTreeMap::new();
-    for (arch, pairs) in by_arch(source, key)? {
-        for pair in pairs {
-            let Some((shim, value)) = pair.split_once(':') else {
-                return Err(source.error(&path, format!("{pair:?} is not shim:value")));
-            };
-            if *mapping.entry(shim.to_owned()).or_insert(value.to_owned()) != value {
+/// Parses a list of the shims for which a setting is on.
+fn switches(text: &str) -> Vec<Entry<bool>> {
+    words(text).into_iter().map(|shim| Entry { shim: Some(shim), value: true }).collect()
+}
+
+/// Parses a list of annotations. Each item is `name` for every shim, or `shim:name,name` for one.
+fn annotations(text: &str) -> Vec<Entry<String>> {
+    let mut entries = Vec::new();
+    for item in text.split_whitespace() {
+        let (shim, names) = match item.split_once(':') {
+            Some((shim, names)) => (Some(shim.to_owned()), names),
+            None => (None, item),
+        };
+        entries.extend(words(names).into_iter().map(|value| Entry { shim: shim.clone(), value }));
+    }
+    entries
+}
+
+/// Takes the shims that are listed, each with its architectures. `None` if the newer shape of the
+/// values chooses the shims.
+fn take_shims(
+    source: &mut Source,
+    kata: &Kata,
+) -> Result<Option<BTreeMap<String, Vec<Arch>>>, Error> {
+    let mut shims = BTreeMap::<String, Vec<Arch>>::new();
+    for ArchText { arch, text, own_path } in take_texts(source, "shims")? {
+        for name in words(&text) {
+            // The common list names every architecture's shims, so there a gap is no surprise.
+            if let Some(path) = &own_path
+                && kata.flavour(&name).is_some_and(|flavour| !flavour.arches.contains(&arch))
+            {
                 source.note(
-                    &path,
+                    path,
                     format_args!(
-                        "{pair} for {arch} is left out: a class is the same on every architecture"
+                        "{name} is left out: the payload is not known to have this shim for {arch}"
                     ),
                 );
             }
+            shims.entry(name).or_default().push(arch);
         }
     }
-    Ok(mapping)
+    let has_older_chart = kata.release < FIRST_WITH_NEWER_SHAPE && source.peek("/shims").is_null();
+    if shims.is_empty() && has_older_chart {
+        for name in Flavour::usual_names(kata.release) {
+            shims.insert(name.to_owned(), SUFFIXES.map(|(_, arch)| arch).to_vec());
+        }
+    }
+    Ok(if shims.is_empty() { None } else { Some(shims) })
+}
+
+/// Takes amd64's default shim.
+fn take_default_shim(source: &mut Source) -> Result<Option<String>, Error> {
+    let common = source.text("/env/defaultShim")?;
+    let own = source.text("/env/defaultShim_x86_64")?;
+    if common.is_some() && own.is_some() && common != own {
+        source.note("/env/defaultShim", format_args!("left out: {ONE_DEFAULT}"));
+    }
+    let others = ["defaultShim_aarch64", "defaultShim_ppc64le", "defaultShim_s390x"];
+    source.leave("/env", &others, ONE_DEFAULT);
+    Ok(own.or(common))
 }
 
 impl Settings {
-    pub(super) fn take(source: &mut Source) -> Result<Self, Error> {
-        let mut shims = BTreeMap::<_, Vec<_>>::new();
-        for (arch, names) in by_arch(source, "shims")? {
-            for name in names {
-                shims.entry(name).or_default().push(arch);
-            }
-        }
-        let default_shim = source.text("/env/defaultShim")?;
-        let default_shim = source.text("/env/defaultShim_x86_64")?.or(default_shim);
-        source.leave(
-            "/env",
-            &["defaultShim_aarch64", "defaultShim_ppc64le", "defaultShim_s390x"],
-            ONE_DEFAULT,
-        );
+    pub(super) fn take(source: &mut Source, kata: &Kata) -> Result<Self, Error> {
+        let shims = take_shims(source, kata)?;
+        let default_shim = take_default_shim(source)?;
         source.leave("/env", &["agentHttpsProxy", "agentNoProxy"], AGENT_PROXY);
-        let annotations = source.text("/env/allowedHypervisorAnnotations")?.unwrap_or_default();
-        let mut pull_types = BTreeMap::new();
-        for (shim, text) in mapping(source, "pullTypeMapping")? {
-            let pull_type = text
-                .parse::<PullType>()
-                .map_err(|cause| source.error("/env/pullTypeMapping", cause))?;
-            pull_types.insert(shim, pull_type);
-        }
         Ok(Self {
             debug: source.flag("/env/debug")?,
-            shims: if shims.is_empty() { None } else { Some(shims) },
+            shims,
             default_shim,
-            creates_default: source.flag("/env/createDefaultRuntimeClass")?,
-            snapshotters: mapping(source, "snapshotterHandlerMapping")?,
-            pull_types,
-            forced_guest_pull: by_arch(source, "_experimentalForceGuestPull")?
-                .into_iter()
-                .flat_map(|(_, shims)| shims)
-                .collect(),
-            annotations: annotations.split_whitespace().map(str::to_owned).collect(),
+            creates_default: source.flag("/env/createDefaultRuntimeClass")? == Some(true),
+            snapshotters: ShimVariable::take(source, "snapshotterHandlerMapping", pairs::<String>)?,
+            pull_types: ShimVariable::take(source, "pullTypeMapping", pairs::<PullType>)?,
+            forced_guest_pull: ShimVariable::take(source, "_experimentalForceGuestPull", |text| {
+                Ok(switches(text))
+            })?,
+            annotations: ShimVariable::take(source, "allowedHypervisorAnnotations", |text| {
+                Ok(annotations(text))
+            })?,
         })
     }
 
     /// Notes the entries that are about a shim which has no class.
     pub(super) fn note_unused_entries(&self, source: &mut Source, kata: &Kata) {
-        let mut note_if_unused = |key: &str, shim: &str| {
-            if kata.classes.iter().all(|class| class.flavour.name != shim) {
-                source.note(
-                    &format!("/env/{key}"),
-                    format_args!("the entry for {shim} is left out: that shim is not enabled"),
-                );
-            }
-        };
-        for shim in self.snapshotters.keys() {
-            note_if_unused("snapshotterHandlerMapping", shim);
-        }
-        for shim in self.pull_types.keys() {
-            note_if_unused("pullTypeMapping", shim);
-        }
-        for (shim, _) in self.annotations.iter().filter_map(|entry| entry.split_once(':')) {
-            note_if_unused("allowedHypervisorAnnotations", shim);
-        }
-    }
-
-    pub(super) fn annotations_of(&self, shim: &str) -> Vec<String> {
-        let own = self.annotations.iter().filter_map(|entry| match entry.split_once(':') {
-            Some((owner, names)) => (owner == shim).then_some(names),
-            None => Some(entry),
-        });
-        own.flat_map(words).collect()
+        self.snapshotters.note_unused(source, kata);
+        self.pull_types.note_unused(source, kata);
+        self.forced_guest_pull.note_unused(source, kata);
+        self.annotations.note_unused(source, kata);
     }
 }

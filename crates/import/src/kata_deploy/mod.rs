@@ -1,5 +1,6 @@
 //! kata-deploy's Helm values, and the objects that hold the same settings.
 
+mod by_arch;
 mod custom;
 mod daemon_set;
 mod env;

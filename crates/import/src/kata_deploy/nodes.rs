@@ -16,6 +16,13 @@ fn uses_jobs(source: &Source) -> bool {
 }
 
 pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
+    // The mode says which fields choose the nodes, so a mistyped one would put Kata on too many.
+    if let Some(mode) = source.peek("/deploymentMode").as_str()
+        && !["", "daemonset", "job"].contains(&mode)
+    {
+        let cause = format!("{mode:?} is neither daemonset nor job");
+        return Err(source.error("/deploymentMode", cause));
+    }
     let mut labels = BTreeMap::new();
     let mut expressions = Vec::new();
     let mut label_fields = vec!["/nodeSelector"];
@@ -24,8 +31,11 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
     }
     for field in label_fields {
         for key in source.keys(field)? {
-            let value = source.text(&format!("{field}/{}", segment(&key)))?;
-            labels.insert(key, value.unwrap_or_default());
+            let path = format!("{field}/{}", segment(&key));
+            let value = source.text(&path)?.unwrap_or_default();
+            if labels.insert(key, value.clone()).is_some_and(|earlier| earlier != value) {
+                source.note(&path, "takes the place of the same label in nodeSelector");
+            }
         }
     }
     // An affinity that a selector cannot express is an error, because dropping it would put Kata on

@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use crate::kata::flavours::Flavour;
-use crate::kata::release::Release;
 use crate::kata_deploy::env;
 
 /// The keys at the top of the values, in any release, separated by white space. The last two are
@@ -32,11 +31,8 @@ pub(super) fn is_named_kata_deploy(reference: &str) -> bool {
 
 /// Whether the values have something that no other chart's have.
 pub(super) fn are_surely_values(values: &Value) -> bool {
-    let is_shim = |name: &String| {
-        let releases = [Release::NEWEST, Release::LAST_TREE];
-        name == "disableAll"
-            || releases.iter().any(|release| Flavour::named(name, *release).is_some())
-    };
+    let is_shim =
+        |name: &String| name == "disableAll" || Flavour::all_names().contains(name.as_str());
     values["shims"].as_object().is_some_and(|shims| shims.keys().any(is_shim))
         || values.get("defaultShim").is_some()
         || values["image"]["reference"].as_str().is_some_and(is_named_kata_deploy)

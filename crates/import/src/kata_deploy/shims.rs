@@ -7,12 +7,12 @@ use shimwright_api::Arch;
 
 use crate::error::Error;
 use crate::kata::class::Class;
-use crate::kata::flavours::{FLAVOURS, Flavour};
+use crate::kata::flavours::Flavour;
 use crate::kata::installation::Kata;
 use crate::kata::pull_type::PullType;
 use crate::kata::release::Release;
 use crate::kata_deploy::env::{AGENT_PROXY, ONE_DEFAULT, Settings};
-use crate::source::{Source, segment};
+use crate::source::{Source, literal, segment};
 
 pub(super) fn add(
     source: &mut Source,
@@ -26,7 +26,9 @@ pub(super) fn add(
     // updates of its ConfigMaps and Secrets. The Go shim has had a key for that since 3.28.
     let needs_k0s_root =
         source.peek("/k8sDistribution") == "k0s" && kata.release >= Release::new(3, 28);
-    let has_debug_aliases = kata.debug && old.debug.is_none();
+    let has_debug_aliases = kata.debug && kata.release >= Release::new(4, 1);
+    // Before 3.29 the GPU classes selected no labels, so a node that serves them may have none.
+    let selects_gpu_nodes = kata.release >= Release::new(3, 29);
     for (shim, arches) in enabled(source, kata, old)? {
         let path = format!("/shims/{}", segment(&shim));
         let Some(flavour) = kata.flavour(&shim) else {
@@ -37,9 +39,9 @@ pub(super) fn add(
             );
             continue;
         };
-        let mut class = Class::new(flavour, format!("kata-{shim}{suffix}"));
+        let mut class = Class::new(flavour, kata.release, format!("kata-{shim}{suffix}"));
         if let Some(tee) = flavour.tee() {
-            if has_feature_discovery || flavour.has_gpu() {
+            if has_feature_discovery || (selects_gpu_nodes && flavour.has_gpu()) {
                 class.labels.insert(tee.label.to_owned(), json!("true"));
             }
             if let Some(resource) = tee.key_resource {
@@ -50,7 +52,7 @@ pub(super) fn add(
                 }
             }
         }
-        if flavour.has_gpu() {
+        if selects_gpu_nodes && flavour.has_gpu() {
             class.labels.insert(
                 "nvidia.com/cc.ready.state".to_owned(),
                 json!(flavour.tee().is_some().to_string()),
@@ -66,13 +68,13 @@ pub(super) fn add(
                 ),
             );
         }
-        if let Some(arches) = source.prefer_older(arches, &field, given) {
-            class.arches.retain(|arch| arches.contains(arch));
-        }
+        let usual = flavour.usual_arches(kata.release).to_vec();
+        let arches = source.prefer_older(arches, &field, given).unwrap_or(usual);
+        class.arches.retain(|arch| arches.contains(arch));
         if needs_k0s_root && !flavour.is_rust() {
             class.set(&["runtime", "kubelet_root_dir"], "/var/lib/k0s/kubelet");
         }
-        apply_env_settings(&mut class, old);
+        apply_image_settings(source, &path, &mut class, old)?;
         apply_shim_settings(source, &path, &mut class, old, has_overhead)?;
         if has_debug_aliases {
             class.aliases.push(format!("kata-{shim}{suffix}-debug"));
@@ -92,6 +94,7 @@ pub(super) fn add(
         "the rest of it is about shims that are not enabled"
     };
     source.leave("", &["shims"], why);
+    apply_host_os(source, kata)?;
     add_default(source, kata, old, suffix)
 }
 
@@ -109,22 +112,11 @@ fn enabled(
             .map(|(name, arches)| (name.clone(), Some(arches.clone())))
             .collect());
     }
-    // The list of shims is not known for a release with one tree of files. So there only qemu and
-    // clh are enabled without being named.
-    let usual = FLAVOURS.iter().filter(|flavour| {
-        if kata.release.is_one_tree() {
-            ["qemu", "clh"].contains(&flavour.name)
-        } else {
-            kata.flavour(flavour.name).is_some()
-        }
-    });
-    let mut names = source.keys("/shims")?;
-    if kata.release.is_one_tree() && !is_opt_in {
-        source.note("/shims", "beside qemu and clh, only the shims that it names are taken; `helm get values --all` names them all");
-    }
-    names.retain(|name| name != "disableAll");
+    let mut names = BTreeSet::from_iter(source.keys("/shims")?);
+    names.extend(Flavour::usual_names(kata.release).into_iter().map(str::to_owned));
+    names.remove("disableAll");
     let mut enabled = BTreeMap::new();
-    for name in BTreeSet::from_iter(usual.map(|flavour| flavour.name.to_owned()).chain(names)) {
+    for name in names {
         let by_default = !is_opt_in && name != "remote";
         if source.flag(&format!("/shims/{}/enabled", segment(&name)))?.unwrap_or(by_default) {
             enabled.insert(name, None);
@@ -133,16 +125,61 @@ fn enabled(
     Ok(enabled)
 }
 
-fn apply_env_settings(class: &mut Class, old: &Settings) {
-    let Flavour { name, .. } = *class.flavour;
+/// Says where the class's images are pulled, and into which snapshotter.
+fn apply_image_settings(
+    source: &mut Source,
+    path: &str,
+    class: &mut Class,
+    old: &Settings,
+) -> Result<(), Error> {
     if old.shims.is_some() {
         class.snapshotter = None;
         class.guest_pull = false;
-    } else if name == "fc" {
+    } else if class.flavour.name == "fc" {
         class.snapshotter = Some("devmapper".to_owned());
     }
-    class.snapshotter = old.snapshotters.get(name).cloned().or(class.snapshotter.take());
-    class.guest_pull |= old.pull_types.get(name) == Some(&PullType::Guest);
+
+    let field = format!("{path}/containerd/snapshotter");
+    // An empty name takes the usual snapshotter away.
+    let is_given = !source.peek(&field).is_null();
+    let newer = source.text(&field)?;
+    let older = old.snapshotters.one_for(source, class);
+    let snapshotter = source.prefer_older(older, &field, newer);
+    if is_given || snapshotter.is_some() {
+        class.snapshotter = snapshotter;
+    }
+
+    let field = format!("{path}/crio/guestPull");
+    let newer = source.flag(&field)?;
+    let older = old.pull_types.one_for(source, class).map(|pull_type| pull_type == PullType::Guest);
+    class.guest_pull = source.prefer_older(older, &field, newer).unwrap_or(class.guest_pull);
+
+    let newer = source.flag(&format!("{path}/containerd/forceGuestPull"))?;
+    let older = old.forced_guest_pull.one_for(source, class);
+    if older.or(newer) == Some(true) {
+        class.set(&["runtime", "experimental_force_guest_pull"], true);
+    }
+    Ok(())
+}
+
+/// Gives Cloud Hypervisor's classes what kata-deploy gives them on Azure Linux, which it knows as
+/// `cbl-mariner`. From 3.32 that platform has shims of its own.
+fn apply_host_os(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
+    const PROGRAM: &str = "$(root)/bin/cloud-hypervisor-glibc";
+    let release = kata.release;
+    let has_program = (Release::new(3, 2)..=Release::LAST_TREE).contains(&release);
+    if source.peek("/env/hostOS") != "cbl-mariner" || !has_program {
+        return Ok(());
+    }
+    for class in kata.classes.iter_mut().filter(|class| class.flavour.hypervisor == "clh") {
+        source.take::<Value>("/env/hostOS")?;
+        class.set(&["hypervisor", "clh", "path"], PROGRAM);
+        class.set(&["hypervisor", "clh", "valid_hypervisor_paths"], vec![PROGRAM]);
+        if release >= Release::new(3, 10) {
+            class.set(&["runtime", "static_sandbox_resource_mgmt"], true);
+        }
+    }
+    Ok(())
 }
 
 fn apply_shim_settings(
@@ -154,23 +191,17 @@ fn apply_shim_settings(
 ) -> Result<(), Error> {
     let at = |field: &str| format!("{path}/{field}");
     let flavour = class.flavour;
-    if !source.peek(&at("containerd/snapshotter")).is_null() {
-        class.snapshotter = source.text(&at("containerd/snapshotter"))?;
-    }
-    class.guest_pull = source.flag(&at("crio/guestPull"))?.unwrap_or(class.guest_pull);
-    if source.flag(&at("containerd/forceGuestPull"))? == Some(true)
-        || old.forced_guest_pull.iter().any(|shim| shim == flavour.name)
-    {
-        class.set(&["runtime", "experimental_force_guest_pull"], true);
-    }
-    let mut annotations = old.annotations_of(flavour.name);
-    annotations.extend(source.take_or_default::<Vec<String>>(&at("allowedHypervisorAnnotations"))?);
-    if !annotations.is_empty() {
+    let field = at("allowedHypervisorAnnotations");
+    let if_any = |names: Vec<String>| if names.is_empty() { None } else { Some(names) };
+    let older = if_any(old.annotations.all_for(source, class));
+    let newer = if_any(source.take_or_default(&field)?);
+    if let Some(names) = source.prefer_older(older, &field, newer) {
         source.note(
-            &at("allowedHypervisorAnnotations"),
+            &field,
             "is the whole of enable_annotations now; add those of Kata's defaults that pods use",
         );
-        class.set(&["hypervisor", flavour.hypervisor, "enable_annotations"], annotations);
+        let names = Vec::from_iter(names.iter().map(|name| literal(name)));
+        class.set(&["hypervisor", flavour.hypervisor, "enable_annotations"], names);
     }
     class.drop_in = source.take(&at("dropIn"))?;
     for key in source.keys(&at("runtimeClass/nodeSelector"))? {
@@ -182,7 +213,8 @@ fn apply_shim_settings(
     }
     class.overhead.extend(source.take_or_default::<BTreeMap<_, _>>(&at("runtimeClass/overhead"))?);
     if !source.flag(&at("runtimeClass/overheadEnabled"))?.unwrap_or(has_overhead) {
-        class.overhead.clear();
+        // A pod still takes its encryption key, or its cloud machine.
+        class.overhead.retain(|resource, _| resource != "cpu" && resource != "memory");
     }
     source.leave(path, &["agent"], AGENT_PROXY);
     source.note_unknown_fields(path);
@@ -196,9 +228,9 @@ fn add_default(
     old: &Settings,
     suffix: &str,
 ) -> Result<(), Error> {
-    const WANTED: &str = "/runtimeClasses/createDefault";
-    let is_wanted = source.flag(WANTED)?;
-    let is_wanted = source.prefer_older(old.creates_default, WANTED, is_wanted).unwrap_or(false);
+    // The charts that have both settings make the class if either asks for it.
+    let is_wanted =
+        source.flag("/runtimeClasses/createDefault")? == Some(true) || old.creates_default;
     if !is_wanted || !suffix.is_empty() {
         let why = if is_wanted {
             "with a suffix, kata-deploy makes no default class either"

@@ -38,7 +38,7 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     }
     source.leave("", &["imagePullSecrets"], "an artifact takes one Secret, and has the first");
 
-    let old = env::Settings::take(source)?;
+    let old = env::Settings::take(source, &kata)?;
     let debug = source.flag("/debug")?;
     kata.debug = source.prefer_older(old.debug, "/debug", debug).unwrap_or(false);
     shims::add(source, &mut kata, &old, &suffix)?;
@@ -48,7 +48,7 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     }
     old.note_unused_entries(source, &kata);
     if kata.classes.iter().any(|class| class.uses_snapshotter("nydus")) {
-        source.note("", "kata-deploy's own nydus snapshotter goes when it is uninstalled; replace the pods that use it first");
+        source.note("", "kata-deploy's clean-up deletes its nydus snapshotter under running pods; retire kata-deploy without it, as in docs/migrating/kata-deploy.md");
     }
     kata.add_notes(source);
     let mut spec = kata.spec();
@@ -68,7 +68,19 @@ fn image(source: &mut Source) -> Result<String, Error> {
             source.error("/image/tag", "it is a number, which may have lost a 0; put it in quotes")
         );
     }
-    if reference.rsplit('/').next().is_some_and(|last_segment| last_segment.contains(':')) {
+    // The digest decides what is pulled, but only a tag tells which release that is.
+    if let Some((name, digest)) = reference.split_once('@')
+        && digest.contains(':')
+        && !has_tag_or_digest(name)
+        && source
+            .peek("/image/tag")
+            .as_str()
+            .is_some_and(|tag| !tag.is_empty() && !tag.contains('@'))
+    {
+        let tag: String = source.require("/image/tag")?;
+        return Ok(format!("{name}:{tag}@{digest}"));
+    }
+    if has_tag_or_digest(&reference) {
         source.leave("/image", &["tag"], "the reference has a tag or a digest");
         return Ok(reference);
     }
@@ -77,6 +89,10 @@ fn image(source: &mut Source) -> Result<String, Error> {
         default_tag.to_owned()
     });
     Ok(format!("{reference}:{tag}"))
+}
+
+fn has_tag_or_digest(reference: &str) -> bool {
+    reference.rsplit('/').next().is_some_and(|last_segment| last_segment.contains(':'))
 }
 
 /// Notes the known values that a NodeRuntime has no place for.
@@ -106,12 +122,16 @@ fn leave_the_rest(source: &mut Source) {
         "",
         &[
             "k8sDistribution",
-            "env/hostOS",
             "containerd/configDir",
             "containerd/configFileName",
             "containerd/runtimeSocket",
         ],
         "each node's own is found",
+    );
+    source.leave(
+        "/env",
+        &["hostOS"],
+        "it changes only Cloud Hypervisor's classes, up to Kata 3.31",
     );
     source.leave(
         "",

@@ -16,7 +16,7 @@ use crate::distribution::with_generator;
 use crate::needs::any_concerns_daemon;
 use crate::node_plan::{ConfigEdit, RehearsalInput};
 use crate::placement::Placement;
-use crate::record::{DraftPlace, Record, Swap, salvaged};
+use crate::record::{DraftPlace, Manager, Record, Swap, salvaged};
 use crate::refusal::Refusal;
 
 /// Where containerd's config is, which release reads it, and what writes it anew at each start.
@@ -111,10 +111,20 @@ impl<'a> Editor<'a> {
         let before = Config::load(source.path, source.release, &cx.files)?;
         let systemd_cgroup = before.systemd_cgroup_without(&cx.record.config)?;
         let as_once_read = before.systemd_cgroup_by_exact_keys();
-        let inheriting = cx.handlers(next, systemd_cgroup, entry)?;
+        let mut inheriting = cx.handlers(next, systemd_cgroup, entry)?;
         let mut not_inheriting = cx.handlers(next, as_once_read, entry)?;
         for handler in &mut not_inheriting {
             handler.inherits = false;
+        }
+        // Where only a person can restart the node, the proof comes after the journal is gone. An
+        // adopted handler could then not be put back in the generator's files.
+        let running = cx.facts.daemon.as_ref().and_then(|daemon| daemon.running.as_ref());
+        if source.generator.is_some()
+            && running.is_some_and(|daemon| daemon.service.manager == Manager::Person)
+        {
+            for handler in inheriting.iter_mut().chain(&mut not_inheriting) {
+                handler.adopt = false;
+            }
         }
         // Even with the record lost, a handler that runs from one of our directories is ours.
         let mut ours = cx.record.config.clone();

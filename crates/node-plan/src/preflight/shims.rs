@@ -39,7 +39,8 @@ pub enum TaskState {
 pub struct TaskAnswers {
     /// Its state.
     pub state: TaskState,
-    /// Whether its shim's file is still there.
+    /// Whether its shim's file is still there. True for a container whose bundle names no shim: the
+    /// restart gives it that of its sandbox, and the sandbox is judged as a task of its own.
     pub has_shim_on_disk: bool,
     /// Whether its shim lists any process.
     pub lists_processes: bool,

@@ -22,6 +22,15 @@ impl Depth {
         if is_only_listed(class, is_containerd) { Self::Listed } else { self }
     }
 
+    /// Whether the pause image is pulled for the snapshotter of `class` beforehand. The node may have
+    /// discarded that image's layers, and under a class that is only listed no Pod would show that.
+    pub fn pulls_pause_image_for(self, class: &Handler, is_containerd: bool) -> bool {
+        self == Self::Pod
+            && is_containerd
+            && class.containerd.snapshotter.is_some()
+            && is_only_listed(class, is_containerd)
+    }
+
     /// The depth for the daemon's default handler, `name`. If that is a class of any runtime in
     /// `record`, the class limits the depth.
     #[must_use]

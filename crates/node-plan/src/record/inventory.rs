@@ -83,10 +83,4 @@ impl Inventory {
     pub fn folders(&self) -> impl Iterator<Item = &Utf8PathBuf> {
         self.entries.iter().filter(|(_, entry)| **entry == Entry::Folder).map(|(path, _)| path)
     }
-
-    /// The paths of the files that can be run.
-    pub fn programs(&self) -> impl Iterator<Item = &Utf8PathBuf> {
-        let programs = self.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Program(_)));
-        programs.map(|(path, _)| path)
-    }
 }

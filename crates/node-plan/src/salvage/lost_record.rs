@@ -21,7 +21,7 @@ use crate::salvage::lost_settings;
 use crate::units;
 
 /// The guard's services, and where systemd and OpenRC have them and their links.
-const BOOT_SERVICES: [&str; 2] = ["shimwright-recover", "shimwright-modules"];
+const BOOT_SERVICES: [&str; 3] = ["shimwright-recover", "shimwright-modules", "shimwright-labels"];
 const BOOT_FOLDERS: [&str; 5] = [
     UNITS,
     "/etc/systemd/system/multi-user.target.wants",

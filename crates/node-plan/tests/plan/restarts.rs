@@ -1,8 +1,9 @@
 //! When the daemon is restarted, and what counts as drift.
 
 use serde_json::{Value, json};
+use shimwright_containerd_config::Generator;
 use shimwright_node_plan::forecast::ExpectedChange;
-use shimwright_node_plan::record::{Manager, Record};
+use shimwright_node_plan::record::{Engine, Manager, Record};
 
 use crate::fake_node::{
     CONFIG, FakeNode, and, install, name, payload, remove, with_handler, with_snapshotter,
@@ -149,6 +150,26 @@ fn a_missing_current_link_is_drift() {
     node.state.files.links.clear();
     let drift = node.drift(&install("a", with_handler("a", "1")));
     assert_eq!(drift.unwrap(), "/opt/shimwright/a/current was removed or changed");
+}
+
+#[test]
+fn where_only_a_person_restarts_no_handler_is_taken_from_a_template() {
+    let theirs = "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.a]\nruntime_type = 'theirs'\n";
+    let mut node = FakeNode::containerd([1, 7, 27]);
+    node.write(CONFIG, theirs);
+    node.write("/etc/containerd/config.toml.tmpl", theirs);
+    node.daemon.engine = Engine::Containerd {
+        release: node.daemon.binary.version.release(),
+        config: CONFIG.into(),
+        generator: Some(Generator::K3s),
+    };
+    let mut fields = with_handler("a", "1");
+    fields["handlers"][0]["adopt"] = json!(true);
+    let takeover = install("a", fields);
+    node.clone().plan(&takeover).unwrap();
+
+    node.running_daemon().service.manager = Manager::Person;
+    assert!(node.refusal(&takeover).contains("already defines the handler a"));
 }
 
 #[test]

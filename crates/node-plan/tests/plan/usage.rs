@@ -5,6 +5,7 @@ use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, Parts};
 
+use crate::default_handler::{as_default, withdrawal};
 use crate::fake_node::{FakeNode, and, install, name, remove, with_handler};
 
 fn checks(old: Value, change: &Change) -> Vec<Check> {
@@ -49,14 +50,68 @@ fn a_binary_of_the_nodes_own_may_be_swapped_under_running_pods() {
     assert_eq!(checks(naming("/usr/bin/crun"), &install("a", naming("/usr/local/bin/crun"))), []);
 }
 
+fn with_link(fields: Value) -> Value {
+    and(fields, json!({"links": [{"path": "/opt/a", "target": "program"}]}))
+}
+
+/// A runtime whose one handler is a shim with these further fields.
+fn with_shim(fields: Value) -> Value {
+    let handler = json!({"name": "a", "binary": {"shim": {"path": "containerd-shim-a-v2"}}});
+    json!({"files": [{"path": "program", "content": "1"}], "handlers": [and(handler, fields)]})
+}
+
 #[test]
-fn a_link_that_goes_waits_only_for_those_who_go_through_it() {
-    let linked =
-        and(with_handler("a", "1"), json!({"links": [{"path": "/opt/a", "target": "program"}]}));
-    assert_eq!(
-        checks(linked, &install("a", with_handler("a", "1"))),
-        unused(&[], &[], &["/opt/a"])
-    );
+fn a_link_that_goes_waits_for_the_pods_of_every_handler_under_either_daemon() {
+    for mut node in [FakeNode::containerd([2, 1, 4]), FakeNode::crio([1, 34, 0])] {
+        node.apply(&install("a", with_link(with_shim(json!({})))));
+        let unlinked = install("a", with_shim(json!({})));
+        assert_eq!(node.plan(&unlinked).unwrap().checks, unused(&["a"], &[], &["/opt/a"]));
+    }
+}
+
+#[test]
+fn a_link_that_stays_or_comes_waits_for_no_pod() {
+    let upgrade = install("a", with_link(with_handler("a", "2")));
+    assert_eq!(checks(with_link(with_handler("a", "1")), &upgrade), []);
+    assert_eq!(checks(with_handler("a", "1"), &upgrade), []);
+}
+
+#[test]
+fn with_no_handler_a_link_that_goes_waits_only_for_those_who_go_through_it() {
+    let bare = || json!({"files": [{"path": "program", "content": "1"}]});
+    assert_eq!(checks(with_link(bare()), &install("a", bare())), unused(&[], &[], &["/opt/a"]));
+}
+
+#[test]
+fn a_link_that_goes_gives_a_default_back_and_waits_for_the_pods_of_no_class() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    node.apply(&install("a", with_link(as_default("a"))));
+    let unlinked = install("a", as_default("a"));
+    let first = withdrawal(&mut node, &unlinked).unwrap();
+    node.apply(&first);
+    let expected = unused(&["a"], &["/opt/shimwright/a/current/program"], &["/opt/a"]);
+    assert_eq!(node.plan(&unlinked).unwrap().checks, expected);
+}
+
+#[test]
+fn a_path_that_a_handlers_settings_name_is_waited_for_unless_it_is_seen_to_stay() {
+    let config = |path: &str| with_shim(json!({"configFile": path}));
+    let option = |path: &str| with_shim(json!({"containerd": {"options": {"Helpers": [path]}}}));
+    for (old, new) in [
+        (config("a.toml"), config("etc/a.toml")),
+        (config("a.toml"), with_shim(json!({}))),
+        (option("$(root)/helper"), option("$(root)/bin/helper")),
+    ] {
+        assert_eq!(checks(old, &install("a", new)), unused(&["a"], &[], &[]));
+    }
+    for (old, new) in [
+        (config("a.toml"), option("$(root)/a.toml")),
+        (config("program"), config("a.toml")),
+        (config("/etc/a.toml"), config("a.toml")),
+        (option("$(root)"), with_shim(json!({}))),
+    ] {
+        assert_eq!(checks(old, &install("a", new)), []);
+    }
 }
 
 #[test]

@@ -156,6 +156,10 @@ fn waves(
         // Turns that are under way end first.
         if let Some(installation) = &mut installation {
             finish(installation, node);
+            // Repairs are held as the plans would hold them, so that no such write counts as a turn.
+            for assignment in &mut installation.spec.runtimes {
+                assignment.hold_repairs = node.why_busy().is_some();
+            }
         }
         world.insert(node.name, ImaginedNode { node, labels: copy(node), installation });
     }

@@ -19,6 +19,7 @@ use crate::fleet::schedule::rollout::RolloutSummary;
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::state::upcoming::Upcoming;
 use crate::fleet::status::runtime_status::RuntimeStatus;
 
 /// The next writes.
@@ -129,11 +130,12 @@ impl<'a> Plan<'a> {
         nodes: &[Node<'_>],
         now: Timestamp,
     ) {
+        let upcoming = Upcoming::all(fleet);
         self.runtimes.push(RuntimePlan {
             name: fleet.runtime.name.clone(),
             spec: fleet.runtime.spec,
-            builds: BuildPlan::of(fleet),
-            status: RuntimeStatus::of(fleet, &classes, rollout, now),
+            builds: BuildPlan::of(fleet, &upcoming),
+            status: RuntimeStatus::of(fleet, &classes, &upcoming, rollout, now),
             jobs: JobPlan::of(fleet),
             newly_proven: newly_proven(fleet, rollout),
             finished_deletion: finished_deletion(fleet, nodes),

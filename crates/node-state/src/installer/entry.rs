@@ -168,11 +168,11 @@ impl Entry<'_> {
         self.report.phase = phase;
     }
 
-    /// Replaces the report's reason, and forgets the missing equipment that the earlier reason was
-    /// about.
+    /// Replaces the report's reason, and forgets the details of the earlier one.
     pub(super) fn set_reason(&mut self, reason: Option<Reason>) {
         self.report.reason = reason;
         self.report.missing = None;
+        self.report.keeps_drifting = false;
     }
 
     pub(super) fn withhold(&mut self, handlers: &[Name]) {

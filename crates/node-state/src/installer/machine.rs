@@ -128,11 +128,17 @@ impl Installer {
     }
 
     fn chore(&self, name: &Name) -> Option<Due<Chore>> {
-        let due = self.state.upkeep(name)?.next?;
+        let upkeep = self.state.upkeep(name)?;
+        let due = upkeep.next?;
         // On a node that waits for a person to restart it, a repair cannot help. Only a proof can
         // show that the restart has happened.
         let awaits_person = self.state.report(name)?.reason == Some(Reason::RestartNeeded);
-        Some(if awaits_person { Due { work: Chore::Verify, at: due.at } } else { due })
+        if awaits_person {
+            return Some(Due { work: Chore::Verify, at: due.at });
+        }
+        let assignment = self.assignments.spec.runtime(name);
+        let is_held = assignment.is_some_and(|assignment| upkeep.is_held_by(assignment));
+        if is_held && due.work == Chore::Repair { None } else { Some(due) }
     }
 
     fn is_due(&self, name: &Name, wanted: Chore, now: Instant) -> bool {

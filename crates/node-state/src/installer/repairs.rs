@@ -1,7 +1,7 @@
 //! Keeps the runtimes in the node's record working: proofs after a boot, drift, and repairs.
 //!
-//! None of this needs a turn, because none of it goes by the assignment's payload. Only a restart
-//! of the daemon waits, for a `repairTurn`.
+//! None of this needs a turn, because none of it goes by the assignment's payload. A restart of the
+//! daemon waits for a `repairTurn`, and any other repair only while `holdRepairs` is set.
 
 use std::time::{Duration, Instant};
 
@@ -32,6 +32,11 @@ impl Entry<'_> {
             _ => 0,
         };
         let delay = match lately.checked_sub(PROMPT_REPAIRS) {
+            None if self.upkeep.is_held_by(&self.state.assignment) => {
+                let message = format!("{how}; the repair waits for the Machine Config Operator");
+                self.tell(Phase::WaitingToInstall, Reason::Drifted, message);
+                Duration::ZERO
+            }
             None => {
                 self.tell(Phase::Installing, Reason::Drifted, format!("{how}; repairing"));
                 Duration::ZERO
@@ -43,6 +48,7 @@ impl Entry<'_> {
                     delay.as_secs()
                 );
                 self.tell(Phase::WaitingToInstall, Reason::Drifted, message);
+                self.report.keeps_drifting = self.report.reason == Some(Reason::Drifted);
                 delay
             }
         };

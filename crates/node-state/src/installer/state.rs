@@ -59,7 +59,7 @@ impl InstallerState {
         for report in &mut status.runtimes {
             let mut inherited = Upkeep::after(report);
             if status.boot_id.as_ref() != Some(&boot_id) {
-                inherited.forgive_restarts();
+                inherited.booted();
                 report.proven = None;
                 // The count is void after a boot. The node may have come up with its own default
                 // handler, and started its pods under that.

@@ -35,6 +35,8 @@ pub(super) struct Upkeep {
     pub(super) needs_proof: bool,
     /// Whether a repair's restart took the daemon down. No later repair may then restart it.
     pub(super) must_not_restart: bool,
+    /// Whether the runtime has yet to be served since the node booted.
+    is_after_boot: bool,
     pub(super) failures: u32,
     /// Since when the node has failed to answer.
     pub(super) unanswered_since: Option<Instant>,
@@ -70,9 +72,17 @@ impl Upkeep {
         }
     }
 
-    /// Allows restarts again. After a boot, what kept the daemon from starting may be gone.
-    pub(super) fn forgive_restarts(&mut self) {
+    /// Notes that the node has booted. That allows restarts again, since what kept the daemon from
+    /// starting may be gone.
+    pub(super) fn booted(&mut self) {
         self.must_not_restart = false;
+        self.is_after_boot = true;
+    }
+
+    /// Whether repairs wait for the operator to lift `holdRepairs`. The repair after a boot does
+    /// not: every pod is starting then, and the operator that would lift the hold may be among them.
+    pub(super) fn is_held_by(&self, assignment: &Assignment) -> bool {
+        assignment.hold_repairs && !self.is_after_boot
     }
 
     pub(super) fn look_again(&mut self) {

@@ -43,6 +43,17 @@ fn only_our_own_pods_are_replaced_by_default() {
 }
 
 #[test]
+fn an_operator_with_a_name_of_its_own_is_replaced_unless_its_node_is_cordoned() {
+    const EMBEDDED: &str = "shimwright/acme-1";
+    let mut cluster = with_default_class();
+    delete_and_meet(&mut cluster, &[CNI, EMBEDDED]);
+    assert_eq!(Vec::from_iter(&cluster.evictions["a"].own), [EMBEDDED]);
+    cluster.node("a").is_cordoned = true;
+    cluster.settle();
+    assert!(!cluster.evictions.contains_key("a"));
+}
+
+#[test]
 fn the_pods_of_others_are_evicted_only_if_asked_and_within_max_unavailable() {
     let mut cluster = with_default_class();
     delete_and_meet(&mut cluster, &[CNI]);

@@ -3,7 +3,7 @@
 use serde_json::json;
 use shimwright_api::{Phase, Reason, labels};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, pod, pod_of};
 
 fn annotate(cluster: &mut Cluster, node: &str, pairs: &[(&str, &str)]) {
     for (key, value) in pairs {
@@ -66,6 +66,64 @@ fn a_repair_that_restarts_waits_too() {
     assert!(cluster.node("a").assignment().unwrap().repair_turn.is_none());
     annotate(&mut cluster, "a", AT_REST);
     assert!(cluster.node("a").assignment().unwrap().repair_turn.is_some());
+}
+
+fn holds_repairs(cluster: &mut Cluster) -> bool {
+    cluster.settle();
+    cluster.node("a").assignment().unwrap().hold_repairs
+}
+
+#[test]
+fn other_repairs_wait_unless_a_pod_may_need_the_runtime() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods = vec![pod(json!({})), pod_of("other")];
+    assert!(!holds_repairs(&mut cluster));
+    annotate(&mut cluster, "a", &[("state", "Working")]);
+    assert!(holds_repairs(&mut cluster));
+
+    let mut starting = pod(json!({}));
+    starting.is_waiting = true;
+    for in_need in [pod_of("vm"), starting] {
+        cluster.node("a").pods.push(in_need);
+        assert!(!holds_repairs(&mut cluster));
+        cluster.node("a").pods.pop();
+        assert!(holds_repairs(&mut cluster));
+    }
+    annotate(&mut cluster, "a", AT_REST);
+    assert!(!holds_repairs(&mut cluster));
+}
+
+#[test]
+fn a_pod_of_no_class_needs_a_default_class_and_a_device_that_it_has() {
+    let class = json!({"name": "vm", "default": true, "ociRuntime": {"path": "/vm"}});
+    let mut with_default = Cluster::installed(&["a"], json!({"classes": [class]}));
+    with_default.node("a").pods.push(pod(json!({})));
+
+    let mut with_device = Cluster::installed(&["a"], json!({}));
+    with_device.spec["devicePlugin"] =
+        json!({"resource": "example.com/card", "count": 1, "devices": ["/dev/card"]});
+    with_device.roll_out();
+    let container = json!({"name": "app", "resources": {"limits": {"example.com/card": "1"}}});
+    with_device.node("a").pods.push(pod(json!({"containers": [container]})));
+
+    for mut cluster in [with_default, with_device] {
+        annotate(&mut cluster, "a", &[("state", "Working")]);
+        assert!(!holds_repairs(&mut cluster));
+        cluster.node("a").pods.clear();
+        assert!(holds_repairs(&mut cluster));
+    }
+}
+
+#[test]
+fn while_the_pods_are_not_known_no_hold_begins_or_ends() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").hides_pods = true;
+    annotate(&mut cluster, "a", &[("state", "Working")]);
+    assert!(!holds_repairs(&mut cluster));
+    for hides_pods in [false, true] {
+        cluster.node("a").hides_pods = hides_pods;
+        assert!(holds_repairs(&mut cluster));
+    }
 }
 
 #[test]

@@ -35,16 +35,16 @@ spec:
               formatVersion:
                 default: 0
                 description: |-
-                  The format of this spec. An installer that knows only an older one does nothing, and
+                  The format of this spec. An installer that knows only an older one starts no change, and
                   reports that.
                 format: int32
                 type: integer
               probes:
                 description: An answer to each of `status.probes` whose container will not start.
                 items:
-                  description: >-
-                    The operator's answer about a Pod whose container will not start, which the
-                    node cannot see.
+                  description: |-
+                    The operator's answer about a Pod whose container will not start, which the node cannot see for
+                    itself.
                   properties:
                     id:
                       description: The request's `id`.
@@ -70,8 +70,8 @@ spec:
                 type: array
               runtimes:
                 default: []
-                description: >-
-                  One assignment for each runtime. The installer ignores a runtime that is not
+                description: |-
+                  One assignment for each runtime. The installer leaves alone a runtime that is not
                   listed.
                 items:
                   description: What one node is to do about one runtime.
@@ -105,6 +105,11 @@ spec:
                       - Turn
                       nullable: true
                       type: string
+                    holdRepairs:
+                      description: |-
+                        Whether repairs wait, as OpenShift's Machine Config Operator is at work on the node. The
+                        repair after a boot never waits.
+                      type: boolean
                     minReadySeconds:
                       description: The turn ends with a second proof, this many seconds after the first.
                       format: int32
@@ -143,8 +148,8 @@ spec:
                       - Absent
                       type: string
                     turn:
-                      description: >-
-                        When the node was last given a turn for this assignment. It tries once in each
+                      description: |-
+                        When the node was last given a turn for this assignment. The installer tries once in each
                         turn.
                       format: date-time
                       type: string
@@ -206,7 +211,7 @@ spec:
                       type: string
                     pullAgain:
                       description: |-
-                        Pulls the image even if the node has it, since the handler's snapshotter cannot use that
+                        Whether to pull the image even if the node has it. The handler's snapshotter cannot use that
                         copy.
                       type: boolean
                     runtime:
@@ -232,7 +237,7 @@ spec:
                       nullable: true
                       type: string
                     finishedTurn:
-                      description: The last turn that has ended.
+                      description: The `turn` that the installer has last finished.
                       format: date-time
                       nullable: true
                       type: string
@@ -255,15 +260,16 @@ spec:
                         type: object
                       maxItems: 32
                       type: array
+                    keepsDrifting:
+                      description: "With the reason Drifted: whether the repair is put off, because drift keeps coming back."
+                      type: boolean
                     message:
                       description: Why the runtime has failed or is waiting, for people.
                       maxLength: 2048
                       nullable: true
                       type: string
                     missing:
-                      description: >-
-                        The device or the program of the runtime's own `requires` whose lack makes the
-                        node Ineligible.
+                      description: "On an Ineligible node: the device or the program of `spec.requires` that the node lacks."
                       nullable: true
                       properties:
                         anyOf:
@@ -273,7 +279,7 @@ spec:
                           maxItems: 8
                           type: array
                         kind:
-                          description: What `anyOf` names.
+                          description: What kind of thing `anyOf` lists.
                           enum:
                           - Device
                           - PciVendor
@@ -288,7 +294,9 @@ spec:
                       maxLength: 63
                       type: string
                     olderPods:
-                      description: "With a default class: how many pods of no class started before it, and so do not run under it."
+                      description: |-
+                        With a default class: how many pods that name no class started before it was installed, and
+                        so do not run under it.
                       format: int32
                       nullable: true
                       type: integer
@@ -305,9 +313,9 @@ spec:
                       - Ineligible
                       type: string
                     podsToReplace:
-                      description: >-
-                        The pods that the node waits for since it has got its own defaults back, as
-                        `namespace/name`.
+                      description: |-
+                        The pods that started under the runtime's default handler or snapshotter, and that the
+                        change waits for, as `namespace/name`.
                       items:
                         maxLength: 317
                         type: string
@@ -328,7 +336,7 @@ spec:
                               checks:
                                 description: The checks that passed.
                                 items:
-                                  description: One thing that a Pod or a container has shown.
+                                  description: One check that a Pod or a container has passed.
                                   enum:
                                   - Start
                                   - Binary

@@ -50,7 +50,7 @@ spec:
           nodes.
         properties:
           spec:
-            description: A container runtime, and the nodes that should have it.
+            description: A runtime to install, and the nodes that should have it.
             properties:
               artifacts:
                 description: >-
@@ -236,8 +236,8 @@ spec:
                   properties:
                     adopt:
                       description: |-
-                        Takes over a RuntimeClass and a handler of this name that someone else made. On removal,
-                        only the node's default handler is restored.
+                        Takes over a RuntimeClass and a handler of this name that someone else made. Removal gives
+                        neither back, unless the handler was the node's default.
                       type: boolean
                     aliases:
                       description: More RuntimeClasses for the same handler.
@@ -320,8 +320,8 @@ spec:
                           type: string
                       type: object
                     default:
-                      description: >-
-                        Also runs the new pods that name no class. It needs `ociRuntime`, and
+                      description: |-
+                        Makes the handler run the new pods that name no class too. It needs `ociRuntime`, and
                         containerd.
                       type: boolean
                     env:
@@ -412,7 +412,9 @@ spec:
                       nullable: true
                       properties:
                         path:
-                          description: "The binary: relative to the runtime's directory, or absolute if the OS supplies it."
+                          description: |-
+                            The OCI runtime's binary: relative to the runtime's directory, or absolute if the OS
+                            supplies it.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -605,8 +607,8 @@ spec:
                           type: array
                         runc:
                           description: |-
-                            For a default class: the versions of the node's own runc that it stands in for, such as
-                            `<1.4.3`. Beside any other version, the class steps aside.
+                            For a default class: the versions of the node's own runc that it replaces, such as `<1.4.3`.
+                            A node with another version does not get the class.
                           maxLength: 64
                           nullable: true
                           type: string
@@ -740,8 +742,8 @@ spec:
                 properties:
                   config:
                     description: |-
-                      TOML, in any config version. Each key goes where the node's release reads it. Variables are
-                      not expanded.
+                      containerd's TOML, in any config version. Each key is moved to where the node's containerd
+                      reads it. Variables are not expanded.
                     maxLength: 16384
                     nullable: true
                     type: string
@@ -922,8 +924,8 @@ spec:
                       type: boolean
                     kataConfig:
                       description: |-
-                        The copy is a config of Kata's. Its paths under `/opt/kata` are moved into the runtime's
-                        directory, and the files that it names must exist on a node that has a class with this config.
+                        Treats the copy as a Kata config. Its paths under `/opt/kata` are rewritten to the runtime's
+                        directory, and the files that it names must exist on a node whose class uses it.
                       type: boolean
                     optional:
                       description: >-
@@ -1056,9 +1058,9 @@ spec:
                       - message: must be three octal digits in quotes, such as '0644'
                         rule: self.matches(r'^0?[0-7]{3}$')
                     path:
-                      description: >-
-                        The file's path. One that the node, its container runtime or its kubelet rests
-                        on is refused.
+                      description: |-
+                        The file's path. A path that the node, its container runtime or its kubelet depends on is
+                        refused.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -1296,8 +1298,8 @@ spec:
                               type: object
                             pushSecretRef:
                               description: |-
-                                A pull secret that may push. Neither an installer nor the Dockerfile gets it. A mapping with
-                                a `secretRef` is built only if this is set too.
+                                An image pull secret whose login may push. Neither an installer nor the Dockerfile gets it.
+                                A mapping with a `secretRef` is built only if this is set too.
                               maxLength: 253
                               nullable: true
                               type: string
@@ -1325,8 +1327,8 @@ spec:
                             signingSecretRef:
                               description: |-
                                 A Secret with the RSA key and the certificate that sign the modules, as `tls.key` and
-                                `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. It needs
-                                `nodeSelector`.
+                                `tls.crt`, or `key` and `cert`. Neither an installer nor the Dockerfile gets it. Signing
+                                needs `nodeSelector`.
                               maxLength: 253
                               nullable: true
                               type: string
@@ -1354,9 +1356,9 @@ spec:
                           - message: must be an absolute path, with no '..' in it and no '/' at its end
                             rule: self.matches(r'^(/+(\.|\.?[^/.\x00][^/\x00]*|\.\.[^/\x00]+))+$')
                         image:
-                          description: >-
-                            The image with `/opt/lib/modules/<release>/`. It may hold `$(kernel)` and
-                            `$(arch)`.
+                          description: |-
+                            The image that has the modules in `/opt/lib/modules/<release>/`. Its name may use
+                            `$(kernel)` and `$(arch)`.
                           maxLength: 512
                           type: string
                           x-kubernetes-validations:
@@ -1653,8 +1655,8 @@ spec:
                     type: array
                   runc:
                     description: |-
-                      For a default class: the versions of the node's own runc that it stands in for, such as
-                      `<1.4.3`. Beside any other version, the class steps aside.
+                      For a default class: the versions of the node's own runc that it replaces, such as `<1.4.3`.
+                      A node with another version does not get the class.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -1704,11 +1706,13 @@ spec:
                     type: integer
                   paused:
                     description: |-
-                      Stops more nodes from starting to change, or restarting for a repair that no pod waits for.
-                      New nodes still get the last proven revision.
+                      While true, no more nodes start a change, or a repair's restart that no pod waits for. New
+                      nodes still get the last proven revision.
                     type: boolean
                   timeout:
-                    description: "A node whose drain, or whose change, takes longer counts as a failure. Default: 10m."
+                    description: |-
+                      A node whose download, drain or change takes longer than this counts as failed. Default:
+                      10m.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -1795,8 +1799,8 @@ spec:
                   properties:
                     after:
                       description: |-
-                        The services, from earlier in the list, that this one waits for at boot, and is restarted
-                        with in an upgrade.
+                        Services from earlier in the list. This one waits for them at boot, and restarts with them
+                        in an upgrade.
                       items:
                         maxLength: 63
                         type: string
@@ -1844,9 +1848,9 @@ spec:
                           each end
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
                     oomScoreAdjust:
-                      description: >-
-                        From -1000 to 1000. The lower it is, the later the kernel kills the service for
-                        memory.
+                      description: |-
+                        From -1000 to 1000. The lower it is, the later the kernel kills the service when memory runs
+                        out.
                       format: int32
                       maximum: 1000.0
                       minimum: -1000.0
@@ -2105,8 +2109,8 @@ spec:
                 x-kubernetes-list-type: map
               headline:
                 description: >-
-                  The Ready condition's message without the message of a phase, if it ends with
-                  one.
+                  The start of the Ready condition's message, if that message goes on to quote a
+                  phase's.
                 maxLength: 2048
                 nullable: true
                 type: string
@@ -2130,14 +2134,18 @@ spec:
                 maxItems: 32
                 type: array
               needsCleanup:
-                description: Whether the runtime has got so far that its deletion runs `jobs.afterLastNode`.
+                description: |-
+                  Whether a deletion is to run `jobs.afterLastNode`. It is false for a runtime that never
+                  began.
                 type: boolean
               nodes:
                 description: Counts of the runtime's nodes.
                 nullable: true
                 properties:
                   covered:
-                    description: "With a default class: the updated nodes that run no pod of no class from before it."
+                    description: |-
+                      With a default class: the updated nodes on which every pod that names no class runs under
+                      it.
                     format: int32
                     nullable: true
                     type: integer
@@ -2173,7 +2181,9 @@ spec:
                   description: The nodes in one phase.
                   properties:
                     cause:
-                      description: The two parts of `message`, if it is about one node.
+                      description: >-
+                        The node and the reason of `message` as separate fields, if `message` is about
+                        one node.
                       nullable: true
                       properties:
                         message:
@@ -2232,7 +2242,7 @@ spec:
                 nullable: true
                 type: string
               provenRevision:
-                description: The last revision that was proven on a node.
+                description: The last revision that a rollout has proven. New nodes get this one.
                 maxLength: 16
                 nullable: true
                 type: string

@@ -17,10 +17,29 @@ spec:
       extendedResources: {tdx.intel.com/keys: "@cpu.security.tdx.total_keys"}
 {{- end }}
 {{- if $kata.monitorImage }}
-{{- $socket := .Values.installer.criSocket | default "/run/containerd/containerd.sock" | trimPrefix "unix://" }}
+{{- $isOpenShift := include "shimwright.openshift" . }}
+{{- $usualSocket := empty $isOpenShift | ternary "/run/containerd/containerd.sock" "/run/crio/crio.sock" }}
+{{- $socket := .Values.installer.criSocket | default $usualSocket | trimPrefix "unix://" }}
 {{- /* Its pods are not Shimwright's own, so they have none of the labels that those are found by. */}}
 {{- $selector := dict "app.kubernetes.io/name" "kata-monitor" "app.kubernetes.io/instance" .Release.Name }}
 {{- $labels := merge (dict) $selector (.Values.commonLabels | default dict) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "shimwright.metadata" (list . "kata-monitor") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- if $isOpenShift }}
+---
+# Only this constraint lets a pod mount the node's folders and leave SELinux's container type.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "shimwright.metadata" (list . "kata-monitor") | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
+subjects: [{kind: ServiceAccount, name: shimwright-kata-monitor, namespace: {{ .Release.Namespace | quote }}}]
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -39,6 +58,7 @@ spec:
       labels: {{ merge (dict) $labels (.Values.podLabels | default dict) | toJson }}
       annotations: {{ merge (dict "prometheus.io/scrape" "true") (.Values.podAnnotations | default dict) | toJson }}
     spec:
+      serviceAccountName: shimwright-kata-monitor
       automountServiceAccountToken: false
       imagePullSecrets: {{ include "shimwright.pullSecrets" . }}
       nodeSelector: {katacontainers.io/kata-runtime: "true"}
@@ -46,12 +66,18 @@ spec:
       containers:
         - name: kata-monitor
           image: {{ include "shimwright.inRegistry" (list . $kata.monitorImage) | quote }}
+          command: [/usr/bin/kata-monitor]
           args: ["-listen-address=0.0.0.0:8090", {{ printf "-runtime-endpoint=%s" $socket | quote }}]
           ports: [{name: metrics, containerPort: 8090}]
           resources:
             requests: {cpu: 200m, memory: 300Mi}
             limits: {memory: 300Mi}
-          securityContext: {runAsUser: 0, runAsGroup: 0, allowPrivilegeEscalation: false}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            # SELinux keeps an ordinary container from the daemon's socket and from the shims'.
+            seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: cri, mountPath: {{ dir $socket | quote }}, readOnly: true}
             - {name: go-sandboxes, mountPath: /run/vc/sbs, readOnly: true}

@@ -200,7 +200,7 @@ fn the_default_handler_is_adopted_and_comes_back(scene: &Scene<'_>) -> Result {
     node.assert_files_are(&before)
 }
 
-/// The lab has no SELinux, but its files can carry labels.
+/// A node in namespaces has no SELinux, but its files can carry labels.
 fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Result {
     let node = scene.bare_node(V2_1)?;
     let crun = scene.crun()?;
@@ -208,6 +208,7 @@ fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Res
     let labels = [
         ("/etc/real.toml", "container_config_t"),
         ("/usr/bin/containerd", "container_runtime_exec_t"),
+        ("/usr/bin", "bin_t"),
     ];
     for (path, label) in labels {
         xattr::set(node.path(path), "security.selinux", label.as_bytes())?;
@@ -223,7 +224,7 @@ fn a_linked_config_keeps_its_link_mode_owner_and_label(scene: &Scene<'_>) -> Res
     for (path, label) in [
         labels[0],
         (&binary, labels[1].1),
-        ("/opt/shimwright/.bin/shimwright-installer", labels[1].1),
+        ("/opt/shimwright/.bin/shimwright-installer", labels[2].1),
     ] {
         assert_eq!(xattr::get(node.path(path), "security.selinux")?, Some(label.into()), "{path}");
     }

@@ -164,14 +164,8 @@ fn take_apart(file: &[u8]) -> Signed<'_> {
     Signed { module, signature }
 }
 
-/// What signing leaves in an image.
-struct SignedFiles {
-    module: Vec<u8>,
-    key_sample: Vec<u8>,
-}
-
 /// Signs a module as a build does, with a new key, and has OpenSSL verify the signature.
-fn sign_with_new_key(scene: &Scene<'_>, module: &[u8]) -> Result<SignedFiles> {
+fn sign_with_new_key(scene: &Scene<'_>, module: &[u8]) -> Result<Vec<u8>> {
     let temporary = tempfile::tempdir()?;
     let top = temporary.path();
     make_signing_key(top)?;
@@ -190,7 +184,7 @@ fn sign_with_new_key(scene: &Scene<'_>, module: &[u8]) -> Result<SignedFiles> {
     let verify = "openssl x509 -inform DER -in cert -out cert.pem
         openssl cms -verify -binary -inform DER -in signature -content module -certfile cert.pem -noverify -out verified";
     Command::new("sh").args(["-ec", verify]).current_dir(top).run()?;
-    Ok(SignedFiles { module: signed, key_sample: fs::read(folder.join("shimwright-key-sample"))? })
+    Ok(signed)
 }
 
 fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>) -> Result {
@@ -198,15 +192,10 @@ fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>
     let release = scene.lab.release_of(Kernel::Bookworm)?;
     let (_, by_debian) = scene.lab.module_of(Kernel::Bookworm, "drivers/net/dummy")?;
     let unsigned = take_apart(&by_debian).module.to_vec();
-    let SignedFiles { module: by_us, key_sample } = sign_with_new_key(scene, &unsigned)?;
+    let by_us = sign_with_new_key(scene, &unsigned)?;
     let with_module = |tag: &str, module: Vec<u8>| -> Result<Runtime<'_>> {
         let image = Image::default()
             .file(format!("opt/lib/modules/{release}/dummy.ko"), 0o644, module)
-            .file(
-                format!("opt/lib/modules/{release}/shimwright-key-sample"),
-                0o644,
-                key_sample.clone(),
-            )
             .file("firmware/acme/card.bin", 0o644, tag.into());
         let image = scene.lab.push_images(&[image], &format!("{}:{tag}", scene.name("driver")))?;
         let dummy = json!({"name": "dummy", "replaceInTree": true, "replaces": ["tap", "macvtap", "absent"]});
@@ -237,12 +226,14 @@ fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>
     assert_refused(apply(&boot, &with_module("unsigned", unsigned)?), "it is not signed");
     assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
     assert_eq!(boot.sh(instances)?, before);
-    // With no module of the same name loaded, the installer can test the key only by offering the
-    // kernel the key's sample.
+    // The kernel judges the key beforehand also with no module of the same name loaded.
     let replaced = "stat -c %i /sys/module/{macvtap,tap}";
     let before = boot.sh(&format!("rmmod dummy; {replaced}"))?;
     assert_refused(apply(&boot, &untrusted), "does not accept its signature (Key was rejected");
-    assert_eq!(boot.sh(&format!("modprobe dummy; {replaced}"))?, before);
+    assert_eq!(boot.sh(replaced)?, before);
+    // That check loads nothing, or the real load of a trusted module would find its name taken.
+    apply(&boot, &trusted)?;
+    boot.sh("shimwright-installer remove --all; modprobe dummy")?;
 
     apply(&boot, &trusted)?;
     // The test does by hand what the modules' unit does at boot, when the node has its own modules

@@ -43,6 +43,7 @@ mod requests;
 mod restarts;
 mod rollouts;
 mod security;
+mod selinux;
 mod services;
 mod snapshotters;
 mod soci;
@@ -61,6 +62,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
     // The slowest suites come first, so that the run does not end with one long test on its own.
     [
         main_job::TESTS,
+        if shimwright_lab::HAS_MACHINES { selinux::TESTS } else { &[] },
         if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },
         if shimwright_lab::HAS_MACHINES { sweeps::UNDER_QEMU } else { &[] },
         sweeps::TESTS,

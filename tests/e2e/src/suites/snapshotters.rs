@@ -15,6 +15,7 @@ tests![
     nydus_serves_pods_survives_a_reboot_and_is_removed,
     a_snapshotter_that_does_not_serve_is_undone;
     Slow: a_snapshotter_that_lost_its_socket_is_restarted_only_once_its_pods_are_gone,
+    a_class_that_is_only_listed_gets_the_layers_of_the_pause_image,
 ];
 
 const UNIT: &str = "shimwright-snapshotter-nydus.service";
@@ -103,6 +104,15 @@ fn nydus_serves_pods_survives_a_reboot_and_is_removed(scene: &Scene<'_>) -> Resu
     runtime.install()?;
     run_pod()?;
     an_upgrade_waits_only_for_its_pods(scene, &node, runtime)
+}
+
+fn a_class_that_is_only_listed_gets_the_layers_of_the_pause_image(scene: &Scene<'_>) -> Result {
+    let node = node_that_discards_layers(scene, V1_7)?;
+    let mut runtime = with_nydus(scene)?;
+    runtime.spec["classes"][0]["verify"] = json!("Handler");
+    runtime.install()?;
+    node.sh("ctr -n k8s.io images check | grep 'busybox.* complete'")?;
+    scene.pod(&node, Some(&runtime.name))?.delete()
 }
 
 fn an_upgrade_waits_only_for_its_pods(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::debian::{self, NODE_SUITE};
-use super::{Cache, Containerd, kubernetes, machine, qemu_node, versioned};
+use super::{Cache, Containerd, kubernetes, machine, qemu_node, selinux, versioned};
 use crate::error::{LabError, Result};
 use crate::files;
 
@@ -77,6 +77,18 @@ impl Cache {
         self.part("thin-pool", "dmsetup and mkfs.ext4, for a node", |to| {
             let packages = ["dmsetup", "libdevmapper1.02.1", "e2fsprogs", "libext2fs2t64"];
             apt.unpack(NODE_SUITE, &packages, to)
+        })?;
+        files::remove_tree(&self.dir.join("apt"))
+    }
+
+    /// Fetches and builds SELinux's policy, unless it is there. Call [`Self::fill_for_machines`]
+    /// first.
+    pub(crate) fn fill_for_selinux(&self) -> Result {
+        let _lock = self.lock()?;
+        let apt = debian::Archive::new(self.dir.join("apt"));
+        self.part(&selinux::part_name(), "and building SELinux's policy", |to| {
+            selinux::build_layer(&apt, &self.dir.join("rootfs"), to)?;
+            qemu_node::make_initrd_for_root_disk(self, to)
         })?;
         files::remove_tree(&self.dir.join("apt"))
     }

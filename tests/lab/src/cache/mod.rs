@@ -7,6 +7,7 @@ mod kubernetes;
 mod machine;
 mod qemu_node;
 pub(crate) mod real;
+mod selinux;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -140,6 +141,11 @@ impl Cache {
     /// The `layer` or the `initrd` of a node under QEMU.
     pub(crate) fn qemu_node(&self, name: &str) -> PathBuf {
         self.dir.join("qemu-node").join(name)
+    }
+
+    /// The `layer` or the `initrd` of a node with SELinux.
+    pub(crate) fn selinux(&self, name: &str) -> PathBuf {
+        self.dir.join(selinux::part_name()).join(name)
     }
 
     /// The command line that starts virtiofsd. virtiofsd runs on the nodes' libraries, because it

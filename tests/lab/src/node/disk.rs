@@ -32,6 +32,9 @@ const MASKED_UNDER_QEMU: [&str; 6] = [
     "timers.target",
 ];
 
+/// The line of `config.toml` that opens CRI's settings.
+const CRI_TABLE: &str = "[plugins.\"io.containerd.grpc.v1.cri\"]\n";
+
 impl Node<'_> {
     pub(super) fn fill_disk(&self) -> Result {
         // A node's name may be longer than a host name can be.
@@ -55,7 +58,7 @@ impl Node<'_> {
         };
         let masked: &[&str] = match self.spec.platform {
             Platform::Namespaces => &MASKED_UNITS,
-            Platform::Qemu => {
+            Platform::Qemu | Platform::QemuWithSelinux => {
                 self.equip_for_qemu()?;
                 &MASKED_UNDER_QEMU
             }
@@ -70,7 +73,11 @@ impl Node<'_> {
             Driver::Cgroupfs => "",
             Driver::Systemd => include_str!("systemd-runc.toml"),
         };
-        self.write("/etc/containerd/config.toml", [include_str!("config.toml"), runc].concat())?;
+        let mut config = [include_str!("config.toml"), runc].concat();
+        if self.has_selinux() {
+            config = config.replace(CRI_TABLE, &format!("{CRI_TABLE}  enable_selinux = true\n"));
+        }
+        self.write("/etc/containerd/config.toml", config)?;
         let hosts = format!("/etc/containerd/certs.d/{REGISTRY}/hosts.toml");
         self.write(&hosts, format!("[host.\"http://{REGISTRY}\"]\n"))?;
         let ipam = json!({

@@ -5,6 +5,7 @@ mod init;
 mod namespaces;
 mod qemu;
 mod remote;
+mod selinux;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -56,6 +57,15 @@ pub enum Platform {
     /// A virtual machine with Debian's kernel 6.1 and cgroup v2. This needs
     /// [`crate::HAS_MACHINES`].
     Qemu,
+    /// The same virtual machine, which enforces Debian's SELinux policy. Its files are copied to a
+    /// disk at its first boot, and from then on [`Node::path`] does not lead to them.
+    QemuWithSelinux,
+}
+
+impl Platform {
+    fn is_qemu(self) -> bool {
+        matches!(self, Self::Qemu | Self::QemuWithSelinux)
+    }
 }
 
 impl NodeSpec {
@@ -73,6 +83,11 @@ impl NodeSpec {
     /// A node with a kernel of its own, and the systemd cgroup driver.
     pub fn under_qemu(name: &str, containerd: Containerd) -> Self {
         Self { platform: Platform::Qemu, ..Self::new(name, containerd, Driver::Systemd) }
+    }
+
+    /// A node under QEMU that enforces SELinux, and whose containerd labels its containers.
+    pub fn with_selinux(name: &str, containerd: Containerd) -> Self {
+        Self { platform: Platform::QemuWithSelinux, ..Self::under_qemu(name, containerd) }
     }
 
     /// One node for each containerd, with both cgroup drivers among them.
@@ -114,8 +129,11 @@ impl Lab {
     ///
     /// Fails if the lab has no address left, or the disk cannot be made.
     pub fn create_node(&self, spec: NodeSpec) -> Result<Node<'_>> {
-        if spec.platform == Platform::Qemu {
+        if spec.platform.is_qemu() {
             self.cache.fill_for_machines()?;
+        }
+        if spec.platform == Platform::QemuWithSelinux {
+            self.cache.fill_for_selinux()?;
         }
         files::make_dir(&self.dir().join("nodes"))?;
         // Making the directory claims the number, even among threads.
@@ -160,7 +178,7 @@ impl Node<'_> {
     pub fn command(&self, line: &[impl AsRef<OsStr>]) -> Result<Command> {
         let mut command = match self.spec.platform {
             Platform::Namespaces => self.entering_command()?,
-            Platform::Qemu => self.remote_command()?,
+            Platform::Qemu | Platform::QemuWithSelinux => self.remote_command()?,
         };
         command.args(["/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]).args(line);
         Ok(command)
@@ -188,6 +206,9 @@ impl Node<'_> {
     ///
     /// Fails if the file cannot be read as text.
     pub fn read(&self, path: &str) -> Result<String> {
+        if self.has_selinux() && self.is_running_under_qemu() {
+            return self.run(&["cat", path]);
+        }
         files::read_text(&self.path(path))
     }
 
@@ -212,7 +233,7 @@ impl Node<'_> {
     pub fn power_on(&self) -> Result {
         match self.spec.platform {
             Platform::Namespaces => self.start_in_namespaces()?,
-            Platform::Qemu => self.start_qemu()?,
+            Platform::Qemu | Platform::QemuWithSelinux => self.start_qemu()?,
         }
         self.lab.ip(&["route", "replace", &self.pod_network(), "via", &self.address()])?;
         let is_up: &[&str] = if self.path(OTHER_INIT).exists() {
@@ -263,7 +284,7 @@ impl Node<'_> {
         let Ok(pid) = self.init_pid() else { return Ok(()) };
         match self.spec.platform {
             Platform::Namespaces => self.stop_in_namespaces(&pid),
-            Platform::Qemu => self.stop_qemu(),
+            Platform::Qemu | Platform::QemuWithSelinux => self.stop_qemu(),
         }
     }
 
@@ -287,7 +308,11 @@ impl Node<'_> {
     }
 
     fn is_running_under_qemu(&self) -> bool {
-        self.spec.platform == Platform::Qemu && self.init_pid().is_ok()
+        self.spec.platform.is_qemu() && self.init_pid().is_ok()
+    }
+
+    fn has_selinux(&self) -> bool {
+        self.spec.platform == Platform::QemuWithSelinux
     }
 
     /// The ID of the node's systemd, or of its QEMU, in the lab's PID namespace.
@@ -332,8 +357,11 @@ impl Node<'_> {
         let show = |path: &Path| path.display().to_string();
         let mut layers =
             self.lab.cache.layers(self.spec.containerd).map(|layer| show(&layer)).to_vec();
-        if self.spec.platform == Platform::Qemu {
+        if self.spec.platform.is_qemu() {
             layers.insert(0, show(&self.lab.cache.qemu_node("layer")));
+        }
+        if self.has_selinux() {
+            layers.insert(0, show(&self.lab.cache.selinux("layer")));
         }
         let layers = layers.join(":");
         let upper = show(&disk.join("upper"));

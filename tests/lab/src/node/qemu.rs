@@ -1,14 +1,15 @@
 //! Boots a node under QEMU, with its own kernel and cgroup v2.
 //!
 //! The node's root file system is the same overlay as any node's, served by virtiofsd. The stores
-//! of containerd and the kubelet are on an ext4 disk.
+//! of containerd and the kubelet are on an ext4 disk. A node with SELinux has all its files on that
+//! disk, and no virtiofsd.
 
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Node, remote};
+use super::{Node, remote, selinux};
 use crate::addresses::ADDRESS;
 use crate::error::{At, Result};
 use crate::files;
@@ -20,13 +21,15 @@ use crate::wait::eventually;
 /// The kernel's command line. With `norandmaps` a program has the same addresses at each start, so
 /// the emulator translates it only once. The other options leave out work that no test needs, and
 /// checks that fail on a busy machine.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off audit=0 \
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off \
     init_on_alloc=0 cryptomgr.notests no_timer_check nowatchdog tsc=reliable";
 /// The emulated processor, with some features turned off. Programs prefer those features where they
 /// are offered, but under emulation they are slower.
 const EMULATED_PROCESSOR: &str =
     "max,la57=off,erms=off,avx=off,avx2=off,bmi2=off,smap=off,smep=off";
 const MEMORY: &str = "2G";
+/// The disk of containerd's and the kubelet's stores, in the node's directory.
+const STORES: &str = "stores";
 const SERVE_COMMAND: &str = "/usr/lib/lab/serve-command";
 /// The files that hold the IDs of the node's two processes: QEMU and virtiofsd.
 const QEMU: &str = "pid";
@@ -37,21 +40,29 @@ impl Node<'_> {
     pub(super) fn equip_for_qemu(&self) -> Result {
         self.write_program(SERVE_COMMAND, include_str!("serve-command.sh"))?;
         let listen = format!("/usr/lib/lab/busybox nc -ll -p {} -e {SERVE_COMMAND}", remote::PORT);
-        self.enable("lab-commands.service", &format!("[Service]\nExecStart={listen}\n"))?;
+        let context = if self.has_selinux() { selinux::COMMANDS_CONTEXT } else { "" };
+        self.enable("lab-commands.service", &format!("[Service]\nExecStart={listen}\n{context}"))?;
         // Without this directory journald keeps its log in memory. journald maps its files, which
         // is slow through virtiofsd.
         files::remove_tree(&self.path("/var/log/journal"))?;
+        if self.has_selinux() {
+            return Ok(());
+        }
         let mut mke2fs = Command::new("mke2fs");
-        mke2fs.args(["-q", "-t", "ext4"]).arg(self.dir().join("stores")).arg("4G").run()
+        mke2fs.args(["-q", "-t", "ext4"]).arg(self.dir().join(STORES)).arg("4G").run()
     }
 
     pub(super) fn start_qemu(&self) -> Result {
         let link = self.link();
         self.lab.ip(&["tuntap", "add", &link, "mode", "tap"])?;
         self.lab.ip(&["link", "set", &link, "master", "br0", "up"])?;
-        self.start_process(FILE_SERVER, self.file_server_line())?;
-        let socket = self.dir().join("root.sock");
-        eventually("virtiofsd", || fs::metadata(&socket).map(drop))?;
+        if self.has_selinux() {
+            self.ensure_root_disk()?;
+        } else {
+            self.start_process(FILE_SERVER, self.file_server_line())?;
+            let socket = self.dir().join("root.sock");
+            eventually("virtiofsd", || fs::metadata(&socket).map(drop))?;
+        }
         self.start_process(QEMU, self.qemu_line())?;
         eventually("QEMU", || self.init_pid().map(drop))
     }
@@ -60,7 +71,8 @@ impl Node<'_> {
         // The sync makes the disk keep all that was written, as on any node. A node that has
         // crashed cannot sync, so a failure is ignored.
         drop(self.run(&["sync"]));
-        for process in [QEMU, FILE_SERVER] {
+        let processes: &[&str] = if self.has_selinux() { &[QEMU] } else { &[QEMU, FILE_SERVER] };
+        for process in processes {
             let pid_file = self.dir().join(process);
             let pid = files::read_text(&pid_file)?;
             eventually(&format!("{} to stop", self.name()), || {
@@ -111,7 +123,15 @@ impl Node<'_> {
     }
 
     fn qemu_line(&self) -> Vec<OsString> {
-        let boot = format!("{KERNEL_OPTIONS} address={}/24 gateway={ADDRESS}", self.address());
+        let cache = &self.lab.cache;
+        let (security, disk, initrd) = if self.has_selinux() {
+            (selinux::KERNEL_OPTIONS, selinux::ROOT_DISK, cache.selinux("initrd"))
+        } else {
+            ("audit=0", STORES, cache.qemu_node("initrd"))
+        };
+        let address = self.address();
+        let boot = format!("{KERNEL_OPTIONS} {security} address={address}/24 gateway={ADDRESS}");
+        let drive = format!("file={disk},format=raw,if=virtio,cache=unsafe");
         let tap = format!("tap,id=lab,ifname={},script=no,downscript=no", self.link());
         let card = format!("virtio-net-pci,netdev=lab,romfile=,mac={}", self.hardware_address());
         let (accelerator, processor) =
@@ -123,9 +143,7 @@ impl Node<'_> {
             // The node's memory is shared, because virtiofsd reads and writes it.
             ("-object", &format!("memory-backend-memfd,id=memory,size={MEMORY},share=on")),
             ("-machine", "pc,memory-backend=memory"),
-            ("-chardev", "socket,id=root,path=root.sock"),
-            ("-device", "vhost-user-fs-pci,chardev=root,tag=root"),
-            ("-drive", "file=stores,format=raw,if=virtio,cache=unsafe"),
+            ("-drive", &drive),
             ("-netdev", &tap),
             ("-device", &card),
             ("-display", "none"),
@@ -135,9 +153,12 @@ impl Node<'_> {
         let program = ["qemu-system-x86_64", "-nodefaults", "-no-reboot"];
         let words = program.into_iter().chain(options.into_iter().flat_map(<[&str; 2]>::from));
         let mut line: Vec<_> = words.map(OsString::from).collect();
-        let cache = &self.lab.cache;
+        if !self.has_selinux() {
+            line.extend(["-chardev", "socket,id=root,path=root.sock"].map(OsString::from));
+            line.extend(["-device", "vhost-user-fs-pci,chardev=root,tag=root"].map(OsString::from));
+        }
         line.extend(["-kernel".into(), cache.machine(QEMU_KERNEL.suite()).join("vmlinuz").into()]);
-        line.extend(["-initrd".into(), cache.qemu_node("initrd").into()]);
+        line.extend(["-initrd".into(), initrd.into()]);
         line
     }
 }

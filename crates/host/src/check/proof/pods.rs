@@ -43,8 +43,8 @@ pub(super) async fn prove_with_pods(
 }
 
 /// Pulls the pause image for the handler's snapshotter. A failure is only logged: it may be the
-/// Pod's own image that lacks its layers, and the next Pod will show that.
-async fn pull_pause_image_for(prover: &Prover<'_>, subject: &ProofSubject<'_>) {
+/// Pod's own image that lacks its layers, or the node may have the layers and no registry.
+pub(super) async fn pull_pause_image_for(prover: &Prover<'_>, subject: &ProofSubject<'_>) {
     if let Some(handler) = subject.handler
         && let Err(error) =
             prover.daemon.client.pull_pause_image_for(handler.as_str(), &prover.daemon.status).await

@@ -13,7 +13,7 @@ use shimwright_node_plan::record::Record;
 
 use super::kernel::{prove_devices, prove_modules, prove_node_modules};
 use super::leftover_pods::{clear_probes, withdraw_probes};
-use super::pods::prove_with_pods;
+use super::pods::{prove_with_pods, pull_pause_image_for};
 use super::prover::Prover;
 use super::services::{prove_services, run_checks};
 use super::settings::{prove_host_files, prove_sysctls};
@@ -106,7 +106,11 @@ async fn run_proofs(
         subjects.push(prover.default_handler(runtime, record, depth));
     }
     for ClassToProve { runtime, handler, binary } in classes {
-        subjects.push(prover.class(runtime, handler, binary, depth)?);
+        let subject = prover.class(runtime, handler, binary, depth)?;
+        if depth.pulls_pause_image_for(handler, prover.daemon.is_containerd()) {
+            pull_pause_image_for(&prover, &subject).await;
+        }
+        subjects.push(subject);
     }
     for (subject, proof) in subjects.iter().zip(prove_subjects(&prover, &subjects).await?) {
         match subject.handler {

@@ -17,6 +17,8 @@ use super::spec::ProbeCommand;
 use crate::interface::error::Error;
 use crate::sys::process::Process;
 use crate::sys::root::{Root, failed};
+use crate::sys::selinux;
+use crate::sys::socket::Socket;
 
 pub(super) const FOLDER: &str = "/run/shimwright-trials";
 
@@ -62,6 +64,18 @@ pub(super) fn fill_root(program: &Path) -> io::Result<()> {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }
     Ok(())
+}
+
+/// Gives the folder the SELinux label of the daemon's own state, for all in it to inherit. A
+/// confined daemon may not enter what a privileged pod has made on a tmpfs.
+pub(super) fn label_folder(socket: &Socket) -> Result<(), Error> {
+    let Some(daemons_state) = socket.0.parent() else { return Ok(()) };
+    Root::open(&local("/"))?.copy_label(daemons_state, FOLDER.into())
+}
+
+/// Labels the copy of the installer, which the containers and their guard run.
+pub(super) fn label_installer() -> Result<(), Error> {
+    selinux::label_as_program(&Root::open(&local("/"))?, &installer())
 }
 
 impl TrialContainer {

@@ -7,7 +7,8 @@ use std::path::Path;
 use shimwright_cri::CgroupDriver;
 
 use super::folder::{
-    FOLDER, ROOTFS, TrialContainer, fill_root, in_nodes_mounts, installer, is_on_node, mount_folder,
+    FOLDER, ROOTFS, TrialContainer, fill_root, in_nodes_mounts, installer, is_on_node,
+    label_folder, label_installer, mount_folder,
 };
 use super::leftovers::clear_trials;
 use super::spec;
@@ -64,7 +65,9 @@ impl<'a> TrialFolder<'a> {
         // Set first, so that `clear` also removes what a failed mount leaves.
         self.is_mounted = true;
         in_nodes_mounts(mount_folder).map_err(failed("mount", FOLDER.into()))?;
+        label_folder(self.socket)?;
         fill_root(program).map_err(failed("copy the installer to", ROOTFS.into()))?;
+        label_installer()?;
         if let Some(guard) = Guard::unless_one_waits(self.root, installer(), self.socket) {
             // A node may forbid its services to run from a tmpfs. With no guard, the next
             // transaction tidies up after a crash.

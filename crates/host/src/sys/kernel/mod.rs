@@ -3,4 +3,5 @@
 mod firmware;
 pub(crate) mod node_modules;
 pub(crate) mod running;
+mod signature;
 pub(crate) mod sysctls;

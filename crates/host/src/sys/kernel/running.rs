@@ -17,7 +17,7 @@ use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Module, format};
 use tokio::time::{Instant, sleep};
 
-use super::firmware;
+use super::{firmware, signature};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::on_node::run_on_node;
@@ -29,8 +29,6 @@ const SIG_ENFORCE: &str = "/sys/module/module/parameters/sig_enforce";
 const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 /// How a signed file ends, unless it is compressed.
 const SIGNATURE_TRAILER: &[u8] = b"~Module signature appended~\n";
-/// A text that a build signs with the modules' key, and puts at the top of their folder.
-const KEY_SAMPLE: &str = "shimwright-key-sample";
 /// The list of the modules that we have loaded. A reboot clears it, as it does the modules.
 const LOADED: &str = "/run/shimwright-modules.json";
 /// How long a kmod program may take. A driver may load firmware, and probe its hardware.
@@ -200,9 +198,11 @@ impl<'a> Kernel<'a> {
             };
             requirements.check(&self.build_of(&module.file).await).map_err(refuse)?;
             if self.is_name_taken(module).await {
-                self.offer(module, &module.file).await.map_err(refuse)?;
-            } else if needs_signature {
-                self.offer_key_sample(module).await.map_err(refuse)?;
+                self.offer(module).await.map_err(refuse)?;
+            } else if needs_signature
+                && let Some(misfit) = signature::objection_to(self.root, &module.file)?
+            {
+                return Err(refuse(misfit));
             }
         }
         Ok(())
@@ -227,28 +227,12 @@ impl<'a> Kernel<'a> {
         name.trim() == module.name && self.root.exists(state)
     }
 
-    /// Has the kernel itself judge a file that it cannot load, which alone shows whether it trusts
-    /// a key. It checks the signature, then the format and the vermagic, and then whether the name
-    /// is taken, all before any of a module's code runs.
-    async fn offer(&self, module: &Module, file: &Utf8Path) -> Result<(), Misfit> {
-        match self.kmod(&module.name, "was not taken", "insmod", &[file.as_str()]).await {
+    /// Has the kernel itself judge a module whose name is taken. It checks the signature, then the
+    /// format and the vermagic, and then the name, all before any of the module's code runs.
+    async fn offer(&self, module: &Module) -> Result<(), Misfit> {
+        match self.kmod(&module.name, "was not taken", "insmod", &[module.file.as_str()]).await {
             Err(error) => Misfit::in_answer(&error.to_string()).map_or(Ok(()), Err),
             Ok(()) => Ok(()),
-        }
-    }
-
-    /// Offers the sample of the module's key, if its image has one. The sample is no module, so only
-    /// what the kernel says of its signature counts.
-    async fn offer_key_sample(&self, module: &Module) -> Result<(), Misfit> {
-        let mut folders = module.file.ancestors();
-        let top = folders.find(|folder| folder.file_name() == Some(self.release.as_str()));
-        let sample = top.map(|folder| folder.join(KEY_SAMPLE));
-        let Some(sample) = sample.filter(|sample| self.root.exists(sample)) else {
-            return Ok(());
-        };
-        match self.offer(module, &sample).await {
-            Err(misfit @ Misfit::Untrusted(_)) => Err(misfit),
-            _ => Ok(()),
         }
     }
 

@@ -26,6 +26,12 @@ impl Root {
     pub(crate) fn names(&self, directory: &Utf8Path) -> Result<Vec<String>, Error> {
         self.list(directory).map_err(failed("list", directory))
     }
+
+    /// The SELinux label of `path` itself, even if it is a link.
+    pub(crate) fn label(&self, path: &Utf8Path) -> Option<String> {
+        let label = xattr::get(self.local_entry(path).ok()?, SELINUX_LABEL).ok()??;
+        String::from_utf8(label).ok()
+    }
 }
 
 impl NodeFiles for Root {
@@ -39,8 +45,7 @@ impl NodeFiles for Root {
         if !found.is_file() || found.len() > MAX_KEPT_BYTES {
             return Err(ErrorKind::InvalidData.into());
         }
-        let label = xattr::get(&local, SELINUX_LABEL).ok().flatten();
-        let label = label.and_then(|bytes| String::from_utf8(bytes).ok());
+        let label = self.label(path);
         Ok(Some(FileState {
             text: fs::read_to_string(&local)?,
             mode: found.mode() & 0o7777,

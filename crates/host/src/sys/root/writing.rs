@@ -26,6 +26,13 @@ impl Root {
         labelled.map_err(failed("label", path))
     }
 
+    /// Sets the SELinux label of `path` itself, even if it is a link.
+    pub(crate) fn set_label(&self, path: &Utf8Path, label: &str) -> Result<(), Error> {
+        self.local_entry(path)
+            .and_then(|local| xattr::set(local, SELINUX_LABEL, label.as_bytes()))
+            .map_err(failed("label", path))
+    }
+
     /// Gives the file at `path` an owner, a label if `owner` has one, and a mode, durably.
     pub(crate) fn set_owner(&self, path: &Utf8Path, owner: &Owner, mode: u32) -> Result<(), Error> {
         let set = || -> io::Result<()> {

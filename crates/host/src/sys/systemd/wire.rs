@@ -11,10 +11,12 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use zvariant::serialized::{Context, Data};
-use zvariant::{LE, ObjectPath, OwnedValue, Type, Value};
+use zvariant::{BE, LE, NATIVE_ENDIAN, ObjectPath, OwnedValue, Type, Value};
 
 const FIXED_HEADER: usize = 16;
 const MAX_MESSAGE: usize = 16 << 20;
+/// A message's first byte. Calls go in the node's own byte order, as those of `systemctl` do.
+const BYTE_ORDER: u8 = if cfg!(target_endian = "little") { b'l' } else { b'B' };
 
 // The types of messages.
 const METHOD_CALL: u8 = 1;
@@ -39,7 +41,9 @@ pub(super) struct Message {
 }
 
 fn encode(value: &(impl Serialize + Type)) -> io::Result<Vec<u8>> {
-    Ok(zvariant::to_bytes(Context::new_dbus(LE, 0), value).map_err(io::Error::other)?.to_vec())
+    Ok(zvariant::to_bytes(Context::new_dbus(NATIVE_ENDIAN, 0), value)
+        .map_err(io::Error::other)?
+        .to_vec())
 }
 
 fn pad(bytes: &mut Vec<u8>) {
@@ -83,7 +87,7 @@ impl Connection {
         fields.extend(signature.bytes().chain([0]));
         let body = encode(arguments)?;
         let lengths = (body.len() as u32, self.serial, fields.len() as u32);
-        let mut message = [vec![b'l', METHOD_CALL, 0, 1], encode(&lengths)?, fields].concat();
+        let mut message = [vec![BYTE_ORDER, METHOD_CALL, 0, 1], encode(&lengths)?, fields].concat();
         pad(&mut message);
         self.stream.write_all(&[message, body].concat()).await?;
         loop {
@@ -100,7 +104,7 @@ impl Connection {
     pub(super) async fn receive(&mut self) -> io::Result<Message> {
         let mut bytes = vec![0; FIXED_HEADER];
         self.stream.read_exact(&mut bytes).await?;
-        let context = Context::new_dbus(if bytes[0] == b'l' { LE } else { zvariant::BE }, 0);
+        let context = Context::new_dbus(if bytes[0] == b'l' { LE } else { BE }, 0);
         let (_, body_length, _, fields_length): (u32, u32, u32, u32) =
             decode(&Data::new(&bytes, context))?;
         let body_start = (FIXED_HEADER + fields_length as usize).next_multiple_of(8);

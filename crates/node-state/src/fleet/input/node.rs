@@ -62,6 +62,8 @@ pub struct Node<'a> {
     pub refused_lift: Option<&'a Refusal>,
     /// The architectures that Shimwright's image is for, if they are known.
     pub image_architectures: &'a [String],
+    /// The namespace of the operator's own pods.
+    pub operator_namespace: &'a str,
 }
 
 /// A write for one node that the API server refused.
@@ -98,6 +100,7 @@ impl<'a> Node<'a> {
             refusals: &[],
             refused_lift: None,
             image_architectures: &[],
+            operator_namespace: "shimwright",
         }
     }
 

@@ -34,8 +34,8 @@ pub(crate) fn why_unfit(labels: &dyn NodeLabels, architectures: &[String]) -> Op
     let is_lacking = !architectures.is_empty() && architectures.iter().all(|built| built != own);
     is_lacking.then(|| {
         format!(
-            "it is {own}, and Shimwright's image is only for {}; push one for both, and set the chart's image.architectures",
-            architectures.join(" and ")
+            "it is {own}, and Shimwright's image is only for {}; push one that is also for {own}, and set the chart's image.architectures",
+            architectures.join(", ")
         )
     })
 }

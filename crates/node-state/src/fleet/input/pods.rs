@@ -1,7 +1,7 @@
 //! The pods that are bound to a node, and what they need of it.
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Pod};
-use shimwright_api::labels;
+use shimwright_api::{ResourceName, labels};
 
 /// What is known of one node's pods.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,6 +37,8 @@ pub struct BoundPod {
     pub is_waiting: bool,
     /// The pod's `nodeSelector`, and every term of its required node affinity.
     requirements: Vec<NodeSelectorRequirement>,
+    /// The extended resources that the pod's containers ask for.
+    resources: Vec<String>,
 }
 
 impl BoundPod {
@@ -60,7 +62,12 @@ impl BoundPod {
             is_terminating,
             is_waiting: !is_terminating && !has_sandbox(pod),
             requirements: requirements(pod),
+            resources: extended_resources(pod),
         })
+    }
+
+    pub(crate) fn has_resource(&self, resource: &ResourceName) -> bool {
+        self.resources.iter().any(|name| name == resource.as_str())
     }
 
     /// Whether the pod could stop matching its node if the label `key` went from `now` to `next`.
@@ -82,6 +89,14 @@ fn has_sandbox(pod: &Pod) -> bool {
     let containers = [&status.init_container_statuses, &status.container_statuses];
     let mut states = containers.into_iter().flatten().flatten().flat_map(|status| &status.state);
     states.any(|state| state.running.is_some())
+}
+
+/// Only the limits are read, since Kubernetes makes a pod list each extended resource there.
+fn extended_resources(pod: &Pod) -> Vec<String> {
+    let Some(spec) = &pod.spec else { return Vec::new() };
+    let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
+    limits.flat_map(|limits| limits.keys()).filter(|name| name.contains('/')).cloned().collect()
 }
 
 fn requirements(pod: &Pod) -> Vec<NodeSelectorRequirement> {

@@ -23,7 +23,7 @@ pub struct BuildPlan<'a> {
 impl<'a> BuildPlan<'a> {
     /// Plans a runtime's build and check Jobs. A build's Job stays until all the nodes that need
     /// its image are installed, so that no edit of the spec starts the build again.
-    pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>) -> Self {
+    pub(crate) fn of(fleet: &RuntimeOnFleet<'a, '_>, upcoming: &[Upcoming<'a>]) -> Self {
         let builds = &fleet.runtime.builds;
         let Some(jobs) = builds.jobs else { return Self::default() };
         if fleet.runtime.conflict.exposes_secret {
@@ -41,7 +41,6 @@ impl<'a> BuildPlan<'a> {
                 }
             }
         }
-        let upcoming = Upcoming::all(fleet);
         for request in upcoming.iter().filter_map(|kernel| kernel.build.as_ref()) {
             needed.insert(request.name.as_str());
             if !jobs.contains_key(&request.name) {

@@ -9,11 +9,8 @@ use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
 
-/// How the names of the chart's pods start, after the namespace. Matching by name spares the
-/// operator a watch of the pods on every node that waits. The evictor then checks each pod's
-/// labels, so that a look-alike is not evicted.
+/// How the name of an installer's pod starts, after the namespace.
 const INSTALLER_POD: &str = "/shimwright-installer-";
-const OPERATOR_POD: &str = "/shimwright-operator-";
 
 /// The pods to evict from a node. Gives `None` if there is nothing to evict and no drain goes on.
 pub(crate) fn evictions_on(
@@ -101,13 +98,17 @@ fn add_pods_of_former_default(
     let listed = state.answer.and_then(|answer| answer.pods_to_replace.as_deref());
     let pods = listed.unwrap_or_default().iter().map(|pod| pod.as_str());
     let may_evict_all = runtime.removal.pods == PodPolicy::Evict;
+    // An embedded operator's pods may have any name, so each pod of the namespace is listed, and the
+    // evictor picks ours by their labels. Listing no others spares it a watch on most nodes.
+    let is_in_our_namespace = |pod: &str| {
+        pod.split_once('/').is_some_and(|(namespace, _)| namespace == node.operator_namespace)
+    };
     // The operator is not evicted from a cordoned node: it might have nowhere to go, and then
     // nobody could uncordon the node. Our own taint is no such risk, since the operator tolerates
     // it.
-    let is_own = |pod: &&str| {
-        pod.contains(INSTALLER_POD) || !node.unschedulable && pod.contains(OPERATOR_POD)
-    };
-    evictions.own.extend(pods.clone().filter(is_own).map(str::to_owned));
+    let may_be_own =
+        |pod: &&str| pod.contains(INSTALLER_POD) || !node.unschedulable && is_in_our_namespace(pod);
+    evictions.own.extend(pods.clone().filter(may_be_own).map(str::to_owned));
     // Other pods wait until the installer has been replaced. Its list goes stale meanwhile, and a
     // name in it may pass to a new pod.
     if may_evict_all

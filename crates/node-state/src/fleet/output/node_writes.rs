@@ -117,7 +117,9 @@ impl<'a> NodeOutput<'a> {
 /// Whether what happens next to the runtime on this node depends on the node's pods.
 fn depends_on_pods(state: &RuntimeOnNode<'_>, classes: &Classes<'_>) -> bool {
     let is_decided = matches!(state.clearance, Clearance::NotNeeded | Clearance::StillOpen);
+    let may_hold_repairs = state.assignment.is_some() && state.node.why_busy().is_some();
     state.turn.repair == Repair::Wanted
+        || may_hold_repairs
         || !is_decided
         || classes.awaits_pods && state.assignment.is_some()
 }

@@ -10,6 +10,7 @@ use crate::fleet::schedule::dispatch::{
 };
 use crate::fleet::schedule::rollout::RolloutSummary;
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::repair_hold::holds_repairs;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::slot::{Response, Slot};
 
@@ -33,11 +34,12 @@ pub(crate) struct Preconditions {
     pub(crate) is_drained: bool,
 }
 
-/// An assignment that stays, with the hold that it is to have.
+/// An assignment that stays, with the holds that it is to have.
 struct Kept<'p> {
     state: &'p RuntimeOnNode<'p>,
     assignment: &'p Assignment,
     hold: Option<Hold>,
+    hold_repairs: bool,
 }
 
 impl NewAssignments {
@@ -80,8 +82,15 @@ impl NewAssignments {
             let lacks_a_build = state.is_wanted
                 && state.refusal.is_none()
                 && assignment.built_images != state.runtime.builds.images;
-            is_changed |= hold != assignment.hold || lacks_a_build;
-            kept.push(Kept { state, assignment, hold });
+            let refusal = view.node.refusal(Some(&assignment.name));
+            let hold_repairs = if refusal.is_none_or(|refusal| refusal.retry_at <= dispatcher.now) {
+                holds_repairs(state.runtime, state.node, assignment)
+            } else {
+                assignment.hold_repairs
+            };
+            is_changed |=
+                hold != assignment.hold || hold_repairs != assignment.hold_repairs || lacks_a_build;
+            kept.push(Kept { state, assignment, hold, hold_repairs });
         }
         if !is_changed {
             return None;
@@ -117,6 +126,7 @@ impl Kept<'_> {
                 Some(next_turn(assignment.repair_turn.as_ref().max(repaired), now));
         }
         assignment.hold = self.hold;
+        assignment.hold_repairs = self.hold_repairs;
         assignment.built_images.clone_from(&runtime.builds.images);
         assignment
     }

@@ -182,6 +182,7 @@ impl<'p> Dispatcher<'p> {
         assignment.state = if state.is_wanted { State::Present } else { State::Absent };
         assignment.turn = turn;
         assignment.repair_turn = None;
+        assignment.hold_repairs = false;
         assignment.built_images.clone_from(&runtime.builds.images);
         // The same work keeps its `retry`. The installer treats a new value as new work, and would
         // forget its failed tries.

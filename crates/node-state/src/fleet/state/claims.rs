@@ -17,19 +17,20 @@ pub(crate) struct Conflict {
     pub(crate) classes: Vec<Name>,
     /// The first conflict, in words.
     pub(crate) message: Option<String>,
-    /// Whether the runtime names a Secret that it may not have. None of its builds starts then.
+    /// Whether the runtime names a Secret that it may not have. None of its Jobs starts then.
     pub(crate) exposes_secret: bool,
 }
 
 /// Something that only one runtime can own.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Claim<'a> {
     Class(&'a str),
     Handler(&'a str),
     Link(&'a str),
     Snapshotter(&'a str),
     Resource(&'a str),
-    Module(&'a str),
+    /// The name is as the kernel spells it, since `a-b` and `a_b` are one module.
+    Module(String),
 }
 
 /// The claims that only one runtime can make on a node, though another may make them on other
@@ -46,7 +47,7 @@ fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
     links
         .chain(snapshotters)
         .chain(resource)
-        .chain(modules.map(|module| Claim::Module(module.name.as_str())))
+        .chain(modules.map(|module| Claim::Module(module.name.in_kernel())))
 }
 
 /// A runtime that is on a node, or is about to be.
@@ -91,7 +92,7 @@ fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -
                 return Some(format!(
                     "on {}, {}, or keep their nodes apart",
                     node.name,
-                    describe(claim, Some(holder.name.as_str()))
+                    describe(&claim, Some(holder.name.as_str()))
                 ));
             }
         }
@@ -158,12 +159,12 @@ pub(crate) fn conflicts(
                 class.existing.is_none().then(|| Claim::Handler(class.handler().as_str()));
             for claim in class.names().map(|name| Claim::Class(name.as_str())).chain(handler) {
                 match holders.get(&claim) {
-                    Some(holder) if class.adopt && yields(claim, *holder, runtimes) => {
+                    Some(holder) if class.adopt && yields(&claim, *holder, runtimes) => {
                         claimed.push(claim)
                     }
                     Some(holder) if *holder != claimant => {
                         conflict.classes.push(class.name.clone());
-                        conflict.message.get_or_insert_with(|| describe(claim, *holder));
+                        conflict.message.get_or_insert_with(|| describe(&claim, *holder));
                     }
                     _ => claimed.push(claim),
                 }
@@ -191,14 +192,14 @@ pub(crate) fn conflicts(
 
 /// Whether a holder gives up a claim to an adopter. A class is given up unless its holder would
 /// adopt it back. A handler never is, since it runs one runtime's files.
-fn yields(claim: Claim<'_>, holder: Option<&str>, runtimes: &[Runtime]) -> bool {
-    let Claim::Class(name) = claim else { return false };
+fn yields(claim: &Claim<'_>, holder: Option<&str>, runtimes: &[Runtime]) -> bool {
+    let Claim::Class(name) = *claim else { return false };
     let holder = runtimes.iter().find(|runtime| Some(runtime.name.as_str()) == holder);
     let Some(spec) = holder.and_then(Runtime::live_spec) else { return true };
     !spec.classes.iter().any(|class| class.adopt && class.names().any(|other| *other == name))
 }
 
-fn describe(claim: Claim<'_>, holder: Option<&str>) -> String {
+fn describe(claim: &Claim<'_>, holder: Option<&str>) -> String {
     let what = match claim {
         Claim::Class(name) => format!("the RuntimeClass {name}"),
         Claim::Handler(name) => format!("the handler {name}"),

@@ -7,6 +7,7 @@ mod exposure;
 pub(crate) mod jobs;
 pub(crate) mod node_view;
 mod pins;
+pub(crate) mod repair_hold;
 pub(crate) mod runtime_on_fleet;
 pub(crate) mod runtime_on_node;
 pub(crate) mod runtime_view;

@@ -50,7 +50,9 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
     pub(crate) fn due_job(&self) -> Option<&'p JobRequest<'a>> {
         let runtime = self.runtime;
         let is_time = if runtime.deleted.is_some() {
-            self.awaited.is_empty() && runtime.own_classes.is_empty()
+            self.awaited.is_empty()
+                && runtime.own_classes.is_empty()
+                && !runtime.conflict.exposes_secret
         } else {
             runtime.spec.is_some() && runtime.conflict.message.is_none() && !runtime.is_paused()
         };

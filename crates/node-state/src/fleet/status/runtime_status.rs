@@ -17,7 +17,7 @@ use crate::fleet::schedule::wave::Wait;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
-use crate::fleet::state::upcoming::Progress;
+use crate::fleet::state::upcoming::{Progress, Upcoming};
 use crate::fleet::status::explain::{Obstacle, explain, has_failed, obstacle_on};
 use crate::fleet::status::jobs;
 use crate::fleet::status::readiness::{Readiness, StatusInputs, Summary};
@@ -197,6 +197,7 @@ impl RuntimeStatus {
     pub(crate) fn of(
         fleet: &RuntimeOnFleet<'_, '_>,
         classes: &Classes<'_>,
+        upcoming: &[Upcoming<'_>],
         rollout: RolloutSummary,
         now: Timestamp,
     ) -> Self {
@@ -238,7 +239,7 @@ impl RuntimeStatus {
             images: runtime.pins.clone(),
             built_images: runtime.builds.images.clone(),
             stuck: startup_taints::describe_stuck(fleet, rollout.is_halted),
-            upcoming: UpcomingSummary::of(fleet),
+            upcoming: UpcomingSummary::of(upcoming),
             silenced: silenced_to_record(fleet),
             prepared_by: runtime.jobs.prepared_by.clone(),
             needs_cleanup: runtime.jobs.needs_cleanup,

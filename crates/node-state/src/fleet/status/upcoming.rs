@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::upcoming::{Progress, Upcoming};
 
 #[derive(Debug, Clone)]
@@ -15,8 +14,8 @@ pub(super) struct UpcomingSummary {
 
 impl UpcomingSummary {
     /// Sums up the runtime's upcoming kernels. Gives `None` if it has none.
-    pub(super) fn of(fleet: &RuntimeOnFleet<'_, '_>) -> Option<Self> {
-        let mut all = Upcoming::all(fleet);
+    pub(super) fn of(upcoming: &[Upcoming<'_>]) -> Option<Self> {
+        let mut all = Vec::from_iter(upcoming);
         all.sort_by_key(|kernel| Reverse(kernel.progress));
         let messages = Vec::from_iter(all.iter().map(|kernel| kernel.message.as_str()));
         Some(Self { progress: all.first()?.progress, message: messages.join("\n") })

@@ -419,3 +419,51 @@ fn a_count_of_older_pods_does_not_outlast_a_reboot() {
     };
     assert_eq!((count_in("first"), count_in("second")), (Some(0), None));
 }
+
+#[test]
+fn a_report_says_that_drift_keeps_coming_back_until_the_repair_that_was_put_off() {
+    let mut bench = Bench::installed();
+    for _ in 0..3 {
+        bench.drifts();
+        assert!(bench.serves(1) && !bench.report().keeps_drifting);
+    }
+    bench.drifts();
+    assert!(!bench.serves(1) && bench.report().keeps_drifting);
+    bench.wait(HOUR);
+    assert!(bench.serves(1) && !bench.report().keeps_drifting);
+}
+
+fn with_repairs_held() -> Bench {
+    let mut bench = Bench::installed();
+    let mut held = assignment("a", 1);
+    held.hold_repairs = true;
+    bench.assign([held]);
+    bench
+}
+
+#[test]
+fn a_held_repair_waits_under_a_new_installer_too_and_starts_once_the_hold_is_lifted() {
+    let mut bench = with_repairs_held();
+    bench.drifts();
+    bench.wait(HOUR);
+    bench.restart_installer("first");
+    bench.wait(HOUR);
+    assert!(bench.jobs().is_empty() && !bench.serves(1));
+    assert_eq!(bench.state(), (Phase::WaitingToInstall, Some(Reason::Drifted)));
+    assert!(bench.message().contains("Machine Config Operator"), "{}", bench.message());
+
+    bench.assign([assignment("a", 1)]);
+    assert_eq!(bench.jobs(), ["repair a"]);
+    assert!(bench.serves(1) && bench.state() == (Phase::Installed, None));
+}
+
+#[test]
+fn the_repair_after_a_boot_is_not_held_and_the_next_one_is() {
+    let mut bench = with_repairs_held();
+    bench.restart_installer("second");
+    assert_eq!(bench.jobs(), ["repair a"]);
+    assert!(bench.serves(1));
+    bench.drifts();
+    bench.wait(HOUR);
+    assert!(bench.jobs().is_empty());
+}

@@ -7,13 +7,12 @@ mod workload;
 use std::fs::File;
 use std::io::Write;
 use std::process::Command;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::V2_1;
 use shimwright_lab::Driver::Systemd;
 use shimwright_lab::RealRuntime::{self, Gvisor, Wasm, Youki};
-use shimwright_lab::{Node, NodeSpec, Run, eventually, within};
+use shimwright_lab::{Node, NodeSpec, Run, eventually};
 
 use self::workload::Workloads;
 use crate::Result;
@@ -211,13 +210,31 @@ fn install(runtime: &Runtime<'_>, node: &Node<'_>, real: RealRuntime) -> Result 
     Ok(())
 }
 
-/// Tries `wait` again after a failure, unless 7 minutes have passed since the first try. On an
-/// emulated node, a restart and its proof take minutes.
-fn patiently<T>(wait: impl FnMut() -> Result<T>) -> Result<T> {
-    Ok(within(Duration::from_secs(420), "the emulated node", wait)?)
+/// Gives `wait`, which has a time limit of its own, a second try. On an emulated node, a restart
+/// and its proof take minutes.
+fn patiently<T>(mut wait: impl FnMut() -> Result<T>) -> Result<T> {
+    wait().or_else(|_| wait())
 }
 
 fn assert_nothing_runs_from_our_files(node: &Node<'_>) -> Result {
     let search = "! ls -l /proc/[0-9]*/exe 2>/dev/null | grep /opt/shimwright/ >&2";
     Ok(eventually("the runtime's processes to end", || node.sh(search)).map(drop)?)
+}
+
+#[cfg(test)]
+mod unit_tests {
+    use super::patiently;
+    use crate::expect;
+
+    #[test]
+    fn a_wait_that_has_run_out_gets_one_more_try() {
+        for (needed, succeeds) in [(1, true), (2, true), (3, false)] {
+            let mut tries = 0;
+            let result = patiently(|| {
+                tries += 1;
+                expect(tries == needed, "not yet")
+            });
+            assert_eq!(result.is_ok(), succeeds, "{needed}");
+        }
+    }
 }
