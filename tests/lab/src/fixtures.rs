@@ -124,6 +124,16 @@ impl Lab {
         Command::new("cp").arg("-a").arg(tools.join("sbin")).arg(tools.join("lib")).arg(usr).run()
     }
 
+    /// Copies Debian's erofs-utils into `usr`, the `/usr` of a node under QEMU that is off.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the files cannot be copied.
+    pub fn add_erofs_tools(&self, usr: &Path) -> Result {
+        let tools = self.cache.erofs_tools();
+        Command::new("cp").arg("-a").arg(tools.join("bin")).arg(tools.join("lib")).arg(usr).run()
+    }
+
     /// A NodeRuntime named `crun`, whose class of the same name can run WebAssembly.
     ///
     /// # Errors

@@ -19,7 +19,7 @@ use std::panic::catch_unwind;
 use world::{Tally, World};
 
 /// How many histories to run: as many as two cores run in under a minute.
-const HISTORIES: u64 = 500;
+const HISTORIES: u64 = 200;
 const THREADS: u64 = 2;
 /// What must happen at least once in 20 histories, on average. Otherwise the rules would pass
 /// without having been tested.

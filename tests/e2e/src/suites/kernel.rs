@@ -26,7 +26,12 @@ const MODULES: [&str; 5] = [
 ];
 
 /// Pushes an image that claims to be for `kernel`, with the modules of `built_for`.
-fn push(scene: &Scene<'_>, repository: &str, kernel: Kernel, built_for: Kernel) -> Result {
+pub(super) fn push(
+    scene: &Scene<'_>,
+    repository: &str,
+    kernel: Kernel,
+    built_for: Kernel,
+) -> Result {
     let release = scene.lab.release_of(kernel)?;
     let folder = format!("opt/lib/modules/{release}");
     let mut image =
@@ -39,7 +44,7 @@ fn push(scene: &Scene<'_>, repository: &str, kernel: Kernel, built_for: Kernel) 
     Ok(())
 }
 
-fn apply(boot: &Boot, runtime: &Runtime<'_>) -> shimwright_lab::Result<String> {
+pub(super) fn apply(boot: &Boot, runtime: &Runtime<'_>) -> shimwright_lab::Result<String> {
     let command = format!("shimwright-installer apply --plain-http-registry={REGISTRY} -f -");
     boot.sh(&format!("{command} <<'END'\n{}\nEND", runtime.manifest()))
 }
@@ -51,7 +56,7 @@ fn assert_refused(result: shimwright_lab::Result<String>, words: &str) {
 }
 
 /// The modules that are loaded, and how many interfaces dummy has made.
-fn state(boot: &Boot) -> Result<String> {
+pub(super) fn state(boot: &Boot) -> Result<String> {
     let modules = r"grep -oE '^(dummy|tap|vhost\w*)' /proc/modules | sort";
     Ok(boot.sh(&format!("echo -n $({modules}) $(ls /sys/class/net | grep -c dummy)"))?)
 }
@@ -164,6 +169,10 @@ fn take_apart(file: &[u8]) -> Signed<'_> {
     Signed { module, signature }
 }
 
+pub(super) fn without_signature(file: &[u8]) -> Vec<u8> {
+    take_apart(file).module.to_vec()
+}
+
 /// Signs a module as a build does, with a new key, and has OpenSSL verify the signature.
 fn sign_with_new_key(scene: &Scene<'_>, module: &[u8]) -> Result<Vec<u8>> {
     let temporary = tempfile::tempdir()?;
@@ -191,7 +200,7 @@ fn a_driver_makes_way_only_for_a_module_that_the_kernel_trusts(scene: &Scene<'_>
     const SEARCH_PATH: &str = "$(cat /sys/module/firmware_class/parameters/path)";
     let release = scene.lab.release_of(Kernel::Bookworm)?;
     let (_, by_debian) = scene.lab.module_of(Kernel::Bookworm, "drivers/net/dummy")?;
-    let unsigned = take_apart(&by_debian).module.to_vec();
+    let unsigned = without_signature(&by_debian);
     let by_us = sign_with_new_key(scene, &unsigned)?;
     let with_module = |tag: &str, module: Vec<u8>| -> Result<Runtime<'_>> {
         let image = Image::default()

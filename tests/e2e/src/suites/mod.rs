@@ -22,6 +22,7 @@ mod images;
 mod jobs;
 mod kata;
 mod kernel;
+mod kernel_upgrade;
 mod labels;
 mod leftovers;
 mod lifecycle;
@@ -68,6 +69,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         sweeps::TESTS,
         faults::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
+        if shimwright_lab::HAS_MACHINES { kernel_upgrade::TESTS } else { &[] },
         onload::TESTS,
         node_settings::TESTS,
         if shimwright_lab::HAS_MACHINES { node_settings::UNDER_QEMU } else { &[] },

@@ -37,7 +37,8 @@ const KMOD: [(&str, &str); 3] = [
 ];
 const MAKE_DEVICES: &str = "for it in onload onload_epoll sfc_char; do mknod /dev/$it c 1 5; done";
 
-fn nodes<'a>(scene: &Scene<'a>, versions: &[Containerd]) -> Result<Vec<Node<'a>>> {
+/// Running nodes, with scripts in place of kmod.
+pub(super) fn nodes<'a>(scene: &Scene<'a>, versions: &[Containerd]) -> Result<Vec<Node<'a>>> {
     let nodes = versions
         .iter()
         .map(|version| scene.create_node(*version, Cgroupfs))
@@ -295,21 +296,44 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     })?)
 }
 
+/// A mapping's `build` that runs `dockerfile` on `builder`, and signs with a new key. The ConfigMap
+/// and the key's Secret are both called `name`.
+pub(super) fn signing_build(
+    scene: &Scene<'_>,
+    name: &str,
+    dockerfile: &str,
+    builder: &Node<'_>,
+) -> Result<Value> {
+    let keys = tempfile::tempdir()?;
+    super::kernel::make_signing_key(keys.path())?;
+    let files = format!("--from-file={}", keys.path().display());
+    scene.kubectl(&["create", "secret", "generic", name, "--namespace", NAMESPACE, &files])?;
+    scene.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": NAMESPACE}, "data": {"Dockerfile": dockerfile}}))?;
+    Ok(
+        json!({"dockerfileConfigMap": name, "signingSecretRef": name, "nodeSelector": {"kubernetes.io/hostname": builder.name()}}),
+    )
+}
+
+/// Waits until the upcoming kernel's image has passed its check, and returns the status.
+pub(super) fn wait_until_checked(runtime: &Runtime<'_>) -> Result<Value> {
+    let status = runtime.wait_until("done with the upcoming kernel", |status| {
+        let reason = &condition(status, "UpcomingKernelsReady")["reason"];
+        reason == "Checked" || reason == "Failed"
+    })?;
+    assert_mentions(&condition(&status, "UpcomingKernelsReady")["message"], "has passed its check");
+    Ok(status)
+}
+
 fn modules_are_signed_and_an_upcoming_kernel_is_built_ahead(scene: &Scene<'_>) -> Result {
     const UPCOMING: &str = "99.1.0+next";
     scene.lab.push_builder()?;
     let node = &nodes(scene, &[V1_7])?[0];
     let name = scene.name("signing");
-    let keys = tempfile::tempdir()?;
-    super::kernel::make_signing_key(keys.path())?;
-    let files = format!("--from-file={}", keys.path().display());
-    scene.kubectl(&["create", "secret", "generic", &name, "--namespace", NAMESPACE, &files])?;
     // Each module is a script, which exits before the shell reaches the appended signature.
     let dockerfile = format!(
         "FROM {BUSYBOX_IMAGE}\nARG KERNEL_VERSION\nWORKDIR /opt/lib/modules/$KERNEL_VERSION\nRUN echo \"exit 0; vermagic=$KERNEL_VERSION SMP\" > sfc.ko\n"
     );
-    scene.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": NAMESPACE}, "data": {"Dockerfile": dockerfile}}))?;
-    let build = json!({"dockerfileConfigMap": name, "signingSecretRef": name, "nodeSelector": {"kubernetes.io/hostname": node.name()}});
+    let build = signing_build(scene, &name, &dockerfile, node)?;
     let image = format!("{REGISTRY}/{name}:$(kernel)");
     let mappings =
         json!([{"regexp": ".", "image": image, "build": build, "load": [{"name": "sfc"}]}]);
@@ -317,11 +341,7 @@ fn modules_are_signed_and_an_upcoming_kernel_is_built_ahead(scene: &Scene<'_>) -
     let runtime = scene.runtime("signed", json!({"kernelModules": modules}));
     runtime.apply()?;
 
-    let status = runtime.wait_until("done with the upcoming kernel", |status| {
-        let reason = &condition(status, "UpcomingKernelsReady")["reason"];
-        reason == "Checked" || reason == "Failed"
-    })?;
-    assert_mentions(&condition(&status, "UpcomingKernelsReady")["message"], "has passed its check");
+    let status = wait_until_checked(&runtime)?;
     assert!(status["builtImages"].to_string().contains(":99.1.0_next"), "{status}");
     runtime.wait_for("Ready", "Proven")?;
     node.sh("tail -c 28 $(cat /sys/module/sfc/loaded) | grep -q 'Module signature appended'")?;

@@ -66,7 +66,7 @@ impl Cache {
     /// Fetches QEMU and what it boots, unless they are there. Only slow tests need them.
     pub(crate) fn fill_for_machines(&self) -> Result {
         let _lock = self.lock()?;
-        debian::install_packages(&["e2fsprogs", "kmod", "qemu-system-x86"])?;
+        debian::install_packages(&["e2fsprogs", "kmod", "qemu-system-x86", "xz-utils"])?;
         let apt = debian::Archive::new(self.dir.join("apt"));
         self.part("machine", "two kernels, for a virtual machine", |to| {
             machine::build(&apt, &self.dir.join("rootfs"), &self.busybox(), to)
@@ -77,6 +77,9 @@ impl Cache {
         self.part("thin-pool", "dmsetup and mkfs.ext4, for a node", |to| {
             let packages = ["dmsetup", "libdevmapper1.02.1", "e2fsprogs", "libext2fs2t64"];
             apt.unpack(NODE_SUITE, &packages, to)
+        })?;
+        self.part("erofs", "erofs-utils, for a node", |to| {
+            apt.unpack(NODE_SUITE, &["erofs-utils", "libdeflate0", "liblz4-1", "libxxhash0"], to)
         })?;
         files::remove_tree(&self.dir.join("apt"))
     }

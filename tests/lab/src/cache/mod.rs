@@ -120,6 +120,11 @@ impl Cache {
         self.dir.join("thin-pool/usr")
     }
 
+    /// What a node needs in its `/usr` to make erofs images.
+    pub(crate) fn erofs_tools(&self) -> PathBuf {
+        self.dir.join("erofs/usr")
+    }
+
     /// The runc that nodes have.
     pub(crate) fn runc(&self) -> PathBuf {
         self.dir.join("rootfs/usr/sbin/runc")

@@ -1,7 +1,8 @@
 //! Whether the repairs that need no restart wait for OpenShift's Machine Config Operator.
 //!
-//! They wait only while no pod can notice. That also rules out a deadlock: the Machine Config
-//! Operator itself waits for pods, to stop in its drain and to start after its reboot.
+//! They wait only while no pod needs them to start or to stop. That also rules out a deadlock:
+//! the Machine Config Operator itself waits for pods, to stop in its drain and to start after its
+//! reboot.
 
 use shimwright_api::{Assignment, Payload};
 
