@@ -169,3 +169,8 @@ impl NodeFiles for MemoryFiles {
         !self.without_programs.iter().any(|tree| path.starts_with(tree))
     }
 }
+
+/// A file's text. `None` if the file is missing or cannot be read.
+pub(crate) fn readable_text(files: &dyn NodeFiles, path: &Utf8Path) -> Option<String> {
+    files.whole_text(path).ok().flatten()
+}

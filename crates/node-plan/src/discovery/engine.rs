@@ -5,7 +5,7 @@ use shimwright_containerd_config::{Config, Generator, Release};
 
 use super::daemon::DaemonConfig;
 use crate::distribution::{self, Limit};
-use crate::files::NodeFiles;
+use crate::files::{NodeFiles, readable_text};
 use crate::record::{Engine, Record};
 use crate::refusal::Refusal;
 
@@ -96,7 +96,7 @@ fn ensure_recent(name: &str, release: Release, oldest: Release) -> Result<(), Re
 /// The limit of the node's operating system, which the `ID` in os-release(5) names.
 fn limit_of_system(files: &dyn NodeFiles) -> Option<Limit> {
     let mut paths = ["/etc/os-release", "/usr/lib/os-release"].into_iter();
-    let text = paths.find_map(|path| files.whole_text(Utf8Path::new(path)).ok().flatten())?;
+    let text = paths.find_map(|path| readable_text(files, Utf8Path::new(path)))?;
     let id = text.lines().find_map(|line| line.strip_prefix("ID="))?;
     distribution::limit_of(id.trim_matches(['"', '\'', ' ']))
 }

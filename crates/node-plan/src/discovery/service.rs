@@ -3,7 +3,7 @@
 use camino::Utf8Path;
 
 use crate::distribution;
-use crate::files::NodeFiles;
+use crate::files::{NodeFiles, readable_text};
 use crate::record::{Engine, Manager, Service};
 use crate::refusal::Refusal;
 
@@ -178,10 +178,8 @@ fn refuse(why: String) -> Result<Service, Refusal> {
 /// wins over the global one, and a later line over an earlier one.
 fn openrc_kills_cgroup(service: &str, files: &dyn NodeFiles) -> bool {
     let paths = ["/etc/rc.conf".to_owned(), format!("/etc/conf.d/{service}")];
-    let texts: Vec<String> = paths
-        .iter()
-        .filter_map(|path| files.whole_text(Utf8Path::new(path)).ok().flatten())
-        .collect();
+    let texts: Vec<String> =
+        paths.iter().filter_map(|path| readable_text(files, Utf8Path::new(path))).collect();
     let mut lines = texts.iter().flat_map(|text| text.lines()).rev();
     let value = lines.find_map(|line| line.strip_prefix("rc_cgroup_cleanup="));
     value.is_some_and(|value| value.to_lowercase().contains("yes"))

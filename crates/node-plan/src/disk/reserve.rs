@@ -5,7 +5,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::thresholds::{Roles, Space, Thresholds};
 use crate::arguments::Arguments;
 use crate::distribution::{self, USUAL_KUBELET_ROOT};
-use crate::files::{NodeFiles, files_under};
+use crate::files::{NodeFiles, files_under, readable_text};
 
 /// The kubelet's process, or the one that has the kubelet built in.
 #[derive(Debug, Default)]
@@ -67,10 +67,6 @@ impl KubeletProcess {
         let paths = self.config_flag.iter().chain(&drop_ins);
         paths.filter_map(|path| readable_text(files, path)).collect()
     }
-}
-
-fn readable_text(files: &dyn NodeFiles, path: &Utf8Path) -> Option<String> {
-    files.whole_text(path).ok().flatten()
 }
 
 #[cfg(test)]

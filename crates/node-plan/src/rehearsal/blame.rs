@@ -7,7 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::portable::{SnapshotterChoice, named_paths};
 use crate::cause::Cause;
-use crate::files::NodeFiles;
+use crate::files::{NodeFiles, readable_text};
 
 /// What has become of a path since the running daemon loaded its config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl UneditedConfig<'_> {
 
     /// The paths that the config's files name.
     fn named_paths(&self) -> Vec<Utf8PathBuf> {
-        let texts = self.sources.iter().filter_map(|path| self.files.whole_text(path).ok()?);
+        let texts = self.sources.iter().filter_map(|path| readable_text(self.files, path));
         texts.flat_map(|text| named_paths(&text)).collect()
     }
 

@@ -4,7 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_containerd_config::{Edit, tables};
 use toml::{Table, Value};
 
-use crate::files::NodeFiles;
+use crate::files::{NodeFiles, readable_text};
 use crate::record::Swap;
 
 /// Snapshotters that need a pool or a file system of their own, which a rehearsal does not have.
@@ -105,7 +105,7 @@ pub fn is_in_kernel_tree(path: &Utf8Path) -> bool {
 /// The node's devices that the CRI-O config files `sources` name. CRI-O looks for each as it reads
 /// its config, so a rehearsal needs a stand-in for each.
 pub fn devices_to_show(files: &dyn NodeFiles, sources: &[Utf8PathBuf]) -> Vec<Utf8PathBuf> {
-    let texts = sources.iter().filter_map(|path| files.whole_text(path).ok()?);
+    let texts = sources.iter().filter_map(|path| readable_text(files, path));
     let mut devices = Vec::from_iter(texts.flat_map(|text| crio_devices(&text)));
     devices.retain(|device| {
         device.starts_with("/dev") && !device.as_str().contains("..") && files.has(device)
