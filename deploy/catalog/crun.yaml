@@ -1,7 +1,7 @@
 # about: A small OCI runtime
 # version: 1.28
 # crun, beside the node's own runtime. It takes the node's cgroup driver.
-# Guide: docs/runtimes/crun.md
+# Guide: docs/guides/runtimes/crun.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: crun}

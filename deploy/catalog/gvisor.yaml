@@ -1,7 +1,7 @@
 # about: A kernel in user space for each pod
 # version: 20261109.0
 # gVisor.
-# Guide: docs/runtimes/gvisor.md
+# Guide: docs/guides/runtimes/gvisor.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: gvisor}

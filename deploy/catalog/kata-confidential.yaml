@@ -1,7 +1,7 @@
 # about: Confidential containers on SNP, TDX and IBM SE
 # version: 4.4.0
 # Confidential containers: AMD SEV-SNP, Intel TDX, IBM Secure Execution, and a class for development.
-# Guide: docs/runtimes/kata-confidential.md
+# Guide: docs/guides/runtimes/kata-confidential.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-confidential}

@@ -1,7 +1,7 @@
 # about: Kata on Firecracker, with its thin pool
 # version: 4.4.0
 # Kata Containers on Firecracker, with the thin pool that holds its pods' file systems.
-# Guide: docs/runtimes/kata-firecracker.md
+# Guide: docs/guides/runtimes/kata-firecracker.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-firecracker}

@@ -1,7 +1,7 @@
 # about: Confidential containers with NVIDIA GPUs
 # version: 4.4.0
 # Confidential containers on AMD SEV-SNP and Intel TDX, with NVIDIA GPUs that are in confidential mode.
-# Guide: docs/runtimes/kata-nvidia-gpu.md
+# Guide: docs/guides/runtimes/kata-nvidia-gpu.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-nvidia-gpu-cc}

@@ -1,7 +1,7 @@
 # about: Kata with NVIDIA GPUs passed through
 # version: 4.4.0
 # Kata Containers with whole NVIDIA GPUs in the guest, and images on erofs.
-# Guide: docs/runtimes/kata-nvidia-gpu.md
+# Guide: docs/guides/runtimes/kata-nvidia-gpu.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-nvidia-gpu}

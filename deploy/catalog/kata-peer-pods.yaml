@@ -1,7 +1,7 @@
 # about: A cloud machine for each pod
 # version: 4.4.0
 # Peer pods: each pod is a virtual machine of your cloud, so the nodes need no KVM.
-# Guide: docs/runtimes/kata-peer-pods.md
+# Guide: docs/guides/runtimes/kata-peer-pods.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-peer-pods}

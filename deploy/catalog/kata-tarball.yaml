@@ -2,7 +2,7 @@
 # version: 4.4.0
 # Kata Containers' Rust shim, with QEMU, Cloud Hypervisor and Dragonball, from Kata's release tarball.
 # It is kata.yaml with another source: apply one or the other.
-# Guide: docs/runtimes/kata.md
+# Guide: docs/guides/runtimes/kata.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata}

@@ -1,7 +1,7 @@
 # about: A virtual machine for each pod
 # version: 4.4.0
 # Kata Containers' Rust shim, with QEMU, Cloud Hypervisor and Dragonball, from Kata's payload image.
-# Guide: docs/runtimes/kata.md
+# Guide: docs/guides/runtimes/kata.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata}

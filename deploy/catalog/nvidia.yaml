@@ -1,7 +1,7 @@
 # about: NVIDIA's GPUs in containers
 # version: 1.20.0
 # NVIDIA's container runtime, for nodes that have a GPU and its driver.
-# Guide: docs/runtimes/nvidia.md
+# Guide: docs/guides/runtimes/nvidia.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: nvidia}

@@ -2,7 +2,7 @@
 # version: 8.2.0
 # AMD Onload. A container that requests `amd.com/onload: 1` gets /opt/onload/usr/bin/onload, to put before
 # the commands that are to be accelerated. For all of them, see onload.yaml. Apply only one of the two.
-# Guide: docs/runtimes/onload.md
+# Guide: docs/guides/runtimes/onload.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: onload}

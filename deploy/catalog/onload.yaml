@@ -2,7 +2,7 @@
 # version: 8.2.0
 # AMD Onload. A container that requests `amd.com/onload: 1` is accelerated through LD_PRELOAD.
 # For the `onload` command instead, see onload-wrapper.yaml. Apply only one of the two.
-# Guide: docs/runtimes/onload.md
+# Guide: docs/guides/runtimes/onload.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: onload}

@@ -1,6 +1,6 @@
 # about: A patched runc for every ordinary pod, until the node's own is as new
 # version: 1.4.3
-# Guide: docs/runtimes/runc.md
+# Guide: docs/guides/runtimes/runc.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: runc}

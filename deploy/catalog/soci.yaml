@@ -1,7 +1,7 @@
 # about: Lazy pulling of images with a SOCI index
 # version: 0.15.0
 # The SOCI snapshotter, as the default for every new pod on the node. `shimwright init` adds the digests.
-# Guide: docs/runtimes/soci.md
+# Guide: docs/guides/runtimes/soci.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: soci}

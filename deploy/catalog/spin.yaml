@@ -1,7 +1,7 @@
 # about: Spin applications in WebAssembly
 # version: 0.25.1
 # Spin, for WebAssembly applications, under the class that SpinKube's executors name.
-# Guide: docs/runtimes/spin.md
+# Guide: docs/guides/runtimes/spin.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: spin}

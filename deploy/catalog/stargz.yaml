@@ -1,7 +1,7 @@
 # about: Lazy pulling of eStargz images
 # version: 0.18.2
 # The stargz snapshotter, as the default for every new pod on the node.
-# Guide: docs/runtimes/stargz.md
+# Guide: docs/guides/runtimes/stargz.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: stargz}

@@ -1,7 +1,7 @@
 # about: Pods that run systemd, Docker or Kubernetes
 # version: 0.7.1
 # Sysbox, with its two services and its kernel settings. `shimwright init` adds the digest that is missing.
-# Guide: docs/runtimes/sysbox.md
+# Guide: docs/guides/runtimes/sysbox.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: sysbox}

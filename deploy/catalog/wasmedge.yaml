@@ -1,7 +1,7 @@
 # about: WASI modules, on WasmEdge
 # version: 0.6.1
 # WasmEdge, for WASI modules, with containerd's own shim.
-# Guide: docs/runtimes/wasmedge.md
+# Guide: docs/guides/runtimes/wasmedge.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: wasmedge}

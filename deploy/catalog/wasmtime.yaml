@@ -1,7 +1,7 @@
 # about: WASI modules and components
 # version: 0.6.1
 # Wasmtime, for WASI modules and components, with containerd's own shim.
-# Guide: docs/runtimes/wasmtime.md
+# Guide: docs/guides/runtimes/wasmtime.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: wasmtime}

@@ -1,7 +1,7 @@
 # about: An OCI runtime written in Rust
 # version: 0.7.0
 # youki, beside the node's own runtime. It takes the node's cgroup driver.
-# Guide: docs/runtimes/youki.md
+# Guide: docs/guides/runtimes/youki.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: youki}

@@ -33,8 +33,10 @@ fn files() -> Result<Vec<(PathBuf, String)>> {
         Ok((path, format!("{HEADER}{}", serde_saphyr::to_string(&crd)?)))
     };
     let crds = crds()?;
-    let reference = (workspace::root().join("docs/api.md"), crate::reference::page(&crds));
-    let values = (workspace::root().join("docs/chart.md"), crate::chart_reference::page()?);
+    let reference =
+        (workspace::root().join("docs/reference/api.md"), crate::reference::page(&crds));
+    let values =
+        (workspace::root().join("docs/reference/chart.md"), crate::chart_reference::page()?);
     crds.into_iter().map(file).chain([Ok(reference), Ok(values)]).collect()
 }
 

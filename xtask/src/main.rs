@@ -50,7 +50,7 @@ enum Task {
         #[arg(long, default_value_t = 5000)]
         nodes: usize,
     },
-    /// Write the chart's CRDs, docs/api.md and docs/chart.md
+    /// Write the chart's CRDs, docs/reference/api.md and docs/reference/chart.md
     Crds {
         /// Write nothing, and fail if any of those files is out of date
         #[arg(long)]

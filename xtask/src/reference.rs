@@ -7,7 +7,7 @@ use serde_json::Value;
 const HEADER: &str = "<!-- Written by `cargo xtask crds` from crates/api. Do not edit. -->
 # API reference
 
-Both kinds are in `shimwright.dev/v1alpha1`, and in no namespace. [NodeRuntime](noderuntime.md) explains the one that you write.
+Both kinds are in `shimwright.dev/v1alpha1`, and in no namespace. [NodeRuntime](../guides/noderuntime.md) explains the one that you write.
 ";
 
 pub(crate) fn page(crds: &[Value]) -> String {

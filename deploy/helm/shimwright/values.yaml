@@ -1,4 +1,4 @@
-# docs/chart.md says what each of these means.
+# docs/reference/chart.md says what each of these means.
 image:
   # Where you pushed the archive that `cargo xtask image` wrote.
   repository: shimwright

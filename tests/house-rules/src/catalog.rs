@@ -23,7 +23,9 @@ pub(crate) fn missing_guides(repository: &Repository) -> Vec<String> {
 fn guide_of(entry: &Path, text: &str) -> PathBuf {
     match text.lines().find_map(|line| line.strip_prefix("# Guide:")) {
         Some(named) => named.trim().into(),
-        None => Path::new("docs/runtimes").join(entry.file_name().unwrap()).with_extension("md"),
+        None => {
+            Path::new("docs/guides/runtimes").join(entry.file_name().unwrap()).with_extension("md")
+        }
     }
 }
 
@@ -35,11 +37,14 @@ mod tests {
     fn an_entry_has_a_guide_of_its_own_or_names_another() {
         let repository = Repository::with(&[
             ("deploy/catalog/a.yaml", ""),
-            ("deploy/catalog/b.yaml", "# Guide: docs/runtimes/a.md\n"),
+            ("deploy/catalog/b.yaml", "# Guide: docs/guides/runtimes/a.md\n"),
             ("deploy/catalog/c.yaml", ""),
             ("deploy/helm/values.yaml", ""),
-            ("docs/runtimes/a.md", ""),
+            ("docs/guides/runtimes/a.md", ""),
         ]);
-        assert_eq!(missing_guides(&repository), ["deploy/catalog/c.yaml: docs/runtimes/c.md"]);
+        assert_eq!(
+            missing_guides(&repository),
+            ["deploy/catalog/c.yaml: docs/guides/runtimes/c.md"]
+        );
     }
 }

@@ -82,7 +82,7 @@ fn installation_issues(installation: &Installation) -> Vec<Issue> {
 fn report_issue(report: &RuntimeReport) -> Option<Issue> {
     let message = report.message.as_ref()?;
     let (level, advice) = match report.reason? {
-        Reason::RestoreFailed => (Problem, "put it right by hand, as docs/rescue.md says"),
+        Reason::RestoreFailed => (Problem, "put it right by hand, as docs/guides/rescue.md says"),
         Reason::NodeError => (Problem, "mend the node; it tries again by itself"),
         Reason::RestartNeeded => (Warning, "restart it"),
         // Any other repair is under way, or waits for its turn or for pods.
@@ -132,7 +132,11 @@ pub(super) async fn runtimes(cluster: &Cluster, check: &mut Check<'_>) -> Result
     }
     for view in &views {
         if let Some(stuck) = &view.stuck {
-            check.add(Warning, format_args!("{}: {stuck}", view.name), "see docs/autoscalers.md");
+            check.add(
+                Warning,
+                format_args!("{}: {stuck}", view.name),
+                "see docs/guides/autoscalers.md",
+            );
         }
     }
     let ready = views.iter().filter(|view| view.state == State::Ready).count();

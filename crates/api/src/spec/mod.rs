@@ -1,7 +1,7 @@
 //! What a user writes: `NodeRuntime` and its parts, with the CEL rules of their schema.
 //!
 //! The doc comments of these types and their fields become the descriptions in the CRD and in
-//! `docs/api.md`, so they are short, and they spell field names as YAML does.
+//! `docs/reference/api.md`, so they are short, and they spell field names as YAML does.
 
 pub(crate) mod artifact;
 mod cel;

@@ -169,7 +169,7 @@ impl Kata {
             }
         }
         if self.classes.iter().any(|class| class.flavour.is_remote()) {
-            source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/runtimes/kata-peer-pods.md");
+            source.note("", "peer pods need the cloud API adaptor, with its webhook off; see docs/guides/runtimes/kata-peer-pods.md");
         }
         if !self.has_nydus() && self.classes.iter().any(Class::uses_nydus) {
             source.note("", format_args!("the nydus snapshotter comes from {CATALOG_IMAGE}"));

@@ -48,7 +48,7 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     }
     old.note_unused_entries(source, &kata);
     if kata.classes.iter().any(|class| class.uses_snapshotter("nydus")) {
-        source.note("", "kata-deploy's clean-up deletes its nydus snapshotter under running pods; retire kata-deploy without it, as in docs/migrating/kata-deploy.md");
+        source.note("", "kata-deploy's clean-up deletes its nydus snapshotter under running pods; retire kata-deploy without it, as in docs/guides/migrating/kata-deploy.md");
     }
     kata.add_notes(source);
     let mut spec = kata.spec();

@@ -3,7 +3,7 @@
 //! The planner remembers nothing, so a new operator carries on where the last one stopped. A write
 //! that must follow another is planned only once the first one can be seen in the cluster.
 //!
-//! The planner uses the words of `docs/glossary.md`, and these:
+//! The planner uses the words of `docs/reference/glossary.md`, and these:
 //!
 //! - A runtime's *target* is the payload that its spec asks for.
 //! - A *new* node was created after the last revision was proven. It gets that revision at once.

@@ -1,4 +1,4 @@
-//! The claims of docs/security.md: what a node, and the operator, cannot do.
+//! The claims of docs/reference/security.md: what a node, and the operator, cannot do.
 
 use serde_json::{Value, json};
 use shimwright_lab::Containerd::V1_7;
