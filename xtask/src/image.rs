@@ -24,7 +24,7 @@ pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
     for arch in arches {
-        let image = assemble(&profile.build(*arch, &BINARIES)?, *arch)?;
+        let image = assemble(profile, &profile.build(*arch, &BINARIES)?, *arch)?;
         images.push(image.variable("SHIMWRIGHT_ARCHITECTURES", &Arch::list(arches)));
     }
     let name = if let Profile::Lab = profile { "lab.tar" } else { "shimwright.tar" };
@@ -34,7 +34,7 @@ pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
 }
 
 /// The image of the programs in `directory`.
-pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
+pub(crate) fn assemble(profile: Profile, directory: &Path, arch: Arch) -> Result<Image> {
     let mut image =
         Image::default().architecture(arch.name()).user(NON_ROOT).command(&[BINARIES[0]]);
     image = image.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().into_bytes());
@@ -45,7 +45,10 @@ pub(crate) fn assemble(directory: &Path, arch: Arch) -> Result<Image> {
         let content = std::fs::read(&path).map_err(at(&path))?;
         image = image.file(format!("usr/bin/{binary}"), 0o755, content);
     }
-    Ok(image)
+    Ok(match profile {
+        Profile::Release => image,
+        Profile::Lab => image.uncompressed(),
+    })
 }
 
 /// Splits a reference into its repository and its tag. The default tag is this release's version.

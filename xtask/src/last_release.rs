@@ -30,7 +30,7 @@ pub(crate) fn build() -> Result<Release> {
     // The image gets its final name only once it is complete, so an interrupted build is not
     // mistaken for a finished one.
     let partial = folder.join("partial.tar");
-    image::assemble(&programs, Arch::HERE)?.write(&partial, "shimwright", COMMIT)?;
+    image::assemble(Profile::Lab, &programs, Arch::HERE)?.write(&partial, "shimwright", COMMIT)?;
     fs::rename(&partial, &release.image).map_err(at(&release.image))?;
     Ok(release)
 }

@@ -66,7 +66,8 @@ pub(crate) fn mirror_kata(lab: &Lab, image: &str) -> Result {
         return Ok(());
     }
     let folder = std::path::Path::new("opt/kata-artifacts");
-    let mut payload = Image::default().file("usr/bin/kata-deploy", 0o755, Vec::new()).layer();
+    let mut payload =
+        Image::default().uncompressed().file("usr/bin/kata-deploy", 0o755, Vec::new()).layer();
     for (component, members) in kata_layout::COMPONENTS {
         let name = format!("kata-static-{component}.tar.zst");
         payload = payload.file(

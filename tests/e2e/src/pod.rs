@@ -199,7 +199,7 @@ impl Pod<'_> {
     }
 
     pub(crate) fn exists(&self) -> Result<bool> {
-        Ok(!self.scene.kubectl(&["get", "pod", &self.name, "--ignore-not-found"])?.is_empty())
+        Ok(self.scene.lab.exists(&format!("/api/v1/namespaces/default/pods/{}", self.name))?)
     }
 
     /// Deletes the pod, and waits until its process has ended.

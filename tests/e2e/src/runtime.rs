@@ -197,9 +197,7 @@ impl Runtime<'_> {
     }
 
     pub(crate) fn has_class(&self) -> Result<bool> {
-        let found =
-            self.scene.kubectl(&["get", "runtimeclass", &self.name, "--ignore-not-found"])?;
-        Ok(!found.is_empty())
+        Ok(self.scene.lab.exists(&format!("/apis/node.k8s.io/v1/runtimeclasses/{}", self.name))?)
     }
 
     /// Deletes the runtime, and waits until it is gone.

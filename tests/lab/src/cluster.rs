@@ -118,6 +118,21 @@ impl Lab {
         self.request("GET", path, "")
     }
 
+    /// Whether there is an object at a path of the API.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the answer is neither the object nor a 404.
+    pub fn exists(&self, path: &str) -> Result<bool> {
+        match self.read(path) {
+            Ok(_) => Ok(true),
+            Err(LabError::Refused { answer, .. }) if answer.starts_with("HTTP/1.0 404") => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     /// Merges `patch` into the object at a path of the API. Like [`Self::read`], this starts no
     /// process.
     ///

@@ -229,7 +229,7 @@ impl Lab {
         let mut find = Command::new("find");
         find.arg(&top).args(["-name", "gconv", "-prune", "-o", "-name", "share", "-prune", "-o"]);
         let listed = find.args(["!", "-type", "d", "-printf", "%P %l\n"]).read()?;
-        let mut image = Image::default();
+        let mut image = Image::default().uncompressed();
         for (path, target) in listed.lines().filter_map(|line| line.split_once(' ')) {
             image = match target {
                 "" => image.file(path, 0o755, files::read(&top.join(path))?),

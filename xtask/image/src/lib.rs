@@ -30,6 +30,7 @@ pub struct Image {
     command: Vec<String>,
     variables: Vec<String>,
     user: Option<u32>,
+    compression: Compression,
 }
 
 type Layer = Vec<(PathBuf, Entry)>;
@@ -94,6 +95,14 @@ impl Image {
         self
     }
 
+    /// Has gzip only store the layers. Each node of the lab unpacks its images from a registry on the
+    /// same machine, where inflating them would cost more than it saves.
+    #[must_use]
+    pub fn uncompressed(mut self) -> Self {
+        self.compression = Compression::none();
+        self
+    }
+
     /// Writes the image as an archive, and returns its manifest's digest.
     ///
     /// # Errors
@@ -109,7 +118,7 @@ impl Image {
         let mut layers = Vec::new();
         for entries in self.lower_layers.iter().chain([&self.entries]) {
             let layer = tar(entries)?;
-            let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
+            let mut compressed = GzEncoder::new(Vec::new(), self.compression);
             compressed.write_all(&layer)?;
             diff_ids.push(sha256(&layer));
             layers.push(blob(archive, "layer.v1.tar+gzip", &compressed.finish()?)?);

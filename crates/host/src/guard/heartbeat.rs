@@ -20,7 +20,7 @@ use crate::sys::systemd::client::Systemd;
 /// lock on it.
 pub(super) const HEARTBEAT_FILE: &str = "/run/shimwright-guard.json";
 const START_TIMEOUT: Duration = Duration::from_secs(15);
-pub(super) const CHECK_EVERY: Duration = Duration::from_millis(10);
+const CHECK_EVERY: Duration = Duration::from_millis(10);
 /// How often the installer touches the heartbeat file.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 

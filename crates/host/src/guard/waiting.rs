@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use shimwright_node_plan::record::{ProcessId, format};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::heartbeat::{CHECK_EVERY, HEARTBEAT, HEARTBEAT_FILE, open_heartbeat_file};
+use super::heartbeat::{HEARTBEAT, HEARTBEAT_FILE, open_heartbeat_file};
 use crate::interface::error::Error;
 use crate::sys::lock::Lock;
 use crate::sys::process::Process;
@@ -29,6 +29,9 @@ const STUCK_IF_ONLY_SLOW: Duration = Duration::from_secs(60);
 const DYING: Duration = Duration::from_secs(2);
 
 const ASK_CRI_FOR: Duration = Duration::from_secs(2);
+
+/// The guard waits through every proof, and must leave the processor to the proof's pods.
+const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// Returns the node's lock if the installer abandons its change, and `None` if the installer
 /// dismisses the guard.
