@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: crun}
 spec:
+  version: "1.28"
   artifacts:
     - arch: amd64
       url: https://github.com/containers/crun/releases/download/1.28/crun-1.28-linux-amd64

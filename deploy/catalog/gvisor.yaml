@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: gvisor}
 spec:
+  version: "20261109.0"
   requires: {cgroupVersion: 2, cgroupVersionFor: systemd} # on v1 it ignores that driver, and pods escape their limits
   debug: false # for a log of it, also add debug-log = "/var/log/runsc/%ID%/" to runsc_config
   artifacts:

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-confidential}
 spec:
+  version: "4.4.0"
   requires: {containerd: ">=1.7", devices: [/dev/kvm]}
   kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim and the hypervisor

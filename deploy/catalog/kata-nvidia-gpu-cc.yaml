@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-nvidia-gpu-cc}
 spec:
+  version: "4.4.0"
   nodeSelector:
     # The GPU Operator sets the second label.
     matchLabels: {kubernetes.io/arch: amd64, nvidia.com/cc.ready.state: "true"}

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-nvidia-gpu}
 spec:
+  version: "4.4.0"
   nodeSelector:
     matchLabels: {kubernetes.io/arch: amd64}
     # A GPU in confidential mode serves only a confidential guest.

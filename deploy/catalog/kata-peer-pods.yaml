@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata-peer-pods}
 spec:
+  version: "4.4.0"
   nodeSelector:
     matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, ppc64le, s390x]}]
   requires: {containerd: ">=1.7"}

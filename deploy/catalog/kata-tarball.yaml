@@ -7,6 +7,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata}
 spec:
+  version: "4.4.0"
   requires: {anyDevice: [/dev/kvm, /dev/mshv]}
   kernelModules: {fromNode: [vhost_net, vhost_vsock]}
   debug: false # turns on the logs of the shim, the hypervisor and the guest's agent

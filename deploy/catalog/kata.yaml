@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: kata}
 spec:
+  version: "4.4.0"
   nodeSelector:
     matchExpressions: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64, ppc64le, s390x]}]
   requires: {anyDevice: [/dev/kvm, /dev/mshv]}

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: nvidia}
 spec:
+  version: "1.20.0"
   requires:
     pciVendors: ["10de"]
     devices: [/sys/module/nvidia] # the driver is loaded

@@ -7,6 +7,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: onload}
 spec:
+  version: "8.2.0"
   nodeSelector:
     matchLabels:
       feature.node.kubernetes.io/pci-1924.present: "true" # Solarflare's vendor ID

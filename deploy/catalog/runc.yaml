@@ -5,6 +5,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: runc}
 spec:
+  version: "1.4.3"
   artifacts:
     - arch: amd64
       url: https://github.com/opencontainers/runc/releases/download/v1.4.3/runc.amd64

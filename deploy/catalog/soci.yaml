@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: soci}
 spec:
+  version: "0.15.0"
   requires: {containerd: ">=1.7.16"}
   artifacts:
     - arch: amd64

@@ -1,11 +1,12 @@
 # about: Spin applications in WebAssembly
 # version: 0.25.1
 # Spin, for WebAssembly applications, under the class that SpinKube's executors name.
-# Guide: docs/guides/runtimes/spin.md
+# Guide: docs/guides/runtimes/webassembly.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: spin}
 spec:
+  version: "0.25.1"
   requires:
     containerd: ">=1.7"
     cgroupVersion: 2

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: stargz}
 spec:
+  version: "0.18.2"
   requires: {devices: [/dev/fuse]}
   artifacts:
     - arch: amd64

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: sysbox}
 spec:
+  version: "0.7.1"
   requires:
     containerd: ">=2.0.5"
     kernel: '^(5\.(1[2-9]|[2-9][0-9])|[6-9]\.|[1-9][0-9]\.)' # 5.12 or later

@@ -1,11 +1,12 @@
 # about: WASI modules, on WasmEdge
 # version: 0.6.1
 # WasmEdge, for WASI modules, with containerd's own shim.
-# Guide: docs/guides/runtimes/wasmedge.md
+# Guide: docs/guides/runtimes/webassembly.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: wasmedge}
 spec:
+  version: "0.6.1"
   requires:
     containerd: ">=1.7"
     cgroupVersion: 2

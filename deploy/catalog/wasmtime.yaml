@@ -1,11 +1,12 @@
 # about: WASI modules and components
 # version: 0.6.1
 # Wasmtime, for WASI modules and components, with containerd's own shim.
-# Guide: docs/guides/runtimes/wasmtime.md
+# Guide: docs/guides/runtimes/webassembly.md
 apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: wasmtime}
 spec:
+  version: "0.6.1"
   requires:
     containerd: ">=1.7"
     cgroupVersion: 2

@@ -6,6 +6,7 @@ apiVersion: shimwright.dev/v1alpha1
 kind: NodeRuntime
 metadata: {name: youki}
 spec:
+  version: "0.7.0"
   requires: {cgroupVersion: 2, cgroupVersionFor: systemd} # on v1 it ignores that driver, and pods leave their cgroups
   artifacts:
     - arch: amd64

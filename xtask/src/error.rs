@@ -38,6 +38,10 @@ pub(crate) enum Error {
          use a clone with the whole history (`git fetch --unshallow`)\n{source}"
     )]
     NoLastRelease { commit: &'static str, source: shimwright_lab::LabError },
+    #[error("the picture was not drawn, since `{command}` ended with {status}:\n{printed}")]
+    PictureCommand { command: String, status: std::process::ExitStatus, printed: String },
+    #[error("the picture needs a crun that links to {0}, and the lab's does not")]
+    PictureLibrary(&'static str),
     #[error("some end-to-end tests failed")]
     EndToEnd,
 }

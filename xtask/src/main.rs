@@ -13,6 +13,7 @@ mod image;
 mod lab;
 mod last_release;
 mod outside;
+mod picture;
 mod reference;
 mod workspace;
 
@@ -29,6 +30,8 @@ use crate::error::Result;
 enum Task {
     /// Install a runtime on a throwaway cluster, run a WebAssembly pod, and remove it all (as root)
     Demo,
+    /// Draw the README's picture, docs/start/at-work.svg, from a run on a throwaway cluster (as root)
+    Picture,
     /// Run every check and test, except the slow ones of `e2e --ignored`
     Test {
         /// Leave out rustdoc and the end-to-end tests, and shorten the simulation (needs no root)
@@ -92,6 +95,7 @@ struct Arches {
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => demo::run()?,
+        Task::Picture => picture::draw()?,
         Task::Test { quick: false } => check::everything()?,
         Task::Test { quick: true } => check::quick()?,
         Task::E2e { harness } => check::end_to_end(harness)?,

@@ -3,27 +3,36 @@
 //! This package's folder `catalog` is a link to `deploy/catalog`, so that `cargo package` includes
 //! the files. `build.rs` makes an entry of each.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use crate::error::Error;
 
 #[derive(Serialize)]
 pub(crate) struct Entry {
-    name: &'static str,
+    pub(crate) name: &'static str,
     /// The runtime's version, as the entry's URLs and images spell it.
-    version: &'static str,
-    about: &'static str,
+    pub(crate) version: &'static str,
+    pub(crate) about: &'static str,
     /// The file, without the two lines that give `about` and `version`.
     #[serde(skip)]
-    text: &'static str,
+    pub(crate) text: &'static str,
 }
 
-static ENTRIES: &[Entry] = include!(concat!(env!("OUT_DIR"), "/catalog.rs"));
+pub(crate) static ENTRIES: &[Entry] = include!(concat!(env!("OUT_DIR"), "/catalog.rs"));
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     ENTRIES.iter().map(|entry| entry.name)
+}
+
+/// A version that a user has typed, without a leading `v`.
+pub(crate) fn plain_version(given: &str) -> Result<&str, Error> {
+    let version = given.trim().trim_start_matches('v');
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if version.is_empty() || !version.chars().all(is_allowed) {
+        return Err(Error::Version(version.to_owned()));
+    }
+    Ok(version)
 }
 
 /// The manifest of an entry. For a version other than the catalog's, its digests are left out,
@@ -33,36 +42,11 @@ pub(crate) fn manifest(name: &str, version: Option<&str>) -> Result<String, Erro
     let Some(entry) = ENTRIES.iter().find(|entry| entry.name == name) else {
         return Ok(String::new());
     };
-    let version = version.map_or(entry.version, |given| given.trim().trim_start_matches('v'));
-    let is_allowed =
-        |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    if version.is_empty() || !version.chars().all(is_allowed) {
-        return Err(Error::Version(version.to_owned()));
-    }
+    let version = version.map_or(Ok(entry.version), plain_version)?;
     let is_stale =
         |line: &str| version != entry.version && line.trim_start().starts_with("digest:");
     let lines = entry.text.split_inclusive('\n').filter(|line| !is_stale(line));
     Ok(String::from_iter(lines).replace(entry.version, version))
-}
-
-#[derive(Serialize)]
-pub(crate) struct List {
-    entries: &'static [Entry],
-}
-
-impl List {
-    pub(crate) fn new() -> Self {
-        Self { entries: ENTRIES }
-    }
-}
-
-impl fmt::Display for List {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{:19}{:12}WHAT", "NAME", "VERSION")?;
-        self.entries.iter().try_for_each(|entry| {
-            writeln!(out, "{:19}{:12}{}", entry.name, entry.version, entry.about)
-        })
-    }
 }
 
 #[cfg(test)]
@@ -74,6 +58,7 @@ mod tests {
         for name in names() {
             let text = manifest(name, Some("v77.7")).unwrap();
             let runtime: serde_json::Value = serde_saphyr::from_str(&text).unwrap();
+            assert_eq!(runtime["spec"]["version"], "77.7", "{name}");
             for artifact in runtime["spec"]["artifacts"].as_array().into_iter().flatten() {
                 assert!(
                     artifact.to_string().contains("77.7") && artifact["digest"].is_null(),

@@ -8,11 +8,13 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use serde_json::Value;
 use shimwright_api::{Arch, ArtifactUrl, Variables};
-use shimwright_artifact::{Downloader, Keyring, Network};
+use shimwright_artifact::{Digest, Downloader, Keyring, Network};
 
 use crate::args::{ClusterFlags, DownloadFlags};
+use crate::artifacts::{Artifact, SourceKind, redacted, split_tag};
 use crate::cluster::Cluster;
 use crate::error::{Cause, Error};
+use crate::progress::Progress;
 
 /// Why a digest cannot be looked up, besides a failed download.
 #[derive(Debug, thiserror::Error)]
@@ -25,34 +27,34 @@ enum LookupError {
     UrlDependsOnNode,
     #[error("only a node has it; run sha256sum there, and write the digest by hand")]
     FileOnNode,
+    #[error("it has no tag, so nothing but its digest names it")]
+    NoTag,
 }
 
 pub(crate) struct DigestFinder<'a> {
-    downloader: Downloader,
+    pub(crate) downloader: Downloader,
     cluster: &'a ClusterFlags,
-    /// The digests found so far, by source, so that two artifacts of one image get one digest.
-    found: BTreeMap<String, String>,
+    /// The digests found so far, so that no source is read twice and two artifacts of one image get
+    /// one digest. The key is the source, and the part of the old digest that affects the answer.
+    found: BTreeMap<(String, String), String>,
 }
 
-/// The URL or the image of an artifact that has no digest.
-pub(crate) fn unpinned_source(artifact: &Value) -> Option<&str> {
-    if artifact["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
-        return None;
+/// Why an artifact's digest cannot be compared with its source from any one place, if it cannot.
+pub(crate) fn why_uncheckable(artifact: &Artifact) -> Option<String> {
+    artifact.digest.as_ref()?;
+    match artifact.kind {
+        SourceKind::Url => {
+            url_of(artifact).err()?.downcast_ref::<LookupError>().map(ToString::to_string)
+        }
+        SourceKind::Image if split_tag(&artifact.source).1.is_none() => {
+            Some(LookupError::NoTag.to_string())
+        }
+        SourceKind::Image => None,
     }
-    artifact["url"].as_str().or(artifact["image"].as_str().filter(|image| !image.contains('@')))
 }
 
-/// A source that is safe to print: with no password, and no query, which may hold a signature.
-pub(crate) fn redacted(source: &str) -> String {
-    let source = source.split('?').next().unwrap_or_default();
-    // A valid URL holds no password, so an `@` in one is part of its path.
-    if let Some((scheme, rest)) = source.split_once("://")
-        && let Some((_credentials, location)) = rest.split_once('@')
-        && source.parse::<ArtifactUrl>().is_err()
-    {
-        return format!("{scheme}://{location}");
-    }
-    source.to_owned()
+fn url_of(artifact: &Artifact) -> Result<url::Url, Cause> {
+    expanded(&artifact.source, artifact.arch(), artifact.debug)
 }
 
 impl<'a> DigestFinder<'a> {
@@ -76,49 +78,59 @@ impl<'a> DigestFinder<'a> {
         })
     }
 
-    /// Looks up an artifact's digest. Returns `None` if the artifact already has one. `debug` is
-    /// the value of `$(debug)` in the artifact's runtime.
-    pub(crate) async fn digest_for(
-        &mut self,
-        artifact: &Value,
-        debug: bool,
-    ) -> Result<Option<String>, Error> {
-        let Some(source) = unpinned_source(artifact) else { return Ok(None) };
-        match self.look_up(source, artifact, debug).await {
-            Ok(digest) => Ok(Some(digest)),
-            Err(cause) => Err(Error::Digest(redacted(source), cause)),
-        }
+    /// The digest that the artifact's source has now.
+    ///
+    /// A URL is hashed with the algorithm of the artifact's own digest. An image keeps its own
+    /// digest if its tag leads to an index that lists that digest.
+    pub(crate) async fn digest_of(&mut self, artifact: &Artifact) -> Result<String, Error> {
+        let found = self.look_up(artifact).await;
+        found.map_err(|cause| Error::Digest(redacted(&artifact.source), cause))
     }
 
-    async fn look_up(
-        &mut self,
-        source: &str,
-        artifact: &Value,
-        debug: bool,
-    ) -> Result<String, Cause> {
-        let url = if artifact["url"].is_string() {
-            Some(expanded(source, artifact["arch"].as_str(), debug)?)
-        } else {
-            None
+    async fn look_up(&mut self, artifact: &Artifact) -> Result<String, Cause> {
+        let old = artifact.digest.as_deref().and_then(|digest| digest.parse::<Digest>().ok());
+        let old_text = old.as_ref().map(ToString::to_string).unwrap_or_default();
+        let (url, key) = match artifact.kind {
+            SourceKind::Url => {
+                let url = url_of(artifact)?;
+                let algorithm = old_text.split_once(':').map_or("sha256", |(name, _hex)| name);
+                let key = (url.to_string(), algorithm.to_owned());
+                (Some(url), key)
+            }
+            SourceKind::Image => (None, (artifact.source.clone(), old_text)),
         };
-        let key = url.as_ref().map_or(source, url::Url::as_str);
-        if let Some(digest) = self.found.get(key) {
+        if let Some(digest) = self.found.get(&key) {
             return Ok(digest.clone());
         }
-        if console::user_attended_stderr() {
-            eprintln!(
-                "{} {}",
-                console::style("Reading").for_stderr().green().bold(),
-                redacted(key)
-            );
-        }
-        let keyring = self.keyring(artifact).await?;
+        let keyring = self.keyring(&artifact.json).await?;
+        let progress = Progress::start(format!("Reading {}", redacted(&key.0)));
         let digest = match &url {
-            Some(url) => self.downloader.digest_of(url, &keyring).await?,
-            None => self.downloader.repository(source, &keyring).resolve().await?,
+            Some(url) => {
+                let on_progress = |done, total| progress.set(done, total);
+                self.downloader.digest_with(url, &keyring, old.as_ref(), on_progress).await?
+            }
+            None => self.digest_of_tag(&artifact.source, old, &keyring).await?,
         };
-        self.found.insert(key.to_owned(), digest.to_string());
+        self.found.insert(key, digest.to_string());
         Ok(digest.to_string())
+    }
+
+    async fn digest_of_tag(
+        &self,
+        image: &str,
+        old: Option<Digest>,
+        keyring: &Keyring,
+    ) -> Result<Digest, Cause> {
+        let mut repository = self.downloader.repository(image, keyring);
+        if let Some(old) = old {
+            // With no earlier name, any tag counts as new, and so is checked.
+            match repository.ensure_new_tag_has(&old, "").await {
+                Ok(()) => return Ok(old),
+                Err(shimwright_artifact::Error::DigestMismatch { .. }) => {}
+                Err(other) => return Err(other.into()),
+            }
+        }
+        Ok(repository.resolve().await?)
     }
 
     /// The credentials in the artifact's Secret. With no Secret, an image gets those that
@@ -128,6 +140,11 @@ impl<'a> DigestFinder<'a> {
             let stored = if artifact["url"].is_null() { docker_credentials() } else { None };
             return Ok(stored.unwrap_or_default());
         };
+        self.keyring_of(name).await
+    }
+
+    /// The credentials in a Secret of Shimwright's namespace.
+    pub(crate) async fn keyring_of(&self, name: &str) -> Result<Keyring, Cause> {
         let secret = self
             .secret(name)
             .await
@@ -148,7 +165,7 @@ impl<'a> DigestFinder<'a> {
 }
 
 /// The registry credentials in Docker's config file, if there is one that can be read.
-fn docker_credentials() -> Option<Keyring> {
+pub(crate) fn docker_credentials() -> Option<Keyring> {
     let folder = match std::env::var_os("DOCKER_CONFIG") {
         Some(folder) => PathBuf::from(folder),
         None => std::env::home_dir()?.join(".docker"),
@@ -158,7 +175,7 @@ fn docker_credentials() -> Option<Keyring> {
 }
 
 /// The one URL that every node which takes the artifact would get.
-fn expanded(url: &str, arch: Option<&str>, debug: bool) -> Result<url::Url, Cause> {
+pub(crate) fn expanded(url: &str, arch: Option<&str>, debug: bool) -> Result<url::Url, Cause> {
     url.parse::<ArtifactUrl>()?;
     let arch = arch.map(str::parse::<Arch>).transpose()?;
     // Two made-up nodes, as different as the artifact allows, show whether the URL depends on the

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use console::style;
 use shimwright_api::{ManifestError, Name};
 
+use crate::history_error::HistoryError;
+
 /// An error of any type, kept as the source of another.
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -31,8 +33,11 @@ pub(crate) enum Error {
     Print(#[from] io::Error),
     #[error("{0}: {1}")]
     Manifest(PathBuf, #[source] ManifestError),
-    #[error("{0}: {1}; run `shimwright pin -f {0}`")]
-    Unpinned(PathBuf, #[source] ManifestError),
+    #[error(transparent)]
+    Inputs(#[from] shimwright_inputs::Error),
+    /// The files cannot be used as the command was asked to. The cause names them.
+    #[error("{0}")]
+    Files(#[source] Cause),
     #[error("{0}: {1}")]
     Import(PathBuf, #[source] shimwright_import::Error),
     #[error("{0:?} is not a version such as 1.2.3")]
@@ -44,9 +49,15 @@ pub(crate) enum Error {
     #[error("{0}. With --offline, no digest is looked up")]
     Online(#[source] Box<Error>),
     #[error(
-        "the digest of {0} has no place that is sure in this layout; add `digest: {1}` by hand"
+        "{0} cannot be edited without changing another field too, as where a YAML alias shares a value; no file was changed, so set these by hand:{1}"
     )]
-    Unplaceable(String, String),
+    Unplaceable(PathBuf, String),
+    #[error("cannot copy {0}: {1}. Another run skips what has been copied")]
+    Copy(String, #[source] Cause),
+    #[error(
+        "the copies are made, but the manifest for them would be refused: {0}; check --to and --secret-ref"
+    )]
+    Mirrored(#[source] ManifestError),
     #[error("cannot find a cluster: {0}; set KUBECONFIG, or give --kubeconfig or --context")]
     Kubeconfig(#[source] Cause),
     #[error("cannot reach {server}: {}; check the context, and that the cluster is up", root_cause(.cause.as_ref()))]
@@ -61,6 +72,14 @@ pub(crate) enum Error {
     NotInstalled,
     #[error("there is no NodeRuntime {0}; `shimwright status` lists them")]
     NoRuntime(Name),
+    #[error(
+        "the node {node} has no report on {runtime}; `shimwright nodes {runtime}` lists its nodes"
+    )]
+    NoReport { node: String, runtime: Name },
+    #[error(transparent)]
+    History(#[from] HistoryError),
+    #[error("the plan was interrupted; no node was changed")]
+    PlanInterrupted,
 }
 
 /// The innermost source of an error. The outer layers of kube's errors say only that a request
@@ -82,10 +101,12 @@ impl Error {
         match self {
             Self::Read(..)
             | Self::Manifest(..)
-            | Self::Unpinned(..)
+            | Self::Inputs(_)
+            | Self::Files(_)
             | Self::Import(..)
             | Self::Version(_)
             | Self::Network(_) => Exit::BadInput,
+            Self::History(error) if error.is_bad_usage() => Exit::BadInput,
             _ => Exit::Error,
         }
     }

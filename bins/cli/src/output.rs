@@ -1,15 +1,18 @@
 //! Results go to standard output, and remarks to standard error. Only a terminal gets colour.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use console::style;
 use serde::Serialize;
+use shimwright_api::{Revision, Text};
 
 use crate::args::Format;
 
 /// How much of a line a list of names may take.
 const LIST_WIDTH: usize = 60;
+/// How much of a row its label takes.
+const LABEL_WIDTH: usize = 12;
 
 pub(crate) fn render(result: &(impl Serialize + Display), format: Format) -> io::Result<String> {
     match format {
@@ -25,6 +28,12 @@ pub(crate) fn json(value: &impl Serialize) -> io::Result<String> {
 
 pub(crate) fn yaml(value: &impl Serialize) -> io::Result<String> {
     serde_saphyr::to_string(value).map_err(io::Error::other)
+}
+
+/// Several objects as one YAML stream.
+pub(crate) fn yaml_stream(objects: impl IntoIterator<Item: Serialize>) -> io::Result<String> {
+    let texts = objects.into_iter().map(|object| yaml(&object));
+    Ok(texts.collect::<io::Result<Vec<_>>>()?.join("---\n"))
 }
 
 pub(crate) fn print(result: &(impl Serialize + Display), format: Format) -> io::Result<()> {
@@ -63,6 +72,28 @@ pub(crate) fn some_of(names: impl IntoIterator<Item: Display>, total: usize) -> 
     }
 }
 
+/// A number of things, for a noun whose plural ends in `s`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
+}
+
 pub(crate) fn nodes(count: usize) -> String {
-    if count == 1 { "1 node".to_owned() } else { format!("{count} nodes") }
+    counted(count, "node")
+}
+
+/// Writes a row of a plan: a label, and text in the column after it.
+pub(crate) fn write_row(
+    out: &mut fmt::Formatter<'_>,
+    label: impl Display,
+    text: &str,
+) -> fmt::Result {
+    writeln!(out, "  {label:LABEL_WIDTH$}{}", sanitize(text, LABEL_WIDTH + 2))
+}
+
+/// A revision with its version, if it has one.
+pub(crate) fn versioned(revision: &Revision, version: Option<&Text>) -> String {
+    match version {
+        Some(version) => format!("{} ({revision})", sanitize(version.as_str(), 0)),
+        None => revision.to_string(),
+    }
 }

@@ -7,6 +7,7 @@ use camino::Utf8PathBuf;
 use clap::{Parser, Subcommand, ValueEnum};
 use shimwright_api::Name;
 use shimwright_host::{Mirror, SecretFolder, Settings};
+use shimwright_inputs::Files;
 
 use crate::error::Error;
 
@@ -83,9 +84,9 @@ struct Downloads {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show what `apply` would change in the config, as a unified diff
-    Plan(Manifests),
-    /// Install or upgrade the NodeRuntimes of a file, whatever their nodeSelector
-    Apply(Manifests),
+    Plan(Files),
+    /// Install or upgrade the NodeRuntimes of some files, whatever their nodeSelector
+    Apply(Files),
     /// Take runtimes off the node
     Remove {
         /// The runtimes
@@ -121,16 +122,12 @@ pub(crate) enum Command {
         /// This node's name in the cluster
         #[arg(long, env = "NODE_NAME")]
         node_name: String,
+        /// Describe the change that `shimwright plan --diff` has put in the environment, and exit
+        #[arg(long, hide = true)]
+        dry_run: bool,
         #[command(flatten)]
         pod: shimwright_process::PodArgs,
     },
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Manifests {
-    /// A YAML or JSON file of NodeRuntimes, or - for standard input
-    #[arg(short, long = "filename", value_name = "FILE")]
-    pub(crate) file: PathBuf,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

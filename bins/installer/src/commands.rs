@@ -1,12 +1,11 @@
 //! Each command: one call into a crate.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use shimwright_api::{MAX_MANIFEST_BYTES, decode_manifest, parse_manifests};
+use shimwright_api::{DryRunRequest, parse_manifests_for_node};
 use shimwright_host::{Change, Host, Recovery};
+use shimwright_inputs::{Files, parse_all, read_runtimes};
 
 use crate::args::{Args, Command, Format};
 use crate::error::Error;
@@ -16,8 +15,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
     let open_host = || Ok::<Host, Error>(Host::new(args.settings()?)?);
     match &args.command {
         Command::Probe(action) => crate::probe::run(*action).await?,
-        Command::Plan(manifests) => {
-            output::print(&open_host()?.plan(&installs(&manifests.file)?).await?, args.output)?
+        Command::Plan(files) => {
+            output::print(&open_host()?.plan(&installs(files)?).await?, args.output)?
         }
         Command::Status => {
             let host = open_host()?;
@@ -25,8 +24,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             let unconfirmed = host.has_unconfirmed_change();
             output::print(&output::Status { runtimes, unconfirmed }, args.output)?
         }
-        Command::Apply(manifests) => {
-            return apply(&open_host()?, &installs(&manifests.file)?, args.output).await;
+        Command::Apply(files) => {
+            return apply(&open_host()?, &installs(files)?, args.output).await;
         }
         Command::Recover { wait, offline } => {
             shimwright_process::log_to_stderr(tracing::Level::INFO);
@@ -46,7 +45,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
             let removals: Vec<_> = names.into_iter().map(Change::Remove).collect();
             return apply(&host, &removals, args.output).await;
         }
-        Command::Agent { node_name, pod } => {
+        Command::Agent { dry_run: true, .. } => answer_dry_run(open_host()?).await?,
+        Command::Agent { node_name, pod, dry_run: false } => {
             let host = open_host()?;
             let pod = pod.start(None).await?;
             shimwright_agent::run(pod.client, node_name, host, pod.on_ready, pod.shutdown).await?;
@@ -55,9 +55,22 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints what the agent would do with an assignment, as one line of JSON.
+async fn answer_dry_run(host: Host) -> Result<(), Error> {
+    let request = DryRunRequest::from_variables(|name| std::env::var(name).ok())?;
+    let change = match request.payload {
+        Some(payload) => Change::Install(request.name, payload),
+        None => Change::Remove(request.name),
+    };
+    // The agent gives defaults back too, so the dry run plans as it would.
+    let report = host.giving_defaults_back().report_dry_run(&change).await?;
+    Ok(writeln!(io::stdout(), "{}", serde_json::json!(report))?)
+}
+
 async fn apply(host: &Host, changes: &[Change], format: Format) -> Result<ExitCode, Error> {
     shimwright_process::log_to_stderr(tracing::Level::INFO);
-    let applied = Applied::new(changes, host.apply(changes).await?);
+    let host = host.clone().recording();
+    let applied = Applied::new(&host, changes, host.apply(changes).await?);
     output::print(&applied, format)?;
     let mut code = ExitCode::SUCCESS;
     for failure in applied.failures() {
@@ -66,19 +79,11 @@ async fn apply(host: &Host, changes: &[Change], format: Format) -> Result<ExitCo
     Ok(code)
 }
 
-/// An install for each NodeRuntime in the file at `path`, or on standard input if that is `-`.
-fn installs(path: &Path) -> Result<Vec<Change>, Error> {
-    let read = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> =
-            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    let bytes = read().map_err(|cause| Error::Read(path.to_owned(), cause))?;
-    let manifests = decode_manifest(&bytes)
-        .and_then(|text| parse_manifests(&text))
-        .map_err(|cause| Error::Manifest(path.to_owned(), cause))?;
+/// An install for each NodeRuntime in the files.
+fn installs(files: &Files) -> Result<Vec<Change>, Error> {
+    let inputs = read_runtimes(files)?;
+    let texts = inputs.iter().map(|input| (input.path.as_path(), input.text.as_str()));
+    let manifests = parse_all(texts, parse_manifests_for_node)?;
     Ok(manifests
         .into_iter()
         .map(|manifest| Change::Install(manifest.name, manifest.payload))

@@ -4,14 +4,16 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use shimwright_api::ManifestError;
+use shimwright_api::DryRunRequestError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, #[source] io::Error),
-    #[error("{0}: {1}")]
-    Manifest(PathBuf, #[source] ManifestError),
+    #[error(transparent)]
+    Inputs(#[from] shimwright_inputs::Error),
+    #[error(transparent)]
+    DryRunRequest(#[from] DryRunRequestError),
     #[error(transparent)]
     Host(#[from] shimwright_host::Error),
     #[error(transparent)]
@@ -26,7 +28,8 @@ impl Error {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
             Self::Read(..)
-            | Self::Manifest(..)
+            | Self::Inputs(_)
+            | Self::DryRunRequest(_)
             | Self::Host(shimwright_host::Error::Root(..) | shimwright_host::Error::Network(_)) => {
                 2.into()
             }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use shimwright_api::{Name, Reason, Revision};
-use shimwright_host::{Action, Change, Error, Outcome, Plan, RuntimeStatus};
+use shimwright_host::{Action, Change, Error, Host, Outcome, Plan, RuntimeStatus};
 
 use crate::args::Format;
 
@@ -123,7 +123,12 @@ struct Failure {
 }
 
 impl Applied {
-    pub(crate) fn new(changes: &[Change], results: Vec<Result<Outcome, Error>>) -> Self {
+    /// `host` has recorded the changes.
+    pub(crate) fn new(
+        host: &Host,
+        changes: &[Change],
+        results: Vec<Result<Outcome, Error>>,
+    ) -> Self {
         let describe = |(change, result): (&Change, Result<Outcome, Error>)| AppliedRuntime {
             name: change.name().clone(),
             revision: match &result {
@@ -135,9 +140,11 @@ impl Applied {
                     .map(|payload| payload.revision()),
             },
             outcome: result.as_ref().ok().cloned(),
-            error: result
-                .err()
-                .map(|error| Failure { reason: error.reason(), message: error.to_string() }),
+            error: result.err().map(|error| {
+                let reason = error.reason();
+                let message = host.effect_on(change.name()).explain(reason, &error.to_string());
+                Failure { reason, message }
+            }),
         };
         Self { runtimes: changes.iter().zip(results).map(describe).collect() }
     }

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use shimwright_api::{DryRunReport, DryRunRequest, parse_manifests};
 use tempfile::TempDir;
 
 const CRUN: &str = "\
@@ -36,10 +37,15 @@ fn config(scratch: &Path) -> std::path::PathBuf {
 }
 
 fn run(scratch: &TempDir, args: &[&str]) -> Ran {
+    run_with_variables(scratch, args, Vec::new())
+}
+
+fn run_with_variables(scratch: &TempDir, args: &[&str], variables: Vec<(String, String)>) -> Ran {
     let output = Command::new(env!("CARGO_BIN_EXE_shimwright-installer"))
         .current_dir(scratch)
         .arg("--host-root=root")
         .args(args)
+        .envs(variables)
         .output()
         .unwrap();
     let text =
@@ -62,8 +68,60 @@ fn plan_prints_a_unified_diff_and_writes_nothing() {
 }
 
 #[test]
+fn plan_takes_several_files_and_folders_and_refuses_one_name_twice() {
+    let scratch = scratch(CRUN);
+    let folder = scratch.path().join("more");
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("youki.yaml"), CRUN.replace("crun", "youki")).unwrap();
+    fs::write(folder.join("kustomization.yaml"), "resources: [youki.yaml]").unwrap();
+    let ran = run(&scratch, &["plan", "-f", "crun.yaml", "more"]);
+    let has_both = ran.stdout.contains("runtimes.crun") && ran.stdout.contains("runtimes.youki");
+    assert!(ran.code == 0 && has_both, "{}{}", ran.stdout, ran.stderr);
+
+    fs::write(folder.join("again.yaml"), CRUN).unwrap();
+    let ran = run(&scratch, &["plan", "-f", "crun.yaml", "-f", "more"]);
+    assert!(ran.code == 2 && ran.stderr.contains("more/again.yaml"), "{}", ran.stderr);
+}
+
+#[test]
 fn plan_has_a_json_form() {
     insta::assert_snapshot!(run(&scratch(CRUN), &["plan", "-f", "crun.yaml", "-o", "json"]).stdout);
+}
+
+/// Runs the agent's dry run of `manifest` on a root with this config, and checks that it stays.
+fn agents_dry_run(manifest: &str, own_config: &str) -> DryRunReport {
+    let scratch = scratch(manifest);
+    fs::write(config(scratch.path()), own_config).unwrap();
+    let manifest = parse_manifests(manifest).unwrap().remove(0);
+    let variables = DryRunRequest::new(manifest.name, Some(manifest.payload)).to_variables();
+    let args = ["agent", "--node-name=n1", "--log-level=info", DryRunRequest::FLAG];
+    let ran = run_with_variables(&scratch, &args, variables);
+    assert_eq!((ran.code, ran.stdout.lines().count()), (0, 1), "{}", ran.stderr);
+    assert_eq!(fs::read_to_string(config(scratch.path())).unwrap(), own_config);
+    assert_eq!(fs::read_dir(scratch.path().join("root")).unwrap().count(), 1);
+    serde_json::from_str(&ran.stdout).unwrap()
+}
+
+#[test]
+fn the_agents_dry_run_shows_the_edit_and_not_the_password_beside_it() {
+    let login = "[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.\"example.com\".auth]\npassword = \"hunter2\"\n";
+    let report = agents_dry_run(CRUN, &[CONFIG, login].concat());
+    assert!(report.files[0].diff.contains("BinaryName = \"/usr/bin/crun\""), "{report:?}");
+    assert!(!format!("{report:?}").contains("hunter2"), "{report:?}");
+}
+
+#[test]
+fn a_dry_run_before_the_first_install_gives_a_unit_the_nodes_cgroup_driver() {
+    let service = "  services:\n    - {name: helper, command: [/usr/bin/helper, 'systemd=$(systemdCgroup)']}\n";
+    let runc = "plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.runc";
+    for is_systemd in [true, false] {
+        let own_config = format!(
+            "{CONFIG}[{runc}]\nruntime_type = \"io.containerd.runc.v2\"\n[{runc}.options]\nSystemdCgroup = {is_systemd}\n"
+        );
+        let report = agents_dry_run(&[CRUN, service].concat(), &own_config);
+        let argument = format!("systemd={is_systemd}");
+        assert!(report.files.iter().any(|file| file.diff.contains(&argument)), "{report:?}");
+    }
 }
 
 #[test]

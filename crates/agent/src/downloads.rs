@@ -9,7 +9,7 @@ use shimwright_api::Pin;
 use shimwright_host::{Error, Host};
 use shimwright_node_state::installer::{Download, DownloadId, Event};
 
-use crate::jobs::failure;
+use crate::failures::failure;
 
 #[derive(Default)]
 pub(crate) struct Downloads(BTreeMap<DownloadId, BoxFuture<'static, Result<Vec<Pin>, Error>>>);

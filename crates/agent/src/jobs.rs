@@ -1,23 +1,23 @@
 //! Runs one job of the installer's, on the node or on the API server.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
 use shimwright_api::{
-    Assignment, HandlerProof, Message, Name, NodeInstallationStatus, Proof, Reason, Revision,
+    Assignment, Message, Name, NodeInstallationStatus, Pin, Proof, Reason, Revision,
     RuntimeRevision, State,
 };
 use shimwright_host::{
-    self as host, Blocker, CancellationToken, Change, ChangeResult, DevicePlugins, Error,
-    ErrorClass, Host, Watch,
+    self as host, CancellationToken, Change, ChangeResult, DevicePlugins, Error, Host, Watch,
 };
 use shimwright_node_state::installer::{
     Done, Failure, Findings, Job, LeftOut, Outcome, Restart, Served,
 };
 
+use crate::failures::{failure, failure_of_job, now, wait_for};
 use crate::probes::{ClusterProbes, REPORT_TIMEOUT};
+
+const NO_RESULT: &str = "the installer has lost the result of the change; please report this";
 
 /// What jobs act on.
 pub(crate) struct Runner<'a> {
@@ -37,7 +37,7 @@ impl Runner<'_> {
     pub(crate) async fn run(&mut self, job: Job) -> Outcome {
         let host = self.host;
         match job {
-            Job::Report(status) => self.report(&status).await,
+            Job::Report(status) => self.report(status).await,
             Job::CheckRequirements(assignment) => {
                 let result = host.ensure_eligible(&assignment.name, &assignment.payload).await;
                 Outcome::Checked(result.map_err(|error| failure(&error)))
@@ -49,10 +49,7 @@ impl Runner<'_> {
                     Err(error) => Err(failure(&error)),
                 })
             }
-            Job::Fetch(assignment) => {
-                let result = host.fetch(&change(&assignment)).await;
-                Outcome::Fetched(result.map_err(|error| logged(&assignment.name, "fetch", &error)))
-            }
+            Job::Fetch(assignment) => Outcome::Fetched(self.fetch(&assignment).await),
             Job::Apply(batch) => Outcome::Applied(self.apply(&batch).await),
             Job::Repair(name, restart) => Outcome::Repaired(self.repair(&name, restart).await),
             Job::Verify(name, assigned) => {
@@ -62,22 +59,49 @@ impl Runner<'_> {
         }
     }
 
-    async fn report(&self, status: &NodeInstallationStatus) -> Outcome {
-        let mut patch = json!({"metadata": {"uid": self.uid}, "status": status});
-        // No job is under way, so no Pod is needed any more.
-        patch["status"]["probes"] = json!(null);
-        let patch = Patch::Merge(patch);
-        let params = PatchParams::default();
-        let write = self.api.patch_status(self.node, &params, &patch);
-        match tokio::time::timeout(REPORT_TIMEOUT, write).await {
-            Ok(Ok(stored)) => return Outcome::Reported { generation: stored.metadata.generation },
-            Ok(Err(error)) => tracing::warn!(%error, "cannot report; trying again"),
-            Err(error) => tracing::warn!(%error, "cannot report; trying again"),
+    /// The node, with a new account for the logs of the next job.
+    async fn recording_host(&self) -> Host {
+        self.host.clone().recording_with_daemon_log().await
+    }
+
+    async fn report(&self, mut status: NodeInstallationStatus) -> Outcome {
+        loop {
+            let mut patch = json!({"metadata": {"uid": self.uid}, "status": status});
+            // No job is under way, so no Pod is needed any more.
+            patch["status"]["probes"] = json!(null);
+            let patch = Patch::Merge(patch);
+            let params = PatchParams::default();
+            let write = self.api.patch_status(self.node, &params, &patch);
+            let has_logs = status.runtimes.iter().any(|report| report.logs.is_some());
+            match tokio::time::timeout(REPORT_TIMEOUT, write).await {
+                Ok(Ok(stored)) => {
+                    return Outcome::Reported { generation: stored.metadata.generation };
+                }
+                // The assignments may leave the object little room, and logs must hold up no report.
+                Ok(Err(error)) if has_logs && is_too_large(&error) => {
+                    tracing::warn!(%error, "the report has no room for the logs of its failures");
+                    for report in &mut status.runtimes {
+                        report.logs = None;
+                    }
+                    continue;
+                }
+                Ok(Err(error)) => tracing::warn!(%error, "cannot report; trying again"),
+                Err(error) => tracing::warn!(%error, "cannot report; trying again"),
+            }
+            return Outcome::NotReported;
         }
-        Outcome::NotReported
+    }
+
+    async fn fetch(&self, assignment: &Assignment) -> Result<Vec<Pin>, Failure> {
+        let host = self.recording_host().await;
+        match host.fetch(&change(assignment)).await {
+            Ok(images) => Ok(images),
+            Err(error) => Err(failure_of_job(&host, &assignment.name, "fetch", &error).await),
+        }
     }
 
     async fn apply(&mut self, batch: &[Assignment]) -> Vec<Result<Done, Failure>> {
+        let host = self.recording_host().await;
         let mut changes = Vec::new();
         // For each assignment, the failure that keeps it out of `changes`.
         let mut early_failures = Vec::new();
@@ -88,32 +112,38 @@ impl Runner<'_> {
                     changes.push(change);
                     early_failures.push(None);
                 }
-                Err(error) => early_failures.push(Some(logged(&assignment.name, "apply", &error))),
+                Err(error) => {
+                    let failure = failure_of_job(&host, &assignment.name, "apply", &error).await;
+                    early_failures.push(Some(failure));
+                }
             }
         }
         let on_progress = |progress: host::Progress| tracing::debug!(?progress);
         // A change is finished even when the pod is told to stop: an undo would restart the daemon
         // again.
         let never = CancellationToken::new();
-        let mut applied =
-            self.host.apply_with(&changes, on_progress, &never).await.map(Vec::into_iter);
-        let result_of = |(assignment, early_failure): (&Assignment, Option<Failure>)| {
+        let mut applied = host.apply_with(&changes, on_progress, &never).await.map(Vec::into_iter);
+        let mut results = Vec::new();
+        for (assignment, early_failure) in batch.iter().zip(early_failures) {
             if let Some(failure) = early_failure {
-                return Err(failure);
+                results.push(Err(failure));
+                continue;
             }
             let name = &assignment.name;
-            match applied.as_mut().map(Iterator::next) {
+            results.push(match applied.as_mut().map(Iterator::next) {
                 Ok(Some(ChangeResult::Done(outcome))) => Ok(done(assignment, &outcome)),
                 Ok(Some(ChangeResult::Blocked(blocker))) => {
                     tracing::info!(runtime = name.as_str(), job = "apply", %blocker, "waiting");
                     Err(wait_for(&blocker))
                 }
-                Ok(Some(ChangeResult::Failed(error))) => Err(logged(name, "apply", &error)),
-                Ok(None) => Err(Failure::new(Reason::NodeError, "the node gave no result for it")),
-                Err(error) => Err(logged(name, "apply", error)),
-            }
-        };
-        batch.iter().zip(early_failures).map(result_of).collect()
+                Ok(Some(ChangeResult::Failed(error))) => {
+                    Err(failure_of_job(&host, name, "apply", &error).await)
+                }
+                Ok(None) => Err(Failure::new(Reason::NodeError, NO_RESULT)),
+                Err(error) => Err(failure_of_job(&host, name, "apply", error).await),
+            });
+        }
+        results
     }
 
     /// Withdraws a resource that no pod may hold during the change, but only once the new files
@@ -132,7 +162,8 @@ impl Runner<'_> {
             Restart::Forbidden => host::Restart::Forbidden,
         };
         let runtime = name.as_str();
-        match self.host.repair(name, restart).await {
+        let host = self.recording_host().await;
+        match host.repair(name, restart).await {
             Ok(host::Repair::InPlace(found)) => {
                 tracing::info!(runtime, revision = %found.proven.revision, "in place");
                 Ok(Some(served(found)))
@@ -142,7 +173,7 @@ impl Runner<'_> {
                 Err(wait_for(&blocker))
             }
             Ok(host::Repair::NotRecorded) => Ok(None),
-            Err(error) => Err(logged(name, "repair", &error)),
+            Err(error) => Err(failure_of_job(&host, name, "repair", &error).await),
         }
     }
 
@@ -151,8 +182,11 @@ impl Runner<'_> {
         name: &Name,
         assigned: Option<&Revision>,
     ) -> Result<Option<Served>, Failure> {
-        let result = self.host.verify(name, assigned).await;
-        result.map(|found| found.map(served)).map_err(|error| logged(name, "prove", &error))
+        let host = self.recording_host().await;
+        match host.verify(name, assigned).await {
+            Ok(found) => Ok(found.map(served)),
+            Err(error) => Err(failure_of_job(&host, name, "prove", &error).await),
+        }
     }
 
     async fn inspect(&mut self, serving: &[RuntimeRevision]) -> Findings {
@@ -181,6 +215,15 @@ impl Runner<'_> {
     }
 }
 
+/// Whether a write was refused for its size. The API server passes etcd's limits on as internal errors,
+/// which only their text tells apart.
+fn is_too_large(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.code == 413
+        || status.message.contains("request is too large")
+        || status.message.contains("larger than max")
+}
+
 fn change(assignment: &Assignment) -> Change {
     match assignment.state {
         State::Present => Change::Install(assignment.name.clone(), (*assignment.payload).clone()),
@@ -204,44 +247,12 @@ fn done(assignment: &Assignment, outcome: &host::Outcome) -> Done {
         })
     };
     let installed = outcome.installed.as_ref();
-    let proof = installed.map(|proven| proof_now(&proven.revision, outcome.proof.clone()));
+    let proof =
+        installed.map(|proven| Proof::new(proven.revision.clone(), now(), outcome.proof.clone()));
     Done { left_out, proof }
 }
 
 fn served(found: host::Served) -> Served {
-    Served { proof: proof_now(&found.proven.revision, found.proof), proven: found.proven }
-}
-
-fn proof_now(revision: &Revision, handlers: Vec<HandlerProof>) -> Proof {
-    // The API server stores whole seconds. With a finer time, the status would differ from what is
-    // read back.
-    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-    Proof::new(revision.clone(), Time(now), handlers)
-}
-
-/// A wait for pods, in the form that the installer's state machine takes.
-fn wait_for(blocker: &Blocker) -> Failure {
-    let mut wait = Failure::new(Reason::PodsRunning, blocker);
-    wait.handlers = blocker.handlers().to_vec();
-    wait.resource = blocker.resource().cloned();
-    wait.pods_to_replace =
-        blocker.pods_to_replace().iter().filter_map(|pod| pod.parse().ok()).collect();
-    wait
-}
-
-pub(crate) fn failure(error: &Error) -> Failure {
-    let mut failure = Failure::new(error.reason(), error);
-    failure.retry_after = error.retry_after();
-    failure.missing = error.missing().cloned().map(Box::new);
-    failure
-}
-
-/// Like [`failure`], and logs it: a wait as information, and anything else as an error.
-fn logged(name: &Name, job: &str, error: &Error) -> Failure {
-    if error.class() == ErrorClass::WaitForTurn {
-        tracing::info!(runtime = name.as_str(), job, %error, "waiting");
-    } else {
-        tracing::error!(runtime = name.as_str(), job, %error, "failed");
-    }
-    failure(error)
+    let proof = Proof::new(found.proven.revision.clone(), now(), found.proof);
+    Served { proof, proven: found.proven }
 }

@@ -16,6 +16,7 @@
 //! ```
 
 mod downloads;
+mod failures;
 mod inputs;
 mod jobs;
 mod probes;

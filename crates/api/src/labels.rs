@@ -15,8 +15,14 @@ pub const READY: &str = "ready";
 pub const RUNTIME: &str = "shimwright.dev/runtime";
 /// The label on a Job of a NodeRuntime's own `jobs`. Its value is that NodeRuntime's uid.
 pub const JOB_OF: &str = "shimwright.dev/job-of";
+/// The label on a ControllerRevision that holds a spec of a NodeRuntime's history. Its value is that
+/// NodeRuntime's name.
+pub const SPEC_OF: &str = "shimwright.dev/spec-of";
 /// An annotation on a NodeRuntime. Changing it tries a failed revision again.
 pub const RETRY: &str = "shimwright.dev/retry";
+/// An annotation on a NodeRuntime that lets a revision go past its canaries. Its value is the
+/// revision, or the spec's `version`.
+pub const PROMOTE: &str = "shimwright.dev/promote";
 /// An annotation on a node that Shimwright cordoned, and will uncordon.
 pub const CORDONED: &str = "shimwright.dev/cordoned";
 /// An annotation on a node that lists, separated by commas, the keys of the `nodeLabels` that

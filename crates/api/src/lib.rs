@@ -37,21 +37,29 @@
 //! ```
 
 // Imports run one way. Each of these uses only those before it: `types`, `status`, `spec`,
-// `validation`, `installation`, then `crds`, `labels` and `manifest`, and last `encoding`.
+// `validation`, `installation`, then `crds`, `labels`, `manifest` and `stored_spec`, then
+// `encoding`, and last `recognition` and `review`.
 mod crds;
 mod encoding;
 mod installation;
 pub mod labels;
 mod manifest;
+mod recognition;
+mod review;
 mod spec;
 mod status;
+mod stored_spec;
 mod types;
 mod validation;
 
 pub use crds::crds;
 pub use encoding::decode_manifest;
 pub use installation::assignment::{Assignment, Hold, State};
+pub use installation::dry_run::{
+    DryRunReport, DryRunRequest, DryRunRequestError, LostPods, RedactedDiff,
+};
 pub use installation::equipment::{Equipment, EquipmentKind};
+pub use installation::failure_logs::FailureLogs;
 pub use installation::module_set::ModuleSet;
 pub use installation::payload::{Binary, Handler, Payload};
 pub use installation::probe_pods::{
@@ -64,7 +72,13 @@ pub use installation::resource::{
     FORMAT_VERSION, NodeInstallation, NodeInstallationSpec, NodeInstallationStatus,
 };
 pub use installation::variables::Variables;
-pub use manifest::{DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests};
+pub use manifest::{
+    DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests,
+    parse_manifests_for_node,
+};
+pub use recognition::may_hold_runtime;
+pub use review::fault::Fault;
+pub use review::runtime::{Review, review_document};
 pub use spec::artifact::{Artifact, Signature};
 pub use spec::class::{
     Class, ContainerdSettings, CrioSettings, Existing, OciRuntime, Shim, TaintEffect, Toleration,
@@ -81,25 +95,31 @@ pub use spec::probe::{Probe, Resources};
 pub use spec::programs::{Hook, Hooks, LogLevel, ReplaceContainerd, Snapshotter};
 pub use spec::removal::{PodPolicy, Removal, RemovalPolicy};
 pub use spec::requires::{CgroupDriver, Requires};
-pub use spec::rollout::{Budget, Drain, Rollout};
+pub use spec::rollout::{Approval, Budget, Canary, Drain, Rollout};
 pub use spec::runtime::{NodeRuntime, NodeRuntimeSpec};
 pub use spec::scheduling::{Scheduling, SchedulingMode, StartupTaintPolicy};
-pub use spec::selector::{NodeLabels, NodeSelector, Requirement, SelectorOperator};
+pub use spec::selector::{NodeLabels, NodeSelector, PodSelector, Requirement, SelectorOperator};
 pub use spec::services::{HostCheck, HostService, ServiceType};
+pub use spec::window::{Day, Window};
+pub use status::approval::RevisionApproval;
+pub use status::history::{HistoryEntry, MAX_HISTORY, MAX_VERSIONS, RolloutOutcome, VersionCount};
 pub use status::phase::{NodeCause, Phase, PhaseSummary};
 pub use status::runtime::{
     MAX_BUILT_IMAGES, NodeCounts, NodeRuntimeStatus, Silenced, SilencedNode,
 };
+pub use stored_spec::StoredSpec;
 pub use types::arch::Arch;
+pub use types::backtraces::without_backtraces;
 pub use types::options::{OptionValue, Options};
 pub use types::pin::Pin;
+pub use types::pointer;
 pub use types::quantity::Quantity;
 pub use types::runtime_revision::RuntimeRevision;
 pub use types::text::{
     AbsolutePath, ArtifactUrl, ConfigText, Digest, FileContent, FileMode, ImageName, ImageTemplate,
-    InnerPath, InvalidText, KernelRelease, LabelKey, LabelValue, Message, MirrorUrl, ModuleName,
-    Name, NodePath, ObjectName, PciVendor, Period, PodText, ProgramName, PublicKey, RegistryHost,
-    ResourceName, Revision, SearchFolder, SecretName, ShimType, SysctlName, SysctlValue, Text,
-    VariableName, VariableValue, VersionRange, Word,
+    InnerPath, InvalidText, KernelRelease, LabelKey, LabelValue, LogText, Message, MirrorUrl,
+    ModuleName, Name, NodePath, ObjectName, PciVendor, Period, PodText, ProgramName, PublicKey,
+    RegistryHost, ResourceName, Revision, SearchFolder, SecretName, ShimType, SysctlName,
+    SysctlValue, Text, TimeOfDay, VariableName, VariableValue, VersionRange, Word,
 };
 pub use validation::error::SpecError;

@@ -32,6 +32,12 @@ impl Manifest {
     ///
     /// Returns the first rule that the spec breaks.
     pub fn new(name: Name, spec: NodeRuntimeSpec) -> Result<Self, SpecError> {
+        spec.rollout.time_zones()?;
+        Self::for_node(name, spec)
+    }
+
+    /// Validates all but the time zones, which mean nothing on a node.
+    fn for_node(name: Name, spec: NodeRuntimeSpec) -> Result<Self, SpecError> {
         let payload = spec.payload()?;
         Ok(Self { name, spec, payload })
     }
@@ -112,22 +118,38 @@ struct Metadata {
 /// Fails if the text is too long or cannot be parsed, if it holds no NodeRuntime or two of one
 /// name, or if any NodeRuntime is not valid.
 pub fn parse_manifests(text: &str) -> Result<Vec<Manifest>, ManifestError> {
+    parse_with(text, Manifest::new)
+}
+
+/// Reads NodeRuntimes as [`parse_manifests`] does, but does not look up the time zones of
+/// `rollout.windows`. A program that changes only its own node needs none, and with this it carries
+/// no time zone database.
+///
+/// # Errors
+///
+/// Fails as [`parse_manifests`] does, except for an unknown time zone.
+pub fn parse_manifests_for_node(text: &str) -> Result<Vec<Manifest>, ManifestError> {
+    parse_with(text, Manifest::for_node)
+}
+
+fn parse_with(
+    text: &str,
+    validate: fn(Name, NodeRuntimeSpec) -> Result<Manifest, SpecError>,
+) -> Result<Vec<Manifest>, ManifestError> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(ManifestError::TooLarge);
     }
-    // kubectl reads 0755 as an octal number, and a file must mean the same here.
-    let options = serde_saphyr::options! { legacy_octal_numbers: true };
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| ManifestError::Syntax(error.into()))?;
     let mut manifests = Vec::<Manifest>::new();
-    for (number, document) in (1..).zip(documents) {
-        for mut object in objects(document).into_iter().filter(|object| !is_foreign(object)) {
+    for (number, document) in (1..).zip(documents(text)?) {
+        for (_, object) in objects(&document).into_iter().filter(|(_, object)| !is_foreign(object))
+        {
+            let mut object = object.clone();
             drop_null_fields(&mut object);
             let Document { metadata: Metadata { name }, spec, .. } =
                 parse(&object).map_err(|cause| ManifestError::Field(number, cause))?;
             let in_runtime = |cause| ManifestError::Spec(name.clone(), cause);
-            let manifest = Manifest::new(name.clone(), spec).map_err(in_runtime)?;
-            presence::validate(&manifest.spec, &object["spec"]).map_err(in_runtime)?;
+            let manifest = validate(name.clone(), spec).map_err(in_runtime)?;
+            presence::violations(&manifest.spec, &object["spec"]).first().map_err(in_runtime)?;
             if manifests.iter().any(|earlier| earlier.name == name) {
                 return Err(ManifestError::Duplicate(name));
             }
@@ -137,23 +159,39 @@ pub fn parse_manifests(text: &str) -> Result<Vec<Manifest>, ManifestError> {
     if manifests.is_empty() { Err(ManifestError::Empty) } else { Ok(manifests) }
 }
 
-/// The objects in a document: the items of a `List`, or the document itself unless it is empty.
-fn objects(mut document: Value) -> Vec<Value> {
+/// The documents of a YAML or JSON text.
+pub(crate) fn documents(text: &str) -> Result<Vec<Value>, ManifestError> {
+    // kubectl reads 0755 as an octal number, and a file must mean the same here. An excerpt of the
+    // text in an error could put a secret in a log.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+    serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| ManifestError::Syntax(error.into()))
+}
+
+/// The objects in a document, each with its JSON pointer: the items of a `List`, or the document
+/// itself unless it is empty.
+pub(crate) fn objects(document: &Value) -> Vec<(String, &Value)> {
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    if is_list && let Some(Value::Array(items)) = document.get_mut("items") {
-        return std::mem::take(items);
+    if is_list && let Some(items) = document["items"].as_array() {
+        let items = items.iter().enumerate();
+        return items.map(|(index, item)| (format!("/items/{index}"), item)).collect();
     }
-    if document.is_null() { Vec::new() } else { vec![document] }
+    if document.is_null() { Vec::new() } else { vec![(String::new(), document)] }
+}
+
+/// Whether an object is meant as a NodeRuntime, even if its kind or `apiVersion` is misspelt.
+pub(crate) fn is_ours(object: &Value) -> bool {
+    object.as_object().into_iter().flatten().any(|(key, value)| {
+        let value = value.as_str().unwrap_or_default().trim().to_ascii_lowercase();
+        key.eq_ignore_ascii_case("apiVersion") && value.starts_with("shimwright")
+            || key.eq_ignore_ascii_case("kind") && value == "noderuntime"
+    })
 }
 
 /// Whether an object clearly belongs to another API. A misspelt NodeRuntime is not foreign, so that
 /// it is refused and not skipped.
-fn is_foreign(object: &Value) -> bool {
-    let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str())
-    else {
-        return false;
-    };
-    !version.starts_with("shimwright.") && kind != "NodeRuntime"
+pub(crate) fn is_foreign(object: &Value) -> bool {
+    object["apiVersion"].is_string() && object["kind"].is_string() && !is_ours(object)
 }
 
 fn parse(object: &Value) -> Result<Document, DocumentError> {
@@ -186,7 +224,7 @@ fn parse(object: &Value) -> Result<Document, DocumentError> {
 
 /// Removes null fields, because the API server reads `field:` with no value as an absent field. The
 /// API server keeps the nulls in free-form `options`, so they are kept here too.
-fn drop_null_fields(value: &mut Value) {
+pub(crate) fn drop_null_fields(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());

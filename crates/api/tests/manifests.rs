@@ -50,6 +50,17 @@ fn only_what_reaches_a_node_counts_in_a_revision() {
 }
 
 #[test]
+fn a_version_is_text_and_no_part_of_the_revision() {
+    let with_version =
+        |version: &str| SMALLEST.replacen('{', &format!("{{version: {version}, "), 1);
+    assert_eq!(payload(&with_version("'1.20'")).revision(), payload(SMALLEST).revision());
+    insta::assert_snapshot!(
+        refusal(&manifest(&with_version("1.20"))),
+        @r#"document 1: spec.version: must be text, and YAML reads this as a number; put it in quotes, as in version: "1.20""#
+    );
+}
+
+#[test]
 fn spellings_of_a_digest_and_an_architecture_are_one_revision() {
     let revision = |digest: &str, arch: &str| {
         let artifact = format!("{{url: 'file:///a', digest: '{digest}', arch: {arch}}}");
@@ -148,6 +159,12 @@ fn a_refusal_names_the_cause() {
         refusal(&" ".repeat(MAX_MANIFEST_BYTES + 1)),
     ];
     insta::assert_snapshot!(refusals.join("\n"));
+}
+
+#[test]
+fn a_syntax_error_names_its_line_and_quotes_no_other() {
+    let message = refusal("password: hunter2\nlist: [}\n");
+    assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
 }
 
 #[test]

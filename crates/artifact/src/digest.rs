@@ -35,6 +35,15 @@ impl Digest {
         self.to_string().replace(':', "-")
     }
 
+    /// The digest's hex digits, without the algorithm.
+    pub(crate) fn hex(&self) -> String {
+        hex::encode(&self.bytes)
+    }
+
+    pub(crate) fn is_sha256(&self) -> bool {
+        self.algorithm == Algorithm::Sha256
+    }
+
     pub(crate) fn sha256(bytes: &[u8]) -> Self {
         Self { algorithm: Algorithm::Sha256, bytes: Sha256::digest(bytes).to_vec() }
     }

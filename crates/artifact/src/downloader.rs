@@ -2,13 +2,14 @@
 
 use crate::access::keyring::Keyring;
 use crate::access::network::{Network, NodeNetwork};
-use crate::digest::Digest;
+use crate::digest::{Digest, Hasher};
 use crate::disk::store::Store;
 use crate::disk::verified::Verified;
 use crate::error::Error;
 use crate::http::route::Route;
 use crate::http::session::Session;
 use crate::http::tls::Tls;
+use crate::registry::push::copier::{Copier, CopySettings};
 use crate::registry::repository::{NodeRoute, Repository, Routes};
 use crate::registry::source::Source;
 
@@ -79,19 +80,44 @@ impl Downloader {
     ///
     /// Dropping the future ends the download.
     pub async fn digest_of(&self, url: &url::Url, keyring: &Keyring) -> Result<Digest, Error> {
-        self.session(url, keyring)?.hash(url).await
+        self.digest_with(url, keyring, None, |_, _| {}).await
+    }
+
+    /// [`Self::digest_of`] for a caller that compares the digest or shows progress. The digest has
+    /// the algorithm of `like`, if that is given. `on_progress` gets the bytes so far, and the
+    /// file's size if the server tells it.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Self::digest_of`] does.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future ends the download.
+    pub async fn digest_with(
+        &self,
+        url: &url::Url,
+        keyring: &Keyring,
+        like: Option<&Digest>,
+        on_progress: impl FnMut(u64, Option<u64>),
+    ) -> Result<Digest, Error> {
+        let hasher = like.map_or_else(Hasher::sha256, Hasher::for_digest);
+        self.session(url, keyring)?.hash(url, hasher, on_progress).await
     }
 
     fn session(&self, url: &url::Url, keyring: &Keyring) -> Result<Session, Error> {
-        let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
-        let credential = keyring.for_named(place).into_iter().next();
-        Ok(Session::for_server(self.route.client(&Tls::default())?, url, credential))
+        Ok(Session::for_server(self.route.client(&Tls::default())?, url, keyring.for_url(url)))
     }
 
     /// The repository of an image such as `example.com/kata:1.2`, with its mirrors.
     pub fn repository(&self, image: &str, keyring: &Keyring) -> Repository {
         let routes = Routes { network: &self.network, own: self.route.clone(), of_node: None };
         Repository::new(&routes, image, keyring)
+    }
+
+    /// A copier that reaches servers as this downloader does. It pushes to no mirror.
+    pub fn copier(&self, settings: CopySettings) -> Copier {
+        Copier::new(self.route.clone(), self.network.plain_http.clone(), settings)
     }
 
     /// Like [`Self::repository`], but the image is also looked for at `sources`, which come from

@@ -65,7 +65,7 @@ pub enum Error {
     )]
     Untrusted(#[source] Cause),
     #[error(
-        "the server does not speak TLS; if it is a registry, list it among the plain-HTTP ones"
+        "the server does not speak TLS; if it is a registry, list it in downloads.plainHttpRegistries (--plain-http-registry)"
     )]
     NoTls,
     #[error("{}", .0.iter().map(|(host, error)| format!("at {host}, {error}")).collect::<Vec<_>>().join(". And "))]
@@ -114,7 +114,7 @@ pub enum Error {
     UnknownPackageData,
     #[error("it is one executable, and needs a file name; set `to`")]
     Unnamed,
-    #[error("it is damaged: {0}")]
+    #[error("it is damaged: {0}; check the file that the server has")]
     Damaged(#[source] io::Error),
     #[error("its entry {0:?} leads outside the runtime's directory")]
     Escapes(PathBuf),

@@ -2,7 +2,7 @@
 //! a confined directory.
 //!
 //! Everything is streamed. An archive cannot write or link outside the directory, or create a
-//! device or a setuid file.
+//! device or a setuid file. A [`Copier`] puts the same artifacts in another registry.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
@@ -49,13 +49,17 @@ pub use access::keyring::Keyring;
 pub use access::location::Location;
 pub use access::network::{EnterNamespaces, Mirror, Network, NodeNetwork};
 pub use digest::Digest;
-pub use disk::space::{Reserve, Space};
+pub use disk::space::{Reserve, Shortfall, Space};
 pub use disk::store::Store;
 pub use disk::verified::Verified;
 pub use downloader::Downloader;
 pub use error::Error;
 pub use http::tls::Tls;
 pub use limits::{MAX_BYTES, MAX_ENTRIES};
+pub use registry::push::copier::{CopiedFile, Copier, CopySettings, ExistingTag};
+pub use registry::push::error::CopyError;
+pub use registry::push::prefix::{BadPrefix, Prefix};
+pub use registry::push::progress::{Direction, Meter, Transfer};
 pub use registry::repository::{Architecture, Repository};
 pub use registry::source::Source;
 pub use unpack::format::decompress;

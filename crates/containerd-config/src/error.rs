@@ -65,7 +65,7 @@ pub enum Error {
         "{file} still has snapshotter = {name:?}, which is to be removed; take that out first, or the class that sets it"
     )]
     SnapshotterInUse { file: Utf8PathBuf, name: String },
-    #[error("{file} already defines {key}; choose another name, or take that out")]
+    #[error("{file} already defines {key}; give the snapshotter another name, or take that out")]
     SettingTaken { file: Utf8PathBuf, key: String },
     #[error(
         "{file} is generated, and {key} cannot be set from outside its template; set it to {value} there yourself"

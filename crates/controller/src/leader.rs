@@ -15,10 +15,12 @@ use tracing::Instrument;
 use crate::election::lease::Leadership;
 use crate::error::RequestError;
 use crate::metrics::prometheus::Metrics;
+use crate::metrics::turn_timer::TurnTimer;
 use crate::reconcile::observations::Observations;
 use crate::reconcile::pass;
 use crate::settings::Settings;
 use crate::watch::cluster::{Cluster, WatchEvent};
+use crate::watch::holding_pods::HoldWatches;
 use crate::watch::pod_watches::PodWatches;
 use crate::watch::stream::{WatchFailed, watch_all};
 use crate::write::evictor::Evictor;
@@ -46,7 +48,9 @@ pub(crate) struct Leader<'a> {
     cluster: Cluster,
     evictor: Evictor,
     pod_watches: PodWatches,
+    hold_watches: HoldWatches,
     observations: Observations,
+    turn_timer: TurnTimer,
     /// The last wait after a failed write. It doubles while writes keep failing.
     backoff: Option<Duration>,
     /// When to plan again even if no event comes.
@@ -65,12 +69,14 @@ impl<'a> Leader<'a> {
         Self {
             evictor: Evictor::new(shimwright_lists::patient(&client), settings),
             pod_watches: PodWatches::new(shimwright_lists::patient(&client)),
+            hold_watches: HoldWatches::new(shimwright_lists::patient(&client)),
             writer: Writer::new(client, settings),
             settings,
             metrics,
             leadership,
             cluster: Cluster::default(),
             observations: Observations::default(),
+            turn_timer: TurnTimer::default(),
             backoff: None,
             wake: None,
             gathering: None,
@@ -95,6 +101,7 @@ impl<'a> Leader<'a> {
                 Some(item) = events.next() => dirty |= self.observe(item),
                 () = self.evictor.changed() => dirty = true,
                 () = self.pod_watches.changed(&mut self.observations.pods) => dirty = true,
+                () = self.hold_watches.changed(&mut self.observations.holding_pods) => dirty = true,
                 Some(()) = OptionFuture::from(wake) => dirty = true,
             }
             // One plan covers all the events that are waiting.
@@ -106,6 +113,10 @@ impl<'a> Leader<'a> {
                 dirty = true;
             }
             while self.pod_watches.changed(&mut self.observations.pods).now_or_never().is_some() {
+                dirty = true;
+            }
+            let holding_pods = &mut self.observations.holding_pods;
+            while self.hold_watches.changed(holding_pods).now_or_never().is_some() {
                 dirty = true;
             }
             if dirty && self.cluster.is_synced() {
@@ -145,6 +156,7 @@ impl<'a> Leader<'a> {
     /// Plans and writes once, and says whether that gave cause to plan again.
     async fn pass(&mut self) -> bool {
         let now = Timestamp::now();
+        self.count_proven_turns(now);
         let mut leadership = self.leadership.lock().await;
         let started = Instant::now();
         leadership.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
@@ -165,7 +177,7 @@ impl<'a> Leader<'a> {
         if !pass.guarded.is_empty()
             && let Err(error) = leadership.renew().await
         {
-            tracing::warn!(%error, "cannot store reservations");
+            tracing::warn!(%error, "cannot write the lease, so no node gets a turn or a ready label until it can");
             pass.guarded.clear();
             is_stored = false;
         }
@@ -173,10 +185,12 @@ impl<'a> Leader<'a> {
         urgent.retain(|node| leadership.reservations.released_from(node).is_some());
         drop(leadership);
         self.evictor.set(pass.evictions);
+        self.hold_watches.set(&pass.hold_watches, &mut self.observations.holding_pods);
         let next_turn =
             self.pod_watches.set(&pass.pod_watches, &urgent, &mut self.observations.pods);
 
         let sent = self.send_all(pass.guarded.into_iter().chain(pass.chains), &pass.reserved).await;
+        self.turn_timer.start(self.cluster.installations.values().map(|found| &found.object));
         self.backoff = (sent.has_failed || !is_stored)
             .then(|| self.backoff.map_or(FIRST_RETRY, |last| (last * 2).min(LONGEST_RETRY)));
         let until_deadline = pass
@@ -185,6 +199,15 @@ impl<'a> Leader<'a> {
         let wait = [self.backoff, until_deadline, next_turn].into_iter().flatten().min();
         self.wake = wait.map(|wait| Instant::now() + wait);
         sent.has_changed
+    }
+
+    fn count_proven_turns(&mut self, now: Timestamp) {
+        let installations = &self.cluster.installations;
+        let proven =
+            self.turn_timer.stop(|node| installations.get(node).map(|found| &found.object), now);
+        for turn in &proven {
+            self.metrics.count_turn(turn);
+        }
     }
 
     /// Sends the writes, and takes in each answer. `reserved` is what was reserved for them.

@@ -18,8 +18,8 @@
 //! # }
 //! ```
 
-// Imports run one way, down this list: `run`, `leader` and `preview`; `reconcile`; `write` and
-// `election`; `watch` and `metrics`; `error` and `settings`.
+// Imports run one way, down this list: `survey`; `run`, `leader` and `preview`; `reconcile`; `write`
+// and `election`; `watch` and `metrics`; `error` and `settings`.
 mod election;
 mod error;
 mod leader;
@@ -32,10 +32,13 @@ mod scripted;
 mod settings;
 #[cfg(test)]
 mod simulation;
+mod survey;
 mod watch;
 mod write;
 
 pub use metrics::prometheus::Metrics;
+pub use preview::impact::{NodeImpact, Obstacle, ObstacleCause};
 pub use preview::{ClassChange, Preview, preview};
 pub use run::run;
 pub use settings::{Names, Settings};
+pub use survey::{NodeStanding, survey};

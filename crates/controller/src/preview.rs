@@ -1,6 +1,8 @@
 //! What applying some manifests would do. Nothing is written.
 
-use std::collections::BTreeMap;
+pub(crate) mod impact;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -14,12 +16,16 @@ use shimwright_api::{Manifest, labels};
 use shimwright_node_state::fleet::{self, Forecast};
 use shimwright_runtime_class::{self as runtime_class, Write};
 
+use self::impact::{Fleet, NodeImpact};
 use crate::election::lease::image_architectures;
 use crate::reconcile::input::PlannerInput;
 use crate::reconcile::observations::Observations;
-use crate::settings::Names;
+use crate::settings::{Names, Settings};
 use crate::watch::cluster::{Cluster, WatchEvent};
+use crate::watch::holding_pods::{self, PodsBySelector};
+use crate::watch::installation::Installation;
 use crate::watch::stream::PAGE;
+use crate::write::evictor::Spared;
 
 /// What applying one manifest would do.
 #[derive(Debug, Clone, PartialEq)]
@@ -29,6 +35,10 @@ pub struct Preview {
     pub nodes: Forecast,
     /// What would happen to RuntimeClasses, by name.
     pub classes: BTreeMap<String, ClassChange>,
+    /// The spec that the cluster has now. `None` if the NodeRuntime is new.
+    pub stored_spec: Option<serde_json::Value>,
+    /// What the change would mean for each node that it touches.
+    pub impacts: Vec<NodeImpact>,
 }
 
 /// What would become of a RuntimeClass.
@@ -62,20 +72,44 @@ pub async fn preview(
     namespace: &str,
     manifests: &[Manifest],
 ) -> kube::Result<Vec<Preview>> {
+    let cluster = read_cluster(client, namespace, |_| {}).await?;
+    let architectures = read_architectures(client, namespace).await?;
+    let selectors = BTreeSet::from_iter(
+        manifests.iter().filter_map(|manifest| holding_pods::selector_of(&manifest.spec)),
+    );
+    let holding = holding_pods::list(client, selectors).await?;
+    Ok(preview_on(&cluster, &architectures, namespace, &holding, manifests))
+}
+
+/// Lists the runtimes, the nodes, and what the planner knows of their past. `on_installation`
+/// sees each NodeInstallation whole, before the cache trims it.
+pub(crate) async fn read_cluster(
+    client: &Client,
+    namespace: &str,
+    mut on_installation: impl FnMut(&Installation),
+) -> kube::Result<Cluster> {
     let all = ListParams::default;
     let ours = all().labels(labels::RUNTIME);
     let mut cluster = Cluster::default();
     list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Runtime).await?;
     list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Node).await?;
-    list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Installation).await?;
+    let wrap_installation = |event: Event<Installation>| {
+        if let Event::Apply(installation) = &event {
+            on_installation(installation);
+        }
+        WatchEvent::Installation(event)
+    };
+    list(&mut cluster, Api::all(client.clone()), all(), wrap_installation).await?;
     list(&mut cluster, Api::all(client.clone()), all(), WatchEvent::Class).await?;
     list(&mut cluster, Api::namespaced(client.clone(), namespace), ours, WatchEvent::Revision)
         .await?;
-    let architectures = read_architectures(client, namespace).await?;
-    Ok(preview_on(&cluster, &architectures, manifests))
+    Ok(cluster)
 }
 
-async fn read_architectures(client: &Client, namespace: &str) -> kube::Result<Vec<String>> {
+pub(crate) async fn read_architectures(
+    client: &Client,
+    namespace: &str,
+) -> kube::Result<Vec<String>> {
     let leases = Api::<Lease>::namespaced(client.clone(), namespace);
     match leases.get(&Names::default().lease).await {
         Ok(lease) => Ok(image_architectures(&lease)),
@@ -85,11 +119,11 @@ async fn read_architectures(client: &Client, namespace: &str) -> kube::Result<Ve
 }
 
 /// Puts every object of one kind into the cache.
-async fn list<K>(
+pub(crate) async fn list<K>(
     cluster: &mut Cluster,
     api: Api<K>,
     params: ListParams,
-    wrap: fn(Event<K>) -> WatchEvent,
+    mut wrap: impl FnMut(Event<K>) -> WatchEvent,
 ) -> kube::Result<()>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
@@ -107,17 +141,31 @@ where
     }
 }
 
-fn preview_on(cluster: &Cluster, architectures: &[String], manifests: &[Manifest]) -> Vec<Preview> {
+fn preview_on(
+    cluster: &Cluster,
+    architectures: &[String],
+    namespace: &str,
+    holding: &PodsBySelector,
+    manifests: &[Manifest],
+) -> Vec<Preview> {
     let observations = Observations::default();
-    // A preview evicts no pod, so it needs no namespace.
-    let mut input = PlannerInput::of(cluster, &observations, architectures, "");
+    let mut input = PlannerInput::of(cluster, &observations, architectures, namespace);
     let positions: Vec<_> =
         manifests.iter().map(|manifest| apply(manifest, &mut input.runtimes)).collect();
-    let forecasts =
-        fleet::forecast(&input.runtimes, &input.nodes, &input.present_classes(), Timestamp::now());
+    holding_pods::attach(&mut input.runtimes, holding);
+    let classes = input.present_classes();
+    let forecasts = fleet::forecast(&input.runtimes, &input.nodes, &classes, Timestamp::now());
+    let applied = Fleet {
+        runtimes: &input.runtimes,
+        nodes: &input.nodes,
+        classes: &classes,
+        spared: Spared::of(&Settings::new(namespace, "preview")),
+    };
     let describe = |(manifest, position): (&Manifest, usize)| Preview {
         nodes: forecasts[position].clone(),
         classes: class_changes(manifest, &input.classes),
+        stored_spec: cluster.runtimes.get(manifest.name.as_str()).map(|stored| stored.spec.clone()),
+        impacts: applied.impacts(&input.runtimes[position], &forecasts[position]),
     };
     manifests.iter().zip(positions).map(describe).collect()
 }
@@ -133,6 +181,8 @@ fn apply(manifest: &Manifest, runtimes: &mut Vec<fleet::Runtime>) -> usize {
     new.pin(old.pins());
     new.proven = old.proven.take();
     new.retry = old.retry.take();
+    new.promote = old.promote.take();
+    new.approvals = std::mem::take(&mut old.approvals);
     new.silenced = old.silenced.take();
     new.jobs.prepared_by = old.jobs.prepared_by.take();
     *old = new;

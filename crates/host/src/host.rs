@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use shimwright_api::{Name, Payload, Pin, Revision, RuntimeRevision, Text};
+use shimwright_api::{DryRunReport, Name, Payload, Pin, Revision, RuntimeRevision, Text};
+use shimwright_artifact::Shortfall;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::outdated_resource;
+use shimwright_node_plan::logs::Effect;
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
 use tokio_util::sync::CancellationToken;
@@ -17,12 +19,13 @@ use crate::interface::error::{Error, unsupported};
 use crate::interface::probe_pods::ProbePods;
 use crate::interface::progress::{Control, Progress};
 use crate::interface::report::{
-    ChangeResult, Outcome, Plan, Recovery, Repair, RuntimeStatus, Served,
+    ChangeResult, Logs, Outcome, Plan, Recovery, Repair, RuntimeStatus, Served,
 };
 use crate::interface::secrets::Secrets;
 use crate::interface::settings::{Restart, Settings};
 use crate::node::context::Node;
 use crate::node::mode::Mode;
+use crate::node::transcript::Transcript;
 use crate::observe::salvage::unrecorded_runtimes;
 use crate::observe::status::runtime_statuses;
 use crate::observe::watch::Watch;
@@ -30,16 +33,19 @@ use crate::stage::ahead::download_for;
 use crate::stage::cache::downloaders;
 use crate::stage::incoming::{Purpose, discard_incoming, expire_downloads};
 use crate::store::record::read_record;
+use crate::sys::daemon_log::DaemonLog;
 use crate::sys::kernel::running::BOOT_ID;
 use crate::transaction::apply::apply_changes;
-use crate::transaction::dry_run::dry_run;
+use crate::transaction::dry_run::{dry_run, report_dry_run};
 use crate::transaction::eligibility::narrow_to_node;
+use crate::transaction::failure_logs::gather_logs;
 use crate::transaction::inspect::{Inspection, inspect_runtimes};
 use crate::transaction::prepare::{blocker_of, stage_ahead};
 use crate::transaction::recovery::{
     load_modules_at_boot, recover_abandoned, restore_labels_at_boot,
 };
 use crate::transaction::repair::repair_runtime;
+use crate::transaction::room::{Room, make_room, spares_on_disk};
 use crate::transaction::state::Transaction;
 use crate::transaction::thread::on_own_thread;
 use crate::transaction::verify::prove_installed;
@@ -103,6 +109,34 @@ impl Host {
         self
     }
 
+    /// The same node, with a new account of what is done for each runtime. [`Self::effect_on`] and
+    /// [`Self::logs_of`] read it. An account only grows, so make one for each call that may fail.
+    #[must_use]
+    pub fn recording(mut self) -> Self {
+        self.node.transcript = Transcript::begin();
+        self
+    }
+
+    /// Like [`Self::recording`], and the logs of a failure also get the daemon's lines from now on.
+    pub async fn recording_with_daemon_log(self) -> Self {
+        let host = self.recording();
+        if let Some(socket) = host.node.socket() {
+            host.node.transcript.follow(DaemonLog::from_now(&host.node.root, socket).await);
+        }
+        host
+    }
+
+    /// What the calls since [`Self::recording`] have done for a runtime.
+    pub fn effect_on(&self, name: &Name) -> Effect {
+        self.node.transcript.account(name).effect
+    }
+
+    /// What was printed as a call for a runtime failed with `error`, since [`Self::recording`]. A log
+    /// that cannot be read is left out. It may be dropped.
+    pub async fn logs_of(&self, name: &Name, error: &Error) -> Logs {
+        gather_logs(&self.node, name, error).await
+    }
+
     /// What [`Self::apply`] would do. It fetches nothing and writes nothing, and may be dropped.
     ///
     /// # Errors
@@ -110,6 +144,16 @@ impl Host {
     /// If any of the changes cannot be made on this node, or the node cannot be examined.
     pub async fn plan(&self, changes: &[Change]) -> Result<Plan, Error> {
         dry_run(&self.node, changes).await
+    }
+
+    /// [`Self::plan`] for a reader who is not on the node: the diffs hide credentials, and the pods
+    /// that the change would wait for are named. It takes no lock, and may be dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::plan`].
+    pub async fn report_dry_run(&self, change: &Change) -> Result<DryRunReport, Error> {
+        report_dry_run(&self.node, change).await
     }
 
     /// Makes each change, or leaves that runtime as it was. There is one result for each, and one
@@ -147,7 +191,9 @@ impl Host {
         if self.node.mode == Mode::Offline
             && changes.iter().any(|change| change.payload().is_some())
         {
-            return unsupported("nothing can be installed offline");
+            return unsupported(
+                "nothing can be installed offline; start the daemon, and try again",
+            );
         }
         let changes = changes.to_vec();
         let control = Control::new(on_progress, cancel);
@@ -162,7 +208,8 @@ impl Host {
     /// [`Self::fetch`] or [`Self::apply`] of it asks no server.
     ///
     /// It takes no lock on the node, so repairs and other changes go on meanwhile. It does nothing
-    /// if the revision is on the node and whole.
+    /// if the revision is on the node and whole. Only if the files do not fit is the lock taken, to
+    /// delete the revisions that the node has kept to go back to.
     ///
     /// # Errors
     ///
@@ -173,7 +220,7 @@ impl Host {
     ///
     /// It may be dropped at any time, and then leaves nothing.
     pub async fn download(&self, name: &Name, payload: &Payload) -> Result<Vec<Pin>, Error> {
-        download_for(&self.node, Purpose::Change, name, payload).await
+        self.download_making_room(Purpose::Change, name, payload).await
     }
 
     /// Like [`Self::download`], for what [`Self::repair`] would need of the recorded payload. The
@@ -185,7 +232,7 @@ impl Host {
     pub async fn download_recorded(&self, name: &Name) -> Result<(), Error> {
         match read_record(&self.node)?.runtimes.get(name) {
             Some(payload) => {
-                download_for(&self.node, Purpose::Repair, name, payload).await.map(drop)
+                self.download_making_room(Purpose::Repair, name, payload).await.map(drop)
             }
             None => Ok(()),
         }
@@ -382,6 +429,33 @@ impl Host {
         match self.node.root.text(BOOT_ID.into())?.and_then(|id| id.trim().parse().ok()) {
             Some(id) => Ok(id),
             None => unsupported(format!("the node has no {BOOT_ID}; check the host root")),
+        }
+    }
+
+    async fn download_making_room(
+        &self,
+        purpose: Purpose,
+        name: &Name,
+        payload: &Payload,
+    ) -> Result<Vec<Pin>, Error> {
+        loop {
+            let error = match download_for(&self.node, purpose, name, payload).await {
+                Ok(pins) => return Ok(pins),
+                Err(error) => error,
+            };
+            let Some(shortfall) = Shortfall::behind(&error) else { return Err(error) };
+            if spares_on_disk(&self.node, &read_record(&self.node)?, &shortfall).is_empty() {
+                return Err(error);
+            }
+            let asker = name.clone();
+            let room = self
+                .transact("room", async move |transaction| {
+                    make_room(transaction, &asker, &shortfall)
+                })
+                .await?;
+            if room == Room::NotMade {
+                return Err(error);
+            }
         }
     }
 

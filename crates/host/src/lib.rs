@@ -49,6 +49,7 @@ mod device_plugins;
 pub use shimwright_artifact::{Mirror, Network};
 pub use shimwright_node_plan::blocker::{Blocker, Fragility};
 pub use shimwright_node_plan::eligibility::LeftOut;
+pub use shimwright_node_plan::logs::Effect;
 pub use shimwright_node_plan::preflight::UnloadedEdit;
 pub use shimwright_node_plan::{Action, Change, Refusal};
 pub use tokio_util::sync::CancellationToken;
@@ -59,7 +60,7 @@ pub use self::interface::error::{Error, ErrorClass, ServiceProblem};
 pub use self::interface::probe_pods::ProbePods;
 pub use self::interface::progress::Progress;
 pub use self::interface::report::{
-    ChangeResult, FileDiff, HandlerStatus, Outcome, Plan, PlannedRuntime, Recovery, Repair,
+    ChangeResult, FileDiff, HandlerStatus, Logs, Outcome, Plan, PlannedRuntime, Recovery, Repair,
     RuntimeStatus, Served,
 };
 pub use self::interface::secrets::{SecretData, SecretError, SecretFolder, Secrets};

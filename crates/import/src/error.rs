@@ -10,7 +10,7 @@ pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
-    #[error("it is larger than {} MiB", MAX_MANIFEST_BYTES >> 20)]
+    #[error("it is larger than {} MiB; import its documents one at a time", MAX_MANIFEST_BYTES >> 20)]
     TooLarge,
     #[error("it is not valid YAML or JSON: {0}")]
     Syntax(#[source] Cause),

@@ -32,7 +32,6 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
         &["serviceAccountName"],
         "the chart has its own accounts, for installers and for builds",
     );
-    source.leave("/spec/onload", &["version"], "any change to the spec is an upgrade");
     source.leave(
         "/spec",
         &[
@@ -48,6 +47,7 @@ pub(crate) fn convert(source: &mut Source, _: &Name) -> Result<Value, Error> {
         "the files go under the chart's installer.installRoot",
     );
     Ok(json!({
+        "version": source.text("/spec/onload/version")?,
         "nodeSelector": {"matchLabels": source.take::<BTreeMap<String, String>>("/spec/selector")?},
         "artifacts": [{"image": source.require::<String>("/spec/onload/userImage")?, "from": "opt/onload"}],
         "kernelModules": {"mappings": mappings},

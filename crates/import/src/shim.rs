@@ -49,7 +49,7 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
             json!({"url": literal(&source.require::<String>(&format!("{FETCH}/anonHttp/location"))?)}),
         ]);
     }
-    source.leave(FETCH, &["anonHttp"], "platforms goes before it");
+    source.leave(FETCH, &["anonHttp"], "platforms overrides it");
     let mut artifacts = Vec::<Value>::new();
     for (index, path) in platforms.iter().enumerate() {
         let arch: Arch = source.require(&format!("{path}/arch"))?;

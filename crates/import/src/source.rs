@@ -159,7 +159,7 @@ impl Source {
         newer: Option<T>,
     ) -> Option<T> {
         if older.is_some() && newer.is_some() && older != newer {
-            self.note(path, "left out: the same setting under `env` goes before it");
+            self.note(path, "left out: the same setting under `env` overrides it");
         }
         older.or(newer)
     }

@@ -31,8 +31,10 @@ pub fn import(text: &str) -> Result<Imported, Error> {
     if text.len() > MAX_MANIFEST_BYTES {
         return Err(Error::TooLarge);
     }
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_str_multiple(text).map_err(|error| Error::Syntax(error.into()))?;
+    // An excerpt of the text in an error could put a secret in a log.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| Error::Syntax(error.into()))?;
     let mut imported = Imported::default();
     documents.reverse();
     while let Some(mut document) = documents.pop() {
@@ -73,7 +75,8 @@ impl Imported {
         }
         let found = kata_deploy::find_values(&title, document)?;
         if found.is_empty() {
-            let message = "skipped: it is no installer's resource".to_owned();
+            let message =
+                "skipped: it is not a resource of an installer that can be imported".to_owned();
             self.notes.push(Note { document: title, field: String::new(), message });
         }
         for mut source in found {
@@ -118,7 +121,7 @@ fn take_name(source: &mut Source) -> Result<Name, Error> {
     source.leave(
         "/metadata",
         &["labels", "annotations"],
-        "they may tell a tool that it manages the object",
+        "they could make a tool such as Helm take the NodeRuntime for its own; copy those that you need",
     );
     source.leave(
         "",

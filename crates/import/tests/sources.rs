@@ -81,6 +81,12 @@ fn the_defaults_of_kata_deploy_fit_in_one_runtime() {
 }
 
 #[test]
+fn a_syntax_error_names_its_line_and_quotes_no_other() {
+    let message = import("password: hunter2\nlist: [}\n").err().unwrap().to_string();
+    assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
 fn a_refusal_names_the_cause() {
     let onload = |plugin: &str| {
         format!("{{apiVersion: onload.amd.com/v1alpha1, kind: Onload, metadata: {{name: a}}, spec: {{devicePlugin: {plugin},

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use camino::Utf8PathBuf;
 use shimwright_api::{Name, ResourceName};
 
 use crate::record::ServiceId;
@@ -15,7 +16,7 @@ use crate::record::ServiceId;
 #[allow(missing_docs, reason = "`pods` are as `namespace/name`, and the rest say what they are")]
 pub enum Blocker {
     /// The pods use handlers that go, or that lose a path: their binary's, a config's or a link.
-    HandlersInUse { handlers: Vec<Name>, pods: Vec<String> },
+    HandlersInUse { handlers: Vec<Name>, losses: Vec<HandlerLoss>, pods: Vec<String> },
     /// The pods run a program that goes, or run one by way of a link that goes.
     FilesInUse { pods: Vec<String> },
     /// The pods may need services or snapshotters that are to be restarted or stopped.
@@ -33,6 +34,21 @@ pub enum Blocker {
     FormerDefaultInUse { handlers: Vec<Name>, pods: Vec<String> },
     /// The pods use a runtime that is still the node's default, so their successors would too.
     DefaultInUse { pods: Vec<String> },
+}
+
+/// What a change takes from the pods of a handler.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum HandlerLoss {
+    #[error("the handler {0} is to be removed")]
+    Handler(Name),
+    #[error("the program of the handler {0} is to move to another path")]
+    Program(Name),
+    #[error("{1}, which the handler {0} names, may be missing from the new revision")]
+    NamedPath(Name, Utf8PathBuf),
+    #[error("the link {0} is to be removed")]
+    Link(Utf8PathBuf),
 }
 
 /// Why a pod would not live through a restart of the daemon.
@@ -104,6 +120,16 @@ impl Blocker {
         // there until the next try.
         pods.retain(|name| !name.contains('/') || running.contains(&name.as_str()));
         Self::of_restart(pods, why)
+    }
+
+    /// The pods that are waited for.
+    pub fn pods(&self) -> &[String] {
+        match self {
+            Self::Handover { pods, .. }
+            | Self::RestartWouldKill { pods, .. }
+            | Self::ResourceInUse { pods, .. } => pods,
+            _ => self.users_of_runtime().unwrap_or_default(),
+        }
     }
 
     /// The handlers that must get no new pods, or the wait would never end.
@@ -190,10 +216,10 @@ impl Blocker {
 impl fmt::Display for Blocker {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::HandlersInUse { handlers, pods } => write!(
+            Self::HandlersInUse { losses, pods, .. } => write!(
                 out,
-                "the handler {} is to be removed, or to lose the path of a program, a config or a link, and is in use by {}; delete or move those pods",
-                listed(handlers),
+                "{}, and is in use by {}; delete or move those pods",
+                listed(&Vec::from_iter(losses.iter().map(HandlerLoss::to_string))),
                 listed(pods)
             ),
             Self::FilesInUse { pods } => write!(
@@ -241,7 +267,7 @@ impl fmt::Display for Blocker {
             }
             Self::ResourceInUse { resource, pods } => write!(
                 out,
-                "the resource {resource} is in use by {}, and its files are to change or go",
+                "the resource {resource} is in use by {}, and its files are to change or go; delete or move those pods",
                 listed(pods)
             ),
         }

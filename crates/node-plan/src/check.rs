@@ -10,7 +10,7 @@ use camino::Utf8PathBuf;
 use shimwright_api::{Handler, Name, OptionValue, Payload, ResourceName};
 use shimwright_containerd_config::Config;
 
-use crate::blocker::Blocker;
+use crate::blocker::{Blocker, HandlerLoss};
 use crate::change::Change;
 use crate::facts::Machine;
 use crate::files::NodeFiles;
@@ -56,7 +56,7 @@ impl Check {
                 Blocker::FilesInUse { pods }
             }
             Self::PartsAreUnused(parts) => {
-                Blocker::HandlersInUse { handlers: parts.handlers, pods }
+                Blocker::HandlersInUse { handlers: parts.handlers, losses: parts.losses, pods }
             }
             Self::ServicesAreUnused { parts, foreign_default: Some(snapshotter), .. } => {
                 Blocker::SnapshotterIsDefault { snapshotter, handlers: parts.handlers, pods }
@@ -78,6 +78,8 @@ pub struct Parts {
     /// Symbolic links. A link is in use by those who run a program through it, and not by all who
     /// use its target. Pods that may only read through it are found by their `handlers`.
     pub links: Vec<Utf8PathBuf>,
+    /// What a change takes from the pods of `handlers`, for the message of a wait.
+    pub losses: Vec<HandlerLoss>,
 }
 
 /// The checks for one change. They need none of the new revision's files, so they can be made
@@ -109,10 +111,18 @@ pub fn checks_for(
     for handler in &old.handlers {
         // No process shows which files it will open, and a runtime's own config may name any of its
         // links, as Kata's names `/opt/kata`. So a link that goes concerns every handler.
-        if !going.links.is_empty() || loses_named_path(&placement, handler, change.payload()) {
+        let lost_path = lost_named_path(&placement, handler, change.payload());
+        if !going.links.is_empty() || lost_path.is_some() {
             let directory = record.directories.get(change.name());
             add_pods_of_handler(&mut going, &placement, handler, directory);
         }
+        if let Some(path) = lost_path {
+            going.losses.push(HandlerLoss::NamedPath(handler.name.clone(), path));
+        }
+    }
+    // In a removal all links go, which says no more than that the handlers do.
+    if change.payload().is_some() || going.losses.is_empty() {
+        going.losses.extend(going.links.iter().cloned().map(HandlerLoss::Link));
     }
     let outdated = Transition::of(record, machine, files, change)?.outdated;
     let stopping = Vec::from_iter(outdated.into_iter().map(|service| service.id));
@@ -286,26 +296,37 @@ fn parts_that_go(placement: &Placement, old: &Payload, new: Option<&Payload>) ->
         links = without(links, &placement.links(new));
     }
     files.retain(is_ours);
-    let handlers = old.handlers.iter().filter(goes).map(|handler| handler.name.clone());
-    Parts { handlers: handlers.collect(), files, links }
+    let mut parts = Parts { files, links, ..Parts::default() };
+    for handler in old.handlers.iter().filter(goes) {
+        let name = handler.name.clone();
+        let successor = new.and_then(|new| new.handler(name.as_str()));
+        parts.handlers.push(name.clone());
+        if successor.is_some_and(|next| placement.binary(next).is_some()) {
+            parts.losses.push(HandlerLoss::Program(name));
+        } else {
+            parts.losses.push(HandlerLoss::Handler(name));
+        }
+    }
+    parts
 }
 
-/// Whether `handler` stays, and names a path in the runtime's directory that `new` may lack. A pod
+/// A path in the runtime's directory that `new` may lack, if `handler` stays and names one. A pod
 /// keeps the settings that it started with, and gVisor's shim, for one, reads its config file again
 /// for each container. The checks come before staging, so a path counts as staying only if `new`
 /// names or writes it.
-fn loses_named_path(placement: &Placement, handler: &Handler, new: Option<&Payload>) -> bool {
-    let Some(new) = new else { return false };
-    if new.handler(handler.name.as_str()).is_none() {
-        return false;
-    }
+fn lost_named_path(
+    placement: &Placement,
+    handler: &Handler,
+    new: Option<&Payload>,
+) -> Option<Utf8PathBuf> {
+    let new = new.filter(|new| new.handler(handler.name.as_str()).is_some())?;
     let mut staying = placement.binaries(new);
     staying.extend(new.handlers.iter().flat_map(|next| named_paths(placement, next)));
     let written = new.files.iter().filter(|file| !file.optional);
     staying.extend(written.map(|file| placement.inside(file.path.as_str())));
     // A folder stays if anything in it does.
     let goes = |path: &Utf8PathBuf| !staying.iter().any(|kept| kept.starts_with(path));
-    named_paths(placement, handler).iter().any(goes)
+    named_paths(placement, handler).into_iter().find(goes)
 }
 
 /// The paths in the runtime's directory that a handler's config file and options name.

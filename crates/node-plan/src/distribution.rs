@@ -23,6 +23,8 @@ pub struct Distribution {
     pub units: &'static [&'static str],
     /// Where the daemon keeps images.
     pub image_store: &'static str,
+    /// The file that the daemon's log goes to, where that is not the journal.
+    pub log_file: Option<&'static str>,
     /// The distribution's own settings, from which it generates the daemon's config.
     pub settings: Option<&'static str>,
     /// A file of the kubelet's flags, where the kubelet is a part of another program.
@@ -92,6 +94,7 @@ pub const CONTAINERD: Distribution = Distribution {
     binaries: &["/usr/local/bin/containerd", "/usr/bin/containerd"],
     units: &["containerd.service"],
     image_store: "/var/lib/containerd",
+    log_file: None,
     settings: None,
     kubelet_flags: None,
     kubelet_drop_ins: None,
@@ -134,6 +137,7 @@ pub const K3S: Distribution = Distribution {
     binaries: &["/var/lib/rancher/k3s/data/current/bin/containerd"],
     units: &["k3s.service", "k3s-agent.service"],
     image_store: "/var/lib/rancher/k3s/agent/containerd",
+    log_file: Some("/var/lib/rancher/k3s/agent/containerd/containerd.log"),
     settings: Some("/etc/rancher/k3s/config.yaml"),
     kubelet_drop_ins: Some("/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"),
     credential_providers: Some("/var/lib/rancher/credentialprovider"),
@@ -158,6 +162,7 @@ pub const RKE2: Distribution = Distribution {
     binaries: &["/var/lib/rancher/rke2/bin/containerd"],
     units: &["rke2-server.service", "rke2-agent.service"],
     image_store: "/var/lib/rancher/rke2/agent/containerd",
+    log_file: Some("/var/lib/rancher/rke2/agent/containerd/containerd.log"),
     settings: Some("/etc/rancher/rke2/config.yaml"),
     kubelet_drop_ins: None,
     told_by_folder: Some("rke2"),

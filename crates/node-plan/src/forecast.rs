@@ -5,10 +5,10 @@
 //! runtime, and asks [`restart::is_needed`] and [`withdrawal_before`].
 
 use camino::Utf8Path;
-use shimwright_api::{Arch, Name, Payload};
+use shimwright_api::{Arch, Name, Payload, ResourceName};
 
 use crate::change::Change;
-use crate::check::withdrawal_before;
+use crate::check::{Check, checks_for, withdrawal_before};
 use crate::distribution::{CONTAINERD, CRIO, CRIO_DROP_INS};
 use crate::facts::{Facts, Machine};
 use crate::files::MemoryFiles;
@@ -47,7 +47,48 @@ pub struct Outlook {
     pub gives_defaults_back: bool,
 }
 
+/// What an [`ExpectedChange`] would take from running pods, so that it waits for them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disturbance {
+    /// The handlers that go, or that lose the path of a program, a config or a link.
+    pub losing_paths: Vec<Name>,
+    /// The handlers whose pods may need a service or a snapshotter that is stopped.
+    pub losing_services: Vec<Name>,
+    /// The extended resource whose files change or go.
+    pub resource: Option<ResourceName>,
+}
+
 impl ExpectedChange {
+    /// What the node's own checks for pods would name. Nothing, if the node would refuse the change.
+    pub fn disturbance(&self) -> Disturbance {
+        let mut disturbance = Disturbance::default();
+        let Some(old) = &self.old else { return disturbance };
+        let mut model = Model::new(&self.container_runtime);
+        // The model may lack what the payload needs of a node, and the checks need only the record.
+        if model.install(&self.name, old).is_err() {
+            model.record.runtimes.insert(self.name.clone(), old.clone());
+        }
+        let checks = checks_for(&model.record, &model.facts.machine, &model.files, &self.change());
+        for check in checks.unwrap_or_default() {
+            match check {
+                Check::ResourceIsUnused(resource) => disturbance.resource = Some(resource),
+                Check::PartsAreUnused(parts) => disturbance.losing_paths.extend(parts.handlers),
+                Check::ServicesAreUnused { parts, .. } => {
+                    disturbance.losing_services.extend(parts.handlers);
+                }
+            }
+        }
+        disturbance
+    }
+
+    fn change(&self) -> Change {
+        match &self.new {
+            Some(new) => Change::Install(self.name.clone(), new.clone()),
+            None => Change::Remove(self.name.clone()),
+        }
+    }
+
     /// Plans the change on the model.
     pub fn outlook(&self) -> Outlook {
         // A refusal tells nothing of the real node, which may have what the model lacks.
@@ -64,10 +105,7 @@ impl ExpectedChange {
         if let Some(old) = &self.old {
             model.install(&self.name, old)?;
         }
-        let change = match &self.new {
-            Some(new) => Change::Install(self.name.clone(), new.clone()),
-            None => Change::Remove(self.name.clone()),
-        };
+        let change = self.change();
         if !change.concerns_config(&model.record) {
             return Ok(Outlook::default());
         }

@@ -36,6 +36,10 @@ pub fn entries_to_keep(record: &Record, name: &Name) -> Keep {
         kept.insert(CURRENT.to_owned());
     }
     kept.extend(waiting.into_iter().map(Revision::to_string));
+    // The ways back: to the revision before, and from a change that waits for a person's restart.
+    let unproven = record.unproven.get(name).and_then(|unproven| unproven.previous.as_ref());
+    let last_proven = unproven.and_then(files_of);
+    kept.extend(directory.previous.iter().chain(&last_proven).map(Revision::to_string));
     Keep::Only(kept)
 }
 

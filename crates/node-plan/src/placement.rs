@@ -42,7 +42,9 @@ pub fn install_root(set: Option<&Utf8Path>, files: &dyn NodeFiles) -> Result<Utf
             ));
         }
         if !files.can_hold_programs(path) {
-            return refuse(format!("the install root {path} is read-only or noexec; set another"));
+            return refuse(format!(
+                "the install root {path} is read-only or noexec; set another in installer.installRoot (--install-root)"
+            ));
         }
         return Ok(Utf8Path::new("/").join(path));
     }
@@ -52,7 +54,7 @@ pub fn install_root(set: Option<&Utf8Path>, files: &dyn NodeFiles) -> Result<Utf
     match candidates.find(|path| files.can_hold_programs(path)) {
         Some(path) => Ok(path.to_owned()),
         None => refuse(format!(
-            "{USUAL_INSTALL_ROOT} and the other usual places are read-only or noexec; set an install root"
+            "{USUAL_INSTALL_ROOT} and the other usual places are read-only or noexec; set installer.installRoot (--install-root)"
         )),
     }
 }

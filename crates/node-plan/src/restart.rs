@@ -37,5 +37,9 @@ pub fn add(plan: &mut NodePlan, record: &Record, changes: &[&Change], daemon: &R
             None => record.runtimes.get(name).cloned(),
         };
         plan.next.unproven.insert(name.clone(), Unproven { previous, daemon: daemon.process });
+        // The change may yet fail, so the revision before the proven one stays until it has not.
+        if let Some(directory) = plan.next.directories.get_mut(name) {
+            directory.previous = record.directories.get(name).and_then(|now| now.previous.clone());
+        }
     }
 }

@@ -52,7 +52,7 @@ pub enum RestartFailure {
     NotServed,
     #[error("it exited")]
     Exited,
-    #[error("CRI did not answer, and it did nothing for {} s", .0.as_secs())]
+    #[error("it did not answer on its CRI socket, and did nothing for {} s", .0.as_secs())]
     Stuck(Duration),
     #[error("it was still starting after {} s", LONGEST.as_secs())]
     TooLong,

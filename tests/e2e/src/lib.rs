@@ -15,6 +15,7 @@ mod runner;
 mod runtime;
 mod scene;
 mod selection;
+mod shell;
 mod suites;
 
 pub use product::{Product, Release};

@@ -9,6 +9,7 @@ mod docs;
 mod imports;
 mod repository;
 mod tokens;
+mod troubleshooting;
 
 use crate::repository::Repository;
 
@@ -54,5 +55,13 @@ fn every_entry_of_the_catalog_has_a_guide() {
     assert_none(
         &catalog::missing_guides(&Repository::this()),
         "Write the guide of each of these entries.",
+    );
+}
+
+#[test]
+fn troubleshooting_explains_every_reason_and_phase_and_no_other() {
+    assert_none(
+        &troubleshooting::mismatches(&Repository::this()),
+        "Make the tables of docs/guides/troubleshooting.md agree with the code.",
     );
 }

@@ -4,13 +4,14 @@ use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
 use crate::addresses::SERVICE_ADDRESS;
 use crate::cache::Cache;
 use crate::error::{At, LabError, Result};
+use crate::files;
 use crate::pki::Pki;
 use crate::process::{Run, is_root};
 use crate::sandbox::{GO_SETTINGS, Sandbox};
@@ -190,6 +191,25 @@ impl Lab {
         command.envs(GO_SETTINGS);
         command.env("KUBECACHEDIR", self.dir().join("kubectl")).args(args);
         command
+    }
+
+    /// The command that kills the lab's process whose ID is in `pid_file`.
+    pub(crate) fn kill_command(&self, pid_file: &Path) -> Result<Command> {
+        let mut kill = self.sandbox.inside(self.cache.busybox());
+        kill.args(["kill", "-KILL", files::read_text(pid_file)?.trim()]);
+        Ok(kill)
+    }
+
+    /// A user's shell that runs `script` as [`Self::client`] does, and stops at its first failure.
+    /// It finds kubectl, Helm and the programs in `programs`. Its standard error goes to its
+    /// standard output, so that the two keep their order.
+    pub fn bash(&self, script: &str, programs: &Path) -> Command {
+        let tools = Self::helm_program().with_file_name("");
+        let script = format!("exec 2>&1; {script}");
+        let mut bash = self.client("bash".as_ref(), &["-eo", "pipefail", "-c", &script]);
+        bash.env("PATH", format!("{}:{}:/usr/bin:/bin", programs.display(), tools.display()));
+        bash.env("TERM", "xterm").env_remove("NO_COLOR").stdin(Stdio::null());
+        bash
     }
 
     pub(crate) fn pki(&self) -> Pki {

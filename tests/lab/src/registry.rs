@@ -148,6 +148,15 @@ impl PrivateRegistry<'_> {
         })
     }
 
+    /// Kills the registry. Its images stay on disk.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the registry is not running.
+    pub fn stop(&self) -> Result {
+        self.lab.kill_command(&self.dir().join("pid"))?.run()
+    }
+
     /// The registry's log, with each request that it has answered and the answer's status.
     ///
     /// # Errors
@@ -204,8 +213,7 @@ impl PrivateRegistry<'_> {
     ///
     /// Fails if the registry was never started, or the relay cannot listen.
     pub fn host_that_dies_after(&self, bytes: u64) -> Result<String> {
-        let mut kill = self.lab.sandbox.inside(self.lab.cache.busybox());
-        kill.args(["kill", "-KILL", files::read_text(&self.dir().join("pid"))?.trim()]);
+        let mut kill = self.lab.kill_command(&self.dir().join("pid"))?;
         let (reached, killer) = mpsc::channel();
         thread::spawn(move || killer.recv().map(|_done: mpsc::Sender<()>| kill.run()));
         let server = self.host();

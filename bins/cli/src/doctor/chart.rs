@@ -63,7 +63,7 @@ pub(super) async fn crds(cluster: &Cluster, check: &mut Check<'_>) -> Result<Str
                 check.add(
                     Problem,
                     format_args!("{name} is being deleted"),
-                    "keep the operator running until it has gone",
+                    "every runtime may be uninstalled with it; keep the operator running until it has gone",
                 );
             }
             Some(found) => {
@@ -159,7 +159,11 @@ async fn check_pod_creation(
 
 pub(super) async fn operator(cluster: &Cluster, check: &mut Check<'_>) -> Result<String, Error> {
     let Some(deployment) = cluster.operator().await? else {
-        check.add(Problem, "its Deployment is missing", INSTALL);
+        check.add(
+            Problem,
+            "its Deployment is missing, so no rollout moves; running pods are not affected",
+            INSTALL,
+        );
         return Ok(String::new());
     };
     let namespace = deployment.namespace().unwrap_or_default();
@@ -180,13 +184,13 @@ pub(super) async fn operator(cluster: &Cluster, check: &mut Check<'_>) -> Result
         check_pod_creation(cluster, &namespace, "operator", check).await?;
         check.add(
             Problem,
-            "no replica is ready, so no rollout moves",
+            "no replica is ready, so no rollout moves; running pods are not affected",
             format_args!("kubectl describe deployment --namespace {namespace} shimwright-operator"),
         );
     } else if leader.is_none() {
         check.add(
             Problem,
-            "no replica leads",
+            "no replica leads, so no rollout moves; running pods are not affected",
             format_args!("kubectl logs --namespace {namespace} deployment/shimwright-operator"),
         );
     }
@@ -197,7 +201,7 @@ pub(super) async fn operator(cluster: &Cluster, check: &mut Check<'_>) -> Result
         if binding.map_err(|error| cluster.error(error))?.is_none() {
             check.add(
                 Problem,
-                format_args!("the admission policy {name} is not in force"),
+                format_args!("the admission policy {name} is not in force, so nothing narrows what that account may write"),
                 INSTALL,
             );
         }
@@ -220,7 +224,7 @@ pub(super) async fn installers(cluster: &Cluster, check: &mut Check<'_>) -> Resu
     let namespace = cluster.namespace().await?;
     let api = Api::<DaemonSet>::namespaced(cluster.client.clone(), &namespace);
     let Some(set) = cluster.list(api, component("installer"), Some).await?.pop() else {
-        check.add(Problem, "their DaemonSet is missing", INSTALL);
+        check.add(Problem, "their DaemonSet is missing, so no node is changed or repaired; running pods are not affected", INSTALL);
         return Ok(String::new());
     };
     let status = set.status.unwrap_or_default();

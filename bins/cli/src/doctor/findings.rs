@@ -76,7 +76,7 @@ impl Check<'_> {
             Err(Error::Refused(status)) => self.add(
                 Level::Warning,
                 format_args!("not checked: {}", status.message),
-                "run this with more rights",
+                "run this as a user who may read that",
             ),
             Err(Error::NotInstalled) => {}
             Err(error) => return Err(error),

@@ -37,7 +37,11 @@ fn node_issues(node: &Node) -> Vec<Issue> {
     let is_ready =
         conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
     if has_installer && !is_ready {
-        issues.push(Issue::new(Warning, "not Ready", "it is skipped until it is back"));
+        issues.push(Issue::new(
+            Warning,
+            "not Ready",
+            "rollouts skip it until it is back; see `kubectl describe node`",
+        ));
     }
     if node.annotations().contains_key(labels::CORDONED) {
         let advice = "`shimwright status` names the pods that it waits for";
@@ -53,19 +57,23 @@ fn node_issues(node: &Node) -> Vec<Issue> {
         || name == "cri-o" && numbers[..] >= [1, 30][..];
     if info.operating_system == "linux" && !is_supported {
         let message = format!("{name} {version} cannot be given handlers");
-        issues.push(Issue::new(Warning, message, "it takes containerd 1.6 or CRI-O 1.30"));
+        issues.push(Issue::new(
+            Warning,
+            message,
+            "upgrade to containerd 1.6 or CRI-O 1.30, or to a later release",
+        ));
     }
     issues
 }
 
 fn installation_issues(installation: &Installation) -> Vec<Issue> {
     let Some(Reports { readable: status, unreadable }) = &installation.status else {
-        let advice = "if that lasts, see the installers";
+        let advice = "if that lasts, see the log of the installer's pod on that node";
         return vec![Issue::new(Warning, "its installer has not reported yet", advice)];
     };
     let mut issues = Vec::new();
     if status.format_version.is_some_and(|version| version < FORMAT_VERSION) {
-        let advice = "let the DaemonSet replace it";
+        let advice = "the node gets no change until the DaemonSet has replaced that pod";
         issues.push(Issue::new(Warning, "its installer is of an older release", advice));
     }
     for part in unreadable {
@@ -82,9 +90,12 @@ fn installation_issues(installation: &Installation) -> Vec<Issue> {
 fn report_issue(report: &RuntimeReport) -> Option<Issue> {
     let message = report.message.as_ref()?;
     let (level, advice) = match report.reason? {
-        Reason::RestoreFailed => (Problem, "put it right by hand, as docs/guides/rescue.md says"),
+        Reason::RestoreFailed => (
+            Problem,
+            "its pods may be affected; read `shimwright logs NAME`, and put it right by hand as docs/guides/rescue.md says",
+        ),
         Reason::NodeError => (Problem, "mend the node; it tries again by itself"),
-        Reason::RestartNeeded => (Warning, "restart it"),
+        Reason::RestartNeeded => (Warning, "restart the node; the change waits for that"),
         // Any other repair is under way, or waits for its turn or for pods.
         Reason::Drifted if report.keeps_drifting => {
             (Problem, "find the tool that undoes the change")

@@ -6,11 +6,11 @@ use std::fmt;
 use console::{Style, style};
 use kube::ResourceExt;
 use serde::Serialize;
-use shimwright_api::{Message, NodeCounts, Phase, PhaseSummary, Revision};
+use shimwright_api::{Message, NodeCounts, Phase, PhaseSummary, Revision, Text, VersionCount};
 
 use crate::error::Exit;
 use crate::objects::Runtime;
-use crate::output::{sanitize, some_of};
+use crate::output::{sanitize, some_of, versioned};
 
 const BAR_WIDTH: usize = 30;
 const SHOWN_REASONS: usize = 10;
@@ -34,7 +34,14 @@ pub(crate) struct View {
     /// Which nodes are stuck behind a startup taint, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stuck: Option<String>,
+    /// Whether an earlier revision than the spec's was proven, so that there is one to go back to.
+    #[serde(skip)]
+    can_go_back: bool,
     revision: Option<Revision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<Text>,
+    /// The revisions that nodes serve.
+    versions: Vec<VersionCount>,
     nodes: NodeCounts,
     phases: Vec<PhaseSummary>,
     /// By phase, each failing node and its reason.
@@ -45,7 +52,7 @@ pub(crate) struct View {
 pub(crate) enum State {
     Ready,
     Progressing,
-    /// The rollout is paused, or there is no node to install on.
+    /// The rollout is paused, waits for a window, an approval or pods, or has no node to install on.
     Idle,
     Stalled,
 }
@@ -90,16 +97,20 @@ impl View {
         }
         let message = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
             Some(ready) if is_current => ready.message.clone(),
-            _ => "waiting for the operator".to_owned(),
+            _ => "waiting for the operator; if that lasts, run `shimwright doctor`".to_owned(),
         };
         let stuck = status.conditions.iter().find(|condition| condition.type_ == "NodesStuck");
         Self {
+            can_go_back: status.proven_revision.is_some()
+                && status.proven_revision != status.revision,
             stuck: stuck.map(|condition| condition.message.clone()),
             name: runtime.name_any(),
             state,
             message,
             headline: if is_current { status.headline } else { None },
             revision: status.revision,
+            version: status.version,
+            versions: status.versions,
             nodes: status.nodes.unwrap_or_default(),
             phases: status.phases,
             failures,
@@ -136,10 +147,23 @@ impl View {
             style(">".repeat(working)).cyan(),
             style(".".repeat(BAR_WIDTH - full - failed - working)).dim(),
         ];
-        let revision =
-            self.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
+        let revision = match &self.revision {
+            Some(revision) => format!(" at {}", versioned(revision, self.version.as_ref())),
+            None => String::new(),
+        };
         let bar = String::from_iter(parts.iter().map(ToString::to_string));
         writeln!(out, "  [{bar}] {done}/{total}{revision}, {} taking pods", self.nodes.ready)
+    }
+
+    /// Lists what the nodes serve, unless that is only the spec's revision.
+    fn write_versions(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.versions.iter().all(|served| self.revision.as_ref() == Some(&served.revision)) {
+            return Ok(());
+        }
+        self.versions.iter().try_for_each(|served| {
+            let what = versioned(&served.revision, served.version.as_ref());
+            writeln!(out, "  {:19}{:>5}  {what}", "Serving", served.nodes)
+        })
     }
 
     fn write_phase(&self, summary: &PhaseSummary, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -187,13 +211,20 @@ impl fmt::Display for View {
         let headline = self.headline.as_ref().map_or(self.message.as_str(), Message::as_str);
         writeln!(out, "{}: {state}, {}", style(&self.name).bold(), sanitize(headline, 2))?;
         self.write_bar(out)?;
+        self.write_versions(out)?;
         self.phases.iter().try_for_each(|summary| self.write_phase(summary, out))?;
+        if let Some(stuck) = &self.stuck {
+            writeln!(out, "  {}", style(sanitize(stuck, 4)).yellow())?;
+        }
         if self.state == State::Stalled && self.failures.contains_key(&Phase::FailedToInstall) {
+            let name = &self.name;
             writeln!(
                 out,
-                "  Apply a mended or the earlier manifest, or run `shimwright retry {}`.",
-                self.name
+                "  Apply a corrected manifest, or mend the cause and run `shimwright retry {name}`."
             )?;
+            if self.can_go_back {
+                writeln!(out, "  To give up this upgrade, run `shimwright rollback {name}`.")?;
+            }
         }
         Ok(())
     }
@@ -229,6 +260,12 @@ mod tests {
         let runtime = json!({"metadata": {"name": "kata", "generation": 2}, "status": {
             "observedGeneration": 2,
             "revision": "0123456789abcdef",
+            "provenRevision": "fedcba9876543210",
+            "version": "4.4.0",
+            "versions": [
+                {"revision": "0123456789abcdef", "version": "4.4.0", "nodes": 3000},
+                {"revision": "fedcba9876543210", "version": "4.3.0", "nodes": 1990},
+            ],
             "nodes": {"total": 5000, "updated": 3000, "ready": 4990},
             "phases": [
                 phase("WaitingToInstall", 3050, 1940, Some("the rollout has stopped at maxFailures")),
@@ -262,6 +299,38 @@ mod tests {
         console::set_colors_enabled(false);
         insta::assert_snapshot!(report.to_string());
         assert_eq!(report.exit(), Exit::Stalled);
+    }
+
+    /// The text for a runtime that has failed on a node. `status` gets its conditions here.
+    fn stalled(mut status: serde_json::Value, stuck: Option<&str>) -> String {
+        let condition = |kind: &str, message: &str| {
+            json!({"type": kind, "status": "True", "reason": "FailedToInstall", "message": message,
+                "lastTransitionTime": "2026-01-01T00:00:00Z"})
+        };
+        let mut conditions = vec![condition("Stalled", "failed")];
+        conditions.extend(stuck.map(|message| condition("NodesStuck", message)));
+        status["conditions"] = json!(conditions);
+        let runtime = json!({"metadata": {"name": "kata"}, "status": status});
+        let failures = [(Phase::FailedToInstall, ReasonsByNode::new())];
+        View::new(&serde_json::from_value(runtime).unwrap(), failures.into()).to_string()
+    }
+
+    #[test]
+    fn going_back_is_advised_only_where_an_earlier_revision_was_proven() {
+        let revision = "0123456789abcdef";
+        for (proven, is_advised) in
+            [(None, false), (Some(revision), false), (Some("fedcba9876543210"), true)]
+        {
+            let text = stalled(json!({"revision": revision, "provenRevision": proven}), None);
+            assert!(text.contains("shimwright retry kata"), "{text}");
+            assert_eq!(text.contains("shimwright rollback kata"), is_advised, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_node_behind_a_startup_taint_is_shown() {
+        let text = stalled(json!({}), Some("a keeps the startup taint"));
+        assert!(text.contains("a keeps the startup taint"), "{text}");
     }
 
     #[test]

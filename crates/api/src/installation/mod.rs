@@ -2,7 +2,9 @@
 //! `NodeInstallation` that carries assignments to the node and reports back from it.
 
 pub(crate) mod assignment;
+pub(crate) mod dry_run;
 pub(crate) mod equipment;
+pub(crate) mod failure_logs;
 pub(crate) mod module_set;
 pub(crate) mod payload;
 pub(crate) mod probe_pods;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::installation::assignment::{Assignment, State};
 use crate::installation::equipment::Equipment;
+use crate::installation::failure_logs::FailureLogs;
 use crate::installation::payload::Payload;
 use crate::installation::proof::Proof;
 use crate::status::phase::Phase;
@@ -56,6 +57,9 @@ pub struct RuntimeReport {
     /// Why the runtime has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
+    /// What was printed at the failure, for as long as the failure stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logs: Option<Box<FailureLogs>>,
     /// On an Ineligible node: the device or the program of `spec.requires` that the node lacks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Box<Equipment>>,
@@ -102,6 +106,7 @@ impl RuntimeReport {
             repaired_turn: None,
             reason: None,
             message: None,
+            logs: None,
             missing: None,
             keeps_drifting: false,
             withdrawn: None,

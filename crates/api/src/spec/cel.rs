@@ -146,10 +146,11 @@ pub(super) fn registry_rules() -> [Rule; 2] {
     ]
 }
 
-pub(super) fn artifact_rules() -> [Rule; 3] {
+pub(super) fn artifact_rules() -> [Rule; 4] {
     [
         rule("has(self.url) != has(self.image)", ONE_SOURCE),
-        rule("!has(self.url) || has(self.digest) && !has(self.signature)", URL_NEEDS_DIGEST),
+        rule("!has(self.url) || has(self.digest)", URL_NEEDS_DIGEST),
+        rule("!has(self.url) || !has(self.signature)", URL_IS_UNSIGNED),
         rule(
             "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71",
             ONE_DIGEST,
@@ -276,6 +277,27 @@ pub(super) fn class_list_rules() -> [Rule; 3] {
             NAMES_DIFFER,
         ),
     ]
+}
+
+/// CEL that checks that the label selector in `field` is not empty.
+fn asks_for_a_label(field: &str) -> String {
+    format!(
+        "has(self.{field}.matchLabels) && size(self.{field}.matchLabels) > 0 \
+         || has(self.{field}.matchExpressions) && size(self.{field}.matchExpressions) > 0"
+    )
+}
+
+pub(super) fn rollout_rules() -> [Rule; 1] {
+    let is_not_empty = asks_for_a_label("holdForPods");
+    [rule(&format!("!has(self.holdForPods) || {is_not_empty}"), HOLD_NEEDS_SELECTOR)]
+}
+
+pub(super) fn canary_rules() -> [Rule; 1] {
+    [rule(&asks_for_a_label("nodeSelector"), CANARY_NEEDS_SELECTOR)]
+}
+
+pub(super) fn window_rules() -> [Rule; 1] {
+    [rule("self.start != self.end && self.start != '24:00'", WINDOW_TIMES)]
 }
 
 pub(super) fn requirement_rules() -> [Rule; 1] {

@@ -22,8 +22,11 @@ pub(crate) const PROBE_NEEDS_POD: &str =
 pub(crate) const OPTION_IS_SET: &str = "the options BinaryName and runtime_path are set by the class's path, and ConfigPath by configFile";
 pub(crate) const MODE_NEEDS_LABELS: &str = "the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes too, since a RuntimeClass can hold no more";
 pub(crate) const ONE_SOURCE: &str = "needs exactly one of url and image";
-pub(crate) const URL_NEEDS_DIGEST: &str = "a url needs a digest, and takes no signature";
-pub(crate) const JOB_READS_SECRET: &str = "a job's secretRef may be no signingSecretRef and no pushSecretRef; give the job a Secret of its own";
+pub(crate) const URL_NEEDS_DIGEST: &str =
+    "a url needs a digest, which `shimwright pin -f FILE` adds";
+pub(crate) const URL_IS_UNSIGNED: &str =
+    "a url takes no signature, since only an image has one; remove signature";
+pub(crate) const JOB_READS_SECRET: &str = "a job's secretRef may not be a signingSecretRef or a pushSecretRef; give the job a Secret of its own";
 pub(crate) const ONE_DIGEST: &str = "an image takes one sha256 digest: after its '@', or in digest";
 pub(crate) const ONE_CONTENT: &str = "needs exactly one of content and copyFrom";
 pub(crate) const OPTIONAL_COPY: &str = "optional needs copyFrom";
@@ -32,8 +35,7 @@ pub(crate) const KERNEL_PATTERN: &str = "requires.kernel must be a regular expre
 pub(crate) const CGROUP_VERSION: &str = "requires.cgroupVersion must be 1 or 2";
 pub(crate) const DRIVER_NEEDS_VERSION: &str =
     "requires.cgroupVersionFor needs requires.cgroupVersion";
-pub(crate) const REPLACEMENT_NEEDS_RANGE: &str =
-    "replaceContainerd needs requires.containerd, which says where the node's own will not do";
+pub(crate) const REPLACEMENT_NEEDS_RANGE: &str = "replaceContainerd needs requires.containerd, which names the releases that need no replacement";
 pub(crate) const DEFAULT_NEEDS_OCI_RUNTIME: &str = "default needs ociRuntime, since the node's running pods could not restart a container under another shim";
 pub(crate) const ONE_DEFAULT: &str = "only one class may be the default";
 pub(crate) const RUNC_NEEDS_DEFAULT: &str =
@@ -63,8 +65,7 @@ pub(crate) const BUILD_SECRETS_DIFFER: &str = "build.secrets may name each Secre
 pub(crate) const REPLACED_ONLY: &str = "replaces may name no module that is in a load, in fromNode or in block; for a module of the same name, set replaceInTree";
 pub(crate) const PODS_NEED_REPLACED: &str =
     "replaces may not name overlay or veth, since no pod runs without them";
-pub(crate) const RESOURCE_IS_EXTENDED: &str =
-    "devicePlugin.resource may not be under kubernetes.io";
+pub(crate) const RESOURCE_IS_EXTENDED: &str = "devicePlugin.resource may not be under kubernetes.io; use your own domain, as in example.com/device";
 pub(crate) const COUNT_RANGE: &str = "devicePlugin.count must be from 1 to 10000";
 pub(crate) const LINKS_DIFFER: &str = "each link needs its own path";
 pub(crate) const HOST_FILES_DIFFER: &str = "each host file needs its own path";
@@ -86,12 +87,19 @@ pub(crate) const TOO_MUCH_CONTENT: &str =
     "files may hold 262144 characters in all; put large files in an artifact";
 pub(crate) const TOO_MUCH_NEW_CONTENT: &str = "files may hold 65536 characters in all, or as many as are stored already; put large files in an artifact";
 pub(crate) const TAINTS_DIFFER: &str = "startupTaints may name each key only once";
-pub(crate) const NODE_LABEL_KEYS: &str = "a key must be a label's, and not under shimwright.dev";
+pub(crate) const NODE_LABEL_KEYS: &str =
+    "each key must be a label's key, such as example.com/ready, and not under shimwright.dev";
 pub(crate) const HANDLERS_DIFFER: &str =
     "each class needs its own handler; use aliases to share one";
 pub(crate) const NAMES_DIFFER: &str = "every class name and alias must be different";
 pub(crate) const VALUES_MATCH_OPERATOR: &str =
     "In and NotIn need values, and Exists and DoesNotExist take none";
+pub(crate) const WINDOW_TIMES: &str = "a window's start must be before 24:00, and differ from its end; for a whole day, write 00:00 and 24:00";
+pub(crate) const CANARY_NEEDS_SELECTOR: &str =
+    "canary.nodeSelector may not be empty, since every node would be a canary";
+pub(crate) const HOLD_NEEDS_SELECTOR: &str =
+    "holdForPods may not be empty, since every pod would hold its node";
+pub(crate) const HOLD_NEEDS_LABELS: &str = "holdForPods takes only keys and values that a label can have, such as example.com/job and training";
 pub(crate) const TOLERATION_OPERATOR: &str =
     "a toleration with no key needs the operator Exists, which takes no value";
 pub(crate) const TOLERATION_SECONDS: &str = "tolerationSeconds needs the effect NoExecute";

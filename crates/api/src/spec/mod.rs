@@ -22,3 +22,4 @@ pub(crate) mod runtime;
 pub(crate) mod scheduling;
 pub(crate) mod selector;
 pub(crate) mod services;
+pub(crate) mod window;

@@ -8,12 +8,16 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::spec::cel;
+use crate::spec::selector::{NodeSelector, PodSelector};
+use crate::spec::window::Window;
 use crate::types::serialization::is_default;
 use crate::types::text::{InvalidText, Period, Text};
 
 /// How fast a change may spread. Editing it touches no node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = cel::rollout_rules()))]
 #[non_exhaustive]
 pub struct Rollout {
     /// How many nodes may be changing at once: a number, or a percentage of the runtime's nodes,
@@ -44,6 +48,50 @@ pub struct Rollout {
     /// nodes still get the last proven revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
+    /// Nodes start a change only while one of these is open. New nodes, repairs and a deletion do
+    /// not wait. Default: at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub windows: Vec<Window>,
+    /// The nodes that get a new revision before all others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
+    /// A label selector for pods, in any namespace. A node starts no change while it has such a pod
+    /// that has not ended. New nodes, repairs and a deletion do not wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_for_pods: Option<PodSelector>,
+}
+
+/// The nodes that try a new revision, and what the other nodes wait for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = cel::canary_rules()))]
+#[non_exhaustive]
+pub struct Canary {
+    /// Which of the runtime's nodes are canaries. It may not be empty.
+    pub node_selector: NodeSelector,
+    /// What follows once the canaries are proven. With Manual, the other nodes wait for `shimwright
+    /// promote`, or for the annotation shimwright.dev/promote. Default: Automatic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Approval,
+}
+
+impl Canary {
+    /// Canaries after whose success the rollout goes on by itself.
+    pub fn new(node_selector: NodeSelector) -> Self {
+        Self { node_selector, approval: Approval::Automatic }
+    }
+}
+
+/// Who lets a revision go past its canaries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Approval {
+    /// The operator, as soon as the canaries are proven.
+    #[default]
+    Automatic,
+    /// A person.
+    Manual,
 }
 
 /// Reads an empty `topologyKey` as an absent one.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::spec::artifact::Artifact;
 use crate::spec::cel;
@@ -24,7 +26,7 @@ use crate::spec::selector::NodeSelector;
 use crate::spec::services::{HostCheck, HostService};
 use crate::status::runtime::NodeRuntimeStatus;
 use crate::types::serialization::is_default;
-use crate::types::text::{SysctlName, SysctlValue};
+use crate::types::text::{SysctlName, SysctlValue, Text};
 
 pub use derived::{NodeRuntime, NodeRuntimeSpec};
 
@@ -53,6 +55,7 @@ mod derived {
         printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes.total"),
         printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.nodes.updated"),
         printcolumn(name = "Available", type_ = "integer", json_path = ".status.nodes.ready"),
+        printcolumn(name = "Version", type_ = "string", json_path = ".spec.version"),
         printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
         printcolumn(
             name = "Revision",
@@ -76,6 +79,15 @@ mod derived {
     #[schemars(extend("x-kubernetes-validations" = cel::spec_rules()))]
     #[non_exhaustive]
     pub struct NodeRuntimeSpec {
+        /// The runtime's version, for people to read. Editing it touches no node. Put a number in
+        /// quotes.
+        #[serde(
+            default,
+            deserialize_with = "read_version",
+            skip_serializing_if = "Option::is_none"
+        )]
+        #[schemars(with = "Option<Text>")]
+        pub version: Option<Text>,
         /// The nodes to install on. Absent: every Linux node.
         #[serde(default, skip_serializing_if = "is_default")]
         pub node_selector: NodeSelector,
@@ -164,6 +176,20 @@ mod derived {
         /// How pods find the nodes that have the runtime.
         #[serde(default, skip_serializing_if = "is_default")]
         pub scheduling: Scheduling,
+    }
+}
+
+/// Reads `version`. An empty one counts as absent. A number is refused and not converted, since YAML
+/// has already made 1.2 of 1.20.
+fn read_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Text>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(None),
+        Value::String(text) if text.is_empty() => Ok(None),
+        Value::String(text) => Text::try_from(text).map(Some).map_err(D::Error::custom),
+        Value::Number(_) => Err(D::Error::custom(
+            "must be text, and YAML reads this as a number; put it in quotes, as in version: \"1.20\"",
+        )),
+        _ => Err(D::Error::custom("must be text, such as \"1.20\"")),
     }
 }
 

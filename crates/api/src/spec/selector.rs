@@ -1,4 +1,4 @@
-//! Which nodes a runtime goes on.
+//! Label selectors: which nodes a runtime goes on, and which pods hold a node back.
 
 use std::collections::BTreeMap;
 
@@ -13,15 +13,18 @@ use crate::types::text::Text;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct NodeSelector {
-    /// Labels that a node must have.
+    /// Labels that must all be there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32))]
     pub match_labels: BTreeMap<Text, Text>,
-    /// Requirements that a node must all meet.
+    /// Requirements that the labels must all meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub match_expressions: Vec<Requirement>,
 }
+
+/// A selector for pods, which has the form of one for nodes.
+pub type PodSelector = NodeSelector;
 
 /// A requirement on one label.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +71,11 @@ impl NodeLabels for BTreeMap<String, String> {
 }
 
 impl NodeSelector {
+    /// Whether the selector asks for nothing, and so matches everything.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
     /// Whether a node with these labels is selected.
     pub fn matches(&self, labels: &dyn NodeLabels) -> bool {
         let label = |key: &Text| labels.get(key.as_str());

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::status::approval::RevisionApproval;
+use crate::status::history::{HistoryEntry, MAX_HISTORY, MAX_VERSIONS, VersionCount};
 use crate::status::phase::PhaseSummary;
 use crate::types::pin::Pin;
 use crate::types::serialization::is_default;
@@ -23,6 +25,17 @@ pub struct NodeRuntimeStatus {
     /// The revision that the spec asks for, once its images are pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// The spec's `version`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Text>,
+    /// The revisions that nodes serve, those with the most nodes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_VERSIONS))]
+    pub versions: Vec<VersionCount>,
+    /// The last revisions of the spec, oldest first. `shimwright rollback` goes back to one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HISTORY))]
+    pub history: Vec<HistoryEntry>,
     /// The last revision that a rollout has proven. New nodes get this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven_revision: Option<Revision>,
@@ -59,6 +72,10 @@ pub struct NodeRuntimeStatus {
     /// even after their Nodes are deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silenced: Option<Silenced>,
+    /// The latest revisions under `rollout.canary`, oldest first, and whether each is approved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = RevisionApproval::MAX_KEPT))]
+    pub approvals: Vec<RevisionApproval>,
     /// The start of the Ready condition's message, if that message goes on to quote a phase's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headline: Option<Message>,
@@ -71,6 +88,19 @@ pub struct NodeRuntimeStatus {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])
     )]
     pub conditions: Vec<Condition>,
+}
+
+impl NodeRuntimeStatus {
+    /// The version that the spec had when it last asked for `revision`, if that is known.
+    pub fn version_of(&self, revision: &Revision) -> Option<&Text> {
+        if self.revision.as_ref() == Some(revision) {
+            return self.version.as_ref();
+        }
+        if let Some(served) = self.versions.iter().find(|served| served.revision == *revision) {
+            return served.version.as_ref();
+        }
+        self.history.iter().find(|entry| entry.revision == *revision)?.version.as_ref()
+    }
 }
 
 /// The nodes that stopped responding in one attempt at one revision.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::types::backtraces::without_backtraces;
 use crate::types::pattern::CachedPattern;
 
 /// A string that breaks the rule of its field.
@@ -290,12 +291,22 @@ validated_string!(
     "must be a length of time, such as 90s, 10m or 1h30m"
 );
 validated_string!(
+    /// What a clock shows, from `00:00` to `24:00`.
+    TimeOfDay, max 16,
+    "^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$",
+    "must be a time of day as HH:MM, such as 02:00 or 23:30"
+);
+validated_string!(
     /// A short free-form string, long enough for any label key.
     Text, max 317
 );
 validated_string!(
     /// A sentence for people, in a status.
     Message, max Message::MAX_CHARS
+);
+validated_string!(
+    /// The end of a log, in a status.
+    LogText, max LogText::MAX_BYTES
 );
 validated_string!(
     /// The name of a program, as a shell looks it up.
@@ -338,6 +349,15 @@ impl Period {
     }
 }
 
+impl TimeOfDay {
+    /// How many seconds the clock is past midnight.
+    pub fn seconds(&self) -> i64 {
+        let (hours, minutes) = self.0.split_once(':').unwrap_or_default();
+        let number = |digits: &str| digits.parse::<i64>().unwrap_or(0);
+        number(hours) * 3600 + number(minutes) * 60
+    }
+}
+
 impl Revision {
     pub(crate) fn from_hash(hash: &[u8; 32]) -> Self {
         Self(hex::encode(&hash[..8]))
@@ -347,13 +367,35 @@ impl Revision {
 impl Message {
     const MAX_CHARS: usize = 2048;
 
-    /// The text, cut short if it is too long for a status.
+    /// The text without any backtrace, and cut short if it is still too long for a status.
     pub fn clipped(text: impl fmt::Display) -> Self {
-        let text = text.to_string();
+        let text = without_backtraces(&text.to_string());
         if text.chars().count() <= Self::MAX_CHARS {
             return Self(text);
         }
         Self(text.chars().take(Self::MAX_CHARS - 1).chain(['…']).collect())
+    }
+}
+
+impl LogText {
+    const MAX_BYTES: usize = 4096;
+    /// Stands in for the start of a log that was too long.
+    const CUT: &'static str = "…\n";
+
+    /// As many of the last lines of `log` as fit, or the end of its last line if not even that does.
+    /// `None` if the log is blank.
+    pub fn tail(log: &str) -> Option<Self> {
+        let log = log.trim_end();
+        if log.is_empty() {
+            return None;
+        }
+        if log.len() <= Self::MAX_BYTES {
+            return Some(Self(log.to_owned()));
+        }
+        let room = Self::MAX_BYTES - Self::CUT.len();
+        let end = &log[log.ceil_char_boundary(log.len() - room)..];
+        let whole_lines = end.split_once('\n').map_or(end, |(_part_of_a_line, rest)| rest);
+        Some(Self(format!("{}{whole_lines}", Self::CUT)))
     }
 }
 
@@ -397,6 +439,26 @@ mod tests {
         let refusal = "https://me:hunter2@example.com/a".parse::<ArtifactUrl>().unwrap_err();
         assert!(!refusal.to_string().contains("hunter2"), "{refusal}");
         assert!("https://example.com/a@1".parse::<ArtifactUrl>().is_ok());
+    }
+
+    #[test]
+    fn a_backtrace_does_not_push_the_cause_out_of_a_message() {
+        let frames = String::from_iter((0..500).map(|number| format!("\n {number}: <unknown>")));
+        let message = Message::clipped(format!("no VM\nStack backtrace:{frames}: no /dev/kvm"));
+        assert_eq!(message, "no VM: no /dev/kvm");
+    }
+
+    #[test]
+    fn a_long_log_keeps_its_last_lines_whole() {
+        assert_eq!(LogText::tail(" \n"), None);
+        assert_eq!(LogText::tail("one\ntwo\n").unwrap(), "one\ntwo");
+        let tail = LogText::tail(&("a line\n".repeat(2000) + "the cause")).unwrap();
+        assert!(tail.as_str().starts_with("…\na line\n") && tail.as_str().ends_with("the cause"));
+        for log in ["é".repeat(5000), "é".repeat(5000) + "!"] {
+            let tail = LogText::tail(&log).unwrap();
+            assert!((4090..=4096).contains(&tail.as_str().len()));
+            assert_eq!(tail.as_str().parse(), Ok(tail));
+        }
     }
 
     #[test]

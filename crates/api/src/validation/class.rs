@@ -22,37 +22,43 @@ impl Class {
         self.verify != Verify::Handler || self.crio.verify == Some(Verify::Sandbox)
     }
 
-    pub(super) fn validate(&self) -> Result<(), BrokenRule> {
+    /// The result of each of the class's own rules.
+    pub(super) fn check(&self) -> Vec<Result<(), BrokenRule>> {
         let has_no_settings = is_default(&self.containerd)
             && is_default(&self.crio)
             && self.config_file.is_none()
             && !self.privileged_without_host_devices;
-        ensure(self.existing.is_none() || has_no_settings, messages::EXISTING_IS_BARE)?;
-        ensure(
-            self.config_file.is_none() || self.oci_runtime.is_none(),
-            messages::CONFIG_FILE_NEEDS_SHIM,
-        )?;
-        ensure(!self.default || self.oci_runtime.is_some(), messages::DEFAULT_NEEDS_OCI_RUNTIME)?;
-        ensure(self.default || self.requires.runc.is_none(), messages::RUNC_NEEDS_DEFAULT)?;
-        ensure(self.overhead.keys().all(is_resource_name), messages::OVERHEAD_KEYS)?;
-        self.probe.validate()?;
-        ensure(self.starts_pod() || is_default(&self.probe), messages::PROBE_NEEDS_POD)?;
         // CEL cannot look into free-form options, so in a cluster the operator reports a broken
         // rule in the status.
         let has_option = |key: &str| self.containerd.options.0.contains_key(key);
         let clashes = self.oci_runtime.is_some() && has_option("BinaryName")
             || self.config_file.is_some() && has_option("ConfigPath")
             || self.crio.options.0.contains_key("runtime_path");
-        ensure(!clashes, messages::OPTION_IS_SET)?;
         let has_no_environment = self.env.is_empty() && self.path.is_empty();
-        ensure(
-            self.existing.is_none() || has_no_environment,
-            messages::EXISTING_HAS_NO_ENVIRONMENT,
-        )?;
-        ensure(!self.env.contains_key("PATH"), messages::PATH_IS_A_FIELD)?;
-        self.requires.validate()?;
-        self.node_selector.validate()?;
-        self.tolerations.iter().try_for_each(Toleration::validate)
+        vec![
+            ensure(self.existing.is_none() || has_no_settings, messages::EXISTING_IS_BARE),
+            ensure(
+                self.config_file.is_none() || self.oci_runtime.is_none(),
+                messages::CONFIG_FILE_NEEDS_SHIM,
+            ),
+            ensure(
+                !self.default || self.oci_runtime.is_some(),
+                messages::DEFAULT_NEEDS_OCI_RUNTIME,
+            ),
+            ensure(self.default || self.requires.runc.is_none(), messages::RUNC_NEEDS_DEFAULT),
+            ensure(self.overhead.keys().all(is_resource_name), messages::OVERHEAD_KEYS),
+            self.probe.validate(),
+            ensure(self.starts_pod() || is_default(&self.probe), messages::PROBE_NEEDS_POD),
+            ensure(!clashes, messages::OPTION_IS_SET),
+            ensure(
+                self.existing.is_none() || has_no_environment,
+                messages::EXISTING_HAS_NO_ENVIRONMENT,
+            ),
+            ensure(!self.env.contains_key("PATH"), messages::PATH_IS_A_FIELD),
+            self.requires.validate(),
+            self.node_selector.validate(),
+            self.tolerations.iter().try_for_each(Toleration::validate),
+        ]
     }
 }
 

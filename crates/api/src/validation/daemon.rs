@@ -6,19 +6,27 @@ use crate::spec::runtime::NodeRuntimeSpec;
 use crate::types::text::ConfigText;
 use crate::validation::checks::{BrokenRule, all_differ, ensure};
 use crate::validation::error::SpecError;
+use crate::validation::violations::Violations;
 
 impl NodeRuntimeSpec {
-    pub(super) fn validate_daemons(&self) -> Result<(), SpecError> {
+    pub(super) fn check_daemons(&self, found: &mut Violations) {
+        let holds = |holds: bool, rule: BrokenRule| ensure(holds, rule).map_err(SpecError::Spec);
         let defaults = self.classes.iter().filter(|class| class.default);
-        ensure(defaults.count() <= 1, messages::ONE_DEFAULT).map_err(SpecError::Spec)?;
-        ensure(self.requires.runc.is_none(), messages::RUNC_NEEDS_DEFAULT)
-            .map_err(SpecError::Spec)?;
+        found.add("/classes", holds(defaults.count() <= 1, messages::ONE_DEFAULT));
+        found.add(
+            "/requires/runc",
+            holds(self.requires.runc.is_none(), messages::RUNC_NEEDS_DEFAULT),
+        );
         let registries = &self.containerd.registries;
-        registries.iter().try_for_each(Registry::validate).map_err(SpecError::Spec)?;
+        for (index, registry) in registries.iter().enumerate() {
+            let result = registry.validate().map_err(SpecError::Spec);
+            found.add(format_args!("/containerd/registries/{index}"), result);
+        }
         let hosts = registries.iter().map(|registry| &registry.host);
-        ensure(all_differ(hosts), messages::REGISTRIES_DIFFER).map_err(SpecError::Spec)?;
-        ensure_toml("containerd.config", self.containerd.config.as_ref())?;
-        ensure_toml("crio.config", self.crio.config.as_ref())
+        found.add("/containerd/registries", holds(all_differ(hosts), messages::REGISTRIES_DIFFER));
+        let result = ensure_toml("containerd.config", self.containerd.config.as_ref());
+        found.add("/containerd/config", result);
+        found.add("/crio/config", ensure_toml("crio.config", self.crio.config.as_ref()));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Why a spec is not valid.
 
-use crate::types::text::{AbsolutePath, InnerPath, Name, SysctlName};
+use crate::types::text::{AbsolutePath, InnerPath, Name, SysctlName, Text};
 
 /// A spec that cannot be installed anywhere.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +44,14 @@ pub enum SpecError {
     /// The scheduling breaks a rule.
     #[error("scheduling: {0}")]
     Scheduling(&'static str),
+    /// The rollout's settings break a rule.
+    #[error("rollout: {0}")]
+    Rollout(&'static str),
+    /// A window, counted from 0, names a time zone that does not exist.
+    #[error(
+        "rollout.windows[{0}].timeZone: there is no time zone \"{1}\"; give its IANA name, such as Europe/Berlin or UTC"
+    )]
+    TimeZone(usize, Text),
     /// A list or a map is too short or too long.
     #[error("{field} must have {least} to {most} entries, and has {found}")]
     Length {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use crate::spec::class::Class;
 use crate::spec::modules::KernelModules;
 use crate::spec::requires::Requires;
+use crate::spec::rollout::Rollout;
 use crate::spec::runtime::NodeRuntimeSpec;
 use crate::spec::selector::NodeSelector;
 use crate::validation::error::SpecError;
@@ -37,6 +38,7 @@ impl NodeRuntimeSpec {
             ensure_length("mirrors", registry.mirrors.len(), 0..=8)?;
         }
         self.node_selector.validate_lengths()?;
+        self.rollout.validate_lengths()?;
         for artifact in &self.artifacts {
             ensure_length("unpack", artifact.unpack.len(), 0..=32)?;
             ensure_length("kataShims", artifact.kata_shims.len(), 0..=32)?;
@@ -117,6 +119,19 @@ impl KernelModules {
             }
         }
         Ok(())
+    }
+}
+
+impl Rollout {
+    fn validate_lengths(&self) -> Result<(), SpecError> {
+        ensure_length("rollout.windows", self.windows.len(), 0..=16)?;
+        for window in &self.windows {
+            ensure_length("a window's days", window.days.len(), 0..=7)?;
+        }
+        if let Some(canary) = &self.canary {
+            canary.node_selector.validate_lengths()?;
+        }
+        self.hold_for_pods.iter().try_for_each(NodeSelector::validate_lengths)
     }
 }
 

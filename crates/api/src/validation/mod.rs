@@ -11,6 +11,8 @@ pub(crate) mod error;
 mod lengths;
 mod parts;
 pub(crate) mod presence;
+mod rollout;
 mod services;
 mod spec;
 mod sysctls;
+pub(crate) mod violations;

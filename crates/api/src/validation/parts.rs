@@ -17,7 +17,8 @@ impl Artifact {
     pub(super) fn validate(&self) -> Result<(), BrokenRule> {
         match (&self.url, &self.image, &self.digest) {
             (Some(_), None, digest) => {
-                ensure(digest.is_some() && self.signature.is_none(), messages::URL_NEEDS_DIGEST)
+                ensure(self.signature.is_none(), messages::URL_IS_UNSIGNED)?;
+                ensure(digest.is_some(), messages::URL_NEEDS_DIGEST)
             }
             (None, Some(_), None) => Ok(()),
             (None, Some(image), Some(digest)) => ensure(

@@ -7,19 +7,24 @@ use serde_json::Value;
 
 use crate::spec::messages;
 use crate::spec::runtime::NodeRuntimeSpec;
-use crate::validation::checks::{BrokenRule, ensure};
+use crate::validation::checks::ensure;
 use crate::validation::error::SpecError;
+use crate::validation::violations::Violations;
 
-/// Returns the first of these rules that `spec` breaks. `json` is what `spec` was read from, with
-/// no null fields.
-pub(crate) fn validate(spec: &NodeRuntimeSpec, json: &Value) -> Result<(), SpecError> {
+/// Those of these rules that `spec` breaks. `json` is what `spec` was read from, with no null
+/// fields.
+pub(crate) fn violations(spec: &NodeRuntimeSpec, json: &Value) -> Violations {
+    let mut found = Violations::default();
     for (index, class) in spec.classes.iter().enumerate() {
-        let in_class = |rule: BrokenRule| SpecError::Class(class.name.clone(), rule);
         let has = |field: &str| json["classes"][index].get(field).is_some();
         let has_settings = has("containerd") || has("crio");
-        ensure(class.existing.is_none() || !has_settings, messages::EXISTING_IS_BARE)
-            .map_err(in_class)?;
-        ensure(class.starts_pod() || !has("probe"), messages::PROBE_NEEDS_POD).map_err(in_class)?;
+        for result in [
+            ensure(class.existing.is_none() || !has_settings, messages::EXISTING_IS_BARE),
+            ensure(class.starts_pod() || !has("probe"), messages::PROBE_NEEDS_POD),
+        ] {
+            let result = result.map_err(|rule| SpecError::Class(class.name.clone(), rule));
+            found.add(format_args!("/classes/{index}"), result);
+        }
     }
-    Ok(())
+    found
 }

@@ -13,6 +13,10 @@
 #   server   Words of the API server's refusal. Without this or `both`, the server accepts the case.
 #   rust     The same for the Rust rules.
 
+# The version.
+- {spec: {version: "1.20"}}
+- {spec: {version: 1.28}, server: must be of type string, rust: put it in quotes}
+
 # A runtime's own jobs.
 - spec:
     jobs:
@@ -91,6 +95,35 @@
 - {mapping: {load: [{name: a.ko}]}, both: "no '.ko'"}
 - {mapping: {image: "a:$(kernel)", build: {dockerfileConfigMap: A}}, both: must be the name of an object}
 - {spec: {files: [{path: a, content: b}]}, grow: {/files/0/content: 65537}, server: Too long, rust: at most 65536 characters}
+
+# Windows, canaries and holdForPods.
+- spec:
+    rollout:
+      windows: [{days: [Sat, Sun], start: "22:00", end: "06:00", timeZone: Europe/Berlin}, {start: "00:00", end: "24:00"}]
+      canary: {nodeSelector: {matchLabels: {ring: "0"}}, approval: Manual}
+      holdForPods: {matchExpressions: [{key: example.com/job, operator: Exists}]}
+- {spec: {rollout: {canary: {nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}}, holdForPods: {matchLabels: {a: ""}}}}}
+- {spec: {rollout: {windows: [{start: "2:00", end: "06:00"}]}}, both: must be a time of day}
+- {spec: {rollout: {windows: [{start: "02:00", end: "24:01"}]}}, both: must be a time of day}
+- {spec: {rollout: {windows: [{start: "02:00", end: "02:00"}]}}, both: differ from its end}
+- {spec: {rollout: {windows: [{start: "24:00", end: "02:00"}]}}, both: start must be before}
+- {spec: {rollout: {windows: [{start: "02:00"}]}}, server: Required value, rust: missing field}
+- {spec: {rollout: {windows: [{days: [Saturday], start: "02:00", end: "06:00"}]}}, both: Saturday}
+- {spec: {rollout: {windows: [{start: "02:00", end: "06:00"}]}}, grow: {/rollout/windows: 17}, server: Too many, rust: rollout.windows must have 0 to 16}
+- {spec: {rollout: {windows: [{days: [Sat], start: "02:00", end: "06:00"}]}}, grow: {/rollout/windows/0/days: 8}, server: Too many, rust: days must have 0 to 7}
+# The zones that count are the operator's, which the API server does not know.
+- {spec: {rollout: {windows: [{start: "02:00", end: "06:00", timeZone: Europe/Atlantis}]}}, rust: there is no time zone}
+- {spec: {rollout: {canary: {approval: Manual}}}, server: Required value, rust: missing field}
+- {spec: {rollout: {canary: {nodeSelector: {}}}}, both: canary.nodeSelector may not be empty}
+- {spec: {rollout: {canary: {nodeSelector: {matchLabels: {a: b}}, approval: Later}}}, both: Later}
+- {spec: {rollout: {canary: {nodeSelector: {matchExpressions: [{key: a, operator: In}]}}}}, both: In and NotIn need values}
+- {spec: {rollout: {holdForPods: {}}}, both: holdForPods may not be empty}
+- {spec: {rollout: {holdForPods: {matchLabels: {}, matchExpressions: []}}}, both: holdForPods may not be empty}
+- {spec: {rollout: {holdForPods: {matchExpressions: [{key: a, operator: In}]}}}, both: In and NotIn need values}
+- {spec: {rollout: {holdForPods: {matchLabels: {"a#": b}}}}, grow: {/rollout/holdForPods/matchLabels: 33}, server: Too many, rust: matchLabels must have 0 to 32}
+# In CEL this would be a pattern for each of 8,192 values.
+- {spec: {rollout: {holdForPods: {matchLabels: {job: "a,b"}}}}, rust: that a label can have}
+- {spec: {rollout: {holdForPods: {matchExpressions: [{key: "!a", operator: Exists}]}}}, rust: that a label can have}
 
 # Numbers.
 - {spec: {rollout: {maxUnavailable: 0}}, both: must be a number from 1}

@@ -6,7 +6,7 @@ mod table;
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use shimwright_api::{crds, parse_manifests};
+use shimwright_api::{crds, parse_manifests, review_document};
 
 #[test]
 fn the_rust_rules_answer_each_case_as_the_table_says() {
@@ -17,6 +17,15 @@ fn the_rust_rules_answer_each_case_as_the_table_says() {
         mismatches.extend(case.mismatch(case.rust_says.as_deref(), refusal.as_deref()));
     }
     assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
+}
+
+#[test]
+fn a_review_finds_a_fault_exactly_where_the_api_server_or_the_operator_would() {
+    for case in table::cases() {
+        let faults = review_document(&case.manifest).remove(0).faults;
+        let expected = case.server_says.as_ref().or(case.rust_says.as_ref());
+        assert_eq!(!faults.is_empty(), expected.is_some(), "{expected:?}: {faults:?}");
+    }
 }
 
 #[test]

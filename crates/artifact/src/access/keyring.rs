@@ -140,6 +140,12 @@ impl Keyring {
         self.own.iter().cloned().chain(self.for_mirror(place)).collect()
     }
 
+    /// The one credential that a web server is sent for `url`.
+    pub(crate) fn for_url(&self, url: &url::Url) -> Option<Credential> {
+        let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
+        self.for_named(place).into_iter().next()
+    }
+
     /// The credentials whose patterns cover `place`. A Secret's bare password or token is left out.
     pub(crate) fn for_mirror(&self, place: &str) -> Vec<Credential> {
         let mut credentials = Vec::new();

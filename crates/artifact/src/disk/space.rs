@@ -47,6 +47,33 @@ enum Shortage {
     Inodes { folder: PathBuf, needed: u64, free: u64, reserved: u64 },
 }
 
+/// How much more space a refused write would have needed, and where.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortfall {
+    /// The folder of the [`Reserve`] that refused the write.
+    pub folder: PathBuf,
+    /// The least that must be freed. A write of unknown size may need more.
+    pub missing: Space,
+}
+
+impl Shortfall {
+    /// The shortfall, if `error` or one of its sources is a write that a [`Reserve`] has refused.
+    pub fn behind(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
+        let mut causes = std::iter::successors(Some(error), |&cause| cause.source());
+        let shortage = causes.find_map(|cause| {
+            cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<Shortage>()
+        })?;
+        let (Shortage::Bytes { folder, needed, free, reserved }
+        | Shortage::Inodes { folder, needed, free, reserved }) = shortage;
+        let amount = needed.saturating_add(*reserved).saturating_sub(*free);
+        let missing = match shortage {
+            Shortage::Bytes { .. } => Space::of_bytes(amount),
+            Shortage::Inodes { .. } => Space { bytes: 0, inodes: amount },
+        };
+        Some(Self { folder: folder.clone(), missing })
+    }
+}
+
 fn size(bytes: u64) -> String {
     match bytes {
         ..0x400 => format!("{bytes} B"),
@@ -169,6 +196,19 @@ mod tests {
             "No space for it in /var/cache: it needs at least 50.0 MiB more, and there is room for 22.0 MiB \
              (32.0 MiB is free, and 10.0 MiB must stay free to avoid disk pressure); free some space there"
         );
+    }
+
+    #[test]
+    fn a_refused_write_says_how_much_is_missing_through_the_errors_around_it() {
+        let free = Space { bytes: 8 * MIB, inodes: 101 };
+        let shortage = reserve().spare_after(Space::of_bytes(5 * MIB), free).unwrap_err();
+        let refusal =
+            Error::Write("a".into(), io::Error::new(io::ErrorKind::StorageFull, shortage));
+        assert_eq!(
+            Shortfall::behind(&Error::Nested("a.tar".into(), refusal.into())),
+            Some(Shortfall { folder: "/var/cache".into(), missing: Space::of_bytes(7 * MIB) })
+        );
+        assert_eq!(Shortfall::behind(&Error::NotFound), None);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! A file that is hashed as it grows.
 
 use std::io;
+use std::path::Path;
 
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
@@ -24,6 +25,12 @@ pub(crate) struct Spool<'a> {
 
 pub(crate) fn spool_error(cause: io::Error) -> Error {
     Error::Write(DOWNLOAD.into(), cause)
+}
+
+/// A new file in `folder`. It has no name, so it is gone however the process ends.
+pub(crate) fn unnamed_file(folder: &Path) -> io::Result<std::fs::File> {
+    let directory = cap_std::fs::Dir::open_ambient_dir(folder, cap_std::ambient_authority())?;
+    Ok(cap_tempfile::TempFile::new_anonymous(&directory)?.into_std())
 }
 
 impl<'a> Spool<'a> {

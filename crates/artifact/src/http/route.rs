@@ -47,14 +47,23 @@ impl Route {
     }
 
     pub(crate) fn client(&self, tls: &Tls) -> Result<reqwest::Client, Error> {
-        let mut client = reqwest::Client::builder()
+        self.build(reqwest::Client::builder().read_timeout(STALL_TIMEOUT), tls)
+    }
+
+    /// A client that waits for an answer however long that takes. reqwest's timeout for reading
+    /// starts with the request, so it would end any long upload.
+    pub(crate) fn client_for_uploads(&self, tls: &Tls) -> Result<reqwest::Client, Error> {
+        self.build(reqwest::Client::builder(), tls)
+    }
+
+    fn build(&self, client: reqwest::ClientBuilder, tls: &Tls) -> Result<reqwest::Client, Error> {
+        let mut client = client
             .tls_backend_preconfigured(tls::config(&self.ca_certificates, tls)?)
             .user_agent(concat!("shimwright/", env!("CARGO_PKG_VERSION")))
             // On the second hop of a redirect to another host, reqwest would send our credentials
             // again. So the module `redirects` follows redirects instead.
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(STALL_TIMEOUT);
+            .connect_timeout(CONNECT_TIMEOUT);
         if let Some(proxies) = &self.proxies {
             client = proxies.iter().cloned().fold(client.no_proxy(), reqwest::ClientBuilder::proxy);
         }

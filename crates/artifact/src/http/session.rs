@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use reqwest::header::{ACCEPT, CONTENT_RANGE, HeaderMap, RANGE, TRANSFER_ENCODING};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use url::{Origin, Url};
 
 use super::auth::{Challenge, with_credential};
@@ -19,7 +19,7 @@ use crate::limits::MAX_BYTES;
 
 /// The requests to one server, and the credentials and tokens that they have come to use.
 pub(crate) struct Session {
-    client: Client,
+    pub(super) client: Client,
     /// The server's origin. No other origin gets `headers`, one of `candidates`, or a token made
     /// from one.
     origin: Origin,
@@ -41,13 +41,25 @@ pub(crate) struct Document {
     pub(crate) next: Option<Url>,
 }
 
-/// A GET request.
+/// Makes a request that is no GET, anew for each try and for each address that it is redirected to.
+pub(super) struct RequestMaker(pub(super) Box<dyn Fn(Url) -> RequestBuilder + Send + Sync>);
+
+/// A request, which can be sent more than once.
 #[derive(Clone, Copy)]
 struct Request<'a> {
     url: &'a Url,
     accept: &'a str,
     /// The first byte that is wanted.
     start: u64,
+    /// `None` for a GET.
+    maker: Option<&'a RequestMaker>,
+}
+
+impl<'a> Request<'a> {
+    /// A GET of all that is at `url`.
+    fn whole(url: &'a Url, accept: &'a str) -> Self {
+        Self { url, accept, start: 0, maker: None }
+    }
 }
 
 /// The part of a file that one response held.
@@ -91,12 +103,28 @@ impl Session {
         }
     }
 
+    /// Has the registry's tokens allow pushing too.
+    pub(crate) fn ask_to_push(&mut self) {
+        if let Some(scope) = &mut self.scope {
+            scope.push_str(",push");
+        }
+    }
+
+    /// Sends a request that is no GET, and answers any challenge.
+    pub(super) async fn ask_with(
+        &mut self,
+        maker: &RequestMaker,
+        url: &Url,
+    ) -> Result<Response, Failure> {
+        self.ask(Request { url, accept: "*/*", start: 0, maker: Some(maker) }).await
+    }
+
     /// Reads a small document whose digest is not known.
     pub(crate) async fn read(&mut self, url: &Url, accept: &str) -> Result<Document, Error> {
         let mut retries = 0;
         loop {
             let attempt = async {
-                let response = self.get(Request { url, accept, start: 0 }).await?;
+                let response = self.ask(Request::whole(url, accept)).await?;
                 let next =
                     next_page(&response).map(|link| redirects::resolve(response.url(), link));
                 Ok::<_, Failure>(Document {
@@ -111,18 +139,24 @@ impl Session {
         }
     }
 
-    /// The SHA-256 digest of the body at `url`, which is not kept.
-    pub(crate) async fn hash(&mut self, url: &Url) -> Result<Digest, Error> {
+    /// The digest of the body at `url`, which is not kept. Each try starts from a copy of `empty`.
+    pub(crate) async fn hash(
+        &mut self,
+        url: &Url,
+        empty: Hasher,
+        mut on_progress: impl FnMut(u64, Option<u64>),
+    ) -> Result<Digest, Error> {
         let mut retries = 0;
         loop {
             let attempt = async {
-                let mut response =
-                    ensure_success(self.get(Request { url, accept: "*/*", start: 0 }).await?)?;
-                let mut hasher = Hasher::sha256();
+                let mut response = ensure_success(self.ask(Request::whole(url, "*/*")).await?)?;
+                let total = response.content_length();
+                let mut hasher = empty.clone();
                 let mut length = 0;
                 while let Some(chunk) = response.chunk().await? {
                     hasher.update(&chunk);
                     length += chunk.len() as u64;
+                    on_progress(length, total);
                     if length > MAX_BYTES {
                         return Err(Error::TooLarge.into());
                     }
@@ -158,7 +192,19 @@ impl Session {
         digest: &Digest,
         store: &mut Store,
     ) -> Result<std::fs::File, Error> {
-        let mut spool = store.partial(digest).await?;
+        let spool = store.partial(digest).await?;
+        let file = self.fill(url, accept, spool).await?;
+        store.complete(digest)?;
+        Ok(file)
+    }
+
+    /// Downloads what `spool` lacks, and returns its file once that has the expected digest.
+    pub(super) async fn fill(
+        &mut self,
+        url: &Url,
+        accept: &str,
+        mut spool: Spool<'_>,
+    ) -> Result<std::fs::File, Error> {
         let mut retries = 0;
         let mut furthest = spool.length;
         let mut may_ask_for_more = true;
@@ -181,9 +227,7 @@ impl Session {
                 }
             }
         }
-        let file = spool.finish().await?;
-        store.complete(digest)?;
-        Ok(file)
+        spool.finish().await
     }
 
     /// Appends the rest of the file to `spool`. If the server ignores the range, `spool` is filled
@@ -194,7 +238,7 @@ impl Session {
         accept: &str,
         spool: &mut Spool<'_>,
     ) -> Result<Part, Failure> {
-        let response = self.get(Request { url, accept, start: spool.length }).await?;
+        let response = self.ask(Request { url, accept, start: spool.length, maker: None }).await?;
         let range = response.headers().get(CONTENT_RANGE).and_then(|header| header.to_str().ok());
         let is_wanted_range =
             range.is_some_and(|range| range.starts_with(&format!("bytes {}-", spool.length)));
@@ -225,7 +269,7 @@ impl Session {
 
     /// Sends a request and answers any challenge. A registry's token may expire between any two
     /// requests.
-    async fn get(&mut self, request: Request<'_>) -> Result<Response, Failure> {
+    async fn ask(&mut self, request: Request<'_>) -> Result<Response, Failure> {
         let response = self.send(request).await?;
         let response = self.authenticate(request, response).await?;
         // Once it has our credential, a gateway may redirect to a registry that has a challenge of
@@ -304,9 +348,16 @@ impl Session {
         reported.map_or(Ok(response), |refusal| Err(refusal.into()))
     }
 
-    async fn send(&self, Request { url, accept, start }: Request<'_>) -> Result<Response, Failure> {
+    async fn send(
+        &self,
+        Request { url, accept, start, maker }: Request<'_>,
+    ) -> Result<Response, Failure> {
         let request = |hop: &Url| {
-            let mut request = self.client.get(hop.clone()).header(ACCEPT, accept);
+            let bare = match maker {
+                Some(RequestMaker(make)) => make(hop.clone()),
+                None => self.client.get(hop.clone()),
+            };
+            let mut request = bare.header(ACCEPT, accept);
             if hop.origin() == self.origin {
                 request = request.headers(self.headers.clone());
             }

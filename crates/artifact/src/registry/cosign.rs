@@ -15,7 +15,7 @@ use crate::disk::store::Store;
 use crate::error::Error;
 
 const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
-const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
+pub(super) const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const IN_TOTO: &str = "application/vnd.in-toto+json";
 /// The predicate type of a signature. An attestation by the same key, such as a scan's report, has
 /// another type and approves nothing.
@@ -44,8 +44,13 @@ pub(super) struct Key {
     der: SubjectPublicKeyInfoDer<'static>,
 }
 
+/// The tag under which cosign 2 keeps the signatures of `digest`.
+pub(super) fn signature_tag(digest: &Digest) -> String {
+    format!("{}.sig", digest.with_dash())
+}
+
 /// Treats a manifest that does not exist as one that lists nothing.
-fn or_empty(found: Result<Manifest, Error>) -> Result<Manifest, Error> {
+pub(super) fn or_empty(found: Result<Manifest, Error>) -> Result<Manifest, Error> {
     match found {
         Err(Error::NotFound) => Ok(Manifest::default()),
         other => other,
@@ -94,7 +99,7 @@ impl Key {
         store: &mut Store,
     ) -> Result<(), Error> {
         let mut others = 0;
-        let tag = format!("{}.sig", digest.with_dash());
+        let tag = signature_tag(digest);
         for layer in or_empty(endpoint.tagged(&tag).await.map(|tagged| tagged.manifest))?.layers {
             let Some(signature) = layer.annotations.get(SIGNATURE) else { continue };
             if self.approves_payload(

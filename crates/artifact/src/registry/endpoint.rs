@@ -54,7 +54,7 @@ impl Endpoint {
         Self { source, route: route.clone(), credentials, session: None }
     }
 
-    fn session(&mut self) -> Result<&mut Session, Error> {
+    pub(super) fn session(&mut self) -> Result<&mut Session, Error> {
         let session = match self.session.take() {
             Some(session) => session,
             None => Session::for_registry(
@@ -68,7 +68,7 @@ impl Endpoint {
         Ok(self.session.insert(session))
     }
 
-    async fn read(&mut self, url: &Url) -> Result<Document, Error> {
+    pub(super) async fn read(&mut self, url: &Url) -> Result<Document, Error> {
         self.session()?.read(url, MEDIA_TYPES).await
     }
 

@@ -13,6 +13,13 @@ pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const IMAGE_CONFIGS: [&str; 2] =
     ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+/// The annotation that holds a layer's file name.
+pub(super) const TITLE: &str = "org.opencontainers.image.title";
+/// The media type of the placeholder, `{}`, in an artifact that has no config or no content.
+pub(super) const EMPTY: &str = "application/vnd.oci.empty.v1+json";
+/// The media type of a layer that is the file of a URL. Such a layer is the only one of its
+/// artifact, and is unpacked as that URL's download would be.
+pub(super) const DOWNLOAD: &str = "application/vnd.shimwright.download.v1";
 /// The most layers that an image may have. Each one is an open file while the image is unpacked.
 const MAX_LAYERS: usize = 256;
 
@@ -22,7 +29,7 @@ pub(super) struct Manifest {
     schema_version: u32,
     /// The entries of an index. An image manifest has none.
     pub(super) manifests: Vec<Descriptor>,
-    config: Option<Descriptor>,
+    pub(super) config: Option<Descriptor>,
     pub(super) layers: Vec<Descriptor>,
 }
 

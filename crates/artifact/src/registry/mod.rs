@@ -1,8 +1,9 @@
-//! The half of the OCI distribution protocol that pulls.
+//! The OCI distribution protocol. Only `push` writes, and nothing else here uses it.
 
 mod cosign;
 mod endpoint;
 mod failures;
 mod manifest;
+pub(crate) mod push;
 pub(crate) mod repository;
 pub(crate) mod source;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::cosign;
 use super::endpoint::Endpoint;
 use super::failures::Failures;
-use super::manifest::{Manifest, Platform};
+use super::manifest::{DOWNLOAD, EMPTY, Manifest, Platform, TITLE};
 use super::source::Source;
 use crate::access::keyring::Keyring;
 use crate::access::location::{ImageName, Location};
@@ -19,18 +19,15 @@ use crate::http::route::Route;
 /// How many manifests are followed to reach an image. An index of indexes is rare, and a deeper one
 /// is taken to be hostile.
 const MAX_DEPTH: usize = 3;
-const TITLE: &str = "org.opencontainers.image.title";
-/// The media type of the placeholder layer in an artifact that has no content.
-const NO_LAYER: &str = "application/vnd.oci.empty.v1+json";
 
 /// An image's repository. Each call tries the mirrors in order, and then the registry itself.
 ///
 /// If every place fails, the error is the one that says most about the image, or else
 /// [`Error::Nowhere`] with the failure of each place.
 pub struct Repository {
-    endpoints: Vec<Endpoint>,
+    pub(super) endpoints: Vec<Endpoint>,
     /// The image's name, as the caller wrote it.
-    image: String,
+    pub(super) image: String,
 }
 
 /// The ways to a registry.
@@ -71,6 +68,7 @@ macro_rules! from_first {
         Err(failures.most_telling(&Location::of(&$repository.image)))
     }};
 }
+pub(super) use from_first;
 
 impl Repository {
     /// Orders the endpoints: Shimwright's own mirrors, and then the node's sources. The registry
@@ -199,8 +197,15 @@ async fn pull(
 ) -> Result<Verified, Error> {
     let manifest = choose_manifest(endpoint, digest, architecture, store).await?;
     store.ensure_space_for(manifest.layers.iter().map(|layer| (&layer.digest, layer.size)))?;
+    if let [layer] = manifest.layers.as_slice()
+        && layer.media_type == DOWNLOAD
+    {
+        let file = endpoint.blob(&layer.digest, store).await?;
+        let name = layer.annotations.get(TITLE).map_or("", String::as_str);
+        return Ok(Verified::of_file(file, name.as_ref()));
+    }
     let mut layers = Vec::new();
-    for layer in manifest.layers.into_iter().filter(|layer| layer.media_type != NO_LAYER) {
+    for layer in manifest.layers.into_iter().filter(|layer| layer.media_type != EMPTY) {
         let name = layer.annotations.get(TITLE).map(PathBuf::from);
         layers.push(Blob { file: endpoint.blob(&layer.digest, store).await?, name });
     }

@@ -1,6 +1,7 @@
 //! Artifacts, good and hostile, from a file, a server and a registry.
 #![cfg(test)]
 
+mod copies;
 mod credentials;
 mod downloads;
 mod fixtures;

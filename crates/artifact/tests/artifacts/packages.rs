@@ -6,7 +6,7 @@ use tar::EntryType::{Char, Link, Regular};
 use crate::fixtures::{Scratch, archive};
 
 /// A package whose last member is `name`. The member before it has an odd size, and so is padded.
-fn package(name: &str, data: &[u8]) -> Vec<u8> {
+pub(crate) fn package(name: &str, data: &[u8]) -> Vec<u8> {
     let mut bytes = b"!<arch>\n".to_vec();
     let members: [(&str, &[u8]); 3] =
         [("debian-binary", b"2.0\n"), ("control.tar.gz", b"odd"), (name, data)];

@@ -11,6 +11,10 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    pub(crate) fn method(&self) -> &str {
+        self.lines[0].split(' ').next().unwrap()
+    }
+
     pub(crate) fn target(&self) -> &str {
         self.lines[0].split(' ').nth(1).unwrap()
     }

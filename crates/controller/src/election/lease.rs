@@ -163,7 +163,7 @@ impl Leadership {
                     if matches!(error, RequestError::Stale)
                         || Instant::now() >= leadership.deadline =>
                 {
-                    return tracing::warn!(%error, "lost the lease");
+                    return tracing::warn!(%error, "lost the lease, and stops leading until it gets it again");
                 }
                 Err(error) => tracing::warn!(%error, "cannot renew the lease"),
             }
@@ -174,7 +174,7 @@ impl Leadership {
     pub(crate) async fn release(mut self) {
         self.lease.spec.get_or_insert_default().holder_identity = None;
         if let Err(error) = self.renew().await {
-            tracing::warn!(%error, "cannot release the lease");
+            tracing::warn!(%error, "cannot release the lease, so the next leader waits for it to expire");
         }
     }
 }

@@ -22,7 +22,7 @@ impl<F: FnOnce()> ReadySignal<F> {
             return;
         }
         if let Err(error) = RequestError::in_time(read_both_kinds(client)).await {
-            tracing::warn!(%error, "not ready");
+            tracing::warn!(%error, "not ready: cannot list NodeRuntimes or NodeInstallations; run `shimwright doctor`");
         } else if let Some(on_ready) = self.on_ready.take() {
             on_ready();
         }

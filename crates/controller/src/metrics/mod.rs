@@ -2,3 +2,5 @@
 
 mod health;
 pub(crate) mod prometheus;
+mod turn_durations;
+pub(crate) mod turn_timer;

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType};
 use shimwright_api::{NodeRuntimeStatus, Phase, PhaseSummary};
 use shimwright_node_state::fleet::Failure;
+use shimwright_node_state::installer::without_outlook;
 
 /// The API server's limit for an Event's note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -25,6 +26,11 @@ fn condition<'a>(status: &'a NodeRuntimeStatus, kind: &str) -> Option<&'a Condit
 
 fn summary(status: &NodeRuntimeStatus, phase: Phase) -> Option<&PhaseSummary> {
     status.phases.iter().find(|summary| summary.phase == phase)
+}
+
+/// A phase's message, without the part that changes each time that its node tries again.
+fn cause_in(summary: &PhaseSummary) -> Option<&str> {
+    summary.message.as_ref().map(|message| without_outlook(message.as_str()))
 }
 
 /// The Events for what has changed in a status: a new state, one more failed node, or a new cause.
@@ -53,12 +59,15 @@ pub(crate) fn of_change(
     {
         events.push(event(EventType::Warning, &stuck.reason, &stuck.message));
     }
-    for Failure { node, phase, cause, is_in_status } in failures {
-        let note = format!("{node}: {cause}");
+    for Failure { node, phase, version, cause, is_in_status } in failures {
+        let note = match version {
+            Some(version) => format!("version {version}: {node}: {cause}"),
+            None => format!("{node}: {cause}"),
+        };
         let is_known = old.and_then(|old| summary(old, *phase)).is_some_and(|earlier| {
             // A status holds the cause of only one node in each phase.
-            let message = summary(new, *phase).and_then(|summary| summary.message.as_ref());
-            let has_new_cause = *is_in_status && earlier.message.as_ref() != message;
+            let cause_now = summary(new, *phase).and_then(cause_in);
+            let has_new_cause = *is_in_status && cause_in(earlier) != cause_now;
             earlier.nodes.iter().any(|name| *name == node.as_str()) && !has_new_cause
         });
         // A runtime that stalls on a phase has that phase as its reason, and quotes its message. So
@@ -73,8 +82,10 @@ pub(crate) fn of_change(
 }
 
 pub(crate) fn of_abandoning(nodes: &[&str]) -> Option<Event> {
-    let note =
-        format!("deleted at removal.timeout, and still to be taken off {}", nodes.join(", "));
+    let note = format!(
+        "deleted at removal.timeout; these nodes still have the runtime, and each is cleaned once its installer can do so: {}",
+        nodes.join(", ")
+    );
     (!nodes.is_empty()).then(|| event(EventType::Warning, "NodesLeftBehind", &note))
 }
 
@@ -99,6 +110,7 @@ mod tests {
         let failures = failures.iter().map(|(node, cause)| Failure {
             node: (*node).to_owned(),
             phase: Phase::FailedToInstall,
+            version: "2".parse().ok(),
             cause: (*cause).to_owned(),
             is_in_status: *node == failures[0].0,
         });
@@ -109,7 +121,7 @@ mod tests {
     fn each_cause_is_told_once() {
         let steps: [&[(&str, &str)]; 4] = [
             &[("a", "download")],
-            &[("a", "download")],
+            &[("a", "download. On this node, the installer is trying again now")],
             &[("a", "digest")],
             &[("a", "digest"), ("b", "proof")],
         ];
@@ -120,6 +132,6 @@ mod tests {
             notes.extend(events.into_iter().flat_map(|event| event.note));
             old = Some(status);
         }
-        assert_eq!(notes, ["failed; a: download", "a: digest", "b: proof"]);
+        assert_eq!(notes, ["failed; a: download", "version 2: a: digest", "version 2: b: proof"]);
     }
 }

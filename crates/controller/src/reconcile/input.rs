@@ -13,6 +13,7 @@ use crate::reconcile::observations::Observations;
 use crate::reconcile::revisions::History;
 use crate::reconcile::{builds, jobs, probes};
 use crate::watch::cluster::Cluster;
+use crate::watch::holding_pods;
 use crate::watch::objects::{RawRuntime, is_owned_by};
 
 pub(crate) struct PlannerInput<'a> {
@@ -84,7 +85,9 @@ impl<'a> PlannerInput<'a> {
             });
         }
         let classes = cluster.classes.values().filter(|class| !probes::is_probes(class));
-        Self { runtimes: runtimes(cluster), nodes, foreign, classes: classes.cloned().collect() }
+        let mut runtimes = runtimes(cluster);
+        holding_pods::attach(&mut runtimes, &observations.holding_pods);
+        Self { runtimes, nodes, foreign, classes: classes.cloned().collect() }
     }
 
     /// The parts of each of `classes` that the planner reads.

@@ -11,5 +11,6 @@ mod placement;
 mod probes;
 mod revisions;
 mod secrets;
+mod spec_history;
 #[cfg(test)]
 mod tests;

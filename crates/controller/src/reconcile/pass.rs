@@ -16,9 +16,11 @@ use shimwright_runtime_class as runtime_class;
 use crate::reconcile::input::{Foreign, PlannerInput};
 use crate::reconcile::observations::Observations;
 use crate::reconcile::revisions::History;
+use crate::reconcile::spec_history::SpecHistory;
 use crate::reconcile::{build_jobs, events, jobs, placement, probes, secrets};
 use crate::settings::Settings;
 use crate::watch::cluster::Cluster;
+use crate::watch::holding_pods;
 use crate::watch::objects::RawRuntime;
 use crate::write::refusals::Refusals;
 use crate::write::request::{Chain, Write};
@@ -35,6 +37,8 @@ pub(crate) struct Pass {
     pub(crate) evictions: BTreeMap<String, Evictions>,
     /// The nodes whose pods the next passes need to know.
     pub(crate) pod_watches: BTreeSet<String>,
+    /// The label selectors of `holdForPods` whose pods the next passes need to know.
+    pub(crate) hold_watches: BTreeSet<String>,
     pub(crate) statuses: Vec<(Name, NodeRuntimeStatus)>,
     pub(crate) deadline: Option<Timestamp>,
 }
@@ -67,6 +71,9 @@ pub(crate) fn pass(
         pass.add_node(cluster, reservations, node, now);
     }
     for runtime in plan.runtimes {
+        if runtime.needs_holding_pods {
+            pass.hold_watches.extend(runtime.spec.and_then(holding_pods::selector_of));
+        }
         let mut writes = class_writes(&runtime, classes);
         match cluster.runtimes.get(runtime.name.as_str()) {
             Some(object) => {
@@ -74,7 +81,9 @@ pub(crate) fn pass(
                 let history = History::of(object, &cluster.revisions);
                 writes.extend(history.next_write(object, runtime.newly_proven));
                 writes.extend(jobs::writes(cluster, object, &runtime, &settings.names));
-                pass.add_runtime(object, runtime, writes, refusals, now);
+                let specs = SpecHistory::of(object, &cluster.specs);
+                writes.extend(specs.writes());
+                pass.add_runtime(object, runtime, &specs, writes, refusals, now);
             }
             None => pass.add_each(writes),
         }
@@ -148,6 +157,7 @@ impl Pass {
         &mut self,
         object: &RawRuntime,
         mut plan: RuntimePlan<'_>,
+        specs: &SpecHistory<'_>,
         writes: Vec<Write>,
         refusals: &Refusals,
         now: Timestamp,
@@ -155,15 +165,23 @@ impl Pass {
         let of_finalizer = finalizer_writes(object, &plan);
         let mut all = of_finalizer.first().into_iter().chain(&writes);
         match all.find_map(|write| Some((write, &refusals.of_write(write)?.message))) {
-            Some((Write::Class(..), message)) => plan.status.class_refused(message.clone()),
+            Some((write @ Write::Class(..), message)) => {
+                let class = write.describe();
+                plan.status.class_refused(format!(
+                    "the API server refuses the {class}, and the operator keeps trying; new pods of that class may not start until it is allowed: {message}"
+                ));
+            }
             Some((write, message)) => {
-                plan.status
-                    .write_refused(format!("cannot write the {}: {message}", write.describe()));
+                let object = write.describe();
+                plan.status.write_refused(format!(
+                    "the API server refuses the {object}, and the operator keeps trying; running pods are not affected: {message}"
+                ));
             }
             None => {}
         }
-        let status =
+        let mut status =
             plan.status.to_api(object.status.as_ref(), object.metadata.generation, &Time(now));
+        status.history = specs.entries(&status, now);
         self.statuses.push((plan.name.clone(), status.clone()));
         self.add_each(writes);
         // A write of the finalizers would make a write of the status stale, so the status waits for

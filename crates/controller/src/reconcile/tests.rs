@@ -109,7 +109,8 @@ fn a_turn_that_may_be_on_its_way_keeps_other_nodes_waiting() {
 fn a_status_that_has_not_changed_is_not_written_again() {
     let mut stored = runtime();
     stored["status"] = json!(Bench::new(runtime(), &[]).pass().statuses[0].1);
-    assert_eq!(described(&Bench::new(stored, &[]).pass().chains), [""; 0]);
+    let writes = Vec::from_iter(Bench::new(stored, &[]).pass().chains.into_iter().flatten());
+    assert!(matches!(writes[..], [Write::StoreSpec(_)]));
 }
 
 #[test]
@@ -138,7 +139,9 @@ fn a_runtime_class_that_the_api_server_refuses_stalls_the_runtime() {
     bench.observations.refusals.note_refused(&bench.cluster, &class, "denied", NOW);
     let (_, status) = bench.pass().statuses.remove(0);
     let stalled = status.conditions.iter().find(|condition| condition.type_ == "Stalled").unwrap();
-    assert_eq!([&stalled.reason, &stalled.message], ["ClassRefused", "denied"]);
+    assert_eq!(stalled.reason, "ClassRefused");
+    let message = &stalled.message;
+    assert!(message.contains("the RuntimeClass vm") && message.ends_with(": denied"), "{message}");
 }
 
 #[test]

@@ -136,6 +136,8 @@ pub(super) struct Server {
     pub(super) installations: Kind<NodeInstallation>,
     pub(super) classes: Kind<RuntimeClass>,
     pub(super) revisions: Kind<ControllerRevision>,
+    /// The ControllerRevisions that hold specs, which have a watch of their own.
+    pub(super) specs: Kind<ControllerRevision>,
 }
 
 /// A write met another version than the one that it was planned from.
@@ -201,6 +203,12 @@ impl Server {
                 WatchEvent::Revision(self.revisions.put(planned, now, |_| {})?)
             }
             Write::Forget(planned) => WatchEvent::Revision(self.revisions.remove(planned)?),
+            Write::StoreSpec(planned) => WatchEvent::Spec(self.specs.put(planned, now, |_| {})?),
+            Write::DropSpec(planned) => {
+                let metadata = planned.metadata.clone();
+                let planned = ControllerRevision { metadata, ..ControllerRevision::default() };
+                WatchEvent::Spec(self.specs.remove(&planned)?)
+            }
             other => panic!("no history asks for {}", other.describe()),
         })
     }

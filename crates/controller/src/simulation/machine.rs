@@ -58,6 +58,11 @@ impl Pod {
         format!("pod-{}", self.bound)
     }
 
+    /// Whether `holdForPods` selects the pod.
+    pub(super) fn holds_its_node(&self) -> bool {
+        self.bound.is_multiple_of(2)
+    }
+
     pub(super) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
@@ -131,7 +136,7 @@ impl Machine {
         let handlers = Vec::from_iter(old.iter().filter(|handler| !stays(handler)).cloned());
         let running = self.pods.iter().filter(|pod| pod.has_sandbox);
         if running.flat_map(|pod| &pod.class).any(|class| handlers.contains(class)) {
-            return Err(Failure { handlers, ..failure(Reason::PodsRunning) });
+            return Err(Failure { handlers: handlers.into(), ..failure(Reason::PodsRunning) });
         }
         Ok(())
     }

@@ -11,6 +11,8 @@ mod machine;
 mod operator;
 mod rules;
 mod specs;
+mod steering;
+mod versions;
 mod world;
 
 use std::collections::BTreeMap;
@@ -23,7 +25,7 @@ const HISTORIES: u64 = 200;
 const THREADS: u64 = 2;
 /// What must happen at least once in 20 histories, on average. Otherwise the rules would pass
 /// without having been tested.
-const MUST_HAPPEN: [&str; 7] = [
+const MUST_HAPPEN: [&str; 11] = [
     "a change began",
     "a repair restarted within the budget",
     "a repair restarted for a waiting pod",
@@ -31,6 +33,10 @@ const MUST_HAPPEN: [&str; 7] = [
     "a download was cancelled",
     "a kubelet admitted a pod again",
     "a class label was removed",
+    "a rollout waited for a window",
+    "a rollout waited for an approval",
+    "pods held a node",
+    "an approved revision went past the canaries",
 ];
 
 fn setting(name: &str) -> Option<u64> {

@@ -1,12 +1,15 @@
 //! One operator: the real caches and the real pass, behind watches that may lag.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Event;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shimwright_node_state::fleet::{BoundPod, EvictionProgress, Evictions, NodePods, Reservations};
+use shimwright_node_state::fleet::{
+    BoundPod, EvictionProgress, Evictions, HoldingPods, NodePods, Reservations,
+};
 
 use super::api::{Kind, Server};
 use super::machine::{Machine, Machines};
@@ -25,6 +28,12 @@ pub(super) struct Lease {
     reservations: Reservations,
 }
 
+impl Lease {
+    pub(super) fn is_held_by(&self, operator: &Operator) -> bool {
+        self.term == operator.term
+    }
+}
+
 /// What an operator had been shown of one node's pods.
 #[derive(Clone, Copy)]
 pub(super) struct PodsShown {
@@ -39,9 +48,12 @@ pub(super) struct Operator {
     reservations: Reservations,
     observations: Observations,
     /// For each kind, the version of each object that its watch has shown.
-    watches: [BTreeMap<String, u64>; 5],
+    watches: [BTreeMap<String, u64>; 6],
     pod_watches: BTreeSet<String>,
     pub(super) pods_shown: BTreeMap<String, PodsShown>,
+    hold_watches: BTreeSet<String>,
+    /// The nodes that pods held when the operator was last shown them. `None` until it has been.
+    pub(super) held_shown: Option<BTreeSet<&'static str>>,
     evictions: BTreeMap<String, Evictions>,
 }
 
@@ -57,6 +69,8 @@ impl Operator {
             watches: Default::default(),
             pod_watches: BTreeSet::new(),
             pods_shown: BTreeMap::new(),
+            hold_watches: BTreeSet::new(),
+            held_shown: None,
             evictions: BTreeMap::new(),
         };
         operator.watch_objects(server, &mut || true);
@@ -66,13 +80,14 @@ impl Operator {
     /// Shows the operator the objects that `is_shown` picks, as they are now. The rest stay as they
     /// were.
     pub(super) fn watch_objects(&mut self, server: &Server, is_shown: &mut dyn FnMut() -> bool) {
-        let [runtimes, nodes, installations, classes, revisions] = &mut self.watches;
+        let [runtimes, nodes, installations, classes, revisions, specs] = &mut self.watches;
         let events = [
             changes(&server.runtimes, runtimes, is_shown, WatchEvent::Runtime),
             changes(&server.nodes, nodes, is_shown, WatchEvent::Node),
             changes(&server.installations, installations, is_shown, WatchEvent::Installation),
             changes(&server.classes, classes, is_shown, WatchEvent::Class),
             changes(&server.revisions, revisions, is_shown, WatchEvent::Revision),
+            changes(&server.specs, specs, is_shown, WatchEvent::Spec),
         ];
         for event in events.into_iter().flatten() {
             self.cluster.observe(event);
@@ -96,6 +111,21 @@ impl Operator {
             let any_is_waiting = pods.iter().any(|pod| !pod.has_sandbox);
             self.pods_shown.insert(node.clone(), PodsShown { moment, any_is_waiting });
         }
+        // Every runtime's `holdForPods` is the same, so there is at most one such watch.
+        if let Some(selector) = self.hold_watches.first()
+            && is_shown()
+        {
+            let mut holding = HoldingPods::default();
+            let mut held = BTreeSet::new();
+            for (node, machine) in machines {
+                for pod in machine.pods.iter().filter(|pod| pod.holds_its_node()) {
+                    holding.insert(node, pod.name());
+                    held.insert(*node);
+                }
+            }
+            self.observations.holding_pods.insert(selector.clone(), Arc::new(holding));
+            self.held_shown = Some(held);
+        }
     }
 
     /// Runs one pass, and gives its writes. A deposed leader cannot store its reservations, and so
@@ -105,7 +135,7 @@ impl Operator {
         self.reservations.settle(|kind, node| self.cluster.version(kind, node), now);
         let mut pass =
             pass::pass(&settings, &self.cluster, &mut self.reservations, &self.observations, now);
-        if lease.term == self.term && !pass.guarded.is_empty() {
+        if lease.is_held_by(self) && !pass.guarded.is_empty() {
             lease.reservations = self.reservations.clone();
             pass.chains.append(&mut pass.guarded);
         }
@@ -114,6 +144,11 @@ impl Operator {
             .retain(|node, begun| pass.evictions.get(node) == Some(&begun.evictions));
         self.observations.pods.retain(|node, _| pass.pod_watches.contains(node));
         self.pods_shown.retain(|node, _| pass.pod_watches.contains(node));
+        if pass.hold_watches.is_empty() {
+            self.observations.holding_pods.clear();
+            self.held_shown = None;
+        }
+        self.hold_watches = pass.hold_watches;
         self.evictions = pass.evictions;
         self.pod_watches = pass.pod_watches;
         pass.chains.retain(|chain| !chain.is_empty());

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use shimwright_api::{Binary, NodeRuntimeSpec, Payload, Pin};
+use shimwright_api::{Approval, Binary, NodeRuntimeSpec, Payload, Pin};
 
 pub(super) const TIMEOUT_SECONDS: i64 = 600;
 
@@ -47,6 +47,54 @@ pub(super) struct Policy {
     pub(super) budget: usize,
     rollout: Value,
     removal: Value,
+    pub(super) steering: Steering,
+}
+
+/// The minutes of the first day at which a runtime's windows open and close. The last stays open,
+/// so that every history can end.
+const WINDOWS: [(i64, i64); 4] = [(0, 2), (8, 12), (18, 22), (28, 24 * 60)];
+
+/// Which of `windows`, `canary` and `holdForPods` a runtime has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Steering {
+    has_windows: bool,
+    /// The approval of the canaries, which are the nodes of the zone `west`.
+    pub(super) canary: Option<Approval>,
+    pub(super) holds_for_pods: bool,
+}
+
+impl Steering {
+    pub(super) fn random(rng: &mut Rng) -> Self {
+        let approvals = [None, None, Some(Approval::Automatic), Some(Approval::Manual)];
+        Self {
+            has_windows: rng.bool(),
+            canary: rng.choice(approvals).unwrap(),
+            holds_for_pods: rng.bool(),
+        }
+    }
+
+    pub(super) fn is_open(self, second: i64) -> bool {
+        let minute = second / 60 % (24 * 60);
+        !self.has_windows || WINDOWS.iter().any(|(start, end)| (*start..*end).contains(&minute))
+    }
+
+    /// Several revisions share each `version`.
+    fn add_to(self, spec: &mut Value, version: &str) {
+        if self.has_windows {
+            let time = |minute: i64| format!("{:02}:{:02}", minute / 60, minute % 60);
+            spec["rollout"]["windows"] = Value::from_iter(
+                WINDOWS.map(|(start, end)| json!({"start": time(start), "end": time(end)})),
+            );
+        }
+        if let Some(approval) = self.canary {
+            spec["version"] = json!(version);
+            spec["rollout"]["canary"] =
+                json!({"nodeSelector": {"matchLabels": {"zone": "west"}}, "approval": approval});
+        }
+        if self.holds_for_pods {
+            spec["rollout"]["holdForPods"] = json!({"matchLabels": {"job": "training"}});
+        }
+    }
 }
 
 impl Policy {
@@ -61,7 +109,7 @@ impl Policy {
             "drain": rng.choice(["Never", "Never", "RuntimePods", "Node"]),
         });
         let removal = json!({"pods": rng.choice(["Wait", "Evict"]), "timeout": "2m"});
-        Self { name, budget, rollout, removal }
+        Self { name, budget, rollout, removal, steering: Steering::default() }
     }
 
     /// The key of the label that the runtime's `nodeLabels` set.
@@ -76,6 +124,7 @@ impl Policy {
         let path = release.unwrap().path();
         let class = |number| json!({"name": format!("{}{number}", self.name), "ociRuntime": {"path": path}});
         let mut spec = json!({
+            "version": &path[1..],
             "classes": Vec::from_iter((0..rng.u8(1..=2)).map(class)),
             "rollout": self.rollout,
             "removal": self.removal,
@@ -96,6 +145,7 @@ impl Policy {
         {
             second["nodeSelector"] = east;
         }
+        self.steering.add_to(&mut spec, &path[1..]);
         serde_json::from_value(spec).unwrap()
     }
 }

@@ -16,6 +16,7 @@ use super::installer_pod::Luck;
 use super::machine::Machines;
 use super::operator::{Lease, Operator, PodsShown};
 use super::specs::{Choice, Policy};
+use super::steering::{Approver, PassReview};
 use crate::watch::cluster::WatchEvent;
 use crate::write::request::{Chain, Write};
 
@@ -51,6 +52,7 @@ pub(super) struct World {
     /// Counts the steps, many of which take no time.
     pub(super) moment: u64,
     pub(super) policies: [Policy; 2],
+    approver: Approver,
     pub(super) specs: BTreeMap<&'static str, NodeRuntimeSpec>,
     pub(super) server: Server,
     lease: Lease,
@@ -72,8 +74,10 @@ pub(super) struct World {
 impl World {
     pub(super) fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let mut policies = ["a", "b"].map(|name| Policy::random(name, &mut rng));
         Self {
-            policies: ["a", "b"].map(|name| Policy::random(name, &mut rng)),
+            approver: Approver::new(seed, &mut policies),
+            policies,
             rng,
             is_told: false,
             start: Instant::now(),
@@ -109,10 +113,13 @@ impl World {
             for _ in 0..STEPS_OF_A_STORM {
                 self.moment += 1;
                 self.stormy_step();
+                self.approver.act(&mut self.server, 5);
                 self.check_handlers();
             }
+            self.edit_versions();
         }
         self.calm_down();
+        self.check_versions();
         self.tally
     }
 
@@ -209,7 +216,21 @@ impl World {
         operator.watch_objects(&self.server, is_shown);
         operator.watch_pods(&self.machines, self.moment, is_shown);
         let pods_shown = Rc::new(operator.pods_shown.clone());
-        for chain in operator.pass(&mut self.lease, now) {
+        let held = operator.held_shown.clone();
+        let chains = operator.pass(&mut self.lease, now);
+        let review = PassReview {
+            policies: &self.policies,
+            approver: &self.approver,
+            cluster: &operator.cluster,
+            held,
+            second: self.seconds,
+            is_leader: self.lease.is_held_by(operator),
+            chains: &chains,
+        };
+        for what in review.check() {
+            *self.tally.entry(what).or_default() += 1;
+        }
+        for chain in chains {
             self.network.push(Request {
                 chain,
                 term: operator.term,
@@ -302,6 +323,7 @@ impl World {
     fn calm_round(&mut self) -> bool {
         self.moment += 1;
         self.collect_garbage();
+        self.approver.act(&mut self.server, if self.is_calm { 100 } else { 30 });
         NODES.into_iter().for_each(|node| self.update_node_status(node));
         let leader = self.operators.len() - 1;
         self.pass(leader, &mut || true);

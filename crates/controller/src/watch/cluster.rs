@@ -14,6 +14,7 @@ use crate::watch::cache::{Cache, version};
 use crate::watch::installation::Installation;
 use crate::watch::objects::{RawRuntime, SlimNode};
 use crate::watch::shared::Pool;
+use crate::watch::spec_object::SpecObject;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -22,6 +23,7 @@ pub(crate) struct Cluster {
     pub(crate) installations: Cache<Installation>,
     pub(crate) classes: Cache<RuntimeClass>,
     pub(crate) revisions: Cache<ControllerRevision>,
+    pub(crate) specs: Cache<SpecObject>,
     pub(crate) jobs: Cache<Job>,
     /// The pods of `jobs`, which are those of builds and of runtimes' own jobs.
     pub(crate) build_pods: Cache<Pod>,
@@ -42,6 +44,7 @@ pub(crate) enum WatchEvent {
     Installation(Event<Installation>),
     Class(Event<RuntimeClass>),
     Revision(Event<ControllerRevision>),
+    Spec(Event<SpecObject>),
     Job(Box<Event<Job>>),
     BuildPod(Box<Event<Pod>>),
     ProbePod(Box<Event<Pod>>),
@@ -57,6 +60,7 @@ impl Cluster {
             && self.installations.is_synced()
             && self.classes.is_synced()
             && self.revisions.is_synced()
+            && self.specs.is_synced()
             && self.jobs.is_synced()
             && self.build_pods.is_synced()
             && self.probe_pods.is_synced()
@@ -91,6 +95,7 @@ impl Cluster {
                 .observe(event.modify(|new| self.pool.share_payloads(&mut new.object))),
             WatchEvent::Class(event) => self.classes.observe(event),
             WatchEvent::Revision(event) => self.revisions.observe(event),
+            WatchEvent::Spec(event) => self.specs.observe(event),
             WatchEvent::Job(event) => self.jobs.observe(*event),
             WatchEvent::BuildPod(event) => self.build_pods.observe(*event),
             WatchEvent::ProbePod(event) => self.probe_pods.observe(*event),

@@ -84,9 +84,9 @@ impl Resource for Installation {
 }
 
 impl Cached for Installation {
-    /// Drops the summary and each proof that the planner does not need, and shrinks each `Vec`.
-    /// Parsing leaves room for four items, or for twice what there are, which adds up over
-    /// thousands of nodes.
+    /// Drops the summary, the logs of failures and each proof that the planner does not need, and
+    /// shrinks each `Vec`. Parsing leaves room for four items, or for twice what there are, which
+    /// adds up over thousands of nodes.
     fn trim(&mut self) {
         let NodeInstallation { metadata, spec, status } = &mut self.object;
         metadata.managed_fields = None;
@@ -97,11 +97,30 @@ impl Cached for Installation {
         if let Some(status) = status {
             status.summary = None;
             for report in &mut status.runtimes {
+                report.logs = None;
                 if report.withheld().next().is_none() {
                     report.proof.take_if(|proof| proof.shortfall().is_none());
                 }
             }
             status.runtimes.shrink_to_fit();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_logs_of_a_failure_are_not_cached() {
+        let report = json!({"name": "a", "phase": "FailedToInstall", "revision": "0123456789abcdef",
+            "message": "why", "logs": {"time": "2026-01-01T00:00:00Z", "daemon": "panic"}});
+        let object = json!({"metadata": {"name": "node"}, "status": {"runtimes": [report]}});
+        let mut installation: Installation = serde_json::from_value(object).unwrap();
+        installation.trim();
+        let status = installation.object.status.unwrap();
+        assert!(status.runtimes[0].message.is_some() && status.runtimes[0].logs.is_none());
     }
 }

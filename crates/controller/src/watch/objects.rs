@@ -52,6 +52,7 @@ impl RawRuntime {
     pub(crate) fn for_planning(&self) -> Option<fleet::Runtime> {
         let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
         let mut runtime = fleet::Runtime::new(self.name_any().parse().ok()?, spec);
+        runtime.created = self.creation_timestamp().map(|time| time.0);
         runtime.deleted = self.metadata.deletion_timestamp.as_ref().map(|time| time.0);
         runtime.removal = Deserialize::deserialize(&self.spec["removal"]).unwrap_or_default();
         match self.spec.get("jobs").map(serde_path_to_error::deserialize) {
@@ -66,6 +67,10 @@ impl RawRuntime {
             self.status.as_ref().map(|status| status.built_images.clone()).unwrap_or_default();
         runtime.has_finalizer = self.has_finalizer();
         runtime.retry = self.annotations().get(labels::RETRY).and_then(|retry| retry.parse().ok());
+        runtime.promote =
+            self.annotations().get(labels::PROMOTE).and_then(|value| value.parse().ok());
+        runtime.approvals =
+            self.status.as_ref().map(|status| status.approvals.clone()).unwrap_or_default();
         Some(runtime)
     }
 }

@@ -41,6 +41,11 @@ pub(crate) fn watch_all(
         watch_kind(Api::all(client.clone()), all(), WatchEvent::Installation),
         watch_kind(Api::all(client.clone()), all(), WatchEvent::Class),
         watch_kind(Api::namespaced(client.clone(), namespace), ours(), WatchEvent::Revision),
+        watch_kind(
+            Api::namespaced(client.clone(), namespace),
+            all().labels(labels::SPEC_OF),
+            WatchEvent::Spec,
+        ),
         watch_kind(Api::namespaced(client.clone(), namespace), ours(), |event| {
             WatchEvent::Job(event.into())
         }),

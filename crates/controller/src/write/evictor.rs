@@ -32,7 +32,7 @@ pub(crate) struct Evictor {
 
 /// The operator's own pods and the chart's, which are evicted only by name. In a small cluster an
 /// evicted operator would have nowhere to go, and nobody would be left to uncordon the node.
-#[derive(Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Spared {
     namespace: String,
     app: String,
@@ -43,7 +43,7 @@ impl Spared {
         Self { namespace: settings.namespace.clone(), app: settings.names.app.clone() }
     }
 
-    fn contains(&self, pod: &Pod) -> bool {
+    pub(crate) fn contains(&self, pod: &Pod) -> bool {
         let app = pod.labels().get("app.kubernetes.io/name");
         pod.metadata.namespace.as_ref() == Some(&self.namespace)
             && app.is_some_and(|app| app == "shimwright" || *app == self.app)

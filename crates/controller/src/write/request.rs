@@ -12,6 +12,7 @@ use shimwright_node_state::fleet::NodePatch;
 use shimwright_runtime_class as runtime_class;
 
 use crate::watch::objects::RawRuntime;
+use crate::watch::spec_object::SpecObject;
 
 /// Writes that are made in order, up to the first that fails. Chains are independent.
 pub(crate) type Chain = Vec<Write>;
@@ -31,6 +32,10 @@ pub(crate) enum Write {
     Record(ControllerRevision),
     /// Deletes the revision that was proven before.
     Forget(ControllerRevision),
+    /// Stores a spec for a runtime's history.
+    StoreSpec(ControllerRevision),
+    /// Deletes a spec that the history no longer lists.
+    DropSpec(SpecObject),
     /// Creates the Job of a build, of a check, or of one of a runtime's own `jobs`.
     StartJob(Box<Job>),
     EndJob(Box<Job>),
@@ -64,9 +69,10 @@ impl Write {
             Self::Class(runtime, Create(class) | Update(class) | Delete(class)) => {
                 format!("RuntimeClass {} of {runtime}", class.name_any())
             }
-            Self::Record(revision) | Self::Forget(revision) => {
+            Self::Record(revision) | Self::Forget(revision) | Self::StoreSpec(revision) => {
                 format!("ControllerRevision {}", revision.name_any())
             }
+            Self::DropSpec(object) => format!("ControllerRevision {}", object.name_any()),
             Self::StartJob(job) | Self::EndJob(job) => format!("Job {}", job.name_any()),
             Self::ProbeClass(Create(class) | Update(class) | Delete(class)) => {
                 format!("RuntimeClass {}", class.name_any())

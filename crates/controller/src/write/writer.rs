@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::{Recorder, Reporter};
@@ -15,6 +16,7 @@ use crate::error::RequestError;
 use crate::settings::Settings;
 use crate::watch::cluster::WatchEvent;
 use crate::watch::installation::Installation;
+use crate::watch::spec_object::SpecObject;
 use crate::write::request::{Write, node_patch};
 
 pub(crate) struct Writer {
@@ -112,6 +114,14 @@ impl Writer {
             Write::Forget(revision) => WatchEvent::Revision(
                 delete(Api::namespaced(client, &self.namespace), revision).await?,
             ),
+            Write::StoreSpec(revision) => {
+                let api = Api::<ControllerRevision>::namespaced(client, &self.namespace);
+                let ControllerRevision { metadata, .. } = api.create(post, revision).await?;
+                WatchEvent::Spec(Event::Apply(SpecObject { metadata }))
+            }
+            Write::DropSpec(object) => {
+                WatchEvent::Spec(delete(Api::namespaced(client, &self.namespace), object).await?)
+            }
             Write::StartJob(job) => WatchEvent::Job(
                 store(post, Api::namespaced(client, &self.namespace), &**job).await?.into(),
             ),

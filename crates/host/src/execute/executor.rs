@@ -1,6 +1,7 @@
 //! Carries out on the real node each operation that [`sequence`] asks for.
 
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::logs::{Effect, describe_operation};
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step, Swap};
 use shimwright_node_plan::selinux::new_file;
@@ -45,8 +46,18 @@ pub(crate) async fn switch_and_prove(
 ) -> Result<Proofs, Error> {
     let engine = attempt.daemon.map(|daemon| &daemon.engine);
     attempt.control.report(Progress::Switching);
+    let changes = attempt.changes;
     let mut executor = NodeExecutor::new(node, journal, Some(attempt));
-    match sequence::switch(journal, engine, &mut executor).await {
+    let result = sequence::switch(journal, engine, &mut executor).await;
+    for change in changes {
+        if matches!(result, Err(sequence::Failure::Undone(_))) {
+            node.transcript.note(change.name(), "the change is undone");
+            node.transcript.change_effect(change.name(), Effect::after_undo);
+        } else {
+            node.transcript.change_effect(change.name(), |_| Effect::Changed);
+        }
+    }
+    match result {
         Ok(()) => Ok(executor.proofs),
         Err(sequence::Failure::Undone(why)) => Err(why),
         Err(sequence::Failure::NotUndone { why, cause }) => {
@@ -85,6 +96,9 @@ impl Executor for NodeExecutor<'_> {
     type Error = Error;
 
     async fn run(&mut self, operation: Operation<'_>) -> Result<(), Error> {
+        if let Some(what) = describe_operation(operation) {
+            self.node.transcript.note_for_all(self.changes(), what);
+        }
         let root = &self.node.root;
         match operation {
             Operation::OpenJournal => open_journal(root, self.journal),
@@ -110,6 +124,7 @@ impl Executor for NodeExecutor<'_> {
 
     fn note_undo(&mut self, error: &Error) {
         tracing::warn!(%error, "undoing the change");
+        self.node.transcript.note_undo(&self.node.root, self.changes(), error);
         self.report(Progress::Undoing);
     }
 }
@@ -194,6 +209,14 @@ impl<'a> NodeExecutor<'a> {
             prove_changes(self.node, &record, attempt.changes, attempt.depth, attempt.scope)
                 .await?;
         Ok(())
+    }
+
+    /// The changes that are being made. The undo of another installer's change has none.
+    fn changes(&self) -> &[&Change] {
+        match &self.attempt {
+            Some(attempt) => attempt.changes,
+            None => &[],
+        }
     }
 
     fn report(&self, progress: Progress) {

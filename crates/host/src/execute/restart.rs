@@ -2,11 +2,12 @@
 //! even when its CRI is dead.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use camino::Utf8Path;
 use nix::time::{ClockId, clock_gettime};
 use shimwright_cri::Client;
+use shimwright_node_plan::logs::daemon_lines;
 use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Manager, Service};
 use shimwright_node_plan::restart_wait::{CriState, RestartProgress, UnitState, WaitDecision};
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::sys::bundle::Bundle;
+use crate::sys::daemon_log::journal_time;
 use crate::sys::manager::ASK_DAEMON_EVERY;
 use crate::sys::on_node::run_on_node;
 use crate::sys::process::Process;
@@ -195,16 +197,15 @@ async fn last_words(service: &Service, root: &Root, since: SystemTime) -> Option
     if service.manager != Manager::Systemd {
         return None;
     }
-    let since = since.duration_since(UNIX_EPOCH).ok()?;
     let arguments = vec![
         format!("_SYSTEMD_UNIT={}", service.name),
-        format!("--since=@{}.{:06}", since.as_secs(), since.subsec_micros()),
+        format!("--since={}", journal_time(since)),
         "--lines=200".to_owned(),
         "--output=cat".to_owned(),
     ];
     let log =
         run_on_node(&Program::new("journalctl".into(), arguments), root, &[], LOG_TIMEOUT).await;
-    let log = String::from_utf8_lossy(&log.ok()?).into_owned();
+    let log = daemon_lines(&String::from_utf8_lossy(&log.ok()?));
     Some(complaint_in(&log)?.chars().take(MAX_QUOTED_CHARS).collect())
 }
 

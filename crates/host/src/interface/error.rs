@@ -37,7 +37,9 @@ pub enum Error {
         "{RECORD} cannot be understood: it is lost, and {0} has the daemon run from Shimwright's files; delete that, restart the daemon, and try again"
     )]
     RecordLostWithDropIn(Utf8PathBuf),
-    #[error("{RECORD} cannot be understood: it is lost, and {0} cannot be made out: {1}")]
+    #[error(
+        "{RECORD} cannot be understood: it is lost, and {0} cannot be made out: {1}; see the guide \"Rescuing a node\""
+    )]
     Salvage(Name, #[source] serde_json::Error),
     #[error("cannot open the node's root at {0}: {1}")]
     Root(PathBuf, #[source] io::Error),
@@ -51,10 +53,10 @@ pub enum Error {
     #[error("another installer has held {0} for too long; let it finish, or stop it")]
     Busy(Utf8PathBuf),
     #[error(
-        "cannot ask the container runtime at {0}: {1}; check that it is running, or name its socket"
+        "cannot ask the container runtime at {0}: {1}; check that it is running, or name its socket in installer.criSocket (--cri-socket)"
     )]
     Cri(Utf8PathBuf, #[source] Cause),
-    #[error("cannot ask systemd: {0}")]
+    #[error("cannot ask systemd: {0}; check that `systemctl status` answers on the node")]
     Systemd(#[source] io::Error),
     #[error("{0}")]
     Unsupported(String),
@@ -101,15 +103,13 @@ pub enum Error {
     #[error("nothing runs in {0}, and it has no {1} to rehearse a config on; install that first")]
     NoBinary(PathBuf, String),
     #[error(
-        "a restart would also load someone else's edit, which running pods would notice: {0}. Nothing was restarted; take that edit back, or drain the node and restart the daemon yourself"
+        "a restart would also load someone else's edit, which running pods would notice: {0}; take that edit back, or drain the node and restart the daemon yourself"
     )]
     UnloadedEdit(#[from] UnloadedEdit),
-    #[error(
-        "containerd might not start again: {0}. Nothing was restarted; mend that in its config, or on the node"
-    )]
+    #[error("containerd might not start again: {0}; mend that in its config, or on the node")]
     WouldNotStart(String),
     #[error(
-        "the pause image {image}, which containerd's config names, is not on the node and cannot be pulled, so no pod could start after a restart: {cause}"
+        "the pause image {image}, which containerd's config names, is not on the node and cannot be pulled, so no pod could start after a restart: {cause}; mend its name there, or make it pullable"
     )]
     PauseImage {
         image: String,
@@ -117,7 +117,7 @@ pub enum Error {
         cause: shimwright_cri::Error,
     },
     #[error(
-        "the shim of {} does not answer, and would hang containerd as it starts. Nothing was restarted; find why it hangs, or kill that shim",
+        "the shim of {} does not answer, and would hang containerd as it starts; find why it hangs, or kill that shim",
         listed(.tasks)
     )]
     ShimHangs { tasks: Vec<String> },
@@ -128,18 +128,20 @@ pub enum Error {
     #[error("cannot start the process that would undo the change if the installer died: {0}")]
     Guard(#[source] Cause),
     #[error(
-        "the installer or the node died during {0} tries in a row, and each was undone; find out why the change kills it"
+        "the installer or the node died during {0} tries in a row, and each was undone; look for the cause in the installer's previous log, and in `journalctl -k` on the node"
     )]
     Interrupted(u32),
     #[error(
-        "it is in the config, but the node has no service manager; restart the node (in k3d, `docker restart` its container), which ends its pods"
+        "the change is in the config, but the node has no service manager; restart the node (in k3d, `docker restart` its container), which ends its pods"
     )]
     RestartNeeded,
     #[error("putting it back takes a restart of the container runtime, which waits for its turn")]
     RepairNeedsRestart,
-    #[error("{0} was changed by someone else during the install; try again")]
+    #[error(
+        "{0} was changed by someone else during the install; let that tool finish, and try again"
+    )]
     ConcurrentEdit(Utf8PathBuf),
-    #[error("{program} failed its trial, so nothing was changed: {cause}")]
+    #[error("{program} failed its trial with a test container: {cause}")]
     Trial {
         program: Utf8PathBuf,
         #[source]
@@ -149,7 +151,9 @@ pub enum Error {
     Kubelet(ResourceName, #[source] shimwright_device_plugin::Error),
     #[error("the node has no device {0}; check the hardware, and the modules that are loaded")]
     NoDevice(Utf8PathBuf),
-    #[error("the kernel {0} makes no image's name: {1}")]
+    #[error(
+        "the module image has no valid name for the kernel {0}: {1}; check its name in kernelModules"
+    )]
     ImageName(String, #[source] InvalidText),
     #[error("the registry has no module image {0}; push it, or have the operator build it")]
     ImageMissing(String),
@@ -159,14 +163,14 @@ pub enum Error {
     ModuleBusy(String, String),
     #[error("the sysctl {0} {1}")]
     Sysctl(String, #[source] Cause),
-    #[error("cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}")]
-    Isolation(#[source] io::Error),
     #[error(
-        "{0}, as it was before any edit, already fails in a rehearsal, so the daemon was not restarted; mend it first: {1}"
+        "cannot run an isolated copy of the daemon, which needs root with CAP_SYS_ADMIN: {0}; check that the installer runs privileged"
     )]
+    Isolation(#[source] io::Error),
+    #[error("{0}, as it was before any edit, already fails in a rehearsal; mend it first: {1}")]
     AlreadyBroken(Utf8PathBuf, #[source] Cause),
     #[error(
-        "{file} was written, touched or deleted since the daemon started, and the daemon does not start in a rehearsal, even without our edit. Nothing was restarted; mend that or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
+        "{file} was written, touched or deleted since the daemon started, and the daemon does not start in a rehearsal, even without Shimwright's edit; mend that or, if it is right, restart the daemon yourself. The rehearsal said: {complaint}"
     )]
     EditedAndFailing {
         file: Utf8PathBuf,
@@ -174,13 +178,13 @@ pub enum Error {
         complaint: Cause,
     },
     #[error(
-        "a throwaway copy of {program} was not done in {} s, so the node may be overloaded. Nothing was changed. Its last words: {last_words}",
+        "a throwaway copy of {program} was not done in {} s, so the node may be overloaded; check its load. Its last words: {last_words}",
         .timeout.as_secs()
     )]
     RehearsalTooSlow { program: Utf8PathBuf, timeout: Duration, last_words: String },
-    #[error("the new config failed its rehearsal, and was not installed: {0}")]
+    #[error("the new config failed its rehearsal on an isolated copy of the daemon: {0}")]
     Rehearsal(#[source] Cause),
-    #[error("{service} did not come back after its restart: {cause}; see its log")]
+    #[error("{service} did not come back after its restart: {cause}")]
     Restart {
         service: String,
         #[source]
@@ -202,7 +206,7 @@ pub enum Error {
     )]
     NoProbePod(Duration),
     #[error(
-        "the node needs attention: a change could not be undone: {cause}. It was being undone because {why}"
+        "the node needs attention: a change could not be undone: {cause}. It was being undone because {why}. New pods may not start on the node until that is mended; see the guide \"Rescuing a node\""
     )]
     Restore {
         why: Cause,

@@ -37,6 +37,19 @@ impl ChangeResult {
     }
 }
 
+/// What was printed at a failure. What looks like a secret has been taken out, and so has all that
+/// could drive a terminal.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Logs {
+    /// What was done for the runtime, step by step.
+    pub installer: String,
+    /// The daemon's warnings and errors, and its lines about the proof's Pods and containers.
+    pub daemon: String,
+    /// The output of the runtime's program, hook, service, check or probe that has failed.
+    pub runtime: String,
+}
+
 /// How a repair has ended, if it has not failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Repair {

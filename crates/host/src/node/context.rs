@@ -11,6 +11,7 @@ use super::handover_waits::HandoverWaits;
 use super::hashes::KnownHashes;
 use super::mode::Mode;
 use super::restart_waits::RestartWaits;
+use super::transcript::Transcript;
 use super::versions::KnownVersions;
 use crate::interface::error::{Error, unsupported};
 use crate::interface::settings::Settings;
@@ -28,6 +29,7 @@ pub(crate) struct Node {
     pub(crate) hashes: KnownHashes,
     pub(crate) restart_waits: RestartWaits,
     pub(crate) handover_waits: HandoverWaits,
+    pub(crate) transcript: Transcript,
 }
 
 impl Node {
@@ -43,6 +45,7 @@ impl Node {
             hashes: KnownHashes::default(),
             restart_waits: RestartWaits::default(),
             handover_waits: HandoverWaits::default(),
+            transcript: Transcript::default(),
         })
     }
 

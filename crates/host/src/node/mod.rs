@@ -5,4 +5,5 @@ pub(crate) mod handover_waits;
 pub(crate) mod hashes;
 pub(crate) mod mode;
 pub(crate) mod restart_waits;
+pub(crate) mod transcript;
 pub(crate) mod versions;

@@ -62,14 +62,14 @@ pub(crate) async fn needs_restart(node: &Node, plan: &NodePlan) -> Result<bool, 
 /// Whether pods get the systemd cgroup driver.
 pub(crate) async fn uses_systemd_cgroup(
     node: &Node,
-    daemon: Option<&Daemon>,
+    engine: Option<&Engine>,
 ) -> Result<bool, Error> {
     if let Some(socket) = node.socket() {
         let driver = socket.status(&node.root).await?.cgroup_driver;
         return Ok(driver == shimwright_cri::CgroupDriver::Systemd);
     }
-    match daemon {
-        Some(daemon) => Ok(systemd_cgroup_in_config(&daemon.engine, &node.root)?),
+    match engine {
+        Some(engine) => Ok(systemd_cgroup_in_config(engine, &node.root)?),
         None => Ok(false),
     }
 }
@@ -88,12 +88,12 @@ pub(crate) async fn note_cgroup_driver(
     record: &mut Record,
     name: &Name,
     payload: &Payload,
-    daemon: Option<&Daemon>,
+    engine: Option<&Engine>,
 ) -> Result<Noted, Error> {
     if !uses_cgroup_driver(payload) {
         return Ok(Noted::Same);
     }
-    let is_changed = if uses_systemd_cgroup(node, daemon).await? {
+    let is_changed = if uses_systemd_cgroup(node, engine).await? {
         record.systemd_cgroup.insert(name.clone())
     } else {
         record.systemd_cgroup.remove(name)

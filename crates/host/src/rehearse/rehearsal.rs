@@ -303,7 +303,7 @@ impl IsolatedContainerd<'_> {
         let mut running = isolated.start(&arguments).await?;
         match tokio::time::timeout(REHEARSAL_TIMEOUT, wait_for_status(&mut running)).await {
             Ok(Some(status)) => Ok(Ok(status)),
-            Ok(None) => Ok(Err(running.complaint().into())),
+            Ok(None) => Ok(Err(running.not_serving().into())),
             Err(_) => Err(isolated.too_slow(&running)),
         }
     }

@@ -48,7 +48,8 @@ pub(crate) async fn stage_revision(
     if salvaged::is_salvaged(payload) {
         return label_runtime(node, record, name, payload, daemon);
     }
-    if note_cgroup_driver(node, record, name, payload, daemon).await? == Noted::Changed {
+    let engine = daemon.map(|daemon| &daemon.engine);
+    if note_cgroup_driver(node, record, name, payload, engine).await? == Noted::Changed {
         save_record(&node.root, record)?;
     }
     if note_kubelet_root(node, record, name, payload)? == Noted::Changed {

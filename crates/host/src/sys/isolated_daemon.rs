@@ -20,6 +20,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
+use shimwright_node_plan::logs::{clean, daemon_lines};
 use shimwright_node_plan::record::{DraftPlace, Swap};
 use tokio::sync::oneshot;
 
@@ -46,6 +47,15 @@ const CHECK_EVERY: Duration = Duration::from_millis(2);
 
 /// What a program has printed: its output if it has succeeded, and otherwise its complaint.
 pub(crate) type Printed = Result<String, String>;
+
+/// Why an isolated containerd does not serve CRI.
+#[derive(Debug, thiserror::Error)]
+#[error("{complaint}")]
+pub(crate) struct NotServing {
+    complaint: String,
+    /// The lines of its log that may be shown.
+    pub(crate) log: String,
+}
 
 /// A program of the node's, and how the throwaway copy of the node is to look to it.
 #[derive(Debug, Clone)]
@@ -331,8 +341,13 @@ impl IsolatedProcess {
         String::from_utf8_lossy(&fs::read(self.scratch(stream)).unwrap_or_default()).into_owned()
     }
 
+    /// The error for a containerd that has ended, or runs without CRI.
+    pub(crate) fn not_serving(&self) -> NotServing {
+        NotServing { complaint: self.complaint(), log: daemon_lines(&self.printed("stderr")) }
+    }
+
     /// The line of containerd's log that says why CRI is not there.
-    pub(crate) fn complaint(&self) -> String {
+    fn complaint(&self) -> String {
         let log = self.printed("stderr");
         let about_cri = |line: &&str| {
             line.starts_with("panic:")
@@ -341,6 +356,6 @@ impl IsolatedProcess {
         let line = log.lines().find(about_cri).or_else(|| log.trim_end().lines().next_back());
         let line = line.unwrap_or("it printed nothing");
         let cause = line.split_once(" error=").map_or(line, |(_, cause)| cause);
-        cause.replace("\\\"", "'").replace('"', "")
+        clean(cause).replace("\\\"", "'").replace('"', "")
     }
 }

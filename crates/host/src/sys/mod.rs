@@ -2,12 +2,14 @@
 
 pub(crate) mod bundle;
 pub(crate) mod cgroups;
+pub(crate) mod daemon_log;
 pub(crate) mod ended;
 pub(crate) mod host_file;
 pub(crate) mod isolated_daemon;
 pub(crate) mod keeper;
 pub(crate) mod kernel;
 pub(crate) mod lock;
+pub(crate) mod log_file;
 pub(crate) mod loopback;
 pub(crate) mod manager;
 pub(crate) mod memory_limit;

@@ -13,22 +13,28 @@ use nix::sched::{CloneFlags, setns};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use shimwright_node_plan::logs::clean;
 use shimwright_node_plan::program::Program;
 use tokio::process::{Child, Command};
 
+use super::log_file::last_lines_in;
 use super::process::Process;
 use super::root::{Root, SEARCH_PATH};
 
 const NAMESPACES: [&str; 5] = ["cgroup", "ipc", "uts", "net", "mnt"];
 const CGROUPS: &str = "/proc/1/root/sys/fs/cgroup";
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-const LAST_WORDS_BYTES: u64 = 600;
+const LAST_WORDS_BYTES: usize = 600;
+/// How much is read of each stream of a program that has failed. Backtraces may be most of that.
+const FAILED_OUTPUT_BYTES: u64 = 32 << 10;
 
 /// Why a program did not run to a good end.
 pub(crate) struct Failure {
     pub(crate) cause: BadEnd,
-    /// The end of what the program printed.
+    /// The end of what the program printed, for a message.
     pub(crate) last_words: String,
+    /// More of that: its standard output, and then its standard error.
+    output: String,
 }
 
 /// What happened to a program, worded to follow its name in a sentence.
@@ -50,12 +56,15 @@ pub(crate) struct FailedCommand {
     #[source]
     cause: BadEnd,
     last_words: String,
+    /// What the program printed, for the logs of the failure.
+    pub(crate) output: String,
 }
 
 impl Failure {
     /// This failure as an error, whose message starts with `command`.
     pub(crate) fn of_command(self, command: impl Into<String>) -> FailedCommand {
-        FailedCommand { command: command.into(), cause: self.cause, last_words: self.last_words }
+        let Self { cause, last_words, output } = self;
+        FailedCommand { command: command.into(), cause, last_words, output }
     }
 }
 
@@ -70,7 +79,11 @@ pub(crate) async fn run_on_node(
     input: &[u8],
     patience: Duration,
 ) -> Result<Vec<u8>, Failure> {
-    let unstarted = |cause| Failure { cause: BadEnd::NotStarted(cause), last_words: String::new() };
+    let unstarted = |cause| Failure {
+        cause: BadEnd::NotStarted(cause),
+        last_words: String::new(),
+        output: String::new(),
+    };
     let Spawned { mut child, mut stdout, mut stderr } =
         spawn(program, root, input).map_err(unstarted)?;
     let cause = match tokio::time::timeout(patience, child.wait()).await {
@@ -86,11 +99,16 @@ pub(crate) async fn run_on_node(
             BadEnd::Killed(patience)
         }
     };
-    let mut streams = [&mut stderr, &mut stdout]
-        .into_iter()
-        .filter_map(|stream| tail(stream, LAST_WORDS_BYTES).ok());
-    let last_words = streams.find(|printed| !printed.is_empty()).unwrap_or_default();
-    Err(Failure { cause, last_words: String::from_utf8_lossy(&last_words).trim().to_owned() })
+    let [mut output, errors] = [&mut stdout, &mut stderr]
+        .map(|stream| clean(&last_lines_in(stream, 0..u64::MAX, FAILED_OUTPUT_BYTES)));
+    let complaint = if errors.is_empty() { &output } else { &errors };
+    let start = complaint.ceil_char_boundary(complaint.len().saturating_sub(LAST_WORDS_BYTES));
+    let last_words = complaint[start..].trim().to_owned();
+    if !output.is_empty() && !errors.is_empty() {
+        output.push('\n');
+    }
+    output.push_str(&errors);
+    Err(Failure { cause, last_words, output })
 }
 
 /// A running program. Its streams are files, since a process that it leaves behind would hold a

@@ -4,6 +4,7 @@
 //! lists a container's processes from that hierarchy, and containerd, as it starts, kills every
 //! container that has none.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use camino::Utf8Path;
@@ -13,6 +14,8 @@ use super::process::Process;
 use super::root::Root;
 
 const DEVICES: &str = "/sys/fs/cgroup/devices";
+/// What comes before the id in the name of a container's cgroup.
+const SCOPE_PREFIX: &str = "cri-containerd-";
 
 /// Moves each process that systemd has moved up back to its container's own cgroup.
 pub(crate) fn gather(root: &Root) {
@@ -29,6 +32,18 @@ pub(crate) fn gather(root: &Root) {
     }
 }
 
+/// The ids of the containers that [`gather`] would save.
+pub(crate) fn stray_containers() -> BTreeSet<String> {
+    let mut containers = BTreeSet::new();
+    for process in Process::all() {
+        let cgroups = process.cgroups();
+        let scope = home_of_stray(&cgroups).and_then(Utf8Path::file_stem);
+        containers
+            .extend(scope.and_then(|name| name.strip_prefix(SCOPE_PREFIX)).map(str::to_owned));
+    }
+    containers
+}
+
 /// The cgroup in which a moved process belongs, or `None` if it was not moved. systemd leaves the
 /// freezer hierarchy alone, so that still has the right path.
 fn home_of_stray(cgroups: &Membership) -> Option<&Utf8Path> {
@@ -36,7 +51,7 @@ fn home_of_stray(cgroups: &Membership) -> Option<&Utf8Path> {
         |controller: &str| Utf8Path::new(cgroups.v1_path(controller)?).strip_prefix("/").ok();
     let home = path_in("freezer")?;
     let found = path_in("devices")?;
-    let is_container = home.file_name()?.starts_with("cri-containerd-");
+    let is_container = home.file_name()?.starts_with(SCOPE_PREFIX);
     (is_container && home != found && home.starts_with(found)).then_some(home)
 }
 

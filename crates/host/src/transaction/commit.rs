@@ -119,11 +119,15 @@ async fn rehearse_and_add_restart(
         if let Some(warning) = distribution::warning_for(&daemon.engine) {
             tracing::warn!(warning);
         }
+        let what = format!("rehearsing the new config on an isolated copy of {}", daemon.engine);
+        node.transcript.note_for_all(changes, what);
         let successor = plan.successor.as_ref();
         next_config =
             Rehearsal { node, daemon, links: &plan.links, edit, restarts, successor }.run().await?;
     }
     if restarts && let Some(running) = &daemon.running {
+        let what = format!("checking that a restart of {} harms no pod", running.service.name);
+        node.transcript.note_for_all(changes, what);
         let socket = Socket::of(&running.service);
         let preflight = Preflight { root: &node.root, daemon, running, socket, plan, record };
         let verdict = preflight.run(next_config.as_ref()).await;

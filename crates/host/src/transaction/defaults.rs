@@ -10,11 +10,11 @@ use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Manager;
 
 use super::commit::{commit_batch, rehearse_ahead};
+use super::room::stage_making_room;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
 use crate::check::in_use::first_blocker;
 use crate::interface::error::Error;
-use crate::stage::revision::stage_revision;
 use crate::store::attempts::Attempts;
 use crate::sys::process::Process;
 
@@ -101,9 +101,7 @@ async fn try_upgrade_ahead(
     change: &Change,
 ) -> Result<Option<Blocker>, Error> {
     let Change::Install(name, payload) = change else { return Ok(None) };
-    let node = transaction.node;
-    stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
-        .await?;
+    stage_making_room(transaction, name, payload).await?;
     // The rehearsal may need what the hook brings, and a hook is not undone.
     if payload.hooks.pre_install.is_some() {
         transaction.plan(&[change])?;

@@ -1,27 +1,96 @@
 //! Tells what a batch would do. It takes no lock, and writes nothing.
 
+use std::collections::BTreeSet;
+
+use shimwright_api::{DryRunReport, LostPods};
+use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::check::{checks_for, withdrawal_before};
 use shimwright_node_plan::dry_run::warnings_of_install;
 use shimwright_node_plan::eligibility::Narrowed;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::{Record, Swap};
+use shimwright_node_plan::redaction::redacted_diff;
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
 use shimwright_node_plan::{Change, NodePlan, distribution};
 
 use super::eligibility::narrow;
+use crate::check::in_use::first_blocker;
+use crate::check::preflight::checks::Preflight;
 use crate::interface::error::Error;
 use crate::interface::report::{FileDiff, Plan, PlannedRuntime};
 use crate::node::context::Node;
 use crate::observe::capabilities::capabilities_for;
 use crate::observe::daemon::at_rest::guess_engine;
 use crate::observe::daemon::find::find_daemon;
-use crate::observe::facts::{needs_restart, observe_and_plan};
+use crate::observe::facts::{needs_restart, note_cgroup_driver, observe_and_plan};
 use crate::observe::kubelet_root::note_kubelet_root;
 use crate::store::record::read_record;
 use crate::sys::kernel::running::kernel_release;
+use crate::sys::socket::Socket;
 use crate::sys::systemd::client::Systemd;
 
+/// A batch's plan, what it rests on, and what a dry run says of it.
+struct Examined {
+    record: Record,
+    daemon: Option<Daemon>,
+    plan: NodePlan,
+    report: Plan,
+}
+
 pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Error> {
+    Ok(examine(node, changes).await?.report)
+}
+
+/// A dry run that may leave the node, and that also names the pods in the change's way.
+pub(crate) async fn report_dry_run(node: &Node, change: &Change) -> Result<DryRunReport, Error> {
+    let examined = examine(node, std::slice::from_ref(change)).await?;
+    let Examined { record, plan, .. } = &examined;
+    let mut report = DryRunReport::default();
+    report.files.extend(plan.swaps().filter_map(|swap| redacted_diff(swap, [record, &plan.next])));
+    report.restart.clone_from(&examined.report.restart);
+    report.warnings.clone_from(&examined.report.warnings);
+    // The diffs hold whatever becomes of the search for pods.
+    match pods_in_the_way(node, plan).await {
+        Ok(pods) => report.pods_in_the_way.extend(pods),
+        Err(error) => {
+            report.warnings.push(format!("cannot tell which pods are in the way: {error}"))
+        }
+    }
+    match lost_in_restart(node, &examined).await {
+        Ok(lost) => report.lost_in_restart = lost,
+        Err(error) => report.warnings.push(format!("the restart may not go ahead: {error}")),
+    }
+    Ok(report)
+}
+
+/// The pods that any of the plan's checks finds. A change itself stops at the first check that does.
+async fn pods_in_the_way(node: &Node, plan: &NodePlan) -> Result<BTreeSet<String>, Error> {
+    let mut pods = BTreeSet::new();
+    for check in &plan.checks {
+        if let Some(blocker) = first_blocker(node, std::slice::from_ref(check)).await? {
+            pods.extend(blocker.pods().iter().cloned());
+        }
+    }
+    Ok(pods)
+}
+
+async fn lost_in_restart(node: &Node, examined: &Examined) -> Result<Option<LostPods>, Error> {
+    let Examined { record, daemon, plan, report } = examined;
+    if report.restart.is_some()
+        && let Some(daemon) = daemon
+        && let Some(running) = &daemon.running
+    {
+        let socket = Socket::of(&running.service);
+        let preflight = Preflight { root: &node.root, daemon, running, socket, plan, record };
+        if let Some(Blocker::RestartWouldKill { pods, why }) = preflight.pods_at_risk().await? {
+            let is_due_to_shim = why == Fragility::ListsNoProcesses;
+            return Ok(Some(LostPods { pods, why: why.to_string(), is_due_to_shim }));
+        }
+    }
+    Ok(None)
+}
+
+async fn examine(node: &Node, changes: &[Change]) -> Result<Examined, Error> {
     let mut record = read_record(node)?;
     for change in changes {
         if let Change::Install(name, payload) = change {
@@ -49,6 +118,9 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
     }
     let mut fitted = Vec::new();
     for change in changes {
+        if let Change::Install(name, payload) = change {
+            note_cgroup_driver(node, &mut record, name, payload, engine.as_ref()).await?;
+        }
         fitted.push(describe_change(node, &record, daemon.as_ref(), change, &mut report).await?);
     }
     let plan = observe_and_plan(
@@ -75,7 +147,7 @@ pub(crate) async fn dry_run(node: &Node, changes: &[Change]) -> Result<Plan, Err
             daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
     }
     report.warnings.extend(engine.as_ref().and_then(distribution::warning_for).map(str::to_owned));
-    Ok(report)
+    Ok(Examined { record, daemon, plan, report })
 }
 
 /// What a change does about the pods that have started under its runtime's defaults.

@@ -3,6 +3,7 @@
 use shimwright_api::{Hook, Name, Payload};
 use shimwright_node_plan::Action;
 use shimwright_node_plan::garbage::needs_hook_after_undo;
+use shimwright_node_plan::logs::Effect;
 use shimwright_node_plan::pre_install::{PreInstall, pre_install};
 
 use super::state::Transaction;
@@ -81,9 +82,11 @@ async fn run_hook(
     let node = transaction.node;
     tracing::info!(runtime = name.as_str(), hook = kind, "running");
     let mut placement = node.place(&transaction.record, name, payload)?;
-    placement.variables.systemd_cgroup =
-        uses_systemd_cgroup(node, transaction.daemon.as_ref()).await?;
+    let engine = transaction.daemon.as_ref().map(|daemon| &daemon.engine);
+    placement.variables.systemd_cgroup = uses_systemd_cgroup(node, engine).await?;
     let program = placement.program(&hook.command, &hook.env);
+    node.transcript.note(name, format!("running the {kind} hook, {}", program.path));
+    node.transcript.change_effect(name, Effect::after_hook);
     let Err(failure) = run_on_node(&program, &node.root, &[], hook.timeout()).await else {
         return Ok(());
     };

@@ -14,6 +14,7 @@ use shimwright_node_plan::{Action, Change};
 use super::defaults::{pods_in_the_way, withdraw_defaults_before};
 use super::eligibility::narrow_to_node;
 use super::hooks::run_pre_install;
+use super::room::stage_making_room;
 use super::salvage::salvage_record;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
@@ -23,7 +24,7 @@ use crate::node::mode::Mode;
 use crate::stage::cache::keep_downloads;
 use crate::stage::download::resolve_tags;
 use crate::stage::incoming::{Purpose, discard_incoming, receipt_for};
-use crate::stage::revision::{needed_downloads, stage_revision};
+use crate::stage::revision::needed_downloads;
 use crate::stage::selinux::label_runtime;
 use crate::store::attempts::Attempts;
 
@@ -61,8 +62,8 @@ pub(super) async fn prepare_change(
             node.hashes.forget();
         }
         control.report(Progress::Staging(name.clone()));
-        stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
-            .await?;
+        node.transcript.note(name, format!("preparing revision {}", payload.revision()));
+        stage_making_room(transaction, name, payload).await?;
         // A hook is not undone, so what can be seen to fail must fail first.
         if payload.hooks.pre_install.is_some() {
             transaction.plan(&[change])?;
@@ -82,12 +83,10 @@ pub(crate) async fn stage_ahead(
     transaction: &mut Transaction<'_>,
     change: &Change,
 ) -> Result<Vec<Pin>, Error> {
-    let node = transaction.node;
     let stage = async {
         let change = fit_to_node(transaction, change).await?.change;
         let Change::Install(name, payload) = &change else { return Ok(Vec::new()) };
-        stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
-            .await?;
+        stage_making_room(transaction, name, payload).await?;
         transaction.plan(&[&change])?;
         note_staged(transaction, name, files_of(payload))?;
         Ok(payload.pins())

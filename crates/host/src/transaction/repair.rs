@@ -8,6 +8,7 @@ use shimwright_node_plan::proof::{Depth, Scope};
 
 use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
+use super::room::stage_making_room;
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
@@ -16,7 +17,6 @@ use crate::interface::error::Error;
 use crate::interface::report::{Repair, Served};
 use crate::interface::settings::Restart;
 use crate::observe::facts::needs_restart;
-use crate::stage::revision::stage_revision;
 use crate::store::attempts::Attempts;
 
 pub(crate) async fn repair_runtime(
@@ -41,6 +41,8 @@ async fn put_back(
     restart: Restart,
 ) -> Result<Repair, Error> {
     let node = transaction.node;
+    node.transcript
+        .note(name, format!("putting back what is missing of revision {}", payload.revision()));
     let keep = Change::Install(name.clone(), payload.clone());
     ensure_still_eligible(transaction, name, payload).await?;
     transaction.find_daemon(&[&keep]).await?;
@@ -48,8 +50,7 @@ async fn put_back(
     let directory = node.place(&transaction.record, name, payload)?.own_directory();
     let inode = || node.root.metadata(&directory).map(|found| found.ino());
     let staged_before = inode();
-    stage_revision(node, &mut transaction.record, name, payload, transaction.daemon.as_ref())
-        .await?;
+    stage_making_room(transaction, name, payload).await?;
     let plan = transaction.plan(&[&keep])?;
     if restart == Restart::Forbidden && needs_restart(node, &plan).await? {
         return Err(Error::RepairNeedsRestart);

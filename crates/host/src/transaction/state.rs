@@ -1,5 +1,8 @@
 //! One visit to the node, under its lock.
 
+use std::collections::BTreeSet;
+
+use shimwright_api::Name;
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::{Change, NodePlan};
@@ -28,6 +31,8 @@ pub(crate) struct Transaction<'a> {
     pub(crate) record: Record,
     /// The node's daemon. `None` until a change concerns it.
     pub(super) daemon: Option<Daemon>,
+    /// The runtimes whose files this transaction has staged.
+    pub(super) staged: BTreeSet<Name>,
     /// Whether the transaction began by undoing another's change.
     pub(crate) recovery: Recovery,
     /// Keeps the guard waiting until the sweep is done too. It is dropped before the lock.
@@ -55,7 +60,16 @@ impl<'a> Transaction<'a> {
         dismiss_guard(&node.root)?;
         restore_record(node)?;
         let record = Record::load(&node.root)?;
-        Ok(Self { node, control, record, daemon: None, recovery, heartbeat: None, _lock: lock })
+        Ok(Self {
+            node,
+            control,
+            record,
+            daemon: None,
+            staged: BTreeSet::new(),
+            recovery,
+            heartbeat: None,
+            _lock: lock,
+        })
     }
 
     /// Finds the daemon if the changes concern it, and finds it again after each restart.
@@ -64,7 +78,11 @@ impl<'a> Transaction<'a> {
             daemon.running.as_ref().is_none_or(|running| Process::from(running.process).is_alive())
         });
         if !is_known && self.node.mode != Mode::Offline && self.concern_config(changes) {
-            self.daemon = Some(find_daemon(self.node, &self.record).await?);
+            let daemon = find_daemon(self.node, &self.record).await?;
+            if let Some(service) = daemon.service() {
+                self.node.transcript.note_daemons_service(&service.name);
+            }
+            self.daemon = Some(daemon);
         }
         Ok(())
     }

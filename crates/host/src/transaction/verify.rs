@@ -3,6 +3,7 @@
 use shimwright_api::{HandlerProof, Name, Proven, Reason};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::proof::{Depth, Scope};
+use shimwright_node_plan::way_back::note_replaced;
 
 use super::commit::commit_batch;
 use super::eligibility::ensure_still_eligible;
@@ -46,7 +47,9 @@ pub(super) async fn prove_after_manual_restart(
         Err(error) if error.reason() == Reason::NodeError => return Err(error),
         judged => judged,
     };
-    if served.is_err() {
+    if served.is_ok() {
+        note_replaced(&mut transaction.record, name, unproven.previous.as_ref());
+    } else {
         let back = match unproven.previous {
             Some(previous) => Change::Install(name.clone(), previous),
             None => Change::Remove(name.clone()),

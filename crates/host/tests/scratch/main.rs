@@ -6,6 +6,7 @@ mod downloads;
 mod embedding;
 mod firecracker;
 mod lost_record;
+mod way_back;
 
 use std::path::PathBuf;
 

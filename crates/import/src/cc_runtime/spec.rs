@@ -134,7 +134,10 @@ fn convert_kata(source: &mut Source, mut kata: Kata) -> Result<Value, Error> {
         kata.classes.push(class);
     }
     if kata.classes.is_empty() {
-        return Err(source.error(&at("runtimeClasses"), "none of them is known"));
+        return Err(source.error(
+            &at("runtimeClasses"),
+            "none of them is known, so there would be no class; list one such as kata-qemu",
+        ));
     }
     kata.debug = source.flag(&at("debug"))?.unwrap_or(false);
     kata.add_notes(source);

@@ -7,7 +7,7 @@ use shimwright_api::Arch;
 
 use crate::kata::class::{Class, NYDUS};
 use crate::kata::flavours::{DistributionFile, Flavour};
-use crate::kata::release::Release;
+use crate::kata::release::{Release, version_in_tag};
 use crate::source::Source;
 
 /// The image of the catalog's entry for Kata.
@@ -125,6 +125,7 @@ impl Kata {
             );
         }
         json!({
+            "version": version_in_tag(&self.image),
             "artifacts": artifacts,
             "files": files,
             "links": links,

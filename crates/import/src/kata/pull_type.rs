@@ -14,7 +14,7 @@ pub(crate) enum PullType {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not guest-pull")]
+#[error("{0:?} is not guest-pull, the only pull type that can be imported")]
 pub(crate) struct UnknownPullType(String);
 
 impl PullType {

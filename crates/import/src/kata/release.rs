@@ -24,8 +24,11 @@ impl Release {
         if image == "quay.io/kata-containers/kata-deploy:stable" {
             return Some(Self::new(3, 2));
         }
-        let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
-        let (major, rest) = tag.trim_start_matches('v').split_once('.')?;
+        Self::of_version(version_in_tag(image)?)
+    }
+
+    fn of_version(version: &str) -> Option<Self> {
+        let (major, rest) = version.split_once('.')?;
         let minor = rest.split(|letter: char| !letter.is_ascii_digit()).next()?;
         Some(Self::new(major.parse().ok()?, minor.parse().ok()?))
     }
@@ -33,4 +36,11 @@ impl Release {
     pub(crate) fn is_one_tree(self) -> bool {
         self <= Self::LAST_TREE
     }
+}
+
+/// An image's tag without a leading `v`, if the tag starts with a version.
+pub(crate) fn version_in_tag(image: &str) -> Option<&str> {
+    let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
+    let version = tag.trim_start_matches('v');
+    Release::of_version(version).map(|_| version)
 }

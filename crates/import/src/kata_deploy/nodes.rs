@@ -54,7 +54,7 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
             source.note("/job/nodes", "selects by the label kubernetes.io/hostname now, which on some clouds is not the node's name");
             expressions
                 .push(json!({"key": "kubernetes.io/hostname", "operator": "In", "values": names}));
-            source.leave("/job", &["nodeSelectorExpressions"], "job.nodes goes before it");
+            source.leave("/job", &["nodeSelectorExpressions"], "job.nodes overrides it");
         }
         lists.push("/job/nodeSelectorExpressions".to_owned());
     }

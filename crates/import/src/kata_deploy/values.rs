@@ -44,7 +44,10 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     shims::add(source, &mut kata, &old, &suffix)?;
     custom::add(source, &mut kata)?;
     if kata.classes.is_empty() {
-        return Err(source.error("/shims", "none that is known is enabled"));
+        return Err(source.error(
+            "/shims",
+            "no known shim is enabled, so there would be no class; enable one, such as qemu",
+        ));
     }
     old.note_unused_entries(source, &kata);
     if kata.classes.iter().any(|class| class.uses_snapshotter("nydus")) {
@@ -126,7 +129,7 @@ fn leave_the_rest(source: &mut Source) {
             "containerd/configFileName",
             "containerd/runtimeSocket",
         ],
-        "each node's own is found",
+        "Shimwright detects each node's distribution by itself",
     );
     source.leave(
         "/env",

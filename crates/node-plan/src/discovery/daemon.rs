@@ -100,7 +100,7 @@ fn seen_or_stated(
         && files.resolved(stated) != files.resolved(seen)
     {
         return Err(Refusal::Unsupported(format!(
-            "the runtime's config is set to {stated}, but the daemon reads {seen}; mend or drop the setting"
+            "the runtime's config is set to {stated}, but the daemon reads {seen}; mend or drop installer.runtimeConfig (--runtime-config)"
         )));
     }
     Ok(seen.or(stated.map(Utf8Path::to_owned)))

@@ -7,6 +7,9 @@ use crate::files::{NodeFiles, readable_text};
 use crate::record::{Engine, Manager, Service};
 use crate::refusal::Refusal;
 
+/// Where a user names the daemon's service: in the chart, or to the installer itself.
+const SETTING: &str = "installer.service (--service)";
+
 /// What the host has seen of how a running daemon was started.
 #[derive(Debug)]
 pub struct ServiceFacts<'a> {
@@ -86,21 +89,19 @@ impl ServiceFacts<'_> {
         let engine = self.engine;
         let Some(unit) = stated.or(of_daemon) else {
             return refuse(format!(
-                "no systemd service runs {engine}; set the service that restarts it"
+                "no systemd service runs {engine}; set the service that restarts it in {SETTING}"
             ));
         };
         let name = &unit.name;
         let is_main_process = |process: &SeenProcess| process.pid == unit.main_pid;
         let holds_daemon = of_daemon.is_some_and(|own| own.name == *name);
         if !holds_daemon && !self.lineage.iter().any(is_main_process) {
-            return refuse(format!(
-                "{name} is not what runs {engine}; mend or drop the setting of the service"
-            ));
+            return refuse(format!("{name} is not what runs {engine}; mend or drop {SETTING}"));
         }
         let is_child = !self.lineage.first().is_some_and(is_main_process);
         if is_child && !self.is_embedded() && stated.is_none() {
             return refuse(format!(
-                "{engine} is a child of {name}, which may write its config anew at each start; if it does not, set that as the service"
+                "{engine} is a child of {name}, which may write its config anew at each start; if it does not, set that as the service, in {SETTING}"
             ));
         }
         // containerd keeps every shim in its own cgroup. With CRI-O, whether a restart kills pods
@@ -125,7 +126,7 @@ impl ServiceFacts<'_> {
             && seen != name
         {
             return refuse(format!(
-                "{seen} runs {}, and not {name}; mend or drop the setting of the service",
+                "{seen} runs {}, and not {name}; mend or drop {SETTING}",
                 self.engine
             ));
         }
@@ -143,7 +144,7 @@ impl ServiceFacts<'_> {
         match distribution::generating(engine).and_then(|row| row.service_without_manager) {
             Some(name) => Ok(self.named(Manager::Person, name)),
             None => refuse(format!(
-                "neither systemd nor OpenRC runs {engine}, so it cannot be restarted"
+                "neither systemd nor OpenRC runs {engine}, so it cannot be restarted; install the runtime in the node's image"
             )),
         }
     }

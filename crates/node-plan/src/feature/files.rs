@@ -12,6 +12,7 @@ use crate::needs::files_of;
 use crate::paths::CURRENT;
 use crate::record::{Record, Swap};
 use crate::refusal::Refusal;
+use crate::way_back::note_replaced;
 
 pub(super) struct Files;
 
@@ -25,6 +26,10 @@ impl Feature for Files {
                 // Which pods run from the old revision is found out after the switch.
                 directory.retired.extend(old.map(|revision| (revision, None)));
                 directory.retired.retain(|revision, _| Some(revision) != new.as_ref());
+            }
+            // A revision that still waits for its proof is no way back.
+            if change.payload().is_none() || !cx.record.unproven.contains_key(name) {
+                note_replaced(&mut out.plan.next, name, cx.record.runtimes.get(name));
             }
             if let Some(payload) = change.payload()
                 && let Some(revision) = new

@@ -101,6 +101,10 @@ pub struct Directory {
     pub path: Utf8PathBuf,
     /// The revisions that stay only for the pods that run from them.
     pub retired: Retired,
+    /// The revision that the installed one has replaced. Its files stay, so that going back to it
+    /// needs no download.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Revision>,
     /// A revision that was fetched ahead of its turn.
     #[serde(default)]
     pub staged: Option<Revision>,

@@ -241,7 +241,11 @@ fn the_forecast_of_a_giving_back_is_what_the_node_does() {
 fn a_wait_for_a_default_names_every_pod_and_what_ends_it() {
     let pods = |names: &[&str]| Vec::from_iter(names.iter().map(|pod| (*pod).to_owned()));
     let found = [
-        Blocker::HandlersInUse { handlers: vec![name("a")], pods: pods(&["x/cni", "x/web"]) },
+        Blocker::HandlersInUse {
+            handlers: vec![name("a")],
+            losses: Vec::new(),
+            pods: pods(&["x/cni", "x/web"]),
+        },
         Blocker::FilesInUse { pods: pods(&["x/cni", "x/logs"]) },
     ];
     let wait = Blocker::of_former_default(&found).unwrap();

@@ -98,7 +98,7 @@ fn the_install_root_is_the_first_usual_one_that_can_hold_programs() {
     assert_eq!(root_for(None, &of_gke, &[]), "/opt/shimwright");
     assert_eq!(root_for(None, &of_gke, &["/opt"]), "/home/kubernetes/bin/shimwright");
     assert_eq!(root_for(None, &of_gke[1..], &["/opt"]), "/var/lib/shimwright-runtimes");
-    assert!(root_for(None, &of_gke, &["/"]).ends_with("set an install root"));
+    assert!(root_for(None, &of_gke, &["/"]).contains("set installer.installRoot"));
 }
 
 #[test]

@@ -11,7 +11,18 @@ use crate::fake_node::{FakeNode, and, install, name, remove, with_handler};
 fn checks(old: Value, change: &Change) -> Vec<Check> {
     let mut node = FakeNode::containerd([2, 1, 4]);
     node.apply(&install("a", old));
-    node.plan(change).unwrap().checks
+    checks_on(&mut node, change)
+}
+
+/// The checks of a change, without the `losses` that only word their messages.
+fn checks_on(node: &mut FakeNode, change: &Change) -> Vec<Check> {
+    let mut checks = node.plan(change).unwrap().checks;
+    for check in &mut checks {
+        if let Check::PartsAreUnused(parts) = check {
+            parts.losses.clear();
+        }
+    }
+    checks
 }
 
 fn unused(handlers: &[&str], files: &[&str], links: &[&str]) -> [Check; 1] {
@@ -19,6 +30,7 @@ fn unused(handlers: &[&str], files: &[&str], links: &[&str]) -> [Check; 1] {
         handlers: handlers.iter().copied().map(name).collect(),
         files: files.iter().map(Into::into).collect(),
         links: links.iter().map(Into::into).collect(),
+        losses: Vec::new(),
     })]
 }
 
@@ -65,7 +77,7 @@ fn a_link_that_goes_waits_for_the_pods_of_every_handler_under_either_daemon() {
     for mut node in [FakeNode::containerd([2, 1, 4]), FakeNode::crio([1, 34, 0])] {
         node.apply(&install("a", with_link(with_shim(json!({})))));
         let unlinked = install("a", with_shim(json!({})));
-        assert_eq!(node.plan(&unlinked).unwrap().checks, unused(&["a"], &[], &["/opt/a"]));
+        assert_eq!(checks_on(&mut node, &unlinked), unused(&["a"], &[], &["/opt/a"]));
     }
 }
 
@@ -90,7 +102,7 @@ fn a_link_that_goes_gives_a_default_back_and_waits_for_the_pods_of_no_class() {
     let first = withdrawal(&mut node, &unlinked).unwrap();
     node.apply(&first);
     let expected = unused(&["a"], &["/opt/shimwright/a/current/program"], &["/opt/a"]);
-    assert_eq!(node.plan(&unlinked).unwrap().checks, expected);
+    assert_eq!(checks_on(&mut node, &unlinked), expected);
 }
 
 #[test]
@@ -130,7 +142,38 @@ fn a_check_blocks_only_with_pods_and_names_the_handlers_that_must_get_no_more() 
     assert_eq!(of_handler.blocker(Vec::new()), None);
     assert_eq!(
         of_handler.blocker(pods()),
-        Some(Blocker::HandlersInUse { handlers: vec![name("a")], pods: pods() })
+        Some(Blocker::HandlersInUse {
+            handlers: vec![name("a")],
+            losses: Vec::new(),
+            pods: pods()
+        })
     );
     assert_eq!(of_file.blocker(pods()), Some(Blocker::FilesInUse { pods: pods() }));
+}
+
+#[test]
+fn a_wait_for_a_handlers_pods_says_what_they_would_lose() {
+    let mut moved = with_handler("a", "1");
+    moved["handlers"][0]["binary"]["ociRuntime"]["path"] = json!("bin/program");
+    let plain = || with_shim(json!({}));
+    for (old, change, loss) in [
+        (with_link(plain()), remove("a"), "the handler a is to be removed"),
+        (
+            with_handler("a", "1"),
+            install("a", moved),
+            "the program of the handler a is to move to another path",
+        ),
+        (with_link(plain()), install("a", plain()), "the link /opt/a is to be removed"),
+        (
+            with_shim(json!({"configFile": "a.toml"})),
+            install("a", plain()),
+            "/opt/shimwright/a/current/a.toml, which the handler a names, may be missing from the new revision",
+        ),
+    ] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        node.apply(&install("a", old));
+        let wait = node.plan(&change).unwrap().checks[0].blocker(vec!["ns/pod".to_owned()]);
+        let expected = format!("{loss}, and is in use by ns/pod; delete or move those pods");
+        assert_eq!(wait.unwrap().to_string(), expected);
+    }
 }

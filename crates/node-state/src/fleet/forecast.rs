@@ -1,6 +1,7 @@
 //! What a rollout would do: the planner, run ahead against nodes that succeed at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
@@ -20,6 +21,7 @@ use crate::fleet::plan::plan;
 use crate::fleet::state::claims::conflicts;
 use crate::fleet::state::jobs::JobsView;
 use crate::fleet::state::selection::Selection;
+use crate::fleet::steering_forecast::SteeringForecast;
 
 /// The most waves that a forecast numbers. A wave is the nodes that get their turns together, and
 /// each one costs a plan for the whole cluster.
@@ -40,6 +42,8 @@ pub struct Forecast {
     pub conflict: Option<String>,
     /// Whether `jobs.beforeFirstNode` has yet to succeed, which the changes would wait for.
     pub awaits_job: bool,
+    /// What else the changes would wait for. The waves are those that follow once it has come.
+    pub steering: SteeringForecast,
 }
 
 /// What would be done on one node.
@@ -58,6 +62,8 @@ pub struct NodeChange {
     /// Whether the node would first go back to its own default handler or snapshotter, with an
     /// extra restart, and then wait for the pods that started under the runtime's default.
     pub gives_defaults_back: bool,
+    /// What the node has of the runtime, and is to have. Nodes with equal changes share one value.
+    pub expected: Arc<ExpectedChange>,
 }
 
 /// What a change does to a runtime on a node.
@@ -103,13 +109,19 @@ pub fn forecast(
             change.wave = change.wave.map(|wave| numbers.partition_point(|number| *number <= wave));
         }
         forecast.changes.sort_by_key(|change| change.wave.unwrap_or(usize::MAX));
+        let changing =
+            BTreeSet::from_iter(forecast.changes.iter().map(|change| change.node.as_str()));
+        let can_have_it = |node: &Node<'_>| {
+            selection.has_node(node) && !forecast.ineligible.contains_key(node.name)
+        };
+        forecast.steering = SteeringForecast::of(given, nodes, &changing, can_have_it, now);
         forecast
     };
     prompt.iter().zip(runtimes).map(describe).collect()
 }
 
-/// The runtime without anything that only takes time: a job, a drain, a second proof, or a tag to
-/// resolve.
+/// The runtime without anything that only takes time: a job, a drain, a second proof, a tag to
+/// resolve, a window, an approval, or pods that hold a node.
 fn without_waits(mut runtime: Runtime) -> Runtime {
     runtime.has_finalizer = true;
     runtime.jobs.wanted.before_first_node = None;
@@ -124,6 +136,7 @@ fn without_waits(mut runtime: Runtime) -> Runtime {
         let pins = Vec::from_iter(tags.map(|image| Pin::new(image.clone(), unknown.clone())));
         runtime.pin_target(&pins);
     }
+    runtime.skip_steering_waits();
     runtime
 }
 
@@ -293,19 +306,20 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
 #[derive(Default)]
 struct KnownOutlooks(Vec<KnownOutlook>);
 
+#[derive(Clone)]
 struct KnownOutlook {
-    change: ExpectedChange,
+    change: Arc<ExpectedChange>,
     outlook: Outlook,
 }
 
 impl KnownOutlooks {
-    fn of(&mut self, change: ExpectedChange) -> Outlook {
-        if let Some(known) = self.0.iter().find(|known| known.change == change) {
-            return known.outlook;
+    fn of(&mut self, change: ExpectedChange) -> KnownOutlook {
+        if let Some(known) = self.0.iter().find(|known| *known.change == change) {
+            return known.clone();
         }
-        let outlook = change.outlook();
-        self.0.push(KnownOutlook { change, outlook });
-        outlook
+        let known = KnownOutlook { outlook: change.outlook(), change: Arc::new(change) };
+        self.0.push(known.clone());
+        known
     }
 }
 
@@ -348,7 +362,7 @@ impl Forecast {
         };
         // Where something is installed and its payload is not known, a restart is assumed.
         let is_unknown = installed.is_some() && old.is_none();
-        let outlook = known.of(ExpectedChange {
+        let KnownOutlook { change: expected, outlook } = known.of(ExpectedChange {
             container_runtime: node.container_runtime.to_owned(),
             name: runtime.name.clone(),
             old,
@@ -360,6 +374,7 @@ impl Forecast {
             effect,
             restarts: is_unknown || outlook.restarts,
             gives_defaults_back: outlook.gives_defaults_back,
+            expected,
         });
     }
 }

@@ -12,6 +12,9 @@
 //! - A *closed* node has our NoSchedule taint, and a closed RuntimeClass selects a label that no
 //!   node has. Neither gets new pods.
 //! - A node is *clearing* while its turn is parked until the pods that it would harm are gone.
+//! - A new node is *joining* until it has installed the last proven revision.
+//! - A *restraint* is a closed window, or a pod that holds its node. The *gate* keeps a revision on
+//!   the nodes of `rollout.canary`.
 //! - A default is *given back* when a node returns to its own default handler or snapshotter, so
 //!   that no more pods start under the runtime's.
 //!
@@ -30,10 +33,12 @@ mod plan;
 mod schedule;
 mod state;
 mod status;
+mod steering_forecast;
 
 pub use forecast::{Effect, Forecast, NodeChange, forecast};
 pub use input::evictions::{EvictionProgress, Evictions};
 pub use input::guarded_secrets::GuardedSecrets;
+pub use input::holding_pods::HoldingPods;
 pub use input::jobs::{JobState, PresentJob, RuntimeJobs};
 pub use input::machine_config::MACHINE_CONFIG_ANNOTATIONS;
 pub use input::node::{Node, Refusal};
@@ -41,13 +46,18 @@ pub use input::pods::{BoundPod, NodePods};
 pub use input::present_class::PresentClass;
 pub use input::reservations::{Reservations, Reserved};
 pub use input::runtime::{BuildState, HashedPayload, ProvenRevision, Runtime};
+pub use input::windows::Opening;
 pub use output::builds::BuildPlan;
 pub use output::classes::{Classes, ServedClass};
 pub use output::jobs::JobPlan;
 pub use output::node_patch::NodePatch;
 pub use output::node_writes::NodeWrites;
 pub use plan::{FinishedDeletion, Plan, RuntimePlan, plan};
+pub use shimwright_node_plan::forecast::{Disturbance, ExpectedChange};
 pub use state::builds::BuildRequest;
+pub use state::certain_conflicts::{CertainConflict, certain_conflicts};
 pub use state::jobs::JobRequest;
 pub use state::upcoming::CheckRequest;
 pub use status::runtime_status::{Failure, RuntimeStatus};
+pub use status::survey::{SurveyedNode, survey};
+pub use steering_forecast::SteeringForecast;

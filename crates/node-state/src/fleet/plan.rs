@@ -16,7 +16,9 @@ use crate::fleet::output::jobs::JobPlan;
 use crate::fleet::output::node_writes::{NodeOutput, NodeWrites};
 use crate::fleet::schedule::dispatch::{Dispatcher, in_turn_order};
 use crate::fleet::schedule::rollout::RolloutSummary;
+use crate::fleet::state::canary::Gate;
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::restraint;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_view::RuntimeView;
 use crate::fleet::state::upcoming::Upcoming;
@@ -56,6 +58,8 @@ pub struct RuntimePlan<'a> {
     pub status: RuntimeStatus,
     /// A revision to record as the runtime's last proven one.
     pub newly_proven: Option<&'a HashedPayload>,
+    /// Whether the next plans need to know the pods that `rollout.holdForPods` selects.
+    pub needs_holding_pods: bool,
     /// Set once a deleted runtime has nothing left to wait for, so that its finalizer can go.
     pub finished_deletion: Option<FinishedDeletion<'a>>,
 }
@@ -80,7 +84,7 @@ pub fn plan<'a>(
     now: Timestamp,
 ) -> Plan<'a> {
     // Work out where each runtime stands on each node, and group that by node and by runtime.
-    let runtimes = RuntimeView::all(runtimes, nodes, present);
+    let runtimes = RuntimeView::all(runtimes, nodes, present, now);
     let by_node: Vec<_> =
         nodes.iter().map(|node| NodeView::of(node, &runtimes, reservations, now)).collect();
     let by_runtime: Vec<_> =
@@ -138,6 +142,7 @@ impl<'a> Plan<'a> {
             status: RuntimeStatus::of(fleet, &classes, &upcoming, rollout, now),
             jobs: JobPlan::of(fleet),
             newly_proven: newly_proven(fleet, rollout),
+            needs_holding_pods: fleet.needs_holding_pods(),
             finished_deletion: finished_deletion(fleet, nodes),
             classes,
         });
@@ -153,8 +158,16 @@ fn newly_proven<'a>(
     if runtime.is_target_proven() || rollout.is_halted || !fleet.has(Phase::Installed) {
         return None;
     }
+    // New nodes get the recorded revision at once, so it must be one that any node may have.
+    if fleet.gate != Gate::Open {
+        return None;
+    }
     let is_spreading = fleet.nodes.iter().any(|state| {
+        // A fleet may never be free of held nodes, so they are not waited for. A joining node is,
+        // since a later record would make it an old node that has no runtime.
+        let is_passed_over = restraint::is_held_for_pods(state) && !restraint::is_joining(state);
         state.node.takes_assignments()
+            && !is_passed_over
             && state.refusal.is_none()
             && matches!(state.phase, Phase::WaitingToInstall | Phase::Installing)
     });
@@ -195,6 +208,7 @@ fn next_deadline(
     of_turns
         .chain(reservations.next_expiry())
         .chain(runtimes.iter().filter_map(RuntimeView::gives_up_at))
+        .chain(runtimes.iter().filter_map(|runtime| runtime.window.changes_at()))
         .chain(refusals.map(|refusal| refusal.retry_at))
         .filter(|deadline| *deadline > now)
         .min()

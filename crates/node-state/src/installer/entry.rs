@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use shimwright_api::{Assignment, Message, Name, Phase, Pin, Reason, RuntimeReport, State, Text};
+use shimwright_api::{
+    Assignment, FailureLogs, Message, Name, Phase, Pin, Reason, RuntimeReport, State, Text,
+};
 
 use crate::installer::backoff::Backoff;
 use crate::installer::due::Due;
@@ -52,8 +54,12 @@ pub(super) struct Entry<'a> {
     pub(super) report: &'a mut RuntimeReport,
 }
 
+pub(super) fn has_failed(report: &RuntimeReport) -> bool {
+    matches!(report.phase, Phase::FailedToInstall | Phase::FailedToUninstall)
+}
+
 /// Whether another try might succeed with nothing changed in the spec.
-fn is_transient(report: &RuntimeReport) -> bool {
+pub(super) fn is_transient(report: &RuntimeReport) -> bool {
     match report.reason {
         // A failed restart is not retried, since each try would take the daemon down again.
         Some(Reason::RestartFailed) => false,
@@ -173,6 +179,14 @@ impl Entry<'_> {
         self.report.reason = reason;
         self.report.missing = None;
         self.report.keeps_drifting = false;
+        self.report.logs = None;
+    }
+
+    /// Puts the logs of a failure in the report. A wait and an ineligible node have none.
+    pub(super) fn keep_logs(&mut self, logs: Option<Box<FailureLogs>>) {
+        if has_failed(self.report) {
+            self.report.logs = logs;
+        }
     }
 
     pub(super) fn withhold(&mut self, handlers: &[Name]) {

@@ -12,6 +12,7 @@ mod downloads;
 mod due;
 mod entry;
 mod machine;
+mod outlook;
 mod protocol;
 mod repairs;
 mod reporting;
@@ -23,6 +24,7 @@ mod upkeep;
 
 pub use assignments::{Assignments, StoredStatus};
 pub use machine::Installer;
+pub use outlook::without_outlook;
 pub use protocol::{
     Command, Done, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
     Served,

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shimwright_api::{
-    Assignment, Equipment, Message, Name, NodeInstallationStatus, Payload, Pin, Proof, Proven,
-    Reason, ResourceName, Revision, RuntimeRevision, Text,
+    Assignment, Equipment, FailureLogs, Message, Name, NodeInstallationStatus, Payload, Pin, Proof,
+    Proven, Reason, ResourceName, Revision, RuntimeRevision, Text, without_backtraces,
 };
+use shimwright_node_plan::logs::{Effect, shortened};
 
 use crate::installer::assignments::Assignments;
 
@@ -162,8 +163,12 @@ pub struct Failure {
     pub reason: Reason,
     /// The cause, for people.
     pub message: Message,
+    /// What a turn that failed has left of its change.
+    pub effect: Effect,
+    /// What was printed on the node.
+    pub logs: Option<Box<FailureLogs>>,
     /// With [`Reason::PodsRunning`]: the handlers whose pods are in the way.
-    pub handlers: Vec<Name>,
+    pub handlers: Box<[Name]>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
     /// With [`Reason::PodsRunning`]: the pods that started under a default that is given back.
@@ -175,12 +180,18 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that names no handler and no resource.
+    /// How long a cause may be, so that the report has room to say what follows from it.
+    const MAX_CAUSE_CHARS: usize = 1500;
+
+    /// A failure that has changed nothing, and names no handler and no resource.
     pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
+        let cause = without_backtraces(&message.to_string());
         Self {
             reason,
-            message: Message::clipped(message),
-            handlers: Vec::new(),
+            message: Message::clipped(shortened(&cause, Self::MAX_CAUSE_CHARS)),
+            effect: Effect::default(),
+            logs: None,
+            handlers: Box::default(),
             resource: None,
             pods_to_replace: Box::default(),
             missing: None,

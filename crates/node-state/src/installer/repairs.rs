@@ -38,7 +38,11 @@ impl Entry<'_> {
                 Duration::ZERO
             }
             None => {
-                self.tell(Phase::Installing, Reason::Drifted, format!("{how}; repairing"));
+                self.tell(
+                    Phase::Installing,
+                    Reason::Drifted,
+                    format!("{how}; the installer is repairing that"),
+                );
                 Duration::ZERO
             }
             Some(excess) => {
@@ -223,12 +227,17 @@ impl Entry<'_> {
         if failure.reason == Reason::PodsRunning {
             // The restart would harm pods. That is a wait, and no fault of the revision.
             self.tell(Phase::WaitingToInstall, Reason::Drifted, failure.message);
-        } else if self.report.reason != Some(Reason::RestartNeeded) {
+        } else if self.state.is_carried_out && self.report.reason != Some(Reason::RestartNeeded) {
+            // A failure that repeats keeps its first logs. New ones would cost a write at each try.
+            let is_repeated = self.report.reason == Some(failure.reason)
+                && self.report.message.as_ref() == Some(&failure.message);
+            let logs = if is_repeated { self.report.logs.take() } else { failure.logs };
             self.tell(
                 failed_phase(State::Present, failure.reason),
                 failure.reason,
                 failure.message,
             );
+            self.keep_logs(logs);
         }
         // The classes whose `requires` the node still meets could go on, but only a turn can drop
         // the others. This check asks for that turn.

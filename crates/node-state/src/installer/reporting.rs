@@ -7,6 +7,7 @@ use shimwright_api::{Message, NodeInstallationStatus, Reason, State};
 use crate::installer::assignments::Assignments;
 use crate::installer::downloads::Downloads;
 use crate::installer::entry::waiting_phase;
+use crate::installer::outlook::add_outlook;
 use crate::installer::state::{InstallerState, summary};
 
 const REPORT_RETRY: Duration = Duration::from_secs(2);
@@ -27,7 +28,7 @@ impl Reporting {
 }
 
 /// The status to report: that of `state`, plus what `state` does not know, which is the downloads
-/// and the refused assignments.
+/// and the refused assignments. Each failure's message gets its outlook.
 pub(super) fn status(
     state: &InstallerState,
     assignments: &Assignments,
@@ -42,7 +43,9 @@ pub(super) fn status(
             if is_waiting {
                 report.reason.get_or_insert(Reason::Unsupported);
             }
-        } else if downloads.turn(&report.name).is_some() {
+            continue;
+        }
+        if downloads.turn(&report.name).is_some() {
             // The operator gives no new assignment to a node that has started, and a download may
             // never end. So the report shows a node that is still waiting, by its phase or by
             // `wantsTurn`.
@@ -52,6 +55,8 @@ pub(super) fn status(
                 report.message = Some(Message::clipped("downloading"));
             }
         }
+        let is_in_turn = state.is_in_turn(&report.name);
+        add_outlook(report, is_in_turn);
     }
     let known = summary(&status.runtimes).to_string();
     let parts = std::iter::once(known).chain(assignments.unreadable_entries());

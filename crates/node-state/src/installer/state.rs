@@ -12,6 +12,7 @@ use crate::installer::due::Due;
 use crate::installer::entry::{
     Check, Entry, RuntimeState, Turn, failed_phase, waiting_phase, working_phase,
 };
+use crate::installer::outlook::remove_outlook;
 use crate::installer::protocol::Failure;
 use crate::installer::upkeep::Upkeep;
 
@@ -57,6 +58,7 @@ impl InstallerState {
         let mut status = reported.unwrap_or_default();
         let mut upkeep = BTreeMap::new();
         for report in &mut status.runtimes {
+            remove_outlook(report);
             let mut inherited = Upkeep::after(report);
             if status.boot_id.as_ref() != Some(&boot_id) {
                 inherited.booted();
@@ -227,8 +229,10 @@ impl InstallerState {
                 self.entry(assignment).report.withdrawn = failure.resource;
             }
         } else {
-            self.failed(assignment, failure.reason, failure.message);
+            let message = failure.effect.explain(failure.reason, failure.message.as_str());
+            self.failed(assignment, failure.reason, Message::clipped(message));
             let mut entry = self.entry(assignment);
+            entry.keep_logs(failure.logs);
             entry.report.missing = failure.missing;
             entry.plan_retry(now);
             entry.state.ask = entry.state.ask.max(failure.retry_after.map(|wait| now + wait));
@@ -248,6 +252,11 @@ impl InstallerState {
     /// The check that the runtime's assignment waits for, and when it is due.
     pub(super) fn check(&self, name: &Name) -> Option<Due<Check>> {
         self.runtimes.get(name)?.check
+    }
+
+    /// Whether the installer has begun a turn for the runtime, and is still at work on it.
+    pub(super) fn is_in_turn(&self, name: &Name) -> bool {
+        self.runtimes.get(name).is_some_and(|state| matches!(state.turn, Turn::Started(_)))
     }
 
     pub(super) fn upkeep(&self, name: &Name) -> Option<&Upkeep> {

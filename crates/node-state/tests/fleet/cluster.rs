@@ -2,6 +2,7 @@
 //! installers' reports itself.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -12,8 +13,9 @@ use shimwright_api::{
     RuntimeReport, State, Text, Unreadable, labels,
 };
 use shimwright_node_state::fleet::{
-    BoundPod, Evictions, JobState, Node, NodePatch, NodePods, PresentClass, PresentJob, Refusal,
-    Reservations, Runtime, ServedClass, plan,
+    BoundPod, Evictions, HoldingPods, JobState, Node, NodePatch, NodePods, PresentClass,
+    PresentJob, ProvenRevision, Refusal, Reservations, Runtime, ServedClass, SurveyedNode, plan,
+    survey,
 };
 
 /// The ready label of the class `vm`.
@@ -31,6 +33,8 @@ pub(crate) struct Machine {
     pub(crate) is_not_ready: bool,
     pub(crate) is_unreachable: bool,
     pub(crate) boot: &'static str,
+    /// When the Node was created, if it is not older than every revision.
+    pub(crate) created: Option<Timestamp>,
     pub(crate) installation: Option<NodeInstallation>,
     pub(crate) pods: Vec<BoundPod>,
     pub(crate) hides_pods: bool,
@@ -147,6 +151,13 @@ pub(crate) struct Cluster {
     pub(crate) deleted: Option<Timestamp>,
     pub(crate) has_finalizer: bool,
     pub(crate) retry: Option<Text>,
+    pub(crate) promote: Option<Text>,
+    /// The pods that `holdForPods` selects. `None` while they cannot be listed.
+    pub(crate) holding_pods: Option<HoldingPods>,
+    pub(crate) watches_holding_pods: bool,
+    /// When the last plan asked for the next.
+    pub(crate) deadline: Option<Timestamp>,
+    proven: Option<ProvenRevision>,
     pub(crate) nodes: BTreeMap<&'static str, Machine>,
     /// The handler of each RuntimeClass.
     pub(crate) classes: BTreeMap<String, String>,
@@ -157,6 +168,7 @@ pub(crate) struct Cluster {
     /// The Jobs of the runtime's own `jobs`, by name.
     pub(crate) jobs: BTreeMap<String, PresentJob>,
     pub(crate) status: NodeRuntimeStatus,
+    pub(crate) surveyed: Vec<SurveyedNode>,
     pub(crate) is_released: bool,
     pub(crate) now: Timestamp,
     reservations: Reservations,
@@ -180,6 +192,11 @@ impl Cluster {
             deleted: None,
             has_finalizer: true,
             retry: None,
+            promote: None,
+            holding_pods: Some(HoldingPods::default()),
+            watches_holding_pods: false,
+            deadline: None,
+            proven: None,
             nodes: names.iter().map(|name| (*name, machine(name))).collect(),
             classes: BTreeMap::new(),
             foreign_classes: Vec::new(),
@@ -187,6 +204,7 @@ impl Cluster {
             evictions: BTreeMap::new(),
             jobs: BTreeMap::new(),
             status: NodeRuntimeStatus::default(),
+            surveyed: Vec::new(),
             is_released: false,
             now: Timestamp::UNIX_EPOCH,
             reservations: Reservations::default(),
@@ -266,6 +284,12 @@ impl Cluster {
         runtime.has_finalizer = self.has_finalizer;
         runtime.deleted = self.deleted;
         runtime.retry = self.retry.clone();
+        runtime.promote = self.promote.clone();
+        runtime.approvals = self.status.approvals.clone();
+        runtime.proven = self.proven.clone();
+        if self.watches_holding_pods {
+            runtime.holding_pods = self.holding_pods.clone().map(Arc::new);
+        }
         runtime.silenced = self.status.silenced.clone();
         runtime.jobs.present = self.jobs.clone();
         runtime.jobs.prepared_by = self.status.prepared_by.clone();
@@ -280,6 +304,7 @@ impl Cluster {
         for (name, machine) in &self.nodes {
             let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
             node.annotations = &machine.annotations;
+            node.created = machine.created.unwrap_or(Timestamp::MIN);
             node.taints = &machine.taints;
             node.unschedulable = machine.is_cordoned;
             node.installation = machine.installation.as_ref();
@@ -297,6 +322,7 @@ impl Cluster {
             .collect();
         self.reservations.settle(|_, _| Some(1), self.now);
         let plan = plan(&runtimes, &nodes, &present, &self.reservations, self.now);
+        self.surveyed = survey(&runtimes, &nodes, &present, self.now);
 
         let own = &plan.runtimes[0];
         let mut classes = self.classes.clone();
@@ -312,7 +338,14 @@ impl Cluster {
             let job = PresentJob { state: JobState::Running(None), retry: self.retry.clone() };
             self.jobs.insert(request.name.clone(), job);
         }
-        self.status = own.status.to_api(None, None, &Time(self.now));
+        let changes_input =
+            own.newly_proven.is_some() || own.needs_holding_pods != self.watches_holding_pods;
+        if let Some(hashed) = own.newly_proven {
+            self.proven = Some(ProvenRevision { hashed: hashed.clone(), recorded: self.now });
+        }
+        self.watches_holding_pods = own.needs_holding_pods;
+        self.deadline = plan.deadline;
+        self.status = own.status.to_api(Some(&self.status), None, &Time(self.now));
         self.is_released = own.finished_deletion.is_some();
         self.evictions =
             plan.evictions.into_iter().map(|(node, pods)| (node.to_owned(), pods)).collect();
@@ -329,6 +362,9 @@ impl Cluster {
             }
             self.node(&name).take(&name, assignments, patch.unwrap_or_default());
         }
-        has_changed || changes_jobs
+        has_changed
+            || changes_jobs
+            || changes_input
+            || self.status.approvals != runtimes[0].approvals
     }
 }

@@ -102,7 +102,7 @@ fn a_removal_waits_for_a_bound_pod_and_names_it_while_other_nodes_go_on() {
     cluster.deleted = Some(cluster.now);
     cluster.roll_out();
     assert_eq!(cluster.those(|node| node.assignment().is_some()), "a");
-    assert!(cluster.readiness().1.ends_with("in use by default/app"), "{:?}", cluster.readiness());
+    assert!(cluster.readiness().1.contains("in use by default/app;"), "{:?}", cluster.readiness());
     assert!(cluster.evictions.is_empty() && cluster.classes.contains_key("vm"));
     cluster.wait_minutes(31);
     assert_eq!(cluster.readiness().0, "PodsRunning");

@@ -7,5 +7,8 @@ mod defaults;
 mod jobs;
 mod labels;
 mod machine_config;
+mod messages;
 mod obstacles;
 mod pacing;
+mod steering;
+mod versions;

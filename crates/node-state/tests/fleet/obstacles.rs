@@ -47,7 +47,9 @@ fn a_refused_assignment_is_named_and_tried_again_after_the_other_nodes() {
     cluster.upgrade("1");
     cluster.roll_out();
     assert_eq!(cluster.status.nodes.unwrap().updated, 2);
-    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its assignment cannot be stored: no"));
+    let message =
+        "a: it stays as it is until the API server allows the write of its NodeInstallation: no";
+    assert_eq!(cluster.readiness(), ("WriteRefused", message));
     cluster.wait_minutes(1);
     assert_eq!(cluster.turns(), "a");
 }
@@ -60,5 +62,6 @@ fn a_node_that_cannot_be_patched_gives_its_turn_up() {
     cluster.settle();
     assert_eq!(cluster.turns(), "b");
     cluster.roll_out();
-    assert_eq!(cluster.readiness(), ("WriteRefused", "a: its Node cannot be patched: no"));
+    let message = "a: its labels and taints stay as they are until the API server allows the patch of its Node: no";
+    assert_eq!(cluster.readiness(), ("WriteRefused", message));
 }

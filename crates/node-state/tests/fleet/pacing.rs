@@ -10,7 +10,7 @@ fn go_dark(node: &mut Machine) {
     node.is_unreachable = true;
 }
 
-fn ask_for_repair(node: &mut Machine) {
+pub(crate) fn ask_for_repair(node: &mut Machine) {
     let report = node.report();
     report.phase = Phase::WaitingToInstall;
     report.reason = Some(Reason::Drifted);

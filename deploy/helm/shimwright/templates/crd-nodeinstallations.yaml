@@ -263,6 +263,34 @@ spec:
                     keepsDrifting:
                       description: "With the reason Drifted: whether the repair is put off, because drift keeps coming back."
                       type: boolean
+                    logs:
+                      description: What was printed at the failure, for as long as the failure stands.
+                      nullable: true
+                      properties:
+                        daemon:
+                          description: >-
+                            The warnings and errors of containerd or CRI-O, and its lines about the Pods of
+                            the proof.
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                        installer:
+                          description: The installer's account of the attempt.
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                        runtime:
+                          description: The output of the runtime's program, hook, service, check or probe that failed.
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                        time:
+                          description: When the attempt that failed had ended, by the node's clock.
+                          format: date-time
+                          type: string
+                      required:
+                      - time
+                      type: object
                     message:
                       description: Why the runtime has failed or is waiting, for people.
                       maxLength: 2048

@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.nodes.ready
       name: Available
       type: integer
+    - jsonPath: .spec.version
+      name: Version
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -187,8 +190,10 @@ spec:
                   x-kubernetes-validations:
                   - message: needs exactly one of url and image
                     rule: has(self.url) != has(self.image)
-                  - message: a url needs a digest, and takes no signature
-                    rule: "!has(self.url) || has(self.digest) && !has(self.signature)"
+                  - message: a url needs a digest, which `shimwright pin -f FILE` adds
+                    rule: "!has(self.url) || has(self.digest)"
+                  - message: a url takes no signature, since only an image has one; remove signature
+                    rule: "!has(self.url) || !has(self.signature)"
                   - message: "an image takes one sha256 digest: after its '@', or in digest"
                     rule: "!has(self.image) || !has(self.digest) || !self.image.contains('@') && size(self.digest) == 71"
                 maxItems: 32
@@ -363,7 +368,7 @@ spec:
                       description: Limits this class to those of the runtime's nodes that match.
                       properties:
                         matchExpressions:
-                          description: Requirements that a node must all meet.
+                          description: Requirements that the labels must all meet.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -401,7 +406,7 @@ spec:
                           additionalProperties:
                             maxLength: 317
                             type: string
-                          description: Labels that a node must have.
+                          description: Labels that must all be there.
                           maxProperties: 32
                           type: object
                       type: object
@@ -1495,7 +1500,7 @@ spec:
                 description: "The nodes to install on. Absent: every Linux node."
                 properties:
                   matchExpressions:
-                    description: Requirements that a node must all meet.
+                    description: Requirements that the labels must all meet.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -1533,7 +1538,7 @@ spec:
                     additionalProperties:
                       maxLength: 317
                       type: string
-                    description: Labels that a node must have.
+                    description: Labels that must all be there.
                     maxProperties: 32
                     type: object
                 type: object
@@ -1674,6 +1679,73 @@ spec:
               rollout:
                 description: How fast a change may spread. Editing it touches no node.
                 properties:
+                  canary:
+                    description: The nodes that get a new revision before all others.
+                    nullable: true
+                    properties:
+                      approval:
+                        description: |-
+                          What follows once the canaries are proven. With Manual, the other nodes wait for `shimwright
+                          promote`, or for the annotation shimwright.dev/promote. Default: Automatic.
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
+                      nodeSelector:
+                        description: Which of the runtime's nodes are canaries. It may not be empty.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that the labels must all meet.
+                            items:
+                              description: A requirement on one label.
+                              properties:
+                                key:
+                                  description: The label's key.
+                                  maxLength: 317
+                                  type: string
+                                operator:
+                                  description: How the label is tested.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values, for In and NotIn.
+                                  items:
+                                    maxLength: 317
+                                    type: string
+                                  maxItems: 256
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                rule: >-
+                                  (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                  0)
+                            maxItems: 32
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              maxLength: 317
+                              type: string
+                            description: Labels that must all be there.
+                            maxProperties: 32
+                            type: object
+                        type: object
+                    required:
+                    - nodeSelector
+                    type: object
+                    x-kubernetes-validations:
+                    - message: canary.nodeSelector may not be empty, since every node would be a canary
+                      rule: >-
+                        has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0
+                        || has(self.nodeSelector.matchExpressions) &&
+                        size(self.nodeSelector.matchExpressions) > 0
                   drain:
                     description: "Which pods are evicted before a node is changed. Default: Never."
                     enum:
@@ -1681,6 +1753,55 @@ spec:
                     - RuntimePods
                     - Node
                     type: string
+                  holdForPods:
+                    description: |-
+                      A label selector for pods, in any namespace. A node starts no change while it has such a pod
+                      that has not ended. New nodes, repairs and a deletion do not wait.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that the labels must all meet.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label is tested.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                maxLength: 317
+                                type: string
+                              maxItems: 256
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 32
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 317
+                          type: string
+                        description: Labels that must all be there.
+                        maxProperties: 32
+                        type: object
+                    type: object
                   maxFailures:
                     description: "The rollout stops once a revision has failed on this many nodes. Default: 1."
                     format: int32
@@ -1726,7 +1847,62 @@ spec:
                     maxLength: 317
                     nullable: true
                     type: string
+                  windows:
+                    description: |-
+                      Nodes start a change only while one of these is open. New nodes, repairs and a deletion do
+                      not wait. Default: at any time.
+                    items:
+                      description: A maintenance window, which comes back every week.
+                      properties:
+                        days:
+                          description: "The days on which the window opens. Default: every day."
+                          items:
+                            description: A day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: When the window closes, up to 24:00. A time before `start` is on the next day.
+                          maxLength: 16
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time of day as HH:MM, such as 02:00 or 23:30
+                            rule: self.matches(r'^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                        start:
+                          description: When the window opens, such as 22:00.
+                          maxLength: 16
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time of day as HH:MM, such as 02:00 or 23:30
+                            rule: self.matches(r'^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                        timeZone:
+                          description: "The IANA name of the time zone, such as Europe/Berlin. Default: UTC."
+                          maxLength: 317
+                          nullable: true
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          a window's start must be before 24:00, and differ from its end; for a whole
+                          day, write 00:00 and 24:00
+                        rule: self.start != self.end && self.start != '24:00'
+                    maxItems: 16
+                    type: array
                 type: object
+                x-kubernetes-validations:
+                - message: holdForPods may not be empty, since every pod would hold its node
+                  rule: "!has(self.holdForPods) || has(self.holdForPods.matchLabels) && size(self.holdForPods.matchLabels) > 0 || has(self.holdForPods.matchExpressions) && size(self.holdForPods.matchExpressions) > 0"
               runtimeLogLevel:
                 description: |-
                   The log level of containerd or CRI-O itself. If a node's runtimes differ, the most
@@ -1764,7 +1940,9 @@ spec:
                     maxProperties: 16
                     type: object
                     x-kubernetes-validations:
-                    - message: a key must be a label's, and not under shimwright.dev
+                    - message: >-
+                        each key must be a label's key, such as example.com/ready, and not under
+                        shimwright.dev
                       rule: >-
                         self.all(key,
                         key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$') &&
@@ -1986,6 +2164,13 @@ spec:
                     a key must be a sysctl's name with dots, such as vm.max_map_count; write a dot
                     in an interface's name as '/'
                   rule: self.all(key, key.matches(r'^[a-z]\w*(\.[-\w]+(/[-\w]+)*)+$'))
+              version:
+                description: |-
+                  The runtime's version, for people to read. Editing it touches no node. Put a number in
+                  quotes.
+                maxLength: 317
+                nullable: true
+                type: string
             type: object
             x-kubernetes-validations:
             - message: >-
@@ -2000,7 +2185,9 @@ spec:
                 size(self.?artifacts.orValue([])) + size(self.?files.orValue([])) > 0 ||
                 size(self.?links.orValue([])) == 0 && !has(self.replaceContainerd) &&
                 size(self.?devicePlugin.?mounts.orValue([])) == 0
-            - message: devicePlugin.resource may not be under kubernetes.io
+            - message: >-
+                devicePlugin.resource may not be under kubernetes.io; use your own domain, as
+                in example.com/device
               rule: "!has(self.devicePlugin) || !self.devicePlugin.resource.contains('kubernetes.io/')"
             - message: >-
                 the mode NodeSelector needs a nodeSelector of matchLabels alone, in classes
@@ -2011,8 +2198,8 @@ spec:
                 size(self.?nodeSelector.?matchExpressions.orValue([])) == 0 && (!has(self.classes) || self.classes.all(it,
                 size(it.?nodeSelector.?matchExpressions.orValue([])) == 0))
             - message: >-
-                replaceContainerd needs requires.containerd, which says where the node's own
-                will not do
+                replaceContainerd needs requires.containerd, which names the releases that need
+                no replacement
               rule: "!has(self.replaceContainerd) || self.?requires.?containerd.hasValue()"
             - message: "requires.runc belongs in a class that has default: true"
               rule: "!has(self.requires) || !has(self.requires.runc)"
@@ -2033,6 +2220,33 @@ spec:
             description: The progress of a runtime. Its size does not grow with the cluster's.
             nullable: true
             properties:
+              approvals:
+                description: >-
+                  The latest revisions under `rollout.canary`, oldest first, and whether each is
+                  approved.
+                items:
+                  description: A revision that a spec with `rollout.canary` has asked for.
+                  properties:
+                    approved:
+                      description: Whether the revision has been promoted, or was proven on the whole fleet.
+                      type: boolean
+                    revision:
+                      description: The revision.
+                      maxLength: 16
+                      type: string
+                    version:
+                      description: |-
+                        The `version` of that spec. A version that two revisions have had approves neither from
+                        then on.
+                      maxLength: 317
+                      nullable: true
+                      type: string
+                  required:
+                  - approved
+                  - revision
+                  type: object
+                maxItems: 32
+                type: array
               builtImages:
                 description: The digests that the latest builds pushed, which are the ones that nodes load.
                 items:
@@ -2114,6 +2328,50 @@ spec:
                 maxLength: 2048
                 nullable: true
                 type: string
+              history:
+                description: >-
+                  The last revisions of the spec, oldest first. `shimwright rollback` goes back
+                  to one.
+                items:
+                  description: One revision that the spec has asked for.
+                  properties:
+                    number:
+                      description: The entry's number, from 1. A revision that comes back gets a new one.
+                      format: int32
+                      type: integer
+                    outcome:
+                      description: What has come of the revision's rollout.
+                      enum:
+                      - Proven
+                      - Failed
+                      - Unfinished
+                      type: string
+                    revision:
+                      description: The revision.
+                      maxLength: 16
+                      type: string
+                    storedIn:
+                      description: The ControllerRevision, in the operator's namespace, that holds the spec.
+                      maxLength: 253
+                      type: string
+                    time:
+                      description: When the spec last moved to this revision.
+                      format: date-time
+                      type: string
+                    version:
+                      description: The `version` of the last spec that had this revision.
+                      maxLength: 317
+                      nullable: true
+                      type: string
+                  required:
+                  - number
+                  - outcome
+                  - revision
+                  - storedIn
+                  - time
+                  type: object
+                maxItems: 10
+                type: array
               images:
                 description: The digest that every node installs for each image of the spec.
                 items:
@@ -2298,6 +2556,35 @@ spec:
                 - nodes
                 - revision
                 type: object
+              version:
+                description: The spec's `version`.
+                maxLength: 317
+                nullable: true
+                type: string
+              versions:
+                description: The revisions that nodes serve, those with the most nodes first.
+                items:
+                  description: How many nodes serve one revision.
+                  properties:
+                    nodes:
+                      description: How many nodes serve the revision.
+                      format: int32
+                      type: integer
+                    revision:
+                      description: The revision.
+                      maxLength: 16
+                      type: string
+                    version:
+                      description: The `version` of the last spec that had this revision.
+                      maxLength: 317
+                      nullable: true
+                      type: string
+                  required:
+                  - nodes
+                  - revision
+                  type: object
+                maxItems: 16
+                type: array
             type: object
         required:
         - spec

@@ -31,7 +31,7 @@ spec:
           && container.?envFrom.orValue([]).all(source,
             !source.?secretRef.?name.orValue('').startsWith('sh.helm.release.')
             && !(source.?secretRef.?name.orValue('') in ['shimwright-builder', 'shimwright-installer'])))
-      message: a runtime's job gets no volume, none of Helm's or the chart's Secrets, and no namespace of the node's
+      message: a runtime's job gets no volume, none of Helm's or the chart's Secrets, and no namespace of the node's; check its secretRef, and exempt it from webhooks that add these
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -14,6 +14,7 @@ spec:
   podMetricsEndpoints: [{port: probes}]
 {{- end }}
 {{- if .Values.metrics.alerts }}
+{{- /* The file is no template, since Prometheus has the same braces. */}}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -21,7 +22,7 @@ metadata:
   name: shimwright
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ toJson $labels }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "$(namespace)" .Release.Namespace | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard }}
 ---

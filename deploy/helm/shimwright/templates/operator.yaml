@@ -22,7 +22,7 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch] # only its own, and those of a node that is to lose a label, or be drained or repaired
+    verbs: [list, watch] # only its own, those that holdForPods selects, and those of a node that is to lose a label, or be drained or repaired
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

@@ -179,7 +179,7 @@ spec:
         !has(object.rules) || object.rules == null || object.rules.all(rule,
           rule.apiGroups == [''] && rule.resources == ['secrets'] && rule.verbs == ['get']
           && has(rule.resourceNames) && rule.resourceNames.all(name, !name.startsWith('sh.helm.release.')))
-      message: installers may be allowed only to get Secrets by name, and none of Helm's
+      message: installers may be allowed only to get Secrets by name, and none of Helm's; check each secretRef of the NodeRuntimes
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

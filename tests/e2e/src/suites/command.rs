@@ -1,97 +1,58 @@
 //! A release's files and the `shimwright` command, used as the README describes.
 
 use std::cell::RefCell;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use shimwright_image::ARCHITECTURE;
 use shimwright_lab::Containerd::{V1_6, V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
-use shimwright_lab::{NAMESPACE, NodeSpec, REGISTRY, Run, eventually};
+use shimwright_lab::{NAMESPACE, NodeSpec, REGISTRY, Run};
 
+use crate::Result;
 use crate::harness::tests;
 use crate::runtime::wrapper;
 use crate::scene::Scene;
-use crate::{Result, expect};
+use crate::shell::{Ended, Shell};
 
 tests![; EmptyCluster: a_release_installs_rolls_out_fails_reverts_and_removes];
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A user's terminal, in a folder that has only the release.
-struct Shell<'a> {
+/// A user who has only the release's files, and keeps a transcript of some commands.
+struct User<'a> {
     scene: &'a Scene<'a>,
-    folder: &'a Path,
+    shell: &'a Shell<'a>,
     transcript: RefCell<String>,
 }
 
-/// How a script ended.
-struct Ended {
-    code: i32,
-    /// The script's standard output and standard error, interleaved.
-    printed: String,
-}
-
-impl Shell<'_> {
-    fn try_run(&self, script: &str) -> Result<Ended> {
-        let tools = shimwright_lab::Lab::helm_program().with_file_name("");
-        let path =
-            std::env::join_paths([self.folder, &tools, "/usr/bin".as_ref(), "/bin".as_ref()])?;
-        let mut bash = self
-            .scene
-            .lab
-            .client("bash".as_ref(), &["-eo", "pipefail", "-c", &format!("exec 2>&1; {script}")]);
-        let output = bash
-            .env("PATH", path)
-            .env("TERM", "xterm")
-            .env_remove("NO_COLOR")
-            .current_dir(self.folder)
-            .stdin(Stdio::null())
-            .output()?;
-        Ok(Ended {
-            code: output.status.code().unwrap_or(-1),
-            printed: String::from_utf8(output.stdout)?,
-        })
-    }
-
-    fn run(&self, script: &str) -> Result<String> {
-        let Ended { code, printed } = self.try_run(script)?;
-        expect(code == 0, format!("`{script}` ended with {code}:\n{printed}")).map(|()| printed)
-    }
-
+impl User<'_> {
     /// Runs a script, and adds it and its output to the transcript.
     fn show(&self, script: &str) -> Result {
-        let Ended { code, printed } = self.try_run(script)?;
+        let Ended { code, printed } = self.shell.try_run(script)?;
         *self.transcript.borrow_mut() += &format!("$ {script}\n{printed}[{code}]\n\n");
         Ok(())
-    }
-
-    fn wait_for(&self, script: &str, code: i32, words: &str) -> Result {
-        Ok(eventually(script, || {
-            let ended = self.try_run(script)?;
-            expect(ended.code == code && ended.printed.contains(words), ended.printed)
-        })?)
     }
 
     /// Writes `<name>.yaml`: the catalog's crun, pointed at a program in the lab and with no
     /// digest.
     fn offer(&self, name: &str, program: &str) -> Result {
         let url = self.scene.lab.serve(name, program.as_bytes())?.url;
-        self.run(&format!(
-            "shimwright init crun | sed '/digest:/d; s|url: .*|url: {url}|' > {name}.yaml"
-        ))
-        .map(drop)
+        self.shell
+            .run(&format!(
+                "shimwright init crun | sed '/digest:/d; s|url: .*|url: {url}|' > {name}.yaml"
+            ))
+            .map(drop)
     }
 }
 
 fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> Result {
-    let folder = tempfile::tempdir()?;
-    let shell = Shell { scene, folder: folder.path(), transcript: RefCell::default() };
-    Command::new("cp").arg("-r").arg(scene.product.dist.join(".")).arg(folder.path()).run()?;
+    let shell = Shell::new(scene)?;
+    let user = User { scene, shell: &shell, transcript: RefCell::default() };
+    Command::new("cp").arg("-r").arg(scene.product.dist.join(".")).arg(shell.folder()).run()?;
     shell.run(&format!(
         "sha256sum --check SHA256SUMS; tar -xf shimwright-{VERSION}-linux-{ARCHITECTURE}.tar.gz"
     ))?;
-    shell.show("shimwright status")?;
+    user.show("shimwright status")?;
     shell.wait_for("shimwright doctor", 4, "noderuntimes.shimwright.dev is missing")?;
 
     let specs = [("a", V1_6), ("b", V1_7), ("c", V2_1)]
@@ -103,10 +64,10 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     shell.run(&format!("kubectl delete pods --all --namespace {NAMESPACE}"))?;
     shell.wait_for("kubectl shimwright doctor", 0, "leads")?;
 
-    shell.offer("good", &wrapper(""))?;
-    shell.show("shimwright plan -f good.yaml")?;
-    shell.show("shimwright pin -f good.yaml")?;
-    shell.show("shimwright plan -f good.yaml")?;
+    user.offer("good", &wrapper(""))?;
+    user.show("shimwright plan -f good.yaml")?;
+    user.show("shimwright pin -f good.yaml")?;
+    user.show("shimwright plan -f good.yaml")?;
     shell.run(&format!("kubectl label --overwrite namespace {NAMESPACE} pod-security.kubernetes.io/enforce=baseline; kubectl apply -f good.yaml"))?;
     shell.wait_for("shimwright status crun --watch --timeout 1s", 3, "the time is up")?;
     shell.wait_for("shimwright doctor", 4, "enforce=privileged")?;
@@ -115,12 +76,12 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     let live =
         shell.run("script --quiet --return --command 'shimwright status --watch' /dev/null")?;
     assert!(live.contains("\x1b[32mReady") && live.contains("\x1b[2K"), "{live:?}");
-    shell.show("shimwright status")?;
-    shell.show("shimwright plan -f good.yaml")?;
+    user.show("shimwright status")?;
+    user.show("shimwright plan -f good.yaml")?;
 
-    shell.offer("bad", &wrapper("case \"$*\" in *create*) echo out of luck >&2; exit 1; esac"))?;
+    user.offer("bad", &wrapper("case \"$*\" in *create*) echo out of luck >&2; exit 1; esac"))?;
     shell.run("shimwright pin -f bad.yaml")?;
-    shell.show("shimwright plan -f bad.yaml")?;
+    user.show("shimwright plan -f bad.yaml")?;
     shell.run("kubectl apply -f bad.yaml")?;
     for script in
         ["shimwright status crun --watch", "shimwright retry crun; shimwright status crun --watch"]
@@ -139,22 +100,22 @@ fn a_release_installs_rolls_out_fails_reverts_and_removes(scene: &Scene<'_>) -> 
     assert!(json["runtimes"][0]["failures"]["FailedToInstall"]["a"].is_string(), "{json}");
     shell.wait_for("shimwright doctor", 4, "shimwright status crun")?;
 
-    shell.show("shimwright pause crun")?;
+    user.show("shimwright pause crun")?;
     shell.wait_for("kubectl apply -f good.yaml; shimwright status --watch", 3, "paused")?;
-    shell.show("shimwright resume crun")?;
+    user.show("shimwright resume crun")?;
     shell.run("file=$KUBECONFIG; KUBECONFIG=/nonexistent shimwright --kubeconfig $file status crun --watch")?;
-    shell.show("shimwright --context nowhere status")?;
+    user.show("shimwright --context nowhere status")?;
     shell.run("kubectl label node a pool=one; sed 's/^spec:/spec:\\n  nodeSelector: {matchLabels: {pool: one}}/; s/name: crun$/name: small/' good.yaml > less.yaml")?;
-    shell.show("shimwright plan -f less.yaml")?;
-    shell.show("sed 's/{name: crun}/{name: rival}/' good.yaml | shimwright plan -f -")?;
-    shell.show("shimwright status typo")?;
+    user.show("shimwright plan -f less.yaml")?;
+    user.show("sed 's/{name: crun}/{name: rival}/' good.yaml | shimwright plan -f -")?;
+    user.show("shimwright status typo")?;
 
     shell.run("kubectl delete -f good.yaml --wait=false")?;
     assert!(shell.run("shimwright status crun --watch")?.ends_with("crun: removed\n"));
     // The packaged chart must make the same objects as `install.yaml`.
     shell.run(&format!("helm template shimwright shimwright-{VERSION}.tgz --namespace {NAMESPACE} | kubectl diff -f -"))?;
     // The snapshot leaves out revisions, because their hashes change with the catalog's entry.
-    let transcript = shell.transcript.take();
+    let transcript = user.transcript.take();
     let lines = transcript.lines().map(|line| match line.split_once(" at ") {
         Some((progress_bar, _revision)) if progress_bar.contains("] ") => progress_bar,
         _ => line,

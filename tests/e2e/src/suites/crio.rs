@@ -261,10 +261,12 @@ fn a_shim_keeps_its_revision_until_it_ends(scene: &Scene<'_>) -> Result {
     apply_release("1")?;
     let first = node.sh(&format!("realpath /opt/shimwright/*/current/{shim}"))?;
     node.run(&["systemd-run", "--unit=shim", "--service-type=exec", first.trim(), "1d"])?;
+    // After two upgrades, only the shim keeps the first revision.
     apply_release("2")?;
+    apply_release("3")?;
     assert!(node.path(first.trim()).exists());
     node.sh("systemctl stop shim")?;
-    apply_release("2")?;
+    apply_release("3")?;
     assert!(!node.path(first.trim()).exists());
     Ok(())
 }

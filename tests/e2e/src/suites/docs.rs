@@ -24,6 +24,7 @@ shimwright() { dry "$CLI" "$@"; }
 installer() { dry "$INSTALLER" "$@"; }
 skopeo() { dry /usr/bin/skopeo "$@"; }
 cargo() { if [ "$1" = xtask ]; then shift; case "$1 $2" in e2e*|"lab kubectl"|"lab on"|"lab shimwright") "$XTASK" help "$1" > /dev/null;; *) dry "$XTASK" "$@";; esac; else dry "$CARGO" "$@"; fi; }
+sed() { dry /usr/bin/sed "$@"; }
 PATH=/nonexistent
 "#;
 
@@ -70,9 +71,9 @@ fn every_manifest_is_accepted(scene: &Scene<'_>) -> Result {
 }
 
 fn every_command_is_understood(scene: &Scene<'_>) -> Result {
-    let prompts = |Block { page, text }| {
-        let commands = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("$ ")));
-        Block { page, text: commands.join("\n") }
+    let prompts = |block: Block| {
+        let commands = Vec::from_iter(block.steps().into_iter().map(|step| step.command));
+        Block { page: block.page, text: commands.join("\n") }
     };
     let scratch = tempfile::tempdir()?;
     for Block { page, text: script } in

@@ -14,7 +14,8 @@ use crate::scene::Scene;
 
 tests![
     what_would_cause_disk_pressure_is_refused_and_installs_once_there_is_room,
-    a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror,
+    a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror;
+    Slow: the_revision_before_gives_way_to_one_that_does_not_fit_beside_it,
 ];
 
 const KUBELET_CONFIG: &str = "/etc/kubernetes/config.yaml";
@@ -75,4 +76,21 @@ fn a_new_url_with_the_old_digest_is_refused_unless_it_is_a_mirror(scene: &Scene<
     let mirror = scene.lab.serve(&scene.name("mirror"), program.as_bytes())?;
     runtime.spec["artifacts"][0]["url"] = json!(mirror.url);
     runtime.install()
+}
+
+fn the_revision_before_gives_way_to_one_that_does_not_fit_beside_it(scene: &Scene<'_>) -> Result {
+    let node = scene.bare_node(V1_7)?;
+    let large = |release: u8| wrapper(&format!("# {release}")) + &"#".repeat(12 << 20);
+    let mut runtime = scene.oci_runtime("large", large(1).as_bytes())?;
+    // The runtime's directory has room for two revisions, and not for three.
+    let directory = format!("/opt/shimwright/{}", runtime.name);
+    node.sh(&format!("mkdir -p {directory}; mount -t tmpfs -o size=32m small {directory}"))?;
+    for release in 1..=3 {
+        runtime.set_program(large(release).as_bytes())?;
+        node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+    }
+    let releases =
+        node.sh(&format!("grep -h '^# ' {directory}/????????????????/program | sort"))?;
+    assert_eq!(releases, "# 2\n# 3\n");
+    Ok(())
 }

@@ -80,9 +80,10 @@ fn at_any_step_of_an_upgrade(scene: &Scene<'_>) -> Result {
     node.write("/root/old.json", runtime.manifest().to_string())?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.spec["classes"][0]["containerd"] = json!({"podAnnotations": ["upgraded.example"]});
-    let back = ["apply", "-f", "/root/old.json"];
+    // Without the removal, the node would keep the new revision's files, and not stage them again.
+    let back: [&[&str]; 2] = [&["remove", "--all"], &["apply", "-f", "/root/old.json"]];
     let forth = ["apply", "-f", &node.save(&runtime)?];
-    fail_each_step(&node, &runtime.name, &back, &forth)
+    fail_each_step_after(&node, &runtime.name, &back, &forth)
 }
 
 fn at_any_step_of_a_removal(scene: &Scene<'_>) -> Result {
@@ -97,19 +98,24 @@ fn at_any_step_of_a_removal(scene: &Scene<'_>) -> Result {
 }
 
 pub(super) fn fail_each_step(node: &Node<'_>, name: &str, back: &[&str], forth: &[&str]) -> Result {
-    let state_after = |command| -> Result<_> {
-        node.installer_json(command)?;
-        Ok((Live::of(node, name)?, node.files()?))
-    };
-    let (old_live, old_files) = state_after(back)?;
-    let (new_live, new_files) = state_after(forth)?;
+    fail_each_step_after(node, name, &[back], forth)
+}
+
+/// Like [`fail_each_step`], for a way `back` that takes several commands.
+fn fail_each_step_after(node: &Node<'_>, name: &str, back: &[&[&str]], forth: &[&str]) -> Result {
+    let go_back = || back.iter().try_for_each(|command| node.installer_json(command).map(drop));
+    let state = || -> Result<_> { Ok((Live::of(node, name)?, node.files()?)) };
+    go_back()?;
+    let (old_live, old_files) = state()?;
+    node.installer_json(forth)?;
+    let (new_live, new_files) = state()?;
     assert_ne!(old_live, new_live);
     let mut is_new = true;
     let mut undone = 0;
     for (call, fault, first, stride) in FAULTS {
         for number in (first..).step_by(stride) {
             if is_new {
-                node.installer_json(back)?;
+                go_back()?;
             }
             let trace = format!("trace={call}");
             let inject = format!("inject={call}:{fault}:when={number}");

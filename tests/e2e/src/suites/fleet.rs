@@ -102,7 +102,10 @@ fn an_oversized_or_unreadable_object_holds_up_only_its_node_and_a_blind_leader_s
         expect(is_settled, format!("{proven} proven, and {refused:?}"))?;
         Ok(refused.pop().ok_or("none is refused")?)
     })?;
-    assert_mentions(&refused, &format!("{}: its assignment cannot be stored", nodes[0].name()));
+    assert_mentions(
+        &refused,
+        &format!("{}: it stays as it is until the API server allows", nodes[0].name()),
+    );
     let mut light = scene.wrapper("light", "")?;
     light.install()?;
     scene.kubectl(&["delete", "noderuntime", &heavy[3].name, "--timeout=8m"])?;

@@ -110,6 +110,14 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     apply(&boot, &runtime)?;
     assert_eq!((state(&boot)?, boot.sh(instance)?), (with_dummies(2), first));
 
+    // Going back needs no registry. Without the flag for plain HTTP, the installer cannot reach it.
+    boot.sh("rm -rf /var/cache/shimwright")?;
+    for count in [3, 2] {
+        set(&mut runtime, DUMMIES, json!(count));
+        boot.sh(&format!("shimwright-installer apply -f - <<'END'\n{}\nEND", runtime.manifest()))?;
+        assert_eq!(state(&boot)?, with_dummies(count));
+    }
+
     set(&mut runtime, "image", image("misbuilt"));
     let loaded = boot.sh(instance)?;
     assert_refused(apply(&boot, &runtime), "nothing was unloaded for it: it was built for");

@@ -109,7 +109,7 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
     node.write(CONFIG, format!("imports = ['/etc/containerd/conf.d/*.toml']\n{own}"))?;
     scene.boot(std::slice::from_ref(&node))?;
     let before = node.files()?;
-    let first = scene.wrapper("first", "")?;
+    let mut first = scene.wrapper("first", "")?;
     let second = scene.wrapper("second", "")?;
     // The last release accepted more content than a new NodeRuntime may have. This large runtime
     // selects no node.
@@ -134,6 +134,7 @@ fn what_the_last_release_wrote_is_mended_with_no_restart(scene: &Scene<'_>) -> R
 
     // The repaired file must not count as an unloaded edit, which would hold up the next restart.
     second.install()?;
+    super::history::assert_first_failure_rolls_back(scene, &mut first)?;
     pod.assert_undisturbed()?;
     pod.delete()?;
     first.delete()?;

@@ -8,6 +8,7 @@ mod command;
 mod configs;
 mod crashes;
 mod crio;
+mod day_two;
 mod distributions;
 mod docs;
 mod downloads;
@@ -18,6 +19,7 @@ mod failures;
 mod faults;
 mod files;
 mod fleet;
+mod history;
 mod images;
 mod jobs;
 mod kata;
@@ -26,13 +28,17 @@ mod kernel_upgrade;
 mod labels;
 mod leftovers;
 mod lifecycle;
+mod logs;
 mod main_job;
 mod membership;
+mod mirror;
+mod monitoring;
 mod node_settings;
 mod onload;
 mod openshift;
 mod operator;
 mod patching;
+mod plan_diff;
 mod proofs;
 mod real;
 mod registries;
@@ -49,9 +55,11 @@ mod services;
 mod snapshotters;
 mod soci;
 mod standalone;
+mod steering;
 mod sweeps;
 mod takeover;
 mod trials;
+mod tutorial;
 mod usage;
 mod virtual_node;
 
@@ -67,7 +75,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         if shimwright_lab::HAS_MACHINES { virtual_node::TESTS } else { &[] },
         if shimwright_lab::HAS_MACHINES { sweeps::UNDER_QEMU } else { &[] },
         sweeps::TESTS,
+        if shimwright_lab::HAS_MACHINES { tutorial::TESTS } else { &[] },
+        day_two::TESTS,
         faults::TESTS,
+        monitoring::TESTS,
         if shimwright_lab::HAS_MACHINES { kernel::TESTS } else { &[] },
         if shimwright_lab::HAS_MACHINES { kernel_upgrade::TESTS } else { &[] },
         onload::TESTS,
@@ -78,9 +89,11 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         kata::TESTS,
         if shimwright_lab::HAS_MACHINES { kata::UNDER_QEMU } else { &[] },
         command::TESTS,
+        history::TESTS,
         takeover::TESTS,
         requests::TESTS,
         images::TESTS,
+        mirror::TESTS,
         security::TESTS,
         registries::TESTS,
         clouds::TESTS,
@@ -91,6 +104,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         soci::TESTS,
         replacement::TESTS,
         patching::TESTS,
+        plan_diff::TESTS,
         labels::TESTS,
         fleet::TESTS,
         repairs::TESTS,
@@ -103,6 +117,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         rehearsals::TESTS,
         removal::TESTS,
         rollouts::TESTS,
+        steering::TESTS,
         drain::TESTS,
         membership::TESTS,
         classes::TESTS,
@@ -113,6 +128,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         crio::TESTS,
         lifecycle::TESTS,
         failures::TESTS,
+        logs::TESTS,
         files::TESTS,
         standalone::TESTS,
         environment::TESTS,

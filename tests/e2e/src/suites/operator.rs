@@ -117,8 +117,10 @@ fn an_installer_speaks_only_for_its_node_and_only_the_operator_gives_orders(
     report_on(node)?;
     runtime.set_program(wrapper("# Newer.").as_bytes())?;
     runtime.apply()?;
-    runtime
-        .wait_until_it_says(&format!("1 of 2 nodes; {}: its installer is older", node.name()))?;
+    let name = node.name();
+    runtime.wait_until_it_says(&format!(
+        "updated 1 of 2 nodes, with 2 taking pods; {name}: its installer is older"
+    ))?;
     assert_eq!(runtime.program_on(node), wrapper(""));
     scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, pod])?;
     runtime.wait_for("Ready", "Proven").map(drop)

@@ -109,9 +109,12 @@ fn a_new_binary_restarts_nothing_and_the_old_one_is_collected(scene: &Scene<'_>)
     let daemon = node.containerd_pid()?;
     let old = pod.shim()?;
     let name = shim.spec["artifacts"][0]["to"].take();
-    shim.set_program(&[scene.lab.runc_shim(V2_1)?, b"newer".to_vec()].concat())?;
-    shim.spec["artifacts"][0]["to"] = name;
-    shim.install()?;
+    // After two upgrades, only the pod keeps the first revision.
+    for release in ["newer", "newest"] {
+        shim.set_program(&[scene.lab.runc_shim(V2_1)?, release.into()].concat())?;
+        shim.spec["artifacts"][0]["to"] = name.clone();
+        shim.install()?;
+    }
     pod.assert_undisturbed()?;
     assert_eq!(node.containerd_pid()?, daemon);
     assert!(node.path(&old).exists());

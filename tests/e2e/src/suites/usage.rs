@@ -70,11 +70,12 @@ fn a_long_lived_pod_keeps_one_revision(scene: &Scene<'_>) -> Result {
         runtime.set_program(wrapper(&format!("# Release {release}.")).as_bytes())?;
         runtime.install()?;
     }
-    assert_eq!(revisions(&node, &runtime)?, 2);
+    // They are the pod's, the installed one and the one before that.
+    assert_eq!(revisions(&node, &runtime)?, 3);
     pod.assert_undisturbed()?;
     pod.delete()?;
     Ok(eventually("the old revision to go", || {
-        expect(revisions(&node, &runtime)? == 1, "it stays")
+        expect(revisions(&node, &runtime)? == 2, "it stays")
     })?)
 }
 

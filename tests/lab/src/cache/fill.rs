@@ -25,7 +25,7 @@ const BUILDAH_PACKAGES: [&str; 10] = [
 ];
 
 impl Cache {
-    /// Fetches whatever is missing, except for the parts that only virtual machines need.
+    /// Fetches whatever is missing, except for the parts that only slow tests need.
     pub(crate) fn fill(&self) -> Result {
         let _lock = self.lock()?;
         debian::install_tools()?;
@@ -93,6 +93,14 @@ impl Cache {
             selinux::build_layer(&apt, &self.dir.join("rootfs"), to)?;
             qemu_node::make_initrd_for_root_disk(self, to)
         })?;
+        files::remove_tree(&self.dir.join("apt"))
+    }
+
+    /// Fetches Prometheus, unless it is there. Only a slow test needs it.
+    pub(crate) fn fill_for_prometheus(&self) -> Result {
+        let _lock = self.lock()?;
+        let apt = debian::Archive::new(self.dir.join("apt"));
+        self.part("prometheus", "Prometheus", |to| apt.unpack("bookworm", &["prometheus"], to))?;
         files::remove_tree(&self.dir.join("apt"))
     }
 

@@ -111,6 +111,11 @@ impl Cache {
         self.dir.join("extras/usr/bin").join(program)
     }
 
+    /// `prometheus` or `promtool`.
+    pub(crate) fn prometheus(&self, program: &str) -> PathBuf {
+        self.dir.join("prometheus/usr/bin").join(program)
+    }
+
     pub(crate) fn soci(&self) -> PathBuf {
         self.dir.join("soci/usr/bin/soci-snapshotter-grpc")
     }

@@ -16,14 +16,13 @@ use shimwright_node_plan::record::{Engine, Record, Version};
 use toml::Table;
 
 use super::sheltered;
-use super::shims::ShimSurvey;
+use super::shims::{Occasion, ShimSurvey};
 use super::unit::{check_unit, ensure_state_is_kept, kills_its_cgroup};
 use crate::interface::error::Error;
 use crate::rehearse::rehearsal::{NextConfig, NextContainerd};
 use crate::sys::process::Process;
 use crate::sys::root::Root;
 use crate::sys::socket::Socket;
-use crate::sys::strays;
 
 /// One planned restart of a running daemon.
 pub(crate) struct Preflight<'a> {
@@ -48,11 +47,7 @@ impl Preflight<'_> {
     /// would not come back. `next` is what the rehearsal has shown of the config that it would load.
     pub(crate) async fn run(&self, next: Option<&NextConfig>) -> Result<Option<Blocker>, Error> {
         let socket = &self.socket;
-        let client = socket.connect(self.root).await?;
-        let status = client.status().await.map_err(|cause| socket.error(cause))?;
-        let listed = client.running_sandboxes(&status).await;
-        let live =
-            LiveDaemon { sandboxes: listed.map_err(|cause| socket.error(cause))?, client, status };
+        let live = self.ask_daemon().await?;
         let restart = self.planned_restart(&live);
         match next {
             Some(NextConfig::Containerd(next)) => {
@@ -76,9 +71,36 @@ impl Preflight<'_> {
         if !restart.writes_unit() {
             check_unit(&self.running.service, self.root, self.process(), UnitCheck::Whole).await?;
         }
+        self.check_pods(&restart, &live, Occasion::Restart).await
+    }
+
+    /// The pods that the restart would kill, for a dry run. Nothing on the node changes.
+    pub(crate) async fn pods_at_risk(&self) -> Result<Option<Blocker>, Error> {
+        let live = self.ask_daemon().await?;
+        let restart = self.planned_restart(&live);
+        if restart.is_left_to_a_person() {
+            return Ok(None);
+        }
+        self.check_pods(&restart, &live, Occasion::DryRun).await
+    }
+
+    async fn ask_daemon(&self) -> Result<LiveDaemon, Error> {
+        let socket = &self.socket;
+        let client = socket.connect(self.root).await?;
+        let status = client.status().await.map_err(|cause| socket.error(cause))?;
+        let listed = client.running_sandboxes(&status).await;
+        Ok(LiveDaemon { sandboxes: listed.map_err(|cause| socket.error(cause))?, client, status })
+    }
+
+    async fn check_pods(
+        &self,
+        restart: &PlannedRestart<'_>,
+        live: &LiveDaemon,
+        occasion: Occasion,
+    ) -> Result<Option<Blocker>, Error> {
         match &self.daemon.engine {
-            Engine::Containerd { .. } => self.check_shims(&restart, &live).await,
-            Engine::Crio { .. } => self.check_cgroup_of_crio(&live).await,
+            Engine::Containerd { .. } => self.check_shims(restart, live, occasion).await,
+            Engine::Crio { .. } => self.check_cgroup_of_crio(live).await,
         }
     }
 
@@ -189,12 +211,12 @@ impl Preflight<'_> {
         &self,
         restart: &PlannedRestart<'_>,
         live: &LiveDaemon,
+        occasion: Occasion,
     ) -> Result<Option<Blocker>, Error> {
         let Some(containerd) = &live.status.containerd else { return Ok(None) };
         ensure_state_is_kept(&self.running.service, self.root, containerd.state.as_ref()).await?;
         let returning = restart.returning_links();
         let links_after_takeover = self.root.by_real_folders(restart.links_after_takeover());
-        strays::gather(self.root);
         let survey = ShimSurvey {
             root: self.root,
             client: &live.client,
@@ -203,7 +225,7 @@ impl Preflight<'_> {
             returning: &returning,
             links_after_takeover: &links_after_takeover,
         };
-        survey.run(containerd).await
+        survey.run(containerd, occasion).await
     }
 
     /// The pods that systemd would kill along with CRI-O.

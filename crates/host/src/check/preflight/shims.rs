@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::interface::error::Error;
 use crate::sys::bundle::Bundle;
 use crate::sys::root::{Relinked, Root};
+use crate::sys::strays;
 
 /// How many shims are asked at once. It is few, because each question may start the OCI runtime.
 const SHIMS_AT_ONCE: usize = 4;
@@ -25,6 +26,15 @@ const ASK_AGAIN: Duration = Duration::from_millis(250);
 struct JudgedTask {
     bundle: Bundle,
     outlook: TaskOutlook,
+}
+
+/// What a survey is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    /// The restart follows, so stray processes are put back and stopped tasks are deleted.
+    Restart,
+    /// Nothing may change, so the tasks that would be put back or deleted are left out.
+    DryRun,
 }
 
 /// A round of questions to all of containerd's shims.
@@ -45,9 +55,18 @@ impl ShimSurvey<'_> {
     pub(super) async fn run(
         &self,
         containerd: &ContainerdSettings,
+        occasion: Occasion,
     ) -> Result<Option<Blocker>, Error> {
+        let mut bundles = Bundle::all(self.root, containerd)?;
+        match occasion {
+            Occasion::Restart => strays::gather(self.root),
+            Occasion::DryRun => {
+                let stray = strays::stray_containers();
+                bundles.retain(|bundle| !stray.contains(&bundle.task.container));
+            }
+        }
         let started = Instant::now();
-        let mut suspects = self.examine(Bundle::all(self.root, containerd)?).await;
+        let mut suspects = self.examine(bundles).await;
         while let Some(patience) = suspects.iter().map(|task| task.outlook.patience()).max()
             && started.elapsed() < patience
         {
@@ -56,7 +75,9 @@ impl ShimSurvey<'_> {
         }
         let mut lasting = Vec::new();
         for JudgedTask { bundle, outlook } in suspects {
-            if outlook == TaskOutlook::Deleted && self.can_be_deleted(&bundle).await {
+            if outlook == TaskOutlook::Deleted
+                && (occasion == Occasion::DryRun || self.can_be_deleted(&bundle).await)
+            {
                 continue;
             }
             let (task, pod) = (self.describe(&bundle), bundle.name(self.root));

@@ -1,6 +1,7 @@
 //! Examines the container of one probe Pod.
 
 use std::fmt::Debug;
+use std::fs::File;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
@@ -8,6 +9,7 @@ use shimwright_api::{Probe, ProofCheck};
 use shimwright_cri::{
     Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
 };
+use shimwright_node_plan::logs::clean;
 use shimwright_node_plan::proof::binary::{self, OtherBinary};
 use shimwright_node_plan::proof::memory_limit::LimitFault;
 use shimwright_node_plan::proof::{Ability, ProofSubject, pod};
@@ -17,16 +19,19 @@ use super::prover::Prover;
 use crate::interface::cause::Cause;
 use crate::sys::bundle::Bundle;
 use crate::sys::keeper::Keeper;
+use crate::sys::log_file::last_lines_in;
 use crate::sys::memory_limit;
 
 /// The timeout of a command in a probe's container, which may be in an emulated virtual machine.
 const EXEC_LIMIT: Duration = Duration::from_secs(60);
 /// How many lines of a container's log a message quotes.
 const LOG_LINES: usize = 10;
+/// How much of a container's log is read.
+const LOG_BYTES: u64 = 64 << 10;
 
 /// Why a container does not prove its handler.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ContainerFault {
+pub(crate) enum ContainerFault {
     #[error("its container ended with {exit}{}", printed(.log))]
     Ended { exit: Exit, log: String },
     #[error(transparent)]
@@ -37,12 +42,16 @@ pub(super) enum ContainerFault {
     Limit(#[from] LimitFault),
     #[error("its pod cannot be stopped: {0}")]
     Stop(#[source] shimwright_cri::Error),
-    #[error("its container cannot be followed: {0}")]
+    #[error("the daemon gives no status for its container: {0}")]
     Lost(#[source] shimwright_cri::Error),
 }
 
 fn printed(log: &str) -> String {
-    if log.is_empty() { String::new() } else { format!(". It printed: {log}") }
+    if log.is_empty() {
+        return String::new();
+    }
+    let lines = Vec::from_iter(log.lines());
+    format!(". It printed: {}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
 }
 
 impl ContainerFault {
@@ -113,7 +122,7 @@ async fn check_own_container(
                 run_probe(prover, container, &["greet"]).await.map_err(ContainerFault::Exec)?;
             if !printed.contains(Probe::GREETING) {
                 return Err(ContainerFault::Exec(
-                    format!("its output is lost, but for {printed:?}").into(),
+                    format!("the command's output did not come back, only {printed:?}").into(),
                 ));
             }
             checks.push(ProofCheck::Exec);
@@ -156,7 +165,8 @@ async fn run_probe(
     match prover.daemon.client.exec_sync(container, &command, EXEC_LIMIT).await {
         Ok(output) if output.code == 0 => Ok(output.printed),
         Ok(output) => {
-            Err(format!("the command exited with {}: {}", output.code, output.printed).into())
+            Err(format!("the command exited with {}: {}", output.code, clean(&output.printed))
+                .into())
         }
         Err(error) => Err(error.into()),
     }
@@ -218,9 +228,13 @@ async fn status_of(
     }
 }
 
+/// The end of a container's log. In CRI's format, each line starts with a time, a stream and a tag.
 fn last_logged(prover: &Prover<'_>, path: &str) -> String {
-    let content = prover.node.root.local(path.into()).and_then(std::fs::read);
-    last_lines(&String::from_utf8_lossy(&content.unwrap_or_default()))
+    let Ok(mut file) = prover.node.root.local(path.into()).and_then(File::open) else {
+        return String::new();
+    };
+    let log = last_lines_in(&mut file, 0..u64::MAX, LOG_BYTES);
+    clean(&Vec::from_iter(log.lines().filter_map(|line| line.splitn(4, ' ').nth(3))).join("\n"))
 }
 
 /// Checks that the container ran under the binary that its class names. `None` if the class names
@@ -257,10 +271,4 @@ fn programs_of(prover: &Prover<'_>, container: &Container) -> Vec<Utf8PathBuf> {
         }
     }
     programs
-}
-
-/// The end of a log in CRI's format, where each line starts with a time, a stream and a tag.
-fn last_lines(log: &str) -> String {
-    let lines = Vec::from_iter(log.lines().filter_map(|line| line.splitn(4, ' ').nth(3)));
-    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
 }

@@ -86,6 +86,7 @@ async fn run_proofs(
     let mut classes = Vec::new();
     for &(runtime, payload) in &agenda.runtimes {
         let placement = node.place(record, runtime, payload)?;
+        node.transcript.note(runtime, "proving the runtime's settings, services and checks");
         prove_on_node(node, record, runtime, payload, &placement, depth).await?;
         for handler in &payload.handlers {
             classes.push(ClassToProve { runtime, handler, binary: placement.binary(handler) });
@@ -111,6 +112,10 @@ async fn run_proofs(
             pull_pause_image_for(&prover, &subject).await;
         }
         subjects.push(subject);
+    }
+    for subject in &subjects {
+        let handler = subject.handler.map_or(prover.daemon.default.as_str(), Name::as_str);
+        node.transcript.note(subject.runtime, format!("proving the handler {handler}"));
     }
     for (subject, proof) in subjects.iter().zip(prove_subjects(&prover, &subjects).await?) {
         match subject.handler {

@@ -57,6 +57,11 @@ pub(crate) async fn try_new_runtimes(
             return Ok(None);
         }
     };
+    for succession in &successions {
+        let candidate = succession.successor.program_for_trial();
+        let what = format!("trying {candidate} with a container outside Kubernetes");
+        node.transcript.note_for_all(changes, what);
+    }
     let own_failure = switch.own_failure(&successions);
     let mut scratch = TrialFolder::new(&node.root, socket, handlers.status.cgroup_driver);
     let try_all = async {

@@ -111,7 +111,10 @@ impl HandlerUnderTest<'_> {
             runtime: runtime.clone(),
             environment,
         });
-        let container = scratch.container(PURPOSE, PodRole::Alone)?;
+        // gVisor's shim gives only a sandbox its own output. For any other container it waits until
+        // `runsc create` has closed a pipe, which the new sandbox holds open for ever.
+        let role = if runtime.is_some() { PodRole::Alone } else { PodRole::Sandbox };
+        let container = scratch.container(PURPOSE, role)?;
         let (Some(containerd), Some(loaded)) = (&status.containerd, status.handlers.get(self.name))
         else {
             let Some(command_line) = command_line else {

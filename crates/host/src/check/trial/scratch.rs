@@ -22,7 +22,7 @@ use crate::sys::socket::Socket;
 /// Why no container can run to the side.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 pub(super) enum Unavailable {
-    #[error("`Settings::recovery_program` names no installer for a container to run")]
+    #[error("no static installer (`Settings::recovery_program`) is at hand for a container to run")]
     NoProgram,
     #[error("the installer is not in the node's PID namespace")]
     OutsideNode,

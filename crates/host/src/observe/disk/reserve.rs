@@ -16,6 +16,12 @@ pub(crate) fn reserve_for(node: &Node, folder: &Utf8Path) -> Reserve {
     Reserve { folder: folder.into(), space: Space { bytes, inodes } }
 }
 
+/// Whether both paths fill the same disk. This goes by the disk's size, since an overlay or a
+/// subvolume has a device number of its own.
+pub(crate) fn share_a_disk(node: &Node, one: &Utf8Path, other: &Utf8Path) -> bool {
+    capacity_of(node, one).bytes == capacity_of(node, other).bytes
+}
+
 /// The size of the file system that `path` is on, or would be created on.
 fn capacity_of(node: &Node, path: &Utf8Path) -> disk::Space {
     let found = path.ancestors().find_map(|level| statvfs(&node.root.local(level).ok()?).ok());

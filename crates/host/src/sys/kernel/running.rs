@@ -230,7 +230,10 @@ impl<'a> Kernel<'a> {
     /// Has the kernel itself judge a module whose name is taken. It checks the signature, then the
     /// format and the vermagic, and then the name, all before any of the module's code runs.
     async fn offer(&self, module: &Module) -> Result<(), Misfit> {
-        match self.kmod(&module.name, "was not taken", "insmod", &[module.file.as_str()]).await {
+        match self
+            .kmod(&module.name, "was refused by the kernel", "insmod", &[module.file.as_str()])
+            .await
+        {
             Err(error) => Misfit::in_answer(&error.to_string()).map_or(Ok(()), Err),
             Ok(()) => Ok(()),
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod evictions;
 pub(crate) mod guarded_secrets;
+pub(crate) mod holding_pods;
 pub(crate) mod jobs;
 pub(crate) mod machine_config;
 pub(crate) mod node;
@@ -11,3 +12,4 @@ pub(crate) mod present_class;
 pub(crate) mod reservations;
 pub(crate) mod runtime;
 pub(crate) mod time;
+pub(crate) mod windows;

@@ -1,16 +1,19 @@
 //! A NodeRuntime, as the planner sees it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Assignment, Digest, Name, NodeRuntimeSpec, Payload, Pin, Removal, Revision, Rollout, Silenced,
-    SilencedNode, State, Text,
+    Assignment, Digest, Name, NodeRuntimeSpec, Payload, Pin, Removal, Revision, RevisionApproval,
+    Rollout, Silenced, SilencedNode, State, Text,
 };
 
 use crate::fleet::input::guarded_secrets::GuardedSecrets;
+use crate::fleet::input::holding_pods::HoldingPods;
 use crate::fleet::input::jobs::RuntimeJobs;
 use crate::fleet::input::node::Node;
+use crate::fleet::input::windows::{Opening, WindowState, Windows};
 
 /// A NodeRuntime.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,6 +21,8 @@ use crate::fleet::input::node::Node;
 pub struct Runtime {
     /// The NodeRuntime's name.
     pub name: Name,
+    /// When the NodeRuntime was created. `None` if it is yet to be.
+    pub created: Option<Timestamp>,
     /// When the NodeRuntime was deleted.
     pub deleted: Option<Timestamp>,
     /// Whether the NodeRuntime has Shimwright's finalizer. No node is given the runtime until it
@@ -41,6 +46,15 @@ pub struct Runtime {
     pub jobs: RuntimeJobs,
     /// The Secrets that sign and push. They are kept from nodes even if the spec cannot be used.
     pub guarded_secrets: GuardedSecrets,
+    /// The value of the promote annotation.
+    pub promote: Option<Text>,
+    /// The approvals that the status records.
+    pub approvals: Vec<RevisionApproval>,
+    /// The pods that `rollout.holdForPods` selects. While they are not known, no node starts a
+    /// change that they could hold.
+    pub holding_pods: Option<Arc<HoldingPods>>,
+    /// Whether the spec has windows or `holdForPods`, even if it cannot be used.
+    limits_starts: bool,
     pins: Vec<Pin>,
     /// The spec, or the message that says why it cannot be used.
     spec: Result<ValidSpec, String>,
@@ -50,6 +64,7 @@ pub struct Runtime {
 struct ValidSpec {
     spec: NodeRuntimeSpec,
     target: HashedPayload,
+    windows: Windows,
 }
 
 /// The last revision that a rollout has proven. A new node gets it without waiting for a canary.
@@ -84,12 +99,17 @@ impl Runtime {
         let wanted = spec.as_ref().map(|spec| spec.jobs.clone()).unwrap_or_default();
         let modules = spec.as_ref().ok().and_then(|spec| spec.kernel_modules.as_ref());
         let guarded_secrets = GuardedSecrets::in_modules(&serde_json::json!(modules));
+        let limits_starts = spec.as_ref().is_ok_and(|spec| {
+            !spec.rollout.windows.is_empty() || spec.rollout.hold_for_pods.is_some()
+        });
         let spec = spec.and_then(|spec| {
             let payload = spec.payload().map_err(|error| error.to_string())?;
-            Ok(ValidSpec { spec, target: payload.into() })
+            let windows = Windows::of(&spec.rollout).map_err(|error| error.to_string())?;
+            Ok(ValidSpec { spec, target: payload.into(), windows })
         });
         Self {
             name,
+            created: None,
             deleted: None,
             has_finalizer: false,
             retry: None,
@@ -101,6 +121,10 @@ impl Runtime {
             silenced: None,
             jobs: RuntimeJobs { wanted, ..RuntimeJobs::default() },
             guarded_secrets,
+            promote: None,
+            approvals: Vec::new(),
+            holding_pods: None,
+            limits_starts,
             pins: Vec::new(),
             spec,
         }
@@ -129,6 +153,33 @@ impl Runtime {
     /// The rollout's settings, which are no part of the payload and so change no revision.
     pub(crate) fn rollout_mut(&mut self) -> Option<&mut Rollout> {
         self.spec.as_mut().ok().map(|valid| &mut valid.spec.rollout)
+    }
+
+    /// Whether the windows let a change start. A deletion waits for none.
+    pub(crate) fn window_at(&self, now: Timestamp) -> WindowState {
+        match &self.spec {
+            _ if self.deleted.is_some() => WindowState::ALWAYS_OPEN,
+            Ok(valid) => valid.windows.at(now),
+            // A mistake in the spec must not let a turn through that the spec would have held.
+            Err(_) if self.limits_starts => WindowState::Closed { opens: None },
+            Err(_) => WindowState::ALWAYS_OPEN,
+        }
+    }
+
+    /// When the next of `rollout.windows` opens, if none is open.
+    pub fn next_window(&self, now: Timestamp) -> Option<Opening> {
+        self.window_at(now).next_opening().cloned()
+    }
+
+    /// Takes the windows and `holdForPods` away, and approves the target. The canaries still go
+    /// first.
+    pub(crate) fn skip_steering_waits(&mut self) {
+        let Ok(ValidSpec { spec, target, windows }) = &mut self.spec else { return };
+        *windows = Windows::default();
+        spec.rollout.hold_for_pods = None;
+        let mut approval = RevisionApproval::pending(target.revision.clone(), None);
+        approval.approved = true;
+        self.approvals.push(approval);
     }
 
     /// The digests that were given to [`pin`](Self::pin).

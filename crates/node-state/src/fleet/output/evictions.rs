@@ -6,8 +6,10 @@ use crate::fleet::input::evictions::Evictions;
 use crate::fleet::schedule::dispatch::Dispatcher;
 use crate::fleet::state::clearance::GoingClasses;
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::restraint;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
+use crate::fleet::state::slot::Slot;
 
 /// How the name of an installer's pod starts, after the namespace.
 const INSTALLER_POD: &str = "/shimwright-installer-";
@@ -17,12 +19,17 @@ pub(crate) fn evictions_on(
     view: &NodeView<'_, '_>,
     dispatcher: &mut Dispatcher<'_>,
 ) -> Option<Evictions> {
+    let may_go_on = |state: &RuntimeOnNode<'_>| restraint::on_assignment(state).is_none();
     // Evicted pods would come straight back to a node that is not cordoned yet.
-    let is_draining = view.is_draining() && view.node.unschedulable;
+    let is_draining = view.node.unschedulable
+        && view.any(|state| state.turn.slot == Slot::Draining && may_go_on(state));
     let mut evictions = Evictions::default();
     for state in view.runtimes.iter().filter(|state| state.assignment.is_some()) {
         if is_draining && state.is_wanted {
             add_drain(&mut evictions, state.runtime);
+        }
+        if !may_go_on(state) {
+            continue;
         }
         add_withdrawn_resource(&mut evictions, state);
         if !state.runtime.is_paused() {

@@ -52,8 +52,13 @@ pub(crate) fn describe_stuck(fleet: &RuntimeOnFleet<'_, '_>, is_halted: bool) ->
     }
     let (node, state, key) = stuck.first()?;
     let why = match node.refused_lift {
-        Some(refusal) => format!("the API server does not let it be lifted: {}", refusal.message),
-        None if !cannot_have_it(state) => "the rollout has stopped at maxFailures".to_owned(),
+        Some(refusal) => format!(
+            "the API server does not let it be lifted, as when the cloud owns a pool's taints: {}",
+            refusal.message
+        ),
+        None if !cannot_have_it(state) => {
+            "the rollout has stopped at maxFailures; mend that failure first".to_owned()
+        }
         None => format!(
             "it is {}; take it out of the pool, or set scheduling.startupTaintPolicy: Lift",
             state.phase
@@ -66,7 +71,10 @@ pub(crate) fn describe_stuck(fleet: &RuntimeOnFleet<'_, '_>, is_halted: bool) ->
         0 => String::new(),
         count => format!(". {count} more keep theirs: {}", others.join(", ")),
     };
-    Some(format!("{} keeps the startup taint {key}, since {why}{more}", node.name))
+    Some(format!(
+        "{} keeps the startup taint {key}, and so takes no ordinary pod, since {why}{more}",
+        node.name
+    ))
 }
 
 /// The runtime's startup taints that the node has.

@@ -11,6 +11,7 @@ use crate::fleet::schedule::dispatch::{
 use crate::fleet::schedule::rollout::RolloutSummary;
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::repair_hold::holds_repairs;
+use crate::fleet::state::restraint::{self, Restraint};
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::slot::{Response, Slot};
 
@@ -149,16 +150,20 @@ fn next_hold(
     let is_stopped = state.runtime.is_paused()
         || rollout.is_halted && state.phase == Phase::WaitingToInstall && !state.is_withdrawn();
     let is_out_of_reach = !state.node.takes_assignments();
+    let restraint = restraint::on_assignment(state);
+    let must_not_begin = restraint.is_some_and(|why| why != Restraint::PodsUnknown);
     let hold = match state.turn.slot {
         // A node that went dark after it began keeps its turn: our change may be the cause.
         _ if state.is_dark() && state.turn.is_under_way => state.assignment?.hold,
         Slot::Fetching | Slot::Fetched | Slot::Draining
-            if is_out_of_reach || is_stopped || state.is_outdated =>
+            if is_out_of_reach || is_stopped || state.is_outdated || must_not_begin =>
         {
             Some(Hold::Turn)
         }
-        Slot::Draining if drain.has_ended => None,
-        Slot::Offered | Slot::Overdue(Response::Missing | Response::Waiting) if is_out_of_reach => {
+        Slot::Draining if drain.has_ended && restraint.is_none() => None,
+        Slot::Offered | Slot::Overdue(Response::Missing | Response::Waiting)
+            if is_out_of_reach || must_not_begin =>
+        {
             Some(Hold::Turn)
         }
         // An overdue download of an outdated assignment loses its turn. Otherwise such downloads
@@ -167,7 +172,7 @@ fn next_hold(
         _ => state.assignment?.hold,
     };
     let is_fetched = state.turn.slot == Slot::Fetched && will_install(state);
-    if hold == Some(Hold::Fetch) && is_fetched && drain.may_begin {
+    if hold == Some(Hold::Fetch) && is_fetched && drain.may_begin && restraint.is_none() {
         Some(Hold::Drain)
     } else {
         hold

@@ -12,6 +12,7 @@ use crate::fleet::schedule::rollout::{RolloutState, RolloutSummary};
 use crate::fleet::schedule::wave::Wait;
 use crate::fleet::state::clearance::{Clearance, is_closed};
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::restraint;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::slot::Repair;
@@ -126,7 +127,7 @@ impl<'p> Dispatcher<'p> {
     /// others, so that they take no other runtime's assignment down with them.
     fn wanted_turns(&mut self, view: &'p NodeView<'_, 'p>) -> Vec<Turn<'p>> {
         let unrefused = view.runtimes.iter().filter(|state| state.refusal.is_none());
-        let turns: Vec<_> = unrefused.filter_map(|state| self.wanted_turn(state)).collect();
+        let turns: Vec<_> = unrefused.filter_map(|state| self.wanted_turn(view, state)).collect();
         if !turns.is_empty() {
             return turns;
         }
@@ -135,20 +136,34 @@ impl<'p> Dispatcher<'p> {
             |state: &&RuntimeOnNode<'_>| retry_at(state).is_some_and(|due| due <= self.now);
         let mut due: Vec<_> = view.runtimes.iter().filter(is_due).collect();
         due.sort_by_key(|state| retry_at(state));
-        Vec::from_iter(due.into_iter().find_map(|state| self.wanted_turn(state)))
+        Vec::from_iter(due.into_iter().find_map(|state| self.wanted_turn(view, state)))
     }
 
-    fn wanted_turn(&mut self, state: &'p RuntimeOnNode<'p>) -> Option<Turn<'p>> {
+    fn wanted_turn(
+        &mut self,
+        view: &NodeView<'_, '_>,
+        state: &'p RuntimeOnNode<'p>,
+    ) -> Option<Turn<'p>> {
         let RuntimeOnNode { runtime, node, .. } = *state;
         if !(state.needs_turn() && node.takes_assignments() && may_change(state)) {
             return None;
         }
         let rollout = self.rollouts.get_mut(&runtime.name)?;
-        let is_for_new_node = state.assignment.is_none() && runtime.predates(node);
-        if !is_for_new_node && let Err(wait) = rollout.wave.admits(state) {
-            rollout.note_wait(wait);
-            return None;
-        }
+        let is_for_new_node = match rollout.wave.admits(state) {
+            _ if state.assignment.is_none() && runtime.predates(node) => true,
+            Ok(()) => false,
+            // A new node whose first turn came to nothing would have no runtime until a window
+            // opens or a person approves. So it is given the proven revision again.
+            Err(Wait::Steering(_))
+                if view.is_new() && restraint::needs_another_turn_to_join(state) =>
+            {
+                true
+            }
+            Err(wait) => {
+                rollout.note_wait(wait);
+                return None;
+            }
+        };
         // `jobs.beforeFirstNode` holds up only the spec's revision. A new node gets the proven one.
         if runtime.jobs.awaited.is_some()
             && state.is_wanted
@@ -163,7 +178,7 @@ impl<'p> Dispatcher<'p> {
         let awaits_closed_node =
             state.is_clearing() && state.clearance != Clearance::Clear && state.needs_closed_node();
         let only_clears = match state.clearance {
-            _ if has_tag || awaits_closed_node => false,
+            _ if has_tag || awaits_closed_node || is_for_new_node => false,
             Clearance::NotNeeded | Clearance::Clear => false,
             Clearance::PodsUnknown => return None,
             Clearance::PodsInTheWay | Clearance::StillOpen if state.is_clearing() => {
@@ -200,7 +215,9 @@ impl<'p> Dispatcher<'p> {
         if turns.is_empty() {
             return Ok(());
         }
-        if !is_new_node(view, turns) {
+        // Only a new node's first turn needs no room, so that no retry escapes a budget.
+        let is_retry = turns.iter().any(|turn| turn.state.assignment.is_some());
+        if is_retry || !is_new_node(view, turns) {
             self.room_for(view, turns)?;
         }
         self.spend(view, turns);
@@ -307,9 +324,7 @@ pub(super) fn next_turn(last: Option<&Time>, now: Timestamp) -> Time {
 /// Whether the turns bring only proven revisions, to a node that joined after all of its runtimes
 /// were proven. Such a node has no pods to disturb, so it needs neither room nor a drain.
 pub(super) fn is_new_node(view: &NodeView<'_, '_>, turns: &[Turn<'_>]) -> bool {
-    let mut assigned = view.runtimes.iter().filter(|state| state.assignment.is_some());
-    turns.iter().all(|turn| turn.is_for_new_node)
-        && assigned.all(|state| state.runtime.predates(view.node))
+    turns.iter().all(|turn| turn.is_for_new_node) && view.is_new()
 }
 
 pub(super) fn turn_for<'t, 'p>(

@@ -4,4 +4,5 @@ pub(crate) mod assignments;
 mod budget;
 pub(crate) mod dispatch;
 pub(crate) mod rollout;
+pub(crate) mod steering;
 pub(crate) mod wave;

@@ -54,8 +54,12 @@ impl<'p> RolloutState<'p> {
         }
     }
 
+    /// A wait that the user has asked for gives way to any other, which may need a person.
     pub(super) fn note_wait(&mut self, wait: Wait) {
-        self.wait.get_or_insert(wait);
+        let is_steering = |wait: Wait| matches!(wait, Wait::Steering(_));
+        if self.wait.is_none_or(|noted| is_steering(noted) && !is_steering(wait)) {
+            self.wait = Some(wait);
+        }
     }
 
     pub(super) fn summary(&self) -> RolloutSummary {

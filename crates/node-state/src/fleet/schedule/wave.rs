@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use shimwright_api::Phase;
 
 use crate::fleet::input::node::Node;
+use crate::fleet::schedule::steering::SteeringWait;
+use crate::fleet::state::canary::Gate;
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::{NodeKind, RuntimeView};
@@ -22,13 +24,17 @@ pub(crate) enum Wait {
     OtherBudget,
     Silence,
     SilentBudget,
+    Steering(SteeringWait),
 }
 
 impl Wait {
     pub(crate) fn describe(self) -> &'static str {
         match self {
+            Self::Steering(wait) => wait.describe(),
             Self::Paused => "the rollout is paused",
-            Self::Halted => "the rollout has stopped at maxFailures",
+            Self::Halted => {
+                "the rollout has stopped at maxFailures, so these nodes are not changed"
+            }
             Self::Domain => "another topology domain goes first",
             Self::Canary => "a canary goes first",
             Self::Window => "the nodes that are changing must succeed first",
@@ -76,6 +82,7 @@ struct Domain {
 /// How far one runtime's rollout has spread, and so which nodes may start next.
 pub(crate) struct Wave<'a> {
     runtime: &'a RuntimeView<'a>,
+    gate: Gate,
     all: Group,
     kinds: BTreeMap<NodeKind<'a>, Group>,
     /// The topology domain whose nodes may start, once one has been chosen. The nodes without the
@@ -86,12 +93,18 @@ pub(crate) struct Wave<'a> {
     awaits_canary: bool,
 }
 
+/// Whether other nodes may have to wait for this one's turn. They wait for no node that a window,
+/// its pods or the canaries keep back.
+fn is_queued(state: &RuntimeOnNode<'_>, gate: Gate) -> bool {
+    state.could_take_turn() && SteeringWait::of(state, gate).is_none()
+}
+
 impl Group {
-    fn count(&mut self, state: &RuntimeOnNode<'_>) {
+    fn count(&mut self, state: &RuntimeOnNode<'_>, gate: Gate) {
         let is_active = state.is_in_flight() && !state.is_outdated
             || state.is_withdrawn()
             || state.awaits_build();
-        let is_queued = state.could_take_turn();
+        let is_queued = is_queued(state, gate);
         let is_settled =
             matches!(state.phase, Phase::Installed | Phase::FailedToInstall | Phase::Ineligible);
         self.done += usize::from(state.phase == Phase::Installed);
@@ -111,9 +124,10 @@ impl Group {
 
 impl<'a> Wave<'a> {
     pub(crate) fn new(fleet: &RuntimeOnFleet<'_, 'a>) -> Self {
-        let runtime = fleet.runtime;
+        let (runtime, gate) = (fleet.runtime, fleet.gate);
         let mut wave = Self {
             runtime,
+            gate,
             all: Group::default(),
             kinds: BTreeMap::new(),
             domain: None,
@@ -123,10 +137,10 @@ impl<'a> Wave<'a> {
         wave.all.doubtful += runtime.lost_nodes.len();
         let mut domains = BTreeMap::<_, Domain>::new();
         for state in &fleet.nodes {
-            wave.all.count(state);
-            wave.kinds.entry(runtime.kind(state.node)).or_default().count(state);
+            wave.all.count(state, gate);
+            wave.kinds.entry(runtime.kind(state.node)).or_default().count(state, gate);
             let domain = domains.entry(wave.domain_of(state.node)).or_default();
-            domain.nodes.count(state);
+            domain.nodes.count(state, gate);
             domain.is_busy |= state.is_in_flight() || state.is_withdrawn();
             domain.was_failing |= state.last_try_failed();
         }
@@ -137,7 +151,7 @@ impl<'a> Wave<'a> {
         });
         wave.domain = first.map(|(name, _)| name);
         wave.awaits_canary = fleet.nodes.iter().any(|state| {
-            let is_next = state.is_in_flight() || state.could_take_turn();
+            let is_next = state.is_in_flight() || is_queued(state, gate);
             is_next
                 && state.is_wanted
                 && !state.node.is_control_plane()
@@ -171,6 +185,9 @@ impl<'a> Wave<'a> {
         let node = state.node;
         let refuse_if = |holds: bool, wait| if holds { Err(wait) } else { Ok(()) };
         refuse_if(self.runtime.is_paused(), Wait::Paused)?;
+        if let Some(wait) = SteeringWait::of(state, self.gate) {
+            return Err(Wait::Steering(wait));
+        }
         // A node that has failed, or already takes no pods, has nothing to lose by another try.
         if state.phase == Phase::FailedToInstall || state.is_withdrawn() {
             return Ok(());

@@ -244,7 +244,7 @@ impl AwaitedBuild<'_> {
                 Some(format!("the Job {name} is to build {image}, and {why}"))
             }
             Some(BuildState::Failed(log)) => Some(format!(
-                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and retry. Its log ends:\n{log}"
+                "the Job {name} failed to build {image} from the ConfigMap {source}; mend it, and run `shimwright retry`. Its log ends:\n{log}"
             )),
         }
     }

@@ -23,7 +23,7 @@ pub(crate) struct Conflict {
 
 /// Something that only one runtime can own.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Claim<'a> {
+pub(super) enum Claim<'a> {
     Class(&'a str),
     Handler(&'a str),
     Link(&'a str),
@@ -35,7 +35,7 @@ enum Claim<'a> {
 
 /// The claims that only one runtime can make on a node, though another may make them on other
 /// nodes.
-fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
+pub(super) fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>> {
     let links = payload.links.iter().map(|link| Claim::Link(link.path.as_str()));
     let snapshotters = payload
         .snapshotters
@@ -199,21 +199,53 @@ fn yields(claim: &Claim<'_>, holder: Option<&str>, runtimes: &[Runtime]) -> bool
     !spec.classes.iter().any(|class| class.adopt && class.names().any(|other| *other == name))
 }
 
-fn describe(claim: &Claim<'_>, holder: Option<&str>) -> String {
-    let what = match claim {
+/// What is claimed, in words.
+pub(super) fn subject(claim: &Claim<'_>) -> String {
+    match claim {
         Claim::Class(name) => format!("the RuntimeClass {name}"),
         Claim::Handler(name) => format!("the handler {name}"),
         Claim::Link(path) => format!("the link {path}"),
         Claim::Snapshotter(name) => format!("the snapshotter {name}"),
         Claim::Resource(name) => format!("the resource {name}"),
         Claim::Module(name) => format!("the module {name}"),
-    };
+    }
+}
+
+/// How to end a conflict between two NodeRuntimes over the claim.
+pub(super) fn advice(claim: &Claim<'_>) -> &'static str {
+    match claim {
+        Claim::Class(_) | Claim::Snapshotter(_) | Claim::Resource(_) => "choose another name",
+        Claim::Handler(_) => "give the class another `handler`",
+        Claim::Link(_) => "take it out of the `links` of one of the two",
+        Claim::Module(_) => "load it in only one of the two",
+    }
+}
+
+fn describe(claim: &Claim<'_>, holder: Option<&str>) -> String {
+    let what = subject(claim);
     match holder {
-        Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; choose another name"),
+        Some(holder) => format!("{what} belongs to the NodeRuntime {holder}; {}", advice(claim)),
         None => {
             format!(
                 "{what} exists, and is not Shimwright's; set `adopt`, delete it, or choose another name"
             )
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_name_is_not_advised_for_a_link_or_a_module() {
+        assert_eq!(
+            describe(&Claim::Link("/usr/local/bin/runsc"), Some("gvisor")),
+            "the link /usr/local/bin/runsc belongs to the NodeRuntime gvisor; take it out of the `links` of one of the two"
+        );
+        assert_eq!(
+            describe(&Claim::Module("sfc".to_owned()), Some("onload")),
+            "the module sfc belongs to the NodeRuntime onload; load it in only one of the two"
+        );
     }
 }

@@ -115,7 +115,9 @@ impl<'a> GoingClasses<'a> {
                 "the upgrade replaces a binary or a service of the runtime, and waits for {pods} to start, or to be deleted"
             )
         } else {
-            format!("a class that is to go is in use by {pods}")
+            format!(
+                "a class that is to go is in use by {pods}; the node keeps it until those pods end or are deleted"
+            )
         }
     }
 

@@ -41,6 +41,11 @@ impl<'a, 'p> NodeView<'a, 'p> {
         self.runtimes.iter().any(holds)
     }
 
+    /// Whether the node joined after every runtime that it has been given was proven.
+    pub(crate) fn is_new(&self) -> bool {
+        !self.any(|state| state.assignment.is_some() && !state.runtime.predates(self.node))
+    }
+
     pub(crate) fn is_draining(&self) -> bool {
         self.any(|state| state.turn.slot == Slot::Draining)
     }

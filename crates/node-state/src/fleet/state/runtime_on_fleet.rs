@@ -3,8 +3,10 @@
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::Phase;
 
+use crate::fleet::state::canary::Gate;
 use crate::fleet::state::jobs::JobRequest;
 use crate::fleet::state::node_view::NodeView;
+use crate::fleet::state::restraint;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
 
@@ -16,6 +18,8 @@ pub(crate) struct RuntimeOnFleet<'a, 'p> {
     pub(crate) awaited: Vec<&'p RuntimeOnNode<'p>>,
     /// The nodes that a deletion no longer waits for, because they are dead or keep failing.
     pub(crate) abandoned: Vec<&'a str>,
+    /// What the nodes that are no canaries wait for.
+    pub(crate) gate: Gate,
 }
 
 impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
@@ -24,8 +28,13 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
         views: &'p [NodeView<'a, 'p>],
         now: Timestamp,
     ) -> Self {
-        let mut fleet =
-            Self { runtime, nodes: Vec::new(), awaited: Vec::new(), abandoned: Vec::new() };
+        let mut fleet = Self {
+            runtime,
+            nodes: Vec::new(),
+            awaited: Vec::new(),
+            abandoned: Vec::new(),
+            gate: Gate::Open,
+        };
         let has_given_up = runtime.has_given_up(now);
         for view in views {
             let Some(state) = view.runtime(&runtime.name) else { continue };
@@ -43,7 +52,15 @@ impl<'a, 'p> RuntimeOnFleet<'a, 'p> {
                 fleet.awaited.push(state);
             }
         }
+        fleet.gate = Gate::of(runtime, &fleet.nodes);
         fleet
+    }
+
+    /// Whether the next plans need to know the pods that `rollout.holdForPods` selects. A fleet at
+    /// rest does not.
+    pub(crate) fn needs_holding_pods(&self) -> bool {
+        self.runtime.holds_for_pods()
+            && self.nodes.iter().any(|state| restraint::depends_on_holding_pods(state))
     }
 
     /// The job that has yet to succeed, once its time has come.

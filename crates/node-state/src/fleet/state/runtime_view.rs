@@ -9,10 +9,13 @@ use shimwright_api::{
     SilencedNode, State, Text, labels,
 };
 
+use crate::fleet::input::holding_pods::HoldingPods;
 use crate::fleet::input::node::Node;
 use crate::fleet::input::present_class::PresentClass;
 use crate::fleet::input::runtime::{HashedPayload, ProvenRevision, Runtime};
 use crate::fleet::input::time::after;
+use crate::fleet::input::windows::WindowState;
+use crate::fleet::state::approvals::Approvals;
 use crate::fleet::state::builds::Builds;
 use crate::fleet::state::claims::{Conflict, conflicts};
 use crate::fleet::state::jobs::JobsView;
@@ -45,6 +48,8 @@ pub(crate) struct OwnClass {
 /// A runtime, with all that is worked out for it once for the whole cluster.
 pub(crate) struct RuntimeView<'a> {
     pub(crate) name: Name,
+    /// When the NodeRuntime was created.
+    pub(crate) created: Option<Timestamp>,
     /// When the NodeRuntime was deleted.
     pub(crate) deleted: Option<Timestamp>,
     pub(crate) spec: Option<&'a NodeRuntimeSpec>,
@@ -73,6 +78,10 @@ pub(crate) struct RuntimeView<'a> {
     pub(crate) retry: Option<&'a Text>,
     pub(crate) rollout: &'a Rollout,
     pub(crate) removal: &'a Removal,
+    pub(crate) window: WindowState,
+    pub(crate) approvals: Approvals,
+    /// The pods that `rollout.holdForPods` selects, once they have been listed.
+    pub(crate) holding_pods: Option<&'a HoldingPods>,
 }
 
 impl<'a> RuntimeView<'a> {
@@ -81,6 +90,7 @@ impl<'a> RuntimeView<'a> {
         runtimes: &'a [Runtime],
         nodes: &[Node<'_>],
         present: &[PresentClass<'_>],
+        now: Timestamp,
     ) -> Vec<Self> {
         let mut conflicts = conflicts(runtimes, nodes, present);
         let mut views = Vec::new();
@@ -89,6 +99,7 @@ impl<'a> RuntimeView<'a> {
                 runtime,
                 conflicts.remove(&runtime.name).unwrap_or_default(),
                 nodes,
+                now,
             ));
         }
         let assigned =
@@ -106,7 +117,7 @@ impl<'a> RuntimeView<'a> {
         views
     }
 
-    fn of(runtime: &'a Runtime, conflict: Conflict, nodes: &[Node<'_>]) -> Self {
+    fn of(runtime: &'a Runtime, conflict: Conflict, nodes: &[Node<'_>], now: Timestamp) -> Self {
         let spec = runtime.spec();
         let selection = spec.map(|spec| Selection::of(&runtime.name, spec, nodes));
         let kept_unselected = match &selection {
@@ -120,6 +131,7 @@ impl<'a> RuntimeView<'a> {
             own_classes: Vec::new(),
             absent_classes: Vec::new(),
             name: runtime.name.clone(),
+            created: runtime.created,
             deleted: runtime.deleted,
             spec,
             target: runtime.target(),
@@ -134,6 +146,9 @@ impl<'a> RuntimeView<'a> {
             retry: runtime.retry.as_ref(),
             rollout: spec.map_or(&DEFAULT_ROLLOUT, |spec| &spec.rollout),
             removal: &runtime.removal,
+            window: runtime.window_at(now),
+            approvals: Approvals::of(runtime),
+            holding_pods: runtime.holding_pods.as_deref(),
         }
     }
 
@@ -142,6 +157,7 @@ impl<'a> RuntimeView<'a> {
     fn leftover(name: Name) -> Self {
         Self {
             name,
+            created: None,
             deleted: Some(Timestamp::UNIX_EPOCH),
             spec: None,
             selection: None,
@@ -160,6 +176,9 @@ impl<'a> RuntimeView<'a> {
             retry: None,
             rollout: &DEFAULT_ROLLOUT,
             removal: &DEFAULT_REMOVAL,
+            window: WindowState::ALWAYS_OPEN,
+            approvals: Approvals::default(),
+            holding_pods: None,
         }
     }
 
@@ -236,6 +255,16 @@ impl<'a> RuntimeView<'a> {
     /// Whether the rollout is paused. A deletion goes on whatever `paused` says.
     pub(crate) fn is_paused(&self) -> bool {
         self.rollout.paused && self.deleted.is_none()
+    }
+
+    /// Whether pods can hold a node. A deletion goes on whatever `holdForPods` says.
+    pub(crate) fn holds_for_pods(&self) -> bool {
+        self.rollout.hold_for_pods.is_some() && self.deleted.is_none()
+    }
+
+    /// Whether `rollout.canary` selects the node.
+    pub(crate) fn is_canary(&self, node: &Node<'_>) -> bool {
+        self.rollout.canary.as_ref().is_some_and(|canary| canary.node_selector.matches(node.labels))
     }
 
     pub(crate) fn selects_no_node(&self) -> bool {

@@ -108,7 +108,7 @@ impl<'a> Upcoming<'a> {
         let Some(mapping) = modules.mapping_for(kernel) else {
             return Self::without_jobs(
                 Progress::Failed,
-                "no mapping matches it; add one".to_owned(),
+                "no mapping matches it; add one to kernelModules.mappings".to_owned(),
             );
         };
         let image = match mapping.image.expand(kernel, arch) {
@@ -161,7 +161,7 @@ impl<'a> Upcoming<'a> {
             Some(BuildState::Failed(log)) => Self::without_jobs(
                 Progress::Failed,
                 format!(
-                    "{image} has failed its check; mend it or delete its tag, and retry. The log of the Job {job} ends:\n{log}"
+                    "{image} has failed its check; mend it or delete its tag, and run `shimwright retry`. The log of the Job {job} ends:\n{log}"
                 ),
             ),
         }

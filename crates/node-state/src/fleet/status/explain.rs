@@ -5,8 +5,9 @@ use shimwright_api::{Phase, Unreadable};
 use crate::fleet::state::clearance::{Clearance, GoingClasses};
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::slot::{Repair, Response, Slot};
+use crate::fleet::status::reason::ConditionReason;
 
-const SILENCE: &str = "it went silent in its turn, and the change may be the cause; it counts as failed until it is back";
+const SILENCE: &str = "it went silent in its turn, and the change may be the cause; its pods may be down, and it counts as failed until it is back or its Node is deleted; check the machine";
 /// The most pods that the message about a drain names.
 const DRAINING_PODS: usize = 10;
 
@@ -14,7 +15,7 @@ const DRAINING_PODS: usize = 10;
 #[derive(Debug, Clone)]
 pub(crate) struct Obstacle {
     /// The reason of the runtime's conditions.
-    pub(crate) reason: &'static str,
+    pub(crate) reason: ConditionReason,
     pub(crate) message: String,
 }
 
@@ -28,14 +29,20 @@ pub(crate) fn obstacle_on(state: &RuntimeOnNode<'_>) -> Option<Obstacle> {
             "its NodeInstallation cannot be read, so the node is left as it is ({cause}); \
              upgrade Shimwright, or delete that NodeInstallation to have it written anew"
         );
-        return Some(Obstacle { reason: "NodeUnreadable", message });
+        return Some(Obstacle { reason: ConditionReason::NodeUnreadable, message });
     }
     let message = match (state.refusal, node.refusal(None)) {
-        (Some(refusal), _) => format!("its assignment cannot be stored: {}", refusal.message),
-        (None, Some(refusal)) => format!("its Node cannot be patched: {}", refusal.message),
+        (Some(refusal), _) => format!(
+            "it stays as it is until the API server allows the write of its NodeInstallation: {}",
+            refusal.message
+        ),
+        (None, Some(refusal)) => format!(
+            "its labels and taints stay as they are until the API server allows the patch of its Node: {}",
+            refusal.message
+        ),
         (None, None) => return None,
     };
-    Some(Obstacle { reason: "WriteRefused", message })
+    Some(Obstacle { reason: ConditionReason::WriteRefused, message })
 }
 
 /// Why the node is in its phase, if the reason is the node's own and not the rollout's.
@@ -52,7 +59,7 @@ pub(crate) fn explain(state: &RuntimeOnNode<'_>) -> Option<String> {
     }
     if state.turn.repair == Repair::Overdue {
         return Some(
-            "its repair has not finished within rollout.timeout; see its installer's log"
+            "its repair has not finished within rollout.timeout, so the runtime's pods may not start there; see its installer's log"
                 .to_owned(),
         );
     }
@@ -84,16 +91,16 @@ fn explain_turn(state: &RuntimeOnNode<'_>) -> Option<String> {
             return Some(format!("draining{late}{named}"));
         }
         (Slot::Overdue(_), _) | (Slot::Fetching, None) if has_failed(state) => {
-            "its installer has not finished within rollout.timeout; see that pod and its log"
+            "its installer has not finished within rollout.timeout, and may still do so; see its log, and run `shimwright doctor` in case its pod is not running"
         }
         (_, Some(message)) if node.ready || has_failed(state) => message.as_str(),
-        _ if !node.ready => "the node is not Ready",
+        _ if !node.ready => "the node is not Ready, and is skipped until it is back",
         _ if node.has_old_installer() => {
             "its installer is older than the operator; waiting for the DaemonSet to replace it"
         }
         _ if state.needs_turn() || has_started && !node.has_rebooted() => return None,
         (slot, _) if slot.is_idle() => "it has rebooted, and is to be proven again",
-        _ => "waiting for its installer pod to report",
+        _ => "waiting for its installer pod to report; if that lasts, run `shimwright doctor`",
     };
     Some(why.to_owned())
 }

@@ -3,6 +3,10 @@
 mod explain;
 mod jobs;
 mod readiness;
+mod reason;
 pub(crate) mod runtime_status;
 mod silenced;
+mod steering;
+pub(crate) mod survey;
 mod upcoming;
+mod versions;

@@ -8,18 +8,19 @@ use crate::fleet::schedule::rollout::RolloutSummary;
 use crate::fleet::schedule::wave::Wait;
 use crate::fleet::state::runtime_view::RuntimeView;
 use crate::fleet::status::explain::Obstacle;
+use crate::fleet::status::reason::ConditionReason;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Readiness {
     pub(crate) summary: Summary,
-    pub(crate) reason: &'static str,
+    pub(crate) reason: ConditionReason,
     pub(crate) headline: String,
     /// The message of the phase that best explains the headline.
     pub(crate) detail: Option<Message>,
 }
 
 impl Readiness {
-    pub(crate) fn stalled(reason: &'static str, headline: String) -> Self {
+    pub(crate) fn stalled(reason: ConditionReason, headline: String) -> Self {
         Self { summary: Summary::Stalled, reason, headline, detail: None }
     }
 
@@ -38,7 +39,8 @@ pub(crate) enum Summary {
     Ready,
     Reconciling,
     Stalled,
-    /// None of them is true: the rollout is paused, or there is no node to install on.
+    /// None of them is true: the rollout is paused, waits for a window, an approval or pods, or has
+    /// no node to install on.
     Idle,
 }
 
@@ -70,11 +72,36 @@ impl StatusInputs<'_> {
         self.phases.get(&phase).map_or(0, |summary| summary.count)
     }
 
+    /// The nodes that are to lose the runtime.
+    pub(super) fn leaving(&self) -> i32 {
+        self.count(Phase::WaitingToUninstall)
+            + self.count(Phase::Uninstalling)
+            + self.count(Phase::FailedToUninstall)
+    }
+
+    /// The nodes that are to have the runtime, and can.
+    fn eligible(&self) -> i32 {
+        self.counts.total - self.leaving() - self.count(Phase::Ineligible)
+    }
+
+    /// How many of the eligible nodes have the spec's revision. In an upgrade the others still
+    /// serve the one before, so the text also says how many nodes take pods.
+    pub(super) fn progress(&self) -> String {
+        let NodeCounts { updated, ready, .. } = self.counts;
+        let eligible = self.eligible();
+        let replaces_proven = self.runtime.proven.is_some() && !self.runtime.is_target_proven();
+        if replaces_proven || ready > updated {
+            format!("updated {updated} of {}, with {ready} taking pods", nodes(eligible))
+        } else {
+            format!("installed on {updated} of {}", nodes(eligible))
+        }
+    }
+
     /// A readiness whose detail is the message of the first of `phases` that has one.
     fn readiness(
         &self,
         summary: Summary,
-        reason: &'static str,
+        reason: ConditionReason,
         headline: String,
         phases: &[Phase],
     ) -> Readiness {
@@ -86,32 +113,39 @@ impl StatusInputs<'_> {
     /// worst news to the best.
     pub(crate) fn judge(&self) -> Readiness {
         use Phase::{
-            FailedToInstall, FailedToUninstall, Ineligible, Installing, Uninstalling,
-            WaitingToInstall, WaitingToUninstall,
+            FailedToInstall, FailedToUninstall, Ineligible, Installing, WaitingToInstall,
+            WaitingToUninstall,
         };
 
         let Self { runtime, counts: NodeCounts { total, updated, .. }, .. } = *self;
         if runtime.deleted.is_none()
             && let Some(cause) = runtime.invalid
         {
-            return self.readiness(Summary::Stalled, "InvalidSpec", cause.to_owned(), &[]);
+            let why = format!("{cause}; nodes keep what they have until the spec is corrected");
+            return self.readiness(Summary::Stalled, ConditionReason::InvalidSpec, why, &[]);
         }
         if let Some(conflict) = &runtime.conflict.message {
-            return self.readiness(Summary::Stalled, "Conflict", conflict.clone(), &[]);
+            let why = format!("{conflict}; until then, no node gets this spec");
+            return self.readiness(Summary::Stalled, ConditionReason::Conflict, why, &[]);
         }
         if let Some(kept) = &runtime.kept_unselected
             && (runtime.selects_no_node() || self.pending == 0 && self.count(FailedToInstall) == 0)
         {
-            return self.readiness(Summary::Stalled, "NoNodes", kept.clone(), &[]);
+            return self.readiness(Summary::Stalled, ConditionReason::NoNodes, kept.clone(), &[]);
         }
         for (phase, reason, verb) in [
-            (FailedToInstall, "FailedToInstall", "install"),
-            (FailedToUninstall, "FailedToUninstall", "uninstall"),
+            (FailedToInstall, ConditionReason::FailedToInstall, "install"),
+            (FailedToUninstall, ConditionReason::FailedToUninstall, "uninstall"),
         ] {
             if self.count(phase) > 0
                 && (self.rollout.is_halted || self.is_silenced || self.pending == 0)
             {
-                let headline = format!("failed to {verb} on {}", nodes(self.count(phase)));
+                let headline = format!(
+                    "failed to {verb} on {}, with {} taking pods (see `shimwright logs {}`)",
+                    nodes(self.count(phase)),
+                    self.counts.ready,
+                    runtime.name
+                );
                 return self.readiness(Summary::Stalled, reason, headline, &[phase]);
             }
         }
@@ -124,11 +158,11 @@ impl StatusInputs<'_> {
                  correct the spec or, if it was not, run `shimwright retry {}`",
                 lost.name, runtime.name
             );
-            return self.readiness(Summary::Stalled, "NodeSilent", why, &[]);
+            return self.readiness(Summary::Stalled, ConditionReason::NodeSilent, why, &[]);
         }
         if self.is_silenced {
             let why = Wait::SilentBudget.describe().to_owned();
-            return self.readiness(Summary::Stalled, "NodeSilent", why, &[]);
+            return self.readiness(Summary::Stalled, ConditionReason::NodeSilent, why, &[]);
         }
         if let Some(obstacle) = &self.obstacle
             && self.pending == 0
@@ -140,33 +174,38 @@ impl StatusInputs<'_> {
                 &[],
             );
         }
-        let leaving = self.count(WaitingToUninstall)
-            + self.count(Uninstalling)
-            + self.count(FailedToUninstall);
-        let eligible = total - leaving - self.count(Ineligible);
-        let installed = format!("installed on {updated} of {}", nodes(eligible));
+        let (leaving, eligible) = (self.leaving(), self.eligible());
+        let installed = self.progress();
         if self.rollout.wait == Some(Wait::Paused) {
             return self.readiness(
                 Summary::Idle,
-                "Paused",
-                format!("paused, and {installed}"),
+                ConditionReason::Paused,
+                format!(
+                    "paused, and {installed}; to go on, run `shimwright resume {}`",
+                    runtime.name
+                ),
                 &[],
             );
         }
         if self.is_overdue && self.is_blocked {
-            let headline = "pods are in the way for longer than removal.timeout".to_owned();
+            let headline = "pods are in the way for longer than removal.timeout; the change waits until they end, or you delete them".to_owned();
             return self.readiness(
                 Summary::Stalled,
-                "PodsRunning",
+                ConditionReason::PodsRunning,
                 headline,
                 &[WaitingToUninstall, WaitingToInstall],
             );
         }
         if runtime.deleted.is_some() || leaving > 0 && self.pending > 0 && updated == eligible {
-            let headline = format!("uninstalling from {}", nodes(leaving));
+            let headline = if leaving == 0 {
+                "no node has it any more, and its RuntimeClasses and labels are being removed"
+                    .to_owned()
+            } else {
+                format!("uninstalling from {}", nodes(leaving))
+            };
             return self.readiness(
                 Summary::Reconciling,
-                "Uninstalling",
+                ConditionReason::Uninstalling,
                 headline,
                 &[FailedToUninstall, WaitingToUninstall],
             );
@@ -184,21 +223,24 @@ impl StatusInputs<'_> {
             let why = format!(
                 "nodeSelector matches no Linux node yet, and the classes for its pool {state}"
             );
-            return self.readiness(summary, "NoNodes", why, &[]);
+            return self.readiness(summary, ConditionReason::NoNodes, why, &[]);
         }
         if total == leaving {
             return self.readiness(
                 Summary::Idle,
-                "NoNodes",
-                "nodeSelector matches no Linux node".to_owned(),
+                ConditionReason::NoNodes,
+                "nodeSelector matches no Linux node, so its pods have nowhere to run; label a node, or correct the selector".to_owned(),
                 &[],
             );
         }
         if eligible == 0 {
             return self.readiness(
                 Summary::Idle,
-                "NoEligibleNodes",
-                "no node is eligible".to_owned(),
+                ConditionReason::NoEligibleNodes,
+                format!(
+                    "no node is eligible, so its pods have nowhere to run (see `shimwright nodes {}`)",
+                    runtime.name
+                ),
                 &[Ineligible],
             );
         }
@@ -207,7 +249,12 @@ impl StatusInputs<'_> {
             if self.is_blocked {
                 causes.insert(1, WaitingToUninstall);
             }
-            return self.readiness(Summary::Reconciling, "Installing", installed, &causes);
+            return self.readiness(
+                Summary::Reconciling,
+                ConditionReason::Installing,
+                installed,
+                &causes,
+            );
         }
         let others = [(self.count(Ineligible), "ineligible"), (self.unreachable, "not Ready")];
         let others = others
@@ -222,7 +269,7 @@ impl StatusInputs<'_> {
             message +=
                 &format!("; {} without a Pod, as {node}, where {proof}", self.shortfalls.len());
         }
-        self.readiness(Summary::Ready, "Proven", message, &[Ineligible])
+        self.readiness(Summary::Ready, ConditionReason::Proven, message, &[Ineligible])
     }
 }
 

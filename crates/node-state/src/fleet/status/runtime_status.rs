@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
-    Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision, Silenced,
-    Text, labels,
+    Message, Name, NodeCounts, NodeRuntimeStatus, Phase, PhaseSummary, Pin, Revision,
+    RevisionApproval, Silenced, Text, labels,
 };
 
 use crate::fleet::input::runtime::is_pinned;
@@ -21,8 +21,11 @@ use crate::fleet::state::upcoming::{Progress, Upcoming};
 use crate::fleet::status::explain::{Obstacle, explain, has_failed, obstacle_on};
 use crate::fleet::status::jobs;
 use crate::fleet::status::readiness::{Readiness, StatusInputs, Summary};
+use crate::fleet::status::reason::ConditionReason;
 use crate::fleet::status::silenced::silenced_to_record;
+use crate::fleet::status::steering;
 use crate::fleet::status::upcoming::UpcomingSummary;
+use crate::fleet::status::versions::Versions;
 
 /// The longest message of a condition. A message may pass on the API server's refusal, which can
 /// quote the whole object that it refused.
@@ -32,6 +35,7 @@ const MAX_MESSAGE_CHARS: usize = 4096;
 #[derive(Debug, Clone)]
 pub struct RuntimeStatus {
     revision: Option<Revision>,
+    versions: Versions,
     proven: Option<Revision>,
     images: Vec<Pin>,
     built_images: Vec<Pin>,
@@ -41,6 +45,7 @@ pub struct RuntimeStatus {
     counts: NodeCounts,
     phases: BTreeMap<Phase, PhaseSummary>,
     silenced: Option<Silenced>,
+    approvals: Vec<RevisionApproval>,
     prepared_by: Option<Text>,
     needs_cleanup: bool,
     classes: Vec<Name>,
@@ -55,6 +60,8 @@ pub struct Failure {
     pub node: String,
     /// FailedToInstall or FailedToUninstall.
     pub phase: Phase,
+    /// The spec's version, if that is what has failed to install.
+    pub version: Option<Text>,
     /// Why the node has failed.
     pub cause: String,
     /// Whether the status gives this node's cause as the message of its phase.
@@ -102,19 +109,17 @@ impl Tally {
     fn describe(&mut self, state: &RuntimeOnNode<'_>) {
         let RuntimeOnNode { node, phase, .. } = *state;
         let summary = self.phases.entry(phase).or_insert_with(|| PhaseSummary::new(phase));
-        let why = match summary.message {
-            None => explain(state)
-                .or_else(|| describe_unoffered_resource(state))
-                .or_else(|| describe_older_pods(state)),
-            Some(_) => None,
-        };
+        let why = if summary.message.is_none() { describe_node(state) } else { None };
         summary.add(node.name, why.as_deref());
         if has_failed(state)
             && self.failures.len() < PhaseSummary::MAX_NODES
             && let Some(cause) = explain(state)
         {
             let is_in_status = why.is_some();
-            self.failures.push(Failure { node: node.name.to_owned(), phase, cause, is_in_status });
+            let spec = state.runtime.spec.filter(|_| state.is_wanted && !state.is_outdated);
+            let version = spec.and_then(|spec| spec.version.clone());
+            let node = node.name.to_owned();
+            self.failures.push(Failure { node, phase, version, cause, is_in_status });
         }
     }
 
@@ -163,10 +168,18 @@ fn takes_pods(state: &RuntimeOnNode<'_>, ready_labels: &[ReadyLabel<'_>]) -> boo
     }
 }
 
+/// What there is to say about one node, apart from the waits of the whole rollout.
+pub(crate) fn describe_node(state: &RuntimeOnNode<'_>) -> Option<String> {
+    explain(state)
+        .or_else(|| steering::describe_hold(state))
+        .or_else(|| describe_unoffered_resource(state))
+        .or_else(|| describe_older_pods(state))
+}
+
 fn describe_unoffered_resource(state: &RuntimeOnNode<'_>) -> Option<String> {
     let resource = &state.runtime.spec?.device_plugin.as_ref()?.resource;
     (state.phase == Phase::Installed && !state.node.offers(resource))
-        .then(|| format!("its kubelet does not offer {resource} yet, or a device is missing"))
+        .then(|| format!("its kubelet does not offer {resource} yet, or a device is missing, so it gets no pod that asks for that; if that lasts, check the node's devices"))
 }
 
 /// How many pods that name no class started before the default class was installed. `None` unless
@@ -232,18 +245,30 @@ impl RuntimeStatus {
                 .filter_map(|state| Some((state.node.name, state.shortfall()?)))
                 .collect(),
         };
+        let mut readiness =
+            jobs::readiness(fleet).unwrap_or_else(|| steering::judge(&inputs, fleet));
+        // The reason is Paused only while a node waits for the pause, which a person must know of
+        // at other times too.
+        if runtime.is_paused() && readiness.reason != ConditionReason::Paused {
+            readiness.headline += &format!("; paused until `shimwright resume {}`", runtime.name);
+        }
+        if let Some(version) = runtime.live_spec().and_then(|spec| spec.version.as_ref()) {
+            readiness.headline = format!("version {version}: {}", readiness.headline);
+        }
         let pinned_target = runtime.target.filter(|target| is_pinned(&target.payload));
         Self {
             revision: pinned_target.map(|target| target.revision.clone()),
+            versions: Versions::of(fleet),
             proven: runtime.proven.map(|proven| proven.hashed.revision.clone()),
             images: runtime.pins.clone(),
             built_images: runtime.builds.images.clone(),
             stuck: startup_taints::describe_stuck(fleet, rollout.is_halted),
             upcoming: UpcomingSummary::of(upcoming),
             silenced: silenced_to_record(fleet),
+            approvals: runtime.approvals.to_record.clone(),
             prepared_by: runtime.jobs.prepared_by.clone(),
             needs_cleanup: runtime.jobs.needs_cleanup,
-            readiness: jobs::readiness(fleet).unwrap_or_else(|| inputs.judge()),
+            readiness,
             classes: runtime.own_classes.iter().filter_map(|own| own.name.parse().ok()).collect(),
             counts,
             phases,
@@ -253,12 +278,12 @@ impl RuntimeStatus {
 
     /// Reports that the API server refuses one of the runtime's RuntimeClasses.
     pub fn class_refused(&mut self, message: String) {
-        self.readiness = Readiness::stalled("ClassRefused", message);
+        self.readiness = Readiness::stalled(ConditionReason::ClassRefused, message);
     }
 
     /// Reports that the API server refuses another of the writes that the runtime needs.
     pub fn write_refused(&mut self, message: String) {
-        self.readiness = Readiness::stalled("WriteRefused", message);
+        self.readiness = Readiness::stalled(ConditionReason::WriteRefused, message);
     }
 
     /// The nodes that have failed, up to [`PhaseSummary::MAX_NODES`] of them.
@@ -282,7 +307,7 @@ impl RuntimeStatus {
             Condition {
                 type_: type_.to_owned(),
                 status: status.to_owned(),
-                reason: self.readiness.reason.to_owned(),
+                reason: self.readiness.reason.to_string(),
                 message: self.readiness.message().chars().take(MAX_MESSAGE_CHARS).collect(),
                 observed_generation: generation,
                 last_transition_time: unchanged
@@ -293,10 +318,12 @@ impl RuntimeStatus {
         let mut status = NodeRuntimeStatus::default();
         status.observed_generation = generation;
         status.revision = self.revision.clone();
+        self.versions.add_to(&mut status, previous);
         status.proven_revision = self.proven.clone();
         status.images = self.images.clone();
         status.built_images = self.built_images.clone();
         status.silenced = self.silenced.clone();
+        status.approvals = self.approvals.clone();
         status.prepared_by = self.prepared_by.clone();
         status.needs_cleanup = self.needs_cleanup;
         status.runtime_classes = self.classes.clone();
@@ -313,14 +340,14 @@ impl RuntimeStatus {
         }
         if let Some(message) = &self.stuck {
             status.conditions.push(Condition {
-                reason: "StartupTaintStays".to_owned(),
+                reason: ConditionReason::StartupTaintStays.to_string(),
                 message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
                 ..condition("NodesStuck", true)
             });
         }
         if let Some(upcoming) = &self.upcoming {
             status.conditions.push(Condition {
-                reason: upcoming.reason().to_owned(),
+                reason: upcoming.reason().to_string(),
                 message: upcoming.message.chars().take(MAX_MESSAGE_CHARS).collect(),
                 ..condition("UpcomingKernelsReady", upcoming.progress == Progress::Checked)
             });

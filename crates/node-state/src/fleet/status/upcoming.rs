@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::fleet::state::upcoming::{Progress, Upcoming};
+use crate::fleet::status::reason::ConditionReason;
 
 #[derive(Debug, Clone)]
 pub(super) struct UpcomingSummary {
@@ -21,11 +22,11 @@ impl UpcomingSummary {
         Some(Self { progress: all.first()?.progress, message: messages.join("\n") })
     }
 
-    pub(super) fn reason(&self) -> &'static str {
+    pub(super) fn reason(&self) -> ConditionReason {
         match self.progress {
-            Progress::Checked => "Checked",
-            Progress::Pending => "Pending",
-            Progress::Failed => "Failed",
+            Progress::Checked => ConditionReason::Checked,
+            Progress::Pending => ConditionReason::Pending,
+            Progress::Failed => ConditionReason::Failed,
         }
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Bench {
     pub(super) verify_fails: Option<Reason>,
     /// The jobs that may change the node or start a sandbox.
     pub(super) log: Vec<String>,
+    /// Every status that was written.
+    pub(super) written: Vec<NodeInstallationStatus>,
 }
 
 impl Bench {
@@ -49,6 +51,7 @@ impl Bench {
             repair_fails: None,
             verify_fails: None,
             log: Vec::new(),
+            written: Vec::new(),
         }
     }
 
@@ -113,13 +116,18 @@ impl Bench {
     }
 
     fn run(&mut self, job: Job) -> Outcome {
+        // As on a real node, no two attempts print the same.
+        let logs = Box::new(FailureLogs::new(stamp(self.log.len().try_into().unwrap())));
         let unless = |reason: Option<Reason>| match reason {
-            Some(reason) => Err(Failure::new(reason, "because")),
+            Some(reason) => {
+                Err(Failure { logs: Some(logs.clone()), ..Failure::new(reason, "because") })
+            }
             None => Ok(()),
         };
         let pods = self.has_pods.then_some(Reason::PodsRunning);
         match job {
             Job::Report(status) => {
+                self.written.push(status.clone());
                 self.status = Some(status);
                 Outcome::Reported { generation: Some(self.generation) }
             }

@@ -1,6 +1,7 @@
 //! What the installer does, from its assignments to its reports.
 
 mod bench;
+mod failures;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,8 +10,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use shimwright_api::{
-    Assignment, HandlerProof, Hold, Name, NodeInstallationSpec, NodeInstallationStatus,
-    NodeRuntimeSpec, Phase, Proof, ProofMethod, Proven, Reason, Revision, RuntimeReport, State,
+    Assignment, FailureLogs, HandlerProof, Hold, Name, NodeInstallationSpec,
+    NodeInstallationStatus, NodeRuntimeSpec, Phase, Proof, ProofMethod, Proven, Reason, Revision,
+    RuntimeReport, State,
 };
 
 use self::bench::Bench;

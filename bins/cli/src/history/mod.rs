@@ -1,0 +1,7 @@
+//! `history`: a runtime's last specs, and what came of each.
+
+mod command;
+pub(crate) mod entries;
+pub(crate) mod stored;
+
+pub(crate) use command::run;

@@ -1,0 +1,182 @@
+//! Times each node from its turn to its proof.
+//!
+//! Only a turn that this leader has seen open is timed. So each is timed once, and a new leader
+//! does not count the turns that had ended before it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use shimwright_api::{Assignment, Hold, Name, NodeInstallation, Phase, State};
+
+/// The turns to install a runtime that are going on.
+#[derive(Debug, Default)]
+pub(crate) struct TurnTimer {
+    /// By node and runtime, the assignment as it was first seen. The download, the drain and the
+    /// change each get a new `turn` stamp, and this keeps the first.
+    open: BTreeMap<(String, Name), Assignment>,
+}
+
+/// A turn that has ended with the runtime proven on its node.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct ProvenTurn {
+    pub(crate) runtime: Name,
+    pub(crate) duration: Duration,
+}
+
+enum Progress {
+    Open,
+    Proven,
+    /// The turn has failed, has met pods or was taken back, or it is a removal's.
+    NotTimed,
+}
+
+impl TurnTimer {
+    /// Starts to time each open turn that is new. Call this as soon as turns have been written, so
+    /// that a quick one cannot end unseen.
+    pub(crate) fn start<'a>(&mut self, installations: impl Iterator<Item = &'a NodeInstallation>) {
+        for installation in installations {
+            for assignment in &installation.spec.runtimes {
+                if matches!(progress(installation, assignment), Progress::Open) {
+                    let key = (installation.name_any(), assignment.name.clone());
+                    self.open.entry(key).or_insert_with(|| assignment.clone());
+                }
+            }
+        }
+    }
+
+    /// Forgets the turns that are over, and gives those that ended with a proof. Call this before
+    /// each plan, which may give the same node another turn.
+    pub(crate) fn stop<'a>(
+        &mut self,
+        installation_of: impl Fn(&str) -> Option<&'a NodeInstallation>,
+        now: Timestamp,
+    ) -> Vec<ProvenTurn> {
+        let mut proven = Vec::new();
+        self.open.retain(|(node, runtime), first| {
+            let Some(installation) = installation_of(node) else { return false };
+            let Some(assignment) = installation.spec.runtime(runtime) else { return false };
+            if !assignment.is_same_work(first) {
+                return false;
+            }
+            match progress(installation, assignment) {
+                Progress::Open => true,
+                Progress::NotTimed => false,
+                Progress::Proven => {
+                    // A stamp may be ahead of the clock, since no two turns share a second.
+                    let duration = now.duration_since(first.turn.0).try_into().unwrap_or_default();
+                    proven.push(ProvenTurn { runtime: runtime.clone(), duration });
+                    false
+                }
+            }
+        });
+        proven
+    }
+}
+
+fn progress(installation: &NodeInstallation, assignment: &Assignment) -> Progress {
+    if assignment.state == State::Absent || assignment.hold == Some(Hold::Turn) {
+        return Progress::NotTimed;
+    }
+    let report = installation.status.as_ref().and_then(|status| status.runtime(&assignment.name));
+    let last_word = report.filter(|report| {
+        report.answers(assignment) && report.finished_turn.as_ref() == Some(&assignment.turn)
+    });
+    match last_word {
+        None => Progress::Open,
+        Some(report) if report.phase == Phase::Installed => Progress::Proven,
+        Some(_) => Progress::NotTimed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use serde_json::json;
+    use shimwright_api::{NodeInstallationSpec, NodeRuntimeSpec, RuntimeReport};
+
+    use super::*;
+
+    const NOTHING: [u64; 0] = [];
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// A node that got its turn at this second.
+    fn in_turn(second: i64) -> NodeInstallation {
+        let spec = json!({"classes": [{"name": "vm", "existing": {}}]});
+        let payload = serde_json::from_value::<NodeRuntimeSpec>(spec).unwrap().payload().unwrap();
+        let assignment = Assignment::new("vm".parse().unwrap(), payload, Time(at(second)));
+        NodeInstallation::new("a", NodeInstallationSpec::new(vec![assignment]))
+    }
+
+    fn held(mut node: NodeInstallation, hold: Hold) -> NodeInstallation {
+        node.spec.runtimes[0].hold = Some(hold);
+        node
+    }
+
+    fn ended(mut node: NodeInstallation, phase: Phase) -> NodeInstallation {
+        let assignment = &node.spec.runtimes[0];
+        let mut report = RuntimeReport::new(assignment, phase);
+        report.finished_turn = Some(assignment.turn.clone());
+        node.status.get_or_insert_default().runtimes = vec![report];
+        node
+    }
+
+    /// The seconds that one leader observes, if it plans once on each state of the node. Every
+    /// plan is at the second 100.
+    fn observed(states: &[NodeInstallation]) -> Vec<u64> {
+        let mut timer = TurnTimer::default();
+        let mut turns = Vec::new();
+        for node in states {
+            turns.extend(timer.stop(|_name| Some(node), at(100)));
+            timer.start(std::iter::once(node));
+        }
+        turns.iter().map(|turn| turn.duration.as_secs()).collect()
+    }
+
+    #[test]
+    fn a_turn_is_observed_once() {
+        let done = ended(in_turn(60), Phase::Installed);
+        assert_eq!(observed(&[in_turn(60), in_turn(60), done.clone(), done]), [40]);
+    }
+
+    #[test]
+    fn a_new_leader_does_not_observe_a_turn_that_had_ended() {
+        let done = ended(in_turn(60), Phase::Installed);
+        assert_eq!(observed(&[done.clone(), done]), NOTHING);
+    }
+
+    #[test]
+    fn the_download_and_the_drain_are_part_of_the_turn() {
+        let states = [
+            held(in_turn(10), Hold::Fetch),
+            held(in_turn(20), Hold::Drain),
+            in_turn(80),
+            ended(in_turn(80), Phase::Installed),
+        ];
+        assert_eq!(observed(&states), [90]);
+    }
+
+    #[test]
+    fn the_time_starts_anew_after_a_turn_that_failed_was_taken_back_or_was_replaced() {
+        let mut retried = in_turn(10);
+        retried.spec.runtimes[0].retry = "again".parse().ok();
+        let interruptions =
+            [ended(in_turn(10), Phase::FailedToInstall), held(in_turn(10), Hold::Turn), retried];
+        for interruption in interruptions {
+            let done = ended(in_turn(70), Phase::Installed);
+            assert_eq!(observed(&[in_turn(10), interruption, in_turn(70), done]), [30]);
+        }
+    }
+
+    #[test]
+    fn the_turn_of_a_node_that_is_gone_is_forgotten() {
+        let mut timer = TurnTimer::default();
+        timer.start(std::iter::once(&in_turn(10)));
+        assert!(timer.stop(|_name| None, at(100)).is_empty());
+        assert!(timer.open.is_empty());
+    }
+}
