@@ -29,7 +29,7 @@ spec:
     kernel.keys.maxbytes: "1400000"
     kernel.keys.maxkeys: "20000"
     kernel.pid_max: "4194304"
-    vm.max_map_count: "262144"
+    vm.max_map_count: "1048576" # Sysbox asks for 262144, which is less than some distributions have
     # kernel.unprivileged_userns_clone: "1" # only on kernels that have it, such as Debian's
   services:
     - name: sysbox-mgr

@@ -77,9 +77,7 @@ pub(crate) fn build(
     arches: &[Arch],
     helm: &Path,
 ) -> Result {
-    let index = Command::new("tar").arg("-xOf").arg(image).arg("index.json").read()?;
-    let index: Value = serde_json::from_str(&index)?;
-    let digest = index["manifests"][0]["digest"].as_str().unwrap_or_default();
+    let digest = crate::image::digest(image)?;
     let rendered = Command::new(helm)
         .args(["template", "shimwright", "--namespace", NAMESPACE, "--set=openshift=true"])
         .arg(format!("--set=image.digest={digest}"))

@@ -61,8 +61,18 @@ impl Arch {
         }
     }
 
-    fn target(self) -> String {
+    pub(crate) fn target(self) -> String {
         format!("{}-unknown-linux-gnu", self.cpu())
+    }
+
+    /// The user-mode QEMU that runs this architecture's programs.
+    pub(crate) fn emulator(self) -> &'static str {
+        match self {
+            Self::Amd64 => "qemu-x86_64",
+            Self::Arm64 => "qemu-aarch64",
+            Self::Ppc64le => "qemu-ppc64le",
+            Self::S390x => "qemu-s390x",
+        }
     }
 
     /// The gcc that links for this architecture. `None` for the machine's own.
@@ -93,6 +103,16 @@ impl Profile {
             command.args(["--config", &format!("target.{target}.linker='{gcc}'")]);
         }
         command
+    }
+
+    /// Like [`Self::cargo`] for this machine, but in the workspace at `source`, with the programs going
+    /// to `target`. The build shares the work tree's build directory, to reuse its compiled
+    /// dependencies.
+    pub(crate) fn cargo_in(self, source: &Path, target: &Path, args: &[&str]) -> Result<Command> {
+        let mut command = self.cargo(Arch::HERE, args);
+        command.current_dir(source).env("CARGO_TARGET_DIR", target);
+        command.env("CARGO_BUILD_BUILD_DIR", build_directory()?);
+        Ok(command)
     }
 
     /// Builds the programs of these packages, and returns the directory that holds them.
@@ -131,6 +151,19 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
     command
 }
 
+/// Keeps the crates of another checkout, whose members are those of `source`, from being taken for
+/// the work tree's in a shared build directory. Cargo tells a workspace's crates apart by their
+/// relative paths, which checkouts share, and by their profiles. So each checkout needs a number of
+/// `codegen_units` of its own.
+pub(crate) fn keep_apart(cargo: &mut Command, source: &Path, codegen_units: u8) -> Result {
+    for package in metadata(source)?.packages {
+        let profile = format!("--config=profile.lab.package.{}", package.name);
+        cargo.arg(format!("{profile}.codegen-units={codegen_units}"));
+        cargo.arg(format!("{profile}.incremental=false"));
+    }
+    Ok(())
+}
+
 /// What Cargo says of a workspace.
 #[derive(serde::Deserialize)]
 pub(crate) struct Metadata {
@@ -166,7 +199,7 @@ pub(crate) fn target_directory() -> Result<PathBuf> {
 
 /// The directory that Cargo puts compiled crates in. This is the target directory, unless the
 /// user's config moves it.
-pub(crate) fn build_directory() -> Result<PathBuf> {
+fn build_directory() -> Result<PathBuf> {
     Ok(metadata(workspace::root())?.build_directory)
 }
 

@@ -1,8 +1,9 @@
 //! The checks and tests that `cargo xtask test` and `cargo xtask e2e` run.
 
+use std::path::Path;
 use std::process::Command;
 
-use shimwright_e2e::{Outcome, Selection};
+use shimwright_e2e::{Outcome, Product, Release, Selection};
 use shimwright_lab::{Lab, RealRuntime, Run, is_root, progress};
 
 use crate::cargo::{Arch, Profile, cargo};
@@ -98,22 +99,33 @@ pub(crate) fn end_to_end(harness: Vec<String>) -> Result {
     for runtime in selection.real_runtimes() {
         runtime.programs()?;
     }
-    let last_release = selection.needs_last_release().then(last_release::build).transpose()?;
     let reference = format!("{}/shimwright", shimwright_lab::REGISTRY);
     let dist = dist::build(Profile::Lab, &[Arch::HERE], &reference, &Lab::helm_program())?;
-    let binaries = Profile::Lab.binaries(Arch::HERE)?;
-    let installer = binaries.join("shimwright-installer");
-    let crio = binaries.join("crio-stand-in");
-    let product = shimwright_e2e::Product {
+    let release = Release { chart: workspace::chart(), image: dist::image_in(&dist) };
+    run_in_lab(selection, release, &Profile::Lab.binaries(Arch::HERE)?, &dist)
+}
+
+/// Runs the main job with another build than the work tree's. `programs` is the directory of that
+/// build's command and installer.
+pub(crate) fn main_job(release: Release, programs: &Path) -> Result {
+    // The main job uses only kubectl and Helm. This shows that the command runs, and has its catalog.
+    Command::new(programs.join("shimwright")).args(["init", "crun"]).run()?;
+    let selection = Selection::parse(vec!["main_job::".to_owned()])?;
+    // The main job reads none of a release's other files, so it needs no folder of them.
+    run_in_lab(selection, release, programs, programs)
+}
+
+fn run_in_lab(selection: Selection, release: Release, programs: &Path, dist: &Path) -> Result {
+    let product = Product {
         source: workspace::root().to_owned(),
-        chart: workspace::chart(),
-        image: dist.join(format!("shimwright-{}-image.tar", workspace::VERSION)),
-        dist,
-        cli: binaries.join("shimwright"),
-        installer,
-        operator: binaries.join("shimwright-operator"),
-        crio,
-        last_release,
+        chart: release.chart,
+        image: release.image,
+        dist: dist.to_owned(),
+        cli: programs.join("shimwright"),
+        installer: programs.join("shimwright-installer"),
+        operator: programs.join("shimwright-operator"),
+        crio: programs.join("crio-stand-in"),
+        last_release: selection.needs_last_release().then(last_release::build).transpose()?,
     };
     match shimwright_e2e::run(product, selection)? {
         Outcome::Passed => Ok(()),

@@ -42,6 +42,18 @@ pub(crate) enum Error {
     PictureCommand { command: String, status: std::process::ExitStatus, printed: String },
     #[error("the picture needs a crun that links to {0}, and the lab's does not")]
     PictureLibrary(&'static str),
+    #[error("cannot read the workspace's Cargo.toml: {0}")]
+    ReadManifest(#[source] toml::de::Error),
+    #[error("cannot write a Cargo.toml: {0}")]
+    WriteManifest(#[source] toml::ser::Error),
+    #[error("cannot read this line of `cargo tree`: {0}")]
+    Tree(String),
+    #[error("`cargo tree` did not print {0}")]
+    NotInTree(String),
+    #[error("{0} names no image; run `cargo xtask dist` again")]
+    NoDigest(PathBuf),
+    #[error("the installer for {arch} {what}:\n{found}")]
+    Emulated { arch: &'static str, what: &'static str, found: String },
     #[error("some end-to-end tests failed")]
     EndToEnd,
 }

@@ -18,9 +18,7 @@ const PROBE_MODULE: &str = "probe.wasm";
 /// Builds the image, and returns the path of its archive. For several architectures, the archive
 /// holds an index.
 pub(crate) fn build(profile: Profile, arches: &[Arch]) -> Result<PathBuf> {
-    for gcc in arches.iter().filter_map(|arch| arch.cross_compiler()) {
-        require(&gcc, "--version")?;
-    }
+    require_cross_compilers(arches)?;
     progress("Building the static binaries (minutes, the first time)");
     let mut images = Vec::new();
     for arch in arches {
@@ -66,20 +64,40 @@ pub(crate) fn require(program: &str, argument: &str) -> Result {
     Command::new(program).arg(argument).run().map_err(|_| Error::Missing(program.to_owned()))
 }
 
-/// Pushes the archive with skopeo, which uses the credentials of `docker login` and `podman login`.
+/// Fails unless the gcc of each foreign architecture runs.
+pub(crate) fn require_cross_compilers(arches: &[Arch]) -> Result {
+    let mut compilers = arches.iter().filter_map(|arch| arch.cross_compiler());
+    compilers.try_for_each(|gcc| require(&gcc, "--version"))
+}
+
+/// The digest of the image, or of the index, in an archive.
+pub(crate) fn digest(archive: &Path) -> Result<String> {
+    let index = Command::new("tar").arg("-xOf").arg(archive).arg("index.json").read()?;
+    let index: serde_json::Value = serde_json::from_str(&index)?;
+    let digest = index["manifests"][0]["digest"].as_str();
+    digest.map(str::to_owned).ok_or_else(|| Error::NoDigest(archive.to_owned()))
+}
+
+/// Copies the archive to a reference with a tag or a digest. skopeo uses the credentials of
+/// `docker login` and `podman login`.
+pub(crate) fn copy(archive: &Path, reference: &str, is_plain_http: bool) -> Result {
+    let mut source = OsString::from("oci-archive:");
+    source.push(archive);
+    let mut skopeo = Command::new("skopeo");
+    skopeo.args(["--insecure-policy", "copy", "--all", "--preserve-digests"]);
+    skopeo.args(is_plain_http.then_some("--dest-tls-verify=false"));
+    Ok(skopeo.arg(source).arg(format!("docker://{reference}")).show()?)
+}
+
+/// Pushes the archive, and prints the command that installs it.
 pub(crate) fn push(
     archive: &Path,
     reference: &str,
     arches: &[Arch],
     is_plain_http: bool,
 ) -> Result {
-    let mut source = OsString::from("oci-archive:");
     let (repository, tag) = split(reference);
-    source.push(archive);
-    let mut skopeo = Command::new("skopeo");
-    skopeo.args(["--insecure-policy", "copy", "--all", "--preserve-digests"]);
-    skopeo.args(is_plain_http.then_some("--dest-tls-verify=false"));
-    skopeo.arg(source).arg(format!("docker://{repository}:{tag}")).show()?;
+    copy(archive, &format!("{repository}:{tag}"), is_plain_http)?;
     println!(
         "Pushed. Install it with:\n  helm install shimwright deploy/helm/shimwright --namespace shimwright --create-namespace \\\n    --set image.repository={repository} --set-string image.tag={tag} --set 'image.architectures={{{}}}'",
         Arch::list(arches)

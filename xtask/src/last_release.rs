@@ -7,7 +7,7 @@ use std::process::Command;
 use shimwright_e2e::Release;
 use shimwright_lab::{Run, progress};
 
-use crate::cargo::{Arch, Profile, build_directory, metadata, target_directory};
+use crate::cargo::{Arch, Profile, keep_apart, target_directory};
 use crate::error::{Error, Result, at};
 use crate::{image, workspace};
 
@@ -52,12 +52,9 @@ fn check_out(to: &Path) -> Result {
     fs::remove_file(&archive).map_err(at(&archive))
 }
 
-/// Compiles the release's programs into `target`. The build shares the work tree's build directory,
-/// to reuse its compiled dependencies.
+/// Compiles the release's programs into `target`.
 fn compile(source: &Path, target: &Path) -> Result {
-    let mut cargo = Profile::Lab.cargo(Arch::HERE, &["build", "--workspace"]);
-    cargo.current_dir(source).env("CARGO_BUILD_BUILD_DIR", build_directory()?);
-    cargo.env("CARGO_TARGET_DIR", target);
+    let mut cargo = Profile::Lab.cargo_in(source, target, &["build", "--workspace"])?;
     cargo.args(image::BINARIES.map(|program| format!("--bin={program}")));
     // With an example among the targets, dependencies get the same features as in the work tree's
     // tests, and so are not built again. `plan_classes` is a small example.
@@ -65,12 +62,6 @@ fn compile(source: &Path, target: &Path) -> Result {
     // The work tree's profile has this setting and the release's lacks it. Without it, the
     // dependencies would be built again.
     cargo.arg("--config=profile.lab.debug-assertions=false");
-    // Cargo tells a workspace's crates apart by their relative paths, which both trees share, and
-    // by their profiles. Without profile settings of their own, the release's crates would be taken
-    // for the work tree's.
-    for package in metadata(source)?.packages {
-        cargo.arg(format!("--config=profile.lab.package.{}.codegen-units=7", package.name));
-        cargo.arg(format!("--config=profile.lab.package.{}.incremental=false", package.name));
-    }
+    keep_apart(&mut cargo, source, 7)?;
     Ok(cargo.show()?)
 }

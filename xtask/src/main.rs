@@ -8,15 +8,20 @@ mod check;
 mod crds;
 mod demo;
 mod dist;
+mod dist_check;
+mod emulation;
 mod error;
 mod image;
 mod lab;
 mod last_release;
 mod outside;
 mod picture;
+mod publish;
 mod reference;
+mod sbom;
 mod workspace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -46,13 +51,7 @@ enum Task {
         harness: Vec<String>,
     },
     /// Measure the release build (as root)
-    Bench {
-        /// node, artifact or fleet, with commas between them [default: all]
-        parts: Option<String>,
-        /// The size of the larger fleet
-        #[arg(long, default_value_t = 5000)]
-        nodes: usize,
-    },
+    Bench(bench::Options),
     /// Write the chart's CRDs, docs/reference/api.md and docs/reference/chart.md
     Crds {
         /// Write nothing, and fail if any of those files is out of date
@@ -78,8 +77,32 @@ enum Task {
         #[arg(long, value_name = "REPOSITORY[:TAG]")]
         image: String,
     },
-    /// Package the crates, and build the examples and the programs from the last commit's git URL
-    Outside,
+    /// Test a release's files: the main job, and each foreign installer under QEMU (as root)
+    CheckDist {
+        /// The folder that `dist` wrote
+        folder: PathBuf,
+        /// The architectures to test, with commas between them
+        #[arg(long = "arch", value_name = "ARCH", value_delimiter = ',', required = true)]
+        arches: Vec<Arch>,
+    },
+    /// Sign a release's files and its image with cosign, and push that image
+    Publish {
+        /// The folder that `dist` wrote
+        folder: PathBuf,
+        #[command(flatten)]
+        options: publish::Options,
+    },
+    /// Build the installer quickly, and have it install and remove under user-mode QEMU (as root)
+    Emulate {
+        #[command(flatten)]
+        arches: Arches,
+    },
+    /// Do the main job with programs from the last commit's packages and git URL (as root)
+    Outside {
+        /// Where the programs are built from
+        #[arg(default_values = ["package", "git"])]
+        sources: Vec<outside::Source>,
+    },
     /// Keep a cluster for work by hand (as root)
     #[command(subcommand)]
     Lab(lab::Command),
@@ -99,7 +122,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test { quick: false } => check::everything()?,
         Task::Test { quick: true } => check::quick()?,
         Task::E2e { harness } => check::end_to_end(harness)?,
-        Task::Bench { parts, nodes } => bench::run(parts, nodes)?,
+        Task::Bench(options) => bench::run(options)?,
         Task::Crds { check: true } => crds::check()?,
         Task::Crds { check: false } => crds::write()?,
         Task::Image { arches, push: None, .. } => {
@@ -117,7 +140,10 @@ fn run(task: Task) -> Result<ExitCode> {
                 dist::build(Profile::Release, &arches.all, &image, "helm".as_ref())?.display()
             );
         }
-        Task::Outside => outside::check()?,
+        Task::CheckDist { folder, arches } => dist_check::run(&folder, &arches)?,
+        Task::Publish { folder, options } => publish::run(&folder, &options)?,
+        Task::Emulate { arches } => emulation::build_and_check(&arches.all)?,
+        Task::Outside { sources } => outside::check(&sources)?,
         Task::Lab(command) => return command.run(),
     }
     Ok(ExitCode::SUCCESS)

@@ -1,33 +1,12 @@
 //! The `shimwright` command.
 
 mod args;
-mod artifacts;
 mod catalog;
 mod cluster;
-mod control;
-mod digests;
-mod doctor;
-mod edited;
+mod commands;
 mod error;
-mod history;
-mod history_error;
-mod import;
-mod init;
-mod logs;
 mod manifests;
-mod mirror;
-mod nodes;
-mod objects;
 mod output;
-mod pin;
-mod plan;
-mod progress;
-mod promote;
-mod rollback;
-mod status;
-mod table;
-mod upgrade;
-mod validate;
 mod yaml;
 
 use std::process::ExitCode;
@@ -36,8 +15,12 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command};
 use crate::cluster::Cluster;
-use crate::digests::DigestFinder;
+use crate::commands::{
+    control, doctor, history, import, init, logs, mirror, nodes, pin, plan, promote, rollback,
+    status, upgrade, validate,
+};
 use crate::error::{Error, Exit};
+use crate::manifests::digests::DigestFinder;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

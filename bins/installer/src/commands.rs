@@ -6,9 +6,11 @@ use std::process::ExitCode;
 use shimwright_api::{DryRunRequest, parse_manifests_for_node};
 use shimwright_host::{Change, Host, Recovery};
 use shimwright_inputs::{Files, parse_all, read_runtimes};
+use shimwright_process::Pod;
 
 use crate::args::{Args, Command, Format};
 use crate::error::Error;
+use crate::memory;
 use crate::output::{self, Applied};
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
@@ -47,9 +49,12 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {
         }
         Command::Agent { dry_run: true, .. } => answer_dry_run(open_host()?).await?,
         Command::Agent { node_name, pod, dry_run: false } => {
+            memory::use_one_heap();
             let host = open_host()?;
-            let pod = pod.start(None).await?;
-            shimwright_agent::run(pod.client, node_name, host, pod.on_ready, pod.shutdown).await?;
+            let Pod { client, on_ready, shutdown } = pod.start(None).await?;
+            let on_rest = memory::give_back;
+            shimwright_agent::run_with(client, node_name, host, on_ready, on_rest, shutdown)
+                .await?;
         }
     }
     Ok(ExitCode::SUCCESS)

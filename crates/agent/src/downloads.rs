@@ -30,6 +30,10 @@ impl Downloads {
         self.0.insert(id, run.boxed());
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Cancels a download. Dropping its future deletes what it had downloaded.
     pub(crate) fn cancel(&mut self, id: DownloadId) {
         self.0.remove(&id);
@@ -48,6 +52,7 @@ impl Downloads {
         })
         .await;
         self.0.remove(&id);
+        tracing::debug!(?id, "a download has ended");
         Event::Downloaded(id, result.map_err(|error| failure(&error)))
     }
 }

@@ -1,5 +1,7 @@
 //! Runs one job of the installer's, on the node or on the API server.
 
+use std::time::Instant;
+
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::json;
@@ -30,6 +32,8 @@ pub(crate) struct Runner<'a> {
     pub(crate) plugins: DevicePlugins,
     /// The watch that fires when the node may have drifted since the last inspection.
     pub(crate) drift: Option<Watch>,
+    /// Since when each inspection has asked for another one soon.
+    pub(crate) hurried_since: Option<Instant>,
 }
 
 impl Runner<'_> {
@@ -75,6 +79,7 @@ impl Runner<'_> {
             let has_logs = status.runtimes.iter().any(|report| report.logs.is_some());
             match tokio::time::timeout(REPORT_TIMEOUT, write).await {
                 Ok(Ok(stored)) => {
+                    tracing::debug!(summary = ?status.summary, "reported");
                     return Outcome::Reported { generation: stored.metadata.generation };
                 }
                 // The assignments may leave the object little room, and logs must hold up no report.
@@ -118,11 +123,10 @@ impl Runner<'_> {
                 }
             }
         }
-        let on_progress = |progress: host::Progress| tracing::debug!(?progress);
         // A change is finished even when the pod is told to stop: an undo would restart the daemon
         // again.
         let never = CancellationToken::new();
-        let mut applied = host.apply_with(&changes, on_progress, &never).await.map(Vec::into_iter);
+        let mut applied = host.apply_with(&changes, |_| {}, &never).await.map(Vec::into_iter);
         let mut results = Vec::new();
         for (assignment, early_failure) in batch.iter().zip(early_failures) {
             if let Some(failure) = early_failure {
@@ -199,7 +203,7 @@ impl Runner<'_> {
                 for (name, how) in &inspection.drifted {
                     tracing::warn!(runtime = name.as_str(), how, "drifted");
                 }
-                self.drift = Some(inspection.watch);
+                self.watch_for_drift(inspection.watch);
                 Findings {
                     drifted: inspection.drifted,
                     outgrown: inspection.outgrown,
@@ -208,10 +212,19 @@ impl Runner<'_> {
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot inspect the node");
-                self.drift = Some(Watch::soon());
+                self.watch_for_drift(Watch::soon());
                 Findings::default()
             }
         }
+    }
+
+    fn watch_for_drift(&mut self, mut watch: Watch) {
+        if watch.is_hurried() {
+            watch.back_off(self.hurried_since.get_or_insert_with(Instant::now).elapsed());
+        } else {
+            self.hurried_since = None;
+        }
+        self.drift = Some(watch);
     }
 }
 

@@ -20,8 +20,9 @@ mod failures;
 mod inputs;
 mod jobs;
 mod probes;
+mod rest;
 mod secrets;
 mod watch;
 mod worker;
 
-pub use watch::run;
+pub use watch::{run, run_with};

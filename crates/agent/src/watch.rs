@@ -13,6 +13,7 @@ use shimwright_host::{DevicePlugins, Host};
 use crate::inputs::{Input, Inputs};
 use crate::jobs::Runner;
 use crate::probes::ClusterProbes;
+use crate::rest::rest;
 use crate::secrets::ClusterSecrets;
 use crate::worker;
 
@@ -37,6 +38,29 @@ pub async fn run(
     on_ready: impl FnOnce(),
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), shimwright_host::Error> {
+    run_with(client, node, host, on_ready, || {}, shutdown).await
+}
+
+/// [`run`] for a caller that owns the process, and gives its memory back between jobs.
+///
+/// `on_rest` is called once no job or download has run for a few seconds, and once more if that
+/// lasts. It must not block.
+///
+/// # Errors
+///
+/// As for [`run`].
+///
+/// # Cancellation
+///
+/// As for [`run`].
+pub async fn run_with(
+    client: Client,
+    node: &str,
+    host: Host,
+    on_ready: impl FnOnce(),
+    on_rest: impl Fn(),
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), shimwright_host::Error> {
     let host = host.with_secrets(ClusterSecrets::new(client.clone()));
     // The object is read untyped, since one value that this release does not know would fail every
     // list.
@@ -53,7 +77,10 @@ pub async fn run(
     loop {
         input = match input {
             Input::Shutdown => return Ok(()),
-            Input::Gone => inputs.next().await,
+            Input::Gone => tokio::select! {
+                input = inputs.next() => input,
+                () = rest(&host, &on_rest) => Input::Gone,
+            },
             Input::Object(object) => {
                 let probes = Arc::new(ClusterProbes::new(api.clone(), &object));
                 let runner = Runner {
@@ -64,8 +91,9 @@ pub async fn run(
                     uid: object.uid(),
                     plugins: DevicePlugins::default(),
                     drift: None,
+                    hurried_since: None,
                 };
-                worker::serve(&object, runner, &mut inputs, boot_id.clone()).await
+                worker::serve(&object, runner, &mut inputs, boot_id.clone(), &on_rest).await
             }
         };
     }

@@ -15,6 +15,7 @@ use crate::downloads::Downloads;
 use crate::inputs::{Input, Inputs};
 use crate::jobs::Runner;
 use crate::probes::ClusterProbes;
+use crate::rest::rest;
 
 /// Follows `object` until it is gone or replaced, or the process is to end, and returns the input
 /// that says which. A job that is under way by then is finished first.
@@ -23,6 +24,7 @@ pub(crate) async fn serve(
     mut runner: Runner<'_>,
     inputs: &mut Inputs<'_, impl Future<Output = ()>>,
     boot_id: Text,
+    on_rest: &impl Fn(),
 ) -> Input {
     let status = StoredStatus::decode(&object.data["status"]);
     let mut worker = Worker {
@@ -56,6 +58,7 @@ pub(crate) async fn serve(
             return ending;
         } else {
             let timer = worker.installer.next_due().map(|due| tokio::time::sleep_until(due.into()));
+            let is_idle = worker.downloads.is_empty();
             tokio::select! {
                 biased;
                 () = worker.listen(inputs) => {}
@@ -64,6 +67,7 @@ pub(crate) async fn serve(
                     worker.handle(Event::MayHaveDrifted);
                 }
                 Some(()) = OptionFuture::from(timer) => worker.handle(Event::Tick),
+                () = rest(runner.host, on_rest), if is_idle => {}
             }
         }
     }

@@ -73,7 +73,7 @@ pub use installation::resource::{
 };
 pub use installation::variables::Variables;
 pub use manifest::{
-    DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, parse_manifests,
+    DocumentError, MAX_MANIFEST_BYTES, Manifest, ManifestError, objects_in, parse_manifests,
     parse_manifests_for_node,
 };
 pub use recognition::may_hold_runtime;

@@ -141,7 +141,8 @@ fn parse_with(
     }
     let mut manifests = Vec::<Manifest>::new();
     for (number, document) in (1..).zip(documents(text)?) {
-        for (_, object) in objects(&document).into_iter().filter(|(_, object)| !is_foreign(object))
+        for (_, object) in
+            objects_in(&document).into_iter().filter(|(_, object)| !is_foreign(object))
         {
             let mut object = object.clone();
             drop_null_fields(&mut object);
@@ -170,7 +171,7 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, ManifestError> {
 
 /// The objects in a document, each with its JSON pointer: the items of a `List`, or the document
 /// itself unless it is empty.
-pub(crate) fn objects(document: &Value) -> Vec<(String, &Value)> {
+pub fn objects_in(document: &Value) -> Vec<(String, &Value)> {
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
     if is_list && let Some(items) = document["items"].as_array() {
         let items = items.iter().enumerate();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::encoding::decode_manifest;
-use crate::manifest::{documents, is_ours, objects};
+use crate::manifest::{documents, is_ours, objects_in};
 
 /// Whether a file is meant to hold a NodeRuntime. A misspelt kind or `apiVersion` counts. So does a
 /// file that cannot be parsed, if it names the kind or the API, so that a broken manifest is refused
@@ -14,7 +14,7 @@ pub fn may_hold_runtime(bytes: &[u8]) -> bool {
     if let Some(Ok(parsed)) = text.map(|text| documents(&text))
         && !parsed.iter().any(Value::is_string)
     {
-        return parsed.iter().flat_map(objects).any(|(_, object)| is_ours(object));
+        return parsed.iter().flat_map(objects_in).any(|(_, object)| is_ours(object));
     }
     let words = String::from_utf8_lossy(bytes).replace('\0', "").to_ascii_lowercase();
     words.contains("noderuntime") || words.contains("shimwright.dev/v")

@@ -5,9 +5,10 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use shimwright_api::{
-    Artifact, Budget, Build, Class, DevicePlugin, File, Hook, KernelMapping, KernelModules, Link,
-    Manifest, Module, Mount, NodeRuntimeSpec, Parameter, ReplaceContainerd, Requirement,
-    SelectorOperator, Signature, Snapshotter, SpecError, Toleration, parse_manifests,
+    Artifact, Budget, Build, Canary, Class, ClusterJob, DevicePlugin, File, Hook, HostCheck,
+    HostFile, HostService, KernelMapping, KernelModules, Link, Manifest, Module, Mount,
+    NodeRuntimeSpec, Parameter, Registry, ReplaceContainerd, Requirement, SelectorOperator,
+    Signature, Snapshotter, SpecError, Toleration, Window, parse_manifests,
 };
 
 const KEY: &str = "-----BEGIN PUBLIC KEY-----AA==-----END PUBLIC KEY-----";
@@ -40,7 +41,15 @@ spec:
       existing: {}
       probe: {resources: {limits: {memory: 64Mi}}}
       tolerations: [{key: k, operator: Equal, value: v}, {operator: Exists}]
-  rollout: {maxUnavailable: 2}
+  services: [{name: manager, command: [bin/manager]}]
+  checks: [{command: [bin/check]}]
+  hostFiles: [{path: /etc/a.conf, content: text}]
+  containerd: {registries: [{host: docker.io, mirrors: ['https://mirror.example.com']}]}
+  jobs: {beforeFirstNode: {image: 'example.com/job:1'}}
+  rollout:
+    maxUnavailable: 2
+    windows: [{start: '02:00', end: '06:00'}]
+    canary: {nodeSelector: {matchExpressions: [{key: pool, operator: In, values: [vm]}]}}
 ";
 
 fn valid<T: FromStr<Err: Debug>>(text: &str) -> T {
@@ -80,7 +89,15 @@ fn every_constructor_gives_what_its_yaml_gives() {
     spec.kernel_modules = Some(KernelModules::new(vec![mapping]));
     spec.device_plugin = Some(plugin);
     spec.classes.push(class);
+    spec.services.push(HostService::new(valid("manager"), vec![valid("bin/manager")]));
+    spec.checks.push(HostCheck::new(vec![valid("bin/check")]));
+    spec.host_files.push(HostFile::new(valid("/etc/a.conf"), valid("text")));
+    let mirrors = vec![valid("https://mirror.example.com")];
+    spec.containerd.registries.push(Registry::new(valid("docker.io"), mirrors));
+    spec.jobs.before_first_node = Some(ClusterJob::new(valid("example.com/job:1")));
     spec.rollout.max_unavailable = Budget::nodes(2).unwrap();
+    spec.rollout.windows.push(Window::new(valid("02:00"), valid("06:00")));
+    spec.rollout.canary = Some(Canary::new(spec.node_selector.clone()));
 
     let built = Manifest::new(valid("a"), spec).unwrap();
     let parsed = parse_manifests(YAML).unwrap().remove(0);

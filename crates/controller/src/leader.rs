@@ -30,8 +30,8 @@ use crate::write::writer::Writer;
 /// How many writes are sent at once: enough to hide the API server's latency, and few enough to
 /// stay inside the operator's fair share.
 const CONCURRENT_WRITES: usize = 16;
-/// How long to wait for more edits after one. kubectl sends a file's objects one by one, and
-/// runtimes that are planned together share one restart.
+/// How long to wait for more edits after one that may cost a restart or a drain. kubectl sends a
+/// file's objects one by one, and runtimes that are planned together share those.
 const GATHER_EDITS: Duration = Duration::from_millis(200);
 const LONGEST_GATHERING: Duration = Duration::from_secs(3);
 /// After a plan, events are gathered for this many times as long as the plan took. A large cluster
@@ -134,8 +134,14 @@ impl<'a> Leader<'a> {
             return false;
         };
         if let Some(runtime) = self.cluster.edited_runtime(&event) {
+            tracing::debug!(%runtime, "edited");
             self.observations.refusals.forget(&runtime);
-            self.gathering = Some(Instant::now() + GATHER_EDITS);
+            let now = Instant::now();
+            // Any edit prolongs a wait, since the rest of its file may be still to come.
+            let is_gathering = self.gathering.is_some_and(|until| until > now);
+            if is_gathering || self.cluster.may_disrupt(&event) {
+                self.gathering = Some(now + GATHER_EDITS);
+            }
         }
         self.cluster.observe(event)
     }
@@ -171,6 +177,7 @@ impl<'a> Leader<'a> {
         );
         self.metrics.set_statuses(&pass.statuses);
         self.metrics.count_plan();
+        tracing::debug!(took = ?started.elapsed(), "planned");
         self.gathering =
             self.gathering.max(Some(Instant::now() + started.elapsed() * REST_PER_PLAN));
         let mut is_stored = true;

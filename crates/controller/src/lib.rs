@@ -18,11 +18,12 @@
 //! # }
 //! ```
 
-// Imports run one way, down this list: `survey`; `run`, `leader` and `preview`; `reconcile`; `write`
-// and `election`; `watch` and `metrics`; `error` and `settings`.
+// Imports run one way, down this list: `run`; `leader`, `preview` and `survey`; `listing` and
+// `reconcile`; `write` and `election`; `watch` and `metrics`; `error` and `settings`.
 mod election;
 mod error;
 mod leader;
+mod listing;
 mod metrics;
 mod preview;
 mod reconcile;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use shimwright_api::{Name, NodeRuntimeStatus, Phase, Proof, Revision, Text, labels};
 use shimwright_node_state::fleet::{self, SurveyedNode};
 
-use crate::preview::{list, read_architectures, read_cluster};
+use crate::listing::{list, read_architectures, read_cluster};
 use crate::reconcile::input::PlannerInput;
 use crate::reconcile::observations::Observations;
 use crate::watch::cluster::{Cluster, WatchEvent};

@@ -196,8 +196,7 @@ fn systemd_cgroup(
     };
     let default = handlers.get(default);
     let runs_runc = |handler: &&LoadedHandler| {
-        let kind = handler.runtime_type.as_str();
-        kind.starts_with("io.containerd.runc.") || kind == "io.containerd.runtime.v1.linux"
+        handler.has_runc_type() || handler.runtime_type == "io.containerd.runtime.v1.linux"
     };
     let found = match default.filter(runs_runc) {
         Some(handler) if handler.options.is_null() => None,

@@ -1,7 +1,6 @@
 //! The node, and all that can be asked of it.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use shimwright_api::{DryRunReport, Name, Payload, Pin, Revision, RuntimeRevision, Text};
@@ -15,6 +14,7 @@ use shimwright_node_plan::record::Record;
 use tokio_util::sync::CancellationToken;
 
 use crate::check::in_use::remembered_blocker;
+use crate::guard::install::recorded_program;
 use crate::interface::error::{Error, unsupported};
 use crate::interface::probe_pods::ProbePods;
 use crate::interface::progress::{Control, Progress};
@@ -30,11 +30,12 @@ use crate::observe::salvage::unrecorded_runtimes;
 use crate::observe::status::runtime_statuses;
 use crate::observe::watch::Watch;
 use crate::stage::ahead::download_for;
-use crate::stage::cache::downloaders;
+use crate::stage::cache::{downloaders, evict_downloads};
 use crate::stage::incoming::{Purpose, discard_incoming, expire_downloads};
 use crate::store::record::read_record;
 use crate::sys::daemon_log::DaemonLog;
 use crate::sys::kernel::running::BOOT_ID;
+use crate::sys::page_cache;
 use crate::transaction::apply::apply_changes;
 use crate::transaction::dry_run::{dry_run, report_dry_run};
 use crate::transaction::eligibility::narrow_to_node;
@@ -247,6 +248,22 @@ impl Host {
     /// Deletes what failed downloads have got, if no retry has come for it.
     pub fn expire_downloads(&self) {
         expire_downloads(&self.node);
+    }
+
+    /// Takes the files that only a change reads out of the page cache, which the caller's cgroup is
+    /// charged for: the kept downloads, and the guard's program. Call it once no change is expected.
+    pub fn release_page_cache(&self) {
+        // Another installer's guard may be waiting, and must not depend on the disk.
+        if self.has_unconfirmed_change() {
+            return;
+        }
+        evict_downloads(&self.node);
+        if let Ok(record) = read_record(&self.node)
+            && let Some(program) = recorded_program(&record)
+            && let Ok(local) = self.node.root.local(program)
+        {
+            page_cache::evict(&local);
+        }
     }
 
     /// Downloads and unpacks what a change needs, and gives the digests of its images. Nothing

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use shimwright_api::{Arch, Name};
+use shimwright_api::{Arch, Name, pointer};
 
 use crate::error::Error;
-use crate::source::{Source, literal, segment};
+use crate::source::{Source, literal};
 
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
     let class = source.take("/spec/runtimeClass/name")?.unwrap_or(name.clone());
@@ -80,7 +80,7 @@ fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
     let mut options = BTreeMap::new();
     for field in ["/spec/runtimeOptions", "/spec/containerdRuntimeOptions"] {
         for key in source.keys(field)? {
-            let path = format!("{field}/{}", segment(&key));
+            let path = format!("{field}/{}", pointer::escape(&key));
             let text = source.text(&path)?.unwrap_or_default();
             let value = text.trim().parse::<toml::Value>().unwrap_or_else(|_| {
                 source.note(&path, "is not TOML, and is taken as a string");

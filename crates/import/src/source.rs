@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use shimwright_api::pointer;
 
 use crate::error::{Cause, Error};
 
@@ -35,11 +36,6 @@ pub(crate) struct Source {
     /// The document, with null in place of each field that was taken.
     remaining: Value,
     notes: Vec<Note>,
-}
-
-/// Escapes a key for use as one segment of a JSON pointer.
-pub(crate) fn segment(key: &str) -> String {
-    key.replace('~', "~0").replace('/', "~1")
 }
 
 /// Spells a JSON pointer as users know paths, such as `spec.items[0]`.
@@ -204,7 +200,7 @@ impl Source {
             Value::Null => {}
             Value::Object(fields) => {
                 for (key, field) in fields {
-                    self.note_unknown(&format!("{path}/{}", segment(&key)), field);
+                    self.note_unknown(&format!("{path}/{}", pointer::escape(&key)), field);
                 }
             }
             Value::Array(items) if items.iter().all(|item| item.is_object() || item.is_null()) => {

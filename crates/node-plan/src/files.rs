@@ -18,6 +18,13 @@ pub trait NodeFiles: Files {
     /// If the file is there and cannot be read as text.
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>>;
 
+    /// Opens a file that may be too large to hold.
+    ///
+    /// # Errors
+    ///
+    /// If the file is not there, or cannot be opened.
+    fn reader(&self, path: &Utf8Path) -> io::Result<Box<dyn io::Read>>;
+
     /// The file at `path` itself, or `None` if nothing is there.
     ///
     /// # Errors
@@ -124,6 +131,11 @@ impl Files for MemoryFiles {
 impl NodeFiles for MemoryFiles {
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>> {
         Ok(self.resolved(path).and_then(|real| self.texts.get(&real).cloned()))
+    }
+
+    fn reader(&self, path: &Utf8Path) -> io::Result<Box<dyn io::Read>> {
+        let text = self.whole_text(path)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Box::new(io::Cursor::new(text)))
     }
 
     fn file_state(&self, path: &Utf8Path) -> io::Result<Option<FileState>> {

@@ -7,7 +7,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_containerd_config::tables;
 use toml::{Table, Value};
 
-use crate::launcher::{LauncherFile, quoted};
+use crate::launcher::LauncherFile;
+use crate::program::shell_word;
 
 /// The prefix that Kata's release is built for.
 const PREFIX: &str = "/opt/kata";
@@ -72,10 +73,10 @@ fn qemu_script(root: &Utf8Path, program: &Utf8Path) -> Option<LauncherFile> {
         Some((_, variant)) => root.join(format!("share/kata-qemu-{variant}/qemu")),
         None => root.join("share/kata-qemu/qemu"),
     };
-    let qemu = quoted(root.join(program).as_str());
+    let qemu = shell_word(root.join(program).as_str());
     Some(LauncherFile {
         path: Utf8PathBuf::from(format!("{program}{QEMU_SCRIPT}")),
-        text: format!("#!/bin/sh\nexec {qemu} \"$@\" -L {}\n", quoted(firmware.as_str())),
+        text: format!("#!/bin/sh\nexec {qemu} \"$@\" -L {}\n", shell_word(firmware.as_str())),
         mode: 0o755,
     })
 }

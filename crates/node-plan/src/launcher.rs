@@ -8,10 +8,11 @@
 use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Handler, Payload};
 
-use crate::files::NodeFiles;
+use crate::files::{NodeFiles, readable_text};
 use crate::needs::launched;
 use crate::paths::LAUNCHERS;
 use crate::placement::Placement;
+use crate::program::shell_word;
 use crate::refusal::Refusal;
 
 /// The extension of the file, beside a launcher's folder, that holds the path of its binary.
@@ -59,14 +60,14 @@ pub fn target(files: &dyn NodeFiles, path: &Utf8Path) -> Option<Utf8PathBuf> {
     if !folder.parent()?.ends_with(LAUNCHERS) {
         return None;
     }
-    files.whole_text(&folder.with_extension(TARGET)).ok()?.map(Utf8PathBuf::from)
+    readable_text(files, &folder.with_extension(TARGET)).map(Utf8PathBuf::from)
 }
 
 fn script(placement: &Placement, handler: &Handler, binary: &Utf8Path) -> Result<String, Refusal> {
     let variables = placement.own_variables();
     let mut lines = vec!["#!/bin/sh".to_owned()];
     for (name, value) in &handler.env {
-        lines.push(format!("export {name}={}", quoted(&variables.expand(value.as_str()))));
+        lines.push(format!("export {name}={}", shell_word(&variables.expand(value.as_str()))));
     }
     let mut folders = Vec::new();
     for folder in &handler.path {
@@ -82,13 +83,8 @@ fn script(placement: &Placement, handler: &Handler, binary: &Utf8Path) -> Result
     if !folders.is_empty() {
         // The `:` is added only if the old `PATH` is set. An empty entry would stand for the
         // working directory, which is a container's bundle.
-        lines.push(format!("export PATH={}\"${{PATH:+:$PATH}}\"", quoted(&folders.join(":"))));
+        lines.push(format!("export PATH={}\"${{PATH:+:$PATH}}\"", shell_word(&folders.join(":"))));
     }
-    lines.push(format!("exec {} \"$@\"\n", quoted(binary.as_str())));
+    lines.push(format!("exec {} \"$@\"\n", shell_word(binary.as_str())));
     Ok(lines.join("\n"))
-}
-
-/// `text` as one word that the shell takes literally.
-pub(crate) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -21,3 +21,8 @@ impl Program {
         Self { path, arguments, environment: BTreeMap::new() }
     }
 }
+
+/// `text` as one word that the shell takes literally.
+pub(crate) fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

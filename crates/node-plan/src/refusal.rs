@@ -34,6 +34,10 @@ pub enum Refusal {
     )]
     Taken(Utf8PathBuf),
     #[error(
+        "{0} is there already, and a node with no service manager could not put it back after a failed proof; uninstall whatever put it there, or move it yourself"
+    )]
+    AdoptionWithNoUndo(Utf8PathBuf),
+    #[error(
         "the runtimes {} and {} want {subject} at two values; make them agree, or take it out of one",
         runtimes[0],
         runtimes[1]
@@ -95,6 +99,7 @@ impl Refusal {
                 Reason::ConfigRefused
             }
             Self::Taken(_)
+            | Self::AdoptionWithNoUndo(_)
             | Self::Clash { .. }
             | Self::NewDefault(_)
             | Self::ContainerdConfig(_)

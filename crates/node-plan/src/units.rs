@@ -4,7 +4,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{HostService, Name, ServiceType};
 
 use crate::paths::{JOURNAL, RECORD, UNITS};
-use crate::program::Program;
+use crate::program::{Program, shell_word};
 use crate::record::{Manager, Service, ServiceId};
 
 const RECOVER: &str = "shimwright-recover.service";
@@ -303,10 +303,6 @@ fn unit_word(text: &str) -> String {
         _ => letter.to_string(),
     });
     format!("\"{}\"", escaped.collect::<String>())
-}
-
-fn shell_word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_api::{Name, Payload};
 
 use crate::disk::Space;
@@ -58,21 +58,21 @@ pub fn spares(record: &Record, files: &dyn NodeFiles) -> Vec<Spare> {
             continue;
         }
         let path = directory.path.join(previous.as_str());
-        let size = size_of_files(&Inventory::load(files, &path).unwrap_or_default());
+        let size = size_of_files(files, &path).unwrap_or_default();
         spares.push(Spare { name: name.clone(), path, size });
     }
     spares
 }
 
-fn size_of_files(inventory: &Inventory) -> Space {
+fn size_of_files(files: &dyn NodeFiles, revision: &Utf8Path) -> Option<Space> {
     let mut size = Space::default();
-    for entry in inventory.entries.values() {
+    Inventory::scan(files, revision, |_, entry| {
         size.inodes += 1;
         if let Entry::Data(bytes) | Entry::Program(bytes) = entry {
-            size.bytes = size.bytes.saturating_add(*bytes);
+            size.bytes = size.bytes.saturating_add(bytes);
         }
-    }
-    size
+    })?;
+    Some(size)
 }
 
 /// The `spares` to delete, so that the runtime `asker` gets the space that is `missing`.

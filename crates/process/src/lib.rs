@@ -16,6 +16,9 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// The flags of a binary that runs in a pod.
 #[derive(Debug, clap::Args)]
@@ -25,7 +28,7 @@ pub struct PodArgs {
     probe_port: u16,
     /// error, warn, info, debug or trace
     #[arg(long, default_value = "info")]
-    log_level: tracing::Level,
+    log_level: Level,
     /// How log lines are written
     #[arg(long, default_value = "text")]
     log_format: LogFormat,
@@ -88,6 +91,8 @@ impl PodArgs {
                 .flatten_event(true)
                 .with_max_level(self.log_level)
                 .with_writer(io::stderr)
+                .finish()
+                .with(log_filter(self.log_level))
                 .init(),
         }
         let shutdown = Box::pin(termination()?);
@@ -111,12 +116,21 @@ async fn connect() -> kube::Result<kube::Client> {
 }
 
 /// Sends log lines of `level` and above to standard error.
-pub fn log_to_stderr(level: tracing::Level) {
+pub fn log_to_stderr(level: Level) {
     tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
         .with_writer(io::stderr)
+        .finish()
+        .with(log_filter(level))
         .init();
+}
+
+/// Keeps the libraries' debug lines for the level `trace`. They tell of each HTTP/2 frame, and would
+/// bury our own.
+fn log_filter(level: Level) -> Targets {
+    let of_libraries = if level == Level::DEBUG { Level::INFO } else { level };
+    Targets::new().with_default(of_libraries).with_target("shimwright", level)
 }
 
 /// Prints an error, and gives the exit code for it.
@@ -174,4 +188,18 @@ async fn serve_probes(
     }
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_trace_shows_the_libraries_debug_lines() {
+        let shows =
+            |level: Level, target: &str| log_filter(level).would_enable(target, &Level::DEBUG);
+        assert!(shows(Level::DEBUG, "shimwright_host::transaction"));
+        assert!(!shows(Level::DEBUG, "h2::codec"));
+        assert!(shows(Level::TRACE, "h2::codec"));
+    }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::node::v1::RuntimeClass;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use shimwright_api::{Name, Quantity, labels};
 
 /// A write to the API server.
@@ -71,6 +70,8 @@ fn overhead(class: &RuntimeClass) -> BTreeMap<&str, Option<Quantity>> {
     else {
         return BTreeMap::new();
     };
-    let parse = |text: &String| IntOrString::String(text.clone()).try_into().ok();
-    amounts.iter().map(|(name, amount)| (name.as_str(), parse(&amount.0))).collect()
+    amounts
+        .iter()
+        .map(|(name, amount)| (name.as_str(), amount.0.parse::<Quantity>().ok()))
+        .collect()
 }

@@ -1,9 +1,10 @@
 //! A client for a lab's API server.
 
+use std::path::Path;
 use std::time::Duration;
 
 use kube::config::Kubeconfig;
-use kube::runtime::wait::{await_condition, conditions};
+use kube::runtime::wait::await_condition;
 use kube::{Api, Client, Config};
 use shimwright_api::NodeRuntime;
 use shimwright_lab::Lab;
@@ -14,9 +15,15 @@ use crate::error::Result;
 pub(crate) const WRITERS: usize = 16;
 const PATIENCE: Duration = Duration::from_mins(20);
 
+/// Joins the lab's network, and connects as its administrator.
 pub(crate) async fn connect(lab: &Lab) -> Result<Client> {
+    connect_as(&lab.join()?).await
+}
+
+/// Connects as the user of a kubeconfig, from a thread that has joined the lab's network.
+pub(crate) async fn connect_as(kubeconfig: &Path) -> Result<Client> {
     let mut config =
-        Config::from_custom_kubeconfig(Kubeconfig::read_from(lab.join()?)?, &Default::default())
+        Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default())
             .await?;
     config.proxy_url = None;
     Ok(config.try_into()?)
@@ -34,14 +41,6 @@ pub(crate) async fn ready(client: &Client, name: &str, after: i64) -> Result {
         })
     };
     tokio::time::timeout(PATIENCE, await_condition(Api::all(client.clone()), name, is_ready))
-        .await??;
-    Ok(())
-}
-
-/// Waits until a pod of the default namespace runs.
-pub(crate) async fn running(client: &Client, name: &str) -> Result {
-    let pods = Api::namespaced(client.clone(), "default");
-    tokio::time::timeout(PATIENCE, await_condition(pods, name, conditions::is_pod_running()))
         .await??;
     Ok(())
 }

@@ -1,15 +1,23 @@
 //! Shimwright's benchmarks, which `cargo xtask bench` builds and runs. Each timing stands beside a
-//! baseline that is measured in the same run.
+//! floor that is measured in the same run.
 
+mod archive;
 mod artifact;
+mod chart;
 mod cluster;
+mod container;
 mod error;
+mod etcd;
 mod figures;
 mod fleet;
 mod installers;
 mod node;
 mod objects;
+mod one_node;
+mod options;
 mod product;
+mod rest;
+mod scale;
 
 use std::process::ExitCode;
 
@@ -17,6 +25,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::error::Result;
 use crate::figures::report;
+use crate::options::Options;
 use crate::product::Product;
 
 /// Measures Shimwright
@@ -24,11 +33,13 @@ use crate::product::Product;
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
     /// Which to run
-    #[arg(value_delimiter = ',', default_value = "node,artifact,fleet")]
+    #[arg(value_delimiter = ',', default_value = "node,rest,scale,artifact,fleet")]
     parts: Vec<Part>,
-    /// The size of the larger fleet. The smaller has a tenth of it
-    #[arg(long, default_value_t = 5000)]
-    nodes: usize,
+    /// The size of each fleet
+    #[arg(long, value_delimiter = ',', default_value = "500,5000")]
+    nodes: Vec<usize>,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     product: Product,
 }
@@ -36,11 +47,13 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Node,
+    Rest,
+    Scale,
     Artifact,
     Fleet,
 }
 
-fn run(Args { parts, nodes, product }: Args) -> Result {
+fn run(Args { parts, nodes, options, product }: Args) -> Result {
     report(
         "Image, compressed",
         format_args!("{:.1} MiB", product.image.metadata()?.len() as f64 / f64::from(1 << 20)),
@@ -51,11 +64,13 @@ fn run(Args { parts, nodes, product }: Args) -> Result {
         let measure = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             match part {
-                Part::Node => runtime.block_on(node::run(&product)),
-                Part::Artifact => artifact::run(&product),
-                Part::Fleet => [nodes / 10, nodes]
-                    .into_iter()
-                    .try_for_each(|size| runtime.block_on(fleet::run(&product, size))),
+                Part::Node => runtime.block_on(node::run(&product, &options)),
+                Part::Rest => runtime.block_on(rest::run(&product)),
+                Part::Scale => runtime.block_on(scale::run(&product)),
+                Part::Artifact => artifact::run(&product, &options),
+                Part::Fleet => {
+                    nodes.iter().try_for_each(|size| runtime.block_on(fleet::run(&product, *size)))
+                }
             }
         };
         std::thread::scope(|scope| {

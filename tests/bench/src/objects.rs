@@ -68,7 +68,7 @@ pub(crate) fn kata(product: &Product, name: &str) -> Result<NodeRuntime> {
         class["name"] = json!(format!("{name}-{hypervisor}"));
         class["aliases"] = json!([]);
         class["requires"] = json!({});
-        class["nodeSelector"].take();
+        class["nodeSelector"] = json!({});
     }
     classes[0]["aliases"] = json!([name]);
     spec["classes"] = json!(classes);

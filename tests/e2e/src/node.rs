@@ -39,6 +39,9 @@ pub(crate) trait OnNode {
     /// Waits until no journal is left, no installer is running, not even a pod's, and CRI is up.
     fn wait_until_settled(&self) -> Result;
 
+    /// Boots the node with its kubelet masked, and waits until CRI is up.
+    fn boot_without_kubelet(&self) -> Result;
+
     /// Runs the standalone installer.
     fn installer(&self, args: &[&str]) -> Result<Output>;
 
@@ -126,6 +129,12 @@ impl OnNode for Node<'_> {
         Ok(eventually("the node to settle", || self.sh(script)).map(drop)?)
     }
 
+    fn boot_without_kubelet(&self) -> Result {
+        self.write("/etc/systemd/system/kubelet.service", "")?;
+        self.power_on()?;
+        self.wait_until_settled()
+    }
+
     fn installer(&self, args: &[&str]) -> Result<Output> {
         Ok(self.command(&["shimwright-installer"])?.args(args).output()?)
     }
@@ -146,8 +155,6 @@ impl<'a> Scene<'a> {
     /// A running node with no kubelet, and so not in the cluster.
     pub(crate) fn bare_node(&self, containerd: Containerd) -> Result<Node<'a>> {
         let node = self.create_node(containerd, Driver::Cgroupfs)?;
-        node.write("/etc/systemd/system/kubelet.service", "")?;
-        node.power_on()?;
-        node.wait_until_settled().map(|()| node)
+        node.boot_without_kubelet().map(|()| node)
     }
 }

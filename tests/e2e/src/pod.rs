@@ -70,10 +70,6 @@ fn container_of(status: &Value) -> &str {
     id.rsplit("://").next().unwrap_or_default()
 }
 
-fn bundle(container: &str) -> String {
-    format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{container}")
-}
-
 impl Pod<'_> {
     /// Checks that the pod has the same container, whose process still runs, that the kubelet can
     /// still reach it, and that containerd still has its sandbox.
@@ -170,7 +166,7 @@ impl Pod<'_> {
 
     /// Whether `program` is the OCI runtime that keeps the container's state.
     pub(crate) fn is_run_by(&self, program: &str) -> Result<bool> {
-        let named = self.node.run(&["cat", &format!("{}/runtime", bundle(&self.container))])?;
+        let named = self.node.run(&["cat", &format!("{}/runtime", self.bundle)])?;
         let state = [program, "--root=/run/containerd/runc/k8s.io", "state", &self.container];
         Ok(named == program && self.node.run(&state)?.contains("\"running\""))
     }

@@ -138,6 +138,11 @@ impl<'a> Scene<'a> {
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
+    /// The log of one of Shimwright's own pods.
+    pub(crate) fn log_of(&self, pod: &str) -> Result<String> {
+        Ok(self.lab.read_text(&format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod}/log"))?)
+    }
+
     fn selector(&self) -> String {
         format!("{LABEL}={}", self.id)
     }

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::addresses::SERVICE_ADDRESS;
-use crate::cache::Cache;
+use crate::cache::{Cache, Containerd};
 use crate::error::{At, LabError, Result};
 use crate::files;
 use crate::pki::Pki;
@@ -77,6 +77,16 @@ impl Lab {
         Cache::open().kubernetes("helm")
     }
 
+    /// Where [`Self::fetch`] puts cosign.
+    pub fn cosign_program() -> std::path::PathBuf {
+        Cache::open().extra("cosign")
+    }
+
+    /// Where [`Self::fetch`] puts a release of containerd.
+    pub fn containerd_program(version: Containerd) -> std::path::PathBuf {
+        Cache::open().containerd(version).join("usr/bin/containerd")
+    }
+
     /// Applies an object with `kubectl apply`.
     ///
     /// # Errors
@@ -116,6 +126,15 @@ impl Lab {
     ///
     /// Fails if the answer is not a 200 with JSON.
     pub fn read(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.read_text(path)?)?)
+    }
+
+    /// Reads a path of the API whose answer is not JSON, such as a pod's log.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the API server refuses the request.
+    pub fn read_text(&self, path: &str) -> Result<String> {
         self.request("GET", path, "")
     }
 
@@ -139,7 +158,7 @@ impl Lab {
     ///
     /// # Errors
     ///
-    /// Fails if the answer is not a 200 with JSON.
+    /// Fails if the API server refuses the patch.
     pub fn patch(&self, path: &str, patch: &Value) -> Result {
         self.request("PATCH", path, &patch.to_string()).map(drop)
     }
@@ -148,12 +167,32 @@ impl Lab {
     ///
     /// # Errors
     ///
-    /// Fails if the answer is not a 200 with JSON.
+    /// Fails if the API server refuses the deletion.
     pub fn delete(&self, path: &str) -> Result {
         self.request("DELETE", path, "").map(drop)
     }
 
-    fn request(&self, method: &str, path: &str, body: &str) -> Result<Value> {
+    /// Why the API server would refuse to create `object` in the collection at `path`, or `None`
+    /// if it would create it. Nothing is stored. As with kubectl, an unknown field is refused.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the API server does not answer.
+    pub fn refusal_to_create(&self, path: &str, object: &Value) -> Result<Option<String>> {
+        let dry_run = format!("{path}?dryRun=All&fieldValidation=Strict");
+        match self.request("POST", &dry_run, &object.to_string()) {
+            Ok(_) => Ok(None),
+            Err(LabError::Refused { answer, .. }) => {
+                let (_head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+                let status: Value = serde_json::from_str(body)?;
+                Ok(Some(status["message"].as_str().unwrap_or(body).to_owned()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn request(&self, method: &str, path: &str, body: &str) -> Result<String> {
+        let media_type = if method == "PATCH" { "merge-patch+json" } else { "json" };
         let socket = self.dir().join(API_SOCKET);
         let mut answer = String::new();
         let mut proxy = UnixStream::connect(&socket).at("connect to", &socket)?;
@@ -161,16 +200,14 @@ impl Lab {
         let head = [
             format!("{method} {path} HTTP/1.0"),
             "Host: localhost".to_owned(),
-            "Content-Type: application/merge-patch+json".to_owned(),
+            format!("Content-Type: application/{media_type}"),
             format!("Content-Length: {}", body.len()),
         ];
         write!(proxy, "{}\r\n\r\n{body}", head.join("\r\n"))
             .and_then(|()| proxy.read_to_string(&mut answer))
             .at("ask", &socket)?;
         match answer.split_once("\r\n\r\n") {
-            Some((head, body)) if head.starts_with("HTTP/1.0 200") => {
-                Ok(serde_json::from_str(body)?)
-            }
+            Some((head, body)) if head.starts_with("HTTP/1.0 2") => Ok(body.to_owned()),
             _ => Err(LabError::Refused { path: path.to_owned(), answer }),
         }
     }

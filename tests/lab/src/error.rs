@@ -28,7 +28,7 @@ pub enum LabError {
     },
     #[error("`{command}` failed ({status}):\n{stderr}")]
     Command { command: String, status: ExitStatus, stderr: String },
-    #[error("cannot get {path}: {answer}")]
+    #[error("the API server refused a request for {path}: {answer}")]
     Refused { path: String, answer: String },
     #[error("cannot read JSON: {0}")]
     Json(#[from] serde_json::Error),

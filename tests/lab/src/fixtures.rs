@@ -47,8 +47,14 @@ impl Lab {
     ///
     /// Fails if the file cannot be written.
     pub fn serve(&self, name: &str, content: &[u8]) -> Result<Served> {
-        files::write(&self.dir().join("www").join(name), content)?;
-        Ok(Served { url: format!("http://{FILE_SERVER}/{name}"), digest: sha256(content) })
+        let (path, url) = self.place_on_web_server(name);
+        files::write(&path, content)?;
+        Ok(Served { url, digest: sha256(content) })
+    }
+
+    /// Where to write a file that the lab's web server is to serve, and the URL that it then has.
+    pub fn place_on_web_server(&self, name: &str) -> (PathBuf, String) {
+        (self.dir().join("www").join(name), format!("http://{FILE_SERVER}/{name}"))
     }
 
     /// Debian's build of crun.

@@ -41,7 +41,7 @@ pub fn within<T, E: Display>(
                     last: last.to_string(),
                 });
             }
-            // The pauses grow, because a try often starts kubectl, which takes CPU from the work
+            // The pauses grow, because a try often starts a process, which takes CPU from the work
             // that is being waited for.
             Err(_) => {
                 std::thread::sleep((started.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))

@@ -6,7 +6,7 @@ use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::manifest::{DocumentError, Manifest, drop_null_fields, is_foreign, objects};
+use crate::manifest::{DocumentError, Manifest, drop_null_fields, is_foreign, objects_in};
 use crate::review::fault::Fault;
 use crate::review::lenient::Remainder;
 use crate::review::schema;
@@ -53,7 +53,7 @@ struct Metadata {
 /// The rules that relate several fields are applied to a part, such as a class, only once all of
 /// that part's values are valid.
 pub fn review_document(document: &Value) -> Vec<Review> {
-    let ours = objects(document).into_iter().filter(|(_, object)| !is_foreign(object));
+    let ours = objects_in(document).into_iter().filter(|(_, object)| !is_foreign(object));
     ours.map(|(pointer, object)| review(pointer, object.clone())).collect()
 }
 

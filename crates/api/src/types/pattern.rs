@@ -1,43 +1,44 @@
-//! A regular expression that remembers the last texts that it matched.
+//! A regular expression that remembers the texts that it has matched.
 //!
-//! The cache is here for the operator's start. The operator then parses every node's
-//! NodeInstallation, and all of them repeat the same names, digests and paths. Without the cache,
-//! matching those again takes over half of the operator's processor time at 5,000 nodes. The cache
-//! never changes an answer.
+//! The cache is here for the operator. It parses and keeps every node's NodeInstallation, and all
+//! of them repeat the same names, digests and paths. Without the cache it would keep a copy of each
+//! for every node, and matching them again would take over half of its processor time as it starts
+//! with 5,000 nodes. The cache never changes an answer.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use regex_lite::Regex;
 
-/// Enough for the texts of one type in a few runtimes, and few enough to search one by one.
-const CACHE_SIZE: usize = 64;
+/// Enough for the texts of one type in all the runtimes of a node. A full cache is emptied.
+const CACHE_SIZE: usize = 1024;
 
 pub(super) struct CachedPattern {
     regex: Regex,
-    recent_matches: Mutex<VecDeque<String>>,
+    matches: Mutex<BTreeSet<Arc<str>>>,
 }
 
 impl CachedPattern {
     #[allow(clippy::expect_used, reason = "the pattern is a constant")]
     pub(super) fn new(pattern: &'static str) -> Self {
-        Self {
-            regex: Regex::new(pattern).expect("a valid pattern"),
-            recent_matches: Mutex::default(),
-        }
+        Self { regex: Regex::new(pattern).expect("a valid pattern"), matches: Mutex::default() }
     }
 
-    pub(super) fn is_match(&self, text: &str) -> bool {
-        let mut recent_matches = self.recent_matches.lock().unwrap_or_else(PoisonError::into_inner);
-        if recent_matches.iter().any(|matched| matched == text) {
-            return true;
+    /// The shared copy of `text`, if the pattern matches it.
+    pub(super) fn matched(&self, text: &str) -> Option<Arc<str>> {
+        let mut matches = self.matches.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = matches.get(text) {
+            return Some(Arc::clone(known));
         }
-        let is_match = self.regex.is_match(text);
-        if is_match {
-            recent_matches.truncate(CACHE_SIZE - 1);
-            recent_matches.push_front(text.to_owned());
+        if !self.regex.is_match(text) {
+            return None;
         }
-        is_match
+        if matches.len() == CACHE_SIZE {
+            matches.clear();
+        }
+        let new = Arc::<str>::from(text);
+        matches.insert(Arc::clone(&new));
+        Some(new)
     }
 }
 
@@ -48,10 +49,17 @@ mod tests {
     #[test]
     fn a_text_gets_the_same_answer_each_time_and_few_are_kept() {
         let digits = CachedPattern::new("^[0-9]+$");
-        for number in (0..1000).flat_map(|number| [number, number, 0]) {
-            assert!(digits.is_match(&number.to_string()));
-            assert!(!digits.is_match(&format!("{number}x")));
+        for number in (0..3 * CACHE_SIZE).flat_map(|number| [number, number, 0]) {
+            let text = number.to_string();
+            assert_eq!(digits.matched(&text).as_deref(), Some(text.as_str()));
+            assert_eq!(digits.matched(&format!("{number}x")), None);
         }
-        assert_eq!(digits.recent_matches.lock().unwrap().len(), CACHE_SIZE);
+        assert!(digits.matches.lock().unwrap().len() <= CACHE_SIZE);
+    }
+
+    #[test]
+    fn equal_texts_share_one_copy() {
+        let digits = CachedPattern::new("^[0-9]+$");
+        assert!(Arc::ptr_eq(&digits.matched("1").unwrap(), &digits.matched("1").unwrap()));
     }
 }

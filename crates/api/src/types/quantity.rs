@@ -24,8 +24,15 @@ pub struct Quantity {
 /// One whole unit, in billionths.
 const ONE: u128 = 1_000_000_000;
 
+/// The longest spelling that the API server takes.
+const MAX_CHARS: usize = 32;
+
 /// The amount that `text` spells, in billionths of a unit. `None` if it is no valid amount.
 fn billionths(text: &str) -> Option<u128> {
+    // Rust would parse a number with a plus sign, which the schema's pattern refuses.
+    if text.len() > MAX_CHARS || text.contains('+') {
+        return None;
+    }
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = |letter| "KMGTPE".find(letter).map(|index| index as u32 + 1);
     let unit = match suffix.as_bytes() {
@@ -105,7 +112,7 @@ impl JsonSchema for Quantity {
         json_schema!({
             "x-kubernetes-int-or-string": true,
             "minimum": 0,
-            "maxLength": 32,
+            "maxLength": MAX_CHARS,
             "pattern": r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([numkMGTPE]|[KMGTPE]i)?$",
         })
     }
@@ -116,7 +123,7 @@ mod tests {
     use super::*;
 
     fn quantity(text: &str) -> Result<Quantity, InvalidText> {
-        IntOrString::String(text.to_owned()).try_into()
+        text.parse()
     }
 
     #[test]
@@ -125,6 +132,14 @@ mod tests {
             assert_eq!(quantity(one).unwrap(), quantity(other).unwrap());
         }
         assert_ne!(quantity("1M").unwrap(), quantity("1Mi").unwrap());
+    }
+
+    #[test]
+    fn what_only_the_schema_refuses_is_refused() {
+        assert!(quantity(&format!("{:032}", 1)).is_ok());
+        for text in ["+1", ".+5", &format!("{:033}", 1)] {
+            assert!(quantity(text).is_err(), "{text:?}");
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -34,13 +34,14 @@ impl InvalidText {
 }
 
 /// Defines a string type with a maximum length and, optionally, a pattern and the message for a
-/// mismatch. Parsing and the CRD's schema both use them.
+/// mismatch. Parsing and the CRD's schema both use them. Clones share their text, and so do most
+/// equal strings of a type with a pattern.
 macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, max $max:expr $(, $pattern:expr, $rule:expr)?) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl $name {
             /// The text.
@@ -58,11 +59,11 @@ macro_rules! validated_string {
                 }
                 $(
                     static PATTERN: LazyLock<CachedPattern> = LazyLock::new(|| CachedPattern::new($pattern));
-                    if !PATTERN.is_match(&text) {
+                    let Some(text) = PATTERN.matched(&text) else {
                         return Err(InvalidText::malformed(text, $rule));
-                    }
+                    };
                 )?
-                Ok(Self(text))
+                Ok(Self(text.into()))
             }
         }
 
@@ -88,7 +89,7 @@ macro_rules! validated_string {
 
         impl PartialEq<&str> for $name {
             fn eq(&self, other: &&str) -> bool {
-                self.0 == *other
+                self.as_str() == *other
             }
         }
 
@@ -330,7 +331,7 @@ validated_string!(
 impl Digest {
     /// The digest in lower case, so that both spellings give one revision.
     pub(crate) fn canonical(&self) -> Self {
-        Self(self.0.to_ascii_lowercase())
+        Self(self.0.to_ascii_lowercase().into())
     }
 }
 
@@ -360,7 +361,7 @@ impl TimeOfDay {
 
 impl Revision {
     pub(crate) fn from_hash(hash: &[u8; 32]) -> Self {
-        Self(hex::encode(&hash[..8]))
+        Self(hex::encode(&hash[..8]).into())
     }
 }
 
@@ -371,9 +372,9 @@ impl Message {
     pub fn clipped(text: impl fmt::Display) -> Self {
         let text = without_backtraces(&text.to_string());
         if text.chars().count() <= Self::MAX_CHARS {
-            return Self(text);
+            return Self(text.into());
         }
-        Self(text.chars().take(Self::MAX_CHARS - 1).chain(['…']).collect())
+        Self(String::from_iter(text.chars().take(Self::MAX_CHARS - 1).chain(['…'])).into())
     }
 }
 
@@ -390,19 +391,19 @@ impl LogText {
             return None;
         }
         if log.len() <= Self::MAX_BYTES {
-            return Some(Self(log.to_owned()));
+            return Some(Self(log.into()));
         }
         let room = Self::MAX_BYTES - Self::CUT.len();
         let end = &log[log.ceil_char_boundary(log.len() - room)..];
         let whole_lines = end.split_once('\n').map_or(end, |(_part_of_a_line, rest)| rest);
-        Some(Self(format!("{}{whole_lines}", Self::CUT)))
+        Some(Self(format!("{}{whole_lines}", Self::CUT).into()))
     }
 }
 
 impl Name {
     /// The name that spells `bits` as 32 hexadecimal digits.
     pub(crate) fn from_bits(bits: u128) -> Self {
-        Self(format!("{bits:032x}"))
+        Self(format!("{bits:032x}").into())
     }
 }
 

@@ -73,6 +73,7 @@
 - {class: {ociRuntime: {path: ../out}}, both: must be the path of a file}
 - {class: {shim: {path: /a, type: kata}}, both: must be a dotted name}
 - {class: {overhead: {memory: 1MB}}, both: overhead.memory}
+- {class: {overhead: {memory: "+1Mi"}}, both: overhead.memory}
 - {class: {ociRuntim: {}}, both: ociRuntim}
 - {class: {verify: Maybe}, both: "classes[0].verify"}
 - {spec: {artifacts: [{url: "https://example.com/a", digest: "md5:00"}]}, both: and 64 hex digits}

@@ -4,3 +4,4 @@ pub(crate) mod space;
 pub(crate) mod spool;
 pub(crate) mod store;
 pub(crate) mod verified;
+pub(crate) mod write_back;

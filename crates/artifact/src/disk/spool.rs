@@ -6,6 +6,7 @@ use std::path::Path;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use super::space::{Space, SpaceTracker};
+use super::write_back::{WRITE_BACK_EVERY, start_write_back};
 use crate::digest::{Digest, Hasher};
 use crate::error::Error;
 use crate::limits::MAX_BYTES;
@@ -21,6 +22,8 @@ pub(crate) struct Spool<'a> {
     space: SpaceTracker,
     expected: &'a Digest,
     pub(crate) length: u64,
+    /// Whether the file outlives its use, and so has to reach the disk in any case.
+    pub(crate) is_kept: bool,
 }
 
 pub(crate) fn spool_error(cause: io::Error) -> Error {
@@ -46,6 +49,7 @@ impl<'a> Spool<'a> {
             space,
             expected,
             length: 0,
+            is_kept: false,
         };
         let mut buffer = vec![0; CHUNK_BYTES];
         while let count @ 1.. = spool.file.read(&mut buffer).await.map_err(spool_error)? {
@@ -61,13 +65,21 @@ impl<'a> Spool<'a> {
     }
 
     pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let before = self.length;
         self.length += bytes.len() as u64;
         if self.length > MAX_BYTES {
             return Err(Error::TooLarge);
         }
         self.space.take(Space::of_bytes(bytes.len() as u64), DOWNLOAD.as_ref())?;
         self.hasher.update(bytes);
-        self.file.write_all(bytes).await.map_err(spool_error)
+        self.file.write_all(bytes).await.map_err(spool_error)?;
+        if self.is_kept && before / WRITE_BACK_EVERY != self.length / WRITE_BACK_EVERY {
+            self.flush().await?;
+            let file = self.file.try_clone().await.map_err(spool_error)?.into_std().await;
+            let started = tokio::task::spawn_blocking(move || start_write_back(&file)).await;
+            started.map_err(|cause| spool_error(cause.into()))?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn flush(&mut self) -> Result<(), Error> {

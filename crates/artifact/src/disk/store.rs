@@ -97,7 +97,10 @@ impl Store {
         space.take(Space { bytes: 0, inodes: 1 }, DOWNLOAD.as_ref())?;
         let file =
             File::options().read(true).append(true).create(true).open(self.partial_path(digest));
-        Spool::open(file.map_err(|cause| self.failed(cause))?, digest, space).await
+        let file = file.map_err(|cause| self.failed(cause))?;
+        let mut spool = Spool::open(file, digest, space).await?;
+        spool.is_kept = true;
+        Ok(spool)
     }
 
     pub(crate) fn complete(&mut self, digest: &Digest) -> Result<(), Error> {

@@ -72,8 +72,14 @@ impl Endpoint {
         self.session()?.read(url, MEDIA_TYPES).await
     }
 
+    /// The bytes of the manifest that a tag or a digest names. They are not checked.
+    pub(super) async fn read_manifest(&mut self, reference: &str) -> Result<Vec<u8>, Error> {
+        let url = self.source.url("manifests", reference)?;
+        Ok(self.read(&url).await?.bytes)
+    }
+
     pub(super) async fn tagged(&mut self, tag: &str) -> Result<Tagged, Error> {
-        let bytes = self.read(&self.source.url("manifests", tag)?).await?.bytes;
+        let bytes = self.read_manifest(tag).await?;
         Ok(Tagged { digest: Digest::sha256(&bytes), manifest: Manifest::parse(&bytes)? })
     }
 
@@ -125,7 +131,7 @@ impl Endpoint {
 
     /// Fails unless the tag leads to that digest, or to an index that lists it.
     pub(super) async fn ensure_tagged(&mut self, tag: &str, digest: &Digest) -> Result<(), Error> {
-        let bytes = self.read(&self.source.url("manifests", tag)?).await?.bytes;
+        let bytes = self.read_manifest(tag).await?;
         let mut hasher = Hasher::for_digest(digest);
         hasher.update(&bytes);
         let found = hasher.finish();

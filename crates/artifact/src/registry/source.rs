@@ -53,7 +53,7 @@ impl Source {
         (&self.location, &self.api_path) == (&other.location, &other.api_path)
     }
 
-    /// The URL of `name` in the repository. `kind` is `manifests`, `blobs` or `referrers`.
+    /// The URL of `name` in the repository. `kind` is `manifests`, `blobs`, `referrers` or `tags`.
     pub(super) fn url(&self, kind: &str, name: &str) -> Result<Url, Error> {
         let url = Url::parse(&format!("{self}/{kind}/{name}"));
         let mut url = url.map_err(Error::BadImageName)?;

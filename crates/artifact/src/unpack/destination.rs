@@ -1,34 +1,65 @@
 //! Writes files, folders and links inside one directory, within the limits on size.
 
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions, Permissions, PermissionsExt};
+use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions};
 
+use super::read_ahead::CHUNK_BYTES;
 use super::selection::confined;
 use crate::disk::space::{Reserve, Space, SpaceTracker};
+use crate::disk::write_back::{WRITE_BACK_EVERY, start_write_back};
 use crate::error::Error;
 use crate::limits::{MAX_BYTES, MAX_ENTRIES};
 
+/// A smaller file is left for the kernel to write back, which sends many to the disk at once.
+const WORTH_WRITING_BACK: u64 = 64 << 10;
+
 /// A directory that no write can leave, and the count of what has been put in it.
-#[derive(Debug)]
 pub(crate) struct Destination {
     pub(crate) directory: Dir,
     pub(crate) space: SpaceTracker,
     bytes: u64,
     entries: u64,
+    /// Whether the files stay, and so have to reach the disk.
+    is_kept: bool,
+    /// The folder that the last file went to. An archive lists a folder's files together.
+    last_folder: Option<OpenFolder>,
+    buffer: Vec<u8>,
+}
+
+struct OpenFolder {
+    path: PathBuf,
+    handle: Dir,
+}
+
+impl std::fmt::Debug for Destination {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Destination").field("space", &self.space).finish_non_exhaustive()
+    }
 }
 
 impl Destination {
-    pub(super) fn new(directory: Dir, space: SpaceTracker) -> Self {
-        Self { directory, space, bytes: 0, entries: 0 }
+    /// A destination for files that are deleted once they have been read.
+    pub(super) fn temporary(directory: Dir, space: SpaceTracker) -> Self {
+        Self {
+            directory,
+            space,
+            bytes: 0,
+            entries: 0,
+            is_kept: false,
+            last_folder: None,
+            buffer: vec![0; CHUNK_BYTES],
+        }
     }
 
     pub(super) fn open(path: &Path, reserve: Reserve) -> Result<Self, Error> {
         let directory =
             Dir::open_ambient_dir(path, cap_std::ambient_authority()).map_err(write_error(path))?;
-        let handle = std::fs::File::open(path).map_err(write_error(path))?;
-        Ok(Self::new(directory, SpaceTracker::new(handle, reserve)))
+        let handle = File::open(path).map_err(write_error(path))?;
+        Ok(Self { is_kept: true, ..Self::temporary(directory, SpaceTracker::new(handle, reserve)) })
     }
 
     pub(super) fn ensure_no_link_escapes(&self) -> Result<(), Error> {
@@ -83,20 +114,50 @@ impl Destination {
         content: &mut impl Read,
     ) -> Result<u64, Error> {
         let start = self.bytes;
-        self.make_way(path)?;
-        let file = self.directory.open_with(path, OpenOptions::new().write(true).create_new(true));
-        let mut file = file.map_err(write_error(path))?;
-        let mut buffer = vec![0; 64 << 10];
-        while let count @ 1.. = content.read(&mut buffer).map_err(Error::Damaged)? {
+        let mut written_back = start;
+        let mut file = self.create_file(path)?;
+        while let count @ 1.. = content.read(&mut self.buffer).map_err(Error::Damaged)? {
             self.bytes += count as u64;
             if self.bytes > MAX_BYTES {
                 return Err(Error::TooLarge);
             }
             self.space.take(Space::of_bytes(count as u64), path)?;
-            file.write_all(&buffer[..count]).map_err(write_error(path))?;
+            file.write_all(&self.buffer[..count]).map_err(write_error(path))?;
+            if self.is_kept && self.bytes - written_back >= WRITE_BACK_EVERY {
+                start_write_back(&file);
+                written_back = self.bytes;
+            }
+        }
+        if self.is_kept && self.bytes - written_back >= WORTH_WRITING_BACK {
+            start_write_back(&file);
         }
         file.set_permissions(Permissions::from_mode(mode & 0o755)).map_err(write_error(path))?;
         Ok(self.bytes - start)
+    }
+
+    /// Creates an empty file, in place of one that an earlier entry put there.
+    fn create_file(&mut self, path: &Path) -> Result<File, Error> {
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true);
+        // A new name in the last folder takes one system call, which follows no link. If that
+        // fails, the long way below makes room, or tells what is wrong.
+        if let Some(folder) = &self.last_folder
+            && path.parent() == Some(folder.path.as_path())
+            && let Some(name) = path.file_name()
+        {
+            self.space.take(Space::ENTRY, path)?;
+            if let Ok(file) = folder.handle.open_with(name, &options) {
+                return Ok(file.into_std());
+            }
+        }
+        self.make_way(path)?;
+        let file = self.directory.open_with(path, &options).map_err(write_error(path))?;
+        if let Some(parent) = path.parent()
+            && let Ok(handle) = self.directory.open_dir(Path::new(".").join(parent))
+        {
+            self.last_folder = Some(OpenFolder { path: parent.to_owned(), handle });
+        }
+        Ok(file.into_std())
     }
 
     pub(super) fn create_folder(&mut self, path: &Path) -> Result<(), Error> {
@@ -113,6 +174,8 @@ impl Destination {
 
     /// Creates the parent folders, and takes away a file that an earlier entry put there.
     fn make_way(&mut self, path: &Path) -> Result<(), Error> {
+        // What is taken away may be a link through which the last folder was reached.
+        self.last_folder = None;
         if let Some(parent) = path.parent() {
             self.create_folder(parent)?;
         }

@@ -10,6 +10,7 @@ use super::destination::Destination;
 use super::format::{self, Format, TAR_BLOCK};
 use super::headers::{HeaderLimit, Metered};
 use super::layers::Mask;
+use super::path_key::PathKey;
 use super::selection::{PathMap, confined};
 use crate::disk::space::Space;
 use crate::disk::verified::{Blob, Content};
@@ -20,16 +21,24 @@ const WORTH_MEASURING: u64 = 1 << 20;
 
 type Entry<'a, 'r> = tar::Entry<'a, Metered<'r, Box<dyn Read>>>;
 
+/// The entries of an artifact that were unpacked.
+#[derive(Default)]
+pub(super) struct Taken {
+    pub(super) count: usize,
+    /// Their paths in the artifact, if [`PathMap::Matching`] chose them. A whole tree may have too
+    /// many paths to hold.
+    pub(super) matches: BTreeSet<PathBuf>,
+}
+
 /// One artifact on its way into a tree.
 pub(super) struct Extraction<'a> {
     destination: &'a mut Destination,
     paths: &'a PathMap,
     /// What upper layers hide. `None` unless the artifact is an image.
     mask: Option<Mask>,
-    /// The paths, in the artifact, of the entries that were unpacked.
-    taken: BTreeSet<PathBuf>,
-    /// Where each file of the current archive went, by its path in the artifact.
-    files: BTreeMap<PathBuf, PathBuf>,
+    taken: Taken,
+    /// The files of the current archive that were written, by their paths in the artifact.
+    files: BTreeSet<PathKey>,
     /// The hard links that still have to be made, by the file that they link to. That file was not
     /// selected, or is still to come.
     pending_links: BTreeMap<PathBuf, Vec<PathBuf>>,
@@ -60,12 +69,12 @@ fn each_entry(
 }
 
 impl<'a> Extraction<'a> {
-    /// Unpacks `source`, and returns the paths in the artifact of the entries that were unpacked.
+    /// Unpacks `source`, and returns what was taken from it.
     pub(super) fn run(
         destination: &'a mut Destination,
         source: &Content,
         paths: &'a PathMap,
-    ) -> Result<BTreeSet<PathBuf>, Error> {
+    ) -> Result<Taken, Error> {
         let (blobs, mask) = match source {
             Content::File(blob) => (std::slice::from_ref(blob), None),
             Content::Image(layers) => (&layers[..], Some(Mask::default())),
@@ -74,8 +83,8 @@ impl<'a> Extraction<'a> {
             destination,
             paths,
             mask,
-            taken: BTreeSet::new(),
-            files: BTreeMap::new(),
+            taken: Taken::default(),
+            files: BTreeSet::new(),
             pending_links: BTreeMap::new(),
         };
         for blob in blobs.iter().rev() {
@@ -135,8 +144,15 @@ impl<'a> Extraction<'a> {
             self.paths.map(&confined(name.ok_or(Error::UnknownFormat)?)?, false)
         };
         let Some(path) = path else { return Ok(()) };
-        self.taken.insert(name.unwrap_or(&path).to_owned());
+        self.note_taken(name.unwrap_or(&path));
         self.destination.write_file(&path, mode, &mut content).map(drop)
+    }
+
+    fn note_taken(&mut self, source_path: &Path) {
+        self.taken.count += 1;
+        if matches!(self.paths, PathMap::Matching(_)) {
+            self.taken.matches.insert(source_path.to_owned());
+        }
     }
 
     /// An entry's path from the top of the artifact. A layer may begin its paths with `/`, which is
@@ -162,13 +178,13 @@ impl<'a> Extraction<'a> {
             return Ok(());
         }
         let Some(path) = self.paths.map(&source_path, kind.is_dir()) else { return Ok(()) };
-        self.taken.insert(source_path.clone());
+        self.note_taken(&source_path);
         let target = entry.link_name().map_err(Error::Damaged)?.unwrap_or_default().into_owned();
         match kind {
             EntryType::Directory => self.destination.create_folder(&path),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 self.write(entry, &path)?;
-                self.files.insert(source_path, path);
+                self.files.insert(PathKey::of(&source_path));
                 Ok(())
             }
             EntryType::Symlink
@@ -182,9 +198,10 @@ impl<'a> Extraction<'a> {
             }
             EntryType::Link => {
                 let target = self.path_in_artifact(&target)?;
-                match self.files.get(&target) {
-                    Some(file) => self.destination.hard_link(&path, file),
-                    None => {
+                let is_written = self.files.contains(&PathKey::of(&target));
+                match self.paths.map(&target, false) {
+                    Some(file) if is_written => self.destination.hard_link(&path, &file),
+                    _ => {
                         self.pending_links.entry(target).or_default().push(path);
                         Ok(())
                     }

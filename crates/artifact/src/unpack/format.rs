@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
 use super::deb;
+use super::read_ahead::ReadAhead;
 use crate::error::Error;
 
 pub(super) const TAR_BLOCK: u64 = 512;
@@ -42,9 +43,9 @@ pub(super) fn open(file: &File) -> Result<Format, Error> {
     identify(raw(file)?)
 }
 
-fn identify(content: impl Read + 'static) -> Result<Format, Error> {
-    let mut decompressed =
-        decompress(BufReader::with_capacity(128 << 10, content)).map_err(Error::Damaged)?;
+fn identify(content: impl Read + Send + 'static) -> Result<Format, Error> {
+    let open = move || decompress(BufReader::with_capacity(128 << 10, content));
+    let mut decompressed = ReadAhead::start(open).map_err(Error::Read)?;
     let mut head = Vec::new();
     decompressed.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(Error::Damaged)?;
     // An archive with no entries is all zeros.

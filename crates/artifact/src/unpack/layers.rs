@@ -1,7 +1,9 @@
 //! What an image's upper layers hide of its lower ones.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use super::path_key::PathKey;
 
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
@@ -10,10 +12,10 @@ const OPAQUE: &str = ".wh..wh..opq";
 /// is written only to be deleted.
 #[derive(Default)]
 pub(super) struct Mask {
-    upper_layers: BTreeMap<PathBuf, Cover>,
+    upper_layers: BTreeMap<PathKey, Cover>,
     /// What the current layer covers. It is kept apart until [`Self::descend`], because a whiteout
     /// hides nothing in its own layer.
-    current_layer: BTreeMap<PathBuf, Cover>,
+    current_layer: BTreeMap<PathKey, Cover>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,22 +30,21 @@ impl Mask {
     /// Notes an entry of the current layer, and returns whether it shows in the finished image.
     pub(super) fn admits(&mut self, path: &Path, is_folder: bool) -> bool {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let is_hidden = self.upper_layers.contains_key(path)
-            || path
-                .ancestors()
-                .any(|ancestor| self.upper_layers.get(ancestor) == Some(&Cover::Whole));
+        let cover_of = |path: &Path| self.upper_layers.get(&PathKey::of(path)).copied();
+        let is_hidden = cover_of(path).is_some()
+            || path.ancestors().skip(1).any(|ancestor| cover_of(ancestor) == Some(Cover::Whole));
         let (covered, cover) = match name.strip_prefix(WHITEOUT) {
             Some(_) if name == OPAQUE => (path.parent().unwrap_or(path).to_owned(), Cover::Whole),
             Some(deleted) => (path.with_file_name(deleted), Cover::Whole),
             None => (path.to_owned(), if is_folder { Cover::Folder } else { Cover::Whole }),
         };
-        for parent in covered.ancestors().skip(1) {
-            if self.current_layer.contains_key(parent) {
+        for parent in covered.ancestors().skip(1).map(PathKey::of) {
+            if self.current_layer.contains_key(&parent) {
                 break;
             }
-            self.current_layer.insert(parent.to_owned(), Cover::Folder);
+            self.current_layer.insert(parent, Cover::Folder);
         }
-        raise(&mut self.current_layer, covered, cover);
+        raise(&mut self.current_layer, PathKey::of(&covered), cover);
         !is_hidden && !name.starts_with(WHITEOUT)
     }
 
@@ -56,7 +57,7 @@ impl Mask {
 }
 
 /// Stores `cover` for `path`, unless the path is covered more fully already.
-fn raise(covers: &mut BTreeMap<PathBuf, Cover>, path: PathBuf, cover: Cover) {
+fn raise(covers: &mut BTreeMap<PathKey, Cover>, path: PathKey, cover: Cover) {
     let known = covers.entry(path).or_insert(cover);
     *known = cover.max(*known);
 }

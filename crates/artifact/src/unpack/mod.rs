@@ -7,5 +7,7 @@ pub(crate) mod format;
 mod headers;
 pub(crate) mod kata;
 mod layers;
+mod path_key;
+mod read_ahead;
 pub(crate) mod selection;
 pub(crate) mod tree;

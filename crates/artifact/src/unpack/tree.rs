@@ -49,7 +49,7 @@ impl Tree {
     pub fn unpack(&mut self, artifact: Verified, selection: &Selection) -> Result<(), Error> {
         let paths = selection.path_map()?;
         let is_empty = if selection.unpack.is_empty() && selection.kata_shims.is_none() {
-            Extraction::run(&mut self.destination, &artifact.content, &paths)?.is_empty()
+            Extraction::run(&mut self.destination, &artifact.content, &paths)?.count == 0
         } else {
             self.unpack_nested(&artifact.content, selection, &paths)? == 0
         };
@@ -74,7 +74,7 @@ impl Tree {
             cap_tempfile::TempDir::new_in(&self.destination.directory).map_err(spool_error)?;
         let directory = scratch.try_clone().map_err(spool_error)?;
         let space = self.destination.space.try_clone().map_err(spool_error)?;
-        let mut archives = Destination::new(directory, space);
+        let mut archives = Destination::temporary(directory, space);
         let of_shims = match &selection.kata_shims {
             Some(shims) => archives_of(shims, source, &mut archives)?,
             None => Vec::new(),
@@ -82,7 +82,7 @@ impl Tree {
         let patterns = of_shims.iter().chain(&selection.unpack).map(|text| parse_pattern(text));
         let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
         let mut found =
-            Extraction::run(&mut archives, source, &PathMap::Matching(patterns.clone()))?;
+            Extraction::run(&mut archives, source, &PathMap::Matching(patterns.clone()))?.matches;
         if let Some(unmatched) =
             patterns.iter().find(|pattern| !found.iter().any(|path| is_match(pattern, path)))
         {
@@ -101,7 +101,7 @@ impl Tree {
                     )
                 };
                 match unpack() {
-                    Ok(entries) => taken += entries.len(),
+                    Ok(entries) => taken += entries.count,
                     // A failure to write is the node's fault, so the error does not name this
                     // archive.
                     Err(cause @ Error::Write(..)) => return Err(cause),
@@ -151,7 +151,7 @@ fn archives_of(
     scratch: &mut Destination,
 ) -> Result<Vec<String>, Error> {
     let only_the_list = PathMap::Matching(vec![parse_pattern(COMPONENT_LIST)?]);
-    let found = Extraction::run(scratch, source, &only_the_list)?;
+    let found = Extraction::run(scratch, source, &only_the_list)?.matches;
     let path = found.first().ok_or(Error::NoComponentList)?;
     let list = scratch.directory.open(path).map_err(Error::Read)?.into_std();
     shims.archives(io::BufReader::new(list))

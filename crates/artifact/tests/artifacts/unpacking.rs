@@ -62,6 +62,12 @@ async fn nothing_leaves_the_directory() {
         &[(Regular, "/out", "x")],
         &[(Symlink, "up", ".."), (Regular, "up/out", "x")],
         &[(Symlink, "up", "..")],
+        &[
+            (Symlink, "up", "."),
+            (Regular, "up/in", "x"),
+            (Symlink, "up", ".."),
+            (Regular, "up/out", "x"),
+        ],
         &[(Symlink, "etc", "/etc")],
         &[(Symlink, "chained", "here/.."), (Symlink, "here", ".")],
         &[(Link, "stolen", "../download")],
@@ -69,6 +75,28 @@ async fn nothing_leaves_the_directory() {
         let result = Scratch::new().unpack(&archive(entries), None).await;
         assert!(matches!(result, Err(Error::Escapes(_))), "{entries:?}: {result:?}");
     }
+}
+
+#[tokio::test]
+async fn a_file_replaces_an_earlier_entry_and_follows_its_folders_link_as_that_is_now() {
+    let scratch = Scratch::new();
+    let bytes = archive(&[
+        (Regular, "a/kept", "kept"),
+        (Symlink, "a/link", "kept"),
+        (Regular, "a/twice", "first"),
+        (Regular, "a/twice", "second"),
+        (Regular, "a/link", "file"),
+        (Directory, "b", ""),
+        (Symlink, "via", "a"),
+        (Regular, "via/one", "1"),
+        (Symlink, "via", "b"),
+        (Regular, "via/two", "2"),
+    ]);
+    scratch.unpack(&bytes, None).await.unwrap();
+    let mut files = scratch.files();
+    files.retain(|file| !file.starts_with("via/"));
+    files.sort();
+    assert_eq!(files, ["a/kept=kept", "a/link=file", "a/one=1", "a/twice=second", "b/two=2"]);
 }
 
 #[tokio::test]

@@ -29,7 +29,8 @@ pub struct Handler {
     /// Copies the settings that the node's default handler gives every container, such as its
     /// `base_runtime_spec`. Turn this off to keep an entry that Shimwright 0.1 wrote as it is.
     pub inherits: bool,
-    /// Replaces someone else's handler of this name, unless the config is generated.
+    /// Replaces someone else's handler of this name. In a generated config, only
+    /// [some handlers](crate::Config::edit_generated) can be replaced.
     pub adopt: bool,
     /// Also copies the annotations and the snapshotter of the node's default handler, for a handler
     /// that takes over its pods.

@@ -15,7 +15,7 @@ use shimwright_node_state::fleet::{
     self, BoundPod, Disturbance, Evictions, ExpectedChange, Forecast, PresentClass,
 };
 
-use crate::write::evictor::{Spared, must_go};
+use crate::write::evictable::{Spared, must_go};
 
 /// What a change to one runtime means for one node.
 #[derive(Debug, Clone, PartialEq)]

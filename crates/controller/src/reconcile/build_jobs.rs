@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use shimwright_api::{Arch, Build, NodeRuntimeSpec, SecretName, labels};
 use shimwright_node_state::fleet::{BuildRequest, CheckRequest};
 
+use crate::reconcile::pod_text::literal;
 use crate::settings::Settings;
 use crate::watch::objects::RawRuntime;
 
@@ -70,8 +71,7 @@ impl<'a> Steps<'a> {
 
     fn add(&mut self, name: &str, mut container: Value, arguments: &[String], mounts: Vec<Mount>) {
         container["name"] = json!(name);
-        // Each `$` is doubled, or Kubernetes would expand a `$(NAME)` from the container's environment.
-        container["args"] = arguments.iter().map(|word| word.replace('$', "$$")).collect();
+        container["args"] = arguments.iter().map(|word| literal(word)).collect();
         container["volumeMounts"] = mounts
             .iter()
             .map(|mount| json!({"name": mount.name, "mountPath": mount.path}))

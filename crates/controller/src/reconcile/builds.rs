@@ -4,6 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use shimwright_node_plan::logs::clean;
 use shimwright_node_state::fleet::{self, BuildState};
 
 use crate::watch::cluster::Cluster;
@@ -67,7 +68,7 @@ fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
         let log = ended
             .and_then(|end| end.message.as_ref().or(end.reason.as_ref()))
             .or(failed.message.as_ref());
-        let log = log.map_or("", |log| log.trim_end());
+        let log = clean(log.map_or("", String::as_str));
         return BuildState::Failed(
             log.chars().skip(log.chars().count().saturating_sub(LOG_CHARS)).collect(),
         );
@@ -84,5 +85,24 @@ fn state(job: &Job, pod: Option<&Pod>) -> BuildState {
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let waiting = states.find_map(|state| state.waiting.as_ref()?.message.as_ref());
     let why = unplaced.and_then(|condition| condition.message.as_ref()).or(waiting);
-    BuildState::Running(why.map(|why| format!("its pod waits: {why}")))
+    BuildState::Running(why.map(|why| format!("its pod waits: {}", clean(why))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_secret_in_a_failed_builds_log_does_not_reach_the_status() {
+        let job = json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}});
+        let end = json!({"exitCode": 1, "message": "+ export TOKEN=hunter2\nmake: Error 2\n"});
+        let container = json!({"name": "build", "state": {"terminated": end}});
+        let pod: Pod = from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
+        let BuildState::Failed(log) = state(&from_value(job).unwrap(), Some(&pod)) else {
+            panic!("the build has not failed");
+        };
+        assert_eq!(log, "+ export TOKEN=<hidden>\nmake: Error 2");
+    }
 }

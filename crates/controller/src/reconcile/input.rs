@@ -14,7 +14,7 @@ use crate::reconcile::revisions::History;
 use crate::reconcile::{builds, jobs, probes};
 use crate::watch::cluster::Cluster;
 use crate::watch::holding_pods;
-use crate::watch::objects::{RawRuntime, is_owned_by};
+use crate::watch::objects::RawRuntime;
 
 pub(crate) struct PlannerInput<'a> {
     /// The runtimes, oldest first, since the older one wins a conflict.
@@ -48,10 +48,11 @@ impl<'a> PlannerInput<'a> {
         let mut nodes = Vec::new();
         let mut foreign = BTreeMap::new();
         for object in cluster.nodes.values() {
-            let name = object.metadata.name.as_deref().unwrap_or_default();
+            let name = &*object.name;
+            let readiness = object.status.readiness.as_deref();
             let own = match cluster.installations.get(name) {
-                Some(found) if is_owned_by(found, object) => Some(found),
-                Some(found) if found.creation_timestamp() >= object.creation_timestamp() => {
+                Some(found) if found.belongs_to(object.uid.as_deref()) => Some(found),
+                Some(found) if found.creation_timestamp() >= object.created => {
                     foreign.insert(name, Foreign::Newer);
                     None
                 }
@@ -63,13 +64,13 @@ impl<'a> PlannerInput<'a> {
             };
             nodes.push(fleet::Node {
                 name,
-                labels: object.shared_labels(),
-                annotations: object.annotations(),
+                labels: &object.labels,
+                annotations: &object.annotations,
                 taints: &object.spec.taints,
                 unschedulable: object.spec.unschedulable,
-                created: object.creation_timestamp().map_or(Timestamp::MIN, |time| time.0),
-                ready: object.status.readiness() == Some("True"),
-                is_unreachable: object.status.readiness() == Some("Unknown"),
+                created: object.created.as_ref().map_or(Timestamp::MIN, |time| time.0),
+                ready: readiness == Some("True"),
+                is_unreachable: readiness == Some("Unknown"),
                 boot_id: &object.status.node_info.boot_id,
                 kernel: &object.status.node_info.kernel,
                 container_runtime: &object.status.node_info.container_runtime,

@@ -9,9 +9,10 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use shimwright_api::{ClusterJob, PodText, labels};
+use shimwright_api::{ClusterJob, labels};
 use shimwright_node_state::fleet::{self, JobRequest, JobState, PresentJob, RuntimePlan};
 
+use crate::reconcile::pod_text::literal;
 use crate::settings::Names;
 use crate::watch::cluster::Cluster;
 use crate::watch::objects::{RawRuntime, is_owned_by};
@@ -183,10 +184,9 @@ fn tolerations(runtime: &RawRuntime) -> Vec<Value> {
 }
 
 fn container(job: &ClusterJob) -> Value {
-    // Each `$` is doubled, or Kubernetes would expand a `$(NAME)` and halve a `$$`.
-    let literal = |text: &PodText| text.as_str().replace('$', "$$");
-    let command = Vec::from_iter(job.command.iter().map(literal));
-    let env = job.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)}));
+    let command = Vec::from_iter(job.command.iter().map(|word| literal(word.as_str())));
+    let env =
+        job.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value.as_str())}));
     let secrets = job.secret_ref.iter().map(|name| json!({"secretRef": {"name": name}}));
     let mut container = json!({
         "name": CONTAINER,

@@ -8,6 +8,7 @@ mod jobs;
 pub(crate) mod observations;
 pub(crate) mod pass;
 mod placement;
+mod pod_text;
 mod probes;
 mod revisions;
 mod secrets;

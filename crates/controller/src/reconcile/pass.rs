@@ -21,6 +21,7 @@ use crate::reconcile::{build_jobs, events, jobs, placement, probes, secrets};
 use crate::settings::Settings;
 use crate::watch::cluster::Cluster;
 use crate::watch::holding_pods;
+use crate::watch::installation::node_reference;
 use crate::watch::objects::RawRuntime;
 use crate::write::refusals::Refusals;
 use crate::write::request::{Chain, Write};
@@ -58,18 +59,20 @@ pub(crate) fn pass(
     let PlannerInput { runtimes, nodes, classes, .. } = &input;
     let refusals = &observations.refusals;
 
-    let plan = fleet::plan(runtimes, nodes, &input.present_classes(), reservations, now);
     let probes = probes::plan(settings, cluster, runtimes, refusals, now);
     pass.chains.extend(probes.chains);
     pass.add_each(secrets::next_write(cluster, runtimes, &settings.names));
     pass.add_each(jobs::leftovers(cluster));
+    // Every node is planned from the same reservations, while its writes add to them.
+    let earlier = reservations.clone();
+    let present = input.present_classes();
+    let plan = fleet::plan_streaming(runtimes, nodes, &present, &earlier, now, |node| {
+        pass.add_node(cluster, reservations, node, now);
+    });
     pass.deadline = [plan.deadline, probes.deadline].into_iter().flatten().min();
     pass.evictions =
         plan.evictions.into_iter().map(|(node, pods)| (node.to_owned(), pods)).collect();
     pass.pod_watches = plan.pod_watches.into_iter().map(str::to_owned).collect();
-    for node in plan.nodes {
-        pass.add_node(cluster, reservations, node, now);
-    }
     for runtime in plan.runtimes {
         if runtime.needs_holding_pods {
             pass.hold_watches.extend(runtime.spec.and_then(holding_pods::selector_of));
@@ -202,13 +205,14 @@ impl Pass {
 
 fn node_writes(cluster: &Cluster, plan: NodeWrites<'_>) -> Chain {
     let Some(node) = cluster.nodes.get(plan.name) else { return Vec::new() };
-    let mut chain = Chain::new();
+    let mut chain = Chain::with_capacity(2);
     if let Some(assignments) = plan.assignments {
         let mut installation = match cluster.installations.get(plan.name) {
-            Some(found) => found.object.clone(),
+            Some(found) => found.for_writing(),
             None => {
                 let mut new = NodeInstallation::new(plan.name, NodeInstallationSpec::default());
-                new.owner_references_mut().extend(node.owner_ref(&()));
+                let owner = node.uid.as_deref().map(|uid| node_reference(plan.name, uid));
+                new.owner_references_mut().extend(owner);
                 new
             }
         };
@@ -218,7 +222,8 @@ fn node_writes(cluster: &Cluster, plan: NodeWrites<'_>) -> Chain {
         chain.push(Write::Installation(installation.into()));
     }
     if let Some(patch) = plan.patch {
-        chain.push(Write::Node { node: node.name_any(), version: node.resource_version(), patch });
+        let version = node.resource_version.clone();
+        chain.push(Write::Node { node: plan.name.to_owned(), version, patch });
     }
     chain
 }

@@ -50,10 +50,10 @@ fn needed<'a>(cluster: &'a Cluster, runtimes: &'a [fleet::Runtime]) -> BTreeSet<
     let payloads = payloads.chain(assigned.map(|assignment| &*assignment.payload));
     let is_guarded =
         |name: &str| runtimes.iter().any(|runtime| runtime.guarded_secrets.contains(name));
-    let names = payloads.flat_map(|payload| payload.secrets()).map(|name| name.as_str());
+    let mut names = BTreeSet::<&str>::new();
+    names.extend(payloads.flat_map(|payload| payload.secrets()).map(|name| name.as_str()));
+    names.retain(|name| !name.starts_with(HELMS) && !CHARTS.contains(name) && !is_guarded(name));
     names
-        .filter(|name| !name.starts_with(HELMS) && !CHARTS.contains(name) && !is_guarded(name))
-        .collect()
 }
 
 #[cfg(test)]

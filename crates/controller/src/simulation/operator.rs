@@ -17,7 +17,7 @@ use crate::reconcile::observations::Observations;
 use crate::reconcile::pass;
 use crate::settings::Settings;
 use crate::watch::cluster::{Cluster, WatchEvent};
-use crate::write::evictor::{Spared, must_go};
+use crate::write::evictable::{Spared, must_go};
 use crate::write::request::Chain;
 
 const NAMESPACE: &str = "shimwright";

@@ -13,7 +13,6 @@ use shimwright_api::{
 use super::api::Server;
 use super::specs::{Policy, Release, Steering};
 use crate::watch::cluster::Cluster;
-use crate::watch::objects::is_owned_by;
 use crate::write::request::{Chain, Write};
 
 /// The person who promotes revisions.
@@ -138,7 +137,7 @@ impl PassReview<'_> {
         let seen = self.seen(node);
         let is_first = seen.is_none_or(|seen| seen.spec.runtime(name).is_none());
         let serves = seen.and_then(|seen| seen.status.as_ref()?.runtime(name)?.proven.as_ref());
-        let created = self.cluster.nodes.get(node).and_then(ResourceExt::creation_timestamp);
+        let created = self.cluster.nodes.get(node).and_then(|cached| cached.created.as_ref());
         let came_late = created.is_some_and(|created| created.0.as_second() > 1);
         assignment.state == State::Present
             && (came_late && (is_first || serves.is_none())
@@ -184,7 +183,9 @@ impl PassReview<'_> {
                         && report.finished_turn.as_ref() != Some(&assignment.turn)
                 });
             let is_reachable = self.cluster.nodes.get(node).is_some_and(|owner| {
-                is_owned_by(seen, owner) && owner.status.readiness() == Some("True")
+                let cached = self.cluster.installations.get(node).unwrap();
+                cached.belongs_to(owner.uid.as_deref())
+                    && owner.status.readiness.as_deref() == Some("True")
             });
             if !is_offered || !is_reachable || self.is_exempt(node, assignment) {
                 continue;
@@ -204,7 +205,7 @@ impl PassReview<'_> {
     /// what a canary can have proven.
     fn check_approval(&self, node: &str, assignment: &Assignment) -> Option<&'static str> {
         let approval = self.steering(assignment.name.as_str()).canary?;
-        let zone = self.cluster.nodes.get(node)?.shared_labels().get("zone");
+        let zone = self.cluster.nodes.get(node)?.labels.get("zone");
         let only_resolves = assignment.payload.unpinned().next().is_some();
         if zone == Some("west") || assignment.state == State::Absent || only_resolves {
             return None;

@@ -1,26 +1,51 @@
 //! The cached objects of one kind: what its watch has shown, and the answers to our own writes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 
+/// What a cache needs of an object's metadata.
+pub(crate) trait Metadata {
+    /// The object's name.
+    fn key(&self) -> Arc<str>;
+
+    fn version_text(&self) -> Option<&str>;
+
+    fn drop_managed_fields(&mut self);
+}
+
+impl<K: Resource> Metadata for K {
+    fn key(&self) -> Arc<str> {
+        self.name_any().into()
+    }
+
+    fn version_text(&self) -> Option<&str> {
+        self.meta().resource_version.as_deref()
+    }
+
+    fn drop_managed_fields(&mut self) {
+        self.meta_mut().managed_fields = None;
+    }
+}
+
 /// An object that can say whether a change to it matters to the planner.
-pub(crate) trait Cached: Resource + PartialEq {
+pub(crate) trait Cached: Metadata + PartialEq {
     fn same_for_planning(&self, other: &Self) -> bool {
         self == other
     }
 
     /// Drops what the operator neither reads nor must write back.
     fn trim(&mut self) {
-        self.meta_mut().managed_fields = None;
+        self.drop_managed_fields();
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Cache<K> {
     /// The objects by name. They are boxed, since a B-tree's nodes are half empty.
-    objects: BTreeMap<String, Box<K>>,
+    objects: BTreeMap<Arc<str>, Box<K>>,
     synced: bool,
 }
 
@@ -31,8 +56,8 @@ impl<K> Default for Cache<K> {
 }
 
 /// An object's resource version. Those of one kind can be ordered as numbers.
-pub(crate) fn version(object: &impl Resource) -> Option<u128> {
-    object.meta().resource_version.as_ref()?.parse().ok()
+pub(crate) fn version(object: &impl Metadata) -> Option<u128> {
+    object.version_text()?.parse().ok()
 }
 
 impl<K: Cached> Cache<K> {
@@ -59,11 +84,13 @@ impl<K: Cached> Cache<K> {
             {
                 return false;
             }
-            Event::Delete(object) => return self.objects.remove(&object.name_any()).is_some(),
+            Event::Delete(object) => return self.objects.remove(&object.key()).is_some(),
             Event::Apply(mut object) | Event::InitApply(mut object) => {
                 object.trim();
-                let name = object.name_any();
-                let same = self.get(&name).is_some_and(|old| old.same_for_planning(&object));
+                let name = object.key();
+                // The old entry goes with its key, so that an object can share its name with the new key.
+                let old = self.objects.remove(&name);
+                let same = old.is_some_and(|old| old.same_for_planning(&object));
                 self.objects.insert(name, object.into());
                 return !same;
             }
@@ -72,7 +99,7 @@ impl<K: Cached> Cache<K> {
     }
 
     fn has_newer(&self, object: &K) -> bool {
-        self.get(&object.name_any()).and_then(version) > version(object)
+        self.get(&object.key()).and_then(version) > version(object)
     }
 }
 

@@ -12,14 +12,15 @@ use shimwright_node_state::fleet::Reserved;
 
 use crate::watch::cache::{Cache, version};
 use crate::watch::installation::Installation;
-use crate::watch::objects::{RawRuntime, SlimNode};
+use crate::watch::node::{CachedNode, SlimNode};
+use crate::watch::objects::RawRuntime;
 use crate::watch::shared::Pool;
 use crate::watch::spec_object::SpecObject;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
     pub(crate) runtimes: Cache<RawRuntime>,
-    pub(crate) nodes: Cache<SlimNode>,
+    pub(crate) nodes: Cache<CachedNode>,
     pub(crate) installations: Cache<Installation>,
     pub(crate) classes: Cache<RuntimeClass>,
     pub(crate) revisions: Cache<ControllerRevision>,
@@ -83,13 +84,20 @@ impl Cluster {
         is_edit.then(|| new.name_any())
     }
 
+    /// Whether the edit in this event may cost a restart or a drain, which other edits could share.
+    /// New artifacts alone almost never cost either, since their switch is the rename of a link.
+    pub(crate) fn may_disrupt(&self, event: &WatchEvent) -> bool {
+        let WatchEvent::Runtime(Event::Apply(new)) = event else { return false };
+        let old = self.runtimes.get(&new.name_any());
+        old.is_none_or(|old| !new.only_swaps_artifacts_of(old))
+            || self.runtimes.values().any(RawRuntime::asks_for_drain)
+    }
+
     /// Takes in an event, and says whether to plan again.
     pub(crate) fn observe(&mut self, event: WatchEvent) -> bool {
         match event {
             WatchEvent::Runtime(event) => self.runtimes.observe(event),
-            WatchEvent::Node(event) => {
-                self.nodes.observe(event.modify(|node| node.share_labels(&mut self.pool)))
-            }
+            WatchEvent::Node(event) => self.nodes.observe(CachedNode::event(event, &mut self.pool)),
             WatchEvent::Installation(event) => self
                 .installations
                 .observe(event.modify(|new| self.pool.share_payloads(&mut new.object))),
@@ -115,4 +123,40 @@ impl Cluster {
 
 fn is_about_a_probe(event: &core::Event) -> bool {
     event.involved_object.name.as_deref().is_some_and(ProbeRequest::is_pod_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn applied(metadata: Value, spec: Value) -> WatchEvent {
+        let runtime = serde_json::from_value(json!({"metadata": metadata, "spec": spec}));
+        WatchEvent::Runtime(Event::Apply(runtime.unwrap()))
+    }
+
+    #[test]
+    fn only_new_artifacts_with_no_drain_and_no_containerd_disrupt_nothing() {
+        let crun = |spec: Value| applied(json!({"name": "crun"}), spec);
+        let upgrade = crun(json!({"artifacts": ["new"], "version": "2"}));
+        let mut cluster = Cluster::default();
+        assert!(cluster.may_disrupt(&upgrade));
+
+        cluster.observe(crun(json!({"artifacts": ["old"]})));
+        assert!(!cluster.may_disrupt(&upgrade));
+        assert!(cluster.may_disrupt(&crun(json!({"artifacts": ["new"], "classes": []}))));
+        let deleted = json!({"name": "crun", "deletionTimestamp": "2026-01-01T00:00:00Z"});
+        assert!(cluster.may_disrupt(&applied(deleted, json!({"artifacts": ["old"]}))));
+
+        let containerd = |artifact: &str| {
+            let spec = json!({"artifacts": [artifact], "replaceContainerd": {}});
+            applied(json!({"name": "containerd"}), spec)
+        };
+        cluster.observe(containerd("old"));
+        assert!(cluster.may_disrupt(&containerd("new")));
+
+        cluster.observe(applied(json!({"name": "kata"}), json!({"rollout": {"drain": "Node"}})));
+        assert!(cluster.may_disrupt(&upgrade));
+    }
 }

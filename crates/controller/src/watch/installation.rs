@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use shimwright_api::{
@@ -15,10 +15,43 @@ use crate::watch::cache::Cached;
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(from = "Unparsed")]
 pub(crate) struct Installation {
-    /// All of the NodeInstallation that could be read.
+    /// All of the NodeInstallation that could be read. Once cached it may lack its owner, so a
+    /// write starts from [`Self::for_writing`].
     pub(crate) object: NodeInstallation,
     /// The parts that could not be read.
     pub(crate) unreadable: Vec<Unreadable>,
+    /// The uid of the Node that is the only owner. It stands in for the far larger reference.
+    node_uid: Option<Box<str>>,
+}
+
+impl Installation {
+    /// Whether the Node of this uid is an owner.
+    pub(crate) fn belongs_to(&self, node_uid: Option<&str>) -> bool {
+        let owners = self.object.owner_references().iter().map(|owner| owner.uid.as_str());
+        owners.chain(self.node_uid.as_deref()).any(|uid| Some(uid) == node_uid)
+    }
+
+    /// The object as the operator writes it back: with its owner, and without the status, which
+    /// the API server ignores in a write of the spec.
+    pub(crate) fn for_writing(&self) -> NodeInstallation {
+        let NodeInstallation { metadata, spec, .. } = &self.object;
+        let mut metadata = metadata.clone();
+        if let Some(uid) = &self.node_uid {
+            metadata.owner_references = Some(vec![node_reference(&self.object.name_any(), uid)]);
+        }
+        NodeInstallation { metadata, spec: spec.clone(), status: None }
+    }
+}
+
+/// The reference by which a Node owns its NodeInstallation.
+pub(crate) fn node_reference(name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: "v1".to_owned(),
+        kind: "Node".to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        ..OwnerReference::default()
+    }
 }
 
 #[derive(Deserialize)]
@@ -38,13 +71,14 @@ impl From<Unparsed> for Installation {
             unreadable.extend(of_status);
             status
         });
-        Self { object: NodeInstallation { metadata: unparsed.metadata, spec, status }, unreadable }
+        let object = NodeInstallation { metadata: unparsed.metadata, spec, status };
+        Self { object, unreadable, node_uid: None }
     }
 }
 
 impl From<NodeInstallation> for Installation {
     fn from(object: NodeInstallation) -> Self {
-        Self { object, unreadable: Vec::new() }
+        Self { object, unreadable: Vec::new(), node_uid: None }
     }
 }
 
@@ -90,8 +124,11 @@ impl Cached for Installation {
     fn trim(&mut self) {
         let NodeInstallation { metadata, spec, status } = &mut self.object;
         metadata.managed_fields = None;
-        if let Some(owners) = &mut metadata.owner_references {
-            owners.shrink_to_fit();
+        if let Some([owner]) = metadata.owner_references.as_deref()
+            && *owner == node_reference(metadata.name.as_deref().unwrap_or_default(), &owner.uid)
+        {
+            self.node_uid = Some(owner.uid.as_str().into());
+            metadata.owner_references = None;
         }
         spec.runtimes.shrink_to_fit();
         if let Some(status) = status {
@@ -112,6 +149,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_cached_object_is_written_back_with_the_owners_that_it_had() {
+        let node = node_reference("a", "1");
+        let blocking = OwnerReference { block_owner_deletion: Some(true), ..node.clone() };
+        for owners in [vec![node.clone()], vec![blocking], vec![node, node_reference("b", "2")]] {
+            let object = json!({"metadata": {"name": "a", "ownerReferences": owners}});
+            let mut installation: Installation = serde_json::from_value(object).unwrap();
+            installation.trim();
+            assert_eq!(installation.for_writing().metadata.owner_references, Some(owners));
+            assert!(installation.belongs_to(Some("1")));
+            assert!(!installation.belongs_to(Some("3")) && !installation.belongs_to(None));
+        }
+    }
 
     #[test]
     fn the_logs_of_a_failure_are_not_cached() {

@@ -4,6 +4,7 @@ pub(crate) mod cache;
 pub(crate) mod cluster;
 pub(crate) mod holding_pods;
 pub(crate) mod installation;
+pub(crate) mod node;
 pub(crate) mod objects;
 pub(crate) mod pod_watches;
 mod shared;

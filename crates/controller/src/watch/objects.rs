@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Node, Pod, Taint};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,7 +13,6 @@ use shimwright_api::{NodeRuntime, NodeRuntimeStatus, labels};
 use shimwright_node_state::fleet;
 
 use crate::watch::cache::Cached;
-use crate::watch::shared::{Pool, SharedLabels};
 
 /// Whether `owner` owns `object`. This goes by uid, so what is left of an earlier owner of the same
 /// name belongs to nobody.
@@ -48,6 +47,23 @@ impl RawRuntime {
         self.finalizers().iter().any(|finalizer| finalizer == labels::FINALIZER)
     }
 
+    /// Whether this is `earlier` with other artifacts, and none of those can be a containerd.
+    pub(crate) fn only_swaps_artifacts_of(&self, earlier: &Self) -> bool {
+        let rest = |runtime: &Self| {
+            let mut fields = runtime.spec.as_object().cloned().unwrap_or_default();
+            fields.retain(|name, _| name != "artifacts" && name != "version");
+            fields
+        };
+        self.metadata.deletion_timestamp.is_none()
+            && self.spec["replaceContainerd"].is_null()
+            && rest(self) == rest(earlier)
+    }
+
+    /// Whether the runtime has pods evicted before a node's turn, even one for another runtime.
+    pub(crate) fn asks_for_drain(&self) -> bool {
+        self.spec["rollout"]["drain"].as_str().is_some_and(|drain| drain != "Never")
+    }
+
     /// The runtime in the planner's terms. Gives `None` for a name that the CRD does not admit.
     pub(crate) fn for_planning(&self) -> Option<fleet::Runtime> {
         let spec = serde_path_to_error::deserialize(&self.spec).map_err(|error| error.to_string());
@@ -72,116 +88,6 @@ impl RawRuntime {
         runtime.approvals =
             self.status.as_ref().map(|status| status.approvals.clone()).unwrap_or_default();
         Some(runtime)
-    }
-}
-
-/// The few parts of a Node that the planner reads. The rest of its spec and its status is never
-/// parsed.
-#[derive(Debug, Clone, PartialEq, Resource, Deserialize)]
-#[resource(inherit = Node)]
-pub(crate) struct SlimNode {
-    pub(crate) metadata: ObjectMeta,
-    /// The labels are moved here from `metadata`, so `ResourceExt::labels` gives none.
-    #[serde(skip)]
-    labels: SharedLabels,
-    #[serde(default)]
-    pub(crate) spec: SlimSpec,
-    #[serde(default)]
-    pub(crate) status: SlimStatus,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(crate) struct SlimSpec {
-    pub(crate) unschedulable: bool,
-    pub(crate) taints: Vec<Taint>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct SlimStatus {
-    conditions: Vec<SlimCondition>,
-    pub(crate) node_info: SlimInfo,
-    #[serde(deserialize_with = "extended_resources")]
-    pub(crate) allocatable: Vec<String>,
-}
-
-/// Reads the names of the extended resources of which the Node has any.
-fn extended_resources<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let all = std::collections::BTreeMap::<String, String>::deserialize(from)?.into_iter();
-    Ok(all
-        .filter(|(name, count)| name.contains('/') && count != "0")
-        .map(|(name, _)| name)
-        .collect())
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct SlimCondition {
-    r#type: String,
-    status: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-pub(crate) struct SlimInfo {
-    #[serde(default, rename = "bootID")]
-    pub(crate) boot_id: String,
-    #[serde(default, rename = "kernelVersion")]
-    pub(crate) kernel: String,
-    #[serde(default, rename = "containerRuntimeVersion")]
-    pub(crate) container_runtime: String,
-}
-
-impl SlimNode {
-    pub(crate) fn share_labels(&mut self, pool: &mut Pool) {
-        self.labels = pool.labels(self.metadata.labels.take().unwrap_or_default());
-    }
-
-    pub(crate) fn shared_labels(&self) -> &SharedLabels {
-        &self.labels
-    }
-}
-
-impl SlimStatus {
-    /// The status of the Ready condition: `True`, `False` or `Unknown`.
-    pub(crate) fn readiness(&self) -> Option<&str> {
-        let ready = self.conditions.iter().find(|condition| condition.r#type == "Ready")?;
-        Some(&ready.status)
-    }
-}
-
-impl Cached for SlimNode {
-    /// Compares only what the planner reads, none of which a heartbeat changes.
-    fn same_for_planning(&self, other: &Self) -> bool {
-        self.metadata.uid == other.metadata.uid
-            && self.labels == other.labels
-            && self.annotations() == other.annotations()
-            && self.spec == other.spec
-            && self.status == other.status
-    }
-
-    fn trim(&mut self) {
-        let ObjectMeta { name, uid, resource_version, creation_timestamp, mut annotations, .. } =
-            std::mem::take(&mut self.metadata);
-        let is_read = |key: &str| {
-            key.starts_with("shimwright.dev/")
-                || labels::PROTECTIONS.contains(&key)
-                || fleet::MACHINE_CONFIG_ANNOTATIONS.contains(&key)
-        };
-        if let Some(annotations) = &mut annotations {
-            annotations.retain(|key, _| is_read(key));
-        }
-        annotations.take_if(|kept| kept.is_empty());
-        self.metadata = ObjectMeta {
-            name,
-            uid,
-            resource_version,
-            creation_timestamp,
-            annotations,
-            ..ObjectMeta::default()
-        };
-        self.status.conditions.retain(|condition| condition.r#type == "Ready");
-        self.status.conditions.shrink_to_fit();
     }
 }
 

@@ -1,6 +1,7 @@
 //! One copy of what thousands of objects have in common.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use shimwright_api::{NodeInstallation, NodeLabels, Payload, Revision};
@@ -8,18 +9,18 @@ use shimwright_api::{NodeInstallation, NodeLabels, Payload, Revision};
 /// A node's labels, sorted by key.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct SharedLabels {
-    sorted: Box<[Label]>,
+    sorted: Box<[Arc<Label>]>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 struct Label {
-    key: Arc<str>,
-    value: Arc<str>,
+    key: Box<str>,
+    value: Box<str>,
 }
 
 impl NodeLabels for SharedLabels {
     fn get(&self, key: &str) -> Option<&str> {
-        let index = self.sorted.binary_search_by_key(&key, |label| &label.key).ok()?;
+        let index = self.sorted.binary_search_by(|label| str::cmp(&label.key, key)).ok()?;
         Some(&self.sorted[index].value)
     }
 
@@ -31,9 +32,8 @@ impl NodeLabels for SharedLabels {
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     payloads: Vec<(Revision, Arc<Payload>)>,
-    texts: HashSet<Arc<str>>,
-    /// How many texts were in use when they were last counted.
-    in_use: usize,
+    labels: Interner<Label>,
+    annotations: Interner<BTreeMap<String, String>>,
 }
 
 impl Pool {
@@ -53,28 +53,44 @@ impl Pool {
         }
     }
 
-    pub(crate) fn labels(
-        &mut self,
-        labels: std::collections::BTreeMap<String, String>,
-    ) -> SharedLabels {
-        // Unused texts are dropped each time the pool has doubled. Otherwise the label values of
-        // deleted nodes, such as their names, would stay for ever.
-        if self.texts.len() > 2 * self.in_use {
-            self.texts.retain(|text| Arc::strong_count(text) > 1);
-            self.in_use = self.texts.len();
+    pub(crate) fn labels(&mut self, labels: BTreeMap<String, String>) -> SharedLabels {
+        let mut sorted = Vec::with_capacity(labels.len());
+        for (key, value) in labels {
+            sorted.push(self.labels.share(Label { key: key.into(), value: value.into() }));
         }
-        let sorted = labels
-            .iter()
-            .map(|(key, value)| Label { key: self.text(key), value: self.text(value) });
-        SharedLabels { sorted: sorted.collect() }
+        SharedLabels { sorted: sorted.into() }
     }
 
-    fn text(&mut self, text: &str) -> Arc<str> {
-        self.texts.get(text).cloned().unwrap_or_else(|| {
-            let new = Arc::<str>::from(text);
-            self.texts.insert(Arc::clone(&new));
-            new
-        })
+    pub(crate) fn annotations(
+        &mut self,
+        annotations: BTreeMap<String, String>,
+    ) -> Arc<BTreeMap<String, String>> {
+        self.annotations.share(annotations)
+    }
+}
+
+/// One copy of each value that is in use.
+#[derive(Debug, Default)]
+struct Interner<T> {
+    values: HashSet<Arc<T>>,
+    /// How many values were in use when they were last counted.
+    in_use: usize,
+}
+
+impl<T: Eq + Hash> Interner<T> {
+    fn share(&mut self, value: T) -> Arc<T> {
+        if let Some(known) = self.values.get(&value) {
+            return Arc::clone(known);
+        }
+        // Unused values are dropped each time the set has doubled. Otherwise the labels of deleted
+        // nodes, such as their host names, would stay for ever.
+        if self.values.len() > 2 * self.in_use {
+            self.values.retain(|known| Arc::strong_count(known) > 1);
+            self.in_use = self.values.len();
+        }
+        let new = Arc::new(value);
+        self.values.insert(Arc::clone(&new));
+        new
     }
 }
 
@@ -95,8 +111,6 @@ mod tests {
             (first.get("name"), last.get("name"), last.get("other")),
             (Some("0"), Some("999"), None)
         );
-        assert!(
-            Arc::ptr_eq(&first.sorted[1].value, &last.sorted[1].value) && pool.texts.len() < 20
-        );
+        assert!(Arc::ptr_eq(&first.sorted[1], &last.sorted[1]) && pool.labels.values.len() < 20);
     }
 }

@@ -14,6 +14,8 @@ use crate::watch::cluster::WatchEvent;
 /// The most objects in one page of a list. A page is held whole, as text and parsed, before its
 /// objects are trimmed.
 pub(crate) const PAGE: u32 = 100;
+/// The same for NodeInstallations, each of which holds the payloads of all its node's runtimes.
+const INSTALLATIONS_PAGE: u32 = 25;
 const POD_WARNINGS: &str = "type=Warning,involvedObject.kind=Pod";
 
 /// A watch has failed, and the cause has been logged. The watch is started again.
@@ -38,7 +40,11 @@ pub(crate) fn watch_all(
     let mut kinds = select_all([
         watch_kind(Api::all(client.clone()), all(), WatchEvent::Runtime),
         watch_kind(Api::all(client.clone()), all(), WatchEvent::Node),
-        watch_kind(Api::all(client.clone()), all(), WatchEvent::Installation),
+        watch_kind(
+            Api::all(client.clone()),
+            all().page_size(INSTALLATIONS_PAGE),
+            WatchEvent::Installation,
+        ),
         watch_kind(Api::all(client.clone()), all(), WatchEvent::Class),
         watch_kind(Api::namespaced(client.clone(), namespace), ours(), WatchEvent::Revision),
         watch_kind(

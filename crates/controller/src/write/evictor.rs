@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::error::RequestError;
 use crate::settings::Settings;
+use crate::write::evictable::{Spared, must_go};
 
 /// How often a refused eviction is tried again. Nothing tells when a disruption budget has room, so
 /// it is polled, at the interval that `kubectl drain` uses.
@@ -28,26 +29,6 @@ pub(crate) struct Evictor {
     /// By node, the evictions that are going on.
     jobs: BTreeMap<String, Job>,
     reports: SelectAll<BoxStream<'static, Report>>,
-}
-
-/// The operator's own pods and the chart's, which are evicted only by name. In a small cluster an
-/// evicted operator would have nowhere to go, and nobody would be left to uncordon the node.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Spared {
-    namespace: String,
-    app: String,
-}
-
-impl Spared {
-    pub(crate) fn of(settings: &Settings) -> Self {
-        Self { namespace: settings.namespace.clone(), app: settings.names.app.clone() }
-    }
-
-    pub(crate) fn contains(&self, pod: &Pod) -> bool {
-        let app = pod.labels().get("app.kubernetes.io/name");
-        pod.metadata.namespace.as_ref() == Some(&self.namespace)
-            && app.is_some_and(|app| app == "shimwright" || *app == self.app)
-    }
 }
 
 /// The pods that are left on one node, with a line for each.
@@ -245,28 +226,4 @@ impl Work {
             };
         }
     }
-}
-
-/// Whether `evictions` take a pod.
-pub(crate) fn must_go(pod: &Pod, evictions: &Evictions, spared: &Spared) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    let is_static = pod.annotations().contains_key("kubernetes.io/config.mirror");
-    let class = pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.as_deref());
-    let is_of_daemon_set = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
-    // Only the limits are searched, since Kubernetes makes a pod list each extended resource there.
-    let mut limits =
-        containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
-    let has_resource =
-        limits.any(|(name, count)| evictions.resources.contains(name) && count.0 != "0");
-    let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-    let is_taken = if spared.contains(pod) {
-        evictions.own.contains(&name)
-    } else {
-        has_resource || evictions.named.contains(&name) || evictions.takes(class, is_of_daemon_set)
-    };
-    !matches!(phase, Some("Succeeded" | "Failed")) && !is_static && is_taken
 }

@@ -7,6 +7,7 @@ use shimwright_cri::TaskState;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, Parts, wait_for_closed_node};
+use shimwright_node_plan::distribution::USUAL_KUBELET_ROOT;
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -17,7 +18,6 @@ use crate::sys::process::Process;
 use crate::sys::root::{Root, failed};
 use crate::sys::socket::Socket;
 
-const KUBELET: &str = "/var/lib/kubelet";
 const POD_RESOURCES: &str = "pod-resources/kubelet.sock";
 
 /// Runs the checks in order, and returns the pods of the first one that finds any.
@@ -78,7 +78,7 @@ pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Optio
 /// The pods to which the kubelet has given some of an extended resource.
 async fn users_of_resource(root: &Root, resource: &ResourceName) -> Result<Vec<String>, Error> {
     let directory = Process::kubelet(root).and_then(|kubelet| kubelet.path_flag(&["root-dir"]));
-    let socket = directory.unwrap_or(KUBELET.into()).join(POD_RESOURCES);
+    let socket = directory.unwrap_or(USUAL_KUBELET_ROOT.into()).join(POD_RESOURCES);
     // With no socket, no kubelet has run here, and so no pod has the resource.
     if !root.exists(&socket) {
         return Ok(Vec::new());

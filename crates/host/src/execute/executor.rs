@@ -15,7 +15,7 @@ use super::reload::{Reload, reload_if_needed};
 use super::restart::{ensure_it_runs, restart_daemon};
 use super::services::{change_service, undo_service};
 use crate::check::preflight::unit::check_reloaded_unit;
-use crate::check::proof::leftover_pods::{clear_probes, kubelets_redial};
+use crate::check::proof::leftover_pods::clear_probes;
 use crate::check::proof::runtimes::{Proofs, prove_changes};
 use crate::interface::error::Error;
 use crate::interface::progress::{Control, Progress};
@@ -153,7 +153,7 @@ impl<'a> NodeExecutor<'a> {
             Step::Sysctl(change) => undo_sysctl(&self.node.root, change),
             Step::Service(change) => undo_service(self.node, change).await,
             Step::RestartDaemon(service) => {
-                restart_daemon(service, &self.node.root, Direction::Back).await
+                restart_daemon(service, &self.node.root, Direction::Back).await.map(drop)
             }
         }
     }
@@ -168,9 +168,7 @@ impl<'a> NodeExecutor<'a> {
 
     async fn restart(&mut self, service: &Service) -> Result<(), Error> {
         self.report(Progress::Restarting);
-        let began = Instant::now();
-        restart_daemon(service, &self.node.root, Direction::Forward).await?;
-        self.kubelet_is_back = Instant::now() + kubelets_redial(began.elapsed());
+        self.kubelet_is_back = restart_daemon(service, &self.node.root, Direction::Forward).await?;
         Ok(())
     }
 

@@ -45,18 +45,20 @@ struct WithLastWords {
     words: String,
 }
 
-/// Has the service manager restart the daemon, and succeeds once a new process answers CRI.
+/// Has the service manager restart the daemon, and succeeds once a new process answers CRI. Returns
+/// the time by which the kubelet will have connected to it again.
 pub(crate) async fn restart_daemon(
     service: &Service,
     root: &Root,
     direction: Direction,
-) -> Result<(), Error> {
+) -> Result<Instant, Error> {
     tracing::info!(service = service.name, "restarting");
     note_shims_of_containers(service, root).await;
     // Only a daemon that starts after this can have read the config as it is now.
     let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
     let log_from = SystemTime::now();
     strays::gather(root);
+    let outage_began = Instant::now();
     let job_runs = AtomicBool::new(true);
     let job = async {
         let outcome = ask_manager(service, root).await;
@@ -68,12 +70,24 @@ pub(crate) async fn restart_daemon(
         Err(cause) = job => Err(cause),
         answered = wait_for_cri(service, root, asked, direction, &job_runs) => answered,
     };
-    let Err(cause) = result else { return Ok(()) };
+    let cause = match result {
+        Ok(outage_ended) => return Ok(outage_ended + kubelets_redial(outage_ended - outage_began)),
+        Err(cause) => cause,
+    };
     let cause = match last_words(service, root, log_from).await {
         Some(words) => WithLastWords { cause, words }.into(),
         None => cause,
     };
     Err(Error::Restart { service: service.name.clone(), cause })
+}
+
+/// How long after an outage of the daemon the kubelet may still be waiting to dial it again. A Pod
+/// that comes sooner fails at once, and the kubelet then leaves it for over 10 s.
+///
+/// The kubelet's CRI client first waits 100 ms, and then 1.6 times as long each time, up to 3 s. Each
+/// wait varies by up to a fifth.
+fn kubelets_redial(outage: Duration) -> Duration {
+    (Duration::from_millis(100) + outage.mul_f64(0.6)).min(Duration::from_secs(3)).mul_f64(1.2)
 }
 
 /// Fails unless the daemon runs `binary`. A drop-in that systemd reads after ours may name another
@@ -98,9 +112,8 @@ pub(crate) async fn ensure_it_runs(
 /// Has containerd find each container's shim after the restart. A failure is no reason to stop,
 /// since an undo must also restart a daemon that does not answer.
 async fn note_shims_of_containers(service: &Service, root: &Root) {
-    let Ok(socket) = root.local(&service.socket) else { return };
-    let status = async { Client::connect(&socket).await?.status().await };
-    if let Ok(Ok(status)) = timeout(ANSWER_TIMEOUT, status).await
+    let socket = Socket::of(service);
+    if let Ok(Ok(status)) = timeout(ANSWER_TIMEOUT, socket.status(root)).await
         && let Some(containerd) = &status.containerd
         && let Err(error) = Bundle::note_shims_of_containers(root, containerd)
     {
@@ -131,19 +144,27 @@ async fn ask_manager(service: &Service, root: &Root) -> Result<(), Cause> {
 }
 
 /// Watches the daemon and its unit until [`RestartProgress`] says that the restart has worked or
-/// failed.
+/// failed. Returns the time since which the daemon has given some answer. On a node with many pods,
+/// containerd takes connections long before it has found them all again.
 async fn wait_for_cri(
     service: &Service,
     root: &Root,
     asked: Duration,
     direction: Direction,
     job_runs: &AtomicBool,
-) -> Result<(), Cause> {
+) -> Result<Instant, Cause> {
     let mut progress = RestartProgress::new(direction, service.embedded);
     let started = Instant::now();
     let mut ask_manager_at = started + ASK_MANAGER_EVERY;
+    let mut reachable_since = None;
     loop {
         let cri = ask_cri(service, root, asked).await;
+        if cri == CriState::Silent {
+            reachable_since = None;
+        } else if reachable_since.is_none() {
+            tracing::debug!(?cri, "the new daemon takes connections");
+            reachable_since = Some(Instant::now());
+        }
         let unit = if job_runs.load(Ordering::Relaxed) {
             UnitState::JobRuns
         } else if cri == CriState::Silent && Instant::now() >= ask_manager_at {
@@ -153,7 +174,7 @@ async fn wait_for_cri(
             UnitState::Unknown
         };
         match progress.judge(cri, unit, started.elapsed()) {
-            WaitDecision::Up => return Ok(()),
+            WaitDecision::Up => return Ok(reachable_since.unwrap_or_else(Instant::now)),
             WaitDecision::Failed(failure) => return Err(failure.into()),
             WaitDecision::Wait => sleep(ASK_DAEMON_EVERY).await,
         }

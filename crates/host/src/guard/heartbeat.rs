@@ -63,6 +63,7 @@ impl Guard {
 
     /// Starts the guard's process, and returns once it has locked the heartbeat file.
     pub(crate) async fn start(&self, root: &Root) -> Result<Heartbeat, Error> {
+        tracing::debug!(program = %self.program, "starting a guard");
         let installer =
             Process::open(std::process::id()).map_err(|cause| Error::Guard(cause.into()))?;
         root.write(HEARTBEAT_FILE.into(), &format::text(HEARTBEAT_FILE.into(), &installer.id())?)?;

@@ -8,6 +8,7 @@ use camino::Utf8PathBuf;
 use shimwright_api::{Equipment, InvalidText, Message, Name, Reason, ResourceName};
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
+use shimwright_node_plan::logs::clean;
 use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::preflight::UnloadedEdit;
 use shimwright_node_plan::record::ServiceId;
@@ -109,7 +110,8 @@ pub enum Error {
     #[error("containerd might not start again: {0}; mend that in its config, or on the node")]
     WouldNotStart(String),
     #[error(
-        "the pause image {image}, which containerd's config names, is not on the node and cannot be pulled, so no pod could start after a restart: {cause}; mend its name there, or make it pullable"
+        "the pause image {image}, which containerd's config names, is not on the node and cannot be pulled, so no pod could start after a restart: {}; mend its name there, or make it pullable",
+        clean(&.cause.to_string())
     )]
     PauseImage {
         image: String,

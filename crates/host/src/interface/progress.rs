@@ -47,6 +47,7 @@ impl Control {
     }
 
     pub(crate) fn report(&self, progress: Progress) {
+        tracing::debug!(?progress);
         (self.on_progress)(progress);
     }
 

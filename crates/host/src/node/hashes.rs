@@ -1,14 +1,15 @@
-//! Hashes files, and remembers each hash for as long as the file is the same.
+//! Hashes files, and remembers that they have those hashes for as long as they are the same.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{fs, io};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::{fs, io, thread};
 
+use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -20,39 +21,65 @@ const TRUSTED_FOR: Duration = Duration::from_secs(24 * 3600);
 /// again with the same time, so its hash is not remembered.
 const CLOCK_STEP: Duration = Duration::from_millis(50);
 
+/// Neighbouring files are remembered together, so that many files take little memory. When one of a
+/// group changes, all of it is read again, so a group has at most this many files and bytes. A larger
+/// file is a group of its own.
+const GROUP_FILES: usize = 64;
+const GROUP_BYTES: u64 = 4 << 20;
+
 /// What is at a path, in the form that the checksums file stores.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) enum Content {
     Folder { mode: u32 },
     Link { target: String },
     File { mode: u32, sha256: String },
 }
 
-/// The hashes of the files that this process has read, so that inspecting an idle node reads no
-/// file.
+/// The groups of files that this process has read, and when, so that inspecting an idle node reads
+/// no file.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct KnownHashes(Arc<Mutex<HashMap<Stamp, Known>>>);
+pub(crate) struct KnownHashes(Arc<Mutex<HashMap<Fingerprint, Instant>>>);
 
-/// One state of one file. Every write moves the inode's change time, which no program can set back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Stamp {
-    device: u64,
-    inode: u64,
-    changed: SystemTime,
+/// Stands for the state of each file of a group, and the hash that the file has in that state.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Fingerprint([u8; 32]);
+
+/// A regular file that is to be hashed.
+struct FoundFile {
+    /// Its place among the paths that were asked for.
+    index: usize,
+    path: PathBuf,
+    metadata: Metadata,
+    /// The hash that it is expected to have, until it is read. `None` if there is none to expect,
+    /// and then if it cannot be read.
+    sha256: Option<String>,
 }
 
-#[derive(Debug)]
-struct Known {
-    sha256: [u8; 32],
-    read_at: Instant,
+impl FoundFile {
+    /// The inode's change time. Every write moves it, and no program can set it back.
+    fn changed(&self) -> Duration {
+        let nanoseconds = self.metadata.ctime_nsec().try_into().unwrap_or_default();
+        Duration::new(self.metadata.ctime().unsigned_abs(), nanoseconds)
+    }
+
+    fn is_fresh(&self) -> bool {
+        // A time in the future is from before the clock was set back.
+        (UNIX_EPOCH + self.changed()).elapsed().is_ok_and(|age| age < CLOCK_STEP)
+    }
 }
 
-impl Stamp {
-    fn of(found: &Metadata) -> Self {
-        let nanoseconds = found.ctime_nsec().try_into().unwrap_or_default();
-        let changed = UNIX_EPOCH + Duration::new(found.ctime().unsigned_abs(), nanoseconds);
-        Self { device: found.dev(), inode: found.ino(), changed }
+impl Fingerprint {
+    /// `None` if a file has no hash.
+    fn of(group: &[FoundFile]) -> Option<Self> {
+        let mut hasher = Sha256::new();
+        for file in group {
+            hasher.update(file.metadata.dev().to_le_bytes());
+            hasher.update(file.metadata.ino().to_le_bytes());
+            hasher.update(file.changed().as_nanos().to_le_bytes());
+            hasher.update(file.sha256.as_deref()?);
+        }
+        Some(Self(hasher.finalize().into()))
     }
 }
 
@@ -62,51 +89,130 @@ impl KnownHashes {
         self.lock().clear();
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Stamp, Known>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Fingerprint, Instant>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Forgets the hashes that are too old to be trusted.
     pub(crate) fn expire(&self) {
-        self.lock().retain(|_, known| known.read_at.elapsed() < TRUSTED_FOR);
+        let mut hashes = self.lock();
+        hashes.retain(|_, read_at| read_at.elapsed() < TRUSTED_FOR);
+        hashes.shrink_to_fit();
     }
 
-    /// What is at `path`. `None` if it cannot be read, or is neither a folder, a link nor a regular
-    /// file.
-    pub(crate) fn content(&self, path: &Path) -> Option<Content> {
-        let found = path.symlink_metadata().ok()?;
-        let mode = found.mode() & 0o7777;
-        match found.file_type() {
-            kind if kind.is_dir() => Some(Content::Folder { mode }),
-            kind if kind.is_symlink() => {
-                Some(Content::Link { target: fs::read_link(path).ok()?.to_string_lossy().into() })
-            }
-            kind if kind.is_file() => {
-                Some(Content::File { mode, sha256: hex::encode(self.hash(path, &found).ok()?) })
-            }
-            _ => None,
-        }
+    /// Reads what is at each of `paths` under `top`. `None` for one that cannot be read, or is neither
+    /// a folder, a link nor a regular file.
+    pub(crate) fn read(&self, top: &Path, paths: &[Utf8PathBuf]) -> Vec<Option<Content>> {
+        self.contents(top, paths, &[])
     }
 
-    fn hash(&self, path: &Path, found: &Metadata) -> io::Result<[u8; 32]> {
-        let stamp = Stamp::of(found);
-        if let Some(known) = self.lock().get(&stamp) {
-            return Ok(known.sha256);
+    /// The first of `paths` under `top` that does not have its `expected` content. Files that are
+    /// known to have it are not read.
+    pub(crate) fn first_changed(
+        &self,
+        top: &Path,
+        paths: &[Utf8PathBuf],
+        expected: &[Content],
+    ) -> Option<Utf8PathBuf> {
+        let contents = self.contents(top, paths, expected);
+        let mut pairs = contents.iter().zip(expected);
+        let index = pairs.position(|(found, expected)| found.as_ref() != Some(expected))?;
+        paths.get(index).cloned()
+    }
+
+    fn contents(
+        &self,
+        top: &Path,
+        paths: &[Utf8PathBuf],
+        expected: &[Content],
+    ) -> Vec<Option<Content>> {
+        let mode_of = |metadata: &Metadata| metadata.mode() & 0o7777;
+        let mut contents: Vec<Option<Content>> = paths.iter().map(|_| None).collect();
+        let mut files = Vec::new();
+        for (index, path) in paths.iter().map(|path| top.join(path)).enumerate() {
+            let Ok(metadata) = path.symlink_metadata() else { continue };
+            if metadata.is_dir() {
+                contents[index] = Some(Content::Folder { mode: mode_of(&metadata) });
+            } else if metadata.is_symlink() {
+                let target = fs::read_link(&path).ok();
+                contents[index] =
+                    target.map(|target| Content::Link { target: target.to_string_lossy().into() });
+            } else if metadata.is_file() {
+                let sha256 = match expected.get(index) {
+                    Some(Content::File { sha256, .. }) => Some(sha256.clone()),
+                    _ => None,
+                };
+                files.push(FoundFile { index, path, metadata, sha256 });
+            }
         }
-        // A time in the future is from before the clock was set back.
-        let is_fresh = stamp.changed.elapsed().is_ok_and(|age| age < CLOCK_STEP);
-        let mut file = File::open(path)?;
-        let mut hasher = Sha256::new();
+        self.hash(&mut files);
+        for file in files {
+            let mode = mode_of(&file.metadata);
+            contents[file.index] = file.sha256.map(|sha256| Content::File { mode, sha256 });
+        }
+        contents
+    }
+
+    /// Gives each file its true hash. The groups that have to be read are shared with a second thread.
+    fn hash(&self, files: &mut [FoundFile]) {
+        let mut unknown = groups(files);
+        unknown.retain(|group| {
+            Fingerprint::of(group).is_none_or(|fingerprint| !self.lock().contains_key(&fingerprint))
+        });
+        let is_shared = unknown.len() > 1;
+        let queue = Mutex::new(unknown.into_iter());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || {
+            while let Some(group) = next() {
+                self.read_group(group);
+            }
+        };
+        thread::scope(|scope| {
+            if is_shared {
+                // If no thread can be started, this one reads every group.
+                drop(thread::Builder::new().spawn_scoped(scope, work));
+            }
+            work();
+        });
+    }
+
+    fn read_group(&self, group: &mut [FoundFile]) {
+        let is_fresh = group.iter().any(FoundFile::is_fresh);
         let mut buffer = vec![0; 64 << 10];
-        while let count @ 1.. = file.read(&mut buffer)? {
-            hasher.update(&buffer[..count]);
+        for file in group.iter_mut() {
+            file.sha256 = sha256_of(&file.path, &mut buffer).ok();
         }
-        let sha256 = hasher.finalize().into();
-        if !is_fresh {
-            self.lock().insert(stamp, Known { sha256, read_at: Instant::now() });
+        if !is_fresh && let Some(fingerprint) = Fingerprint::of(group) {
+            self.lock().insert(fingerprint, Instant::now());
         }
-        Ok(sha256)
     }
+}
+
+fn groups(mut files: &mut [FoundFile]) -> Vec<&mut [FoundFile]> {
+    let mut groups = Vec::new();
+    while !files.is_empty() {
+        let mut bytes = 0_u64;
+        let fitting = files.iter().take(GROUP_FILES).take_while(|file| {
+            bytes = bytes.saturating_add(file.metadata.len());
+            bytes <= GROUP_BYTES
+        });
+        let count = fitting.count().max(1);
+        let (group, rest) = std::mem::take(&mut files).split_at_mut(count);
+        groups.push(group);
+        files = rest;
+    }
+    groups
+}
+
+fn sha256_of(path: &Path, buffer: &mut [u8]) -> io::Result<String> {
+    // A new access time would be a write to the disk for each file. Only a file's owner may ask for none.
+    let opened = File::options().read(true).custom_flags(nix::libc::O_NOATIME).open(path);
+    let mut file = opened.or_else(|_| File::open(path))?;
+    let mut hasher = Sha256::new();
+    while let count @ 1.. = file.read(buffer)? {
+        hasher.update(&buffer[..count]);
+    }
+    Ok(hex::encode(hasher.finalize()))
 }
 
 #[cfg(test)]
@@ -117,19 +223,30 @@ mod tests {
     fn a_file_is_read_again_only_once_it_has_changed() {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("file");
+        let paths = [Utf8PathBuf::from("file")];
         let hashes = KnownHashes::default();
         fs::write(&path, "one").unwrap();
-        let stamp = path.metadata().unwrap();
+        let metadata = path.metadata().unwrap();
         while hashes.lock().is_empty() {
-            hashes.hash(&path, &stamp).unwrap();
+            hashes.read(scratch.path(), &paths);
         }
-        let first = hashes.content(&path);
-        assert!(hashes.hash("/no/such/file".as_ref(), &stamp).is_ok());
+        // Reading this path would fail, so only a remembered hash survives.
+        let is_remembered = |text: &str| {
+            let sha256 = Some(hex::encode(Sha256::digest(text)));
+            let path = scratch.path().join("missing");
+            let mut files = [FoundFile { index: 0, path, metadata: metadata.clone(), sha256 }];
+            hashes.hash(&mut files);
+            files[0].sha256.is_some()
+        };
+        assert!(is_remembered("one"));
+        assert!(!is_remembered("two"));
 
+        let first: Vec<_> = hashes.read(scratch.path(), &paths).into_iter().flatten().collect();
+        assert_eq!(hashes.first_changed(scratch.path(), &paths, &first), None);
         fs::write(&path, "two").unwrap();
-        File::open(&path).unwrap().set_modified(stamp.modified().unwrap()).unwrap();
-        assert_ne!(hashes.content(&path), first);
+        File::open(&path).unwrap().set_modified(metadata.modified().unwrap()).unwrap();
+        assert_eq!(hashes.first_changed(scratch.path(), &paths, &first), Some("file".into()));
         hashes.forget();
-        assert!(hashes.hash("/no/such/file".as_ref(), &stamp).is_err());
+        assert!(!is_remembered("one"));
     }
 }

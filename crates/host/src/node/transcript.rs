@@ -44,11 +44,13 @@ impl Transcript {
         Self(Some(Arc::new(Mutex::new(accounts))))
     }
 
-    /// Adds a line to a runtime's account.
+    /// Adds a line to a runtime's account, and to the debug log.
     pub(crate) fn note(&self, name: &Name, what: impl Display) {
+        let what = line_of(what);
+        tracing::debug!(runtime = name.as_str(), "{what}");
         self.with(|accounts| {
             let seconds = accounts.began.elapsed().as_secs_f64();
-            let line = format!("{seconds:5.1} s  {}", line_of(what));
+            let line = format!("{seconds:5.1} s  {what}");
             accounts.of(name).lines.push(line);
         });
     }

@@ -20,6 +20,8 @@ const SETTLE: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_secs(300);
 /// The time after which a watch is due while the daemon is down, or when nothing can be watched.
 const RECHECK_SOON: Duration = Duration::from_secs(5);
+/// What [`RECHECK_SOON`] grows to, if its cause lasts.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// Watches the files that an [`Inspection`](crate::Inspection) looked at, and tells when to inspect
 /// again.
@@ -72,6 +74,18 @@ impl Watch {
     /// Makes the watch due in a few seconds.
     pub(crate) fn hurry(&mut self) {
         self.deadline = Self::soon().deadline;
+    }
+
+    /// Whether the watch is due within a few seconds, even with no event.
+    pub fn is_hurried(&self) -> bool {
+        self.deadline <= Self::soon().deadline
+    }
+
+    /// Puts off a hurried watch, when those before it have been hurried for `hurried_for`. The cause
+    /// may last for months, as on a node with no inotify instance left. An event still ends the wait.
+    pub fn back_off(&mut self, hurried_for: Duration) {
+        let wait = (hurried_for / 8).clamp(RECHECK_SOON, LONGEST_BACKOFF);
+        self.deadline = tokio::time::Instant::now() + wait;
     }
 
     /// Watches a path, and each folder on the way to it.
@@ -141,5 +155,20 @@ impl Watch {
             // An event with no name is about a folder itself, or says that some were lost.
             _ => true,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watch_is_put_off_only_once_its_hurry_has_lasted_and_never_for_long() {
+        let mut watch = Watch::soon();
+        watch.back_off(Duration::from_secs(30));
+        assert!(watch.is_hurried());
+        watch.back_off(Duration::from_secs(24 * 3600));
+        assert!(!watch.is_hurried());
+        assert!(watch.deadline <= tokio::time::Instant::now() + LONGEST_BACKOFF);
     }
 }

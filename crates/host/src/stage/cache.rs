@@ -14,6 +14,7 @@ use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::disk::reserve::reserve_for;
 use crate::store::record::create_directories;
+use crate::sys::page_cache;
 use crate::sys::root::failed;
 
 const CACHES: &str = "/var/cache";
@@ -51,6 +52,16 @@ pub(crate) fn keep_downloads(node: &Node, name: &Name, kept: &BTreeSet<String>) 
     }
     if node.root.remove_if_empty(&folder) {
         node.root.remove_if_empty(DOWNLOADS.into());
+    }
+}
+
+/// Takes every runtime's kept downloads out of the page cache.
+pub(crate) fn evict_downloads(node: &Node) {
+    for name in downloaders(node) {
+        let entries = node.root.local(&folder_of(&name)).and_then(fs::read_dir);
+        for entry in entries.into_iter().flatten().flatten() {
+            page_cache::evict(&entry.path());
+        }
     }
 }
 

@@ -28,7 +28,6 @@ pub(crate) fn offer_of(
         let local = node.root.local(&device).map_err(failed("open", &device))?;
         offer.devices.insert(device.into_string(), local);
     }
-    let inventory = Inventory::load(&node.root, &placement.own_directory()).unwrap_or_default();
     let live = placement.inside("");
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     for mount in &wanted.mounts {
@@ -37,11 +36,15 @@ pub(crate) fn offer_of(
         let pattern = Pattern::new(pattern)
             .map_err(|cause| Error::MountPattern(path.clone(), cause.into()))?;
         let folder = Utf8PathBuf::from(expand(mount.container_path.as_str()));
-        let matches = inventory.paths().filter(|file| pattern.matches_with(file.as_str(), options));
-        let mut mounts = matches
-            .filter_map(|file| Some((folder.join(file.file_name()?), live.join(file))))
-            .peekable();
-        if mounts.peek().is_none() {
+        let mut mounts = Vec::new();
+        let inventory = Inventory::scan(&node.root, &placement.own_directory(), |file, _| {
+            if pattern.matches_with(file.as_str(), options)
+                && let Some(name) = file.file_name()
+            {
+                mounts.push((folder.join(name), live.join(&file)));
+            }
+        });
+        if inventory.is_none() || mounts.is_empty() {
             let user = "devicePlugin".to_owned();
             return Err(Error::MissingFile {
                 user,
@@ -49,7 +52,9 @@ pub(crate) fn offer_of(
                 problem: "matches nothing",
             });
         }
-        offer.mounts.extend(mounts.map(|(inside, outside)| (inside.into(), outside.into())));
+        offer
+            .mounts
+            .extend(mounts.into_iter().map(|(inside, outside)| (inside.into(), outside.into())));
     }
     Ok(offer)
 }

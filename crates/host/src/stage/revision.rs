@@ -24,7 +24,7 @@ use crate::node::context::Node;
 use crate::node::versions::{VersionAnswer, ask_version};
 use crate::observe::facts::{Noted, note_cgroup_driver};
 use crate::observe::kubelet_root::note_kubelet_root;
-use crate::store::checksums::{Checksums, checksums_of, first_damaged};
+use crate::store::checksums::{FreshCopy, first_damaged, has_checksums, save_checksums};
 use crate::store::inventory::take_inventory;
 use crate::store::record::{create_directories, save_record};
 use crate::sys::isolated_daemon::IsolatedDaemon;
@@ -88,7 +88,7 @@ pub(crate) async fn is_whole(
     let directory = placement.own_directory();
     let Some(inventory) = Inventory::load(&node.root, &directory) else { return Ok(false) };
     Ok(inventory.origin.texts == variable_values(node, placement, payload)?
-        && first_damaged(node, &directory, &inventory).await?.is_none())
+        && first_damaged(node, &directory).await?.is_none())
 }
 
 /// Gives checksums to a revision that has none, and touches none of its files. If the disk has
@@ -101,61 +101,66 @@ pub(crate) async fn ensure_checksums(
     payload: &Payload,
 ) {
     let directory = placement.own_directory();
-    if Checksums::load(&node.root, &directory).is_some() {
+    if has_checksums(&node.root, &directory) {
         return;
     }
     let Some(inventory) = Inventory::load(&node.root, &directory) else { return };
+    let unfinished = placement.directory.join(UNFINISHED);
     let take = async {
-        let mut checksums = checksums_of(node, &directory, &inventory).await?;
         // The installed files may be damaged already, so a checksum from the downloads wins.
-        match checksums_of_downloads(node, record, name, placement, payload, &inventory).await {
-            Ok(original) => checksums.entries.extend(original.entries),
-            Err(error) => tracing::warn!(%error, "taking {directory} for whole as it is"),
+        let copy = match build_copy(node, record, name, placement, payload, &inventory.origin).await
+        {
+            Ok(copy) => copy,
+            Err(error) => {
+                tracing::warn!(%error, "taking {directory} for whole as it is");
+                node.root.remove(&unfinished)?;
+                None
+            }
+        };
+        let is_built = copy.is_some();
+        let saved = save_checksums(node, &directory, copy).await;
+        if is_built {
+            node.root.remove(&unfinished)?;
         }
-        checksums.save(&node.root, &directory)
+        saved
     };
     if let Err(error) = take.await {
         tracing::warn!(%error, "could not keep the checksums of {directory}");
     }
 }
 
-/// Builds a throwaway copy of a revision from the downloads that the node has kept, and returns the
-/// copy's checksums. Files that may come out differently than the first time are left out.
-async fn checksums_of_downloads(
+/// Builds a throwaway copy of a revision in [`UNFINISHED`], from the downloads that the node has
+/// kept. `None` if those are gone, or the copy would say nothing of the installed files.
+async fn build_copy(
     node: &Node,
     record: &Record,
     name: &Name,
     placement: &Placement,
     payload: &Payload,
-    inventory: &Inventory,
-) -> Result<Checksums, Error> {
-    let origin = &inventory.origin;
+    origin: &Origin,
+) -> Result<Option<FreshCopy>, Error> {
     // A hook may have changed the files on purpose.
     if payload.hooks.pre_install.is_some()
         || salvaged::is_salvaged(payload)
         || origin.texts != variable_values(node, placement, payload)?
     {
-        return Ok(Checksums::default());
+        return Ok(None);
     }
-    let Some(mut store) = store_with(node, name, &origin.downloads) else {
-        return Ok(Checksums::default());
-    };
+    let Some(mut store) = store_with(node, name, &origin.downloads) else { return Ok(None) };
     let known_modules = origin.modules.as_ref().map(|staged| staged.image.clone());
     let context = FillContext { record, name, is_downloaded: true, known_modules };
-    let copy = placement.directory.join(UNFINISHED);
-    let build_copy = async {
-        fill_directory(node, &copy, placement, payload, &context, &mut store).await?;
-        checksums_of(node, &copy, inventory).await
-    };
-    let of_copy = build_copy.await;
-    node.root.remove(&copy)?;
-    let mut checksums = of_copy?;
+    let directory = placement.directory.join(UNFINISHED);
+    fill_directory(node, &directory, placement, payload, &context, &mut store).await?;
     // The source of a `copyFrom` is read once for each revision, and may have changed since.
+    let mut unreliable = BTreeSet::new();
     for file in payload.files.iter().filter(|file| file.copy_from.is_some()) {
-        let copied = placement.staged(&placement.inside(file.path.as_str()));
-        checksums.entries.retain(|path, _| copied != Some(placement.own_directory().join(path)));
+        if let Some(copied) = placement.staged(&placement.inside(file.path.as_str()))
+            && let Ok(path) = copied.strip_prefix(placement.own_directory())
+        {
+            unreliable.insert(path.to_owned());
+        }
     }
-    Ok(checksums)
+    Ok(Some(FreshCopy { directory, unreliable }))
 }
 
 /// The values that a revision's files depend on, and that can change on one node. When one changes,
@@ -239,12 +244,13 @@ async fn seal_directory(
     path: &Utf8Path,
     origin: Origin,
 ) -> Result<(), Error> {
-    let inventory = take_inventory(&node.root, path, origin)?;
-    label_revision(&node.root, &placement.directory, path, &inventory)?;
-    checksums_of(node, path, &inventory).await?.save(&node.root, path)?;
+    take_inventory(&node.root, path, origin)?;
+    label_revision(&node.root, &placement.directory, path)?;
     let local = node.root.local(path).map_err(failed("open", path))?;
-    let flush = move || Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
-    blocking(path, flush).await?.map_err(failed("write", path))
+    let flush = move || std::io::Result::Ok(nix::unistd::syncfs(std::fs::File::open(local)?)?);
+    // The files are hashed while the disk writes them. The file of checksums has a flush of its own.
+    let (flushed, saved) = tokio::join!(blocking(path, flush), save_checksums(node, path, None));
+    flushed?.map_err(failed("write", path)).and(saved)
 }
 
 /// Asks the containerd that is staged in `directory` for its version, if the payload supplies one.

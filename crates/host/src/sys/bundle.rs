@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_cri::{ContainerdSettings, TaskId};
+use shimwright_cri::{ContainerdSettings, KUBERNETES_NAMESPACE, TaskId};
 
 use super::root::{Root, draft, failed};
 use crate::interface::error::Error;
@@ -31,6 +31,12 @@ impl Bundle {
     pub(crate) fn of(daemon: &ContainerdSettings, task: TaskId) -> Self {
         let path = [&daemon.state, BUNDLES, &task.namespace, &task.container].iter().collect();
         Self { task, path }
+    }
+
+    /// The bundle of one of the kubelet's sandboxes or containers.
+    pub(crate) fn in_kubernetes(daemon: &ContainerdSettings, id: &str) -> Self {
+        let namespace = KUBERNETES_NAMESPACE.to_owned();
+        Self::of(daemon, TaskId { namespace, container: id.to_owned() })
     }
 
     /// The bundles of every namespace, since Docker or `ctr` may share the daemon with the kubelet.

@@ -7,6 +7,7 @@
 //! is.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
@@ -303,11 +304,16 @@ struct Spawned {
 fn spawn(mut command: Command) -> io::Result<Spawned> {
     let log = |name| File::create(Path::new(SCRATCH).join(name));
     command.stdin(File::open("/dev/null")?).stdout(log("stdout")?).stderr(log("stderr")?);
-    let die_with_us = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?);
+    let in_the_child = || {
+        // A `/proc` shows the PID namespace of whoever mounts it, and only the child is in the new
+        // one. containerd 2 fails its `Status` if it may not inspect process 1.
+        mount(Some(c"proc"), c"/proc", Some(c"proc"), MsFlags::MS_RDONLY, None::<&CStr>)?;
+        Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?)
+    };
     #[allow(unsafe_code)]
-    // SAFETY: the hook makes one system call, and neither allocates nor takes a lock.
+    // SAFETY: the hook makes two system calls, and neither allocates nor takes a lock.
     unsafe {
-        command.pre_exec(die_with_us);
+        command.pre_exec(in_the_child);
     }
     let scratch = File::open(SCRATCH)?;
     let child = command.spawn().map_err(|cause| {

@@ -72,6 +72,14 @@ fn colon_before(words: &str) -> &'static str {
     if words.is_empty() { "" } else { ": " }
 }
 
+/// Fails unless this process is in the node's PID namespace, where process 1 is the node's init.
+pub(crate) fn ensure_on_node(root: &Root) -> io::Result<()> {
+    if !Process::open(1)?.runs_in(root)? {
+        return Err(io::Error::other("the installer is not in the node's PID namespace"));
+    }
+    Ok(())
+}
+
 /// Runs a program to its end, and gives its standard output.
 pub(crate) async fn run_on_node(
     program: &Program,
@@ -120,9 +128,7 @@ struct Spawned {
 }
 
 fn spawn(program: &Program, root: &Root, input: &[u8]) -> io::Result<Spawned> {
-    if !Process::open(1)?.runs_in(root)? {
-        return Err(io::Error::other("the installer is not in the node's PID namespace"));
-    }
+    ensure_on_node(root)?;
     let file = || memfd_create("shimwright", MFdFlags::MFD_CLOEXEC).map(File::from);
     let mut stdin = file()?;
     let stdout = file()?;

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use camino::Utf8PathBuf;
-use nix::sched::{CloneFlags, setns};
 use nix::time::{ClockId, clock_gettime};
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDInfo, FDTarget, MMPermissions, MMapPath, MemoryMap};
@@ -17,6 +16,7 @@ use shimwright_node_plan::preflight::TcpListener;
 use shimwright_node_plan::record::ProcessId;
 
 use super::cgroups::Membership;
+use super::namespaces::in_namespaces_of;
 use super::root::Root;
 
 /// `/proc` counts 100 ticks a second, whatever the kernel's own rate.
@@ -106,13 +106,7 @@ impl Process {
 
     /// A setting under `/proc/sys/net`, as it is in this process's network namespace.
     pub(crate) fn network_setting(self, name: &str) -> io::Result<String> {
-        let read = || {
-            setns(fs::File::open(self.path("ns/net"))?, CloneFlags::CLONE_NEWNET)?;
-            fs::read_to_string(format!("/proc/sys/net/{name}"))
-        };
-        // A namespace belongs to a thread, so this thread is used for nothing else.
-        let joined = std::thread::scope(|scope| scope.spawn(read).join());
-        joined.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+        in_namespaces_of(self.pid, &["net"], || fs::read_to_string(format!("/proc/sys/net/{name}")))
     }
 
     pub(crate) fn path(self, file: &str) -> Utf8PathBuf {

@@ -27,7 +27,7 @@ pub(crate) fn node_labels(
     directory: &Utf8Path,
     daemon: Option<&Utf8Path>,
 ) -> NodeLabels {
-    let label_of = |path: &Utf8Path| root.label(&root.real(path).ok()?);
+    let label_of = |path: &Utf8Path| root.label_of_target(path);
     NodeLabels {
         programs: label_of(PROGRAMS.into()),
         libraries: label_of(LIBRARIES.into()),

@@ -1,7 +1,5 @@
 //! All of a batch or none of it: observe, plan, rehearse, check, arm and execute.
 
-use std::fmt::Debug;
-
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
@@ -41,6 +39,7 @@ pub(super) async fn commit_batch(
     scope: Scope,
 ) -> Result<MaybeBlocked<Committed>, Error> {
     let Transaction { node, control, .. } = *transaction;
+    tracing::debug!("planning");
     observe(transaction, changes, depth).await?;
     let mut plan = transaction.plan(changes)?;
     control.report(Progress::Rehearsing);
@@ -52,6 +51,7 @@ pub(super) async fn commit_batch(
     }
     control.ensure_not_cancelled()?;
 
+    tracing::debug!("arming");
     let successor = plan.successor.clone();
     let journal = arm(transaction, changes, plan).await?;
     if journal.steps.is_empty() {
@@ -150,6 +150,7 @@ async fn check_pods(
     depth: Depth,
 ) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
+    tracing::debug!("looking for new OCI runtimes, and for pods in the way");
     let takes_new_pods = depth == Depth::Pod
         && node.settings.probe_pods.is_some()
         && !node.handover_waits.take_closed(changes);

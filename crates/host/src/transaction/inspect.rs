@@ -10,7 +10,7 @@ use shimwright_node_plan::growth::Growth;
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::paths::RECORD;
 use shimwright_node_plan::placement::Placement;
-use shimwright_node_plan::record::{Inventory, Record};
+use shimwright_node_plan::record::{Entry, Inventory, Record};
 
 use super::eligibility::inspect_growth;
 use super::state::Transaction;
@@ -21,7 +21,7 @@ use crate::observe::status::has_loaded;
 use crate::observe::usage::older_pods::older_pods;
 use crate::observe::watch::Watch;
 use crate::stage::revision::ensure_checksums;
-use crate::stage::selinux::wrong_labels;
+use crate::stage::selinux::first_mislabelled;
 use crate::store::checksums::first_damaged;
 use crate::sys::bundle::Bundle;
 
@@ -155,8 +155,7 @@ async fn drift_of(
     let keep = Change::Install(name.clone(), payload.clone());
     transaction.find_daemon(&[&keep]).await?;
     let daemon = transaction.daemon.as_ref().map(|daemon| daemon.own.path.as_path());
-    let mislabelled = wrong_labels(node, &transaction.record, name, &payload, daemon)?;
-    if let Some(path) = mislabelled.keys().next() {
+    if let Some(path) = first_mislabelled(node, &transaction.record, name, &payload, daemon)? {
         return Ok(Some(format!("{path} has lost its SELinux label")));
     }
     for path in transaction.plan(&[&keep])?.watch {
@@ -195,17 +194,23 @@ async fn drift_of_files(
     }
     if files_of(payload).is_some() {
         let directory = placement.own_directory();
-        let Some(inventory) = Inventory::load(&node.root, &directory) else {
+        let mut folders = Vec::new();
+        let inventory = Inventory::scan(&node.root, &directory, |path, entry| {
+            if entry == Entry::Folder && folders.len() < MAX_WATCHED_PER_RUNTIME {
+                folders.push(path);
+            }
+        });
+        if inventory.is_none() {
             return Ok(Some(format!("{directory} was removed or changed")));
-        };
+        }
         // The checksums are written before the folder is watched, or the watch would take that
         // write for a change.
         ensure_checksums(node, record, name, placement, payload).await;
-        for folder in inventory.folders().take(MAX_WATCHED_PER_RUNTIME) {
+        for folder in folders {
             watch.add_contents(&node.root, &directory.join(folder));
         }
         watch.add_contents(&node.root, &directory);
-        if let Some(path) = first_damaged(node, &directory, &inventory).await? {
+        if let Some(path) = first_damaged(node, &directory).await? {
             return Ok(Some(format!("{path} was removed or changed")));
         }
     }

@@ -60,6 +60,7 @@ impl<'a> Transaction<'a> {
         dismiss_guard(&node.root)?;
         restore_record(node)?;
         let record = Record::load(&node.root)?;
+        tracing::debug!("the node is locked, and its record read");
         Ok(Self {
             node,
             control,
@@ -82,6 +83,7 @@ impl<'a> Transaction<'a> {
             if let Some(service) = daemon.service() {
                 self.node.transcript.note_daemons_service(&service.name);
             }
+            tracing::debug!("the daemon is found");
             self.daemon = Some(daemon);
         }
         Ok(())

@@ -3,7 +3,6 @@
 //! A transaction blocks in `fsync`, and walks and deletes whole trees. On the caller's runtime that
 //! would hold up everything else, such as a device plugin's answers to the kubelet.
 
-use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use shimwright_api::pointer;
 
 use crate::error::Error;
 use crate::kata::class::Class;
 use crate::kata::installation::{Kata, READY_LABEL};
 use crate::kata::pull_type::PullType;
-use crate::source::{Source, segment};
+use crate::source::Source;
 
 pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
     if source.flag("/customRuntimes/enabled")? != Some(true) {
         source.leave("/customRuntimes", &["runtimes"], "customRuntimes is not enabled");
     }
     for key in source.keys("/customRuntimes/runtimes")? {
-        let at = |field: &str| format!("/customRuntimes/runtimes/{}/{field}", segment(&key));
+        let at =
+            |field: &str| format!("/customRuntimes/runtimes/{}/{field}", pointer::escape(&key));
         let base: String = source.require(&at("baseConfig"))?;
         let flavour = kata.flavour(&base).ok_or_else(|| {
             source.error(&at("baseConfig"), format!("{base} is not a known shim"))

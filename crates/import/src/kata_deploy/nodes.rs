@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shimwright_api::{Budget, Requirement};
+use shimwright_api::{Budget, Requirement, pointer};
 
 use crate::error::Error;
-use crate::source::{Source, segment};
+use crate::source::Source;
 
 const TERMS: &str =
     "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
@@ -31,7 +31,7 @@ pub(super) fn selector(source: &mut Source) -> Result<Value, Error> {
     }
     for field in label_fields {
         for key in source.keys(field)? {
-            let path = format!("{field}/{}", segment(&key));
+            let path = format!("{field}/{}", pointer::escape(&key));
             let value = source.text(&path)?.unwrap_or_default();
             if labels.insert(key, value.clone()).is_some_and(|earlier| earlier != value) {
                 source.note(&path, "takes the place of the same label in nodeSelector");

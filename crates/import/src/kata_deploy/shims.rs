@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shimwright_api::Arch;
+use shimwright_api::{Arch, pointer};
 
 use crate::error::Error;
 use crate::kata::class::Class;
@@ -12,7 +12,7 @@ use crate::kata::installation::Kata;
 use crate::kata::pull_type::PullType;
 use crate::kata::release::Release;
 use crate::kata_deploy::env::{AGENT_PROXY, ONE_DEFAULT, Settings};
-use crate::source::{Source, literal, segment};
+use crate::source::{Source, literal};
 
 pub(super) fn add(
     source: &mut Source,
@@ -30,7 +30,7 @@ pub(super) fn add(
     // Before 3.29 the GPU classes selected no labels, so a node that serves them may have none.
     let selects_gpu_nodes = kata.release >= Release::new(3, 29);
     for (shim, arches) in enabled(source, kata, old)? {
-        let path = format!("/shims/{}", segment(&shim));
+        let path = format!("/shims/{}", pointer::escape(&shim));
         let Some(flavour) = kata.flavour(&shim) else {
             source.take::<Value>(&path)?;
             source.note(
@@ -118,7 +118,8 @@ fn enabled(
     let mut enabled = BTreeMap::new();
     for name in names {
         let by_default = !is_opt_in && name != "remote";
-        if source.flag(&format!("/shims/{}/enabled", segment(&name)))?.unwrap_or(by_default) {
+        if source.flag(&format!("/shims/{}/enabled", pointer::escape(&name)))?.unwrap_or(by_default)
+        {
             enabled.insert(name, None);
         }
     }
@@ -206,7 +207,7 @@ fn apply_shim_settings(
     class.drop_in = source.take(&at("dropIn"))?;
     for key in source.keys(&at("runtimeClass/nodeSelector"))? {
         // As in Helm, null takes a default away.
-        match source.text(&at(&format!("runtimeClass/nodeSelector/{}", segment(&key))))? {
+        match source.text(&at(&format!("runtimeClass/nodeSelector/{}", pointer::escape(&key))))? {
             Some(value) => class.labels.insert(key, value.into()),
             None => class.labels.remove(&key),
         };

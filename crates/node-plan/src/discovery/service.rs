@@ -3,7 +3,7 @@
 use camino::Utf8Path;
 
 use crate::distribution;
-use crate::files::{NodeFiles, readable_text};
+use crate::files::{NodeFiles, files_under, readable_text};
 use crate::record::{Engine, Manager, Service};
 use crate::refusal::Refusal;
 
@@ -175,15 +175,23 @@ fn refuse(why: String) -> Result<Service, Refusal> {
     Err(Refusal::Unsupported(why))
 }
 
-/// Whether OpenRC kills all of a service's processes when it stops the service. The service's own file
-/// wins over the global one, and a later line over an earlier one.
+/// Whether OpenRC kills all of a service's processes when it stops the service. Its files are shell
+/// scripts, so the last assignment wins, and a value that is not plainly off counts as on.
 fn openrc_kills_cgroup(service: &str, files: &dyn NodeFiles) -> bool {
-    let paths = ["/etc/rc.conf".to_owned(), format!("/etc/conf.d/{service}")];
-    let texts: Vec<String> =
-        paths.iter().filter_map(|path| readable_text(files, Utf8Path::new(path))).collect();
+    let mut paths = files_under(files, Utf8Path::new("/etc/rc.conf.d")).unwrap_or_default();
+    paths.retain(|path| path.extension() == Some("conf"));
+    paths.insert(0, "/etc/rc.conf".into());
+    paths.push(Utf8Path::new("/etc/conf.d").join(service));
+    paths.push(Utf8Path::new("/etc/init.d").join(service));
+
+    let texts = Vec::from_iter(paths.iter().filter_map(|path| readable_text(files, path)));
     let mut lines = texts.iter().flat_map(|text| text.lines()).rev();
-    let value = lines.find_map(|line| line.strip_prefix("rc_cgroup_cleanup="));
-    value.is_some_and(|value| value.to_lowercase().contains("yes"))
+    let assigned = lines.find_map(|line| {
+        line.trim_start().trim_start_matches("export ").strip_prefix("rc_cgroup_cleanup=")
+    });
+    let word = assigned.unwrap_or_default().split([' ', '\t', ';']).next().unwrap_or_default();
+    let value = word.trim_matches(['"', '\'']).to_lowercase();
+    !["", "no", "false", "off", "0"].contains(&value.as_str())
 }
 
 #[cfg(test)]
@@ -284,6 +292,24 @@ mod tests {
         );
         files.texts.insert("/etc/conf.d/a".into(), "rc_cgroup_cleanup=NO\n".to_owned());
         assert_eq!(choose(&engine, None, openrc(), &files).unwrap().manager, Manager::OpenRc);
+    }
+
+    #[test]
+    fn openrcs_cleanup_is_found_in_each_spelling_and_each_file() {
+        let is_on = |path: &str, line: &str| {
+            let mut files = MemoryFiles::default();
+            files.texts.insert(path.into(), format!("{line}\n"));
+            openrc_kills_cgroup("a", &files)
+        };
+        for path in ["/etc/rc.conf", "/etc/rc.conf.d/own.conf", "/etc/conf.d/a", "/etc/init.d/a"] {
+            for value in ["yes", "\"TRUE\"", "'on'", "1", "$OTHER"] {
+                assert!(is_on(path, &format!("rc_cgroup_cleanup={value}")), "{path}: {value}");
+            }
+            assert!(is_on(path, "  export rc_cgroup_cleanup=YES"), "{path}");
+            assert!(!is_on(path, "rc_cgroup_cleanup=\"NO\" # yes would kill pods"), "{path}");
+            assert!(!is_on(path, "# rc_cgroup_cleanup=YES"), "{path}");
+        }
+        assert!(!is_on("/etc/rc.conf.d/own.conf.old", "rc_cgroup_cleanup=YES"));
     }
 
     #[test]

@@ -10,9 +10,10 @@ use super::loss::Loss;
 use crate::boot_files::BootFile;
 use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
+use crate::facts::Daemon;
 use crate::files::NodeFiles;
 use crate::placement::Placement;
-use crate::record::{Record, Swap};
+use crate::record::{Manager, Record, Swap};
 use crate::refusal::Refusal;
 
 pub(super) struct Links;
@@ -38,6 +39,7 @@ impl Feature for Links {
             let going = old.keys().filter(|path| !wanted.targets.contains_key(*path));
             for path in going.chain(wanted.targets.keys()) {
                 for swap in swaps_for(cx.files, path, old.get(path), &wanted)? {
+                    ensure_it_can_be_put_back(cx, change, &swap)?;
                     out.add_link(swap);
                 }
             }
@@ -120,6 +122,24 @@ fn ensure_no_other_runtime_has(
         Some(path) => Err(Refusal::Taken(path.clone())),
         None => Ok(()),
     }
+}
+
+/// Refuses to move someone else's files aside where only a person can restart the node. There the
+/// proof comes after the journal is gone, and only the journal knows how to put those files back. A
+/// repair may move them, since it has no earlier state to go back to.
+fn ensure_it_can_be_put_back(
+    cx: &Context<'_>,
+    change: &Change,
+    swap: &Swap,
+) -> Result<(), Refusal> {
+    let service = cx.facts.daemon.as_ref().and_then(Daemon::service);
+    if let Swap::MoveAside { path, .. } = swap
+        && service.is_some_and(|service| service.manager == Manager::Person)
+        && !Change::are_repair(&[change], cx.record)
+    {
+        return Err(Refusal::AdoptionWithNoUndo(path.clone()));
+    }
+    Ok(())
 }
 
 /// The swaps for one path. `recorded` is the target that we last gave a link there.

@@ -13,7 +13,7 @@ use crate::boot_files::BootFile;
 use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
 use crate::engine::settings;
-use crate::files::{self, NodeFiles};
+use crate::files::{self, NodeFiles, readable_text};
 use crate::record::{DraftPlace, Engine, Record, RegistryFile};
 use crate::refusal::Refusal;
 
@@ -275,8 +275,4 @@ fn registry_in(files: &dyn NodeFiles, folder: &Utf8Path) -> Option<Registry> {
         registry.ca_bundle = Some(bundle.strip_prefix(HEADER)?.parse().ok()?);
     }
     Some(registry)
-}
-
-fn readable_text(files: &dyn NodeFiles, path: &Utf8Path) -> Option<String> {
-    files::text(files, path).ok().flatten()
 }

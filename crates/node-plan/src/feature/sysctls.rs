@@ -40,6 +40,17 @@ const CARRY_POD_TRAFFIC: [&str; 5] = [
 /// Each of these sysctls has a twin that gives the same limit in bytes. The ratio reads 0 while its
 /// twin is set, and writing the ratio clears the twin.
 const DIRTY_RATIOS: [&str; 2] = ["vm.dirty_background_ratio", "vm.dirty_ratio"];
+/// Limits that running pods share or live within. Under a lower one, their calls would start to fail.
+const LIMITS_OF_PODS: [&str; 8] = [
+    "fs.file-max",
+    "fs.inotify.max_queued_events",
+    "fs.inotify.max_user_instances",
+    "fs.inotify.max_user_watches",
+    "kernel.keys.maxbytes",
+    "kernel.keys.maxkeys",
+    "kernel.pid_max",
+    "vm.max_map_count",
+];
 
 pub(super) struct Sysctls;
 
@@ -53,6 +64,7 @@ impl Feature for Sysctls {
                 ensure_no_later_file_differs(cx, change.name(), payload)?;
                 ensure_kernel_has_all(cx, out, payload)?;
                 ensure_no_limit_is_lost(cx, payload)?;
+                ensure_no_limit_is_lowered(cx, payload)?;
             }
             write_boot_files(self, cx, out, change)?;
         }
@@ -220,6 +232,24 @@ fn ensure_no_limit_is_lost(cx: &Context<'_>, payload: &Payload) -> Result<(), Re
         {
             return Err(Refusal::Unmet(format!(
                 "{name} is 0, as when the node has that limit in bytes, which could not be put back; leave it out"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses to set one of [`LIMITS_OF_PODS`] below the value that the node itself has chosen.
+fn ensure_no_limit_is_lowered(cx: &Context<'_>, payload: &Payload) -> Result<(), Refusal> {
+    let Some(live) = &cx.facts.sysctls else { return Ok(()) };
+    let number = |value: &str| value.trim().parse::<u64>().ok();
+    for name in LIMITS_OF_PODS {
+        if value_in(cx.record, name).is_none()
+            && let Some(wanted) = payload.sysctls.get(name).and_then(|value| number(value.as_str()))
+            && let Some(own) = live.get(name).and_then(|value| number(value.as_str()))
+            && wanted < own
+        {
+            return Err(Refusal::Unmet(format!(
+                "the node has {name} at {own}, and its pods may need more than {wanted}; raise it in sysctls, or leave it out"
             )));
         }
     }

@@ -40,23 +40,6 @@ pub enum Misfit {
     Invalid,
 }
 
-impl Misfit {
-    /// What `insmod` has held against a module, other than that its name is taken.
-    pub fn in_answer(answer: &str) -> Option<Self> {
-        // With `sig_enforce` the kernel rejects the key, and under lockdown it denies permission.
-        let of_signatures = [
-            "Key was rejected by service",
-            "Required key not available",
-            "Operation not permitted",
-            "Bad message",
-        ];
-        if let Some(words) = of_signatures.into_iter().find(|words| answer.contains(*words)) {
-            return Some(Self::Untrusted(words));
-        }
-        answer.contains("Invalid module format").then_some(Self::Invalid)
-    }
-}
-
 impl KernelRequirements<'_> {
     /// Holds a module's `build` against these requirements.
     ///
@@ -136,16 +119,6 @@ mod tests {
         assert!(!fits(&build("5.14.0-1 SMP modversions ", "0x2"), Some(&own)));
         assert!(fits(&build("5.14.0-1 SMP modversions ", "0x2"), None));
         assert!(!fits(&build("6.1.0-1 SMP modversions ", "0x2"), None));
-    }
-
-    #[test]
-    fn a_name_that_is_taken_is_no_misfit_and_a_rejected_key_is() {
-        let answer = |words: &str| {
-            Misfit::in_answer(&format!("insmod: ERROR: could not insert module a.ko: {words}"))
-        };
-        assert_eq!(answer("File exists"), None);
-        assert_eq!(answer("Invalid module format"), Some(Misfit::Invalid));
-        assert!(matches!(answer("Key was rejected by service"), Some(Misfit::Untrusted(_))));
     }
 
     #[test]

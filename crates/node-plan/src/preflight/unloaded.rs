@@ -71,12 +71,34 @@ fn in_handler(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Compa
     same(&setting("runtime_type"), &loaded.runtime_type, &next.runtime_type)?;
     same(&setting("runtime_path"), &loaded.runtime_path, &next.runtime_path)?;
     same(&setting("snapshotter"), &loaded.snapshotter, &next.snapshotter)?;
+    in_other_spellings(name, loaded, next)?;
     for key in ["BinaryName", "Root"] {
         let text = |handler: &LoadedHandler| handler.options[key].as_str().unwrap_or("").to_owned();
         same(&setting(key), text(loaded), text(next))?;
     }
     let is_systemd = |handler: &LoadedHandler| handler.options["SystemdCgroup"] == true;
     same(&setting("the cgroup driver's SystemdCgroup"), is_systemd(loaded), is_systemd(next))
+}
+
+/// Compares the options of [`in_handler`] that a config spells in another case. containerd reads
+/// those too. Which spellings count depends on its release, so none may change.
+fn in_other_spellings(name: &str, loaded: &LoadedHandler, next: &LoadedHandler) -> Comparison {
+    let is_other_spelling = |key: &str| {
+        let mut usual = ["BinaryName", "Root", "SystemdCgroup"].into_iter();
+        usual.any(|option| option != key && option.eq_ignore_ascii_case(key))
+    };
+    let shown = |handler: &LoadedHandler, key: &str| match handler.options.get(key) {
+        Some(value) => value.to_string(),
+        None => "nothing".to_owned(),
+    };
+    let tables = [loaded, next].into_iter().filter_map(|handler| handler.options.as_object());
+    for key in tables.flat_map(serde_json::Map::keys).map(String::as_str) {
+        if is_other_spelling(key) && loaded.options.get(key) != next.options.get(key) {
+            let setting = format!("{key} of the handler {name}");
+            return Err(UnloadedEdit::new(&setting, &shown(loaded, key), &shown(next, key)));
+        }
+    }
+    Ok(())
 }
 
 /// How the running daemon was started.
@@ -297,6 +319,23 @@ mod tests {
         let with = |ours: &[&str]| in_cri_settings(&loaded, &next, &handlers(&[], ours));
         assert_eq!(with(&["runc"]), Ok(()));
         assert!(said(with(&[])).starts_with("BinaryName of the handler runc would change"));
+    }
+
+    #[test]
+    fn an_option_counts_in_any_case() {
+        let with =
+            |options: serde_json::Value| LoadedHandler { options, ..LoadedHandler::default() };
+        let plain = LoadedHandler::default();
+        assert_eq!(
+            said(in_handler("runc", &plain, &with(json!({"systemdCgroup": true})))),
+            "systemdCgroup of the handler runc would change from nothing to true"
+        );
+        for options in [json!({"binaryname": "/crun"}), json!({"root": "/run/other"})] {
+            let edited = with(options);
+            assert!(in_handler("runc", &edited, &plain).is_err(), "{edited:?}");
+            assert_eq!(in_handler("runc", &edited, &edited), Ok(()));
+        }
+        assert_eq!(in_handler("runc", &plain, &with(json!({"noNewKeyring": true}))), Ok(()));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::files::{self, NodeFiles};
 use crate::refusal::{Refusal, Unreadable};
 
 /// The version of every such file.
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {

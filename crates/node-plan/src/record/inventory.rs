@@ -1,12 +1,12 @@
 //! What a revision's directory held when it was staged, so that later damage can be told.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::daemon::Version;
-use super::format;
+use super::listing;
 use super::modules::StagedModules;
 use crate::files::{NodeFiles, cannot};
 use crate::paths::INVENTORY;
@@ -14,10 +14,11 @@ use crate::refusal::{Refusal, Unreadable};
 
 /// The list of a revision's files. A file that appears later does not count as damage, since a
 /// runtime may write files of its own.
+///
+/// It is stored as a [`listing`]. Its entries may be too many to hold, so only [`Self::scan`] gives
+/// them.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
-    /// The files, folders and links, by their paths inside the directory.
-    pub entries: BTreeMap<Utf8PathBuf, Entry>,
     /// What the directory was made from.
     #[serde(default)]
     pub origin: Origin,
@@ -53,7 +54,17 @@ pub enum Entry {
 impl Inventory {
     /// The inventory of a revision's `directory`. `None` if it is missing, or cannot be read.
     pub fn load(files: &dyn NodeFiles, directory: &Utf8Path) -> Option<Self> {
-        format::load(files, &directory.join(INVENTORY)).ok()?
+        Self::scan(files, directory, |_, _| {})
+    }
+
+    /// Like [`Self::load`], and gives `visit` each file, folder and link, by its path inside the
+    /// directory. If the result is `None`, `visit` may have been given only some.
+    pub fn scan(
+        files: &dyn NodeFiles,
+        directory: &Utf8Path,
+        visit: impl FnMut(Utf8PathBuf, Entry),
+    ) -> Option<Self> {
+        listing::read(files.reader(&directory.join(INVENTORY)).ok()?, visit).ok()
     }
 
     /// Checks the inventory of each revision in a runtime's `directory`.
@@ -65,22 +76,12 @@ impl Inventory {
     pub fn ensure_understood(files: &dyn NodeFiles, directory: &Utf8Path) -> Result<(), Refusal> {
         for revision in files.list(directory).map_err(cannot("list", directory))? {
             let path = directory.join(revision).join(INVENTORY);
-            let Ok(Some(text)) = files.whole_text(&path) else { continue };
-            match format::parse::<Self>(&text) {
+            let Ok(stored) = files.reader(&path) else { continue };
+            match listing::read::<Entry, Self>(stored, |_, _| {}) {
                 Ok(_) | Err(Unreadable::Damaged(_)) => {}
                 Err(cause) => return Err(Refusal::Stored { path, cause }),
             }
         }
         Ok(())
-    }
-
-    /// Every path.
-    pub fn paths(&self) -> impl Iterator<Item = &Utf8PathBuf> {
-        self.entries.keys()
-    }
-
-    /// The paths of the folders.
-    pub fn folders(&self) -> impl Iterator<Item = &Utf8PathBuf> {
-        self.entries.iter().filter(|(_, entry)| **entry == Entry::Folder).map(|(path, _)| path)
     }
 }

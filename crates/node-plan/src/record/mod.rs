@@ -10,6 +10,7 @@ mod host_file;
 mod installed;
 mod inventory;
 mod journal;
+pub mod listing;
 mod modules;
 pub mod salvaged;
 mod service_change;

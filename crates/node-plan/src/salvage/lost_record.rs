@@ -250,7 +250,6 @@ mod tests {
     use super::*;
     use crate::files::MemoryFiles;
     use crate::paths::INVENTORY;
-    use crate::record::format;
 
     const TOP: &str = "/opt/shimwright";
 
@@ -272,7 +271,7 @@ mod tests {
     fn a_runtime_keeps_its_live_revision_and_retires_the_others() {
         let live = "0000000000000002";
         let mut files = MemoryFiles::default();
-        let inventory = format::text(INVENTORY.into(), &Inventory::default()).unwrap();
+        let inventory = r#"{"format": 1, "entries": {}}"#.to_owned();
         files.texts.insert(format!("{TOP}/a/{live}/{INVENTORY}").into(), inventory);
         files.texts.insert(format!("{TOP}/a/0000000000000001/runc").into(), String::new());
         files.links.insert(format!("{TOP}/a/current").into(), live.into());

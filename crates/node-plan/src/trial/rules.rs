@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use camino::Utf8PathBuf;
+use futures::future::join;
 
 use super::own_failure::OwnFailure;
 use super::runner::{PodStart, Runner, Tried};
@@ -39,6 +40,13 @@ impl<Failure> TrialVerdict<Failure> {
     fn after_waits(waits: Vec<HandoverWait>) -> Self {
         waits.into_iter().reduce(HandoverWait::and).map_or(Self::Go, Self::Wait)
     }
+}
+
+/// What came of one try of a handover.
+enum Handover<Failure> {
+    Judged(Result<(), Failure>),
+    /// The old runtime has refused to start a pod, so there was nothing to take over.
+    NoPod(Failure),
 }
 
 /// The trial of all the new OCI runtimes of one switch.
@@ -139,13 +147,22 @@ impl<R: Runner> Trial<'_, R> {
         if waits.is_empty() && may_get_pods {
             // A pod may start just before the switch, and meet the new runtime. Or it may start
             // during the proof, and meet the old one after an undo. So both directions are tried.
-            let forward = if latest.users.is_empty() {
-                self.hand_over(&latest.runtime, successor, exec).await?
-            } else {
-                // The loop above has tried this direction.
-                Ok(())
+            let old = &latest.runtime;
+            let forward = async {
+                if latest.users.is_empty() {
+                    self.hand_over_once(old, successor, exec).await
+                } else {
+                    // The loop above has tried this direction.
+                    Ok(Handover::Judged(Ok(())))
+                }
             };
-            let back = self.hand_over(successor, &latest.runtime, Exec::Skip).await?;
+            let back = self.hand_over_once(successor, old, Exec::Skip);
+            // Each direction has a pod of its own. Both run to their end, so that neither leaves a
+            // runtime in the middle of a command.
+            let (forward, back) = join(forward, back).await;
+            // A second try runs alone, since the other direction's pod may have been in its way.
+            let forward = self.conclude(forward?, old, successor, exec).await?;
+            let back = self.conclude(back?, successor, old, Exec::Skip).await?;
             if let Err(failure) = forward.and(back) {
                 waits.push(succession.wait_for(BTreeMap::new(), failure.to_string()));
             }
@@ -160,16 +177,41 @@ impl<R: Runner> Trial<'_, R> {
         new: &FoundOciRuntime,
         exec: Exec,
     ) -> Tried<R::Failure, R::Error> {
-        let mut start = self.runner.start_pod(old).await?;
-        // A busy node may fail a runtime once, so it counts as broken only if it refuses twice.
-        if matches!(start, PodStart::Refused(_)) {
-            start = self.runner.start_pod(old).await?;
+        let first = self.hand_over_once(old, new, exec).await?;
+        self.conclude(first, old, new, exec).await
+    }
+
+    async fn hand_over_once(
+        &self,
+        old: &FoundOciRuntime,
+        new: &FoundOciRuntime,
+        exec: Exec,
+    ) -> Result<Handover<R::Failure>, R::Error> {
+        Ok(match self.runner.start_pod(old).await? {
+            PodStart::Started(pod) => {
+                Handover::Judged(self.runner.take_over(pod, old, new, exec).await?)
+            }
+            PodStart::TooSlow(failure) => Handover::Judged(Err(failure)),
+            PodStart::Refused(failure) => Handover::NoPod(failure),
+        })
+    }
+
+    /// The result of a handover that has had its `first` try. A busy node may fail a runtime once, so
+    /// `old` counts as broken only if it refuses twice.
+    async fn conclude(
+        &self,
+        first: Handover<R::Failure>,
+        old: &FoundOciRuntime,
+        new: &FoundOciRuntime,
+        exec: Exec,
+    ) -> Tried<R::Failure, R::Error> {
+        if let Handover::Judged(result) = first {
+            return Ok(result);
         }
-        match start {
-            PodStart::Started(pod) => self.runner.take_over(pod, old, new, exec).await,
-            PodStart::TooSlow(failure) => Ok(Err(failure)),
+        match self.hand_over_once(old, new, exec).await? {
+            Handover::Judged(result) => Ok(result),
             // Pods that wait for a broken runtime to delete them would wait for ever.
-            PodStart::Refused(failure) => {
+            Handover::NoPod(failure) => {
                 self.runner.note_broken(&failure);
                 Ok(Ok(()))
             }

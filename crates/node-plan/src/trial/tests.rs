@@ -209,6 +209,17 @@ fn new_pods_are_kept_off_unless_both_directions_work() {
 }
 
 #[test]
+fn a_pod_that_is_refused_beside_the_other_directions_is_started_again_after_that() {
+    let runner = FakeRunner::failing(&["start old", "old to new"]);
+    let open = Trial { takes_new_pods: true, ..runner.trial() };
+    assert_eq!(verdict(open, upgrade(&[])), "wait for []: old to new");
+    assert_eq!(
+        runner.log(),
+        "run new, start old, start new, new to old with no exec, start old, old to new"
+    );
+}
+
+#[test]
 fn the_pods_of_a_predecessor_are_waited_for_unless_it_refuses_twice() {
     let once = FakeRunner::failing(&["start old", "old to new"]);
     assert_eq!(verdict(once.trial(), upgrade(&["a"])), "wait for [a]: old to new");

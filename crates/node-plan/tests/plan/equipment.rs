@@ -1,12 +1,10 @@
 //! Requirements on programs and hardware.
 
-use serde_json::{Value, json};
-use shimwright_api::{Equipment, EquipmentKind, Payload};
+use serde_json::json;
+use shimwright_api::{Equipment, EquipmentKind};
 use shimwright_node_plan::eligibility::{Capabilities, LiveCapabilities};
 
-fn payload(fields: Value) -> Payload {
-    serde_json::from_value(fields).unwrap()
-}
+use crate::fake_node::payload;
 
 fn node_without(missing_equipment: Vec<Equipment>) -> Capabilities {
     let running = LiveCapabilities { missing_equipment, ..LiveCapabilities::default() };

@@ -12,8 +12,8 @@ use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::paths::INVENTORY;
 use shimwright_node_plan::placement::Placement;
 use shimwright_node_plan::record::{
-    DaemonBinary, Directory, Engine, Inventory, Journal, Manager, Origin, ProcessId, Record,
-    Service, ServiceAction, ServiceId, Step, Swap, Version, format,
+    DaemonBinary, Directory, Engine, Journal, Manager, Origin, ProcessId, Record, Service,
+    ServiceAction, ServiceId, Step, Swap, Version, format,
 };
 use shimwright_node_plan::sequence::{self, Executor, Operation};
 use shimwright_node_plan::{Change, NodePlan, Refusal, plan, restart};
@@ -175,7 +175,8 @@ impl FakeNode {
         let directory = Directory { path: placement.directory.clone(), ..Directory::default() };
         self.record.directories.entry(change.name().clone()).or_insert(directory);
         let path = placement.own_directory().join(INVENTORY);
-        let text = format::text(&path, &Inventory { origin, ..Inventory::default() }).unwrap();
+        let inventory = serde_json::json!({"entries": {}, "origin": origin});
+        let text = format::text(&path, &inventory).unwrap();
         self.state.files.texts.entry(path).or_insert(text);
     }
 

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shimwright_node_plan::Unreadable;
 use shimwright_node_plan::record::format::{parse, text};
-use shimwright_node_plan::record::{Inventory, Journal, Record};
+use shimwright_node_plan::record::{Entry, Inventory, Journal, Record, listing};
 
 const RECORD: &str = include_str!("../fixtures/format-1/record.json");
 const JOURNAL: &str = include_str!("../fixtures/format-1/journal.json");
@@ -53,7 +53,46 @@ fn check<T: Serialize + DeserializeOwned>(stored: &str) {
 fn files_of_format_1_open_whole_and_nothing_newer_is_dropped() {
     check::<Record>(RECORD);
     check::<Journal>(JOURNAL);
-    INVENTORIES.into_iter().for_each(check::<Inventory>);
+}
+
+/// An inventory, once it has been read and written again.
+fn inventory_written_back(stored: &str) -> Result<Value, Unreadable> {
+    let mut written = Vec::new();
+    let mut writer = listing::Writer::begin(&mut written).unwrap();
+    let inventory = listing::read::<Entry, Inventory>(stored.as_bytes(), |path, entry| {
+        writer.push(&path, &entry).unwrap();
+    })?;
+    writer.finish(&inventory).unwrap();
+    Ok(serde_json::from_slice(&written).unwrap())
+}
+
+#[test]
+fn an_inventory_of_format_1_is_written_back_whole_and_nothing_newer_is_dropped() {
+    for stored in INVENTORIES {
+        let original: Value = serde_json::from_str(stored).unwrap();
+        assert_eq!(inventory_written_back(stored).unwrap(), original);
+        for pointer in objects(&original, String::new()) {
+            let mut newer = original.clone();
+            newer.pointer_mut(&pointer).unwrap()["fromTheFuture"] = json!(false);
+            match inventory_written_back(&newer.to_string()) {
+                Ok(written) => assert_eq!(written, newer),
+                Err(cause) => assert!(!matches!(cause, Unreadable::Damaged(_)), "{pointer}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_damaged_inventory_is_told_from_a_newer_one() {
+    for damaged in ["", "[]", r#"{"entries": {}}"#, r#"{"format": 1, "entries": {"a": "folder""#] {
+        let result = inventory_written_back(damaged);
+        assert!(matches!(result, Err(Unreadable::Damaged(_))), "{damaged}");
+    }
+    for newer in [r#"{"format": 1}"#, r#"{"format": 1, "entries": []}"#] {
+        assert!(matches!(inventory_written_back(newer), Err(Unreadable::Value(_))), "{newer}");
+    }
+    let newer = inventory_written_back(r#"{"entries": {"a": 1}, "format": 2}"#);
+    assert!(matches!(newer, Err(Unreadable::Format(2))));
 }
 
 #[test]

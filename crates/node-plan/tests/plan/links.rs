@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use shimwright_node_plan::Change;
+use shimwright_node_plan::record::Manager;
 
 use crate::fake_node::{FakeNode, and, install, remove, with_handler};
 
@@ -55,6 +56,15 @@ fn what_is_adopted_is_kept_beside_the_link() {
     node.apply(&linking("a", LINK, true));
     assert_eq!(node.link(LINK), Some(TARGET));
     assert_eq!(node.text("/usr/local/bin/runtime.before-shimwright"), Some("theirs"));
+}
+
+#[test]
+fn nothing_is_adopted_where_a_failed_proof_could_not_put_it_back() {
+    let mut node = node();
+    node.running_daemon().service.manager = Manager::Person;
+    assert!(node.plan(&linking("a", LINK, true)).is_ok());
+    node.write(LINK, "theirs");
+    assert!(node.refusal(&linking("a", LINK, true)).contains("could not put it back"));
 }
 
 #[test]

@@ -12,9 +12,7 @@ use crate::services::{node_with, planned, steps_of_services};
 const UNIT: &str = "/etc/systemd/system/shimwright-snapshotter-nydus.service";
 
 fn with_nydus() -> FakeNode {
-    let mut node = FakeNode::containerd([2, 1, 4]);
-    node.apply(&install("a", with_snapshotter("a", "1")));
-    node
+    node_with(with_snapshotter("a", "1"))
 }
 
 #[test]

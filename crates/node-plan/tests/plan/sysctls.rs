@@ -88,6 +88,16 @@ fn a_ratio_is_refused_where_it_would_clear_a_limit_in_bytes() {
 }
 
 #[test]
+fn a_limit_that_pods_live_within_is_not_set_below_the_nodes_own() {
+    let mut node = node_with_sysctls();
+    node.state.sysctls.insert("vm.max_map_count".to_owned(), "1048576".to_owned());
+    let limit = |value: &str| install("a", json!({"sysctls": {"vm.max_map_count": value}}));
+    assert!(node.refusal(&limit("262144")).contains("has vm.max_map_count at 1048576"));
+    assert!(node.plan(&limit("1048576")).is_ok());
+    assert!(node.plan(&limit("2000000")).is_ok());
+}
+
+#[test]
 fn a_sysctl_that_the_kernel_lacks_is_refused() {
     let change = install("a", json!({"sysctls": {"vm.swapiness": "1"}}));
     assert!(node_with_sysctls().refusal(&change).contains("has no sysctl vm.swapiness"));

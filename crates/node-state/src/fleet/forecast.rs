@@ -261,25 +261,17 @@ fn finish(installation: &mut NodeInstallation, node: &Node<'_>) {
     }
 }
 
-fn assignment_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a Assignment> {
-    node.installation?.spec.runtime(runtime)
-}
-
-fn report_of<'a>(node: &Node<'a>, runtime: &Name) -> Option<&'a RuntimeReport> {
-    node.status()?.runtime(runtime)
-}
-
 /// Why the node cannot have the payload, as far as its Node and its last report show. The rules are
 /// the ones that the installer applies.
 fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<String> {
     if let Some(why) = node.why_unfit() {
         return Some(why);
     }
-    let arch = node.label("kubernetes.io/arch").and_then(|label| label.parse().ok());
+    let arch = node.arch_label().and_then(|label| label.parse().ok());
     if let Some(arch) = arch.filter(|arch| payload.artifacts_for(*arch).is_none()) {
         return Some(format!("no artifact is for {arch}"));
     }
-    let report = report_of(node, name).filter(|report| report.phase == Phase::Ineligible);
+    let report = node.report(name).filter(|report| report.phase == Phase::Ineligible);
     let missing_equipment =
         Vec::from_iter(report.and_then(|report| report.missing.as_deref()).cloned());
     let mut known = Capabilities {
@@ -295,7 +287,7 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
         return Some(refusal.to_string());
     }
     // Any other reason that the node has reported holds only for the revision that it tried.
-    if assignment_of(node, name)?.revision != payload.revision() {
+    if node.assignment(name)?.revision != payload.revision() {
         return None;
     }
     report?.message.as_ref().map(ToString::to_string)
@@ -345,8 +337,8 @@ impl Forecast {
             self.ineligible.insert(node.name.to_owned(), why);
             return;
         }
-        let assignment = assignment_of(node, &runtime.name);
-        let report = assignment.and(report_of(node, &runtime.name));
+        let assignment = node.assignment(&runtime.name);
+        let report = assignment.and(node.report(&runtime.name));
         let installed =
             report.and_then(|report| report.proven.as_ref()).map(|proven| &proven.revision);
         let old = match (assignment, installed) {

@@ -83,6 +83,23 @@ pub fn plan<'a>(
     reservations: &Reservations,
     now: Timestamp,
 ) -> Plan<'a> {
+    let mut all = Vec::new();
+    let rest =
+        plan_streaming(runtimes, nodes, present, reservations, now, |writes| all.push(writes));
+    Plan { nodes: all, ..rest }
+}
+
+/// Like [`plan()`], but gives each node's writes to `on_writes` as soon as they are decided, and
+/// leaves [`Plan::nodes`] empty. A plan may have writes for thousands of nodes while the
+/// reservations have room for a few hundred, and this way the rest are never held all at once.
+pub fn plan_streaming<'a>(
+    runtimes: &'a [Runtime],
+    nodes: &[Node<'a>],
+    present: &[PresentClass<'_>],
+    reservations: &Reservations,
+    now: Timestamp,
+    mut on_writes: impl FnMut(NodeWrites<'a>),
+) -> Plan<'a> {
     // Work out where each runtime stands on each node, and group that by node and by runtime.
     let runtimes = RuntimeView::all(runtimes, nodes, present, now);
     let by_node: Vec<_> =
@@ -101,7 +118,15 @@ pub fn plan<'a>(
     let mut dispatcher = Dispatcher::new(&by_runtime, &by_node, now);
     for view in in_turn_order(&by_node) {
         let output = NodeOutput::of(view, &classes, &mut dispatcher, reservations, now);
-        plan.add_node(view.node.name, output);
+        if let Some(writes) = output.writes {
+            on_writes(writes);
+        }
+        if let Some(evictions) = output.evictions {
+            plan.evictions.insert(view.node.name, evictions);
+        }
+        if output.needs_pods {
+            plan.pod_watches.push(view.node.name);
+        }
     }
 
     // A status says why nodes had to wait, so the statuses come last.
@@ -114,18 +139,6 @@ pub fn plan<'a>(
 }
 
 impl<'a> Plan<'a> {
-    fn add_node(&mut self, name: &'a str, output: NodeOutput<'a>) {
-        if let Some(writes) = output.writes {
-            self.nodes.push(writes);
-        }
-        if let Some(evictions) = output.evictions {
-            self.evictions.insert(name, evictions);
-        }
-        if output.needs_pods {
-            self.pod_watches.push(name);
-        }
-    }
-
     fn add_runtime(
         &mut self,
         fleet: &RuntimeOnFleet<'a, '_>,

@@ -32,6 +32,8 @@ pub(super) struct RuntimeState {
     /// phase Installed.
     pub(super) is_carried_out: bool,
     pub(super) check: Option<Due<Check>>,
+    /// Since when pods have been in the way. Each turn starts the count again.
+    pub(super) blocked_since: Option<Instant>,
     /// When to ask for another turn.
     pub(super) ask: Option<Instant>,
     pub(super) retries: u32,
@@ -104,6 +106,7 @@ impl RuntimeState {
             turn: Turn::None,
             is_carried_out: false,
             check: None,
+            blocked_since: None,
             ask: None,
             retries: 0,
             left_out: None,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use shimwright_api::{
     Assignment, Equipment, FailureLogs, Message, Name, NodeInstallationStatus, Payload, Pin, Proof,
-    Proven, Reason, ResourceName, Revision, RuntimeRevision, Text, without_backtraces,
+    Proven, Reason, ResourceName, Revision, RuntimeRevision, Text,
 };
-use shimwright_node_plan::logs::{Effect, shortened};
+use shimwright_node_plan::logs::{Effect, clean, shortened};
 
 use crate::installer::assignments::Assignments;
 
@@ -183,9 +183,10 @@ impl Failure {
     /// How long a cause may be, so that the report has room to say what follows from it.
     const MAX_CAUSE_CHARS: usize = 1500;
 
-    /// A failure that has changed nothing, and names no handler and no resource.
+    /// A failure that has changed nothing, and names no handler and no resource. Secrets are
+    /// hidden in its message, which may quote the daemon, a probe Pod's status or a config.
     pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
-        let cause = without_backtraces(&message.to_string());
+        let cause = clean(&message.to_string());
         Self {
             reason,
             message: Message::clipped(shortened(&cause, Self::MAX_CAUSE_CHARS)),

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use shimwright_api::{Message, Phase, Proof, Proven, Reason, State};
+use shimwright_node_plan::logs::clean;
 
 use crate::installer::backoff::Backoff;
 use crate::installer::due::Due;
@@ -253,7 +254,7 @@ impl Entry<'_> {
         if self.state.is_carried_out {
             self.report.phase = phase;
             self.set_reason(Some(reason));
-            self.report.message = Some(Message::clipped(message));
+            self.report.message = Some(Message::clipped(clean(&message.to_string())));
         }
     }
 }

@@ -16,9 +16,10 @@ use crate::installer::outlook::remove_outlook;
 use crate::installer::protocol::Failure;
 use crate::installer::upkeep::Upkeep;
 
-/// How often to look for pods that are in the way. CRI has no event for the end of a sandbox on
-/// containerd 1.6, and listing them is cheap.
-const POD_CHECK: Duration = Duration::from_secs(1);
+/// The shortest and the longest pause between looks for pods that are in the way. CRI has no event
+/// for the end of a sandbox on containerd 1.6. Pods may stay for weeks, so within these bounds the
+/// pause is a small share of the wait so far.
+const POD_CHECK: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
 /// What a turn is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -154,6 +155,7 @@ impl InstallerState {
         state.turn = Turn::Started(assignment.turn.clone());
         state.check = None;
         state.ask = None;
+        state.blocked_since = None;
         report.wants_turn = false;
         report.pods_to_replace = None;
         // A failure stands until a try succeeds, so that the rollout stays stopped meanwhile.
@@ -204,7 +206,10 @@ impl InstallerState {
     ) {
         let mut entry = self.entry(assignment);
         entry.end_turn(waiting_phase(assignment.state));
-        entry.state.check = Some(Due { work: Check::Pods, at: now + POD_CHECK });
+        let [shortest, longest] = POD_CHECK;
+        let waited = now - *entry.state.blocked_since.get_or_insert(now);
+        let pause = (waited / 60).clamp(shortest, longest);
+        entry.state.check = Some(Due { work: Check::Pods, at: now + pause });
         entry.set_reason(Some(Reason::PodsRunning));
         entry.report.message = Some(message);
         entry.report.wants_turn = false;

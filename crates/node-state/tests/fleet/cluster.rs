@@ -9,13 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use shimwright_api::{
-    Assignment, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, Phase, Proven,
+    Assignment, NodeInstallation, NodeInstallationSpec, NodeRuntimeStatus, Phase, Proven, Reason,
     RuntimeReport, State, Text, Unreadable, labels,
 };
 use shimwright_node_state::fleet::{
     BoundPod, Evictions, HoldingPods, JobState, Node, NodePatch, NodePods, PresentClass,
-    PresentJob, ProvenRevision, Refusal, Reservations, Runtime, ServedClass, SurveyedNode, plan,
-    survey,
+    PresentJob, ProvenRevision, Refusal, Reservations, Runtime, ServedClass, plan,
 };
 
 /// The ready label of the class `vm`.
@@ -98,6 +97,17 @@ impl Machine {
         }
     }
 
+    /// Reports that the turn has failed or met pods, which leaves the node with what it had.
+    pub(crate) fn stop(&mut self, phase: Phase, reason: Reason) -> &mut RuntimeReport {
+        self.start();
+        let turn = self.assignment().unwrap().turn.clone();
+        let report = self.report();
+        report.phase = phase;
+        report.reason = Some(reason);
+        report.finished_turn = Some(turn);
+        report
+    }
+
     fn take(&mut self, name: &str, assignments: Option<Vec<Assignment>>, patch: NodePatch) {
         if patch.is_lift && self.refuses_lifts {
             let message = "the pool's taints are managed".to_owned();
@@ -168,7 +178,6 @@ pub(crate) struct Cluster {
     /// The Jobs of the runtime's own `jobs`, by name.
     pub(crate) jobs: BTreeMap<String, PresentJob>,
     pub(crate) status: NodeRuntimeStatus,
-    pub(crate) surveyed: Vec<SurveyedNode>,
     pub(crate) is_released: bool,
     pub(crate) now: Timestamp,
     reservations: Reservations,
@@ -204,7 +213,6 @@ impl Cluster {
             evictions: BTreeMap::new(),
             jobs: BTreeMap::new(),
             status: NodeRuntimeStatus::default(),
-            surveyed: Vec::new(),
             is_released: false,
             now: Timestamp::UNIX_EPOCH,
             reservations: Reservations::default(),
@@ -322,7 +330,6 @@ impl Cluster {
             .collect();
         self.reservations.settle(|_, _| Some(1), self.now);
         let plan = plan(&runtimes, &nodes, &present, &self.reservations, self.now);
-        self.surveyed = survey(&runtimes, &nodes, &present, self.now);
 
         let own = &plan.runtimes[0];
         let mut classes = self.classes.clone();

@@ -20,13 +20,7 @@ fn delete_and_meet(cluster: &mut Cluster, pods: &[&str]) {
     cluster.settle();
     for name in ["a", "b"] {
         assert_eq!(cluster.turns(), name);
-        let node = cluster.node(name);
-        node.start();
-        let turn = node.assignment().unwrap().turn.clone();
-        let report = node.report();
-        report.finished_turn = Some(turn);
-        report.phase = Phase::WaitingToUninstall;
-        report.reason = Some(Reason::PodsRunning);
+        let report = cluster.node(name).stop(Phase::WaitingToUninstall, Reason::PodsRunning);
         report.pods_to_replace = Some(pods.iter().map(|pod| pod.parse().unwrap()).collect());
         cluster.settle();
     }
@@ -101,14 +95,7 @@ fn a_node_takes_no_pod_until_its_default_snapshotter_is_proven_however_slow_it_i
 /// Upgrades, and has the node's turn end with a wait for pods.
 fn wait_in_upgrade(cluster: &mut Cluster) -> &mut RuntimeReport {
     cluster.upgrade("2");
-    let node = cluster.node("a");
-    node.start();
-    let turn = node.assignment().unwrap().turn.clone();
-    let report = node.report();
-    report.finished_turn = Some(turn);
-    report.phase = Phase::WaitingToInstall;
-    report.reason = Some(Reason::PodsRunning);
-    report
+    cluster.node("a").stop(Phase::WaitingToInstall, Reason::PodsRunning)
 }
 
 #[test]

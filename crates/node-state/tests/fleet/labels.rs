@@ -284,12 +284,8 @@ fn upgrade_to_a_binary_that_cannot_share_pods(cluster: &mut Cluster) {
 /// Has the installer report that it has withheld `vm`, waited for the pods that it can see, and
 /// wants another turn.
 fn report_a_wait_for_pods(node: &mut Machine) {
-    node.start();
     let assignment = node.assignment().unwrap().clone();
-    let report = node.report();
-    report.phase = Phase::WaitingToInstall;
-    report.reason = Some(Reason::PodsRunning);
-    report.finished_turn = Some(assignment.turn.clone());
+    let report = node.stop(Phase::WaitingToInstall, Reason::PodsRunning);
     report.wants_turn = true;
     report.proven.as_mut().unwrap().handlers.clear();
     let proof = HandlerProof::new("vm".parse().ok(), ProofMethod::Pod, Vec::new());

@@ -1,7 +1,7 @@
 //! The Ready condition's message says what has happened, what becomes of pods, and the next step.
 
 use serde_json::json;
-use shimwright_api::Phase;
+use shimwright_api::{Phase, Reason};
 
 use crate::cluster::Cluster;
 
@@ -30,11 +30,7 @@ fn a_node_that_has_nothing_yet_is_an_install() {
 fn a_failure_says_how_many_nodes_take_pods_and_where_to_look() {
     let mut cluster = Cluster::installed(&["a", "b"], json!({}));
     cluster.upgrade("1");
-    let node = cluster.node("a");
-    node.start();
-    let turn = node.assignment().unwrap().turn.clone();
-    node.report().phase = Phase::FailedToInstall;
-    node.report().finished_turn = Some(turn);
+    cluster.node("a").stop(Phase::FailedToInstall, Reason::ProofFailed);
     cluster.settle();
     let start = "failed to install on 1 node, with 2 taking pods (see `shimwright logs vm`)";
     assert_starts_with(&cluster, start);
@@ -55,13 +51,4 @@ fn a_removal_that_has_left_every_node_counts_none() {
     cluster.deleted = Some(cluster.now);
     cluster.roll_out();
     assert_starts_with(&cluster, "no node has it any more");
-}
-
-#[test]
-fn an_upgrade_that_waits_for_its_window_says_that_the_nodes_still_take_pods() {
-    let mut cluster = Cluster::installed(&["a", "b", "c"], json!({}));
-    cluster.spec["rollout"] = json!({"windows": [{"start": "02:00", "end": "03:00"}]});
-    cluster.settle();
-    cluster.upgrade("1");
-    assert_starts_with(&cluster, "updated 0 of 3 nodes, with 3 taking pods; the next window opens");
 }

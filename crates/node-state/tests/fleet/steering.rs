@@ -10,7 +10,7 @@ use shimwright_node_state::fleet::{
     HoldingPods, Node, Reservations, Runtime, forecast, plan, survey,
 };
 
-use crate::cluster::{Cluster, Machine, pod_of};
+use crate::cluster::{Cluster, pod_of};
 use crate::pacing::ask_for_repair;
 
 /// A cluster with the runtime installed, whose spec then gets these settings.
@@ -82,16 +82,6 @@ fn join(cluster: &mut Cluster, name: &'static str) {
     cluster.settle();
 }
 
-/// Ends the node's turn with a failure, which leaves it with what it had.
-fn fail(node: &mut Machine, reason: Reason) {
-    node.start();
-    let turn = node.assignment().unwrap().turn.clone();
-    let report = node.report();
-    report.phase = Phase::FailedToInstall;
-    report.reason = Some(reason);
-    report.finished_turn = Some(turn);
-}
-
 #[test]
 fn a_change_waits_for_its_window_and_the_planner_wakes_for_it() {
     let mut cluster = steered(&["a", "b"], json!({"windows": nightly()}));
@@ -159,7 +149,7 @@ fn a_failed_change_is_tried_again_only_in_a_window() {
     let mut cluster = steered(&["a"], json!({"windows": nightly()}));
     cluster.wait_minutes(179);
     cluster.upgrade("1");
-    fail(cluster.node("a"), Reason::NodeError);
+    cluster.node("a").stop(Phase::FailedToInstall, Reason::NodeError);
     cluster.wait_minutes(1);
     cluster.node("a").report().wants_turn = true;
     cluster.settle();
@@ -174,7 +164,7 @@ fn going_back_to_what_a_node_still_serves_needs_no_window() {
     let earlier = cluster.spec.clone();
     cluster.wait_minutes(179);
     cluster.upgrade("broken");
-    fail(cluster.node("a"), Reason::ProofFailed);
+    cluster.node("a").stop(Phase::FailedToInstall, Reason::ProofFailed);
     cluster.wait_minutes(1);
     cluster.spec = earlier;
     cluster.roll_out();
@@ -214,7 +204,7 @@ fn a_new_node_and_a_repair_wait_for_nothing() {
     join(&mut cluster, "new");
     assert_state(&cluster, "new", "OutsideWindow");
 
-    fail(cluster.node("new"), Reason::DownloadFailed);
+    cluster.node("new").stop(Phase::FailedToInstall, Reason::DownloadFailed);
     cluster.settle();
     assert_eq!(cluster.turns(), "");
     cluster.node("new").report().wants_turn = true;
@@ -372,7 +362,7 @@ fn a_failed_canary_stops_the_rest_whatever_is_approved_or_allowed_to_fail() {
     let mut cluster = steered(&["a", "b", "c"], rollout);
     cluster.upgrade("1");
     promote_target(&mut cluster);
-    fail(cluster.node("a"), Reason::ProofFailed);
+    cluster.node("a").stop(Phase::FailedToInstall, Reason::ProofFailed);
     cluster.roll_out();
     assert_state(&cluster, "", "FailedToInstall");
     assert!(cluster.is_stalled());

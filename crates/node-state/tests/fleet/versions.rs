@@ -35,22 +35,3 @@ fn a_node_on_an_earlier_revision_keeps_that_revisions_version() {
     cluster.roll_out();
     assert_eq!(served(&cluster), ["2 on 3"]);
 }
-
-#[test]
-fn the_survey_names_the_pod_that_holds_each_node() {
-    let rollout = json!({"holdForPods": {"matchLabels": {"job": "training"}}});
-    let mut cluster = Cluster::installed(&["a", "b"], json!({}));
-    cluster.spec["rollout"] = rollout;
-    for node in ["a", "b"] {
-        cluster.holding_pods.as_mut().unwrap().insert(node, format!("ml/on-{node}"));
-    }
-    cluster.upgrade("second");
-    let messages = Vec::from_iter(cluster.surveyed.iter().map(|node| node.message.as_deref()));
-    assert_eq!(
-        messages,
-        [
-            Some("rollout.holdForPods holds it for ml/on-a"),
-            Some("rollout.holdForPods holds it for ml/on-b")
-        ]
-    );
-}

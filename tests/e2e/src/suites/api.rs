@@ -21,8 +21,9 @@ tests![
 fn a_bad_spec_is_refused_at_once(scene: &Scene<'_>) -> Result {
     let mut mismatches = Vec::new();
     for case in table::cases() {
-        let refusal =
-            scene.validate(&case.manifest.to_string()).err().map(|error| error.to_string());
+        let refusal = scene
+            .lab
+            .refusal_to_create("/apis/shimwright.dev/v1alpha1/noderuntimes", &case.manifest)?;
         mismatches.extend(case.mismatch(case.server_says.as_deref(), refusal.as_deref()));
     }
     assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));

@@ -118,7 +118,8 @@ fn kata_installs_from_its_image_and_from_its_tarball(scene: &Scene<'_>) -> Resul
         *nodes_in(status, "Ineligible") == json!([node.name()])
     })?;
     assert_mentions(&find(&status["phases"], "phase", "Ineligible")["message"], "/dev/mshv");
-    node.assert_is_clean(&before)?;
+    // The installer keeps checking an ineligible node, and takes the node's lock each time.
+    eventually("the lock to go", || node.assert_is_clean(&before))?;
 
     node.sh("touch /dev/kvm")?;
     kata.wait_for("Ready", "Proven")?;

@@ -85,7 +85,8 @@ fn a_taint_that_the_cloud_keeps_is_named_and_holds_up_nothing_else(scene: &Scene
     eventually("the policy to hold", || {
         let lifted =
             scene.kubectl(&["taint", "node", node.name(), &format!("{key}-"), "--dry-run=server"]);
-        expect(lifted.is_err(), "it is lifted")
+        let answer = lifted.unwrap_or_else(|error| error.to_string());
+        expect(answer.contains("it is the pool's"), answer)
     })?;
     runtime.spec["scheduling"] = json!({"startupTaints": [key]});
     runtime.install()?;

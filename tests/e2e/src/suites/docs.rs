@@ -24,6 +24,8 @@ shimwright() { dry "$CLI" "$@"; }
 installer() { dry "$INSTALLER" "$@"; }
 skopeo() { dry /usr/bin/skopeo "$@"; }
 cargo() { if [ "$1" = xtask ]; then shift; case "$1 $2" in e2e*|"lab kubectl"|"lab on"|"lab shimwright") "$XTASK" help "$1" > /dev/null;; *) dry "$XTASK" "$@";; esac; else dry "$CARGO" "$@"; fi; }
+cosign() { dry "$COSIGN" "$@"; }
+sha256sum() { dry /usr/bin/sha256sum "$@"; }
 sed() { dry /usr/bin/sed "$@"; }
 PATH=/nonexistent
 "#;
@@ -89,6 +91,7 @@ fn every_command_is_understood(scene: &Scene<'_>) -> Result {
         bash.current_dir(scratch.path()).arg("-c").arg([DRY, &script].concat());
         bash.env("TOOLS", Lab::helm_program().with_file_name(""))
             .env("XTASK", std::env::current_exe()?)
+            .env("COSIGN", Lab::cosign_program())
             .env("CARGO", env!("CARGO"));
         bash.env("CLI", &scene.product.cli).env("INSTALLER", &scene.product.installer);
         bash.run().map_err(|error| format!("{page}: {error}"))?;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shimwright_lab::{NAMESPACE, Node, Run, eventually};
 
-use super::operator::leader;
+use super::operator::ask_leader;
 use crate::harness::tests;
 use crate::runtime::{Runtime, assert_mentions, condition, nodes_in, wrapper};
 use crate::scene::{LABEL, Scene};
@@ -66,12 +66,6 @@ fn create_heavy_runtimes<'a>(scene: &'a Scene<'a>, node: &Node<'_>) -> Result<Ve
 fn restart_operator(scene: &Scene<'_>) -> Result {
     let selector = "--selector=app.kubernetes.io/component=operator";
     scene.kubectl(&["delete", "pods", "--namespace", NAMESPACE, selector]).map(drop)
-}
-
-/// What the leader serves at a path, if it answers with a success.
-fn ask_leader(scene: &Scene<'_>, path: &str) -> Result<String> {
-    let url = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8081/proxy/{path}", leader(scene)?);
-    scene.kubectl(&["get", "--raw", &url])
 }
 
 fn wait_until_planning_is(scene: &Scene<'_>, value: u8) -> Result {

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use shimwright_image::Image;
 use shimwright_lab::Containerd::V1_7;
-use shimwright_lab::{NAMESPACE, Node, PASSWORD, Run, USER, eventually};
+use shimwright_lab::{NAMESPACE, Node, Run, eventually};
 
-use super::images::secret;
+use super::images::{login_flags, secret};
 use crate::harness::tests;
 use crate::runtime::{Runtime, assert_mentions, wrapper};
 use crate::scene::{LABEL, Scene};
@@ -77,8 +77,7 @@ fn a_rollback_to_a_signed_image_needs_no_registry(scene: &Scene<'_>) -> Result {
     let node = scene.node(V1_7)?;
     let key = registry.new_key()?;
     let host = registry.host();
-    let flags = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|(flag, value)| format!("--docker-{flag}={value}"));
+    let flags = login_flags(&host);
     let login = secret(scene, "docker-registry", &flags)?;
     let mut runtime = scene.wrapper("signed", "")?;
     for version in ["1.1", "1.2"] {

@@ -37,6 +37,12 @@ fn layered(remark: &str) -> [Image; 2] {
     [program(Image::default().architecture("s390x"), "exit 1"), program(upper.layer(), remark)]
 }
 
+/// kubectl's flags for a Secret of the kind `docker-registry`, with the lab's login for `host`.
+pub(super) fn login_flags(host: &str) -> [String; 3] {
+    [("server", host), ("username", USER), ("password", PASSWORD)]
+        .map(|(flag, value)| format!("--docker-{flag}={value}"))
+}
+
 /// Creates a Secret of this kind, and returns its name.
 pub(super) fn secret(scene: &Scene<'_>, kind: &str, flags: &[String]) -> Result<String> {
     let name = scene.name("login");
@@ -63,8 +69,7 @@ fn a_signed_image_installs_from_behind_a_login_and_its_tag_is_pinned(scene: &Sce
     let image = |tag: &str| json!(format!("{host}/payload:{tag}"));
     runtime.spec["artifacts"] = json!([{"image": image("1"), "from": "payload", "signature": {"cosignKey": wrong_key.public}}]);
     assert_fails(&runtime, &node, "DownloadFailed", "401 Unauthorized")?;
-    let login = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|(flag, value)| format!("--docker-{flag}={value}"));
+    let login = login_flags(&host);
     runtime.spec["artifacts"][0]["secretRef"] = json!(secret(scene, "docker-registry", &login)?);
     assert_fails(&runtime, &node, "SignatureInvalid", "is not signed with the cosignKey")?;
     assert_eq!(node.containerd_pid()?, daemon);

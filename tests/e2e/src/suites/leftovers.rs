@@ -33,11 +33,7 @@ fn what_is_written_under_2_1_loads_under_1_7_and_1_6(scene: &Scene<'_>) -> Resul
     let node = scene.bare_node(V2_1)?;
     node.sh("cp /usr/bin/containerd /root/2.1; mkdir /etc/containerd/conf.d")?;
     for release in [V1_7, V1_6] {
-        let other = scene.create_node(release, Driver::Cgroupfs)?;
-        node.write_program(
-            &format!("/root/{release}"),
-            std::fs::read(other.path("/usr/bin/containerd"))?,
-        )?;
+        node.write_program(&format!("/root/{release}"), scene.lab.containerd(release)?)?;
     }
     // Only the oldest shim starts the default handler's container under all three.
     node.write_program("/usr/bin/containerd-shim-runc-v2", scene.lab.runc_shim(V1_6)?)?;

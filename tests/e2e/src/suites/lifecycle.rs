@@ -83,9 +83,9 @@ pub(super) fn assert_nothing_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Resu
     Ok(eventually("the node to be let go", || {
         let labels = scene.lab.get(&["node", node.name()])?["metadata"]["labels"].to_string();
         let installation =
-            scene.kubectl(&["get", "nodeinstallation", node.name(), "--ignore-not-found"])?;
+            format!("/apis/shimwright.dev/v1alpha1/nodeinstallations/{}", node.name());
         expect(!labels.contains("shimwright.dev"), labels)?;
-        expect(installation.is_empty(), installation)?;
+        expect(!scene.lab.exists(&installation)?, "a NodeInstallation")?;
         expect(scene.our_pods(node.name())?.is_empty(), "an installer pod")
     })?)
 }
@@ -150,7 +150,11 @@ fn a_degraded_node_with_no_dbus_daemon_works(scene: &Scene<'_>) -> Result {
     let node = scene.create_node(V1_7, Cgroupfs)?;
     node.enable("broken.service", "[Service]\nType=oneshot\nExecStart=/bin/false\n")?;
     scene.boot(std::slice::from_ref(&node))?;
-    assert_eq!(node.run(&["systemctl", "show", "-P", "SystemState"])?, "degraded\n");
+    // The node can be Ready while systemd is still starting.
+    eventually("systemd to be degraded", || -> Result {
+        let state = node.run(&["systemctl", "show", "-P", "SystemState"])?;
+        expect(state == "degraded\n", state)
+    })?;
     assert!(node.run(&["pgrep", "dbus"]).is_err());
     let crun = scene.crun()?;
     crun.install()?;

@@ -6,6 +6,7 @@ use shimwright_lab::Driver::Cgroupfs;
 use shimwright_lab::{NAMESPACE, Node, Run, eventually, progress};
 
 use super::lifecycle::assert_nothing_is_left;
+use super::repairs::wait_for_installers_check;
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
 use crate::pod::Pod;
@@ -121,12 +122,7 @@ impl Job<'_> {
             let is_old = |pod: &Value| pod["spec"]["containers"][0]["image"] == old_image;
             expect(!pods["items"].as_array().into_iter().flatten().any(is_old), "an old pod")
         })?;
-        eventually("the new installer to look the node over", || {
-            let pods = scene.our_pods(node.name())?;
-            let name = pods.first().and_then(|pod| pod["metadata"]["name"].as_str());
-            let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, name.ok_or("no pod")?])?;
-            expect(log.contains("in place"), log)
-        })?;
+        wait_for_installers_check(scene, node)?;
         runtime.wait_for("Ready", "Proven")?;
         assert_eq!(state()?, before);
         // The new installer may add to the config what an older containerd would need, but must

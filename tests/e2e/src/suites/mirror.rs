@@ -10,7 +10,7 @@ use shimwright_image::{ARCHITECTURE, Image};
 use shimwright_lab::Containerd::V1_7;
 use shimwright_lab::{PASSWORD, Run, USER, eventually};
 
-use super::images::secret;
+use super::images::{login_flags, secret};
 use crate::harness::tests;
 use crate::node::OnNode;
 use crate::runtime::wrapper;
@@ -81,8 +81,7 @@ fn a_mirrored_manifest_installs_with_its_sources_stopped(scene: &Scene<'_>) -> R
     fs::write(folder.join("other.json"), other.manifest().to_string())?;
 
     let host = target.host();
-    let flags = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|(flag, value)| format!("--docker-{flag}={value}"));
+    let flags = login_flags(&host);
     let login = secret(scene, "docker-registry", &flags)?;
     let entry = json!({"username": USER, "password": PASSWORD});
     let logins = json!({"auths": {source.host(): entry, target.host(): entry}});

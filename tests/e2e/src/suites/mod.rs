@@ -47,11 +47,13 @@ mod removal;
 mod repairs;
 mod replacement;
 mod requests;
+mod rest;
 mod restarts;
 mod rollouts;
 mod security;
 mod selinux;
 mod services;
+mod signing;
 mod snapshotters;
 mod soci;
 mod standalone;
@@ -110,6 +112,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         repairs::TESTS,
         leftovers::TESTS,
         downloads::TESTS,
+        rest::TESTS,
         restarts::TESTS,
         usage::TESTS,
         trials::TESTS,
@@ -132,6 +135,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Test> {
         files::TESTS,
         standalone::TESTS,
         environment::TESTS,
+        signing::TESTS,
         docs::TESTS,
         api::TESTS,
         if shimwright_lab::HAS_MACHINES { real::TESTS } else { &[] },

@@ -108,9 +108,7 @@ fn a_module_is_blocked_and_one_is_loaded_across_a_reboot_on_2_1(scene: &Scene<'_
 fn block_load_reboot_and_remove(scene: &Scene<'_>, containerd: Containerd) -> Result {
     let node = scene.create_node_as(NodeSpec::under_qemu(&scene.name("vm"), containerd))?;
     // With no kubelet, nothing but the boot itself can bring the modules back.
-    node.write("/etc/systemd/system/kubelet.service", "")?;
-    node.power_on()?;
-    node.wait_until_settled()?;
+    node.boot_without_kubelet()?;
     let loaded =
         || node.sh("echo -n $(grep -oE '^(algif_aead|tun|vhost_net)\\b' /proc/modules | sort)");
     node.sh("modprobe vhost_net")?;

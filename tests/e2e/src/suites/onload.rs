@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use shimwright_image::Image;
 use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
-use shimwright_lab::{
-    BUSYBOX_IMAGE, Containerd, NAMESPACE, Node, PASSWORD, REGISTRY, Run, USER, eventually,
-};
+use shimwright_lab::{BUSYBOX_IMAGE, Containerd, NAMESPACE, Node, REGISTRY, Run, eventually};
 
+use super::images::{login_flags, secret};
 use super::lifecycle::assert_nothing_is_left;
 use crate::harness::tests;
 use crate::node::OnNode;
@@ -223,11 +222,10 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     };
     scene.lab.push_images(&[scene.lab.busybox()?], "quay/busybox:1")?;
     let host = registry.host();
-    let login = [("server", &*host), ("username", USER), ("password", PASSWORD)]
-        .map(|(flag, value)| format!("--docker-{flag}={value}"));
+    let login = login_flags(&host);
     let script = format!("{MAKE_DEVICES}; echo '$(NO_PROXY) $(arch)' > /dev/onload_built");
     let mapping = mapping(&mut runtime);
-    mapping["secretRef"] = json!(super::images::secret(scene, "docker-registry", &login)?);
+    mapping["secretRef"] = json!(secret(scene, "docker-registry", &login)?);
     mapping["image"] = json!(format!("{host}/modules:$(kernel)"));
     let pusher = scene.name("pusher");
     scene
@@ -290,9 +288,14 @@ fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {
     let later = &self::nodes(scene, &[V1_7])?[0];
     runtime.wait_until_it_says("proven on 3 nodes")?;
     later.sh("test -s /dev/onload_built")?;
-    Ok(eventually("the Jobs to go", || {
-        let left = scene.kubectl(&["get", "jobs,pods", "--namespace", NAMESPACE, &own])?;
-        expect(left.is_empty(), left)
+    Ok(eventually("the Jobs to go", || -> Result {
+        let query = format!("labelSelector=shimwright.dev/runtime={}", runtime.name);
+        for (group, kind) in [("apis/batch", "jobs"), ("api", "pods")] {
+            let left =
+                scene.lab.read(&format!("/{group}/v1/namespaces/{NAMESPACE}/{kind}?{query}"))?;
+            expect(left["items"][0].is_null(), &left)?;
+        }
+        Ok(())
     })?)
 }
 

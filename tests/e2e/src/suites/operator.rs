@@ -19,8 +19,15 @@ tests![
 ];
 
 pub(super) fn leader(scene: &Scene<'_>) -> Result<String> {
-    let lease = scene.lab.get(&["lease", "shimwright-operator", "--namespace", NAMESPACE])?;
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
+    let lease = scene.lab.read(&format!("{leases}/shimwright-operator"))?;
     Ok(lease["spec"]["holderIdentity"].as_str().ok_or("no leader")?.to_owned())
+}
+
+/// What the leader serves at a path, if it answers with a success.
+pub(super) fn ask_leader(scene: &Scene<'_>, path: &str) -> Result<String> {
+    let url = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8081/proxy/{path}", leader(scene)?);
+    Ok(scene.lab.read_text(&url)?)
 }
 
 fn helm(scene: &Scene<'_>, verb: &str, args: &[&str]) -> Result<String> {
@@ -32,15 +39,12 @@ fn the_alerts_and_the_dashboard_use_metrics_that_exist(scene: &Scene<'_>) -> Res
     let _node = scene.fleet(1)?;
     let runtime = scene.wrapper("runc", "")?;
     runtime.install()?;
-    let url = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}:8081/proxy/metrics", leader(scene)?);
-    let metrics = scene.kubectl(&["get", "--raw", &url])?;
-    assert!(
-        metrics.contains(&format!(
-            "shimwright_runtime_nodes{{runtime=\"{}\",phase=\"Installed\"}} 1\n",
-            runtime.name
-        )),
-        "{metrics}"
-    );
+    let installed =
+        format!("shimwright_runtime_nodes{{runtime=\"{}\",phase=\"Installed\"}} 1\n", runtime.name);
+    let metrics = eventually("the runtime's metric", || -> Result<String> {
+        let metrics = ask_leader(scene, "metrics")?;
+        expect(metrics.contains(&installed), &metrics).map(|()| metrics)
+    })?;
 
     let options = "--set=metrics.podMonitor=true,metrics.alerts=true,metrics.dashboard=true,metrics.labels.team=a,openshift=true";
     let rendered = helm(scene, "template", &[options])?;
@@ -193,7 +197,7 @@ fn helm_upgrade_and_uninstall_disturb_no_node(scene: &Scene<'_>) -> Result {
 
     helm(scene, "upgrade", &[&values, "--set=logFormat=json", "--wait"])?;
     eventually("a new leader that logs JSON", || {
-        let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, &leader(scene)?])?;
+        let log = scene.log_of(&leader(scene)?)?;
         expect(
             serde_json::from_str::<Value>(log.lines().next().unwrap_or_default())?["message"]
                 == "leading",
@@ -201,15 +205,9 @@ fn helm_upgrade_and_uninstall_disturb_no_node(scene: &Scene<'_>) -> Result {
         )
     })?;
     scene.lab.helm(&["uninstall", "shimwright", "--namespace", NAMESPACE, "--wait"]).run()?;
-    let untouched = eventually("the installer to go", || {
-        expect(scene.our_pods(node.name())?.is_empty(), "a pod")
-    })
-    .map_err(Into::into)
-    .and_then(|()| {
-        expect(runtime.is_ready_on(node)? && runtime.has_class()?, "it no longer serves")
-    });
+    eventually("the installer to go", || expect(scene.our_pods(node.name())?.is_empty(), "a pod"))?;
+    expect(runtime.is_ready_on(node)? && runtime.has_class()?, "it no longer serves")?;
     helm(scene, "install", &[&values, "--wait"])?;
-    untouched?;
     assert_eq!(node.containerd_pid()?, daemon);
     node.assert_files_are(&files)?;
     pod.assert_undisturbed()

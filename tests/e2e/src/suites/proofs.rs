@@ -44,7 +44,7 @@ fn probe_pods(scene: &Scene<'_>, node: &Node<'_>) -> Result<Vec<Value>> {
 pub(super) fn assert_no_probe_is_left(scene: &Scene<'_>, node: &Node<'_>) -> Result {
     Ok(eventually("the probes to go", || {
         expect(probe_pods(scene, node)?.is_empty(), "a Pod")?;
-        let classes = scene.kubectl(&["get", "runtimeclasses", "-o=name"])?;
+        let classes = scene.lab.read_text("/apis/node.k8s.io/v1/runtimeclasses")?;
         expect(!classes.contains(&format!("shimwright-probe.{}", scene.name(""))), classes)?;
         let object = scene.lab.get(&["nodeinstallation", node.name()])?;
         let is_quiet = object["spec"]["probes"].is_null() && object["status"]["probes"].is_null();

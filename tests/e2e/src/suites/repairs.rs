@@ -42,16 +42,22 @@ fn crawling_download(scene: &Scene<'_>) -> Result<(String, PathBuf)> {
     Ok((served.url, script.with_extension("open")))
 }
 
+fn installer_pod(scene: &Scene<'_>, node: &Node<'_>) -> Result<String> {
+    let pods = scene.our_pods(node.name())?;
+    let name = pods.first().and_then(|pod| pod["metadata"]["name"].as_str());
+    Ok(name.ok_or("no installer pod")?.to_owned())
+}
+
 /// Replaces a node's installer pod, and waits until the new one has checked what the node has.
 pub(super) fn replace_installer(scene: &Scene<'_>, node: &Node<'_>) -> Result {
-    let pod_name = || -> Result<String> {
-        let pods = scene.our_pods(node.name())?;
-        let name = pods.first().and_then(|pod| pod["metadata"]["name"].as_str());
-        Ok(name.ok_or("no installer pod")?.to_owned())
-    };
-    scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &pod_name()?])?;
-    Ok(eventually("a new installer to check the node", || {
-        let log = scene.kubectl(&["logs", "--namespace", NAMESPACE, &pod_name()?])?;
+    scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &installer_pod(scene, node)?])?;
+    wait_for_installers_check(scene, node)
+}
+
+/// Waits until a node's installer has found a runtime in place.
+pub(super) fn wait_for_installers_check(scene: &Scene<'_>, node: &Node<'_>) -> Result {
+    Ok(eventually("the installer to check the node", || {
+        let log = scene.log_of(&installer_pod(scene, node)?)?;
         expect(log.contains("in place"), log)
     })?)
 }

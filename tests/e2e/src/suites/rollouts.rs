@@ -11,11 +11,11 @@ use crate::scene::Scene;
 use crate::{Result, expect};
 
 tests![
-    a_broken_revision_reaches_one_node_and_a_revert_heals,
     a_new_binary_restarts_nothing_and_the_old_one_is_collected,
     runtimes_applied_together_share_a_restart_despite_a_bad_one;
     Slow: a_canary_goes_first_then_two_and_one_zone_at_a_time,
     a_node_must_stay_proven_and_must_answer_in_time,
+    a_broken_revision_reaches_one_node_and_a_revert_heals,
 ];
 
 fn a_canary_goes_first_then_two_and_one_zone_at_a_time(scene: &Scene<'_>) -> Result {

@@ -58,8 +58,7 @@ fn a_kubelet_cannot_give_itself_our_labels(scene: &Scene<'_>) -> Result {
     // The Node is replaced whole, because `kubectl patch` would first read its status, which a
     // kubelet may not do.
     let update = |field: &str, entries: &Value, part: &str| -> Result<String> {
-        let mut node: Value =
-            serde_json::from_str(&scene.kubectl(&["get", "node", &name, "-o=json"])?)?;
+        let mut node = scene.lab.get(&["node", &name])?;
         node["metadata"][field] = entries.clone();
         let path = format!("/api/v1/nodes/{name}{part}");
         Ok(as_kubelet(&["replace", "--raw", &path, "--filename=-"])

@@ -95,9 +95,7 @@ fn a_proof_with_no_cluster_has_no_network_and_leaves_nothing(scene: &Scene<'_>) 
 
 fn a_proof_with_no_cluster_sees_an_exec_and_a_memory_limit(scene: &Scene<'_>) -> Result {
     let with_systemd = scene.create_node(V2_1, Systemd)?;
-    with_systemd.write("/etc/systemd/system/kubelet.service", "")?;
-    with_systemd.power_on()?;
-    with_systemd.wait_until_settled()?;
+    with_systemd.boot_without_kubelet()?;
     apply(&with_systemd, &scene.shim(V2_1)?)?;
     for node in [with_systemd, crio_node(scene)?] {
         let mut runtime = scene.wrapper("runc", "")?;

@@ -37,8 +37,7 @@ impl RawManifest {
 
     /// The manifest that a tag leads to.
     pub(super) async fn tagged(endpoint: &mut Endpoint, tag: &str) -> Result<Self, Error> {
-        let url = endpoint.source.url("manifests", tag)?;
-        Self::parse(endpoint.read(&url).await?.bytes)
+        Self::parse(endpoint.read_manifest(tag).await?)
     }
 
     /// The manifest with this digest, which is checked.
@@ -46,8 +45,7 @@ impl RawManifest {
         endpoint: &mut Endpoint,
         digest: &Digest,
     ) -> Result<Self, Error> {
-        let url = endpoint.source.url("manifests", &digest.to_string())?;
-        let bytes = endpoint.read(&url).await?.bytes;
+        let bytes = endpoint.read_manifest(&digest.to_string()).await?;
         let mut hasher = Hasher::for_digest(digest);
         hasher.update(&bytes);
         let found = hasher.finish();

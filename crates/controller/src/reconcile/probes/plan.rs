@@ -9,6 +9,7 @@ use kube::{Resource, ResourceExt};
 use shimwright_api::{
     Name, NodeInstallation, Probe, ProbeAnswer, ProbeOutcome, ProbeRequest, labels,
 };
+use shimwright_node_plan::logs::clean;
 use shimwright_node_state::fleet;
 use shimwright_runtime_class as runtime_class;
 
@@ -129,7 +130,8 @@ impl Planner<'_> {
                 Step::Start(pod) => starts.push(*pod),
                 Step::Wait => {}
                 Step::Answer(outcome, message) => {
-                    answers.push(ProbeAnswer::new(request.id.clone(), outcome, message));
+                    // The kubelet's error for a failed pull may quote a signed URL.
+                    answers.push(ProbeAnswer::new(request.id.clone(), outcome, clean(&message)));
                 }
             }
         }

@@ -9,6 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use shimwright_api::{NodeInstallation, Probe, ProbeProgram, ProbeRequest, labels};
 
+use crate::reconcile::pod_text::literal;
 use crate::settings::Names;
 
 /// The annotation that has containerd pull into the snapshotter of the handler that it names.
@@ -92,8 +93,7 @@ pub(super) fn describe(
 
 fn command(request: &ProbeRequest, probe: &Probe) -> Vec<String> {
     if probe.image.is_some() {
-        // Each `$` is doubled, or Kubernetes would expand a `$(NAME)` and halve a `$$`.
-        return probe.command.iter().map(|word| word.as_str().replace('$', "$$")).collect();
+        return probe.command.iter().map(|word| literal(word.as_str())).collect();
     }
     let words: &[&str] = match request.program {
         ProbeProgram::Wasm => &[Probe::MODULE],

@@ -16,7 +16,7 @@ use shimwright_runtime_class as runtime_class;
 
 use super::plan::{Plan, plan};
 use crate::settings::Settings;
-use crate::watch::cluster::Cluster;
+use crate::watch::cluster::{Cluster, WatchEvent};
 use crate::write::refusals::Refusals;
 use crate::write::request::Write;
 
@@ -223,7 +223,7 @@ fn a_device_that_is_taken_means_no_room_and_one_that_never_comes_fails() {
             .with_status(unschedulable());
         let node =
             json!({"metadata": {"name": "a"}, "status": {"allocatable": {"nvidia.com/gpu": "1"}}});
-        bench.cluster.nodes.observe(Apply(serde_json::from_value(node).unwrap()));
+        bench.cluster.observe(WatchEvent::Node(Apply(serde_json::from_value(node).unwrap())));
         assert_eq!(bench.outcome_after(0), at_once);
         assert_eq!(bench.outcome_after(301), Some(at_last));
     }
@@ -248,6 +248,14 @@ fn a_pod_that_the_kubelet_turns_away_or_that_gets_no_address_is_no_fault_of_the_
     {
         assert_eq!(bench.outcome_after(0), Some(ProbeOutcome::NotRun));
     }
+}
+
+#[test]
+fn a_secret_in_the_kubelets_error_does_not_reach_the_answer() {
+    assert_eq!(
+        Bench::with_sandbox_error("cannot get https://example.com/a?sig=hunter2").answer_after(0),
+        Some((ProbeOutcome::Failed, "cannot get https://example.com/a?<hidden>"))
+    );
 }
 
 #[test]

@@ -65,6 +65,7 @@ impl ShimSurvey<'_> {
                 bundles.retain(|bundle| !stray.contains(&bundle.task.container));
             }
         }
+        tracing::debug!(tasks = bundles.len(), "asking the shims");
         let started = Instant::now();
         let mut suspects = self.examine(bundles).await;
         while let Some(patience) = suspects.iter().map(|task| task.outlook.patience()).max()

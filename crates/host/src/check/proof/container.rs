@@ -1,14 +1,11 @@
 //! Examines the container of one probe Pod.
 
-use std::fmt::Debug;
 use std::fs::File;
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Probe, ProofCheck};
-use shimwright_cri::{
-    Container, ContainerState, ContainerStatus, Exit, KUBERNETES_NAMESPACE, TaskId,
-};
+use shimwright_cri::{Container, ContainerState, ContainerStatus, Exit};
 use shimwright_node_plan::logs::clean;
 use shimwright_node_plan::proof::binary::{self, OtherBinary};
 use shimwright_node_plan::proof::memory_limit::LimitFault;
@@ -95,6 +92,7 @@ pub(super) async fn examine_container(
         checks.push(ProofCheck::Command);
     } else {
         let pid = wait_until_running(prover, container, "").await?;
+        tracing::debug!(container = %container.id, "the container runs");
         match check_own_container(prover, subject, container, pid).await {
             Ok(more) => checks.extend(more),
             Err(fault) => {
@@ -104,7 +102,9 @@ pub(super) async fn examine_container(
             }
         }
     }
+    tracing::debug!(container = %container.id, "the container has passed; stopping its pod");
     prover.daemon.client.stop_sandbox(&container.sandbox).await.map_err(ContainerFault::Stop)?;
+    tracing::debug!(container = %container.id, "the pod is stopped");
     Ok(checks)
 }
 
@@ -255,9 +255,7 @@ fn programs_of(prover: &Prover<'_>, container: &Container) -> Vec<Utf8PathBuf> {
     match &prover.daemon.status.containerd {
         Some(containerd) => {
             for id in [sandbox, &container.id] {
-                let namespace = KUBERNETES_NAMESPACE.to_owned();
-                let task = TaskId { namespace, container: id.to_owned() };
-                for program in Bundle::of(containerd, task).programs(&prover.node.root) {
+                for program in Bundle::in_kubernetes(containerd, id).programs(&prover.node.root) {
                     if !programs.contains(&program) {
                         programs.push(program);
                     }

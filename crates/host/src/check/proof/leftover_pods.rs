@@ -21,15 +21,6 @@ use crate::sys::socket::Socket;
 /// undo.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// How long after an outage of the daemon the kubelet may still be waiting to dial it again. A Pod
-/// that comes sooner fails at once, and the kubelet then leaves it for over 10 s.
-///
-/// The kubelet's CRI client first waits 100 ms, and then 1.6 times as long each time, up to 3 s. Each
-/// wait varies by up to a fifth.
-pub(crate) fn kubelets_redial(outage: Duration) -> Duration {
-    (Duration::from_millis(100) + outage.mul_f64(0.6)).min(Duration::from_secs(3)).mul_f64(1.2)
-}
-
 /// Has the operator delete the probe Pods, so that the kubelet does not start them again.
 pub(crate) async fn withdraw_probes(pods: Option<&dyn ProbePods>) {
     if let Some(pods) = pods {

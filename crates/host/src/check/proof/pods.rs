@@ -2,6 +2,7 @@
 
 use futures::future::try_join_all;
 use shimwright_api::ProbeRequest;
+use shimwright_node_plan::logs::clean;
 use shimwright_node_plan::proof::ProofSubject;
 use shimwright_node_plan::proof::pod::{self, PodAttempt, PodEnd, PodFailure, PodProof, SecondPod};
 use tokio::time::timeout;
@@ -49,6 +50,7 @@ pub(super) async fn pull_pause_image_for(prover: &Prover<'_>, subject: &ProofSub
         && let Err(error) =
             prover.daemon.client.pull_pause_image_for(handler.as_str(), &prover.daemon.status).await
     {
+        let error = clean(&error.to_string());
         tracing::warn!(%error, "could not pull the pause image again for {handler}");
     }
 }
@@ -65,6 +67,7 @@ async fn run_pods(
         Vec::from_iter(subjects.iter().map(|subject| subject.request(new_id(), pull_again)));
     let send = async {
         pods.request(&requests).await;
+        tracing::debug!(count = requests.len(), "asked for probe Pods");
         std::future::pending().await
     };
     let attempts = subjects.iter().zip(&requests);
@@ -86,6 +89,7 @@ async fn follow(
     let mut was_created = false;
     let examine = async {
         let container = container_of(prover, &pod_name).await;
+        tracing::debug!(pod = %pod_name, container = %container.id, "the container is created");
         was_created = true;
         match examine_container(prover, subject, &container).await {
             Ok(checks) => PodEnd::Passed(checks),

@@ -1,7 +1,6 @@
 //! Proves whole runtimes: their modules, devices, snapshotters and handlers.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
 use camino::Utf8PathBuf;
 use shimwright_api::{Handler, HandlerProof, Name, Payload};

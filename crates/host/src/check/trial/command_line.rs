@@ -171,6 +171,7 @@ impl RuntimeCommandLine<'_> {
     }
 
     async fn call(&self, step: ContainerStep, command: &[&str]) -> Result<String, RuntimeFailure> {
+        tracing::debug!(program = %self.runtime.program, ?command, "calling");
         match run_on_node(&self.program(command), self.root, &[], PATIENCE).await {
             Ok(printed) => Ok(String::from_utf8_lossy(&printed).into_owned()),
             Err(failure) => {

@@ -2,20 +2,19 @@
 //!
 //! The folder is a tmpfs of its own, because `/run` may be noexec and a power cut must leave nothing.
 
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, setns, unshare};
 use serde_json::Value;
 
 use super::spec;
 use super::spec::ProbeCommand;
 use crate::interface::error::Error;
-use crate::sys::process::Process;
+use crate::sys::namespaces::in_namespaces_of;
 use crate::sys::root::{Root, failed};
 use crate::sys::selinux;
 use crate::sys::socket::Socket;
@@ -33,11 +32,6 @@ pub(super) const ROOTFS: &str = "/run/shimwright-trials/rootfs";
 pub(super) struct TrialContainer {
     pub(super) id: String,
     pub(super) spec: Value,
-}
-
-/// Whether this process is in the node's PID namespace, where process 1 is the node's init.
-pub(super) fn is_on_node(root: &Root) -> bool {
-    Process::open(1).and_then(|init| init.runs_in(root)).unwrap_or(false)
 }
 
 /// Mounts the folder. Call it in the node's mount namespace.
@@ -123,12 +117,5 @@ pub(super) fn local(path: impl AsRef<Utf8Path>) -> PathBuf {
 pub(super) fn in_nodes_mounts<T: Send>(
     work: impl FnOnce() -> io::Result<T> + Send,
 ) -> io::Result<T> {
-    let enter = || {
-        unshare(CloneFlags::CLONE_FS)?;
-        setns(File::open("/proc/1/ns/mnt")?, CloneFlags::CLONE_NEWNS)?;
-        work()
-    };
-    // A namespace belongs to a thread, so this one is used for nothing else.
-    let joined = std::thread::scope(|scope| scope.spawn(enter).join());
-    joined.unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+    in_namespaces_of(1, &["mnt"], work)
 }

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::folder;
 use super::outcome::NAMESPACE;
 use crate::interface::error::Error;
+use crate::sys::on_node::ensure_on_node;
 use crate::sys::process::Process;
 use crate::sys::root::Root;
 use crate::sys::socket::Socket;
@@ -39,7 +40,7 @@ pub(crate) async fn clear_trials(root: &Root, socket: &Socket) {
     {
         unfinished = Some(client);
     }
-    if !root.exists(folder::FOLDER) || !folder::is_on_node(root) {
+    if !root.exists(folder::FOLDER) || ensure_on_node(root).is_err() {
         return;
     }
     let ids = folder::container_ids();
@@ -54,8 +55,9 @@ pub(crate) async fn clear_trials(root: &Root, socket: &Socket) {
         let _ = timeout(PATIENCE, delete_tasks_by_force(client, &ids)).await;
     }
     // A shim ends by itself a moment after its task, and removes its socket as it does.
-    let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Spare)).await;
-    let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Kill)).await;
+    if timeout(PATIENCE, kill_until_gone(&ids, Shims::Spare)).await.is_err() {
+        let _ = timeout(PATIENCE, kill_until_gone(&ids, Shims::Kill)).await;
+    }
     for id in &ids {
         let _ = timeout(PATIENCE, stop_scope(root, id)).await;
         remove_cgroups(id);

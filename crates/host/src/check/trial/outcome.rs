@@ -1,7 +1,5 @@
 //! What a runtime is asked to do with a container to the side, and how that fails.
 
-use std::fmt::Debug;
-
 use crate::interface::cause::Cause;
 
 /// The containerd namespace of our containers. The kubelet looks only at its own.

@@ -1,14 +1,13 @@
 //! Mounts the folder of the containers to the side, starts a guard for it, and clears it
 //! afterwards.
 
-use std::fmt::Debug;
 use std::path::Path;
 
 use shimwright_cri::CgroupDriver;
 
 use super::folder::{
-    FOLDER, ROOTFS, TrialContainer, fill_root, in_nodes_mounts, installer, is_on_node,
-    label_folder, label_installer, mount_folder,
+    FOLDER, ROOTFS, TrialContainer, fill_root, in_nodes_mounts, installer, label_folder,
+    label_installer, mount_folder,
 };
 use super::leftovers::clear_trials;
 use super::spec;
@@ -16,6 +15,7 @@ use super::spec::PodRole;
 use crate::guard::heartbeat::{Guard, Heartbeat};
 use crate::interface::error::Error;
 use crate::node::context::Node;
+use crate::sys::on_node::ensure_on_node;
 use crate::sys::root::{Root, failed};
 use crate::sys::socket::Socket;
 
@@ -40,7 +40,7 @@ pub(super) struct TrialFolder<'a> {
 /// The installer program that the containers run, or why no container can run on this node.
 pub(super) fn trial_program(node: &Node) -> Result<&Path, Unavailable> {
     let program = node.settings.recovery_program.as_deref().ok_or(Unavailable::NoProgram)?;
-    if is_on_node(&node.root) { Ok(program) } else { Err(Unavailable::OutsideNode) }
+    if ensure_on_node(&node.root).is_ok() { Ok(program) } else { Err(Unavailable::OutsideNode) }
 }
 
 impl<'a> TrialFolder<'a> {
@@ -52,6 +52,7 @@ impl<'a> TrialFolder<'a> {
     /// Removes all that is left of the containers. If this process dies first, the guard does that.
     pub(super) async fn clear(self) {
         if self.is_mounted {
+            tracing::debug!("clearing the containers outside Kubernetes");
             clear_trials(self.root, self.socket).await;
         }
     }

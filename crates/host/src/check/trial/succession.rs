@@ -3,6 +3,8 @@
 //! The search goes by what the daemon calls, so a class, a link and the removal of a link are all
 //! one case.
 
+use std::cell::RefCell;
+
 use camino::Utf8PathBuf;
 use shimwright_api::{Binary, Handler};
 use shimwright_cri::SandboxHandler;
@@ -48,9 +50,18 @@ impl PlannedSwitch<'_> {
             let new = next.runtime_of(launch)?;
             if new.is_same_as(&old) { None } else { Some(Replacement { old, new }) }
         };
-        let is_affected = |workload: &Workload| {
-            self.launches_of(workload).iter().any(|launch| replacement(launch).is_some())
+        // A node's many containers share a few launches, and looking one up walks the search path.
+        let looked_up: RefCell<Vec<(Launch, bool)>> = RefCell::default();
+        let is_replaced = |launch: &Launch| {
+            let mut looked_up = looked_up.borrow_mut();
+            if let Some((_, answer)) = looked_up.iter().find(|(known, _)| known == launch) {
+                return *answer;
+            }
+            let answer = replacement(launch).is_some();
+            looked_up.push((launch.clone(), answer));
+            answer
         };
+        let is_affected = |workload: &Workload| self.launches_of(workload).iter().any(is_replaced);
         let workloads = workloads::find(&self.node.root, self.socket, is_affected).await?;
         let own = self.classes().map(|class| class.name.as_str());
         let loaded = own.chain([self.handlers.default.as_str()]);

@@ -4,7 +4,7 @@
 //! that it started under, also for an exec and for a container that restarts.
 
 use shimwright_api::Payload;
-use shimwright_cri::{KUBERNETES_NAMESPACE, SandboxHandler, TaskId};
+use shimwright_cri::SandboxHandler;
 use shimwright_node_plan::growth::has_stepped_aside;
 use shimwright_node_plan::placement::Placement;
 
@@ -43,9 +43,7 @@ pub(crate) async fn older_pods(
         if has_class || is_installer || is_probe(&sandbox.pod) {
             continue;
         }
-        let namespace = KUBERNETES_NAMESPACE.to_owned();
-        let task = TaskId { namespace, container: sandbox.id.to_string() };
-        let bundle = Bundle::of(&containerd, task);
+        let bundle = Bundle::in_kubernetes(&containerd, sandbox.id.as_str());
         if bundle.oci_runtime_as_called(&node.root) != program {
             older.push(bundle);
         }

@@ -2,9 +2,7 @@
 
 use camino::Utf8PathBuf;
 use shimwright_api::ProbeRequest;
-use shimwright_cri::{
-    Client, ContainerdSettings, KUBERNETES_NAMESPACE, Sandbox, SandboxHandler, TaskId, TaskState,
-};
+use shimwright_cri::{Client, ContainerdSettings, Sandbox, SandboxHandler, TaskState};
 
 use super::parts::{ResolvedPath, Workload};
 use crate::interface::error::Error;
@@ -28,9 +26,7 @@ pub(crate) async fn find(
         return Ok(pods);
     };
     let pods = sandboxes.iter().map(|sandbox| {
-        let namespace = KUBERNETES_NAMESPACE.to_owned();
-        let task = TaskId { namespace, container: sandbox.id.to_string() };
-        let bundle = Bundle::of(containerd, task);
+        let bundle = Bundle::in_kubernetes(containerd, sandbox.id.as_str());
         let oci_runtime = bundle.oci_runtime_as_called(root);
         Workload { oci_runtime, ..pod(root, sandbox, &bundle.programs(root)) }
     });

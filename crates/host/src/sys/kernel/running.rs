@@ -147,8 +147,7 @@ impl<'a> Kernel<'a> {
                 | ModuleAction::Release(name)
                 | ModuleAction::Displace(name) => {
                     if going.contains(&name) {
-                        tracing::info!(module = name, "unloading");
-                        self.kmod(name, "did not unload", "rmmod", &[name.as_str()]).await?;
+                        self.unload(name).await?;
                     }
                     let mut loaded = self.loaded()?;
                     for entries in loaded.runtimes.values_mut() {
@@ -197,9 +196,7 @@ impl<'a> Kernel<'a> {
                 Error::Module(module.name.clone(), why)
             };
             requirements.check(&self.build_of(&module.file).await).map_err(refuse)?;
-            if self.is_name_taken(module).await {
-                self.offer(module).await.map_err(refuse)?;
-            } else if needs_signature
+            if (needs_signature || self.is_name_taken(module).await)
                 && let Some(misfit) = signature::objection_to(self.root, &module.file)?
             {
                 return Err(refuse(misfit));
@@ -225,18 +222,6 @@ impl<'a> Kernel<'a> {
         // A built-in module may have a folder too, but has no state and does not hold its name.
         let state = folder_of(&module.name).join("initstate");
         name.trim() == module.name && self.root.exists(state)
-    }
-
-    /// Has the kernel itself judge a module whose name is taken. It checks the signature, then the
-    /// format and the vermagic, and then the name, all before any of the module's code runs.
-    async fn offer(&self, module: &Module) -> Result<(), Misfit> {
-        match self
-            .kmod(&module.name, "was refused by the kernel", "insmod", &[module.file.as_str()])
-            .await
-        {
-            Err(error) => Misfit::in_answer(&error.to_string()).map_or(Ok(()), Err),
-            Ok(()) => Ok(()),
-        }
     }
 
     async fn build_of(&self, file: &Utf8Path) -> Build {
@@ -293,6 +278,11 @@ impl<'a> Kernel<'a> {
             entries.push(Entry { module: module.clone(), instance: Some(instance) });
         }
         result.and(self.save(&loaded))
+    }
+
+    pub(super) async fn unload(&self, module: &str) -> Result<(), Error> {
+        tracing::info!(module, "unloading");
+        self.kmod(module, "did not unload", "rmmod", &[module]).await
     }
 
     /// Returns the modules that can be unloaded, and unloads none. It fails if a module that must

@@ -1,4 +1,4 @@
-//! Asks the kernel whether it trusts a module's signature, and loads nothing.
+//! Asks the kernel whether it accepts a module's signature and format, and loads nothing.
 //!
 //! Only the kernel can tell. `/proc/keys` shows neither the issuer and the serial number by which a
 //! signature names its key, nor which keys count for modules.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 
-use nix::sched::{CloneFlags, setns};
 use shimwright_node_plan::files::NodeFiles;
 use shimwright_node_plan::record::SysctlChange;
 use shimwright_node_plan::record::sysctl::{is_same, path, value_for_undo};
@@ -12,7 +11,8 @@ use shimwright_node_plan::record::sysctl::{is_same, path, value_for_undo};
 use super::running::Kernel;
 use crate::interface::cause::in_context;
 use crate::interface::error::Error;
-use crate::sys::process::Process;
+use crate::sys::namespaces::in_namespaces_of;
+use crate::sys::on_node::ensure_on_node;
 use crate::sys::root::{Root, failed};
 
 /// The namespaces that hold sysctls. `/proc/sys` shows each thread the values of its own
@@ -107,17 +107,6 @@ fn write(root: &Root, name: &str, value: &str) -> Result<(), Error> {
 
 /// Does `work` on a thread of its own, which has entered the node's namespaces.
 fn as_node<T: Send>(root: &Root, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-    if !Process::open(1)?.runs_in(root)? {
-        return Err(io::Error::other("the installer is not in the node's PID namespace"));
-    }
-    let enter_and_work = || -> io::Result<T> {
-        for namespace in NAMESPACES {
-            setns(File::open(format!("/proc/1/ns/{namespace}"))?, CloneFlags::empty())?;
-        }
-        work()
-    };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, enter_and_work)?;
-        thread.join().unwrap_or_else(|_| Err(io::Error::other("the thread for it has panicked")))
-    })
+    ensure_on_node(root)?;
+    in_namespaces_of(1, &NAMESPACES, work)
 }

@@ -32,11 +32,20 @@ impl Root {
         let label = xattr::get(self.local_entry(path).ok()?, SELINUX_LABEL).ok()??;
         String::from_utf8(label).ok()
     }
+
+    /// The SELinux label of what `path` leads to.
+    pub(crate) fn label_of_target(&self, path: &Utf8Path) -> Option<String> {
+        self.label(&self.real(path).ok()?)
+    }
 }
 
 impl NodeFiles for Root {
     fn whole_text(&self, path: &Utf8Path) -> io::Result<Option<String>> {
         unless_missing(self.local(path).and_then(fs::read_to_string))
+    }
+
+    fn reader(&self, path: &Utf8Path) -> io::Result<Box<dyn Read>> {
+        Ok(Box::new(File::open(self.local(path)?)?))
     }
 
     fn file_state(&self, path: &Utf8Path) -> io::Result<Option<FileState>> {

@@ -1,7 +1,7 @@
 //! Changes the node's files, each in one step and durably.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -17,13 +17,11 @@ impl Root {
     /// Gives `path` the SELinux label of `model`. Where SELinux is off, `model` has none, and
     /// nothing is done.
     pub(crate) fn copy_label(&self, model: &Utf8Path, path: &Utf8Path) -> Result<(), Error> {
-        let label_of = |path: &Utf8Path| xattr::get(self.local(path).ok()?, SELINUX_LABEL).ok()?;
-        let Some(wanted) = label_of(model) else { return Ok(()) };
-        if label_of(path).as_ref() == Some(&wanted) {
+        let Some(wanted) = self.label_of_target(model) else { return Ok(()) };
+        if self.label_of_target(path).as_ref() == Some(&wanted) {
             return Ok(());
         }
-        let labelled = self.local(path).and_then(|local| xattr::set(local, SELINUX_LABEL, &wanted));
-        labelled.map_err(failed("label", path))
+        self.set_label(&self.real(path).map_err(failed("label", path))?, &wanted)
     }
 
     /// Sets the SELinux label of `path` itself, even if it is a link.
@@ -51,8 +49,21 @@ impl Root {
     /// Writes a file for root alone. What we keep may hold a URL's signature, or a config's
     /// password.
     pub(crate) fn write(&self, path: &Utf8Path, text: &str) -> Result<(), Error> {
+        self.write_with(path, |output| output.write_all(text.as_bytes()))
+    }
+
+    /// Like [`Self::write`], for a file that `fill` writes a piece at a time.
+    pub(crate) fn write_with(
+        &self,
+        path: &Utf8Path,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), Error> {
         let real = self.real(path).map_err(failed("write", path))?;
-        self.write_by_way_of(&draft(&real), path, text.as_bytes(), Some(0o600))
+        self.replace_file(&draft(&real), path, Some(0o600), |file| {
+            let mut output = BufWriter::new(file);
+            fill(&mut output)?;
+            output.flush()
+        })
     }
 
     /// Writes a file only if it differs.
@@ -81,7 +92,17 @@ impl Root {
         mut content: impl Read,
         mode: Option<u32>,
     ) -> Result<(), Error> {
-        let mut write = || {
+        self.replace_file(draft, path, mode, |file| io::copy(&mut content, file).map(drop))
+    }
+
+    fn replace_file(
+        &self,
+        draft: &Utf8Path,
+        path: &Utf8Path,
+        mode: Option<u32>,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let write = || {
             let target = self.local(path)?;
             let old = unless_missing(fs::metadata(&target))?;
             replace(&self.local_entry(draft)?, &target, |temporary| {
@@ -93,7 +114,7 @@ impl Root {
                 let mode = mode.or(old.map(|old| old.mode())).unwrap_or(0o644);
                 file.set_permissions(Permissions::from_mode(mode))?;
                 self.copy_label(path, draft).map_err(io::Error::other)?;
-                io::copy(&mut content, &mut file)?;
+                fill(&mut file)?;
                 file.sync_all()
             })
         };

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::jiff::Timestamp;
 use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
-    NodeRuntimeSpec, ResourceName, Unreadable, labels,
+    NodeRuntimeSpec, ResourceName, RuntimeReport, Unreadable, labels,
 };
 
 use crate::fleet::input::evictions::EvictionProgress;
@@ -117,6 +117,10 @@ impl<'a> Node<'a> {
         self.labels.get(key)
     }
 
+    pub(crate) fn arch_label(&self) -> Option<&'a str> {
+        self.label("kubernetes.io/arch")
+    }
+
     /// The keys of the `nodeLabels` that Shimwright has set.
     pub(crate) fn recorded_labels(&self) -> BTreeSet<&'a str> {
         let recorded = self.annotations.get(labels::NODE_LABELS);
@@ -154,6 +158,15 @@ impl<'a> Node<'a> {
 
     pub(crate) fn status(&self) -> Option<&'a NodeInstallationStatus> {
         self.installation?.status.as_ref()
+    }
+
+    pub(crate) fn assignment(&self, runtime: &Name) -> Option<&'a Assignment> {
+        self.installation?.spec.runtime(runtime)
+    }
+
+    /// The installer's latest report on a runtime, which may be about an earlier assignment.
+    pub(crate) fn report(&self, runtime: &Name) -> Option<&'a RuntimeReport> {
+        self.status()?.runtime(runtime)
     }
 
     /// Whether the installer's reports are from before a reboot.

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use shimwright_api::labels;
 
 use crate::fleet::input::node::Node;
+use crate::fleet::input::pods::is_class;
 use crate::fleet::output::node_labels::LabelPlan;
 use crate::fleet::state::node_view::NodeView;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
@@ -39,13 +40,11 @@ impl NodePatch {
     }
 
     pub(crate) fn changes_a_class(&self) -> bool {
-        self.labels.keys().any(|key| key.starts_with(labels::CLASS_PREFIX))
+        self.labels.keys().any(|key| is_class(key))
     }
 
     pub(crate) fn adds_a_class(&self) -> bool {
-        self.labels
-            .iter()
-            .any(|(key, value)| key.starts_with(labels::CLASS_PREFIX) && value.is_some())
+        self.labels.iter().any(|(key, value)| is_class(key) && value.is_some())
     }
 
     pub(crate) fn set_installer(&mut self, view: &NodeView<'_, '_>, is_needed: bool) {

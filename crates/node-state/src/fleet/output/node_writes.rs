@@ -80,7 +80,12 @@ impl<'a> NodeOutput<'a> {
         let assignments = NewAssignments::of(view, grant, dispatcher, preconditions)
             .filter(|new| !(new.runtimes.is_empty() && reservations.may_recreate(node.name)));
 
-        patch.set_installer(view, node.installation.is_some() || assignments.is_some());
+        // The patch is sent only after the assignments, so the label never goes before the object.
+        let has_installation = match &assignments {
+            Some(new) => !new.runtimes.is_empty(),
+            None => node.installation.is_some(),
+        };
+        patch.set_installer(view, has_installation);
         patch.set_cordon(view);
         let is_at_work = view.any(RuntimeOnNode::is_at_work)
             || assignments.as_ref().is_some_and(|new| new.starts_work)

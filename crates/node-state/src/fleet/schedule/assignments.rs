@@ -2,7 +2,7 @@
 //! running turns to their next stage.
 
 use k8s_openapi::jiff::Timestamp;
-use shimwright_api::{Assignment, Drain, Hold, Phase, Proven, State};
+use shimwright_api::{Assignment, Drain, Hold, Phase, State};
 
 use crate::fleet::input::runtime::only_resolves;
 use crate::fleet::schedule::dispatch::{
@@ -207,9 +207,10 @@ fn changes_node(turn: &Turn<'_>) -> bool {
     if let Some(report) = state.runtime.report(state.node)
         && let Some(proven) = &report.proven
     {
+        let handlers = assignment.payload.handlers.iter().map(|handler| &handler.name);
         return assignment.state == State::Absent
             || proven.revision != assignment.revision
-            || proven.handlers != Proven::of(&assignment.payload).handlers
+            || !proven.handlers.iter().eq(handlers)
                 && (report.wants_turn || !report.answers(assignment));
     }
     assignment.state == State::Present

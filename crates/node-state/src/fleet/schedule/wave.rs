@@ -18,7 +18,7 @@ pub(crate) enum Wait {
     Halted,
     Domain,
     Canary,
-    Window,
+    Wave,
     ControlPlane,
     Budget,
     OtherBudget,
@@ -37,7 +37,7 @@ impl Wait {
             }
             Self::Domain => "another topology domain goes first",
             Self::Canary => "a canary goes first",
-            Self::Window => "the nodes that are changing must succeed first",
+            Self::Wave => "the nodes that are changing must succeed first",
             Self::ControlPlane => "control-plane nodes go last, one at a time",
             Self::Budget => "maxUnavailable allows no more at once",
             Self::OtherBudget => "another runtime on the node is at its maxUnavailable",
@@ -207,7 +207,7 @@ impl<'a> Wave<'a> {
             Some(kind) if kind.proven == 0 => refuse_if(kind.in_flight > 0, Wait::Canary),
             Some(_) if self.awaits_canary => Err(Wait::Canary),
             // Each success makes room for two, so each wave is twice the last.
-            Some(_) => refuse_if(self.all.in_flight > self.all.done, Wait::Window),
+            Some(_) => refuse_if(self.all.in_flight > self.all.done, Wait::Wave),
         }
     }
 

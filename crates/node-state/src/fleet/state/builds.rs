@@ -57,10 +57,6 @@ struct Platform {
     arch: String,
 }
 
-pub(crate) fn arch_label<'a>(node: &Node<'a>) -> &'a str {
-    node.label("kubernetes.io/arch").unwrap_or_default()
-}
-
 /// Whether a text looks like a kernel's release. A kubelet may report anything, and a Dockerfile
 /// puts its build arguments into shell commands.
 fn is_a_release(kernel: &str) -> bool {
@@ -100,8 +96,9 @@ impl<'a> Builds<'a> {
         };
         let Some(spec) = runtime.live_spec() else { return builds };
         let Some(modules) = &spec.kernel_modules else { return builds };
-        let mut platforms =
-            BTreeSet::from_iter(nodes.iter().map(|node| (node.kernel, arch_label(node))));
+        let mut platforms = BTreeSet::from_iter(
+            nodes.iter().map(|node| (node.kernel, node.arch_label().unwrap_or_default())),
+        );
         let labels = BTreeSet::from_iter(platforms.iter().map(|(_, label)| *label));
         for kernel in &modules.upcoming_kernels {
             platforms.extend(labels.iter().map(|label| (kernel.as_str(), *label)));
@@ -155,7 +152,7 @@ impl<'a> Builds<'a> {
 
     /// The build that would make the node's module image.
     pub(crate) fn request_for(&self, node: &Node<'_>) -> Option<&BuildRequest<'a>> {
-        self.request_on(node.kernel, arch_label(node))
+        self.request_on(node.kernel, node.arch_label()?)
     }
 
     /// The build for a kernel, on the nodes with this label for their architecture.

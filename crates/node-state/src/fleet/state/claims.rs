@@ -2,6 +2,7 @@
 //! want one setting at two values. The one that has it already wins.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use shimwright_api::{Assignment, Name, Payload, Revision};
 use shimwright_node_plan::demands;
@@ -50,6 +51,33 @@ pub(super) fn local_claims(payload: &Payload) -> impl Iterator<Item = Claim<'_>>
         .chain(modules.map(|module| Claim::Module(module.name.in_kernel())))
 }
 
+/// The first assignment of each runtime's each payload. Thousands of nodes share a few payloads.
+fn distinct_assignments<'a>(nodes: &[Node<'a>]) -> Vec<&'a Assignment> {
+    let mut seen = BTreeSet::new();
+    let mut distinct = Vec::new();
+    for assignment in nodes.iter().flat_map(Node::assignments) {
+        if seen.insert((Arc::as_ptr(&assignment.payload), &assignment.name)) {
+            distinct.push(assignment);
+        }
+    }
+    distinct
+}
+
+/// The local claims that several runtimes make, on whichever nodes. Only these can be in conflict.
+fn shared_claims<'a>(runtimes: &'a [Runtime], assigned: &[&'a Assignment]) -> BTreeSet<Claim<'a>> {
+    let asked =
+        runtimes.iter().filter_map(|runtime| Some((&runtime.name, &runtime.target()?.payload)));
+    let given = assigned.iter().copied().map(|assignment| (&assignment.name, &*assignment.payload));
+    let mut makers: BTreeMap<Claim<'a>, BTreeSet<&Name>> = BTreeMap::new();
+    for (name, payload) in asked.chain(given) {
+        for claim in local_claims(payload) {
+            makers.entry(claim).or_default().insert(name);
+        }
+    }
+    makers.retain(|_, names| names.len() > 1);
+    makers.into_keys().collect()
+}
+
 /// A runtime that is on a node, or is about to be.
 struct Contender<'a> {
     name: &'a Name,
@@ -81,9 +109,15 @@ fn contenders<'a>(
 
 /// Describes the first node on which another runtime holds one of this runtime's claims. `earlier`
 /// are the runtimes that go before this one, and have no conflict themselves.
-fn local_conflict(runtime: &Runtime, earlier: &[&Runtime], nodes: &[Node<'_>]) -> Option<String> {
+fn local_conflict(
+    runtime: &Runtime,
+    earlier: &[&Runtime],
+    nodes: &[Node<'_>],
+    shared: &BTreeSet<Claim<'_>>,
+) -> Option<String> {
     let spec = runtime.live_spec()?;
-    for claim in BTreeSet::from_iter(local_claims(&runtime.target()?.payload)) {
+    let claims = local_claims(&runtime.target()?.payload).filter(|claim| shared.contains(claim));
+    for claim in BTreeSet::from_iter(claims) {
         let makes_it = |payload: &Payload| local_claims(payload).any(|other| other == claim);
         for node in nodes.iter().filter(|node| node.is_selected_by(spec)) {
             if let Some(holder) = contenders(node, earlier).find(|other| makes_it(other.payload))
@@ -139,7 +173,9 @@ pub(crate) fn conflicts(
 ) -> BTreeMap<Name, Conflict> {
     let mut holders: BTreeMap<_, _> =
         present.iter().map(|class| (Claim::Class(class.name), class.owner)).collect();
-    for assignment in nodes.iter().flat_map(Node::assignments) {
+    let assigned = distinct_assignments(nodes);
+    let shared = shared_claims(runtimes, &assigned);
+    for assignment in assigned {
         for handler in assignment.payload.handlers.iter().filter(|handler| handler.is_installed()) {
             holders
                 .entry(Claim::Handler(handler.name.as_str()))
@@ -172,7 +208,7 @@ pub(crate) fn conflicts(
         }
         conflict.message = conflict
             .message
-            .or_else(|| local_conflict(runtime, &unopposed, nodes))
+            .or_else(|| local_conflict(runtime, &unopposed, nodes, &shared))
             .or_else(|| clash(runtime, &unopposed, nodes));
         if conflict.message.is_none() {
             if runtime.deleted.is_none() {

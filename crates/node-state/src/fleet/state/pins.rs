@@ -20,14 +20,13 @@ pub(crate) fn pins_to_record(runtime: &Runtime, nodes: &[Node<'_>]) -> Vec<Pin> 
         runtime.proven.as_ref().map(|proven| proven.hashed.payload.pins()).unwrap_or_default();
     let mut reported = Vec::new();
     for node in nodes {
-        let assignment =
-            node.installation.and_then(|installation| installation.spec.runtime(&runtime.name));
+        let assignment = node.assignment(&runtime.name);
         let Some(assignment) = assignment.filter(|assignment| assignment.state == State::Present)
         else {
             continue;
         };
         known.extend(assignment.payload.pins());
-        let report = node.status().and_then(|status| status.runtime(&runtime.name));
+        let report = node.report(&runtime.name);
         let was_asked =
             assignment.revision == target.revision && assignment.hold == Some(Hold::Fetch);
         if was_asked

@@ -304,7 +304,7 @@ impl<'a> RuntimeView<'a> {
         };
         let has_modules = self.spec.is_some_and(|spec| spec.kernel_modules.is_some());
         NodeKind {
-            arch: node.label("kubernetes.io/arch"),
+            arch: node.arch_label(),
             kernel: has_modules.then_some(node.kernel),
             classes: self
                 .classes()
@@ -333,11 +333,11 @@ impl<'a> RuntimeView<'a> {
     }
 
     pub(crate) fn assignment<'b>(&self, node: &Node<'b>) -> Option<&'b Assignment> {
-        node.installation?.spec.runtime(&self.name)
+        node.assignment(&self.name)
     }
 
     pub(crate) fn report<'b>(&self, node: &Node<'b>) -> Option<&'b RuntimeReport> {
-        node.status()?.runtime(&self.name)
+        node.report(&self.name)
     }
 
     /// Whether the last proven revision is older than the node, which makes the node a new one.

@@ -84,7 +84,7 @@ impl<'a> Selection<'a> {
 
     /// What the node has been told to install.
     fn assigned<'n>(&self, node: &Node<'n>) -> Option<&'n Payload> {
-        let assignment = node.installation?.spec.runtime(self.runtime)?;
+        let assignment = node.assignment(self.runtime)?;
         (assignment.state == State::Present).then_some(&*assignment.payload)
     }
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use shimwright_api::{Arch, ImageName, KernelMapping, KernelModules, Phase};
 
 use crate::fleet::input::runtime::BuildState;
-use crate::fleet::state::builds::{AwaitedBuild, BuildRequest, arch_label, name_of_job};
+use crate::fleet::state::builds::{AwaitedBuild, BuildRequest, name_of_job};
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
 use crate::fleet::state::runtime_view::RuntimeView;
 
@@ -64,7 +64,7 @@ impl<'a> Upcoming<'a> {
         for state in &fleet.nodes {
             if state.is_wanted
                 && state.node.why_unfit().is_none()
-                && let Ok(arch) = arch_label(state.node).parse::<Arch>()
+                && let Some(Ok(arch)) = state.node.arch_label().map(str::parse::<Arch>)
             {
                 let kernels = proven.entry(arch).or_default();
                 if state.phase == Phase::Installed && !state.node.has_rebooted() {

@@ -8,5 +8,6 @@ pub(crate) mod runtime_status;
 mod silenced;
 mod steering;
 pub(crate) mod survey;
+pub(crate) mod tally;
 mod upcoming;
 mod versions;

@@ -8,7 +8,7 @@ use crate::fleet::input::present_class::PresentClass;
 use crate::fleet::input::runtime::Runtime;
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
 use crate::fleet::state::runtime_view::RuntimeView;
-use crate::fleet::status::runtime_status::describe_node;
+use crate::fleet::status::tally::describe_node;
 use crate::fleet::status::versions::served_revision;
 
 /// One runtime on one node that has it, or is to have it.

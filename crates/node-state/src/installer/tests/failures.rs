@@ -94,3 +94,12 @@ fn a_long_cause_keeps_its_end_and_leaves_room_for_what_follows() {
     assert!(bench.message().contains("no route. In this attempt"), "{}", bench.message());
     assert!(bench.message().ends_with("will try again by itself"), "{}", bench.message());
 }
+
+#[test]
+fn a_secret_in_the_daemons_error_does_not_reach_the_report() {
+    let error = r#"failed to pull: Get "https://cdn.example.com/blob?sig=hunter2": EOF"#;
+    assert_eq!(
+        crate::installer::Failure::new(Reason::ProofFailed, error).message.as_str(),
+        r#"failed to pull: Get "https://cdn.example.com/blob?<hidden>": EOF"#
+    );
+}

@@ -386,6 +386,23 @@ fn a_pod_that_comes_after_the_giving_back_is_not_listed_for_replacement() {
 }
 
 #[test]
+fn pods_in_the_way_are_looked_for_less_often_as_the_wait_lasts() {
+    let pause = |bench: &mut Bench| {
+        bench.wait(bench.installer.next_due().unwrap() - bench.now);
+        bench.installer.next_due().unwrap() - bench.now
+    };
+    let mut bench = Bench::installed();
+    bench.has_pods = true;
+    bench.assign([removal("a", 2)]);
+    assert_eq!(pause(&mut bench), Duration::from_secs(1));
+    bench.wait(HOUR);
+    assert_eq!(pause(&mut bench), Duration::from_secs(30));
+    bench.has_pods = false;
+    bench.wait(Duration::from_secs(30));
+    assert!(bench.report().wants_turn);
+}
+
+#[test]
 fn a_runtime_that_comes_back_while_its_removal_waits_is_applied_again() {
     let mut bench = Bench::installed();
     bench.has_pods = true;
