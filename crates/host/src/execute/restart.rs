@@ -34,6 +34,11 @@ const ASK_MANAGER_EVERY: Duration = Duration::from_millis(500);
 /// How long reading the log of a failed restart may take. It is short, because CRI stays down
 /// meanwhile.
 const LOG_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a daemon that is still starting is left to finish. The limit is short, because one that
+/// crashes over and over looks the same, and CRI stays down meanwhile.
+const LET_START: Duration = Duration::from_secs(5);
+/// A daemon that has done nothing for this long is not starting.
+const IDLE: Duration = Duration::from_secs(1);
 const MAX_QUOTED_CHARS: usize = 400;
 
 /// Why a restart has failed, and what the service's log says about it.
@@ -53,6 +58,7 @@ pub(crate) async fn restart_daemon(
     direction: Direction,
 ) -> Result<Instant, Error> {
     tracing::info!(service = service.name, "restarting");
+    let_it_finish_starting(service, root).await;
     note_shims_of_containers(service, root).await;
     // Only a daemon that starts after this can have read the config as it is now.
     let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
@@ -106,6 +112,31 @@ pub(crate) async fn ensure_it_runs(
             cause: format!("it runs {other} in place of {binary}; check its unit's drop-ins")
                 .into(),
         }),
+    }
+}
+
+/// Waits while the daemon is in the middle of a start, as when an installer died during its restart.
+/// If containerd is told to stop while it connects to its shims, it deletes the bundle of each one
+/// that it has not reached, and so loses that pod.
+async fn let_it_finish_starting(service: &Service, root: &Root) {
+    let wait = async {
+        let mut last_seen = UnitState::Unknown;
+        let mut last_progress = Instant::now();
+        while last_progress.elapsed() < IDLE {
+            let answer = timeout(IDLE, ask_cri(service, root, Duration::ZERO)).await;
+            if answer.is_ok_and(|cri| cri != CriState::Silent) {
+                return;
+            }
+            let unit = look_at_unit(service, root).await;
+            if unit == UnitState::Unknown || unit != last_seen {
+                last_progress = Instant::now();
+            }
+            last_seen = unit;
+            sleep(ASK_DAEMON_EVERY).await;
+        }
+    };
+    if timeout(LET_START, wait).await.is_err() {
+        tracing::warn!(service = service.name, "the daemon is still not up, and is restarted");
     }
 }
 

@@ -28,7 +28,8 @@ tests![
     two_installers_at_once_take_turns,
     a_restart_that_kills_the_installer_is_tried_only_three_times,
     a_broken_upgrade_with_a_restart_kills_none_of_its_pods;
-    Quiet: cri_is_back_in_20_s_whatever_becomes_of_the_installer,
+    Quiet: cri_is_back_in_20_s_whatever_becomes_of_the_installer;
+    Slow: an_undo_lets_a_starting_daemon_finish,
 ];
 
 /// A drop-in with which containerd's unit is active but nothing listens, once the config has
@@ -72,6 +73,29 @@ fn cri_is_back_in_20_s_whatever_becomes_of_the_installer(scene: &Scene<'_>) -> R
         node.assert_files_are(&before)?;
     }
     bystander.assert_undisturbed()
+}
+
+/// containerd loses the pods whose shims it has not reached if it is stopped while it starts.
+fn an_undo_lets_a_starting_daemon_finish(scene: &Scene<'_>) -> Result {
+    let node = scene.node(V2_1)?;
+    let slow_start = "#!/bin/bash
+        if grep -q /opt/shimwright /etc/containerd/config.toml; then
+            trap 'touch /run/interrupted; exit' TERM
+            touch /run/starting
+            while ((SECONDS < 3)); do :; done
+        fi
+        exec containerd";
+    node.write_program("/root/slow-start", slow_start)?;
+    node.amend_containerd("[Service]\nExecStart=\nExecStart=/root/slow-start\n")?;
+    let manifest = node.save(&scene.crun()?)?;
+    let before = node.files()?;
+    let mut installer = start_apply(&node, &manifest)?;
+    node.wait_for_file("/run/starting")?;
+    node.sh("kill -KILL $(cat /run/installer.pid)")?;
+    installer.wait()?;
+    node.wait_until_settled()?;
+    expect(node.run(&["test", "-e", "/run/interrupted"]).is_err(), "the start was interrupted")?;
+    node.assert_files_are(&before)
 }
 
 fn kills_at_random_moments_leave_the_old_state_or_the_new(scene: &Scene<'_>) -> Result {
