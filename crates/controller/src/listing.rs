@@ -62,15 +62,8 @@ pub(crate) async fn list<K>(
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
-    let mut params = params.limit(PAGE);
-    loop {
-        let page = api.list(&params).await?;
-        for object in page.items {
-            cluster.observe(wrap(Event::Apply(object)));
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
-    }
+    let observe = |object: K| {
+        cluster.observe(wrap(Event::Apply(object)));
+    };
+    shimwright_lists::for_each(&api, params.limit(PAGE), observe).await
 }

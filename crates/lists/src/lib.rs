@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, stream};
 use http::header::RETRY_AFTER;
 use http::{Method, Request, Response};
+use kube::api::ListParams;
 use kube::client::Body;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
@@ -76,6 +77,33 @@ fn asked_wait(response: &Response<Body>) -> Option<Duration> {
 /// Makes a wait up to a quarter longer, so that thousands of nodes do not come back together.
 fn jittered(wait: Duration) -> Duration {
     wait.mul_f64(1.0 + fastrand::f64() / 4.0)
+}
+
+/// Lists once, in pages of `params.limit`, and gives each object to `visit`.
+///
+/// # Errors
+///
+/// Fails if the API server does not give a page. The earlier pages have been visited by then.
+///
+/// # Cancellation
+///
+/// Nothing is written, so the future can be dropped at any moment.
+pub async fn for_each<K>(
+    api: &Api<K>,
+    mut params: ListParams,
+    mut visit: impl FnMut(K),
+) -> kube::Result<()>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    loop {
+        let page = api.list(&params).await?;
+        page.items.into_iter().for_each(&mut visit);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 /// kube's watcher, with a wait after each failure. The wait doubles until a list has ended or a

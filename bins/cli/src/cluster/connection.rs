@@ -78,15 +78,10 @@ impl Cluster {
         K: Clone + Debug + DeserializeOwned,
     {
         let mut kept = Vec::new();
-        let mut params = params.limit(PAGE_SIZE);
-        loop {
-            let page = api.list(&params).await.map_err(|error| self.error(error))?;
-            kept.extend(page.items.into_iter().filter_map(&mut keep));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(kept);
-            }
-        }
+        let visit = |object: K| kept.extend(keep(object));
+        let listed = shimwright_lists::for_each(&api, params.limit(PAGE_SIZE), visit).await;
+        listed.map_err(|error| self.error(error))?;
+        Ok(kept)
     }
 
     pub(crate) async fn operator(&self) -> Result<Option<Deployment>, Error> {

@@ -56,17 +56,12 @@ pub(crate) async fn list(
 
 async fn list_one(api: Api<PlacedPod>, selector: &str) -> kube::Result<HoldingPods> {
     let mut pods = HoldingPods::default();
-    let mut params = ListParams::default().labels(selector).fields(NOT_ENDED).limit(PAGE);
-    loop {
-        let page = api.list(&params).await?;
-        for pod in &page.items {
-            pod.add_to(&mut pods);
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(pods);
-        }
-    }
+    let params = ListParams::default().labels(selector).fields(NOT_ENDED).limit(PAGE);
+    let add = |pod: PlacedPod| {
+        pod.add_to(&mut pods);
+    };
+    shimwright_lists::for_each(&api, params, add).await?;
+    Ok(pods)
 }
 
 /// A pod's name and its node. The rest of its spec and its status is never parsed.
