@@ -43,10 +43,11 @@ jobs:
         with:
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: cargo xtask e2e main_job,security,api::
+      - run: cargo xtask e2e "main_job,security,api::"
   slow-tests:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    # GitHub allows no more. Many of these tests boot a machine under QEMU, and some run alone.
+    timeout-minutes: 360
     container:
       image: rust:1.95-bookworm
       options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab

@@ -11,7 +11,7 @@ jobs:
     uses: ./.github/workflows/ci.yaml
   outside:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     container:
       image: rust:1.95-bookworm
       options: --privileged --cgroupns=host --volume /mnt/lab:/var/lib/shimwright-lab
@@ -34,6 +34,10 @@ jobs:
           rustup target add {aarch64,powerpc64le,s390x}-unknown-linux-gnu
           sudo apt-get update
           sudo apt-get install --yes gcc-{aarch64,powerpc64le,s390x}-linux-gnu libc6-dev-{arm64,ppc64el,s390x}-cross
+      # Helm renders install.yaml and the OLM bundle, so this is the release that the lab tests with.
+      - uses: azure/setup-helm@v4
+        with:
+          version: v4.2.0
       - name: Check that the tag is the workspace's version
         run: test "v$(cargo pkgid shimwright-cli | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
       - run: cargo xtask dist --arch "$ARCHITECTURES" --image "ghcr.io/${GITHUB_REPOSITORY,,}"

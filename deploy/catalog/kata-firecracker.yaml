@@ -12,7 +12,7 @@ spec:
   requires:
     containerd: ">=1.7"
     devices: [/dev/kvm]
-    programs: [blkdiscard, blockdev, dmsetup, flock, losetup, mkfs.ext4, truncate]
+    programs: [blkdiscard, blockdev, dmsetup, fallocate, flock, losetup, mkfs.ext4, numfmt, stat, truncate]
   kernelModules: {fromNode: [dm_thin_pool, loop]}
   debug: false # turns on the logs of the shim, the hypervisor and the guest's agent
   artifacts:
@@ -95,7 +95,7 @@ spec:
     - name: thin-pool
       type: Oneshot
       beforeDaemon: true
-      env: {DATA_SIZE: 100G, METADATA_SIZE: 2G} # sparse files, which can grow and never shrink
+      env: {DATA_SIZE: 100G, METADATA_SIZE: 2G} # the data gets less if the disk cannot spare it
       command:
         - /bin/sh
         - -ec
@@ -110,12 +110,38 @@ spec:
           umask 077
           mkdir -p /var/lib/kata-firecracker
           cd /var/lib/kata-firecracker
-          truncate --size=">$DATA_SIZE" data
-          truncate --size=">$METADATA_SIZE" metadata
+          # Sizes are in MiB. The pool takes at most half of what the disk can spare with a fifth left
+          # free, since the kubelet deletes images and evicts pods at 15%.
+          size_of() { if [ -f "$1" ]; then echo $(($(stat --format=%s "$1") >> 20)); else echo 0; fi; }
+          block=$(stat --file-system --format=%S .)
+          total=$(($(stat --file-system --format=%b .) * block >> 20))
+          free=$(($(stat --file-system --format=%a .) * block >> 20))
+          own=$(($(size_of data) + $(size_of metadata)))
+          data_size=$(numfmt --from=iec --to-unit=1048576 "$DATA_SIZE")
+          metadata_size=$(numfmt --from=iec --to-unit=1048576 "$METADATA_SIZE")
+          room=$(((free + own - total / 5) / 2 - metadata_size))
+          if [ "$room" -lt "$data_size" ]; then
+            if [ "$room" -lt 1024 ] && [ "$(size_of data)" = 0 ]; then
+              echo "the disk of $PWD cannot spare the pool: $free of $total MiB are free; make room, or mount a disk there" >&2
+              exit 1
+            fi
+            echo "the disk cannot spare all of DATA_SIZE, so the pool is smaller" >&2
+            data_size=$room
+          fi
+          # The space is taken now, so that no pod can fill the disk through the pool later. A file
+          # never shrinks, and is sparse only where the file system cannot reserve space.
+          grow() {
+            if [ "$2" -gt "$(size_of "$1")" ]; then
+              fallocate --length "$2"M "$1" || truncate --size="$2"M "$1"
+            fi
+          }
+          grow metadata "$metadata_size"
+          grow data "$data_size"
           data=$(losetup --find --show --nooverlap data)
           metadata=$(losetup --find --show --nooverlap metadata)
           sectors=$(blockdev --getsz "$data")
-          dmsetup create kata-firecracker --table "0 $sectors thin-pool $metadata $data 128 32768"
+          # A discard that reached the data file would give its space away.
+          dmsetup create kata-firecracker --table "0 $sectors thin-pool $metadata $data 128 32768 1 no_discard_passdown"
   hooks:
     # containerd must forget the pool's snapshots, or it could not unpack their images in a later pool.
     # The kernel defers each removal, and frees the files' space, until nothing has the device open.

@@ -10,8 +10,8 @@ use crate::cargo::Arch;
 use crate::error::{Result, at};
 use crate::{check, dist, emulation};
 
-/// Emulates the installer of each foreign archive in `folder`. If this machine's architecture is
-/// among `arches`, the folder's chart and image then do the main job.
+/// Emulates the command and the installer of each foreign archive in `folder`. If this machine's
+/// architecture is among `arches`, the folder's chart and image then do the main job.
 pub(crate) fn run(folder: &Path, arches: &[Arch]) -> Result {
     let folder = std::path::absolute(folder).map_err(at(folder))?;
     dist::check_sums(&folder)?;
@@ -25,6 +25,9 @@ pub(crate) fn run(folder: &Path, arches: &[Arch]) -> Result {
     emulation::prepare(&foreign)?;
     for arch in foreign {
         let programs = unpack(arch)?;
+        // The emulator has no foreign loader, so this also shows that the command is static.
+        let command = programs.path().join("shimwright");
+        Command::new(arch.emulator()).arg(command).args(["init", "crun"]).run()?;
         emulation::check(&programs.path().join("shimwright-installer"), arch)?;
     }
     if arches.contains(&Arch::HERE) {

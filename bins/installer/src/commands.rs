@@ -7,10 +7,10 @@ use shimwright_api::{DryRunRequest, parse_manifests_for_node};
 use shimwright_host::{Change, Host, Recovery};
 use shimwright_inputs::{Files, parse_all, read_runtimes};
 use shimwright_process::Pod;
+use shimwright_process::memory;
 
 use crate::args::{Args, Command, Format};
 use crate::error::Error;
-use crate::memory;
 use crate::output::{self, Applied};
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode, Error> {

@@ -3,7 +3,6 @@
 mod args;
 mod commands;
 mod error;
-mod memory;
 mod output;
 mod probe;
 

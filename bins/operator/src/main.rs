@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use shimwright_controller::{Metrics, Settings};
+use shimwright_process::memory;
 
 /// Rolls NodeRuntimes out to nodes, and creates their RuntimeClasses.
 #[derive(Parser)]
@@ -87,6 +88,10 @@ async fn main() -> ExitCode {
     settings.probe_image = args.probe_image;
     settings.architectures = args.architectures;
     settings.secret_role = args.secret_role;
+    // Each plan of a large fleet needs a few large blocks for a moment, and the start-up's code is not
+    // needed again.
+    memory::keep_large_blocks_apart();
+    memory::give_back();
     shimwright_controller::run(pod.client, &settings, &monitor.metrics, pod.on_ready, pod.shutdown)
         .await;
     ExitCode::SUCCESS

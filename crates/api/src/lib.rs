@@ -110,6 +110,7 @@ pub use status::runtime::{
 pub use stored_spec::StoredSpec;
 pub use types::arch::Arch;
 pub use types::backtraces::without_backtraces;
+pub use types::explanation::Explanation;
 pub use types::options::{OptionValue, Options};
 pub use types::pin::Pin;
 pub use types::pointer;

@@ -61,7 +61,7 @@ impl Downloader {
         store: &mut Store,
     ) -> Result<Verified, Error> {
         let mut session = self.session(url, keyring)?;
-        let file = if store.knows_source(url.as_str(), digest)? {
+        let file = if store.has_noted_source(url.as_str(), digest)? {
             session.save(url, "*/*", digest, store).await?
         } else {
             session.download(url, "*/*", digest, store).await?

@@ -76,6 +76,8 @@ pub enum Error {
     BadImageName(#[source] url::ParseError),
     #[error("it is not a usable image: its manifest: {0}")]
     BadManifest(#[source] serde_json::Error),
+    #[error("it is not a usable image: its list of tags: {0}")]
+    BadTagList(#[source] serde_json::Error),
     #[error("it is not a usable image: its blob {0}: {1}")]
     BadBlob(Digest, #[source] serde_json::Error),
     #[error(

@@ -55,6 +55,7 @@ pub use edit::outcome::{Edit, FileChange};
 pub use error::{Error, MAX_FILE_BYTES};
 pub use files::Files;
 pub use release::Release;
+pub use text::template::lines_outside_our_block;
 pub use traces::Traces;
 pub use wanted::handler::Handler;
 pub use wanted::request::{Snapshotter, Wanted};

@@ -99,7 +99,9 @@ fn standing(
     let mut summaries = status.into_iter().flat_map(|status| &status.phases);
     if let Some(summary) = summaries.find(|summary| summary.phase == phase) {
         match &summary.cause {
-            Some(cause) if cause.node == node.as_str() => message = Some(cause.message.to_string()),
+            Some(cause) if cause.node == node.as_str() => {
+                message = Some(cause.explanation().to_string());
+            }
             None if message.is_none() => {
                 message = summary.message.as_ref().map(ToString::to_string);
             }

@@ -9,6 +9,8 @@ pub(crate) enum Service<'a> {
     Runtime,
     Images,
     Snapshots,
+    ImageRecords,
+    Content,
     Tasks { namespace: &'a str },
     Containers { namespace: &'a str },
     Namespaces { namespace: &'a str },
@@ -20,6 +22,8 @@ impl<'a> Service<'a> {
             Self::Runtime => "runtime.v1.RuntimeService",
             Self::Images => "runtime.v1.ImageService",
             Self::Snapshots => "containerd.services.snapshots.v1.Snapshots",
+            Self::ImageRecords => "containerd.services.images.v1.Images",
+            Self::Content => "containerd.services.content.v1.Content",
             Self::Tasks { .. } => "containerd.services.tasks.v1.Tasks",
             Self::Containers { .. } => "containerd.services.containers.v1.Containers",
             Self::Namespaces { .. } => "containerd.services.namespaces.v1.Namespaces",
@@ -32,7 +36,9 @@ impl<'a> Service<'a> {
             Self::Tasks { namespace }
             | Self::Containers { namespace }
             | Self::Namespaces { namespace } => namespace,
-            Self::Runtime | Self::Images | Self::Snapshots => KUBERNETES_NAMESPACE,
+            Self::Runtime | Self::Images | Self::Snapshots | Self::ImageRecords | Self::Content => {
+                KUBERNETES_NAMESPACE
+            }
         }
     }
 }

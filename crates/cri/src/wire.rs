@@ -175,7 +175,7 @@ pub(crate) struct PodSandbox {
     pub(crate) runtime_handler: String,
 }
 
-/// The request of `ImageStatus` and of `PullImage`.
+/// The request of `ImageStatus`, `PullImage` and `RemoveImage`.
 #[derive(Clone, Message)]
 pub(crate) struct ImageRequest {
     #[prost(message, optional, tag = "1")]
@@ -228,6 +228,44 @@ pub(crate) struct StoredContainerResponse {
 pub(crate) struct StoredContainer {
     #[prost(string, tag = "6")]
     pub(crate) snapshotter: String,
+}
+
+/// The response of `List` in `containerd.services.images.v1`.
+#[derive(Clone, Message)]
+pub(crate) struct ListImageRecordsResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) images: Vec<ImageRecord>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ImageRecord {
+    #[prost(message, optional, tag = "3")]
+    pub(crate) target: Option<Descriptor>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Descriptor {
+    #[prost(string, tag = "2")]
+    pub(crate) digest: String,
+}
+
+/// The request of `Info` in `containerd.services.content.v1`.
+#[derive(Clone, Message)]
+pub(crate) struct BlobInfoRequest {
+    #[prost(string, tag = "1")]
+    pub(crate) digest: String,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct BlobInfoResponse {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) info: Option<BlobInfo>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct BlobInfo {
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub(crate) labels: BTreeMap<String, String>,
 }
 
 /// The request of `Prepare` and `Remove` in `containerd.services.snapshots.v1`.

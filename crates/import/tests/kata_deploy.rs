@@ -130,6 +130,19 @@ fn only_an_installation_at_opt_kata_gets_links_there() {
 }
 
 #[test]
+fn nodes_keep_the_installations_own_label_from_the_release_whose_pods_select_it() {
+    let label = |values: &Value, instance: &str| {
+        let key = format!("kata-deploy.katacontainers.io/{instance}");
+        spec(values)["scheduling"]["nodeLabels"][key].clone()
+    };
+    assert!(label(&one_shim("4.0.0", "qemu"), "default").is_null());
+    let mut values = one_shim("4.1.0", "qemu");
+    assert_eq!(label(&values, "default"), "true");
+    values["env"] = json!({"multiInstallSuffix": "b"});
+    assert_eq!(label(&values, "b"), "true");
+}
+
+#[test]
 fn secure_execution_boots_the_nodes_own_image() {
     let image = "/var/lib/kata-containers/kata-containers-se.img";
     let mut values = one_shim("4.4.0", "qemu-se");

@@ -132,9 +132,43 @@ where
     })
 }
 
+/// Like [`watch`], but each failure is followed by a new list. A watch that resumes does not say
+/// when it has caught up, so this is for a caller that must know whether its view is current: it is
+/// from [`Event::InitDone`] until the next failure or [`Event::Init`].
+///
+/// # Errors
+///
+/// Each failed list or watch is an item of the stream, which goes on after it.
+pub fn watch_relisting<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<Event<K>>> + Send
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let list_anew = move || watcher::watcher(api.clone(), config.clone()).boxed();
+    let start = (list_anew(), Backoff::default());
+    stream::unfold(start, move |(mut events, mut backoff)| {
+        let list_anew = list_anew.clone();
+        async move {
+            backoff.wait().await;
+            let event = events.next().await?;
+            match &event {
+                Err(_) => {
+                    backoff.fail();
+                    events = list_anew();
+                }
+                Ok(Event::InitDone) => backoff = Backoff::default(),
+                Ok(_) => {}
+            }
+            Some((event, (events, backoff)))
+        }
+    })
+}
+
 /// The wait before a list or a watch is tried again.
 #[derive(Debug, Default)]
-pub struct Backoff {
+struct Backoff {
     last: Option<Duration>,
     is_due: bool,
 }
@@ -142,7 +176,7 @@ pub struct Backoff {
 impl Backoff {
     /// Notes a failure, so that the next [`wait`](Self::wait) sleeps, for twice as long as the
     /// last.
-    pub fn fail(&mut self) {
+    fn fail(&mut self) {
         self.last = Some(self.last.map_or(FIRST_WAIT, |last| (last * 2).min(LONGEST_WAIT)));
         self.is_due = true;
     }
@@ -152,7 +186,7 @@ impl Backoff {
     /// # Cancellation
     ///
     /// A wait that is dropped counts as done, so the next call does not sleep.
-    pub async fn wait(&mut self) {
+    async fn wait(&mut self) {
         if std::mem::take(&mut self.is_due)
             && let Some(wait) = self.last
         {

@@ -1,4 +1,7 @@
 //! Turns a plan into its journal, and says what must be on the node before that is written.
+//! [`silence`] says when the guard that is armed then takes over.
+
+pub mod silence;
 
 use camino::{Utf8Path, Utf8PathBuf};
 

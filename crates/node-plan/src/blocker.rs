@@ -28,6 +28,8 @@ pub enum Blocker {
     Handover { handlers: Vec<Name>, pods: Vec<String>, why: String },
     /// The pods would not live through a restart of the daemon.
     RestartWouldKill { pods: Vec<String>, why: Fragility },
+    /// The pods have NVIDIA devices that a reload of systemd would take from them.
+    ReloadWouldTakeGpus { pods: Vec<String> },
     /// The pods hold the extended resource of a runtime whose files change.
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
     /// The pods use a runtime that has given the node its own defaults back.
@@ -109,17 +111,23 @@ impl Blocker {
         if pods.is_empty() { None } else { Some(Self::RestartWouldKill { pods, why }) }
     }
 
-    /// The blocker for those `pods` that an earlier try has found, and that the daemon still lists
-    /// as `running`. `None` if all have ended.
-    pub fn of_earlier_restart(
-        mut pods: Vec<String>,
-        why: Fragility,
-        running: &[&str],
-    ) -> Option<Self> {
+    /// The wait for the `pods` that would lose their GPUs in a reload of systemd, if there are any.
+    pub fn of_reload(pods: Vec<String>) -> Option<Self> {
+        if pods.is_empty() { None } else { Some(Self::ReloadWouldTakeGpus { pods }) }
+    }
+
+    /// Narrows an earlier try's wait before a restart or a reload to the pods that the daemon still
+    /// lists as `running`. `None` if all have ended, or if this is another kind of wait.
+    pub fn among_running(&self, running: &[&str]) -> Option<Self> {
+        let mut pods = self.pods().to_vec();
         // A name with no `/` is a container outside any pod. CRI does not list those, so it counts as
         // there until the next try.
         pods.retain(|name| !name.contains('/') || running.contains(&name.as_str()));
-        Self::of_restart(pods, why)
+        match self {
+            Self::RestartWouldKill { why, .. } => Self::of_restart(pods, *why),
+            Self::ReloadWouldTakeGpus { .. } => Self::of_reload(pods),
+            _ => None,
+        }
     }
 
     /// The pods that are waited for.
@@ -127,6 +135,7 @@ impl Blocker {
         match self {
             Self::Handover { pods, .. }
             | Self::RestartWouldKill { pods, .. }
+            | Self::ReloadWouldTakeGpus { pods }
             | Self::ResourceInUse { pods, .. } => pods,
             _ => self.users_of_runtime().unwrap_or_default(),
         }
@@ -143,6 +152,7 @@ impl Blocker {
             Self::FilesInUse { .. }
             | Self::DefaultInUse { .. }
             | Self::RestartWouldKill { .. }
+            | Self::ReloadWouldTakeGpus { .. }
             | Self::ResourceInUse { .. } => &[],
         }
     }
@@ -206,9 +216,10 @@ impl Blocker {
             | Self::FormerDefaultInUse { pods, .. }
             | Self::DefaultInUse { pods } => Some(pods.as_slice()),
             // These pods are in the way whatever the node's defaults are.
-            Self::Handover { .. } | Self::RestartWouldKill { .. } | Self::ResourceInUse { .. } => {
-                None
-            }
+            Self::Handover { .. }
+            | Self::RestartWouldKill { .. }
+            | Self::ReloadWouldTakeGpus { .. }
+            | Self::ResourceInUse { .. } => None,
         }
     }
 }
@@ -229,7 +240,7 @@ impl fmt::Display for Blocker {
             ),
             Self::ServicesInUse { services, pods, .. } if pods.is_empty() => write!(
                 out,
-                "{} is to be restarted or stopped, so new pods are first kept off",
+                "{} is to be started, restarted or stopped, so new pods are first kept off",
                 named(services)
             ),
             Self::ServicesInUse { services, pods, .. } => write!(
@@ -265,6 +276,11 @@ impl fmt::Display for Blocker {
             Self::RestartWouldKill { pods, why } => {
                 write!(out, "a restart of the container runtime would kill {}: {why}", listed(pods))
             }
+            Self::ReloadWouldTakeGpus { pods } => write!(
+                out,
+                "the change needs a reload of systemd, which would take the GPUs from {}, since their units do not list those devices; delete or move those pods, set rollout.drain to Node, or give them their GPUs through CDI",
+                listed(pods)
+            ),
             Self::ResourceInUse { resource, pods } => write!(
                 out,
                 "the resource {resource} is in use by {}, and its files are to change or go; delete or move those pods",

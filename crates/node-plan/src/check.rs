@@ -148,7 +148,7 @@ fn check_of_services(
     }
     let mut snapshotters =
         BTreeSet::from_iter(stopping.iter().filter_map(ServiceId::as_snapshotter));
-    let foreign_default = default_in_config(record, files)
+    let foreign_default = default_snapshotter_in_config(record, files)
         .filter(|name| snapshotters.contains(name) && old.default_snapshotter() != Some(name));
     let mut parts = Parts::default();
     let concerns_every_pod = stopping.iter().any(|service| service.as_snapshotter().is_none());
@@ -177,9 +177,11 @@ fn check_of_services(
     Some(Check::ServicesAreUnused { services: stopping, parts, snapshotters, foreign_default })
 }
 
-/// containerd's default snapshotter. The answer only chooses a blocker's message, so a config that
-/// cannot be read is no error.
-fn default_in_config(record: &Record, files: &dyn NodeFiles) -> Option<Name> {
+/// containerd's default snapshotter. `None` if the config cannot be read, which fails no change.
+pub(crate) fn default_snapshotter_in_config(
+    record: &Record,
+    files: &dyn NodeFiles,
+) -> Option<Name> {
     let Some(Engine::Containerd { release, config, .. }) = &record.engine else { return None };
     let config = Config::load(config, *release, &files).ok()?;
     config.default_snapshotter().parse().ok()
@@ -236,6 +238,43 @@ pub fn wait_for_closed_node(changes: &[&Change], checks: &[Check]) -> Option<Blo
             })
         }
         _ => None,
+    })
+}
+
+/// A blocker with no pods, which has the node closed to new pods before an upgrade that adds a
+/// service. The runtime takes pods during that upgrade's proof, and an undo would stop the service
+/// under them.
+pub fn wait_for_added_services(record: &Record, change: &Change) -> Option<Blocker> {
+    let old = record.runtimes.get(change.name())?;
+    let new = change.payload()?;
+    let mut services = Vec::new();
+    for service in &new.services {
+        if old.services.iter().all(|installed| installed.name != service.name) {
+            services.push(ServiceId::new(change.name(), &service.name));
+        }
+    }
+    // CRI-O runs no snapshotter.
+    if record.engine.as_ref().is_some_and(Engine::is_containerd) {
+        services.extend(added_snapshotters_of_classes(old, new).map(ServiceId::Snapshotter));
+    }
+    let handlers = Vec::from_iter(old.handlers.iter().map(|handler| handler.name.clone()));
+    let takes_pods = !handlers.is_empty() || old.default_snapshotter().is_some();
+    if services.is_empty() || !takes_pods {
+        return None;
+    }
+    Some(Blocker::ServicesInUse { services, handlers, pods: Vec::new() })
+}
+
+/// The new snapshotters that an installed class is moved to. No pod meets any other before its proof:
+/// a new class has no label yet, and a new default comes in a commit of its own.
+fn added_snapshotters_of_classes(old: &Payload, new: &Payload) -> impl Iterator<Item = Name> {
+    let is_installed = |handler: &&Handler| old.handlers.iter().any(|own| own.name == handler.name);
+    let named = (new.handlers.iter().filter(is_installed))
+        .filter_map(|handler| handler.containerd.snapshotter.as_ref());
+    let named = BTreeSet::from_iter(named);
+    let supplied = new.snapshotters.iter().map(|snapshotter| snapshotter.name.clone());
+    supplied.filter(move |name| {
+        named.contains(name) && old.snapshotters.iter().all(|installed| installed.name != *name)
     })
 }
 

@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use shimwright_api::{Arch, Name, Payload, ResourceName};
 
 use crate::change::Change;
-use crate::check::{Check, checks_for, withdrawal_before};
+use crate::check::{Check, checks_for, wait_for_added_services, withdrawal_before};
 use crate::distribution::{CONTAINERD, CRIO, CRIO_DROP_INS};
 use crate::facts::{Facts, Machine};
 use crate::files::MemoryFiles;
@@ -53,7 +53,8 @@ pub struct Outlook {
 pub struct Disturbance {
     /// The handlers that go, or that lose the path of a program, a config or a link.
     pub losing_paths: Vec<Name>,
-    /// The handlers whose pods may need a service or a snapshotter that is stopped.
+    /// The handlers whose pods may need a service or a snapshotter that is stopped, by the change
+    /// or by its undo.
     pub losing_services: Vec<Name>,
     /// The extended resource whose files change or go.
     pub resource: Option<ResourceName>,
@@ -78,6 +79,11 @@ impl ExpectedChange {
                     disturbance.losing_services.extend(parts.handlers);
                 }
             }
+        }
+        if disturbance.losing_services.is_empty()
+            && let Some(wait) = wait_for_added_services(&model.record, &self.change())
+        {
+            disturbance.losing_services = wait.handlers().to_vec();
         }
         disturbance
     }

@@ -3,18 +3,13 @@
 //! Those are units, files of variables, lists of flags and YAML. All of them put a flag's value
 //! right after its name, so they are read alike, as words.
 
-use std::collections::BTreeMap;
-
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::distribution::{self, Distribution};
-use crate::files::{NodeFiles, cannot, files_under, text};
-use crate::paths::UNITS;
+use crate::files::NodeFiles;
 use crate::refusal::Refusal;
+use crate::start_up::{start_up_lines, unit_file};
 
-/// Where systemd finds units. A file in an earlier folder hides one of its name in a later one.
-const UNIT_FOLDERS: [&str; 4] =
-    [UNITS, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 /// The flag as the kubelet itself spells it.
 const ROOT_FLAG: &str = "--root-dir";
 
@@ -34,7 +29,11 @@ pub fn in_files(
     let mut root_flags = vec![ROOT_FLAG];
     root_flags.extend(distribution::all().filter_map(|known| known.kubelet_root_flag));
     let mut lines = Vec::from_iter(variables.map(str::to_owned));
-    lines.extend(start_up_lines(files, row)?);
+    let units = match row.kubelet_unit {
+        Some(own) => vec![own],
+        None => row.units.to_vec(),
+    };
+    lines.extend(start_up_lines(files, row, &units)?);
     // A unit may have a space inside an argument as this escape.
     let text = lines.join("\n").replace(r"\x20", " ");
     let is_separator = |letter: char| letter.is_whitespace() || "=\"',[]".contains(letter);
@@ -57,82 +56,6 @@ fn distribution_of(files: &dyn NodeFiles, stated_config: Option<&Utf8Path>) -> D
     distribution::at_rest(stated_config, |config| {
         files.has(config) || distribution::all().any(|row| config == row.config && has_unit(row))
     })
-}
-
-/// All lines that may hold the kubelet's flags. A later line wins over an earlier one.
-fn start_up_lines(files: &dyn NodeFiles, row: Distribution) -> Result<Vec<String>, Refusal> {
-    let mut lines = Vec::new();
-    if let Some(settings) = row.settings {
-        lines.extend(lines_of(files, settings.into())?);
-        for drop_in in files_under(files, Utf8Path::new(&format!("{settings}.d")))? {
-            if matches!(drop_in.extension(), Some("yaml" | "yml")) {
-                lines.extend(lines_of(files, &drop_in)?);
-            }
-        }
-    }
-    let units = match row.kubelet_unit {
-        Some(own) => vec![own],
-        None => row.units.to_vec(),
-    };
-    for unit in units {
-        lines.extend(unit_lines(files, unit)?);
-        for openrc in ["/etc/init.d", "/etc/conf.d"] {
-            let path = Utf8Path::new(openrc).join(unit.trim_end_matches(".service"));
-            lines.extend(lines_of(files, &path)?);
-        }
-    }
-    if let Some(flags) = row.kubelet_flags {
-        lines.extend(lines_of(files, flags.into())?);
-    }
-    Ok(lines)
-}
-
-fn unit_file(files: &dyn NodeFiles, unit: &str) -> Option<Utf8PathBuf> {
-    UNIT_FOLDERS.iter().map(|folder| Utf8Path::new(folder).join(unit)).find(|path| files.has(path))
-}
-
-/// A unit's variables, then those of its files, and then its command.
-fn unit_lines(files: &dyn NodeFiles, unit: &str) -> Result<Vec<String>, Refusal> {
-    let mut drop_ins = BTreeMap::new();
-    for folder in UNIT_FOLDERS {
-        let folder = Utf8PathBuf::from(format!("{folder}/{unit}.d"));
-        for name in files.list(&folder).map_err(cannot("list", &folder))? {
-            let path = folder.join(&name);
-            if path.extension() == Some("conf") {
-                drop_ins.entry(name).or_insert(path);
-            }
-        }
-    }
-    let mut variables = Vec::new();
-    let mut from_files = Vec::new();
-    let mut command = String::new();
-    for path in unit_file(files, unit).into_iter().chain(drop_ins.into_values()) {
-        for line in lines_of(files, &path)? {
-            let Some((key, value)) = line.split_once('=') else { continue };
-            match key.trim() {
-                "Environment" => variables.push(value.to_owned()),
-                "EnvironmentFile" => {
-                    let file = Utf8Path::new(value.trim().trim_start_matches('-'));
-                    if file.is_absolute() {
-                        from_files.extend(lines_of(files, file)?);
-                    }
-                }
-                "ExecStart" => command = value.to_owned(),
-                _ => {}
-            }
-        }
-    }
-    Ok([variables, from_files, vec![command]].concat())
-}
-
-/// A file's lines without its comments. A line that ends in a backslash is joined with the next.
-fn lines_of(files: &dyn NodeFiles, path: &Utf8Path) -> Result<Vec<String>, Refusal> {
-    let text = text(files, path)?.unwrap_or_default();
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let lines = lines.filter(|line| !line.starts_with(['#', ';']));
-    let lines = lines.map(|line| line.split_once(" #").map_or(line, |(before, _)| before));
-    let joined = Vec::from_iter(lines).join("\n").replace("\\\n", " ");
-    Ok(joined.lines().map(str::to_owned).collect())
 }
 
 fn last_value<'a>(words: &[&'a str], names: &[&str]) -> Option<&'a str> {

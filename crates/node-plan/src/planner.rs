@@ -63,7 +63,13 @@ fn with_changes(record: &Record, changes: &[&Change]) -> Record {
             Change::Install(name, payload) => next.runtimes.insert(name.clone(), payload.clone()),
             Change::Remove(name) => next.runtimes.remove(name),
         };
+        if let Change::Install(name, payload) = change
+            && change.only_withdraws_defaults(record)
+        {
+            next.former_defaults.insert(name.clone(), payload.revision());
+        }
     }
+    next.former_defaults.retain(|name, _| next.runtimes.contains_key(name));
     next.unproven.retain(|name, _| next.runtimes.contains_key(name));
     next
 }

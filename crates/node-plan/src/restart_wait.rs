@@ -1,4 +1,4 @@
-//! Decides how long to wait for a daemon that is being restarted.
+//! Decides how long to wait for a daemon before it is restarted, and afterwards.
 //!
 //! Undoing a restart that was about to work costs a second outage, so the wait goes on for as long
 //! as the daemon shows progress, and ends early only on a real failure.
@@ -14,6 +14,13 @@ const QUIET: Duration = Duration::from_secs(12);
 const QUIET_EMBEDDED: Duration = Duration::from_secs(90);
 /// The limit for a daemon that is busy all the time, and for an undo, which has no alternative.
 const LONGEST: Duration = Duration::from_secs(300);
+/// Before a restart, a daemon that has done nothing for this long is not starting.
+const IDLE: Duration = Duration::from_secs(1);
+/// How long one busy process may take to finish its start before it is restarted.
+const LET_START: Duration = Duration::from_secs(60);
+/// [`LET_START`] for a daemon that may be crashing over and over. It is short, because CRI stays
+/// down meanwhile.
+const LET_START_IN_DOUBT: Duration = Duration::from_secs(5);
 
 /// What the new daemon says to CRI's `Status`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +121,44 @@ impl RestartProgress {
     }
 }
 
+/// Follows a daemon that takes no connections when it is due to be restarted, as after an installer
+/// died during its restart. If containerd is told to stop while it connects to its shims, it deletes
+/// the bundle of each one that it has not reached, and so loses that pod.
+#[derive(Default)]
+pub struct UnfinishedStart {
+    last_seen: Option<UnitState>,
+    last_movement: Duration,
+    /// Whether the last two answers have shown one process.
+    is_same_process: bool,
+}
+
+impl UnfinishedStart {
+    /// Takes in one look at the daemon's unit. `elapsed` counts from the first look.
+    pub fn is_worth_waiting_for(&mut self, unit: UnitState, elapsed: Duration) -> bool {
+        if unit == UnitState::Unknown || self.last_seen != Some(unit) {
+            self.last_movement = elapsed;
+        }
+        // On a slow node systemd may miss an answer, which says nothing against the daemon.
+        if unit != UnitState::Unknown {
+            self.is_same_process = match (self.last_seen.replace(unit), unit) {
+                (Some(UnitState::Runs { cpu: earlier }), UnitState::Runs { cpu }) => cpu >= earlier,
+                _ => false,
+            };
+        }
+        let limit = if self.is_same_process { LET_START } else { LET_START_IN_DOUBT };
+        elapsed < limit && elapsed < self.last_movement + IDLE
+    }
+}
+
+/// How long after an outage of the daemon the kubelet may still be waiting to dial it again. A Pod
+/// that comes sooner fails at once, and the kubelet then leaves it for over 10 s.
+///
+/// The kubelet's CRI client first waits 100 ms, and then 1.6 times as long each time, up to 3 s. Each
+/// wait varies by up to a fifth.
+pub fn kubelets_redial(outage: Duration) -> Duration {
+    (Duration::from_millis(100) + outage.mul_f64(0.6)).min(Duration::from_secs(3)).mul_f64(1.2)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -170,6 +215,35 @@ mod tests {
         );
     }
 
+    /// After how many tenths of a second a start is given up. `seen_at` says what each tenth shows.
+    fn patience_with(seen_at: impl Fn(u64) -> UnitState) -> u64 {
+        let mut start = UnfinishedStart::default();
+        let is_given_up = |tenth: &u64| {
+            !start.is_worth_waiting_for(seen_at(*tenth), Duration::from_millis(tenth * 100))
+        };
+        (0..).find(is_given_up).unwrap()
+    }
+
+    #[test]
+    fn a_slow_start_gets_a_minute_before_a_restart_and_a_crash_loop_five_seconds() {
+        assert_eq!(patience_with(|tenth| UnitState::Runs { cpu: tenth / 5 }), 600);
+        assert_eq!(patience_with(|tenth| UnitState::Runs { cpu: tenth % 3 }), 51);
+        assert_eq!(patience_with(|_| UnitState::Unknown), 50);
+    }
+
+    #[test]
+    fn a_look_that_systemd_does_not_answer_does_not_cut_a_slow_start_short() {
+        let seen_at =
+            |tenth| if tenth == 70 { UnitState::Unknown } else { UnitState::Runs { cpu: tenth } };
+        assert_eq!(patience_with(seen_at), 600);
+    }
+
+    #[test]
+    fn an_idle_or_dead_daemon_is_restarted_after_a_second() {
+        assert_eq!(patience_with(|tenth| UnitState::Runs { cpu: tenth.min(80) }), 90);
+        assert_eq!(patience_with(|_| UnitState::Exited), 10);
+    }
+
     #[test]
     fn a_real_failure_ends_the_wait_at_once() {
         assert_eq!(
@@ -178,5 +252,14 @@ mod tests {
         );
         let no_cri = end_of(|_| (CriState::NotServed, UnitState::JobRuns));
         assert_eq!(no_cri, (0, WaitDecision::Failed(RestartFailure::NotServed)));
+    }
+
+    #[test]
+    fn the_kubelet_dials_later_after_a_longer_outage_up_to_its_longest_wait() {
+        let redial_after = |seconds: u64| kubelets_redial(Duration::from_secs(seconds));
+        assert_eq!(
+            [0, 1, 5, 300].map(redial_after),
+            [120, 840, 3600, 3600].map(Duration::from_millis)
+        );
     }
 }

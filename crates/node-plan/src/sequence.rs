@@ -323,8 +323,8 @@ pub enum ReloadNeed<'a> {
 }
 
 /// Whether systemd must be reloaded to see `swap`. A reload is avoided where possible: with the
-/// systemd cgroup driver, it takes from running containers the devices that a hook gave them, such
-/// as NVIDIA's GPUs.
+/// systemd cgroup driver, it [may take devices](crate::preflight::reload) from running containers,
+/// and the change must then wait for those.
 pub fn reload_need(swap: &Swap, direction: Direction) -> ReloadNeed<'_> {
     // A link that enables a unit matters only at boot.
     let Swap::File { path, before, after, .. } = swap else { return ReloadNeed::No };

@@ -1,9 +1,10 @@
 //! The variables whose values can change on one node: `$(kernel)`, `$(systemdCgroup)` and
 //! `$(kubeletRoot)`.
 
-use shimwright_api::{Payload, Variables};
+use shimwright_api::{Name, Payload, Variables};
 
 use crate::needs::launched;
+use crate::record::Record;
 
 const KERNEL: &str = "$(kernel)";
 const SYSTEMD_CGROUP: &str = "$(systemdCgroup)";
@@ -23,6 +24,18 @@ pub fn uses_cgroup_driver(payload: &Payload) -> bool {
 /// Whether a payload has `$(kubeletRoot)` anywhere.
 pub fn uses_kubelet_root(payload: &Payload) -> bool {
     mentions(payload, KUBELET_ROOT)
+}
+
+/// Drops the values that `record` has noted for the runtime `name`, unless its payload uses them. A
+/// payload whose `postUninstall` hook is still owed counts too.
+pub fn forget_unused_values(record: &mut Record, name: &Name) {
+    let payload = record.runtimes.get(name).or(record.leftovers.get(name));
+    if !payload.is_some_and(uses_cgroup_driver) {
+        record.systemd_cgroup.remove(name);
+    }
+    if !payload.is_some_and(uses_kubelet_root) {
+        record.kubelet_roots.remove(name);
+    }
 }
 
 /// Whether a value has a variable that can change on one node, as `$(kernel)` does with an upgrade.
@@ -75,5 +88,20 @@ mod tests {
         let handler = json!({"name": "a", "binary": {"shim": {"path": "a"}},
             "containerd": {"options": {"SystemdCgroup": "$(systemdCgroup)"}}});
         assert!(texts(json!({"handlers": [handler]})).is_empty());
+    }
+
+    #[test]
+    fn a_noted_value_stays_only_while_a_payload_uses_it() {
+        let name: Name = "a".parse().unwrap();
+        let payload = json!({"files": [{"path": "a", "content": "$(kubeletRoot)"}]});
+        let mut record = Record::default();
+        record.systemd_cgroup.insert(name.clone());
+        record.kubelet_roots.insert(name.clone(), "/var/lib/kubelet".into());
+        record.leftovers.insert(name.clone(), serde_json::from_value(payload).unwrap());
+        forget_unused_values(&mut record, &name);
+        assert!(record.systemd_cgroup.is_empty() && record.kubelet_roots.contains_key(&name));
+        record.leftovers.clear();
+        forget_unused_values(&mut record, &name);
+        assert!(record.kubelet_roots.is_empty());
     }
 }

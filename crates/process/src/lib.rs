@@ -1,7 +1,9 @@
-//! What both of Shimwright's long-running binaries need: logging, signals, health endpoints and a
-//! client.
+//! What both of Shimwright's long-running binaries need: logging, signals, health endpoints, a
+//! client, and a way to give memory back.
 //!
 //! This crate installs process-wide state, so it is for binaries and not for embedding.
+
+pub mod memory;
 
 use std::fmt::Display;
 use std::io;

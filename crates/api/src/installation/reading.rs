@@ -87,11 +87,13 @@ fn read_each<T>(
     part: &str,
     unreadable: &mut Vec<Unreadable>,
 ) -> Vec<T> {
-    let read_one = |entry: Value| {
+    // The operator keeps such a list for each node, and one that had to shrink would leave a hole.
+    let mut readable = Vec::with_capacity(entries.len());
+    for entry in entries {
         let runtime = entry["name"].as_str().map(str::to_owned);
-        keep_or_record(read(entry), part, runtime, unreadable)
-    };
-    entries.into_iter().filter_map(read_one).collect()
+        readable.extend(keep_or_record(read(entry), part, runtime, unreadable));
+    }
+    readable
 }
 
 /// Reads `json`, and ignores unknown fields.

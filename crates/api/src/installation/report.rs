@@ -10,6 +10,7 @@ use crate::installation::failure_logs::FailureLogs;
 use crate::installation::payload::Payload;
 use crate::installation::proof::Proof;
 use crate::status::phase::Phase;
+use crate::types::explanation::Explanation;
 use crate::types::pin::Pin;
 use crate::types::serialization::{display_as_serialized, is_default};
 use crate::types::text::{Message, Name, ResourceName, Revision, Text};
@@ -57,6 +58,10 @@ pub struct RuntimeReport {
     /// Why the runtime has failed or is waiting, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
+    /// After a failure or drift: what the node serves now, and whether it tries again. It is shown
+    /// after `message`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlook: Option<Message>,
     /// What was printed at the failure, for as long as the failure stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logs: Option<Box<FailureLogs>>,
@@ -106,6 +111,7 @@ impl RuntimeReport {
             repaired_turn: None,
             reason: None,
             message: None,
+            outlook: None,
             logs: None,
             missing: None,
             keeps_drifting: false,
@@ -115,6 +121,12 @@ impl RuntimeReport {
             proven: None,
             proof: None,
         }
+    }
+
+    /// The message, if there is one, with its outlook.
+    pub fn explanation(&self) -> Option<Explanation> {
+        let message = self.message.as_ref()?.to_string();
+        Some(Explanation { message, outlook: self.outlook.clone() })
     }
 
     /// The withheld handlers: those that have passed the proof, and that the installer has since
@@ -142,6 +154,7 @@ impl RuntimeReport {
 
 /// A revision that was seen to work on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Proven {
     /// The revision.
@@ -149,13 +162,25 @@ pub struct Proven {
     /// The revision's handlers.
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "set"))]
     pub handlers: Vec<Name>,
+    /// Whether the node has the revision without its default handler and snapshotter.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defaults_withdrawn: bool,
 }
 
 impl Proven {
     /// The revision of `payload`, with every one of its handlers.
     pub fn of(payload: &Payload) -> Self {
         let handlers = payload.handlers.iter().map(|handler| handler.name.clone()).collect();
-        Self { revision: payload.revision(), handlers }
+        Self {
+            revision: payload.revision(),
+            handlers,
+            defaults_withdrawn: payload.defaults_withdrawn,
+        }
+    }
+
+    /// Whether this is `revision`, with any defaults of its in force.
+    pub fn is_in_force(&self, revision: &Revision) -> bool {
+        self.revision == *revision && !self.defaults_withdrawn
     }
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::types::explanation::Explanation;
 use crate::types::serialization::display_as_serialized;
 use crate::types::text::{Message, Text};
 
@@ -33,6 +34,16 @@ pub struct NodeCause {
     pub node: Text,
     /// Why the node is in the phase.
     pub message: Message,
+    /// After a failure or drift: what the node serves now, and whether it tries again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlook: Option<Message>,
+}
+
+impl NodeCause {
+    /// The message with its outlook.
+    pub fn explanation(&self) -> Explanation {
+        Explanation { message: self.message.to_string(), outlook: self.outlook.clone() }
+    }
 }
 
 impl PhaseSummary {
@@ -46,15 +57,18 @@ impl PhaseSummary {
 
     /// Counts a node, and names it if there is room. The first `why` becomes the message and the
     /// cause.
-    pub fn add(&mut self, node: &str, why: Option<&str>) {
+    pub fn add(&mut self, node: &str, why: Option<Explanation>) {
         self.count += 1;
         if self.nodes.len() < Self::MAX_NODES {
             self.nodes.extend(node.parse());
         }
-        if let (None, Some(why)) = (&self.message, why) {
+        if self.message.is_none()
+            && let Some(why) = why
+        {
             self.message = Some(Message::clipped(format_args!("{node}: {why}")));
-            let message = Message::clipped(why);
-            self.cause = node.parse().ok().map(|node| NodeCause { node, message });
+            let message = Message::clipped(why.message);
+            let outlook = why.outlook;
+            self.cause = node.parse().ok().map(|node| NodeCause { node, message, outlook });
         }
     }
 }
@@ -93,10 +107,20 @@ mod tests {
     fn a_summary_keeps_the_reason_of_the_first_node_that_gives_one() {
         let mut summary = PhaseSummary::new(Phase::FailedToInstall);
         summary.add("node-1", None);
-        summary.add("node-10", Some("cannot pull: not found"));
-        summary.add("node-2", Some("no space left"));
+        summary.add("node-10", Some("cannot pull: not found".into()));
+        summary.add("node-2", Some("no space left".into()));
         assert_eq!(summary.message.unwrap().as_str(), "node-10: cannot pull: not found");
-        let NodeCause { node, message } = summary.cause.unwrap();
+        let NodeCause { node, message, .. } = summary.cause.unwrap();
         assert_eq!((node.as_str(), message.as_str()), ("node-10", "cannot pull: not found"));
+    }
+
+    #[test]
+    fn an_outlook_ends_the_message_and_is_kept_apart_in_the_cause() {
+        let outlook = Some(Message::clipped("It tries again"));
+        let why = Explanation { message: "no route".to_owned(), outlook };
+        let mut summary = PhaseSummary::new(Phase::FailedToInstall);
+        summary.add("a", Some(why.clone()));
+        assert_eq!(summary.message.unwrap().as_str(), "a: no route. It tries again");
+        assert_eq!(summary.cause.unwrap().explanation(), why);
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod arch;
 pub(crate) mod backtraces;
+pub(crate) mod explanation;
 pub(crate) mod options;
 mod pattern;
 pub(crate) mod pin;

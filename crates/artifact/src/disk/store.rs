@@ -67,7 +67,7 @@ impl Store {
     }
 
     /// Whether this store or a neighbour has noted that `source` gives `digest`.
-    pub(crate) fn knows_source(&self, source: &str, digest: &Digest) -> Result<bool, Error> {
+    pub(crate) fn has_noted_source(&self, source: &str, digest: &Digest) -> Result<bool, Error> {
         self.open_directory()?;
         Ok(self.link_from_neighbour(&source_note(source, digest)).is_some())
     }

@@ -173,7 +173,7 @@ impl Repository {
         architecture: Architecture<'_>,
         store: &mut Store,
     ) -> Result<Verified, Error> {
-        if !store.knows_source(&self.image, digest)? {
+        if !store.has_noted_source(&self.image, digest)? {
             self.download_manifest(digest, store).await?;
         }
         store.note_source(&self.image, digest)?;

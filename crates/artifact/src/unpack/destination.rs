@@ -9,6 +9,7 @@ use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, OpenOptions};
 
 use super::read_ahead::CHUNK_BYTES;
 use super::selection::confined;
+use super::write_behind::SmallFile;
 use crate::disk::space::{Reserve, Space, SpaceTracker};
 use crate::disk::write_back::{WRITE_BACK_EVERY, start_write_back};
 use crate::error::Error;
@@ -16,6 +17,8 @@ use crate::limits::{MAX_BYTES, MAX_ENTRIES};
 
 /// A smaller file is left for the kernel to write back, which sends many to the disk at once.
 const WORTH_WRITING_BACK: u64 = 64 << 10;
+/// The bits of a mode that a file keeps: none for setuid, and none that let others write.
+const KEPT_MODE: u32 = 0o755;
 
 /// A directory that no write can leave, and the count of what has been put in it.
 pub(crate) struct Destination {
@@ -117,11 +120,7 @@ impl Destination {
         let mut written_back = start;
         let mut file = self.create_file(path)?;
         while let count @ 1.. = content.read(&mut self.buffer).map_err(Error::Damaged)? {
-            self.bytes += count as u64;
-            if self.bytes > MAX_BYTES {
-                return Err(Error::TooLarge);
-            }
-            self.space.take(Space::of_bytes(count as u64), path)?;
+            self.count_bytes(count, path)?;
             file.write_all(&self.buffer[..count]).map_err(write_error(path))?;
             if self.is_kept && self.bytes - written_back >= WRITE_BACK_EVERY {
                 start_write_back(&file);
@@ -131,8 +130,29 @@ impl Destination {
         if self.is_kept && self.bytes - written_back >= WORTH_WRITING_BACK {
             start_write_back(&file);
         }
-        file.set_permissions(Permissions::from_mode(mode & 0o755)).map_err(write_error(path))?;
+        file.set_permissions(Permissions::from_mode(mode & KEPT_MODE))
+            .map_err(write_error(path))?;
         Ok(self.bytes - start)
+    }
+
+    /// Creates a file whose content is written later, and counts that content now.
+    pub(super) fn begin_file(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        content: Vec<u8>,
+    ) -> Result<SmallFile, Error> {
+        let file = self.create_file(path)?;
+        self.count_bytes(content.len(), path)?;
+        Ok(SmallFile { file, path: path.to_owned(), content, mode: mode & KEPT_MODE })
+    }
+
+    fn count_bytes(&mut self, count: usize, path: &Path) -> Result<(), Error> {
+        self.bytes += count as u64;
+        if self.bytes > MAX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        self.space.take(Space::of_bytes(count as u64), path)
     }
 
     /// Creates an empty file, in place of one that an earlier entry put there.

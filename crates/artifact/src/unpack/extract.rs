@@ -12,6 +12,7 @@ use super::headers::{HeaderLimit, Metered};
 use super::layers::Mask;
 use super::path_key::PathKey;
 use super::selection::{PathMap, confined};
+use super::write_behind::{SMALL_FILE_BYTES, WriteBehind};
 use crate::disk::space::Space;
 use crate::disk::verified::{Blob, Content};
 use crate::error::Error;
@@ -42,6 +43,7 @@ pub(super) struct Extraction<'a> {
     /// The hard links that still have to be made, by the file that they link to. That file was not
     /// selected, or is still to come.
     pending_links: BTreeMap<PathBuf, Vec<PathBuf>>,
+    small_files: WriteBehind,
 }
 
 fn each_entry(
@@ -86,6 +88,7 @@ impl<'a> Extraction<'a> {
             taken: Taken::default(),
             files: BTreeSet::new(),
             pending_links: BTreeMap::new(),
+            small_files: WriteBehind::default(),
         };
         for blob in blobs.iter().rev() {
             extraction.read(blob, blobs.len() == 1)?;
@@ -93,6 +96,7 @@ impl<'a> Extraction<'a> {
                 mask.descend();
             }
         }
+        extraction.small_files.finish()?;
         match extraction.pending_links.pop_first() {
             Some((path, _)) => Err(Error::NoMatch { field: "the hard link to", path }),
             None => Ok(extraction.taken),
@@ -219,6 +223,11 @@ impl<'a> Extraction<'a> {
     fn write(&mut self, entry: &mut Entry<'_, '_>, path: &Path) -> Result<(), Error> {
         let mode = entry.header().mode().map_err(Error::Damaged)?;
         let size = entry.size();
+        if size <= SMALL_FILE_BYTES {
+            let mut content = vec![0; size as usize];
+            entry.read_exact(&mut content).map_err(Error::Damaged)?;
+            return self.small_files.push(self.destination.begin_file(path, mode, content)?);
+        }
         if size >= WORTH_MEASURING {
             self.destination.space.ensure(Space::of_bytes(size), path)?;
         }

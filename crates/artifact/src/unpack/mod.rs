@@ -11,3 +11,4 @@ mod path_key;
 mod read_ahead;
 pub(crate) mod selection;
 pub(crate) mod tree;
+mod write_behind;

@@ -48,6 +48,13 @@ struct CarrierText {
     text: String,
 }
 
+impl Generator {
+    /// Whether the generator's built-in template may define the handler `name`.
+    pub fn may_define(&self, name: &str) -> bool {
+        *self == Self::K3s && K3S_OWN_HANDLERS.contains(&name)
+    }
+}
+
 impl Footprint {
     /// The changes that take all that is ours out of a generated config's sources. The config
     /// itself is not needed.
@@ -99,7 +106,7 @@ impl Config {
         for handler in wanted.handlers.iter_mut().filter(|handler| handler.adopt) {
             let definitions = theirs.definitions_in_sources(generator, &handler.name, files)?;
             handler.adopt =
-                !definitions.is_empty() || self.awaits_rendering(ours, handler, files)?;
+                !definitions.is_empty() || self.is_awaiting_rendering(ours, handler, files)?;
             adopted.extend(definitions);
         }
         let is_copied = matches!(generator, Generator::Image(_));
@@ -140,7 +147,7 @@ impl Config {
 
     /// Whether the root still shows a handler that an earlier edit has replaced in the sources. That
     /// lasts until the distribution next starts.
-    fn awaits_rendering(
+    fn is_awaiting_rendering(
         &self,
         ours: &Footprint,
         handler: &Handler,

@@ -9,15 +9,6 @@ use crate::text::file::File;
 use crate::text::render;
 
 impl Config {
-    /// Like [`Self::systemd_cgroup`], but as if the handlers in `ours` were not there.
-    ///
-    /// # Errors
-    ///
-    /// Fails if what `ours` lists cannot be taken out without changing other settings.
-    pub fn systemd_cgroup_without(&self, ours: &Footprint) -> Result<bool, Error> {
-        Ok(self.without(ours)?.systemd_cgroup())
-    }
-
     /// The config without what `ours` lists. Every file and every plugin id is searched, since
     /// other tools copy and migrate whole configs.
     ///

@@ -10,8 +10,16 @@ use super::lines::{append_lines, line_end, to_end_of_line};
 use crate::error::Error;
 use crate::tables;
 
+/// What both comments around our block start with.
+const MARK: &str = "# Shimwright's part";
 const BEGIN: &str = "# Shimwright's part begins here. It will also remove it.";
 const END: &str = "# Shimwright's part ends here.";
+
+/// The lines of a distribution's template, or of the config that was rendered from it, without
+/// Shimwright's own block.
+pub fn lines_outside_our_block(text: &str) -> impl Iterator<Item = &str> {
+    text.split(MARK).step_by(2).flat_map(str::lines)
+}
 
 /// The template with `content` as our block, or with no block if `content` is `None`. A block that
 /// exists keeps its place, and a new one goes at the end.
@@ -77,4 +85,18 @@ pub(crate) fn escape(toml: &str) -> Option<String> {
     let escaped = toml.replace("{{", r"\u007B\u007B").replace("${", r"$\u007B");
     let values = |text: &str| text.parse::<Table>().ok().map(|table| table.to_string());
     (values(&escaped)? == values(toml)?).then_some(escaped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_block_that_we_write_is_not_among_the_lines_outside_it() {
+        let ours = with_block("config.toml.tmpl".into(), "before\n", Some("ours\n")).unwrap();
+        let text = format!("{ours}after\n");
+        let lines = Vec::from_iter(lines_outside_our_block(&text));
+        assert!(lines.contains(&"before") && lines.contains(&"after"), "{lines:?}");
+        assert!(!lines.contains(&"ours"), "{lines:?}");
+    }
 }

@@ -4,18 +4,18 @@
 //! does not count the turns that had ended before it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use shimwright_api::{Assignment, Hold, Name, NodeInstallation, Phase, State};
 
 /// The turns to install a runtime that are going on.
 #[derive(Debug, Default)]
 pub(crate) struct TurnTimer {
-    /// By node and runtime, the assignment as it was first seen. The download, the drain and the
-    /// change each get a new `turn` stamp, and this keeps the first.
-    open: BTreeMap<(String, Name), Assignment>,
+    /// By runtime and then by node, the assignment as it was first seen. The download, the drain and
+    /// the change each get a new `turn` stamp, and this keeps the first.
+    open: BTreeMap<Name, BTreeMap<Box<str>, Arc<Assignment>>>,
 }
 
 /// A turn that has ended with the runtime proven on its node.
@@ -36,11 +36,21 @@ impl TurnTimer {
     /// Starts to time each open turn that is new. Call this as soon as turns have been written, so
     /// that a quick one cannot end unseen.
     pub(crate) fn start<'a>(&mut self, installations: impl Iterator<Item = &'a NodeInstallation>) {
+        // Thousands of nodes get the same assignment at once, and they share one copy of it.
+        let mut latest: BTreeMap<&Name, Arc<Assignment>> = BTreeMap::new();
         for installation in installations {
+            let node = installation.metadata.name.as_deref().unwrap_or_default();
             for assignment in &installation.spec.runtimes {
-                if matches!(progress(installation, assignment), Progress::Open) {
-                    let key = (installation.name_any(), assignment.name.clone());
-                    self.open.entry(key).or_insert_with(|| assignment.clone());
+                if !matches!(progress(installation, assignment), Progress::Open) {
+                    continue;
+                }
+                let nodes = self.open.entry(assignment.name.clone()).or_default();
+                if !nodes.contains_key(node) {
+                    let equal =
+                        latest.remove(&assignment.name).filter(|last| **last == *assignment);
+                    let shared = equal.unwrap_or_else(|| Arc::new(assignment.clone()));
+                    nodes.insert(node.into(), Arc::clone(&shared));
+                    latest.insert(&assignment.name, shared);
                 }
             }
         }
@@ -54,7 +64,8 @@ impl TurnTimer {
         now: Timestamp,
     ) -> Vec<ProvenTurn> {
         let mut proven = Vec::new();
-        self.open.retain(|(node, runtime), first| {
+        let mut is_still_open = |node: &str, first: &Assignment| {
+            let runtime = &first.name;
             let Some(installation) = installation_of(node) else { return false };
             let Some(assignment) = installation.spec.runtime(runtime) else { return false };
             if !assignment.is_same_work(first) {
@@ -70,6 +81,10 @@ impl TurnTimer {
                     false
                 }
             }
+        };
+        self.open.retain(|_runtime, nodes| {
+            nodes.retain(|node, first| is_still_open(node, first));
+            !nodes.is_empty()
         });
         proven
     }
@@ -170,6 +185,17 @@ mod tests {
             let done = ended(in_turn(70), Phase::Installed);
             assert_eq!(observed(&[in_turn(10), interruption, in_turn(70), done]), [30]);
         }
+    }
+
+    #[test]
+    fn nodes_share_an_assignment_only_if_their_turns_began_together() {
+        let nodes = [("a", 10), ("b", 10), ("c", 20)]
+            .map(|(name, second)| NodeInstallation::new(name, in_turn(second).spec));
+        let mut timer = TurnTimer::default();
+        timer.start(nodes.iter());
+        let firsts = Vec::from_iter(timer.open.values().flat_map(BTreeMap::values));
+        assert!(Arc::ptr_eq(firsts[0], firsts[1]));
+        assert_eq!(firsts[2].turn, Time(at(20)));
     }
 
     #[test]

@@ -2,9 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType};
-use shimwright_api::{NodeRuntimeStatus, Phase, PhaseSummary};
+use shimwright_api::{Message, NodeRuntimeStatus, Phase, PhaseSummary};
 use shimwright_node_state::fleet::Failure;
-use shimwright_node_state::installer::without_outlook;
 
 /// The API server's limit for an Event's note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -28,9 +27,12 @@ fn summary(status: &NodeRuntimeStatus, phase: Phase) -> Option<&PhaseSummary> {
     status.phases.iter().find(|summary| summary.phase == phase)
 }
 
-/// A phase's message, without the part that changes each time that its node tries again.
-fn cause_in(summary: &PhaseSummary) -> Option<&str> {
-    summary.message.as_ref().map(|message| without_outlook(message.as_str()))
+/// A phase's message, without the outlook, which changes each time that its node tries again.
+fn cause_in(summary: &PhaseSummary) -> Option<Message> {
+    match &summary.cause {
+        Some(cause) => Some(Message::clipped(format_args!("{}: {}", cause.node, cause.message))),
+        None => summary.message.clone(),
+    }
 }
 
 /// The Events for what has changed in a status: a new state, one more failed node, or a new cause.
@@ -117,17 +119,25 @@ mod tests {
         (serde_json::from_value(status).unwrap(), failures.collect())
     }
 
+    /// The node `a` has failed at its download, and says that it tries again.
+    fn trying_again() -> (NodeRuntimeStatus, Vec<Failure>) {
+        let (mut status, failures) = failed(&[("a", "download. It tries again")]);
+        let cause = json!({"node": "a", "message": "download", "outlook": "It tries again"});
+        status.phases[0].cause = Some(serde_json::from_value(cause).unwrap());
+        (status, failures)
+    }
+
     #[test]
     fn each_cause_is_told_once() {
-        let steps: [&[(&str, &str)]; 4] = [
-            &[("a", "download")],
-            &[("a", "download. On this node, the installer is trying again now")],
-            &[("a", "digest")],
-            &[("a", "digest"), ("b", "proof")],
+        let steps = [
+            failed(&[("a", "download")]),
+            trying_again(),
+            failed(&[("a", "digest")]),
+            failed(&[("a", "digest"), ("b", "proof")]),
         ];
         let mut old = None;
         let mut notes = Vec::new();
-        for (status, failures) in steps.map(failed) {
+        for (status, failures) in steps {
             let events = of_change(old.as_ref(), &status, &failures);
             notes.extend(events.into_iter().flat_map(|event| event.note));
             old = Some(status);

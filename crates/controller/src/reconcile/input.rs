@@ -45,7 +45,7 @@ impl<'a> PlannerInput<'a> {
         architectures: &'a [String],
         namespace: &'a str,
     ) -> Self {
-        let mut nodes = Vec::new();
+        let mut nodes = Vec::with_capacity(cluster.nodes.values().len());
         let mut foreign = BTreeMap::new();
         for object in cluster.nodes.values() {
             let name = &*object.name;
@@ -71,9 +71,9 @@ impl<'a> PlannerInput<'a> {
                 created: object.created.as_ref().map_or(Timestamp::MIN, |time| time.0),
                 ready: readiness == Some("True"),
                 is_unreachable: readiness == Some("Unknown"),
-                boot_id: &object.status.node_info.boot_id,
-                kernel: &object.status.node_info.kernel,
-                container_runtime: &object.status.node_info.container_runtime,
+                boot_id: &object.boot_id,
+                kernel: &object.status.kernel,
+                container_runtime: &object.status.container_runtime,
                 resources: &object.status.allocatable,
                 installation: own.map(|own| &own.object),
                 evicting: observations.evicting.get(name),

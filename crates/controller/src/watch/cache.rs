@@ -70,7 +70,7 @@ impl<K: Cached> Cache<K> {
         self.objects.get(name).map(Box::as_ref)
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &K> + Clone {
+    pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = &K> + Clone {
         self.objects.values().map(Box::as_ref)
     }
 

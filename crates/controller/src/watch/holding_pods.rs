@@ -12,7 +12,6 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 use shimwright_api::NodeRuntimeSpec;
-use shimwright_lists::Backoff;
 use shimwright_node_state::fleet::{self, HoldingPods};
 
 use crate::watch::stream::PAGE;
@@ -167,30 +166,15 @@ impl HoldWatches {
     }
 }
 
-/// The events of one selector. A failure is given as `Init`, and the watch starts over with a new
-/// list, because one that resumes does not say when it has caught up.
+/// The events of one selector. A failure is given as `Init`, since a new list follows it.
 fn watch(api: Api<PlacedPod>, selector: String) -> BoxStream<'static, Seen> {
     let config = watcher::Config::default().labels(&selector).fields(NOT_ENDED).page_size(PAGE);
-    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
-    let state = (start(), Backoff::default());
-    let events = stream::unfold(state, move |(mut events, mut backoff)| {
-        let (start, selector) = (start.clone(), selector.clone());
-        async move {
-            backoff.wait().await;
-            let event = match events.next().await? {
-                Ok(event) => event,
-                Err(error) => {
-                    tracing::warn!(selector, %error, "cannot watch the pods of holdForPods");
-                    backoff.fail();
-                    events = start();
-                    Event::Init
-                }
-            };
-            if matches!(event, Event::InitDone) {
-                backoff = Backoff::default();
-            }
-            Some((Seen { selector, event }, (events, backoff)))
-        }
+    let events = shimwright_lists::watch_relisting(api, config).map(move |result| {
+        let event = result.unwrap_or_else(|error| {
+            tracing::warn!(selector, %error, "cannot watch the pods of holdForPods");
+            Event::Init
+        });
+        Seen { selector: selector.clone(), event }
     });
     events.boxed()
 }

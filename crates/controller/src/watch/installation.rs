@@ -118,11 +118,10 @@ impl Resource for Installation {
 }
 
 impl Cached for Installation {
-    /// Drops the summary, the logs of failures and each proof that the planner does not need, and
-    /// shrinks each `Vec`. Parsing leaves room for four items, or for twice what there are, which
-    /// adds up over thousands of nodes.
+    /// Drops the summary, the logs of failures and each proof that the planner does not need. They
+    /// add up over thousands of nodes.
     fn trim(&mut self) {
-        let NodeInstallation { metadata, spec, status } = &mut self.object;
+        let NodeInstallation { metadata, status, .. } = &mut self.object;
         metadata.managed_fields = None;
         if let Some([owner]) = metadata.owner_references.as_deref()
             && *owner == node_reference(metadata.name.as_deref().unwrap_or_default(), &owner.uid)
@@ -130,7 +129,6 @@ impl Cached for Installation {
             self.node_uid = Some(owner.uid.as_str().into());
             metadata.owner_references = None;
         }
-        spec.runtimes.shrink_to_fit();
         if let Some(status) = status {
             status.summary = None;
             for report in &mut status.runtimes {
@@ -139,7 +137,6 @@ impl Cached for Installation {
                     report.proof.take_if(|proof| proof.shortfall().is_none());
                 }
             }
-            status.runtimes.shrink_to_fit();
         }
     }
 }

@@ -12,7 +12,7 @@ use shimwright_api::labels;
 use shimwright_node_state::fleet;
 
 use crate::watch::cache::{Cached, Metadata};
-use crate::watch::shared::{Pool, SharedLabels};
+use crate::watch::shared::{Pool, SharedLabels, SharedStatus};
 
 /// What the operator keeps of each of thousands of Nodes: only what the planner reads.
 #[derive(Debug, PartialEq)]
@@ -24,7 +24,8 @@ pub(crate) struct CachedNode {
     pub(crate) labels: SharedLabels,
     pub(crate) annotations: Arc<BTreeMap<String, String>>,
     pub(crate) spec: SlimSpec,
-    pub(crate) status: SlimStatus,
+    pub(crate) boot_id: String,
+    pub(crate) status: Arc<SharedStatus>,
 }
 
 impl CachedNode {
@@ -40,7 +41,9 @@ impl CachedNode {
     }
 
     fn of(node: SlimNode, pool: &mut Pool) -> Self {
-        let SlimNode { metadata, spec, status } = node;
+        let SlimNode { metadata, mut spec, status } = node;
+        // Parsing leaves room for four taints, which adds up over thousands of nodes.
+        spec.taints.shrink_to_fit();
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.retain(|key, _| is_read(key));
         Self {
@@ -51,7 +54,13 @@ impl CachedNode {
             labels: pool.labels(metadata.labels.unwrap_or_default()),
             annotations: pool.annotations(annotations),
             spec,
-            status,
+            boot_id: status.node_info.boot_id,
+            status: pool.status(SharedStatus {
+                readiness: status.readiness,
+                kernel: status.node_info.kernel,
+                container_runtime: status.node_info.container_runtime,
+                allocatable: status.allocatable,
+            }),
         }
     }
 }
@@ -83,6 +92,7 @@ impl Cached for CachedNode {
             && self.labels == other.labels
             && self.annotations == other.annotations
             && self.spec == other.spec
+            && self.boot_id == other.boot_id
             && self.status == other.status
     }
 }
@@ -107,13 +117,12 @@ pub(crate) struct SlimSpec {
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct SlimStatus {
-    /// The status of the Ready condition: `True`, `False` or `Unknown`.
+struct SlimStatus {
     #[serde(rename = "conditions", deserialize_with = "ready_status")]
-    pub(crate) readiness: Option<String>,
-    pub(crate) node_info: SlimInfo,
+    readiness: Option<String>,
+    node_info: SlimInfo,
     #[serde(deserialize_with = "extended_resources")]
-    pub(crate) allocatable: Vec<String>,
+    allocatable: Vec<String>,
 }
 
 fn ready_status<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
@@ -138,13 +147,13 @@ struct SlimCondition {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-pub(crate) struct SlimInfo {
+struct SlimInfo {
     #[serde(default, rename = "bootID")]
-    pub(crate) boot_id: String,
+    boot_id: String,
     #[serde(default, rename = "kernelVersion")]
-    pub(crate) kernel: String,
+    kernel: String,
     #[serde(default, rename = "containerRuntimeVersion")]
-    pub(crate) container_runtime: String,
+    container_runtime: String,
 }
 
 #[cfg(test)]

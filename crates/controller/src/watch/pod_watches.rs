@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::stream::{self, AbortHandle, BoxStream, SelectAll, Stream, StreamExt};
+use futures::stream::{self, AbortHandle, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
-use shimwright_lists::Backoff;
 use shimwright_node_state::fleet::{BoundPod, NodePods};
 use tokio::time::Instant;
 
@@ -102,8 +101,7 @@ impl PodWatches {
         });
         for node in chosen {
             if !self.running.contains_key(node) {
-                let list = PodList::new(self.pods.clone(), node.to_owned());
-                let (reports, stop) = stream::abortable(list.into_reports());
+                let (reports, stop) = stream::abortable(watch(self.pods.clone(), node.to_owned()));
                 self.reports.push(reports.boxed());
                 self.running.insert(node.to_owned(), Watch(stop));
                 self.started.insert(node.to_owned(), Instant::now());
@@ -131,68 +129,49 @@ impl PodWatches {
     }
 }
 
+/// A report for each event of one node's pods.
+fn watch(api: Api<Pod>, node: String) -> BoxStream<'static, Report> {
+    // The list comes from the API server's cache, which has an index by node. A kubelet lists its
+    // pods in the same way.
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+    let mut list = PodList::default();
+    let reports = shimwright_lists::watch_relisting(api, config).map(move |result| {
+        match result {
+            Ok(event) => list.apply(event),
+            Err(error) => {
+                tracing::warn!(node, %error, "cannot watch pods");
+                list = PodList::default();
+            }
+        }
+        Report { node: node.clone(), pods: list.current() }
+    });
+    reports.boxed()
+}
+
 /// One node's pods, by namespace and name.
+#[derive(Default)]
 struct PodList {
-    api: Api<Pod>,
-    node: String,
-    events: BoxStream<'static, watcher::Result<Event<Pod>>>,
     pods: BTreeMap<(Option<String>, String), BoundPod>,
     is_listed: bool,
-    backoff: Backoff,
 }
 
 impl PodList {
-    fn new(api: Api<Pod>, node: String) -> Self {
-        // The list comes from the API server's cache, which has an index by node. A kubelet lists
-        // its pods in the same way.
-        let config =
-            watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
-        let events = watcher::watcher(api.clone(), config).boxed();
-        Self {
-            api,
-            node,
-            events,
-            pods: BTreeMap::new(),
-            is_listed: false,
-            backoff: Backoff::default(),
-        }
-    }
-
-    fn into_reports(self) -> impl Stream<Item = Report> {
-        stream::unfold(self, |mut list| async move {
-            let report = list.next_report().await?;
-            Some((report, list))
-        })
-    }
-
-    async fn next_report(&mut self) -> Option<Report> {
+    fn apply(&mut self, event: Event<Pod>) {
         let key = |pod: &Pod| (pod.namespace(), pod.name_any());
-        self.backoff.wait().await;
-        match self.events.next().await? {
-            Ok(Event::Init) => {
-                self.pods.clear();
-                self.is_listed = false;
-            }
-            Ok(Event::InitDone) => {
-                self.is_listed = true;
-                self.backoff = Backoff::default();
-            }
-            Ok(Event::Apply(pod) | Event::InitApply(pod)) => match BoundPod::of(&pod) {
+        match event {
+            Event::Init => *self = Self::default(),
+            Event::InitDone => self.is_listed = true,
+            Event::Apply(pod) | Event::InitApply(pod) => match BoundPod::of(&pod) {
                 Some(bound) => drop(self.pods.insert(key(&pod), bound)),
                 None => drop(self.pods.remove(&key(&pod))),
             },
-            Ok(Event::Delete(pod)) => drop(self.pods.remove(&key(&pod))),
-            // The watch starts over with a new list, because one that resumes does not say when it
-            // has caught up.
-            Err(error) => {
-                tracing::warn!(node = self.node, %error, "cannot watch pods");
-                self.backoff.fail();
-                let backoff = std::mem::take(&mut self.backoff);
-                *self = Self { backoff, ..Self::new(self.api.clone(), self.node.clone()) };
-            }
+            Event::Delete(pod) => drop(self.pods.remove(&key(&pod))),
         }
-        let pods = self.is_listed.then(|| NodePods::current(self.pods.values().cloned()));
-        Some(Report { node: self.node.clone(), pods })
+    }
+
+    /// All of the pods, or `None` until their list has ended.
+    fn current(&self) -> Option<NodePods> {
+        self.is_listed.then(|| NodePods::current(self.pods.values().cloned()))
     }
 }
 

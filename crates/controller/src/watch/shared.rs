@@ -29,11 +29,23 @@ impl NodeLabels for SharedLabels {
     }
 }
 
+/// The parts of a Node's status that are the same on many nodes.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct SharedStatus {
+    /// The status of the Ready condition: `True`, `False` or `Unknown`.
+    pub(crate) readiness: Option<String>,
+    pub(crate) kernel: String,
+    pub(crate) container_runtime: String,
+    /// The extended resources of which the Node has any.
+    pub(crate) allocatable: Vec<String>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     payloads: Vec<(Revision, Arc<Payload>)>,
     labels: Interner<Label>,
     annotations: Interner<BTreeMap<String, String>>,
+    statuses: Interner<SharedStatus>,
 }
 
 impl Pool {
@@ -66,6 +78,10 @@ impl Pool {
         annotations: BTreeMap<String, String>,
     ) -> Arc<BTreeMap<String, String>> {
         self.annotations.share(annotations)
+    }
+
+    pub(crate) fn status(&mut self, status: SharedStatus) -> Arc<SharedStatus> {
+        self.statuses.share(status)
     }
 }
 

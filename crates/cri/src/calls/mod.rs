@@ -6,4 +6,5 @@ pub(crate) mod crio;
 mod daemon;
 mod images;
 mod sandboxes;
+pub(crate) mod stored_images;
 mod tasks;

@@ -6,12 +6,13 @@ use shimwright_api::{Name, ResourceName};
 use shimwright_cri::TaskState;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
-use shimwright_node_plan::check::{Check, Parts, wait_for_closed_node};
+use shimwright_node_plan::check::{Check, Parts, wait_for_added_services, wait_for_closed_node};
 use shimwright_node_plan::distribution::USUAL_KUBELET_ROOT;
+use shimwright_node_plan::record::Record;
+use shimwright_node_plan::workload::{ResolvedParts, ResolvedPath, Workload};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::usage::parts::{ResolvedParts, ResolvedPath, Workload};
 use crate::observe::usage::workloads;
 use crate::sys::bundle::Bundle;
 use crate::sys::process::Process;
@@ -44,28 +45,30 @@ pub(crate) async fn first_blocker(node: &Node, checks: &[Check]) -> Result<Optio
     Ok(None)
 }
 
-/// Makes an upgrade that stops a service wait once, even with no pod in its way, so that the node
-/// takes no new pods of the runtime. An undo would stop the new service, and could not wait for a pod
-/// that had come meanwhile.
+/// Makes an upgrade that stops or adds a service wait once, even with no pod in its way, so that the
+/// node takes no new pods of the runtime. An undo would stop the new service, and could not wait for a
+/// pod that had come meanwhile.
 pub(crate) fn close_before_services_stop(
     node: &Node,
+    record: &Record,
     changes: &[&Change],
     checks: &[Check],
 ) -> Option<Blocker> {
-    let blocker = wait_for_closed_node(changes, checks)?;
+    let for_added = changes.iter().find_map(|change| wait_for_added_services(record, change));
+    let blocker = for_added.or_else(|| wait_for_closed_node(changes, checks))?;
     node.handover_waits.close(changes);
     Some(blocker)
 }
 
 /// The pods that blocked the last try for the runtime `name`, and that still live. They were in the
-/// way of its restart or of its new OCI runtime. Finding them anew would take a rehearsal or a
-/// trial.
+/// way of its restart, its reload of systemd or its new OCI runtime. Finding them anew would take a
+/// plan, a rehearsal or a trial.
 pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Option<Blocker>, Error> {
     let Some(socket) = node.socket() else { return Ok(None) };
     if let Some(wait) = node.restart_waits.of(name) {
         let sandboxes = socket.sandboxes(&node.root).await?;
         let running = Vec::from_iter(sandboxes.iter().map(|sandbox| sandbox.pod.as_str()));
-        if let Some(blocker) = Blocker::of_earlier_restart(wait.names, wait.why, &running) {
+        if let Some(blocker) = wait.among_running(&running) {
             return Ok(Some(blocker));
         }
     }

@@ -3,4 +3,5 @@
 pub(crate) mod in_use;
 pub(crate) mod preflight;
 pub(crate) mod proof;
+pub(crate) mod reload;
 pub(crate) mod trial;

@@ -10,6 +10,7 @@ use shimwright_node_plan::{Change, sequence};
 use tokio::time::{Instant, sleep_until};
 
 use super::dependents::revive_dependents;
+use super::lazy_images::remove_stranded_images;
 use super::modules::{change_modules, undo_modules};
 use super::reload::{Reload, reload_if_needed};
 use super::restart::{ensure_it_runs, restart_daemon};
@@ -153,7 +154,10 @@ impl<'a> NodeExecutor<'a> {
             Step::Sysctl(change) => undo_sysctl(&self.node.root, change),
             Step::Service(change) => undo_service(self.node, change).await,
             Step::RestartDaemon(service) => {
-                restart_daemon(service, &self.node.root, Direction::Back).await.map(drop)
+                let root = &self.node.root;
+                restart_daemon(service, root, Direction::Back).await?;
+                remove_stranded_images(root, service, self.journal, Direction::Back).await;
+                Ok(())
             }
         }
     }
@@ -169,6 +173,7 @@ impl<'a> NodeExecutor<'a> {
     async fn restart(&mut self, service: &Service) -> Result<(), Error> {
         self.report(Progress::Restarting);
         self.kubelet_is_back = restart_daemon(service, &self.node.root, Direction::Forward).await?;
+        remove_stranded_images(&self.node.root, service, self.journal, Direction::Forward).await;
         Ok(())
     }
 

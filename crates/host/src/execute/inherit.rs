@@ -3,10 +3,10 @@
 use shimwright_cri::SandboxHandler;
 use shimwright_node_plan::inherited::{ForeignTask, Heir};
 use shimwright_node_plan::record::Record;
+use shimwright_node_plan::workload::ResolvedPath;
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::usage::parts::ResolvedPath;
 use crate::sys::bundle::Bundle;
 
 /// Gives the path of our shim to each task that the other installer's shim has started.

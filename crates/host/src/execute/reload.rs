@@ -1,8 +1,9 @@
-//! Reloads systemd, only where [`reload_need`] says that it must be.
+//! Reloads systemd, only where [`is_reload_needed`] says that it must be.
 
 use shimwright_node_plan::record::Journal;
-use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
+use shimwright_node_plan::sequence::Direction;
 
+use crate::check::reload::is_reload_needed;
 use crate::interface::error::Error;
 use crate::sys::root::Root;
 use crate::sys::systemd::client::Systemd;
@@ -20,19 +21,11 @@ pub(super) async fn reload_if_needed(
     journal: &Journal,
     direction: Direction,
 ) -> Result<Reload, Error> {
-    if !Systemd::is_running(root) {
+    let swaps = Vec::from_iter(journal.swaps());
+    if !is_reload_needed(root, &swaps, direction).await? {
         return Ok(Reload::NotNeeded);
     }
-    let needs = journal.swaps().map(|swap| reload_need(swap, direction));
-    for need in needs.filter(|need| *need != ReloadNeed::No) {
-        let mut systemd = Systemd::connect(root).await?;
-        if let ReloadNeed::IfHeld(unit) = need
-            && !systemd.holds(unit).await
-        {
-            continue;
-        }
-        tracing::info!("reloading systemd");
-        return systemd.reload().await.map(|()| Reload::Done);
-    }
-    Ok(Reload::NotNeeded)
+    tracing::info!("reloading systemd");
+    Systemd::connect(root).await?.reload().await?;
+    Ok(Reload::Done)
 }

@@ -7,10 +7,12 @@ use std::time::{Duration, SystemTime};
 use camino::Utf8Path;
 use nix::time::{ClockId, clock_gettime};
 use shimwright_cri::Client;
-use shimwright_node_plan::logs::daemon_lines;
+use shimwright_node_plan::logs::{complaint_in, daemon_lines};
 use shimwright_node_plan::program::Program;
 use shimwright_node_plan::record::{Manager, Service};
-use shimwright_node_plan::restart_wait::{CriState, RestartProgress, UnitState, WaitDecision};
+use shimwright_node_plan::restart_wait::{
+    CriState, RestartProgress, UnfinishedStart, UnitState, WaitDecision, kubelets_redial,
+};
 use shimwright_node_plan::sequence::Direction;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -34,11 +36,6 @@ const ASK_MANAGER_EVERY: Duration = Duration::from_millis(500);
 /// How long reading the log of a failed restart may take. It is short, because CRI stays down
 /// meanwhile.
 const LOG_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a daemon that is still starting is left to finish. The limit is short, because one that
-/// crashes over and over looks the same, and CRI stays down meanwhile.
-const LET_START: Duration = Duration::from_secs(5);
-/// A daemon that has done nothing for this long is not starting.
-const IDLE: Duration = Duration::from_secs(1);
 const MAX_QUOTED_CHARS: usize = 400;
 
 /// Why a restart has failed, and what the service's log says about it.
@@ -64,6 +61,7 @@ pub(crate) async fn restart_daemon(
     let asked = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
     let log_from = SystemTime::now();
     strays::gather(root);
+    tracing::debug!("asking for the restart");
     let outage_began = Instant::now();
     let job_runs = AtomicBool::new(true);
     let job = async {
@@ -87,15 +85,6 @@ pub(crate) async fn restart_daemon(
     Err(Error::Restart { service: service.name.clone(), cause })
 }
 
-/// How long after an outage of the daemon the kubelet may still be waiting to dial it again. A Pod
-/// that comes sooner fails at once, and the kubelet then leaves it for over 10 s.
-///
-/// The kubelet's CRI client first waits 100 ms, and then 1.6 times as long each time, up to 3 s. Each
-/// wait varies by up to a fifth.
-fn kubelets_redial(outage: Duration) -> Duration {
-    (Duration::from_millis(100) + outage.mul_f64(0.6)).min(Duration::from_secs(3)).mul_f64(1.2)
-}
-
 /// Fails unless the daemon runs `binary`. A drop-in that systemd reads after ours may name another
 /// one.
 pub(crate) async fn ensure_it_runs(
@@ -115,28 +104,18 @@ pub(crate) async fn ensure_it_runs(
     }
 }
 
-/// Waits while the daemon is in the middle of a start, as when an installer died during its restart.
-/// If containerd is told to stop while it connects to its shims, it deletes the bundle of each one
-/// that it has not reached, and so loses that pod.
+/// Waits while the daemon is in the middle of a start. containerd takes connections only once it has
+/// reached all its shims.
 async fn let_it_finish_starting(service: &Service, root: &Root) {
-    let wait = async {
-        let mut last_seen = UnitState::Unknown;
-        let mut last_progress = Instant::now();
-        while last_progress.elapsed() < IDLE {
-            let answer = timeout(IDLE, ask_cri(service, root, Duration::ZERO)).await;
-            if answer.is_ok_and(|cri| cri != CriState::Silent) {
-                return;
-            }
-            let unit = look_at_unit(service, root).await;
-            if unit == UnitState::Unknown || unit != last_seen {
-                last_progress = Instant::now();
-            }
-            last_seen = unit;
-            sleep(ASK_DAEMON_EVERY).await;
+    let mut start = UnfinishedStart::default();
+    let began = Instant::now();
+    while Socket::of(service).pid(root).await.is_err() {
+        let unit = timeout(ANSWER_TIMEOUT, look_at_unit(service, root)).await;
+        if !start.is_worth_waiting_for(unit.unwrap_or(UnitState::Unknown), began.elapsed()) {
+            tracing::warn!(service = service.name, "the daemon is not up, and is restarted");
+            return;
         }
-    };
-    if timeout(LET_START, wait).await.is_err() {
-        tracing::warn!(service = service.name, "the daemon is still not up, and is restarted");
+        sleep(ASK_DAEMON_EVERY).await;
     }
 }
 
@@ -259,29 +238,4 @@ async fn last_words(service: &Service, root: &Root, since: SystemTime) -> Option
         run_on_node(&Program::new("journalctl".into(), arguments), root, &[], LOG_TIMEOUT).await;
     let log = daemon_lines(&String::from_utf8_lossy(&log.ok()?));
     Some(complaint_in(&log)?.chars().take(MAX_QUOTED_CHARS).collect())
-}
-
-/// The log's last line about a CRI plugin that failed to load, or else its last line above the
-/// level `info`. That skips what the old daemon logs as it stops.
-fn complaint_in(log: &str) -> Option<&str> {
-    let is_routine = |line: &&str| {
-        ["level=info", "level=debug", "level=trace"].iter().any(|level| line.contains(level))
-    };
-    let mut lines = log.lines().rev().filter(|line| !line.trim().is_empty() && !is_routine(line));
-    let about_cri =
-        lines.clone().find(|line| line.contains("failed to load plugin") && line.contains("cri"));
-    about_cri.or_else(|| lines.next())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_daemons_complaint_is_quoted_and_its_routine_is_not() {
-        let routine = "time=1 level=info msg=\"Stop CRI service\"\n";
-        assert_eq!(complaint_in(routine), None);
-        let fatal = format!("{routine}containerd: no such address\n{routine}");
-        assert_eq!(complaint_in(&fatal), Some("containerd: no such address"));
-    }
 }

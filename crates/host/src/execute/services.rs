@@ -68,7 +68,7 @@ async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     let unit = change.service.unit();
     let mut systemd = Systemd::connect(&node.root).await?;
     // systemd may have been reloaded while the file that an undo has brought back was away.
-    if systemd.misses(&unit).await? {
+    if systemd.is_missing(&unit).await? {
         systemd.reload().await?;
     }
     tracing::info!(service = unit, "starting");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use shimwright_node_plan::arming::silence::SilenceVerdict;
 use shimwright_node_plan::record::{ProcessId, format};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,15 +15,6 @@ use crate::sys::lock::Lock;
 use crate::sys::process::Process;
 use crate::sys::root::{Root, failed};
 use crate::sys::socket::Socket;
-
-/// An installer that has been frozen or blocked this long with CRI down is killed, since it holds
-/// the lock.
-const STUCK: Duration = Duration::from_secs(8);
-
-/// The same limit for an installer that may only be slow. While CRI answers there is no hurry, and
-/// the installer may be waiting for a slow disk. A runnable one is waiting for a processor, as when a
-/// proof's virtual machine boots on a small node, and CRI is slow for the same reason.
-const STUCK_IF_ONLY_SLOW: Duration = Duration::from_secs(60);
 
 /// How long to wait for the lock of a killed installer. It lets go at once, unless it is blocked in
 /// the kernel.
@@ -90,14 +82,10 @@ async fn is_stuck(
     installer: Process,
     silence: Duration,
 ) -> bool {
-    if silence <= STUCK {
-        return false;
-    }
-    if silence > STUCK_IF_ONLY_SLOW {
-        return true;
-    }
-    if installer.is_runnable() {
-        return false;
+    match SilenceVerdict::of(silence, || installer.is_runnable()) {
+        SilenceVerdict::Wait => return false,
+        SilenceVerdict::Stuck => return true,
+        SilenceVerdict::StuckUnlessCriAnswers => {}
     }
     let Some(socket) = socket else { return true };
     let is_cri_up = matches!(timeout(ASK_CRI_FOR, socket.status(root)).await, Ok(Ok(_)));

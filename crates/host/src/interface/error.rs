@@ -77,7 +77,7 @@ pub enum Error {
     #[error("the {0} hook failed: {1}")]
     Hook(&'static str, #[source] Cause),
     #[error("the snapshotter {0} {1}")]
-    Snapshotter(String, #[source] Cause),
+    Snapshotter(Name, #[source] Cause),
     #[error("{service} {problem}; {log}")]
     Service {
         service: ServiceId,

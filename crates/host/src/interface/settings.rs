@@ -41,7 +41,8 @@ pub struct Settings {
     /// has since moved.
     pub built_images: Vec<Pin>,
     /// Whether a change that waits for the pods of a default class or snapshotter first gives the
-    /// node its own defaults back, which then stay while it waits. With `false`, such a change is
+    /// node its own defaults back, which then stay while it waits. A change that starts a service
+    /// then also takes the defaults only once that service is proven. With `false`, either change is
     /// made in one step, or not at all.
     pub gives_defaults_back: bool,
 }

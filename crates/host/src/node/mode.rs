@@ -1,6 +1,7 @@
-//! Tells a running node from a root at rest.
+//! A node's mode, and the search for signs that it runs.
 
 use camino::Utf8Path;
+use shimwright_node_plan::discovery::SignsOfLife;
 use shimwright_node_plan::record::Manager;
 
 use crate::interface::settings::Settings;
@@ -32,42 +33,12 @@ impl Mode {
             return Self::Live(Socket(Utf8Path::new("/").join(on_node)));
         }
         let socket = Socket::find(root);
-        let signs = Signs {
+        let signs = SignsOfLife {
             has_boot_id: root.exists(BOOT_ID),
             has_service_manager: manager_of(root) != Manager::Person,
             has_kubelet: Process::kubelet(root).is_some(),
             has_cri_socket: root.exists(&socket.0),
         };
         if signs.is_running() { Self::Live(socket) } else { Self::AtRest }
-    }
-}
-
-/// What a root shows of being a running system.
-#[derive(Debug, Clone, Copy, Default)]
-struct Signs {
-    /// A chroot or a container build has a `/proc` too, so this alone shows nothing.
-    has_boot_id: bool,
-    has_service_manager: bool,
-    has_kubelet: bool,
-    has_cri_socket: bool,
-}
-
-impl Signs {
-    fn is_running(self) -> bool {
-        self.has_cri_socket || self.has_boot_id && (self.has_service_manager || self.has_kubelet)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_chroot_with_proc_is_at_rest_and_a_node_whose_daemon_is_down_is_not() {
-        let chroot = Signs { has_boot_id: true, ..Signs::default() };
-        assert!(!chroot.is_running());
-        assert!(Signs { has_service_manager: true, ..chroot }.is_running());
-        assert!(Signs { has_kubelet: true, ..chroot }.is_running());
-        assert!(Signs { has_cri_socket: true, ..Signs::default() }.is_running());
     }
 }

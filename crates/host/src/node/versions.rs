@@ -12,7 +12,8 @@ use crate::sys::isolated_daemon::IsolatedDaemon;
 use crate::sys::process::Process;
 use crate::sys::root::Root;
 
-/// A binary's version, or how its `--version` failed.
+/// A binary's version, or how its `--version` failed. The failure is text, because a revision's
+/// inventory stores it.
 pub(crate) type VersionAnswer = Result<Version, String>;
 
 /// What each binary has said to `--version`, since asking takes namespaces, mounts and a process.

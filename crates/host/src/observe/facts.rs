@@ -7,7 +7,7 @@ use shimwright_node_plan::facts::{Daemon, KernelModules, Machine};
 use shimwright_node_plan::observer::{Observer, gather};
 use shimwright_node_plan::record::{Engine, Record};
 use shimwright_node_plan::variables::uses_cgroup_driver;
-use shimwright_node_plan::{Change, NodePlan, restart, systemd_cgroup_in_config};
+use shimwright_node_plan::{Change, NodePlan, has_systemd_cgroup_in_config, restart};
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
@@ -50,7 +50,7 @@ pub(crate) fn observe_and_plan(
 }
 
 /// Asks the daemon what it has loaded, and has [`restart::is_needed`] decide.
-pub(crate) async fn needs_restart(node: &Node, plan: &NodePlan) -> Result<bool, Error> {
+pub(crate) async fn is_restart_needed(node: &Node, plan: &NodePlan) -> Result<bool, Error> {
     let Some(socket) = node.socket() else { return Ok(false) };
     if plan.config.is_none() {
         return Ok(false);
@@ -60,7 +60,7 @@ pub(crate) async fn needs_restart(node: &Node, plan: &NodePlan) -> Result<bool, 
 }
 
 /// Whether pods get the systemd cgroup driver.
-pub(crate) async fn uses_systemd_cgroup(
+pub(crate) async fn has_systemd_cgroup(
     node: &Node,
     engine: Option<&Engine>,
 ) -> Result<bool, Error> {
@@ -69,7 +69,7 @@ pub(crate) async fn uses_systemd_cgroup(
         return Ok(driver == shimwright_cri::CgroupDriver::Systemd);
     }
     match engine {
-        Some(engine) => Ok(systemd_cgroup_in_config(engine, &node.root)?),
+        Some(engine) => Ok(has_systemd_cgroup_in_config(engine, &node.root)?),
         None => Ok(false),
     }
 }
@@ -93,7 +93,7 @@ pub(crate) async fn note_cgroup_driver(
     if !uses_cgroup_driver(payload) {
         return Ok(Noted::Same);
     }
-    let is_changed = if uses_systemd_cgroup(node, engine).await? {
+    let is_changed = if has_systemd_cgroup(node, engine).await? {
         record.systemd_cgroup.insert(name.clone())
     } else {
         record.systemd_cgroup.remove(name)

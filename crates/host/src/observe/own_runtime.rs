@@ -4,18 +4,13 @@ use camino::Utf8PathBuf;
 use shimwright_api::Payload;
 use shimwright_containerd_config::Config;
 use shimwright_node_plan::Refusal;
-use shimwright_node_plan::eligibility::{OwnRuntime, requirements};
+use shimwright_node_plan::eligibility::{OwnRuntime, asks_for_runc};
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::record::{Engine, Record};
 
 use super::watch::Watch;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-
-/// Whether a payload can be judged only with the node's [own runtime](own_runtime).
-pub(crate) fn asks_for_runc(payload: &Payload) -> bool {
-    requirements(payload).any(|requires| requires.runc.is_some())
-}
 
 /// The OCI runtime of the node's own default handler. `None` if `payload` has no `requires.runc`,
 /// or the daemon is not containerd. The program is added to `watch` before it is asked for its

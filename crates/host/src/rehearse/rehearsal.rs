@@ -258,7 +258,7 @@ impl Rehearsal<'_> {
         let print = async |isolated: IsolatedDaemon| {
             let printed = isolated.with_devices(&devices).output(&arguments).await?;
             let read = |text: String| CrioDump::parse(&text).map_err(Cause::from);
-            Ok::<_, Error>(printed.map_err(Cause::from).and_then(read))
+            Ok::<_, Error>(printed.and_then(read))
         };
         let pair = self.isolated_pair(&self.edit.swaps);
         let (old, new) = tokio::try_join!(print(pair.before), print(pair.after))?;
@@ -282,7 +282,7 @@ impl IsolatedContainerd<'_> {
     async fn dump(&self) -> Result<Answer<ContainerdDump>, Error> {
         let printed =
             self.isolated.output(&[self.config_flag(), vec!["config", "dump"]].concat()).await?;
-        Ok(printed.map_err(Cause::from).and_then(|text| {
+        Ok(printed.and_then(|text| {
             let dump = text.parse::<Dump>()?;
             Ok(ContainerdDump { dump, table: text.parse().unwrap_or_default() })
         }))

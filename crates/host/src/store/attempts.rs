@@ -1,13 +1,7 @@
-//! Counts the tries of a change during which the installer died.
-//!
-//! If a restart kills the installer, or a module crashes the kernel, each new installer would
-//! otherwise try the same change again.
+//! Keeps on the node the counts of the tries during which the installer died.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-use shimwright_api::{Name, Payload, Revision};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::attempts::AttemptCounts;
 use shimwright_node_plan::record::format;
 
 use crate::interface::error::Error;
@@ -19,22 +13,6 @@ pub(crate) struct Attempts {
     limit: u32,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Counts {
-    /// The revision that was tried (`None` for a removal), and how often. It is stored as a pair.
-    runtimes: BTreeMap<Name, (Option<Revision>, u32)>,
-}
-
-impl Counts {
-    fn of(&self, change: &Change) -> u32 {
-        let revision = change.payload().map(Payload::revision);
-        match self.runtimes.get(change.name()) {
-            Some((tried, count)) if *tried == revision => *count,
-            _ => 0,
-        }
-    }
-}
-
 impl Attempts {
     /// Restarts of the daemon. They are counted under `/run`, to leave no trace on the disk of a
     /// node that is otherwise as it was.
@@ -43,12 +21,12 @@ impl Attempts {
     pub(crate) const LOADS: Self = Self { file: "/var/lib/shimwright/loads.json", limit: 2 };
     const ALL: [Self; 2] = [Self::RESTARTS, Self::LOADS];
 
-    fn load(&self, root: &Root) -> Counts {
+    fn load(&self, root: &Root) -> AttemptCounts {
         format::load(root, self.file.into()).ok().flatten().unwrap_or_default()
     }
 
-    fn save(&self, root: &Root, counts: &Counts) -> Result<(), Error> {
-        if counts.runtimes.is_empty() {
+    fn save(&self, root: &Root, counts: &AttemptCounts) -> Result<(), Error> {
+        if counts.is_empty() {
             return root.remove(self.file.into());
         }
         root.write(self.file.into(), &format::text(self.file.into(), counts)?)
@@ -73,10 +51,7 @@ impl Attempts {
     /// Counts a try before it starts, so that the count stands if the installer dies.
     pub(crate) fn begin(&self, root: &Root, changes: &[&Change]) -> Result<(), Error> {
         let mut counts = self.load(root);
-        for change in changes {
-            let entry = (change.payload().map(Payload::revision), counts.of(change) + 1);
-            counts.runtimes.insert(change.name().clone(), entry);
-        }
+        counts.begin(changes);
         self.save(root, &counts)
     }
 
@@ -84,7 +59,7 @@ impl Attempts {
     pub(crate) fn end(root: &Root, changes: &[&Change]) {
         for kind in Self::ALL {
             let mut counts = kind.load(root);
-            counts.runtimes.retain(|name, _| changes.iter().all(|change| change.name() != name));
+            counts.end(changes);
             if let Err(error) = kind.save(root, &counts) {
                 tracing::warn!(%error, "cannot reset the count of attempts");
             }

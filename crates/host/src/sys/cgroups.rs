@@ -7,6 +7,20 @@ use procfs::ProcessCGroup;
 pub(crate) struct Membership(pub(super) Vec<ProcessCGroup>);
 
 impl Membership {
+    /// The cgroups of the installer itself.
+    pub(crate) fn own() -> Self {
+        let listed = procfs::process::Process::myself().and_then(|own| own.cgroups());
+        listed.map(|cgroups| Self(cgroups.0)).unwrap_or_default()
+    }
+
+    /// Whether the process is in the pod with this uid. The systemd cgroup driver spells a uid with
+    /// `_` in place of `-`.
+    pub(crate) fn is_in_pod(&self, uid: &str) -> bool {
+        let pod = format!("pod{uid}");
+        !uid.is_empty()
+            && self.0.iter().any(|cgroup| cgroup.pathname.replace('_', "-").contains(&pod))
+    }
+
     /// The path in the cgroup v1 hierarchy that has this controller.
     pub(crate) fn v1_path(&self, controller: &str) -> Option<&str> {
         let has_controller =
@@ -36,5 +50,23 @@ impl Membership {
                 .unwrap()
                 .0,
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_known_by_its_uid_under_either_cgroup_driver() {
+        for text in [
+            "4:memory:/kubepods/burstable/pod12-ab/c1\n",
+            "0::/kubepods.slice/kubepods-pod12_ab.slice/cri-containerd-c1.scope\n",
+            "4:memory:/system.slice/kubepods-pod12_ab.slice:cri-containerd:c1\n",
+        ] {
+            let cgroups = Membership::parse(text);
+            assert!(cgroups.is_in_pod("12-ab"), "{text}");
+            assert!(!cgroups.is_in_pod("34-cd") && !cgroups.is_in_pod(""), "{text}");
+        }
     }
 }

@@ -29,7 +29,7 @@ use super::loopback;
 use super::process::Process;
 use super::root::{Root, SEARCH_PATH};
 use super::swap::make_swap;
-use crate::interface::cause::in_context;
+use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 
 /// A directory in memory, as the isolated program sees it.
@@ -47,7 +47,7 @@ const URANDOM_MINOR: u64 = 9;
 const CHECK_EVERY: Duration = Duration::from_millis(2);
 
 /// What a program has printed: its output if it has succeeded, and otherwise its complaint.
-pub(crate) type Printed = Result<String, String>;
+pub(crate) type Printed = Result<String, Cause>;
 
 /// Why an isolated containerd does not serve CRI.
 #[derive(Debug, thiserror::Error)]
@@ -158,7 +158,7 @@ impl IsolatedDaemon {
         let mut running = self.start(arguments).await?;
         match tokio::time::timeout(REHEARSAL_TIMEOUT, running.exit()).await {
             Ok(Some(status)) if status.success() => Ok(Ok(running.printed("stdout"))),
-            Ok(_) => Ok(Err(running.complaint())),
+            Ok(_) => Ok(Err(running.complaint().into())),
             Err(_) => Err(self.too_slow(&running)),
         }
     }

@@ -74,7 +74,7 @@ fn colon_before(words: &str) -> &'static str {
 
 /// Fails unless this process is in the node's PID namespace, where process 1 is the node's init.
 pub(crate) fn ensure_on_node(root: &Root) -> io::Result<()> {
-    if !Process::open(1)?.runs_in(root)? {
+    if !Process::open(1)?.is_in(root)? {
         return Err(io::Error::other("the installer is not in the node's PID namespace"));
     }
     Ok(())

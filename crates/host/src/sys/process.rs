@@ -65,7 +65,7 @@ impl Process {
     /// The kubelet that runs in `root`. In k3s and MicroK8s it has no process of its own.
     pub(crate) fn kubelet(root: &Root) -> Option<Self> {
         Self::all()
-            .find(|process| process.name() == "kubelet" && process.runs_in(root).unwrap_or(false))
+            .find(|process| process.name() == "kubelet" && process.is_in(root).unwrap_or(false))
     }
 
     pub(crate) fn is_alive(self) -> bool {
@@ -124,7 +124,7 @@ impl Process {
     }
 
     /// Whether the process has `root` as its `/`.
-    pub(crate) fn runs_in(self, root: &Root) -> io::Result<bool> {
+    pub(crate) fn is_in(self, root: &Root) -> io::Result<bool> {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
         Ok(root.metadata("/".into()).map(identity)
             == Some(identity(fs::metadata(self.path("root"))?)))

@@ -7,7 +7,7 @@ use shimwright_node_plan::Change;
 use shimwright_node_plan::proof::{Depth, Scope};
 
 use super::commit::{Committed, commit_batch};
-use super::defaults::restore_defaults;
+use super::defaults::{restore_defaults, take_services_back};
 use super::hooks::{clean_up_after_undo, run_post_uninstall};
 use super::prepare::{Prepared, Retain, prepare_change, release_staged};
 use super::state::Transaction;
@@ -18,7 +18,8 @@ use crate::interface::error::Error;
 use crate::interface::progress::Progress;
 use crate::interface::report::{ChangeResult, Outcome};
 
-/// Makes as many of the changes as can be made, with one restart if all of them work.
+/// Makes as many of the changes as can be made, with one restart if all of them work. A default that
+/// follows its services takes one more.
 pub(crate) async fn apply_changes(
     transaction: &mut Transaction<'_>,
     changes: &[Change],
@@ -28,7 +29,7 @@ pub(crate) async fn apply_changes(
         prepared.push(prepare_change(transaction, change).await);
     }
     let ready = prepared.iter().filter_map(|prepared| match prepared {
-        Ok(MaybeBlocked::Done(prepared)) => Some(&prepared.change),
+        Ok(MaybeBlocked::Done(prepared)) => Some(prepared.first_commit()),
         Ok(MaybeBlocked::Blocked(_)) | Err(_) => None,
     });
     let together = commit_together(transaction, &Vec::from_iter(ready)).await;
@@ -82,14 +83,28 @@ async fn finish(
     prepared: Prepared,
     together: Option<Committed>,
 ) -> Result<ChangeResult, Error> {
-    let Prepared { change, action, left_out, warnings } = prepared;
-    let Committed { restarted, proofs } = match together {
+    let mut committed = match together {
         Some(committed) => committed,
-        None => match commit_alone(transaction, &change).await? {
+        None => match commit_alone(transaction, prepared.first_commit()).await? {
             MaybeBlocked::Done(committed) => committed,
             MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
         },
     };
+    let Prepared { change, services_first, action, left_out, warnings } = prepared;
+    if let Some(first) = &services_first {
+        match commit_alone(transaction, &change).await {
+            Ok(MaybeBlocked::Done(with_defaults)) => {
+                committed.restarted |= with_defaults.restarted;
+                committed.proofs = with_defaults.proofs;
+            }
+            Ok(MaybeBlocked::Blocked(blocker)) => return Ok(ChangeResult::Blocked(blocker)),
+            Err(error) => {
+                take_services_back(transaction, first).await;
+                return Err(error);
+            }
+        }
+    }
+    let Committed { restarted, proofs } = committed;
     let later = match prove_after_manual_restart(transaction, change.name()).await? {
         MaybeBlocked::Done(later) => later,
         MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
@@ -122,11 +137,10 @@ async fn commit_alone(
     };
     let Transaction { node, record, .. } = &*transaction;
     match prove_runtimes(node, record, &[change.name()], Depth::Pod, Scope::DefaultHandler).await {
-        // A node that was broken before must still be able to get rid of a runtime.
-        Err(Error::DefaultHandler(_)) if change.payload().is_none() => {
-            commit_batch(transaction, &[change], Depth::Pod, Scope::Classes).await
-        }
-        Err(Error::DefaultHandler(cause)) => Err(Error::DefaultHandlerWasBroken(cause)),
+        Err(Error::DefaultHandler(cause)) => match Scope::on_broken_node(change) {
+            Some(scope) => commit_batch(transaction, &[change], Depth::Pod, scope).await,
+            None => Err(Error::DefaultHandlerWasBroken(cause)),
+        },
         Err(undecided) => Err(undecided),
         Ok(_) => Err(failure),
     }

@@ -12,12 +12,13 @@ use crate::check::in_use::{close_before_services_stop, first_blocker};
 use crate::check::preflight::checks::Preflight;
 use crate::check::proof::leftover_pods::clear_probes;
 use crate::check::proof::runtimes::{Proofs, prove_changes};
+use crate::check::reload::reload_blocker;
 use crate::check::trial::handover::try_new_runtimes;
 use crate::execute::dependents::running_dependents;
 use crate::execute::executor::{Attempt, switch_and_prove, undo_unconfirmed};
 use crate::interface::error::Error;
 use crate::interface::progress::Progress;
-use crate::observe::facts::needs_restart;
+use crate::observe::facts::is_restart_needed;
 use crate::rehearse::rehearsal::Rehearsal;
 use crate::store::attempts::Attempts;
 use crate::sys::socket::Socket;
@@ -65,7 +66,7 @@ pub(super) async fn commit_batch(
         daemon: transaction.daemon.as_ref(),
         successor: successor.as_ref(),
         changes,
-        depth: depth.max(Depth::Container),
+        depth: depth.after_switch(),
         scope,
     };
     let result = switch_and_prove(node, &journal, attempt).await;
@@ -110,7 +111,7 @@ async fn rehearse_and_add_restart(
     plan: &mut NodePlan,
 ) -> Result<Option<Blocker>, Error> {
     let Transaction { node, record, .. } = transaction;
-    let restarts = needs_restart(node, plan).await?;
+    let restarts = is_restart_needed(node, plan).await?;
     let Some(daemon) = transaction.daemon_for(changes) else { return Ok(None) };
     let mut next_config = None;
     if let Some(edit) = &plan.config
@@ -154,17 +155,19 @@ async fn check_pods(
     let takes_new_pods = depth == Depth::Pod
         && node.settings.probe_pods.is_some()
         && !node.handover_waits.take_closed(changes);
-    // A proof with no Pod needs no trial either. Only a repair or a rollback asks for one, and
-    // those bring files that have passed before.
-    if depth == Depth::Pod
+    if depth.runs_trial()
         && let Some(blocker) = try_new_runtimes(node, record, changes, plan, takes_new_pods).await?
     {
         return Ok(Some(blocker));
     }
     // The pods are looked for last, since one may start while the rehearsal or the trial runs.
-    let blocker = first_blocker(node, &plan.checks).await?;
+    if let Some(blocker) = first_blocker(node, &plan.checks).await? {
+        return Ok(Some(blocker));
+    }
+    let blocker = reload_blocker(node, plan).await?;
+    node.restart_waits.note(changes, blocker.as_ref());
     if blocker.is_none() && takes_new_pods {
-        return Ok(close_before_services_stop(node, changes, &plan.checks));
+        return Ok(close_before_services_stop(node, record, changes, &plan.checks));
     }
     Ok(blocker)
 }

@@ -1,13 +1,16 @@
-//! Gives a runtime's defaults back to the node ahead of a change that waits for the pods of no class.
+//! The commits that come before and after a change, for a runtime that is the node's default.
 
 use shimwright_api::Name;
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, checks_for, withdrawal_before};
-use shimwright_node_plan::defaults::are_given_back;
+use shimwright_node_plan::defaults::{
+    ServicesFirst, are_given_back, can_prove_services_first, daemon_with_withdrawn_defaults,
+    restoration, services_first,
+};
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::proof::{Depth, Scope};
-use shimwright_node_plan::record::Manager;
+use shimwright_node_plan::record::{Manager, Record};
 
 use super::commit::{commit_batch, rehearse_ahead};
 use super::room::stage_making_room;
@@ -15,6 +18,7 @@ use super::state::Transaction;
 use super::waiting::MaybeBlocked;
 use crate::check::in_use::first_blocker;
 use crate::interface::error::Error;
+use crate::node::context::Node;
 use crate::store::attempts::Attempts;
 use crate::sys::process::Process;
 
@@ -30,7 +34,7 @@ pub(super) async fn withdraw_defaults_before(
     }
     let checks = checks_for(&transaction.record, &node.machine()?, &node.root, change)?;
     if let Some(withdrawal) = withdrawal_before(&transaction.record, change, &checks)
-        && may_withdraw(transaction, &checks).await?
+        && is_withdrawal_allowed(transaction, &checks).await?
     {
         Attempts::ensure_room(&node.root, &withdrawal)?;
         if let Some(blocker) = try_upgrade_ahead(transaction, change).await? {
@@ -59,7 +63,10 @@ pub(super) async fn withdraw_defaults_before(
 /// Whether the defaults may be withdrawn in a commit of their own. A caller that has not asked for
 /// that gets its change in one commit, unless only a person can restart the daemon: that daemon
 /// would go on giving new pods a default whose files are gone.
-async fn may_withdraw(transaction: &Transaction<'_>, checks: &[Check]) -> Result<bool, Error> {
+async fn is_withdrawal_allowed(
+    transaction: &Transaction<'_>,
+    checks: &[Check],
+) -> Result<bool, Error> {
     let node = transaction.node;
     if node.settings.gives_defaults_back {
         return Ok(true);
@@ -112,10 +119,35 @@ async fn try_upgrade_ahead(
 
 /// Whether the daemon keeps the withdrawn defaults until a person restarts the node.
 fn awaits_manual_restart(transaction: &Transaction<'_>, name: &Name) -> bool {
-    let record = &transaction.record;
-    record.runtimes.get(name).is_some_and(|payload| payload.defaults_withdrawn)
-        && (record.unproven.get(name))
-            .is_some_and(|unproven| Process::from(unproven.daemon).is_alive())
+    daemon_with_withdrawn_defaults(&transaction.record, name)
+        .is_some_and(|daemon| Process::from(daemon).is_alive())
+}
+
+/// The commit that must come before `change`, if it needs one and the caller allows that.
+pub(super) fn services_before_defaults(
+    node: &Node,
+    record: &Record,
+    daemon: Option<&Daemon>,
+    change: &Change,
+) -> Result<Option<ServicesFirst>, Error> {
+    if !(node.settings.gives_defaults_back && daemon.is_some_and(can_prove_services_first)) {
+        return Ok(None);
+    }
+    Ok(services_first(record, &node.machine()?, &node.root, change)?)
+}
+
+/// Takes back a revision whose defaults have failed. If a container has started on its services
+/// meanwhile, the revision stays, without its defaults.
+pub(super) async fn take_services_back(transaction: &mut Transaction<'_>, first: &ServicesFirst) {
+    let Some(way_back) = &first.way_back else { return };
+    let why = match commit(transaction, way_back, Scope::Classes).await {
+        Ok(None) => return,
+        Ok(Some(blocker)) => blocker.to_string(),
+        Err(error) => error.to_string(),
+    };
+    tracing::warn!(%why, "the new revision stays, without its defaults");
+    let what = format!("the new revision stays, without its defaults: {why}");
+    transaction.node.transcript.note(way_back.name(), what);
 }
 
 /// After an upgrade that has failed, makes the revision that stays the default again.
@@ -124,20 +156,16 @@ pub(super) async fn restore_defaults(transaction: &mut Transaction<'_>, name: &N
     if awaits_manual_restart(transaction, name) {
         return;
     }
-    let installed = transaction.record.runtimes.get(name);
-    let Some(mut payload) = installed.filter(|payload| payload.defaults_withdrawn).cloned() else {
-        return;
-    };
-    payload.defaults_withdrawn = false;
-    match commit(transaction, &Change::Install(name.clone(), payload), Scope::Classes).await {
+    let Some(change) = restoration(&transaction.record, name) else { return };
+    match commit(transaction, &change, Scope::Classes).await {
         Ok(None) => {}
         Ok(Some(blocker)) => tracing::warn!(%blocker, "the node keeps its own defaults"),
         Err(error) => tracing::warn!(%error, "the node keeps its own defaults"),
     }
 }
 
-/// Commits a change of the defaults alone. The revision's files stay as they are and have passed a
-/// proof, so no Pod is needed.
+/// Commits a change of the defaults alone, or a way back. Neither brings files that have yet to pass
+/// a proof, so no Pod is needed.
 async fn commit(
     transaction: &mut Transaction<'_>,
     change: &Change,

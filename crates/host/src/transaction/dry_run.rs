@@ -13,16 +13,18 @@ use shimwright_node_plan::redaction::redacted_diff;
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
 use shimwright_node_plan::{Change, NodePlan, distribution};
 
+use super::defaults::services_before_defaults;
 use super::eligibility::narrow;
 use crate::check::in_use::first_blocker;
 use crate::check::preflight::checks::Preflight;
+use crate::check::reload::reload_blocker;
 use crate::interface::error::Error;
 use crate::interface::report::{FileDiff, Plan, PlannedRuntime};
 use crate::node::context::Node;
 use crate::observe::capabilities::capabilities_for;
 use crate::observe::daemon::at_rest::guess_engine;
 use crate::observe::daemon::find::find_daemon;
-use crate::observe::facts::{needs_restart, note_cgroup_driver, observe_and_plan};
+use crate::observe::facts::{is_restart_needed, note_cgroup_driver, observe_and_plan};
 use crate::observe::kubelet_root::note_kubelet_root;
 use crate::store::record::read_record;
 use crate::sys::kernel::running::kernel_release;
@@ -63,13 +65,17 @@ pub(crate) async fn report_dry_run(node: &Node, change: &Change) -> Result<DryRu
     Ok(report)
 }
 
-/// The pods that any of the plan's checks finds. A change itself stops at the first check that does.
+/// The pods that any of the plan's checks finds, and those that its reload of systemd would harm. A
+/// change itself stops at the first check that finds any.
 async fn pods_in_the_way(node: &Node, plan: &NodePlan) -> Result<BTreeSet<String>, Error> {
     let mut pods = BTreeSet::new();
     for check in &plan.checks {
         if let Some(blocker) = first_blocker(node, std::slice::from_ref(check)).await? {
             pods.extend(blocker.pods().iter().cloned());
         }
+    }
+    if let Some(blocker) = reload_blocker(node, plan).await? {
+        pods.extend(blocker.pods().iter().cloned());
     }
     Ok(pods)
 }
@@ -140,9 +146,15 @@ async fn examine(node: &Node, changes: &[Change]) -> Result<Examined, Error> {
                 gives_defaults_back |= node.settings.gives_defaults_back;
                 report.warnings.push(describe_wait_of_default(node, change));
             }
+            if services_before_defaults(node, &record, daemon.as_ref(), change)?.is_some() {
+                report.warnings.push(format!(
+                    "{} would become the node's default only once its services are proven, which may take a restart of its own",
+                    change.name()
+                ));
+            }
         }
     }
-    if gives_defaults_back || needs_restart(node, &plan).await? {
+    if gives_defaults_back || is_restart_needed(node, &plan).await? {
         report.restart =
             daemon.as_ref().and_then(Daemon::service).map(|service| service.name.clone());
     }
@@ -168,7 +180,8 @@ fn effects_beyond_files(node: &Node, plan: &NodePlan) -> Vec<String> {
     let reloads = |swap: &Swap| reload_need(swap, Direction::Forward) == ReloadNeed::Yes;
     if Systemd::is_running(&node.root) && plan.swaps().any(reloads) {
         effects.push(
-            "systemd would be reloaded, which takes from running containers the devices that a hook gave them, as NVIDIA's does without CDI".to_owned(),
+            "systemd would be reloaded, once no running container would lose an NVIDIA GPU by that"
+                .to_owned(),
         );
     }
     effects

@@ -3,7 +3,7 @@
 use shimwright_api::{Name, Payload};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::eligibility::{
-    Capabilities, Narrowed, asks_for_containerd, depends_on_cri,
+    Capabilities, Narrowed, asks_for_containerd, asks_for_runc, depends_on_cri,
 };
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::growth::{Growth, growth_of};
@@ -13,7 +13,7 @@ use super::state::Transaction;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::capabilities::{capabilities_for, capabilities_without_daemon};
-use crate::observe::own_runtime::{asks_for_runc, own_runtime};
+use crate::observe::own_runtime::own_runtime;
 use crate::observe::watch::Watch;
 
 /// `payload` with only the handlers that the node can have.

@@ -67,7 +67,7 @@ fn first_failure(error: &Error) -> &Error {
 fn failed_unit(error: &Error) -> Option<String> {
     match error {
         Error::Service { service, .. } => Some(service.unit()),
-        Error::Snapshotter(name, _) => Some(ServiceId::Snapshotter(name.parse().ok()?).unit()),
+        Error::Snapshotter(name, _) => Some(ServiceId::Snapshotter(name.clone()).unit()),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use shimwright_node_plan::pre_install::{PreInstall, pre_install};
 
 use super::state::Transaction;
 use crate::interface::error::Error;
-use crate::observe::facts::uses_systemd_cgroup;
+use crate::observe::facts::has_systemd_cgroup;
 use crate::store::checksums::take_checksums;
 use crate::sys::on_node::run_on_node;
 
@@ -83,7 +83,7 @@ async fn run_hook(
     tracing::info!(runtime = name.as_str(), hook = kind, "running");
     let mut placement = node.place(&transaction.record, name, payload)?;
     let engine = transaction.daemon.as_ref().map(|daemon| &daemon.engine);
-    placement.variables.systemd_cgroup = uses_systemd_cgroup(node, engine).await?;
+    placement.variables.systemd_cgroup = has_systemd_cgroup(node, engine).await?;
     let program = placement.program(&hook.command, &hook.env);
     node.transcript.note(name, format!("running the {kind} hook, {}", program.path));
     node.transcript.change_effect(name, Effect::after_hook);

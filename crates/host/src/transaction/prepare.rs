@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use shimwright_api::{Name, Pin, Revision};
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::checks_for;
+use shimwright_node_plan::defaults::ServicesFirst;
 use shimwright_node_plan::eligibility::{LeftOut, Narrowed};
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::record::Inventory;
-use shimwright_node_plan::variables::{uses_cgroup_driver, uses_kubelet_root};
+use shimwright_node_plan::variables::forget_unused_values;
 use shimwright_node_plan::{Action, Change};
 
-use super::defaults::{pods_in_the_way, withdraw_defaults_before};
+use super::commit::rehearse_ahead;
+use super::defaults::{pods_in_the_way, services_before_defaults, withdraw_defaults_before};
 use super::eligibility::narrow_to_node;
 use super::hooks::run_pre_install;
 use super::room::stage_making_room;
@@ -31,9 +33,18 @@ use crate::store::attempts::Attempts;
 /// A change as it is for this node.
 pub(super) struct Prepared {
     pub(super) change: Change,
+    /// The commit that comes before `change`, if it needs one.
+    pub(super) services_first: Option<ServicesFirst>,
     pub(super) action: Action,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) warnings: Vec<String>,
+}
+
+impl Prepared {
+    /// What is committed first, and may share its restart with other changes.
+    pub(super) fn first_commit(&self) -> &Change {
+        self.services_first.as_ref().map_or(&self.change, |first| &first.without_defaults)
+    }
 }
 
 /// Fits a change to the node, puts its files in place, and runs its hook.
@@ -75,7 +86,16 @@ pub(super) async fn prepare_change(
             label_runtime(node, &transaction.record, name, payload, transaction.daemon.as_ref())?;
         }
     }
-    Ok(MaybeBlocked::Done(prepared))
+    let daemon = transaction.daemon_for(&[change]);
+    let services_first = services_before_defaults(node, &transaction.record, daemon, change)?;
+    // Defaults that can be seen to fail must do so before the first commit.
+    if services_first.is_some() {
+        transaction.find_daemon(&[change]).await?;
+        if let Some(blocker) = rehearse_ahead(transaction, &[change]).await? {
+            return Ok(MaybeBlocked::Blocked(blocker));
+        }
+    }
+    Ok(MaybeBlocked::Done(Prepared { services_first, ..prepared }))
 }
 
 /// Stages a revision ahead of its turn, and gives the digests of its images.
@@ -132,7 +152,13 @@ async fn fit_to_node(
         }
         transaction.find_daemon(&[change]).await?;
         let action = change.action(&transaction.record);
-        return Ok(Prepared { change: change.clone(), action, left_out: Vec::new(), warnings });
+        return Ok(Prepared {
+            change: change.clone(),
+            services_first: None,
+            action,
+            left_out: Vec::new(),
+            warnings,
+        });
     };
     let Narrowed { payload, left_out } = narrow_to_node(transaction, name, payload).await?;
     transaction.find_daemon(&[&Change::Install(name.clone(), payload.clone())]).await?;
@@ -141,7 +167,8 @@ async fn fit_to_node(
         payload = payload.pinned(&receipt.pins);
     }
     let change = Change::Install(name.clone(), resolve_tags(node, payload).await?);
-    Ok(Prepared { action: change.action(&transaction.record), change, left_out, warnings })
+    let action = change.action(&transaction.record);
+    Ok(Prepared { change, services_first: None, action, left_out, warnings })
 }
 
 fn note_staged(
@@ -188,13 +215,7 @@ pub(super) fn release_staged(
     if retain == Retain::StagedFiles {
         return transaction.save();
     }
-    let payload = record.runtimes.get(name).or(record.leftovers.get(name));
-    if !payload.is_some_and(uses_cgroup_driver) {
-        record.systemd_cgroup.remove(name);
-    }
-    if !payload.is_some_and(uses_kubelet_root) {
-        record.kubelet_roots.remove(name);
-    }
+    forget_unused_values(record, name);
     let unstaged = note_staged(transaction, name, None);
     let kept = match node.mode {
         // An image that is being baked would carry everything twice.

@@ -12,11 +12,12 @@ use super::room::stage_making_room;
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
+use crate::execute::lazy_images::remove_images_stranded_at_boot;
 use crate::execute::sweep::Swept;
 use crate::interface::error::Error;
 use crate::interface::report::{Repair, Served};
 use crate::interface::settings::Restart;
-use crate::observe::facts::needs_restart;
+use crate::observe::facts::is_restart_needed;
 use crate::store::attempts::Attempts;
 
 pub(crate) async fn repair_runtime(
@@ -52,7 +53,7 @@ async fn put_back(
     let staged_before = inode();
     stage_making_room(transaction, name, payload).await?;
     let plan = transaction.plan(&[&keep])?;
-    if restart == Restart::Forbidden && needs_restart(node, &plan).await? {
+    if restart == Restart::Forbidden && is_restart_needed(node, &plan).await? {
         return Err(Error::RepairNeedsRestart);
     }
     // Files that were staged anew have not been seen to work yet.
@@ -65,6 +66,7 @@ async fn put_back(
         MaybeBlocked::Done(later) => later,
         MaybeBlocked::Blocked(blocker) => return Ok(Repair::Blocked(blocker)),
     };
+    remove_images_stranded_at_boot(node, &transaction.record, name).await;
     let proof = later.unwrap_or_else(|| committed.proofs.of(name));
     Ok(Repair::InPlace(Served { proven: Proven::of(payload), proof }))
 }

@@ -77,3 +77,41 @@ fn a_removal_has_containerd_forget_nothing_that_is_in_another_pool() {
     let printed = run("/spec/hooks/postUninstall/command/2", commands);
     assert_eq!(printed, "delete ours\nunlabel sha256:1\n");
 }
+
+/// What the pool's service reserves on a disk of 100 GiB with `free` GiB free, after `before`.
+fn reserved(free: u32, before: &str) -> String {
+    let commands = format!(
+        r#"
+        {before}
+        program bin/dmsetup '[ "$1" = create ]'
+        program bin/losetup :
+        program bin/blockdev :
+        program bin/fallocate 'echo "$3 $2"'
+        program bin/stat '
+            case "$*" in
+                *%S*) echo 1073741824 ;;
+                *%b*) echo 100 ;;
+                *%a*) echo {free} ;;
+                *) PATH=${{PATH#*:}} stat "$@" ;;
+            esac'
+        export DATA_SIZE=30G METADATA_SIZE=2G
+        PATH=$PWD/bin:$PATH sh -ec "$SCRIPT" || echo refused
+        "#
+    );
+    run("/spec/services/0/command/2", &commands)
+}
+
+#[test]
+fn a_new_pool_reserves_its_space_and_no_more_than_the_disk_can_spare() {
+    assert_eq!(reserved(90, ""), "metadata 2048M\ndata 30720M\n");
+    assert_eq!(reserved(44, ""), "metadata 2048M\ndata 10240M\n");
+    assert_eq!(reserved(22, ""), "refused\n");
+}
+
+#[test]
+fn a_boot_neither_takes_another_share_of_the_disk_nor_fails_on_a_full_one() {
+    let pool = "mkdir pool; truncate --size=10G pool/data; truncate --size=2G pool/metadata";
+    assert_eq!(reserved(32, pool), "");
+    assert_eq!(reserved(0, pool), "");
+    assert_eq!(reserved(42, pool), "data 15360M\n");
+}

@@ -14,6 +14,8 @@ use crate::source::Source;
 pub(crate) const CATALOG_IMAGE: &str = "quay.io/kata-containers/kata-deploy:4.4.0";
 /// The label that kata-deploy gives a node once Kata is installed.
 pub(crate) const READY_LABEL: &str = "katacontainers.io/kata-runtime";
+/// What stands before an installation's name in the label that kata-deploy gives its nodes.
+pub(crate) const INSTANCE_LABEL_PREFIX: &str = "kata-deploy.katacontainers.io/";
 /// The folders that Kata's programs and configs expect under /opt/kata. Each gets its own link,
 /// because /opt/kata itself may hold a file that containerd imports.
 const LINKED_FOLDERS: [&str; 4] = ["bin", "libexec", "runtime-rs", "share"];

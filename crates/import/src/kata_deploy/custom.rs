@@ -7,7 +7,7 @@ use shimwright_api::pointer;
 
 use crate::error::Error;
 use crate::kata::class::Class;
-use crate::kata::installation::{Kata, READY_LABEL};
+use crate::kata::installation::{INSTANCE_LABEL_PREFIX, Kata, READY_LABEL};
 use crate::kata::pull_type::PullType;
 use crate::source::Source;
 
@@ -42,9 +42,7 @@ pub(super) fn add(source: &mut Source, kata: &mut Kata) -> Result<(), Error> {
         class.labels = source.take_or_default(&of_class("scheduling/nodeSelector"))?;
         // A node gets these labels only once Kata is installed, so selecting on them would keep
         // Kata off every node.
-        class.labels.retain(|key, _| {
-            key != READY_LABEL && !key.starts_with("kata-deploy.katacontainers.io/")
-        });
+        class.labels.retain(|key, _| key != READY_LABEL && !key.starts_with(INSTANCE_LABEL_PREFIX));
         class.tolerations = source.take_or_default(&of_class("scheduling/tolerations"))?;
         source.leave(
             &at("runtimeClass"),

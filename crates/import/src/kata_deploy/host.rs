@@ -22,7 +22,7 @@ pub(super) fn add(source: &mut Source, kata: &Kata, spec: &mut Value) -> Result<
     if has_qemu && source.peek("/deploymentMode") == "job" {
         modules.extend(["vhost_net", "vhost_vsock"]);
     }
-    if sets_up_erofs(source)? {
+    if take_snapshotters(source)?.iter().any(|name| name == "erofs") {
         add_erofs(source, kata.release, &mut config, &mut modules)?;
         spec["requires"]["containerd"] = json!(">=2.2");
     }
@@ -34,9 +34,9 @@ pub(super) fn add(source: &mut Source, kata: &Kata, spec: &mut Value) -> Result<
     Ok(())
 }
 
-/// Takes the list of snapshotters to set up, and returns whether erofs is among them. nydus needs
-/// nothing here, since it is installed whenever a class uses it.
-fn sets_up_erofs(source: &mut Source) -> Result<bool, Error> {
+/// Takes the names of the snapshotters to set up. nydus needs nothing here, since it is installed
+/// whenever a class uses it.
+fn take_snapshotters(source: &mut Source) -> Result<Vec<String>, Error> {
     const SETUP: &str = "/snapshotter/setup";
     let older = source.text("/env/_experimentalSetupSnapshotter")?.map(|text| words(&text));
     let newer: Option<Vec<String>> = source.take(SETUP)?;
@@ -44,7 +44,7 @@ fn sets_up_erofs(source: &mut Source) -> Result<bool, Error> {
     for name in names.iter().filter(|name| !["nydus", "erofs"].contains(&name.as_str())) {
         source.note(SETUP, format_args!("{name} is left out: it is neither nydus nor erofs"));
     }
-    Ok(names.iter().any(|name| name == "erofs"))
+    Ok(names)
 }
 
 /// Adds the settings that kata-deploy of `release` gives erofs. Those at containerd's default are

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use shimwright_api::Name;
 
 use crate::error::Error;
-use crate::kata::installation::{CATALOG_IMAGE, Kata, READY_LABEL};
+use crate::kata::installation::{CATALOG_IMAGE, INSTANCE_LABEL_PREFIX, Kata, READY_LABEL};
+use crate::kata::release::Release;
 use crate::kata_deploy::{custom, env, host, nodes, shims};
 use crate::source::Source;
 
@@ -16,10 +17,8 @@ pub(crate) struct NamedSpec {
 }
 
 pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
-    let suffix = source
-        .text("/env/multiInstallSuffix")?
-        .map(|suffix| format!("-{suffix}"))
-        .unwrap_or_default();
+    let instance = source.text("/env/multiInstallSuffix")?;
+    let suffix = instance.as_ref().map(|instance| format!("-{instance}")).unwrap_or_default();
     let name: Name = format!("kata{suffix}")
         .parse()
         .map_err(|error| source.error("/env/multiInstallSuffix", error))?;
@@ -58,6 +57,12 @@ pub(crate) fn convert(source: &mut Source) -> Result<NamedSpec, Error> {
     host::add(source, &kata, &mut spec)?;
     spec["nodeSelector"] = nodes::selector(source)?;
     spec["scheduling"] = json!({"nodeLabels": {READY_LABEL: "true"}, "startupTaints": nodes::startup_taints(source)?});
+    // From 4.1, kata-deploy's classes have their pods select a label of the installation's own. Its
+    // clean-up removes that label, and a kubelet that then restarted would fail those pods.
+    if kata.release >= Release::new(4, 1) {
+        let label = format!("{INSTANCE_LABEL_PREFIX}{}", instance.as_deref().unwrap_or("default"));
+        spec["scheduling"]["nodeLabels"][label] = json!("true");
+    }
     spec["rollout"]["maxUnavailable"] = nodes::budget(source)?;
     leave_the_rest(source);
     Ok(NamedSpec { name, spec })

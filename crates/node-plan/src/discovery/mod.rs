@@ -5,7 +5,9 @@
 mod daemon;
 mod engine;
 mod service;
+mod signs_of_life;
 
 pub use self::daemon::{DaemonConfig, DaemonProcess, FoundDaemon};
 pub use self::engine::{engine_of, ensure_not_sealed, guess_release};
 pub use self::service::{SeenManager, SeenProcess, ServiceFacts, SystemdUnit};
+pub use self::signs_of_life::SignsOfLife;

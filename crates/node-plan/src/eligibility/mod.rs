@@ -6,7 +6,7 @@ mod rules;
 mod supplied_daemon;
 
 pub use self::family::Family;
-pub use self::own_runc::OwnRuntime;
+pub use self::own_runc::{OwnRuntime, asks_for_runc};
 pub use self::rules::{
     Capabilities, Cgroups, CriCapabilities, LeftOut, LiveCapabilities, Narrowed,
     asks_for_containerd, depends_on_cri, requirements,

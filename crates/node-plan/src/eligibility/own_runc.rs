@@ -2,10 +2,16 @@
 //! replace.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_api::Payload;
 
-use super::rules::{LeftOut, Narrowed};
+use super::rules::{LeftOut, Narrowed, requirements};
 use crate::record::Version;
 use crate::refusal::Refusal;
+
+/// Whether a payload can be judged only with the node's [`OwnRuntime`].
+pub fn asks_for_runc(payload: &Payload) -> bool {
+    requirements(payload).any(|requires| requires.runc.is_some())
+}
 
 /// The OCI runtime that would run the pods of no class without Shimwright.
 #[derive(Debug)]

@@ -109,7 +109,7 @@ impl<'a> Editor<'a> {
         next: &Record,
     ) -> Result<Self, Refusal> {
         let before = Config::load(source.path, source.release, &cx.files)?;
-        let systemd_cgroup = before.systemd_cgroup_without(&cx.record.config)?;
+        let systemd_cgroup = before.without(&cx.record.config)?.systemd_cgroup();
         let as_once_read = before.systemd_cgroup_by_exact_keys();
         let mut inheriting = cx.handlers(next, systemd_cgroup, entry)?;
         let mut not_inheriting = cx.handlers(next, as_once_read, entry)?;

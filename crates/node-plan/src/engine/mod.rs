@@ -14,7 +14,10 @@ use crate::refusal::Refusal;
 /// # Errors
 ///
 /// If the config cannot be read.
-pub fn systemd_cgroup_in_config(engine: &Engine, files: &dyn NodeFiles) -> Result<bool, Refusal> {
+pub fn has_systemd_cgroup_in_config(
+    engine: &Engine,
+    files: &dyn NodeFiles,
+) -> Result<bool, Refusal> {
     Ok(match engine {
         Engine::Containerd { release, config, .. } => {
             shimwright_containerd_config::Config::load(config, *release, &files)?.systemd_cgroup()

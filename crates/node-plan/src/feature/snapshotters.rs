@@ -30,7 +30,7 @@ impl Feature for Snapshotters {
         let mut systemd_cgroup = false;
         if runtimes.values().any(|payload| !payload.snapshotters.is_empty()) {
             let config = containerd::Config::load(config, *release, &cx.files)?;
-            systemd_cgroup = config.systemd_cgroup_without(&cx.record.config)?;
+            systemd_cgroup = config.without(&cx.record.config)?.systemd_cgroup();
         }
         let mut sockets = Sockets::new();
         for (runtime, payload) in runtimes {

@@ -36,6 +36,19 @@ pub fn daemon_lines(log: &str) -> String {
     presentable(&Vec::from_iter(kept).join("\n"))
 }
 
+/// The line of a daemon's log that best says why its restart has failed: the last about a CRI plugin
+/// that failed to load, or else the last above the level `info`. That skips what the old daemon logs
+/// as it stops.
+pub fn complaint_in(log: &str) -> Option<&str> {
+    let is_routine = |line: &&str| {
+        ["level=info", "level=debug", "level=trace"].iter().any(|level| line.contains(level))
+    };
+    let mut lines = log.lines().rev().filter(|line| !line.trim().is_empty() && !is_routine(line));
+    let about_cri =
+        lines.clone().find(|line| line.contains("failed to load plugin") && line.contains("cri"));
+    about_cri.or_else(|| lines.next())
+}
+
 /// The lines that may be shown of the log of a runtime's service: all but those for debugging.
 pub fn service_lines(log: &str) -> String {
     let kept = log.lines().filter(|line| level_of(line) != Some(Level::Debug));
@@ -237,5 +250,20 @@ mod tests {
         let JournalLines { daemon, shims } = JournalLines::read(&format!("cut off\"}}\n{printed}"));
         assert_eq!(daemon, "systemd: Starting\nno config");
         assert_eq!(shims, "no KVM");
+    }
+
+    #[test]
+    fn the_daemons_complaint_is_quoted_and_its_routine_is_not() {
+        let routine = "time=1 level=info msg=\"Stop CRI service\"\n";
+        assert_eq!(complaint_in(routine), None);
+        let fatal = format!("{routine}containerd: no such address\n{routine}");
+        assert_eq!(complaint_in(&fatal), Some("containerd: no such address"));
+    }
+
+    #[test]
+    fn a_cri_plugin_that_failed_to_load_is_quoted_before_any_later_complaint() {
+        let of_cri = "level=warning msg=\"failed to load plugin io.containerd.grpc.v1.cri\"";
+        let log = format!("{of_cri}\nlevel=warning msg=\"failed to load plugin zfs\"\n");
+        assert_eq!(complaint_in(&log), Some(of_cri));
     }
 }

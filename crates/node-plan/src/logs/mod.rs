@@ -7,7 +7,7 @@ mod effect;
 mod operations;
 mod text;
 
-pub use self::daemon::{JournalLines, bears_on_daemon, daemon_lines, service_lines};
+pub use self::daemon::{JournalLines, bears_on_daemon, complaint_in, daemon_lines, service_lines};
 pub use self::effect::Effect;
 pub use self::operations::describe_operation;
 pub use self::text::{clean, shortened};

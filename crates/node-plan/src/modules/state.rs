@@ -60,7 +60,7 @@ pub fn name_of_file(file: &str) -> Option<String> {
 }
 
 /// Whether the node has a file of the module for the kernel `release`.
-pub(crate) fn can_be_loaded(
+pub(crate) fn is_loadable(
     files: &dyn NodeFiles,
     release: &str,
     module: &str,

@@ -5,12 +5,13 @@
 
 use camino::Utf8Path;
 use serde::Deserialize;
+use shimwright_containerd_config::lines_outside_our_block;
 use toml::{Table, Value};
 
 use super::unloaded_edit::UnloadedEdit;
 
 /// The settings that running pods depend on.
-const VITAL_KEYS: [&str; 10] = [
+pub(super) const VITAL_KEYS: [&str; 10] = [
     "root",
     "state",
     "snapshotter",
@@ -26,10 +27,8 @@ const VITAL_KEYS: [&str; 10] = [
 /// Fails if a template sets one of `VITAL_KEYS` to a value that `dump` has nowhere. `dump` is the
 /// config that was last rendered from the template, so such a line has not been loaded.
 pub(super) fn in_template(path: &Utf8Path, text: &str, dump: &Table) -> Result<(), UnloadedEdit> {
-    // Our own part of the template lies between two such comments. It is skipped, since it changes
-    // on purpose.
-    let theirs = text.split("# Shimwright's part").step_by(2).flat_map(str::lines);
-    let plain = theirs.filter(|line| !line.contains("{{") && !line.contains("${"));
+    // Our own block is skipped, since it changes on purpose.
+    let plain = lines_outside_our_block(text).filter(|line| !has_expression(line));
     for (key, value) in plain.filter_map(|line| line.parse::<Table>().ok()).flatten() {
         // A dump may leave out what is off or empty.
         let is_zero = value == Value::Boolean(false) || value.as_str() == Some("");
@@ -39,6 +38,11 @@ pub(super) fn in_template(path: &Utf8Path, text: &str, dump: &Table) -> Result<(
         }
     }
     Ok(())
+}
+
+/// Whether a line of a template has something that Go or MicroK8s expands.
+pub(super) fn has_expression(line: &str) -> bool {
+    line.contains("{{") || line.contains("${")
 }
 
 /// Whether `table`, or any table inside it, sets `key` to `value`.

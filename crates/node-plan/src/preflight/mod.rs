@@ -1,13 +1,16 @@
 //! Whether a restart of the daemon would harm a pod, going by what the host has observed.
 //!
 //! [`PlannedRestart`] says what is to be compared, and compares the configs. [`UnitCommand`] does
-//! that for the daemon's unit, and [`shims`] for containerd's running tasks.
+//! that for the daemon's unit, and [`shims`] for containerd's running tasks. [`reload`] judges a
+//! reload of systemd.
 
 mod command;
+mod deleted;
 mod generated;
 mod listeners;
 mod loaded;
 mod planned_restart;
+pub mod reload;
 pub mod shims;
 mod unit;
 mod unloaded;

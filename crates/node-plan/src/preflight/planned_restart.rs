@@ -7,16 +7,20 @@ use camino::{Utf8Path, Utf8PathBuf};
 use shimwright_containerd_config::Release;
 use toml::Table;
 
+use super::deleted::{self, Sources};
 use super::generated::{LoadedSettings, in_settings, in_template};
 use super::loaded::{LoadedContainerd, RehearsedContainerd};
 use super::unloaded::{self, ComparedHandlers, DaemonCommandLine};
 use super::unloaded_edit::UnloadedEdit;
 use crate::arguments::Arguments;
-use crate::distribution;
+use crate::distribution::{self, Distribution};
 use crate::facts::Daemon;
+use crate::files::NodeFiles;
 use crate::node_plan::NodePlan;
 use crate::paths::UNITS;
 use crate::record::{Engine, Manager, Record, Swap, Version};
+use crate::refusal::Refusal;
+use crate::start_up;
 
 /// One planned restart of a running daemon.
 pub struct PlannedRestart<'a> {
@@ -191,12 +195,59 @@ impl PlannedRestart<'_> {
         Ok(())
     }
 
-    /// The distribution's own settings, if it generates containerd's config from any.
-    pub fn settings_file(&self) -> Option<&'static Utf8Path> {
-        distribution::generating(&self.daemon.engine)?.settings.map(Utf8Path::new)
+    /// The files of the distribution's own settings, if it generates containerd's config from any.
+    ///
+    /// # Errors
+    ///
+    /// If their folder of drop-ins cannot be listed.
+    pub fn settings_files(&self, files: &dyn NodeFiles) -> Result<Vec<Utf8PathBuf>, Refusal> {
+        match self.distribution().and_then(|row| row.settings) {
+            Some(main) => start_up::settings_files(files, main.into()),
+            None => Ok(Vec::new()),
+        }
     }
 
-    /// Looks for edits in the [settings file](Self::settings_file) or a drop-in of it, which has
+    /// The distribution that generates containerd's config. Its unit decides where it can, since the
+    /// path of a moved data directory need not tell RKE2 from k3s.
+    fn distribution(&self) -> Option<Distribution> {
+        let by_config = distribution::generating(&self.daemon.engine)?;
+        let unit = self.daemon.service().map_or("", |service| service.name.as_str());
+        let mut with_settings = distribution::all().filter(|row| row.settings.is_some());
+        Some(with_settings.find(|row| row.units.contains(&unit)).unwrap_or(by_config))
+    }
+
+    /// Finds a setting that running pods depend on, and that someone has deleted from a
+    /// distribution's templates or settings. `has_changed` says whether a file or a folder has
+    /// changed since the daemon started. If none has, no file is read.
+    ///
+    /// # Errors
+    ///
+    /// If one of the distribution's files cannot be read.
+    pub fn deleted_setting(
+        &self,
+        loaded: &LoadedContainerd,
+        files: &dyn NodeFiles,
+        has_changed: impl Fn(&Utf8Path) -> bool,
+    ) -> Result<Option<UnloadedEdit>, Refusal> {
+        let Engine::Containerd { config, generator: Some(generator), .. } = &self.daemon.engine
+        else {
+            return Ok(None);
+        };
+        let (Some(row), Some(service)) = (self.distribution(), self.daemon.service()) else {
+            return Ok(None);
+        };
+        // With no service manager, no file shows the distribution's flags.
+        if !row.has_templates || self.is_left_to_a_person() {
+            return Ok(None);
+        }
+        let ComparedHandlers { in_use: mut needed, ours, .. } = self.handlers();
+        needed.insert(loaded.default_handler.clone());
+        needed.retain(|name| !ours.contains(name));
+        let sources = Sources { files, row, generator, config, unit: &service.name };
+        deleted::find(&sources, &needed, has_changed)
+    }
+
+    /// Looks for edits in one of the [files of settings](Self::settings_files), which has
     /// changed to `text` since the daemon started.
     ///
     /// # Errors

@@ -18,6 +18,18 @@ pub enum Scope {
     Node,
 }
 
+impl Scope {
+    /// The scope in which `change` is tried once more, if the default handler fails its proof with or
+    /// without it. `None` if the change fails. Only a removal gets that try: a node that was broken
+    /// before must still be able to get rid of a runtime.
+    pub fn on_broken_node(change: &Change) -> Option<Self> {
+        match change {
+            Change::Remove(_) => Some(Self::Classes),
+            Change::Install(..) => None,
+        }
+    }
+}
+
 /// All that one proof must prove.
 #[derive(Debug, Default)]
 #[non_exhaustive]

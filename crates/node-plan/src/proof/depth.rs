@@ -39,6 +39,18 @@ impl Depth {
         class.map_or(self, |class| self.for_class(class, is_containerd))
     }
 
+    /// Whether a new OCI runtime gets a trial before the switch. A proof with no Pod needs none: only
+    /// a repair or a rollback asks for such a proof, and those bring files that have passed before.
+    pub fn runs_trial(self) -> bool {
+        self == Self::Pod
+    }
+
+    /// The depth once anything on the node has changed: at least a container runs.
+    #[must_use]
+    pub fn after_switch(self) -> Self {
+        self.max(Self::Container)
+    }
+
     /// Whether a runtime's own `checks` run. They never do in a repair: a check that failed there, as
     /// it may just after a boot, would undo the repair that running pods need.
     pub fn runs_checks(self) -> bool {

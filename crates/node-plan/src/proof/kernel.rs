@@ -72,6 +72,10 @@ pub fn in_own_modules(
 /// # Errors
 ///
 /// If the kernel's lists of modules cannot be read.
+///
+/// # Cancellation
+///
+/// Nothing is changed, so the future can be dropped at any moment.
 pub async fn in_node_modules(
     files: &dyn NodeFiles,
     release: &str,

@@ -127,6 +127,19 @@ fn a_class_that_asks_only_to_be_listed_is_not_run_even_as_the_default_handler() 
 }
 
 #[test]
+fn a_repair_gets_no_trial_but_runs_a_container_if_it_changes_anything() {
+    let depths = [Depth::Listed, Depth::Container, Depth::Pod];
+    assert_eq!(depths.map(Depth::runs_trial), [false, false, true]);
+    assert_eq!(depths.map(Depth::after_switch), [Depth::Container, Depth::Container, Depth::Pod]);
+}
+
+#[test]
+fn only_a_removal_goes_ahead_on_a_node_whose_default_handler_was_broken() {
+    assert_eq!(Scope::on_broken_node(&Change::Remove(name("a"))), Some(Scope::Classes));
+    assert_eq!(Scope::on_broken_node(&Change::Install(name("a"), with_class(json!({})))), None);
+}
+
+#[test]
 fn a_repair_runs_no_checks() {
     let depths = [Depth::Listed, Depth::Container, Depth::Pod];
     assert_eq!(depths.map(Depth::runs_checks), [false, false, true]);

@@ -64,6 +64,10 @@ pub struct Record {
     pub leftovers: BTreeMap<Name, Payload>,
     /// Runtimes that wait for a person to restart the node.
     pub unproven: BTreeMap<Name, Unproven>,
+    /// For each runtime, the revision that last gave its defaults back. Any other revision that is
+    /// installed without its defaults has yet to be proven with them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_defaults: BTreeMap<Name, Revision>,
     /// Runtimes that use `$(systemdCgroup)`, and for which it was true when they were last staged.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub systemd_cgroup: BTreeSet<Name>,

@@ -65,13 +65,17 @@ impl<R: Runner> Trial<'_, R> {
     /// # Errors
     ///
     /// With the first error of the runner's own.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future leaves the containers that the runner has started, for the caller to clear.
     pub async fn run(
         &self,
         mut successions: Vec<Succession>,
     ) -> Result<TrialVerdict<R::Failure>, R::Error> {
         let mut tried_files = BTreeSet::new();
+        let mut waits = Vec::new();
         while !successions.is_empty() {
-            let mut waits = Vec::new();
             for succession in &successions {
                 match self.judge(succession).await? {
                     TrialVerdict::Go => {}
@@ -80,15 +84,12 @@ impl<R: Runner> Trial<'_, R> {
                 }
                 tried_files.extend(succession.in_use().map(|old| old.runtime.file.clone()));
             }
-            if !waits.is_empty() {
-                return Ok(TrialVerdict::after_waits(waits));
-            }
             // A runtime that had no pods may have been given its first while the trial ran.
             successions = self.runner.successions().await?;
             successions
                 .retain(|again| again.in_use().any(|old| !tried_files.contains(&old.runtime.file)));
         }
-        Ok(TrialVerdict::Go)
+        Ok(TrialVerdict::after_waits(waits))
     }
 
     /// Tries one succession: first the successor alone, and then on its predecessors' pods.

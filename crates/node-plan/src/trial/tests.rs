@@ -241,6 +241,14 @@ fn a_first_pod_that_starts_during_the_trial_gets_one_more_round() {
 }
 
 #[test]
+fn a_wait_that_keeps_new_pods_off_names_one_that_started_during_the_trial() {
+    let failing = FakeRunner::failing(&["old to new", "old to new"]);
+    let runner = FakeRunner { later: vec![upgrade(&["late"])], ..failing };
+    let open = Trial { takes_new_pods: true, ..runner.trial() };
+    assert_eq!(verdict(open, upgrade(&[])), "wait for [late]: old to new");
+}
+
+#[test]
 fn a_succession_is_exempt_only_if_it_has_classes_and_all_ask_for_that() {
     let is_exempt = |classes: Vec<Handler>| Succession { classes, ..upgrade(&[]) }.is_exempt(true);
     let listed = class(json!({"verify": "Handler"}));

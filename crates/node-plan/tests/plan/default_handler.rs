@@ -2,13 +2,19 @@
 
 use serde_json::{Value, json};
 use shimwright_node_plan::Change;
+use shimwright_node_plan::arming::journal_of;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::{Check, withdrawal_before};
-use shimwright_node_plan::defaults::are_given_back;
+use shimwright_node_plan::defaults::{
+    ServicesFirst, are_given_back, can_prove_services_first, daemon_with_withdrawn_defaults,
+    restoration, services_first,
+};
 use shimwright_node_plan::eligibility::{Narrowed, OwnRuntime};
 use shimwright_node_plan::forecast::ExpectedChange;
 use shimwright_node_plan::garbage::{Keep, Users, entries_to_keep, still_called};
-use shimwright_node_plan::record::Version;
+use shimwright_node_plan::lazy_images::SnapshotterSwitch;
+use shimwright_node_plan::record::{Manager, Step, Version};
+use shimwright_node_plan::sequence::Direction;
 
 use crate::fake_node::{
     CONFIG, FakeNode, and, install, name, payload, remove, with_handler, with_snapshotter,
@@ -270,4 +276,132 @@ fn no_pod_is_replaced_while_someone_elses_setting_would_put_its_successor_in_the
     let found = [Blocker::FilesInUse { pods }, foreign.clone()];
     assert_eq!(Blocker::of_former_default(&found).unwrap(), foreign);
     assert_eq!(foreign.clone().of_default(), foreign);
+}
+
+fn first_commit(node: &mut FakeNode, change: &Change) -> Option<ServicesFirst> {
+    // Planning stages the change, as the host has done by the time it asks.
+    node.plan(change).unwrap();
+    services_first(&node.record, &node.facts().machine, &node.state.files, change).unwrap()
+}
+
+#[test]
+fn the_commit_that_brings_a_default_starts_no_service_that_its_undo_would_stop() {
+    let service = json!({"name": "manager", "command": ["/bin/manager"]});
+    let default_class = and(as_default("a"), json!({"services": [service]}));
+    for fields in [as_default_snapshotter(), default_class] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        let change = install("a", fields);
+        let first = first_commit(&mut node, &change).unwrap();
+        assert_eq!(first.way_back, Some(remove("a")));
+        node.apply(&first.without_defaults);
+        assert!(node.record.default_snapshotter().is_none() && !node.record.has_default_handler());
+
+        assert_eq!(first_commit(&mut node, &change), None);
+        let plan = node.plan(&change).unwrap();
+        assert!(!plan.steps.iter().any(|step| matches!(step, Step::Service(_))));
+        let checks = node.plan(&remove("a")).unwrap().checks;
+        assert!(checks.iter().any(|check| matches!(check, Check::ServicesAreUnused { .. })));
+    }
+}
+
+#[test]
+fn a_default_with_no_service_and_a_service_with_no_default_take_one_commit() {
+    let native = json!({"containerd": {"defaultSnapshotter": "native"}});
+    for fields in [as_default("a"), native, with_snapshotter("a", "1")] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        assert_eq!(first_commit(&mut node, &install("a", fields)), None);
+    }
+}
+
+#[test]
+fn only_a_containerd_that_the_installer_restarts_takes_two_commits() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    assert!(can_prove_services_first(&node.daemon));
+    node.running_daemon().service.manager = Manager::Person;
+    assert!(!can_prove_services_first(&node.daemon));
+    node.daemon.running = None;
+    assert!(!can_prove_services_first(&node.daemon));
+    assert!(!can_prove_services_first(&FakeNode::crio([1, 33, 0]).daemon));
+}
+
+#[test]
+fn only_a_daemon_that_a_person_restarts_keeps_withdrawn_defaults() {
+    for (manager, keeps_them) in [(Manager::Systemd, false), (Manager::Person, true)] {
+        let mut node = FakeNode::containerd([2, 1, 4]);
+        node.running_daemon().service.manager = manager;
+        node.apply(&install("a", as_default("a")));
+        assert!(daemon_with_withdrawn_defaults(&node.record, &name("a")).is_none());
+        let first = withdrawal(&mut node, &remove("a")).unwrap();
+        node.apply(&first);
+        assert_eq!(daemon_with_withdrawn_defaults(&node.record, &name("a")).is_some(), keeps_them);
+    }
+}
+
+#[test]
+fn after_a_failed_upgrade_only_the_old_revision_becomes_the_default_again() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    let old = install("a", as_default_snapshotter());
+    node.apply(&old);
+    let mut fields = as_default_snapshotter();
+    fields["snapshotters"][0]["command"][1] = json!("2");
+    let upgrade = install("a", fields);
+    let withdrawn = withdrawal(&mut node, &upgrade).unwrap();
+    node.apply(&withdrawn);
+    assert_eq!(restoration(&node.record, &name("a")), Some(old.clone()));
+
+    let first = first_commit(&mut node, &upgrade).unwrap();
+    assert_eq!(first.way_back, Some(withdrawn.clone()));
+    node.apply(&first.without_defaults);
+    assert_eq!(restoration(&node.record, &name("a")), None, "its defaults are not proven");
+
+    node.apply(&withdrawn);
+    assert_eq!(restoration(&node.record, &name("a")), Some(old.clone()));
+    node.apply(&old);
+    assert_eq!(restoration(&node.record, &name("a")), None);
+    node.apply(&remove("a"));
+    assert!(node.record.former_defaults.is_empty());
+}
+
+#[test]
+fn a_default_snapshotter_gives_way_in_its_removal_and_in_the_undo_of_its_install() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    let journal_for = |node: &mut FakeNode, change: &Change| {
+        let plan = node.plan(change).unwrap();
+        journal_of(plan, &node.record, node.record.text().unwrap()).unwrap()
+    };
+    let switch = Some(SnapshotterSwitch { from: name("nydus"), to: name("overlayfs") });
+    let change = install("a", as_default_snapshotter());
+    let journal = journal_for(&mut node, &change);
+    assert_eq!(SnapshotterSwitch::of(&journal, Direction::Back, &node.state.files), switch);
+    node.apply(&change);
+    assert_eq!(SnapshotterSwitch::of(&journal, Direction::Forward, &node.state.files), None);
+
+    let other = install("b", with_handler("b", "1"));
+    let journal = journal_for(&mut node, &other);
+    node.apply(&other);
+    assert_eq!(SnapshotterSwitch::of(&journal, Direction::Forward, &node.state.files), None);
+
+    let journal = journal_for(&mut node, &remove("a"));
+    node.apply(&remove("a"));
+    assert_eq!(SnapshotterSwitch::of(&journal, Direction::Forward, &node.state.files), switch);
+}
+
+#[test]
+fn the_record_alone_shows_a_default_snapshotter_that_an_undo_at_boot_has_taken_back() {
+    let mut node = FakeNode::containerd([2, 1, 4]);
+    let shown = |node: &FakeNode| {
+        SnapshotterSwitch::of_withdrawn(&node.record, &name("a"), &node.state.files)
+    };
+    let change = install("a", as_default_snapshotter());
+    let first = first_commit(&mut node, &change).unwrap();
+    node.apply(&first.without_defaults);
+    let switch = SnapshotterSwitch { from: name("nydus"), to: name("overlayfs") };
+    assert_eq!(shown(&node), Some(switch));
+    let mut class = with_handler("b", "1");
+    class["handlers"][0]["containerd"] = json!({"snapshotter": "nydus"});
+    node.apply(&install("b", class));
+    assert_eq!(shown(&node), None, "a class pulls its images for that snapshotter");
+    node.apply(&remove("b"));
+    node.apply(&change);
+    assert_eq!(shown(&node), None);
 }

@@ -24,5 +24,6 @@ mod replacement;
 mod restarts;
 mod services;
 mod snapshotters;
+mod successions;
 mod sysctls;
 mod usage;

@@ -9,6 +9,7 @@ use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::arguments::Arguments;
 use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::files::MemoryFiles;
 use shimwright_node_plan::preflight::shims::{Suspect, TaskOutlook, Verdict, verdict};
 use shimwright_node_plan::preflight::{
     DaemonNetwork, LoadedContainerd, LocalAddresses, PlannedRestart, RehearsedContainerd,
@@ -117,8 +118,21 @@ fn a_distributions_row_says_which_of_its_files_are_read_for_edits() {
         let restart = scene.restart();
         let found = restart.in_templates(&rehearsed(&dump), |_| Some("root = '/new'".to_owned()));
         assert_eq!(found.is_err(), has_templates, "{config}");
-        assert_eq!(restart.settings_file().map(Utf8Path::as_str), settings, "{config}");
+        let files = restart.settings_files(&MemoryFiles::default()).unwrap();
+        assert_eq!(files.first().map(|main| main.as_str()), settings, "{config}");
     }
+}
+
+#[test]
+fn a_backup_among_the_drop_ins_of_k3s_is_no_setting() {
+    let scene = Scene::generated("/k3s/rke2/agent/etc/containerd/config.toml", Generator::K3s);
+    let mut files = MemoryFiles::default();
+    for name in ["20.YML", "10.yaml", "10.yaml.bak", "old/10.yaml"] {
+        files.texts.insert(format!("/etc/rancher/rke2/config.yaml.d/{name}").into(), String::new());
+    }
+    let found = scene.restart().settings_files(&files).unwrap();
+    let names = Vec::from_iter(found.iter().filter_map(|path| path.file_name()));
+    assert_eq!(names, ["config.yaml", "10.yaml", "20.YML"]);
 }
 
 #[test]
@@ -173,9 +187,12 @@ fn a_shim_that_hangs_comes_before_the_pods_that_would_be_lost() {
 fn an_earlier_wait_keeps_the_pods_that_still_run_and_the_containers_outside_any() {
     let why = Fragility::ListsNoProcesses;
     let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| (*name).to_owned()));
+    let waits = |pods: &[&str]| {
+        [Blocker::of_restart(names(pods), why).unwrap(), Blocker::of_reload(names(pods)).unwrap()]
+    };
     assert_eq!(
-        Blocker::of_earlier_restart(names(&["ns/gone", "ns/runs", "bare"]), why, &["ns/runs"]),
-        Some(Blocker::RestartWouldKill { pods: names(&["ns/runs", "bare"]), why })
+        waits(&["ns/gone", "ns/runs", "bare"]).map(|wait| wait.among_running(&["ns/runs"])),
+        waits(&["ns/runs", "bare"]).map(Some)
     );
-    assert_eq!(Blocker::of_earlier_restart(names(&["ns/gone"]), why, &[]), None);
+    assert_eq!(waits(&["ns/gone"]).map(|wait| wait.among_running(&[])), [None, None]);
 }

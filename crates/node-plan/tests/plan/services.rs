@@ -3,13 +3,15 @@
 use camino::Utf8Path;
 use serde_json::{Value, json};
 use shimwright_node_plan::Change;
-use shimwright_node_plan::check::Check;
+use shimwright_node_plan::check::{Check, wait_for_added_services};
 use shimwright_node_plan::record::salvaged::FoundRuntime;
 use shimwright_node_plan::record::{Journal, Manager, ServiceId, Step};
 use shimwright_node_plan::sequence::{self, Operation};
 
 use crate::default_handler::{as_default, withdrawal};
-use crate::fake_node::{CONFIG, FakeNode, and, install, name, remove, with_handler};
+use crate::fake_node::{
+    CONFIG, FakeNode, and, install, name, remove, with_handler, with_snapshotter,
+};
 
 const MANAGER: &str = "/etc/systemd/system/shimwright-service-a.manager.service";
 
@@ -185,4 +187,39 @@ fn a_service_needs_systemd() {
     let mut node = FakeNode::containerd([2, 1, 4]);
     node.running_daemon().service.manager = Manager::OpenRc;
     assert_eq!(node.refusal(&install("a", services("1"))), "the service prepare needs systemd");
+}
+
+#[test]
+fn an_upgrade_that_adds_a_service_first_has_the_node_closed_to_the_runtimes_pods() {
+    let upgrade = install("a", with_services("1"));
+    let node = node_with(with_handler("a", "1"));
+    let wait = wait_for_added_services(&node.record, &upgrade).unwrap();
+    assert_eq!(wait.handlers(), [name("a")]);
+
+    let node = node_with(json!({"containerd": {"defaultSnapshotter": "native"}}));
+    assert!(wait_for_added_services(&node.record, &upgrade).is_some());
+}
+
+#[test]
+fn a_node_is_closed_for_a_new_snapshotter_only_if_an_installed_class_is_moved_to_it() {
+    let node = node_with(with_handler("a", "1"));
+    let waits = |handler: &str, snapshotter: &str| {
+        let mut fields = with_snapshotter(handler, "1");
+        fields["handlers"][0]["containerd"] = json!({"snapshotter": snapshotter});
+        wait_for_added_services(&node.record, &install("a", fields)).is_some()
+    };
+    assert!(waits("a", "nydus"));
+    assert!(!waits("a", "native"));
+    assert!(!waits("new", "nydus"));
+}
+
+#[test]
+fn no_node_is_closed_for_a_service_that_it_has_or_that_no_pod_can_meet() {
+    let upgrade = install("a", with_services("1"));
+    let without_runtime = FakeNode::containerd([2, 1, 4]);
+    let without_pods =
+        node_with(json!({"services": [{"name": "other", "command": ["/bin/other"]}]}));
+    for node in [without_runtime, without_pods, node_with(with_services("1"))] {
+        assert_eq!(wait_for_added_services(&node.record, &upgrade), None);
+    }
 }

@@ -339,12 +339,12 @@ impl Forecast {
         }
         let assignment = node.assignment(&runtime.name);
         let report = assignment.and(node.report(&runtime.name));
-        let installed =
-            report.and_then(|report| report.proven.as_ref()).map(|proven| &proven.revision);
-        let old = match (assignment, installed) {
-            (Some(assignment), Some(revision)) => installed_payload(runtime, assignment, revision),
-            _ => None,
-        };
+        let installed = report.and_then(|report| report.proven.as_ref());
+        let old = assignment.zip(installed).and_then(|(assignment, proven)| {
+            let mut payload = installed_payload(runtime, assignment, &proven.revision)?;
+            payload.defaults_withdrawn = proven.defaults_withdrawn;
+            Some(payload)
+        });
         let effect = match (installed, &new) {
             (None, None) => return,
             (Some(_), Some(_)) if old == new => return self.unchanged += 1,

@@ -24,7 +24,6 @@ mod upkeep;
 
 pub use assignments::{Assignments, StoredStatus};
 pub use machine::Installer;
-pub use outlook::without_outlook;
 pub use protocol::{
     Command, Done, Download, DownloadId, Event, Failure, Findings, Job, LeftOut, Outcome, Restart,
     Served,

@@ -181,9 +181,10 @@ impl Entry<'_> {
     /// the node's and may have cleared, and only a turn can do the rest, such as run a hook.
     fn ask_to_finish(&mut self, proven: &Proven, now: Instant) {
         let assigned = self.state.assignment.payload.handlers.iter().map(|handler| &handler.name);
-        // A change of handlers is not retried for ever, since each failed try restarts the daemon
-        // twice.
-        let is_futile = !assigned.eq(&proven.handlers) && self.state.retries > 1;
+        // A change of handlers or of defaults is not retried for ever, since each failed try restarts
+        // the daemon twice.
+        let needs_restart = proven.defaults_withdrawn || !assigned.eq(&proven.handlers);
+        let is_futile = needs_restart && self.state.retries > 1;
         let has_failed = matches!(self.report.phase, Phase::FailedToInstall | Phase::Ineligible);
         match self.report.reason {
             Some(Reason::RestartNeeded) => self.report.wants_turn = true,

@@ -28,7 +28,7 @@ impl Reporting {
 }
 
 /// The status to report: that of `state`, plus what `state` does not know, which is the downloads
-/// and the refused assignments. Each failure's message gets its outlook.
+/// and the refused assignments. Each failure gets its outlook.
 pub(super) fn status(
     state: &InstallerState,
     assignments: &Assignments,

@@ -12,7 +12,6 @@ use crate::installer::due::Due;
 use crate::installer::entry::{
     Check, Entry, RuntimeState, Turn, failed_phase, waiting_phase, working_phase,
 };
-use crate::installer::outlook::remove_outlook;
 use crate::installer::protocol::Failure;
 use crate::installer::upkeep::Upkeep;
 
@@ -59,7 +58,8 @@ impl InstallerState {
         let mut status = reported.unwrap_or_default();
         let mut upkeep = BTreeMap::new();
         for report in &mut status.runtimes {
-            remove_outlook(report);
+            // The outlook is made anew for each report.
+            report.outlook = None;
             let mut inherited = Upkeep::after(report);
             if status.boot_id.as_ref() != Some(&boot_id) {
                 inherited.booted();

@@ -1,7 +1,7 @@
 //! Defaults: which nodes a class covers, the pods that a removal waits for, and when a node is closed.
 
 use serde_json::json;
-use shimwright_api::{Phase, Reason, RuntimeReport};
+use shimwright_api::{Phase, Proven, Reason, RuntimeReport};
 
 use crate::cluster::{Cluster, pod};
 
@@ -90,6 +90,20 @@ fn a_node_takes_no_pod_until_its_default_snapshotter_is_proven_however_slow_it_i
     assert_eq!(cluster.node("b").steering(), Some("NoSchedule"));
     cluster.roll_out();
     assert_eq!(cluster.node("b").steering(), None);
+}
+
+#[test]
+fn a_node_takes_no_pod_in_another_try_at_defaults_that_have_failed() {
+    let mut cluster = with_default_snapshotter();
+    cluster.upgrade("2");
+    let mut without_defaults = cluster.node("a").assignment().unwrap().payload.as_ref().clone();
+    without_defaults.defaults_withdrawn = true;
+    let report = cluster.node("a").stop(Phase::FailedToInstall, Reason::ProofFailed);
+    report.proven = Some(Proven::of(&without_defaults));
+    report.wants_turn = true;
+    cluster.settle();
+    assert_eq!(cluster.turns(), "a");
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
 }
 
 /// Upgrades, and has the node's turn end with a wait for pods.

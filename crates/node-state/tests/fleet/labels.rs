@@ -306,7 +306,7 @@ fn a_switch_of_binaries_waits_for_a_pod_that_is_bound_and_has_not_started() {
     assert_eq!(cluster.turns(), "");
     assert_eq!(cluster.node("a").steering(), Some("PreferNoSchedule"));
     let (_, message) = cluster.readiness();
-    assert!(message.contains("waits for default/app to start"), "{message}");
+    assert!(message.contains("waits for default/app; delete"), "{message}");
 
     cluster.node("a").pods.clear();
     cluster.settle();
@@ -314,22 +314,38 @@ fn a_switch_of_binaries_waits_for_a_pod_that_is_bound_and_has_not_started() {
 }
 
 #[test]
-fn a_node_whose_label_is_kept_takes_no_pod_during_a_switch_of_binaries() {
+fn a_switch_of_binaries_starts_only_once_its_pods_and_its_label_are_gone() {
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods.push(pod_of("vm"));
+    upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
+    assert_eq!((cluster.turns().as_str(), cluster.labelled().as_str()), ("", "a"));
+    let (_, message) = cluster.readiness();
+    assert!(message.contains("waits for default/app;"), "{message}");
+
+    cluster.node("a").pods.clear();
+    cluster.settle();
+    assert_eq!((cluster.turns().as_str(), cluster.labelled().as_str()), ("a", ""));
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+
+    cluster.node("a").start();
+    cluster.settle();
+    assert_eq!(cluster.labelled(), "");
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+    cluster.roll_out();
+    assert_eq!(cluster.node("a").steering(), None);
+}
+
+#[test]
+fn a_helper_that_keeps_the_label_does_not_hold_up_a_switch_of_binaries() {
     let mut helper = pod(json!({"nodeSelector": {READY: "ready"}}));
     helper.is_of_daemon_set = true;
-    for keeps_label in [pod_of("vm"), helper] {
-        let mut cluster = Cluster::installed(&["a"], json!({}));
-        cluster.node("a").pods.push(keeps_label);
-        upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
-        assert_eq!((cluster.turns(), cluster.labelled()), ("a".to_owned(), "a".to_owned()));
-        assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
-
-        cluster.node("a").start();
-        cluster.settle();
-        assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
-        cluster.roll_out();
-        assert_eq!(cluster.node("a").steering(), None);
-    }
+    let mut cluster = Cluster::installed(&["a"], json!({}));
+    cluster.node("a").pods.push(helper);
+    upgrade_to_a_binary_that_cannot_share_pods(&mut cluster);
+    assert_eq!((cluster.turns().as_str(), cluster.labelled().as_str()), ("a", "a"));
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+    cluster.roll_out();
+    assert_eq!(cluster.node("a").steering(), None);
 }
 
 #[test]

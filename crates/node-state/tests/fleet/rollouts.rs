@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use shimwright_api::{
     Assignment, Equipment, EquipmentKind, Message, NodeInstallation, NodeInstallationSpec,
-    NodeRuntimeSpec, Phase, Reason, RuntimeReport,
+    NodeRuntimeSpec, Phase, Proven, Reason, RuntimeReport,
 };
 use shimwright_node_state::fleet::{Node, Reservations, Runtime, plan};
 use shimwright_node_state::installer::InstallerState;
@@ -225,6 +225,27 @@ fn a_forecast_has_the_waves_that_the_rollout_has() {
     assert_eq!(Vec::from_iter(order).join(" "), "a1 b2 c2 d3 e3 f3 g4 down0");
     assert!(forecast.changes.iter().all(|change| change.restarts));
     assert_eq!(forecast.ineligible["old"], "containerd 1.6.20 is not >=1.7");
+}
+
+#[test]
+fn a_forecast_has_a_restart_for_a_node_that_lacks_its_revisions_defaults() {
+    let spec = json!({"containerd": {"defaultSnapshotter": "native"}});
+    let spec: NodeRuntimeSpec = serde_json::from_value(spec).unwrap();
+    let mut payload = spec.payload().unwrap();
+    let assignment =
+        Assignment::new("a".parse().unwrap(), payload.clone(), Time(Timestamp::UNIX_EPOCH));
+    payload.defaults_withdrawn = true;
+    let mut report = RuntimeReport::new(&assignment, Phase::FailedToInstall);
+    report.proven = Some(Proven::of(&payload));
+    let mut installation = NodeInstallation::new("n", NodeInstallationSpec::new(vec![assignment]));
+    installation.status.get_or_insert_default().runtimes.push(report);
+    let labels = labels_of(&[]);
+    let nodes =
+        [Node { installation: Some(&installation), ..Node::new("n", &labels, true, "boot") }];
+    let runtimes = [Runtime::new("a".parse().unwrap(), Ok(spec))];
+    let forecasts =
+        shimwright_node_state::fleet::forecast(&runtimes, &nodes, &[], Timestamp::UNIX_EPOCH);
+    assert_eq!(Vec::from_iter(forecasts[0].changes.iter().map(|change| change.restarts)), [true]);
 }
 
 #[test]

@@ -328,6 +328,13 @@ spec:
                       format: int32
                       nullable: true
                       type: integer
+                    outlook:
+                      description: |-
+                        After a failure or drift: what the node serves now, and whether it tries again. It is shown
+                        after `message`.
+                      maxLength: 2048
+                      nullable: true
+                      type: string
                     phase:
                       description: The phase of `revision`.
                       enum:
@@ -413,6 +420,9 @@ spec:
                       description: What the node serves now. After a failed upgrade, that is the previous revision.
                       nullable: true
                       properties:
+                        defaultsWithdrawn:
+                          description: Whether the node has the revision without its default handler and snapshotter.
+                          type: boolean
                         handlers:
                           description: The revision's handlers.
                           items:

@@ -2452,6 +2452,11 @@ spec:
                           description: The node's name.
                           maxLength: 317
                           type: string
+                        outlook:
+                          description: "After a failure or drift: what the node serves now, and whether it tries again."
+                          maxLength: 2048
+                          nullable: true
+                          type: string
                       required:
                       - message
                       - node

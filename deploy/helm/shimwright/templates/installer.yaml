@@ -114,8 +114,6 @@ spec:
             {{- end }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # Otherwise each thread that ever ran leaves a heap of its own behind.
-            - {name: MALLOC_ARENA_MAX, value: "1"}
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}

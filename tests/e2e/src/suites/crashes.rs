@@ -82,7 +82,7 @@ fn an_undo_lets_a_starting_daemon_finish(scene: &Scene<'_>) -> Result {
         if grep -q /opt/shimwright /etc/containerd/config.toml; then
             trap 'touch /run/interrupted; exit' TERM
             touch /run/starting
-            while ((SECONDS < 3)); do :; done
+            while ((SECONDS < 8)); do :; done
         fi
         exec containerd";
     node.write_program("/root/slow-start", slow_start)?;

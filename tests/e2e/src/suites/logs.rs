@@ -64,7 +64,8 @@ fn a_failures_logs_outlast_its_installer_and_go_with_the_fix(scene: &Scene<'_>) 
 
     runtime.set_program(wrapper(EXPLAINS_AT_LENGTH).as_bytes())?;
     runtime.apply()?;
-    assert_mentions(&runtime.wait_for_failure(&node, "ProofFailed")?, "still works");
+    runtime.wait_for_failure(&node, "ProofFailed")?;
+    assert_mentions(&runtime.report(&node)?["outlook"], "still works");
     let failure = failure_on(scene, &runtime, &node)?;
     assert_mentions(&failure["logs"]["runtime"], "the flux capacitor is missing");
     let of_runtime = scene.lab.get(&["noderuntime", &runtime.name])?["status"].to_string();

@@ -15,6 +15,7 @@ tests![
     services_from_start_to_end_on_containerd_2_1,
     a_failed_service_or_check_is_undone;
     Slow: services_from_start_to_end_on_containerd_1_7,
+    an_upgrade_adds_services_only_once_no_pod_can_meet_them,
 ];
 
 /// The file to which each service adds a line as it starts.
@@ -117,6 +118,21 @@ fn from_start_to_end(scene: &Scene<'_>, containerd: Containerd) -> Result {
 
     runtime.delete()?;
     assert_is_gone(&node, &before)
+}
+
+fn an_upgrade_adds_services_only_once_no_pod_can_meet_them(scene: &Scene<'_>) -> Result {
+    let node = scene.node(V2_1)?;
+    let mut runtime = scene.wrapper("added", "")?;
+    runtime.install()?;
+    let pod = scene.pod(&node, Some(&runtime.name))?;
+    add_services(&mut runtime);
+    runtime.apply()?;
+    runtime.wait_until_it_says(&pod.name)?;
+    node.sh(&format!("! test -e {STARTS}"))?;
+    pod.assert_undisturbed()?;
+    pod.delete()?;
+    runtime.wait_until_ready_on(&node)?;
+    expect_starts(&node, &["prepare", "manager", &format!("worker {WORD}")])
 }
 
 fn a_failed_service_or_check_is_undone(scene: &Scene<'_>) -> Result {

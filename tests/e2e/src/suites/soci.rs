@@ -2,9 +2,10 @@
 //!
 //! The lab's images have no SOCI index, so the snapshotter unpacks them whole and mounts no FUSE.
 
-use serde_json::json;
-use shimwright_lab::Containerd;
+use serde_json::{Value, json};
+use shimwright_image::Image;
 use shimwright_lab::Containerd::{V1_7, V2_1};
+use shimwright_lab::{Containerd, Node};
 
 use super::snapshotters::property;
 use crate::Result;
@@ -48,6 +49,11 @@ fn serves_a_pod_and_is_removed(scene: &Scene<'_>, containerd: Containerd) -> Res
         Ok(root.contains(DATA) || root.contains(PROGRAM))
     };
 
+    let manifest = node.save(&runtime)?;
+    let plan = node.installer_json(&["plan", "--give-defaults-back", "-f", &manifest])?;
+    assert!(plan["warnings"].to_string().contains("only once its services are proven"), "{plan}");
+    node.sh(&format!("rm {manifest}"))?;
+
     let older = scene.pod_with(&node, "older", None, json!({}))?;
     runtime.install()?;
     older.assert_undisturbed()?;
@@ -71,11 +77,35 @@ fn serves_a_pod_and_is_removed(scene: &Scene<'_>, containerd: Containerd) -> Res
     assert!(is_on_soci(&upgraded)?);
     upgraded.delete()?;
 
+    let whole = pull_for_soci(scene, &node, "whole")?;
+    let stranded = pull_for_soci(scene, &node, "stranded")?;
+    delete_layer(&node, &stranded)?;
+
     runtime.delete()?;
+    let images = node.sh("ctr -n k8s.io images list --quiet")?;
+    assert!(images.contains(&whole) && !images.contains(&stranded), "{images}");
     older.assert_undisturbed()?;
     // The kernel keeps only the first 15 letters of a process's name.
     node.sh("! pgrep -x soci-snapshotte >&2")?;
     node.assert_is_clean(&before)?;
     assert!(!is_on_soci(&scene.pod_with(&node, "later", None, json!({}))?)?);
     Ok(())
+}
+
+/// Pulls an image of one layer that no other image has, unpacks it for SOCI alone, and gives its name.
+fn pull_for_soci(scene: &Scene<'_>, node: &Node<'_>, short: &str) -> Result<String> {
+    let image = Image::default().file(short, 0o644, short.into());
+    let name = scene.lab.push_images(&[image], &format!("{}:1", scene.name(short)))?;
+    node.sh(&format!("ctr -n k8s.io images pull --local --plain-http --snapshotter=soci {name}"))?;
+    Ok(name)
+}
+
+/// Leaves an image as a lazy pull would: ready to run, and with no layer in the content store.
+fn delete_layer(node: &Node<'_>, image: &str) -> Result {
+    let row = node.sh(&format!("ctr -n k8s.io images list | grep -F {image}"))?;
+    let digest = row.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
+    let manifest = node.sh(&format!("ctr -n k8s.io content get {digest}"))?;
+    let manifest: Value = serde_json::from_str(&manifest)?;
+    let layer = manifest["layers"][0]["digest"].as_str().unwrap();
+    node.sh(&format!("ctr -n k8s.io content rm {layer}")).map(drop)
 }

@@ -125,10 +125,10 @@ fn kata_deploys_node_is_taken_over_under_its_pods(scene: &Scene<'_>) -> Result {
     eventually("a repair", || node.sh(&format!("test -e {KATA_SHIM}; grep -q {class} {CONFIG}")))?;
     runtime.wait_for("Ready", "Proven")?;
     scene.pod_with(&node, "last", Some(&class), json!({}))?;
-    // kata-deploy's classes gave their pods a selector for this label, so the label must come back.
-    eventually("the label to be back", || -> Result {
+    // kata-deploy's classes gave their pods a selector for these labels, so they must come back.
+    eventually("the labels to be back", || -> Result {
         let labels = scene.node_object(&node)?["metadata"]["labels"].take();
-        expect(labels[KATA_LABEL] == "true", &labels)
+        expect(labels[KATA_LABEL] == "true" && labels[INSTANCE_LABEL] == "true", &labels)
     })?;
     new.assert_undisturbed()?;
     old.assert_undisturbed()?;

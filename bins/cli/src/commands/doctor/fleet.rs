@@ -88,7 +88,7 @@ fn installation_issues(installation: &Installation) -> Vec<Issue> {
 /// The issue in a report, if its reason needs a person. `shimwright status` shows the other
 /// reasons.
 fn report_issue(report: &RuntimeReport) -> Option<Issue> {
-    let message = report.message.as_ref()?;
+    let message = report.explanation()?;
     let (level, advice) = match report.reason? {
         Reason::RestoreFailed => (
             Problem,

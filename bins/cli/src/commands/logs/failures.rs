@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use shimwright_api::{
-    FailureLogs, NodeRuntimeStatus, Phase, PhaseSummary, Reason, Revision, RuntimeReport, Text,
+    FailureLogs, NodeCause, NodeRuntimeStatus, Phase, PhaseSummary, Reason, Revision,
+    RuntimeReport, Text,
 };
-use shimwright_node_state::installer::without_outlook;
 
 /// The message of a node that the operator counts as failed, unless the operator gives one.
 const UNREPORTED: &str = "its installer has reported no failure, so it is silent or out of time";
@@ -48,16 +48,17 @@ impl Failures {
     /// Adds a node, if its report is of a failure.
     pub(super) fn add_report(&mut self, node: &str, report: &RuntimeReport) {
         if matches!(report.phase, Phase::FailedToInstall | Phase::FailedToUninstall) {
+            let why = report.explanation().unwrap_or_else(|| "".into());
             let group = Group {
                 nodes: Vec::new(),
                 phase: report.phase,
                 reason: report.reason,
                 revision: Some(report.revision.clone()),
                 version: None,
-                message: report.message.as_ref().map(ToString::to_string).unwrap_or_default(),
+                message: why.to_string(),
                 logs: report.logs.clone(),
             };
-            self.add(node, group);
+            self.add(node, &why.message, group);
         }
     }
 
@@ -69,22 +70,24 @@ impl Failures {
                 continue;
             }
             let cause = summary.cause.as_ref().filter(|cause| cause.node == node);
+            let why = cause.map_or_else(|| UNREPORTED.into(), NodeCause::explanation);
             let group = Group {
                 nodes: Vec::new(),
                 phase: summary.phase,
                 reason: None,
                 revision: None,
                 version: None,
-                message: cause.map_or(UNREPORTED, |cause| cause.message.as_str()).to_owned(),
+                message: why.to_string(),
                 logs: None,
             };
-            self.add(node, group);
+            self.add(node, &why.message, group);
         }
     }
 
     /// Adds a node to the group that is like `own`, which becomes that group if there is none yet.
-    fn add(&mut self, node: &str, own: Group) {
-        let cause = without_particulars(without_outlook(&own.message), node);
+    /// `cause` is the message without its outlook, in which nodes of one group may differ.
+    fn add(&mut self, node: &str, cause: &str, own: Group) {
+        let cause = without_particulars(cause, node);
         let likeness = Likeness { phase: own.phase, revision: own.revision.clone(), cause };
         self.groups.entry(likeness).or_insert(own).nodes.push(node.to_owned());
         self.nodes.insert(node.to_owned());
@@ -143,13 +146,13 @@ mod tests {
         for (node, message) in [
             ("n1", "shimwright-trial-1a2b3c4d on n1 ended with 2 at 2026-01-01T10:00:00Z"),
             ("n2", "shimwright-trial-ffee0011 on n2 ended with 1 at 2026-01-01T10:00:07Z"),
-            (
-                "n3",
-                "shimwright-trial-00000007 on n3 ended with 1 at 2026-01-02T11:00:00Z. On this node, the installer is trying again now",
-            ),
         ] {
             failures.add_report(node, &report("FailedToInstall", message));
         }
+        let message = "shimwright-trial-00000007 on n3 ended with 1 at 2026-01-02T11:00:00Z";
+        let mut retrying = report("FailedToInstall", message);
+        retrying.outlook = Some(shimwright_api::Message::clipped("It tries again"));
+        failures.add_report("n3", &retrying);
         failures.add_report("n4", &report("Installed", ""));
         assert_eq!(nodes_of(failures), ["n2 n3", "n1"]);
     }
@@ -157,7 +160,7 @@ mod tests {
     #[test]
     fn a_node_that_only_the_operator_counts_as_failed_is_shown_once() {
         let mut summary = PhaseSummary::new(Phase::FailedToInstall);
-        summary.add("silent", Some("it went silent in its turn"));
+        summary.add("silent", Some("it went silent in its turn".into()));
         summary.add("reported", None);
         summary.add("late", None);
         let mut all = Failures::default();

@@ -112,7 +112,7 @@ pub(super) fn found_by_node(
     };
     let mut found = Vec::new();
     for pod in &report.pods_in_the_way {
-        let message = "a program, a link or a snapshotter that is in use goes or stops";
+        let message = "a program, a link, a snapshotter or a GPU that is in use goes or stops";
         found.push(waited_for(pod, node, "inUse", message));
     }
     let Some(lost) = &report.lost_in_restart else { return found };

@@ -63,7 +63,7 @@ async fn read_reasons(
         let report = reports
             .iter()
             .find(|report| report.name == runtime && report.phase == summary.phase)?;
-        Some((installation.name_any(), report.message.as_ref()?.to_string()))
+        Some((installation.name_any(), report.explanation()?.to_string()))
     };
     let found = if usize::try_from(summary.count).is_ok_and(|count| count > summary.nodes.len()) {
         cluster.list(api, ListParams::default(), reason).await

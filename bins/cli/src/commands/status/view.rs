@@ -92,7 +92,7 @@ impl View {
             if let Some(reasons) = failures.get_mut(&summary.phase)
                 && let Some(cause) = &summary.cause
             {
-                reasons.insert(cause.node.to_string(), cause.message.to_string());
+                reasons.insert(cause.node.to_string(), cause.explanation().to_string());
             }
         }
         let message = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {

@@ -76,8 +76,7 @@ async fn tags_at(endpoint: &mut Endpoint) -> Result<Vec<String>, Error> {
     let mut url = endpoint.source.url("tags", "list")?;
     for _ in 0..MAX_PAGES {
         let document = endpoint.read(&url).await?;
-        let page: TagPage = serde_json::from_slice(&document.bytes)
-            .map_err(|cause| Error::BadImage(format!("its list of tags: {cause}")))?;
+        let page: TagPage = serde_json::from_slice(&document.bytes).map_err(Error::BadTagList)?;
         tags.extend(page.tags.unwrap_or_default());
         match document.next {
             Some(next) => url = next,

@@ -7,7 +7,6 @@ use shimwright_cri::{Client, Sandbox, SandboxHandler, Status};
 use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::blocker::{Blocker, Fragility};
 use shimwright_node_plan::facts::{Daemon, RunningDaemon};
-use shimwright_node_plan::files::files_under;
 use shimwright_node_plan::preflight::{
     DaemonNetwork, LoadedContainerd, LoadedHandler, LocalAddresses, PlannedRestart,
     RehearsedContainerd, UnitCheck, obstacle_to_start,
@@ -17,7 +16,7 @@ use toml::Table;
 
 use super::sheltered;
 use super::shims::{Occasion, ShimSurvey};
-use super::unit::{check_unit, ensure_state_is_kept, kills_its_cgroup};
+use super::unit::{check_unit, ensure_state_is_kept, is_killed_with_its_cgroup};
 use crate::interface::error::Error;
 use crate::rehearse::rehearsal::{NextConfig, NextContainerd};
 use crate::sys::process::Process;
@@ -174,13 +173,14 @@ impl Preflight<'_> {
             }
         };
         restart.in_templates(next, edited_text)?;
-        let Some(main) = restart.settings_file() else { return Ok(()) };
-        let mut files = files_under(self.root, &main.with_extension("yaml.d"))?;
-        files.push(main.to_owned());
-        for file in &files {
+        for file in &restart.settings_files(self.root)? {
             restart.in_settings(loaded, next, file, &edited_text(file).unwrap_or_default())?;
         }
-        Ok(())
+        let has_changed = |path: &Utf8Path| self.root.has_changed_since(path, started);
+        match restart.deleted_setting(loaded, self.root, has_changed)? {
+            Some(edit) => Err(edit.into()),
+            None => Ok(()),
+        }
     }
 
     /// Fails if the config `dump` needs an address, a port or a cgroup that containerd would not get.
@@ -230,7 +230,7 @@ impl Preflight<'_> {
 
     /// The pods that systemd would kill along with CRI-O.
     async fn check_cgroup_of_crio(&self, live: &LiveDaemon) -> Result<Option<Blocker>, Error> {
-        if !kills_its_cgroup(&self.running.service, self.root).await? {
+        if !is_killed_with_its_cgroup(&self.running.service, self.root).await? {
             return Ok(None);
         }
         let pods = sheltered::pods(self.process(), &live.sandboxes).await;

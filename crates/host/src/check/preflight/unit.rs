@@ -59,7 +59,10 @@ async fn unit_environment(
 }
 
 /// Whether stopping the service kills every process that the daemon has started.
-pub(crate) async fn kills_its_cgroup(service: &Service, root: &Root) -> Result<bool, Error> {
+pub(crate) async fn is_killed_with_its_cgroup(
+    service: &Service,
+    root: &Root,
+) -> Result<bool, Error> {
     if service.manager != Manager::Systemd {
         return Ok(false);
     }
@@ -90,6 +93,6 @@ pub(crate) async fn check_reloaded_unit(
     root: &Root,
     daemon: Process,
 ) -> Result<(), Error> {
-    in_kill_mode(service, kills_its_cgroup(service, root).await?)?;
+    in_kill_mode(service, is_killed_with_its_cgroup(service, root).await?)?;
     check_unit(service, root, daemon, UnitCheck::ButForConfig).await
 }

@@ -41,7 +41,7 @@ impl<'a> Prover<'a> {
             if Instant::now() > deadline || !matches!(cause, shimwright_cri::Error::Unavailable(..))
             {
                 return Err(Error::Snapshotter(
-                    name.to_string(),
+                    name.clone(),
                     in_context("does not serve containerd", cause),
                 ));
             }

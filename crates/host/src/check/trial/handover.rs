@@ -1,6 +1,7 @@
 //! Runs the containers of a trial: `node-plan` says which, and what their results mean.
 
 use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::launch::OciRuntime;
 use shimwright_node_plan::proof::Exec;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::trial::{
@@ -17,7 +18,6 @@ use super::spec::PodRole;
 use super::succession::PlannedSwitch;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::handlers::launch::OciRuntime;
 use crate::observe::handlers::loaded::Handlers;
 
 /// The part of each container's id that shows, in the node's logs, that it is for a trial.

@@ -3,6 +3,7 @@
 use camino::Utf8Path;
 use shimwright_api::{HandlerProof, Name};
 use shimwright_cri::{ContainerdSettings, LoadedHandler, TaskId, TaskState};
+use shimwright_node_plan::launch::{Launch, OciRuntime};
 use shimwright_node_plan::proof::Exec;
 use shimwright_node_plan::proof::side::{LimitStatus, only_listed, ran_a_container};
 
@@ -15,7 +16,6 @@ use super::spec::{PodRole, ProbeCommand};
 use crate::interface::cause::{Cause, in_context};
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::handlers::launch::{Launch, OciRuntime};
 use crate::observe::handlers::loaded::Handlers;
 use crate::sys::bundle::Bundle;
 use crate::sys::memory_limit;

@@ -1,10 +1,10 @@
 //! Which OCI runtime a handler would call if some of the node's links led elsewhere.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use shimwright_node_plan::launch::{Launch, OciRuntime};
 use shimwright_node_plan::record::Swap;
 use shimwright_node_plan::trial::FoundOciRuntime;
 
-use crate::observe::handlers::launch::{Launch, OciRuntime};
 use crate::sys::root::{Relinked, Root};
 
 /// The node's files, as they are or as they would be.
@@ -31,7 +31,7 @@ impl<'a> LinkView<'a> {
 
     /// This view with the link at `path` leading to `target`. With no `target`, nothing is at
     /// `path`.
-    pub(super) fn with_link(mut self, path: &Utf8Path, target: Option<&Utf8Path>) -> Self {
+    fn with_link(mut self, path: &Utf8Path, target: Option<&Utf8Path>) -> Self {
         if let Some(entry) = self.entry(path) {
             self.links.insert(entry, target.map(Utf8Path::to_owned));
         }

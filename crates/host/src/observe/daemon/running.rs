@@ -26,7 +26,7 @@ pub(super) async fn running_daemon(node: &Node, socket: &Socket) -> Result<LiveD
     let unreadable =
         |cause| socket.error(in_context(format!("cannot inspect process {pid}"), cause));
     let process = Process::open(pid).map_err(unreadable)?;
-    if !process.runs_in(&node.root).map_err(unreadable)? {
+    if !process.is_in(&node.root).map_err(unreadable)? {
         let here = node.root.mount_point().display();
         return unsupported(format!(
             "the process behind {path} does not run in {here}; check the host root"

@@ -6,10 +6,10 @@ use std::io::Read;
 
 use aho_corasick::AhoCorasick;
 use camino::Utf8Path;
+use shimwright_node_plan::launch::Launch;
 use shimwright_node_plan::launcher;
 use shimwright_node_plan::proof::Ability;
 
-use super::launch::Launch;
 use crate::sys::root::Root;
 
 const CHUNK: u64 = 1 << 20;

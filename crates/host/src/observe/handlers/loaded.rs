@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use camino::Utf8Path;
 use shimwright_api::Binary;
 use shimwright_containerd_config::tables::{get, text};
-use shimwright_cri::{CgroupDriver, Client, Status};
+use shimwright_cri::{Client, Status};
+use shimwright_node_plan::launch::Launch;
 use shimwright_node_plan::record::Record;
 
-use super::launch::{Launch, OciRuntime};
+use super::launch::{launch_under_containerd, launch_under_crio};
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::store::record::read_record;
@@ -31,7 +31,7 @@ impl Handlers {
         let default = if let Some(containerd) = &status.containerd {
             let record = read_record(node)?;
             for (name, loaded) in &status.handlers {
-                let launch = Launch::of_containerd(loaded, declared_type(&record, name));
+                let launch = launch_under_containerd(loaded, declared_type(&record, name));
                 launches.insert(name.clone(), launch);
             }
             containerd.default_handler.clone()
@@ -40,7 +40,7 @@ impl Handlers {
             let tables =
                 get(&config, &["crio", "runtime", "runtimes"]).and_then(toml::Value::as_table);
             for name in tables.into_iter().flat_map(toml::Table::keys) {
-                let launch = Launch::of_crio(&config, name, status.cgroup_driver);
+                let launch = launch_under_crio(&config, name, status.cgroup_driver);
                 launches.extend(launch.map(|launch| (name.clone(), launch)));
             }
             text(&config, &["crio", "runtime", "default_runtime"]).unwrap_or_default().to_owned()
@@ -50,19 +50,6 @@ impl Handlers {
 
     pub(crate) fn is_containerd(&self) -> bool {
         self.status.containerd.is_some()
-    }
-
-    /// `program` with the flags of the default handler's OCI runtime, which our handlers inherit.
-    pub(crate) fn like_default(&self, program: &Utf8Path) -> OciRuntime {
-        let program = program.to_owned();
-        if let Some(Launch::Oci(default)) = self.launches.get(&self.default) {
-            return OciRuntime { program, ..default.clone() };
-        }
-        let mut flags = Vec::new();
-        if self.status.cgroup_driver == CgroupDriver::Systemd {
-            flags.push("--systemd-cgroup".to_owned());
-        }
-        OciRuntime { program, flags, create_flags: Vec::new() }
     }
 }
 

@@ -12,6 +12,7 @@ use super::workloads::is_probe;
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::sys::bundle::Bundle;
+use crate::sys::cgroups::Membership;
 
 /// The sandbox's bundle of each pod of no class that runs under another OCI runtime than the
 /// payload's default class. `None` if the payload gives the node no default class.
@@ -31,14 +32,11 @@ pub(crate) async fn older_pods(
     let Some(containerd) = socket.status(&node.root).await?.containerd else { return Ok(None) };
     let program = placement.binary(class);
     // The installer's own pod is not counted. It always starts before the class is there, and it is
-    // root on the node, so no OCI runtime could confine it. It is known by its uid in our own
-    // cgroup's path, where systemd writes `_` for `-`.
-    let own_cgroups =
-        std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default().replace('_', "-");
+    // root on the node, so no OCI runtime could confine it.
+    let own_cgroups = Membership::own();
     let mut older = Vec::new();
     for sandbox in socket.sandboxes(&node.root).await? {
-        let is_installer =
-            !sandbox.uid.is_empty() && own_cgroups.contains(&format!("pod{}", sandbox.uid));
+        let is_installer = own_cgroups.is_in_pod(&sandbox.uid);
         let has_class = matches!(sandbox.handler, SandboxHandler::Named(_));
         if has_class || is_installer || is_probe(&sandbox.pod) {
             continue;

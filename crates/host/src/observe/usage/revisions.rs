@@ -8,8 +8,8 @@ use shimwright_api::{Name, Payload, Revision};
 use shimwright_node_plan::garbage;
 use shimwright_node_plan::garbage::{Sighting, Users};
 use shimwright_node_plan::record::Record;
+use shimwright_node_plan::workload::{ResolvedParts, ResolvedPath, Workload};
 
-use super::parts::{ResolvedParts, ResolvedPath, Workload};
 use super::workloads;
 use crate::interface::error::Error;
 use crate::node::context::Node;

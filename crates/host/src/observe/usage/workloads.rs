@@ -3,8 +3,8 @@
 use camino::Utf8PathBuf;
 use shimwright_api::ProbeRequest;
 use shimwright_cri::{Client, ContainerdSettings, Sandbox, SandboxHandler, TaskState};
+use shimwright_node_plan::workload::{PodHandler, ResolvedPath, Workload};
 
-use super::parts::{ResolvedPath, Workload};
 use crate::interface::error::Error;
 use crate::sys::bundle::{Bundle, Owner};
 use crate::sys::keeper::Keeper;
@@ -40,7 +40,11 @@ fn pod(root: &Root, sandbox: &Sandbox, programs: &[Utf8PathBuf]) -> Workload {
     Workload {
         id: sandbox.id.to_string(),
         name: sandbox.pod.clone(),
-        handler: sandbox.handler.clone(),
+        handler: match &sandbox.handler {
+            SandboxHandler::Default => PodHandler::Default,
+            SandboxHandler::Named(name) => PodHandler::Named(name.clone()),
+            SandboxHandler::Unknown => PodHandler::Unknown,
+        },
         programs: programs.iter().map(|program| ResolvedPath::of(root, program)).collect(),
         oci_runtime: None,
     }
@@ -62,7 +66,7 @@ async fn other_containers(
         let container = Workload {
             id: bundle.task.container.clone(),
             name: bundle.task.to_string(),
-            handler: SandboxHandler::Default,
+            handler: PodHandler::Default,
             programs: bundle
                 .programs(root)
                 .iter()
@@ -92,9 +96,8 @@ async fn pods_of_crio(root: &Root, socket: &Socket, sandboxes: &[Sandbox]) -> Ve
     let describe = |sandbox: &Sandbox| {
         let own = keepers.iter().filter(|keeper| keeper.keeps(sandbox));
         let mut workload = pod(root, sandbox, &Vec::from_iter(own.filter_map(Keeper::runtime)));
-        if workload.handler == SandboxHandler::Default {
-            workload.handler =
-                default.clone().map_or(SandboxHandler::Unknown, SandboxHandler::Named);
+        if workload.handler == PodHandler::Default {
+            workload.handler = default.clone().map_or(PodHandler::Unknown, PodHandler::Named);
         }
         workload
     };

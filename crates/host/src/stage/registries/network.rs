@@ -40,7 +40,7 @@ pub(super) async fn of_daemon(root: &Root, socket: &Socket) -> NodeNetwork {
 /// A function that moves its thread onto the node's network. `None` if this process is there
 /// already, or cannot see the node's processes.
 fn way_in(root: &Root) -> Option<EnterNamespaces> {
-    let init = Process::open(1).ok().filter(|init| init.runs_in(root).unwrap_or(false))?;
+    let init = Process::open(1).ok().filter(|init| init.is_in(root).unwrap_or(false))?;
     let network = init.path("ns/net");
     if fs::read_link(&network).ok()? == fs::read_link("/proc/self/ns/net").ok()? {
         return None;

@@ -75,7 +75,7 @@ impl Root {
     ) -> Result<(), Error> {
         let has_mode = self.metadata(path).is_some_and(|file| file.mode() & 0o777 == mode);
         let found = self.local(path).and_then(File::open);
-        if has_mode && found.and_then(|file| have_same_bytes(file, &mut content)).unwrap_or(false) {
+        if has_mode && found.and_then(|file| is_same_content(file, &mut content)).unwrap_or(false) {
             return Ok(());
         }
         content.rewind().map_err(failed("write", path))?;
@@ -212,7 +212,7 @@ fn replace(
 }
 
 /// Compares two streams a piece at a time, since one of them may be a whole program.
-fn have_same_bytes(one: impl Read, other: impl Read) -> io::Result<bool> {
+fn is_same_content(one: impl Read, other: impl Read) -> io::Result<bool> {
     let mut one = BufReader::new(one);
     let mut other = BufReader::new(other);
     loop {

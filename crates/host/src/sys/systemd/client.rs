@@ -8,6 +8,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 use shimwright_node_plan::discovery::SystemdUnit;
+use shimwright_node_plan::preflight::reload::DeviceRules;
 use zvariant::{OwnedObjectPath, OwnedValue, Type, Value};
 
 use super::wire;
@@ -28,6 +29,7 @@ const THIS_UNIT_ALONE: &str = "ignore-requirements";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const UNIT: &str = "org.freedesktop.systemd1.Unit";
 const SERVICE: &str = "org.freedesktop.systemd1.Service";
+const SCOPE: &str = "org.freedesktop.systemd1.Scope";
 
 /// One `ExecStart`: the program, its words, and what became of its last run.
 type Exec = (String, Vec<String>, bool, u64, u64, u64, u64, u32, i32, i32);
@@ -40,6 +42,12 @@ pub(crate) struct ServiceEnvironment {
     pub(crate) variables: BTreeMap<String, String>,
     /// The paths of its `EnvironmentFile=`.
     pub(crate) files: Vec<Utf8PathBuf>,
+}
+
+/// A scope unit, which is what a container runs in under the systemd cgroup driver.
+pub(crate) struct ScopeUnit {
+    pub(crate) name: String,
+    pub(crate) devices: DeviceRules,
 }
 
 /// A job in systemd's queue.
@@ -73,6 +81,21 @@ impl Systemd {
         })
         .await?;
         if name.ends_with(".service") { self.service(&name).await.map(Some) } else { Ok(None) }
+    }
+
+    /// The scope of a process, or `None` if it is in some other kind of unit.
+    pub(crate) async fn scope_of(&mut self, pid: u32) -> Result<Option<ScopeUnit>, Error> {
+        in_time(async {
+            let path: OwnedObjectPath = self.manager("GetUnitByPID", &(pid,)).await?.body()?;
+            let name: String = self.property(&path, UNIT, "Id").await?;
+            if !name.ends_with(".scope") {
+                return Ok(None);
+            }
+            let policy: String = self.property(&path, SCOPE, "DevicePolicy").await?;
+            let allowed: Vec<(String, String)> = self.property(&path, SCOPE, "DeviceAllow").await?;
+            Ok(Some(ScopeUnit { name, devices: DeviceRules { policy, allowed } }))
+        })
+        .await
     }
 
     pub(crate) async fn service(&mut self, name: &str) -> Result<SystemdUnit, Error> {
@@ -164,7 +187,7 @@ impl Systemd {
     }
 
     /// Whether systemd takes a unit to have no file.
-    pub(crate) async fn misses(&mut self, unit: &str) -> Result<bool, Error> {
+    pub(crate) async fn is_missing(&mut self, unit: &str) -> Result<bool, Error> {
         in_time(async {
             let path = self.load(unit).await?;
             let state: String = self.property(&path, UNIT, "LoadState").await?;

@@ -72,7 +72,7 @@ pub(crate) fn steering(
         .then_some(TaintEffect::PreferNoSchedule)
 }
 
-/// Whether the node is in a turn that a new pod must not meet: one that replaces a binary or a service
+/// Whether the node is in a turn that a new pod must not meet: one that changes a binary or a service
 /// that the runtime's pods cannot do without, or that brings a default snapshotter. The node stays
 /// closed until the proof or the undo is over, however late that is.
 fn is_in_closed_turn(state: &RuntimeOnNode<'_>) -> bool {
@@ -92,7 +92,7 @@ fn brings_default_snapshotter(state: &RuntimeOnNode<'_>) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
     let Some(assignment) = state.assignment else { return false };
     let is_unproven = match runtime.report(node).and_then(|report| report.proven.as_ref()) {
-        Some(proven) => proven.revision != assignment.revision,
+        Some(proven) => !proven.is_in_force(&assignment.revision),
         None => {
             let is_last_proven =
                 runtime.proven.is_some_and(|last| last.hashed.revision == assignment.revision);

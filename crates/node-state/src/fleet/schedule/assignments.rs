@@ -209,7 +209,7 @@ fn changes_node(turn: &Turn<'_>) -> bool {
     {
         let handlers = assignment.payload.handlers.iter().map(|handler| &handler.name);
         return assignment.state == State::Absent
-            || proven.revision != assignment.revision
+            || !proven.is_in_force(&assignment.revision)
             || !proven.handlers.iter().eq(handlers)
                 && (report.wants_turn || !report.answers(assignment));
     }

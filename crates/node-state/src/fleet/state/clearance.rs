@@ -1,6 +1,6 @@
 //! Clearing: getting a node free of the pods that its next turn would harm. That turn may take a
 //! class away, or make a switch that the class's pods cannot live through. A switch goes to a
-//! binary that cannot share pods with the old one, or stops a service or a snapshotter.
+//! binary that cannot share pods with the old one, or stops or adds a service or a snapshotter.
 //!
 //! The installer cannot decide this alone, since it sees only sandboxes. Only the operator sees a
 //! pod that is bound and has no sandbox yet, as when the pod waits for a volume or its node has
@@ -20,7 +20,8 @@ const NAMED_PODS: usize = 10;
 pub(crate) enum Clearance {
     /// The turn takes no class away, and makes no switch.
     NotNeeded,
-    /// Pods need a class that would go, or have yet to start under one that would switch.
+    /// Pods need a class that would go or switch, or have yet to start under a default that would
+    /// switch.
     PodsInTheWay,
     /// New pods of a class can still be scheduled to the node.
     StillOpen,
@@ -34,8 +35,9 @@ pub(crate) enum Clearance {
 #[derive(Default)]
 pub(crate) struct GoingClasses<'a> {
     classes: Vec<&'a OwnClass>,
-    /// The classes that stay and switch. The installer has waited for their running pods, and
-    /// relies on the operator to let none of their pods start during the next turn.
+    /// The classes that stay, and switch to another binary or service. The installer relies on the
+    /// operator to let none of their containers start during the next turn: an undo would take the
+    /// new binary or service away from such a container.
     switching: Vec<&'a OwnClass>,
     /// Whether the switch is of a default, and so concerns the pods of no class too.
     switches_default: bool,
@@ -77,22 +79,33 @@ impl<'a> GoingClasses<'a> {
     }
 
     /// Whether the turn needs a node that takes no new pods at all. Removing the ready label would
-    /// not do, since that label stays for as long as any pod selects it.
+    /// not do for the pods of no class, nor for a RuntimeClass that does not select that label.
     pub(crate) fn needs_closed_node(&self) -> bool {
         self.switches_default || !self.switching.is_empty()
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
-        self.classes.iter().map(|class| class.name.as_str())
+        self.classes.iter().chain(&self.switching).map(|class| class.name.as_str())
     }
 
     pub(crate) fn clearance(&self, node: &Node<'_>) -> Clearance {
         let has_label = |class: &&OwnClass| class.is_open && node.label(&class.label).is_some();
+        // A class that switches loses its ready label too, since a pod may tolerate the taint that
+        // closes the node. But the label stays while a bound pod selects it, as a DaemonSet's may for
+        // ever. Then the turn relies on the taint alone.
+        let can_lose_label = |class: &&OwnClass| {
+            let keeps_it = |pod: &BoundPod| {
+                holds_label(pod, &class.label, labels::READY, None, Loss::Temporary)
+            };
+            has_label(class) && !node.known_pods().iter().any(keeps_it)
+        };
         if self.classes.is_empty() && !self.needs_closed_node() {
             Clearance::NotNeeded
         } else if !self.pods_in_the_way(node).is_empty() {
             Clearance::PodsInTheWay
-        } else if self.classes.iter().any(has_label) || self.needs_closed_node() && !is_closed(node)
+        } else if self.classes.iter().any(has_label)
+            || self.switching.iter().any(can_lose_label)
+            || self.needs_closed_node() && !is_closed(node)
         {
             Clearance::StillOpen
         } else if node.current_pods().is_none() {
@@ -110,9 +123,13 @@ impl<'a> GoingClasses<'a> {
             count => format!(" and {count} more"),
         };
         let pods = format!("{}{more}", names.join(", "));
-        if self.classes.is_empty() {
+        if self.classes.is_empty() && self.switching.is_empty() {
             format!(
-                "the upgrade replaces a binary or a service of the runtime, and waits for {pods} to start, or to be deleted"
+                "the upgrade changes a binary or the services of the runtime, and waits for {pods} to start, or to be deleted"
+            )
+        } else if self.classes.is_empty() {
+            format!(
+                "the upgrade changes a binary or the services of the runtime, and waits for {pods}; delete or move those pods"
             )
         } else {
             format!(
@@ -121,10 +138,9 @@ impl<'a> GoingClasses<'a> {
         }
     }
 
-    /// The pods that hold the turn up: those of a class that goes, and those that select the ready
-    /// label of one that is still open. That label would stay for them, and draw new pods to a
-    /// handler that is gone. Of a switching class, only the pods that have yet to start count,
-    /// since the installer judges the others.
+    /// The pods that hold the turn up: those of a class that goes or switches, and those that select
+    /// the ready label of one that goes and is still open. That label would stay for them, and draw
+    /// new pods to a handler that is gone.
     fn pods_in_the_way<'n>(&self, node: &Node<'n>) -> Vec<&'n BoundPod> {
         let needs = |pod: &BoundPod, class: &OwnClass| {
             let keeps_label = node.label(&class.label).is_some()
@@ -132,9 +148,9 @@ impl<'a> GoingClasses<'a> {
             pod.class.as_ref() == Some(&class.name) || class.is_open && keeps_label
         };
         let is_in_the_way = |pod: &&BoundPod| {
-            let is_of = |class: &&OwnClass| pod.class.as_ref() == Some(&class.name);
             self.classes.iter().any(|class| needs(pod, class))
-                || pod.is_waiting && (self.switches_default || self.switching.iter().any(is_of))
+                || self.switching.iter().any(|class| pod.class.as_ref() == Some(&class.name))
+                || pod.is_waiting && self.switches_default
         };
         node.known_pods().iter().filter(is_in_the_way).collect()
     }

@@ -24,12 +24,11 @@ impl<'a, 'p> NodeView<'a, 'p> {
         reservations: &Reservations,
         now: Timestamp,
     ) -> Self {
-        let mut runtimes: Vec<_> =
-            runtimes.iter().filter_map(|runtime| RuntimeOnNode::of(runtime, node, now)).collect();
-        // A collected `Vec` has room for at least four items, which adds up over thousands of
-        // nodes.
-        runtimes.shrink_to_fit();
-        Self { node, reserved: reservations.holds(Reserved::Turn, node.name), runtimes }
+        let mut on_node = Vec::with_capacity(runtimes.len());
+        on_node.extend(runtimes.iter().filter_map(|runtime| RuntimeOnNode::of(runtime, node, now)));
+        // Spare room adds up over thousands of nodes.
+        on_node.shrink_to_fit();
+        Self { node, reserved: reservations.holds(Reserved::Turn, node.name), runtimes: on_node }
     }
 
     pub(crate) fn runtime(&self, name: &Name) -> Option<&RuntimeOnNode<'p>> {

@@ -118,6 +118,6 @@ fn has_target_already(state: &RuntimeOnNode<'_>) -> bool {
     let selected = handlers.filter(|name| runtime.selects_handler(node, name.as_str()));
     state.is_wanted
         && !state.turn.is_under_way
-        && proven.revision == target.revision
+        && proven.is_in_force(&target.revision)
         && selected.eq(&proven.handlers)
 }

@@ -1,6 +1,6 @@
 //! Says why a node is in its phase.
 
-use shimwright_api::{Phase, Unreadable};
+use shimwright_api::{Explanation, Phase, RuntimeReport, Unreadable};
 
 use crate::fleet::state::clearance::{Clearance, GoingClasses};
 use crate::fleet::state::runtime_on_node::RuntimeOnNode;
@@ -46,54 +46,58 @@ pub(crate) fn obstacle_on(state: &RuntimeOnNode<'_>) -> Option<Obstacle> {
 }
 
 /// Why the node is in its phase, if the reason is the node's own and not the rollout's.
-pub(crate) fn explain(state: &RuntimeOnNode<'_>) -> Option<String> {
+pub(crate) fn explain(state: &RuntimeOnNode<'_>) -> Option<Explanation> {
     let RuntimeOnNode { runtime, node, .. } = *state;
     if state.turn.slot == Slot::Ineligible {
-        return node.why_unfit();
+        return node.why_unfit().map(Explanation::from);
     }
     if state.is_silent() {
-        return Some(SILENCE.to_owned());
+        return Some(SILENCE.into());
     }
     if let Some(obstacle) = obstacle_on(state) {
-        return Some(obstacle.message);
+        return Some(obstacle.message.into());
     }
     if state.turn.repair == Repair::Overdue {
         return Some(
             "its repair has not finished within rollout.timeout, so the runtime's pods may not start there; see its installer's log"
-                .to_owned(),
+                .into(),
         );
     }
     if matches!(state.phase, Phase::WaitingToInstall | Phase::WaitingToUninstall)
         && let Some(why) = node.why_busy()
     {
-        return Some(why.to_owned());
+        return Some(why.into());
     }
     if state.clearance == Clearance::PodsInTheWay && node.ready && !has_failed(state) {
-        return Some(GoingClasses::on(runtime, node).describe_pods(node));
+        return Some(GoingClasses::on(runtime, node).describe_pods(node).into());
     }
-    state.build.and_then(|build| build.explain()).or_else(|| explain_turn(state))
+    state
+        .build
+        .and_then(|build| build.explain())
+        .map(Explanation::from)
+        .or_else(|| explain_turn(state))
 }
 
-fn explain_turn(state: &RuntimeOnNode<'_>) -> Option<String> {
+fn explain_turn(state: &RuntimeOnNode<'_>) -> Option<Explanation> {
     let node = state.node;
     let reported = state.answer.filter(|answer| !state.is_outdated && answer.phase == state.phase);
     let late = if state.deadline.is_none() { " for longer than rollout.timeout" } else { "" };
     let has_started = Response::of(state.answer) == Response::Started;
-    let why = match (state.turn.slot, reported.and_then(|answer| answer.message.as_ref())) {
-        (_, message) if state.phase == Phase::Installed => message?.as_str(),
+    let why = match (state.turn.slot, reported.and_then(RuntimeReport::explanation)) {
+        (_, told) if state.phase == Phase::Installed => return told,
         (Slot::Fetching | Slot::Fetched, None) if state.answer.is_some() => {
-            return Some(format!("downloading{late}"));
+            return Some(format!("downloading{late}").into());
         }
         (Slot::Draining, _) => {
             let pods = node.evicting.map_or(&[][..], |progress| &progress.left);
             let named: String =
                 pods.iter().take(DRAINING_PODS).map(|pod| format!("; {pod}")).collect();
-            return Some(format!("draining{late}{named}"));
+            return Some(format!("draining{late}{named}").into());
         }
         (Slot::Overdue(_), _) | (Slot::Fetching, None) if has_failed(state) => {
             "its installer has not finished within rollout.timeout, and may still do so; see its log, and run `shimwright doctor` in case its pod is not running"
         }
-        (_, Some(message)) if node.ready || has_failed(state) => message.as_str(),
+        (_, Some(told)) if node.ready || has_failed(state) => return Some(told),
         _ if !node.ready => "the node is not Ready, and is skipped until it is back",
         _ if node.has_old_installer() => {
             "its installer is older than the operator; waiting for the DaemonSet to replace it"
@@ -102,7 +106,7 @@ fn explain_turn(state: &RuntimeOnNode<'_>) -> Option<String> {
         (slot, _) if slot.is_idle() => "it has rebooted, and is to be proven again",
         _ => "waiting for its installer pod to report; if that lasts, run `shimwright doctor`",
     };
-    Some(why.to_owned())
+    Some(why.into())
 }
 
 pub(crate) fn has_failed(state: &RuntimeOnNode<'_>) -> bool {

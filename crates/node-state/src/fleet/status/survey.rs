@@ -43,7 +43,7 @@ pub fn survey(
                 node: node.name.to_owned(),
                 phase: state.phase,
                 revision: served_revision(&state).cloned(),
-                message: describe_node(&state),
+                message: describe_node(&state).map(|why| why.to_string()),
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shimwright_api::{NodeCounts, Phase, PhaseSummary, Text, labels};
+use shimwright_api::{Explanation, NodeCounts, Phase, PhaseSummary, Text, labels};
 
 use crate::fleet::output::classes::{Classes, ServedClass};
 use crate::fleet::state::runtime_on_fleet::RuntimeOnFleet;
@@ -67,13 +67,15 @@ impl Tally {
         let RuntimeOnNode { node, phase, .. } = *state;
         let summary = self.phases.entry(phase).or_insert_with(|| PhaseSummary::new(phase));
         let why = if summary.message.is_none() { describe_node(state) } else { None };
-        summary.add(node.name, why.as_deref());
+        let is_in_status = why.is_some();
+        summary.add(node.name, why);
         if has_failed(state)
             && self.failures.len() < PhaseSummary::MAX_NODES
             && let Some(cause) = explain(state)
         {
-            let is_in_status = why.is_some();
-            let spec = state.runtime.spec.filter(|_| state.is_wanted && !state.is_outdated);
+            let cause = cause.to_string();
+            let spec =
+                if state.is_wanted && !state.is_outdated { state.runtime.spec } else { None };
             let version = spec.and_then(|spec| spec.version.clone());
             let node = node.name.to_owned();
             self.failures.push(Failure { node, phase, version, cause, is_in_status });
@@ -126,11 +128,13 @@ fn takes_pods(state: &RuntimeOnNode<'_>, ready_labels: &[ReadyLabel<'_>]) -> boo
 }
 
 /// What there is to say about one node, apart from the waits of the whole rollout.
-pub(crate) fn describe_node(state: &RuntimeOnNode<'_>) -> Option<String> {
-    explain(state)
-        .or_else(|| steering::describe_hold(state))
-        .or_else(|| describe_unoffered_resource(state))
-        .or_else(|| describe_older_pods(state))
+pub(crate) fn describe_node(state: &RuntimeOnNode<'_>) -> Option<Explanation> {
+    explain(state).or_else(|| {
+        steering::describe_hold(state)
+            .or_else(|| describe_unoffered_resource(state))
+            .or_else(|| describe_older_pods(state))
+            .map(Explanation::from)
+    })
 }
 
 fn describe_unoffered_resource(state: &RuntimeOnNode<'_>) -> Option<String> {

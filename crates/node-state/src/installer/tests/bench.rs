@@ -201,6 +201,10 @@ impl Bench {
         self.report().message.as_ref().unwrap().as_str()
     }
 
+    pub(super) fn outlook(&self) -> &str {
+        self.report().outlook.as_ref().unwrap().as_str()
+    }
+
     pub(super) fn serves(&self, release: i64) -> bool {
         self.report().proven == Some(Proven::of(&assignment("a", release).payload))
     }

@@ -27,6 +27,7 @@ fn logs_and_message_outlast_the_installer_and_a_reboot_and_go_with_the_failure()
     bench.assign([again]);
     assert_eq!(bench.state(), (Phase::Installed, None));
     assert_eq!((&bench.report().logs, &bench.report().message), (&None, &None));
+    assert_eq!(bench.report().outlook, None);
 }
 
 #[test]
@@ -58,21 +59,22 @@ fn a_failure_says_what_the_node_still_serves() {
     let cause = "because. In this attempt nothing was changed that pods use";
     let upgrade = after_failed_upgrade(Reason::ProofFailed);
     let old = assignment("a", 1).revision;
-    assert_eq!(upgrade.message(), format!("{cause}. On this node, revision {old} still works"));
-    assert_eq!(without_outlook(upgrade.message()), cause);
+    let shown = upgrade.report().explanation().unwrap().to_string();
+    assert_eq!(shown, format!("{cause}. On this node, revision {old} still works"));
+    assert_eq!(upgrade.message(), cause);
 
     let mut first = Bench::new();
     first.apply_fails = Some(Reason::ProofFailed);
     first.assign([assignment("a", 1)]);
-    assert!(first.message().ends_with("On this node, the runtime is not ready for new pods"));
+    assert_eq!(first.outlook(), "On this node, the runtime is not ready for new pods");
 }
 
 #[test]
 fn a_node_that_tries_again_says_so_with_no_write_of_its_own() {
     let mut bench = after_failed_upgrade(Reason::NodeError);
-    assert!(bench.message().ends_with("will try again by itself"), "{}", bench.message());
+    assert!(bench.outlook().ends_with("will try again by itself"), "{}", bench.outlook());
     bench.wait(HOUR);
-    assert!(bench.message().contains("is trying again: it needs its turn"), "{}", bench.message());
+    assert!(bench.outlook().contains("is trying again: it needs its turn"), "{}", bench.outlook());
 
     bench.written.clear();
     let mut again = assignment("a", 2);
@@ -81,7 +83,7 @@ fn a_node_that_tries_again_says_so_with_no_write_of_its_own() {
     let [at_start, _at_end] = bench.written.as_slice() else { panic!("{:?}", bench.written) };
     let report = &at_start.runtimes[0];
     assert!(report.phase == Phase::FailedToInstall && report.logs.is_some());
-    assert!(report.message.as_ref().unwrap().as_str().ends_with("is trying again now"));
+    assert!(report.outlook.as_ref().unwrap().as_str().ends_with("is trying again now"));
 }
 
 #[test]
@@ -92,7 +94,7 @@ fn a_long_cause_keeps_its_end_and_leaves_room_for_what_follows() {
     let failure = Failure::new(Reason::DownloadFailed, "é".repeat(9000) + "no route");
     bench.send(Event::Downloaded(bench.downloads[0], Err(failure)));
     assert!(bench.message().contains("no route. In this attempt"), "{}", bench.message());
-    assert!(bench.message().ends_with("will try again by itself"), "{}", bench.message());
+    assert!(bench.outlook().ends_with("will try again by itself"), "{}", bench.outlook());
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! Gives back the memory that only a job needed. The agent rests on every node for months, and works
-//! for seconds.
+//! Gives back the memory that only a job or the start-up needed. The installer rests on every node for
+//! months, and works for seconds.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
@@ -9,11 +9,22 @@ use nix::libc;
 /// Has all threads allocate from one heap. glibc would give a transaction's thread a heap of its
 /// own, whose free end [`give_back`] cannot trim. Call it before any other thread exists.
 #[allow(unsafe_code)]
-pub(crate) fn use_one_heap() {
+pub fn use_one_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: this only sets a number, and no other thread allocates meanwhile.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+/// Has each large block get pages of its own, which go back to the kernel as it is freed. By default,
+/// glibc moves such blocks to the heap once it has freed one, where they leave holes that stay resident.
+#[allow(unsafe_code)]
+pub fn keep_large_blocks_apart() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a number, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024);
     }
 }
 
@@ -22,7 +33,7 @@ pub(crate) fn use_one_heap() {
 /// Those stay in the page cache for as long as the node has memory to spare, and are mapped again as
 /// they are used. `MADV_PAGEOUT` would evict them, and each check for drift would wait for the disk.
 #[allow(unsafe_code)]
-pub(crate) fn give_back() {
+pub fn give_back() {
     let segments = read_only_segments();
     #[cfg(target_env = "gnu")]
     // SAFETY: this takes the allocator's lock, and touches only memory that is free.
