@@ -56,6 +56,7 @@ pub use downloader::Downloader;
 pub use error::Error;
 pub use http::tls::Tls;
 pub use limits::{MAX_BYTES, MAX_ENTRIES};
+pub use registry::ping::{PingError, ping_registry};
 pub use registry::push::copier::{CopiedFile, Copier, CopySettings, ExistingTag};
 pub use registry::push::error::CopyError;
 pub use registry::push::prefix::{BadPrefix, Prefix};

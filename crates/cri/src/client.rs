@@ -1,4 +1,4 @@
-//! The connection to the daemon, and the one function that makes a call on it.
+//! The connection to the daemon, and the calls on it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -54,8 +54,23 @@ impl Client {
         Request: prost::Message + 'static,
         Response: prost::Message + Default + 'static,
     {
+        self.send_all(service, method, std::iter::once(request), timeout).await
+    }
+
+    /// Makes one gRPC call that takes a stream of requests.
+    pub(crate) async fn send_all<Request, Response>(
+        &self,
+        service: Service<'_>,
+        method: &'static str,
+        requests: impl Iterator<Item = Request> + Send + 'static,
+        timeout: Duration,
+    ) -> Result<Response, Error>
+    where
+        Request: prost::Message + 'static,
+        Response: prost::Message + Default + 'static,
+    {
         let metadata = [("containerd-namespace", service.namespace())];
         let call = Call { service: service.name(), method, metadata: &metadata, timeout };
-        self.connection.call(call, request).await.map_err(Error::of_call)
+        self.connection.send_all(call, requests).await.map_err(Error::of_call)
     }
 }

@@ -30,7 +30,7 @@ mod wire;
 pub use calls::container::{Container, ContainerState, ContainerStatus, ExecOutput, Exit};
 pub use calls::containerd::{TaskId, TaskState};
 pub use calls::crio::crio_config;
-pub use calls::stored_images::StoredImage;
+pub use calls::stored_images::{StoredImage, StoredLayer};
 pub use client::Client;
 pub use error::Error;
 pub use sandbox::{Sandbox, SandboxHandler, SandboxId};

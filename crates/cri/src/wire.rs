@@ -11,6 +11,8 @@ pub(crate) const CONTAINER_RUNNING: i32 = 1;
 pub(crate) const CONTAINER_EXITED: i32 = 2;
 pub(crate) const TASK_UNKNOWN: i32 = 0;
 pub(crate) const TASK_STOPPED: i32 = 3;
+pub(crate) const BLOB_WRITE: i32 = 1;
+pub(crate) const BLOB_COMMIT: i32 = 2;
 
 #[derive(Clone, Message)]
 pub(crate) struct StatusRequest {
@@ -84,6 +86,8 @@ pub(crate) struct Container {
     pub(crate) id: String,
     #[prost(string, tag = "2")]
     pub(crate) pod_sandbox_id: String,
+    #[prost(string, tag = "5")]
+    pub(crate) image_ref: String,
     #[prost(int64, tag = "7")]
     pub(crate) created_at: i64,
     #[prost(btree_map = "string, string", tag = "8")]
@@ -239,6 +243,8 @@ pub(crate) struct ListImageRecordsResponse {
 
 #[derive(Clone, Message)]
 pub(crate) struct ImageRecord {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
     #[prost(message, optional, tag = "3")]
     pub(crate) target: Option<Descriptor>,
 }
@@ -249,9 +255,9 @@ pub(crate) struct Descriptor {
     pub(crate) digest: String,
 }
 
-/// The request of `Info` in `containerd.services.content.v1`.
+/// The request of `Info` and `Read` in `containerd.services.content.v1`.
 #[derive(Clone, Message)]
-pub(crate) struct BlobInfoRequest {
+pub(crate) struct BlobRequest {
     #[prost(string, tag = "1")]
     pub(crate) digest: String,
 }
@@ -264,8 +270,46 @@ pub(crate) struct BlobInfoResponse {
 
 #[derive(Clone, Message)]
 pub(crate) struct BlobInfo {
+    #[prost(string, tag = "1")]
+    pub(crate) digest: String,
     #[prost(btree_map = "string, string", tag = "5")]
     pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ReadBlobResponse {
+    #[prost(bytes = "vec", tag = "2")]
+    pub(crate) data: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct UpdateBlobRequest {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) info: Option<BlobInfo>,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) update_mask: Option<FieldMask>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct FieldMask {
+    #[prost(string, repeated, tag = "1")]
+    pub(crate) paths: Vec<String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct WriteBlobRequest {
+    #[prost(int32, tag = "1")]
+    pub(crate) action: i32,
+    #[prost(string, tag = "2")]
+    pub(crate) reference: String,
+    #[prost(uint64, tag = "3")]
+    pub(crate) total: u64,
+    #[prost(string, tag = "4")]
+    pub(crate) expected: String,
+    #[prost(uint64, tag = "5")]
+    pub(crate) offset: u64,
+    #[prost(bytes = "vec", tag = "6")]
+    pub(crate) data: Vec<u8>,
 }
 
 /// The request of `Prepare` and `Remove` in `containerd.services.snapshots.v1`.

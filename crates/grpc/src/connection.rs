@@ -1,10 +1,11 @@
-//! A connection to a socket, and the one function that makes a call on it.
+//! A connection to a socket, and the calls on it.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::codegen::http::uri::PathAndQuery;
+use tonic::codegen::tokio_stream;
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
@@ -71,9 +72,31 @@ impl Connection {
         Request: prost::Message + 'static,
         Response: prost::Message + Default + 'static,
     {
+        self.send_all(call, std::iter::once(request)).await
+    }
+
+    /// Makes one call that takes a stream of requests, and gives its first answer once the call has
+    /// ended well. Each request is taken from `requests` only when the server has room for it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the server refuses any request, or does not end the call in time.
+    ///
+    /// # Cancellation
+    ///
+    /// The server may have got any number of the requests. The connection stays usable.
+    pub async fn send_all<Request, Response>(
+        &self,
+        call: Call<'_>,
+        requests: impl Iterator<Item = Request> + Send + 'static,
+    ) -> Result<Response, Error>
+    where
+        Request: prost::Message + 'static,
+        Response: prost::Message + Default + 'static,
+    {
         let Call { service, method, metadata, timeout } = call;
         let exchange = async {
-            let mut request = tonic::Request::new(request);
+            let mut request = tonic::Request::new(tokio_stream::iter(requests));
             for &(key, value) in metadata {
                 let value = MetadataValue::try_from(value)
                     .map_err(|error| status_of(Code::InvalidArgument, error))?;
@@ -84,7 +107,7 @@ impl Connection {
             let mut grpc = tonic::client::Grpc::new(self.channel.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
             grpc.ready().await.map_err(|error| status_of(Code::Unavailable, error))?;
-            grpc.unary(request, path, tonic_prost::ProstCodec::default()).await
+            grpc.client_streaming(request, path, tonic_prost::ProstCodec::default()).await
         };
         match tokio::time::timeout(timeout, exchange).await {
             Err(_) => Err(Error::TimedOut(method, timeout)),

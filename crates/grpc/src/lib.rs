@@ -1,4 +1,4 @@
-//! Unary gRPC calls over a unix socket, each with a deadline.
+//! gRPC calls over a unix socket, each with a deadline.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), shimwright_grpc::Error> {

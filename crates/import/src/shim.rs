@@ -8,6 +8,11 @@ use shimwright_api::{Arch, Name, pointer};
 use crate::error::Error;
 use crate::source::{Source, literal};
 
+const OPTIONS: &str = "/spec/containerdRuntimeOptions";
+/// The option that tells a Wasm shim the node's cgroup driver.
+const CGROUP_OPTION: &str = "SystemdCgroup";
+const NODES_DRIVER: &str = "$(systemdCgroup)";
+
 pub(crate) fn convert(source: &mut Source, name: &Name) -> Result<Value, Error> {
     let class = source.take("/spec/runtimeClass/name")?.unwrap_or(name.clone());
     let handler = source.take("/spec/runtimeClass/handler")?.unwrap_or(name.clone());
@@ -78,7 +83,8 @@ fn artifacts(source: &mut Source) -> Result<Vec<Value>, Error> {
 /// Takes the handler's options. A `Shim` gives each value as TOML text.
 fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
     let mut options = BTreeMap::new();
-    for field in ["/spec/runtimeOptions", "/spec/containerdRuntimeOptions"] {
+    let mut fixed_driver = None;
+    for field in ["/spec/runtimeOptions", OPTIONS] {
         for key in source.keys(field)? {
             let path = format!("{field}/{}", pointer::escape(&key));
             let text = source.text(&path)?.unwrap_or_default();
@@ -86,10 +92,20 @@ fn options(source: &mut Source) -> Result<BTreeMap<String, Value>, Error> {
                 source.note(&path, "is not TOML, and is taken as a string");
                 text.into()
             });
+            // runwasi also reads the option as `systemd_cgroup`, and refuses to get it twice.
+            if key.replace('_', "").eq_ignore_ascii_case(CGROUP_OPTION) {
+                fixed_driver = Some(path.clone());
+            }
             if options.insert(key, from_toml(value)).is_some() {
                 source.note(&path, "takes the place of the same option in runtimeOptions");
             }
         }
+    }
+    if let Some(path) = fixed_driver {
+        source.note(&path, format_args!("is kept, and suits only nodes with that cgroup driver; write {NODES_DRIVER} to follow each node's"));
+    } else {
+        options.insert(CGROUP_OPTION.to_owned(), NODES_DRIVER.into());
+        source.note(OPTIONS, format_args!("{CGROUP_OPTION}: {NODES_DRIVER} is added, or pods would escape their limits on nodes with the systemd cgroup driver"));
     }
     Ok(options)
 }

@@ -141,6 +141,25 @@ fn katas_latest_tag_has_tarballs_even_in_a_cc_runtime() {
 }
 
 #[test]
+fn a_confidential_class_with_no_label_requires_what_its_release_of_kata_looks_for() {
+    let devices = |tag: &str, class: &str| {
+        let mut runtime = cc_runtime(&format!("{IMAGE}:{tag}"));
+        runtime["spec"]["config"]["runtimeClasses"][0]["name"] = json!(class);
+        spec(&runtime)["classes"][0]["requires"]["devices"].take()
+    };
+    assert_eq!(
+        devices("3.27.0", "kata-qemu-snp"),
+        json!(["/dev/kvm", "/dev/sev", "/sys/module/kvm_amd/parameters/sev_snp"])
+    );
+    assert_eq!(
+        devices("3.27.0", "kata-qemu-tdx"),
+        json!(["/dev/kvm", "/sys/module/kvm_intel/parameters/tdx"])
+    );
+    assert_eq!(devices("3.3.0", "kata-qemu-tdx"), json!(["/dev/kvm"]));
+    assert_eq!(devices("3.27.0", "kata-qemu-coco-dev"), json!(["/dev/kvm"]));
+}
+
+#[test]
 fn a_cc_runtimes_empty_selector_selects_every_node() {
     let mut runtime = cc_runtime(&format!("{IMAGE}:3.23.0"));
     runtime["spec"]["ccNodeSelector"] = json!({});
@@ -163,4 +182,27 @@ fn a_shims_program_is_the_one_that_its_handler_was_named_for() {
     };
     assert_eq!(program("wasm", "spin-v2"), "containerd-shim-spin-v2");
     assert_eq!(program("spin-v2", "spin"), "containerd-shim-spin-v2");
+}
+
+#[test]
+fn a_shim_follows_the_nodes_cgroup_driver_unless_it_names_one() {
+    let cases = [
+        (json!({}), json!({"SystemdCgroup": "$(systemdCgroup)"}), "is added"),
+        (json!({"SystemdCgroup": "false"}), json!({"SystemdCgroup": false}), "is kept"),
+        (json!({"systemd_cgroup": "true"}), json!({"systemd_cgroup": true}), "is kept"),
+    ];
+    for (given, expected, words) in cases {
+        let shim = json!({
+            "apiVersion": "runtime.spinkube.dev/v1alpha1",
+            "kind": "Shim",
+            "metadata": {"name": "spin-v2"},
+            "spec": {
+                "fetchStrategy": {"anonHttp": {"location": "https://example.com/spin.tar.gz"}},
+                "containerdRuntimeOptions": given,
+            },
+        });
+        assert_eq!(spec(&shim)["classes"][0]["containerd"]["options"], expected);
+        let notes = import(&shim.to_string()).unwrap().notes;
+        assert!(notes.iter().any(|note| note.message.contains(words)), "{notes:?}");
+    }
 }

@@ -30,6 +30,8 @@ pub enum Blocker {
     RestartWouldKill { pods: Vec<String>, why: Fragility },
     /// The pods have NVIDIA devices that a reload of systemd would take from them.
     ReloadWouldTakeGpus { pods: Vec<String> },
+    /// The pods have network interfaces that an unload of modules would destroy.
+    UnloadWouldCutOff { pods: Vec<String> },
     /// The pods hold the extended resource of a runtime whose files change.
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
     /// The pods use a runtime that has given the node its own defaults back.
@@ -116,8 +118,13 @@ impl Blocker {
         if pods.is_empty() { None } else { Some(Self::ReloadWouldTakeGpus { pods }) }
     }
 
-    /// Narrows an earlier try's wait before a restart or a reload to the pods that the daemon still
-    /// lists as `running`. `None` if all have ended, or if this is another kind of wait.
+    /// The wait for the `pods` that would lose a network interface with its driver, if there are any.
+    pub fn of_unload(pods: Vec<String>) -> Option<Self> {
+        if pods.is_empty() { None } else { Some(Self::UnloadWouldCutOff { pods }) }
+    }
+
+    /// Narrows an earlier try's wait before a restart, a reload or an unload to the pods that the
+    /// daemon still lists as `running`. `None` if all have ended, or if this is another kind of wait.
     pub fn among_running(&self, running: &[&str]) -> Option<Self> {
         let mut pods = self.pods().to_vec();
         // A name with no `/` is a container outside any pod. CRI does not list those, so it counts as
@@ -126,6 +133,7 @@ impl Blocker {
         match self {
             Self::RestartWouldKill { why, .. } => Self::of_restart(pods, *why),
             Self::ReloadWouldTakeGpus { .. } => Self::of_reload(pods),
+            Self::UnloadWouldCutOff { .. } => Self::of_unload(pods),
             _ => None,
         }
     }
@@ -136,6 +144,7 @@ impl Blocker {
             Self::Handover { pods, .. }
             | Self::RestartWouldKill { pods, .. }
             | Self::ReloadWouldTakeGpus { pods }
+            | Self::UnloadWouldCutOff { pods }
             | Self::ResourceInUse { pods, .. } => pods,
             _ => self.users_of_runtime().unwrap_or_default(),
         }
@@ -153,6 +162,7 @@ impl Blocker {
             | Self::DefaultInUse { .. }
             | Self::RestartWouldKill { .. }
             | Self::ReloadWouldTakeGpus { .. }
+            | Self::UnloadWouldCutOff { .. }
             | Self::ResourceInUse { .. } => &[],
         }
     }
@@ -219,6 +229,7 @@ impl Blocker {
             Self::Handover { .. }
             | Self::RestartWouldKill { .. }
             | Self::ReloadWouldTakeGpus { .. }
+            | Self::UnloadWouldCutOff { .. }
             | Self::ResourceInUse { .. } => None,
         }
     }
@@ -279,6 +290,11 @@ impl fmt::Display for Blocker {
             Self::ReloadWouldTakeGpus { pods } => write!(
                 out,
                 "the change needs a reload of systemd, which would take the GPUs from {}, since their units do not list those devices; delete or move those pods, set rollout.drain to Node, or give them their GPUs through CDI",
+                listed(pods)
+            ),
+            Self::UnloadWouldCutOff { pods } => write!(
+                out,
+                "a network driver is to be unloaded, which would destroy an interface of {}; delete or move those pods, or set rollout.drain to Node",
                 listed(pods)
             ),
             Self::ResourceInUse { resource, pods } => write!(

@@ -14,6 +14,7 @@ use crate::blocker::{Blocker, HandlerLoss};
 use crate::change::Change;
 use crate::facts::Machine;
 use crate::files::NodeFiles;
+use crate::holders::resource_to_vacate;
 use crate::needs::files_of;
 use crate::placement::Placement;
 use crate::record::{Directory, Engine, Record, ServiceId};
@@ -278,11 +279,9 @@ fn added_snapshotters_of_classes(old: &Payload, new: &Payload) -> impl Iterator<
     })
 }
 
-/// The runtime's extended resource, if the change gives the runtime other files or removes it.
+/// The runtime's extended resource, if the change may take anything from the pods that hold it.
 pub fn outdated_resource<'a>(record: &'a Record, change: &Change) -> Option<&'a ResourceName> {
-    let old = record.runtimes.get(change.name())?;
-    let resource = &old.device_plugin.as_ref()?.resource;
-    change.payload().is_none_or(|new| new.revision() != old.revision()).then_some(resource)
+    resource_to_vacate(record.runtimes.get(change.name())?, change.payload())
 }
 
 /// The check that no pod of no class still calls a program that the change takes away. Such a pod

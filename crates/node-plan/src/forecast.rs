@@ -12,6 +12,7 @@ use crate::check::{Check, checks_for, wait_for_added_services, withdrawal_before
 use crate::distribution::{CONTAINERD, CRIO, CRIO_DROP_INS};
 use crate::facts::{Facts, Machine};
 use crate::files::MemoryFiles;
+use crate::holders::resource_to_vacate;
 use crate::needs::files_of;
 use crate::placement::Placement;
 use crate::planner::plan;
@@ -45,6 +46,8 @@ pub struct Outlook {
     pub restarts: bool,
     /// Whether the node would first get its own defaults back.
     pub gives_defaults_back: bool,
+    /// Whether the pods that hold the runtime's extended resource would have to go.
+    pub vacates_resource: bool,
 }
 
 /// What an [`ExpectedChange`] would take from running pods, so that it waits for them.
@@ -98,11 +101,14 @@ impl ExpectedChange {
     /// Plans the change on the model.
     pub fn outlook(&self) -> Outlook {
         // A refusal tells nothing of the real node, which may have what the model lacks.
-        let unknown = Outlook { restarts: true, gives_defaults_back: false };
+        let unknown = Outlook { restarts: true, ..Outlook::default() };
         let mut outlook = self.outlook_of_model().unwrap_or(unknown);
         // A Node names the containerd that runs, which may be a supplied one and not its own.
         let mut sides = self.old.iter().chain(&self.new);
         outlook.restarts |= sides.any(|payload| payload.replace_containerd.is_some());
+        if let Some(old) = &self.old {
+            outlook.vacates_resource = resource_to_vacate(old, self.new.as_ref()).is_some();
+        }
         outlook
     }
 
@@ -125,7 +131,7 @@ impl ExpectedChange {
         let gives_defaults_back =
             withdrawal_before(&model.record, &change, &planned.checks).is_some();
         let restarts = gives_defaults_back || restart::is_needed(&planned, is_loaded);
-        Ok(Outlook { restarts, gives_defaults_back })
+        Ok(Outlook { restarts, gives_defaults_back, ..Outlook::default() })
     }
 }
 

@@ -84,7 +84,8 @@ pub fn prepare_for_undo(record: &mut Record, next: &Record) {
     }
 }
 
-/// The ids of a runtime's live pods, each with the revisions that its processes were seen to run from.
+/// The ids of a runtime's live pods and containers, each with the revisions that it was seen to run
+/// from or to have mounted.
 pub type Users = BTreeMap<String, BTreeSet<Revision>>;
 
 /// A process that runs from a revision.
@@ -116,6 +117,16 @@ pub fn revisions_seen(
             || containers.iter().any(|container| names(process, container))
     };
     processes.iter().filter(belongs).map(|process| process.revision.clone()).collect()
+}
+
+/// The replaced revisions that a process has mounted anything from, going by its `mountinfo`.
+///
+/// A line's fourth field is the mount's source, with its links followed. That path starts at the top
+/// of its filesystem, which need not be the node's `/`, so only the revision's name is looked for.
+pub fn revisions_mounted(retired: &Retired, mountinfo: &str) -> BTreeSet<Revision> {
+    let sources = mountinfo.lines().filter_map(|line| line.split(' ').nth(3));
+    let names = BTreeSet::from_iter(sources.flat_map(|source| source.split('/')));
+    retired.keys().filter(|revision| names.contains(revision.as_str())).cloned().collect()
 }
 
 /// The replaced revisions that are still in use.
@@ -178,6 +189,19 @@ mod tests {
         assert_eq!(revisions_seen(&processes, "5a4d", &["c0ffee"]), [1, 2, 3].map(revision).into());
         // An OCI runtime that is called for a moment says nothing of what started the pod.
         assert!(revisions_seen(&processes, "07e4", &["f00d"]).is_empty());
+    }
+
+    #[test]
+    fn a_container_keeps_the_revision_that_it_has_mounted() {
+        let retired = Retired::from([1, 2, 3].map(|number| (revision(number), None)));
+        let mountinfo = format!(
+            "70 60 8:1 /shimwright/a/{}/lib /opt/lib ro - ext4 /dev/sda1 rw\n\
+             71 60 8:1 /data /mnt/{} rw - ext4 /dev/sda1 rw\n",
+            revision(1),
+            revision(2)
+        );
+        let users = Users::from([("c0ffee".to_owned(), revisions_mounted(&retired, &mountinfo))]);
+        assert_eq!(Vec::from_iter(still_in_use(&retired, &users).keys()), [&revision(1)]);
     }
 
     #[test]

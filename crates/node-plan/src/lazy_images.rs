@@ -9,20 +9,10 @@ use shimwright_api::Name;
 
 use crate::check::default_snapshotter_in_config;
 use crate::files::NodeFiles;
+use crate::layers::Image;
 use crate::paths::RECORD;
 use crate::record::{Journal, Record, Swap, format};
 use crate::sequence::Direction;
-
-/// What a node has of one manifest.
-#[derive(Debug, Clone)]
-pub struct Image {
-    /// The image's id. Manifests may share one.
-    pub id: String,
-    /// Whether a layer was never downloaded.
-    pub lacks_layers: bool,
-    /// The snapshotters that have the image ready to run.
-    pub snapshotters: BTreeSet<String>,
-}
 
 /// A default snapshotter of ours that gives way to another.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +59,7 @@ impl SnapshotterSwitch {
         let mut stranded = BTreeSet::new();
         for image in images {
             // A removal takes all manifests of an id, and a whole one may have no registry.
-            let is_whole = images.iter().any(|other| other.id == image.id && !other.lacks_layers);
+            let is_whole = images.iter().any(|other| other.id == image.id && !other.lacks_layers());
             if !is_whole
                 && image.snapshotters.contains(self.from.as_str())
                 && !image.snapshotters.contains(self.to.as_str())
@@ -84,10 +74,16 @@ impl SnapshotterSwitch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::layers::Layer;
 
     fn lazy(id: &str, snapshotters: &[&str]) -> Image {
         let snapshotters = snapshotters.iter().map(|name| (*name).to_owned()).collect();
-        Image { id: id.to_owned(), lacks_layers: true, snapshotters }
+        Image {
+            id: id.to_owned(),
+            layers: vec![Layer::default()],
+            snapshotters,
+            ..Image::default()
+        }
     }
 
     #[test]
@@ -99,9 +95,9 @@ mod tests {
             lazy("unpacked for both", &["soci", "overlayfs"]),
             lazy("of a class", &["nydus"]),
             lazy("of another platform", &[]),
-            Image { lacks_layers: false, ..lazy("whole", &["soci"]) },
+            Image { layers: Vec::new(), ..lazy("whole", &["soci"]) },
             lazy("also imported", &["soci"]),
-            Image { lacks_layers: false, ..lazy("also imported", &["soci"]) },
+            Image { layers: Vec::new(), ..lazy("also imported", &["soci"]) },
         ];
         assert_eq!(switch.stranded(&images), BTreeSet::from(["stranded"]));
     }

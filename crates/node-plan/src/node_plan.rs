@@ -6,6 +6,7 @@ use shimwright_containerd_config as containerd;
 use shimwright_crio_config as crio;
 
 use crate::check::Check;
+use crate::mirrors::NewRegistry;
 use crate::paths::CURRENT;
 use crate::record::{DaemonBinary, Record, Step, Swap};
 
@@ -32,6 +33,8 @@ pub struct NodePlan {
     /// Whether any step changes a setting of the node itself, such as a sysctl. Such a change gets
     /// the guard and its boot service, even if it does not concern the daemon.
     pub changes_settings: bool,
+    /// The registries whose mirrors must be asked.
+    pub new_registries: Vec<NewRegistry>,
 }
 
 /// The part of a plan that the daemon loads when it starts.

@@ -17,3 +17,6 @@ pub const TOOLS: &str = ".bin";
 pub const UNITS: &str = "/etc/systemd/system";
 /// In a revision's directory, the folder of its handlers' [launchers](crate::launcher).
 pub const LAUNCHERS: &str = ".shimwright-launchers";
+/// The note of the network interfaces that a change of modules has destroyed, until they work again.
+/// A reboot clears it.
+pub const OWED_INTERFACES: &str = "/run/shimwright-interfaces.json";

@@ -329,12 +329,17 @@ pub fn reload_need(swap: &Swap, direction: Direction) -> ReloadNeed<'_> {
     // A link that enables a unit matters only at boot.
     let Swap::File { path, before, after, .. } = swap else { return ReloadNeed::No };
     let Ok(unit) = path.strip_prefix(UNITS) else { return ReloadNeed::No };
-    let is_drop_in = unit.parent() != Some("".into());
     match (before, after) {
-        _ if is_drop_in => ReloadNeed::Yes,
+        _ if is_drop_in(swap) => ReloadNeed::Yes,
         (Some(_), Some(_)) => ReloadNeed::Yes,
         (None, Some(_)) if direction == Direction::Forward => ReloadNeed::IfHeld(unit.as_str()),
         // A unit that goes is stopped, and one that an undo brings back is as systemd knew it.
         _ => ReloadNeed::No,
     }
+}
+
+/// Whether `swap` changes a drop-in. Only the daemon's unit gets one.
+pub(crate) fn is_drop_in(swap: &Swap) -> bool {
+    let Swap::File { path, .. } = swap else { return false };
+    path.strip_prefix(UNITS).is_ok_and(|unit| unit.parent() != Some("".into()))
 }

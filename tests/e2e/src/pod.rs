@@ -34,8 +34,21 @@ impl<'a> Scene<'a> {
         class: Option<&str>,
         mut limits: Value,
     ) -> Result<Pod<'a>> {
-        let name = format!("{}-{short}", node.name());
         limits["memory"] = json!(MEMORY_LIMIT.to_string());
+        let container = json!({"image": BUSYBOX_IMAGE, "resources": {"limits": limits}});
+        self.pod_of(node, short, class, container)
+    }
+
+    /// Starts a pod as [`Self::pod`] does, with this container.
+    pub(crate) fn pod_of(
+        &'a self,
+        node: &'a Node<'a>,
+        short: &str,
+        class: Option<&str>,
+        mut container: Value,
+    ) -> Result<Pod<'a>> {
+        let name = format!("{}-{short}", node.name());
+        container["name"] = json!("main");
         self.apply(json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -44,11 +57,7 @@ impl<'a> Scene<'a> {
                 "runtimeClassName": class,
                 "nodeSelector": {"kubernetes.io/hostname": node.name()},
                 "terminationGracePeriodSeconds": 0,
-                "containers": [{
-                    "name": "main",
-                    "image": BUSYBOX_IMAGE,
-                    "resources": {"limits": limits},
-                }],
+                "containers": [container],
             },
         }))?;
         let mut pod = Pod {

@@ -60,8 +60,7 @@ impl NodeNetwork {
             spellings.filter_map(|name| self.environment.get(&name)).find(|text| !text.is_empty())
         };
         let direct = format!("{LOOPBACK},{}", variable("NO_PROXY").map_or("", String::as_str));
-        // Go reads `*.example.com` as `.example.com`.
-        let direct = reqwest::NoProxy::from_string(&direct.replace("*.", "."));
+        let direct = direct_hosts(&direct);
         let secure = variable("HTTPS_PROXY").and_then(|url| reqwest::Proxy::https(url).ok());
         let plain = variable("HTTP_PROXY").and_then(|url| reqwest::Proxy::http(url).ok());
         [secure, plain].into_iter().flatten().map(|proxy| proxy.no_proxy(direct.clone())).collect()
@@ -136,8 +135,13 @@ impl Network {
         }
         // The client's error is dropped, because it could quote the URL with its password.
         let proxy = reqwest::Proxy::all(url).map_err(|_| Error::BadProxy)?;
-        Ok(Some(proxy.no_proxy(reqwest::NoProxy::from_string(&self.no_proxy.join(",")))))
+        Ok(Some(proxy.no_proxy(direct_hosts(&self.no_proxy.join(",")))))
     }
+}
+
+/// The hosts of a list like `NO_PROXY`. As in Go, `*.example.com` means `.example.com`.
+fn direct_hosts(list: &str) -> Option<reqwest::NoProxy> {
+    reqwest::NoProxy::from_string(&list.replace("*.", "."))
 }
 
 #[cfg(test)]

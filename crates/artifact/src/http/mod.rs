@@ -5,6 +5,7 @@ mod auth;
 mod dialer;
 mod failure;
 mod file_body;
+pub(crate) mod ping;
 mod redirects;
 pub(crate) mod response;
 pub(crate) mod route;

@@ -34,6 +34,12 @@ impl Route {
         Ok(Self { proxies, ca_certificates: ca_certificates.into(), enter: None })
     }
 
+    /// The route of the node's daemon, with the node's CA certificates alone.
+    pub(crate) fn of_node(node: &NodeNetwork) -> Self {
+        let bare = Self { proxies: None, ca_certificates: Vec::new().into(), enter: None };
+        bare.trusting(node).by_way_of(node)
+    }
+
     /// This route, with the node's CA certificates added.
     pub(crate) fn trusting(&self, node: &NodeNetwork) -> Self {
         let of_node = CertificateDer::pem_slice_iter(&node.certificates).flatten();

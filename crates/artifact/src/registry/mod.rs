@@ -4,6 +4,7 @@ mod cosign;
 mod endpoint;
 mod failures;
 mod manifest;
+pub(crate) mod ping;
 pub(crate) mod push;
 pub(crate) mod repository;
 pub(crate) mod source;

@@ -180,6 +180,23 @@ impl Repository {
         from_first!(self, serves_digests, |endpoint| pull(endpoint, digest, architecture, store))
     }
 
+    /// Downloads one layer or config, unless `store` has it, and checks its digest.
+    ///
+    /// # Errors
+    ///
+    /// Fails if no place gives the blob, its digest is wrong, or it does not fit in the store.
+    ///
+    /// # Cancellation
+    ///
+    /// The bytes that have arrived stay in `store`, and the next call resumes from there.
+    pub async fn blob(
+        &mut self,
+        digest: &Digest,
+        store: &mut Store,
+    ) -> Result<std::fs::File, Error> {
+        from_first!(self, serves_digests, |endpoint| endpoint.blob(digest, store))
+    }
+
     async fn download_manifest(
         &mut self,
         digest: &Digest,

@@ -55,8 +55,21 @@ impl Source {
 
     /// The URL of `name` in the repository. `kind` is `manifests`, `blobs`, `referrers` or `tags`.
     pub(super) fn url(&self, kind: &str, name: &str) -> Result<Url, Error> {
-        let url = Url::parse(&format!("{self}/{kind}/{name}"));
-        let mut url = url.map_err(Error::BadImageName)?;
+        self.with_namespace(&format!("{self}/{kind}/{name}"))
+    }
+
+    /// The URL of the root of the server's registry API.
+    pub(super) fn api_root(&self) -> Result<Url, Error> {
+        self.with_namespace(&format!("{}/", self.api_address()))
+    }
+
+    fn api_address(&self) -> String {
+        let scheme = if self.is_plain_http { "http" } else { "https" };
+        format!("{scheme}://{}{}", self.location.server(), self.api_path)
+    }
+
+    fn with_namespace(&self, address: &str) -> Result<Url, Error> {
+        let mut url = Url::parse(address).map_err(Error::BadImageName)?;
         if let Some(registry) = &self.stands_for {
             url.query_pairs_mut().append_pair("ns", registry);
         }
@@ -74,10 +87,7 @@ impl Source {
 /// Shows the URL of the repository.
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_plain_http { "http" } else { "https" };
-        let server = self.location.server();
-        let path = &self.location.path;
-        write!(formatter, "{scheme}://{server}{}/{path}", self.api_path)
+        write!(formatter, "{}/{}", self.api_address(), self.location.path)
     }
 }
 

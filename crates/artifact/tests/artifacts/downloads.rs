@@ -35,6 +35,19 @@ async fn fetch_script(server: &Server, store: &Path) -> Result<Vec<String>, Erro
 }
 
 #[tokio::test]
+async fn a_host_under_a_wildcard_goes_past_the_proxy() {
+    let server = Server::start(|request| request.part_of(SCRIPT));
+    let mut network = direct();
+    network.no_proxy = vec!["*.localhost".to_owned()];
+    let url = format!("http://{}/tool", server.host.replace("127.0.0.1", "localhost"));
+    let cache = tempfile::tempdir().unwrap();
+    let (url, mut store) = (url.parse().unwrap(), Store::new(cache.path()));
+    let downloader = Downloader::new(&network).unwrap();
+    downloader.fetch(&url, &digest(SCRIPT), &Keyring::default(), &mut store).await.unwrap();
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[tokio::test]
 async fn a_download_is_checked_and_then_shared() {
     let server = Server::start(|request| request.part_of(SCRIPT));
     let cache = tempfile::tempdir().unwrap();

@@ -7,6 +7,7 @@ mod downloads;
 mod fixtures;
 mod images;
 mod packages;
+mod pings;
 mod server;
 mod tls;
 mod unpacking;

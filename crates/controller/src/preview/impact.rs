@@ -432,6 +432,15 @@ mod tests {
     }
 
     #[test]
+    fn the_pods_with_a_device_plugins_resource_stay_for_a_higher_count_but_not_a_lower() {
+        let offering = |count: u32| {
+            spec(json!({"devicePlugin": {"resource": "example.com/nic", "count": count}}))
+        };
+        assert!(obstacles(&impact(&offering(2), offering(3))).is_empty());
+        assert_eq!(obstacles(&impact(&offering(2), offering(1))), ["plain resourceInUse evicted"]);
+    }
+
+    #[test]
     fn a_pod_that_holds_its_node_is_not_drained() {
         let new = spec(json!({"debug": true, "rollout": {"drain": "Node"}}));
         let mut impact = impact(&spec(json!({})), new);

@@ -61,8 +61,8 @@ pub(crate) fn close_before_services_stop(
 }
 
 /// The pods that blocked the last try for the runtime `name`, and that still live. They were in the
-/// way of its restart, its reload of systemd or its new OCI runtime. Finding them anew would take a
-/// plan, a rehearsal or a trial.
+/// way of its restart, its reload of systemd, its unload of a driver or its new OCI runtime. Finding
+/// them anew would take a plan, a rehearsal or a trial.
 pub(crate) async fn remembered_blocker(node: &Node, name: &Name) -> Result<Option<Blocker>, Error> {
     let Some(socket) = node.socket() else { return Ok(None) };
     if let Some(wait) = node.restart_waits.of(name) {

@@ -4,17 +4,20 @@ use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::time::Duration;
 
 use nix::sys::stat::{major, minor};
 use shimwright_node_plan::NodePlan;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::preflight::reload::CharDevice;
-use shimwright_node_plan::record::Swap;
+use shimwright_node_plan::record::{ServiceAction, Step};
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
+use tokio::time::timeout;
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
 use crate::observe::usage::workloads::is_probe;
+use crate::store::owed_reload::is_reload_owed;
 use crate::sys::process::Process;
 use crate::sys::root::Root;
 use crate::sys::systemd::client::Systemd;
@@ -23,21 +26,30 @@ use crate::sys::systemd::client::Systemd;
 const NVIDIA_DRIVER: &str = "/proc/driver/nvidia";
 /// How the names of that driver's devices start.
 const NVIDIA_DEVICES: &str = "nvidia";
+/// How long the daemon may take to name its pods. An undo asks too, while the daemon may hang.
+const NAMES_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Whether systemd must be reloaded to see the units as `swaps` leave them.
+/// Whether systemd must be reloaded to see the units as `steps` leave them.
 pub(crate) async fn is_reload_needed(
     root: &Root,
-    swaps: &[&Swap],
+    steps: &[Step],
     direction: Direction,
 ) -> Result<bool, Error> {
     if !Systemd::is_running(root) {
         return Ok(false);
     }
-    for swap in swaps {
-        let is_needed = match reload_need(swap, direction) {
-            ReloadNeed::No => false,
-            ReloadNeed::Yes => true,
-            ReloadNeed::IfHeld(unit) => Systemd::connect(root).await?.holds(unit).await,
+    for step in steps {
+        let is_needed = match step {
+            Step::Swap(swap) => match reload_need(swap, direction) {
+                ReloadNeed::No => false,
+                ReloadNeed::Yes => true,
+                ReloadNeed::IfHeld(unit) => Systemd::connect(root).await?.holds(unit).await,
+            },
+            Step::Service(change) if direction == Direction::Forward => {
+                matches!(change.action, ServiceAction::Start | ServiceAction::Revive)
+                    && is_reload_owed(root, &change.service)?
+            }
+            _ => false,
         };
         if is_needed {
             return Ok(true);
@@ -46,22 +58,27 @@ pub(crate) async fn is_reload_needed(
     Ok(false)
 }
 
-/// The pods that would lose their GPUs, if `plan` reloads systemd. A container that belongs to no
-/// pod is named by its scope unit.
+/// The pods that would lose their GPUs, if `plan` reloads systemd.
 pub(crate) async fn reload_blocker(node: &Node, plan: &NodePlan) -> Result<Option<Blocker>, Error> {
-    let root = &node.root;
-    let Some(socket) = node.socket() else { return Ok(None) };
-    let swaps = Vec::from_iter(plan.swaps());
-    if !Path::new(NVIDIA_DRIVER).exists()
-        || !is_reload_needed(root, &swaps, Direction::Forward).await?
+    if !node.is_live()
+        || !Path::new(NVIDIA_DRIVER).exists()
+        || !is_reload_needed(&node.root, &plan.steps, Direction::Forward).await?
     {
         return Ok(None);
     }
-    // The sandboxes only give the pods' names, so a daemon that does not serve CRI fails no change.
-    let sandboxes = socket.sandboxes(root).await.unwrap_or_default();
+    Ok(Blocker::of_reload(pods_at_risk(node).await?))
+}
+
+/// The pods that would lose their GPUs in a reload. A container that belongs to no pod, or whose daemon
+/// is down, is named by its scope unit.
+pub(crate) async fn pods_at_risk(node: &Node) -> Result<Vec<String>, Error> {
+    if !Path::new(NVIDIA_DRIVER).exists() {
+        return Ok(Vec::new());
+    }
+    let root = &node.root;
     let processes = Vec::from_iter(Process::all());
     let mut systemd = Systemd::connect(root).await?;
-    let mut pods = BTreeSet::new();
+    let mut containers = Vec::new();
     for process in processes {
         let cgroups = process.cgroups();
         // A container runs in a scope unit only under the systemd cgroup driver. A reload leaves
@@ -82,12 +99,24 @@ pub(crate) async fn reload_blocker(node: &Node, plan: &NodePlan) -> Result<Optio
         if let Some(scope) = scope
             && !devices.iter().all(|device| scope.devices.allow(device))
         {
-            let pod = sandboxes.iter().find(|sandbox| cgroups.is_in_pod(&sandbox.uid));
-            pods.insert(pod.map_or(scope.name, |sandbox| sandbox.pod.clone()));
+            containers.push((scope.name, cgroups));
         }
     }
+    // The sandboxes only give the pods' names, so a daemon that does not serve CRI fails no change.
+    let mut sandboxes = Vec::new();
+    if !containers.is_empty()
+        && let Some(socket) = node.socket()
+        && let Ok(Ok(listed)) = timeout(NAMES_TIMEOUT, socket.sandboxes(root)).await
+    {
+        sandboxes = listed;
+    }
+    let mut pods = BTreeSet::new();
+    for (scope, cgroups) in containers {
+        let pod = sandboxes.iter().find(|sandbox| cgroups.is_in_pod(&sandbox.uid));
+        pods.insert(pod.map_or(scope, |sandbox| sandbox.pod.clone()));
+    }
     pods.retain(|pod| !is_probe(pod));
-    Ok(Blocker::of_reload(Vec::from_iter(pods)))
+    Ok(Vec::from_iter(pods))
 }
 
 /// The character devices in the process's own `/dev` whose names start with `prefix`. A process

@@ -2,6 +2,7 @@
 
 use shimwright_node_plan::facts::Daemon;
 use shimwright_node_plan::logs::{Effect, describe_operation};
+use shimwright_node_plan::mirrors::NewRegistry;
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::{DaemonBinary, Journal, Record, Service, Step, Swap};
 use shimwright_node_plan::selinux::new_file;
@@ -12,12 +13,17 @@ use tokio::time::{Instant, sleep_until};
 use super::dependents::revive_dependents;
 use super::lazy_images::remove_stranded_images;
 use super::modules::{change_modules, undo_modules};
-use super::reload::{Reload, reload_if_needed};
+use super::reload::{
+    LoadedUnits, Reload, describe_loss, ensure_reload_is_harmless, reload_for_undo, reload_systemd,
+};
 use super::restart::{ensure_it_runs, restart_daemon};
 use super::services::{change_service, undo_service};
+use crate::check::mirrors::prove_mirrors;
+use crate::check::network::OwedInterfaces;
 use crate::check::preflight::unit::check_reloaded_unit;
 use crate::check::proof::leftover_pods::clear_probes;
 use crate::check::proof::runtimes::{Proofs, prove_changes};
+use crate::check::reload::is_reload_needed;
 use crate::interface::error::Error;
 use crate::interface::progress::{Control, Progress};
 use crate::interface::report::Recovery;
@@ -25,6 +31,7 @@ use crate::node::context::Node;
 use crate::store::journal::{close_journal, open_journal, read_journal};
 use crate::sys::kernel::node_modules::{change_node_modules, undo_node_modules};
 use crate::sys::kernel::sysctls::{change_sysctl, undo_sysctl};
+use crate::sys::root::Root;
 use crate::sys::selinux::label_by_policy;
 use crate::sys::swap::{make_swap, undo_swap};
 
@@ -35,6 +42,8 @@ pub(crate) struct Attempt<'a> {
     /// The containerd that must be the one to run after the restart, if that changes.
     pub(crate) successor: Option<&'a DaemonBinary>,
     pub(crate) changes: &'a [&'a Change],
+    /// The registries whose mirrors could not be asked before the switch.
+    pub(crate) registries: &'a [NewRegistry],
     pub(crate) depth: Depth,
     pub(crate) scope: Scope,
 }
@@ -46,10 +55,14 @@ pub(crate) async fn switch_and_prove(
     attempt: Attempt<'_>,
 ) -> Result<Proofs, Error> {
     let engine = attempt.daemon.map(|daemon| &daemon.engine);
-    attempt.control.report(Progress::Switching);
-    let changes = attempt.changes;
-    let mut executor = NodeExecutor::new(node, journal, Some(attempt));
-    let result = sequence::switch(journal, engine, &mut executor).await;
+    let Attempt { control, changes, .. } = attempt;
+    let owed = OwedInterfaces::note(&node.root, &journal.steps, changes, control).await?;
+    control.report(Progress::Switching);
+    let mut executor = NodeExecutor { owed, ..NodeExecutor::new(node, journal, Some(attempt)) };
+    let mut result = sequence::switch(journal, engine, &mut executor).await;
+    if let Err(sequence::Failure::Undone(why)) = result {
+        result = Err(finish_undo(&node.root, &executor.owed, control, why).await);
+    }
     for change in changes {
         if matches!(result, Err(sequence::Failure::Undone(_))) {
             node.transcript.note(change.name(), "the change is undone");
@@ -59,11 +72,33 @@ pub(crate) async fn switch_and_prove(
         }
     }
     match result {
-        Ok(()) => Ok(executor.proofs),
+        Ok(()) => {
+            executor.owed.settle(&node.root);
+            Ok(executor.proofs)
+        }
         Err(sequence::Failure::Undone(why)) => Err(why),
         Err(sequence::Failure::NotUndone { why, cause }) => {
             Err(Error::Restore { why: why.into(), cause: cause.into() })
         }
+    }
+}
+
+/// Waits for the interfaces after an undo, since the node is not as it was without them. The wait
+/// comes last, so that it does not hold up the daemon's restart.
+async fn finish_undo(
+    root: &Root,
+    owed: &OwedInterfaces,
+    control: &Control,
+    why: Error,
+) -> sequence::Failure<Error> {
+    match owed.ensure_back(root, control).await {
+        Ok(()) => {
+            owed.settle(root);
+            sequence::Failure::Undone(why)
+        }
+        // The note stays, so the next change takes the wait up again.
+        Err(Error::Cancelled) => sequence::Failure::Undone(why),
+        Err(cause) => sequence::Failure::NotUndone { why, cause },
     }
 }
 
@@ -90,6 +125,8 @@ struct NodeExecutor<'a> {
     /// The time by which the kubelet will have connected to the restarted daemon. No Pod starts
     /// before that.
     kubelet_is_back: Instant,
+    owed: OwedInterfaces,
+    loaded_units: LoadedUnits,
     proofs: Proofs,
 }
 
@@ -105,7 +142,8 @@ impl Executor for NodeExecutor<'_> {
             Operation::OpenJournal => open_journal(root, self.journal),
             Operation::Apply(step) => self.apply(step).await,
             Operation::Revert(step) => self.revert(step).await,
-            Operation::ReloadUnits(direction) => self.reload_units(direction).await,
+            Operation::ReloadUnits(Direction::Forward) => self.load_new_units().await,
+            Operation::ReloadUnits(Direction::Back) => self.load_old_units().await,
             Operation::Prove => self.prove().await,
             Operation::ClearProbes => {
                 if let Some(socket) = self.node.socket() {
@@ -132,7 +170,17 @@ impl Executor for NodeExecutor<'_> {
 
 impl<'a> NodeExecutor<'a> {
     fn new(node: &'a Node, journal: &'a Journal, attempt: Option<Attempt<'a>>) -> Self {
-        Self { node, journal, attempt, kubelet_is_back: Instant::now(), proofs: Proofs::default() }
+        // How far another installer has come is not known.
+        let loaded_units = if attempt.is_some() { LoadedUnits::Old } else { LoadedUnits::MaybeNew };
+        Self {
+            node,
+            journal,
+            attempt,
+            kubelet_is_back: Instant::now(),
+            owed: OwedInterfaces::default(),
+            loaded_units,
+            proofs: Proofs::default(),
+        }
     }
 
     async fn apply(&mut self, step: &Step) -> Result<(), Error> {
@@ -187,11 +235,15 @@ impl<'a> NodeExecutor<'a> {
     /// Reloads systemd if the journal's units need that. A reload also loads what other people have
     /// left in the files of containerd's unit, so that unit is checked again before it is
     /// restarted.
-    async fn reload_units(&self, direction: Direction) -> Result<(), Error> {
+    async fn load_new_units(&mut self) -> Result<(), Error> {
         let root = &self.node.root;
-        if reload_if_needed(root, self.journal, direction).await? == Reload::Done
-            && direction == Direction::Forward
-            && let Some(service) = self.journal.restart()
+        if !is_reload_needed(root, &self.journal.steps, Direction::Forward).await? {
+            return Ok(());
+        }
+        ensure_reload_is_harmless(self.node).await?;
+        self.loaded_units = LoadedUnits::MaybeNew;
+        reload_systemd(root).await?;
+        if let Some(service) = self.journal.restart()
             && let Some(daemon) = self.attempt.as_ref().and_then(|attempt| attempt.daemon)
             && daemon.engine.is_containerd()
             && let Some(running) = &daemon.running
@@ -201,9 +253,20 @@ impl<'a> NodeExecutor<'a> {
         Ok(())
     }
 
+    async fn load_old_units(&self) -> Result<(), Error> {
+        let reload = reload_for_undo(self.node, self.journal, self.loaded_units).await?;
+        if let Reload::TookGpus(pods) = reload {
+            self.node.transcript.note_for_all(self.changes(), describe_loss(&pods));
+        }
+        Ok(())
+    }
+
     async fn prove(&mut self) -> Result<(), Error> {
         let Some(attempt) = &self.attempt else { return Ok(()) };
         attempt.control.report(Progress::Proving);
+        // The interfaces come first, since a proof's Pod may need the network.
+        self.owed.ensure_back(&self.node.root, attempt.control).await?;
+        prove_mirrors(self.node, attempt.changes, attempt.registries).await?;
         if self.node.settings.probe_pods.is_some() {
             sleep_until(self.kubelet_is_back).await;
         }

@@ -2,12 +2,13 @@
 //! them again.
 
 use shimwright_api::Name;
-use shimwright_node_plan::lazy_images::{Image, SnapshotterSwitch};
+use shimwright_node_plan::lazy_images::SnapshotterSwitch;
 use shimwright_node_plan::record::{Journal, Record, Service};
 use shimwright_node_plan::sequence::Direction;
 
 use crate::interface::error::Error;
 use crate::node::context::Node;
+use crate::observe::images::images_of;
 use crate::sys::root::Root;
 use crate::sys::socket::Socket;
 
@@ -43,12 +44,7 @@ async fn remove_or_warn(root: &Root, socket: &Socket, switch: &SnapshotterSwitch
 
 async fn remove(root: &Root, socket: &Socket, switch: &SnapshotterSwitch) -> Result<(), Error> {
     let client = socket.connect(root).await?;
-    let stored = client.stored_images().await.map_err(|cause| socket.error(cause))?;
-    let images = Vec::from_iter(stored.into_iter().map(|image| Image {
-        id: image.id,
-        lacks_layers: image.lacks_layers,
-        snapshotters: image.snapshotters,
-    }));
+    let images = images_of(&client).await.map_err(|cause| socket.error(cause))?;
     for id in switch.stranded(&images) {
         tracing::info!(image = id, "removing an image that was pulled lazily");
         client.remove_image(id).await.map_err(|cause| socket.error(cause))?;

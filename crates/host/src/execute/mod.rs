@@ -3,6 +3,7 @@
 pub(crate) mod dependents;
 pub(crate) mod executor;
 pub(crate) mod inherit;
+pub(crate) mod layers;
 pub(crate) mod lazy_images;
 pub(crate) mod modules;
 pub(crate) mod reload;

@@ -6,9 +6,11 @@ use shimwright_node_plan::record::{Record, ServiceAction, ServiceChange};
 use shimwright_node_plan::services::is_up;
 use tokio::time::sleep;
 
+use super::reload::{Reload, reload_for_service};
 use crate::check::in_use::pods_on_snapshotter;
 use crate::interface::error::{Error, ServiceProblem};
 use crate::node::context::Node;
+use crate::store::owed_reload::is_reload_owed;
 use crate::sys::systemd::client::Systemd;
 use crate::sys::unit_log::log_of;
 
@@ -67,9 +69,15 @@ async fn start(node: &Node, change: &ServiceChange) -> Result<(), Error> {
     }
     let unit = change.service.unit();
     let mut systemd = Systemd::connect(&node.root).await?;
-    // systemd may have been reloaded while the file that an undo has brought back was away.
-    if systemd.is_missing(&unit).await? {
-        systemd.reload().await?;
+    // systemd may have been reloaded while the file that an undo has brought back was away, or had
+    // another text.
+    if (is_reload_owed(&node.root, &change.service)? || systemd.is_missing(&unit).await?)
+        && let Reload::PutOff(pods) = reload_for_service(node, &change.service).await?
+    {
+        if systemd.is_up(&unit).await? {
+            return Ok(());
+        }
+        return Err(Error::AwaitsReload { service: change.service.clone(), pods });
     }
     tracing::info!(service = unit, "starting");
     let began = SystemTime::now();

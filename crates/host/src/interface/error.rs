@@ -9,7 +9,7 @@ use shimwright_api::{Equipment, InvalidText, Message, Name, Reason, ResourceName
 use shimwright_node_plan::Refusal;
 use shimwright_node_plan::blocker::{Blocker, listed};
 use shimwright_node_plan::logs::clean;
-use shimwright_node_plan::paths::RECORD;
+use shimwright_node_plan::paths::{OWED_INTERFACES, RECORD};
 use shimwright_node_plan::preflight::UnloadedEdit;
 use shimwright_node_plan::record::ServiceId;
 
@@ -26,8 +26,8 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// Only [`Host::apply`](crate::Host::apply) and
-    /// [`ChangeResult::into_result`](crate::ChangeResult::into_result) give this. Everywhere else, a
-    /// wait for pods is a value.
+    /// [`ChangeResult::into_result`](crate::ChangeResult::into_result) give this to a caller.
+    /// Everywhere else, a wait for pods is a value.
     #[error("{0}")]
     Blocked(Blocker),
     #[error("the change was cancelled")]
@@ -85,6 +85,11 @@ pub enum Error {
         problem: ServiceProblem,
         log: String,
     },
+    #[error(
+        "{service} stays stopped, since it needs a reload of systemd, which would take the GPUs from {}; a repair starts it once those have ended",
+        listed(.pods)
+    )]
+    AwaitsReload { service: ServiceId, pods: Vec<String> },
     #[error("a check failed: {0}")]
     Check(#[source] Cause),
     #[error(
@@ -118,6 +123,8 @@ pub enum Error {
         #[source]
         cause: shimwright_cri::Error,
     },
+    #[error("containerd could not pull from {registry} as containerd.registries says: {failures}")]
+    Mirrors { registry: String, failures: String },
     #[error(
         "the shim of {} does not answer, and would hang containerd as it starts; find why it hangs, or kill that shim",
         listed(.tasks)
@@ -163,6 +170,17 @@ pub enum Error {
     Module(String, #[source] Cause),
     #[error("the module {0} is in use by {1}, and is never forced out; end that use, and retry")]
     ModuleBusy(String, String),
+    #[error(
+        "network interfaces that worked before their driver was unloaded did not come back in {} s: {}; check the driver in `dmesg`, and that the node's network manager sets them up",
+        .waited.as_secs(),
+        listed(.lost)
+    )]
+    InterfacesLost { lost: Vec<String>, waited: Duration },
+    #[error(
+        "network interfaces have not worked since an earlier change unloaded their driver: {}; set them up again or, if they are not needed, delete {OWED_INTERFACES} on the node, and retry",
+        listed(.0)
+    )]
+    InterfacesLostEarlier(Vec<String>),
     #[error("the sysctl {0} {1}")]
     Sysctl(String, #[source] Cause),
     #[error(
@@ -243,7 +261,8 @@ pub enum ErrorClass {
     WaitForPods,
     /// Try again with a turn, in which the daemon may be restarted.
     WaitForTurn,
-    /// The change is in order, but the daemon cannot be restarted safely until the node is mended.
+    /// The change is in order, but the daemon cannot be restarted safely until the node is mended, or
+    /// its new mirrors do not answer.
     WaitForSafeRestart,
     /// Try the download again, after any [`Error::retry_after`].
     RetryDownload,
@@ -277,6 +296,7 @@ impl Error {
             Self::UnloadedEdit(_)
             | Self::WouldNotStart(_)
             | Self::PauseImage { .. }
+            | Self::Mirrors { .. }
             | Self::ShimHangs { .. }
             | Self::RehearsalTooSlow { .. } => ErrorClass::WaitForSafeRestart,
             _ => match self.reason() {
@@ -328,6 +348,7 @@ impl Error {
             | Self::UnloadedEdit(_)
             | Self::WouldNotStart(_)
             | Self::PauseImage { .. }
+            | Self::Mirrors { .. }
             | Self::ShimHangs { .. }
             | Self::RehearsalTooSlow { .. }
             | Self::DefaultHandlerWasBroken(_)
@@ -343,7 +364,7 @@ impl Error {
             Self::Snapshotter(..) | Self::Service { service: ServiceId::Snapshotter(_), .. } => {
                 Reason::SnapshotterFailed
             }
-            Self::Service { .. } => Reason::ServiceFailed,
+            Self::Service { .. } | Self::AwaitsReload { .. } => Reason::ServiceFailed,
             Self::Check(_) => Reason::ProofFailed,
             Self::Credentials(..) | Self::PulledWithoutLogin { .. } => Reason::DownloadFailed,
             Self::Artifact(_, cause) if cause.retry_after().is_some() => Reason::RateLimited,
@@ -361,7 +382,9 @@ impl Error {
             Self::Occupied(_) => Reason::ConfigRefused,
             Self::Blocked(_) => Reason::PodsRunning,
             Self::ImageMissing(_) => Reason::ImageMissing,
-            Self::Module(..) => Reason::ModuleFailed,
+            Self::Module(..) | Self::InterfacesLost { .. } | Self::InterfacesLostEarlier(_) => {
+                Reason::ModuleFailed
+            }
             Self::ModuleBusy(..) => Reason::ModuleBusy,
             Self::Sysctl(..) => Reason::ConfigRefused,
             Self::AlreadyBroken(..) | Self::EditedAndFailing { .. } | Self::Rehearsal(_) => {

@@ -1,5 +1,5 @@
-//! Remembers which pods a restart of the daemon or a reload of systemd would have harmed, so that
-//! waiting for them is cheap.
+//! Remembers which pods a restart of the daemon, a reload of systemd or an unload of a driver would
+//! have harmed, so that waiting for them is cheap.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,7 +17,8 @@ const MEMORY: Duration = Duration::from_secs(300);
 #[derive(Debug, Clone, Default)]
 pub(crate) struct RestartWaits(Arc<Mutex<BTreeMap<Name, RestartWait>>>);
 
-/// What one change waits for before the daemon may be restarted, or systemd reloaded.
+/// What one change waits for before the daemon may be restarted, systemd reloaded or a driver
+/// unloaded.
 #[derive(Debug, Clone)]
 struct RestartWait {
     blocker: Blocker,
@@ -25,8 +26,7 @@ struct RestartWait {
 }
 
 impl RestartWaits {
-    /// Notes which pods, if any, the checks before a restart or a reload for `changes` have found in
-    /// the way.
+    /// Notes which pods, if any, those checks have found in the way of `changes`.
     pub(crate) fn note(&self, changes: &[&Change], blocker: Option<&Blocker>) {
         let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for change in changes {

@@ -6,6 +6,7 @@ pub(crate) mod disk;
 mod equipment;
 pub(crate) mod facts;
 pub(crate) mod handlers;
+pub(crate) mod images;
 pub(crate) mod kubelet_root;
 pub(crate) mod own_runtime;
 pub(crate) mod salvage;

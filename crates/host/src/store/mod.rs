@@ -4,4 +4,5 @@ pub(crate) mod attempts;
 pub(crate) mod checksums;
 pub(crate) mod inventory;
 pub(crate) mod journal;
+pub(crate) mod owed_reload;
 pub(crate) mod record;

@@ -3,12 +3,10 @@
 //! containerd looks for those when its config leaves the stream server's address empty.
 
 use std::io;
-use std::os::fd::AsRawFd;
 
 use nix::libc;
-use nix::sys::socket::{
-    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
-};
+
+use super::rtnetlink::Rtnetlink;
 
 /// The interface index of `lo`.
 const LOOPBACK: [u8; 4] = 1_u32.to_ne_bytes();
@@ -46,26 +44,9 @@ pub(crate) fn set_up() -> io::Result<()> {
             [&route[..], &[0; 4], &attribute(libc::RTA_OIF, LOOPBACK)].concat(),
         ),
     ];
-    let kernel = socket(
-        AddressFamily::Netlink,
-        SockType::Raw,
-        SockFlag::SOCK_CLOEXEC,
-        SockProtocol::NetlinkRoute,
-    )?;
+    let kernel = Rtnetlink::open()?;
     for (kind, flags, body) in messages {
-        let length = 16 + body.len() as u32;
-        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags) as u16;
-        let message =
-            [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body]
-                .concat();
-        send(kernel.as_raw_fd(), &message, MsgFlags::empty())?;
-        let mut answer = [0; 20];
-        recv(kernel.as_raw_fd(), &mut answer, MsgFlags::empty())?;
-        // After the 16 bytes of its header, the answer has 0 or a negated error number.
-        let [.., a, b, c, d] = answer;
-        if let error @ ..0 = i32::from_ne_bytes([a, b, c, d]) {
-            return Err(io::Error::from_raw_os_error(-error));
-        }
+        kernel.change(kind, flags, &body)?;
     }
     Ok(())
 }

@@ -57,6 +57,24 @@ impl Process {
         stats.map(|stat| Self { pid: stat.pid.unsigned_abs(), started: stat.starttime })
     }
 
+    /// Each `mountinfo` on the node, with one of the processes that share it.
+    pub(crate) fn mount_tables() -> impl Iterator<Item = (Self, String)> {
+        let mut known: BTreeSet<[Option<Utf8PathBuf>; 2]> = BTreeSet::new();
+        Self::all().filter_map(move |process| {
+            // A process sees only those mounts of its namespace that are under its own root.
+            let view = ["ns/mnt", "root"].map(|link| process.path(link).read_link_utf8().ok());
+            if known.contains(&view) {
+                return None;
+            }
+            let table = process.text("mountinfo");
+            // A process that has just ended cannot stand for the others.
+            if !table.is_empty() && view.iter().all(Option::is_some) {
+                known.insert(view);
+            }
+            Some((process, table))
+        })
+    }
+
     /// The form in which a process is stored.
     pub(crate) fn id(self) -> ProcessId {
         ProcessId { pid: self.pid, started: self.started }

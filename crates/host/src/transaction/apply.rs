@@ -14,6 +14,7 @@ use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
 use crate::check::proof::runtimes::prove_runtimes;
+use crate::execute::layers::restore_layers;
 use crate::interface::error::Error;
 use crate::interface::progress::Progress;
 use crate::interface::report::{ChangeResult, Outcome};
@@ -90,7 +91,8 @@ async fn finish(
             MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
         },
     };
-    let Prepared { change, services_first, action, left_out, warnings } = prepared;
+    let Prepared { change, services_first, action, left_out, mut warnings, snapshotters } =
+        prepared;
     if let Some(first) = &services_first {
         match commit_alone(transaction, &change).await {
             Ok(MaybeBlocked::Done(with_defaults)) => {
@@ -111,6 +113,10 @@ async fn finish(
     };
     let proof = later.unwrap_or_else(|| proofs.of(change.name()));
     run_post_uninstall(transaction, change.name()).await?;
+    // This follows the proof, so that no download keeps an unproven config on the node for longer.
+    let Transaction { node, control, .. } = *transaction;
+    let record = &mut transaction.record;
+    warnings.extend(restore_layers(node, control, record, change.name(), &snapshotters).await);
     let installed = change.payload().map(Proven::of);
     Ok(ChangeResult::Done(Outcome {
         action,

@@ -1,14 +1,17 @@
 //! All of a batch or none of it: observe, plan, rehearse, check, arm and execute.
 
 use shimwright_node_plan::blocker::Blocker;
+use shimwright_node_plan::mirrors::NewRegistry;
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
-use shimwright_node_plan::{Change, NodePlan, distribution, restart};
+use shimwright_node_plan::{Change, NodePlan, distribution, mirrors, restart};
 
 use super::arm::arm;
 use super::state::Transaction;
 use super::waiting::MaybeBlocked;
 use crate::check::in_use::{close_before_services_stop, first_blocker};
+use crate::check::mirrors::ask_mirrors;
+use crate::check::network::unload_blocker;
 use crate::check::preflight::checks::Preflight;
 use crate::check::proof::leftover_pods::clear_probes;
 use crate::check::proof::runtimes::{Proofs, prove_changes};
@@ -44,6 +47,7 @@ pub(super) async fn commit_batch(
     observe(transaction, changes, depth).await?;
     let mut plan = transaction.plan(changes)?;
     control.report(Progress::Rehearsing);
+    let unasked = ask_mirrors_ahead(transaction, changes, &plan, depth).await?;
     if let Some(blocker) = rehearse_and_add_restart(transaction, changes, &mut plan).await? {
         return Ok(MaybeBlocked::Blocked(blocker));
     }
@@ -66,12 +70,18 @@ pub(super) async fn commit_batch(
         daemon: transaction.daemon.as_ref(),
         successor: successor.as_ref(),
         changes,
+        registries: &unasked,
         depth: depth.after_switch(),
         scope,
     };
     let result = switch_and_prove(node, &journal, attempt).await;
     Attempts::end(&node.root, changes);
     transaction.record = Record::load(&node.root)?;
+    // A container that the reload of systemd would harm has started after the checks.
+    if let Err(Error::Blocked(blocker)) = result {
+        node.restart_waits.note(changes, Some(&blocker));
+        return Ok(MaybeBlocked::Blocked(blocker));
+    }
     Ok(MaybeBlocked::Done(Committed { restarted: journal.restart().is_some(), proofs: result? }))
 }
 
@@ -81,7 +91,27 @@ pub(super) async fn rehearse_ahead(
     changes: &[&Change],
 ) -> Result<Option<Blocker>, Error> {
     let mut plan = transaction.plan(changes)?;
+    ask_mirrors_ahead(transaction, changes, &plan, Depth::Pod).await?;
     rehearse_and_add_restart(transaction, changes, &mut plan).await
+}
+
+/// Asks the plan's new mirrors, unless they may need the change itself. Gives the registries that are
+/// then left to the proof.
+async fn ask_mirrors_ahead(
+    transaction: &Transaction<'_>,
+    changes: &[&Change],
+    plan: &NodePlan,
+    depth: Depth,
+) -> Result<Vec<NewRegistry>, Error> {
+    // A way back to what the node had must not fail for a mirror's outage.
+    if !depth.runs_checks() {
+        return Ok(Vec::new());
+    }
+    if mirrors::are_asked_after(&plan.steps) {
+        return Ok(plan.new_registries.clone());
+    }
+    ask_mirrors(transaction.node, changes, &plan.new_registries).await?;
+    Ok(Vec::new())
 }
 
 /// Reads the record and finds the daemon. An earlier batch of this transaction may have left a
@@ -164,7 +194,10 @@ async fn check_pods(
     if let Some(blocker) = first_blocker(node, &plan.checks).await? {
         return Ok(Some(blocker));
     }
-    let blocker = reload_blocker(node, plan).await?;
+    let mut blocker = reload_blocker(node, plan).await?;
+    if blocker.is_none() {
+        blocker = unload_blocker(node, &plan.steps).await?;
+    }
     node.restart_waits.note(changes, blocker.as_ref());
     if blocker.is_none() && takes_new_pods {
         return Ok(close_before_services_stop(node, record, changes, &plan.checks));

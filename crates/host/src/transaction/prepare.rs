@@ -7,6 +7,7 @@ use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::checks_for;
 use shimwright_node_plan::defaults::ServicesFirst;
 use shimwright_node_plan::eligibility::{LeftOut, Narrowed};
+use shimwright_node_plan::layers::arriving_snapshotters;
 use shimwright_node_plan::needs::files_of;
 use shimwright_node_plan::record::Inventory;
 use shimwright_node_plan::variables::forget_unused_values;
@@ -38,6 +39,8 @@ pub(super) struct Prepared {
     pub(super) action: Action,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) warnings: Vec<String>,
+    /// The snapshotters that the change's classes bring to the node.
+    pub(super) snapshotters: BTreeSet<Name>,
 }
 
 impl Prepared {
@@ -158,6 +161,7 @@ async fn fit_to_node(
             action,
             left_out: Vec::new(),
             warnings,
+            snapshotters: BTreeSet::new(),
         });
     };
     let Narrowed { payload, left_out } = narrow_to_node(transaction, name, payload).await?;
@@ -168,7 +172,8 @@ async fn fit_to_node(
     }
     let change = Change::Install(name.clone(), resolve_tags(node, payload).await?);
     let action = change.action(&transaction.record);
-    Ok(Prepared { change, services_first: None, action, left_out, warnings })
+    let snapshotters = arriving_snapshotters(&transaction.record, &change);
+    Ok(Prepared { change, services_first: None, action, left_out, warnings, snapshotters })
 }
 
 fn note_staged(

@@ -143,6 +143,7 @@ impl Class {
         if !flavour.is_remote() && !flavour.runs_on_mshv() {
             devices.push("/dev/kvm");
         }
+        devices.extend_from_slice(self.signs_of_tee());
         let mut pod_annotations = vec!["io.katacontainers.*"];
         // In these releases kata-deploy also passes CDI's annotations to the confidential GPU shims.
         let passes_cdi = (Release::new(3, 23)..Release::new(3, 26)).contains(&self.release);
@@ -183,9 +184,18 @@ impl Class {
         })
     }
 
+    /// The paths that keep a confidential class off nodes without its hardware, if no label does.
+    /// Adding the label instead would take the class from a cluster whose nodes do not have it.
+    pub(super) fn signs_of_tee(&self) -> &'static [&'static str] {
+        if self.has_hardware_label() { &[] } else { self.flavour.signs_of_tee(self.release) }
+    }
+
+    fn has_hardware_label(&self) -> bool {
+        self.flavour.tee().is_some_and(|tee| self.labels.contains_key(tee.label))
+    }
+
     pub(super) fn needs_more_than_kvm(&self) -> bool {
-        let has_no_hardware_label =
-            self.flavour.tee().is_some_and(|tee| !self.labels.contains_key(tee.label));
+        let has_no_hardware_label = self.flavour.tee().is_some() && !self.has_hardware_label();
         self.flavour.is_remote()
             || self.flavour.has_gpu()
             || has_no_hardware_label

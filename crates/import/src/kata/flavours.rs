@@ -215,6 +215,22 @@ impl Flavour {
         self.name_has("sev")
     }
 
+    /// The paths without which the shim of `release` starts no confidential guest. A node may have
+    /// them with the feature switched off, so they only rule nodes out.
+    pub(crate) fn signs_of_tee(&self, release: Release) -> &'static [&'static str] {
+        // QEMU opens /dev/sev, and Kata reads the parameters of KVM.
+        if self.name_has("snp") {
+            &["/dev/sev", "/sys/module/kvm_amd/parameters/sev_snp"]
+        } else if self.name_has("sev") {
+            &["/dev/sev"]
+        } else if self.name_has("tdx") && release >= Release::new(3, 4) {
+            // Earlier releases look for one of several folders under /sys/firmware instead.
+            &["/sys/module/kvm_intel/parameters/tdx"]
+        } else {
+            &[]
+        }
+    }
+
     /// Whether the shim's hypervisor can run on Microsoft's hypervisor, through `/dev/mshv`, as
     /// well as on KVM.
     pub(crate) fn runs_on_mshv(&self) -> bool {

@@ -166,6 +166,17 @@ impl Kata {
             if let Some(image) = class.image_on_node() {
                 source.note("", format_args!("{} goes only to nodes that have their own Secure Execution image at {image}", class.name));
             }
+            let signs = class.signs_of_tee();
+            if !signs.is_empty() {
+                source.note(
+                    "",
+                    format_args!(
+                        "{} goes only to nodes that have {}",
+                        class.name,
+                        signs.join(" and ")
+                    ),
+                );
+            }
             for file in class.flavour.distribution_files(self.release) {
                 let DistributionFile { key, on_ubuntu, on_centos } = file;
                 source.note("", format_args!("{} goes only to nodes that have Ubuntu's {on_ubuntu}; for CentOS, write {on_centos} in its `requires` and for `{key}` in its drop-in", class.name));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use shimwright_api::{Payload, Registry};
+use shimwright_api::{Name, Payload, Registry};
 use shimwright_containerd_config::{Config, ConfigValue, Release, tables};
 use toml::{Table, Value};
 
@@ -14,6 +14,7 @@ use crate::builder::{Context, PlanBuilder};
 use crate::change::Change;
 use crate::engine::settings;
 use crate::files::{self, NodeFiles, readable_text};
+use crate::mirrors::NewRegistry;
 use crate::record::{DraftPlace, Engine, Record, RegistryFile};
 use crate::refusal::Refusal;
 
@@ -51,6 +52,11 @@ impl Feature for Registries {
             }
             for registry in registries {
                 wanted.extend(texts_of(registry, &folder_of(cx.files, &top, registry)));
+            }
+            for change in cx.changes {
+                if let Change::Install(name, payload) = change {
+                    out.plan.new_registries.extend(new_registries(cx, &top, name, payload));
+                }
             }
             // An offline removal needs the engine, which is otherwise noted only with an edit of the config.
             if out.plan.next.engine.is_none() {
@@ -185,6 +191,41 @@ fn folder_of(files: &dyn NodeFiles, top: &Utf8Path, registry: &Registry) -> Utf8
     preferred.filter(|folder| files.has(folder)).unwrap_or_else(|| top.join(host))
 }
 
+/// Those of a payload's registries that the node has neither in its record nor in its files.
+fn new_registries(
+    cx: &Context<'_>,
+    top: &Utf8Path,
+    name: &Name,
+    payload: &Payload,
+) -> Vec<NewRegistry> {
+    let brings_first_classes =
+        !payload.handlers.is_empty() && !cx.record.runtimes.contains_key(name);
+    let mut found = Vec::new();
+    for registry in &payload.containerd.registries {
+        let folder = folder_of(cx.files, top, registry);
+        let mut texts = texts_of(registry, &folder);
+        let mut installed = cx.record.runtimes.values();
+        if installed.any(|other| other.containerd.registries.contains(registry))
+            || are_on_node(cx.files, &texts)
+        {
+            continue;
+        }
+        // containerd reads `_default` only for a registry that has no folder of its own.
+        let replaces_settings =
+            cx.files.has(&folder.join(HOSTS)) || cx.files.has(&top.join("_default").join(HOSTS));
+        found.push(NewRegistry {
+            registry: registry.clone(),
+            ca_bundle: texts.remove(&folder.join(CA_BUNDLE)),
+            tolerates_outage: brings_first_classes && !replaces_settings,
+        });
+    }
+    found
+}
+
+fn are_on_node(files: &dyn NodeFiles, texts: &Texts) -> bool {
+    texts.iter().all(|(path, text)| readable_text(files, path).as_ref() == Some(text))
+}
+
 fn texts_of(registry: &Registry, folder: &Utf8Path) -> Texts {
     let mut texts = Texts::new();
     let mut trust = Table::new();
@@ -250,7 +291,7 @@ fn find_registries(config: &Config, files: &dyn NodeFiles, record: &mut Record) 
         let folder = top.join(name);
         let Some(registry) = registry_in(files, &folder) else { continue };
         let texts = texts_of(&registry, &folder);
-        if texts.iter().all(|(path, text)| readable_text(files, path).as_ref() == Some(text)) {
+        if are_on_node(files, &texts) {
             for (path, written) in texts {
                 record.registry_files.insert(path, RegistryFile { written, replaced: None });
             }

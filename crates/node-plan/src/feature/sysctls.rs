@@ -178,8 +178,8 @@ fn set(
     })
 }
 
-/// The step that gives a sysctl the node's own value back. `None` if that value is not known or
-/// would cut pods off the network, or if someone has set another value since.
+/// The step that gives a sysctl the node's own value back. `None` if that value is not known, would
+/// cut pods off the network or lower their limits, or if someone has set another value since.
 fn put_back(
     cx: &Context<'_>,
     own_values: &mut BTreeMap<String, String>,
@@ -191,6 +191,9 @@ fn put_back(
     }
     let now = cx.facts.sysctls.as_ref()?.get(name)?;
     if !is_same(now, &value_in(cx.record, name)?) || is_same(now, &own) {
+        return None;
+    }
+    if LIMITS_OF_PODS.contains(&name) && is_lower(&own, now) {
         return None;
     }
     Some(SysctlChange {
@@ -241,19 +244,27 @@ fn ensure_no_limit_is_lost(cx: &Context<'_>, payload: &Payload) -> Result<(), Re
 /// Refuses to set one of [`LIMITS_OF_PODS`] below the value that the node itself has chosen.
 fn ensure_no_limit_is_lowered(cx: &Context<'_>, payload: &Payload) -> Result<(), Refusal> {
     let Some(live) = &cx.facts.sysctls else { return Ok(()) };
-    let number = |value: &str| value.trim().parse::<u64>().ok();
     for name in LIMITS_OF_PODS {
-        if value_in(cx.record, name).is_none()
-            && let Some(wanted) = payload.sysctls.get(name).and_then(|value| number(value.as_str()))
-            && let Some(own) = live.get(name).and_then(|value| number(value.as_str()))
-            && wanted < own
+        let is_ours = value_in(cx.record, name).is_some();
+        let own = if is_ours { cx.record.own_sysctls.get(name) } else { live.get(name) };
+        if let Some(own) = own
+            && let Some(wanted) = payload.sysctls.get(name)
+            && is_lower(wanted.as_str(), own)
         {
             return Err(Refusal::Unmet(format!(
-                "the node has {name} at {own}, and its pods may need more than {wanted}; raise it in sysctls, or leave it out"
+                "the node's own {name} is {own}, and its pods may need more than {wanted}; raise it in sysctls, or leave it out"
             )));
         }
     }
     Ok(())
+}
+
+/// Whether both values are numbers, and `value` is the lower one.
+fn is_lower(value: &str, other: &str) -> bool {
+    match (value.trim().parse::<u64>(), other.trim().parse::<u64>()) {
+        (Ok(value), Ok(other)) => value < other,
+        _ => false,
+    }
 }
 
 /// Refuses a sysctl that someone else's file would set to another value at the next boot.

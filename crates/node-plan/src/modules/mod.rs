@@ -4,5 +4,6 @@ pub mod at_boot;
 pub mod firmware;
 pub mod fitness;
 pub mod image;
+pub mod interfaces;
 pub mod order;
 pub mod state;

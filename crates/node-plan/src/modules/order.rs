@@ -28,7 +28,7 @@ pub enum ModuleAction<'a> {
 
 impl ModuleAction<'_> {
     /// The module that this action unloads.
-    fn unloaded(&self) -> Option<&str> {
+    pub fn unloaded(&self) -> Option<&str> {
         match self {
             Self::Unload(name) | Self::Release(name) | Self::Displace(name) => Some(name.as_str()),
             Self::Restore(_) | Self::Load(_) | Self::SetFirmwarePath(_) => None,

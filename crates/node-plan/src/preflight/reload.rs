@@ -8,6 +8,51 @@
 //!   before 240, and runc 1.1.3 to 1.1.6 may do so on any systemd.
 //!
 //! The unit's own list shows both cases, whatever the OCI runtime and its release.
+//!
+//! A change waits for such a container. An undo cannot, so it puts the reload off, unless the node
+//! could start no pod without it.
+
+use crate::check::default_snapshotter_in_config;
+use crate::files::NodeFiles;
+use crate::record::{Record, ServiceAction, ServiceId, Step};
+use crate::sequence::is_drop_in;
+use crate::services::installed;
+
+/// The services that `steps` stop. Their undo starts those again, which needs systemd to have their old
+/// units.
+pub fn stopped_services(steps: &[Step]) -> Vec<&ServiceId> {
+    let mut stopped = Vec::new();
+    for step in steps {
+        if let Step::Service(change) = step
+            && matches!(change.action, ServiceAction::Stop | ServiceAction::StopLast)
+        {
+            stopped.push(&change.service);
+        }
+    }
+    stopped
+}
+
+/// Whether the undo of `steps` may put its reload off. `record` and `files` are as the undo has left
+/// them. With its drop-in still in systemd's memory, the daemon would start from the failed command.
+pub fn may_put_off(steps: &[Step], record: &Record, files: &dyn NodeFiles) -> bool {
+    let serves_all = |service: &ServiceId| serves_every_pod(service, record, files);
+    !steps.iter().filter_map(Step::as_swap).any(is_drop_in)
+        && !stopped_services(steps).into_iter().any(serves_all)
+}
+
+/// Whether pods of no class may need `service`, as it is behind the default snapshotter or handler.
+pub fn serves_every_pod(service: &ServiceId, record: &Record, files: &dyn NodeFiles) -> bool {
+    if let Some(name) = service.as_snapshotter()
+        && default_snapshotter_in_config(record, files).as_ref() == Some(name)
+    {
+        return true;
+    }
+    record.runtimes.iter().any(|(runtime, payload)| {
+        let is_default =
+            payload.default_handler().is_some() || payload.serves_default_snapshotter();
+        is_default && installed(record, runtime, payload).contains(service)
+    })
+}
 
 /// A character device that a container has in its `/dev`.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -188,11 +188,15 @@ fn an_earlier_wait_keeps_the_pods_that_still_run_and_the_containers_outside_any(
     let why = Fragility::ListsNoProcesses;
     let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| (*name).to_owned()));
     let waits = |pods: &[&str]| {
-        [Blocker::of_restart(names(pods), why).unwrap(), Blocker::of_reload(names(pods)).unwrap()]
+        [
+            Blocker::of_restart(names(pods), why).unwrap(),
+            Blocker::of_reload(names(pods)).unwrap(),
+            Blocker::of_unload(names(pods)).unwrap(),
+        ]
     };
     assert_eq!(
         waits(&["ns/gone", "ns/runs", "bare"]).map(|wait| wait.among_running(&["ns/runs"])),
         waits(&["ns/runs", "bare"]).map(Some)
     );
-    assert_eq!(waits(&["ns/gone"]).map(|wait| wait.among_running(&[])), [None, None]);
+    assert_eq!(waits(&["ns/gone"]).map(|wait| wait.among_running(&[])), [None, None, None]);
 }

@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 use shimwright_node_plan::check::{Check, Parts, wait_for_closed_node};
-use shimwright_node_plan::record::{Journal, Manager, Origin, ServiceId, Step, format};
+use shimwright_node_plan::layers::arriving_snapshotters;
+use shimwright_node_plan::record::{Journal, Manager, Origin, Record, ServiceId, Step, format};
 use shimwright_node_plan::{plan, sequence};
 
 use crate::default_handler::withdrawal;
-use crate::fake_node::{FakeNode, and, install, name, remove, with_handler, with_snapshotter};
+use crate::fake_node::{
+    FakeNode, and, install, name, payload, remove, with_handler, with_snapshotter,
+};
 use crate::services::{node_with, planned, steps_of_services};
 
 const UNIT: &str = "/etc/systemd/system/shimwright-snapshotter-nydus.service";
@@ -22,6 +25,24 @@ fn a_unit_starts_before_the_daemons_and_goes_with_its_runtime() {
     node.apply(&remove("a"));
     assert_eq!(node.text(UNIT), None);
     assert!(node.state.running_snapshotters.is_empty());
+}
+
+#[test]
+fn the_snapshotter_of_a_class_arrives_once_or_again_after_a_killed_installer() {
+    let with_class = |flag: &str| {
+        let mut fields = with_snapshotter("a", flag);
+        fields["handlers"][0]["containerd"] = json!({"snapshotter": "nydus"});
+        fields
+    };
+    let arrives = |installed: Option<Value>| {
+        let mut record = Record::default();
+        record.runtimes.extend(installed.map(|fields| (name("a"), payload(fields))));
+        !arriving_snapshotters(&record, &install("a", with_class("2"))).is_empty()
+    };
+    assert!(arrives(None));
+    assert!(arrives(Some(with_snapshotter("a", "1"))));
+    assert!(!arrives(Some(with_class("1"))));
+    assert!(arrives(Some(with_class("2"))));
 }
 
 #[test]

@@ -92,9 +92,20 @@ fn a_limit_that_pods_live_within_is_not_set_below_the_nodes_own() {
     let mut node = node_with_sysctls();
     node.state.sysctls.insert("vm.max_map_count".to_owned(), "1048576".to_owned());
     let limit = |value: &str| install("a", json!({"sysctls": {"vm.max_map_count": value}}));
-    assert!(node.refusal(&limit("262144")).contains("has vm.max_map_count at 1048576"));
+    assert!(node.refusal(&limit("262144")).contains("own vm.max_map_count is 1048576"));
+    node.apply(&limit("2000000"));
+    assert!(node.refusal(&limit("262144")).contains("own vm.max_map_count is 1048576"));
     assert!(node.plan(&limit("1048576")).is_ok());
-    assert!(node.plan(&limit("2000000")).is_ok());
+}
+
+#[test]
+fn a_removal_never_lowers_a_limit_that_pods_live_within() {
+    let mut node = node_with_sysctls();
+    node.state.sysctls.insert("vm.max_map_count".to_owned(), "65530".to_owned());
+    node.apply(&install("a", json!({"sysctls": {"vm.max_map_count": "1048576"}})));
+    node.apply(&remove("a"));
+    assert_eq!(node.state.sysctls["vm.max_map_count"], "1048576");
+    assert!(node.record.own_sysctls.is_empty());
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn a_path_that_a_handlers_settings_name_is_waited_for_unless_it_is_seen_to_stay(
 }
 
 #[test]
-fn any_new_revision_waits_for_the_pods_that_hold_the_resource() {
+fn new_files_wait_for_the_pods_that_hold_the_resource() {
     let offering = |content: &str| json!({"files": [{"path": "library", "content": content}], "devicePlugin": {"resource": "example.com/a", "count": 1}});
     assert_eq!(checks(offering("1"), &install("a", offering("1"))), []);
     let expected = [Check::ResourceIsUnused("example.com/a".parse().unwrap())];

@@ -62,6 +62,8 @@ pub struct NodeChange {
     /// Whether the node would first go back to its own default handler or snapshotter, with an
     /// extra restart, and then wait for the pods that started under the runtime's default.
     pub gives_defaults_back: bool,
+    /// Whether the pods that hold the runtime's extended resource would have to go.
+    pub vacates_resource: bool,
     /// What the node has of the runtime, and is to have. Nodes with equal changes share one value.
     pub expected: Arc<ExpectedChange>,
 }
@@ -352,7 +354,7 @@ impl Forecast {
             (Some(_), Some(_)) => Effect::Upgrade,
             (Some(_), None) => Effect::Remove,
         };
-        // Where something is installed and its payload is not known, a restart is assumed.
+        // Where something is installed and its payload is not known, the worst is assumed.
         let is_unknown = installed.is_some() && old.is_none();
         let KnownOutlook { change: expected, outlook } = known.of(ExpectedChange {
             container_runtime: node.container_runtime.to_owned(),
@@ -366,6 +368,8 @@ impl Forecast {
             effect,
             restarts: is_unknown || outlook.restarts,
             gives_defaults_back: outlook.gives_defaults_back,
+            vacates_resource: outlook.vacates_resource
+                || is_unknown && target.payload.device_plugin.is_some(),
             expected,
         });
     }

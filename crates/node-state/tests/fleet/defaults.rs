@@ -93,6 +93,22 @@ fn a_node_takes_no_pod_until_its_default_snapshotter_is_proven_however_slow_it_i
 }
 
 #[test]
+fn a_node_takes_no_pod_until_its_supplied_containerd_is_proven() {
+    let spec = json!({
+        "files": [{"path": "version", "content": "1"}],
+        "requires": {"containerd": ">=2"},
+        "replaceContainerd": {"path": "bin"},
+    });
+    let mut cluster = Cluster::installed(&["a"], spec);
+    assert_eq!(cluster.node("a").steering(), None);
+    cluster.upgrade("2");
+    assert_eq!(cluster.turns(), "a");
+    assert_eq!(cluster.node("a").steering(), Some("NoSchedule"));
+    cluster.roll_out();
+    assert_eq!(cluster.node("a").steering(), None);
+}
+
+#[test]
 fn a_node_takes_no_pod_in_another_try_at_defaults_that_have_failed() {
     let mut cluster = with_default_snapshotter();
     cluster.upgrade("2");

@@ -25,6 +25,8 @@ const MODULES: [&str; 5] = [
     "drivers/vhost/vhost_net",
 ];
 
+const DUMMIES: &str = "load/2/parameters/numdummies";
+
 /// Pushes an image that claims to be for `kernel`, with the modules of `built_for`.
 pub(super) fn push(
     scene: &Scene<'_>,
@@ -70,7 +72,6 @@ fn set(runtime: &mut Runtime<'_>, field: &str, value: Value) {
 }
 
 fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Result {
-    const DUMMIES: &str = "load/2/parameters/numdummies";
     let image = |repository: &str| json!(format!("{REGISTRY}/{repository}:$(kernel)"));
     push(scene, "modules", Kernel::Bookworm, Kernel::Bookworm)?;
     push(scene, "modules", Kernel::Trixie, Kernel::Trixie)?;
@@ -118,6 +119,9 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
         assert_eq!(state(&boot)?, with_dummies(count));
     }
 
+    a_driver_waits_for_a_pod_on_its_interface(&boot, &mut runtime)?;
+    an_interface_must_come_back(&boot, &mut runtime)?;
+
     set(&mut runtime, "image", image("misbuilt"));
     let loaded = boot.sh(instance)?;
     assert_refused(apply(&boot, &runtime), "nothing was unloaded for it: it was built for");
@@ -151,6 +155,48 @@ fn modules_are_loaded_upgraded_put_back_and_unloaded(scene: &Scene<'_>) -> Resul
     boot.sh("(until [ -e /var/lib/shimwright/journal.json ]; do sleep 0.1; done; sleep 2) < /dev/vhost-net &
              shimwright-installer remove --all")?;
     assert_eq!((state(&boot)?, boot.sh(files)?), ("dummy 1".to_owned(), String::new()));
+    Ok(())
+}
+
+/// A process in a network namespace of its own stands in for a pod with a macvlan on the real card.
+fn a_driver_waits_for_a_pod_on_its_interface(boot: &Boot, runtime: &mut Runtime<'_>) -> Result {
+    let pod = boot.sh("unshare --net sleep infinity >/dev/null 2>&1 &
+         while [ /proc/$!/ns/net -ef /proc/1/ns/net ]; do sleep 0.1; done
+         ip link add link eth0 name net1 netns $! type macvlan
+         nsenter --target $! --net ip link set net1 up; echo -n $!")?;
+    let spec = runtime.spec.clone();
+    runtime.spec["kernelModules"]["mappings"][0]["load"][2]["replaces"] = json!(["virtio_net"]);
+    assert_refused(apply(boot, runtime), &format!("an interface of the process {pod};"));
+    runtime.spec = spec;
+    boot.sh(&format!("nsenter --target {pod} --net ip link show net1; kill {pod}"))?;
+    Ok(())
+}
+
+/// Starts and ends with two dummies. A loop stands in for the network manager of the second.
+fn an_interface_must_come_back(boot: &Boot, runtime: &mut Runtime<'_>) -> Result {
+    const WORKS: &str = "ip address show dummy1 up | grep -q 192.0.2.1";
+    const NOTE: &str = "/run/shimwright-interfaces.json";
+    let manager = boot.sh(&format!(
+        "while sleep 2; do
+           [ -e /sys/class/net/dummy1 ] && ip link set dummy1 up && ip address replace 192.0.2.1/24 dev dummy1 || true
+         done >/dev/null 2>&1 &
+         until {WORKS}; do sleep 0.1; done; echo -n $!"
+    ))?;
+    set(runtime, DUMMIES, json!(1));
+    let refusal = apply(boot, runtime).unwrap_err().to_string();
+    assert!(
+        refusal.contains("dummy1 is gone") && !refusal.contains("needs attention"),
+        "{refusal}"
+    );
+    boot.sh(&format!("{WORKS}; [ ! -e {NOTE} ]"))?;
+    assert_eq!(state(boot)?, with_dummies(2));
+
+    for count in [3, 2] {
+        set(runtime, DUMMIES, json!(count));
+        apply(boot, runtime)?;
+        boot.sh(&format!("{WORKS}; [ ! -e {NOTE} ]"))?;
+    }
+    boot.sh(&format!("kill {manager}; ip link set dummy1 down"))?;
     Ok(())
 }
 

@@ -23,6 +23,7 @@ tests![
     a_missing_image_is_built_once_for_all_nodes,
     a_module_that_stops_loading_holds_up_neither_a_boot_nor_a_fix;
     Slow: modules_are_signed_and_an_upcoming_kernel_is_built_ahead,
+    a_holder_keeps_its_files_and_modules_through_harmless_edits,
 ];
 
 const RESOURCE: &str = "amd.com/onload";
@@ -204,6 +205,35 @@ fn pods_get_the_resource_and_make_way_for_an_upgrade(scene: &Scene<'_>) -> Resul
     assert_eq!(first.containerd_pid()?, daemon);
     bystander.assert_undisturbed()?;
     first.assert_is_clean(&before)
+}
+
+fn a_holder_keeps_its_files_and_modules_through_harmless_edits(scene: &Scene<'_>) -> Result {
+    let node = &nodes(scene, &[V2_1])?[0];
+    let mut runtime = entry(scene, "onload")?;
+    set_modules(scene, &mut runtime, node, "1", MAKE_DEVICES)?;
+    // A mounted file outlives its deletion, so only a folder shows whether the revision is kept.
+    runtime.spec["devicePlugin"]["mounts"] =
+        json!([{"path": "usr/lib64", "containerPath": "/opt/onload/usr"}]);
+    runtime.install()?;
+    let held = pod(scene, node, "held")?;
+    let first = node.sh(&format!("readlink -f /opt/shimwright/{}/current", runtime.name))?;
+    node.sh("touch /sys/module/onload/first-load")?;
+
+    // After two edits, the first revision is no longer kept as the way back.
+    runtime.spec["devicePlugin"]["count"] = json!(101);
+    runtime.install()?;
+    runtime.spec["checks"] = json!([{"command": ["/bin/true"]}]);
+    runtime.install()?;
+    wait_for_offer(scene, node, ["101", "101"])?;
+    held.assert_undisturbed()?;
+    held.sh("test -s /opt/onload/usr/lib64/libonload.so")?;
+    node.sh("test -e /sys/module/onload/first-load")?;
+
+    runtime.spec["devicePlugin"]["count"] = json!(100);
+    runtime.install()?;
+    assert!(!held.exists()?);
+    eventually("the first revision to go", || node.sh(&format!("test ! -e {}", first.trim())))?;
+    runtime.delete()
 }
 
 fn a_missing_image_is_built_once_for_all_nodes(scene: &Scene<'_>) -> Result {

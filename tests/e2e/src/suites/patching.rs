@@ -16,7 +16,8 @@ use crate::scene::{LABEL, Scene};
 tests![
     a_setting_outlasts_a_reboot_and_a_misspelt_one_restarts_nothing,
     a_patched_runc_reaches_new_pods_and_goes_with_the_last_of_them,
-    a_pods_image_comes_through_a_mirror,
+    a_pods_image_comes_through_a_mirror;
+    Slow: a_mirror_is_asked_by_the_change_that_brings_it,
 ];
 
 fn a_setting_outlasts_a_reboot_and_a_misspelt_one_restarts_nothing(scene: &Scene<'_>) -> Result {
@@ -87,6 +88,60 @@ fn a_pods_image_comes_through_a_mirror(scene: &Scene<'_>) -> Result {
     runtime.delete()?;
     assert_eq!(daemons()?, first_daemons);
     nodes.iter().zip(&before).try_for_each(|(node, files)| node.assert_is_clean(files))
+}
+
+fn a_mirror_is_asked_by_the_change_that_brings_it(scene: &Scene<'_>) -> Result {
+    const HOSTS: &str = "/etc/containerd/certs.d/mirrored.invalid/hosts.toml";
+    const LOCAL: &str = "http://127.0.0.1:30021";
+    let node = scene.bare_node(V2_1)?;
+    let before = node.files()?;
+    let with_mirrors = |mirrors: &[&str]| {
+        let registry = json!({"host": "mirrored.invalid", "mirrors": mirrors});
+        scene.runtime("mirror", json!({"containerd": {"registries": [registry]}}))
+    };
+    let working = format!("http://{REGISTRY}");
+    for (mirror, words) in [
+        (LOCAL.to_owned(), "does not answer"),
+        (format!("{working}/typo"), "404"),
+        (scene.lab.tls_mirror()?, "check caBundle"),
+    ] {
+        let refusal = node.refusal_of(&with_mirrors(&[mirror.as_str()]))?;
+        assert!(refusal.contains(&mirror) && refusal.contains(words), "{refusal}");
+        node.assert_is_clean(&before)?;
+    }
+    node.installer_json(&["apply", "-f", &node.save(&with_mirrors(&[LOCAL, working.as_str()]))?])?;
+
+    // The runtime's own service is the mirror, and at first listens on another port.
+    let served_at = |port: u16| {
+        let listen = format!("--listen=127.0.0.1:{port}");
+        let forward = "/usr/lib/systemd/systemd-socket-proxyd";
+        let command = json!(["/usr/bin/systemd-socket-activate", listen, forward, REGISTRY]);
+        let mut runtime = with_mirrors(&[LOCAL]);
+        runtime.spec["services"] = json!([{"name": "mirror", "command": command}]);
+        runtime
+    };
+    let refusal = node.refusal_of(&served_at(30022))?;
+    assert!(refusal.contains("does not answer"), "{refusal}");
+    assert!(node.read(HOSTS)?.contains(&working));
+    node.installer_json(&["apply", "-f", &node.save(&served_at(30021))?])?;
+    node.installer_json(&["remove", "--all"])?;
+
+    // A damaged file is put back during an outage.
+    let socket = "--socket-property=ListenStream=127.0.0.1:30021";
+    node.run(&[
+        "systemd-run",
+        "--unit=mirror",
+        socket,
+        "/usr/lib/systemd/systemd-socket-proxyd",
+        REGISTRY,
+    ])?;
+    let manifest = node.save(&with_mirrors(&[LOCAL]))?;
+    node.installer_json(&["apply", "-f", &manifest])?;
+    node.sh(&format!("systemctl stop mirror.socket mirror.service; rm {HOSTS}"))?;
+    node.installer_json(&["apply", "-f", &manifest])?;
+    assert!(node.read(HOSTS)?.contains(LOCAL));
+    node.installer_json(&["remove", "--all"])?;
+    node.assert_is_clean(&before)
 }
 
 /// The nodes get Debian 12's runc, and Debian 13's stands in for the patched one.

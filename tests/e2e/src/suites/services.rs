@@ -16,6 +16,7 @@ tests![
     a_failed_service_or_check_is_undone;
     Slow: services_from_start_to_end_on_containerd_1_7,
     an_upgrade_adds_services_only_once_no_pod_can_meet_them,
+    an_undo_leaves_a_container_its_gpu,
 ];
 
 /// The file to which each service adds a line as it starts.
@@ -174,5 +175,49 @@ fn a_failed_service_or_check_is_undone(scene: &Scene<'_>) -> Result {
 
     node.installer_json(&["remove", "--all"])?;
     assert_eq!(node.containerd_pid()?, daemon);
+    assert_is_gone(&node, &before)
+}
+
+/// The GPU is `/dev/null` under NVIDIA's name, in a scope whose unit lists no device.
+fn an_undo_leaves_a_container_its_gpu(scene: &Scene<'_>) -> Result {
+    const CONTAINER: &str = "mount -t tmpfs none /dev; mknod /dev/nvidia0 c 1 3
+        touch /run/has-gpu; exec sleep infinity";
+    // A service starts the scope, so that the end of the check does not end it.
+    const START: &str = "systemd-run --collect systemd-run --scope --unit=gpu \
+        --property=DevicePolicy=closed unshare --mount sh -e /root/container
+        until [ -e /run/has-gpu ]; do sleep 0.1; done; rm /run/has-gpu";
+    let node = scene.bare_node(V2_1)?;
+    node.sh("mount -t tmpfs none /proc/driver; mkdir /proc/driver/nvidia")?;
+    node.write("/root/container", CONTAINER)?;
+    let before = node.files()?;
+    let mut runtime = scene.runtime("gpu", json!({}));
+    add_services(&mut runtime);
+    let worker = unit(&runtime, "worker");
+    let loaded = || node.run(&["systemctl", "show", "--property=Environment", &worker]);
+    let working = runtime.spec.clone();
+    node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+
+    // The installer undoes the first failure, and the guard the second.
+    for ending in ["exit 1", "read pid < /run/installer.pid; kill -KILL $pid"] {
+        runtime.spec["services"][2]["env"]["WORD"] = json!("failed");
+        runtime.spec["checks"] = json!([{"command": shell(&format!("{START}; {ending}"))}]);
+        let manifest = node.save(&runtime)?;
+        let apply =
+            format!("echo $$ > /run/installer.pid; exec shimwright-installer apply -f {manifest}");
+        assert!(node.sh(&apply).is_err());
+        node.wait_until_settled()?;
+        // With a reload, systemd would have the old unit again.
+        assert!(loaded()?.contains("WORD=failed"));
+        node.sh(&format!("! systemctl is-active {worker}"))?;
+
+        runtime.spec = working.clone();
+        let refusal = node.refusal_of(&runtime)?;
+        assert!(refusal.contains("gpu.scope"), "{refusal}");
+        node.sh("systemctl stop gpu.scope")?;
+        node.installer_json(&["apply", "-f", &node.save(&runtime)?])?;
+        assert!(!loaded()?.contains("WORD=failed"));
+        node.run(&["systemctl", "is-active", &worker])?;
+    }
+    node.installer_json(&["remove", "--all"])?;
     assert_is_gone(&node, &before)
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use shimwright_lab::Containerd::{V1_7, V2_1};
 use shimwright_lab::Driver::Cgroupfs;
-use shimwright_lab::{Containerd, Node, eventually};
+use shimwright_lab::{Containerd, Node, REGISTRY, eventually};
 
 use crate::harness::tests;
 use crate::node::{CONFIG, OnNode};
@@ -16,6 +16,8 @@ tests![
     a_snapshotter_that_does_not_serve_is_undone;
     Slow: a_snapshotter_that_lost_its_socket_is_restarted_only_once_its_pods_are_gone,
     a_class_that_is_only_listed_gets_the_layers_of_the_pause_image,
+    discarded_layers_come_back_on_containerd_1_7,
+    discarded_layers_come_back_on_containerd_2_1,
 ];
 
 const UNIT: &str = "shimwright-snapshotter-nydus.service";
@@ -57,6 +59,11 @@ fn node_that_discards_layers<'a>(scene: &Scene<'a>, version: Containerd) -> Resu
     let discard =
         "[plugins.'io.containerd.grpc.v1.cri'.containerd]\ndiscard_unpacked_layers = true\n";
     node.write(CONFIG, node.read(CONFIG)? + discard)?;
+    if matches!(version, V2_1) {
+        // containerd 2 reads that setting only from a config that has a `runtimes` table.
+        let runc = "runtimes.runc.runtime_type = 'io.containerd.runc.v2'\n";
+        node.write(CONFIG, node.read(CONFIG)? + runc)?;
+    }
     scene.boot(std::slice::from_ref(&node))?;
     scene.pod(&node, None)?.delete()?;
     eventually("the layers to go", || {
@@ -113,6 +120,56 @@ fn a_class_that_is_only_listed_gets_the_layers_of_the_pause_image(scene: &Scene<
     runtime.install()?;
     node.sh("ctr -n k8s.io images check | grep 'busybox.* complete'")?;
     scene.pod(&node, Some(&runtime.name))?.delete()
+}
+
+fn discarded_layers_come_back_on_containerd_1_7(scene: &Scene<'_>) -> Result {
+    discarded_layers_come_back(scene, V1_7)
+}
+
+fn discarded_layers_come_back_on_containerd_2_1(scene: &Scene<'_>) -> Result {
+    discarded_layers_come_back(scene, V2_1)
+}
+
+/// Three images have lost their layers: one is in use, one is idle, and no registry has the third.
+fn discarded_layers_come_back(scene: &Scene<'_>, version: Containerd) -> Result {
+    let node = node_that_discards_layers(scene, version)?;
+    let push = |short: &str| -> Result<String> {
+        // The layer takes several requests to write.
+        let filler = short.repeat(1 << 20).into_bytes();
+        let image = scene.lab.busybox()?.layer().file("filler", 0o644, filler).uncompressed();
+        Ok(scene.lab.push_images(&[image], &format!("{}:1", scene.name(short)))?)
+    };
+    let (used, idle, lost) = (push("used")?, push("idle")?, push("lost")?);
+    let bystander = scene.pod_of(&node, "bystander", None, json!({"image": used}))?;
+    for (short, image) in [("idle", &idle), ("lost", &lost)] {
+        scene.pod_of(&node, short, None, json!({"image": image}))?.delete()?;
+    }
+    let ctr = "ctr -n k8s.io images";
+    let preloaded = format!("{REGISTRY}/{}:1", scene.name("preloaded"));
+    node.sh(&format!("{ctr} tag {lost} {preloaded}"))?;
+    node.sh(&format!("{ctr} rm --sync $({ctr} ls -q | grep '/{}[:@]')", scene.name("lost")))?;
+    for image in [&used, &idle, &preloaded] {
+        eventually("the layers to go", || {
+            node.sh(&format!("{ctr} check | grep '^{image} .*incomplete'"))
+        })?;
+    }
+
+    let runtime = with_nydus(scene)?;
+    runtime.install()?;
+    // This collects the garbage, which must leave the layers alone.
+    node.sh("ctr -n k8s.io leases create --id sweep; ctr -n k8s.io leases rm --sync sweep")?;
+    for (short, image) in [("used-again", &used), ("idle-again", &idle)] {
+        let container = json!({"image": image, "imagePullPolicy": "Never"});
+        scene.pod_of(&node, short, Some(&runtime.name), container)?.delete()?;
+    }
+    let mut logs = String::new();
+    for pod in scene.our_pods(node.name())? {
+        logs += &scene.log_of(pod["metadata"]["name"].as_str().unwrap())?;
+    }
+    expect(logs.contains(&format!("the image {preloaded} lacks its layers")), logs)?;
+    let container = json!({"image": preloaded, "imagePullPolicy": "Never"});
+    scene.pod_of(&node, "preloaded", None, container)?.delete()?;
+    bystander.assert_undisturbed()
 }
 
 fn an_upgrade_waits_only_for_its_pods(

@@ -244,7 +244,10 @@ fn take_over_from_runtime_class_manager(scene: &Scene<'_>, containerd: Container
     let url = scene.lab.serve(&file, &scene.lab.runc_shim(containerd)?)?.url;
     let spec = json!({"fetchStrategy": {"anonHttp": {"location": url}}, "runtimeClass": {"name": name, "handler": name}});
     let shim = json!({"apiVersion": "runtime.spinkube.dev/v1alpha1", "kind": "Shim", "metadata": {"name": name}, "spec": spec});
-    imported(scene, &shim)?.install()?;
+    let mut runtime = imported(scene, &shim)?;
+    // The runc shim stands in for Spin's, and cannot read options under another type than its own.
+    runtime.spec["classes"][0].as_object_mut().unwrap().remove("containerd");
+    runtime.install()?;
     assert!(!node.read(CONFIG)?.contains("/opt/rcm"));
     node.sh("rm -r /opt/rcm; systemctl restart containerd")?;
     let new = scene.pod_with(&node, "new", Some(&name), json!({}))?;

@@ -103,6 +103,8 @@ impl RuntimePlan {
             jobs.push(PlannedJob { when: "on deletion", image: job.image.clone() });
         }
         let gives_defaults_back = nodes.changes.iter().any(|change| change.gives_defaults_back);
+        let evicts_holders = (nodes.changes.iter())
+            .any(|change| change.effect == Effect::Upgrade && change.vacates_resource);
         let changes = Vec::from_iter(nodes.changes.into_iter().map(to_change));
         let requires = spec.classes.iter().map(|class| &class.requires).chain([&spec.requires]);
         let notes = [
@@ -112,11 +114,7 @@ impl RuntimePlan {
             ),
             (spec.rollout.paused, "the rollout is paused"),
             (spec.rollout.drain != Drain::Never, "nodes are drained first"),
-            (
-                spec.device_plugin.is_some()
-                    && changes.iter().any(|change| change.action == "upgrade"),
-                "pods that have its resource are evicted",
-            ),
+            (evicts_holders, "pods that have its resource are evicted"),
             (
                 gives_defaults_back,
                 "a node first gets its own defaults back, with one more restart, and then waits for the pods that started under the runtime's",

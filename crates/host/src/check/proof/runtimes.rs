@@ -145,7 +145,8 @@ async fn prove_on_node(
         device_plugin: _,
         services: _,
         checks: _,
-        // The rehearsal, the restart and the proofs through the daemon show these.
+        // The rehearsal, the restart and the proofs through the daemon show these. Mirrors are asked
+        // only by the change that brings them.
         handlers: _,
         snapshotters: _,
         containerd: _,

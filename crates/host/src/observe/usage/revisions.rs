@@ -1,5 +1,5 @@
-//! Which replaced revisions are in use, going by what containers really run. What cannot be told
-//! counts as in use, and a container that has ended never counts.
+//! Which replaced revisions are in use, going by what containers really run or mount. What cannot be
+//! told counts as in use, and a container that has ended never counts.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use camino::Utf8PathBuf;
 use shimwright_api::{Name, Payload, Revision};
 use shimwright_node_plan::garbage;
 use shimwright_node_plan::garbage::{Sighting, Users};
-use shimwright_node_plan::record::Record;
+use shimwright_node_plan::record::{Record, Retired};
 use shimwright_node_plan::workload::{ResolvedParts, ResolvedPath, Workload};
 
 use super::workloads;
@@ -25,12 +25,22 @@ pub(crate) async fn release_retired(node: &Node, record: &mut Record) -> Result<
             continue;
         }
         let payload = record.runtimes.get(name);
-        let users = match node.socket() {
+        let mut users = match node.socket() {
             Some(socket) if payload.is_some() || directory.has_been_default() => {
                 users_of(node, socket, payload, &directory.path).await?
             }
             _ => Users::new(),
         };
+        let plugin = payload.and_then(|payload| payload.device_plugin.as_ref());
+        if plugin.is_some_and(|plugin| !plugin.mounts.is_empty())
+            && let Some(socket) = node.socket()
+        {
+            add_users_of_mounts(
+                &mut users,
+                &directory.retired,
+                &pod_containers(node, socket).await?,
+            );
+        }
         directory.retired = match payload {
             Some(_) => garbage::still_in_use(&directory.retired, &users),
             None => garbage::still_called(&directory.retired, &users),
@@ -78,6 +88,25 @@ async fn users_of(
         users.extend(shims_run_from(&directory.real));
     }
     Ok(users)
+}
+
+/// Adds the containers that have a device plugin's mounts from a `retired` revision. A mounted folder
+/// would turn empty if its revision were deleted.
+fn add_users_of_mounts(users: &mut Users, retired: &Retired, containers: &[PodContainer]) {
+    for (process, mountinfo) in Process::mount_tables() {
+        let mounted = garbage::revisions_mounted(retired, &mountinfo);
+        if mounted.is_empty() {
+            continue;
+        }
+        // A container's id lets an inspection watch for its end. A virtual machine's mounts are
+        // outside any container.
+        let cgroups = process.text("cgroup");
+        let id = match containers.iter().find(|container| cgroups.contains(&container.id)) {
+            Some(container) => container.id.clone(),
+            None => format!("process {}", process.pid),
+        };
+        users.entry(id).or_default().extend(mounted);
+    }
 }
 
 /// A container that is in a pod.

@@ -7,12 +7,51 @@ use regex_lite::Regex;
 use serde_json::json;
 use shimwright_artifact::{Keyring, Location, Source, Tls};
 use shimwright_containerd_config::tables::get;
+use shimwright_node_plan::mirrors::NewRegistry;
 use toml::{Table, Value};
 use url::{Host, Position, Url};
 
 use super::certificates;
 use super::pulls::PullConfig;
 use crate::sys::root::Root;
+
+/// The name under which `hosts.toml` holds for every registry that has none of its own.
+const ANY_REGISTRY: &str = "_default";
+
+/// A server that an entry of `containerd.registries` sends containerd to.
+pub(crate) struct EntryServer {
+    /// The address, as the entry has it.
+    pub(crate) address: String,
+    /// The attempts that containerd makes on it, in order. Empty if the address is no URL.
+    pub(crate) attempts: Vec<Source>,
+}
+
+/// The mirrors of an entry, whose files need not be on the node yet. An entry with none has only a
+/// `caBundle`, which is then for the registry itself.
+pub(crate) fn servers_of(new: &NewRegistry) -> Vec<EntryServer> {
+    let named = Location { host: new.registry.host.to_string(), path: String::new() };
+    let is_one_registry = named.host != ANY_REGISTRY;
+    let server = |address: &str, sources: Vec<Source>| {
+        let mut attempts = Vec::new();
+        for mut source in sources {
+            source.tls.certificates = new.ca_bundle.clone().unwrap_or_default().into_bytes();
+            if is_one_registry && source.location.server() != named.server() {
+                source.stands_for = Some(named.host.clone());
+            }
+            attempts.extend(with_tls_first(source));
+        }
+        EntryServer { address: address.to_owned(), attempts }
+    };
+    if new.registry.mirrors.is_empty() && is_one_registry {
+        return vec![server(&named.host, registry_itself(&named, &Tls::default()))];
+    }
+    let mut servers = Vec::new();
+    for mirror in &new.registry.mirrors {
+        let source = source_of_host(mirror.as_str(), &Table::new(), &named);
+        servers.push(server(mirror.as_str(), Vec::from_iter(source)));
+    }
+    servers
+}
 
 /// Where containerd would look for the image `named`. `registry` is the CRI plugin's `registry`
 /// table.
@@ -41,7 +80,7 @@ pub(super) fn pulls(root: &Root, registry: &Table, named: &Location) -> PullConf
 /// search.
 fn folder_for(root: &Root, top: &Utf8Path, host: &str) -> Option<Utf8PathBuf> {
     let portable = host.rsplit_once(':').map(|(name, port)| format!("{name}_{port}_"));
-    let names = portable.as_deref().into_iter().chain([host, "_default"]);
+    let names = portable.as_deref().into_iter().chain([host, ANY_REGISTRY]);
     names.map(|name| top.join(name)).find(|folder| root.exists(folder))
 }
 

@@ -55,8 +55,16 @@ pub(crate) async fn open_repository(
     artifact: &Artifact,
     image: &str,
 ) -> Result<OpenedRepository, Error> {
+    open_with(node, secret_of(node, artifact, image).await?, image).await
+}
+
+/// Opens the repository of `image`. The logins of `keyring` are tried before the node's.
+pub(crate) async fn open_with(
+    node: &Node,
+    mut keyring: Keyring,
+    image: &str,
+) -> Result<OpenedRepository, Error> {
     let downloader = new_downloader(node)?;
-    let mut keyring = secret_of(node, artifact, image).await?;
     let Some(network) = node_network(node).await else {
         return Ok(OpenedRepository {
             repository: downloader.repository(image, &keyring),

@@ -1,7 +1,7 @@
 //! Our own taint on a Node, which steers new pods away.
 
 use k8s_openapi::api::core::v1::Taint;
-use shimwright_api::{State, TaintEffect, labels};
+use shimwright_api::{Assignment, State, TaintEffect, labels};
 
 use crate::fleet::input::evictions::Evictions;
 use crate::fleet::input::pods::{Loss, is_class};
@@ -73,33 +73,48 @@ pub(crate) fn steering(
 }
 
 /// Whether the node is in a turn that a new pod must not meet: one that changes a binary or a service
-/// that the runtime's pods cannot do without, or that brings a default snapshotter. The node stays
-/// closed until the proof or the undo is over, however late that is.
+/// that the runtime's pods cannot do without, that brings a default snapshotter, or that replaces
+/// containerd. The node stays closed until the proof or the undo is over, however late that is.
 fn is_in_closed_turn(state: &RuntimeOnNode<'_>) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
+    let concerns_every_pod = || brings_default_snapshotter(state) || replaces_containerd(state);
     if !is_closed(node) {
-        return matches!(state.turn.slot, Slot::Offered | Slot::Working)
-            && brings_default_snapshotter(state);
+        return matches!(state.turn.slot, Slot::Offered | Slot::Working) && concerns_every_pod();
     }
     state.is_unavailable()
-        && (withheld_classes(runtime, node).next().is_some() || brings_default_snapshotter(state))
+        && (withheld_classes(runtime, node).next().is_some() || concerns_every_pod())
 }
 
 /// Whether new pods would start on a snapshotter that is not proven yet, and that an undo would stop.
-/// No label keeps them off. A node that has just joined stays open, since it gets a proven revision,
-/// and an autoscaler would add another node in place of a tainted one.
+/// No label keeps them off.
 fn brings_default_snapshotter(state: &RuntimeOnNode<'_>) -> bool {
+    state.assignment.is_some_and(|assignment| {
+        assignment.state == State::Present
+            && assignment.payload.serves_default_snapshotter()
+            && is_unproven(state, assignment)
+    })
+}
+
+/// Whether the turn may switch the node to a supplied containerd, or back. Its undo must reload systemd,
+/// which could take the GPU from a pod that had started meanwhile.
+fn replaces_containerd(state: &RuntimeOnNode<'_>) -> bool {
+    state.assignment.is_some_and(|assignment| {
+        assignment.payload.replace_containerd.is_some()
+            && (assignment.state == State::Absent || is_unproven(state, assignment))
+    })
+}
+
+/// Whether the assignment's revision has yet to be proven on the node. A node that has just joined
+/// stays open, since it gets a proven revision, and an autoscaler would add another node in place of a
+/// tainted one.
+fn is_unproven(state: &RuntimeOnNode<'_>, assignment: &Assignment) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
-    let Some(assignment) = state.assignment else { return false };
-    let is_unproven = match runtime.report(node).and_then(|report| report.proven.as_ref()) {
+    match runtime.report(node).and_then(|report| report.proven.as_ref()) {
         Some(proven) => !proven.is_in_force(&assignment.revision),
         None => {
             let is_last_proven =
                 runtime.proven.is_some_and(|last| last.hashed.revision == assignment.revision);
             !(is_last_proven && runtime.predates(node))
         }
-    };
-    assignment.state == State::Present
-        && assignment.payload.serves_default_snapshotter()
-        && is_unproven
+    }
 }

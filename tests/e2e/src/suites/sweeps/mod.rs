@@ -99,7 +99,7 @@ fn a_mirror(scene: &Scene<'_>, containerd: Containerd) -> Result {
     node.write("/etc/containerd/certs.d/mirrored.invalid/hosts.toml", "# The node's own.\n")?;
     let registry = json!({
         "host": "mirrored.invalid",
-        "mirrors": ["https://mirror.invalid"],
+        "mirrors": [scene.lab.tls_mirror()?],
         "caBundle": std::fs::read_to_string(scene.lab.authority())?,
     });
     sweep_on(&node, &scene.runtime("mirror", json!({"containerd": {"registries": [registry]}})))
