@@ -11,6 +11,7 @@ pub(crate) fn wait_for(blocker: &Blocker) -> Failure {
     let mut wait = Failure::new(Reason::PodsRunning, blocker);
     wait.handlers = blocker.handlers().into();
     wait.resource = blocker.resource().cloned();
+    wait.is_for_bystanders = blocker.is_for_bystanders();
     wait.pods_to_replace =
         blocker.pods_to_replace().iter().filter_map(|pod| pod.parse().ok()).collect();
     wait

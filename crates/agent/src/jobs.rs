@@ -10,7 +10,7 @@ use shimwright_api::{
     RuntimeRevision, State,
 };
 use shimwright_host::{
-    self as host, CancellationToken, Change, ChangeResult, DevicePlugins, Error, Host, Watch,
+    self as host, CancellationToken, Change, ChangeResult, DevicePlugins, Host, Watch,
 };
 use shimwright_node_state::installer::{
     Done, Failure, Findings, Job, LeftOut, Outcome, Restart, Served,
@@ -106,16 +106,23 @@ impl Runner<'_> {
     }
 
     async fn apply(&mut self, batch: &[Assignment]) -> Vec<Result<Done, Failure>> {
-        let host = self.recording_host().await;
+        let proven = batch.iter().filter(|assignment| assignment.proven_elsewhere);
+        let proven = proven.map(|assignment| assignment.name.clone()).collect();
+        let host = self.recording_host().await.with_proven_elsewhere(proven);
         let mut changes = Vec::new();
         // For each assignment, the failure that keeps it out of `changes`.
         let mut early_failures = Vec::new();
         for assignment in batch {
             let change = change(assignment);
-            match self.make_way(&change).await {
-                Ok(()) => {
+            match self.plugins.make_way(self.host, &change).await {
+                Ok(None) => {
                     changes.push(change);
                     early_failures.push(None);
+                }
+                Ok(Some(blocker)) => {
+                    let runtime = assignment.name.as_str();
+                    tracing::info!(runtime, job = "apply", %blocker, "waiting");
+                    early_failures.push(Some(wait_for(&blocker)));
                 }
                 Err(error) => {
                     let failure = failure_of_job(&host, &assignment.name, "apply", &error).await;
@@ -148,16 +155,6 @@ impl Runner<'_> {
             });
         }
         results
-    }
-
-    /// Withdraws a resource that no pod may hold during the change, but only once the new files
-    /// have been fetched, so that a bad download takes nothing away.
-    async fn make_way(&mut self, change: &Change) -> Result<(), Error> {
-        if self.host.needs_resource_withdrawn(change) {
-            self.host.fetch(change).await?;
-            self.plugins.withdraw(change.name());
-        }
-        Ok(())
     }
 
     async fn repair(&self, name: &Name, restart: Restart) -> Result<Option<Served>, Failure> {

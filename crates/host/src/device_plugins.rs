@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use shimwright_api::{Name, ResourceName, Revision, RuntimeRevision};
 use shimwright_device_plugin::Plugin;
+use shimwright_node_plan::Change;
+use shimwright_node_plan::blocker::Blocker;
 
 use crate::host::Host;
 use crate::interface::error::Error;
@@ -11,6 +13,7 @@ use crate::node::context::Node;
 use crate::stage::offer::offer_of;
 use crate::store::record::read_record;
 use crate::sys::root::failed;
+use crate::transaction::prepare::stage_before_withdrawal;
 
 /// Where device plugins put their sockets. The kubelet's `--root-dir` does not move this folder.
 const PLUGINS: &str = "/var/lib/kubelet/device-plugins";
@@ -76,6 +79,33 @@ impl DevicePlugins {
         }
         self.0.insert(name.clone(), RuntimeOffer { served, revision: Some(revision.clone()) });
         Ok(())
+    }
+
+    /// Withdraws a resource that no pod may hold during `change`, once the new files have been
+    /// fetched. If the change would cut off pods that hold none of it, the resource stays on offer,
+    /// and those pods are given.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Host::fetch`], or if the pods cannot be examined. Nothing is withdrawn then.
+    pub async fn make_way(
+        &mut self,
+        host: &Host,
+        change: &Change,
+    ) -> Result<Option<Blocker>, Error> {
+        if !host.needs_resource_withdrawn(change) {
+            return Ok(None);
+        }
+        let wanted = change.clone();
+        let blocker = host
+            .transact("fetch", async move |transaction| {
+                stage_before_withdrawal(transaction, &wanted).await
+            })
+            .await?;
+        if blocker.is_none() {
+            self.withdraw(change.name());
+        }
+        Ok(blocker)
     }
 
     /// Stops new pods from getting a runtime's resource, until it is offered again.

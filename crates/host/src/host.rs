@@ -103,6 +103,13 @@ impl Host {
         self
     }
 
+    /// The same node, with [`Settings::proven_elsewhere`].
+    #[must_use]
+    pub fn with_proven_elsewhere(mut self, runtimes: BTreeSet<Name>) -> Self {
+        self.node.settings.proven_elsewhere = runtimes;
+        self
+    }
+
     /// The same node, with [`Settings::gives_defaults_back`].
     #[must_use]
     pub fn giving_defaults_back(mut self) -> Self {
@@ -476,7 +483,7 @@ impl Host {
         }
     }
 
-    async fn transact<T: Send + 'static>(
+    pub(crate) async fn transact<T: Send + 'static>(
         &self,
         job: &'static str,
         work: impl AsyncFnOnce(&mut Transaction<'_>) -> Result<T, Error> + Send + 'static,

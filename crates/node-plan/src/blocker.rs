@@ -9,6 +9,9 @@ use shimwright_api::{Name, ResourceName};
 
 use crate::record::ServiceId;
 
+/// What ends a wait for bystanders. A runtime's repair or removal starts no drain.
+const MOVE_BYSTANDERS: &str = "delete or move those pods, and keep new ones off the node; rollout.drain: Node does that only for an install or an upgrade, and leaves DaemonSets' pods";
+
 /// Running pods that a change would disturb. Nothing is wrong with the change, and it is made once
 /// they are gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,8 +33,8 @@ pub enum Blocker {
     RestartWouldKill { pods: Vec<String>, why: Fragility },
     /// The pods have NVIDIA devices that a reload of systemd would take from them.
     ReloadWouldTakeGpus { pods: Vec<String> },
-    /// The pods have network interfaces that an unload of modules would destroy.
-    UnloadWouldCutOff { pods: Vec<String> },
+    /// The pods have network interfaces that an unload of the modules would destroy.
+    UnloadWouldCutOff { pods: Vec<String>, modules: Vec<String> },
     /// The pods hold the extended resource of a runtime whose files change.
     ResourceInUse { resource: ResourceName, pods: Vec<String> },
     /// The pods use a runtime that has given the node its own defaults back.
@@ -61,7 +64,8 @@ pub enum HandlerLoss {
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Fragility {
     #[error(
-        "their shim lists no process, as Wasm shims do not, so containerd would take them for dead; delete or move those pods, or set rollout.drain to Node"
+        "their shim lists no process, as Wasm shims do not, so containerd would take them for dead; {}",
+        MOVE_BYSTANDERS
     )]
     ListsNoProcesses,
     #[error(
@@ -118,22 +122,48 @@ impl Blocker {
         if pods.is_empty() { None } else { Some(Self::ReloadWouldTakeGpus { pods }) }
     }
 
-    /// The wait for the `pods` that would lose a network interface with its driver, if there are any.
-    pub fn of_unload(pods: Vec<String>) -> Option<Self> {
-        if pods.is_empty() { None } else { Some(Self::UnloadWouldCutOff { pods }) }
+    /// The wait for the `pods` that would lose a network interface with `modules`, if there are any.
+    pub fn of_unload(pods: Vec<String>, modules: Vec<String>) -> Option<Self> {
+        if pods.is_empty() { None } else { Some(Self::UnloadWouldCutOff { pods, modules }) }
     }
 
-    /// Narrows an earlier try's wait before a restart, a reload or an unload to the pods that the
-    /// daemon still lists as `running`. `None` if all have ended, or if this is another kind of wait.
+    /// Whether the pods are bystanders: a restart, a reload or an unload would harm them, whether or
+    /// not they use the runtime.
+    pub fn is_for_bystanders(&self) -> bool {
+        matches!(
+            self,
+            Self::RestartWouldKill { .. }
+                | Self::ReloadWouldTakeGpus { .. }
+                | Self::UnloadWouldCutOff { .. }
+        )
+    }
+
+    /// Narrows an earlier try's wait for bystanders to the pods that the daemon still lists as
+    /// `running`. `None` if all have ended, or if this is another kind of wait.
     pub fn among_running(&self, running: &[&str]) -> Option<Self> {
-        let mut pods = self.pods().to_vec();
         // A name with no `/` is a container outside any pod. CRI does not list those, so it counts as
-        // there until the next try.
-        pods.retain(|name| !name.contains('/') || running.contains(&name.as_str()));
+        // there until bystanders are looked for again.
+        self.narrowed(|name| !name.contains('/') || running.contains(&name.as_str()))
+    }
+
+    /// Narrows a wait for bystanders to those that the last turn met too. The others have come since,
+    /// and the next turn's drain may remove them.
+    pub fn also_in(&self, of_last_turn: &Self) -> Option<Self> {
+        self.narrowed(|name| of_last_turn.pods().contains(name))
+    }
+
+    /// Narrows a wait for bystanders to those that would be left after an eviction of `holders`.
+    pub fn without(&self, holders: &[String]) -> Option<Self> {
+        self.narrowed(|name| !holders.contains(name))
+    }
+
+    fn narrowed(&self, keeps: impl Fn(&String) -> bool) -> Option<Self> {
+        let mut pods = self.pods().to_vec();
+        pods.retain(keeps);
         match self {
             Self::RestartWouldKill { why, .. } => Self::of_restart(pods, *why),
             Self::ReloadWouldTakeGpus { .. } => Self::of_reload(pods),
-            Self::UnloadWouldCutOff { .. } => Self::of_unload(pods),
+            Self::UnloadWouldCutOff { modules, .. } => Self::of_unload(pods, modules.clone()),
             _ => None,
         }
     }
@@ -144,7 +174,7 @@ impl Blocker {
             Self::Handover { pods, .. }
             | Self::RestartWouldKill { pods, .. }
             | Self::ReloadWouldTakeGpus { pods }
-            | Self::UnloadWouldCutOff { pods }
+            | Self::UnloadWouldCutOff { pods, .. }
             | Self::ResourceInUse { pods, .. } => pods,
             _ => self.users_of_runtime().unwrap_or_default(),
         }
@@ -289,12 +319,12 @@ impl fmt::Display for Blocker {
             }
             Self::ReloadWouldTakeGpus { pods } => write!(
                 out,
-                "the change needs a reload of systemd, which would take the GPUs from {}, since their units do not list those devices; delete or move those pods, set rollout.drain to Node, or give them their GPUs through CDI",
+                "the change needs a reload of systemd, which would take the GPUs from {}, since their units do not list those devices; give them their GPUs through CDI, or {MOVE_BYSTANDERS}",
                 listed(pods)
             ),
-            Self::UnloadWouldCutOff { pods } => write!(
+            Self::UnloadWouldCutOff { pods, .. } => write!(
                 out,
-                "a network driver is to be unloaded, which would destroy an interface of {}; delete or move those pods, or set rollout.drain to Node",
+                "a network driver is to be unloaded, which would destroy an interface of {}; {MOVE_BYSTANDERS}",
                 listed(pods)
             ),
             Self::ResourceInUse { resource, pods } => write!(

@@ -84,9 +84,27 @@ pub fn prepare_for_undo(record: &mut Record, next: &Record) {
     }
 }
 
-/// The ids of a runtime's live pods and containers, each with the revisions that it was seen to run
-/// from or to have mounted.
-pub type Users = BTreeMap<String, BTreeSet<Revision>>;
+/// Something live that may need a revision.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum User {
+    /// A pod or a container, by its id. The record names it, and an inspection watches for its end.
+    Workload(String),
+    /// A process outside any known container, by its pid. It keeps only what it is seen to use, and
+    /// nothing tells of its end, so the record does not name it.
+    Process(u32),
+}
+
+impl User {
+    fn id(&self) -> Option<&String> {
+        match self {
+            Self::Workload(id) => Some(id),
+            Self::Process(_) => None,
+        }
+    }
+}
+
+/// A runtime's users, each with the revisions that it was seen to run from or to have mounted.
+pub type Users = BTreeMap<User, BTreeSet<Revision>>;
 
 /// A process that runs from a revision.
 pub struct Sighting {
@@ -137,15 +155,15 @@ pub fn still_in_use(retired: &Retired, users: &Users) -> Retired {
     let placed: BTreeSet<&String> = retired.values().flatten().flatten().collect();
     let mut kept = Retired::new();
     for (revision, recorded) in retired {
-        let keeps = |id: &String, seen_in: &BTreeSet<Revision>| match recorded {
-            _ if !seen_in.is_empty() => seen_in.contains(revision),
-            Some(recorded) => recorded.contains(id),
-            None => !placed.contains(id),
+        let keeps = |user: &User, seen_in: &BTreeSet<Revision>| match (user, recorded) {
+            (User::Workload(id), Some(recorded)) if seen_in.is_empty() => recorded.contains(id),
+            (User::Workload(id), None) if seen_in.is_empty() => !placed.contains(id),
+            _ => seen_in.contains(revision),
         };
-        let keepers = users.iter().filter(|(id, seen_in)| keeps(id, seen_in));
-        let keepers: BTreeSet<String> = keepers.map(|(id, _)| id.clone()).collect();
+        let keepers = Vec::from_iter(users.iter().filter(|(user, seen_in)| keeps(user, seen_in)));
         if !keepers.is_empty() {
-            kept.insert(revision.clone(), Some(keepers));
+            let ids = keepers.into_iter().filter_map(|(user, _)| user.id().cloned());
+            kept.insert(revision.clone(), Some(ids.collect()));
         }
     }
     kept
@@ -157,7 +175,7 @@ pub fn still_called(retired: &Retired, users: &Users) -> Retired {
     if users.is_empty() {
         return Retired::new();
     }
-    let keepers: BTreeSet<String> = users.keys().cloned().collect();
+    let keepers: BTreeSet<String> = users.keys().filter_map(User::id).cloned().collect();
     retired.keys().map(|revision| (revision.clone(), Some(keepers.clone()))).collect()
 }
 
@@ -171,7 +189,7 @@ mod tests {
 
     fn users(list: &[(&str, &[u32])]) -> Users {
         let seen = |numbers: &[u32]| numbers.iter().copied().map(revision).collect();
-        list.iter().map(|(id, numbers)| ((*id).to_owned(), seen(numbers))).collect()
+        list.iter().map(|(id, numbers)| (User::Workload((*id).to_owned()), seen(numbers))).collect()
     }
 
     #[test]
@@ -200,8 +218,19 @@ mod tests {
             revision(1),
             revision(2)
         );
-        let users = Users::from([("c0ffee".to_owned(), revisions_mounted(&retired, &mountinfo))]);
+        let container = User::Workload("c0ffee".to_owned());
+        let users = Users::from([(container, revisions_mounted(&retired, &mountinfo))]);
         assert_eq!(Vec::from_iter(still_in_use(&retired, &users).keys()), [&revision(1)]);
+    }
+
+    #[test]
+    fn a_process_outside_any_container_keeps_its_revision_and_is_not_recorded() {
+        let process = Users::from([(User::Process(7), BTreeSet::from([revision(1)]))]);
+        let retired = Retired::from([1, 2].map(|number| (revision(number), None)));
+        let kept = still_in_use(&retired, &process);
+        assert_eq!(kept, Retired::from([(revision(1), Some(BTreeSet::new()))]));
+        assert_eq!(still_in_use(&kept, &process), kept);
+        assert!(still_in_use(&kept, &Users::new()).is_empty());
     }
 
     #[test]

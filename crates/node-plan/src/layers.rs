@@ -156,6 +156,19 @@ mod tests {
     }
 
     #[test]
+    fn an_image_is_restored_once_for_all_the_snapshotters_of_a_batch() {
+        let images = [
+            discarded("for neither", 1, &["overlayfs"]),
+            discarded("for one", 2, &["overlayfs", "nydus"]),
+            discarded("for both", 3, &["devmapper", "nydus"]),
+        ];
+        let snapshotters = BTreeSet::from(["devmapper", "nydus"].map(|name| name.parse().unwrap()));
+        let chosen = images_to_restore(&images, &snapshotters, &BTreeSet::new());
+        let ids = Vec::from_iter(chosen.into_iter().map(|image| image.id.as_str()));
+        assert_eq!(ids, ["for neither", "for one"]);
+    }
+
+    #[test]
     fn images_in_use_come_first_and_then_the_smallest() {
         let images = [
             discarded("large", 9, &["overlayfs"]),

@@ -14,7 +14,7 @@ use crate::one_node::OneNode;
 use crate::options::Options;
 use crate::product::Product;
 
-const ROUNDS: u32 = 5;
+const ROUNDS: u32 = 20;
 const CROWDED_ROUNDS: u32 = 3;
 /// The shortest pause before a timing, in which the tail of the last step ends.
 const SETTLE: Duration = Duration::from_millis(1500);

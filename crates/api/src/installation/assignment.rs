@@ -43,6 +43,10 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "i32")]
     pub min_ready_seconds: u32,
+    /// Whether other nodes have proven the revision, so that an outage of its registries' mirrors
+    /// need not stop it. It is set only for a payload with `containerd.registries`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proven_elsewhere: bool,
     /// The module images that builds have pushed. The node loads these digests even if a tag has
     /// moved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -74,6 +78,7 @@ impl Assignment {
             repair_turn: None,
             hold_repairs: false,
             min_ready_seconds: 0,
+            proven_elsewhere: false,
             built_images: Vec::new(),
             payload,
         }

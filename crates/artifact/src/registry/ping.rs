@@ -19,7 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 pub enum PingError {
     #[error("does not answer ({0}); check its address, and that the node can reach it")]
     Down(#[source] Cause),
-    #[error("has a name that the node cannot resolve ({0}); check its spelling")]
+    #[error(
+        "has a name that the node cannot resolve ({0}); check its spelling, and the node's DNS"
+    )]
     UnknownName(#[source] Cause),
     #[error("has a certificate that the node does not trust ({0}); check caBundle")]
     Untrusted(#[source] Cause),

@@ -3,6 +3,7 @@
 pub(crate) mod in_use;
 pub(crate) mod mirrors;
 pub(crate) mod network;
+mod pod_names;
 pub(crate) mod preflight;
 pub(crate) mod proof;
 pub(crate) mod reload;

@@ -10,43 +10,48 @@ use serde::{Deserialize, Serialize};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::modules::interfaces::{
-    Interface, destroyed_by, is_cut_off, not_back, owed,
+    Interface, bars_repairs, destroyed_by, is_cut_off, not_back, owed,
 };
 use shimwright_node_plan::modules::order::{self, ModuleAction};
 use shimwright_node_plan::paths::OWED_INTERFACES;
 use shimwright_node_plan::record::{Step, format};
 use tokio::time::{Instant, sleep};
 
+use super::pod_names::pods_of;
 use crate::interface::error::Error;
 use crate::interface::progress::Control;
 use crate::node::context::Node;
+use crate::store::failed_unload::{failed_unload_of, forget_failed_unload, note_failed_unload};
 use crate::sys::kernel::running::Kernel;
 use crate::sys::network::{interfaces_of, interfaces_of_node};
 use crate::sys::process::Process;
 use crate::sys::root::Root;
+use crate::sys::vfio::users_of_virtual_functions;
 
 /// How long interfaces get to come back. Spanning tree may block a switch's port for 50 s, and DHCP
 /// starts only then.
 const PATIENCE: Duration = Duration::from_secs(90);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 
-/// The pods that would lose an interface in `steps`. A network namespace that belongs to no pod is
-/// named by one of its processes.
+/// The pods that would lose an interface in `steps`.
 pub(crate) async fn unload_blocker(node: &Node, steps: &[Step]) -> Result<Option<Blocker>, Error> {
-    let root = &node.root;
-    let modules = unloaded_in(root, steps)?;
+    cut_off_by(node, unloaded_in(&node.root, steps)?).await
+}
+
+/// The pods that would lose an interface or a virtual function with `modules`. What belongs to no pod
+/// is named by one of its processes.
+pub(crate) async fn cut_off_by(
+    node: &Node,
+    modules: Vec<String>,
+) -> Result<Option<Blocker>, Error> {
     if modules.is_empty() {
         return Ok(None);
     }
-    let of_node = interfaces_of_node(root)?;
+    let of_node = interfaces_of_node(&node.root)?;
     let destroyed = destroyed_by(&modules, &of_node);
-    // The sandboxes only give the pods' names, so a daemon that does not serve CRI fails no change.
-    let sandboxes = match node.socket() {
-        Some(socket) => socket.sandboxes(root).await.unwrap_or_default(),
-        None => Vec::new(),
-    };
     let mut seen = BTreeSet::from_iter(network_namespace_of(1));
-    let mut pods = BTreeSet::new();
+    let devices = destroyed.iter().filter_map(|interface| interface.device.as_ref());
+    let mut processes = users_of_virtual_functions(devices)?;
     for process in Process::all() {
         let Some(namespace) = network_namespace_of(process.pid) else { continue };
         if seen.contains(&namespace) {
@@ -60,14 +65,27 @@ pub(crate) async fn unload_blocker(node: &Node, steps: &[Step]) -> Result<Option
         };
         seen.insert(namespace);
         if is_cut_off(&interfaces, &modules, &destroyed) {
-            let cgroups = process.cgroups();
-            pods.insert(match sandboxes.iter().find(|sandbox| cgroups.is_in_pod(&sandbox.uid)) {
-                Some(sandbox) => sandbox.pod.clone(),
-                None => format!("the process {}", process.pid),
-            });
+            processes.push(process);
         }
     }
-    Ok(Blocker::of_unload(Vec::from_iter(pods)))
+    let describe = |process: Process| (format!("the process {}", process.pid), process.cgroups());
+    let pods = pods_of(node, processes.into_iter().map(describe).collect()).await;
+    Ok(Blocker::of_unload(pods, modules))
+}
+
+/// Fails if the `steps` of a repair would unload modules, and the last try of `change` took the
+/// node's interfaces down in vain.
+pub(crate) fn ensure_repair_may_unload(
+    root: &Root,
+    change: &Change,
+    steps: &[Step],
+) -> Result<(), Error> {
+    if let Some(cause) = failed_unload_of(root, change)?
+        && !unloaded_in(root, steps)?.is_empty()
+    {
+        return Err(Error::UnloadFailedEarlier(cause));
+    }
+    Ok(())
 }
 
 fn network_namespace_of(pid: u32) -> Option<u64> {
@@ -169,6 +187,30 @@ impl OwedInterfaces {
         {
             tracing::warn!(%error, "could not delete the note of the node's interfaces");
         }
+    }
+
+    /// Tells later repairs how the `steps` of `changes` have ended: with this `failure`, or proven.
+    pub(crate) fn note_outcome(
+        &self,
+        root: &Root,
+        steps: &[Step],
+        changes: &[&Change],
+        failure: Option<&Error>,
+    ) -> Result<(), Error> {
+        for step in steps {
+            let Step::Modules(step) = step else { continue };
+            let Some(why) = failure else {
+                forget_failed_unload(root, &step.runtime)?;
+                continue;
+            };
+            if let Some(change) = changes.iter().find(|change| *change.name() == step.runtime)
+                && !self.interfaces.is_empty()
+                && bars_repairs(why.reason(), &self.interfaces, &interfaces_of_node(root)?)
+            {
+                note_failed_unload(root, change, why)?;
+            }
+        }
+        Ok(())
     }
 
     /// What is still wrong with the interfaces when the wait ends.

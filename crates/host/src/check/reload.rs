@@ -1,10 +1,8 @@
 //! Whether a change reloads systemd, and which containers would lose their GPUs if it did.
 
-use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
-use std::time::Duration;
 
 use nix::sys::stat::{major, minor};
 use shimwright_node_plan::NodePlan;
@@ -12,11 +10,10 @@ use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::preflight::reload::CharDevice;
 use shimwright_node_plan::record::{ServiceAction, Step};
 use shimwright_node_plan::sequence::{Direction, ReloadNeed, reload_need};
-use tokio::time::timeout;
 
+use super::pod_names::pods_of;
 use crate::interface::error::Error;
 use crate::node::context::Node;
-use crate::observe::usage::workloads::is_probe;
 use crate::store::owed_reload::is_reload_owed;
 use crate::sys::process::Process;
 use crate::sys::root::Root;
@@ -26,8 +23,6 @@ use crate::sys::systemd::client::Systemd;
 const NVIDIA_DRIVER: &str = "/proc/driver/nvidia";
 /// How the names of that driver's devices start.
 const NVIDIA_DEVICES: &str = "nvidia";
-/// How long the daemon may take to name its pods. An undo asks too, while the daemon may hang.
-const NAMES_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Whether systemd must be reloaded to see the units as `steps` leave them.
 pub(crate) async fn is_reload_needed(
@@ -102,21 +97,7 @@ pub(crate) async fn pods_at_risk(node: &Node) -> Result<Vec<String>, Error> {
             containers.push((scope.name, cgroups));
         }
     }
-    // The sandboxes only give the pods' names, so a daemon that does not serve CRI fails no change.
-    let mut sandboxes = Vec::new();
-    if !containers.is_empty()
-        && let Some(socket) = node.socket()
-        && let Ok(Ok(listed)) = timeout(NAMES_TIMEOUT, socket.sandboxes(root)).await
-    {
-        sandboxes = listed;
-    }
-    let mut pods = BTreeSet::new();
-    for (scope, cgroups) in containers {
-        let pod = sandboxes.iter().find(|sandbox| cgroups.is_in_pod(&sandbox.uid));
-        pods.insert(pod.map_or(scope, |sandbox| sandbox.pod.clone()));
-    }
-    pods.retain(|pod| !is_probe(pod));
-    Ok(Vec::from_iter(pods))
+    Ok(pods_of(node, containers).await)
 }
 
 /// The character devices in the process's own `/dev` whose names start with `prefix`. A process

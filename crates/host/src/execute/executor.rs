@@ -42,7 +42,7 @@ pub(crate) struct Attempt<'a> {
     /// The containerd that must be the one to run after the restart, if that changes.
     pub(crate) successor: Option<&'a DaemonBinary>,
     pub(crate) changes: &'a [&'a Change],
-    /// The registries whose mirrors could not be asked before the switch.
+    /// The registries whose mirrors may answer only after the switch.
     pub(crate) registries: &'a [NewRegistry],
     pub(crate) depth: Depth,
     pub(crate) scope: Scope,
@@ -70,6 +70,12 @@ pub(crate) async fn switch_and_prove(
         } else {
             node.transcript.change_effect(change.name(), |_| Effect::Changed);
         }
+    }
+    let failure = result.as_ref().err().map(|failure| match failure {
+        sequence::Failure::Undone(why) | sequence::Failure::NotUndone { why, .. } => why,
+    });
+    if let Err(error) = executor.owed.note_outcome(&node.root, &journal.steps, changes, failure) {
+        tracing::warn!(%error, "could not note how the change of modules has ended");
     }
     match result {
         Ok(()) => {

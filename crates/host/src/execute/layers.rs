@@ -26,7 +26,8 @@ use crate::stage::cache::{keep_downloads, open_store};
 use crate::stage::registries::repository::{OpenedRepository, open_with};
 use crate::stage::revision::needed_downloads;
 
-/// How long all images together may take. It is well within the default of `rollout.timeout`.
+/// How long all images together may take, for a whole batch. It is well within the default of
+/// `rollout.timeout`.
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 /// How long a registry may take to give an image's config. It outlasts one failed try to connect.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
@@ -48,9 +49,9 @@ enum NotRestored {
     Other(#[from] Error),
 }
 
-/// Restores the images that the `snapshotters` of a runtime's classes could not unpack, and gives a
-/// warning for each that is left. Call it once containerd keeps layers. It fails no change, since the
-/// classes work with every other image.
+/// Restores the images that the `snapshotters` of classes could not unpack, by way of the store of
+/// `runtime`, and gives a warning for each that is left. Call it once containerd keeps layers. It fails
+/// no change, since the classes work with every other image.
 pub(crate) async fn restore_layers(
     node: &Node,
     control: &Control,
@@ -58,13 +59,13 @@ pub(crate) async fn restore_layers(
     runtime: &Name,
     snapshotters: &BTreeSet<Name>,
 ) -> Vec<String> {
-    if snapshotters.is_empty() {
-        return Vec::new();
-    }
     let work = restore_all(node, record, runtime, snapshotters);
     let result = control.cancel.run_until_cancelled(work).await.unwrap_or(Err(Error::Cancelled));
     result.unwrap_or_else(|error| {
-        vec![format!("images that lack their layers may not start under its classes: {error}")]
+        keep_downloads(node, runtime, &needed_downloads(node, record, runtime));
+        vec![format!(
+            "images that lack their layers may not start under a class with a snapshotter of its own: {error}"
+        )]
     })
 }
 

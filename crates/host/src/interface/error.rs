@@ -181,6 +181,10 @@ pub enum Error {
         listed(.0)
     )]
     InterfacesLostEarlier(Vec<String>),
+    #[error(
+        "no repair unloads the network driver again until you retry or reboot the node, since the last try took its interfaces down and failed: {0}"
+    )]
+    UnloadFailedEarlier(String),
     #[error("the sysctl {0} {1}")]
     Sysctl(String, #[source] Cause),
     #[error(
@@ -382,9 +386,10 @@ impl Error {
             Self::Occupied(_) => Reason::ConfigRefused,
             Self::Blocked(_) => Reason::PodsRunning,
             Self::ImageMissing(_) => Reason::ImageMissing,
-            Self::Module(..) | Self::InterfacesLost { .. } | Self::InterfacesLostEarlier(_) => {
-                Reason::ModuleFailed
-            }
+            Self::Module(..)
+            | Self::InterfacesLost { .. }
+            | Self::InterfacesLostEarlier(_)
+            | Self::UnloadFailedEarlier(_) => Reason::ModuleFailed,
             Self::ModuleBusy(..) => Reason::ModuleBusy,
             Self::Sysctl(..) => Reason::ConfigRefused,
             Self::AlreadyBroken(..) | Self::EditedAndFailing { .. } | Self::Rehearsal(_) => {

@@ -1,10 +1,11 @@
 //! What a caller sets.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use camino::Utf8PathBuf;
-use shimwright_api::Pin;
+use shimwright_api::{Name, Pin};
 use shimwright_artifact::Network;
 
 use super::probe_pods::ProbePods;
@@ -40,6 +41,9 @@ pub struct Settings {
     /// The module images that builds have pushed. Each is loaded by this digest, even if its tag
     /// has since moved.
     pub built_images: Vec<Pin>,
+    /// The runtimes whose new revision other nodes have proven. Such a change goes on during an
+    /// outage of a registry's mirrors, unless it would replace a `hosts.toml`.
+    pub proven_elsewhere: BTreeSet<Name>,
     /// Whether a change that waits for the pods of a default class or snapshotter first gives the
     /// node its own defaults back, which then stay while it waits. A change that starts a service
     /// then also takes the defaults only once that service is proven. With `false`, either change is
@@ -62,6 +66,7 @@ impl Settings {
             secrets: None,
             probe_pods: None,
             built_images: Vec::new(),
+            proven_elsewhere: BTreeSet::new(),
             gives_defaults_back: false,
         }
     }

@@ -2,15 +2,14 @@
 //! have harmed, so that waiting for them is cheap.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use shimwright_api::Name;
-use shimwright_node_plan::Change;
 use shimwright_node_plan::blocker::Blocker;
 
-/// How long a wait is remembered. Then the change is tried again, since the node may have been
-/// mended in another way.
+/// How long a wait is trusted. Then its pods are examined again, since the node may have been mended
+/// in another way.
 const MEMORY: Duration = Duration::from_secs(300);
 
 /// The waits of all runtimes. Clones share them.
@@ -26,22 +25,33 @@ struct RestartWait {
 }
 
 impl RestartWaits {
-    /// Notes which pods, if any, those checks have found in the way of `changes`.
-    pub(crate) fn note(&self, changes: &[&Change], blocker: Option<&Blocker>) {
-        let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        for change in changes {
-            waits.remove(change.name());
-            if let Some(blocker) = blocker {
-                let wait = RestartWait { blocker: blocker.clone(), since: Instant::now() };
-                waits.insert(change.name().clone(), wait);
-            }
+    /// Notes which bystanders, if any, are in the way of the change of the runtime `name`.
+    pub(crate) fn note(&self, name: &Name, blocker: Option<&Blocker>) {
+        let mut waits = self.lock();
+        waits.remove(name);
+        if let Some(blocker) = blocker
+            && blocker.is_for_bystanders()
+        {
+            let wait = RestartWait { blocker: blocker.clone(), since: Instant::now() };
+            waits.insert(name.clone(), wait);
         }
     }
 
     /// The wait of the runtime `name`, unless it is too old to be trusted.
     pub(crate) fn of(&self, name: &Name) -> Option<Blocker> {
-        let waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let waits = self.lock();
         let wait = waits.get(name).filter(|wait| wait.since.elapsed() < MEMORY)?;
         Some(wait.blocker.clone())
+    }
+
+    /// The wait of the runtime `name`, if it is too old to be trusted.
+    pub(crate) fn outdated(&self, name: &Name) -> Option<Blocker> {
+        let waits = self.lock();
+        let wait = waits.get(name).filter(|wait| wait.since.elapsed() >= MEMORY)?;
+        Some(wait.blocker.clone())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Name, RestartWait>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

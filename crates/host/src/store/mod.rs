@@ -2,6 +2,7 @@
 
 pub(crate) mod attempts;
 pub(crate) mod checksums;
+pub(crate) mod failed_unload;
 pub(crate) mod inventory;
 pub(crate) mod journal;
 pub(crate) mod owed_reload;

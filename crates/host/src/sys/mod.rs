@@ -26,3 +26,4 @@ pub(crate) mod strays;
 pub(crate) mod swap;
 pub(crate) mod systemd;
 pub(crate) mod unit_log;
+pub(crate) mod vfio;

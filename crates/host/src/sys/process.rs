@@ -204,6 +204,16 @@ impl Process {
         sockets.filter(|socket| socket.state == TcpState::Listen).map(listener).collect()
     }
 
+    /// The files that it has open, by their paths in its own mount namespace.
+    pub(crate) fn open_files(self) -> BTreeSet<Utf8PathBuf> {
+        let open = in_proc(self.pid).and_then(|folder| folder.fd()).into_iter().flatten().flatten();
+        let path = |file: FDInfo| match file.target {
+            FDTarget::Path(path) => path.try_into().ok(),
+            _ => None,
+        };
+        open.filter_map(path).collect()
+    }
+
     /// Its loader and its shared libraries.
     pub(crate) fn libraries(self) -> Vec<Utf8PathBuf> {
         let maps = in_proc(self.pid).and_then(|folder| folder.maps()).into_iter().flatten();
@@ -227,6 +237,16 @@ mod tests {
         let own = Process::open(std::process::id()).unwrap();
         assert!(own.tcp_listeners().iter().any(|found| found.address == address && found.is_own));
         assert_eq!(own.variable("PATH"), std::env::var("PATH").ok());
+    }
+
+    #[test]
+    fn a_process_shows_a_file_only_while_it_has_it_open() {
+        let (file, name) = tempfile::NamedTempFile::new().unwrap().into_parts();
+        let path = Utf8PathBuf::try_from(name.canonicalize().unwrap()).unwrap();
+        let own = Process::open(std::process::id()).unwrap();
+        assert!(own.open_files().contains(&path));
+        drop(file);
+        assert!(!own.open_files().contains(&path));
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Applies a batch: prepares each change, commits them together or one by one, and sweeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use shimwright_api::Proven;
+use shimwright_api::{Name, Proven};
 use shimwright_node_plan::Change;
 use shimwright_node_plan::proof::{Depth, Scope};
 
@@ -35,7 +35,12 @@ pub(crate) async fn apply_changes(
     });
     let together = commit_together(transaction, &Vec::from_iter(ready)).await;
     let mut results = Vec::new();
+    let mut arrivals = Vec::new();
     for (change, prepared) in changes.iter().zip(prepared) {
+        arrivals.push(match &prepared {
+            Ok(MaybeBlocked::Done(prepared)) => prepared.snapshotters.clone(),
+            Ok(MaybeBlocked::Blocked(_)) | Err(_) => BTreeSet::new(),
+        });
         let result = match prepared {
             Ok(MaybeBlocked::Done(prepared)) => finish(transaction, prepared, together.clone())
                 .await
@@ -47,6 +52,9 @@ pub(crate) async fn apply_changes(
             restore_defaults(transaction, change.name()).await;
             clean_up_after_undo(transaction, change.name()).await;
         }
+        let blocker =
+            if let ChangeResult::Blocked(blocker) = &result { Some(blocker) } else { None };
+        transaction.node.restart_waits.note(change.name(), blocker);
         let retain = match &result {
             ChangeResult::Done(_) => Retain::Nothing,
             ChangeResult::Blocked(_) => Retain::StagedFiles,
@@ -57,6 +65,7 @@ pub(crate) async fn apply_changes(
         }
         results.push(result);
     }
+    restore_layers_after(transaction, changes, arrivals, &mut results).await;
     sweep_after(transaction, changes, &mut results).await;
     results
 }
@@ -91,8 +100,7 @@ async fn finish(
             MaybeBlocked::Blocked(blocker) => return Ok(ChangeResult::Blocked(blocker)),
         },
     };
-    let Prepared { change, services_first, action, left_out, mut warnings, snapshotters } =
-        prepared;
+    let Prepared { change, services_first, action, left_out, warnings, .. } = prepared;
     if let Some(first) = &services_first {
         match commit_alone(transaction, &change).await {
             Ok(MaybeBlocked::Done(with_defaults)) => {
@@ -113,10 +121,6 @@ async fn finish(
     };
     let proof = later.unwrap_or_else(|| proofs.of(change.name()));
     run_post_uninstall(transaction, change.name()).await?;
-    // This follows the proof, so that no download keeps an unproven config on the node for longer.
-    let Transaction { node, control, .. } = *transaction;
-    let record = &mut transaction.record;
-    warnings.extend(restore_layers(node, control, record, change.name(), &snapshotters).await);
     let installed = change.payload().map(Proven::of);
     Ok(ChangeResult::Done(Outcome {
         action,
@@ -150,6 +154,31 @@ async fn commit_alone(
         Err(undecided) => Err(undecided),
         Ok(_) => Err(failure),
     }
+}
+
+/// Restores layers once for all the changes that are done, so that they share one time limit. It follows
+/// the proofs, so that no download keeps an unproven config on the node for longer. `arrivals` has the
+/// snapshotters that each change brings, and the first change that has brought any gets the warnings.
+async fn restore_layers_after(
+    transaction: &mut Transaction<'_>,
+    changes: &[Change],
+    arrivals: Vec<BTreeSet<Name>>,
+    results: &mut [ChangeResult],
+) {
+    let mut snapshotters = BTreeSet::new();
+    let mut first = None;
+    for ((change, arriving), result) in changes.iter().zip(arrivals).zip(results) {
+        if let ChangeResult::Done(outcome) = result
+            && !arriving.is_empty()
+        {
+            snapshotters.extend(arriving);
+            first = first.or(Some((change.name(), outcome)));
+        }
+    }
+    let Some((runtime, outcome)) = first else { return };
+    let Transaction { node, control, .. } = *transaction;
+    let record = &mut transaction.record;
+    outcome.warnings.extend(restore_layers(node, control, record, runtime, &snapshotters).await);
 }
 
 /// Deletes the unused files. A failure is only logged, since the next transaction sweeps again.

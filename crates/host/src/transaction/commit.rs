@@ -4,7 +4,7 @@ use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::mirrors::NewRegistry;
 use shimwright_node_plan::proof::{Depth, Scope};
 use shimwright_node_plan::record::Record;
-use shimwright_node_plan::{Change, NodePlan, distribution, mirrors, restart};
+use shimwright_node_plan::{Change, NodePlan, distribution, restart};
 
 use super::arm::arm;
 use super::state::Transaction;
@@ -47,7 +47,7 @@ pub(super) async fn commit_batch(
     observe(transaction, changes, depth).await?;
     let mut plan = transaction.plan(changes)?;
     control.report(Progress::Rehearsing);
-    let unasked = ask_mirrors_ahead(transaction, changes, &plan, depth).await?;
+    let left_to_proof = ask_mirrors_ahead(transaction, changes, &plan, depth).await?;
     if let Some(blocker) = rehearse_and_add_restart(transaction, changes, &mut plan).await? {
         return Ok(MaybeBlocked::Blocked(blocker));
     }
@@ -70,7 +70,7 @@ pub(super) async fn commit_batch(
         daemon: transaction.daemon.as_ref(),
         successor: successor.as_ref(),
         changes,
-        registries: &unasked,
+        registries: &left_to_proof,
         depth: depth.after_switch(),
         scope,
     };
@@ -79,7 +79,6 @@ pub(super) async fn commit_batch(
     transaction.record = Record::load(&node.root)?;
     // A container that the reload of systemd would harm has started after the checks.
     if let Err(Error::Blocked(blocker)) = result {
-        node.restart_waits.note(changes, Some(&blocker));
         return Ok(MaybeBlocked::Blocked(blocker));
     }
     Ok(MaybeBlocked::Done(Committed { restarted: journal.restart().is_some(), proofs: result? }))
@@ -87,7 +86,7 @@ pub(super) async fn commit_batch(
 
 /// Rehearses staged changes that are committed only later. Gives the pods that their restart would kill.
 pub(super) async fn rehearse_ahead(
-    transaction: &Transaction<'_>,
+    transaction: &mut Transaction<'_>,
     changes: &[&Change],
 ) -> Result<Option<Blocker>, Error> {
     let mut plan = transaction.plan(changes)?;
@@ -95,10 +94,10 @@ pub(super) async fn rehearse_ahead(
     rehearse_and_add_restart(transaction, changes, &mut plan).await
 }
 
-/// Asks the plan's new mirrors, unless they may need the change itself. Gives the registries that are
-/// then left to the proof.
+/// Asks the plan's new mirrors. Gives the registries that may need the change itself, and so are left
+/// to the proof.
 async fn ask_mirrors_ahead(
-    transaction: &Transaction<'_>,
+    transaction: &mut Transaction<'_>,
     changes: &[&Change],
     plan: &NodePlan,
     depth: Depth,
@@ -107,11 +106,12 @@ async fn ask_mirrors_ahead(
     if !depth.runs_checks() {
         return Ok(Vec::new());
     }
-    if mirrors::are_asked_after(&plan.steps) {
-        return Ok(plan.new_registries.clone());
-    }
-    ask_mirrors(transaction.node, changes, &plan.new_registries).await?;
-    Ok(Vec::new())
+    let mut registries = plan.new_registries.clone();
+    registries.retain(|new| !transaction.accepted_registries.contains(new));
+    let left_to_proof = ask_mirrors(transaction.node, changes, &registries, &plan.steps).await?;
+    registries.retain(|new| !left_to_proof.contains(new));
+    transaction.accepted_registries.extend(registries);
+    Ok(left_to_proof)
 }
 
 /// Reads the record and finds the daemon. An earlier batch of this transaction may have left a
@@ -161,9 +161,7 @@ async fn rehearse_and_add_restart(
         node.transcript.note_for_all(changes, what);
         let socket = Socket::of(&running.service);
         let preflight = Preflight { root: &node.root, daemon, running, socket, plan, record };
-        let verdict = preflight.run(next_config.as_ref()).await;
-        node.restart_waits.note(changes, verdict.as_ref().ok().and_then(Option::as_ref));
-        if let Some(blocker) = verdict? {
+        if let Some(blocker) = preflight.run(next_config.as_ref()).await? {
             return Ok(Some(blocker));
         }
         let mut running = running.clone();
@@ -198,7 +196,6 @@ async fn check_pods(
     if blocker.is_none() {
         blocker = unload_blocker(node, &plan.steps).await?;
     }
-    node.restart_waits.note(changes, blocker.as_ref());
     if blocker.is_none() && takes_new_pods {
         return Ok(close_before_services_stop(node, record, changes, &plan.checks));
     }

@@ -80,7 +80,21 @@ async fn pods_in_the_way(node: &Node, plan: &NodePlan) -> Result<BTreeSet<String
     Ok(pods)
 }
 
+/// The pods that the restart for `change` would kill, if it takes one.
+pub(super) async fn killed_by(node: &Node, change: &Change) -> Result<Option<Blocker>, Error> {
+    restart_blocker(node, &examine(node, std::slice::from_ref(change)).await?).await
+}
+
 async fn lost_in_restart(node: &Node, examined: &Examined) -> Result<Option<LostPods>, Error> {
+    let Some(Blocker::RestartWouldKill { pods, why }) = restart_blocker(node, examined).await?
+    else {
+        return Ok(None);
+    };
+    let is_due_to_shim = why == Fragility::ListsNoProcesses;
+    Ok(Some(LostPods { pods, why: why.to_string(), is_due_to_shim }))
+}
+
+async fn restart_blocker(node: &Node, examined: &Examined) -> Result<Option<Blocker>, Error> {
     let Examined { record, daemon, plan, report } = examined;
     if report.restart.is_some()
         && let Some(daemon) = daemon
@@ -88,10 +102,7 @@ async fn lost_in_restart(node: &Node, examined: &Examined) -> Result<Option<Lost
     {
         let socket = Socket::of(&running.service);
         let preflight = Preflight { root: &node.root, daemon, running, socket, plan, record };
-        if let Some(Blocker::RestartWouldKill { pods, why }) = preflight.pods_at_risk().await? {
-            let is_due_to_shim = why == Fragility::ListsNoProcesses;
-            return Ok(Some(LostPods { pods, why: why.to_string(), is_due_to_shim }));
-        }
+        return preflight.pods_at_risk().await;
     }
     Ok(None)
 }

@@ -109,8 +109,8 @@ async fn count_older_pods(
 }
 
 /// Watches the pods that keep a replaced revision. containerd deletes a task's bundle as the task
-/// ends, which is when that revision may go. CRI-O has no such place, so there the revision goes at
-/// the next inspection.
+/// ends, which is when that revision may go. CRI-O has no such place, and nor has a process outside
+/// any container, so their revisions go at the next inspection.
 async fn watch_users_of_retired(node: &Node, record: &Record, watch: &mut Watch) {
     let known =
         record.directories.values().flat_map(|directory| directory.retired.values().flatten());

@@ -2,6 +2,7 @@
 
 pub(crate) mod apply;
 pub(crate) mod arm;
+mod bystanders;
 pub(crate) mod commit;
 mod defaults;
 pub(crate) mod dry_run;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shimwright_api::{Name, Pin, Revision};
+use shimwright_api::{Name, Payload, Pin, Revision};
 use shimwright_node_plan::blocker::Blocker;
 use shimwright_node_plan::check::checks_for;
 use shimwright_node_plan::defaults::ServicesFirst;
@@ -13,6 +13,7 @@ use shimwright_node_plan::record::Inventory;
 use shimwright_node_plan::variables::forget_unused_values;
 use shimwright_node_plan::{Action, Change};
 
+use super::bystanders::{cut_off_beside_holders, renew_wait};
 use super::commit::rehearse_ahead;
 use super::defaults::{pods_in_the_way, services_before_defaults, withdraw_defaults_before};
 use super::eligibility::narrow_to_node;
@@ -106,13 +107,36 @@ pub(crate) async fn stage_ahead(
     transaction: &mut Transaction<'_>,
     change: &Change,
 ) -> Result<Vec<Pin>, Error> {
+    let staged = fit_and_stage(transaction, change).await?;
+    Ok(staged.payload().map(Payload::pins).unwrap_or_default())
+}
+
+/// Stages a revision before its resource is withdrawn, and gives the pods that an eviction of the
+/// holders would leave in its way. A removal takes the resource from its holders in any case.
+pub(crate) async fn stage_before_withdrawal(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Option<Blocker>, Error> {
+    let staged = fit_and_stage(transaction, change).await?;
+    if staged.payload().is_none() {
+        return Ok(None);
+    }
+    cut_off_beside_holders(transaction, &staged).await
+}
+
+/// Stages a change's files, and gives the change as it is for this node.
+async fn fit_and_stage(
+    transaction: &mut Transaction<'_>,
+    change: &Change,
+) -> Result<Change, Error> {
     let stage = async {
         let change = fit_to_node(transaction, change).await?.change;
-        let Change::Install(name, payload) = &change else { return Ok(Vec::new()) };
-        stage_making_room(transaction, name, payload).await?;
-        transaction.plan(&[&change])?;
-        note_staged(transaction, name, files_of(payload))?;
-        Ok(payload.pins())
+        if let Change::Install(name, payload) = &change {
+            stage_making_room(transaction, name, payload).await?;
+            transaction.plan(&[&change])?;
+            note_staged(transaction, name, files_of(payload))?;
+        }
+        Ok(change)
     };
     let result = stage.await;
     if let Err(error) = &result {
@@ -121,11 +145,14 @@ pub(crate) async fn stage_ahead(
     transaction.sweep().await.and(result)
 }
 
-/// The pods that use what `change` would take away.
+/// The pods that use what `change` would take away, or the bystanders of its last try.
 pub(crate) async fn blocker_of(
     transaction: &mut Transaction<'_>,
     change: &Change,
 ) -> Result<Option<Blocker>, Error> {
+    if let Some(blocker) = renew_wait(transaction.node, change).await? {
+        return Ok(Some(blocker));
+    }
     let Change::Install(name, payload) = change else {
         return blocker_of_fitted(transaction, change).await;
     };

@@ -12,6 +12,7 @@ use super::room::stage_making_room;
 use super::state::Transaction;
 use super::verify::prove_after_manual_restart;
 use super::waiting::MaybeBlocked;
+use crate::check::network::ensure_repair_may_unload;
 use crate::execute::lazy_images::remove_images_stranded_at_boot;
 use crate::execute::sweep::Swept;
 use crate::interface::error::Error;
@@ -53,6 +54,7 @@ async fn put_back(
     let staged_before = inode();
     stage_making_room(transaction, name, payload).await?;
     let plan = transaction.plan(&[&keep])?;
+    ensure_repair_may_unload(&node.root, &keep, &plan.steps)?;
     if restart == Restart::Forbidden && is_restart_needed(node, &plan).await? {
         return Err(Error::RepairNeedsRestart);
     }

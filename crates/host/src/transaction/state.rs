@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use shimwright_api::Name;
 use shimwright_node_plan::facts::Daemon;
+use shimwright_node_plan::mirrors::NewRegistry;
 use shimwright_node_plan::record::Record;
 use shimwright_node_plan::{Change, NodePlan};
 
@@ -33,6 +34,8 @@ pub(crate) struct Transaction<'a> {
     pub(super) daemon: Option<Daemon>,
     /// The runtimes whose files this transaction has staged.
     pub(super) staged: BTreeSet<Name>,
+    /// The registries whose mirrors this transaction has asked, and need not ask again.
+    pub(super) accepted_registries: Vec<NewRegistry>,
     /// Whether the transaction began by undoing another's change.
     pub(crate) recovery: Recovery,
     /// Keeps the guard waiting until the sweep is done too. It is dropped before the lock.
@@ -67,6 +70,7 @@ impl<'a> Transaction<'a> {
             record,
             daemon: None,
             staged: BTreeSet::new(),
+            accepted_registries: Vec::new(),
             recovery,
             heartbeat: None,
             _lock: lock,

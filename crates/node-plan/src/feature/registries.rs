@@ -198,8 +198,6 @@ fn new_registries(
     name: &Name,
     payload: &Payload,
 ) -> Vec<NewRegistry> {
-    let brings_first_classes =
-        !payload.handlers.is_empty() && !cx.record.runtimes.contains_key(name);
     let mut found = Vec::new();
     for registry in &payload.containerd.registries {
         let folder = folder_of(cx.files, top, registry);
@@ -214,9 +212,10 @@ fn new_registries(
         let replaces_settings =
             cx.files.has(&folder.join(HOSTS)) || cx.files.has(&top.join("_default").join(HOSTS));
         found.push(NewRegistry {
+            runtime: name.clone(),
             registry: registry.clone(),
             ca_bundle: texts.remove(&folder.join(CA_BUNDLE)),
-            tolerates_outage: brings_first_classes && !replaces_settings,
+            replaces_settings,
         });
     }
     found

@@ -241,7 +241,7 @@ fn ensure_no_limit_is_lost(cx: &Context<'_>, payload: &Payload) -> Result<(), Re
     Ok(())
 }
 
-/// Refuses to set one of [`LIMITS_OF_PODS`] below the value that the node itself has chosen.
+/// Refuses to set one of [`LIMITS_OF_PODS`] below the value that the node has without the runtime.
 fn ensure_no_limit_is_lowered(cx: &Context<'_>, payload: &Payload) -> Result<(), Refusal> {
     let Some(live) = &cx.facts.sysctls else { return Ok(()) };
     for name in LIMITS_OF_PODS {
@@ -252,7 +252,7 @@ fn ensure_no_limit_is_lowered(cx: &Context<'_>, payload: &Payload) -> Result<(),
             && is_lower(wanted.as_str(), own)
         {
             return Err(Refusal::Unmet(format!(
-                "the node's own {name} is {own}, and its pods may need more than {wanted}; raise it in sysctls, or leave it out"
+                "without this runtime the node has {name} at {own}, and its pods may need more than {wanted}; raise it in sysctls, or leave it out"
             )));
         }
     }

@@ -4,6 +4,7 @@
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
+use shimwright_api::Reason;
 
 /// The kinds of interface that come in pairs, and that CNI plugins make and delete with each pod.
 const PAIRS: [&str; 2] = ["veth", "netkit"];
@@ -150,6 +151,15 @@ pub fn not_back(owed: &[Interface], now: &[Interface]) -> Vec<String> {
     missing.into_iter().map(describe).collect()
 }
 
+/// Whether a change that has failed for `reason` must not be repeated by a repair, since each try
+/// would take the `owed` interfaces down and fail again. `now` is the node after the undo.
+pub fn bars_repairs(reason: Reason, owed: &[Interface], now: &[Interface]) -> bool {
+    let may_clear = matches!(reason, Reason::NodeError | Reason::PodsRunning);
+    // The kernel gives an interface that is made again a new index.
+    let was_destroyed = |old: &Interface| now.iter().all(|new| new.index != old.index);
+    !may_clear && owed.iter().any(was_destroyed)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -225,6 +235,19 @@ mod tests {
 
         let ports = [card(2, "eth0", "a", "sfc"), card(3, "eth1", "a", "sfc")];
         assert_eq!(not_back(&ports, &ports[1..]), ["eth0 is gone"]);
+    }
+
+    #[test]
+    fn a_failure_that_took_a_link_down_is_not_repeated_unless_it_may_clear() {
+        let owed = [card(3, "eth1", "b", "sfc")];
+        let made_again = [card(9, "eth1", "b", "sfc")];
+        assert!(bars_repairs(Reason::ModuleFailed, &owed, &made_again));
+        assert!(bars_repairs(Reason::ModuleFailed, &owed, &[]));
+        assert!(bars_repairs(Reason::ProofFailed, &owed, &made_again));
+
+        assert!(!bars_repairs(Reason::ModuleBusy, &owed, &owed));
+        assert!(!bars_repairs(Reason::ModuleFailed, &[], &made_again));
+        assert!(!bars_repairs(Reason::NodeError, &owed, &made_again));
     }
 
     #[test]

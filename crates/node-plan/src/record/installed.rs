@@ -96,6 +96,7 @@ pub struct Unproven {
 }
 
 /// Replaced revisions, each with the ids of the pods that may run from it. `None` until those are known.
+/// The set is empty for a revision that only a process outside any container keeps.
 pub type Retired = BTreeMap<Revision, Option<BTreeSet<String>>>;
 
 /// The directory that holds one runtime's revisions.

@@ -183,20 +183,49 @@ fn a_shim_that_hangs_comes_before_the_pods_that_would_be_lost() {
     assert_eq!(verdict(Vec::new()), Verdict::Safe);
 }
 
+/// Each kind of wait for these bystanders.
+fn waits(pods: &[&str]) -> [Blocker; 3] {
+    let pods = Vec::from_iter(pods.iter().map(|pod| (*pod).to_owned()));
+    [
+        Blocker::of_restart(pods.clone(), Fragility::ListsNoProcesses).unwrap(),
+        Blocker::of_reload(pods.clone()).unwrap(),
+        Blocker::of_unload(pods, vec!["sfc".to_owned()]).unwrap(),
+    ]
+}
+
 #[test]
 fn an_earlier_wait_keeps_the_pods_that_still_run_and_the_containers_outside_any() {
-    let why = Fragility::ListsNoProcesses;
-    let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| (*name).to_owned()));
-    let waits = |pods: &[&str]| {
-        [
-            Blocker::of_restart(names(pods), why).unwrap(),
-            Blocker::of_reload(names(pods)).unwrap(),
-            Blocker::of_unload(names(pods)).unwrap(),
-        ]
-    };
     assert_eq!(
         waits(&["ns/gone", "ns/runs", "bare"]).map(|wait| wait.among_running(&["ns/runs"])),
         waits(&["ns/runs", "bare"]).map(Some)
     );
     assert_eq!(waits(&["ns/gone"]).map(|wait| wait.among_running(&[])), [None, None, None]);
+}
+
+#[test]
+fn a_wait_goes_on_only_for_the_bystanders_that_the_last_turn_met() {
+    let [last_turn, ..] = waits(&["ns/daemon", "ns/mended", "bare"]);
+    assert_eq!(
+        waits(&["ns/daemon", "ns/back", "bare"]).map(|wait| wait.also_in(&last_turn)),
+        waits(&["ns/daemon", "bare"]).map(Some)
+    );
+    assert_eq!(waits(&["ns/back"]).map(|wait| wait.also_in(&last_turn)), [None, None, None]);
+}
+
+#[test]
+fn a_pod_that_holds_the_resource_does_not_put_off_its_own_eviction() {
+    let holders = ["ns/holder".to_owned()];
+    assert_eq!(
+        waits(&["ns/holder", "ns/other"]).map(|wait| wait.without(&holders)),
+        waits(&["ns/other"]).map(Some)
+    );
+    assert_eq!(waits(&["ns/holder"]).map(|wait| wait.without(&holders)), [None, None, None]);
+}
+
+#[test]
+fn a_wait_for_bystanders_says_when_a_drain_helps() {
+    for wait in waits(&["ns/pod"]) {
+        assert!(wait.is_for_bystanders());
+        assert!(wait.to_string().contains("only for an install or an upgrade"), "{wait}");
+    }
 }

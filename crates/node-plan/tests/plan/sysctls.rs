@@ -92,9 +92,9 @@ fn a_limit_that_pods_live_within_is_not_set_below_the_nodes_own() {
     let mut node = node_with_sysctls();
     node.state.sysctls.insert("vm.max_map_count".to_owned(), "1048576".to_owned());
     let limit = |value: &str| install("a", json!({"sysctls": {"vm.max_map_count": value}}));
-    assert!(node.refusal(&limit("262144")).contains("own vm.max_map_count is 1048576"));
+    assert!(node.refusal(&limit("262144")).contains("has vm.max_map_count at 1048576"));
     node.apply(&limit("2000000"));
-    assert!(node.refusal(&limit("262144")).contains("own vm.max_map_count is 1048576"));
+    assert!(node.refusal(&limit("262144")).contains("has vm.max_map_count at 1048576"));
     assert!(node.plan(&limit("1048576")).is_ok());
 }
 

@@ -10,7 +10,6 @@ use shimwright_api::{
 };
 use shimwright_node_plan::eligibility::{Capabilities, LiveCapabilities};
 use shimwright_node_plan::forecast::{ExpectedChange, Outlook};
-use shimwright_node_plan::record::Version;
 
 use crate::fleet::input::node::Node;
 use crate::fleet::input::pods::NodePods;
@@ -282,8 +281,7 @@ fn why_ineligible(node: &Node<'_>, name: &Name, payload: &Payload) -> Option<Str
         running: Some(LiveCapabilities { missing_equipment, ..LiveCapabilities::default() }),
     };
     if payload.replace_containerd.is_none() {
-        known.containerd =
-            node.container_runtime.strip_prefix("containerd://").and_then(Version::find);
+        known.containerd = node.containerd_version();
     }
     if let Err(refusal) = known.ensure_runtime_fits(payload) {
         return Some(refusal.to_string());

@@ -1,6 +1,6 @@
 //! What the installer remembers of one runtime's assignment: its turn, its retries and its report.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use shimwright_api::{
@@ -11,6 +11,10 @@ use crate::installer::backoff::Backoff;
 use crate::installer::due::Due;
 use crate::installer::protocol::{Failure, LeftOut};
 use crate::installer::upkeep::Upkeep;
+
+/// How long a withdrawn resource waits for bystanders. An evicted holder counts as one for a moment,
+/// while its sandbox is torn down.
+const BYSTANDER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What an assignment waits to find out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +38,8 @@ pub(super) struct RuntimeState {
     pub(super) check: Option<Due<Check>>,
     /// Since when pods have been in the way. Each turn starts the count again.
     pub(super) blocked_since: Option<Instant>,
+    /// Whether the resource was withdrawn, and then offered again during a wait for bystanders.
+    has_offered_again: bool,
     /// When to ask for another turn.
     pub(super) ask: Option<Instant>,
     pub(super) retries: u32,
@@ -107,6 +113,7 @@ impl RuntimeState {
             is_carried_out: false,
             check: None,
             blocked_since: None,
+            has_offered_again: false,
             ask: None,
             retries: 0,
             left_out: None,
@@ -207,6 +214,18 @@ impl Entry<'_> {
         } else if !pods.is_empty() {
             let first = pods.iter().take(RuntimeReport::MAX_PODS);
             self.report.pods_to_replace = Some(first.cloned().collect());
+        }
+    }
+
+    /// Offers a withdrawn resource again once a wait for bystanders has lasted. That happens only
+    /// once, or bystanders that come and go would have its holders evicted again and again.
+    pub(super) fn waits_for_bystanders(&mut self, now: Instant) {
+        let waited = now - self.state.blocked_since.unwrap_or(now);
+        if self.state.assignment.state == State::Present
+            && waited >= BYSTANDER_PATIENCE
+            && !self.state.has_offered_again
+        {
+            self.state.has_offered_again = self.report.withdrawn.take().is_some();
         }
     }
 

@@ -171,6 +171,9 @@ pub struct Failure {
     pub handlers: Box<[Name]>,
     /// With [`Reason::PodsRunning`]: the resource whose pods are in the way.
     pub resource: Option<ResourceName>,
+    /// With [`Reason::PodsRunning`]: whether the pods are in the way even if they do not use the
+    /// runtime, as of a restart of the daemon.
+    pub is_for_bystanders: bool,
     /// With [`Reason::PodsRunning`]: the pods that started under a default that is given back.
     pub pods_to_replace: Box<[Text]>,
     /// With [`Reason::RequirementUnmet`]: what the whole runtime needs, and the node lacks.
@@ -194,6 +197,7 @@ impl Failure {
             logs: None,
             handlers: Box::default(),
             resource: None,
+            is_for_bystanders: false,
             pods_to_replace: Box::default(),
             missing: None,
             retry_after: None,

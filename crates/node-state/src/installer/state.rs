@@ -232,6 +232,8 @@ impl InstallerState {
             self.entry(assignment).waits_for(&failure.pods_to_replace);
             if failure.resource.is_some() {
                 self.entry(assignment).report.withdrawn = failure.resource;
+            } else if failure.is_for_bystanders {
+                self.entry(assignment).waits_for_bystanders(now);
             }
         } else {
             let message = failure.effect.explain(failure.reason, failure.message.as_str());

@@ -32,6 +32,7 @@ pub(crate) struct Machine {
     pub(crate) is_not_ready: bool,
     pub(crate) is_unreachable: bool,
     pub(crate) boot: &'static str,
+    pub(crate) container_runtime: &'static str,
     /// When the Node was created, if it is not older than every revision.
     pub(crate) created: Option<Timestamp>,
     pub(crate) installation: Option<NodeInstallation>,
@@ -313,6 +314,7 @@ impl Cluster {
             let mut node = Node::new(name, &machine.labels, !machine.is_not_ready, machine.boot);
             node.annotations = &machine.annotations;
             node.created = machine.created.unwrap_or(Timestamp::MIN);
+            node.container_runtime = machine.container_runtime;
             node.taints = &machine.taints;
             node.unschedulable = machine.is_cordoned;
             node.installation = machine.installation.as_ref();

@@ -92,14 +92,35 @@ fn a_node_takes_no_pod_until_its_default_snapshotter_is_proven_however_slow_it_i
     assert_eq!(cluster.node("b").steering(), None);
 }
 
-#[test]
-fn a_node_takes_no_pod_until_its_supplied_containerd_is_proven() {
+fn with_supplied_containerd() -> Cluster {
     let spec = json!({
         "files": [{"path": "version", "content": "1"}],
         "requires": {"containerd": ">=2"},
         "replaceContainerd": {"path": "bin"},
     });
-    let mut cluster = Cluster::installed(&["a"], spec);
+    Cluster::installed(&["a"], spec)
+}
+
+#[test]
+fn a_first_install_closes_only_a_node_whose_containerd_is_replaced() {
+    for (own, taint) in [("containerd://2.0.5", None), ("containerd://1.7.24", Some("NoSchedule"))]
+    {
+        let mut cluster = with_supplied_containerd();
+        cluster.add("b", &[]).container_runtime = own;
+        cluster.settle();
+        assert_eq!(cluster.turns(), "b");
+        assert_eq!(cluster.node("b").steering(), taint);
+        cluster.node("b").start();
+        cluster.node("b").container_runtime = "containerd://2.0.5";
+        cluster.settle();
+        assert_eq!(cluster.node("b").steering(), taint);
+    }
+}
+
+#[test]
+fn a_node_takes_no_pod_until_its_supplied_containerd_is_proven() {
+    let mut cluster = with_supplied_containerd();
+    cluster.node("a").container_runtime = "containerd://2.0.5";
     assert_eq!(cluster.node("a").steering(), None);
     cluster.upgrade("2");
     assert_eq!(cluster.turns(), "a");

@@ -267,3 +267,25 @@ fn a_node_that_ran_no_pod_is_no_canary_and_the_status_names_it() {
         "proven on 4 nodes; 1 without a Pod, as a, where handler vm is only listed: no room";
     assert_eq!(cluster.readiness(), ("Proven", message));
 }
+
+#[test]
+fn a_joining_node_is_told_that_its_mirrors_are_proven_and_a_canary_is_not() {
+    let is_told = |cluster: &mut Cluster, node: &str| {
+        cluster.node(node).assignment().unwrap().proven_elsewhere
+    };
+    let registry = json!({"host": "docker.io", "mirrors": ["https://mirror.example"]});
+    let with_mirror = json!({"containerd": {"registries": [registry]}});
+    for (spec, has_mirrors) in [(with_mirror, true), (json!({}), false)] {
+        let mut cluster = Cluster::installed(&["a"], spec);
+        assert!(!is_told(&mut cluster, "a"));
+        cluster.upgrade("2");
+        assert_eq!(cluster.turns(), "a");
+        assert!(!is_told(&mut cluster, "a"));
+
+        cluster.wait_minutes(1);
+        let now = cluster.now;
+        cluster.add("b", &[]).created = Some(now);
+        cluster.settle();
+        assert_eq!(is_told(&mut cluster, "b"), has_mirrors);
+    }
+}

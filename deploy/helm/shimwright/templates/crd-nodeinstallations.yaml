@@ -125,6 +125,11 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
+                    provenElsewhere:
+                      description: |-
+                        Whether other nodes have proven the revision, so that an outage of its registries' mirrors
+                        need not stop it. It is set only for a payload with `containerd.registries`.
+                      type: boolean
                     repairTurn:
                       description: When the node was last allowed to restart its container runtime for a repair.
                       format: date-time

@@ -120,6 +120,11 @@ fn a_mirror_is_asked_by_the_change_that_brings_it(scene: &Scene<'_>) -> Result {
         runtime.spec["services"] = json!([{"name": "mirror", "command": command}]);
         runtime
     };
+    // No service mends a mirror on another machine, so that one is refused before the proof.
+    let mut elsewhere = served_at(30021);
+    elsewhere.spec["containerd"]["registries"][0]["mirrors"] = json!([format!("{working}/typo")]);
+    let refusal = node.refusal_of(&elsewhere)?;
+    assert!(refusal.contains("404") && !refusal.contains("a check failed"), "{refusal}");
     let refusal = node.refusal_of(&served_at(30022))?;
     assert!(refusal.contains("does not answer"), "{refusal}");
     assert!(node.read(HOSTS)?.contains(&working));

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use camino::Utf8PathBuf;
 use shimwright_api::{Name, Payload, Revision};
 use shimwright_node_plan::garbage;
-use shimwright_node_plan::garbage::{Sighting, Users};
+use shimwright_node_plan::garbage::{Sighting, User, Users};
 use shimwright_node_plan::record::{Record, Retired};
 use shimwright_node_plan::workload::{ResolvedParts, ResolvedPath, Workload};
 
@@ -20,26 +20,26 @@ use crate::sys::socket::Socket;
 
 /// Drops from the record each replaced revision that no live workload keeps.
 pub(crate) async fn release_retired(node: &Node, record: &mut Record) -> Result<(), Error> {
+    let mut listed: Option<Vec<PodContainer>> = None;
     for (name, directory) in &mut record.directories {
         if directory.retired.is_empty() {
             continue;
         }
         let payload = record.runtimes.get(name);
-        let mut users = match node.socket() {
-            Some(socket) if payload.is_some() || directory.has_been_default() => {
-                users_of(node, socket, payload, &directory.path).await?
-            }
-            _ => Users::new(),
-        };
-        let plugin = payload.and_then(|payload| payload.device_plugin.as_ref());
-        if plugin.is_some_and(|plugin| !plugin.mounts.is_empty())
-            && let Some(socket) = node.socket()
+        let mut users = Users::new();
+        if let Some(socket) = node.socket()
+            && (payload.is_some() || directory.has_been_default())
         {
-            add_users_of_mounts(
-                &mut users,
-                &directory.retired,
-                &pod_containers(node, socket).await?,
-            );
+            let containers = match listed.take() {
+                Some(containers) => containers,
+                None => pod_containers(node, socket).await?,
+            };
+            users = users_of(node, socket, payload, &directory.path, &containers).await?;
+            let plugin = payload.and_then(|payload| payload.device_plugin.as_ref());
+            if plugin.is_some_and(|plugin| !plugin.mounts.is_empty()) {
+                add_users_of_mounts(&mut users, &directory.retired, &containers);
+            }
+            listed = Some(containers);
         }
         directory.retired = match payload {
             Some(_) => garbage::still_in_use(&directory.retired, &users),
@@ -55,6 +55,7 @@ async fn users_of(
     socket: &Socket,
     payload: Option<&Payload>,
     directory: &Utf8PathBuf,
+    containers: &[PodContainer],
 ) -> Result<Users, Error> {
     let directory = ResolvedPath::of(&node.root, directory);
     let installed = payload.into_iter().flat_map(|payload| &payload.handlers);
@@ -71,7 +72,6 @@ async fn users_of(
     };
     let is_user = |workload: &Workload| whole.are_used_by(workload) || calls_our_runtime(workload);
     let found = workloads::find(&node.root, socket, is_user).await?;
-    let containers = pod_containers(node, socket).await?;
     let processes = Vec::from_iter(Process::all().filter_map(|process| {
         let revision = revision_run_by(process, &directory.real)?;
         let with_parent = process.lineage().take(2).map(|process| process.text("cmdline"));
@@ -81,7 +81,7 @@ async fn users_of(
         let own = containers.iter().filter(|container| container.sandbox == user.id);
         let own = Vec::from_iter(own.map(|container| container.id.as_str()));
         let revisions = garbage::revisions_seen(&processes, &user.id, &own);
-        (user.id, revisions)
+        (User::Workload(user.id), revisions)
     };
     let mut users: Users = found.into_iter().map(seen_in).collect();
     if socket.status(&node.root).await?.containerd.is_none() {
@@ -101,11 +101,11 @@ fn add_users_of_mounts(users: &mut Users, retired: &Retired, containers: &[PodCo
         // A container's id lets an inspection watch for its end. A virtual machine's mounts are
         // outside any container.
         let cgroups = process.text("cgroup");
-        let id = match containers.iter().find(|container| cgroups.contains(&container.id)) {
-            Some(container) => container.id.clone(),
-            None => format!("process {}", process.pid),
+        let user = match containers.iter().find(|container| cgroups.contains(&container.id)) {
+            Some(container) => User::Workload(container.id.clone()),
+            None => User::Process(process.pid),
         };
-        users.entry(id).or_default().extend(mounted);
+        users.entry(user).or_default().extend(mounted);
     }
 }
 
@@ -137,7 +137,7 @@ async fn pod_containers(node: &Node, socket: &Socket) -> Result<Vec<PodContainer
 fn shims_run_from(directory: &Utf8PathBuf) -> Users {
     let user = |keeper: Keeper| {
         let revision = revision_run_by(keeper.process, directory)?;
-        Some((format!("process {}", keeper.process.pid), BTreeSet::from([revision])))
+        Some((User::Process(keeper.process.pid), BTreeSet::from([revision])))
     };
     Keeper::all().into_iter().filter_map(user).collect()
 }

@@ -26,6 +26,12 @@ pub(crate) struct EntryServer {
     pub(crate) attempts: Vec<Source>,
 }
 
+impl EntryServer {
+    pub(crate) fn is_on_node(&self) -> bool {
+        self.attempts.iter().any(|source| is_loopback(&source.location.host))
+    }
+}
+
 /// The mirrors of an entry, whose files need not be on the node yet. An entry with none has only a
 /// `caBundle`, which is then for the registry itself.
 pub(crate) fn servers_of(new: &NewRegistry) -> Vec<EntryServer> {

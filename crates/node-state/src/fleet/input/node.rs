@@ -8,6 +8,7 @@ use shimwright_api::{
     Assignment, FORMAT_VERSION, Name, NodeInstallation, NodeInstallationStatus, NodeLabels,
     NodeRuntimeSpec, ResourceName, RuntimeReport, Unreadable, labels,
 };
+use shimwright_node_plan::record::Version;
 
 use crate::fleet::input::evictions::EvictionProgress;
 use crate::fleet::input::pods::{BoundPod, NodePods};
@@ -119,6 +120,11 @@ impl<'a> Node<'a> {
 
     pub(crate) fn arch_label(&self) -> Option<&'a str> {
         self.label("kubernetes.io/arch")
+    }
+
+    /// The version of the containerd that runs now, which may be one that a runtime supplies.
+    pub(crate) fn containerd_version(&self) -> Option<Version> {
+        self.container_runtime.strip_prefix("containerd://").and_then(Version::find)
     }
 
     /// The keys of the `nodeLabels` that Shimwright has set.

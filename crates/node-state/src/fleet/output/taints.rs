@@ -77,12 +77,16 @@ pub(crate) fn steering(
 /// containerd. The node stays closed until the proof or the undo is over, however late that is.
 fn is_in_closed_turn(state: &RuntimeOnNode<'_>) -> bool {
     let RuntimeOnNode { runtime, node, .. } = *state;
-    let concerns_every_pod = || brings_default_snapshotter(state) || replaces_containerd(state);
     if !is_closed(node) {
-        return matches!(state.turn.slot, Slot::Offered | Slot::Working) && concerns_every_pod();
+        return matches!(state.turn.slot, Slot::Offered | Slot::Working)
+            && (brings_default_snapshotter(state)
+                || replaces_containerd(state) && !keeps_its_containerd(state));
     }
+    // A closed node's version is not looked at, since the switch may have changed it already.
     state.is_unavailable()
-        && (withheld_classes(runtime, node).next().is_some() || concerns_every_pod())
+        && (withheld_classes(runtime, node).next().is_some()
+            || brings_default_snapshotter(state)
+            || replaces_containerd(state))
 }
 
 /// Whether new pods would start on a snapshotter that is not proven yet, and that an undo would stop.
@@ -102,6 +106,21 @@ fn replaces_containerd(state: &RuntimeOnNode<'_>) -> bool {
         assignment.payload.replace_containerd.is_some()
             && (assignment.state == State::Absent || is_unproven(state, assignment))
     })
+}
+
+/// Whether the node is known to need no supplied containerd. That can be told only before the runtime's
+/// first install: from then on, the version that the Node shows may be the supplied one.
+fn keeps_its_containerd(state: &RuntimeOnNode<'_>) -> bool {
+    let RuntimeOnNode { runtime, node, .. } = *state;
+    let (Some(assignment), Some(version)) = (state.assignment, node.containerd_version()) else {
+        return false;
+    };
+    // A reboot empties `proven` for a while, and leaves `proof`.
+    let is_first_install =
+        runtime.report(node).is_none_or(|report| report.proven.is_none() && report.proof.is_none());
+    assignment.state == State::Present
+        && is_first_install
+        && assignment.payload.requires.admits_containerd(version.0)
 }
 
 /// Whether the assignment's revision has yet to be proven on the node. A node that has just joined

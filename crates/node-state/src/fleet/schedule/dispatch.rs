@@ -207,6 +207,8 @@ impl<'p> Dispatcher<'p> {
         };
         let settles = state.is_wanted && !is_for_new_node;
         assignment.min_ready_seconds = if settles { runtime.rollout.min_ready_seconds } else { 0 };
+        assignment.proven_elsewhere = !assignment.payload.containerd.registries.is_empty()
+            && runtime.proven.is_some_and(|last| last.hashed.revision == assignment.revision);
         Some(Turn { state, assignment, is_for_new_node, only_clears, awaits_closed_node })
     }
 

@@ -130,7 +130,14 @@ impl Installer {
         result: Result<(), Failure>,
         now: Instant,
     ) {
+        let report = self.state.report(&assignment.name);
+        let is_withdrawn = report.is_some_and(|report| report.withdrawn.is_some());
         match result {
+            // Only a turn withdraws a resource, since it first looks for pods that would make the
+            // eviction of the holders useless.
+            Err(failure) if failure.resource.is_some() && !is_withdrawn => {
+                self.state.entry(assignment).unblocked();
+            }
             Err(failure) if failure.reason == Reason::PodsRunning => {
                 self.state.stopped(assignment, failure, now);
             }

@@ -17,6 +17,8 @@ pub(super) struct Bench {
     pub(super) drift: Option<&'static str>,
     pub(super) needs_restart: bool,
     pub(super) has_pods: bool,
+    /// The wait that a turn or a check for pods meets, before any other.
+    pub(super) blocker: Option<Failure>,
     /// What an inspection counts, for every runtime.
     pub(super) older_pods: Option<usize>,
     pub(super) apply_fails: Option<Reason>,
@@ -46,6 +48,7 @@ impl Bench {
             drift: None,
             needs_restart: false,
             has_pods: false,
+            blocker: None,
             older_pods: None,
             apply_fails: None,
             repair_fails: None,
@@ -125,6 +128,7 @@ impl Bench {
             None => Ok(()),
         };
         let pods = self.has_pods.then_some(Reason::PodsRunning);
+        let blocked = self.blocker.clone().map_or(Ok(()), Err);
         match job {
             Job::Report(status) => {
                 self.written.push(status.clone());
@@ -132,12 +136,13 @@ impl Bench {
                 Outcome::Reported { generation: Some(self.generation) }
             }
             Job::CheckRequirements(_) => Outcome::Checked(Ok(())),
-            Job::CheckPods(_) => Outcome::Checked(unless(pods)),
+            Job::CheckPods(_) => Outcome::Checked(blocked.and(unless(pods))),
             Job::Fetch(_) => Outcome::Fetched(Ok(Vec::new())),
             Job::Apply(batch) => {
                 let names = Vec::from_iter(batch.iter().map(|assignment| assignment.name.as_str()));
                 self.log.push(format!("apply {}", names.join(" ")));
                 let apply = |assignment: &Assignment| {
+                    blocked.clone()?;
                     unless(pods.or(self.apply_fails))?;
                     self.record.insert(assignment.name.clone(), Proven::of(&assignment.payload));
                     Ok(Done {

@@ -3,6 +3,7 @@
 mod bench;
 mod failures;
 mod repairs;
+mod resources;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
