@@ -77,8 +77,9 @@ async fn restore_all(
 ) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
     let Some(socket) = node.socket() else { return Ok(warnings) };
-    let Some(containerd) = socket.status(&node.root).await?.containerd else { return Ok(warnings) };
     let client = socket.connect(&node.root).await?;
+    let status = client.status().await.map_err(|cause| socket.error(cause))?;
+    let Some(containerd) = status.containerd else { return Ok(warnings) };
     let images = images_of(&client).await.map_err(|cause| socket.error(cause))?;
     let in_use = client.images_in_use().await.map_err(|cause| socket.error(cause))?;
     let wanted = images_to_restore(&images, snapshotters, &in_use);

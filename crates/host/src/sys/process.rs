@@ -188,11 +188,10 @@ impl Process {
     /// The TCP sockets that listen in its network namespace.
     pub(crate) fn tcp_listeners(self) -> Vec<TcpListener> {
         let Ok(folder) = in_proc(self.pid) else { return Vec::new() };
-        let open = folder.fd().into_iter().flatten().flatten();
         let inode = |file: FDInfo| {
             if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None }
         };
-        let own: BTreeSet<u64> = open.filter_map(inode).collect();
+        let own: BTreeSet<u64> = self.descriptors().filter_map(inode).collect();
         let sockets = [folder.tcp(), folder.tcp6()].into_iter().flatten().flatten();
         let listener = |socket: TcpNetEntry| TcpListener {
             address: SocketAddr::new(
@@ -206,12 +205,16 @@ impl Process {
 
     /// The files that it has open, by their paths in its own mount namespace.
     pub(crate) fn open_files(self) -> BTreeSet<Utf8PathBuf> {
-        let open = in_proc(self.pid).and_then(|folder| folder.fd()).into_iter().flatten().flatten();
         let path = |file: FDInfo| match file.target {
             FDTarget::Path(path) => path.try_into().ok(),
             _ => None,
         };
-        open.filter_map(path).collect()
+        self.descriptors().filter_map(path).collect()
+    }
+
+    /// Its open file descriptors. A process that has ended has none.
+    fn descriptors(self) -> impl Iterator<Item = FDInfo> {
+        in_proc(self.pid).and_then(|folder| folder.fd()).into_iter().flatten().flatten()
     }
 
     /// Its loader and its shared libraries.

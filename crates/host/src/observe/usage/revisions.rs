@@ -100,8 +100,9 @@ fn add_users_of_mounts(users: &mut Users, retired: &Retired, containers: &[PodCo
         }
         // A container's id lets an inspection watch for its end. A virtual machine's mounts are
         // outside any container.
-        let cgroups = process.text("cgroup");
-        let user = match containers.iter().find(|container| cgroups.contains(&container.id)) {
+        let cgroups = process.cgroups();
+        let own = containers.iter().find(|container| cgroups.any_path_contains(&container.id));
+        let user = match own {
             Some(container) => User::Workload(container.id.clone()),
             None => User::Process(process.pid),
         };
